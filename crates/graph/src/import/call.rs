@@ -1,0 +1,273 @@
+//! One ONNX node being translated: its inputs, its attributes and the graph to add to.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use report::{Result, bail, ensure, error};
+
+use super::Source;
+use crate::reference::{Operand, rearrange};
+use crate::tensor::checked_len;
+use crate::{Builder, Element, Op, Tensor, ValueId, proto};
+
+/// Translates one operator, and gives its results in order.
+pub(super) type Handler = fn(&mut Call) -> Result<Vec<Item>>;
+
+/// What an ONNX name stands for.
+#[derive(Clone)]
+pub(super) enum Item {
+    /// An integer constant. Shape arithmetic needs all 64 bits, so these stay out of the graph.
+    Integers(Rc<Tensor<i64>>, Element),
+    /// A value of the graph, with the type that the file gives it.
+    Value(ValueId, Element),
+}
+
+impl Item {
+    pub fn integers(tensor: Tensor<i64>, element: Element) -> Self {
+        Self::Integers(Rc::new(tensor), element)
+    }
+
+    pub fn element(&self) -> Element {
+        match self {
+            Self::Integers(_, element) | Self::Value(_, element) => *element,
+        }
+    }
+
+    /// The item as a value of the graph.
+    pub fn value(&self, builder: &mut Builder) -> Result<ValueId> {
+        match self {
+            Self::Integers(tensor, _) => {
+                builder.spend(tensor.data.len() as u64)?;
+                Ok(builder.tensor(tensor.map(|&n| n as f32)))
+            }
+            Self::Value(id, _) => Ok(*id),
+        }
+    }
+}
+
+/// Attributes that cannot change the result of inference.
+const HARMLESS: [&str; 9] = [
+    "momentum",
+    "ratio",
+    "seed",
+    "is_test",
+    "consumed_inputs",
+    "storage_order",
+    "stash_type",
+    "saturate",
+    "round_mode",
+];
+
+pub(super) struct Call<'a> {
+    pub b: &'a mut Builder,
+    pub node: &'a proto::Node,
+    pub source: &'a Source,
+    pub opset: i64,
+    inputs: Vec<Option<Item>>,
+    seen: RefCell<HashSet<&'a str>>,
+}
+
+impl<'a> Call<'a> {
+    /// Runs `handler` on `node`. An attribute that it did not look at, or a result in `read`
+    /// that it did not give, refuses the node: ignoring either could give a wrong answer.
+    pub fn run(
+        handler: Handler,
+        node: &'a proto::Node,
+        source: &'a Source,
+        items: &HashMap<&str, Item>,
+        read: &HashSet<&str>,
+        b: &'a mut Builder,
+    ) -> Result<Vec<Item>> {
+        let find = |name: &String| match items.get(name.as_str()) {
+            _ if name.is_empty() => Ok(None),
+            Some(item) => Ok(Some(item.clone())),
+            None => Err(error!(Input, "nothing computes its input `{name}`")),
+        };
+        let inputs = node.input.iter().map(find).collect::<Result<_>>()?;
+        let mut call = Self { b, node, source, opset: source.opset(), inputs, seen: RefCell::default() };
+        let results = handler(&mut call)?;
+        for name in node.attribute.iter().map(|attribute| attribute.name.as_str()) {
+            let known =
+                call.seen.borrow().contains(name) || HARMLESS.contains(&name) || name.starts_with('_');
+            ensure!(known, Unsupported, "the attribute `{name}` is not supported");
+        }
+        for (index, name) in node.output.iter().enumerate().skip(results.len()) {
+            ensure!(
+                name.is_empty() || !read.contains(name.as_str()),
+                Unsupported,
+                "output {index} is not supported"
+            );
+        }
+        Ok(results)
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&'a proto::Attribute> {
+        let found = self.node.attribute.iter().find(|attribute| attribute.name == name)?;
+        self.seen.borrow_mut().insert(&found.name);
+        Some(found)
+    }
+
+    pub fn int(&self, name: &str, default: i64) -> i64 {
+        self.attribute(name).map_or(default, |attribute| attribute.i.unwrap_or(0))
+    }
+
+    pub fn flag(&self, name: &str, default: bool) -> bool {
+        self.int(name, default.into()) != 0
+    }
+
+    pub fn number(&self, name: &str, default: f32) -> f32 {
+        self.attribute(name).map_or(default, |attribute| attribute.f.unwrap_or(0.0))
+    }
+
+    pub fn text(&self, name: &str, default: &str) -> String {
+        let bytes =
+            self.attribute(name).and_then(|attribute| attribute.s.as_deref()).filter(|s| !s.is_empty());
+        bytes.map_or(default.to_owned(), |bytes| String::from_utf8_lossy(bytes).into_owned())
+    }
+
+    pub fn ints(&self, name: &str) -> Option<Vec<i64>> {
+        self.attribute(name).map(|attribute| attribute.ints.clone()).filter(|ints| !ints.is_empty())
+    }
+
+    /// An integer attribute that counts something: at least 1, and not absurd.
+    pub fn positive(&self, name: &str, default: i64) -> Result<usize> {
+        let value = self.int(name, default);
+        ensure!((1..1 << 24).contains(&value), Input, "`{name}` is {value}");
+        Ok(value as usize)
+    }
+
+    pub fn arity(&self) -> usize {
+        self.inputs.len()
+    }
+
+    pub fn has(&self, index: usize) -> bool {
+        matches!(self.inputs.get(index), Some(Some(_)))
+    }
+
+    pub fn item(&self, index: usize) -> Result<Item> {
+        self.inputs.get(index).cloned().flatten().ok_or_else(|| error!(Input, "input {index} is missing"))
+    }
+
+    pub fn items(&self) -> Result<Vec<Item>> {
+        (0..self.arity().max(1)).map(|index| self.item(index)).collect()
+    }
+
+    pub fn shape_of(&self, item: &Item) -> Vec<usize> {
+        match item {
+            Item::Integers(tensor, _) => tensor.shape.clone(),
+            Item::Value(id, _) => self.b.shape(*id).to_vec(),
+        }
+    }
+
+    pub fn shape(&self, index: usize) -> Result<Vec<usize>> {
+        Ok(self.shape_of(&self.item(index)?))
+    }
+
+    /// An input to compute with. Integers overflow and divide differently, so they are refused.
+    pub fn float(&mut self, index: usize) -> Result<ValueId> {
+        let item = self.item(index)?;
+        ensure!(item.element().is_float(), Unsupported, "arithmetic on {} is not supported", item.element());
+        item.value(self.b)
+    }
+
+    /// An input of any type.
+    pub fn value(&mut self, index: usize) -> Result<ValueId> {
+        self.item(index)?.value(self.b)
+    }
+
+    /// A float input that must be a constant.
+    pub fn constant(&mut self, index: usize, role: &str) -> Result<Tensor> {
+        let id = self.value(index)?;
+        let Some(data) = self.b.constant(id).cloned() else {
+            bail!(Unsupported, "its {role} must be constant")
+        };
+        self.b.spend(data.len() as u64)?;
+        Ok(Tensor::new(self.b.shape(id), data.to_vec()))
+    }
+
+    /// An optional input that must be one constant number.
+    pub fn scalar(&mut self, index: usize, role: &str) -> Result<Option<f32>> {
+        Ok(if self.has(index) { self.constant(index, role)?.data.first().copied() } else { None })
+    }
+
+    /// Integers that older opsets give as the attribute `name`, and newer ones as a constant input.
+    pub fn list(&mut self, index: usize, name: &str) -> Result<Option<Vec<i64>>> {
+        match self.inputs.get(index).cloned().flatten() {
+            None => Ok(self.ints(name)),
+            Some(Item::Integers(tensor, _)) => {
+                self.b.spend(tensor.data.len() as u64)?;
+                Ok(Some(tensor.data.clone()))
+            }
+            Some(Item::Value(..)) => {
+                Ok(Some(self.constant(index, name)?.data.iter().map(|&x| x as i64).collect()))
+            }
+        }
+    }
+
+    pub fn required_list(&mut self, index: usize, name: &str) -> Result<Vec<i64>> {
+        self.list(index, name)?.ok_or_else(|| error!(Input, "`{name}` is missing"))
+    }
+
+    /// The `axis` attribute, for a tensor of `rank` axes.
+    pub fn axis(&self, default: i64, rank: usize) -> Result<usize> {
+        axis(self.int("axis", default), rank)
+    }
+
+    /// Applies an operator that only moves elements, to integers or values alike.
+    pub fn moved(&mut self, op: Op, inputs: &[Item]) -> Result<Item> {
+        let element = inputs[0].element();
+        let Some(tensors) = all_integers(inputs) else {
+            let ids = inputs.iter().map(|item| item.value(self.b)).collect::<Result<Vec<_>>>()?;
+            return Ok(Item::Value(self.b.push(op, &ids)?, element));
+        };
+        let shape = op.output_shape(&tensors.iter().map(|tensor| tensor.shape).collect::<Vec<_>>())?;
+        let len = checked_len(&shape)?;
+        self.b.spend(2 * len as u64)?;
+        let fill = if let Op::Pad { value, .. } = op { value as i64 } else { 0 };
+        let data = if len == 0 { Some(Vec::new()) } else { rearrange(&op, &tensors, &shape, fill) };
+        Ok(Item::integers(Tensor::new(shape, data.expect("the operator only moves elements")), element))
+    }
+
+    pub fn reshaped(&mut self, item: Item, shape: Vec<usize>) -> Result<Item> {
+        self.moved(Op::Reshape { shape }, &[item])
+    }
+
+    /// The single result `id`, of the first input's type.
+    pub fn done(&self, id: ValueId) -> Result<Vec<Item>> {
+        Ok(vec![Item::Value(id, self.item(0)?.element())])
+    }
+}
+
+/// The items' tensors, if all are integer constants.
+pub(super) fn all_integers(items: &[Item]) -> Option<Vec<Operand<'_, i64>>> {
+    let operands = items.iter().map(|item| match item {
+        Item::Integers(tensor, _) => Some(Operand { shape: &tensor.shape, data: &tensor.data }),
+        Item::Value(..) => None,
+    });
+    operands.collect()
+}
+
+/// An axis number, which may count from the end.
+pub(super) fn axis(axis: i64, rank: usize) -> Result<usize> {
+    let signed = rank as i64;
+    ensure!((-signed..signed).contains(&axis), Input, "axis {axis} is outside a tensor of {rank} axes");
+    Ok(axis.rem_euclid(signed) as usize)
+}
+
+/// Several different axis numbers.
+pub(super) fn axes(list: &[i64], rank: usize) -> Result<Vec<usize>> {
+    ensure!(list.len() <= rank, Input, "{} axes are named of a tensor of {rank}", list.len());
+    let axes: Vec<usize> = list.iter().map(|&a| axis(a, rank)).collect::<Result<_>>()?;
+    ensure!(axes.iter().collect::<HashSet<_>>().len() == axes.len(), Input, "axes {list:?} repeat");
+    Ok(axes)
+}
+
+/// The shape of a tensor that may be allocated.
+pub(super) fn lengths(list: &[i64]) -> Result<Vec<usize>> {
+    ensure!(list.len() <= 32, Unsupported, "a shape has {} axes", list.len());
+    ensure!(list.iter().all(|&len| len >= 0), Input, "{list:?} holds a negative length");
+    let shape: Vec<usize> = list.iter().map(|&len| len as usize).collect();
+    checked_len(&shape)?;
+    Ok(shape)
+}

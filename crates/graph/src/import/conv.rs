@@ -1,0 +1,185 @@
+//! Convolutions and matrix products. With constant weights, all of them become `Conv`.
+
+use report::{Result, bail, ensure};
+
+use super::call::{Call, Handler, Item};
+use super::window::{self, Same};
+use crate::tensor::checked_len;
+use crate::{Binary, Builder, Op, Tensor, ValueId, Window};
+
+pub(super) fn find(operator: &str) -> Option<Handler> {
+    Some(match operator {
+        "Conv" => conv,
+        "ConvTranspose" => conv_transpose,
+        "Gemm" => gemm,
+        "MatMul" => |call| {
+            let (a, b) = (call.float(0)?, call.float(1)?);
+            let y = matmul(call.b, a, b)?;
+            call.done(y)
+        },
+        _ => return None,
+    })
+}
+
+/// The weights as four axes.
+fn weights(call: &mut Call) -> Result<(ValueId, [usize; 4])> {
+    let w = call.float(1)?;
+    ensure!(call.b.constant(w).is_some(), Unsupported, "its weights must be constant");
+    let shape = match (call.b.shape(w), call.shape(0)?.len()) {
+        (&[a, b, w], 3) if a * b * w > 0 => [a, b, 1, w],
+        (&[a, b, h, w], 4) if a * b * h * w > 0 => [a, b, h, w],
+        (other, _) => bail!(Input, "weights of shape {other:?} do not fit the input"),
+    };
+    let declared = window::attribute(call, "kernel_shape", 1)?;
+    ensure!(
+        declared.is_none_or(|kernel| kernel == shape[2..]),
+        Input,
+        "`kernel_shape` does not match the weights"
+    );
+    Ok((call.b.reshape(w, shape)?, shape))
+}
+
+fn bias(call: &mut Call, channels: usize) -> Result<Vec<f32>> {
+    let bias = if call.has(2) { call.constant(2, "bias")?.data } else { vec![0.0; channels] };
+    ensure!(bias.len() == channels, Input, "it has {channels} channels but {} biases", bias.len());
+    Ok(bias)
+}
+
+fn conv(call: &mut Call) -> Result<Vec<Item>> {
+    let (x, shape) = window::planar(call)?;
+    let (w, [channels, _, height, width]) = weights(call)?;
+    let window = window::sliding(call, [height, width], shape)?;
+    let bias = Tensor::new([channels], bias(call, channels)?);
+    let (bias, groups) = (call.b.tensor(bias), call.positive("group", 1)?);
+    let y = call.b.push(Op::Conv { window, groups }, &[x, w, bias])?;
+    window::restore(call, y)
+}
+
+/// A transposed convolution of stride `s` is an ordinary one that computes the `s x s` phases of
+/// the output as channels, followed by their interleaving. No zeros are multiplied that way, and
+/// no backend needs a second kind of convolution.
+fn conv_transpose(call: &mut Call) -> Result<Vec<Item>> {
+    let (x, shape) = window::planar(call)?;
+    let (w, [depth, group_channels, height, width]) = weights(call)?;
+    let groups = call.positive("group", 1)?;
+    ensure!(
+        depth == shape[1] && depth.is_multiple_of(groups),
+        Input,
+        "its weights do not fit shape {shape:?}"
+    );
+    let (declared, same) = window::declared(call, [height, width])?;
+    let extra = window::attribute(call, "output_padding", 0)?.unwrap_or([0, 0]);
+    let wanted = call.ints("output_shape").map(|list| list[list.len().saturating_sub(2)..].to_vec());
+
+    let mut window = Window::dense([1, 1]);
+    let (mut starts, mut size) = (vec![0; 4], vec![shape[0], group_channels * groups, 0, 0]);
+    for axis in 0..2 {
+        let (len, stride) = (shape[2 + axis] as i64, declared.strides[axis] as i64);
+        let full = (len - 1) * stride + (declared.span(axis) + extra[axis]) as i64;
+        let asked = wanted.as_ref().and_then(|list| list.get((axis + list.len()).checked_sub(2)?).copied());
+        let (crop, out) = match asked.or(same.map(|_| len * stride)) {
+            Some(out) => {
+                let total = full.saturating_sub(out).max(0);
+                (if same == Some(Same::Upper) { total / 2 } else { total - total / 2 }, out)
+            }
+            None => {
+                (declared.before[axis] as i64, full - (declared.before[axis] + declared.after[axis]) as i64)
+            }
+        };
+        ensure!((1..1 << 24).contains(&out), Input, "its output would have length {out}");
+        let taps = declared.span(axis).div_ceil(declared.strides[axis]);
+        (window.kernel[axis], window.before[axis]) = (taps, taps - 1);
+        window.after[axis] = ((crop + out + stride - 1) / stride - len).max(0) as usize;
+        (starts[2 + axis], size[2 + axis]) = (crop as usize, out as usize);
+    }
+
+    let ([rows, columns], group_depth) = (declared.strides, depth / groups);
+    let phased = [size[1], rows, columns, group_depth, window.kernel[0], window.kernel[1]];
+    call.b.spend(checked_len(&phased)? as u64)?;
+    let mut data = vec![0.0; phased.iter().product()];
+    let steps = crate::strides(&phased);
+    for (at, &weight) in call.b.constant(w).expect("`weights` checked it").iter().enumerate() {
+        let (input, channel) =
+            (at / (height * width) / group_channels, at / (height * width) % group_channels);
+        let (row, column) = (at / width % height * declared.dilations[0], at % width * declared.dilations[1]);
+        let tap = [window.kernel[0] - 1 - row / rows, window.kernel[1] - 1 - column / columns];
+        let output = input / group_depth * group_channels + channel;
+        let index = [output, row % rows, column % columns, input % group_depth, tap[0], tap[1]];
+        data[index.iter().zip(&steps).map(|(i, step)| i * step).sum::<usize>()] = weight;
+    }
+    let channels = size[1] * rows * columns;
+    let bias = bias(call, size[1])?.into_iter().flat_map(|bias| vec![bias; rows * columns]).collect();
+    let bias = call.b.tensor(Tensor::new([channels], bias));
+    let w = call.b.tensor(Tensor::new([channels, group_depth, window.kernel[0], window.kernel[1]], data));
+    let phases = call.b.push(Op::Conv { window, groups }, &[x, w, bias])?;
+    let (h, w) = (call.b.shape(phases)[2], call.b.shape(phases)[3]);
+    let y = call.b.reshape(phases, [size[0], size[1], rows, columns, h, w])?;
+    let y = call.b.transpose(y, [0, 1, 4, 2, 5, 3])?;
+    let y = call.b.reshape(y, [size[0], size[1], h * rows, w * columns])?;
+    let y = call.b.push(Op::Slice { starts, steps: vec![1; 4], shape: size }, &[y])?;
+    window::restore(call, y)
+}
+
+/// A 1x1 convolution of `x` with constant weights `[out, in]`.
+fn linear(b: &mut Builder, x: ValueId, weights: ValueId) -> Result<ValueId> {
+    let (channels, depth) = (b.shape(weights)[0], b.shape(weights)[1]);
+    let weights = b.reshape(weights, [channels, depth, 1, 1])?;
+    let bias = b.tensor(Tensor::new([channels], vec![0.0; channels]));
+    b.push(Op::Conv { window: Window::dense([1, 1]), groups: 1 }, &[x, weights, bias])
+}
+
+fn gemm(call: &mut Call) -> Result<Vec<Item>> {
+    let (mut a, w) = (call.float(0)?, call.float(1)?);
+    ensure!(call.b.shape(a).len() == 2 && call.b.shape(w).len() == 2, Input, "its inputs are not matrices");
+    if call.flag("transA", false) {
+        a = call.b.transpose(a, [1, 0])?;
+    }
+    let (transposed, alpha, beta) =
+        (call.flag("transB", false), call.number("alpha", 1.0), call.number("beta", 1.0));
+    let mut y = if transposed && call.b.constant(w).is_some() {
+        let (rows, channels) = (call.b.shape(a)[0], call.b.shape(w)[0]);
+        let x = call.b.reshape(a, [rows, call.b.shape(a)[1], 1, 1])?;
+        let y = linear(call.b, x, w)?;
+        call.b.reshape(y, [rows, channels])?
+    } else {
+        let w = if transposed { call.b.transpose(w, [1, 0])? } else { w };
+        matmul(call.b, a, w)?
+    };
+    if alpha != 1.0 {
+        y = call.b.with_number(Binary::Mul, y, alpha)?;
+    }
+    if call.has(2) {
+        let c = call.float(2)?;
+        let c = if beta == 1.0 { c } else { call.b.with_number(Binary::Mul, c, beta)? };
+        y = call.b.binary(Binary::Add, y, c)?;
+    }
+    call.done(y)
+}
+
+fn matmul(b: &mut Builder, x: ValueId, y: ValueId) -> Result<ValueId> {
+    let (left, right) = (b.shape(x).to_vec(), b.shape(y).to_vec());
+    let Some((&depth, rows)) = left.split_last().filter(|_| !right.is_empty()) else {
+        bail!(Input, "a scalar is no matrix");
+    };
+    if let (Some(_), &[_, channels]) = (b.constant(y), &right[..]) {
+        let pixels = match *rows {
+            [n, h, w] => [n, h, w, depth],
+            [n, tokens] => [n, 1, tokens, depth],
+            _ => [rows.iter().product(), 1, 1, depth],
+        };
+        let x = b.reshape(x, pixels)?;
+        let (x, weights) = (b.transpose(x, [0, 3, 1, 2])?, b.transpose(y, [1, 0])?);
+        let product = linear(b, x, weights)?;
+        let product = b.transpose(product, [0, 2, 3, 1])?;
+        return b.reshape(product, [rows, &[channels]].concat());
+    }
+    // A vector counts as one row on the left or one column on the right, and loses that axis again.
+    let y = if right.len() == 1 { b.reshape(y, [right[0], 1])? } else { y };
+    let rank = left.len().max(b.shape(y).len());
+    let inputs = [b.with_rank(x, rank)?, b.with_rank(y, rank)?];
+    let product = b.push(Op::MatMul, &inputs)?;
+    let kept =
+        |axis: &usize| !(*axis == rank - 1 && right.len() == 1 || *axis == rank - 2 && left.len() == 1);
+    let shape: Vec<usize> = (0..rank).filter(kept).map(|axis| b.shape(product)[axis]).collect();
+    b.reshape(product, shape)
+}

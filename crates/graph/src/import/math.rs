@@ -1,0 +1,379 @@
+//! Element-wise operators: arithmetic, activations, comparisons, casts and quantisation.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
+use report::{Result, bail, ensure, error};
+
+use super::call::{Call, Handler, Item, all_integers};
+use crate::Binary::{Add, Div, Equal, Greater, Max, Min, Mul, PRelu, Pow, Sub};
+use crate::reference::{Operand, zip_broadcast};
+use crate::tensor::checked_len;
+use crate::{Binary, Builder, Element, Op, Tensor, Unary, ValueId};
+
+pub(super) fn find(operator: &str) -> Option<Handler> {
+    Some(match operator {
+        "Add" | "Sum" => |call| arithmetic(call, Add),
+        "Sub" => |call| arithmetic(call, Sub),
+        "Mul" => |call| arithmetic(call, Mul),
+        "Div" => |call| arithmetic(call, Div),
+        "Max" => |call| arithmetic(call, Max),
+        "Min" => |call| arithmetic(call, Min),
+        "Pow" => |call| arithmetic(call, Pow),
+        "PRelu" => |call| arithmetic(call, PRelu),
+        "Mean" => mean,
+        "Mod" => modulo,
+        "Greater" | "Less" | "Equal" | "GreaterOrEqual" | "LessOrEqual" | "And" | "Or" | "Xor" | "Not" => {
+            logic
+        }
+        "Where" => choose,
+        "Cast" | "CastLike" => cast,
+        "QuantizeLinear" | "DequantizeLinear" => quantisation,
+        "Relu" | "Clip" | "LeakyRelu" | "HardSigmoid" | "Elu" | "Sigmoid" | "Tanh" | "Exp" | "Log"
+        | "Sqrt" | "Abs" | "Neg" | "Erf" | "Floor" | "Ceil" | "Round" | "Sin" | "Cos" => simple,
+        "HardSwish" | "Swish" | "Gelu" | "Mish" | "Softplus" | "Softsign" | "Selu" | "Celu"
+        | "ThresholdedRelu" | "Reciprocal" | "Sign" | "ImageScaler" => composite,
+        _ => return None,
+    })
+}
+
+/// Combines integer constants element by element; `None` from `combine` is an overflow.
+fn fold(
+    call: &mut Call,
+    inputs: &[Operand<i64>],
+    element: Element,
+    combine: impl Fn(&[i64]) -> Option<i64>,
+) -> Result<Vec<Item>> {
+    let rank = inputs.iter().map(|input| input.shape.len()).max().unwrap_or(0);
+    let shapes: Vec<Vec<usize>> =
+        inputs.iter().map(|x| [&vec![1; rank - x.shape.len()], x.shape].concat()).collect();
+    let shape = crate::op::broadcast(&shapes.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+    call.b.spend((checked_len(&shape)? * (inputs.len() + 4)) as u64)?;
+    let inputs: Vec<_> =
+        inputs.iter().zip(&shapes).map(|(x, shape)| Operand { shape, data: x.data }).collect();
+    let data: Option<Vec<i64>> = zip_broadcast(&inputs, &shape, combine).into_iter().collect();
+    let data = data.ok_or_else(|| error!(Input, "its integer constants overflow or divide by zero"))?;
+    Ok(vec![Item::integers(
+        Tensor::new(shape, data.into_iter().map(|n| wrap(n, element)).collect()),
+        element,
+    )])
+}
+
+fn wrap(n: i64, element: Element) -> i64 {
+    match element {
+        Element::Bool => (n != 0).into(),
+        Element::Uint8 => (n as u8).into(),
+        Element::Int8 => (n as i8).into(),
+        Element::Uint16 => (n as u16).into(),
+        Element::Int16 => (n as i16).into(),
+        // Exporters cast "the end of the axis" to int32 and rely on it staying large.
+        Element::Int32 => n.clamp(i32::MIN.into(), i32::MAX.into()),
+        _ => n,
+    }
+}
+
+fn arithmetic(call: &mut Call, function: Binary) -> Result<Vec<Item>> {
+    let items = call.items()?;
+    let variadic = matches!(call.node.op_type.as_str(), "Sum" | "Mean" | "Max" | "Min");
+    ensure!(variadic || items.len() == 2, Input, "it takes two inputs");
+    if let Some(inputs) = all_integers(&items) {
+        let step = |a: i64, &b: &i64| match function {
+            Add => a.checked_add(b),
+            Sub => a.checked_sub(b),
+            Mul => a.checked_mul(b),
+            Div => a.checked_div(b),
+            Pow => a.checked_pow(b.try_into().ok()?),
+            Max => Some(a.max(b)),
+            Min => Some(a.min(b)),
+            _ => None,
+        };
+        return fold(call, &inputs, items[0].element(), |n| n[1..].iter().try_fold(n[0], step));
+    }
+    let mut y = call.float(0)?;
+    for index in 1..items.len() {
+        let other = call.value(index)?;
+        let square = function == Pow && call.b.constant(other).is_some_and(|exponent| **exponent == [2.0]);
+        y = if square && call.b.shape(other).len() <= call.b.shape(y).len() {
+            call.b.binary(Mul, y, y)?
+        } else {
+            call.b.binary(function, y, other)?
+        };
+    }
+    call.done(y)
+}
+
+fn mean(call: &mut Call) -> Result<Vec<Item>> {
+    call.float(0)?;
+    let sum = arithmetic(call, Add)?[0].value(call.b)?;
+    let y = call.b.with_number(Div, sum, call.arity() as f32)?;
+    call.done(y)
+}
+
+fn modulo(call: &mut Call) -> Result<Vec<Item>> {
+    let (items, truncated) = ([call.item(0)?, call.item(1)?], call.flag("fmod", false));
+    let Some(inputs) = all_integers(&items) else {
+        bail!(Unsupported, "it is supported on integer constants only")
+    };
+    fold(call, &inputs, items[0].element(), |n| {
+        let rest = n[0].checked_rem(n[1])?;
+        Some(if !truncated && rest != 0 && (rest < 0) != (n[1] < 0) { rest + n[1] } else { rest })
+    })
+}
+
+fn logic(call: &mut Call) -> Result<Vec<Item>> {
+    let operator = call.node.op_type.as_str();
+    let zero = Item::integers(Tensor::new([], vec![0]), Element::Bool);
+    let items = [call.item(0)?, if operator == "Not" { zero } else { call.item(1)? }];
+    if let Some(inputs) = all_integers(&items) {
+        return fold(call, &inputs, Element::Bool, |n| {
+            Some(i64::from(match operator {
+                "Greater" => n[0] > n[1],
+                "Less" => n[0] < n[1],
+                "GreaterOrEqual" => n[0] >= n[1],
+                "LessOrEqual" => n[0] <= n[1],
+                "And" => n[0] != 0 && n[1] != 0,
+                "Or" => n[0] != 0 || n[1] != 0,
+                "Xor" => n[0] != n[1],
+                _ => n[0] == n[1],
+            }))
+        });
+    }
+    let (x, y, b) = (items[0].value(call.b)?, items[1].value(call.b)?, &mut *call.b);
+    let (x, y) = if operator.starts_with("Less") { (y, x) } else { (x, y) };
+    let result = match operator {
+        "Greater" | "Less" => b.binary(Greater, x, y)?,
+        "GreaterOrEqual" | "LessOrEqual" => {
+            let (greater, equal) = (b.binary(Greater, x, y)?, b.binary(Equal, x, y)?);
+            b.binary(Max, greater, equal)?
+        }
+        "And" => b.binary(Min, x, y)?,
+        "Or" => b.binary(Max, x, y)?,
+        "Xor" => {
+            let difference = b.binary(Sub, x, y)?;
+            b.unary(Unary::Abs, difference)?
+        }
+        _ => b.binary(Equal, x, y)?,
+    };
+    Ok(vec![Item::Value(result, Element::Bool)])
+}
+
+fn choose(call: &mut Call) -> Result<Vec<Item>> {
+    let items = [call.item(0)?, call.item(1)?, call.item(2)?];
+    let element = items[1].element();
+    if let Some(inputs) = all_integers(&items) {
+        return fold(call, &inputs, element, |n| Some(if n[0] != 0 { n[1] } else { n[2] }));
+    }
+    let inputs = [call.value(0)?, call.value(1)?, call.value(2)?];
+    Ok(vec![Item::Value(call.b.pointwise(Op::Select, &inputs)?, element)])
+}
+
+/// Casts between float types change nothing: the backend's precision decides how values are held.
+fn cast(call: &mut Call) -> Result<Vec<Item>> {
+    let item = call.item(0)?;
+    let to = if call.node.op_type == "Cast" {
+        Element::from_onnx(call.int("to", 0))?
+    } else {
+        call.item(1)?.element()
+    };
+    if to.is_float() {
+        return Ok(vec![Item::Value(item.value(call.b)?, to)]);
+    }
+    let x = match item {
+        Item::Integers(ref tensor, _) => {
+            return fold(call, &[Operand { shape: &tensor.shape, data: &tensor.data }], to, |n| Some(n[0]));
+        }
+        Item::Value(x, _) => x,
+    };
+    if call.b.constant(x).is_some() {
+        let whole = |&x: &f32| if to == Element::Bool { (x != 0.0).into() } else { wrap(x as i64, to) };
+        return Ok(vec![Item::integers(call.constant(0, "input")?.map(whole), to)]);
+    }
+    let b = &mut *call.b;
+    let y = if to == Element::Bool {
+        let size = b.unary(Unary::Abs, x)?;
+        b.with_number(Greater, size, 0.0)?
+    } else if item.element().is_float() {
+        let inputs = [b.with_number(Greater, x, 0.0)?, b.unary(Unary::Floor, x)?, b.unary(Unary::Ceil, x)?];
+        b.push(Op::Select, &inputs)?
+    } else {
+        x
+    };
+    Ok(vec![Item::Value(y, to)])
+}
+
+fn quantisation(call: &mut Call) -> Result<Vec<Item>> {
+    ensure!(call.int("block_size", 0) == 0, Unsupported, "blocked quantisation is not supported");
+    let (x, scale, axis) = (call.value(0)?, call.float(1)?, call.int("axis", 1));
+    let zero = if call.has(2) { call.value(2)? } else { call.b.scalar(0.0) };
+    let rank = call.b.shape(x).len();
+    let mut along_axis = |id: ValueId| {
+        let len: usize = call.b.shape(id).iter().product();
+        let trailing =
+            if len == 1 { return call.b.reshape(id, []) } else { rank - 1 - super::call::axis(axis, rank)? };
+        call.b.reshape(id, [vec![len], vec![1; trailing]].concat())
+    };
+    let (scale, zero) = (along_axis(scale)?, along_axis(zero)?);
+    let declared =
+        Some(call.int("output_dtype", 0)).filter(|&code| code != 0).map(Element::from_onnx).transpose()?;
+    if call.node.op_type == "DequantizeLinear" {
+        let steps = call.b.binary(Sub, x, zero)?;
+        return Ok(vec![Item::Value(
+            call.b.binary(Mul, steps, scale)?,
+            declared.unwrap_or(call.item(1)?.element()),
+        )]);
+    }
+    let element = if call.has(2) { call.item(2)?.element() } else { declared.unwrap_or(Element::Uint8) };
+    let (min, max) = match element {
+        Element::Uint8 => (0.0, 255.0),
+        Element::Int8 => (-128.0, 127.0),
+        Element::Uint16 => (0.0, 65535.0),
+        Element::Int16 => (-32768.0, 32767.0),
+        other => bail!(Unsupported, "quantising to {other} is not supported"),
+    };
+    let steps = call.b.binary(Div, x, scale)?;
+    let steps = call.b.unary(Unary::Round, steps)?;
+    let shifted = call.b.binary(Add, steps, zero)?;
+    Ok(vec![Item::Value(call.b.unary(Unary::Clip { min, max }, shifted)?, element)])
+}
+
+/// The operators that are one [`Unary`].
+fn simple(call: &mut Call) -> Result<Vec<Item>> {
+    let function = match call.node.op_type.as_str() {
+        "Clip" => return clip(call),
+        "Relu" => Unary::Relu,
+        "LeakyRelu" => Unary::LeakyRelu { alpha: call.number("alpha", 0.01) },
+        "HardSigmoid" => {
+            Unary::HardSigmoid { alpha: call.number("alpha", 0.2), beta: call.number("beta", 0.5) }
+        }
+        "Elu" => Unary::Elu { alpha: call.number("alpha", 1.0) },
+        "Sigmoid" => Unary::Sigmoid,
+        "Tanh" => Unary::Tanh,
+        "Exp" => Unary::Exp,
+        "Log" => Unary::Log,
+        "Sqrt" => Unary::Sqrt,
+        "Abs" => Unary::Abs,
+        "Neg" => Unary::Neg,
+        "Erf" => Unary::Erf,
+        "Floor" => Unary::Floor,
+        "Ceil" => Unary::Ceil,
+        "Round" => Unary::Round,
+        "Sin" => Unary::Sin,
+        _ => Unary::Cos,
+    };
+    let items = [call.item(0)?];
+    if let (Some(inputs), Unary::Neg | Unary::Abs) = (all_integers(&items), function) {
+        let step = if function == Unary::Neg { i64::checked_neg } else { i64::checked_abs };
+        return fold(call, &inputs, items[0].element(), |n| step(n[0]));
+    }
+    let x = call.float(0)?;
+    let y = call.b.unary(function, x)?;
+    call.done(y)
+}
+
+fn clip(call: &mut Call) -> Result<Vec<Item>> {
+    let mut x = call.value(0)?;
+    let mut limits = [call.number("min", f32::MIN), call.number("max", f32::MAX)];
+    if (1..3).any(|index| call.has(index) && call.scalar(index, "limit").is_err()) {
+        for (index, function) in [(1, Max), (2, Min)] {
+            if call.has(index) {
+                let limit = call.value(index)?;
+                x = call.b.binary(function, x, limit)?;
+            }
+        }
+        return call.done(x);
+    }
+    for (index, limit) in limits.iter_mut().enumerate() {
+        *limit = call.scalar(index + 1, "limit")?.unwrap_or(*limit).clamp(f32::MIN, f32::MAX);
+    }
+    let y = match limits {
+        [0.0, f32::MAX] => call.b.unary(Unary::Relu, x)?,
+        [min, max] if min <= max => call.b.unary(Unary::Clip { min, max }, x)?,
+        [_, max] => call.b.unary(Unary::Clip { min: max, max }, x)?,
+    };
+    call.done(y)
+}
+
+/// `log(1 + exp(x))`, in a form that cannot overflow.
+fn softplus(b: &mut Builder, x: ValueId) -> Result<ValueId> {
+    let small =
+        [Unary::Abs, Unary::Neg, Unary::Exp].into_iter().try_fold(x, |x, function| b.unary(function, x))?;
+    let sum = b.with_number(Add, small, 1.0)?;
+    let (log, positive) = (b.unary(Unary::Log, sum)?, b.unary(Unary::Relu, x)?);
+    b.binary(Add, positive, log)
+}
+
+/// The activations that older TensorRT lacks, and other rare ones, spelt with simple operators.
+fn composite(call: &mut Call) -> Result<Vec<Item>> {
+    let x = call.float(0)?;
+    let y = match call.node.op_type.as_str() {
+        "Softplus" => softplus(call.b, x)?,
+        "Softsign" => {
+            let size = call.b.unary(Unary::Abs, x)?;
+            let size = call.b.with_number(Add, size, 1.0)?;
+            call.b.binary(Div, x, size)?
+        }
+        "Selu" => {
+            let (alpha, gamma) = (call.number("alpha", 1.673_263_2), call.number("gamma", 1.050_701));
+            let elu = call.b.unary(Unary::Elu { alpha }, x)?;
+            call.b.with_number(Mul, elu, gamma)?
+        }
+        "Celu" => {
+            let alpha = call.number("alpha", 1.0);
+            ensure!(alpha > 0.0, Unsupported, "`alpha` must be positive");
+            let scaled = call.b.with_number(Div, x, alpha)?;
+            let elu = call.b.unary(Unary::Elu { alpha: 1.0 }, scaled)?;
+            call.b.with_number(Mul, elu, alpha)?
+        }
+        "Reciprocal" => {
+            let one = call.b.scalar(1.0);
+            call.b.binary(Div, one, x)?
+        }
+        "Sign" => {
+            let zero = call.b.scalar(0.0);
+            let (positive, negative) = (call.b.binary(Greater, x, zero)?, call.b.binary(Greater, zero, x)?);
+            call.b.binary(Sub, positive, negative)?
+        }
+        "ImageScaler" => {
+            let bias = call.attribute("bias").map_or(vec![0.0], |attribute| attribute.floats.clone());
+            let (bias, scale) =
+                (call.b.tensor(Tensor::new([bias.len(), 1, 1], bias)), call.number("scale", 1.0));
+            let scaled = call.b.with_number(Mul, x, scale)?;
+            call.b.binary(Add, scaled, bias)?
+        }
+        _ => {
+            let gate = gate(call, x)?;
+            call.b.binary(Mul, x, gate)?
+        }
+    };
+    call.done(y)
+}
+
+/// The `g` of an activation of the form `x * g(x)`.
+fn gate(call: &mut Call, x: ValueId) -> Result<ValueId> {
+    match call.node.op_type.as_str() {
+        "HardSwish" => call.b.unary(Unary::HardSigmoid { alpha: 1.0 / 6.0, beta: 0.5 }, x),
+        "ThresholdedRelu" => call.b.with_number(Greater, x, call.number("alpha", 1.0)),
+        "Swish" => {
+            let scaled = call.b.with_number(Mul, x, call.number("alpha", 1.0))?;
+            call.b.unary(Unary::Sigmoid, scaled)
+        }
+        "Mish" => {
+            let soft = softplus(call.b, x)?;
+            call.b.unary(Unary::Tanh, soft)
+        }
+        _ => {
+            let (approximate, b) = (call.text("approximate", "none"), &mut *call.b);
+            let curve = if approximate == "tanh" {
+                let square = b.binary(Mul, x, x)?;
+                let factor = b.with_number(Mul, square, 0.044_715 * FRAC_2_PI.sqrt())?;
+                let factor = b.with_number(Add, factor, FRAC_2_PI.sqrt())?;
+                let inner = b.binary(Mul, x, factor)?;
+                b.unary(Unary::Tanh, inner)?
+            } else {
+                let inner = b.with_number(Mul, x, FRAC_1_SQRT_2)?;
+                b.unary(Unary::Erf, inner)?
+            };
+            let half = b.with_number(Mul, curve, 0.5)?;
+            b.with_number(Add, half, 0.5)
+        }
+    }
+}

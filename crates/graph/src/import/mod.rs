@@ -1,0 +1,316 @@
+//! Reads an ONNX model into a [`Graph`].
+
+mod call;
+mod constant;
+mod conv;
+mod file;
+mod math;
+mod norm;
+mod pool;
+mod reduce;
+mod resize;
+mod select;
+mod shape;
+mod window;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet};
+
+use report::{Error, Result, bail, ensure, error};
+
+pub use file::Source;
+
+use crate::tensor::checked_len;
+use crate::{Builder, Element, Graph, MAX_RANK, Port, proto, rewrite};
+use call::{Call, Handler, Item};
+
+/// What the file leaves open.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The picture size for an input whose height and width are open: width, height.
+    pub size: Option<[usize; 2]>,
+    /// The shape of each input, where the actual tensors are at hand.
+    pub shapes: Option<Vec<Vec<usize>>>,
+    /// Keep this output only, and whatever it needs.
+    pub output: Option<String>,
+    /// The steps that computing constants may take, beyond what the file's size accounts for.
+    pub budget: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { size: None, shapes: None, output: None, budget: 400_000_000 }
+    }
+}
+
+/// A normalised graph, and what its reader should know.
+#[derive(Debug)]
+pub struct Imported {
+    /// The graph.
+    pub graph: Graph,
+    /// Choices made on the way, such as pinning an open batch size.
+    pub notes: Vec<String>,
+}
+
+/// How to translate an operator of the standard domain. New operators are added to these tables.
+fn handler(node: &proto::Node) -> Option<Handler> {
+    let tables = [
+        conv::find,
+        pool::find,
+        resize::find,
+        math::find,
+        norm::find,
+        reduce::find,
+        shape::find,
+        select::find,
+    ];
+    is_standard(&node.domain).then(|| tables.iter().find_map(|find| find(&node.op_type)))?
+}
+
+fn is_standard(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
+}
+
+impl Source {
+    /// Translates and simplifies the model.
+    pub fn import(&self, options: &Options) -> Result<Imported> {
+        let Imported { graph, notes } = self.translate(options)?;
+        Ok(Imported { graph: rewrite::simplify(&graph)?, notes })
+    }
+
+    /// Translates the model node by node. Every node that we cannot run is listed in one error.
+    pub fn translate(&self, options: &Options) -> Result<Imported> {
+        let opset = self.opset();
+        if opset < 7 {
+            return Err(error!(
+                Unsupported,
+                "the model uses ONNX opset {opset}, and the oldest supported is 7"
+            )
+            .hint("export it again, or convert it with `onnx.version_converter`"));
+        }
+        let mut builder =
+            Builder::with_budget(options.budget.saturating_add(self.stored_bytes().saturating_mul(8)));
+        let outputs = self.chosen_outputs(options)?;
+        let order = self.needed_nodes(&outputs)?;
+        let read: HashSet<&str> = order
+            .iter()
+            .flat_map(|node| &node.input)
+            .map(String::as_str)
+            .chain(outputs.iter().copied())
+            .collect();
+
+        let mut items: HashMap<&str, Item> = HashMap::new();
+        for tensor in self.graph.initializer.iter().filter(|tensor| read.contains(tensor.name.as_str())) {
+            items.insert(&tensor.name, constant::read(tensor, self, &mut builder)?);
+        }
+        let (ports, notes) = self.input_ports(options)?;
+        for (info, port) in self.inputs().zip(ports) {
+            let element = port.element;
+            items.insert(&info.name, Item::Value(builder.input(port), element));
+        }
+
+        let mut refusals = Refusals::default();
+        let mut lost: HashSet<&str> = HashSet::new();
+        for node in order {
+            let label = label(node);
+            let result = match handler(node) {
+                None => Err(Some(error!(Unsupported, "this operator is not supported"))),
+                Some(_) if node.input.iter().any(|name| lost.contains(name.as_str())) => Err(None),
+                Some(handler) => {
+                    builder.set_name(label);
+                    Call::run(handler, node, self, &items, &read, &mut builder).map_err(Some)
+                }
+            };
+            let names = node.output.iter().map(String::as_str).filter(|name| !name.is_empty());
+            match result {
+                Ok(results) => items.extend(node.output.iter().map(String::as_str).zip(results)),
+                Err(reason) => {
+                    lost.extend(names);
+                    reason.into_iter().for_each(|reason| refusals.add(node, reason));
+                }
+            }
+        }
+        refusals.into_result()?;
+
+        for name in outputs {
+            let item =
+                items.get(name).ok_or_else(|| error!(Input, "nothing computes the output `{name}`"))?;
+            let id = item.value(&mut builder)?;
+            ensure!(!builder.shape(id).contains(&0), Unsupported, "the output `{name}` has no elements");
+            ensure!(
+                builder.shape(id).len() <= MAX_RANK,
+                Unsupported,
+                "the output `{name}` has too many axes"
+            );
+            builder.output(name, item.element(), id);
+        }
+        Ok(Imported { graph: builder.finish(), notes })
+    }
+
+    fn chosen_outputs<'a>(&'a self, options: &'a Options) -> Result<Vec<&'a str>> {
+        let all: Vec<&str> = self.graph.output.iter().map(|info| info.name.as_str()).collect();
+        ensure!(!all.is_empty(), Input, "the model has no outputs");
+        let Some(name) = options.output.as_deref() else { return Ok(all) };
+        if all.contains(&name)
+            || self.graph.node.iter().flat_map(|node| &node.output).any(|made| made == name)
+        {
+            return Ok(vec![name]);
+        }
+        Err(error!(Input, "the model has no output `{name}`")
+            .hint(format!("its outputs are: {}", all.join(", "))))
+    }
+
+    /// The nodes that `outputs` depend on, each after its inputs and otherwise in the file's order.
+    fn needed_nodes(&self, outputs: &[&str]) -> Result<Vec<&proto::Node>> {
+        let nodes = &self.graph.node;
+        let mut makers = HashMap::new();
+        for (index, node) in nodes.iter().enumerate() {
+            for name in node.output.iter().filter(|name| !name.is_empty()) {
+                ensure!(makers.insert(name.as_str(), index).is_none(), Input, "two nodes compute `{name}`");
+            }
+        }
+        let mut waiting: HashMap<usize, usize> = HashMap::new();
+        let mut readers: HashMap<usize, Vec<usize>> = HashMap::new();
+        let mut pending: Vec<usize> = outputs.iter().filter_map(|name| makers.get(name).copied()).collect();
+        while let Some(index) = pending.pop() {
+            if waiting.contains_key(&index) {
+                continue;
+            }
+            let sources: Vec<usize> =
+                nodes[index].input.iter().filter_map(|name| makers.get(name.as_str()).copied()).collect();
+            sources.iter().for_each(|&source| readers.entry(source).or_default().push(index));
+            waiting.insert(index, sources.len());
+            pending.extend(sources);
+        }
+        let mut ready: BinaryHeap<_> =
+            waiting.iter().filter(|(_, n)| **n == 0).map(|(&i, _)| Reverse(i)).collect();
+        let mut order = Vec::new();
+        while let Some(Reverse(index)) = ready.pop() {
+            order.push(&nodes[index]);
+            for reader in readers.remove(&index).unwrap_or_default() {
+                if *waiting.entry(reader).and_modify(|n| *n -= 1).or_default() == 0 {
+                    ready.push(Reverse(reader));
+                }
+            }
+        }
+        ensure!(order.len() == waiting.len(), Input, "the model's nodes form a cycle");
+        Ok(order)
+    }
+
+    /// The inputs with every length fixed, and a note for each choice that this took.
+    pub fn input_ports(&self, options: &Options) -> Result<(Vec<Port>, Vec<String>)> {
+        let (mut ports, mut notes) = (Vec::new(), Vec::new());
+        for (index, info) in self.inputs().enumerate() {
+            let given = options.shapes.as_ref().and_then(|shapes| shapes.get(index));
+            let port = fix_port(info, given, options.size, &mut notes);
+            ports.push(port.map_err(|error| error.within(format!("input `{}`", info.name)))?);
+        }
+        Ok((ports, notes))
+    }
+
+    /// The outputs as the file declares them, for a model that we cannot translate.
+    pub fn declared_outputs(&self, options: &Options) -> Result<Vec<Port>> {
+        let declared = self.graph.output.iter().map(|info| {
+            fix_port(info, None, options.size, &mut Vec::new())
+                .map_err(|error| error.within(format!("output `{}`", info.name)))
+        });
+        declared.collect()
+    }
+}
+
+/// A node's name for messages, less the number that our own export appends.
+fn label(node: &proto::Node) -> &str {
+    let name = node.output.first().filter(|_| node.name.is_empty()).unwrap_or(&node.name);
+    name.rsplit_once('#').filter(|(_, number)| number.parse::<usize>().is_ok()).map_or(name, |(name, _)| name)
+}
+
+fn fix_port(
+    info: &proto::ValueInfo,
+    given: Option<&Vec<usize>>,
+    size: Option<[usize; 2]>,
+    notes: &mut Vec<String>,
+) -> Result<Port> {
+    let Some(tensor) = info.r#type.as_ref().and_then(|kind| kind.tensor_type.as_ref()) else {
+        bail!(Unsupported, "only plain tensors are supported");
+    };
+    let element = Element::from_onnx(tensor.elem_type.into())?;
+    let fixed =
+        |dim: &proto::Dimension| dim.dim_value.and_then(|len| usize::try_from(len).ok()).filter(|&n| n > 0);
+    let mut lengths: Vec<Option<usize>> = match (&tensor.shape, given) {
+        (Some(shape), _) => shape.dim.iter().map(fixed).collect(),
+        (None, Some(given)) => vec![None; given.len()],
+        (None, None) => bail!(Unsupported, "the file gives it no shape; export the model with one"),
+    };
+    let shown: Vec<String> =
+        lengths.iter().map(|len| len.map_or("?".into(), |len| len.to_string())).collect();
+    let shown = format!("[{}]", shown.join(", "));
+    if let Some(given) = given {
+        let fits =
+            given.len() == lengths.len() && lengths.iter().zip(given).all(|(a, b)| a.is_none_or(|a| a == *b));
+        ensure!(fits, Input, "its shape is {shown}, but the tensor given has shape {given:?}");
+        lengths = given.iter().copied().map(Some).collect();
+    }
+    if let Some(batch @ None) = lengths.first_mut() {
+        *batch = Some(1);
+        notes.push(format!("`{}` has an open batch size; it is pinned to 1", info.name));
+    }
+    if let [_, Some(1..=4), height, width] | [_, height, width, Some(1..=4)] = &mut lengths[..]
+        && (height.is_none() || width.is_none())
+    {
+        let Some([w, h]) = size else {
+            return Err(error!(Input, "its shape {shown} leaves the picture size open")
+                .hint("add `--size WIDTHxHEIGHT` with the size that the model was trained at"));
+        };
+        (*height, *width) = (height.or(Some(h)), width.or(Some(w)));
+    }
+    let Some(shape) = lengths.into_iter().collect::<Option<Vec<_>>>() else {
+        return Err(error!(Unsupported, "its shape {shown} has open lengths that are no picture size")
+            .hint("export the model with a fixed shape"));
+    };
+    ensure!(checked_len(&shape)? > 0, Unsupported, "it has no elements");
+    ensure!(shape.len() <= MAX_RANK, Unsupported, "it has more than {MAX_RANK} axes");
+    Ok(Port { name: info.name.clone(), element, shape })
+}
+
+/// The nodes that cannot be translated, grouped by operator and reason.
+#[derive(Default)]
+struct Refusals {
+    nodes: BTreeMap<(String, String), Vec<String>>,
+    damaged: bool,
+}
+
+impl Refusals {
+    fn add(&mut self, node: &proto::Node, reason: Error) {
+        let operator = if is_standard(&node.domain) {
+            node.op_type.clone()
+        } else {
+            format!("{}.{}", node.domain, node.op_type)
+        };
+        self.damaged |= reason.kind != report::Kind::Unsupported;
+        self.nodes.entry((operator, reason.message)).or_default().push(format!("`{}`", label(node)));
+    }
+
+    fn into_result(self) -> Result<()> {
+        if self.nodes.is_empty() {
+            return Ok(());
+        }
+        let total = report::count(self.nodes.values().map(Vec::len).sum(), "node");
+        let line = |((operator, reason), nodes): (&(String, String), &Vec<String>)| {
+            format!("\n  {operator} at {}: {reason}", nodes.join(", "))
+        };
+        let lines: String = self.nodes.iter().map(line).collect();
+        if self.damaged {
+            return Err(error!(Input, "{total} cannot run:{lines}")
+                .hint("check `--size` if you gave it, and the file with `onnx.checker`"));
+        }
+        let detector = self
+            .nodes
+            .keys()
+            .any(|(operator, _)| operator.contains("NonMaxSuppression") || operator.contains("NMS"));
+        Err(error!(Unsupported, "{total} cannot run:{lines}").hint(if detector {
+            "this is an object detector: export it without its box suppression and get the raw tensors with `jrun infer`"
+        } else {
+            "export the model without these operators, or stop before them with `--output NAME`"
+        }))
+    }
+}

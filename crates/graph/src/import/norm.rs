@@ -1,0 +1,150 @@
+//! The normalisations, spelt with reductions and element-wise operators.
+
+use report::{Result, ensure};
+
+use super::call::{self, Call, Handler, Item};
+use crate::Binary::{Add, Div, Max, Mul, Pow, Sub};
+use crate::{Builder, Op, Pooling, Reduction, Unary, ValueId, Window};
+
+pub(super) fn find(operator: &str) -> Option<Handler> {
+    Some(match operator {
+        "BatchNormalization" => batch,
+        "InstanceNormalization" | "GroupNormalization" => group,
+        "LayerNormalization" | "RMSNormalization" => layer,
+        "MeanVarianceNormalization" => mean_variance,
+        "LpNormalization" => unit_length,
+        "LRN" => local_response,
+        _ => return None,
+    })
+}
+
+/// Input `index`, shaped to line up with axis 1 of a tensor of `rank` axes.
+fn per_channel(call: &mut Call, index: usize, rank: usize) -> Result<ValueId> {
+    let id = call.float(index)?;
+    let mut shape = call.b.shape(id).to_vec();
+    ensure!(rank >= 2 && shape.len() < rank, Input, "input {index} has shape {shape:?}");
+    shape.resize(rank - 1, 1);
+    call.b.reshape(id, shape)
+}
+
+/// `sqrt(x + epsilon)`.
+fn root(b: &mut Builder, x: ValueId, epsilon: f32) -> Result<ValueId> {
+    let sum = b.with_number(Add, x, epsilon)?;
+    b.unary(Unary::Sqrt, sum)
+}
+
+fn batch(call: &mut Call) -> Result<Vec<Item>> {
+    let training =
+        call.flag("training_mode", false) || call.node.output.iter().skip(1).any(|name| !name.is_empty());
+    ensure!(!training, Unsupported, "it is in training mode; call `model.eval()` before the export");
+    // With `spatial = 0` the statistics have more axes, which `per_channel` keeps.
+    call.attribute("spatial");
+    let (x, rank, epsilon) = (call.float(0)?, call.shape(0)?.len(), call.number("epsilon", 1e-5));
+    let mut input = |index| per_channel(call, index, rank);
+    let (gain, bias, mean, variance) = (input(1)?, input(2)?, input(3)?, input(4)?);
+    let deviation = root(call.b, variance, epsilon)?;
+    let scale = call.b.binary(Div, gain, deviation)?;
+    let offset = call.b.binary(Mul, mean, scale)?;
+    let shift = call.b.binary(Sub, bias, offset)?;
+    let scaled = call.b.binary(Mul, x, scale)?;
+    let y = call.b.binary(Add, scaled, shift)?;
+    call.done(y)
+}
+
+/// `x` over its root mean square along `axes`, and that root.
+fn rescale(b: &mut Builder, x: ValueId, axes: &[usize], epsilon: f32) -> Result<(ValueId, ValueId)> {
+    let square = b.binary(Mul, x, x)?;
+    let variance = b.reduce(Reduction::Mean, square, axes)?;
+    let deviation = root(b, variance, epsilon)?;
+    Ok((b.binary(Div, x, deviation)?, deviation))
+}
+
+/// `x` less its mean along `axes`, and that mean.
+fn centre(b: &mut Builder, x: ValueId, axes: &[usize]) -> Result<(ValueId, ValueId)> {
+    let mean = b.reduce(Reduction::Mean, x, axes)?;
+    Ok((b.binary(Sub, x, mean)?, mean))
+}
+
+fn group(call: &mut Call) -> Result<Vec<Item>> {
+    let (x, shape, epsilon) = (call.float(0)?, call.shape(0)?, call.number("epsilon", 1e-5));
+    ensure!(shape.len() >= 2 && !shape.contains(&0), Input, "its input has shape {shape:?}");
+    let groups = call.positive("num_groups", shape[1] as i64)?;
+    ensure!(
+        shape[1].is_multiple_of(groups),
+        Input,
+        "{} channels do not split into {groups} groups",
+        shape[1]
+    );
+    let split = if groups == shape[1] {
+        shape.clone()
+    } else {
+        vec![shape[0], groups, shape[1] / groups, shape[2..].iter().product()]
+    };
+    let axes: Vec<usize> = (2..split.len()).collect();
+    let grouped = call.b.reshape(x, split.clone())?;
+    let (centred, _) = centre(call.b, grouped, &axes)?;
+    let (normal, _) = rescale(call.b, centred, &axes, epsilon)?;
+    // Opset 18 has one gain for each group, opset 21 one for each channel.
+    let frame = if call.shape(1)? == [groups] { split } else { shape.clone() };
+    let (gain, bias) = (per_channel(call, 1, frame.len())?, per_channel(call, 2, frame.len())?);
+    let y = call.b.reshape(normal, frame)?;
+    let y = call.b.binary(Mul, y, gain)?;
+    let y = call.b.binary(Add, y, bias)?;
+    let y = call.b.reshape(y, shape)?;
+    call.done(y)
+}
+
+fn layer(call: &mut Call) -> Result<Vec<Item>> {
+    let (x, rank, epsilon) = (call.float(0)?, call.shape(0)?.len(), call.number("epsilon", 1e-5));
+    let axes: Vec<usize> = (call.axis(-1, rank)?..rank).collect();
+    let (centred, mean) =
+        if call.node.op_type == "RMSNormalization" { (x, x) } else { centre(call.b, x, &axes)? };
+    let (normal, deviation) = rescale(call.b, centred, &axes, epsilon)?;
+    let gain = call.float(1)?;
+    let mut y = call.b.binary(Mul, normal, gain)?;
+    if call.has(2) {
+        let bias = call.float(2)?;
+        y = call.b.binary(Add, y, bias)?;
+    }
+    let one = call.b.scalar(1.0);
+    let inverse = call.b.binary(Div, one, deviation)?;
+    Ok([call.done(y)?, call.done(mean)?, call.done(inverse)?].concat())
+}
+
+fn mean_variance(call: &mut Call) -> Result<Vec<Item>> {
+    let axes = call::axes(&call.ints("axes").unwrap_or(vec![0, 2, 3]), call.shape(0)?.len())?;
+    let x = call.float(0)?;
+    let (centred, _) = centre(call.b, x, &axes)?;
+    let (y, _) = rescale(call.b, centred, &axes, 1e-18)?;
+    call.done(y)
+}
+
+fn unit_length(call: &mut Call) -> Result<Vec<Item>> {
+    let (x, axis) = (call.float(0)?, call.axis(-1, call.shape(0)?.len())?);
+    let euclidean = call.int("p", 2) == 2;
+    let terms = if euclidean { call.b.binary(Mul, x, x)? } else { call.b.unary(Unary::Abs, x)? };
+    let sum = call.b.reduce(Reduction::Sum, terms, &[axis])?;
+    let length = if euclidean { call.b.unary(Unary::Sqrt, sum)? } else { sum };
+    let length = call.b.with_number(Max, length, f32::MIN_POSITIVE)?;
+    let y = call.b.binary(Div, x, length)?;
+    call.done(y)
+}
+
+/// The sum over neighbouring channels is a pool, once the channels are the height.
+fn local_response(call: &mut Call) -> Result<Vec<Item>> {
+    let (x, shape, size) = (call.float(0)?, call.shape(0)?, call.positive("size", 0)?);
+    ensure!(shape.len() >= 2, Input, "its input has shape {shape:?}");
+    let (alpha, beta, bias) =
+        (call.number("alpha", 1e-4), call.number("beta", 0.75), call.number("bias", 1.0));
+    let window = Window { before: [(size - 1) / 2, 0], after: [size / 2, 0], ..Window::dense([size, 1]) };
+    // Scaling before the square keeps it within fp16.
+    let scaled = call.b.with_number(Mul, x, alpha)?;
+    let square = call.b.binary(Mul, scaled, x)?;
+    let column = call.b.reshape(square, [shape[0], 1, shape[1], shape[2..].iter().product()])?;
+    let mean = call.b.push(Op::Pool { window, pooling: Pooling::Mean }, &[column])?;
+    let mean = call.b.reshape(mean, shape)?;
+    let base = call.b.with_number(Add, mean, bias)?;
+    let divisor = call.b.with_number(Pow, base, beta)?;
+    let y = call.b.binary(Div, x, divisor)?;
+    call.done(y)
+}

@@ -1,0 +1,125 @@
+//! Reductions, softmax and argmax.
+
+use report::{Result, bail, ensure, error};
+
+use super::call::{self, Call, Handler, Item};
+use crate::Binary::{Add, Mul, Sub};
+use crate::{Builder, Element, Op, Reduction, Tensor, Unary, ValueId};
+
+pub(super) fn find(operator: &str) -> Option<Handler> {
+    Some(match operator {
+        "ReduceSum" | "ReduceMean" | "ReduceMax" | "ReduceMin" | "ReduceProd" | "ReduceL1" | "ReduceL2"
+        | "ReduceSumSquare" | "ReduceLogSum" | "ReduceLogSumExp" => reduce,
+        "Softmax" | "LogSoftmax" => softmax,
+        "ArgMax" | "ArgMin" => position,
+        _ => return None,
+    })
+}
+
+/// The shape of a reduction of `shape` along `axes`, as `keepdims` asks.
+fn reduced(call: &Call, shape: &[usize], axes: &[usize]) -> Vec<usize> {
+    let keep = call.flag("keepdims", true);
+    (0..shape.len())
+        .filter_map(|axis| if axes.contains(&axis) { keep.then_some(1) } else { Some(shape[axis]) })
+        .collect()
+}
+
+fn reduce(call: &mut Call) -> Result<Vec<Item>> {
+    let (shape, operator) = (call.shape(0)?, &call.node.op_type["Reduce".len()..]);
+    let mut axes = call::axes(&call.list(1, "axes")?.unwrap_or_default(), shape.len())?;
+    if !call.flag("noop_with_empty_axes", false) && axes.is_empty() {
+        axes.extend(0..shape.len());
+    }
+    axes.sort_unstable();
+    let result = reduced(call, &shape, &axes);
+    if let (Item::Integers(tensor, element), 1) = (call.item(0)?, result.iter().product()) {
+        call.b.spend(tensor.data.len() as u64)?;
+        let mut all = tensor.data.iter().copied();
+        let total = match operator {
+            "Sum" => all.try_fold(0, i64::checked_add),
+            "Prod" => all.try_fold(1, i64::checked_mul),
+            "Max" => all.max(),
+            "Min" => all.min(),
+            _ => bail!(Unsupported, "it is not supported on integers"),
+        };
+        let total = total.ok_or_else(|| error!(Input, "its integer constants overflow"))?;
+        return Ok(vec![Item::integers(Tensor::new(result, vec![total]), element)]);
+    }
+    let x = if matches!(operator, "Max" | "Min") { call.value(0)? } else { call.float(0)? };
+    let b = &mut *call.b;
+    let y = match operator {
+        "Mean" => b.reduce(Reduction::Mean, x, &axes)?,
+        "Max" => b.reduce(Reduction::Max, x, &axes)?,
+        "Min" => b.reduce(Reduction::Min, x, &axes)?,
+        "Prod" => b.reduce(Reduction::Prod, x, &axes)?,
+        "LogSumExp" => {
+            let (peak, _, rest) = log_sum_exp(b, x, &axes)?;
+            b.binary(Add, peak, rest)?
+        }
+        _ => {
+            let terms = match operator {
+                "L1" => b.unary(Unary::Abs, x)?,
+                "L2" | "SumSquare" => b.binary(Mul, x, x)?,
+                _ => x,
+            };
+            let sum = b.reduce(Reduction::Sum, terms, &axes)?;
+            match operator {
+                "L2" => b.unary(Unary::Sqrt, sum)?,
+                "LogSum" => b.unary(Unary::Log, sum)?,
+                _ => sum,
+            }
+        }
+    };
+    let y = b.reshape(y, result)?;
+    call.done(y)
+}
+
+/// The maximum, `x` less the maximum, and the logarithm of the sum of the latter's exponentials.
+fn log_sum_exp(b: &mut Builder, x: ValueId, axes: &[usize]) -> Result<(ValueId, ValueId, ValueId)> {
+    let peak = b.reduce(Reduction::Max, x, axes)?;
+    let shifted = b.binary(Sub, x, peak)?;
+    let powers = b.unary(Unary::Exp, shifted)?;
+    let sum = b.reduce(Reduction::Sum, powers, axes)?;
+    Ok((peak, shifted, b.unary(Unary::Log, sum)?))
+}
+
+fn softmax(call: &mut Call) -> Result<Vec<Item>> {
+    let (mut x, shape) = (call.float(0)?, call.shape(0)?);
+    let mut axis = call.axis(if call.opset < 13 { 1 } else { -1 }, shape.len())?;
+    // Before opset 13, all axes from `axis` on count as one.
+    if call.opset < 13 {
+        match (axis..shape.len()).filter(|&axis| shape[axis] != 1).collect::<Vec<_>>()[..] {
+            [] => {}
+            [only] => axis = only,
+            _ => x = call.b.reshape(x, [&shape[..axis], &[shape[axis..].iter().product()]].concat())?,
+        }
+    }
+    let y = if call.node.op_type == "Softmax" {
+        call.b.push(Op::Softmax { axis }, &[x])?
+    } else {
+        let (_, shifted, rest) = log_sum_exp(call.b, x, &[axis])?;
+        call.b.binary(Sub, shifted, rest)?
+    };
+    let y = call.b.reshape(y, shape)?;
+    call.done(y)
+}
+
+fn position(call: &mut Call) -> Result<Vec<Item>> {
+    let (mut x, shape) = (call.value(0)?, call.shape(0)?);
+    let (axis, last) = (call.axis(0, shape.len())?, call.flag("select_last_index", false));
+    ensure!(shape[axis] <= 1 << 24, Unsupported, "its axis is too long");
+    if call.node.op_type == "ArgMin" {
+        x = call.b.unary(Unary::Neg, x)?;
+    }
+    if last {
+        call.b.spend(2 * shape[axis] as u64)?;
+        x = call.b.push(Op::Gather { axis, indices: (0..shape[axis]).rev().collect() }, &[x])?;
+    }
+    let mut y = call.b.push(Op::ArgMax { axis }, &[x])?;
+    if last {
+        let end = call.b.scalar(shape[axis] as f32 - 1.0);
+        y = call.b.binary(Sub, end, y)?;
+    }
+    let y = call.b.reshape(y, reduced(call, &shape, &[axis]))?;
+    Ok(vec![Item::Value(y, Element::Int64)])
+}

@@ -1,0 +1,143 @@
+//! Operators that pick, join or pad elements.
+
+use report::{Result, bail, ensure, error};
+
+use super::call::{self, Call, Handler, Item};
+use crate::Op;
+
+pub(super) fn find(operator: &str) -> Option<Handler> {
+    Some(match operator {
+        "Concat" => concat,
+        "Split" => split,
+        "Slice" => slice,
+        "Gather" => gather,
+        "Tile" => tile,
+        "Pad" => pad,
+        _ => return None,
+    })
+}
+
+/// Takes `len` positions along `axis`: a `Slice` if they are evenly spaced, else a `Gather`.
+fn take(
+    call: &mut Call,
+    item: Item,
+    axis: usize,
+    len: usize,
+    position: impl Fn(usize) -> usize,
+) -> Result<Item> {
+    call.b.spend((len as u64).saturating_mul(2))?;
+    let indices: Vec<usize> = (0..len).map(position).collect();
+    let step = if len > 1 { indices[1].saturating_sub(indices[0]).max(1) } else { 1 };
+    if indices.windows(2).any(|pair| pair[0] + step != pair[1]) {
+        return call.moved(Op::Gather { axis, indices }, &[item]);
+    }
+    let mut shape = call.shape_of(&item);
+    let (mut starts, mut steps) = (vec![0; shape.len()], vec![1; shape.len()]);
+    (starts[axis], steps[axis], shape[axis]) = (indices.first().copied().unwrap_or(0), step, len);
+    call.moved(Op::Slice { starts, steps, shape }, &[item])
+}
+
+fn concat(call: &mut Call) -> Result<Vec<Item>> {
+    let mut items = call.items()?;
+    let first = items[0].clone();
+    items.retain(|item| !call.shape_of(item).contains(&0));
+    let axis = call.axis(1, call.shape_of(items.first().unwrap_or(&first)).len())?;
+    Ok(vec![if items.is_empty() { first } else { call.moved(Op::Concat { axis }, &items)? }])
+}
+
+fn split(call: &mut Call) -> Result<Vec<Item>> {
+    let shape = call.shape(0)?;
+    let (axis, parts) = (call.axis(0, shape.len())?, call.node.output.len());
+    ensure!(call.positive("num_outputs", parts as i64)? == parts, Input, "`num_outputs` is not {parts}");
+    let even = shape[axis].div_ceil(parts);
+    let lengths: Vec<usize> = match call.list(1, "split")? {
+        Some(list) => list.iter().map(|&len| Ok(call::lengths(&[len])?[0])).collect::<Result<_>>()?,
+        None => (0..parts).map(|part| shape[axis].saturating_sub(part * even).min(even)).collect(),
+    };
+    ensure!(
+        lengths.iter().sum::<usize>() == shape[axis],
+        Input,
+        "its parts do not add up to {}",
+        shape[axis]
+    );
+    let mut end = 0;
+    let part = |len: usize| {
+        end += len;
+        take(call, call.item(0)?, axis, len, |i| end - len + i)
+    };
+    lengths.into_iter().map(part).collect()
+}
+
+fn slice(call: &mut Call) -> Result<Vec<Item>> {
+    let (mut item, shape) = (call.item(0)?, call.shape(0)?);
+    let (starts, ends) = (call.required_list(1, "starts")?, call.required_list(2, "ends")?);
+    let axes = call::axes(&call.list(3, "axes")?.unwrap_or((0..starts.len() as i64).collect()), shape.len())?;
+    let steps = call.list(4, "steps")?.unwrap_or(vec![1; starts.len()]);
+    let whole = [ends.len(), axes.len(), steps.len()] == [starts.len(); 3] && !steps.contains(&0);
+    ensure!(whole, Input, "its starts, ends, axes and steps do not match");
+    for (i, axis) in axes.into_iter().enumerate() {
+        let len = shape[axis] as i64;
+        let step = steps[i].clamp(-len - 1, len + 1);
+        let [start, end] = [starts[i], ends[i]].map(|at| if at < 0 { at + len } else { at });
+        let (start, distance) = if step > 0 {
+            (start.clamp(0, len), end.clamp(0, len) - start.clamp(0, len))
+        } else {
+            (start.max(0).min(len - 1), start.max(0).min(len - 1) - end.clamp(-1, len))
+        };
+        let count = (distance.max(0) as usize).div_ceil(step.unsigned_abs() as usize);
+        item = take(call, item, axis, count, |i| (start + i as i64 * step) as usize)?;
+    }
+    Ok(vec![item])
+}
+
+fn gather(call: &mut Call) -> Result<Vec<Item>> {
+    let (shape, indices) = (call.shape(0)?, call.required_list(1, "indices")?);
+    let axis = call.axis(0, shape.len())?;
+    let len = shape[axis] as i64;
+    if let Some(index) = indices.iter().find(|index| !(-len..len).contains(index)) {
+        bail!(Input, "index {index} is outside an axis of length {len}");
+    }
+    let item = take(call, call.item(0)?, axis, indices.len(), |i| indices[i].rem_euclid(len) as usize)?;
+    let shape = [&shape[..axis], &call.shape(1)?, &shape[axis + 1..]].concat();
+    Ok(vec![call.reshaped(item, shape)?])
+}
+
+fn tile(call: &mut Call) -> Result<Vec<Item>> {
+    let (mut item, shape) = (call.item(0)?, call.shape(0)?);
+    let repeats = call::lengths(&call.required_list(1, "repeats")?)?;
+    ensure!(repeats.len() == shape.len(), Input, "it needs one repeat count for each axis");
+    for (axis, (len, times)) in shape.into_iter().zip(repeats).enumerate() {
+        item = take(call, item, axis, len * times, |i| i % len)?;
+    }
+    Ok(vec![item])
+}
+
+fn pad(call: &mut Call) -> Result<Vec<Item>> {
+    let (mut item, shape) = (call.item(0)?, call.shape(0)?);
+    let (pads, mode) = (call.required_list(1, "pads")?, call.text("mode", "constant"));
+    let value = call.scalar(2, "padding value")?.unwrap_or(call.number("value", 0.0));
+    let axes = call::axes(&call.list(3, "axes")?.unwrap_or((0..shape.len() as i64).collect()), shape.len())?;
+    let sane = pads.len() == 2 * axes.len() && pads.iter().all(|pad| pad.unsigned_abs() < 1 << 24);
+    ensure!(sane, Input, "it needs two sane pads for each axis");
+    let (mut before, mut after) = (vec![0; shape.len()], vec![0; shape.len()]);
+    for (i, &axis) in axes.iter().enumerate() {
+        // Negative pads cut first.
+        let (head, tail) = (pads[i], pads[axes.len() + i]);
+        let len = Some(shape[axis] as i64 + head.min(0) + tail.min(0)).filter(|&len| len > 0);
+        let len = len.ok_or_else(|| error!(Unsupported, "it leaves no elements"))?;
+        (before[axis], after[axis]) = (head.max(0) as usize, tail.max(0) as usize);
+        let fold: fn(i64, i64) -> i64 = match mode.as_str() {
+            "constant" => {
+                item = take(call, item, axis, len as usize, |i| i + (-head).max(0) as usize)?;
+                continue;
+            }
+            "edge" => |at, len| at.clamp(0, len - 1),
+            "wrap" => i64::rem_euclid,
+            "reflect" => |at, len| len - 1 - (at.rem_euclid((2 * len - 2).max(1)) - (len - 1)).abs(),
+            other => bail!(Unsupported, "the mode `{other}` is not supported"),
+        };
+        let total = before[axis] + len as usize + after[axis];
+        item = take(call, item, axis, total, |i| (fold(i as i64 - head.max(0), len) - head.min(0)) as usize)?;
+    }
+    Ok(vec![if mode == "constant" { call.moved(Op::Pad { before, after, value }, &[item])? } else { item }])
+}

@@ -1,0 +1,84 @@
+//! The window attributes that convolutions and pools share.
+
+use report::{Result, bail, ensure};
+
+use super::call::Call;
+use crate::{ValueId, Window};
+
+/// The first input as NCHW. A 1-D input gets a height of 1.
+pub(super) fn planar(call: &mut Call) -> Result<(ValueId, [usize; 4])> {
+    let x = call.float(0)?;
+    let shape = match *call.b.shape(x) {
+        [n, c, w] => [n, c, 1, w],
+        [n, c, h, w] => [n, c, h, w],
+        ref other => {
+            bail!(Unsupported, "only 1-D and 2-D windows are supported, not an input of shape {other:?}")
+        }
+    };
+    ensure!(!shape.contains(&0), Unsupported, "its input has no elements");
+    Ok((call.b.reshape(x, shape)?, shape))
+}
+
+/// Undoes [`planar`] on the result.
+pub(super) fn restore(call: &mut Call, y: ValueId) -> Result<Vec<super::call::Item>> {
+    let mut shape = call.b.shape(y).to_vec();
+    if call.shape(0)?.len() == 3 {
+        shape.remove(2);
+    }
+    let y = call.b.reshape(y, shape)?;
+    call.done(y)
+}
+
+/// Height and width from a list with one number for each axis that the node really has.
+fn pair(call: &Call, name: &str, list: &[i64], default: usize) -> Result<[usize; 2]> {
+    let sane = list.iter().all(|&n| (default as i64..1 << 15).contains(&n));
+    ensure!(sane && list.len() + 2 == call.shape(0)?.len(), Input, "`{name}` is {list:?}");
+    Ok([if list.len() == 2 { list[0] as usize } else { default }, list[list.len() - 1] as usize])
+}
+
+/// An optional attribute with one number for each spatial axis, each at least `default`.
+pub(super) fn attribute(call: &Call, name: &str, default: usize) -> Result<Option<[usize; 2]>> {
+    call.ints(name).map(|list| pair(call, name, &list, default)).transpose()
+}
+
+/// How `auto_pad` asks to split the padding that keeps the size.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Same {
+    /// The odd one goes at the end.
+    Upper,
+    /// The odd one goes at the start.
+    Lower,
+}
+
+/// The window with its explicit padding, and whether `auto_pad` overrides that.
+pub(super) fn declared(call: &Call, kernel: [usize; 2]) -> Result<(Window, Option<Same>)> {
+    let mut window = Window::dense(kernel);
+    window.strides = attribute(call, "strides", 1)?.unwrap_or([1, 1]);
+    window.dilations = attribute(call, "dilations", 1)?.unwrap_or([1, 1]);
+    let pads = call.ints("pads");
+    let same = match call.text("auto_pad", "NOTSET").as_str() {
+        "NOTSET" => None,
+        "VALID" => return Ok((window, None)),
+        "SAME_UPPER" => Some(Same::Upper),
+        "SAME_LOWER" => Some(Same::Lower),
+        other => bail!(Input, "`auto_pad` is `{other}`"),
+    };
+    if let Some(pads) = pads.filter(|_| same.is_none()) {
+        let (before, after) = pads.split_at(pads.len() / 2);
+        (window.before, window.after) = (pair(call, "pads", before, 0)?, pair(call, "pads", after, 0)?);
+    }
+    Ok((window, same))
+}
+
+/// The window over an input of `shape`, with `auto_pad` worked out.
+pub(super) fn sliding(call: &Call, kernel: [usize; 2], shape: [usize; 4]) -> Result<Window> {
+    let (mut window, same) = declared(call, kernel)?;
+    let Some(same) = same else { return Ok(window) };
+    for axis in 0..2 {
+        let (len, stride) = (shape[2 + axis], window.strides[axis]);
+        let total = ((len.div_ceil(stride) - 1) * stride + window.span(axis)).saturating_sub(len);
+        window.before[axis] = if same == Same::Upper { total / 2 } else { total.div_ceil(2) };
+        window.after[axis] = total - window.before[axis];
+    }
+    Ok(window)
+}

@@ -1,0 +1,62 @@
+//! Folds padding and per-channel constants into convolutions.
+
+use report::Result;
+
+use crate::{Binary, Builder, Op, Tensor, ValueId};
+
+/// `private` says of each input whether this node is its only reader.
+pub(super) fn rule(
+    b: &mut Builder,
+    op: &Op,
+    inputs: &[ValueId],
+    private: &[bool],
+) -> Result<Option<ValueId>> {
+    match *op {
+        Op::Conv { mut window, groups } => {
+            let Some(pad) = b.producer(inputs[0]) else { return Ok(None) };
+            let Op::Pad { before, after, value: 0.0 } = &pad.op else { return Ok(None) };
+            let ([0, 0, top, left], [0, 0, bottom, right]) = (&before[..], &after[..]) else {
+                return Ok(None);
+            };
+            window.before = [window.before[0] + top, window.before[1] + left];
+            window.after = [window.after[0] + bottom, window.after[1] + right];
+            b.push(Op::Conv { window, groups }, &[pad.inputs[0], inputs[1], inputs[2]]).map(Some)
+        }
+        Op::Binary(function @ (Binary::Add | Binary::Mul))
+            if private[1] && b.constant(inputs[0]).is_some() =>
+        {
+            into_conv(b, function, inputs[1], inputs[0])
+        }
+        Op::Binary(function @ (Binary::Add | Binary::Sub | Binary::Mul | Binary::Div)) if private[0] => {
+            into_conv(b, function, inputs[0], inputs[1])
+        }
+        _ => Ok(None),
+    }
+}
+
+/// `function(x, constant)` as one convolution, if `x` is one and `constant` varies by channel only.
+fn into_conv(b: &mut Builder, function: Binary, x: ValueId, constant: ValueId) -> Result<Option<ValueId>> {
+    let Some(conv) = b.producer(x).filter(|node| matches!(node.op, Op::Conv { .. })).cloned() else {
+        return Ok(None);
+    };
+    let (Some(numbers), &[1, len, 1, 1]) = (b.constant(constant).cloned(), b.shape(constant)) else {
+        return Ok(None);
+    };
+    let channels = b.shape(x)[1];
+    // An infinite factor would turn a weight of 0 into NaN.
+    if len > channels || numbers.iter().any(|&number| !function.apply(1.0, number).is_finite()) {
+        return Ok(None);
+    }
+    let mut changed = |id: ValueId| {
+        let old = b.constant(id).expect("weights and biases are constants");
+        let rows = old.chunks(old.len() / channels).zip(numbers.iter().cycle());
+        let data =
+            rows.flat_map(|(row, &number)| row.iter().map(move |&x| function.apply(x, number))).collect();
+        b.tensor(Tensor::new(b.shape(id), data))
+    };
+    let weights =
+        if matches!(function, Binary::Mul | Binary::Div) { changed(conv.inputs[1]) } else { conv.inputs[1] };
+    let bias = changed(conv.inputs[2]);
+    b.set_name(&conv.name);
+    b.push(conv.op, &[conv.inputs[0], weights, bias]).map(Some)
+}

@@ -1,0 +1,120 @@
+//! Sinks transposes and reshapes below the operators that do not care about them.
+//!
+//! An NHWC export wraps each convolution in two transposes. Once the first has sunk through the
+//! activation and the residual sum, it meets the next convolution's, and both go.
+
+use report::Result;
+
+use crate::{Builder, Op, ValueId};
+
+/// Adds `op`, with any transpose or reshape of its inputs moved after it where that is possible.
+pub(super) fn push(b: &mut Builder, op: &Op, inputs: &[ValueId]) -> Result<ValueId> {
+    let above = |b: &Builder, id: ValueId| b.producer(id).map(|node| (node.op.clone(), node.inputs[0]));
+    match (op, above(b, inputs[0])) {
+        (Op::Reshape { .. }, Some((Op::Reshape { .. }, source))) => return push(b, op, &[source]),
+        (Op::Reshape { .. }, Some((Op::Transpose { perm }, source)))
+            if keeps_order(b.shape(source), &perm) =>
+        {
+            return push(b, op, &[source]);
+        }
+        (Op::Transpose { perm }, Some((Op::Transpose { perm: first }, source))) => {
+            return push(b, &Op::Transpose { perm: permute(&first, perm) }, &[source]);
+        }
+        (Op::Transpose { perm }, Some((Op::Reshape { .. }, source)))
+            if keeps_order(b.shape(inputs[0]), perm) =>
+        {
+            return push(b, &Op::Reshape { shape: permute(b.shape(inputs[0]), perm) }, &[source]);
+        }
+        _ => {}
+    }
+    for &input in inputs {
+        let sunk = match above(b, input) {
+            Some((Op::Transpose { perm }, _)) => below_transpose(b, op, inputs, &perm)?,
+            Some((Op::Reshape { .. }, source)) if op.is_pointwise() => {
+                below_reshape(b, op, inputs, input, source)?
+            }
+            _ => None,
+        };
+        if let Some(sunk) = sunk {
+            return Ok(sunk);
+        }
+    }
+    b.push(op.clone(), inputs)
+}
+
+fn permute(values: &[usize], perm: &[usize]) -> Vec<usize> {
+    perm.iter().map(|&axis| values[axis]).collect()
+}
+
+/// Whether transposing `shape` moves axes of length 1 only.
+fn keeps_order(shape: &[usize], perm: &[usize]) -> bool {
+    perm.iter().filter(|&&axis| shape[axis] != 1).is_sorted()
+}
+
+/// `op` computed before the transpose `perm`, if each input can be had in that order for free.
+fn below_transpose(b: &mut Builder, op: &Op, inputs: &[ValueId], perm: &[usize]) -> Result<Option<ValueId>> {
+    let mut back = vec![0; perm.len()];
+    perm.iter().enumerate().for_each(|(i, &axis)| back[axis] = i);
+    let moved = match op {
+        Op::Unary(_) | Op::Binary(_) | Op::Select => op.clone(),
+        Op::Softmax { axis } => Op::Softmax { axis: perm[*axis] },
+        Op::ArgMax { axis } => Op::ArgMax { axis: perm[*axis] },
+        Op::Concat { axis } => Op::Concat { axis: perm[*axis] },
+        Op::Gather { axis, indices } => Op::Gather { axis: perm[*axis], indices: indices.clone() },
+        Op::Reduce { axes, reduction } => Op::Reduce {
+            axes: (0..perm.len()).filter(|&a| axes.contains(&back[a])).collect(),
+            reduction: *reduction,
+        },
+        Op::Pad { before, after, value } => {
+            Op::Pad { before: permute(before, &back), after: permute(after, &back), value: *value }
+        }
+        Op::Slice { starts, steps, shape } => Op::Slice {
+            starts: permute(starts, &back),
+            steps: permute(steps, &back),
+            shape: permute(shape, &back),
+        },
+        _ => return Ok(None),
+    };
+    let same = Op::Transpose { perm: perm.to_vec() };
+    let free = |&id: &ValueId| {
+        b.constant(id).is_some()
+            || keeps_order(b.shape(id), &back)
+            || b.producer(id).is_some_and(|node| node.op == same)
+    };
+    if !inputs.iter().all(free) {
+        return Ok(None);
+    }
+    let undo = Op::Transpose { perm: back };
+    let sources = inputs.iter().map(|&id| push(b, &undo, &[id])).collect::<Result<Vec<_>>>()?;
+    let result = b.push(moved, &sources)?;
+    push(b, &same, &[result]).map(Some)
+}
+
+/// A pointwise `op` computed before the reshape of `source` into `reshaped`, if that reshape only
+/// adds or drops axes of length 1 and the other inputs are constants or reshaped likewise.
+fn below_reshape(
+    b: &mut Builder,
+    op: &Op,
+    inputs: &[ValueId],
+    reshaped: ValueId,
+    source: ValueId,
+) -> Result<Option<ValueId>> {
+    let (from, to) = (b.shape(source).to_vec(), b.shape(reshaped).to_vec());
+    let long = |shape: &[usize]| (0..shape.len()).filter(|&axis| shape[axis] != 1).collect::<Vec<_>>();
+    let follows = |&id: &ValueId| match b.producer(id) {
+        Some(node) => matches!(node.op, Op::Reshape { .. }) && b.shape(node.inputs[0]) == from,
+        None => b.constant(id).is_some(),
+    };
+    let lengths_stay = permute(&from, &long(&from)) == permute(&to, &long(&to));
+    if !lengths_stay || !inputs.iter().all(follows) || op.output_shape(&b.shapes(inputs))? != to {
+        return Ok(None);
+    }
+    let mut sources = Vec::new();
+    for &id in inputs {
+        let mut shape = vec![1; from.len()];
+        long(&from).into_iter().zip(long(&to)).for_each(|(old, new)| shape[old] = b.shape(id)[new]);
+        sources.push(push(b, &Op::Reshape { shape }, &[id])?);
+    }
+    let result = b.push(op.clone(), &sources)?;
+    b.reshape(result, to).map(Some)
+}

@@ -1,0 +1,9 @@
+//! Errors and progress, as both command lines show them: data on stdout, the rest on stderr.
+
+mod error;
+mod progress;
+mod text;
+
+pub use error::{Context, Error, Kind, Result};
+pub use progress::{Counter, Progress};
+pub use text::{bytes, count, note, parse_bytes, printable, say, shell_word, table};

@@ -1,0 +1,130 @@
+//! Progress on stderr: a live line on a terminal, plain lines with a heartbeat in a log.
+
+use std::io::IsTerminal;
+use std::sync::LazyLock;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+/// How long a log may stay silent while a step runs.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+
+pub(crate) static LINES: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+fn live_line(bar: ProgressBar, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is a constant");
+    LINES.add(bar.with_style(style))
+}
+
+/// The steps of one job, such as a push to one board.
+pub struct Progress {
+    prefix: String,
+    display: Display,
+}
+
+enum Display {
+    Terminal(ProgressBar),
+    /// Feeds the heartbeat thread: the text, and whether it starts a new step.
+    Log(Sender<(String, bool)>),
+}
+
+impl Progress {
+    /// Starts a job. Its lines begin with `name`, unless that is empty.
+    pub fn new(name: &str) -> Self {
+        let prefix = if name.is_empty() { String::new() } else { format!("{name}: ") };
+        if std::io::stderr().is_terminal() {
+            let bar = live_line(ProgressBar::new_spinner(), "{spinner} {wide_msg} {elapsed}");
+            return Self { prefix, display: Display::Terminal(bar) };
+        }
+        let (sender, steps) = mpsc::channel::<(String, bool)>();
+        std::thread::spawn(move || {
+            let (mut text, mut started, mut due) = (String::new(), Instant::now(), HEARTBEAT);
+            loop {
+                match steps.recv_timeout(due.saturating_sub(started.elapsed())) {
+                    Ok((next, true)) => (text, started, due) = (next, Instant::now(), HEARTBEAT),
+                    Ok((next, false)) => text = next,
+                    Err(RecvTimeoutError::Timeout) => {
+                        if !text.is_empty() {
+                            crate::note(format!("{text} ({} s)", started.elapsed().as_secs()));
+                        }
+                        due += HEARTBEAT;
+                    }
+                    Err(RecvTimeoutError::Disconnected) => break,
+                }
+            }
+        });
+        Self { prefix, display: Display::Log(sender) }
+    }
+
+    /// Starts the next step.
+    pub fn step(&self, text: impl AsRef<str>) {
+        if matches!(self.display, Display::Log(_)) {
+            self.note(&text);
+        }
+        self.show(text.as_ref(), true);
+    }
+
+    /// Says how far the running step is, without adding a line.
+    pub fn update(&self, text: impl AsRef<str>) {
+        self.show(text.as_ref(), false);
+    }
+
+    /// Prints a line that stays.
+    pub fn note(&self, text: impl AsRef<str>) {
+        crate::note(format!("{}{}", self.prefix, text.as_ref()));
+    }
+
+    /// Runs `prompt` with the live lines out of its way.
+    pub fn suspend<T>(prompt: impl FnOnce() -> T) -> T {
+        LINES.suspend(prompt)
+    }
+
+    fn show(&self, text: &str, new_step: bool) {
+        let text = format!("{}{}", self.prefix, crate::printable(text));
+        match &self.display {
+            Display::Terminal(bar) => {
+                if new_step {
+                    bar.reset_elapsed();
+                    bar.enable_steady_tick(Duration::from_millis(120));
+                }
+                bar.set_message(text);
+            }
+            // The thread ends only when this sender is dropped.
+            Display::Log(sender) => drop(sender.send((text, new_step))),
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if let Display::Terminal(bar) = &self.display {
+            bar.finish_and_clear();
+        }
+    }
+}
+
+/// A bar that counts finished items. It shows on a terminal only.
+pub struct Counter(ProgressBar);
+
+impl Counter {
+    /// A bar for `total` items, or an open-ended count.
+    pub fn new(total: Option<usize>) -> Self {
+        Self(match total {
+            Some(0 | 1) => ProgressBar::hidden(),
+            Some(total) => live_line(ProgressBar::new(total as u64), "{wide_bar} {pos}/{len} {eta} left"),
+            None => live_line(ProgressBar::no_length(), "{spinner} {pos} frames, {per_sec}"),
+        })
+    }
+
+    /// Counts one item.
+    pub fn advance(&self) {
+        self.0.inc(1);
+    }
+}
+
+impl Drop for Counter {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}

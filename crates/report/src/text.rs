@@ -1,0 +1,112 @@
+//! Printing, and the small pieces of wording that every message shares.
+
+use std::io::Write;
+
+use crate::progress::LINES;
+use crate::{Result, error};
+
+/// Prints a line of data on stdout. Unlike `println!`, a closed pipe is an error and no panic.
+pub fn say(line: impl AsRef<str>) -> Result<()> {
+    LINES
+        .suspend(|| writeln!(std::io::stdout().lock(), "{}", printable(line.as_ref())))
+        .map_err(|cause| error!(Failed, "cannot write to stdout: {cause}"))
+}
+
+/// Prints a line on stderr.
+pub fn note(line: impl AsRef<str>) {
+    let line = printable(line.as_ref()) + "\n";
+    // With stderr gone there is nowhere left to complain.
+    LINES.suspend(|| drop(std::io::stderr().write_all(line.as_bytes())));
+}
+
+/// Replaces control characters, so that a label or a board's output cannot drive the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() && !matches!(c, '\n' | '\t') { '\u{fffd}' } else { c }).collect()
+}
+
+/// Quotes `word` for a POSIX shell. Every command that we run or print is built with this.
+pub fn shell_word(word: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "_-./:@%+,".contains(c);
+    if !word.is_empty() && word.chars().all(plain) {
+        return word.to_owned();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+/// "1 file", "2 files".
+pub fn count(n: usize, noun: &str) -> String {
+    let ending = match n {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{n} {noun}{ending}")
+}
+
+/// A size in the largest binary unit that fits.
+pub fn bytes(size: u64) -> String {
+    match size.checked_ilog2().unwrap_or(0) / 10 {
+        0 => format!("{size} B"),
+        1 => format!("{:.0} KiB", size as f64 / 1024.0),
+        2 => format!("{:.1} MiB", size as f64 / 1024_f64.powi(2)),
+        _ => format!("{:.1} GiB", size as f64 / 1024_f64.powi(3)),
+    }
+}
+
+/// Reads a size such as `512M`, `512MB` or `1.5GiB`. Units are binary.
+pub fn parse_bytes(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let power = match unit {
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 1,
+        "m" | "mb" | "mib" => 2,
+        "g" | "gb" | "gib" => 3,
+        _ => return None,
+    };
+    let size = number.trim().parse::<f64>().ok()? * 1024_f64.powi(power);
+    (size >= 1.0).then_some(size as u64)
+}
+
+/// Lines up `rows` in columns.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells: Vec<String> =
+            row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
+        cells.join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quoted_words_reach_a_shell_unchanged() {
+        for word in ["", "plain", "my model (v2)'s 模型.onnx", "$(id) `id` \\ \" *", "~", "a=b", "two\nlines"]
+        {
+            let script = format!("printf %s {}", shell_word(word));
+            let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+            assert_eq!(String::from_utf8(output.stdout).unwrap(), word);
+        }
+    }
+
+    #[test]
+    fn sizes_read_as_people_type_them() {
+        assert_eq!(parse_bytes("256MiB"), Some(256 << 20));
+        assert_eq!(parse_bytes("1.5 g"), Some(3 << 29));
+        assert_eq!(parse_bytes("4096"), Some(4096));
+        for bad in ["", "0", "-1M", "12 parsecs", "nan"] {
+            assert_eq!(parse_bytes(bad), None, "{bad}");
+        }
+        assert_eq!([bytes(0), bytes(2048), bytes(3 << 29)], ["0 B", "2 KiB", "1.5 GiB"]);
+    }
+
+    #[test]
+    fn escape_sequences_are_disarmed() {
+        assert_eq!(printable("a\x1b[2Jb\n"), "a\u{fffd}[2Jb\n");
+    }
+}

@@ -1,0 +1,69 @@
+//! What the tests of every crate share: where tools and models are, and when a test may skip.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// A path in the checkout.
+pub fn checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(2)
+        .expect("this crate is two folders deep")
+        .join(path)
+}
+
+/// The folder that `scripts/setup` fills.
+pub fn tools() -> PathBuf {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    variable("JDEPLOY_TOOLS").unwrap_or_else(|| cache.expect("HOME is set").join("jdeploy-dev"))
+}
+
+/// Says loudly that the running test skips, for lack of `what`. In CI it fails instead.
+pub fn skip<T>(what: &str) -> Option<T> {
+    assert!(std::env::var_os("CI").is_none_or(|ci| ci.is_empty()), "CI lacks {what}");
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    // The test harness captures `eprintln!`, but not this.
+    writeln!(std::io::stderr(), "SKIPPED {test}: needs {what}").expect("stderr is open");
+    None
+}
+
+/// A file that `scripts/setup GROUP` installs, or a loud skip.
+pub fn tool(path: &str, group: &str) -> Option<PathBuf> {
+    let path = tools().join(path);
+    if path.exists() { Some(path) } else { skip(&format!("`scripts/setup {group}`")) }
+}
+
+/// A program on `PATH`, or a loud skip that names its Debian package.
+pub fn program(name: &str, package: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
+    let found = folders.map(|folder| folder.join(name)).find(|file| file.is_file());
+    found.or_else(|| skip(&format!("`{name}` (`apt-get install {package}`)")))
+}
+
+/// A Python with NumPy, Pillow, ONNX and ONNX Runtime, or a loud skip.
+pub fn python() -> Option<Command> {
+    tool("python/bin/python", "python").map(Command::new)
+}
+
+/// A pretrained model or label file from `JDEPLOY_MODELS`, or a loud skip.
+pub fn model(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("JDEPLOY_MODELS").map(|folder| checkout("").join(folder).join(name));
+    path.filter(|path| path.is_file()).or_else(|| skip(&format!("`{name}` in the folder `JDEPLOY_MODELS`")))
+}
+
+/// How many rounds a long test takes: `sample`, or `full` under `scripts/soak`.
+pub fn rounds(sample: usize, full: usize) -> usize {
+    if std::env::var_os("JDEPLOY_SOAK").is_some() { full } else { sample }
+}
+
+/// Runs `command`, and gives its stdout. Fails the test, with all its output, if the command fails.
+pub fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    assert!(output.status.success(), "{command:?} ended with {}\n{stdout}\n{stderr}", output.status);
+    stdout
+}
