@@ -1,0 +1,100 @@
+//! Runs a script on this machine.
+
+use std::io::{Read, Write};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, SyncSender};
+use std::thread;
+use std::time::Duration;
+
+use report::{Result, error};
+
+use crate::frame::{BOOTSTRAP, Frame, Output, bad_input, read_some, timed_out};
+
+const CHUNK: usize = 1 << 16;
+
+enum Event {
+    /// The script has taken a chunk of its input.
+    Fed,
+    BadInput(std::io::Error),
+    Data(Output, Vec<u8>),
+    Closed,
+}
+
+/// Gives the status of the whole command.
+pub fn run(input: &mut (dyn Read + Send), frame: &mut Frame, silence: Duration) -> Result<i32> {
+    let mut sh = Command::new("sh");
+    sh.args(["-c", BOOTSTRAP]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = sh.spawn().map_err(|cause| {
+        error!(Unavailable, "cannot start `sh`: {cause}").hint("`local` needs a POSIX shell on PATH")
+    })?;
+    let result = exchange(&mut child, input, frame, silence);
+    if result.is_err() {
+        drop(child.kill());
+    }
+    let status = child.wait()?;
+    result.map(|()| number(status))
+}
+
+/// Only the thread that borrows `input` is waited for, so it never touches a pipe: it reads a chunk
+/// whenever it is asked for one.
+fn exchange(
+    child: &mut Child,
+    input: &mut (dyn Read + Send),
+    frame: &mut Frame,
+    silence: Duration,
+) -> Result<()> {
+    let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+    let ((mut stdin, stdout), stderr) = pipes.expect("all three are piped");
+    thread::scope(|scope| {
+        let (sender, events) = mpsc::sync_channel(16);
+        let (ask, requests) = mpsc::channel();
+        let (pass, chunks) = mpsc::channel::<Vec<u8>>();
+        watch(Output::Stdout, stdout, sender.clone());
+        watch(Output::Stderr, stderr, sender.clone());
+        let fed = sender.clone();
+        thread::spawn(move || {
+            chunks.iter().all(|chunk| stdin.write_all(&chunk).is_ok() && fed.send(Event::Fed).is_ok())
+        });
+        scope.spawn(move || {
+            let mut buffer = vec![0; CHUNK];
+            loop {
+                match read_some(input, &mut buffer) {
+                    Ok(length @ 1..)
+                        if pass.send(buffer[..length].to_vec()).is_ok() && requests.recv().is_ok() => {}
+                    Ok(_) => break,
+                    Err(cause) => break drop(sender.send(Event::BadInput(cause))),
+                }
+            }
+        });
+        let mut open = 2;
+        while open > 0 && !frame.is_complete() {
+            match events.recv_timeout(silence).map_err(|_| timed_out(silence))? {
+                Event::Fed => ask.send(()).unwrap_or_default(),
+                Event::BadInput(cause) => return Err(bad_input(cause)),
+                Event::Data(output, bytes) => frame.take(output, &bytes)?,
+                Event::Closed => open -= 1,
+            }
+        }
+        Ok(())
+    })
+}
+
+fn watch(output: Output, mut pipe: impl Read + Send + 'static, events: SyncSender<Event>) {
+    thread::spawn(move || {
+        let mut buffer = vec![0; CHUNK];
+        while let Ok(length @ 1..) = read_some(&mut pipe, &mut buffer) {
+            if events.send(Event::Data(output, buffer[..length].to_vec())).is_err() {
+                return;
+            }
+        }
+        drop(events.send(Event::Closed));
+    });
+}
+
+fn number(status: ExitStatus) -> i32 {
+    #[cfg(unix)]
+    if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&status) {
+        return 128 + signal;
+    }
+    status.code().unwrap_or(255)
+}
