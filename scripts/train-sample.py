@@ -170,7 +170,7 @@ def main() -> None:
     print(f"{HELD_OUT} held-out pictures: {score(model, *data_set(1, HELD_OUT))}")
 
     picture, truth = draw(np.random.default_rng(2), 480, 360, CLASSES[1:])
-    assert len(np.unique(truth)) == len(CLASSES), "a shape found no room"
+    assert len(np.unique(np.asarray(truth))) == len(CLASSES), "a shape found no room"
     picture.save(ROOT / "photos/shapes.png", optimize=True)
     truth.save(ROOT / "photos/shapes.truth.png", optimize=True)
 

@@ -75,6 +75,11 @@ pub fn write(graph: &Graph, format: Format) -> Exported {
         writer.names[node.output.0] = Some(writer.node(node));
     }
     for (port, &id) in graph.outputs().iter().zip(graph.output_values()) {
+        let is_input = graph.inputs().iter().zip(graph.input_values()).any(|input| input == (port, &id));
+        if is_input && format.ports == Ports::Source {
+            writer.file.output.push(proto::ValueInfo::new(&port.name, port.element, &port.shape));
+            continue;
+        }
         let mut name = port.name.clone();
         while !taken.insert(name.clone()) {
             name.push('_');

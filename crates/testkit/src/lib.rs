@@ -1,5 +1,7 @@
 //! What the tests of every crate share: where tools and models are, and when a test may skip.
 
+pub mod cases;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;

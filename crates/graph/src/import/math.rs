@@ -8,7 +8,7 @@ use super::call::{Call, Handler, Item, all_integers};
 use crate::Binary::{Add, Div, Equal, Greater, Max, Min, Mul, PRelu, Pow, Sub};
 use crate::reference::{Operand, zip_broadcast};
 use crate::tensor::checked_len;
-use crate::{Binary, Builder, Element, Op, Tensor, Unary, ValueId};
+use crate::{Binary, Builder, Element, Op, Resize, Tensor, Unary, ValueId};
 
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
@@ -191,13 +191,28 @@ fn cast(call: &mut Call) -> Result<Vec<Item>> {
     let y = if to == Element::Bool {
         let size = b.unary(Unary::Abs, x)?;
         b.with_number(Greater, size, 0.0)?
-    } else if item.element().is_float() {
+    } else if item.element().is_float() && !is_whole(b, x) {
         let inputs = [b.with_number(Greater, x, 0.0)?, b.unary(Unary::Floor, x)?, b.unary(Unary::Ceil, x)?];
         b.push(Op::Select, &inputs)?
     } else {
         x
     };
     Ok(vec![Item::Value(y, to)])
+}
+
+/// Whether `x` plainly holds whole numbers, as the class IDs of a model that we exported do.
+fn is_whole(b: &Builder, mut x: ValueId) -> bool {
+    while let Some(node) = b.producer(x) {
+        match node.op {
+            Op::ArgMax { .. } | Op::Binary(Greater | Equal) => return true,
+            Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round) => return true,
+            Op::Reshape { .. } | Op::Transpose { .. } | Op::Slice { .. } | Op::Gather { .. } => {}
+            Op::Resize { mode: Resize::Repeat, .. } => {}
+            _ => break,
+        }
+        x = node.inputs[0];
+    }
+    false
 }
 
 fn quantisation(call: &mut Call) -> Result<Vec<Item>> {

@@ -12,7 +12,11 @@ pub(super) fn planar(call: &mut Call) -> Result<(ValueId, [usize; 4])> {
         [n, c, w] => [n, c, 1, w],
         [n, c, h, w] => [n, c, h, w],
         ref other => {
-            bail!(Unsupported, "only 1-D and 2-D windows are supported, not an input of shape {other:?}")
+            bail!(
+                Unsupported,
+                "only 1-D and 2-D windows are supported, and its input has {} axes",
+                other.len()
+            )
         }
     };
     ensure!(!shape.contains(&0), Unsupported, "its input has no elements");

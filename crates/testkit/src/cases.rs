@@ -1,0 +1,246 @@
+//! The operator and network cases that every backend runs. `tests/python/cases.py` writes them.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+
+use graph::import::{Options, Source};
+use graph::{Element, Graph, Port, Tensor, npy};
+use report::{Kind, Result};
+
+/// The tolerance for a backend that computes in fp32. See [`compare`].
+pub const FP32: f32 = 2e-4;
+/// The tolerance for a backend that computes in fp16.
+pub const FP16: f32 = 2e-2;
+
+/// A family of cases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Set {
+    /// A few small models with many outputs each.
+    Operators,
+    /// Whole networks at a small size, with seeded weights.
+    Architectures,
+    /// ONNX's own node tests and `light` networks. We refuse some of them.
+    Conformance,
+}
+
+/// A folder with `model.onnx`, `input_0.npy`... and `expected_0.npy`...
+#[derive(Clone, Debug)]
+pub struct Case {
+    /// The folder's name.
+    pub name: String,
+    /// The folder.
+    pub folder: PathBuf,
+}
+
+/// A case in memory.
+pub struct Loaded {
+    /// The imported model.
+    pub graph: Graph,
+    /// Its inputs, in order.
+    pub inputs: Vec<Tensor>,
+    /// The outputs that it must give, in order.
+    pub expected: Vec<Tensor>,
+}
+
+impl Case {
+    /// The ONNX file.
+    pub fn model(&self) -> PathBuf {
+        self.folder.join("model.onnx")
+    }
+
+    /// Whether it holds discontinuous operators, so that it is fair in fp32 only.
+    pub fn is_exact(&self) -> bool {
+        self.name.starts_with("exact_")
+    }
+
+    /// Whether it is one of ONNX's full-size networks, which take billions of multiply-adds.
+    pub fn is_light(&self) -> bool {
+        self.name.starts_with("light_")
+    }
+
+    /// Imports the model and reads its tensors.
+    pub fn load(&self) -> Result<Loaded> {
+        let read = |stem: &str| -> Result<Vec<Tensor>> {
+            let files = (0..).map(|index| self.folder.join(format!("{stem}_{index}.npy")));
+            files.take_while(|file| file.exists()).map(|file| npy::read(&file)).collect()
+        };
+        // Where the model and its tensors are both refused, the model's reason is the better one.
+        let inputs = read("input");
+        let shapes = inputs.as_ref().ok().map(|inputs| inputs.iter().map(|x| x.shape.clone()).collect());
+        let graph = Source::open(&self.model())?.import(&Options { shapes, ..Options::default() })?.graph;
+        Ok(Loaded { graph, inputs: inputs?, expected: read("expected")? })
+    }
+}
+
+/// The cases of `set`, or a loud skip. They are written once, into the target folder.
+pub fn list(set: Set) -> Option<Vec<Case>> {
+    let mut python = crate::python()?;
+    let name = format!("{set:?}").to_lowercase();
+    let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
+    let root = crate::checkout("").join(target).join("cases");
+    fs::create_dir_all(&root).unwrap();
+    let lock = fs::File::create(root.join(format!("{name}.lock"))).unwrap();
+    lock.lock().unwrap();
+
+    let mut sources = DefaultHasher::new();
+    for folder in ["tests/python", "tests/architectures"] {
+        hash_sources(&crate::checkout(folder), &mut sources);
+    }
+    let (folder, stamp) = (root.join(&name), root.join(format!("{name}.stamp")));
+    let version = sources.finish().to_string();
+    if !folder.exists() || !fs::read_to_string(&stamp).is_ok_and(|written| written == version) {
+        fs::write(&stamp, "").unwrap();
+        if folder.exists() {
+            fs::remove_dir_all(&folder).unwrap();
+        }
+        crate::run(python.arg(crate::checkout("tests/python/cases.py")).arg(&root).args(["--set", &name]));
+        fs::write(&stamp, version).unwrap();
+    }
+    Some(in_folder(&folder))
+}
+
+/// The cases of one set that has been written already, by name.
+pub fn in_folder(folder: &Path) -> Vec<Case> {
+    let case = |folder: PathBuf| Case { name: folder.file_name().unwrap().to_string_lossy().into(), folder };
+    entries(folder).into_iter().map(case).collect()
+}
+
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
+}
+
+fn hash_sources(folder: &Path, hasher: &mut DefaultHasher) {
+    for path in entries(folder) {
+        if path.is_dir() {
+            hash_sources(&path, hasher);
+        } else if path.extension().is_some_and(|extension| extension == "py" || extension == "onnx") {
+            fs::read(path).unwrap().hash(hasher);
+        }
+    }
+}
+
+/// Names each output that differs, one a line. A float may be off by `tolerance` times the sum of
+/// its own size and its tensor's root mean square. Integers, NaN and infinities must be the same.
+pub fn compare(ports: &[Port], actual: &[Tensor], expected: &[Tensor], tolerance: f32) -> Result<(), String> {
+    if [actual.len(), expected.len()] != [ports.len(); 2] {
+        return Err(format!("{} outputs, with {} expected of {}", actual.len(), expected.len(), ports.len()));
+    }
+    let faults = ports.iter().zip(actual.iter().zip(expected)).filter_map(|(port, (actual, expected))| {
+        let tolerance = match port.element {
+            // The expected values were themselves rounded.
+            Element::Float16 => tolerance.max(2e-3),
+            Element::Float32 | Element::Float64 => tolerance,
+            _ => 0.0,
+        };
+        Some(format!("`{}` {}", port.name, difference(actual, expected, tolerance.into())?))
+    });
+    let faults: Vec<String> = faults.collect();
+    if faults.is_empty() { Ok(()) } else { Err(faults.join("\n    ")) }
+}
+
+fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Option<String> {
+    if actual.shape != expected.shape || actual.data.len() != expected.data.len() {
+        return Some(format!("has shape {:?}, not {:?}", actual.shape, expected.shape));
+    }
+    let squares = expected.data.iter().filter(|x| x.is_finite()).map(|&x| f64::from(x).powi(2));
+    let typical = (squares.sum::<f64>() / expected.data.len() as f64).sqrt();
+    let agree = |a: f64, e: f64| match e.is_finite() {
+        true => (a - e).abs() <= tolerance * (e.abs() + typical),
+        false => a == e || a.is_nan() && e.is_nan(),
+    };
+    let pairs = actual.data.iter().zip(&expected.data).enumerate();
+    let mut wrong = pairs.filter(|&(_, (&a, &e))| !agree(a.into(), e.into()));
+    let (at, (a, e)) = wrong.next()?;
+    Some(format!("is off in {} of {:?}: element {at} is {a}, not {e}", wrong.count() + 1, expected.shape))
+}
+
+/// How a run over many cases went. It prints as the counts and the reasons for refusal.
+#[derive(Debug, Default)]
+pub struct Tally {
+    /// The names of the cases that gave their expected outputs.
+    pub passed: Vec<String>,
+    /// For each reason, the cases that import or the backend refused as unsupported.
+    pub refused: BTreeMap<String, Vec<String>>,
+    /// The cases with a wrong number, a panic or any other error, each with what happened.
+    pub wrong: Vec<String>,
+}
+
+/// Loads each case, gives it to `backend`, and compares the outputs.
+pub fn run<'a>(
+    cases: impl IntoIterator<Item = &'a Case>,
+    tolerance: f32,
+    mut backend: impl FnMut(&Graph, &[Tensor]) -> Result<Vec<Tensor>>,
+) -> Tally {
+    let mut tally = Tally::default();
+    for case in cases {
+        let attempt = || -> Result<_> {
+            let Loaded { graph, inputs, expected } = case.load()?;
+            Ok(compare(graph.outputs(), &backend(&graph, &inputs)?, &expected, tolerance))
+        };
+        let name = case.name.clone();
+        match catch_unwind(AssertUnwindSafe(attempt)).unwrap_or(Ok(Err("it panicked".into()))) {
+            Ok(Ok(())) => tally.passed.push(name),
+            Err(error) if error.kind == Kind::Unsupported => {
+                let reason = error.message.rsplit(": ").next().unwrap_or_default();
+                tally.refused.entry(reason.to_owned()).or_default().push(name);
+            }
+            Ok(Err(fault)) | Err(report::Error { message: fault, .. }) => {
+                tally.wrong.push(format!("{name}: {fault}"));
+            }
+        }
+    }
+    tally
+}
+
+impl Tally {
+    /// Fails the test unless there were cases, and all of them passed.
+    #[track_caller]
+    pub fn assert_all_passed(&self) {
+        assert!(self.refused.is_empty(), "{self}");
+        self.assert_none_wrong(1);
+    }
+
+    /// Fails the test if a case was wrong, or fewer than `at_least` passed.
+    #[track_caller]
+    pub fn assert_none_wrong(&self, at_least: usize) {
+        assert!(self.wrong.is_empty() && self.passed.len() >= at_least, "{self}");
+    }
+}
+
+impl Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let refused: usize = self.refused.values().map(Vec::len).sum();
+        write!(f, "{} passed, {refused} refused, {} wrong", self.passed.len(), self.wrong.len())?;
+        for (reason, cases) in &self.refused {
+            write!(f, "\n  refused {}, such as {}: {reason}", cases.len(), cases[0])?;
+        }
+        self.wrong.iter().try_for_each(|fault| write!(f, "\n  wrong: {fault}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn comparison_catches_each_kind_of_difference() {
+        let same = |element, actual: &[f32], expected: &[f32]| {
+            let ports = [Port { name: "y".into(), element, shape: vec![expected.len()] }];
+            let [actual, expected] =
+                [actual, expected].map(|data| [Tensor::new([data.len()], data.to_vec())]);
+            compare(&ports, &actual, &expected, 1e-3).is_ok()
+        };
+        assert!(same(Element::Float32, &[1.001, 1e-4, f32::NAN], &[1.0, 0.0, f32::NAN]));
+        assert!(!same(Element::Float32, &[1.01], &[1.0]));
+        assert!(!same(Element::Float32, &[f32::NAN], &[1.0]));
+        assert!(!same(Element::Float32, &[1e30], &[f32::INFINITY]));
+        assert!(!same(Element::Float32, &[1.0], &[1.0, 1.0]));
+        assert!(!same(Element::Int64, &[9001.0], &[9000.0]));
+    }
+}
