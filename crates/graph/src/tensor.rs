@@ -115,7 +115,8 @@ impl Element {
         self.row().2
     }
 
-    pub(crate) fn size(self) -> usize {
+    /// The bytes that one element takes.
+    pub fn size(self) -> usize {
         self.row().3
     }
 
@@ -125,7 +126,7 @@ impl Element {
     }
 
     /// Reads little-endian elements of any type as floats.
-    pub(crate) fn floats(self, bytes: &[u8]) -> Vec<f32> {
+    pub fn floats(self, bytes: &[u8]) -> Vec<f32> {
         match self {
             Self::Float32 => decode(bytes, f32::from_le_bytes),
             Self::Float16 => decode(bytes, |b| half::f16::from_le_bytes(b).to_f32()),

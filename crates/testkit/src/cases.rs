@@ -1,5 +1,7 @@
 //! The operator and network cases that every backend runs. `tests/python/cases.py` writes them.
 
+pub mod random;
+
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::fs;

@@ -223,7 +223,7 @@ fn quantisation(call: &mut Call) -> Result<Vec<Item>> {
     let mut along_axis = |id: ValueId| {
         let len: usize = call.b.shape(id).iter().product();
         let trailing =
-            if len == 1 { return call.b.reshape(id, []) } else { rank - 1 - super::call::axis(axis, rank)? };
+            if len == 1 { return call.b.reshape(id, []) } else { rank - super::call::axis(axis, rank)? - 1 };
         call.b.reshape(id, [vec![len], vec![1; trailing]].concat())
     };
     let (scale, zero) = (along_axis(scale)?, along_axis(zero)?);

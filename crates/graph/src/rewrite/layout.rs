@@ -1,7 +1,8 @@
 //! Sinks transposes and reshapes below the operators that do not care about them.
 //!
 //! An NHWC export wraps each convolution in two transposes. Once the first has sunk through the
-//! activation and the residual sum, it meets the next convolution's, and both go.
+//! activation and the residual sum, it meets the next convolution's, and both go. Successive
+//! transposes, reshapes or slices merge into one.
 
 use report::Result;
 
@@ -24,6 +25,11 @@ pub(super) fn push(b: &mut Builder, op: &Op, inputs: &[ValueId]) -> Result<Value
             if keeps_order(b.shape(inputs[0]), perm) =>
         {
             return push(b, &Op::Reshape { shape: permute(b.shape(inputs[0]), perm) }, &[source]);
+        }
+        (Op::Slice { starts, steps, shape }, Some((Op::Slice { starts: from, steps: by, .. }, source))) => {
+            let starts = (0..shape.len()).map(|i| from[i] + starts[i] * by[i]).collect();
+            let steps = steps.iter().zip(by).map(|(step, by)| step * by).collect();
+            return push(b, &Op::Slice { starts, steps, shape: shape.clone() }, &[source]);
         }
         _ => {}
     }
