@@ -1,5 +1,6 @@
 //! What the tests of every crate share: where tools and models are, and when a test may skip.
 
+pub mod board;
 pub mod cases;
 
 use std::io::Write;
