@@ -15,6 +15,8 @@ use crate::prompt;
 const BAD_KEY_FILE: [i32; 2] = [-16, -48];
 /// Its codes for a failed send, a time-out, a disconnect and a failed receive.
 const LINK_FAILED: [i32; 5] = [-7, -9, -13, -30, -43];
+/// Its code for a refused signature, but also for a hang-up while a key is offered.
+const UNVERIFIED: i32 = -19;
 /// How long a person may take over the server's questions, which libssh2 counts as waiting.
 const ANSWER_MS: u32 = 600_000;
 
@@ -65,7 +67,8 @@ impl Login<'_> {
             return;
         }
         let Err(error) = action(self.session, &self.config.user) else { return };
-        self.cut_off = is_among(&error, &LINK_FAILED);
+        self.cut_off = is_among(&error, &LINK_FAILED)
+            || is_among(&error, &[UNVERIFIED]) && self.session.auth_methods(&self.config.user).is_err();
         let why = if self.cut_off {
             "the connection ended"
         } else if is_among(&error, &BAD_KEY_FILE) {
