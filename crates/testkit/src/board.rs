@@ -175,6 +175,7 @@ mod tests {
         let pid = say(&board, "echo kept >file; setsid sleep 60 </dev/null >/dev/null 2>&1 & echo $!");
         let alive = || fs::read_link(format!("/proc/{pid}/root")).is_ok();
         assert!(alive());
+        assert!(say(&board, "df -Pk .").ends_with("% /"));
         board.power_off();
         assert!(!alive());
         assert_eq!(board.ssh("true").status.code(), Some(255));
