@@ -1,1 +1,18 @@
-//! x
+//! Run-time bindings to the CUDA driver, NVRTC, cuDNN and TensorRT: the only crate with `unsafe`.
+//!
+//! Nothing is linked. Each library is opened when it is first needed, through our own table of
+//! functions, so a symbol that a later version removes can break no build. Statuses stay integers:
+//! cuDNN 9 renumbered them, and an unknown value in a Rust enum is undefined behaviour.
+//!
+//! Device addresses are plain numbers here. A wrong one faults on the GPU and comes back as an
+//! error; it cannot touch the host's memory.
+#![allow(unsafe_code, reason = "this crate is the one place that calls C")]
+
+pub mod cublas;
+pub mod cudnn;
+pub mod driver;
+mod library;
+pub mod nvrtc;
+pub mod tensorrt;
+
+pub use library::{Version, folder_from};

@@ -1,0 +1,192 @@
+//! Memory on the GPU, and memory that it shares with the CPU.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use cudarc::driver::sys::CU_MEMHOSTALLOC_DEVICEMAP;
+use report::{Kind, Result, bytes, error};
+
+use super::{Address, Gpu, call};
+
+/// Device memory, freed on drop.
+pub struct Buffer {
+    gpu: Gpu,
+    address: Address,
+    len: usize,
+}
+
+/// Pinned host memory that kernels address directly.
+pub struct Mapped {
+    gpu: Gpu,
+    host: *mut c_void,
+    address: Address,
+    len: usize,
+}
+
+impl Gpu {
+    /// The bytes that the driver reports free. On a Jetson this leaves out reclaimable cache.
+    pub fn free_memory(&self) -> Result<u64> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: both are live integers.
+        unsafe { call!(self.driver(), cuMemGetInfo_v2(&raw mut free, &raw mut total)) }?;
+        Ok(free as u64)
+    }
+
+    /// The bytes that the memory limit still allows, if there is one.
+    pub fn headroom(&self) -> Option<u64> {
+        self.0.limit.map(|limit| limit.saturating_sub(self.0.allocated.get()))
+    }
+
+    /// The bytes held through this handle.
+    pub fn allocated(&self) -> u64 {
+        self.0.allocated.get()
+    }
+
+    /// Counts `size` bytes for `what` against the memory limit.
+    pub fn charge(&self, size: u64, what: &str) -> Result<()> {
+        if let (Some(limit), Some(left)) = (self.0.limit, self.headroom().filter(|&left| size > left)) {
+            return Err(error!(
+                OutOfMemory,
+                "{} is needed for {what}, but {} of the {} limit is free",
+                bytes(size),
+                bytes(left),
+                bytes(limit)
+            )
+            .hint("raise `--memory-limit`, or use fp16 or a smaller input"));
+        }
+        self.0.allocated.set(self.allocated() + size);
+        Ok(())
+    }
+
+    fn refund(&self, len: usize) {
+        self.0.allocated.set(self.allocated() - len as u64);
+    }
+
+    fn allocate_with(&self, len: usize, what: &str, allocate: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.charge(len as u64, what)?;
+        allocate().map_err(|error| {
+            self.refund(len);
+            if error.kind != Kind::OutOfMemory {
+                return error;
+            }
+            let free = self.free_memory().map_or("an unknown amount".into(), bytes);
+            error
+                .within(format!("{} is needed for {what}, but the GPU has {free} free", bytes(len as u64)))
+                .hint("stop other GPU programs or the desktop, or use fp16 or a smaller input")
+        })
+    }
+
+    /// Allocates `len` bytes for `what`, aligned to 256.
+    pub fn allocate(&self, len: usize, what: &str) -> Result<Buffer> {
+        let (len, mut address) = (len.max(1), 0);
+        // SAFETY: `address` is a live integer.
+        self.allocate_with(len, what, || unsafe {
+            call!(self.driver(), cuMemAlloc_v2(&raw mut address, len))
+        })?;
+        Ok(Buffer { gpu: self.clone(), address, len })
+    }
+
+    /// Allocates a copy of `data`.
+    pub fn store(&self, data: &[u8], what: &str) -> Result<Buffer> {
+        let buffer = self.allocate(data.len(), what)?;
+        self.upload(buffer.address, data)?;
+        Ok(buffer)
+    }
+
+    /// Allocates `len` bytes for `what` that both sides can reach.
+    pub fn map(&self, len: usize, what: &str) -> Result<Mapped> {
+        let (len, mut host) = (len.max(1), null_mut());
+        // SAFETY: `host` is a live pointer.
+        self.allocate_with(len, what, || unsafe {
+            call!(self.driver(), cuMemHostAlloc(&raw mut host, len, CU_MEMHOSTALLOC_DEVICEMAP))
+        })?;
+        let mut mapped = Mapped { gpu: self.clone(), host, address: 0, len };
+        // SAFETY: `host` is `len` bytes, just allocated for mapping.
+        unsafe {
+            host.cast::<u8>().write_bytes(0, len);
+            call!(self.driver(), cuMemHostGetDevicePointer_v2(&raw mut mapped.address, host, 0))?;
+        }
+        Ok(mapped)
+    }
+
+    /// Queues a copy of `data` to the GPU.
+    pub fn upload(&self, to: Address, data: &[u8]) -> Result<()> {
+        // SAFETY: `data` is pageable, so the driver has read all of it when the call returns.
+        unsafe {
+            call!(self.driver(), cuMemcpyHtoDAsync_v2(to, data.as_ptr().cast(), data.len(), self.stream()))
+        }
+    }
+
+    /// Waits for queued work, then fills `data` from the GPU.
+    pub fn download(&self, from: Address, data: &mut [u8]) -> Result<()> {
+        // SAFETY: `data` is writable for its length, and stays borrowed until the wait below.
+        let queued = unsafe {
+            call!(
+                self.driver(),
+                cuMemcpyDtoHAsync_v2(data.as_mut_ptr().cast(), from, data.len(), self.stream())
+            )
+        };
+        queued.and(self.wait())
+    }
+
+    /// Queues setting `len` bytes to `byte`.
+    pub fn fill(&self, at: Address, byte: u8, len: usize) -> Result<()> {
+        // SAFETY: only device memory is touched.
+        unsafe { call!(self.driver(), cuMemsetD8Async(at, byte, len, self.stream())) }
+    }
+}
+
+impl Buffer {
+    /// Where it starts.
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
+        self.len
+    }
+}
+
+impl Mapped {
+    /// Where it starts, for kernels.
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    /// Waits for queued work, then copies `data` in at `offset`.
+    pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
+        assert!(offset + data.len() <= self.len, "a write past the end of mapped memory");
+        self.gpu.wait()?;
+        // SAFETY: the range was checked, and no kernel is running.
+        unsafe { self.host.cast::<u8>().add(offset).copy_from_nonoverlapping(data.as_ptr(), data.len()) };
+        Ok(())
+    }
+
+    /// Waits for queued work, then copies out from `offset`.
+    pub fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
+        assert!(offset + data.len() <= self.len, "a read past the end of mapped memory");
+        self.gpu.wait()?;
+        // SAFETY: the range was checked and is initialised, and no kernel is running.
+        unsafe { self.host.cast::<u8>().add(offset).copy_to_nonoverlapping(data.as_mut_ptr(), data.len()) };
+        Ok(())
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: the memory is ours, and the driver waits for work that still uses it.
+        unsafe { (self.gpu.driver().api.cuMemFree_v2)(self.address) };
+        self.gpu.refund(self.len);
+    }
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        // A failed wait means a dead context, in which no kernel runs any more.
+        drop(self.gpu.wait());
+        // SAFETY: the memory is ours, and no kernel uses it.
+        unsafe { (self.gpu.driver().api.cuMemFreeHost)(self.host) };
+        self.gpu.refund(self.len);
+    }
+}

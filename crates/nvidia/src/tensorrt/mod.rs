@@ -1,0 +1,106 @@
+//! TensorRT 7, 8, 10 and 11. It has no C interface, so we call its C++ objects through their
+//! vtables, with one table of slots for each major version. No headers or compiler are needed.
+
+mod build;
+mod engine;
+mod logger;
+mod object;
+mod slots;
+
+use std::ffi::c_int;
+use std::path::PathBuf;
+
+use report::{Result, error};
+
+pub use build::{Built, Job};
+pub use engine::{Engine, Port, Type};
+pub use slots::MAJORS;
+
+use crate::library::{Library, file_of, functions};
+use crate::{Version, folder_from};
+use object::{Column, Raw};
+
+functions! {
+    struct Api {
+        fn getInferLibVersion() -> c_int;
+        fn createInferBuilder_INTERNAL(Raw, c_int) -> Raw;
+        fn createInferRuntime_INTERNAL(Raw, c_int) -> Raw;
+    }
+}
+
+functions! {
+    struct ParserApi {
+        fn createNvOnnxParser_INTERNAL(Raw, Raw, c_int) -> Raw;
+    }
+}
+
+functions! {
+    struct PluginApi {
+        fn initLibNvInferPlugins(Raw, *const std::ffi::c_char) -> bool;
+    }
+}
+
+/// The loaded library.
+pub struct TensorRt {
+    api: Api,
+    number: c_int,
+}
+
+impl TensorRt {
+    /// Opens the TensorRT that `NVIDIA_TENSORRT` names, else the system's. A major that we can
+    /// drive is preferred; any other is still opened, so that it can be reported.
+    pub fn find() -> Result<Self> {
+        let folder = folder_from("NVIDIA_TENSORRT", "libnvinfer")?.unwrap_or_default();
+        let majors = MAJORS.into_iter().rev().chain((5..20).rev().filter(|major| !MAJORS.contains(major)));
+        let api = Api::load(Library::open(
+            "TensorRT",
+            majors.map(|major| folder.join(format!("libnvinfer.so.{major}"))),
+        )?)?;
+        // SAFETY: the call takes nothing.
+        Ok(Self { number: unsafe { (api.getInferLibVersion)() }, api })
+    }
+
+    /// The version, as the library itself reports it.
+    pub fn version(&self) -> Version {
+        Version::from_number(self.number as u32)
+    }
+
+    /// The library's file.
+    pub fn file(&self) -> PathBuf {
+        file_of(self.api.getInferLibVersion as _)
+    }
+
+    /// Loads the ONNX parser, and gives its file.
+    pub fn parser_file(&self) -> Result<PathBuf> {
+        Ok(file_of(self.parser()?.createNvOnnxParser_INTERNAL as _))
+    }
+
+    /// Registers NVIDIA's plugins, which a model that we did not rewrite may need.
+    pub fn register_plugins(&self) -> Result<()> {
+        let api = PluginApi::load(self.part("libnvinfer_plugin")?)?;
+        // SAFETY: the logger lives for good, and the namespace is a C string.
+        let done = unsafe { (api.initLibNvInferPlugins)(logger::get(self.column()?.major()), c"".as_ptr()) };
+        if done { Ok(()) } else { Err(logger::failure("initLibNvInferPlugins")) }
+    }
+
+    fn part(&self, name: &str) -> Result<Library> {
+        Library::open_part(&format!("{name}.so.{}", self.version().0), &self.file())
+    }
+
+    fn parser(&self) -> Result<ParserApi> {
+        ParserApi::load(self.part("libnvonnxparser")?)
+    }
+
+    /// The column of slots for this version. An unknown one is never guessed at.
+    fn column(&self) -> Result<Column> {
+        let version = self.version();
+        let known =
+            MAJORS.iter().position(|&major| major == version.0).filter(|_| version >= Version(7, 1, 0));
+        known.map(Column).ok_or_else(|| {
+            error!(
+                Unsupported,
+                "TensorRT {version} is not one that we can drive (7.1 and later 7, 8, 10, 11)"
+            )
+        })
+    }
+}

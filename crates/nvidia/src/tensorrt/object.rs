@@ -1,0 +1,110 @@
+//! Virtual calls on TensorRT's C++ objects. The Itanium ABI lays vtables out alike on x86-64 and aarch64.
+
+use std::ffi::c_void;
+
+use super::slots::{self, NONE, Slot};
+
+/// A pointer to a C++ object.
+pub(super) type Raw = *mut c_void;
+
+/// A position in [`slots::MAJORS`].
+#[derive(Clone, Copy)]
+pub(super) struct Column(pub usize);
+
+impl Column {
+    pub fn major(self) -> u32 {
+        slots::MAJORS[self.0]
+    }
+
+    pub fn has(self, slot: Slot) -> bool {
+        slot[self.0] != NONE
+    }
+}
+
+/// What a virtual call is made on.
+#[derive(Clone, Copy)]
+pub(super) struct Receiver(pub Raw, pub Column);
+
+impl Receiver {
+    /// The function in `slot`.
+    ///
+    /// # Safety
+    /// The receiver must be alive, and `slot` one of its class.
+    pub unsafe fn method(self, slot: Slot) -> *const c_void {
+        assert!(self.1.has(slot), "TensorRT {} lacks this method", self.1.major());
+        // SAFETY: a C++ object starts with its vtable's address, and the caller vouches for the slot.
+        unsafe { *(*self.0.cast::<*const *const c_void>()).add(slot[self.1.0]) }
+    }
+}
+
+/// Calls the method in a slot, with the given C types. It must be used inside `unsafe`.
+macro_rules! invoke {
+    ($receiver:expr, $slot:ident($($argument:expr => $type:ty),*) -> $result:ty) => {{
+        let receiver: $crate::tensorrt::object::Receiver = $receiver;
+        let address = receiver.method($crate::tensorrt::slots::$slot);
+        let method = std::mem::transmute::<*const std::ffi::c_void, unsafe extern "C" fn(Raw $(, $type)*) -> $result>(address);
+        method(receiver.0 $(, $argument)*)
+    }};
+}
+pub(super) use invoke;
+
+/// An object that we own.
+pub(super) struct Object {
+    pub raw: Raw,
+    column: Column,
+    /// Its `destroy` method; where it has none, it is deleted.
+    destroy: Slot,
+}
+
+impl Object {
+    /// Takes ownership of `raw`, unless it is null.
+    ///
+    /// # Safety
+    /// `raw` must be null or a new object whose class has the slot `destroy`.
+    pub unsafe fn own(raw: Raw, column: Column, destroy: Slot) -> Option<Self> {
+        (!raw.is_null()).then(|| Self { raw, column, destroy })
+    }
+
+    /// The object itself, which takes the calls of the parser, and of all classes in 7.
+    pub fn outer(&self) -> Receiver {
+        Receiver(self.raw, self.column)
+    }
+
+    /// What takes the calls of a core class: from 8 on, the implementation that follows the vtable.
+    pub fn inner(&self) -> Receiver {
+        // SAFETY: the object is alive, and from 8 on each core class has that second word.
+        if self.column.major() >= 8 {
+            Receiver(unsafe { *self.raw.cast::<Raw>().add(1) }, self.column)
+        } else {
+            self.outer()
+        }
+    }
+
+    /// Copies the bytes of an `IHostMemory`.
+    ///
+    /// # Safety
+    /// The object must be of that class.
+    pub unsafe fn bytes(&self) -> Vec<u8> {
+        // SAFETY: the caller's promise; the object owns `size` bytes at `data`.
+        unsafe {
+            let (data, size) = (
+                invoke!(self.inner(), MEMORY_DATA() -> *const u8),
+                invoke!(self.inner(), MEMORY_SIZE() -> usize),
+            );
+            if data.is_null() { Vec::new() } else { std::slice::from_raw_parts(data, size).to_vec() }
+        }
+    }
+}
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        const DELETING_DESTRUCTOR: Slot = [1; 4];
+        let slot = if self.column.has(self.destroy) { self.destroy } else { DELETING_DESTRUCTOR };
+        // SAFETY: we own the object, and either function takes only `this`.
+        unsafe {
+            std::mem::transmute::<*const c_void, unsafe extern "C" fn(Raw)>(self.outer().method(slot))(
+                self.raw,
+            )
+        }
+    }
+}

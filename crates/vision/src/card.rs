@@ -1,0 +1,302 @@
+//! A model card: which file to run, how to prepare pictures for it and how to read its output.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use clap::{Args, ValueEnum};
+use report::{Result, ensure, error};
+use serde::{Deserialize, Serialize};
+
+/// The version of the card format that this program writes, and the newest that it reads.
+pub const FORMAT: u32 = 1;
+
+/// A usual combination of mean, deviation and channel order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Preset {
+    /// torchvision's means and deviations, RGB
+    Imagenet,
+    /// BGR minus 104, 117, 123
+    Caffe,
+    /// -1 to 1, RGB
+    Tf,
+    /// 0 to 1, RGB
+    Unit,
+    /// 0 to 255, RGB
+    Raw,
+}
+
+/// The order of a model's colour channels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Channels {
+    /// Red first
+    Rgb,
+    /// Blue first
+    Bgr,
+}
+
+/// How a picture is brought to the model's size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fit {
+    /// Scale each axis on its own
+    Stretch,
+    /// Keep the proportions and cut off the sides
+    Crop,
+    /// Keep the proportions and add black bars
+    Letterbox,
+}
+
+/// Where a tensor keeps its channels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Layout {
+    /// Channels before height and width
+    Nchw,
+    /// Channels last
+    Nhwc,
+}
+
+/// What the numbers in a model's output are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scores {
+    /// Scores before a softmax or sigmoid
+    Logits,
+    /// Scores from 0 to 1
+    Probabilities,
+    /// The class itself
+    Ids,
+}
+
+/// The word that selects `value` on the command line.
+pub fn word(value: impl ValueEnum) -> String {
+    value.to_possible_value().map_or_else(String::new, |value| value.get_name().to_owned())
+}
+
+/// A width and a height, written `WxH`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Size {
+    /// Pixels across.
+    pub width: usize,
+    /// Pixels down.
+    pub height: usize,
+}
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let side = |text: &str| text.trim().parse().ok().filter(|side| (1..=16384).contains(side));
+        let size = text
+            .split_once(['x', 'X', '×'])
+            .and_then(|(w, h)| Some(Self { width: side(w)?, height: side(h)? }));
+        size.ok_or_else(|| {
+            format!("`{text}` is no size; write WIDTHxHEIGHT, such as 640x480, each up to 16384")
+        })
+    }
+}
+
+impl TryFrom<String> for Size {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}", self.width, self.height)
+    }
+}
+
+impl From<Size> for String {
+    fn from(size: Size) -> Self {
+        size.to_string()
+    }
+}
+
+/// A list that is written out, or the file that holds it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a file name or a list of strings")]
+pub enum Listing {
+    /// A file, relative to the card.
+    File(PathBuf),
+    /// The entries.
+    Inline(Vec<String>),
+}
+
+fn listing() -> impl clap::builder::TypedValueParser<Value = Listing> {
+    clap::builder::TypedValueParser::map(clap::builder::PathBufValueParser::new(), Listing::File)
+}
+
+/// What a card or the card flags say. Each key of a card is also a flag.
+#[derive(Clone, Debug, Default, PartialEq, Args, Serialize, Deserialize)]
+#[command(next_help_heading = "Card flags")]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// A usual mean, deviation and channel order
+    #[arg(long)]
+    pub preset: Option<Preset>,
+    /// Subtracted from each channel, in the model's channel order
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', allow_hyphen_values = true)]
+    pub mean: Option<Vec<f64>>,
+    /// Divides each channel, after the mean
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',')]
+    pub std: Option<Vec<f64>>,
+    /// The model's channel order
+    #[arg(long)]
+    pub channels: Option<Channels>,
+    /// The input size, for a model that leaves it open
+    #[arg(long, value_name = "WxH")]
+    pub size: Option<Size>,
+    /// How a picture is brought to the input size [default: stretch]
+    #[arg(long)]
+    pub fit: Option<Fit>,
+    /// The input's layout, where its shape does not tell
+    #[arg(long)]
+    pub layout: Option<Layout>,
+    /// Keep only this output, or stop at this inner tensor
+    #[arg(long, value_name = "NAME")]
+    pub output: Option<String>,
+    /// The output's layout, where the model does not tell
+    #[arg(long, value_name = "LAYOUT")]
+    pub output_layout: Option<Layout>,
+    /// What the output holds, where the model does not tell
+    #[arg(long)]
+    pub scores: Option<Scores>,
+    /// Class names, one a line
+    #[arg(long, value_name = "FILE", value_parser = listing())]
+    pub labels: Option<Listing>,
+    /// Class colours, `R G B [A]` on each line
+    #[arg(long, value_name = "FILE", value_parser = listing())]
+    pub colors: Option<Listing>,
+}
+
+impl Preset {
+    /// Mean, deviation and order, in pixel units.
+    pub(crate) fn values(self, channels: usize) -> (Vec<f64>, Vec<f64>, Channels) {
+        let (mean, std) = match self {
+            Self::Imagenet => ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375]),
+            Self::Caffe => ([104.0, 117.0, 123.0], [1.0; 3]),
+            Self::Tf => ([127.5; 3], [127.5; 3]),
+            Self::Unit => ([0.0; 3], [255.0; 3]),
+            Self::Raw => ([0.0; 3], [1.0; 3]),
+        };
+        let fit =
+            |all: [f64; 3]| if channels == 1 { vec![all.iter().sum::<f64>() / 3.0] } else { all.to_vec() };
+        (fit(mean), fit(std), if self == Self::Caffe { Channels::Bgr } else { Channels::Rgb })
+    }
+}
+
+impl Settings {
+    /// These settings, with `weaker` filling the gaps. A preset overrides all that it covers.
+    #[must_use]
+    pub fn over(self, mut weaker: Self) -> Self {
+        if self.preset.is_some() {
+            (weaker.mean, weaker.std, weaker.channels) = (None, None, None);
+        }
+        Self {
+            preset: self.preset.or(weaker.preset),
+            mean: self.mean.or(weaker.mean),
+            std: self.std.or(weaker.std),
+            channels: self.channels.or(weaker.channels),
+            size: self.size.or(weaker.size),
+            fit: self.fit.or(weaker.fit),
+            layout: self.layout.or(weaker.layout),
+            output: self.output.or(weaker.output),
+            output_layout: self.output_layout.or(weaker.output_layout),
+            scores: self.scores.or(weaker.scores),
+            labels: self.labels.or(weaker.labels),
+            colors: self.colors.or(weaker.colors),
+        }
+    }
+
+    /// Checks mean and deviation, and turns torchvision's 0..1 units into pixel units. Each
+    /// source of settings is converted on its own, so that sources can mix their units.
+    pub(crate) fn in_pixel_units(mut self) -> Result<Self> {
+        let numbers = |list: &Option<Vec<f64>>| list.clone().unwrap_or_default();
+        let (mean, std) = (numbers(&self.mean), numbers(&self.std));
+        ensure!(mean.iter().all(|x| x.abs() < 1e9), Input, "the mean {mean:?} is not usable");
+        ensure!(
+            std.iter().all(|x| (0.004..1e9).contains(x)),
+            Input,
+            "the deviation {std:?} must be 0.004 or more"
+        );
+        let small_mean = mean.iter().all(|x| x.abs() <= 1.0);
+        if small_mean && std.iter().all(|&x| x < 1.0) {
+            if self.std.is_none() && self.preset.is_none() && mean.iter().any(|&x| x != 0.0) {
+                return Err(error!(Input, "the mean {mean:?} looks like 0..1 units, but has no deviation")
+                    .hint("give `--std` too, or both in pixel units such as `--mean 127.5 --std 255`"));
+            }
+            self.mean.iter_mut().chain(&mut self.std).flatten().for_each(|x| *x *= 255.0);
+        }
+        Ok(self)
+    }
+}
+
+/// A file that a card can fetch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Download {
+    /// The name that the card uses for it.
+    pub file: String,
+    /// Its address.
+    pub url: String,
+    /// Its SHA-256, in hexadecimal.
+    pub sha256: String,
+    /// The terms that it comes under.
+    pub licence: Option<String>,
+}
+
+/// A card file.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Card {
+    /// The ONNX file, relative to the card. By default the card's own name, ending in `.onnx`.
+    pub model: Option<PathBuf>,
+    /// Where to get the files that the card names.
+    pub downloads: Vec<Download>,
+    /// The rest.
+    pub settings: Settings,
+}
+
+impl Card {
+    /// Reads the card at `path`.
+    pub fn open(path: &Path) -> Result<Self> {
+        let text = crate::labels::decode_text(&fs_err::read(path)?);
+        Self::parse(&text).map_err(|error| error.within(format!("cannot read the card `{}`", path.display())))
+    }
+
+    /// Reads a card's text. Unknown keys are refused, since a misspelt one would change answers.
+    pub fn parse(text: &str) -> Result<Self> {
+        let wrong = |cause: toml::de::Error| {
+            error!(Input, "{}", cause.to_string().trim_end())
+                .hint("`jdeploy inspect MODEL --write-card FILE` writes a valid card")
+        };
+        let mut table: toml::Table = toml::from_str(text).map_err(wrong)?;
+        let format: u32 = table.remove("format").map_or(Ok(FORMAT), toml::Value::try_into).map_err(wrong)?;
+        if format > FORMAT {
+            return Err(error!(Unsupported, "it has format {format}, and this program reads up to {FORMAT}")
+                .hint("upgrade jdeploy"));
+        }
+        let model = table.remove("model").map(toml::Value::try_into).transpose().map_err(wrong)?;
+        let downloads: Vec<Download> =
+            table.remove("download").map_or(Ok(vec![]), toml::Value::try_into).map_err(wrong)?;
+        for Download { file, sha256, .. } in &downloads {
+            let valid = sha256.len() == 64 && sha256.bytes().all(|digit| digit.is_ascii_hexdigit());
+            ensure!(valid, Input, "the `sha256` of `{file}` is not 64 hexadecimal digits");
+        }
+        Ok(Self { model, downloads, settings: table.try_into().map_err(wrong)? })
+    }
+
+    /// The text of a card for the file `model`.
+    pub fn text(model: &str, settings: &Settings) -> Result<String> {
+        let body =
+            toml::to_string(settings).map_err(|cause| error!(Input, "cannot write the card: {cause}"))?;
+        Ok(format!("format = {FORMAT}\nmodel = {}\n{body}", toml::Value::from(model)))
+    }
+}

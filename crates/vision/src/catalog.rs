@@ -1,0 +1,81 @@
+//! The built-in cards, and finding the files that a card names.
+
+use std::path::{Path, PathBuf};
+
+use report::{Result, error};
+
+use crate::card::Download;
+use crate::sha256;
+
+/// The name and text of each card in `models/`.
+pub const CARDS: [(&str, &str); 3] = [
+    ("sample", include_str!("../../../models/sample.toml")),
+    ("squeezenet", include_str!("../../../models/squeezenet.toml")),
+    ("deeplabv3", include_str!("../../../models/deeplabv3.toml")),
+];
+
+/// The network behind the `sample` card, which needs no download.
+pub(crate) const SAMPLE: &[u8] = include_bytes!("../../../models/sample.onnx");
+
+/// Gets the content at a download's address.
+pub type Fetch<'a> = &'a dyn Fn(&Download) -> Result<Vec<u8>>;
+
+/// A [`Fetch`] for a program that has no network code.
+pub fn offline(download: &Download) -> Result<Vec<u8>> {
+    Err(error!(Unavailable, "`{}` has not been downloaded", download.file).hint(
+        "deploy the model with `jdeploy push`, or put the file in the folder that `JDEPLOY_MODELS` names",
+    ))
+}
+
+/// jdeploy's cache folder.
+pub fn cache() -> Result<PathBuf> {
+    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let base = set("XDG_CACHE_HOME")
+        .or_else(|| set("LOCALAPPDATA"))
+        .or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    base.map(|base| base.join("jdeploy"))
+        .ok_or_else(|| error!(Unavailable, "there is no home folder").hint("set `XDG_CACHE_HOME`"))
+}
+
+/// Finds `file`: beside the card, in `JDEPLOY_MODELS`, in the cache, or else by downloading it.
+pub(crate) fn locate(
+    file: &Path,
+    folder: Option<&Path>,
+    downloads: &[Download],
+    fetch: Fetch,
+) -> Result<PathBuf> {
+    let beside = folder.map(|folder| folder.join(file));
+    let Some(download) = downloads.iter().find(|download| Path::new(&download.file) == file) else {
+        return Ok(beside.unwrap_or_else(|| file.to_owned()));
+    };
+    let expected = download.sha256.to_lowercase();
+    let shelf = std::env::var_os("JDEPLOY_MODELS").map(|folder| Path::new(&folder).join(file));
+    if let Some(path) = beside.into_iter().chain(shelf).find(|path| path.is_file()) {
+        let found = sha256(&fs_err::read(&path)?);
+        if found != expected {
+            return Err(error!(
+                Input,
+                "`{}` has SHA-256 {found}, but the card expects {expected}",
+                path.display()
+            )
+            .hint("remove the file to have it downloaded, or correct the card"));
+        }
+        return Ok(path);
+    }
+    let folder = cache()?.join("models");
+    let cached = folder.join(&expected);
+    if fs_err::read(&cached).is_ok_and(|bytes| sha256(&bytes) == expected) {
+        return Ok(cached);
+    }
+    let bytes = fetch(download)?;
+    if sha256(&bytes) != expected {
+        return Err(error!(Input, "{} does not have the SHA-256 that the card expects", download.url).hint(
+            "a proxy or a login page may be in the way; fetch the file yourself into `JDEPLOY_MODELS`",
+        ));
+    }
+    fs_err::create_dir_all(&folder)?;
+    let partial = cached.with_extension(std::process::id().to_string());
+    fs_err::write(&partial, bytes)?;
+    fs_err::rename(partial, &cached)?;
+    Ok(cached)
+}

@@ -1,0 +1,157 @@
+//! Label and colour files, as people really have them. Nothing here ever shifts a class number.
+
+use report::{Result, bail, error};
+use serde_json::Value;
+
+use crate::card::Listing;
+
+/// Red, green, blue and opacity.
+pub type Color = [u8; 4];
+
+/// Text from a file in UTF-8, UTF-16 or Latin-1, with any kind of line ending.
+pub fn decode_text(bytes: &[u8]) -> String {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [1..=255, 0, _, 0, ..] => wide(bytes, u16::from_le_bytes),
+        _ => str::from_utf8(bytes)
+            .map_or_else(|_| bytes.iter().map(|&byte| char::from(byte)).collect(), str::to_owned),
+    };
+    text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// The names in a label file: one a line, or a JSON list or map.
+pub fn parse_names(text: &str) -> Vec<String> {
+    if let Some(names) = serde_json::from_str(text).ok().as_ref().and_then(json_names) {
+        return names;
+    }
+    let lines: Vec<&str> = text.trim_end().lines().map(str::trim).collect();
+    // A number in front is dropped only if it is the line's own number on every line.
+    let numbered: Option<Vec<&str>> = (lines.iter().enumerate())
+        .map(|(index, line)| {
+            let rest = line.strip_prefix(&index.to_string())?.strip_prefix([' ', '\t', ':', ',', ';'])?;
+            Some(rest.trim_start_matches([' ', '\t', ':']))
+        })
+        .collect();
+    numbered.unwrap_or(lines).into_iter().map(|line| unquoted(without_synset(line)).to_owned()).collect()
+}
+
+fn without_synset(line: &str) -> &str {
+    let is_synset =
+        |id: &str| id.len() == 9 && id.starts_with('n') && id[1..].bytes().all(|b| b.is_ascii_digit());
+    line.split_once([' ', '\t']).filter(|(id, _)| is_synset(id)).map_or(line, |(_, name)| name.trim_start())
+}
+
+fn unquoted(line: &str) -> &str {
+    line.strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+        .filter(|inner| !inner.contains('"'))
+        .unwrap_or(line)
+}
+
+fn json_names(json: &Value) -> Option<Vec<String>> {
+    // Keras writes each class as its synset and its name.
+    let name =
+        |entry: &Value| Some(entry.as_array().map_or(Some(entry), |pair| pair.last())?.as_str()?.to_owned());
+    match json {
+        Value::Array(list) => list.iter().map(name).collect(),
+        Value::Object(map) if map.contains_key("id2label") => json_names(&map["id2label"]),
+        Value::Object(map) => (0..map.len()).map(|index| name(map.get(&index.to_string())?)).collect(),
+        _ => None,
+    }
+}
+
+/// A listing's entries, and how to call it in a message.
+fn entries(listing: &Listing, parse: fn(&str) -> Vec<String>) -> Result<(Vec<String>, String)> {
+    Ok(match listing {
+        Listing::File(path) => (parse(&decode_text(&fs_err::read(path)?)), format!("`{}`", path.display())),
+        Listing::Inline(entries) => (entries.clone(), "the card".to_owned()),
+    })
+}
+
+/// A name for each class. `classes` is `None` where only the labels can tell how many there are;
+/// `binary` is a model with one score, which a single label may name.
+pub(crate) fn names(listing: Option<&Listing>, classes: Option<usize>, binary: bool) -> Result<Vec<String>> {
+    let (mut names, origin) = match listing {
+        Some(listing) => entries(listing, parse_names)?,
+        None if binary => (vec!["foreground".to_owned()], String::new()),
+        None => (vec![String::new(); classes.unwrap_or(255)], String::new()),
+    };
+    if binary && names.len() == 1 {
+        names.insert(0, "background".to_owned());
+    }
+    if let Some(classes) = classes.or(names.is_empty().then_some(1)).filter(|&classes| classes != names.len())
+    {
+        let hint = match names.iter().position(String::is_empty) {
+            Some(blank) if names.len() > classes => {
+                format!("line {} is blank, and counts as a class", blank + 1)
+            }
+            _ if names.len() + 1 == classes => {
+                "many models have a background class first; if this one does, add it".into()
+            }
+            _ => "give one name a line, in the order of the model's output, with no heading".into(),
+        };
+        let (have, want) = (report::count(names.len(), "label"), report::count(classes, "class"));
+        return Err(error!(Input, "{origin} has {have}, but the model has {want}").hint(hint));
+    }
+    let named = |(id, name): (usize, String)| if name.is_empty() { format!("class {id}") } else { name };
+    Ok(names.into_iter().enumerate().map(named).collect())
+}
+
+/// A colour for each of `names`: those listed, or else PASCAL VOC's palette.
+pub(crate) fn colors(listing: Option<&Listing>, names: &[String]) -> Result<Vec<Color>> {
+    let Some(listing) = listing else {
+        let untinted =
+            |name: &str| ["background", "__background__", "void"].contains(&name.to_lowercase().as_str());
+        return Ok(names.iter().enumerate().map(|(id, name)| palette(id, untinted(name))).collect());
+    };
+    let (lines, origin) = entries(listing, |text| text.trim_end().lines().map(str::to_owned).collect())?;
+    let mut colors = Vec::new();
+    for (index, line) in lines.iter().enumerate() {
+        let Some(color) = parse_color(line) else {
+            bail!(
+                Input,
+                "colour {} of {origin} is `{line}`, not `R G B [A]` from 0 to 255 or `#RRGGBB`",
+                index + 1
+            );
+        };
+        colors.push(color);
+    }
+    if colors.len() < names.len() {
+        let (have, want) = (report::count(colors.len(), "colour"), report::count(names.len(), "class"));
+        return Err(
+            error!(Input, "{origin} has {have}, but the model has {want}").hint("give one colour a line")
+        );
+    }
+    colors.truncate(names.len());
+    Ok(colors)
+}
+
+const OPACITY: u8 = 150;
+
+/// Reads `R G B [A]` or `#RRGGBB[AA]`.
+pub fn parse_color(line: &str) -> Option<Color> {
+    let parts: Vec<u8> = match line.trim().strip_prefix('#') {
+        Some(hex) => (0..hex.len())
+            .step_by(2)
+            .map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok())
+            .collect::<Option<_>>()?,
+        None => {
+            let words = line.split([' ', '\t', ',', ';']).filter(|word| !word.is_empty());
+            words.map(|word| word.parse().ok()).collect::<Option<_>>()?
+        }
+    };
+    match parts[..] {
+        [red, green, blue] => Some([red, green, blue, OPACITY]),
+        _ => parts.try_into().ok(),
+    }
+}
+
+/// Deals the bits of `id` out to the three channels, most significant first.
+fn palette(id: usize, untinted: bool) -> Color {
+    let channel = |first: usize| (0..8).map(|bit| ((id >> (3 * bit + first)) as u8 & 1) << (7 - bit)).sum();
+    [channel(0), channel(1), channel(2), if untinted { 0 } else { OPACITY }]
+}

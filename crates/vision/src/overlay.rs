@@ -1,0 +1,86 @@
+//! The picture with its mask laid over it, and a legend.
+
+use font8x8::{BASIC_FONTS, GREEK_FONTS, LATIN_FONTS, UnicodeFonts};
+
+use crate::labels::Color;
+use crate::{Mask, Picture, Recipe, Share};
+
+/// The side of a letter, in dots.
+const GLYPH: usize = 8;
+/// The height of a legend's line, in dots.
+const LINE: usize = GLYPH + 4;
+const MOST_LINES: usize = 12;
+const MOST_LETTERS: usize = 24;
+
+/// Tints each pixel with its class's colour, and lists `shares` in the top left corner.
+pub fn overlay(mut picture: Picture, mask: &Mask, recipe: &Recipe, shares: &[Share]) -> Picture {
+    for (pixel, id) in picture.pixels_mut().as_chunks_mut().0.iter_mut().zip(mask.ids()) {
+        if let Some(&color) = recipe.colors.get(id) {
+            blend(pixel, color);
+        }
+    }
+    let size = picture.size();
+    let mut canvas = Canvas { dot: (size.width.min(size.height) / 360).max(1), picture };
+    let text = |share: &Share| {
+        let name: String = share.label.chars().take(MOST_LETTERS).collect();
+        format!("{} {name} {:.1}%", share.id, 100.0 * share.share)
+    };
+    let lines: Vec<_> = shares
+        .iter()
+        .take(MOST_LINES.min(size.height / canvas.dot / LINE / 2))
+        .map(|share| (share.id, text(share)))
+        .collect();
+    let Some(letters) = lines.iter().map(|(_, text)| text.chars().count()).max() else {
+        return canvas.picture;
+    };
+    canvas.fill([0, 0], [(letters + 2) * GLYPH + 4, lines.len() * LINE + 4], [0, 0, 0, 170]);
+    for (line, (id, text)) in lines.iter().enumerate() {
+        let ([red, green, blue, _], top) = (recipe.colors[*id], 4 + line * LINE);
+        canvas.fill([3, top - 1], [GLYPH + 2, GLYPH + 2], [255; 4]);
+        canvas.fill([4, top], [GLYPH, GLYPH], [red, green, blue, 255]);
+        for (column, letter) in text.chars().enumerate() {
+            canvas.letter([(column + 2) * GLYPH, top], letter);
+        }
+    }
+    canvas.picture
+}
+
+fn blend(pixel: &mut [u8; 3], color: Color) {
+    let opacity = u32::from(color[3]);
+    for (level, tint) in pixel.iter_mut().zip(color) {
+        *level = ((u32::from(*level) * (255 - opacity) + u32::from(tint) * opacity + 127) / 255) as u8;
+    }
+}
+
+/// Draws in dots of `dot` pixels a side, clipped to the picture.
+struct Canvas {
+    picture: Picture,
+    dot: usize,
+}
+
+impl Canvas {
+    fn fill(&mut self, corner: [usize; 2], extent: [usize; 2], color: Color) {
+        let (width, dot) = (self.picture.size().width, self.dot);
+        for row in self
+            .picture
+            .pixels_mut()
+            .as_chunks_mut()
+            .0
+            .chunks_mut(width)
+            .skip(corner[1] * dot)
+            .take(extent[1] * dot)
+        {
+            row.iter_mut().skip(corner[0] * dot).take(extent[0] * dot).for_each(|pixel| blend(pixel, color));
+        }
+    }
+
+    fn letter(&mut self, corner: [usize; 2], letter: char) {
+        let known =
+            BASIC_FONTS.get(letter).or_else(|| LATIN_FONTS.get(letter)).or_else(|| GREEK_FONTS.get(letter));
+        for (y, bits) in known.or_else(|| BASIC_FONTS.get('?')).unwrap_or_default().into_iter().enumerate() {
+            for x in (0..GLYPH).filter(|x| bits >> x & 1 == 1) {
+                self.fill([corner[0] + x, corner[1] + y], [1, 1], [255; 4]);
+            }
+        }
+    }
+}
