@@ -115,6 +115,10 @@ pub trait Backend {
 pub fn timed<T>(times: &mut Vec<Timing>, name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let start = std::time::Instant::now();
     let result = work()?;
-    times.push(Timing { name: name.to_owned(), method: String::new(), ms: start.elapsed().as_secs_f64() * 1e3 });
+    times.push(Timing {
+        name: name.to_owned(),
+        method: String::new(),
+        ms: start.elapsed().as_secs_f64() * 1e3,
+    });
     Ok(result)
 }

@@ -42,8 +42,8 @@ impl Gpu {
         self.0.allocated.get()
     }
 
-    /// Counts `size` bytes for `what` against the memory limit.
-    pub fn charge(&self, size: u64, what: &str) -> Result<()> {
+    /// Fails if `size` more bytes for `what` would pass the memory limit.
+    pub fn admit(&self, size: u64, what: &str) -> Result<()> {
         if let (Some(limit), Some(left)) = (self.0.limit, self.headroom().filter(|&left| size > left)) {
             return Err(error!(
                 OutOfMemory,
@@ -54,8 +54,12 @@ impl Gpu {
             )
             .hint("raise `--memory-limit`, or use fp16 or a smaller input"));
         }
-        self.0.allocated.set(self.allocated() + size);
         Ok(())
+    }
+
+    /// Counts `size` bytes for `what` against the memory limit.
+    pub fn charge(&self, size: u64, what: &str) -> Result<()> {
+        self.admit(size, what).map(|()| self.0.allocated.set(self.allocated() + size))
     }
 
     fn refund(&self, len: usize) {

@@ -1,0 +1,66 @@
+// The instructions that CUDA C reaches only through headers, which a board may lack.
+// Nothing here is newer than sm_87 (Orin), and all but the last five assemble for sm_53 (Nano).
+#ifdef __CUDA_ARCH__
+
+#define SHARED_BYTES(name) extern __shared__ __align__(16) char name[]
+
+inline float widen(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+inline unsigned short narrow(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+// a * b + c on two fp16 numbers at once.
+inline unsigned fma_pair(unsigned a, unsigned b, unsigned c) {
+  asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+  return c;
+}
+
+// Reads what another block of this launch wrote, past this multiprocessor's own cache.
+inline float load_fresh(const float* from) {
+  float value;
+  asm volatile("ld.global.cg.f32 %0, [%1];" : "=f"(value) : "l"(from) : "memory");
+  return value;
+}
+
+#if __CUDA_ARCH__ >= 800
+// Starts copying BYTES to shared memory, or zeros unless `valid`. REUSED data also stays in L1.
+template <int BYTES, bool REUSED>
+inline void copy_async(void* to, const void* from, bool valid) {
+  const unsigned at = (unsigned)__cvta_generic_to_shared(to);
+  const int size = valid ? BYTES : 0;
+  if (BYTES == 16 && !REUSED) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(at), "l"(from), "r"(size));
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(at), "l"(from), "n"(BYTES), "r"(size));
+  }
+}
+
+inline void commit_copies() { asm volatile("cp.async.commit_group;"); }
+
+// Waits until at most PENDING of this thread's groups of copies are in flight.
+template <int PENDING>
+inline void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
+
+// Loads four 8x8 fp16 matrices. Each lane of the warp names one row.
+inline void load_matrices(unsigned (&to)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"((unsigned)__cvta_generic_to_shared(row)));
+}
+
+// Adds a 16x16 times a 16x8 fp16 matrix to fp32 sums, across the warp.
+inline void multiply_matrices(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+#endif
+
+#endif

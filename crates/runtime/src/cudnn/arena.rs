@@ -1,0 +1,63 @@
+//! Packs buffers into one allocation, reusing the space of those that are no longer needed.
+
+use std::ops::RangeInclusive;
+
+/// A buffer's size, and the waves from its first use to its last.
+pub(super) type Claim = (usize, RangeInclusive<usize>);
+
+/// Each claim's offset, and the arena's size. The largest are placed first, each in the lowest gap.
+pub(super) fn pack(claims: &[Claim]) -> (Vec<usize>, usize) {
+    let mut order: Vec<usize> = (0..claims.len()).collect();
+    order.sort_by_key(|&index| std::cmp::Reverse(claims[index].0));
+    let (mut offsets, mut total) = (vec![0; claims.len()], 0);
+    for (placed, &index) in order.iter().enumerate() {
+        let (size, waves) = &claims[index];
+        let overlaps = |&&other: &&usize| {
+            claims[other].1.start() <= waves.end() && waves.start() <= claims[other].1.end()
+        };
+        let mut taken: Vec<(usize, usize)> = order[..placed]
+            .iter()
+            .filter(overlaps)
+            .map(|&other| (offsets[other], offsets[other] + claims[other].0))
+            .collect();
+        taken.sort_unstable();
+        for (start, end) in taken {
+            if offsets[index] + size <= start {
+                break;
+            }
+            offsets[index] = end.next_multiple_of(256).max(offsets[index]);
+        }
+        total = total.max(offsets[index] + size);
+    }
+    (offsets, total)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chain_needs_two_buffers() {
+        let claims: Vec<Claim> = (0..10).map(|wave| (1024, wave..=wave + 1)).collect();
+        assert_eq!(pack(&claims).1, 2048);
+    }
+
+    #[test]
+    fn buffers_that_live_together_never_share_a_byte() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let mut claim = |_| {
+                let first = random.usize(..12);
+                (random.usize(1..3000), first..=first + random.usize(..4))
+            };
+            let claims: Vec<Claim> = (0..30).map(&mut claim).collect();
+            let (offsets, total) = pack(&claims);
+            for (a, b) in (0..30).flat_map(|a| (0..a).map(move |b| (a, b))) {
+                let together = claims[a].1.clone().any(|wave| claims[b].1.contains(&wave));
+                let apart = offsets[a] + claims[a].0 <= offsets[b] || offsets[b] + claims[b].0 <= offsets[a];
+                assert!(apart || !together);
+                assert!(offsets[a] % 256 == 0 && offsets[a] + claims[a].0 <= total);
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! One step's actions, loaded on the GPU and given their addresses.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use nvidia::cudnn::{Convolution, Handle};
+use nvidia::driver::{Address, Arguments, Buffer, Function, Gpu};
+use report::{Result, error};
+
+use super::emit::{Action, Operand, Work};
+use super::schedule::{Head, Step};
+use super::view::Place;
+use super::weights;
+use crate::kernel::{Compiler, Kernel};
+
+/// The kernels among `actions`.
+pub(super) fn kernels(actions: &[Action]) -> impl Iterator<Item = &Kernel> {
+    actions
+        .iter()
+        .filter_map(|action| if let Work::Kernel(kernel) = &action.work { Some(kernel) } else { None })
+}
+
+enum Callee {
+    Kernel(Function),
+    Cudnn(Convolution),
+}
+
+/// A step's packed weights and tables on the GPU. Methods that pack alike share them.
+pub(super) type Constants = HashMap<Operand, Buffer>;
+
+/// What loading takes.
+pub(super) struct Loader<'a> {
+    pub gpu: &'a Gpu,
+    pub compiler: &'a mut Compiler,
+    pub cudnn: Option<Rc<Handle>>,
+    pub half: bool,
+}
+
+pub(super) struct Calls {
+    calls: Vec<(Callee, Vec<Operand>, Arguments)>,
+    /// The bytes for `Place::Staging`, which start the scratch memory.
+    staging: usize,
+    /// The bytes for the calls' own use, which follow.
+    workspace: usize,
+    scratch_at: Address,
+}
+
+impl Loader<'_> {
+    /// With `keep`, compiled kernels go into the cache.
+    pub fn load(&mut self, step: &Step, actions: Vec<Action>, keep: bool) -> Result<Calls> {
+        let mut calls = Calls { calls: Vec::new(), staging: 0, workspace: 0, scratch_at: 0 };
+        for Action { work, operands } in actions {
+            for operand in &operands {
+                match operand {
+                    Operand::At(Place::Staging, _) => {
+                        calls.staging =
+                            (step.out.elements() * if self.half { 2 } else { 4 }).next_multiple_of(256)
+                    }
+                    Operand::Scratch(bytes) => calls.workspace = calls.workspace.max(*bytes),
+                    _ => {}
+                }
+            }
+            let callee = match work {
+                Work::Kernel(kernel) => Callee::Kernel(self.compiler.function(&kernel, keep)?),
+                Work::Cudnn(problem) => {
+                    let convolution = self
+                        .cudnn
+                        .as_ref()
+                        .ok_or_else(|| error!(Failed, "cuDNN is not loaded"))?
+                        .describe(&problem)?;
+                    calls.workspace = calls.workspace.max(convolution.workspace());
+                    Callee::Cudnn(convolution)
+                }
+            };
+            calls.calls.push((callee, operands, Arguments::default()));
+        }
+        Ok(calls)
+    }
+
+    /// Fixes every address: `buffers` has one for each `Place::Buffer`, and `scratch` holds
+    /// [`Calls::scratch`] bytes. What the step needs besides is added to `constants`.
+    pub fn bind(
+        &self,
+        calls: &mut Calls,
+        step: &Step,
+        buffers: &[Address],
+        scratch: Address,
+        constants: &mut Constants,
+    ) -> Result<()> {
+        calls.scratch_at = scratch + calls.staging as Address;
+        for (_, operands, arguments) in &mut calls.calls {
+            assert!(operands.len() <= arguments.len(), "fusion leaves a pointer for each operand");
+            for (operand, argument) in operands.iter().zip(arguments) {
+                let bytes = match (operand, &step.head) {
+                    _ if constants.contains_key(operand) => Vec::new(),
+                    (Operand::Packed(packing), Head::Conv(conv)) => weights::pack(conv, *packing, self.half),
+                    (Operand::Own(bytes), _) => bytes.clone(),
+                    _ => Vec::new(),
+                };
+                if !bytes.is_empty() {
+                    constants.insert(operand.clone(), self.gpu.store(&bytes, "its weights")?);
+                }
+                *argument = match *operand {
+                    Operand::At(Place::Buffer(index), offset) => buffers[index] + offset as Address,
+                    Operand::At(Place::Staging, offset) => scratch + offset as Address,
+                    Operand::Scratch(_) => calls.scratch_at,
+                    Operand::Packed(_) | Operand::Own(_) => constants.get(operand).map_or(0, Buffer::address),
+                };
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Calls {
+    pub fn scratch(&self) -> usize {
+        self.staging + self.workspace
+    }
+
+    pub fn uses_cudnn(&self) -> bool {
+        self.calls.iter().any(|(callee, ..)| matches!(callee, Callee::Cudnn(_)))
+    }
+
+    pub fn enqueue(&self) -> Result<()> {
+        self.calls.iter().try_for_each(|(callee, _, arguments)| match callee {
+            Callee::Kernel(function) => function.launch(arguments),
+            Callee::Cudnn(convolution) => {
+                convolution.run(std::array::from_fn(|slot| arguments[slot]), self.scratch_at, self.workspace)
+            }
+        })
+    }
+}
+
+/// The milliseconds that `work` takes when it follows itself closely, as it would in a frame.
+/// Small kernels end faster than the host can launch them, so they are timed from a CUDA graph.
+pub(super) fn time(gpu: &Gpu, graphs: bool, work: impl Fn() -> Result<()>) -> Result<f32> {
+    let once = gpu.time(&work)?;
+    let repeats = ((0.5 / once) as usize).clamp(1, 16);
+    let burst = || (0..repeats).try_for_each(|_| work());
+    let replay = (graphs && once < 2.0).then(|| gpu.capture(burst).ok()).flatten();
+    let mut best = f32::MAX;
+    for _ in 0..if once < 20.0 { 3 } else { 1 } {
+        best = best.min(gpu.time(|| replay.as_ref().map_or_else(burst, |replay| replay.launch()))?);
+    }
+    Ok(best / repeats as f32)
+}

@@ -1,0 +1,124 @@
+//! The tile shapes of the tensor-core convolution, and a rough guess at which are worth timing.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Target;
+
+/// A convolution as a matrix product for each group.
+pub(super) struct Gemm {
+    pub rows: usize,
+    pub filters: usize,
+    pub terms: usize,
+    pub groups: usize,
+    /// How many of the input's channels can move at once.
+    pub chunk: usize,
+}
+
+impl Gemm {
+    pub fn blocks(&self, rows: usize, filters: usize, split: usize) -> [usize; 3] {
+        [self.rows.div_ceil(rows), self.filters.div_ceil(filters) * self.groups, split]
+    }
+}
+
+/// How `conv_mma.cu` divides the work. Triples are rows, filters, terms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Tiling {
+    pub tile: [usize; 3],
+    pub warps: [usize; 3],
+    pub stages: usize,
+    pub split: usize,
+}
+
+/// Large tiles reuse most; small ones with deep terms fill a GPU with a small layer.
+const SHAPES: [([usize; 3], [usize; 3], usize); 17] = [
+    ([128, 256, 64], [2, 4, 1], 3),
+    ([128, 128, 64], [2, 2, 1], 3),
+    ([128, 128, 64], [2, 4, 1], 4),
+    ([128, 64, 64], [2, 2, 2], 4),
+    ([128, 64, 32], [2, 2, 1], 4),
+    ([128, 32, 32], [4, 1, 1], 4),
+    ([64, 128, 64], [1, 4, 2], 4),
+    ([64, 64, 128], [2, 2, 2], 4),
+    ([64, 64, 64], [2, 2, 1], 3),
+    ([64, 32, 128], [2, 1, 4], 4),
+    ([64, 32, 64], [4, 1, 1], 4),
+    ([64, 16, 64], [4, 1, 1], 4),
+    ([32, 64, 128], [1, 2, 4], 4),
+    ([32, 32, 256], [1, 1, 8], 4),
+    ([32, 32, 64], [2, 2, 1], 4),
+    ([16, 32, 256], [1, 1, 8], 4),
+    ([16, 16, 256], [1, 1, 8], 5),
+];
+
+impl fmt::Display for Tiling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { tile: [m, n, k], warps: [a, b, c], split, .. } = self;
+        write!(f, "{m}x{n}x{k}, warps {a}x{b}x{c}")?;
+        if *split > 1 { write!(f, ", split {split}") } else { Ok(()) }
+    }
+}
+
+impl Tiling {
+    pub fn threads(&self) -> usize {
+        32 * self.warps.iter().product::<usize>()
+    }
+
+    fn tiles(&self, gemm: &Gemm) -> usize {
+        gemm.terms.div_ceil(self.tile[2]).div_ceil(self.split)
+    }
+
+    /// The stages, whose space then holds the sums.
+    pub fn shared_memory(&self, gemm: &Gemm) -> usize {
+        let [rows, filters, terms] = self.tile;
+        (2 * self.stages.min(self.tiles(gemm)) * (rows + filters) * (terms + 8))
+            .max(4 * self.warps[2] * rows * (filters + 8))
+    }
+
+    /// Clock cycles, roughly: it only has to bring good tilings near the top.
+    fn cost(&self, gemm: &Gemm, target: &Target) -> f64 {
+        let [rows, filters, terms] = self.tile.map(|len| len as f64);
+        let blocks: usize = gemm.blocks(self.tile[0], self.tile[1], self.split).iter().product();
+        let turns = blocks.div_ceil(target.multiprocessors) as f64;
+        let together =
+            turns.min((target.shared_memory / self.shared_memory(gemm)).min(1024 / self.threads()) as f64);
+        let tiles = self.tiles(gemm) as f64;
+        let loading = tiles * terms * 2.0 * (rows * (8.0 / gemm.chunk as f64).sqrt() + filters) / 48.0;
+        // Each warp reads its rows and filters from shared memory again.
+        let multiplying = tiles
+            * terms
+            * (rows * filters / 1024.0)
+                .max((rows * self.warps[1] as f64 + filters * self.warps[0] as f64) / 64.0);
+        let storing = rows * filters * (1.0 + self.warps[2] as f64) / 24.0;
+        let waiting = 600.0 * (tiles / (self.stages - 1) as f64).ceil() + 100.0 * tiles;
+        let meeting = if self.split > 1 { 2000.0 + self.split as f64 * rows * filters / 12.0 } else { 0.0 };
+        let busy = turns * (loading.max(multiplying) + 0.4 * loading.min(multiplying) + storing);
+        busy + 0.5 * waiting * turns / together + meeting
+    }
+
+    /// The tilings that fit the GPU, the likeliest first.
+    pub fn ranked(gemm: &Gemm, target: &Target) -> Vec<Self> {
+        let mut all = Vec::new();
+        for (mut tile, mut warps, stages) in SHAPES {
+            tile[2] = tile[2].min(gemm.terms.next_power_of_two().max(16)).min(64 * gemm.chunk);
+            warps[2] = warps[2].min(tile[2] / 16);
+            let unsplit = Self { tile, warps, stages, split: 1 };
+            let splits = [1, 2, 3, 4, 6, 8, 12].into_iter().filter(|&split| {
+                let blocks: usize = gemm.blocks(tile[0], tile[1], split).iter().product();
+                split == 1 || blocks <= 2 * target.multiprocessors && unsplit.tiles(gemm) >= 2 * split
+            });
+            let oversized = tile[0] >= 4 * gemm.rows.max(16) || tile[1] >= 2 * gemm.filters.max(16);
+            let mut fitting: Vec<Self> = splits.map(|split| Self { split, ..unsplit }).collect();
+            fitting.retain(|tiling| {
+                !oversized
+                    && tiling.shared_memory(gemm) <= target.shared_memory
+                    && tile[2] / gemm.chunk <= tiling.threads()
+            });
+            fitting.sort_by(|a, b| a.cost(gemm, target).total_cmp(&b.cost(gemm, target)));
+            all.extend(fitting.into_iter().take(2));
+        }
+        all.sort_by(|a, b| a.cost(gemm, target).total_cmp(&b.cost(gemm, target)));
+        all
+    }
+}
