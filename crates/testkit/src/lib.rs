@@ -2,6 +2,7 @@
 
 pub mod board;
 pub mod cases;
+pub mod emulator;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

@@ -1,0 +1,78 @@
+// Stands in for CUDA C's built-ins and for the runtime's `machine.cu`, in front of each kernel.
+#include "machine.h"
+
+static Machine* machine;
+
+#define __global__
+#define __launch_bounds__(threads)
+#define __shared__ static
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define threadIdx (machine->thread)
+#define blockIdx (machine->block)
+#define gridDim (machine->grid)
+#define SHARED_BYTES(name) char* const name = machine->shared
+
+// A vector moves as one access, which a GPU refuses unless it is aligned.
+#define CHECKED(Type)                          \
+  void operator=(const Type& from) {           \
+    machine->check(&from, sizeof from, false); \
+    machine->check(this, sizeof from, false);  \
+    __builtin_memcpy(this, &from, sizeof from); \
+  }
+struct alignas(8) float2 { float x, y; CHECKED(float2) };
+struct alignas(8) uint2 { unsigned x, y; CHECKED(uint2) };
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+  uint4() = default;
+  uint4(const uint4& from) { *this = from; }
+  CHECKED(uint4)
+};
+
+template <typename T> INTRINSIC const T& __ldg(const T* at) { return machine->check(at, sizeof(T), true), *at; }
+INTRINSIC float load_fresh(const float* from) { return __ldg(from); }
+INTRINSIC void __syncthreads() { machine->barrier(false); }
+INTRINSIC int __syncthreads_or(int vote) { return machine->barrier(vote); }
+INTRINSIC void __threadfence() {}
+INTRINSIC float __shfl_xor_sync(unsigned, float value, int mask) { return machine->shuffle_xor(value, mask); }
+INTRINSIC float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+INTRINSIC float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+INTRINSIC unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+
+inline unsigned atomicInc(unsigned* at, unsigned most) {
+  const unsigned old = __ldg(at);
+  *at = old >= most ? 0 : old + 1;
+  return old;
+}
+
+INTRINSIC unsigned fma_pair(unsigned a, unsigned b, unsigned c) {
+  typedef unsigned Words __attribute__((vector_size(16)));
+#define PAIR(word) __builtin_ia32_vcvtph2ps((Halves)Words{word})
+  return ((Words)__builtin_ia32_vcvtps2ph(PAIR(a) * PAIR(b) + PAIR(c), 0))[0];
+#undef PAIR
+}
+
+#if EMULATED_SM >= 80
+template <int BYTES, bool REUSED> INTRINSIC void copy_async(void* to, const void* from, bool valid) {
+  static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16, "cp.async has no other size");
+  machine->copy_async(to, from, BYTES, valid);
+}
+INTRINSIC void commit_copies() { machine->commit_copies(); }
+template <int PENDING> INTRINSIC void await_copies() { machine->await_copies(PENDING); }
+INTRINSIC void load_matrices(unsigned (&to)[4], const void* row) { machine->load_matrices(to, row); }
+INTRINSIC void multiply_matrices(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  machine->multiply_matrices(sums, a, b0, b1);
+}
+#endif
+
+extern "C" {
+float expf(float), expm1f(float), logf(float), sqrtf(float), erff(float), tanhf(float), sinf(float), cosf(float);
+float fabsf(float), rintf(float), floorf(float), ceilf(float);
+float powf(float, float), fminf(float, float), fmaxf(float, float);
+}
+
+// The stand-in NVRTC puts this after the kernel.
+#define ENTRY_POINT                                                                            \
+  extern "C" __attribute__((visibility("default"))) void enter(Machine* given, const void* args) { \
+    machine = given;                                                                           \
+    run(*(const Args*)args);                                                                   \
+  }
