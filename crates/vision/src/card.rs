@@ -228,6 +228,10 @@ impl Settings {
             "the deviation {std:?} must be 0.004 or more"
         );
         let small_mean = mean.iter().all(|x| x.abs() <= 1.0);
+        if !small_mean && !std.is_empty() && std.iter().all(|&x| x < 1.0) {
+            return Err(error!(Input, "the mean {mean:?} and the deviation {std:?} mix units")
+                .hint("give both in 0..1 units, or both in 0..255 pixel units"));
+        }
         if small_mean && std.iter().all(|&x| x < 1.0) {
             if self.std.is_none() && self.preset.is_none() && mean.iter().any(|&x| x != 0.0) {
                 return Err(error!(Input, "the mean {mean:?} looks like 0..1 units, but has no deviation")
@@ -282,6 +286,11 @@ impl Card {
         if format > FORMAT {
             return Err(error!(Unsupported, "it has format {format}, and this program reads up to {FORMAT}")
                 .hint("upgrade jdeploy"));
+        }
+        for (key, value) in &mut table {
+            if matches!(key.as_str(), "mean" | "std") && (value.is_float() || value.is_integer()) {
+                *value = toml::Value::Array(vec![value.clone()]);
+            }
         }
         let model = table.remove("model").map(toml::Value::try_into).transpose().map_err(wrong)?;
         let downloads: Vec<Download> =

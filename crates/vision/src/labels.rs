@@ -1,5 +1,7 @@
 //! Label and colour files, as people really have them. Nothing here ever shifts a class number.
 
+use std::collections::BTreeMap;
+
 use report::{Result, bail, error};
 use serde_json::Value;
 
@@ -23,9 +25,9 @@ pub fn decode_text(bytes: &[u8]) -> String {
     text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
-/// The names in a label file: one a line, or a JSON list or map.
+/// The names in a label file: one a line, or a JSON or Python list or map.
 pub fn parse_names(text: &str) -> Vec<String> {
-    if let Some(names) = serde_json::from_str(text).ok().as_ref().and_then(json_names) {
+    if let Some(names) = structured(text) {
         return names;
     }
     let lines: Vec<&str> = text.trim_end().lines().map(str::trim).collect();
@@ -37,6 +39,12 @@ pub fn parse_names(text: &str) -> Vec<String> {
         })
         .collect();
     numbered.unwrap_or(lines).into_iter().map(|line| unquoted(without_synset(line)).to_owned()).collect()
+}
+
+/// The names in a JSON or Python list or map.
+pub(crate) fn structured(text: &str) -> Option<Vec<String>> {
+    let text = Some(text.trim()).filter(|text| text.starts_with(['{', '[']) && text.ends_with(['}', ']']))?;
+    serde_json::from_str(text).map_or_else(|_| python_strings(text), |json| json_names(&json))
 }
 
 fn without_synset(line: &str) -> &str {
@@ -59,9 +67,29 @@ fn json_names(json: &Value) -> Option<Vec<String>> {
     match json {
         Value::Array(list) => list.iter().map(name).collect(),
         Value::Object(map) if map.contains_key("id2label") => json_names(&map["id2label"]),
+        // torchvision's `class_to_idx`.
+        Value::Object(map) if map.values().all(Value::is_u64) => {
+            let by_id: BTreeMap<_, _> = map.iter().map(|(name, id)| (id.as_u64(), name)).collect();
+            (0..map.len() as u64).map(|id| Some((*by_id.get(&Some(id))?).clone())).collect()
+        }
         Value::Object(map) => (0..map.len()).map(|index| name(map.get(&index.to_string())?)).collect(),
         _ => None,
     }
+}
+
+/// The strings of a Python list, or of a dict whose keys count from 0.
+fn python_strings(text: &str) -> Option<Vec<String>> {
+    let (mut names, mut rest) = (Vec::new(), text);
+    while let Some(start) = rest.find(['\'', '"']) {
+        let key = if text.starts_with('{') { names.len().to_string() } else { String::new() };
+        if rest[..start].trim_matches(|c: char| "{[,:".contains(c) || c.is_whitespace()) != key {
+            return None;
+        }
+        let (name, after) = rest[start + 1..].split_once(&rest[start..=start])?;
+        names.push(name.to_owned());
+        rest = after;
+    }
+    Some(names).filter(|names| !names.is_empty())
 }
 
 /// A listing's entries, and how to call it in a message.
@@ -80,6 +108,10 @@ pub(crate) fn names(listing: Option<&Listing>, classes: Option<usize>, binary: b
         None if binary => (vec!["foreground".to_owned()], String::new()),
         None => (vec![String::new(); classes.unwrap_or(255)], String::new()),
     };
+    if matches!(listing, Some(Listing::File(_))) && names.first().is_some_and(|name| name.starts_with('{')) {
+        return Err(error!(Input, "{origin} is a map, but does not number its classes from 0 without gaps")
+            .hint("give one name a line, in the order of the model's output"));
+    }
     if binary && names.len() == 1 {
         names.insert(0, "background".to_owned());
     }

@@ -40,24 +40,8 @@ pub(crate) fn settings(metadata: &BTreeMap<String, String>) -> Settings {
 fn names(text: &str) -> Option<Vec<String>> {
     let listed = crate::labels::parse_names(text);
     match text.chars().next()? {
+        '{' | '[' => crate::labels::structured(text),
         _ if listed.len() > 1 => Some(listed),
-        '{' | '[' => python_strings(text),
         _ => Some(text.split(',').map(|name| name.trim().to_owned()).collect()),
     }
-}
-
-/// The strings of a Python list, or of a dict whose keys count from 0.
-fn python_strings(text: &str) -> Option<Vec<String>> {
-    let (mut names, mut rest) = (Vec::new(), text);
-    while let Some(start) = rest.find(['\'', '"']) {
-        if text.starts_with('{')
-            && rest[..start].trim_matches(['{', ',', ' ', ':']) != names.len().to_string()
-        {
-            return None;
-        }
-        let (name, after) = rest[start + 1..].split_once(&rest[start..=start])?;
-        names.push(name.to_owned());
-        rest = after;
-    }
-    Some(names).filter(|names| !names.is_empty())
 }

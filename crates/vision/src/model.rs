@@ -142,7 +142,7 @@ impl Spec {
         let input = Input {
             size,
             layout,
-            channels: settings.channels.unwrap_or(order),
+            channels: if depth == 1 { Channels::Rgb } else { settings.channels.unwrap_or(order) },
             mean: each_channel(&settings.mean, mean, "mean")?,
             std: each_channel(&settings.std, std, "deviation")?,
             fit: settings.fit.unwrap_or(Fit::Stretch),
@@ -204,7 +204,7 @@ impl Recipe {
             preset: None,
             mean: Some(input.mean.clone()),
             std: Some(input.std.clone()),
-            channels: Some(if input.mean.len() == 1 { Channels::Rgb } else { input.channels }),
+            channels: Some(input.channels),
             size: Some(input.size),
             fit: Some(input.fit),
             layout: Some(input.layout),

@@ -12,15 +12,12 @@ const LINE: usize = GLYPH + 4;
 const MOST_LINES: usize = 12;
 const MOST_LETTERS: usize = 24;
 
-/// Tints each pixel with its class's colour, and lists `shares` in the top left corner.
+/// Tints and outlines each class in its colour, and lists `shares` in the top left corner.
 pub fn overlay(mut picture: Picture, mask: &Mask, recipe: &Recipe, shares: &[Share]) -> Picture {
-    for (pixel, id) in picture.pixels_mut().as_chunks_mut().0.iter_mut().zip(mask.ids()) {
-        if let Some(&color) = recipe.colors.get(id) {
-            blend(pixel, color);
-        }
-    }
     let size = picture.size();
-    let mut canvas = Canvas { dot: (size.width.min(size.height) / 360).max(1), picture };
+    let dot = (size.width.min(size.height) / 360).max(1);
+    tint(&mut picture, mask, &recipe.colors, dot);
+    let mut canvas = Canvas { dot, picture };
     let text = |share: &Share| {
         let name: String = share.label.chars().take(MOST_LETTERS).collect();
         format!("{} {name} {:.1}%", share.id, 100.0 * share.share)
@@ -43,6 +40,22 @@ pub fn overlay(mut picture: Picture, mask: &Mask, recipe: &Recipe, shares: &[Sha
         }
     }
     canvas.picture
+}
+
+/// A pixel within `reach` of another class takes its colour in full, which draws the outline.
+fn tint(picture: &mut Picture, mask: &Mask, colors: &[Color], reach: usize) {
+    let width = picture.size().width;
+    let ids: Vec<u16> = mask.ids().map(|id| id as u16).collect();
+    let rows = picture.pixels_mut().as_chunks_mut().0.chunks_mut(width).zip(ids.chunks_exact(width));
+    for (y, (pixels, row)) in rows.enumerate() {
+        let [above, below] = [y.saturating_sub(reach), (y + reach).min(ids.len() / width - 1)]
+            .map(|y| &ids[y * width..][..width]);
+        for (x, (pixel, &id)) in pixels.iter_mut().zip(row).enumerate() {
+            let Some(&[red, green, blue, opacity @ 1..=255]) = colors.get(usize::from(id)) else { continue };
+            let around = [above[x], below[x], row[x.saturating_sub(reach)], row[(x + reach).min(width - 1)]];
+            blend(pixel, [red, green, blue, if around == [id; 4] { opacity } else { 255 }]);
+        }
+    }
 }
 
 fn blend(pixel: &mut [u8; 3], color: Color) {

@@ -179,7 +179,9 @@ pub(crate) fn output(
     input: Size,
     settings: &Settings,
 ) -> Result<(Output, Option<usize>)> {
-    let Port { name, shape, element } = &outputs[0];
+    let Some(Port { name, shape, element }) = outputs.first() else {
+        bail!(Input, "the model has no output")
+    };
     if is_detector(outputs, input) && settings.output_layout.is_none() {
         return Err(error!(
             Unsupported,
