@@ -34,6 +34,7 @@ functions! {
 }
 
 const INVALID_OPTION: c_int = 5;
+const NO_BUILTINS: c_int = 7;
 
 /// The loaded compiler. It may be used from several threads.
 pub struct Nvrtc {
@@ -77,7 +78,8 @@ impl Nvrtc {
             Self { api, cubins: Cubins::load(library).ok(), version: Version(major as u32, minor as u32, 0) };
         nvrtc.check("nvrtcVersion", status)?;
         // NVRTC opens this by soname, which fails outside the loader's path unless it is already
-        // open. If it is really missing, the first compilation says so.
+        // open. NVRTC 10 asks for the bare `.so`, so there only the loader's path helps. If it is
+        // not found, the first compilation says so.
         drop(Library::open_part(&format!("libnvrtc-builtins.so.{major}.{minor}"), &nvrtc.file()));
         Ok(nvrtc)
     }
@@ -147,7 +149,13 @@ impl Nvrtc {
                             .lines()
                             .take(12)
                             .for_each(|line| error.message += &format!("\n  {line}"));
-                        error
+                        if status != NO_BUILTINS {
+                            return error;
+                        }
+                        error.hint(format!(
+                            "add the folder of `{}` to `LD_LIBRARY_PATH`, or install all of NVRTC",
+                            self.file().display()
+                        ))
                     })
                 }
             };
