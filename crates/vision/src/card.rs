@@ -288,8 +288,17 @@ impl Card {
                 .hint("upgrade jdeploy"));
         }
         for (key, value) in &mut table {
-            if matches!(key.as_str(), "mean" | "std") && (value.is_float() || value.is_integer()) {
-                *value = toml::Value::Array(vec![value.clone()]);
+            match (key.as_str(), value) {
+                ("mean" | "std", one @ (toml::Value::Float(_) | toml::Value::Integer(_))) => {
+                    *one = toml::Value::Array(vec![one.clone()]);
+                }
+                (
+                    "preset" | "channels" | "fit" | "layout" | "output_layout" | "scores",
+                    toml::Value::String(word),
+                ) => {
+                    *word = word.trim().to_lowercase();
+                }
+                _ => {}
             }
         }
         let model = table.remove("model").map(toml::Value::try_into).transpose().map_err(wrong)?;

@@ -62,8 +62,9 @@ fn unquoted(line: &str) -> &str {
 
 fn json_names(json: &Value) -> Option<Vec<String>> {
     // Keras writes each class as its synset and its name.
-    let name =
-        |entry: &Value| Some(entry.as_array().map_or(Some(entry), |pair| pair.last())?.as_str()?.to_owned());
+    let name = |entry: &Value| {
+        Some(entry.as_array().map_or(Some(entry), |pair| pair.last())?.as_str()?.trim().to_owned())
+    };
     match json {
         Value::Array(list) => list.iter().map(name).collect(),
         Value::Object(map) if map.contains_key("id2label") => json_names(&map["id2label"]),
@@ -109,8 +110,11 @@ pub(crate) fn names(listing: Option<&Listing>, classes: Option<usize>, binary: b
         None => (vec![String::new(); classes.unwrap_or(255)], String::new()),
     };
     if matches!(listing, Some(Listing::File(_))) && names.first().is_some_and(|name| name.starts_with('{')) {
-        return Err(error!(Input, "{origin} is a map, but does not number its classes from 0 without gaps")
-            .hint("give one name a line, in the order of the model's output"));
+        return Err(error!(
+            Input,
+            "{origin} is not a valid JSON map of names to classes from 0, without gaps"
+        )
+        .hint("give one name a line, in the order of the model's output"));
     }
     if binary && names.len() == 1 {
         names.insert(0, "background".to_owned());
@@ -133,7 +137,7 @@ pub(crate) fn names(listing: Option<&Listing>, classes: Option<usize>, binary: b
     Ok(names.into_iter().enumerate().map(named).collect())
 }
 
-/// A colour for each of `names`: those listed, or else PASCAL VOC's palette.
+/// A colour for each of `names`: those listed, or else our palette.
 pub(crate) fn colors(listing: Option<&Listing>, names: &[String]) -> Result<Vec<Color>> {
     let Some(listing) = listing else {
         let untinted =
@@ -182,8 +186,15 @@ pub fn parse_color(line: &str) -> Option<Color> {
     }
 }
 
-/// Deals the bits of `id` out to the three channels, most significant first.
+/// Black for class 0, then bright hues about a golden angle apart, so that neighbouring classes differ most.
 fn palette(id: usize, untinted: bool) -> Color {
-    let channel = |first: usize| (0..8).map(|bit| ((id >> (3 * bit + first)) as u8 & 1) << (7 - bit)).sum();
-    [channel(0), channel(1), channel(2), if untinted { 0 } else { OPACITY }]
+    let opacity = if untinted { 0 } else { OPACITY };
+    let Some(index) = id.checked_sub(1) else { return [0, 0, 0, opacity] };
+    let hue = (index * 277 + 690) % 720;
+    let (low, high) = [(30, 255), (130, 255), (10, 180)][index / 8 % 3];
+    let channel = |peak: usize| {
+        let distance = hue.abs_diff(peak).min(720 - hue.abs_diff(peak));
+        (high - (high - low) * (distance.clamp(120, 240) - 120) / 120) as u8
+    };
+    [channel(0), channel(480), channel(240), opacity]
 }

@@ -148,10 +148,8 @@ impl Spec {
             fit: settings.fit.unwrap_or(Fit::Stretch),
         };
         let plain = input.mean.iter().all(|&mean| mean == 0.0);
-        if !inputs[0].element.is_float()
-            && !(plain && input.std.iter().all(|&std| std == 1.0))
-            && inputs[0].element != Element::Int8
-        {
+        let raw = plain && input.std.iter().all(|&std| std == 1.0);
+        if !(raw || inputs[0].element.is_float() || inputs[0].element == Element::Int8) {
             return Err(error!(
                 Input,
                 "the model takes {} pixels, which cannot be normalised first", inputs[0].element

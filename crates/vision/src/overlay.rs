@@ -16,7 +16,7 @@ const MOST_LETTERS: usize = 24;
 pub fn overlay(mut picture: Picture, mask: &Mask, recipe: &Recipe, shares: &[Share]) -> Picture {
     let size = picture.size();
     let dot = (size.width.min(size.height) / 360).max(1);
-    tint(&mut picture, mask, &recipe.colors, dot);
+    tint(&mut picture, mask, &recipe.colors, (size.width.min(size.height) / 180).max(1));
     let mut canvas = Canvas { dot, picture };
     let text = |share: &Share| {
         let name: String = share.label.chars().take(MOST_LETTERS).collect();

@@ -72,8 +72,8 @@ impl Object {
 
     /// What takes the calls of a core class: from 8 on, the implementation that follows the vtable.
     pub fn inner(&self) -> Receiver {
-        // SAFETY: the object is alive, and from 8 on each core class has that second word.
         if self.column.major() >= 8 {
+            // SAFETY: the object is alive, and from 8 on each core class has that second word.
             Receiver(unsafe { *self.raw.cast::<Raw>().add(1) }, self.column)
         } else {
             self.outer()

@@ -24,7 +24,7 @@ fn flags_outrank_the_card_which_outranks_metadata() {
     let recipe = folder.load("").unwrap().recipe;
     assert_eq!((recipe.input.channels, recipe.guessed), (Channels::Bgr, false));
     assert_eq!(recipe.labels, ["a", "b's"]);
-    let input = folder.carded("preset = 'tf'\nmean = [1, 2, 3]").unwrap().recipe.input;
+    let input = folder.carded("preset = 'TF'\nmean = [1, 2, 3]").unwrap().recipe.input;
     assert_eq!(input.to_string(), "crop to 6x4, RGB, mean 1,2,3, std 127.5,127.5,127.5");
     let input = folder.load("preset = 'unit'\nfit = 'letterbox'").unwrap().recipe.input;
     assert_eq!((input.mean, input.fit), (vec![0.0; 3], Fit::Letterbox));

@@ -20,7 +20,7 @@ fn every_spelling_gives_the_same_labels() {
         "n01440764 cat\nn01443537 café table\nn01484850 dog\n",
         "0: cat\n1: café table\n2: dog\n",
         "0,\"cat\"\n1,\"café table\"\n2,\"dog\"\n",
-        r#"["cat", "café table", "dog"]"#,
+        r#"[" cat ", "café table", "dog"]"#,
         r#"{"id2label": {"2": "dog", "0": "cat", "1": "café table"}}"#,
         r#"{"0": ["n01", "cat"], "1": ["n02", "café table"], "2": ["n03", "dog"]}"#,
         r#"{"dog": 2, "cat": 0, "café table": 1}"#,
@@ -51,6 +51,11 @@ fn colours_are_read_or_their_line_is_named() {
     assert_eq!(colors, [[0, 0, 0, 0], [1, 2, 3, 150], [255, 128, 0, 150]]);
     refused(read("colors", "0 0 0\n0 256 0\n", 2), "colour 2 of");
     refused(read("colors", "0 0 0\n", 2), "has 1 colour, but the model has 2 classes");
-    let usual = read("labels", "Background\na\nb\n", 3).unwrap().colors;
-    assert_eq!(usual, [[0, 0, 0, 0], [128, 0, 0, 150], [0, 128, 0, 150]]);
+}
+
+#[test]
+fn the_usual_colours_differ_and_spare_the_background() {
+    let usual = read("labels", "Background\n".to_owned() + &"a\n".repeat(149), 150).unwrap().colors;
+    assert_eq!(usual[..2], [[0, 0, 0, 0], [255, 87, 30, 150]]);
+    assert_eq!(usual.iter().collect::<std::collections::BTreeSet<_>>().len(), 150);
 }
