@@ -48,9 +48,9 @@ pub(crate) struct Pipeline {
 impl Pipeline {
     pub fn new(gpu: Gpu, program: Box<dyn Program>, compiler: &mut Compiler, setup: &Setup) -> Result<Self> {
         let note = |text: String| (setup.status)(Status::Note(&text));
-        let floats = [&program.inputs()[0], &program.outputs()[0]]
+        let floats = [program.inputs(), program.outputs()]
             .iter()
-            .all(|(_, port)| port.element == Element::Float32);
+            .all(|ports| ports.first().is_some_and(|(_, port)| port.element == Element::Float32));
         let frames = match setup
             .recipe
             .filter(|_| floats)

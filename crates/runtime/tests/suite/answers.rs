@@ -10,11 +10,12 @@ use testkit::rounds;
 
 use crate::{Opener, fire, on};
 
-/// Runs the `sample` of a set; in a soak, all of it, with and without cuDNN.
+/// Runs the `sample` of a set, or all of it if that is empty. A soak runs all of our own sets,
+/// with and without cuDNN.
 fn run(set: Set, sample: &[&str], model: Model, precision: Precision, convolutions: Convolutions) {
     let Some(mut all) = cases::list(set) else { return };
     assert!(sample.iter().all(|name| all.iter().any(|case| case.name == *name)), "{sample:?}");
-    let soak = rounds(0, 1) == 1;
+    let soak = rounds(0, 1) == 1 && set != Set::Conformance;
     all.retain(|case| soak || sample.is_empty() || sample.contains(&case.name.as_str()));
     all.retain(|case| precision == Fp32 || !case.is_exact());
     on(model, || {
@@ -57,6 +58,7 @@ tests! {
     architectures_on_orin_in_fp32: run(Set::Architectures, &["dynamo_unet"], ORIN, Fp32, Own);
     architectures_on_xavier: run(Set::Architectures, &["dynamo_unet"], XAVIER, Fp16, Own);
     architectures_on_nano: run(Set::Architectures, &["dynamo_unet"], NANO, Fp16, Cudnn);
+    a_model_without_inputs: run(Set::Conformance, &["constantofshape_int_zeros"], ORIN, Fp32, Own);
     random_graphs_on_orin_in_fp16: random(0, ORIN, Fp16);
     random_graphs_on_orin_in_fp32: random(1000, ORIN, Fp32);
     random_graphs_on_xavier: random(2000, XAVIER, Fp16);

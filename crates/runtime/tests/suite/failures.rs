@@ -5,14 +5,14 @@ use jdeploy_runtime::Convolutions::{Auto, Cudnn, Own};
 use report::Kind;
 use testkit::emulator::{Model, NANO, ORIN};
 
-use crate::{Opener, fire, ledger, on, stages};
+use crate::{Opener, Stage, fire, ledger, on, stages};
 
 fn assert_nothing_left() {
     assert!(ledger().values().all(|count| count.live == 0), "{:?}", ledger());
 }
 
 /// Each stage's name is the words that its error must have, or is empty if it must succeed.
-fn fail(convolutions: jdeploy_runtime::Convolutions, list: &[(&str, Model, &[(&str, &str)])]) {
+fn fail(convolutions: jdeploy_runtime::Convolutions, list: &[Stage]) {
     stages(list, |words| {
         let opener = Opener::new(Fp16, convolutions);
         if words.is_empty() {
@@ -64,7 +64,7 @@ fn a_cudnn_that_refuses_everything_leaves_our_kernels() {
 
 #[test]
 fn a_failed_capture_leaves_plain_launches() {
-    let list: [(_, _, &[_]); 2] = [
+    let list: [crate::Stage; 2] = [
         ("cuStreamEndCapture", NANO, &[(FAULT, "cuStreamEndCapture=901")]),
         ("cuGraphInstantiate", NANO, &[(FAULT, "cuGraphInstantiate=999")]),
     ];

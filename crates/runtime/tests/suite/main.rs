@@ -19,9 +19,12 @@ use testkit::cases;
 use testkit::emulator::{self, Count, Emulator, Model};
 use vision::Recipe;
 
-/// Runs `body` in a child for each stage, in order, on that stage's GPU with its extra variables.
+/// A name for the child to act on, its GPU, and extra variables.
+type Stage<'a> = (&'a str, Model, &'a [(&'a str, &'a str)]);
+
+/// Runs `body` in a child for each stage, in order.
 /// The stages share one cache.
-fn stages(stages: &[(&str, Model, &[(&str, &str)])], body: impl FnOnce(&str)) {
+fn stages(stages: &[Stage], body: impl FnOnce(&str)) {
     if let Some(stage) = emulator::stage() {
         return body(&stage);
     }

@@ -39,7 +39,7 @@ fn cudnn_is_chosen_where_it_is_faster() {
 #[test]
 fn a_plan_says_why_it_is_stale() {
     let newer = Model { cudnn: 8401, ..NANO };
-    let list: [(_, _, &[_]); 4] = [
+    let list: [crate::Stage; 4] = [
         ("not been prepared", NANO, &[]),
         ("cuDNN changed from 8.2.1 to 8.4.1", newer, &[]),
         ("GPU changed from NVIDIA Tegra X1", Model { name: "Other", ..newer }, &[]),
