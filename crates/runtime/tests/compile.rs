@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use backend::Precision::{self, Fp16, Fp32};
@@ -186,14 +187,21 @@ fn nvrtc_13_makes_machine_code_for_orin_in_fp32() {
 fn orin_kernels_stay_in_registers_and_move_16_bytes_at_once() {
     let Some(nvrtc) = nvrtc("nvrtc-13/libnvrtc.so.13") else { return };
     let Some(ptxas) = testkit::tool("ptxas/ptxas", "cuda") else { return };
+    let checked = AtomicUsize::new(0);
     each(87, Fp16, |kernel| {
         let (ptx, source) = (ptx(&nvrtc, kernel, "compute_87")?, kernel.source());
-        let wide = ["Tensor<0, true, 8,", "int V = 8;", "int AXIS = 1;", "int VECTORISED = 1;", "int KH = "];
-        if wide.iter().all(|mark| source.contains(mark)) && !ptx.contains("ld.global.nc.v4") {
-            return Err("it has no 16-byte load".into());
+        let has = |marks: &[&str]| marks.iter().all(|mark| source.contains(mark));
+        let windows =
+            has(&["Tensor<0, true, 8,", "int V = 8;", "int AXIS = 1;", "int VECTORISED = 1;", "int KH = "]);
+        let tiles = has(&["int STAGES = ", "int CHUNK = 8;"]);
+        let narrow_copy = |line: &str| line.contains(".shared.global") && !line.contains(", 16, ");
+        checked.fetch_or(usize::from(windows) | usize::from(tiles) << 1, Ordering::Relaxed);
+        if windows && !ptx.contains("ld.global.nc.v4") || tiles && ptx.lines().any(narrow_copy) {
+            return Err("it moves less than 16 bytes at once".into());
         }
         fits(&ptxas, &ptx, kernel, 87)
     });
+    assert!(graphs().is_none() || checked.into_inner() == 3, "the sample has both kinds of wide kernel");
 }
 
 #[test]
