@@ -139,6 +139,23 @@ impl Graph {
         heavy.map(|node| node.op.work(&self.shapes(&node.inputs), self.shape(node.output))).sum()
     }
 
+    /// The most computed elements that are needed at one time, running the nodes in order.
+    pub fn peak_activations(&self) -> usize {
+        let len =
+            |id: &ValueId| if self.constant(*id).is_some() { 0 } else { self.shape(*id).iter().product() };
+        let (mut uses, mut live) = (self.uses(), self.input_values.iter().map(len).sum::<usize>());
+        let mut peak = live;
+        for node in &self.nodes {
+            live += len(&node.output);
+            peak = peak.max(live);
+            for id in &node.inputs {
+                uses[id.0] -= 1;
+                live -= if uses[id.0] == 0 { len(id) } else { 0 };
+            }
+        }
+        peak
+    }
+
     /// Whether the graph rounds activations, so that tiny differences can flip whole steps.
     pub fn is_quantised(&self) -> bool {
         self.nodes.iter().any(|node| node.op == Op::Unary(Unary::Round))

@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The host's command line.
+
+fn main() -> std::process::ExitCode {
+    jdeploy::main()
+}

@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The board's command line.
+
+fn main() -> std::process::ExitCode {
+    jrun::cli::main()
+}

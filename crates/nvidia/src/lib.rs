@@ -15,4 +15,4 @@ mod library;
 pub mod nvrtc;
 pub mod tensorrt;
 
-pub use library::{Version, folder_from};
+pub use library::{Version, exit_now, folder_from};

@@ -104,15 +104,24 @@ pub(crate) fn file_of(address: *const c_void) -> PathBuf {
     }
 }
 
+/// Ends the process at once. A normal exit would run NVIDIA's exit handlers, and those wait for
+/// the very call that hangs.
+pub fn exit_now(status: u8) -> ! {
+    unsafe extern "C" {
+        safe fn _exit(status: c_int) -> !;
+    }
+    _exit(status.into())
+}
+
 /// Copies a C string; null gives an empty one.
 ///
 /// # Safety
 /// `pointer` must be null or point to a NUL-terminated string.
 pub(crate) unsafe fn text(pointer: *const c_char) -> String {
-    // SAFETY: the caller's promise.
     if pointer.is_null() {
         String::new()
     } else {
+        // SAFETY: the caller's promise.
         unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
     }
 }

@@ -6,4 +6,4 @@ mod text;
 
 pub use error::{Context, Error, Kind, Result};
 pub use progress::{Counter, Progress};
-pub use text::{bytes, count, note, parse_bytes, printable, say, shell_word, table};
+pub use text::{bytes, count, note, parse_bytes, parse_seconds, printable, say, shell_word, table};

@@ -68,6 +68,12 @@ pub fn parse_bytes(text: &str) -> Option<u64> {
     (size >= 1.0).then_some(size as u64)
 }
 
+/// Reads a number of seconds from the command line.
+pub fn parse_seconds(text: &str) -> Result<std::time::Duration, String> {
+    let seconds = text.trim_end_matches('s').parse().ok().filter(|seconds| (1e-3..1e7).contains(seconds));
+    seconds.map(std::time::Duration::from_secs_f64).ok_or_else(|| "write a number of seconds above 0".into())
+}
+
 /// Lines up `rows` in columns.
 pub fn table(rows: &[Vec<String>]) -> String {
     let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();

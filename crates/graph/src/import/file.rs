@@ -45,6 +45,11 @@ impl Source {
         Ok(source)
     }
 
+    /// The file that it came from.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
     /// The version of the standard operators.
     pub fn opset(&self) -> i64 {
         let standard = |set: &&proto::OperatorSet| super::is_standard(set.domain.as_deref().unwrap_or(""));

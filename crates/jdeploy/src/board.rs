@@ -1,0 +1,232 @@
+//! A connection to one board: its facts, its runner, and orders to that runner.
+
+use std::io::{Cursor, Read, Write};
+use std::time::Duration;
+
+use release::Runner;
+use release::protocol::{self, Envelope, Event, Order};
+use remote::{Exit, Shell};
+use report::{Progress, Result, bytes, error, shell_word};
+use serde::de::DeserializeOwned;
+use targets::System;
+
+use crate::Common;
+
+/// How long a board may say nothing. The runner sends a heartbeat every five seconds.
+const SILENCE: Duration = Duration::from_secs(60);
+/// The same for the first script, which takes a board well under a second.
+const FIRST_SILENCE: Duration = Duration::from_secs(20);
+
+/// Sets `store` to the store's folder, as the runner does.
+pub const STORE: &str = "store=${JRUN_HOME:-$HOME/.local/share/jrun}\n";
+
+/// Sets `jrun` to the runner that the last push left, or says that there is none.
+pub fn installed() -> String {
+    format!("{STORE}jrun=$store/bin/jrun\n[ -x \"$jrun\" ] || exit {NO_RUNNER}\n")
+}
+
+/// The status of a script whose runner is not there.
+pub const NO_RUNNER: i32 = 86;
+
+pub struct Board<'a> {
+    pub shell: Shell,
+    pub progress: &'a Progress,
+    /// The bytes sent so far.
+    pub sent: u64,
+    /// The runner that orders go to; the installed one if `None`.
+    runner: Option<String>,
+    /// The folder that holds a runner which is not in the store yet.
+    staged: Option<String>,
+}
+
+/// Shows how much of an upload has gone.
+struct Metered<'a, R> {
+    inner: R,
+    done: u64,
+    total: u64,
+    progress: &'a Progress,
+}
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let len = self.inner.read(buffer)?;
+        self.done += len as u64;
+        if len > 0 && self.total > 1 << 20 {
+            self.progress.update(format!(
+                "uploading: {} of {}",
+                bytes(self.done.min(self.total)),
+                bytes(self.total)
+            ));
+        }
+        Ok(len)
+    }
+}
+
+/// Splits a runner's output into events.
+struct Listener<'a> {
+    line: Vec<u8>,
+    done: Option<Result<serde_json::Value>>,
+    progress: &'a Progress,
+}
+
+impl Write for Listener<'_> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        for part in bytes.split_inclusive(|&byte| byte == b'\n') {
+            self.line.extend_from_slice(part);
+            if part.ends_with(b"\n") {
+                match Event::parse(&std::mem::take(&mut self.line)) {
+                    Some(Event::Done(done)) => self.done = Some(done),
+                    Some(event) => event.show(self.progress),
+                    None => {}
+                }
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The error for a script that failed in `step`, with the fix if its complaint is a known one.
+pub fn failed(step: &str, exit: &Exit) -> report::Error {
+    let lines: Vec<&str> = exit.stderr.trim().lines().collect();
+    let last: String =
+        lines[lines.len().saturating_sub(6)..].iter().map(|line| format!("\n  {line}")).collect();
+    let error = error!(
+        Failed,
+        "{step} ended with status {}{}{last}",
+        exit.status,
+        if last.is_empty() { "" } else { ":" }
+    );
+    report::Error {
+        hint: targets::explain(&exit.stderr).into_iter().next().map(|finding| finding.fix),
+        ..error
+    }
+}
+
+impl<'a> Board<'a> {
+    pub fn connect(name: &str, common: &Common, progress: &'a Progress) -> Result<Self> {
+        progress.update("connecting");
+        let shell = Shell::connect(
+            name,
+            &remote::Options { ssh_config: common.ssh_config.clone(), interactive: true },
+        )?;
+        Ok(Self { shell, progress, sent: 0, runner: None, staged: None })
+    }
+
+    /// Runs `script` with `size` bytes of `input`.
+    pub fn stream(
+        &mut self,
+        step: &str,
+        script: &str,
+        input: impl Read + Send,
+        size: u64,
+        output: &mut dyn Write,
+        silence: Duration,
+    ) -> Result<Exit> {
+        let mut metered = Metered { inner: input, done: 0, total: size, progress: self.progress };
+        let exit = self.shell.run(step, script, &mut metered, output, silence);
+        self.sent += metered.done + script.len() as u64;
+        exit
+    }
+
+    /// Runs `script`, which must succeed, and gives its output.
+    pub fn output(&mut self, step: &str, script: &str, input: &[u8], silence: Duration) -> Result<Vec<u8>> {
+        let mut output = Vec::new();
+        let exit = self.stream(step, script, input, input.len() as u64, &mut output, silence)?;
+        if exit.status == 0 { Ok(output) } else { Err(failed(step, &exit)) }
+    }
+
+    /// What the shell can tell of the board.
+    pub fn probe(&mut self) -> Result<System> {
+        self.progress.update("probing");
+        let output = self.output("probing the board", targets::PROBE, &[], FIRST_SILENCE)?;
+        Ok(System::parse(&String::from_utf8_lossy(&output)))
+    }
+
+    /// Makes `runner` the one that takes orders: from the store, or else from a temporary folder
+    /// on the store's disk, since /tmp may forbid programs. The store itself is not touched.
+    pub fn stage(&mut self, runner: &Runner) -> Result<()> {
+        self.unstage();
+        let (hash, size) = (shell_word(&runner.content.sha256), runner.content.size);
+        let whole = format!(
+            "{STORE}whole() {{ [ $(wc -c <\"$1\") = {size} ] && \
+             {{ ! command -v sha256sum >/dev/null || [ \"$(sha256sum <\"$1\" | cut -c1-64)\" = {hash} ]; }}; }}\n"
+        );
+        let find = format!(
+            "{whole}file=$store/blobs/{hash}\nif [ -x \"$file\" ] && whole \"$file\"; then printf %s \"$file\"; fi"
+        );
+        let mut path = self.output("looking for the runner", &find, &[], SILENCE)?;
+        if path.is_empty() {
+            self.progress.step(format!("uploading the runner ({})", bytes(size)));
+            let upload = format!(
+                "{whole}base=${{JRUN_HOME:-$HOME}}\n\
+                 while [ ! -d \"$base\" ]; do base=$(dirname \"$base\"); done\n\
+                 [ -w \"$base\" ] || base=${{TMPDIR:-/tmp}}\n\
+                 find \"$base\" -maxdepth 1 -name '.jrun-stage.*' -mmin +300 -exec rm -rf {{}} + 2>/dev/null\n\
+                 folder=$(mktemp -d \"$base/.jrun-stage.XXXXXX\") || exit\n\
+                 trap 'rm -rf \"$folder\"' EXIT; trap 'exit 1' HUP PIPE TERM\n\
+                 cat >\"$folder/jrun\" && chmod 755 \"$folder/jrun\" || exit\n\
+                 whole \"$folder/jrun\" || {{ echo 'the runner arrived damaged' >&2; exit 1; }}\n\
+                 printf %s \"$folder/jrun\" && trap - EXIT"
+            );
+            let uploaded = self.output("uploading the runner", &upload, &runner.bytes, SILENCE);
+            path = uploaded
+                .map_err(|error| error.or_hint("check the board's free disk space, and try again"))?;
+            self.staged = String::from_utf8_lossy(&path).strip_suffix("/jrun").map(str::to_owned);
+        }
+        self.runner = Some(String::from_utf8_lossy(&path).into_owned());
+        Ok(())
+    }
+
+    fn unstage(&mut self) {
+        if let Some(folder) = self.staged.take() {
+            // If the link is gone, a later push sweeps the folder up.
+            drop(self.output(
+                "tidying up",
+                &format!("rm -rf -- {}", shell_word(&folder)),
+                &[],
+                FIRST_SILENCE,
+            ));
+        }
+    }
+
+    /// Gives the runner an order. If the runner is not there, the error is `Stale`.
+    pub fn ask<T: DeserializeOwned>(&mut self, step: &str, order: &Order) -> Result<T> {
+        self.send(step, order, (std::io::empty(), 0))
+    }
+
+    /// Gives the runner an order that is followed by an upload of the given size.
+    pub fn send<T: DeserializeOwned>(
+        &mut self,
+        step: &str,
+        order: &Order,
+        (upload, size): (impl Read + Send, u64),
+    ) -> Result<T> {
+        let envelope = Envelope { version: env!("CARGO_PKG_VERSION").to_owned(), order };
+        let line = serde_json::to_string(&envelope).expect("an order is plain data") + "\n";
+        let find =
+            |path: &String| format!("jrun={}\n[ -e \"$jrun\" ] || exit {NO_RUNNER}\n", shell_word(path));
+        let script = self.runner.as_ref().map_or_else(installed, find) + "exec \"$jrun\" agent";
+        let mut listener = Listener { line: Vec::new(), done: None, progress: self.progress };
+        let exit = self.stream(step, &script, Cursor::new(line).chain(upload), size, &mut listener, SILENCE);
+        match (listener.done, exit) {
+            (Some(done), _) => protocol::answer(done),
+            (None, Ok(Exit { status: NO_RUNNER, .. })) => Err(no_runner()),
+            (None, exit) => Err(failed(&format!("{step}: the runner"), &exit?)),
+        }
+    }
+}
+
+/// The error for [`NO_RUNNER`].
+pub fn no_runner() -> report::Error {
+    error!(Stale, "the board has no runner").hint("deploy a model with `jdeploy push`")
+}
+
+impl Drop for Board<'_> {
+    fn drop(&mut self) {
+        self.unstage();
+    }
+}

@@ -1,0 +1,205 @@
+//! `jdeploy push`.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use clap::Args;
+use release::choice::{self, Choice};
+use release::protocol::{Installed, Order, Wanted};
+use release::{Draft, Libraries};
+use report::{Kind, Progress, Result, bytes, ensure, shell_word};
+use serde_json::json;
+use targets::{Library, System};
+
+use crate::Common;
+use crate::board::{Board, STORE};
+use crate::fleet::{self, Answer};
+use crate::model::ReleaseFlags;
+use crate::runner::Runners;
+
+#[derive(Args)]
+pub struct Push {
+    model: PathBuf,
+    #[arg(required = true, value_name = "BOARD")]
+    boards: Vec<String>,
+    /// Use this `jrun` in place of building one
+    #[arg(long, value_name = "PATH")]
+    runner: Option<PathBuf>,
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Push to the first board alone, and start no further board once one has failed
+    #[arg(long)]
+    canary: bool,
+    /// Build one engine for all identical boards; each still checks its answers
+    #[arg(long)]
+    share_engine: bool,
+    /// Give up on a backend when one of its steps takes so many seconds
+    #[arg(long, value_name = "SECONDS", value_parser = report::parse_seconds)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    release: ReleaseFlags,
+}
+
+/// A built engine's name in the cache, and its file.
+type Engine = (String, Arc<[u8]>);
+
+/// What all boards of one push share.
+struct Shared<'a> {
+    common: &'a Common,
+    draft: Draft,
+    runners: Runners,
+    /// By kind of board. The first board of a kind holds the inner lock while it builds.
+    engines: Mutex<HashMap<String, Arc<Mutex<Option<Engine>>>>>,
+}
+
+/// One line on what a board is.
+fn describe(system: &System, libraries: Option<&Libraries>) -> String {
+    let release = system
+        .jetpack()
+        .map(|jetpack| format!("JetPack {jetpack}"))
+        .or(system.l4t.as_ref().map(|l4t| format!("L4T {l4t}")));
+    let versions = [(Library::Driver, "CUDA"), (Library::Cudnn, "cuDNN"), (Library::Tensorrt, "TensorRT")]
+        .map(|(library, name)| match libraries {
+            Some(libraries) => libraries.version(library).map(|version| format!("{name} {version}")),
+            None => {
+                system.claims(library).first().map(|(_, version)| format!("{name} {version} (unconfirmed)"))
+            }
+        });
+    let machine = system.board().unwrap_or_else(|| format!("{} {}", system.os, system.arch));
+    [Some(machine), release].into_iter().chain(versions).flatten().collect::<Vec<_>>().join(", ")
+}
+
+impl Push {
+    pub fn run(&self, common: &Common) -> Result<bool> {
+        let (runners, draft) =
+            (Runners::new(self.runner.as_deref())?, self.release.draft(&self.model, &Progress::new(""))?);
+        let (shared, stop) =
+            (Shared { common, draft, runners, engines: Mutex::default() }, AtomicBool::new(false));
+        let work = |name: &str, progress: &Progress| {
+            ensure!(
+                !stop.load(Ordering::Relaxed),
+                Failed,
+                "skipped, since an earlier board failed (`--canary`)"
+            );
+            let result = self.push(name, &shared, progress);
+            stop.fetch_or(self.canary && result.is_err(), Ordering::Relaxed);
+            if self.boards.len() > 1 {
+                progress.note(if result.is_ok() { "done" } else { "failed" });
+            }
+            result
+        };
+        let boards = fleet::distinct(&self.boards);
+        let (first, rest) = boards.split_at(usize::from(self.canary));
+        let results = [first, rest]
+            .into_iter()
+            .flat_map(|group| fleet::each(group, common.jobs.into(), work))
+            .collect();
+        fleet::conclude(
+            &boards,
+            results,
+            &json!({"backend": null, "precision": null, "release": null, "uploaded_bytes": 0}),
+            common,
+        )
+    }
+
+    fn push(&self, name: &str, shared: &Shared, progress: &Progress) -> Result<Answer> {
+        let mut board = Board::connect(name, shared.common, progress)?;
+        let system = board.probe()?;
+        let (manifest, timeout) = (&shared.draft.manifest, self.timeout.map(|timeout| timeout.as_secs_f64()));
+        let surveyed =
+            shared.runners.for_board(&system, board.shell.is_local(), progress).and_then(|runner| {
+                board.stage(&runner)?;
+                progress.update("loading NVIDIA's libraries");
+                Ok((
+                    board.ask::<Libraries>(
+                        "loading NVIDIA's libraries",
+                        &Order::Survey { folders: manifest.folders.clone(), timeout },
+                    )?,
+                    runner,
+                ))
+            });
+        progress.note(describe(&system, surveyed.as_ref().ok().map(|(libraries, _)| libraries)));
+        let (libraries, runner) = surveyed?;
+        let choice = choice::choose(&system, &libraries, &manifest.request, manifest.unchecked.is_some())?;
+        let draft = shared.draft.with(&runner);
+        let offer = Order::Offer(Box::new(draft.manifest.clone()));
+        if self.dry_run {
+            return Ok(plan(&choice, draft.tar(&board.ask("offering the release", &offer)?, None).1));
+        }
+
+        let kind = format!("{:?}", [&libraries.driver, &libraries.cudnn, &libraries.tensorrt]);
+        let slot = self.share_engine.then(|| {
+            shared.engines.lock().unwrap_or_else(PoisonError::into_inner).entry(kind).or_default().clone()
+        });
+        let mut builder = slot.as_ref().map(|slot| {
+            progress.update("waiting for an identical board's engine");
+            slot.lock().unwrap_or_else(PoisonError::into_inner)
+        });
+        let seed = builder.take_if(|engine| engine.is_some()).and_then(|engine| engine.clone());
+        let install = |board: &mut Board| {
+            let wanted: Wanted = board.ask("offering the release", &offer)?;
+            let upload = draft.tar(&wanted, seed.clone().filter(|_| !wanted.is_empty()));
+            if !wanted.is_empty() {
+                progress.step(format!(
+                    "uploading {} ({})",
+                    report::count(wanted.len(), "file"),
+                    bytes(upload.1)
+                ));
+            }
+            board.send::<Installed>(
+                "installing the release",
+                &Order::Install { libraries: Box::new(libraries.clone()), timeout },
+                upload,
+            )
+        };
+        let installed = match install(&mut board) {
+            // Another push tidied the store between our offer and our turn.
+            Err(error) if error.kind == Kind::Stale => {
+                board.stage(&runner).and_then(|()| install(&mut board))
+            }
+            other => other,
+        };
+        let installed = installed.map_err(|error| {
+            error.or_hint(
+                "the board still has a whole release, which `jdeploy status` names; push again to resume",
+            )
+        })?;
+        if let Some(mut engine) = builder.filter(|_| !installed.verdict.artefact.is_empty()) {
+            let file = &installed.verdict.artefact;
+            let fetched = board.output(
+                "fetching the engine",
+                &format!("{STORE}cat \"$store\"/cache/{}", shell_word(file)),
+                &[],
+                Duration::from_secs(60),
+            );
+            *engine = fetched.ok().map(|bytes| (file.clone(), bytes.into()));
+        }
+        let mut json = installed.json();
+        json["uploaded_bytes"] = board.sent.into();
+        Ok(Answer { json, text: installed.text() })
+    }
+}
+
+/// What a push would do.
+fn plan(choice: &Choice, upload: u64) -> Answer {
+    let attempts: Vec<String> =
+        choice.attempts.iter().map(|(backend, precision)| format!("{backend} {precision}")).collect();
+    let reasons: String =
+        choice.passed_over.iter().map(|each| format!("\n  not {}: {}", each.backend, each.reason)).collect();
+    let (backend, precision) = choice.attempts[0];
+    Answer {
+        text: format!(
+            "would upload {} and try {}{reasons}\n  nothing was changed",
+            bytes(upload),
+            attempts.join(", then ")
+        ),
+        json: json!({
+            "backend": backend, "precision": precision, "release": null, "uploaded_bytes": 0,
+            "dry_run": true, "would_upload_bytes": upload, "attempts": choice.attempts, "passed_over": choice.passed_over,
+        }),
+    }
+}

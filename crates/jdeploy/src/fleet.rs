@@ -1,0 +1,87 @@
+//! The same work on many boards: side by side, each with its own progress and its own result.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use report::{Progress, Result, say};
+use serde_json::{Value, json};
+
+use crate::Common;
+
+/// What a command found or did on one board.
+pub struct Answer {
+    /// Its keys in the board's JSON object.
+    pub json: Value,
+    /// The same for people.
+    pub text: String,
+}
+
+/// `boards` without repeats, in order.
+pub fn distinct(boards: &[String]) -> Vec<&str> {
+    boards
+        .iter()
+        .enumerate()
+        .filter(|(index, board)| !boards[..*index].contains(board))
+        .map(|(_, board)| board.as_str())
+        .collect()
+}
+
+/// Does `work` for each board, `jobs` at a time, and gives the results in the boards' order.
+pub fn each<T: Send>(boards: &[&str], jobs: usize, work: impl Fn(&str, &Progress) -> T + Sync) -> Vec<T> {
+    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    std::thread::scope(|scope| {
+        for _ in 0..jobs.min(boards.len()) {
+            scope.spawn(|| {
+                let tickets = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+                for (index, board) in tickets.map_while(|index| Some((index, boards.get(index)?))) {
+                    let result = work(board, &Progress::new(board));
+                    results.lock().unwrap_or_else(PoisonError::into_inner).push((index, result));
+                }
+            });
+        }
+    });
+    let mut results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Prints each board's result, and says whether all succeeded. A board that failed gets the keys of `blank`.
+pub fn conclude(
+    boards: &[&str],
+    results: Vec<Result<Answer>>,
+    blank: &Value,
+    common: &Common,
+) -> Result<bool> {
+    let failures = results.iter().filter(|result| result.is_err()).count();
+    let mut entries = Vec::new();
+    for (board, result) in boards.iter().zip(results) {
+        let mut entry = json!({"name": board, "ok": result.is_ok()});
+        let mut keys = result.as_ref().map_or(blank, |answer| &answer.json).clone();
+        match result {
+            Ok(answer) if !common.json => say(format!("{board}: {}", answer.text))?,
+            Ok(_) => {}
+            Err(error) => {
+                keys["error"] = json!(error);
+                report::note(error.within(board).render());
+            }
+        }
+        entry.as_object_mut().expect("it is one").extend(keys.as_object().cloned().unwrap_or_default());
+        entries.push(entry);
+    }
+    if common.json {
+        say(json!({"ok": failures == 0, "boards": entries}).to_string())?;
+    } else if boards.len() > 1 {
+        report::note(format!("{} of {} boards succeeded", boards.len() - failures, boards.len()));
+    }
+    Ok(failures == 0)
+}
+
+/// [`each`], then [`conclude`].
+pub fn run(
+    boards: &[String],
+    common: &Common,
+    work: impl Fn(&str, &Progress) -> Result<Answer> + Sync,
+) -> Result<bool> {
+    let boards = distinct(boards);
+    conclude(&boards, each(&boards, common.jobs.into(), work), &json!({}), common)
+}

@@ -1,0 +1,180 @@
+//! Cross-compiles the runner from the sources that jdeploy carries.
+//!
+//! Zig links it against glibc 2.17: JetPack 4 has 2.27, and a static binary could not open NVIDIA's libraries.
+
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use report::{Context, Kind, Progress, Result, error};
+use vision::catalog::cache;
+
+const SOURCES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sources.tar"));
+const PACKAGES: [&str; 2] = ["ziglang==0.17.1", "cargo-zigbuild==0.24.1"];
+const SCRIPTS: &str = if cfg!(windows) { "Scripts" } else { "bin" };
+
+/// Where the runner built from these sources is, or will be.
+pub fn cached(arch: &str) -> Result<PathBuf> {
+    Ok(cache()?.join("runners").join(format!("jrun-{arch}-{:.16}", vision::sha256(SOURCES))))
+}
+
+/// `PATH` with the tools that we installed in front, if we did.
+fn search_path() -> Result<OsString> {
+    let own = Some(cache()?.join("cross").join(SCRIPTS)).filter(|folder| folder.is_dir());
+    let inherited = std::env::var_os("PATH").unwrap_or_default();
+    std::env::join_paths(own.into_iter().chain(std::env::split_paths(&inherited)))
+        .context(Kind::Failed, "cannot extend PATH")
+}
+
+/// What `program` prints, if it runs and succeeds.
+fn ask(program: &str, arguments: &[&str]) -> Option<String> {
+    let output = Command::new(program)
+        .args(arguments)
+        .env("PATH", search_path().ok()?)
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+fn has_linker() -> bool {
+    ask("cargo-zigbuild", &["zig", "cc", "--", "--version"]).is_some()
+}
+
+/// The Rust that can build for `arch`, or what is missing and the command that gets it.
+fn rust(arch: &str) -> Result<String> {
+    let Some(version) = ask("rustc", &["--version"]).filter(|_| ask("cargo", &["--version"]).is_some())
+    else {
+        return Err(error!(Unavailable, "building the runner needs Rust")
+            .hint("install it from https://rustup.rs, or give a prebuilt runner with `--runner`"));
+    };
+    let target = format!("{arch}-unknown-linux-gnu");
+    if !ask("rustc", &["--print", "target-libdir", "--target", &target])
+        .is_some_and(|folder| Path::new(&folder).is_dir())
+    {
+        return Err(error!(Unavailable, "Rust's standard library for {arch} is not installed")
+            .hint(format!("rustup target add {target}")));
+    }
+    Ok(version)
+}
+
+/// Describes the tools that would build for `arch`, or says what is missing. It installs nothing.
+pub fn toolchain(arch: &str) -> Result<String> {
+    Ok(format!(
+        "{}; {}",
+        rust(arch)?,
+        if has_linker() { "cargo-zigbuild" } else { "cargo-zigbuild will be installed into the cache" }
+    ))
+}
+
+fn install_linker(progress: &Progress) -> Result<()> {
+    let folder = cache()?.join("cross");
+    progress.step(format!("installing Zig and cargo-zigbuild into {}", folder.display()));
+    let python = if cfg!(windows) { "python" } else { "python3" };
+    let installed = run(Command::new(python).args(["-m", "venv", "--clear"]).arg(&folder), &mut drop_line)
+        .and_then(|()| {
+            run(
+                Command::new(folder.join(SCRIPTS).join("python"))
+                    .args(["-m", "pip", "install", "--quiet"])
+                    .args(PACKAGES),
+                &mut drop_line,
+            )
+        });
+    installed.map_err(|error| {
+        // Half an environment would hide the system's Python.
+        drop(fs_err::remove_dir_all(&folder));
+        error.within("cannot install the cross linker").hint(format!(
+            "on Debian or Ubuntu, `sudo apt-get install python3-venv`; or put the tools on PATH with `pip install {}`",
+            PACKAGES.join(" ")
+        ))
+    })
+}
+
+fn drop_line(_: &str) {}
+
+/// Runs a tool. `heard` gets each line of its stderr, and an error ends with the last ones.
+fn run(command: &mut Command, heard: &mut dyn FnMut(&str)) -> Result<()> {
+    let name = command.get_program().to_string_lossy().into_owned();
+    let started = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+    let mut child = started.context(Kind::Unavailable, format_args!("cannot start `{name}`"))?;
+    let lines = BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n').map_while(Result::ok);
+    let lines: Vec<String> =
+        lines.map(|line| String::from_utf8_lossy(&line).into_owned()).inspect(|line| heard(line)).collect();
+    let (status, last) = (child.wait()?, lines[lines.len().saturating_sub(15)..].join("\n  "));
+    if status.success() { Ok(()) } else { Err(error!(Failed, "`{name}` ended with {status}\n  {last}")) }
+}
+
+/// Brings `folder` to these sources. Files that are right keep their times, so Cargo skips them.
+fn unpack(folder: &Path) -> Result<()> {
+    for entry in tar::Archive::new(SOURCES).entries()? {
+        let (mut entry, mut bytes) = (entry?, Vec::new());
+        let path = folder.join(entry.path()?);
+        entry.read_to_end(&mut bytes)?;
+        if !std::fs::read(&path).is_ok_and(|old| old == bytes) {
+            fs_err::create_dir_all(path.parent().expect("it is in the folder"))?;
+            fs_err::write(path, bytes)?;
+        }
+    }
+    Ok(())
+}
+
+/// Builds the runner for `arch` into the cache.
+pub fn build(arch: &str, progress: &Progress) -> Result<PathBuf> {
+    rust(arch)?;
+    let (result, folder) = (cached(arch)?, cache()?.join(concat!("build-", env!("CARGO_PKG_VERSION"))));
+    fs_err::create_dir_all(&folder)?;
+    let lock: std::fs::File = fs_err::File::create(cache()?.join("build.lock"))?.into();
+    if lock.try_lock().is_err() {
+        progress.step("waiting for another jdeploy to finish its build");
+        lock.lock()?;
+    }
+    if result.is_file() {
+        return Ok(result);
+    }
+    if !has_linker() {
+        install_linker(progress)?;
+    }
+    unpack(&folder)?;
+    progress.step(format!("cross-compiling the runner for {arch}; the first time takes a few minutes"));
+    let target = format!("{arch}-unknown-linux-gnu");
+    let mut cargo = Command::new("cargo-zigbuild");
+    cargo.args([
+        "zigbuild",
+        "--release",
+        "--locked",
+        "--package",
+        "jrun",
+        "--bin",
+        "jrun",
+        "--target-dir",
+        "target",
+        "--target",
+        &format!("{target}.2.17"),
+    ]);
+    // The user's own flags, such as `target-cpu=native`, are meant for the host.
+    cargo
+        .current_dir(&folder)
+        .env("PATH", search_path()?)
+        .env("CARGO_ENCODED_RUSTFLAGS", "")
+        .env_remove("RUSTFLAGS");
+    let mut show = |line: &str| {
+        line.trim().strip_prefix("Compiling ").into_iter().for_each(|what| {
+            progress.update(format!(
+                "cross-compiling the runner: {}",
+                what.split(' ').next().unwrap_or_default()
+            ));
+        })
+    };
+    run(&mut cargo, &mut show).map_err(|error| {
+        error
+            .within("cannot build the runner")
+            .hint("it needs Rust 1.94 or later, and crates.io the first time")
+    })?;
+
+    let partial = result.with_extension("partial");
+    fs_err::create_dir_all(result.parent().expect("it is in the cache"))?;
+    fs_err::copy(folder.join("target").join(target).join("release/jrun"), &partial)?;
+    fs_err::rename(partial, &result)?;
+    Ok(result)
+}

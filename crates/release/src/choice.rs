@@ -1,0 +1,192 @@
+//! The choice of backend: a pure function of a board's facts and the model's needs.
+
+use backend::{Kind, Precision};
+use report::{Error, Result, error};
+use serde::{Deserialize, Serialize};
+use targets::{Library, System};
+
+use crate::{Libraries, Request};
+
+/// Why a backend is not used.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PassedOver {
+    /// The backend.
+    pub backend: Kind,
+    /// The reason.
+    pub reason: String,
+    /// What would make it usable.
+    pub fix: Option<String>,
+}
+
+/// What to try, in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Choice {
+    /// Never empty. The first that passes the check is taken.
+    pub attempts: Vec<(Kind, Precision)>,
+    /// The backends that cannot be tried.
+    pub passed_over: Vec<PassedOver>,
+}
+
+/// The first two numbers of a version.
+pub fn series(version: &str) -> (u32, u32) {
+    let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
+/// Whether we have a table of slots for this TensorRT.
+pub fn drives_tensorrt(series: (u32, u32)) -> bool {
+    matches!(series, (7, 1..) | (8 | 10 | 11, _))
+}
+
+/// Whether there is no NVIDIA GPU at all, as opposed to one that does not work.
+pub fn lacks_gpu(system: &System, libraries: &Libraries) -> bool {
+    libraries.driver.as_ref().is_err_and(|error| error.kind == report::Kind::Unavailable)
+        && !system.has_nvidia_gpu()
+}
+
+/// Why `library` is not usable, with the fix as its hint.
+pub fn trouble(system: &System, libraries: &Libraries, library: Library) -> Option<Error> {
+    let error = libraries.get(library).as_ref().err()?;
+    Some(match system.access_problem().filter(|_| library == Library::Driver) {
+        Some((what, fix)) => error!(Unavailable, "{what} ({error})").hint(fix),
+        None => error.clone().or_hint(system.fix_for(library, &error.message)),
+    })
+}
+
+/// Why `backend` cannot run on this board. A `foreign` model is one that we could not translate.
+pub fn obstacle(system: &System, libraries: &Libraries, backend: Kind, foreign: bool) -> Option<Error> {
+    let needs: &[Library] = match backend {
+        Kind::Tensorrt => &[Library::Driver, Library::Tensorrt],
+        _ if foreign => return Some(error!(Unsupported, "only TensorRT can run an unchecked model")),
+        Kind::Cudnn => &[Library::Driver, Library::Cudnn, Library::Nvrtc],
+        Kind::Cpu => return None,
+    };
+    if lacks_gpu(system, libraries) {
+        return Some(error!(Unavailable, "this machine has no NVIDIA GPU"));
+    }
+    let missing = needs.iter().find_map(|&library| trouble(system, libraries, library));
+    missing.or_else(|| match libraries.tensorrt.as_ref().ok().filter(|_| backend == Kind::Tensorrt)? {
+        found if drives_tensorrt(found.series()) => trouble(system, libraries, Library::Parser),
+        found => Some(error!(
+            Unsupported,
+            "TensorRT {} is not one that we can drive (7.1, 8, 10 and 11)", found.version
+        )),
+    })
+}
+
+/// What to try for `request`, or why nothing can work.
+pub fn choose(system: &System, libraries: &Libraries, request: &Request, foreign: bool) -> Result<Choice> {
+    let backends = match request.backend {
+        Some(named) => vec![named],
+        None if lacks_gpu(system, libraries) => vec![Kind::Tensorrt, Kind::Cudnn, Kind::Cpu],
+        None => vec![Kind::Tensorrt, Kind::Cudnn],
+    };
+    let mut choice = Choice::default();
+    for backend in backends {
+        let has = |precision| backend != Kind::Cpu || precision == Precision::Fp32;
+        // An unchecked model gets fp16 only when asked, since nothing would notice an overflow.
+        let wanted = |precision| {
+            request.precision.map_or(!foreign || precision == Precision::Fp32, |named| named == precision)
+        };
+        let precisions: Vec<_> =
+            [Precision::Fp16, Precision::Fp32].into_iter().filter(|&p| has(p) && wanted(p)).collect();
+        let no_half = || {
+            precisions
+                .is_empty()
+                .then(|| error!(Unsupported, "the CPU computes in fp32 only").hint("leave `--precision` out"))
+        };
+        match obstacle(system, libraries, backend, foreign).or_else(no_half) {
+            Some(error) => {
+                choice.passed_over.push(PassedOver { backend, reason: error.message, fix: error.hint })
+            }
+            None => choice.attempts.extend(precisions.into_iter().map(|precision| (backend, precision))),
+        }
+    }
+    if choice.attempts.is_empty() {
+        Err(nothing_works(&choice.passed_over, request, foreign))
+    } else {
+        Ok(choice)
+    }
+}
+
+/// The error for a board on which every backend was passed over.
+pub fn nothing_works(reasons: &[PassedOver], request: &Request, foreign: bool) -> Error {
+    let lines: String = reasons
+        .iter()
+        .map(|each| format!("\n  {}: {}", each.backend, each.reason.replace('\n', "\n  ")))
+        .collect();
+    let mut fixes: Vec<String> = Vec::new();
+    let cpu = (!foreign && reasons.iter().all(|each| each.backend != Kind::Cpu))
+        .then(|| "`--backend cpu` runs without the GPU".to_owned());
+    for fix in reasons.iter().filter_map(|each| each.fix.clone()).chain(cpu) {
+        if !fixes.contains(&fix) {
+            fixes.push(fix);
+        }
+    }
+    let what = request.backend.map_or("no backend can run the model".into(), |named| {
+        format!("the {named} backend cannot run the model")
+    });
+    Error {
+        hint: Some(fixes.join("\nhint: ")).filter(|hint| !hint.is_empty()),
+        ..error!(Unavailable, "{what}:{lines}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Found;
+
+    fn board(tensorrt: Option<&str>) -> Libraries {
+        let found =
+            |version: &str| Ok(Found { version: version.into(), file: String::new(), detail: String::new() });
+        let tensorrt = tensorrt.map_or(Err(error!(Unavailable, "TensorRT is not installed")), found);
+        Libraries::new([
+            found("10.2"),
+            found("10.2"),
+            found("10.2.3"),
+            found("8.2.1"),
+            tensorrt.clone(),
+            tensorrt,
+        ])
+    }
+
+    fn attempts(libraries: &Libraries, request: &Request) -> Result<String> {
+        let choice = choose(&System::default(), libraries, request, false)?;
+        Ok(choice.attempts.iter().map(|(backend, precision)| format!("{backend}/{precision} ")).collect())
+    }
+
+    #[test]
+    fn auto_tries_tensorrt_then_cudnn_and_half_first() {
+        let auto = Request::default();
+        assert_eq!(
+            attempts(&board(Some("8.2.1")), &auto).unwrap(),
+            "tensorrt/fp16 tensorrt/fp32 cudnn/fp16 cudnn/fp32 "
+        );
+        for tensorrt in [None, Some("6.0.1"), Some("7.0.0"), Some("9.1.0"), Some("12.0.0")] {
+            assert_eq!(attempts(&board(tensorrt), &auto).unwrap(), "cudnn/fp16 cudnn/fp32 ", "{tensorrt:?}");
+        }
+    }
+
+    #[test]
+    fn what_is_named_never_falls_back() {
+        let named =
+            Request { backend: Some(Kind::Tensorrt), precision: Some(Precision::Fp32), memory_limit: None };
+        assert_eq!(attempts(&board(Some("10.3.0")), &named).unwrap(), "tensorrt/fp32 ");
+        assert!(attempts(&board(None), &named).unwrap_err().message.contains("TensorRT is not installed"));
+    }
+
+    #[test]
+    fn the_cpu_is_taken_only_without_a_gpu() {
+        let absent =
+            Libraries { driver: Err(error!(Unavailable, "the CUDA driver is not installed")), ..board(None) };
+        assert_eq!(attempts(&absent, &Request::default()).unwrap(), "cpu/fp32 ");
+        assert!(
+            attempts(&absent, &Request { precision: Some(Precision::Fp16), ..Request::default() }).is_err()
+        );
+
+        let broken = Libraries { driver: Err(error!(Failed, "cuInit failed")), ..board(Some("8.2.1")) };
+        let error = attempts(&broken, &Request::default()).unwrap_err();
+        assert!(error.message.contains("cuInit failed") && error.hint.unwrap().contains("--backend cpu"));
+    }
+}

@@ -1,0 +1,221 @@
+//! The messages between `jdeploy` and `jrun agent`, and between `jrun` and its own children.
+//!
+//! An order is one line of JSON on stdin. Replies are marked lines of JSON on stdout, so that
+//! whatever NVIDIA's libraries print there does no harm.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use report::{Context, Error, Kind, Progress, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use vision::Task;
+
+use crate::manifest::Verdict;
+use crate::{Folders, Libraries, Manifest};
+
+const MARK: &str = "@jrun ";
+
+/// What the host asks of a board. Each names the type of its answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Order {
+    /// Load each library, waiting `timeout` seconds at most: [`Libraries`].
+    Survey { folders: Folders, timeout: Option<f64> },
+    /// Say what is missing of this release: [`Wanted`].
+    Offer(Box<Manifest>),
+    /// Install the tar that follows: [`Installed`].
+    Install { libraries: Box<Libraries>, timeout: Option<f64> },
+    /// Check the tar that follows on every usable backend, and keep nothing: `Vec<targets::Check>`.
+    SelfTest { libraries: Box<Libraries>, timeout: Option<f64> },
+    /// List the store: `Vec<Deployed>`.
+    Status,
+    /// Go back one release: [`Deployed`].
+    Rollback { name: Option<String> },
+    /// Delete a model: `()`.
+    Remove { name: String },
+}
+
+/// An order with the version of the program that gives it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Envelope<T> {
+    /// jdeploy's version, which the runner's must equal.
+    pub version: String,
+    /// The order.
+    pub order: T,
+}
+
+/// The files that a board lacks, each with the number of its bytes that have arrived already.
+pub type Wanted = BTreeMap<String, u64>;
+
+/// The result of an installation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Installed {
+    /// The model's name.
+    pub name: String,
+    /// The live release's number.
+    pub release: u64,
+    /// Whether that was live already.
+    pub unchanged: bool,
+    /// The backend, and how the check went.
+    pub verdict: Verdict,
+    /// A command that runs the model on this board, as it is.
+    pub command: String,
+}
+
+impl Installed {
+    /// The result for programs.
+    pub fn json(&self) -> serde_json::Value {
+        let Verdict { backend, precision, built, prepare_s, checks, passed_over, .. } = &self.verdict;
+        serde_json::json!({
+            "model": self.name, "backend": backend, "precision": precision, "release": self.release, "unchanged": self.unchanged,
+            "built": built, "prepare_s": prepare_s, "checks": checks, "passed_over": passed_over, "command": self.command,
+        })
+    }
+
+    /// The result for people. Its last line is the command.
+    pub fn text(&self) -> String {
+        let Verdict { backend, precision, checks, .. } = &self.verdict;
+        let checked: String =
+            checks.iter().map(|agreement| format!("  checked against the host: {agreement}\n")).collect();
+        let checked = if checked.is_empty() {
+            "  unchecked: its answers were not compared with the host's\n"
+        } else {
+            &checked
+        };
+        let state = if self.unchanged { "is unchanged and live" } else { "is live" };
+        format!(
+            "`{}` release {} {state}, on {backend} {precision}\n{checked}  try it on the board:\n{}",
+            self.name, self.release, self.command
+        )
+    }
+}
+
+/// A model in a board's store.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Deployed {
+    /// Its name.
+    pub name: String,
+    /// The live release's number.
+    pub current: Option<u64>,
+    /// Its releases, the newest first.
+    pub releases: Vec<Kept>,
+}
+
+/// One release in a board's store. All but the number are missing from a damaged one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Kept {
+    /// Its number; later pushes have higher ones.
+    pub release: u64,
+    /// Its hash.
+    pub id: Option<String>,
+    /// The file or card that it came from.
+    pub source: Option<String>,
+    /// What it does.
+    pub task: Option<Task>,
+    /// The backend that was proved.
+    pub backend: Option<backend::Kind>,
+    /// The precision that was proved.
+    pub precision: Option<backend::Precision>,
+    /// Whether its answers were never compared with the host's.
+    pub unchecked: bool,
+}
+
+impl Deployed {
+    /// A table of `models` for people.
+    pub fn table(models: &[Self]) -> String {
+        if models.is_empty() {
+            return "no model is deployed".into();
+        }
+        let text = |cell: Option<String>| cell.unwrap_or_else(|| "?".into());
+        let mut rows = vec![
+            ["model", "release", "state", "hash", "task", "backend", "source"].map(String::from).to_vec(),
+        ];
+        for (model, kept) in
+            models.iter().flat_map(|model| model.releases.iter().map(move |kept| (model, kept)))
+        {
+            let states = [
+                (model.current == Some(kept.release), "live"),
+                (kept.unchecked, "unchecked"),
+                (kept.id.is_none(), "damaged"),
+            ];
+            rows.push(vec![
+                model.name.clone(),
+                kept.release.to_string(),
+                states
+                    .iter()
+                    .filter(|(holds, _)| *holds)
+                    .map(|(_, word)| *word)
+                    .collect::<Vec<_>>()
+                    .join(", "),
+                text(kept.id.clone()),
+                text(kept.task.map(|task| task.command().to_owned())),
+                text(
+                    kept.backend
+                        .zip(kept.precision)
+                        .map(|(backend, precision)| format!("{backend} {precision}")),
+                ),
+                text(kept.source.clone()),
+            ]);
+        }
+        report::table(&rows)
+    }
+}
+
+/// What a working process says.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// A new step begins.
+    Step(String),
+    /// The running step has come this far.
+    Update(String),
+    /// Something that the user should know.
+    Note(String),
+    /// The process is alive.
+    Heartbeat,
+    /// The answer, or why there is none. Nothing follows.
+    Done(Result<serde_json::Value>),
+}
+
+impl Event {
+    /// The last event of some work.
+    pub fn done(result: Result<impl Serialize>) -> Self {
+        Self::Done(
+            result.and_then(|answer| {
+                serde_json::to_value(answer).context(Kind::Failed, "cannot send the answer")
+            }),
+        )
+    }
+
+    /// Writes the event to stdout; `false` if nobody listens any more.
+    pub fn send(&self) -> bool {
+        let line = format!("\n{MARK}{}\n", serde_json::to_string(self).expect("an event is plain data"));
+        let mut stdout = std::io::stdout().lock();
+        stdout.write_all(line.as_bytes()).and_then(|()| stdout.flush()).is_ok()
+    }
+
+    /// The event on a line of output, if it holds one.
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        serde_json::from_slice(line.strip_prefix(MARK.as_bytes())?).ok()
+    }
+
+    /// Shows the event to the user.
+    pub fn show(&self, progress: &Progress) {
+        match self {
+            Self::Step(text) => progress.step(text),
+            Self::Update(text) => progress.update(text),
+            Self::Note(text) => progress.note(text),
+            Self::Heartbeat | Self::Done(_) => {}
+        }
+    }
+}
+
+/// Reads the answer of an [`Event::Done`].
+pub fn answer<T: DeserializeOwned>(done: Result<serde_json::Value>) -> Result<T> {
+    serde_json::from_value(done?).map_err(|cause| {
+        Error::new(Kind::Failed, format!("the runner's answer is not what this version expects: {cause}"))
+            .hint("use a jdeploy and a jrun of the same version")
+    })
+}

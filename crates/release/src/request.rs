@@ -1,0 +1,89 @@
+//! What a user asks of the backend.
+
+use std::fmt;
+use std::str::FromStr;
+
+use backend::{Kind, Precision};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+use serde::{Deserialize, Serialize};
+
+/// A cap on a model's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    /// So many bytes.
+    Bytes(u64),
+    /// This part of all memory, from 0 to 1.
+    Share(f64),
+}
+
+impl Limit {
+    /// The limit in bytes, on a device with `total` of them.
+    pub fn of(self, total: u64) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Share(share) => (share * total as f64) as u64,
+        }
+    }
+}
+
+impl FromStr for Limit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let share = match text.strip_suffix('%') {
+            Some(percent) => percent.trim().parse::<f64>().ok().map(|percent| percent / 100.0),
+            None => text.parse().ok(),
+        };
+        let limit = share.filter(|&share| share > 0.0 && share <= 1.0).map(Self::Share);
+        limit
+            .or_else(|| report::parse_bytes(text).map(Self::Bytes))
+            .ok_or_else(|| "write a size such as 512M, or a share such as 25%".into())
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Bytes(bytes) => f.write_str(&report::bytes(bytes)),
+            Self::Share(share) => write!(f, "{}%", 100.0 * share),
+        }
+    }
+}
+
+/// A value that is named, or left to us. The alias keeps clap from reading it as an optional flag.
+type Auto<T> = Option<T>;
+
+fn or_auto<T: ValueEnum + Send + Sync + 'static>() -> impl TypedValueParser<Value = Auto<T>> {
+    let named = T::value_variants().iter().filter_map(T::to_possible_value);
+    PossibleValuesParser::new([PossibleValue::new("auto")].into_iter().chain(named))
+        .map(|word| T::from_str(&word, true).ok())
+}
+
+/// The backend, precision and memory that a model should have. What is named never falls back.
+#[derive(Clone, Debug, Default, PartialEq, Args, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Request {
+    /// `auto` tries TensorRT, then cuDNN, and takes the CPU only where there is no NVIDIA GPU
+    #[arg(long, default_value = "auto", value_parser = or_auto::<Kind>())]
+    pub backend: Auto<Kind>,
+    /// `auto` takes fp16 if its answers pass the check, else fp32
+    #[arg(long, default_value = "auto", value_parser = or_auto::<Precision>())]
+    pub precision: Auto<Precision>,
+    /// The most memory for the model: a size such as 512M, or a share such as 25%
+    #[arg(long, value_name = "SIZE")]
+    pub memory_limit: Option<Limit>,
+}
+
+/// Where a board keeps libraries that its loader does not find.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Args, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Folders {
+    /// The board's cuDNN folder, or its parent; as `NVIDIA_CUDNN`, which SSH commands do not see
+    #[arg(long, value_name = "DIR")]
+    pub cudnn_dir: Option<String>,
+    /// The board's TensorRT folder, or its parent; as `NVIDIA_TENSORRT`
+    #[arg(long, value_name = "DIR")]
+    pub tensorrt_dir: Option<String>,
+}
