@@ -1,0 +1,1 @@
+"""Checks and benchmarks that need a real NVIDIA GPU."""

@@ -1,0 +1,119 @@
+"""Check the GPU backends on this machine's real libraries. It needs NumPy, Pillow, ONNX and ONNX Runtime.
+
+NVIDIA_CUDNN and NVIDIA_TENSORRT choose among several installed versions.
+"""
+
+import argparse
+import os
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from gpu import answers, deploys
+from gpu.tools import ROOT, Failure, Tools
+
+Check = tuple[str, Callable[[Tools], str]]
+
+# cuDNN is also forced, since our own kernels may win every layer; and a Nano's plan runs on any GPU.
+VARIANTS = {
+    "tensorrt": [["fp16"], ["fp32"]],
+    "cudnn": [
+        ["fp16"],
+        ["fp32"],
+        ["fp16", "--convolutions", "cudnn"],
+        ["fp32", "--convolutions", "cudnn"],
+        ["fp16", "--plan-for-sm", "53", "--convolutions", "own", "--transfer", "mapped", "--no-cuda-graph"],
+    ],
+}
+
+
+def suite(tools: Tools, words: list[object]) -> str:
+    lines = tools.run("examples/gpu-suite", *words).splitlines()
+    return "; ".join(line for line in lines if not line.startswith(" "))
+
+
+def checks(backend: str, models: Path, cases: Path | None) -> Iterator[Check]:
+    for variant in VARIANTS[backend]:
+        flags, name = ["--backend", backend, "--precision", *variant], f"{backend} {' '.join(variant[:3])}"
+        for known in answers.MODELS:
+            yield (
+                f"answers {name} {known.file}",
+                partial(answers.check, folder=models, known=known, flags=flags),
+            )
+        if cases and backend == "cudnn":
+            yield (
+                f"operators {name}",
+                partial(suite, words=["cases", cases / "operators", "--jobs", 2, *flags]),
+            )
+    yield f"push {backend}", partial(deploys.choice, backend=backend)
+    yield f"overflow {backend}", partial(deploys.overflow, backend=backend)
+    yield f"limit {backend}", partial(deploys.memory_limit, backend=backend)
+    if cases:
+        # Each TensorRT engine takes seconds, so it gets a sample.
+        flags = ["--backend", backend, "--precision", "fp32", "--every", "1" if backend == "cudnn" else "7"]
+        yield (
+            f"conformance {backend}",
+            partial(suite, words=["cases", cases / "conformance", "--jobs", 4, *flags]),
+        )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bin", type=Path, default=ROOT / "target/release", help="the built programs")
+    parser.add_argument(
+        "--models", type=Path, default=os.environ.get("JDEPLOY_MODELS"), help="the five models"
+    )
+    parser.add_argument(
+        "--cases", type=Path, help="what tests/python/cases.py wrote; these need examples/gpu-suite"
+    )
+    parser.add_argument("--backend", action="append", choices=list(VARIANTS), help="default: both")
+    parser.add_argument("--only", default="", help="a pattern that a check's name must hold")
+    parser.add_argument("--jobs", type=int, default=1, help="checks to run at once")
+    parser.add_argument("--stores", type=Path, help="keep engines and plans here between runs")
+    options = parser.parse_args()
+    if options.models is None:
+        parser.error("give --models, or set JDEPLOY_MODELS")
+    backends = options.backend or list(VARIANTS)
+    shared = [check for backend in backends for check in checks(backend, options.models, options.cases)]
+    shared.append(("verify", partial(deploys.verify, backends=backends)))
+    # Free memory is the whole GPU's, so nothing else may run beside these.
+    cycles: list[object] = ["cycles", ROOT / "models/sample.onnx"]
+    forced = {"cudnn": ["--convolutions", "cudnn"], "tensorrt": []}
+    alone: list[Check] = [
+        (f"cycles {b}", partial(suite, words=[*cycles, "--backend", b, *forced[b]])) for b in backends
+    ]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        stores = (options.stores or Path(scratch)).resolve()
+        stores.mkdir(parents=True, exist_ok=True)
+
+        def run(check: Check) -> bool:
+            name, work = check
+            start = time.monotonic()
+            try:
+                passed, detail = True, work(Tools(options.bin.resolve(), stores / re.sub(r"\W+", "-", name)))
+            except (Failure, OSError) as failure:
+                passed, detail = False, str(failure)[-3000:]
+            print(
+                f"{'pass' if passed else 'FAIL'}  {name}: {detail} ({time.monotonic() - start:.0f} s)",
+                flush=True,
+            )
+            return passed
+
+        shared, alone = (
+            [check for check in group if re.search(options.only, check[0])] for group in (shared, alone)
+        )
+        with ThreadPoolExecutor(options.jobs) as pool:
+            results = list(pool.map(run, shared))
+        results += map(run, alone)
+    print(f"{sum(results)} passed, {len(results) - sum(results)} failed")
+    return 0 if results and all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
