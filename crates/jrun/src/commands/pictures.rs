@@ -9,10 +9,10 @@ use vision::{Mask, Picture, Ranked, Task};
 
 use super::ModelFlags;
 use crate::answer::{Finding, Stamp, merged};
+use crate::batch;
 use crate::batch::inputs::{self, Input, MASK, OVERLAY, has_ending};
 use crate::batch::truth::{self, Answers, Hits, Overlap};
 use crate::output::{self, Guard, suffixed};
-use crate::batch;
 
 /// What to read.
 #[derive(Args)]
@@ -71,20 +71,33 @@ pub struct Segment {
 impl Segment {
     pub fn run(self, json: bool) -> Result<bool> {
         if (self.mask.is_some() || self.overlay.is_some()) && !self.inputs.is_one_file() {
-            return Err(error!(Usage, "`--mask` and `--overlay` name the outputs of one input").hint("for several, use `--out-dir`"));
+            return Err(error!(Usage, "`--mask` and `--overlay` name the outputs of one input")
+                .hint("for several, use `--out-dir`"));
         }
         self.check_outputs()?;
         self.pictures(json)
     }
 
     fn check_outputs(&self) -> Result<()> {
-        let fits = |path: &Option<PathBuf>, endings| path.as_ref().is_none_or(|path| path.extension().is_none() || has_ending(path, endings));
+        let fits = |path: &Option<PathBuf>, endings| {
+            path.as_ref().is_none_or(|path| path.extension().is_none() || has_ending(path, endings))
+        };
         ensure!(fits(&self.mask, &["png"]), Usage, "a mask is a PNG, so `--mask` must end in .png");
-        ensure!(fits(&self.overlay, &["png", "jpg", "jpeg"]), Usage, "a picture's `--overlay` must end in .png or .jpg");
-        let [mask, overlay] = [&self.mask, &self.overlay].map(|path| std::path::absolute(path.as_ref()?).ok());
+        ensure!(
+            fits(&self.overlay, &["png", "jpg", "jpeg"]),
+            Usage,
+            "a picture's `--overlay` must end in .png or .jpg"
+        );
+        let [mask, overlay] =
+            [&self.mask, &self.overlay].map(|path| std::path::absolute(path.as_ref()?).ok());
         ensure!(mask.is_none() || mask != overlay, Usage, "`--mask` and `--overlay` name the same file");
         if let Some(folder) = &self.truth {
-            ensure!(folder.is_dir(), Input, "`--truth` takes a folder of masks, and `{}` is none", folder.display());
+            ensure!(
+                folder.is_dir(),
+                Input,
+                "`--truth` takes a folder of masks, and `{}` is none",
+                folder.display()
+            );
         }
         Ok(())
     }
@@ -107,10 +120,14 @@ impl Segment {
         let named = || self.mask.iter().chain(&self.overlay);
         named().try_for_each(|path| guard.check(path))?;
         let is_free = |folder: &Path, name: &Path| {
-            let is_named = |path: &Option<PathBuf>, ending| path.as_ref() == Some(&suffixed(&folder.join(name), ending));
-            inputs::spares(&guard, folder, name) && !is_named(&self.mask, OVERLAY) && !is_named(&self.overlay, MASK)
+            let is_named =
+                |path: &Option<PathBuf>, ending| path.as_ref() == Some(&suffixed(&folder.join(name), ending));
+            inputs::spares(&guard, folder, name)
+                && !is_named(&self.mask, OVERLAY)
+                && !is_named(&self.overlay, MASK)
         };
-        let names = inputs::output_names(&files, |name| self.folder().is_none_or(|folder| is_free(folder, name)));
+        let names =
+            inputs::output_names(&files, |name| self.folder().is_none_or(|folder| is_free(folder, name)));
 
         let mut session = self.flags.open(Some(Task::Segment))?;
         if let Some(folder) = &self.out_dir {
@@ -123,7 +140,10 @@ impl Segment {
         };
         let finish = |index: usize, (picture, mask): (Picture, Mask)| {
             let measure = |truth: &Option<PathBuf>| {
-                let missing = || error!(Input, "`--truth` has no mask for it").hint("call its mask NAME.png, NAME.truth.png or NAME.mask.png");
+                let missing = || {
+                    error!(Input, "`--truth` has no mask for it")
+                        .hint("call its mask NAME.png, NAME.truth.png or NAME.mask.png")
+                };
                 Overlap::measure(&mask, truth.as_ref().ok_or_else(missing)?, recipe.labels.len())
             };
             let overlap = truths.get(index).map(measure).transpose()?;
@@ -131,29 +151,40 @@ impl Segment {
                 let folder = self.folder().filter(|_| !unwanted);
                 named.clone().or_else(|| Some(suffixed(&folder?.join(&names[index]), ending)))
             };
-            let paths = [place(&self.mask, self.no_mask, MASK), place(&self.overlay, self.no_overlay, OVERLAY)];
+            let paths =
+                [place(&self.mask, self.no_mask, MASK), place(&self.overlay, self.no_overlay, OVERLAY)];
             let shares = mask.shares(&recipe);
             if let Some(path) = &paths[0] {
                 output::write(path, &mask.png(&recipe)?)?;
             }
             if let Some(path) = &paths[1] {
                 let overlay = vision::overlay(picture, &mask, &recipe, &shares);
-                output::write(path, &if has_ending(path, &["jpg", "jpeg"]) { overlay.jpeg()? } else { overlay.png()? })?;
+                output::write(
+                    path,
+                    &if has_ending(path, &["jpg", "jpeg"]) { overlay.jpeg()? } else { overlay.png()? },
+                )?;
             }
             Ok((Finding::Shares(mask.size(), shares), paths, overlap))
         };
         let mut total = Overlap::new(recipe.labels.len());
-        let show = |index: usize, (finding, paths, overlap): (Finding, [Option<PathBuf>; 2], Option<Overlap>)| {
-            overlap.iter().for_each(|overlap| total.add(overlap));
-            let [mask, overlay] = paths.map(|path| path.map(|path| path.to_string_lossy().into_owned()));
-            let input = files[index].path.to_string_lossy();
-            if json {
-                let written = json!({"mask": mask, "overlay": overlay});
-                return say(stamp.between(json!({"input": input}), merged([finding.json(), written])).to_string());
-            }
-            let written = mask.into_iter().chain(overlay).collect::<Vec<_>>().join(", ");
-            say(format!("{input}{}{written}\n{}", if written.is_empty() { "" } else { " -> " }, finding.table()))
-        };
+        let show =
+            |index: usize, (finding, paths, overlap): (Finding, [Option<PathBuf>; 2], Option<Overlap>)| {
+                overlap.iter().for_each(|overlap| total.add(overlap));
+                let [mask, overlay] = paths.map(|path| path.map(|path| path.to_string_lossy().into_owned()));
+                let input = files[index].path.to_string_lossy();
+                if json {
+                    let written = json!({"mask": mask, "overlay": overlay});
+                    return say(stamp
+                        .between(json!({"input": input}), merged([finding.json(), written]))
+                        .to_string());
+                }
+                let written = mask.into_iter().chain(overlay).collect::<Vec<_>>().join(", ");
+                say(format!(
+                    "{input}{}{written}\n{}",
+                    if written.is_empty() { "" } else { " -> " },
+                    finding.table()
+                ))
+            };
         let ok = batch::run(&files, !self.inputs.no_rotate, infer, finish, show)?;
         if self.truth.is_some() {
             show_scores(&stamp, total.summary(&recipe.labels)?, json)?;
@@ -180,10 +211,13 @@ impl Classify {
     pub fn run(self, json: bool) -> Result<bool> {
         let (files, complete) = self.inputs.files()?;
         let mut session = self.flags.open(Some(Task::Classify))?;
-        let answers = self.truth.as_ref().map(|path| Answers::read(path, &session.recipe()?.labels)).transpose()?;
+        let answers =
+            self.truth.as_ref().map(|path| Answers::read(path, &session.recipe()?.labels)).transpose()?;
         let (stamp, mut hits) = (Stamp::of(&session), Hits::default());
         let infer = |picture: Picture| session.classify(&picture, self.top.max(5));
-        let finish = |index: usize, top| Ok((top, answers.as_ref().map(|answers| answers.of(&files[index])).transpose()?));
+        let finish = |index: usize, top| {
+            Ok((top, answers.as_ref().map(|answers| answers.of(&files[index])).transpose()?))
+        };
         let show = |index: usize, (mut top, truth): (Vec<Ranked>, Option<usize>)| {
             truth.into_iter().for_each(|truth| hits.add(&top, truth));
             top.truncate(self.top);

@@ -1,0 +1,70 @@
+//! Many picture files through one loaded model.
+
+pub mod inputs;
+pub mod pipeline;
+pub mod truth;
+
+use report::{Counter, Result, count, note};
+use vision::Picture;
+
+use crate::interrupt;
+use inputs::Input;
+
+/// Decodes each input, gives it to `infer` on this thread, then to `finish`, and shows the results
+/// in order. An input that fails is named and the rest go on. Gives whether all went well.
+///
+/// A failure of `infer` that the picture cannot have caused ends the run, as one of `show` does.
+pub fn run<A: Send, B: Send>(
+    inputs: &[Input],
+    upright: bool,
+    mut infer: impl FnMut(Picture) -> Result<A>,
+    finish: impl Fn(usize, A) -> Result<B> + Sync,
+    mut show: impl FnMut(usize, B) -> Result<()> + Send,
+) -> Result<bool> {
+    interrupt::catch()?;
+    let (counter, mut done, mut failed) = (Counter::new(Some(inputs.len())), 0, 0);
+    let named =
+        |index: usize, error: report::Error| error.within(format!("`{}`", inputs[index].path.display()));
+    let infer = |(index, decoded): (usize, Result<(Picture, Option<String>)>)| {
+        let answer = decoded.map(|(picture, warning)| (infer(picture), warning));
+        match answer {
+            Ok((Err(error), _)) if error.kind == report::Kind::Failed => Err(named(index, error)),
+            Ok((Err(error), _)) => Ok((index, Err(named(index, error)))),
+            Ok((Ok(answer), warning)) => Ok((index, Ok((answer, warning)))),
+            Err(error) => Ok((index, Err(error))),
+        }
+    };
+    let finish = |(index, answer): (usize, Result<(A, Option<String>)>)| {
+        let finished =
+            |(answer, warning)| Ok((finish(index, answer).map_err(|error| named(index, error))?, warning));
+        (index, answer.and_then(finished))
+    };
+    let show = |(index, result): (usize, Result<(B, Option<String>)>)| {
+        done += 1;
+        counter.advance();
+        match result {
+            Ok((result, warning)) => {
+                if let Some(warning) = warning {
+                    note(format!("warning: `{}`: {warning}", inputs[index].path.display()));
+                }
+                show(index, result)
+            }
+            Err(error) => {
+                failed += 1;
+                note(error.render());
+                Ok(())
+            }
+        }
+    };
+    let decode = |index: usize| (index, Picture::open(&inputs[index].path, upright));
+    pipeline::with_decoders(inputs.len(), decode, |decoded| {
+        pipeline::run(decoded.take_while(|_| !interrupt::asked()).map(infer), finish, show)
+    })?;
+    drop(counter);
+    if done < inputs.len() {
+        note(format!("error: interrupted after {done} of {}", count(inputs.len(), "picture")));
+    } else if failed > 0 && inputs.len() > 1 {
+        note(format!("error: {failed} of {} failed", count(inputs.len(), "picture")));
+    }
+    Ok(failed == 0 && done == inputs.len())
+}
