@@ -8,6 +8,7 @@ use report::Result;
 
 use crate::board::{agent, survey, trial};
 use crate::commands::{bench, infer, manage, pictures, verify};
+use crate::serve::Serve;
 
 /// Runs vision models on a Jetson's GPU
 #[derive(Parser)]
@@ -26,6 +27,8 @@ enum Command {
     Segment(pictures::Segment),
     /// Give each picture its likeliest classes
     Classify(pictures::Classify),
+    /// Keep a model loaded, and answer over HTTP
+    Serve(Serve),
     /// Run any model on raw tensors
     Infer(infer::Infer),
     /// Time a model
@@ -54,6 +57,7 @@ pub fn main() -> ExitCode {
     let outcome: Outcome = match command {
         Command::Segment(command) => command.run(json),
         Command::Classify(command) => command.run(json),
+        Command::Serve(command) => command.run(json),
         Command::Infer(command) => command.run(json),
         Command::Bench(command) => command.run(json),
         Command::Verify(command) => command.run(json),

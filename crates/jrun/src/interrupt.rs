@@ -18,6 +18,11 @@ pub fn catch() -> Result<()> {
     Ok(())
 }
 
+/// Asks every thread to finish, as a signal would.
+pub fn ask() {
+    ASKED.store(true, Ordering::Relaxed);
+}
+
 /// Whether the user wants the work to finish.
 pub fn asked() -> bool {
     ASKED.load(Ordering::Relaxed)

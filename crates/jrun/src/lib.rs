@@ -21,7 +21,9 @@ pub mod cli;
 mod commands;
 mod interrupt;
 mod output;
+mod serve;
 mod session;
+mod stream;
 mod subject;
 mod watch;
 
@@ -30,3 +32,8 @@ pub use graph::Tensor;
 pub use report::{Error, Kind as ErrorKind, Result};
 pub use session::Session;
 pub use vision::{Mask, Picture, Ranked, Recipe, Share};
+
+/// Locks `mutex`, whose data stays sound even if a thread panicked while it held it.
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,10 +1,13 @@
 //! Ends the process when a step never returns, and names that step.
 
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
+use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
-/// The running step and its start. GPU work happens on one thread at a time.
-static STEP: Mutex<Option<(String, Instant)>> = Mutex::new(None);
+use crate::locked;
+
+/// The step that each thread runs, and its start. A server loads one model while another answers.
+static STEPS: Mutex<Vec<(ThreadId, String, Instant)>> = Mutex::new(Vec::new());
 static START: OnceLock<Instant> = OnceLock::new();
 
 /// Gives the time at which the program started, once that has been marked.
@@ -12,9 +15,11 @@ pub(crate) fn mark_start() -> Instant {
     *START.get_or_init(Instant::now)
 }
 
-/// Says what runs from now on; `None` while nothing that could hang does.
+/// Says what this thread runs from now on; `None` while nothing that could hang does.
 pub(crate) fn set(step: Option<&str>) {
-    *STEP.lock().unwrap_or_else(PoisonError::into_inner) = step.map(|step| (step.to_owned(), Instant::now()));
+    let (mut steps, thread) = (locked(&STEPS), std::thread::current().id());
+    steps.retain(|(owner, ..)| *owner != thread);
+    steps.extend(step.map(|step| (thread, step.to_owned(), Instant::now())));
 }
 
 /// Does `work` as the step `step`.
@@ -30,8 +35,8 @@ pub(crate) fn arm(limit: Duration) {
     std::thread::spawn(move || {
         loop {
             std::thread::sleep((limit / 4).clamp(Duration::from_millis(1), Duration::from_secs(1)));
-            let step = STEP.lock().unwrap_or_else(PoisonError::into_inner).clone();
-            if let Some((step, _)) = step.filter(|(_, since)| since.elapsed() > limit) {
+            let late = locked(&STEPS).iter().find(|(.., since)| since.elapsed() > limit).cloned();
+            if let Some((_, step, _)) = late {
                 report::note(timed_out(&step, limit).render());
                 nvidia::exit_now(1);
             }

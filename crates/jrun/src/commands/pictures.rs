@@ -13,11 +13,13 @@ use crate::batch;
 use crate::batch::inputs::{self, Input, MASK, OVERLAY, has_ending};
 use crate::batch::truth::{self, Answers, Hits, Overlap};
 use crate::output::{self, Guard, suffixed};
+use crate::stream::source::{Capture, Pixels, Source};
+use crate::stream::{Job, feed};
 
 /// What to read.
 #[derive(Args)]
 struct Inputs {
-    /// Pictures and folders of them
+    /// Pictures and folders of them; or one video, /dev/videoN, csi://N, rtsp://..., gst:PIPELINE, or - for raw frames
     #[arg(required = true)]
     input: Vec<PathBuf>,
     /// Look in subfolders too
@@ -26,6 +28,17 @@ struct Inputs {
     /// Take pictures as they are stored, without the turn that their EXIF data asks for
     #[arg(long)]
     no_rotate: bool,
+    #[command(flatten)]
+    capture: Capture,
+    /// The pixels of raw frames on stdin
+    #[arg(long, default_value = "rgb", help_heading = "Video and cameras")]
+    pixels: Pixels,
+    /// Drop the frames on stdin that come while the model is busy, as a camera's are
+    #[arg(long, help_heading = "Video and cameras")]
+    live: bool,
+    /// Stop after so many frames
+    #[arg(long, value_name = "N", value_parser = at_least_one, help_heading = "Video and cameras")]
+    max_frames: Option<usize>,
 }
 
 impl Inputs {
@@ -35,6 +48,42 @@ impl Inputs {
         let (complete, fatal) = (problems.is_empty(), problems.pop_if(|_| files.is_empty()));
         problems.iter().for_each(|problem| note(problem.render()));
         fatal.map_or(Ok((files, complete)), Err)
+    }
+
+    /// The stream, if that is what the input is.
+    fn source(&self) -> Result<Option<Source>> {
+        let sources: Vec<_> = self.input.iter().map(|input| Source::parse(input)).collect::<Result<_>>()?;
+        let source = sources.into_iter().flatten().next();
+        if let Some(source) = &source {
+            ensure!(
+                self.input.len() == 1,
+                Usage,
+                "`{}` is a stream, so it must be the only input",
+                source.name()
+            );
+        }
+        ensure!(
+            !self.live || source.as_ref().is_some_and(|source| !matches!(source, Source::File(_))),
+            Usage,
+            "`--live` is for frames on stdin"
+        );
+        ensure!(
+            self.max_frames.is_none() || source.is_some(),
+            Usage,
+            "`--max-frames` is for videos and cameras"
+        );
+        Ok(source)
+    }
+
+    fn job<'a>(&self, source: &'a Source, flags: &ModelFlags, json: bool) -> Job<'a> {
+        let options = feed::Options {
+            capture: self.capture.clone(),
+            pixels: self.pixels,
+            live: self.live || source.is_live(),
+            upright: !self.no_rotate,
+            timeout: flags.timeout,
+        };
+        Job { source, options, most_frames: self.max_frames, top: 1, overlay: None, json }
     }
 
     fn is_one_file(&self) -> bool {
@@ -74,8 +123,30 @@ impl Segment {
             return Err(error!(Usage, "`--mask` and `--overlay` name the outputs of one input")
                 .hint("for several, use `--out-dir`"));
         }
-        self.check_outputs()?;
-        self.pictures(json)
+        match self.inputs.source()? {
+            Some(source) => self.stream(&source, json),
+            None => self.check_outputs().and_then(|()| self.pictures(json)),
+        }
+    }
+
+    fn stream(&self, source: &Source, json: bool) -> Result<bool> {
+        ensure!(
+            self.mask.is_none() && self.truth.is_none(),
+            Usage,
+            "`--mask` and `--truth` are for pictures, not for streams"
+        );
+        // A camera has no end, so it is recorded only on request.
+        let usual = match source {
+            Source::File(path) => self.folder().map(|folder| {
+                folder.join(path.with_extension("overlay.mp4").file_name().unwrap_or_default())
+            }),
+            _ => self.out_dir.as_ref().map(|folder| folder.join("stream.overlay.mp4")),
+        };
+        let overlay = self.overlay.clone().or(usual.filter(|_| !self.no_overlay));
+        overlay.iter().try_for_each(|path| Guard::new(&self.inputs.input).check(path))?;
+        let job = Job { overlay: overlay.as_deref(), ..self.inputs.job(source, &self.flags, json) };
+        job.check()?;
+        job.run(&mut self.flags.open(Some(Task::Segment))?)
     }
 
     fn check_outputs(&self) -> Result<()> {
@@ -209,6 +280,12 @@ pub struct Classify {
 
 impl Classify {
     pub fn run(self, json: bool) -> Result<bool> {
+        if let Some(source) = &self.inputs.source()? {
+            ensure!(self.truth.is_none(), Usage, "`--truth` is for pictures, not for streams");
+            let job = Job { top: self.top, ..self.inputs.job(source, &self.flags, json) };
+            job.check()?;
+            return job.run(&mut self.flags.open(Some(Task::Classify))?);
+        }
         let (files, complete) = self.inputs.files()?;
         let mut session = self.flags.open(Some(Task::Classify))?;
         let answers =
