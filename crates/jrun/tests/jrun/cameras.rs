@@ -1,0 +1,117 @@
+//! Live sources: GStreamer's test pattern, an RTSP server on loopback, and a stand-in for Argus.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Command, Stdio};
+
+use crate::support::{Place, Running, best, finish, refused};
+use crate::videos::{TOOLS, probe, with_tools};
+
+pub const BLUE_CAMERA: &str =
+    "gst:videotestsrc is-live=true pattern=blue ! video/x-raw,width=322,height=180,framerate=15/1";
+
+#[test]
+fn late_frames_are_dropped_and_counted() {
+    let place = Place::new();
+    let mut running = Running::start(place.task("classify", "- --frame 8x8 --live").stdin(Stdio::piped()));
+    // Nothing reads the answers meanwhile, so this ends only if frames are dropped.
+    running.child.stdin.take().unwrap().write_all(&vec![0; 5000 * 8 * 8 * 3]).unwrap();
+    let lines: Vec<_> = running.lines.by_ref().map(Result::unwrap).collect();
+    let last: serde_json::Value = serde_json::from_str(lines.last().unwrap()).unwrap();
+    assert!(running.child.wait().unwrap().success() && lines.len() < 5000);
+    assert_eq!([&last["frame"], &last["dropped"]], [4999, 5000 - lines.len()]);
+}
+
+#[test]
+fn a_live_pipeline_runs_until_ctrl_c() {
+    let Some(place) = with_tools() else { return };
+    let mut running = Running::start(place.task("segment", "--overlay o.mkv").arg(BLUE_CAMERA));
+    (0..3).for_each(|_| assert_eq!(best(&running.json())["label"], "blue"));
+    let (more, status) = running.interrupt();
+    assert_eq!((status, probe(&place, "o.mkv")), (Some(0), format!("322,180,15/1,{}", 3 + more)));
+    refused(place.task("classify", "").arg("gst:nosuchsrc"), 1, "nosuchsrc");
+}
+
+#[test]
+fn a_csi_camera_is_asked_for_4_byte_pixels_and_closed_gently() {
+    let place = Place::new();
+    let camera = r"echo $* > arguments
+        echo 'GST_ARGUS: Running with following settings:'
+        echo '/GstPipeline:pipeline0/GstFdSink:frames.GstPad:sink: caps = video/x-raw, width=(int)1, height=(int)1'
+        printf '\0\377\0\377' >&3";
+    place.stand_in(
+        "gst-launch-1.0",
+        &format!("trap 'touch closed; exit' INT\n{camera}\nfor i in $(seq 600); do sleep 0.1; done"),
+    );
+    let (lines, _) = finish(&mut place.task("classify", "csi://1 --frame 640x480 --max-frames 1"), 0);
+    assert_eq!(best(&lines[0])["label"], "green");
+    let arguments = String::from_utf8(place.read("arguments")).unwrap();
+    assert!(
+        arguments.contains("sensor-id=1 ! video/x-raw(memory:NVMM),width=640,height=480")
+            && arguments.contains("nvvidconv ! video/x-raw,format=RGBA")
+    );
+    assert!(place.path("closed").exists());
+    place.stand_in("gst-launch-1.0", camera);
+    refused(&mut place.task("classify", "csi://0"), 1, "stopped sending");
+    place.stand_in("gst-launch-1.0", "echo 'No cameras available'; exec sleep 60");
+    refused(&mut place.task("classify", "csi://0 --timeout 2"), 1, "no frame came");
+}
+
+/// Serves one RTSP client a green VP8 stream, over its own connection.
+fn serve_rtsp(mut stream: TcpStream) -> Option<()> {
+    let mut lines = BufReader::new(stream.try_clone().ok()?).lines().map_while(Result::ok);
+    loop {
+        let request: Vec<_> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
+        let sequence = request.iter().find(|line| line.starts_with("CSeq"))?;
+        let sdp = "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=-\r\nt=0 0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 VP8/90000\r\na=control:0\r\n";
+        let rest = match request[0].split(' ').next()? {
+            "OPTIONS" => "Public: DESCRIBE, SETUP, PLAY, TEARDOWN\r\n\r\n".into(),
+            "DESCRIBE" => {
+                format!("Content-Type: application/sdp\r\nContent-Length: {}\r\n\r\n{sdp}", sdp.len())
+            }
+            _ => "Session: 1\r\nTransport: RTP/AVP/TCP;unicast;interleaved=0-1\r\n\r\n".into(),
+        };
+        write!(stream, "RTSP/1.0 200 OK\r\n{sequence}\r\n{rest}").ok()?;
+        if request[0].starts_with("PLAY") {
+            break;
+        }
+    }
+    let words = "-q videotestsrc is-live=true pattern=green num-buffers=900 ! video/x-raw,width=64,height=48 \
+        ! vp8enc deadline=1 keyframe-max-dist=5 ! rtpvp8pay pt=96 ! rtpstreampay ! fdsink";
+    let mut camera =
+        Command::new("gst-launch-1.0").args(words.split(' ')).stdout(Stdio::piped()).spawn().unwrap();
+    let mut packets = camera.stdout.take().unwrap();
+    let mut forward = || {
+        let mut length = [0; 2];
+        packets.read_exact(&mut length)?;
+        stream.write_all(&[b'$', 0, length[0], length[1]])?;
+        std::io::copy(&mut packets.by_ref().take(u16::from_be_bytes(length).into()), &mut stream)
+    };
+    while forward().is_ok() {}
+    drop(packets);
+    camera.wait().ok().map(drop)
+}
+
+#[test]
+fn rtsp_is_read_and_its_password_is_never_shown() {
+    let Some(place) = with_tools() else { return };
+    for tool in TOOLS {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let command = || {
+            place.task(
+                "classify",
+                &format!("rtsp://me:secret@{address}/a?b=1 --max-frames 3 --video-tool {tool}"),
+            )
+        };
+        std::thread::spawn(move || {
+            serve_rtsp(listener.accept().unwrap().0);
+            drop(listener.accept());
+        });
+        let (lines, _) = finish(&mut command(), 0);
+        assert_eq!((lines.len(), &best(&lines[2])["label"]), (3, &"green".into()));
+        assert_eq!(lines[0]["input"], format!("rtsp://{address}/a?b=1"));
+        let (_, stderr) = finish(&mut command(), 1);
+        assert!(stderr.contains("cannot read `rtsp://") && !stderr.contains("secret"), "{stderr}");
+    }
+}

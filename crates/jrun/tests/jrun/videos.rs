@@ -1,0 +1,192 @@
+//! Video files through real ffmpeg and real GStreamer, and raw frames on stdin.
+
+use std::process::Command;
+
+use testkit::program;
+
+use crate::support::{COLORS, Place, Running, best, finish, plain, refused};
+
+pub const TOOLS: [&str; 2] = ["ffmpeg", "gstreamer"];
+/// Odd, so that rows of 3-byte pixels would be padded, and an encoder would refuse it.
+const WIDTH: usize = 161;
+const HEIGHT: usize = 91;
+
+/// A place, if both tools are installed.
+pub fn with_tools() -> Option<Place> {
+    program("ffmpeg", "ffmpeg")?;
+    program("gst-launch-1.0", "gstreamer1.0-tools gstreamer1.0-plugins-good").map(|_| Place::new())
+}
+
+/// Red, green and blue frames in turn.
+fn frames(count: usize) -> Vec<u8> {
+    (0..count).flat_map(|index| plain(index % 3, WIDTH, HEIGHT).pixels().to_vec()).collect()
+}
+
+fn film(place: &Place, name: &str, count: usize) {
+    place.write("frames.rgb", frames(count));
+    let words = format!(
+        "-v error -y -f rawvideo -pix_fmt rgb24 -s {WIDTH}x{HEIGHT} -r 12 -i frames.rgb -c:v mjpeg -pix_fmt yuvj420p -movflags faststart"
+    );
+    testkit::run(
+        Command::new("ffmpeg").current_dir(place.path("")).args(words.split(' ')).arg(place.path(name)),
+    );
+}
+
+/// A video's `width,height,rate,frames`, as ffprobe counts them.
+pub fn probe(place: &Place, name: &str) -> String {
+    let words =
+        "-v error -count_frames -show_entries stream=width,height,r_frame_rate,nb_read_frames -of csv=p=0";
+    testkit::run(Command::new("ffprobe").args(words.split(' ')).arg(place.path(name))).trim().to_owned()
+}
+
+#[track_caller]
+fn assert_in_turn(lines: &[serde_json::Value], count: usize) {
+    assert_eq!(lines.len(), count);
+    for (index, line) in lines.iter().enumerate() {
+        assert_eq!([&line["frame"], &line["dropped"]], [index, 0]);
+        assert_eq!(best(line)["label"], COLORS[index % 3]);
+    }
+}
+
+#[test]
+fn every_frame_is_answered_and_recorded() {
+    let Some(place) = with_tools() else { return };
+    let name = "it's ! a \"clip\": 模型.mkv";
+    film(&place, name, 12);
+    for tool in TOOLS {
+        for ending in ["mp4", "webm", "avi", "mkv"] {
+            let words = format!("--video-tool {tool} --overlay {tool}/o.{ending}");
+            let (lines, _) = finish(place.task("segment", &words).arg(name), 0);
+            assert_in_turn(&lines, 12);
+            assert!(lines.iter().all(|line| line["width"] == WIDTH && best(line)["share"] == 1.0));
+            assert_eq!(probe(&place, &format!("{tool}/o.{ending}")), "162,92,12/1,12", "{tool} {ending}");
+        }
+        assert_eq!(place.list(tool).len(), 4);
+        let words = format!("-v error -i {tool}/o.mp4 -vf crop=2:2:150:80 -f rawvideo -pix_fmt rgb24 -");
+        let recorded = Command::new("ffmpeg")
+            .current_dir(place.path(""))
+            .args(words.split(' '))
+            .output()
+            .unwrap()
+            .stdout;
+        for channel in 0..3 {
+            place.write("still.png", plain(channel, WIDTH, HEIGHT).png().unwrap());
+            finish(&mut place.task("segment", "still.png"), 0);
+            let still = vision::Picture::decode(&place.read("still.overlay.png"), true).unwrap().0;
+            let (found, expected) =
+                (&recorded[12 * channel..][..3], &still.pixels()[3 * (80 * WIDTH + 150)..][..3]);
+            assert!(
+                found.iter().zip(expected).all(|(a, b)| a.abs_diff(*b) < 24),
+                "{tool}: {found:?}, not {expected:?}"
+            );
+        }
+    }
+    assert_in_turn(&finish(place.task("segment", "--max-frames 5").arg(name), 0).0, 5);
+    assert!(probe(&place, &name.replace("mkv", "overlay.mp4")).ends_with(",5"));
+}
+
+#[test]
+fn a_cut_or_false_video_is_an_error() {
+    let Some(place) = with_tools() else { return };
+    place.write("text.mp4", "no video");
+    for name in ["v.mkv", "v.mp4", "v.avi"] {
+        film(&place, name, 90);
+        assert_in_turn(&finish(&mut place.task("classify", name), 0).0, 90);
+        let whole = place.read(name);
+        place.write(name, &whole[..whole.len() * 2 / 3]);
+        for tool in TOOLS {
+            let lines =
+                refused(&mut place.task("classify", &format!("{name} --video-tool {tool}")), 1, "cut short");
+            assert!(lines.len() < 90);
+        }
+    }
+    for tool in TOOLS {
+        refused(
+            &mut place.task("segment", &format!("text.mp4 --out-dir out --video-tool {tool}")),
+            1,
+            "cannot read `text.mp4`",
+        );
+        refused(
+            &mut place.task("segment", &format!("none.mp4 --out-dir out --video-tool {tool}")),
+            1,
+            "none.mp4",
+        );
+    }
+    assert_eq!(place.list("out"), [""; 0]);
+}
+
+#[test]
+fn a_noisy_child_does_not_spoil_the_frames() {
+    let Some(place) = with_tools() else { return };
+    film(&place, "v.mkv", 9);
+    for (tool, name) in TOOLS.into_iter().zip(["ffmpeg", "gst-launch-1.0"]) {
+        let real = program(name, name).unwrap();
+        let noise =
+            "yes 'NvMMLiteOpen : Block : BlockType = 261' | head -n 5000; printf '\\377 no end of line'";
+        place.stand_in(name, &format!("{noise}\n({noise}) </dev/null &\nexec '{}' \"$@\"", real.display()));
+        assert_in_turn(&finish(&mut place.task("segment", &format!("v.mkv --video-tool {tool}")), 0).0, 9);
+    }
+}
+
+#[test]
+fn a_child_that_fails_is_quoted_and_what_came_is_kept() {
+    let Some(place) = with_tools() else { return };
+    film(&place, "v.mkv", 3);
+    let real = program("ffmpeg", "ffmpeg").unwrap();
+    let fails = |when: &str| {
+        format!(
+            "'{}' \"$@\"\ncase \"$*\" in *{when}*) echo 'the codec gave up'; exit 7; esac",
+            real.display()
+        )
+    };
+    place.stand_in("ffmpeg", &fails("pipe:3"));
+    assert_in_turn(
+        &refused(&mut place.task("segment", "v.mkv --video-tool ffmpeg"), 1, "the codec gave up"),
+        3,
+    );
+    assert!(probe(&place, "v.overlay.mp4").ends_with(",3"));
+    place.stand_in("ffmpeg", &fails("pipe:0"));
+    refused(&mut place.task("segment", "v.mkv --video-tool ffmpeg --out-dir out"), 1, "the codec gave up");
+    assert_eq!(place.list("out"), [""; 0]);
+    refused(place.task("classify", "v.mkv").env("PATH", place.path("out")), 1, "apt-get install");
+}
+
+#[test]
+fn ctrl_c_finishes_the_video() {
+    let Some(place) = with_tools() else { return };
+    for tool in TOOLS {
+        let mut command = place.task(
+            "segment",
+            &format!("- --frame {WIDTH}x{HEIGHT} --fps 10 --overlay {tool}.mp4 --video-tool {tool}"),
+        );
+        let mut running = Running::start(command.stdin(std::process::Stdio::piped()));
+        let mut stdin = running.child.stdin.take().unwrap();
+        std::io::Write::write_all(&mut stdin, &frames(6)).unwrap();
+        assert_in_turn(&[(); 6].map(|()| running.json()), 6);
+        assert_eq!(running.interrupt(), (0, Some(0)));
+        assert_eq!(probe(&place, &format!("{tool}.mp4")), "162,92,10/1,6");
+    }
+}
+
+#[test]
+fn raw_frames_come_in_any_pixel_order() {
+    let place = Place::new();
+    let run = |words: &str, bytes: &[u8]| {
+        place.write("frames", bytes);
+        let mut command = place.task("classify", &format!("- --frame 3x1 {words}"));
+        command.stdin(std::fs::File::open(place.path("frames")).unwrap());
+        command
+    };
+    for (pixels, pixel, label) in [
+        ("rgb", &[200, 0, 9][..], "red"),
+        ("bgr", &[200, 0, 9], "blue"),
+        ("rgba", &[0, 9, 200, 255], "blue"),
+        ("bgra", &[0, 9, 200, 255], "red"),
+        ("gray", &[9], "red"),
+    ] {
+        let (lines, _) = finish(&mut run(&format!("--pixels {pixels}"), &pixel.repeat(6)), 0);
+        assert_eq!(lines.iter().map(|line| &best(line)["label"]).collect::<Vec<_>>(), [label; 2]);
+    }
+    assert_eq!(refused(&mut run("", &[0; 13]), 1, "after 4 of the 9 bytes").len(), 1);
+    refused(&mut run("", &[]), 1, "no frame");
+}
