@@ -12,6 +12,8 @@ use crate::manifest::{FORMAT, MANIFEST, Manifest, RUNNER};
 
 /// How many releases of a model stay.
 const KEPT: usize = 5;
+/// In a release's folder: the number of the release that was live before it.
+const PREVIOUS: &str = "previous.json";
 
 /// The store, with the right to change it. The kernel drops the lock when its holder dies.
 pub struct Locked {
@@ -104,6 +106,7 @@ impl Locked {
         let number = self.numbers(name).first().map_or(1, |newest| newest + 1);
         fs_err::create_dir_all(self.model(name))?;
         let folder = self.model(name).join(number.to_string());
+        write_whole(&staged.path(PREVIOUS), self.current_number(name).unwrap_or(0).to_string().as_bytes())?;
         sync(&staged.folder).and_then(|()| fs_err::rename(&staged.folder, &folder))?;
         [&self.model(name), &self.root.join("models"), &self.root]
             .into_iter()
@@ -129,13 +132,20 @@ impl Locked {
         Ok(())
     }
 
-    /// Makes the newest whole release before the live one live.
+    /// The number of the release that was live before the live one; 0 if none was.
+    fn previous(&self, name: &str) -> Option<u64> {
+        std::fs::read_to_string(self.current_link(name).join(PREVIOUS)).ok()?.trim().parse().ok()
+    }
+
+    /// Goes back to the release that was live before this one, or to the newest whole one before that.
+    /// So a release that was once rolled back, or never went live, does not return.
     pub fn rollback(&self, name: &str) -> Result<Release> {
         let live = self.live_number(name)?;
+        let previous = self.previous(name).unwrap_or(live);
         let mut older = self
             .numbers(name)
             .into_iter()
-            .filter(|&number| number < live)
+            .filter(|&number| number < live && number <= previous)
             .filter_map(|number| self.release(name, number).ok());
         let Some(release) = older.find(|release| release.check_all().is_ok()) else {
             return Err(error!(Input, "`{name}` has no whole release before {live}")
@@ -156,8 +166,12 @@ impl Locked {
         self.aside("staged")?;
         let mut manifests: Vec<Manifest> = arriving.cloned().into_iter().collect();
         for name in names_in(&self.root.join("models")) {
-            for (age, number) in self.numbers(&name).into_iter().enumerate() {
-                if age < KEPT || self.current_number(&name) == Some(number) {
+            // The live release and the way back from it come before any newer ones.
+            let (mut numbers, dearest) =
+                (self.numbers(&name), [self.current_number(&name), self.previous(&name)]);
+            numbers.sort_by_key(|&number| !dearest.contains(&Some(number)));
+            for (rank, number) in numbers.into_iter().enumerate() {
+                if rank < KEPT {
                     manifests.extend(self.release(&name, number).map(|release| release.manifest));
                 } else {
                     self.discard(&self.model(&name).join(number.to_string()))?;

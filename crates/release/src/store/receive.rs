@@ -54,10 +54,14 @@ impl Locked {
             Ok((name, entry))
         });
         let not_a_bundle = || {
-            error!(Input, "the archive does not start with {MANIFEST}").hint("make it with `jdeploy bundle`")
+            error!(Input, "it is no tar that starts with {MANIFEST}")
+                .hint("make it with `jdeploy bundle`, and do not compress it")
         };
-        let (_, first) =
-            entries.next().transpose()?.filter(|(name, _)| name == MANIFEST).ok_or_else(not_a_bundle)?;
+        let (_, first) = entries
+            .next()
+            .and_then(Result::ok)
+            .filter(|(name, _)| name == MANIFEST)
+            .ok_or_else(not_a_bundle)?;
         let mut bytes = Vec::new();
         first.take(1 << 20).read_to_end(&mut bytes).map_err(unreadable)?;
         let manifest = Manifest::parse(&bytes)?;
