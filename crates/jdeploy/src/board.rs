@@ -4,9 +4,9 @@ use std::io::{Cursor, Read, Write};
 use std::time::Duration;
 
 use release::Runner;
-use release::protocol::{self, Envelope, Event, Order};
+use release::protocol::{self, Envelope, Event, Order, STAGE};
 use remote::{Exit, Shell};
-use report::{Progress, Result, bytes, error, shell_word};
+use report::{Kind, Progress, Result, bytes, error, shell_word};
 use serde::de::DeserializeOwned;
 use targets::System;
 
@@ -139,46 +139,71 @@ impl<'a> Board<'a> {
         if exit.status == 0 { Ok(output) } else { Err(failed(step, &exit)) }
     }
 
-    /// What the shell can tell of the board.
-    pub fn probe(&mut self) -> Result<System> {
+    /// What the shell can tell of the board. `timeout` is the user's limit on any step.
+    pub fn probe(&mut self, timeout: Option<Duration>) -> Result<System> {
         self.progress.update("probing");
-        let output = self.output("probing the board", targets::PROBE, &[], FIRST_SILENCE)?;
+        let output =
+            self.output("probing the board", targets::PROBE, &[], timeout.unwrap_or(FIRST_SILENCE))?;
         Ok(System::parse(&String::from_utf8_lossy(&output)))
     }
 
     /// Makes `runner` the one that takes orders: from the store, or else from a temporary folder
     /// on the store's disk, since /tmp may forbid programs. The store itself is not touched.
-    pub fn stage(&mut self, runner: &Runner) -> Result<()> {
+    /// If `resumable`, what arrives of an upload that is cut stays for the next one.
+    pub fn stage(&mut self, runner: &Runner, resumable: bool) -> Result<()> {
         self.unstage();
         let (hash, size) = (shell_word(&runner.content.sha256), runner.content.size);
-        let whole = format!(
+        let prelude = format!(
             "{STORE}whole() {{ [ $(wc -c <\"$1\") = {size} ] && \
-             {{ ! command -v sha256sum >/dev/null || [ \"$(sha256sum <\"$1\" | cut -c1-64)\" = {hash} ]; }}; }}\n"
+             {{ ! command -v sha256sum >/dev/null || [ \"$(sha256sum <\"$1\" | cut -c1-64)\" = {hash} ]; }}; }}\n\
+             base=${{JRUN_HOME:-$HOME}}\n\
+             while [ ! -d \"$base\" ]; do base=$(dirname \"$base\"); done\n\
+             [ -w \"$base\" ] || base=${{TMPDIR:-/tmp}}\n\
+             part=$base/{STAGE}{hash}\n"
         );
         let find = format!(
-            "{whole}file=$store/blobs/{hash}\nif [ -x \"$file\" ] && whole \"$file\"; then printf %s \"$file\"; fi"
+            "{prelude}find \"$base/\" -maxdepth 1 -name '{STAGE}*' -mmin +300 -exec rm -rf {{}} + 2>/dev/null\n\
+             file=$store/blobs/{hash}\n\
+             if [ -x \"$file\" ] && whole \"$file\"; then printf %s \"$file\"\n\
+             elif [ -O \"$part\" ]; then wc -c <\"$part\"; fi"
         );
-        let mut path = self.output("looking for the runner", &find, &[], SILENCE)?;
-        if path.is_empty() {
-            self.progress.step(format!("uploading the runner ({})", bytes(size)));
-            let upload = format!(
-                "{whole}base=${{JRUN_HOME:-$HOME}}\n\
-                 while [ ! -d \"$base\" ]; do base=$(dirname \"$base\"); done\n\
-                 [ -w \"$base\" ] || base=${{TMPDIR:-/tmp}}\n\
-                 find \"$base\" -maxdepth 1 -name '.jrun-stage.*' -mmin +300 -exec rm -rf {{}} + 2>/dev/null\n\
-                 folder=$(mktemp -d \"$base/.jrun-stage.XXXXXX\") || exit\n\
-                 trap 'rm -rf \"$folder\"' EXIT; trap 'exit 1' HUP PIPE TERM\n\
-                 cat >\"$folder/jrun\" && chmod 755 \"$folder/jrun\" || exit\n\
-                 whole \"$folder/jrun\" || {{ echo 'the runner arrived damaged' >&2; exit 1; }}\n\
-                 printf %s \"$folder/jrun\" && trap - EXIT"
-            );
-            let uploaded = self.output("uploading the runner", &upload, &runner.bytes, SILENCE);
+        let mut path =
+            String::from_utf8_lossy(&self.output("looking for the runner", &find, &[], SILENCE)?)
+                .into_owned();
+        if !path.contains('/') {
+            let arrived =
+                path.trim().parse().ok().filter(|&arrived| resumable && arrived < size).unwrap_or(0);
+            let uploaded = match self.upload(runner, &prelude, arrived, resumable) {
+                // The earlier part has rotted, or another push took it.
+                Err(error) if arrived > 0 && error.kind == Kind::Failed => {
+                    self.upload(runner, &prelude, 0, resumable)
+                }
+                other => other,
+            };
             path = uploaded
                 .map_err(|error| error.or_hint("check the board's free disk space, and try again"))?;
-            self.staged = String::from_utf8_lossy(&path).strip_suffix("/jrun").map(str::to_owned);
+            self.staged = path.strip_suffix("/jrun").map(str::to_owned);
         }
-        self.runner = Some(String::from_utf8_lossy(&path).into_owned());
+        self.runner = Some(path);
         Ok(())
+    }
+
+    /// Sends `runner` from `offset` on, and gives its path on the board.
+    fn upload(&mut self, runner: &Runner, prelude: &str, offset: u64, resumable: bool) -> Result<String> {
+        let (rest, size) = (&runner.bytes[offset as usize..], runner.content.size);
+        let verb = if offset > 0 { "resuming the upload of" } else { "uploading" };
+        self.progress.step(format!("{verb} the runner ({})", bytes(rest.len() as u64)));
+        let script = format!(
+            "{prelude}folder=$(mktemp -d \"$base/{STAGE}XXXXXX\") || exit\n\
+             trap 'rm -rf \"$folder\"' EXIT; trap 'exit 1' HUP PIPE TERM\n\
+             [ {offset} = 0 ] || mv \"$part\" \"$folder/jrun\" || exit\n\
+             cat >>\"$folder/jrun\" && chmod 755 \"$folder/jrun\" || exit\n\
+             if {resumable} && [ $(wc -c <\"$folder/jrun\") -lt {size} ]; then mv \"$folder/jrun\" \"$part\"; exit 1; fi\n\
+             whole \"$folder/jrun\" || {{ echo 'the runner arrived damaged' >&2; exit 1; }}\n\
+             printf %s \"$folder/jrun\" && trap - EXIT"
+        );
+        Ok(String::from_utf8_lossy(&self.output("uploading the runner", &script, rest, SILENCE)?)
+            .into_owned())
     }
 
     fn unstage(&mut self) {

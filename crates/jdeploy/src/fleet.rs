@@ -58,7 +58,13 @@ pub fn conclude(
         let mut entry = json!({"name": board, "ok": result.is_ok()});
         let mut keys = result.as_ref().map_or(blank, |answer| &answer.json).clone();
         match result {
-            Ok(answer) if !common.json => say(format!("{board}: {}", answer.text))?,
+            Ok(answer) if !common.json => {
+                say(format!(
+                    "{board}:{}{}",
+                    if answer.text.starts_with('\n') { "" } else { " " },
+                    answer.text
+                ))?;
+            }
             Ok(_) => {}
             Err(error) => {
                 keys["error"] = json!(error);

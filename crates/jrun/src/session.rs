@@ -62,7 +62,7 @@ impl Session {
         let subject = Subject::load(origin, &options.reading)?;
         subject.notes.iter().for_each(|note| say(Event::Note(note.clone())));
         let mut opening = Opening::new(store, origin, &subject, options, say);
-        let mut known = opening.known();
+        let (mut known, mut reason) = (opening.known(), None);
         if let Some(verdict) = known.clone() {
             match opening.load(&verdict) {
                 Err(stale)
@@ -70,12 +70,13 @@ impl Session {
                         || stale.kind == report::Kind::Unavailable && verdict.backend != Kind::Cpu =>
                 {
                     say(Event::Note(format!("preparing `{}` again: {stale}", subject.name)));
+                    reason = Some(stale.message);
                 }
                 other => return other,
             }
         }
         let start = Instant::now();
-        let verdict = opening.prove(known.take())?;
+        let verdict = opening.prove(known.take(), reason)?;
         let proving = start.elapsed();
         Ok(Self { proving, ..opening.load(&verdict)? })
     }
@@ -224,7 +225,8 @@ impl<'a> Opening<'a> {
         }
     }
 
-    fn prove(&mut self, earlier: Option<Verdict>) -> Result<Verdict> {
+    /// `said` is the reason for doing so, which the user has been told already.
+    fn prove(&mut self, earlier: Option<Verdict>, said: Option<String>) -> Result<Verdict> {
         let release = self.origin.release();
         let program = release.map_or_else(std::env::current_exe, |release| Ok(release.path(RUNNER)))?;
         let folders = release.map(|release| release.manifest.folders.clone()).unwrap_or_default();
@@ -252,7 +254,11 @@ impl<'a> Opening<'a> {
             Origin::Release(release) => release.path(CARD),
             Origin::File(path) => path.clone(),
         };
-        let verdict = trial::prove(&launcher, model, job, choice, &self.request, self.say)?;
+        let say = |event| match (&event, &said) {
+            (Event::Note(note), Some(said)) if note.ends_with(said) => {}
+            _ => (self.say)(event),
+        };
+        let verdict = trial::prove(&launcher, model, job, choice, &self.request, &say)?;
         verdict.write(&self.verdict_path()).map(|()| verdict)
     }
 

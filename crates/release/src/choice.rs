@@ -111,10 +111,12 @@ pub fn choose(system: &System, libraries: &Libraries, request: &Request, foreign
 
 /// The error for a board on which every backend was passed over.
 pub fn nothing_works(reasons: &[PassedOver], request: &Request, foreign: bool) -> Error {
-    let lines: String = reasons
-        .iter()
-        .map(|each| format!("\n  {}: {}", each.backend, each.reason.replace('\n', "\n  ")))
-        .collect();
+    let line = |same: &[PassedOver]| {
+        let backends: Vec<String> = same.iter().map(|each| each.backend.to_string()).collect();
+        let whose = if request.backend.is_some() { String::new() } else { backends.join(", ") + ": " };
+        format!("\n  {whose}{}", same[0].reason.replace('\n', "\n  "))
+    };
+    let lines: String = reasons.chunk_by(|a, b| a.reason == b.reason).map(line).collect();
     let mut fixes: Vec<String> = Vec::new();
     let cpu = (!foreign && reasons.iter().all(|each| each.backend != Kind::Cpu))
         .then(|| "`--backend cpu` runs without the GPU".to_owned());

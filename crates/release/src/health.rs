@@ -38,9 +38,9 @@ pub fn check(id: &str, status: Status, detail: impl Into<String>, fix: Option<St
     Check { id: id.to_owned(), status, detail: detail.into(), fix }
 }
 
-/// A check that `error` failed.
+/// A check that `error` failed. Its fix has a line for each hint.
 pub fn failure(id: &str, error: Error) -> Check {
-    check(id, Status::Fail, error.message, error.hint)
+    check(id, Status::Fail, error.message, error.hint.map(|hint| hint.replace("\nhint: ", "\n")))
 }
 
 impl Report {
@@ -114,7 +114,7 @@ impl Report {
                 detail.replace('\n', &margin)
             );
             for line in fix.iter().flat_map(|fix| fix.lines()) {
-                text += &format!("{margin}fix: {}", line.trim_start_matches("hint: "));
+                text += &format!("{margin}fix: {line}");
             }
         }
         let count = |status| self.checks.iter().filter(|check| check.status == status).count();

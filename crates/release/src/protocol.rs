@@ -16,6 +16,9 @@ use crate::{Folders, Libraries, Manifest};
 
 const MARK: &str = "@jrun ";
 
+/// The start of the name of a folder that holds a runner on its way to the store.
+pub const STAGE: &str = ".jrun-stage.";
+
 /// What the host asks of a board. Each names the type of its answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -81,9 +81,16 @@ pub struct Request {
 #[serde(default)]
 pub struct Folders {
     /// The board's cuDNN folder, or its parent; as `NVIDIA_CUDNN`, which SSH commands do not see
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = whole_path)]
     pub cudnn_dir: Option<String>,
     /// The board's TensorRT folder, or its parent; as `NVIDIA_TENSORRT`
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = whole_path)]
     pub tensorrt_dir: Option<String>,
+}
+
+/// A release is run from any folder, so a relative path would mean another place each time.
+fn whole_path(text: &str) -> Result<String, &'static str> {
+    text.starts_with('/')
+        .then(|| text.to_owned())
+        .ok_or("give the folder's whole path on the board, from `/`")
 }

@@ -125,7 +125,7 @@ impl Inspect {
         ]);
         rows.push([
             "arithmetic".into(),
-            format!("{:.3} billion multiply-adds", graph.multiply_adds() as f64 / 1e9),
+            format!("{:.2} million multiply-adds", graph.multiply_adds() as f64 / 1e6),
         ]);
         rows.extend(notes.into_iter().map(|note| ["note".into(), note]));
         let mut matrix = vec![["JetPack", "cuDNN", "TensorRT", "backend"].map(String::from).to_vec()];

@@ -108,11 +108,11 @@ impl Push {
 
     fn push(&self, name: &str, shared: &Shared, progress: &Progress) -> Result<Answer> {
         let mut board = Board::connect(name, shared.common, progress)?;
-        let system = board.probe()?;
+        let system = board.probe(self.timeout)?;
         let (manifest, timeout) = (&shared.draft.manifest, self.timeout.map(|timeout| timeout.as_secs_f64()));
         let surveyed =
             shared.runners.for_board(&system, board.shell.is_local(), progress).and_then(|runner| {
-                board.stage(&runner)?;
+                board.stage(&runner, !self.dry_run)?;
                 progress.update("loading NVIDIA's libraries");
                 Ok((
                     board.ask::<Libraries>(
@@ -140,15 +140,13 @@ impl Push {
             slot.lock().unwrap_or_else(PoisonError::into_inner)
         });
         let seed = builder.take_if(|engine| engine.is_some()).and_then(|engine| engine.clone());
+        let seed = seed
+            .filter(|(file, _)| in_cache(&mut board, "looking for the engine", "test ! -e", file).is_ok());
         let install = |board: &mut Board| {
             let wanted: Wanted = board.ask("offering the release", &offer)?;
-            let upload = draft.tar(&wanted, seed.clone().filter(|_| !wanted.is_empty()));
-            if !wanted.is_empty() {
-                progress.step(format!(
-                    "uploading {} ({})",
-                    report::count(wanted.len(), "file"),
-                    bytes(upload.1)
-                ));
+            let upload = draft.tar(&wanted, seed.clone());
+            if let files @ 1.. = wanted.len() + usize::from(seed.is_some()) {
+                progress.step(format!("uploading {} ({})", report::count(files, "file"), bytes(upload.1)));
             }
             board.send::<Installed>(
                 "installing the release",
@@ -159,29 +157,30 @@ impl Push {
         let installed = match install(&mut board) {
             // Another push tidied the store between our offer and our turn.
             Err(error) if error.kind == Kind::Stale => {
-                board.stage(&runner).and_then(|()| install(&mut board))
+                board.stage(&runner, !self.dry_run).and_then(|()| install(&mut board))
             }
             other => other,
         };
         let installed = installed.map_err(|error| {
             error.or_hint(
-                "the board still has a whole release, which `jdeploy status` names; push again to resume",
+                "no release is ever half installed, and `jdeploy status` names the live one; push again to resume",
             )
         })?;
         if let Some(mut engine) = builder.filter(|_| !installed.verdict.artefact.is_empty()) {
             let file = &installed.verdict.artefact;
-            let fetched = board.output(
-                "fetching the engine",
-                &format!("{STORE}cat \"$store\"/cache/{}", shell_word(file)),
-                &[],
-                Duration::from_secs(60),
-            );
+            let fetched = in_cache(&mut board, "fetching the engine", "cat", file);
             *engine = fetched.ok().map(|bytes| (file.clone(), bytes.into()));
         }
         let mut json = installed.json();
         json["uploaded_bytes"] = board.sent.into();
         Ok(Answer { json, text: installed.text() })
     }
+}
+
+/// Runs `command` on one file of the board's cache.
+fn in_cache(board: &mut Board, step: &str, command: &str, file: &str) -> Result<Vec<u8>> {
+    let script = format!("{STORE}{command} \"$store\"/cache/{}", shell_word(file));
+    board.output(step, &script, &[], Duration::from_secs(60))
 }
 
 /// What a push would do.

@@ -84,7 +84,7 @@ impl Verify {
         progress: &Progress,
     ) -> Result<(), (&'static str, report::Error)> {
         let mut board = Board::connect(&report.name, common, progress).map_err(|error| ("ssh", error))?;
-        let system = board.probe().map_err(|error| ("ssh", error))?;
+        let system = board.probe(self.timeout).map_err(|error| ("ssh", error))?;
         let (local, timeout) = (board.shell.is_local(), self.timeout.map(|timeout| timeout.as_secs_f64()));
         report.add([match self.runner.clone().or_else(|| runner::prebuilt(&system.arch, local)) {
             Some(_) => check("toolchain", Status::Pass, "not needed: the runner is built already", None),
@@ -96,7 +96,7 @@ impl Verify {
         report.add_system(&system, SystemTime::UNIX_EPOCH.elapsed().ok().map(|now| now.as_secs()));
 
         let surveyed = runners.for_board(&system, local, progress).and_then(|runner| {
-            board.stage(&runner)?;
+            board.stage(&runner, false)?;
             Ok((
                 board.ask::<Libraries>(
                     "loading NVIDIA's libraries",

@@ -1,10 +1,12 @@
 //! `jrun agent`: carries out one order from `jdeploy`.
 
 use std::io::{BufRead, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 
 use release::manifest::RUNNER;
-use release::protocol::{Envelope, Event, Order};
+use release::protocol::{Envelope, Event, Order, STAGE};
 use release::store::Store;
 use report::{Context, Kind, Result, error};
 
@@ -34,7 +36,22 @@ pub fn serve() -> bool {
             std::thread::sleep(Duration::from_secs(5));
         }
     });
-    read().map_or_else(|error| Event::Done(Err(error)), carry_out).send()
+    let heard = read().map_or_else(|error| Event::Done(Err(error)), carry_out).send();
+    if !heard {
+        leave_the_stage();
+    }
+    heard
+}
+
+/// Deletes the temporary folder that this runner was uploaded to, which a host that is gone cannot do.
+fn leave_the_stage() {
+    let program = std::env::current_exe().unwrap_or_default();
+    let is_stage =
+        |folder: &&Path| folder.file_name().is_some_and(|name| name.as_bytes().starts_with(STAGE.as_bytes()));
+    if let Some(folder) = program.parent().filter(is_stage) {
+        // A later push sweeps up what stays.
+        drop(std::fs::remove_dir_all(folder));
+    }
 }
 
 fn read() -> Result<Order> {
@@ -68,9 +85,11 @@ fn carry_out(order: Order) -> Event {
             Installer { store, libraries: Some(*libraries), timeout: seconds(timeout), say }.install(Upload),
         ),
         Order::SelfTest { libraries, timeout } => Event::done((|| {
-            // Beside this runner, programs are known to start; /tmp may forbid that.
-            let (store, _folder) =
-                install::scratch_store(program.parent().expect("a program is in a folder"))?;
+            // Near this runner, programs are known to start; /tmp may forbid that. A push would
+            // sweep up anything among the blobs.
+            let beside = program.parent().expect("a program is in a folder");
+            let parent = if beside.ends_with("blobs") { store.root() } else { beside };
+            let (store, _folder) = install::scratch_store(parent)?;
             let locked = install::lock(&store, say)?;
             let release = locked.stage(&locked.receive(Upload, &program, |_| Ok(()))?)?;
             let launcher = Launcher {

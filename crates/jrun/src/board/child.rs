@@ -98,7 +98,8 @@ impl Launcher {
                 Ok(Event::Done(done)) => break protocol::answer(done),
                 Ok(event) => {
                     if let Event::Step(text) | Event::Update(text) = &event {
-                        step.clone_from(text);
+                        // What follows a semicolon is advice for the wait.
+                        text.split("; ").next().unwrap_or_default().clone_into(&mut step);
                     }
                     say(event);
                 }

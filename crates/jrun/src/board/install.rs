@@ -7,7 +7,7 @@ use std::time::Duration;
 use backend::Kind;
 use release::choice;
 use release::health::{check, failure};
-use release::manifest::{GRAPH, RUNNER, check_files};
+use release::manifest::{GRAPH, RUNNER, Verdict, check_files};
 use release::protocol::{Event, Installed, Wanted};
 use release::store::{Locked, Store};
 use release::{Libraries, Manifest, Request};
@@ -119,7 +119,11 @@ impl Installer<'_> {
             Failed,
             "the host is gone, so nothing is switched"
         );
-        verdict.write(&release.verdict_path())?;
+        // The record of the push that built the engine holds the time that building took.
+        let recorded = Verdict::read(&release.verdict_path());
+        if !recorded.is_some_and(|old| old.built && old.fingerprint == verdict.fingerprint) {
+            verdict.write(&release.verdict_path())?;
+        }
         if unchanged {
             store.publish(&release)?;
         } else {

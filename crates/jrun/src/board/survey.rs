@@ -5,8 +5,8 @@ use nvidia::driver::Driver;
 use nvidia::nvrtc::Nvrtc;
 use nvidia::tensorrt::TensorRt;
 use release::protocol::Event;
-use release::{Found, Libraries};
-use report::{Result, bail};
+use release::{Folders, Found, Libraries};
+use report::{Error, Result, bail};
 use targets::Library;
 
 use super::child::{self, Launcher};
@@ -19,16 +19,32 @@ pub fn all(launcher: &Launcher, device: usize) -> Libraries {
     std::thread::scope(|scope| {
         let children = Libraries::ALL.map(|(_, id, name)| {
             scope.spawn(move || {
-                launcher.run(
-                    &["probe".as_ref(), id.as_ref(), device.as_ref()],
-                    &format!("loading {name}"),
-                    patience,
-                    &drop,
-                )
+                launcher
+                    .run(
+                        &["probe".as_ref(), id.as_ref(), device.as_ref()],
+                        &format!("loading {name}"),
+                        patience,
+                        &drop,
+                    )
+                    .map_err(|error| as_typed(error, &launcher.folders))
             })
         });
         Libraries::new(children.map(|child| child.join().expect("waiting for a child does not panic")))
     })
+}
+
+/// A folder that the user gave as a flag reaches the child as a variable. The error names the flag.
+fn as_typed(error: Error, folders: &Folders) -> Error {
+    let names = [
+        (&folders.cudnn_dir, "`NVIDIA_CUDNN`", "`--cudnn-dir`"),
+        (&folders.tensorrt_dir, "`NVIDIA_TENSORRT`", "`--tensorrt-dir`"),
+    ];
+    match names.into_iter().find(|(folder, variable, _)| folder.is_some() && error.message.contains(variable))
+    {
+        Some((_, variable, flag)) => Error::new(error.kind, error.message.replace(variable, flag))
+            .hint(format!("point {flag} at the board's folder that holds the library, or leave it out")),
+        None => error,
+    }
 }
 
 /// The child's side.

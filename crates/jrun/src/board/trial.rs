@@ -139,11 +139,10 @@ pub fn prove(
                 // Another precision would hang or be killed just the same, and as slowly.
                 hung = (error.message.starts_with("timed out") || error.message.starts_with("killed"))
                     .then_some(backend);
-                passed_over.push(PassedOver {
-                    backend,
-                    reason: format!("in {precision}, {error}"),
-                    fix: error.hint,
-                });
+                let in_half = format!("in {}, {error}", Precision::Fp16);
+                let twin = passed_over.pop_if(|last| last.backend == backend && last.reason == in_half);
+                let reason = if twin.is_some() { error.message } else { format!("in {precision}, {error}") };
+                passed_over.push(PassedOver { backend, reason, fix: error.hint });
             }
         }
     }

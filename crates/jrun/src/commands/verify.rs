@@ -63,7 +63,11 @@ impl Verify {
             }));
         }
         drop(progress);
-        say(if json { serde_json::json!({"boards": [report]}).to_string() } else { report.text() })?;
+        say(if json {
+            serde_json::json!({"ok": report.ok, "boards": [report]}).to_string()
+        } else {
+            report.text()
+        })?;
         Ok(report.ok)
     }
 }
