@@ -1,1 +1,90 @@
-//! x
+//! What the end-to-end tests share: a user's machine, boards to reach from it, and tiny models.
+
+mod host;
+pub mod models;
+mod outcome;
+mod peer;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+pub use host::Host;
+pub use outcome::Outcome;
+pub use peer::Peer;
+
+/// The `jdeploy` or `jrun` of the running test's profile.
+pub fn binary(name: &str) -> PathBuf {
+    let path = std::env::current_exe().unwrap().ancestors().nth(2).expect("tests are in `deps`").join(name);
+    assert!(path.is_file(), "{} is missing: run `cargo build -p jdeploy -p jrun` first", path.display());
+    path
+}
+
+/// The aarch64 runner: `JDEPLOY_TEST_RUNNER`, or else what `jdeploy build` makes. Skips loudly.
+pub fn runner() -> Option<PathBuf> {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    if let Some(path) = std::env::var_os("JDEPLOY_TEST_RUNNER") {
+        return Some(testkit::checkout("").join(path));
+    }
+    let tools = testkit::tool("cross/bin", "board")?;
+    let build = || {
+        let inherited = std::env::var_os("PATH").unwrap_or_default();
+        let path = std::env::join_paths([tools].into_iter().chain(std::env::split_paths(&inherited)));
+        let cache = binary("jdeploy").parent().unwrap().with_file_name("e2e/cache");
+        let mut command = Command::new(binary("jdeploy"));
+        testkit::run(command.arg("build").env("PATH", path.unwrap()).env("XDG_CACHE_HOME", cache))
+            .trim()
+            .into()
+    };
+    Some(BUILT.get_or_init(build).clone())
+}
+
+/// Waits for `condition`. The deadline only keeps a broken test from hanging.
+#[track_caller]
+pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(180), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Everything under `folder`, with the size of each file. Links are not followed.
+pub fn tree(folder: &Path) -> BTreeMap<PathBuf, u64> {
+    let mut all = BTreeMap::new();
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        let Ok(found) = entry.metadata() else { continue };
+        all.insert(entry.path(), if found.is_file() { found.len() } else { 0 });
+        if found.is_dir() {
+            all.extend(tree(&entry.path()));
+        }
+    }
+    all
+}
+
+/// The folders in /proc of the processes that a test started with this `HOME`.
+pub fn processes(home: &Path) -> Vec<PathBuf> {
+    let mark = format!("HOME={}", home.display());
+    let marked = |folder: &PathBuf| {
+        let variables = std::fs::read(folder.join("environ")).unwrap_or_default();
+        variables.split(|&byte| byte == 0).any(|variable| variable == mark.as_bytes())
+    };
+    Path::new("/proc").read_dir().unwrap().flatten().map(|entry| entry.path()).filter(marked).collect()
+}
+
+/// Replaces `from`, which must be there, in a text file.
+#[track_caller]
+pub fn edit(file: &Path, from: &str, to: &str) {
+    let text = std::fs::read_to_string(file).unwrap();
+    assert!(text.contains(from), "{} lacks {from:?}:\n{text}", file.display());
+    std::fs::write(file, text.replace(from, to)).unwrap();
+}
+
+/// Changes the last byte of a file, in place.
+pub fn damage(file: &Path) {
+    let mut bytes = std::fs::read(file).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    std::fs::write(file, bytes).unwrap();
+}

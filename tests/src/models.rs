@@ -1,0 +1,68 @@
+//! Tiny segmenters whose answers are plain to see, made of what the stand-in TensorRT computes.
+
+use std::fs;
+use std::path::Path;
+
+use graph::export::{self, Format};
+use graph::{Binary, Builder, Element, Op, Port, Tensor, ValueId, Window, proto};
+use prost::Message;
+
+/// How many classes each model has.
+pub const CLASSES: u64 = 8;
+
+/// Red is class `version % CLASSES`, and green and blue are the next two. `then` maps the scores.
+fn build(version: u64, side: usize, then: impl FnOnce(&mut Builder, ValueId) -> ValueId) -> Vec<u8> {
+    let mut net = Builder::default();
+    let x = net.input(Port { name: "x".into(), element: Element::Float32, shape: vec![1, 3, side, side] });
+    let weight = |at: u64| match (version + at % 3) % CLASSES == at / 3 {
+        true => 1.0 + version as f32 / 1024.0,
+        false => 0.0,
+    };
+    let weights =
+        net.tensor(Tensor::new([CLASSES as usize, 3, 1, 1], (0..3 * CLASSES).map(weight).collect()));
+    let bias = net.tensor(Tensor::new([CLASSES as usize], vec![0.0; CLASSES as usize]));
+    let scores =
+        net.push(Op::Conv { window: Window::dense([1, 1]), groups: 1 }, &[x, weights, bias]).unwrap();
+    let scores = then(&mut net, scores);
+    net.output("scores", Element::Float32, scores);
+    export::write(&net.finish(), Format::FLOAT).bytes
+}
+
+/// A model that calls red `version % CLASSES`. No two versions have the same weights.
+pub fn colours(version: u64, side: usize) -> Vec<u8> {
+    build(version, side, |_, scores| scores)
+}
+
+/// As version 1, but in fp16 it overflows on any bright pixel.
+fn overflowing() -> Vec<u8> {
+    build(1, 16, |net, scores| {
+        let y = net.with_number(Binary::Mul, scores, 1000.0).unwrap();
+        let (square, more) = (net.binary(Binary::Mul, y, y), net.with_number(Binary::Add, y, 1.0));
+        net.binary(Binary::Div, square.unwrap(), more.unwrap()).unwrap()
+    })
+}
+
+/// As version 1, with an operator from a vendor's domain, which only TensorRT knows.
+fn foreign() -> Vec<u8> {
+    let plain = build(1, 16, |net, scores| net.binary(Binary::Add, scores, scores).unwrap());
+    let mut model = proto::Model::decode(&plain[..]).unwrap();
+    let nodes = &mut model.graph.as_mut().unwrap().node;
+    nodes.iter_mut().find(|node| node.op_type == "Add").unwrap().domain = "com.example".into();
+    model.encode_to_vec()
+}
+
+/// Writes a model as `NAME.onnx`, with its card.
+pub fn write(folder: &Path, name: &str, model: &[u8]) {
+    fs::write(folder.join(format!("{name}.onnx")), model).unwrap();
+    fs::write(folder.join(format!("{name}.toml")), "preset = \"unit\"\n").unwrap();
+}
+
+/// Writes the models `v0` to `v7`, `overflowing` and `foreign`, and the pictures `red.png` and `dim.png`.
+pub fn write_all(folder: &Path) {
+    (0..CLASSES).for_each(|version| write(folder, &format!("v{version}"), &colours(version, 16)));
+    write(folder, "overflowing", &overflowing());
+    write(folder, "foreign", &foreign());
+    for (name, colour) in [("red.png", [250, 10, 20]), ("dim.png", [30, 10, 20])] {
+        image::RgbImage::from_pixel(24, 18, image::Rgb(colour)).save(folder.join(name)).unwrap();
+    }
+}
