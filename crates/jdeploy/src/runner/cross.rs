@@ -2,7 +2,7 @@
 //!
 //! Zig links it against glibc 2.17: JetPack 4 has 2.27, and a static binary could not open NVIDIA's libraries.
 
-use std::ffi::OsString;
+use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -19,22 +19,22 @@ pub fn cached(arch: &str) -> Result<PathBuf> {
     Ok(cache()?.join("runners").join(format!("jrun-{arch}-{:.16}", vision::sha256(SOURCES))))
 }
 
-/// `PATH` with the tools that we installed in front, if we did.
-fn search_path() -> Result<OsString> {
-    let own = Some(cache()?.join("cross").join(SCRIPTS)).filter(|folder| folder.is_dir());
-    let inherited = std::env::var_os("PATH").unwrap_or_default();
-    std::env::join_paths(own.into_iter().chain(std::env::split_paths(&inherited)))
-        .context(Kind::Failed, "cannot extend PATH")
+/// `program`, which finds the tools that we installed before any others.
+fn tool(program: &str) -> Result<Command> {
+    let (mut command, own) = (Command::new(program), cache()?.join("cross").join(SCRIPTS));
+    if own.is_dir() {
+        // Zig is a Python module, and on Windows an environment has no `python3`.
+        command.env("CARGO_ZIGBUILD_PYTHON_PATH", own.join("python"));
+        let inherited = std::env::var_os("PATH").unwrap_or_default();
+        let path = std::env::join_paths([own].into_iter().chain(std::env::split_paths(&inherited)));
+        command.env("PATH", path.context(Kind::Failed, "cannot extend PATH")?);
+    }
+    Ok(command)
 }
 
 /// What `program` prints, if it runs and succeeds.
 fn ask(program: &str, arguments: &[&str]) -> Option<String> {
-    let output = Command::new(program)
-        .args(arguments)
-        .env("PATH", search_path().ok()?)
-        .stdin(Stdio::null())
-        .output()
-        .ok()?;
+    let output = tool(program).ok()?.args(arguments).stdin(Stdio::null()).output().ok()?;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
@@ -107,13 +107,32 @@ fn run(command: &mut Command, heard: &mut dyn FnMut(&str)) -> Result<()> {
 
 /// Brings `folder` to these sources. Files that are right keep their times, so Cargo skips them.
 fn unpack(folder: &Path) -> Result<()> {
+    let mut wanted = HashSet::from([folder.join("target")]);
     for entry in tar::Archive::new(SOURCES).entries()? {
         let (mut entry, mut bytes) = (entry?, Vec::new());
         let path = folder.join(entry.path()?);
         entry.read_to_end(&mut bytes)?;
         if !std::fs::read(&path).is_ok_and(|old| old == bytes) {
             fs_err::create_dir_all(path.parent().expect("it is in the folder"))?;
-            fs_err::write(path, bytes)?;
+            fs_err::write(&path, bytes)?;
+        }
+        wanted.insert(path);
+    }
+    prune(folder, &wanted)
+}
+
+/// Deletes what is not `wanted`. Cargo would trip over a crate or a module that an earlier jdeploy left.
+fn prune(folder: &Path, wanted: &HashSet<PathBuf>) -> Result<()> {
+    for entry in fs_err::read_dir(folder)? {
+        let path = entry?.path();
+        if wanted.contains(&path) {
+            continue;
+        } else if !path.is_dir() {
+            fs_err::remove_file(path)?;
+        } else if wanted.iter().any(|file| file.starts_with(&path)) {
+            prune(&path, wanted)?;
+        } else {
+            fs_err::remove_dir_all(path)?;
         }
     }
     Ok(())
@@ -138,7 +157,7 @@ pub fn build(arch: &str, progress: &Progress) -> Result<PathBuf> {
     unpack(&folder)?;
     progress.step(format!("cross-compiling the runner for {arch}; the first time takes a few minutes"));
     let target = format!("{arch}-unknown-linux-gnu");
-    let mut cargo = Command::new("cargo-zigbuild");
+    let mut cargo = tool("cargo-zigbuild")?;
     cargo.args([
         "zigbuild",
         "--release",
@@ -153,11 +172,7 @@ pub fn build(arch: &str, progress: &Progress) -> Result<PathBuf> {
         &format!("{target}.2.17"),
     ]);
     // The user's own flags, such as `target-cpu=native`, are meant for the host.
-    cargo
-        .current_dir(&folder)
-        .env("PATH", search_path()?)
-        .env("CARGO_ENCODED_RUSTFLAGS", "")
-        .env_remove("RUSTFLAGS");
+    cargo.current_dir(&folder).env("CARGO_ENCODED_RUSTFLAGS", "").env_remove("RUSTFLAGS");
     let mut show = |line: &str| {
         line.trim().strip_prefix("Compiling ").into_iter().for_each(|what| {
             progress.update(format!(
@@ -177,4 +192,26 @@ pub fn build(arch: &str, progress: &Progress) -> Result<PathBuf> {
     fs_err::copy(folder.join("target").join(target).join("release/jrun"), &partial)?;
     fs_err::rename(partial, &result)?;
     Ok(result)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_carried_sources_replace_earlier_ones_and_match_their_lock_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &str| folder.path().join(name);
+        for name in ["crates/gone/Cargo.toml", "crates/jrun/src/board.rs", "Cargo.toml", "target/kept"] {
+            fs_err::create_dir_all(path(name).parent().unwrap()).unwrap();
+            fs_err::write(path(name), "earlier").unwrap();
+        }
+        unpack(folder.path()).unwrap();
+        assert!(!path("crates/gone").exists() && !path("crates/jrun/src/board.rs").exists());
+        assert!(path("target/kept").exists());
+
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["tree", "--frozen", "--package", "jrun"]).current_dir(folder.path());
+        run(&mut cargo, &mut drop_line).unwrap();
+    }
 }
