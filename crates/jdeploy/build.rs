@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 /// The workspace's members that the runner does not need. Cargo wants their manifests all the same.
-const OTHERS: [&str; 4] = ["crates/jdeploy", "crates/remote", "crates/testkit", "tests"];
+const OTHERS: [&str; 5] = ["crates/dist", "crates/jdeploy", "crates/remote", "crates/testkit", "tests"];
 
 fn collect(root: &Path, path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> {
     if root.join(&path).is_file() {
