@@ -34,11 +34,9 @@ fn cudnn_serves_where_tensorrt_is_absent_or_unknown() {
     let Some(gpu) = Emulator::new(NANO) else { return };
     let hidden = Host::new().on(&gpu);
     let unknown = Host::new().on(&tensorrt::install(&gpu, 10)).with("EMULATOR_TENSORRT", "120000");
-    for (host, reason) in
-        [(hidden, "not tensorrt: TensorRT is not installed"), (unknown, "TensorRT 12.0.0 is not")]
-    {
-        push(&host, "--backend tensorrt").fails(&[reason.trim_start_matches("not ")]);
-        push(&host, "").ok().says(&[reason, "is live, on cudnn fp16"]);
+    for (host, reason) in [(hidden, "TensorRT is not installed"), (unknown, "TensorRT 12.0.0 is not")] {
+        push(&host, "--backend tensorrt").fails(&[reason]);
+        push(&host, "").ok().says(&[&format!("not tensorrt: {reason}"), "is live, on cudnn fp16"]);
         assert_eq!(host.answer(""), 1);
     }
 }

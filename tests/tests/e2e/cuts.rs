@@ -148,6 +148,7 @@ fn endure(cuts: [Cut; 4], seed: u64) {
     let kept = tree(&rig.peer.store(""));
     assert_eq!(kept.keys().filter(|file| file.ends_with("manifest.json")).count(), 5, "{kept:#?}");
     assert!(!kept.keys().any(|file| file.extension().is_some_and(|end| end == "partial")), "{kept:#?}");
+    println!("{} pushes were cut, {wanted} by each of {cuts:?}; the board answered after each", 4 * wanted);
 }
 
 #[test]

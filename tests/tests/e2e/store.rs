@@ -59,6 +59,9 @@ fn models_live_side_by_side() {
     host.jrun("segment red.png").exits(2).says(&["v1, v2", "--model"]);
     host.jdeploy("rollback local").fails(&["v1, v2", "--name"]);
     assert_eq!(host.jrun("list --json").ok().stdout.lines().count(), 2);
+    host.jdeploy("push v3.onnx local --name v1 --backend cpu").ok();
+    host.jdeploy("rollback local --name v1").ok();
+    assert_eq!((host.answer("--model v1"), host.answer("--model v2")), (1, 2));
     host.jdeploy("remove local --name v1").ok();
     assert_eq!(host.answer(""), 2);
     host.jdeploy("remove local --name v2").ok();

@@ -85,7 +85,12 @@ impl Push {
                 Failed,
                 "skipped, since an earlier board failed (`--canary`)"
             );
-            let result = self.push(name, &shared, progress);
+            let result = self.push(name, &shared, progress).map_err(|error| match error.kind {
+                Kind::Failed => {
+                    error.or_hint("push again; if it fails again, `jdeploy verify` examines the board")
+                }
+                _ => error,
+            });
             stop.fetch_or(self.canary && result.is_err(), Ordering::Relaxed);
             if self.boards.len() > 1 {
                 progress.note(if result.is_ok() { "done" } else { "failed" });

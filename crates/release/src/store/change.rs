@@ -163,7 +163,7 @@ impl Locked {
     /// Deletes old releases, and content that neither a release nor `arriving` needs. Gives the
     /// hashes of what went, so that its engines can follow.
     pub fn prune(&self, arriving: Option<&Manifest>) -> Result<Vec<String>> {
-        self.aside("staged")?;
+        self.aside("staged").and_then(|_| self.aside("trash"))?;
         let mut manifests: Vec<Manifest> = arriving.cloned().into_iter().collect();
         for name in names_in(&self.root.join("models")) {
             // The live release and the way back from it come before any newer ones.
