@@ -177,7 +177,7 @@ pub fn parse_color(line: &str) -> Option<Color> {
             .collect::<Option<_>>()?,
         None => {
             let words = line.split([' ', '\t', ',', ';']).filter(|word| !word.is_empty());
-            words.map(|word| word.parse().ok()).collect::<Option<_>>()?
+            words.map(|word| word.parse::<u8>().ok()).collect::<Option<_>>()?
         }
     };
     match parts[..] {
