@@ -8,6 +8,7 @@ use vision::{Picture, Recipe, Task};
 
 use crate::Transfer;
 use crate::kernel::{Compiler, Kernel, Text};
+use crate::shuttle::Shuttle;
 
 const THREADS: usize = 256;
 
@@ -43,21 +44,6 @@ pub fn kernels(recipe: &Recipe, device: &Device) -> Vec<Kernel> {
     kernels
 }
 
-/// Memory that one side writes and the other reads.
-enum Shuttle {
-    Copied(Buffer),
-    Mapped(Mapped),
-}
-
-impl Shuttle {
-    fn address(&self) -> Address {
-        match self {
-            Self::Copied(buffer) => buffer.address(),
-            Self::Mapped(mapped) => mapped.address(),
-        }
-    }
-}
-
 /// The memory for pictures up to some size.
 struct Room {
     largest: Size,
@@ -72,7 +58,7 @@ struct Room {
 pub(crate) struct Frames {
     gpu: Gpu,
     functions: Vec<Function>,
-    mapped: bool,
+    transfer: Transfer,
     room: Option<Room>,
     /// Set by the postprocessing when a score is not usable.
     fault: Mapped,
@@ -88,10 +74,7 @@ impl Frames {
         compiler.compile(&kernels)?;
         let functions =
             kernels.iter().map(|kernel| compiler.function(kernel, true)).collect::<Result<_>>()?;
-        // Before Xavier (sm_72) the CPU reads pinned memory uncached, which is ten times slower.
-        let coherent = gpu.device().integrated && gpu.device().sm >= 72;
-        let mapped = transfer == Transfer::Mapped || transfer == Transfer::Auto && coherent;
-        Ok(Self { gpu: gpu.clone(), functions, mapped, room: None, fault: gpu.map(4, "a status flag")? })
+        Ok(Self { gpu: gpu.clone(), functions, transfer, room: None, fault: gpu.map(4, "a status flag")? })
     }
 
     /// Whether a picture of `size` leaves every address as it is.
@@ -110,10 +93,7 @@ impl Frames {
         let largest = both
             .filter(|both| both.width * both.height <= (4 * size.width * size.height).max(1 << 22))
             .unwrap_or(size);
-        let shuttle = |len, what| match self.mapped {
-            true => self.gpu.map(len, what).map(Shuttle::Mapped),
-            false => self.gpu.allocate(len, what).map(Shuttle::Copied),
-        };
+        let shuttle = |len, what| Shuttle::new(&self.gpu, self.transfer, len, what);
         let (area, model) = (largest.width * largest.height, recipe.input.size);
         let mask_bytes = if self.functions.len() > 1 { area << usize::from(recipe.wide_masks()) } else { 0 };
         // A filter has at most two taps for each step of the scale, and three more for rounding.
@@ -151,10 +131,7 @@ impl Frames {
             }
             room.current = Some(size);
         }
-        match &room.picture {
-            Shuttle::Copied(buffer) => self.gpu.upload(buffer.address(), picture.pixels()),
-            Shuttle::Mapped(mapped) => mapped.write(0, picture.pixels()),
-        }
+        room.picture.send(picture.pixels())
     }
 
     fn room(&self) -> &Room {
@@ -182,17 +159,9 @@ impl Frames {
     }
 
     /// Waits for the mask and copies it into `bytes`. `false` if the scores were not usable.
-    pub fn receive(&self, bytes: &mut [u8]) -> Result<bool> {
-        match &self.room().mask {
-            Shuttle::Copied(buffer) => self.gpu.download(buffer.address(), bytes)?,
-            Shuttle::Mapped(mapped) => mapped.read(0, bytes)?,
-        }
-        let mut fault = [0; 4];
-        self.fault.read(0, &mut fault)?;
-        if fault != [0; 4] {
-            self.fault.write(0, &[0; 4])?;
-        }
-        Ok(fault == [0; 4])
+    pub fn receive(&mut self, bytes: &mut [u8]) -> Result<bool> {
+        self.room.as_mut().expect("a picture was sent first").mask.receive(bytes)?;
+        self.fault.with(|flag| std::mem::take(&mut flag[0]) == 0)
     }
 }
 

@@ -5,6 +5,7 @@ pub mod cudnn;
 mod frames;
 mod kernel;
 mod pipeline;
+mod shuttle;
 mod tensorrt;
 
 use std::path::PathBuf;
@@ -40,11 +41,13 @@ pub enum Convolutions {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Transfer {
-    /// Mapped where the GPU is integrated and coherent (Xavier and later), else copied
+    /// Copied on a Nano or TX2, mapped on later Jetsons, staged on a separate GPU
     #[default]
     Auto,
     /// Copied to and from the GPU's memory
     Copy,
+    /// Copied by way of pinned memory
+    Staged,
     /// In memory that both sides address
     Mapped,
 }

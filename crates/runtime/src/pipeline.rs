@@ -113,10 +113,11 @@ impl Pipeline {
 
     /// Brings the mask back, or makes it on the CPU: where that is its job, or to say what is wrong.
     fn receive(&mut self, recipe: &Recipe, picture: &Picture, mask: &mut Mask) -> Result<()> {
-        match &self.frames {
-            Some(frames) if frames.receive(mask.reset(recipe, picture.size()))? => Ok(()),
-            _ => mask.fill(recipe, &self.output(0)?.data, picture.size()),
+        let frames = self.frames.as_mut();
+        if frames.map_or(Ok(false), |frames| frames.receive(mask.reset(recipe, picture.size())))? {
+            return Ok(());
         }
+        mask.fill(recipe, &self.output(0)?.data, picture.size())
     }
 }
 

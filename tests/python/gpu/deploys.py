@@ -29,16 +29,20 @@ def choice(tools: Tools, backend: str) -> str:
 
 
 def overflowing(path: Path) -> None:
-    """A segmenter whose middle tensor reaches millions."""
+    """A segmenter whose middle tensors reach millions, heavy enough that TensorRT prefers fp16."""
     random = np.random.default_rng(0)
-    weights = [random.uniform(50, 200, (16, 3, 3, 3)), random.normal(0, 1e-3, (4, 16, 3, 3))]
+    weights = [
+        random.uniform(50, 200, (256, 3, 3, 3)),
+        random.normal(0, 0.1, (256, 256, 3, 3)),
+        random.normal(0, 1e-3, (4, 256, 1, 1)),
+    ]
     nodes = [
         helper.make_node("Conv", ["x", "w0"], ["large"], pads=[1] * 4),
-        helper.make_node("Relu", ["large"], ["positive"]),
-        helper.make_node("Conv", ["positive", "w1"], ["y"], pads=[1] * 4),
+        helper.make_node("Conv", ["large", "w1"], ["larger"], pads=[1] * 4),
+        helper.make_node("Conv", ["larger", "w2"], ["y"]),
     ]
     x, y = (
-        helper.make_tensor_value_info(name, 1, [1, depth, 64, 64]) for name, depth in (("x", 3), ("y", 4))
+        helper.make_tensor_value_info(name, 1, [1, depth, 192, 192]) for name, depth in (("x", 3), ("y", 4))
     )
     tensors = [numpy_helper.from_array(w.astype(np.float32), f"w{i}") for i, w in enumerate(weights)]
     graph = helper.make_graph(nodes, "overflow", [x], [y], tensors)

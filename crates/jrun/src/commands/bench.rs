@@ -121,15 +121,15 @@ impl Bench {
         let frame_ms = self.spread(|| answer(&mut session, &mut mask))?;
         let network_ms = self.spread(|| session.backend.run())?;
         let (system, jpeg) = (board::system()?, picture.jpeg()?);
-        let codec = self.repeat(|| {
+        let codec = (0..9).map(|_| {
             let mut times = Vec::new();
             timed(&mut times, "decode", || Picture::decode(&jpeg, true))?;
             if task == Task::Segment {
                 timed(&mut times, "encode", || mask.png(&recipe))?;
             }
             Ok(times)
-        })?;
-        let mut stages = medians(&codec);
+        });
+        let mut stages = medians(&codec.collect::<Result<Vec<_>>>()?);
         stages.splice(1..1, medians(&self.repeat(|| session.backend.stages(&recipe, &picture))?));
         Ok(Figures {
             model: session.name().to_owned(),

@@ -158,22 +158,29 @@ impl Mapped {
         self.address
     }
 
-    /// Waits for queued work, then copies `data` in at `offset`.
-    pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
-        assert!(offset + data.len() <= self.len, "a write past the end of mapped memory");
+    /// Waits for queued work, then lends the bytes to `work`, which must queue nothing.
+    pub fn with<T>(&mut self, work: impl FnOnce(&mut [u8]) -> T) -> Result<T> {
         self.gpu.wait()?;
-        // SAFETY: the range was checked, and no kernel is running.
-        unsafe { self.host.cast::<u8>().add(offset).copy_from_nonoverlapping(data.as_ptr(), data.len()) };
-        Ok(())
+        // SAFETY: the memory is ours and initialised, and the GPU has finished with it.
+        Ok(work(unsafe { std::slice::from_raw_parts_mut(self.host.cast(), self.len) }))
     }
 
-    /// Waits for queued work, then copies out from `offset`.
-    pub fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
-        assert!(offset + data.len() <= self.len, "a read past the end of mapped memory");
-        self.gpu.wait()?;
-        // SAFETY: the range was checked and is initialised, and no kernel is running.
-        unsafe { self.host.cast::<u8>().add(offset).copy_to_nonoverlapping(data.as_mut_ptr(), data.len()) };
-        Ok(())
+    /// Queues a copy of the first `len` bytes to `to`.
+    pub fn push(&self, to: &Buffer, len: usize) -> Result<()> {
+        assert!(len <= self.len.min(to.len), "a copy past the end");
+        // SAFETY: the range was checked, and the host touches or frees it only after a wait.
+        unsafe {
+            call!(self.gpu.driver(), cuMemcpyHtoDAsync_v2(to.address, self.host, len, self.gpu.stream()))
+        }
+    }
+
+    /// Queues a copy of `len` bytes from `from` to the start.
+    pub fn pull(&self, from: &Buffer, len: usize) -> Result<()> {
+        assert!(len <= self.len.min(from.len), "a copy past the end");
+        // SAFETY: the range was checked, and the host touches or frees it only after a wait.
+        unsafe {
+            call!(self.gpu.driver(), cuMemcpyDtoHAsync_v2(self.host, from.address, len, self.gpu.stream()))
+        }
     }
 }
 

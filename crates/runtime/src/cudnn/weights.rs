@@ -1,7 +1,8 @@
 //! A convolution's constants, in the order and precision that each method reads them.
 
 use half::f16;
-use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
+use half::slice::HalfFloatSliceExt;
+use rayon::prelude::*;
 
 use super::schedule::Conv;
 
@@ -18,31 +19,52 @@ pub(super) enum Packing {
     Bias,
 }
 
+fn size(half: bool) -> usize {
+    if half { 2 } else { 4 }
+}
+
+fn encode_into(values: &[f32], half: bool, bytes: &mut [u8]) {
+    if half {
+        let mut narrow = vec![f16::ZERO; values.len()];
+        narrow.convert_from_f32_slice(values);
+        bytes.as_chunks_mut().0.iter_mut().zip(narrow).for_each(|(slot, value)| *slot = value.to_le_bytes());
+    } else {
+        bytes.as_chunks_mut().0.iter_mut().zip(values).for_each(|(slot, value)| *slot = value.to_le_bytes());
+    }
+}
+
 /// Floats as the bytes of fp16 or fp32.
 pub(super) fn encode(values: &[f32], half: bool) -> Vec<u8> {
-    if !half {
-        return values.iter().flat_map(|value| value.to_le_bytes()).collect();
-    }
-    let mut bits = vec![0_u16; values.len()];
-    bits.reinterpret_cast_mut::<f16>().convert_from_f32_slice(values);
-    bits.into_iter().flat_map(u16::to_le_bytes).collect()
+    let mut bytes = vec![0; values.len() * size(half)];
+    encode_into(values, half, &mut bytes);
+    bytes
+}
+
+/// The rows and columns of a matrix with `columns` columns, swapped.
+fn transposed(matrix: &[f32], columns: usize) -> Vec<f32> {
+    let mut result = Vec::with_capacity(matrix.len());
+    (0..columns).for_each(|column| result.extend(matrix[column..].iter().step_by(columns)));
+    result
 }
 
 pub(super) fn pack(conv: &Conv, packing: Packing, half: bool) -> Vec<u8> {
     let (filters, taps) = (conv.bias.len(), conv.window.kernel[0] * conv.window.kernel[1]);
-    let depth = conv.weights.len() / filters / taps;
-    let (steps, len) = match packing {
-        Packing::Bias => return encode(&conv.bias, half),
-        Packing::Planar => return encode(&conv.weights, half),
-        Packing::Rows(pitch) => ([pitch, 1, depth], filters * pitch),
-        Packing::Columns => ([1, filters, depth * filters], conv.weights.len()),
-    };
-    let mut packed = vec![0.0; len];
-    for (filter, weights) in conv.weights.chunks_exact(depth * taps).enumerate() {
-        for (channel, weights) in weights.chunks_exact(taps).enumerate() {
-            let first = filter * steps[0] + channel * steps[1];
-            weights.iter().enumerate().for_each(|(tap, &weight)| packed[first + tap * steps[2]] = weight);
+    let terms = conv.weights.len() / filters;
+    match packing {
+        Packing::Bias => encode(&conv.bias, half),
+        Packing::Planar => encode(&conv.weights, half),
+        Packing::Columns => {
+            let rows: Vec<f32> =
+                conv.weights.chunks(terms).flat_map(|filter| transposed(filter, taps)).collect();
+            encode(&transposed(&rows, terms), half)
+        }
+        // Nearly all of a large network goes this way at each start, so it takes all cores.
+        Packing::Rows(pitch) => {
+            let mut bytes = vec![0; filters * pitch * size(half)];
+            let rows = bytes.par_chunks_mut(pitch * size(half)).zip(conv.weights.par_chunks(terms));
+            rows.with_min_len((1 << 16) / terms)
+                .for_each(|(row, filter)| encode_into(&transposed(filter, taps), half, row));
+            bytes
         }
     }
-    encode(&packed, half)
 }

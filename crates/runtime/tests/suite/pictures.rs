@@ -46,6 +46,7 @@ fn agree(transfer: Transfer, no_cuda_graph: bool) -> Opener {
 fn copied_pictures_with_graphs() {
     on(NANO, || {
         agree(Transfer::Copy, false);
+        agree(Transfer::Staged, false);
         assert!(ledger()["replays"].made > 0);
     });
 }
