@@ -143,8 +143,10 @@ const char* cudnnGetErrorString(int status) {
   return status == by_version(4, 4000) ? "CUDNN_STATUS_INTERNAL_ERROR" : "CUDNN_UNKNOWN_STATUS";
 }
 
-int cudnnCreate(Handle** handle) { LOCKED; return refuse_in_capture() ? by_version(4, 4000) : create(handle); }
-int cudnnDestroy(Handle* handle) { LOCKED; return destroy(handle); }
+int cudnnCreate(Handle** handle) {
+  LOCKED;
+  return refuse_in_capture() ? by_version(4, 4000) : (count("handles", 1), *handle = new Handle(), 0);
+}
 int cudnnSetStream(Handle* handle, Stream* stream) { LOCKED; return handle->stream = stream, 0; }
 int cudnnCreateTensorDescriptor(Tensor** made) { LOCKED; return create(made); }
 int cudnnDestroyTensorDescriptor(Tensor* made) { LOCKED; return destroy(made); }

@@ -24,7 +24,7 @@ fn fuzz(seconds: usize, attempt: impl Fn(&mut Rng) -> bool + Send + 'static) {
     std::thread::spawn(move || {
         (first..).try_for_each(|seed| sender.send(attempt(&mut Rng::with_seed(seed))))
     });
-    let (start, mut counts) = (Instant::now(), [0; 2]);
+    let (start, mut counts) = (Instant::now(), [0_u64; 2]);
     for seed in first.. {
         match results.recv_timeout(Duration::from_secs(20)) {
             Ok(read) => counts[usize::from(read)] += 1,

@@ -7,6 +7,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::rc::Rc;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use report::{Error, Kind, Result, ensure};
 
@@ -22,7 +23,6 @@ functions! {
         fn cudnnGetVersion() -> usize;
         fn cudnnGetErrorString(c_int) -> *const c_char;
         fn cudnnCreate(*mut Raw) -> c_int;
-        fn cudnnDestroy(Raw) -> c_int;
         fn cudnnSetStream(Raw, *mut c_void) -> c_int;
         fn cudnnCreateTensorDescriptor(*mut Raw) -> c_int;
         fn cudnnSetTensor4dDescriptorEx(Raw, c_int, c_int, c_int, c_int, c_int, c_int, c_int, c_int, c_int) -> c_int;
@@ -65,6 +65,13 @@ macro_rules! call {
     ($cudnn:expr, $name:ident($($argument:expr),* $(,)?)) => {
         $cudnn.check(stringify!($name), ($cudnn.api.$name)($($argument),*))
     };
+}
+
+/// The handles that no model is using, each after its context. They are kept for the next model:
+/// cuDNN 9 loses about 70 KiB of host memory with each handle that is made, used and destroyed.
+fn idle() -> MutexGuard<'static, Vec<(usize, usize)>> {
+    static IDLE: Mutex<Vec<(usize, usize)>> = Mutex::new(Vec::new());
+    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The loaded library.
@@ -110,9 +117,12 @@ impl Cudnn {
     pub fn start(self, gpu: &Gpu) -> Result<Rc<Handle>> {
         self.open_parts()?;
         gpu.driver();
-        let mut raw = null_mut();
-        // SAFETY: `raw` is a live pointer, and `gpu`'s context is current.
-        unsafe { call!(self, cudnnCreate(&raw mut raw)) }?;
+        let spare = idle().extract_if(.., |(context, _)| *context == gpu.context()).next();
+        let mut raw: Raw = spare.map_or(null_mut(), |(_, raw)| std::ptr::with_exposed_provenance_mut(raw));
+        if raw.is_null() {
+            // SAFETY: `raw` is a live pointer, and `gpu`'s context is current.
+            unsafe { call!(self, cudnnCreate(&raw mut raw)) }?;
+        }
         let handle = Handle { version: self.version(), cudnn: self, raw, gpu: gpu.clone() };
         // SAFETY: the handle keeps the stream alive.
         unsafe { call!(handle.cudnn, cudnnSetStream(raw, gpu.stream().cast())) }?;
@@ -388,7 +398,8 @@ impl Drop for Descriptor {
 impl Drop for Handle {
     fn drop(&mut self) {
         self.gpu.driver();
-        // SAFETY: every convolution holds the handle, so none is left.
-        unsafe { (self.cudnn.api.cudnnDestroy)(self.raw) };
+        // SAFETY: every convolution holds the handle, so none is left; and its stream is about to go.
+        unsafe { (self.cudnn.api.cudnnSetStream)(self.raw, null_mut()) };
+        idle().push((self.gpu.context(), self.raw.expose_provenance()));
     }
 }

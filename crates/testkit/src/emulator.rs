@@ -105,7 +105,8 @@ pub struct Count {
 }
 
 /// Reads the file that `EMULATOR_LEDGER` named. Its kinds are `allocations`, `modules`, `streams`,
-/// `events`, `graphs` and `cudnn`, and `launches` and `replays`, which are only ever made.
+/// `events`, `graphs` and `cudnn`, and `handles`, `launches` and `replays`,
+/// which are only ever made.
 pub fn ledger(file: &Path) -> BTreeMap<String, Count> {
     let entry = |line: &str| {
         let words: Vec<&str> = line.split_whitespace().collect();

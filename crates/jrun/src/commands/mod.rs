@@ -58,24 +58,34 @@ impl ModelFlags {
         let release = origin.release();
         let runner = release.map_or(own.clone(), |release| release.path(RUNNER));
         let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        let variables = library_environment(&release.map(|release| release.manifest.folders.clone()).unwrap_or_default());
-        if std::env::var_os(HANDED_OVER).is_some() || identity(&runner) == identity(&own) && variables.is_empty() {
+        let variables =
+            library_environment(&release.map(|release| release.manifest.folders.clone()).unwrap_or_default());
+        if std::env::var_os(HANDED_OVER).is_some()
+            || identity(&runner) == identity(&own) && variables.is_empty()
+        {
             return Ok(origin);
         }
         let mut command = std::process::Command::new(&runner);
         command.arg0("jrun").args(std::env::args_os().skip(1)).envs(variables);
         let cause = command.env(HANDED_OVER, release.map_or(Path::new(""), |release| &release.folder)).exec();
-        Err(error!(Failed, "cannot start the release's runner `{}`: {cause}", runner.display()).hint("push the model again"))
+        Err(error!(Failed, "cannot start the release's runner `{}`: {cause}", runner.display())
+            .hint("push the model again"))
     }
 
     /// The options for a session, on pictures or on raw tensors of `shapes`.
     pub(crate) fn options(&self, shapes: Option<Vec<Vec<usize>>>) -> Options {
-        let (reading, request, tuning) = (Reading { flags: self.card.clone(), shapes }, self.request.clone(), self.tuning.clone());
+        let (reading, request, tuning) =
+            (Reading { flags: self.card.clone(), shapes }, self.request.clone(), self.tuning.clone());
         Options { reading, request, device: self.device, tuning, timeout: self.timeout }
     }
 
     /// Loads `origin`, with progress on stderr. From here on, `--timeout` is in force.
-    pub(crate) fn load(&self, store: &Store, origin: &Origin, shapes: Option<Vec<Vec<usize>>>) -> Result<Session> {
+    pub(crate) fn load(
+        &self,
+        store: &Store,
+        origin: &Origin,
+        shapes: Option<Vec<Vec<usize>>>,
+    ) -> Result<Session> {
         self.timeout.into_iter().for_each(crate::watch::arm);
         let progress = Progress::new("");
         Session::open(store, origin, &self.options(shapes), &|event| event.show(&progress))

@@ -60,6 +60,11 @@ impl Gpu {
         self.0.bind()
     }
 
+    /// Tells one GPU's context from another's.
+    pub(crate) fn context(&self) -> usize {
+        self.0.context.addr()
+    }
+
     pub(crate) fn stream(&self) -> CUstream {
         self.0.current.get()
     }

@@ -8,7 +8,12 @@ use testkit::emulator::{Model, NANO, ORIN};
 use crate::{Opener, Stage, fire, ledger, on, stages};
 
 fn assert_nothing_left() {
-    assert!(ledger().values().all(|count| count.live == 0), "{:?}", ledger());
+    // One cuDNN handle stays for the next model.
+    assert!(
+        ledger().iter().all(|(kind, count)| count.live == 0 || kind == "handles" && count.made == 1),
+        "{:?}",
+        ledger()
+    );
 }
 
 /// Each stage's name is the words that its error must have, or is empty if it must succeed.
