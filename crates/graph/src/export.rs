@@ -99,7 +99,7 @@ pub fn write(graph: &Graph, format: Format) -> Exported {
         producer_name: "jdeploy".into(),
         graph: Some(writer.file),
         opset_import: vec![proto::OperatorSet { domain: Some(String::new()), version: format.opset }],
-        metadata_props: Vec::new(),
+        ..Default::default()
     };
     Exported { bytes: model.encode_to_vec(), origins: writer.origins }
 }
@@ -183,7 +183,7 @@ impl Writer<'_> {
             name,
             op_type,
             attribute,
-            domain: String::new(),
+            ..Default::default()
         });
         output
     }

@@ -12,7 +12,7 @@ const MAGIC: &[u8] = b"\x93NUMPY";
 
 /// Reads the array in a file.
 pub fn read(path: &Path) -> Result<Tensor> {
-    decode(&fs_err::read(path)?).map_err(|error| {
+    decode(&report::read_file(path, "a tensor", 4 << 30)?).map_err(|error| {
         error.within(format!("cannot read `{}`", path.display())).or_hint("write it with `numpy.save`")
     })
 }

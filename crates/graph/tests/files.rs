@@ -205,3 +205,65 @@ fn huge_tensors_are_refused_before_they_are_allocated() {
         refusal(model(&[1], vec![node("ConstantOfShape", "y", &["s"])], vec![shape])).contains("too large")
     );
 }
+
+fn function(name: &str, node: Vec<proto::Node>) -> proto::Function {
+    let output = node.last().unwrap().output.clone();
+    proto::Function { name: name.into(), input: vec!["x".into()], output, node, ..Default::default() }
+}
+
+fn with_functions(nodes: Vec<proto::Node>, functions: Vec<proto::Function>) -> Vec<u8> {
+    proto::Model { functions, ..proto::Model::decode(&model(&[2], nodes, vec![])[..]).unwrap() }
+        .encode_to_vec()
+}
+
+fn answer(bytes: Vec<u8>) -> Result<Vec<f32>> {
+    let graph = import(bytes, &Options::default())?.graph;
+    Ok(reference::run(&graph, &[Tensor::new([2], vec![-8.0, 1.0])])?.remove(0).data)
+}
+
+#[test]
+fn each_call_of_a_local_function_has_its_own_names_and_attributes() {
+    let slope = |f| vec![proto::Attribute { name: "slope".into(), f: Some(f), ..Default::default() }];
+    let alpha =
+        proto::Attribute { name: "alpha".into(), ref_attr_name: "slope".into(), ..Default::default() };
+    let body = proto::Node { attribute: vec![alpha], ..node("LeakyRelu", "y", &["x"]) };
+    let leak = proto::Function { attribute_proto: slope(0.5), ..function("Leak", vec![body]) };
+    let calls =
+        vec![node("Leak", "a", &["x"]), proto::Node { attribute: slope(0.25), ..node("Leak", "y", &["a"]) }];
+    assert_eq!(answer(with_functions(calls, vec![leak])).unwrap(), [-1.0, 1.0]);
+}
+
+#[test]
+fn functions_that_recur_or_multiply_are_refused() {
+    let refusal = |functions| answer(with_functions(vec![node("f0", "y", &["x"])], functions)).unwrap_err();
+    assert!(refusal(vec![function("f0", vec![node("f0", "y", &["x"])])]).message.contains("64 deep"));
+    let twice = |level: usize| {
+        let next = format!("f{}", level + 1);
+        function(&format!("f{level}"), vec![node(&next, "a", &["x"]), node(&next, "y", &["a"])])
+    };
+    assert!(refusal((0..40).map(twice).collect()).message.contains("too many nodes"));
+}
+
+#[test]
+fn an_if_needs_a_known_condition_and_only_the_branch_that_it_takes() {
+    let branch = |name: &str, operator| {
+        let output = vec![proto::ValueInfo { name: "inner".into(), r#type: None }];
+        let body = proto::Graph { node: vec![node(operator, "inner", &["x"])], output, ..Default::default() };
+        proto::Attribute { name: name.into(), g: Some(body.encode_to_vec().into()), ..Default::default() }
+    };
+    let choice = |read, comparison| {
+        let attribute = vec![branch("then_branch", "Neg"), branch("else_branch", "Det")];
+        let condition = [node(read, "n", &["x"]), node(comparison, "c", &["n", "n"])];
+        let last = proto::Node { attribute, ..node("If", "y", &["c"]) };
+        answer(model(&[2], [&condition[..], &[last]].concat(), vec![]))
+    };
+    assert_eq!(choice("Size", "Equal").unwrap(), [8.0, -1.0]);
+    assert!(choice("Size", "Less").unwrap_err().message.contains("Det at `inner"));
+    assert!(choice("ReduceMax", "Equal").unwrap_err().message.contains("If at `y`"));
+}
+
+#[test]
+fn the_erfc_that_keras_exports_is_read() {
+    let values = answer(model(&[2], vec![node("Erfc", "y", &["x"])], vec![])).unwrap();
+    assert!((values[0] - 2.0).abs() < 1e-6 && (values[1] - 0.157_299_2).abs() < 1e-6, "{values:?}");
+}

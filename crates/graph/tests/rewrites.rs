@@ -90,7 +90,7 @@ fn storing_a_graph_adds_no_work() {
         assert!(count(&file.import(&Options::default()).unwrap().graph) <= count(&graph), "{}", case.name);
     }
     let Some(case) = cases::list(Set::Operators) else { return };
-    let case = case.iter().find(|case| case.is_exact()).unwrap();
+    let case = case.iter().find(|case| case.name == "exact_steps").unwrap();
     let options = Options { output: Some("mask_enlarged".into()), ..Options::default() };
     let graph = Source::open(&case.model()).unwrap().import(&options).unwrap().graph;
     let file = Source::parse(export::write(&graph, Format::STORED).bytes).unwrap();

@@ -143,6 +143,8 @@ fn fits(ptxas: &Path, ptx: &str, kernel: &Kernel, sm: u32) -> Result<(), String>
     let (device, shared) = (device(sm), figure(" bytes smem").unwrap_or(0) + kernel.grid.shared as usize);
     // The slow path of sine and cosine, for huge angles, has a small array of its own.
     let allowed = if ["sinf(", "cosf("].iter().any(|call| kernel.source().contains(call)) { 64 } else { 0 };
+    // The assembler may spill a few registers to fit one more block. Any other stack is an array's.
+    let allowed = allowed + figure(" bytes spill stores").unwrap_or(0).next_multiple_of(8).min(16);
     let good = registers.next_multiple_of(8) * kernel.grid.threads as usize <= device.registers
         && shared <= device.shared_memory
         && stack <= allowed;

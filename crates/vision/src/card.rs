@@ -271,7 +271,7 @@ pub struct Card {
 impl Card {
     /// Reads the card at `path`.
     pub fn open(path: &Path) -> Result<Self> {
-        let text = crate::labels::decode_text(&fs_err::read(path)?);
+        let text = crate::labels::read_text(path)?;
         Self::parse(&text).map_err(|error| error.within(format!("cannot read the card `{}`", path.display())))
     }
 

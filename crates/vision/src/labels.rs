@@ -1,6 +1,7 @@
 //! Label and colour files, as people really have them. Nothing here ever shifts a class number.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use report::{Result, bail, error};
 use serde_json::Value;
@@ -9,6 +10,11 @@ use crate::card::Listing;
 
 /// Red, green, blue and opacity.
 pub type Color = [u8; 4];
+
+/// The text of a card, or of a file of labels or colours.
+pub fn read_text(path: &Path) -> Result<String> {
+    Ok(decode_text(&report::read_file(path, "a text file", 64 << 20)?))
+}
 
 /// Text from a file in UTF-8, UTF-16 or Latin-1, with any kind of line ending.
 pub fn decode_text(bytes: &[u8]) -> String {
@@ -96,7 +102,7 @@ fn python_strings(text: &str) -> Option<Vec<String>> {
 /// A listing's entries, and how to call it in a message.
 fn entries(listing: &Listing, parse: fn(&str) -> Vec<String>) -> Result<(Vec<String>, String)> {
     Ok(match listing {
-        Listing::File(path) => (parse(&decode_text(&fs_err::read(path)?)), format!("`{}`", path.display())),
+        Listing::File(path) => (parse(&read_text(path)?), format!("`{}`", path.display())),
         Listing::Inline(entries) => (entries.clone(), "the card".to_owned()),
     })
 }

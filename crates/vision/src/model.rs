@@ -1,6 +1,6 @@
 //! From what a user names to a graph and the recipe for using it on pictures.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use graph::import::{Options, Source};
 use graph::{Element, Graph, Port};
@@ -20,6 +20,8 @@ pub struct Spec {
     pub source: Source,
     /// Flags, over the card, over the file's metadata.
     pub settings: Settings,
+    /// Every file that it is read from.
+    files: Vec<PathBuf>,
 }
 
 /// A model that is ready for pictures.
@@ -84,7 +86,24 @@ impl Spec {
         let embedded =
             embedded.clone().in_pixel_units().unwrap_or(Settings { mean: None, std: None, ..embedded });
         let settings = flags.clone().in_pixel_units()?.over(card.settings.in_pixel_units()?).over(embedded);
-        Ok(Self { name, source, settings })
+        let mut files = source.side_files();
+        files.extend([Some(model), Some(&beside), source.path()].into_iter().flatten().map(Path::to_owned));
+        for listing in [&settings.labels, &settings.colors] {
+            if let Some(Listing::File(file)) = listing {
+                files.push(file.clone());
+            }
+        }
+        Ok(Self { name, source, settings, files })
+    }
+
+    /// Fails if writing to `output` would replace the model, its weights, card, labels or colours.
+    pub fn spare(&self, output: &Path) -> Result<()> {
+        let Ok(real) = output.canonicalize() else { return Ok(()) };
+        if self.files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == real)) {
+            return Err(error!(Usage, "writing `{}` would overwrite a part of the model", output.display())
+                .hint("give another file name"));
+        }
+        Ok(())
     }
 
     /// What the settings fix of the things that the file leaves open.

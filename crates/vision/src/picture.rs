@@ -40,9 +40,14 @@ impl Picture {
             .0
     }
 
+    /// The bytes of a picture file.
+    pub fn read(path: &Path) -> Result<Vec<u8>> {
+        report::read_file(path, "a picture", 512 << 20)
+    }
+
     /// Reads a picture file. See [`Picture::decode`].
     pub fn open(path: &Path, upright: bool) -> Result<(Self, Option<String>)> {
-        let decoded = fs_err::read(path).map_err(Error::from).and_then(|bytes| Self::decode(&bytes, upright));
+        let decoded = Self::read(path).and_then(|bytes| Self::decode(&bytes, upright));
         decoded.map_err(|error| match error.kind {
             Kind::Failed => Error { kind: Kind::Input, ..error }.or_hint("check the picture's path"),
             _ => error.within(format!("cannot read the picture `{}`", path.display())),

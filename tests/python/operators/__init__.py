@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from case import Case
 
-from . import arithmetic, blocks, movement, windows
+from . import arithmetic, blocks, exporters, movement, windows
 
 
 def cases() -> Iterator[Case]:
-    for module in (windows, blocks, arithmetic, movement):
+    for module in (windows, blocks, arithmetic, movement, exporters):
         for make in module.MODELS:
             yield make().case(make.__name__)

@@ -43,6 +43,42 @@ fn a_bad_model_picture_or_name_changes_nothing() {
     assert_eq!(peer.segment().class(), 1);
 }
 
+#[test]
+fn no_output_replaces_a_part_of_the_model_or_an_input() {
+    let host = Host::new();
+    host.write("card.toml", "model = 'v1.onnx'\ncolors = 'colours.txt'\n");
+    host.write("colours.txt", "1 2 3\n".repeat(8));
+    let tensor = graph::Tensor::new([1, 3, 16, 16], vec![0.5; 768]);
+    host.write("0.npy", graph::npy::encode(&tensor, graph::Element::Float32));
+    let before = tree(&host.path(""));
+    for file in ["v1.onnx", "./card.toml", "colours.txt"] {
+        for command in ["inspect card.toml --emit", "bundle card.toml -o"] {
+            host.jdeploy(&format!("{command} {file}")).exits(2).says(&[file, "would overwrite"]);
+        }
+    }
+    host.jrun("infer --model v1.onnx --backend cpu --input 0.npy --out-dir .")
+        .exits(2)
+        .says(&["is an input"]);
+    assert_eq!(tree(&host.path("")), before);
+}
+
+#[test]
+fn a_file_over_its_limit_is_refused_unread() {
+    let host = Host::new();
+    for name in ["huge", "vast.toml"] {
+        fs::File::create(host.path(name)).unwrap().set_len(1 << 40).unwrap();
+    }
+    for (line, limit) in [
+        ("segment red.png --model huge", "2.0 GiB, the limit for a model"),
+        ("segment red.png --model vast.toml", "64.0 MiB, the limit for a text file"),
+        ("segment red.png --model v1.onnx --labels /dev/zero", "64.0 MiB, the limit for a text file"),
+        ("segment huge --model v1.onnx", "512.0 MiB, the limit for a picture"),
+        ("infer --model v1.onnx --input huge --out-dir out", "4.0 GiB, the limit for a tensor"),
+    ] {
+        host.jrun(&format!("{line} --backend cpu")).fails(&[limit]);
+    }
+}
+
 const ODD: &str = "my (v2)'s \"模型\" $x";
 
 #[test]

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use report::{Result, bail, ensure, error};
 
 use super::Source;
+use super::unpool::{ONLY_UNPOOL, Peaks};
 use crate::reference::{Operand, rearrange};
 use crate::tensor::checked_len;
 use crate::{Builder, Element, Op, Tensor, ValueId, proto};
@@ -21,6 +22,10 @@ pub(super) enum Item {
     Integers(Rc<Tensor<i64>>, Element),
     /// A value of the graph, with the type that the file gives it.
     Value(ValueId, Element),
+    /// The positions of a `MaxPool`'s maxima.
+    Peaks(Rc<Peaks>),
+    /// One or more tensors.
+    Sequence(Rc<[Item]>),
 }
 
 impl Item {
@@ -31,6 +36,8 @@ impl Item {
     pub fn element(&self) -> Element {
         match self {
             Self::Integers(_, element) | Self::Value(_, element) => *element,
+            Self::Peaks(_) => Element::Int64,
+            Self::Sequence(items) => items[0].element(),
         }
     }
 
@@ -42,6 +49,8 @@ impl Item {
                 Ok(builder.tensor(tensor.map(|&n| n as f32)))
             }
             Self::Value(id, _) => Ok(*id),
+            Self::Peaks(_) => bail!(Unsupported, "{ONLY_UNPOOL}"),
+            Self::Sequence(_) => bail!(Unsupported, "a sequence stands where a tensor should"),
         }
     }
 }
@@ -102,6 +111,20 @@ impl<'a> Call<'a> {
         Ok(results)
     }
 
+    /// Runs `handler` on `x` alone, with each of this node's attributes as `change` leaves it.
+    pub fn again(
+        &mut self,
+        handler: Handler,
+        x: ValueId,
+        change: impl Fn(&mut proto::Attribute),
+    ) -> Result<ValueId> {
+        let mut node = proto::Node { input: vec!["x".into()], output: Vec::new(), ..self.node.clone() };
+        node.attribute.iter_mut().for_each(change);
+        self.seen.borrow_mut().extend(self.node.attribute.iter().map(|attribute| attribute.name.as_str()));
+        let items = HashMap::from([("x", Item::Value(x, self.item(0)?.element()))]);
+        Call::run(handler, &node, self.source, &items, &HashSet::new(), self.b)?[0].value(self.b)
+    }
+
     pub fn attribute(&self, name: &str) -> Option<&'a proto::Attribute> {
         let found = self.node.attribute.iter().find(|attribute| attribute.name == name)?;
         self.seen.borrow_mut().insert(&found.name);
@@ -157,6 +180,8 @@ impl<'a> Call<'a> {
         match item {
             Item::Integers(tensor, _) => tensor.shape.clone(),
             Item::Value(id, _) => self.b.shape(*id).to_vec(),
+            Item::Peaks(peaks) => peaks.shape.clone(),
+            Item::Sequence(_) => Vec::new(),
         }
     }
 
@@ -199,9 +224,7 @@ impl<'a> Call<'a> {
                 self.b.spend(tensor.data.len() as u64)?;
                 Ok(Some(tensor.data.clone()))
             }
-            Some(Item::Value(..)) => {
-                Ok(Some(self.constant(index, name)?.data.iter().map(|&x| x as i64).collect()))
-            }
+            Some(_) => Ok(Some(self.constant(index, name)?.data.iter().map(|&x| x as i64).collect())),
         }
     }
 
@@ -230,7 +253,10 @@ impl<'a> Call<'a> {
     }
 
     pub fn reshaped(&mut self, item: Item, shape: Vec<usize>) -> Result<Item> {
-        self.moved(Op::Reshape { shape }, &[item])
+        match item {
+            Item::Peaks(peaks) => peaks.reshaped(shape),
+            item => self.moved(Op::Reshape { shape }, &[item]),
+        }
     }
 
     /// The single result `id`, of the first input's type.
@@ -243,7 +269,7 @@ impl<'a> Call<'a> {
 pub(super) fn all_integers(items: &[Item]) -> Option<Vec<Operand<'_, i64>>> {
     let operands = items.iter().map(|item| match item {
         Item::Integers(tensor, _) => Some(Operand { shape: &tensor.shape, data: &tensor.data }),
-        Item::Value(..) => None,
+        _ => None,
     });
     operands.collect()
 }

@@ -12,6 +12,7 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
         "Conv" => conv,
         "ConvTranspose" => conv_transpose,
         "Gemm" => gemm,
+        "Einsum" => super::einsum::einsum,
         "MatMul" => |call| {
             let (a, b) = (call.float(0)?, call.float(1)?);
             let y = matmul(call.b, a, b)?;
@@ -156,7 +157,7 @@ fn gemm(call: &mut Call) -> Result<Vec<Item>> {
     call.done(y)
 }
 
-fn matmul(b: &mut Builder, x: ValueId, y: ValueId) -> Result<ValueId> {
+pub(super) fn matmul(b: &mut Builder, x: ValueId, y: ValueId) -> Result<ValueId> {
     let (left, right) = (b.shape(x).to_vec(), b.shape(y).to_vec());
     let Some((&depth, rows)) = left.split_last().filter(|_| !right.is_empty()) else {
         bail!(Input, "a scalar is no matrix");

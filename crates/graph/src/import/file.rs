@@ -28,7 +28,8 @@ impl Source {
         if path.is_dir() {
             return Err(within(error!(Input, "it is a folder").hint("name the `.onnx` file in it")));
         }
-        let source = Self::parse(fs_err::read(path)?).map_err(within)?;
+        // Protobuf allows no more. Larger models keep their weights in side files.
+        let source = Self::parse(report::read_file(path, "a model", 2 << 30)?).map_err(within)?;
         Ok(Self { path: Some(path.to_owned()), ..source })
     }
 
@@ -36,7 +37,8 @@ impl Source {
     pub fn parse(bytes: Vec<u8>) -> Result<Self> {
         let bytes = Bytes::from(bytes);
         let mut header = proto::Model::decode(bytes.clone()).map_err(|_| what_it_is(&bytes))?;
-        let graph = header.graph.take().ok_or_else(|| what_it_is(&bytes))?;
+        let mut graph = header.graph.take().ok_or_else(|| what_it_is(&bytes))?;
+        super::inline::flatten(&mut graph, &std::mem::take(&mut header.functions), bytes.len())?;
         let source = Self { header, graph, path: None, size: bytes.len() as u64 };
         if source.opset() == 0 && source.header.ir_version >= 3 && source.header.opset_import.is_empty() {
             // The opset follows the graph, so a file can be cut exactly between the two.
@@ -83,7 +85,7 @@ impl Source {
     /// The model as it is, in one file, with its inputs' shapes fixed to `inputs`.
     pub fn self_contained(&self, inputs: &[crate::Port]) -> Result<Vec<u8>> {
         let mut graph = self.graph.clone();
-        // Our schema would drop subgraphs (types 5 and 10) and other rare kinds of attribute.
+        // Branches have been flattened, and our schema would drop the rarer kinds of attribute.
         for attribute in graph.node.iter().flat_map(|node| &node.attribute) {
             let name = &attribute.name;
             ensure!(
@@ -104,11 +106,16 @@ impl Source {
         Ok(proto::Model { graph: Some(graph), ..self.header.clone() }.encode_to_vec())
     }
 
-    /// The size of the file and of its side files.
-    pub(super) fn stored_bytes(&self) -> u64 {
+    /// The side files that the model names and may read.
+    pub fn side_files(&self) -> Vec<PathBuf> {
         let names: BTreeSet<_> =
             self.graph.initializer.iter().filter_map(|tensor| entry(tensor, "location")).collect();
-        let sizes = names.into_iter().filter_map(|name| self.side_file(name).ok()?.metadata().ok());
+        names.into_iter().filter_map(|name| self.side_file(name).ok()).collect()
+    }
+
+    /// The size of the file and of its side files.
+    pub(super) fn stored_bytes(&self) -> u64 {
+        let sizes = self.side_files().into_iter().filter_map(|path| path.metadata().ok());
         self.size + sizes.map(|file| file.len()).sum::<u64>()
     }
 

@@ -1,14 +1,13 @@
-//! Element-wise operators: arithmetic, activations, comparisons, casts and quantisation.
-
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+//! Element-wise operators: arithmetic, comparisons, casts and quantisation.
 
 use report::{Result, bail, ensure, error};
 
 use super::call::{Call, Handler, Item, all_integers};
+use super::whole::{is_exact, is_whole};
 use crate::Binary::{Add, Div, Equal, Greater, Max, Min, Mul, PRelu, Pow, Sub};
 use crate::reference::{Operand, zip_broadcast};
 use crate::tensor::checked_len;
-use crate::{Binary, Builder, Element, Op, Resize, Tensor, Unary, ValueId};
+use crate::{Binary, Element, Op, Tensor, Unary, ValueId};
 
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
@@ -25,19 +24,17 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
         "Greater" | "Less" | "Equal" | "GreaterOrEqual" | "LessOrEqual" | "And" | "Or" | "Xor" | "Not" => {
             logic
         }
-        "Where" => choose,
+        "IsNaN" => is_nan,
+        "IsInf" => is_infinite,
+        "Where" => |call| choose(call, [call.item(0)?, call.item(1)?, call.item(2)?]),
         "Cast" | "CastLike" => cast,
         "QuantizeLinear" | "DequantizeLinear" => quantisation,
-        "Relu" | "Clip" | "LeakyRelu" | "HardSigmoid" | "Elu" | "Sigmoid" | "Tanh" | "Exp" | "Log"
-        | "Sqrt" | "Abs" | "Neg" | "Erf" | "Floor" | "Ceil" | "Round" | "Sin" | "Cos" => simple,
-        "HardSwish" | "Swish" | "Gelu" | "Mish" | "Softplus" | "Softsign" | "Selu" | "Celu"
-        | "ThresholdedRelu" | "Reciprocal" | "Sign" | "ImageScaler" => composite,
         _ => return None,
     })
 }
 
 /// Combines integer constants element by element; `None` from `combine` is an overflow.
-fn fold(
+pub(super) fn fold(
     call: &mut Call,
     inputs: &[Operand<i64>],
     element: Element,
@@ -72,9 +69,16 @@ fn wrap(n: i64, element: Element) -> i64 {
 }
 
 fn arithmetic(call: &mut Call, function: Binary) -> Result<Vec<Item>> {
-    let items = call.items()?;
+    let mut items = call.items()?;
     let variadic = matches!(call.node.op_type.as_str(), "Sum" | "Mean" | "Max" | "Min");
     ensure!(variadic || items.len() == 2, Input, "it takes two inputs");
+    let peaks = match (&items[0], function) {
+        (Item::Peaks(peaks), Add | Sub) => Some(peaks.clone()),
+        _ => None,
+    };
+    if let Some(peaks) = &peaks {
+        items[0] = peaks.offset.clone();
+    }
     if let Some(inputs) = all_integers(&items) {
         let step = |a: i64, &b: &i64| match function {
             Add => a.checked_add(b),
@@ -86,9 +90,11 @@ fn arithmetic(call: &mut Call, function: Binary) -> Result<Vec<Item>> {
             Min => Some(a.min(b)),
             _ => None,
         };
-        return fold(call, &inputs, items[0].element(), |n| n[1..].iter().try_fold(n[0], step));
+        let result = fold(call, &inputs, items[0].element(), |n| n[1..].iter().try_fold(n[0], step))?;
+        let Some(peaks) = peaks else { return Ok(result) };
+        return Ok(vec![peaks.with_offset(&call.shape_of(&result[0]), result[0].clone())?]);
     }
-    let mut y = call.float(0)?;
+    let (mut y, element) = (call.value(0)?, items[0].element());
     for index in 1..items.len() {
         let other = call.value(index)?;
         let square = function == Pow && call.b.constant(other).is_some_and(|exponent| **exponent == [2.0]);
@@ -98,6 +104,12 @@ fn arithmetic(call: &mut Call, function: Binary) -> Result<Vec<Item>> {
             call.b.binary(function, y, other)?
         };
     }
+    let exact = element.is_float() || !matches!(function, Div | Pow | PRelu) && is_exact(call.b, y, element);
+    ensure!(
+        exact,
+        Unsupported,
+        "arithmetic on {element} is supported only where its results are sure to be small"
+    );
     call.done(y)
 }
 
@@ -156,13 +168,29 @@ fn logic(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![Item::Value(result, Element::Bool)])
 }
 
-fn choose(call: &mut Call) -> Result<Vec<Item>> {
-    let items = [call.item(0)?, call.item(1)?, call.item(2)?];
+fn is_nan(call: &mut Call) -> Result<Vec<Item>> {
+    let (x, one) = (call.float(0)?, call.b.scalar(1.0));
+    let number = call.b.binary(Equal, x, x)?;
+    Ok(vec![Item::Value(call.b.binary(Sub, one, number)?, Element::Bool)])
+}
+
+fn is_infinite(call: &mut Call) -> Result<Vec<Item>> {
+    let (x, mut found) = (call.float(0)?, call.b.scalar(0.0));
+    for (name, end) in [("detect_negative", f32::NEG_INFINITY), ("detect_positive", f32::INFINITY)] {
+        let hits = call.b.with_number(Equal, x, end)?;
+        let counted = call.b.with_number(Min, hits, call.flag(name, true).into())?;
+        found = call.b.binary(Max, found, counted)?;
+    }
+    Ok(vec![Item::Value(found, Element::Bool)])
+}
+
+/// The second item where the first holds, else the third.
+pub(super) fn choose(call: &mut Call, items: [Item; 3]) -> Result<Vec<Item>> {
     let element = items[1].element();
     if let Some(inputs) = all_integers(&items) {
         return fold(call, &inputs, element, |n| Some(if n[0] != 0 { n[1] } else { n[2] }));
     }
-    let inputs = [call.value(0)?, call.value(1)?, call.value(2)?];
+    let inputs = items.iter().map(|item| item.value(call.b)).collect::<Result<Vec<_>>>()?;
     Ok(vec![Item::Value(call.b.pointwise(Op::Select, &inputs)?, element)])
 }
 
@@ -181,7 +209,8 @@ fn cast(call: &mut Call) -> Result<Vec<Item>> {
         Item::Integers(ref tensor, _) => {
             return fold(call, &[Operand { shape: &tensor.shape, data: &tensor.data }], to, |n| Some(n[0]));
         }
-        Item::Value(x, _) => x,
+        Item::Peaks(_) if matches!(to, Element::Int32 | Element::Int64) => return Ok(vec![item]),
+        _ => item.value(call.b)?,
     };
     if call.b.constant(x).is_some() {
         let whole = |&x: &f32| if to == Element::Bool { (x != 0.0).into() } else { wrap(x as i64, to) };
@@ -198,21 +227,6 @@ fn cast(call: &mut Call) -> Result<Vec<Item>> {
         x
     };
     Ok(vec![Item::Value(y, to)])
-}
-
-/// Whether `x` plainly holds whole numbers, as the class IDs of a model that we exported do.
-fn is_whole(b: &Builder, mut x: ValueId) -> bool {
-    while let Some(node) = b.producer(x) {
-        match node.op {
-            Op::ArgMax { .. } | Op::Binary(Greater | Equal) => return true,
-            Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round) => return true,
-            Op::Reshape { .. } | Op::Transpose { .. } | Op::Slice { .. } | Op::Gather { .. } => {}
-            Op::Resize { mode: Resize::Repeat, .. } => {}
-            _ => break,
-        }
-        x = node.inputs[0];
-    }
-    false
 }
 
 fn quantisation(call: &mut Call) -> Result<Vec<Item>> {
@@ -248,147 +262,4 @@ fn quantisation(call: &mut Call) -> Result<Vec<Item>> {
     let steps = call.b.unary(Unary::Round, steps)?;
     let shifted = call.b.binary(Add, steps, zero)?;
     Ok(vec![Item::Value(call.b.unary(Unary::Clip { min, max }, shifted)?, element)])
-}
-
-/// The operators that are one [`Unary`].
-fn simple(call: &mut Call) -> Result<Vec<Item>> {
-    let function = match call.node.op_type.as_str() {
-        "Clip" => return clip(call),
-        "Relu" => Unary::Relu,
-        "LeakyRelu" => Unary::LeakyRelu { alpha: call.number("alpha", 0.01) },
-        "HardSigmoid" => {
-            Unary::HardSigmoid { alpha: call.number("alpha", 0.2), beta: call.number("beta", 0.5) }
-        }
-        "Elu" => Unary::Elu { alpha: call.number("alpha", 1.0) },
-        "Sigmoid" => Unary::Sigmoid,
-        "Tanh" => Unary::Tanh,
-        "Exp" => Unary::Exp,
-        "Log" => Unary::Log,
-        "Sqrt" => Unary::Sqrt,
-        "Abs" => Unary::Abs,
-        "Neg" => Unary::Neg,
-        "Erf" => Unary::Erf,
-        "Floor" => Unary::Floor,
-        "Ceil" => Unary::Ceil,
-        "Round" => Unary::Round,
-        "Sin" => Unary::Sin,
-        _ => Unary::Cos,
-    };
-    let items = [call.item(0)?];
-    if let (Some(inputs), Unary::Neg | Unary::Abs) = (all_integers(&items), function) {
-        let step = if function == Unary::Neg { i64::checked_neg } else { i64::checked_abs };
-        return fold(call, &inputs, items[0].element(), |n| step(n[0]));
-    }
-    let x = call.float(0)?;
-    let y = call.b.unary(function, x)?;
-    call.done(y)
-}
-
-fn clip(call: &mut Call) -> Result<Vec<Item>> {
-    let mut x = call.value(0)?;
-    let mut limits = [call.number("min", f32::MIN), call.number("max", f32::MAX)];
-    if (1..3).any(|index| call.has(index) && call.scalar(index, "limit").is_err()) {
-        for (index, function) in [(1, Max), (2, Min)] {
-            if call.has(index) {
-                let limit = call.value(index)?;
-                x = call.b.binary(function, x, limit)?;
-            }
-        }
-        return call.done(x);
-    }
-    for (index, limit) in limits.iter_mut().enumerate() {
-        *limit = call.scalar(index + 1, "limit")?.unwrap_or(*limit).clamp(f32::MIN, f32::MAX);
-    }
-    let y = match limits {
-        [0.0, f32::MAX] => call.b.unary(Unary::Relu, x)?,
-        [min, max] if min <= max => call.b.unary(Unary::Clip { min, max }, x)?,
-        [_, max] => call.b.unary(Unary::Clip { min: max, max }, x)?,
-    };
-    call.done(y)
-}
-
-/// `log(1 + exp(x))`, in a form that cannot overflow.
-fn softplus(b: &mut Builder, x: ValueId) -> Result<ValueId> {
-    let small =
-        [Unary::Abs, Unary::Neg, Unary::Exp].into_iter().try_fold(x, |x, function| b.unary(function, x))?;
-    let sum = b.with_number(Add, small, 1.0)?;
-    let (log, positive) = (b.unary(Unary::Log, sum)?, b.unary(Unary::Relu, x)?);
-    b.binary(Add, positive, log)
-}
-
-/// The activations that older TensorRT lacks, and other rare ones, spelt with simple operators.
-fn composite(call: &mut Call) -> Result<Vec<Item>> {
-    let x = call.float(0)?;
-    let y = match call.node.op_type.as_str() {
-        "Softplus" => softplus(call.b, x)?,
-        "Softsign" => {
-            let size = call.b.unary(Unary::Abs, x)?;
-            let size = call.b.with_number(Add, size, 1.0)?;
-            call.b.binary(Div, x, size)?
-        }
-        "Selu" => {
-            let (alpha, gamma) = (call.number("alpha", 1.673_263_2), call.number("gamma", 1.050_701));
-            let elu = call.b.unary(Unary::Elu { alpha }, x)?;
-            call.b.with_number(Mul, elu, gamma)?
-        }
-        "Celu" => {
-            let alpha = call.number("alpha", 1.0);
-            ensure!(alpha > 0.0, Unsupported, "`alpha` must be positive");
-            let scaled = call.b.with_number(Div, x, alpha)?;
-            let elu = call.b.unary(Unary::Elu { alpha: 1.0 }, scaled)?;
-            call.b.with_number(Mul, elu, alpha)?
-        }
-        "Reciprocal" => {
-            let one = call.b.scalar(1.0);
-            call.b.binary(Div, one, x)?
-        }
-        "Sign" => {
-            let zero = call.b.scalar(0.0);
-            let (positive, negative) = (call.b.binary(Greater, x, zero)?, call.b.binary(Greater, zero, x)?);
-            call.b.binary(Sub, positive, negative)?
-        }
-        "ImageScaler" => {
-            let bias = call.attribute("bias").map_or(vec![0.0], |attribute| attribute.floats.clone());
-            let (bias, scale) =
-                (call.b.tensor(Tensor::new([bias.len(), 1, 1], bias)), call.number("scale", 1.0));
-            let scaled = call.b.with_number(Mul, x, scale)?;
-            call.b.binary(Add, scaled, bias)?
-        }
-        _ => {
-            let gate = gate(call, x)?;
-            call.b.binary(Mul, x, gate)?
-        }
-    };
-    call.done(y)
-}
-
-/// The `g` of an activation of the form `x * g(x)`.
-fn gate(call: &mut Call, x: ValueId) -> Result<ValueId> {
-    match call.node.op_type.as_str() {
-        "HardSwish" => call.b.unary(Unary::HardSigmoid { alpha: 1.0 / 6.0, beta: 0.5 }, x),
-        "ThresholdedRelu" => call.b.with_number(Greater, x, call.number("alpha", 1.0)),
-        "Swish" => {
-            let scaled = call.b.with_number(Mul, x, call.number("alpha", 1.0))?;
-            call.b.unary(Unary::Sigmoid, scaled)
-        }
-        "Mish" => {
-            let soft = softplus(call.b, x)?;
-            call.b.unary(Unary::Tanh, soft)
-        }
-        _ => {
-            let (approximate, b) = (call.text("approximate", "none"), &mut *call.b);
-            let curve = if approximate == "tanh" {
-                let square = b.binary(Mul, x, x)?;
-                let factor = b.with_number(Mul, square, 0.044_715 * FRAC_2_PI.sqrt())?;
-                let factor = b.with_number(Add, factor, FRAC_2_PI.sqrt())?;
-                let inner = b.binary(Mul, x, factor)?;
-                b.unary(Unary::Tanh, inner)?
-            } else {
-                let inner = b.with_number(Mul, x, FRAC_1_SQRT_2)?;
-                b.unary(Unary::Erf, inner)?
-            };
-            let half = b.with_number(Mul, curve, 0.5)?;
-            b.with_number(Add, half, 0.5)
-        }
-    }
 }

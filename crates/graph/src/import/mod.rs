@@ -1,28 +1,37 @@
 //! Reads an ONNX model into a [`Graph`].
 
+mod activation;
 mod call;
 mod constant;
 mod conv;
+mod einsum;
 mod file;
+mod index;
+mod inline;
 mod math;
 mod norm;
 mod pool;
 mod reduce;
+mod refusals;
 mod resize;
 mod select;
+mod sequence;
 mod shape;
+mod unpool;
+mod whole;
 mod window;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet};
+use std::collections::{BinaryHeap, HashMap, HashSet};
 
-use report::{Error, Result, bail, ensure, error};
+use report::{Result, bail, ensure, error};
 
 pub use file::Source;
 
 use crate::tensor::checked_len;
 use crate::{Builder, Element, Graph, MAX_RANK, Port, proto, rewrite};
 use call::{Call, Handler, Item};
+use refusals::Refusals;
 
 /// What the file leaves open.
 #[derive(Clone, Debug)]
@@ -59,10 +68,13 @@ fn handler(node: &proto::Node) -> Option<Handler> {
         pool::find,
         resize::find,
         math::find,
+        activation::find,
         norm::find,
         reduce::find,
         shape::find,
         select::find,
+        index::find,
+        sequence::find,
     ];
     is_standard(&node.domain).then(|| tables.iter().find_map(|find| find(&node.op_type)))?
 }
@@ -109,26 +121,48 @@ impl Source {
             items.insert(&info.name, Item::Value(builder.input(port), element));
         }
 
-        let mut refusals = Refusals::default();
+        // Each node that gave nothing, the inputs that count for it, and its fault if it has one.
+        let mut failed = Vec::new();
         let mut lost: HashSet<&str> = HashSet::new();
         for node in order {
-            let label = label(node);
-            let result = match handler(node) {
-                None => Err(Some(error!(Unsupported, "this operator is not supported"))),
-                Some(_) if node.input.iter().any(|name| lost.contains(name.as_str())) => Err(None),
-                Some(handler) => {
-                    builder.set_name(label);
+            let branch = inline::is_if(node).then(|| taken_branch(node, &items, &builder));
+            let inputs = branch.map_or(&node.input[..], |taken| taken.unwrap_or(&node.input[..1]));
+            let result = match (handler(node), branch) {
+                (None, None) => Err(Some(error!(Unsupported, "this operator is not supported"))),
+                _ if inputs.iter().any(|name| lost.contains(name.as_str())) => Err(None),
+                (_, Some(None)) => {
+                    Err(Some(error!(Unsupported, "its condition must not depend on the input")))
+                }
+                (_, Some(Some(names))) => {
+                    let results: Option<_> =
+                        names.iter().map(|name| items.get(name.as_str()).cloned()).collect();
+                    results.ok_or_else(|| Some(error!(Input, "nothing computes a result of its branch")))
+                }
+                (Some(handler), None) => {
+                    builder.set_name(label(node));
                     Call::run(handler, node, self, &items, &read, &mut builder).map_err(Some)
                 }
             };
-            let names = node.output.iter().map(String::as_str).filter(|name| !name.is_empty());
+            let names = node.output.iter().map(String::as_str);
             match result {
-                Ok(results) => items.extend(node.output.iter().map(String::as_str).zip(results)),
+                Ok(results) => items.extend(names.zip(results)),
                 Err(reason) => {
-                    lost.extend(names);
-                    reason.into_iter().for_each(|reason| refusals.add(node, reason));
+                    lost.extend(names.filter(|name| !name.is_empty()));
+                    failed.push((node, inputs, reason));
                 }
             }
+        }
+        // A fault in a branch that is not taken does no harm.
+        let mut needed: HashSet<&str> = outputs.iter().copied().collect();
+        failed.reverse();
+        failed.retain(|(node, inputs, _)| {
+            let counts = node.output.iter().any(|name| needed.contains(name.as_str()));
+            needed.extend(inputs.iter().map(String::as_str).filter(|name| counts && !name.is_empty()));
+            counts
+        });
+        let mut refusals = Refusals::default();
+        for (node, _, reason) in failed.into_iter().rev() {
+            reason.into_iter().for_each(|reason| refusals.add(node, reason));
         }
         refusals.into_result()?;
 
@@ -218,6 +252,17 @@ impl Source {
     }
 }
 
+/// The results of the branch that an `If` takes, if its condition is known.
+fn taken_branch<'a>(node: &'a proto::Node, items: &HashMap<&str, Item>, b: &Builder) -> Option<&'a [String]> {
+    let holds = match items.get(node.input[0].as_str())? {
+        Item::Integers(tensor, _) => *tensor.data.first()? != 0,
+        Item::Value(id, _) => *b.constant(*id)?.first()? != 0.0,
+        _ => return None,
+    };
+    let (then, otherwise) = node.input[1..].split_at(node.output.len());
+    Some(if holds { then } else { otherwise })
+}
+
 /// A node's name for messages, less the number that our own export appends.
 fn label(node: &proto::Node) -> &str {
     let name = node.output.first().filter(|_| node.name.is_empty()).unwrap_or(&node.name);
@@ -270,47 +315,4 @@ fn fix_port(
     ensure!(checked_len(&shape)? > 0, Unsupported, "it has no elements");
     ensure!(shape.len() <= MAX_RANK, Unsupported, "it has more than {MAX_RANK} axes");
     Ok(Port { name: info.name.clone(), element, shape })
-}
-
-/// The nodes that cannot be translated, grouped by operator and reason.
-#[derive(Default)]
-struct Refusals {
-    nodes: BTreeMap<(String, String), Vec<String>>,
-    damaged: bool,
-}
-
-impl Refusals {
-    fn add(&mut self, node: &proto::Node, reason: Error) {
-        let operator = if is_standard(&node.domain) {
-            node.op_type.clone()
-        } else {
-            format!("{}.{}", node.domain, node.op_type)
-        };
-        self.damaged |= reason.kind != report::Kind::Unsupported;
-        self.nodes.entry((operator, reason.message)).or_default().push(format!("`{}`", label(node)));
-    }
-
-    fn into_result(self) -> Result<()> {
-        if self.nodes.is_empty() {
-            return Ok(());
-        }
-        let total = report::count(self.nodes.values().map(Vec::len).sum(), "node");
-        let line = |((operator, reason), nodes): (&(String, String), &Vec<String>)| {
-            format!("\n  {operator} at {}: {reason}", nodes.join(", "))
-        };
-        let lines: String = self.nodes.iter().map(line).collect();
-        if self.damaged {
-            return Err(error!(Input, "{total} cannot run:{lines}")
-                .hint("check `--size` if you gave it, and the file with `onnx.checker`"));
-        }
-        let detector = self
-            .nodes
-            .keys()
-            .any(|(operator, _)| operator.contains("NonMaxSuppression") || operator.contains("NMS"));
-        Err(error!(Unsupported, "{total} cannot run:{lines}").hint(if detector {
-            "this is an object detector: export it without its box suppression and get the raw tensors with `jrun infer`"
-        } else {
-            "export the model without these operators, or stop before them with `--output NAME`"
-        }))
-    }
 }

@@ -36,12 +36,21 @@ fn root(b: &mut Builder, x: ValueId, epsilon: f32) -> Result<ValueId> {
 fn batch(call: &mut Call) -> Result<Vec<Item>> {
     let training =
         call.flag("training_mode", false) || call.node.output.iter().skip(1).any(|name| !name.is_empty());
-    ensure!(!training, Unsupported, "it is in training mode; call `model.eval()` before the export");
     // With `spatial = 0` the statistics have more axes, which `per_channel` keeps.
-    call.attribute("spatial");
+    let spatial = call.flag("spatial", true);
     let (x, rank, epsilon) = (call.float(0)?, call.shape(0)?.len(), call.number("epsilon", 1e-5));
-    let mut input = |index| per_channel(call, index, rank);
-    let (gain, bias, mean, variance) = (input(1)?, input(2)?, input(3)?, input(4)?);
+    // NFNet and BiT standardise their weights in training mode. Anywhere else it is a mistake.
+    let meant = !training || spatial && call.b.constant(x).is_some();
+    ensure!(meant, Unsupported, "it is in training mode; call `model.eval()` before the export");
+    let (gain, bias) = (per_channel(call, 1, rank)?, per_channel(call, 2, rank)?);
+    let (mean, variance) = if training {
+        let axes: Vec<usize> = (0..rank).filter(|&axis| axis != 1).collect();
+        let (centred, mean) = centre(call.b, x, &axes)?;
+        let square = call.b.binary(Mul, centred, centred)?;
+        (mean, call.b.reduce(Reduction::Mean, square, &axes)?)
+    } else {
+        (per_channel(call, 3, rank)?, per_channel(call, 4, rank)?)
+    };
     let deviation = root(call.b, variance, epsilon)?;
     let scale = call.b.binary(Div, gain, deviation)?;
     let offset = call.b.binary(Mul, mean, scale)?;

@@ -3,7 +3,7 @@
 use report::{Result, bail, ensure};
 
 use super::call::{Call, Handler, Item};
-use super::window;
+use super::{unpool, window};
 use crate::{Binary, Builder, Op, Pooling, Reduction, Tensor, Unary, ValueId, Window};
 
 pub(super) fn find(operator: &str) -> Option<Handler> {
@@ -11,6 +11,7 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
         "MaxPool" | "AveragePool" | "LpPool" => pool,
         "GlobalAveragePool" => |call| global(call, Reduction::Mean),
         "GlobalMaxPool" => |call| global(call, Reduction::Max),
+        "MaxUnpool" => unpool::unpool,
         _ => return None,
     })
 }
@@ -22,7 +23,31 @@ fn global(call: &mut Call, reduction: Reduction) -> Result<Vec<Item>> {
     call.done(y)
 }
 
+/// A 3-D pool, which PyTorch writes for LRN: a pool of each plane, and then one across the planes.
+fn volume(call: &mut Call, [n, c, depth, height, width]: [usize; 5]) -> Result<Vec<Item>> {
+    for attribute in call.node.attribute.iter().filter(|attribute| !attribute.ints.is_empty()) {
+        let len = if attribute.name == "pads" { 6 } else { 3 };
+        ensure!(attribute.ints.len() == len, Input, "`{}` is {:?}", attribute.name, attribute.ints);
+    }
+    let x = call.float(0)?;
+    let planes = call.b.reshape(x, [n, c * depth, height, width])?;
+    let planes = call.again(pool, planes, |attribute| {
+        attribute.ints = attribute.ints.chunks(3).flat_map(|each| [each[1], each[2]]).collect();
+    })?;
+    let plane = call.b.shape(planes)[2..].to_vec();
+    let columns = call.b.reshape(planes, [n, c, depth, plane[0] * plane[1]])?;
+    let y = call.again(pool, columns, |attribute| {
+        let neutral = i64::from(attribute.name != "pads");
+        attribute.ints = attribute.ints.chunks(3).flat_map(|each| [each[0], neutral]).collect();
+    })?;
+    let y = call.b.reshape(y, [&call.b.shape(y)[..3], &plane].concat())?;
+    call.done(y)
+}
+
 fn pool(call: &mut Call) -> Result<Vec<Item>> {
+    if let Ok(shape) = call.shape(0)?.try_into() {
+        return volume(call, shape);
+    }
     let (x, shape) = window::planar(call)?;
     let Some(kernel) = window::attribute(call, "kernel_shape", 1)? else {
         bail!(Input, "`kernel_shape` is missing")
@@ -62,7 +87,11 @@ fn pool(call: &mut Call) -> Result<Vec<Item>> {
             call.b.with_number(Binary::Pow, sum, 1.0 / p)?
         }
     };
-    window::restore(call, y)
+    let mut results = window::restore(call, y)?;
+    if call.node.op_type == "MaxPool" && call.node.output.len() > 1 {
+        results.extend(unpool::positions(call, x, window)?);
+    }
+    Ok(results)
 }
 
 /// Corrects a mean over whole windows to one over the input and the padding of `counted` only.
@@ -95,6 +124,9 @@ fn recount(
 fn slide(b: &mut Builder, x: ValueId, window: Window, pooling: Pooling) -> Result<ValueId> {
     let op = Op::Pool { window, pooling };
     let shape = op.output_shape(&[b.shape(x)])?;
+    if window == Window::dense([1, 1]) {
+        return Ok(x);
+    }
     let is_max = pooling == Pooling::Max;
     if window.dilations == [1, 1] {
         if b.shape(x)[2..] == window.kernel && window.before == [0, 0] && window.after == [0, 0] {

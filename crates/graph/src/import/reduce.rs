@@ -12,6 +12,7 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
         | "ReduceSumSquare" | "ReduceLogSum" | "ReduceLogSumExp" => reduce,
         "Softmax" | "LogSoftmax" => softmax,
         "ArgMax" | "ArgMin" => position,
+        "CumSum" => running_sum,
         _ => return None,
     })
 }
@@ -122,4 +123,34 @@ fn position(call: &mut Call) -> Result<Vec<Item>> {
     }
     let y = call.b.reshape(y, reduced(call, &shape, &[axis]))?;
     Ok(vec![Item::Value(y, Element::Int64)])
+}
+
+/// A product with a triangle of ones. Integer constants are summed exactly instead.
+fn running_sum(call: &mut Call) -> Result<Vec<Item>> {
+    let shape = call.shape(0)?;
+    let axis = call::axis(call.required_list(1, "axis")?.first().copied().unwrap_or(0), shape.len())?;
+    let (exclusive, reverse, len) = (call.flag("exclusive", false), call.flag("reverse", false), shape[axis]);
+    let counts = |term: usize, sum: usize| if term == sum { !exclusive } else { (term > sum) == reverse };
+    if let Item::Integers(tensor, element) = call.item(0)? {
+        call.b.spend((tensor.data.len() * len) as u64)?;
+        let step = crate::strides(&shape)[axis];
+        let sum = |at: usize| {
+            let own = at / step % len;
+            let terms = (0..len).filter(|&term| counts(term, own));
+            terms.map(|term| tensor.data[at - own * step + term * step]).try_fold(0, i64::checked_add)
+        };
+        let sums: Option<Vec<i64>> = (0..tensor.data.len()).map(sum).collect();
+        let sums = sums.ok_or_else(|| error!(Input, "its integer constants overflow"))?;
+        return Ok(vec![Item::integers(Tensor::new(shape, sums), element)]);
+    }
+    let (x, b) = (call.float(0)?, &mut *call.b);
+    b.spend((len * len) as u64)?;
+    let ones = (0..len * len).map(|at| f32::from(counts(at / len, at % len)));
+    let ones = b.tensor(Tensor::new([len, len], ones.collect()));
+    let mut swap: Vec<usize> = (0..shape.len()).collect();
+    swap.swap(axis, shape.len() - 1);
+    let rows = b.transpose(x, swap.clone())?;
+    let sums = super::conv::matmul(b, rows, ones)?;
+    let y = b.transpose(sums, swap)?;
+    call.done(y)
 }

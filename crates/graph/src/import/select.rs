@@ -18,7 +18,7 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
 }
 
 /// Takes `len` positions along `axis`: a `Slice` if they are evenly spaced, else a `Gather`.
-fn take(
+pub(super) fn take(
     call: &mut Call,
     item: Item,
     axis: usize,

@@ -60,6 +60,7 @@ impl Inspect {
             other => Some(other?),
         };
         if let Some(path) = &self.emit {
+            spec.spare(path)?;
             notes.push(self.emit(&graph, path)?);
         }
         if let Some((path, recipe)) = self.write_card.as_ref().zip(recipe.as_ref()) {
@@ -148,9 +149,6 @@ impl Inspect {
                 "JetPack {version} has TensorRT {tensorrt}, which gets no graph from us"
             )
             .hint("there the model runs on the cuDNN backend"));
-        }
-        if path.canonicalize().is_ok_and(|path| self.model.canonicalize().is_ok_and(|model| model == path)) {
-            return Err(error!(Usage, "`--emit` would overwrite the model").hint("give another file name"));
         }
         let (lowered, opset) = rewrite::for_tensorrt(graph, major, minor)?;
         fs_err::write(path, export::write(&lowered, Format { opset, ..Format::FLOAT }).bytes)?;

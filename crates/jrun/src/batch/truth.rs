@@ -32,7 +32,7 @@ impl Overlap {
     /// Compares `mask` with the PNG of class IDs at `path`, less the pixels that either leaves out.
     pub fn measure(mask: &Mask, path: &Path, classes: usize) -> Result<Self> {
         let what = format!("cannot use the true mask `{}`", path.display());
-        let mut decoder = png::Decoder::new(std::io::Cursor::new(fs_err::read(path)?));
+        let mut decoder = png::Decoder::new(std::io::Cursor::new(vision::Picture::read(path)?));
         decoder.set_transformations(png::Transformations::IDENTITY);
         let mut reader = decoder.read_info().context(Kind::Input, &what)?;
         let (info, size) = (reader.info(), mask.size());
@@ -102,7 +102,7 @@ pub struct Answers(HashMap<PathBuf, usize>);
 impl Answers {
     /// Reads lines of a picture's name, then a space, tab or comma, then a class's ID or label.
     pub fn read(path: &Path, labels: &[String]) -> Result<Self> {
-        let text = vision::labels::decode_text(&fs_err::read(path)?);
+        let text = vision::labels::read_text(path)?;
         let ids: HashMap<&str, usize> =
             labels.iter().enumerate().rev().map(|(id, label)| (&**label, id)).collect();
         let class =

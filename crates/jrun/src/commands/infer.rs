@@ -10,6 +10,7 @@ use report::{Result, error, say};
 use serde_json::json;
 
 use super::ModelFlags;
+use crate::output::{self, Guard};
 
 #[derive(Args)]
 pub struct Infer {
@@ -34,13 +35,15 @@ impl Infer {
             &origin,
             Some(inputs.iter().map(|tensor| tensor.shape.clone()).collect()),
         )?;
+        let file = |index: usize| self.out_dir.join(format!("{index}.npy"));
+        let guard = Guard::new(&self.input);
+        (0..session.ports()[1].len()).try_for_each(|index| guard.check(&file(index)))?;
         let outputs = session.infer(inputs)?;
 
-        fs_err::create_dir_all(&self.out_dir)?;
         let (half, mut listed, mut spoilt) = (session.precision() == Precision::Fp16, Vec::new(), None);
         for (index, (tensor, port)) in outputs.iter().zip(&session.ports()[1]).enumerate() {
-            let path = self.out_dir.join(format!("{index}.npy"));
-            fs_err::write(&path, npy::encode(tensor, port.element))?;
+            let path = file(index);
+            output::write(&path, &npy::encode(tensor, port.element))?;
             listed.push(json!({"name": port.name, "shape": port.shape, "type": port.element, "file": path.to_string_lossy()}));
             if !json {
                 say(format!("{}  {} {:?} {}", path.display(), port.element, port.shape, port.name))?;

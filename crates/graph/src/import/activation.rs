@@ -1,0 +1,176 @@
+//! Functions of one tensor, element by element.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
+use report::{Result, ensure};
+
+use super::call::{Call, Handler, Item, all_integers};
+use super::math::fold;
+use crate::Binary::{Add, Div, Greater, Max, Min, Mul, Sub};
+use crate::{Builder, Op, Tensor, Unary, ValueId};
+
+pub(super) fn find(operator: &str) -> Option<Handler> {
+    Some(match operator {
+        "Relu" | "Clip" | "LeakyRelu" | "HardSigmoid" | "Elu" | "Sigmoid" | "Tanh" | "Exp" | "Log"
+        | "Sqrt" | "Abs" | "Neg" | "Erf" | "Floor" | "Ceil" | "Round" | "Sin" | "Cos" => simple,
+        "HardSwish" | "Swish" | "Gelu" | "Mish" | "Softplus" | "Softsign" | "Selu" | "Celu"
+        | "ThresholdedRelu" | "Reciprocal" | "Sign" | "ImageScaler" | "Shrink" | "Erfc" => composite,
+        _ => return None,
+    })
+}
+
+/// The operators that are one [`Unary`].
+fn simple(call: &mut Call) -> Result<Vec<Item>> {
+    let function = match call.node.op_type.as_str() {
+        "Clip" => return clip(call),
+        "Relu" => Unary::Relu,
+        "LeakyRelu" => Unary::LeakyRelu { alpha: call.number("alpha", 0.01) },
+        "HardSigmoid" => {
+            Unary::HardSigmoid { alpha: call.number("alpha", 0.2), beta: call.number("beta", 0.5) }
+        }
+        "Elu" => Unary::Elu { alpha: call.number("alpha", 1.0) },
+        "Sigmoid" => Unary::Sigmoid,
+        "Tanh" => Unary::Tanh,
+        "Exp" => Unary::Exp,
+        "Log" => Unary::Log,
+        "Sqrt" => Unary::Sqrt,
+        "Abs" => Unary::Abs,
+        "Neg" => Unary::Neg,
+        "Erf" => Unary::Erf,
+        "Floor" => Unary::Floor,
+        "Ceil" => Unary::Ceil,
+        "Round" => Unary::Round,
+        "Sin" => Unary::Sin,
+        _ => Unary::Cos,
+    };
+    let items = [call.item(0)?];
+    if let (Some(inputs), Unary::Neg | Unary::Abs) = (all_integers(&items), function) {
+        let step = if function == Unary::Neg { i64::checked_neg } else { i64::checked_abs };
+        return fold(call, &inputs, items[0].element(), |n| step(n[0]));
+    }
+    let x = call.float(0)?;
+    let y = call.b.unary(function, x)?;
+    call.done(y)
+}
+
+fn clip(call: &mut Call) -> Result<Vec<Item>> {
+    let mut x = call.value(0)?;
+    let mut limits = [call.number("min", f32::MIN), call.number("max", f32::MAX)];
+    if (1..3).any(|index| call.has(index) && call.scalar(index, "limit").is_err()) {
+        for (index, function) in [(1, Max), (2, Min)] {
+            if call.has(index) {
+                let limit = call.value(index)?;
+                x = call.b.binary(function, x, limit)?;
+            }
+        }
+        return call.done(x);
+    }
+    for (index, limit) in limits.iter_mut().enumerate() {
+        *limit = call.scalar(index + 1, "limit")?.unwrap_or(*limit).clamp(f32::MIN, f32::MAX);
+    }
+    let y = match limits {
+        [0.0, f32::MAX] => call.b.unary(Unary::Relu, x)?,
+        [min, max] if min <= max => call.b.unary(Unary::Clip { min, max }, x)?,
+        [_, max] => call.b.unary(Unary::Clip { min: max, max }, x)?,
+    };
+    call.done(y)
+}
+
+/// `log(1 + exp(x))`, in a form that cannot overflow.
+fn softplus(b: &mut Builder, x: ValueId) -> Result<ValueId> {
+    let small =
+        [Unary::Abs, Unary::Neg, Unary::Exp].into_iter().try_fold(x, |x, function| b.unary(function, x))?;
+    let sum = b.with_number(Add, small, 1.0)?;
+    let (log, positive) = (b.unary(Unary::Log, sum)?, b.unary(Unary::Relu, x)?);
+    b.binary(Add, positive, log)
+}
+
+/// The activations that older TensorRT lacks, and other rare ones, spelt with simple operators.
+fn composite(call: &mut Call) -> Result<Vec<Item>> {
+    let x = call.float(0)?;
+    let y = match call.node.op_type.as_str() {
+        "Softplus" => softplus(call.b, x)?,
+        "Softsign" => {
+            let size = call.b.unary(Unary::Abs, x)?;
+            let size = call.b.with_number(Add, size, 1.0)?;
+            call.b.binary(Div, x, size)?
+        }
+        "Selu" => {
+            let (alpha, gamma) = (call.number("alpha", 1.673_263_2), call.number("gamma", 1.050_701));
+            let elu = call.b.unary(Unary::Elu { alpha }, x)?;
+            call.b.with_number(Mul, elu, gamma)?
+        }
+        "Celu" => {
+            let alpha = call.number("alpha", 1.0);
+            ensure!(alpha > 0.0, Unsupported, "`alpha` must be positive");
+            let scaled = call.b.with_number(Div, x, alpha)?;
+            let elu = call.b.unary(Unary::Elu { alpha: 1.0 }, scaled)?;
+            call.b.with_number(Mul, elu, alpha)?
+        }
+        "Reciprocal" => {
+            let one = call.b.scalar(1.0);
+            call.b.binary(Div, one, x)?
+        }
+        "Sign" => {
+            let zero = call.b.scalar(0.0);
+            let (positive, negative) = (call.b.binary(Greater, x, zero)?, call.b.binary(Greater, zero, x)?);
+            call.b.binary(Sub, positive, negative)?
+        }
+        // Not in the standard, but tf2onnx writes it for Keras's GELU.
+        "Erfc" => {
+            let (one, erf) = (call.b.scalar(1.0), call.b.unary(Unary::Erf, x)?);
+            call.b.binary(Sub, one, erf)?
+        }
+        "Shrink" => {
+            let (limit, bias, b) = (call.number("lambd", 0.5), call.number("bias", 0.0), &mut *call.b);
+            let negated = b.unary(Unary::Neg, x)?;
+            let above = [b.with_number(Greater, x, limit)?, b.with_number(Sub, x, bias)?, b.scalar(0.0)];
+            let above = b.pointwise(Op::Select, &above)?;
+            let inputs = [b.with_number(Greater, negated, limit)?, b.with_number(Add, x, bias)?, above];
+            b.pointwise(Op::Select, &inputs)?
+        }
+        "ImageScaler" => {
+            let bias = call.attribute("bias").map_or(vec![0.0], |attribute| attribute.floats.clone());
+            let (bias, scale) =
+                (call.b.tensor(Tensor::new([bias.len(), 1, 1], bias)), call.number("scale", 1.0));
+            let scaled = call.b.with_number(Mul, x, scale)?;
+            call.b.binary(Add, scaled, bias)?
+        }
+        _ => {
+            let gate = gate(call, x)?;
+            call.b.binary(Mul, x, gate)?
+        }
+    };
+    call.done(y)
+}
+
+/// The `g` of an activation of the form `x * g(x)`.
+fn gate(call: &mut Call, x: ValueId) -> Result<ValueId> {
+    match call.node.op_type.as_str() {
+        "HardSwish" => call.b.unary(Unary::HardSigmoid { alpha: 1.0 / 6.0, beta: 0.5 }, x),
+        "ThresholdedRelu" => call.b.with_number(Greater, x, call.number("alpha", 1.0)),
+        "Swish" => {
+            let scaled = call.b.with_number(Mul, x, call.number("alpha", 1.0))?;
+            call.b.unary(Unary::Sigmoid, scaled)
+        }
+        "Mish" => {
+            let soft = softplus(call.b, x)?;
+            call.b.unary(Unary::Tanh, soft)
+        }
+        _ => {
+            let (approximate, b) = (call.text("approximate", "none"), &mut *call.b);
+            let curve = if approximate == "tanh" {
+                let square = b.binary(Mul, x, x)?;
+                let factor = b.with_number(Mul, square, 0.044_715 * FRAC_2_PI.sqrt())?;
+                let factor = b.with_number(Add, factor, FRAC_2_PI.sqrt())?;
+                let inner = b.binary(Mul, x, factor)?;
+                b.unary(Unary::Tanh, inner)?
+            } else {
+                let inner = b.with_number(Mul, x, FRAC_1_SQRT_2)?;
+                b.unary(Unary::Erf, inner)?
+            };
+            let half = b.with_number(Mul, curve, 0.5)?;
+            b.with_number(Add, half, 0.5)
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Copies the bodies of local functions and the branches of `If` into the main graph.
+//!
+//! An `If` stays as a node that reads its condition, then one branch's results, then the other's.
+//! Exporters write it for choices that depend on shapes, so its condition is known by its turn.
+
+use std::collections::HashMap;
+
+use prost::Message;
+use report::{Result, ensure, error};
+
+use super::is_standard;
+use crate::proto;
+
+/// How deep functions and branches may nest.
+const MAX_DEPTH: usize = 64;
+
+/// The least that a copied node counts for, in bytes.
+const NODE_COST: usize = 256;
+
+/// What the names and attribute references of one body stand for.
+#[derive(Default)]
+struct Scope<'a> {
+    names: HashMap<&'a str, String>,
+    attributes: Vec<&'a proto::Attribute>,
+    /// The scope that a branch lies in.
+    outer: Option<&'a Scope<'a>>,
+    depth: usize,
+}
+
+impl Scope<'_> {
+    fn name(&self, name: &str) -> String {
+        let known = self.names.get(name).cloned();
+        known.unwrap_or_else(|| self.outer.map_or_else(|| name.to_owned(), |outer| outer.name(name)))
+    }
+
+    /// `None` for a reference to an attribute that the caller left out.
+    fn attribute(&self, attribute: &proto::Attribute) -> Option<proto::Attribute> {
+        if attribute.ref_attr_name.is_empty() {
+            return Some(attribute.clone());
+        }
+        match self.attributes.iter().find(|given| given.name == attribute.ref_attr_name) {
+            Some(&given) => Some(proto::Attribute { name: attribute.name.clone(), ..given.clone() }),
+            None => self.outer?.attribute(attribute),
+        }
+    }
+}
+
+struct Inliner<'a> {
+    functions: HashMap<[&'a str; 3], &'a proto::Function>,
+    graph: &'a mut proto::Graph,
+    bodies: usize,
+    /// The bytes that may still be copied. Functions that call each other twice grow exponentially.
+    budget: usize,
+}
+
+pub(super) fn is_if(node: &proto::Node) -> bool {
+    node.op_type == "If" && is_standard(&node.domain)
+}
+
+/// Flattens `graph`, which came from a file of `size` bytes.
+pub(super) fn flatten(graph: &mut proto::Graph, functions: &[proto::Function], size: usize) -> Result<()> {
+    if functions.is_empty() && !graph.node.iter().any(is_if) {
+        return Ok(());
+    }
+    let nodes = std::mem::take(&mut graph.node);
+    let functions =
+        functions.iter().map(|f| ([&f.domain, &f.name, &f.overload].map(String::as_str), f)).collect();
+    Inliner { functions, graph, bodies: 0, budget: (64 << 20) + 4 * size }.copy(&nodes, &Scope::default())
+}
+
+impl Inliner<'_> {
+    fn copy(&mut self, nodes: &[proto::Node], scope: &Scope) -> Result<()> {
+        ensure!(scope.depth <= MAX_DEPTH, Input, "its functions or branches nest more than {MAX_DEPTH} deep");
+        for node in nodes {
+            let renamed = |names: &[String]| names.iter().map(|name| scope.name(name)).collect();
+            let mut node = proto::Node {
+                input: renamed(&node.input),
+                output: renamed(&node.output),
+                attribute: node.attribute.iter().filter_map(|attribute| scope.attribute(attribute)).collect(),
+                ..node.clone()
+            };
+            self.spend(node.encoded_len())?;
+            let key = [&node.domain, &node.op_type, &node.overload].map(String::as_str);
+            if let Some(&function) = self.functions.get(&key) {
+                self.call(function, &node, scope.depth)?;
+                continue;
+            }
+            if is_if(&node) {
+                ensure!(node.input.len() == 1, Input, "an If has {} conditions", node.input.len());
+                for name in ["then_branch", "else_branch"] {
+                    let results = self.branch(&node, name, scope)?;
+                    node.input.extend(results);
+                }
+            }
+            self.graph.node.push(node);
+        }
+        Ok(())
+    }
+
+    fn spend(&mut self, bytes: usize) -> Result<()> {
+        let left = self.budget.checked_sub(bytes.max(NODE_COST));
+        self.budget =
+            left.ok_or_else(|| error!(Input, "its functions or branches expand to too many nodes"))?;
+        Ok(())
+    }
+
+    /// Names for the values of one more body, which no other value has.
+    fn fresh<'a>(&mut self, names: impl Iterator<Item = &'a String>) -> HashMap<&'a str, String> {
+        self.bodies += 1;
+        let fresh = |name: &'a String| (name.as_str(), format!("{name} (inner)#{}", self.bodies));
+        names.filter(|name| !name.is_empty()).map(fresh).collect()
+    }
+
+    fn call(&mut self, function: &proto::Function, caller: &proto::Node, depth: usize) -> Result<()> {
+        self.spend(function.encoded_len())?;
+        let mut names = self.fresh(function.node.iter().flat_map(|node| &node.output));
+        for (index, name) in function.input.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+            names.insert(name, caller.input.get(index).cloned().unwrap_or_default());
+        }
+        let attributes = caller.attribute.iter().chain(&function.attribute_proto).collect();
+        let scope = Scope { names, attributes, outer: None, depth: depth + 1 };
+        self.copy(&function.node, &scope)?;
+        for (inner, outer) in function.output.iter().zip(&caller.output) {
+            let (input, output) = (vec![scope.name(inner)], vec![outer.clone()]);
+            self.spend(input[0].len())?;
+            self.graph.node.push(proto::Node {
+                op_type: "Identity".into(),
+                input,
+                output,
+                ..Default::default()
+            });
+        }
+        Ok(())
+    }
+
+    /// Copies one branch of `node`, and gives the names of its results.
+    fn branch(&mut self, node: &proto::Node, name: &str, outer: &Scope) -> Result<Vec<String>> {
+        let bytes = node.attribute.iter().find(|attribute| attribute.name == name).and_then(|a| a.g.clone());
+        let body = bytes.and_then(|bytes| proto::Graph::decode(bytes).ok());
+        let body = body.filter(|body| body.output.len() == node.output.len());
+        let body = body.ok_or_else(|| error!(Input, "the `{name}` of an If is damaged"))?;
+        let made = body.node.iter().flat_map(|node| &node.output);
+        let names = self.fresh(made.chain(body.initializer.iter().map(|tensor| &tensor.name)));
+        let scope = Scope { names, attributes: Vec::new(), outer: Some(outer), depth: outer.depth + 1 };
+        for tensor in &body.initializer {
+            self.spend(0)?;
+            self.graph.initializer.push(proto::Tensor { name: scope.name(&tensor.name), ..tensor.clone() });
+        }
+        self.copy(&body.node, &scope)?;
+        Ok(body.output.iter().map(|info| scope.name(&info.name)).collect())
+    }
+}

@@ -1,0 +1,122 @@
+//! The positions that `MaxPool` gives, and their use to unpool, as in SegNet and ENet.
+//!
+//! A flat position is too large for fp16 to hold. So only the winning tap of each window is
+//! computed, and unpooling compares it with each output pixel's place in its window.
+
+use std::rc::Rc;
+
+use report::{Result, bail, ensure};
+
+use super::call::{Call, Item};
+use super::window;
+use crate::{Binary, Builder, Element, Op, Resize, Tensor, ValueId, Window};
+
+pub(super) const ONLY_UNPOOL: &str = "a MaxPool's positions can only be used to unpool";
+const SAME_SIZE: &str = "it must unpool to the size that its MaxPool read";
+
+/// Where the maxima of a pool with windows side by side lie.
+#[derive(Clone)]
+pub(super) struct Peaks {
+    /// The first tap that holds each window's maximum, counted by rows.
+    taps: ValueId,
+    kernel: [usize; 2],
+    input: [usize; 4],
+    /// The shape that the model has given the positions.
+    pub shape: Vec<usize>,
+    /// What the model has added to them. PyTorch counts from each plane's start, and then back.
+    pub offset: Item,
+}
+
+impl Peaks {
+    fn is_shifted(&self) -> bool {
+        !matches!(&self.offset, Item::Integers(offset, _) if offset.data.iter().all(|&n| n == 0))
+    }
+
+    pub fn reshaped(&self, shape: Vec<usize>) -> Result<Item> {
+        let same = crate::tensor::checked_len(&shape)? == self.shape.iter().product();
+        ensure!(same, Input, "cannot reshape {:?} to {shape:?}", self.shape);
+        ensure!(!self.is_shifted(), Unsupported, "{ONLY_UNPOOL}");
+        Ok(Item::Peaks(Rc::new(Self { shape, offset: zero(), ..self.clone() })))
+    }
+
+    /// The positions with another `offset`, whose `shape` must not widen theirs.
+    pub fn with_offset(&self, shape: &[usize], offset: Item) -> Result<Item> {
+        let within =
+            shape.iter().rev().zip(self.shape.iter().rev()).all(|(len, own)| *len == 1 || len == own);
+        ensure!(within && shape.len() <= self.shape.len(), Unsupported, "{ONLY_UNPOOL}");
+        Ok(Item::Peaks(Rc::new(Self { offset, ..self.clone() })))
+    }
+}
+
+fn zero() -> Item {
+    Item::integers(Tensor::new([], vec![0]), Element::Int64)
+}
+
+/// The second result of a `MaxPool` of `x`, unless its windows overlap or are padded.
+pub(super) fn positions(call: &mut Call, x: ValueId, window: Window) -> Result<Option<Item>> {
+    let (kernel, input) = (window.kernel, window::planar(call)?.1);
+    let tiles = window == Window { strides: kernel, ..Window::dense(kernel) } && kernel[0] * kernel[1] <= 64;
+    if !tiles || call.flag("storage_order", false) || call.shape(0)? != input {
+        return Ok(None);
+    }
+    if kernel == [1, 1] {
+        let len: usize = input.iter().product();
+        call.b.spend(2 * len as u64)?;
+        return Ok(Some(Item::integers(Tensor::new(input, (0..len as i64).collect()), Element::Int64)));
+    }
+    let (b, shape) = (&mut *call.b, vec![input[0], input[1], input[2] / kernel[0], input[3] / kernel[1]]);
+    let tap = |b: &mut Builder, tap: usize| {
+        let (starts, steps) = (vec![0, 0, tap / kernel[1], tap % kernel[1]], [[1, 1], kernel].concat());
+        b.push(Op::Slice { starts, steps, shape: shape.clone() }, &[x])
+    };
+    let (mut best, mut taps) = (tap(b, 0)?, b.scalar(0.0));
+    for index in 1..kernel[0] * kernel[1] {
+        let next = tap(b, index)?;
+        let inputs = [b.binary(Binary::Greater, next, best)?, b.scalar(index as f32), taps];
+        (best, taps) = (b.binary(Binary::Max, best, next)?, b.pointwise(Op::Select, &inputs)?);
+    }
+    Ok(Some(Item::Peaks(Rc::new(Peaks { taps, kernel, input, shape, offset: zero() }))))
+}
+
+/// ONNX's `MaxUnpool`.
+pub(super) fn unpool(call: &mut Call) -> Result<Vec<Item>> {
+    let Item::Peaks(peaks) = call.item(1)? else {
+        bail!(Unsupported, "its positions must come from a MaxPool in the model")
+    };
+    let ((x, pooled), kernel) = (window::planar(call)?, window::attribute(call, "kernel_shape", 1)?);
+    let (window, _) = window::declared(call, kernel.unwrap_or(peaks.kernel))?;
+    let len = |axis: usize| {
+        let full = (pooled[2 + axis] - 1) * window.strides[axis] + window.kernel[axis];
+        full as i64 - (window.before[axis] + window.after[axis]) as i64
+    };
+    let asked =
+        call.list(2, "output_shape")?.unwrap_or(vec![pooled[0] as i64, pooled[1] as i64, len(0), len(1)]);
+    ensure!(asked == peaks.input.map(|len| len as i64), Unsupported, "{SAME_SIZE}");
+    let y = spread(call.b, &peaks, x, 0.0)?;
+    call.done(y)
+}
+
+/// A scatter into a flat tensor at `peaks`, which is how PyTorch writes `max_unpool2d`.
+pub(super) fn scatter(call: &mut Call, peaks: &Peaks) -> Result<Item> {
+    ensure!(call.shape(0)? == [peaks.input.iter().product::<usize>()], Unsupported, "{SAME_SIZE}");
+    let (data, updates) = (call.constant(0, "data")?.data, call.value(2)?);
+    ensure!(data.iter().all(|&x| x == data[0]), Unsupported, "{ONLY_UNPOOL}");
+    let y = spread(call.b, peaks, updates, data[0])?;
+    Ok(Item::Value(call.b.reshape(y, [data.len()])?, call.item(0)?.element()))
+}
+
+/// A tensor like the pool's input, with `values` at `peaks` and `fill` elsewhere.
+fn spread(b: &mut Builder, peaks: &Peaks, values: ValueId, fill: f32) -> Result<ValueId> {
+    ensure!(!peaks.is_shifted(), Unsupported, "{SAME_SIZE}");
+    let (pooled, [rows, columns]) = (b.shape(peaks.taps).to_vec(), peaks.kernel);
+    let size = [pooled[2] * rows, pooled[3] * columns];
+    b.spend((size[0] * size[1]) as u64)?;
+    let places = (0..size[0] * size[1]).map(|at| (at / size[1] % rows * columns + at % columns) as f32);
+    let (places, values) = (b.tensor(Tensor::new(size, places.collect())), b.reshape(values, pooled)?);
+    let enlarge = Op::Resize { size, mode: Resize::Repeat };
+    let taps = b.push(enlarge.clone(), &[peaks.taps])?;
+    let inputs = [b.binary(Binary::Equal, taps, places)?, b.push(enlarge, &[values])?, b.scalar(fill)];
+    let y = b.pointwise(Op::Select, &inputs)?;
+    let after = vec![0, 0, peaks.input[2] - size[0], peaks.input[3] - size[1]];
+    b.push(Op::Pad { before: vec![0; 4], after, value: fill }, &[y])
+}
