@@ -5,12 +5,16 @@ use std::time::{Duration, Instant};
 
 use backend::{Kind, Precision, Timing, timed};
 use clap::Args;
-use report::{Context, Result, say, table};
+use release::store::Store;
+use release::{Request, choice};
+use report::{Context, Result, note, say, table};
 use serde::{Deserialize, Serialize};
 use vision::card::Size;
 use vision::{Mask, Picture, Task};
 
 use super::ModelFlags;
+use crate::board::child::Launcher;
+use crate::board::survey;
 use crate::{Session, board, watch};
 
 #[derive(Args)]
@@ -71,13 +75,38 @@ struct Figures {
 
 impl Bench {
     pub fn run(self, json: bool) -> Result<bool> {
-        let all = if self.all_backends { side_by_side()? } else { vec![self.measure()?] };
+        let tried = if self.all_backends {
+            self.usable()?.into_iter().map(on_its_own).collect::<Result<_>>()?
+        } else {
+            vec![Some(self.measure()?)]
+        };
+        let ok = !tried.is_empty() && tried.iter().all(Option::is_some);
+        let all: Vec<_> = tried.into_iter().flatten().collect();
         if json {
             all.iter().try_for_each(|figures| say(serde_json::json!(figures).to_string()))?;
         } else if !all.is_empty() {
             say(text(&all))?;
         }
-        Ok(!all.is_empty())
+        Ok(ok)
+    }
+
+    /// The backends that have what they need here. Each of the others gets a note.
+    fn usable(&self) -> Result<Vec<Kind>> {
+        let store = Store::locate()?;
+        let origin = self.flags.origin(&store, None)?;
+        let manifest = origin.release().map(|release| &release.manifest);
+        let folders = manifest.map(|manifest| manifest.folders.clone()).unwrap_or_default();
+        let launcher =
+            Launcher { program: std::env::current_exe()?, folders, store, timeout: self.flags.timeout };
+        let (system, libraries) = (board::system()?, survey::all(&launcher, self.flags.device));
+        let foreign = manifest.is_some_and(|manifest| manifest.unchecked.is_some());
+        let usable = |&backend: &Kind| {
+            let request = Request { backend: Some(backend), ..self.flags.request.clone() };
+            choice::choose(&system, &libraries, &request, foreign)
+                .inspect_err(|why| note(&why.message))
+                .is_ok()
+        };
+        Ok([Kind::Tensorrt, Kind::Cudnn, Kind::Cpu].into_iter().filter(usable).collect())
     }
 
     /// Repeats `work` after a warm-up, and gives what each run gave.
@@ -175,28 +204,19 @@ fn peak_rss_mib() -> f64 {
         / f64::from(1 << 20)
 }
 
-/// Runs this command again for each backend. One that cannot run says why on stderr.
-fn side_by_side() -> Result<Vec<Figures>> {
-    let mut all = Vec::new();
-    for backend in [Kind::Tensorrt, Kind::Cudnn, Kind::Cpu] {
-        let arguments =
-            std::env::args_os().skip(1).filter(|word| word != "--all-backends" && word != "--json");
-        let mut command = Command::new(std::env::current_exe()?);
-        let output = command
-            .args(arguments)
-            .args(["--json", "--backend", &backend.to_string()])
-            .stderr(Stdio::inherit())
-            .output()?;
-        if let Some(line) =
-            String::from_utf8_lossy(&output.stdout).lines().last().filter(|_| output.status.success())
-        {
-            all.push(
-                serde_json::from_str(line)
-                    .context(report::Kind::Failed, "cannot read a backend's figures")?,
-            );
-        }
+/// Runs this command again on `backend`. If that fails, it has said why on stderr.
+fn on_its_own(backend: Kind) -> Result<Option<Figures>> {
+    let arguments = std::env::args_os().skip(1).filter(|word| word != "--all-backends" && word != "--json");
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(arguments).args(["--json", "--backend", &backend.to_string()]).stderr(Stdio::inherit());
+    let output = command.output()?;
+    if !output.status.success() {
+        note(format!("the {backend} backend failed ({})", output.status));
+        return Ok(None);
     }
-    Ok(all)
+    let text = String::from_utf8_lossy(&output.stdout);
+    serde_json::from_str(text.lines().last().unwrap_or_default())
+        .context(report::Kind::Failed, "cannot read a backend's figures")
 }
 
 fn text(all: &[Figures]) -> String {
