@@ -100,6 +100,6 @@ fn a_dropped_model_leaves_nothing() {
         for kind in ["allocations", "modules", "streams", "events", "graphs", "cudnn"] {
             assert!(ledger[kind].made >= 10 && ledger[kind].live == 0, "{ledger:?}");
         }
-        assert_eq!(ledger["handles"].made, 1, "each model takes the last one's cuDNN handle");
+        assert_eq!(ledger["handles"].made, 2, "two models are open at a time, and reuse cuDNN's handles");
     });
 }
