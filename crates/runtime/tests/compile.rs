@@ -132,23 +132,26 @@ fn fits(ptxas: &Path, ptx: &str, kernel: &Kernel, sm: u32) -> Result<(), String>
     };
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("k.ptx"), ptx.lines().map(retarget).collect::<String>()).unwrap();
-    let arguments = [&format!("-arch=sm_{sm}"), "-v", "k.ptx", "-o", "k.cubin"];
-    let output = Command::new(ptxas).current_dir(folder.path()).args(arguments).output().unwrap();
-    let report = String::from_utf8_lossy(&output.stderr).into_owned();
-    let figure =
-        |unit: &str| -> Option<usize> { report.split_once(unit)?.0.rsplit(' ').next()?.parse().ok() };
-    let (Some(registers), Some(stack)) = (figure(" registers"), figure(" bytes stack frame")) else {
-        return Err(report);
+    let assemble = |options: &[&str]| {
+        let arguments = [&format!("-arch=sm_{sm}"), "-v", "k.ptx", "-o", "k.cubin"];
+        let output =
+            Command::new(ptxas).current_dir(folder.path()).args(arguments).args(options).output().unwrap();
+        let report = String::from_utf8_lossy(&output.stderr).into_owned();
+        let figure =
+            |unit: &str| -> Option<usize> { report.split_once(unit)?.0.rsplit(' ').next()?.parse().ok() };
+        let (Some(registers), Some(stack)) = (figure(" registers"), figure(" bytes stack frame")) else {
+            return Err(report);
+        };
+        let (device, shared) = (device(sm), figure(" bytes smem").unwrap_or(0) + kernel.grid.shared as usize);
+        let good = registers.next_multiple_of(8) * kernel.grid.threads as usize <= device.registers
+            && shared <= device.shared_memory;
+        if output.status.success() && good { Ok((stack, report)) } else { Err(report) }
     };
-    let (device, shared) = (device(sm), figure(" bytes smem").unwrap_or(0) + kernel.grid.shared as usize);
     // The slow path of sine and cosine, for huge angles, has a small array of its own.
     let allowed = if ["sinf(", "cosf("].iter().any(|call| kernel.source().contains(call)) { 64 } else { 0 };
-    // The assembler may spill a few registers to fit one more block. Any other stack is an array's.
-    let allowed = allowed + figure(" bytes spill stores").unwrap_or(0).next_multiple_of(8).min(16);
-    let good = registers.next_multiple_of(8) * kernel.grid.threads as usize <= device.registers
-        && shared <= device.shared_memory
-        && stack <= allowed;
-    if output.status.success() && good { Ok(()) } else { Err(report) }
+    let (stack, report) = assemble(&[])?;
+    // The assembler may choose to spill so that more blocks fit. Only a stack that is needed is a fault.
+    if stack <= allowed || assemble(&["--minnctapersm=1"])?.0 <= allowed { Ok(()) } else { Err(report) }
 }
 
 fn orin(precision: Precision) {
