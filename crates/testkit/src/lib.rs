@@ -29,8 +29,10 @@ pub fn tools() -> PathBuf {
 pub fn skip<T>(what: &str) -> Option<T> {
     assert!(std::env::var_os("CI").is_none_or(|ci| ci.is_empty()), "CI lacks {what}");
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    // The test harness captures `eprintln!`, but not this.
-    writeln!(std::io::stderr(), "SKIPPED {test}: needs {what}").expect("stderr is open");
+    // The test harness captures `eprintln!`, but not this. One write keeps other tests out of the line.
+    std::io::stderr()
+        .write_all(format!("SKIPPED {test}: needs {what}\n").as_bytes())
+        .expect("stderr is open");
     None
 }
 
