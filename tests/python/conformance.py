@@ -15,7 +15,7 @@ DATA = Path(onnx.__file__).parent / "backend/test/data"
 FREE = """
     Abs Add And ArgMax ArgMin AveragePool Cast Ceil Celu Concat Constant Cos DepthToSpace Div Einsum Elu
     Equal Erf Exp EyeLike Flatten Floor Gelu Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual
-    HardSigmoid HardSwish Identity IsInf IsNaN LRN LeakyRelu Less LessOrEqual Log LogSoftmax LpNormalization
+    HardSigmoid HardSwish Identity LRN LeakyRelu Less LessOrEqual Log LogSoftmax LpNormalization
     LpPool MatMul Max MaxPool Mean MeanVarianceNormalization Min Mish Mul Neg Not Or Pow Reciprocal Relu
     Round Selu Shape Shrink Sigmoid Sign Sin Size Softmax Softplus Softsign SpaceToDepth Sqrt Sub Sum Swish
     Tanh ThresholdedRelu Transpose Where Xor

@@ -24,8 +24,6 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
         "Greater" | "Less" | "Equal" | "GreaterOrEqual" | "LessOrEqual" | "And" | "Or" | "Xor" | "Not" => {
             logic
         }
-        "IsNaN" => is_nan,
-        "IsInf" => is_infinite,
         "Where" => |call| choose(call, [call.item(0)?, call.item(1)?, call.item(2)?]),
         "Cast" | "CastLike" => cast,
         "QuantizeLinear" | "DequantizeLinear" => quantisation,
@@ -166,22 +164,6 @@ fn logic(call: &mut Call) -> Result<Vec<Item>> {
         _ => b.binary(Equal, x, y)?,
     };
     Ok(vec![Item::Value(result, Element::Bool)])
-}
-
-fn is_nan(call: &mut Call) -> Result<Vec<Item>> {
-    let (x, one) = (call.float(0)?, call.b.scalar(1.0));
-    let number = call.b.binary(Equal, x, x)?;
-    Ok(vec![Item::Value(call.b.binary(Sub, one, number)?, Element::Bool)])
-}
-
-fn is_infinite(call: &mut Call) -> Result<Vec<Item>> {
-    let (x, mut found) = (call.float(0)?, call.b.scalar(0.0));
-    for (name, end) in [("detect_negative", f32::NEG_INFINITY), ("detect_positive", f32::INFINITY)] {
-        let hits = call.b.with_number(Equal, x, end)?;
-        let counted = call.b.with_number(Min, hits, call.flag(name, true).into())?;
-        found = call.b.binary(Max, found, counted)?;
-    }
-    Ok(vec![Item::Value(found, Element::Bool)])
 }
 
 /// The second item where the first holds, else the third.
