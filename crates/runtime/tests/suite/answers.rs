@@ -93,3 +93,15 @@ fn a_newer_gpu_runs_the_kernels_of_a_nano() {
         assert!(!opener.noted("mma"));
     });
 }
+
+#[test]
+fn node_tests_pass_or_are_refused() {
+    let Some(all) = cases::list(Set::Conformance) else { return };
+    on(ORIN, || {
+        let opener = Opener::new(Fp32, Own);
+        let sample = all.iter().filter(|case| !case.is_light()).step_by(rounds(50, 1));
+        let tally = cases::run(sample, opener.tolerance(), |graph, inputs| opener.infer(graph, inputs));
+        println!("{tally}");
+        tally.assert_none_wrong(rounds(10, 900));
+    });
+}
