@@ -181,6 +181,7 @@ fn changes_nothing(op: &Op, inputs: &[&[usize]], output: &[usize]) -> bool {
         Op::Transpose { perm } => perm.is_sorted(),
         Op::Gather { axis, indices } => indices.iter().copied().eq(0..inputs[0][*axis]),
         Op::Concat { .. } => inputs.len() == 1,
+        Op::Pool { window, .. } => *window == crate::Window::dense([1, 1]),
         Op::Reshape { .. }
         | Op::Slice { .. }
         | Op::Pad { .. }

@@ -64,10 +64,12 @@ fn fetch(download: &Download, progress: &Progress) -> Result<Vec<u8>> {
 
 impl ReleaseFlags {
     /// Everything that can go wrong with a model or a picture does so here, before any board is touched.
-    pub fn draft(&self, model: &Path, progress: &Progress) -> Result<Draft> {
+    /// `output` is the file that the draft will be written to, if any.
+    pub fn draft(&self, model: &Path, output: Option<&Path>, progress: &Progress) -> Result<Draft> {
         self.name.as_deref().map_or(Ok(()), release::manifest::check_name)?;
         progress.update("reading the model");
         let spec = find(model, &self.card, progress)?;
+        output.map_or(Ok(()), |output| spec.spare(output))?;
         let name = self.name.clone().unwrap_or_else(|| spec.name.trim_start_matches(['.', '-']).to_owned());
         let source = model.file_name().unwrap_or_default().to_string_lossy();
         let pictures = self.pictures(model, progress)?;

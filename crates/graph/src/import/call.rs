@@ -281,6 +281,13 @@ pub(super) fn axis(axis: i64, rank: usize) -> Result<usize> {
     Ok(axis.rem_euclid(signed) as usize)
 }
 
+/// A position along an axis, which may count from the end.
+pub(super) fn position(index: i64, len: usize) -> Result<usize> {
+    let len = len as i64;
+    ensure!((-len..len).contains(&index), Input, "index {index} is outside an axis of length {len}");
+    Ok(index.rem_euclid(len) as usize)
+}
+
 /// Several different axis numbers.
 pub(super) fn axes(list: &[i64], rank: usize) -> Result<Vec<usize>> {
     ensure!(list.len() <= rank, Input, "{} axes are named of a tensor of {rank}", list.len());

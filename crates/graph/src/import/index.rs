@@ -3,7 +3,7 @@
 
 use report::{Result, bail, ensure};
 
-use super::call::{Call, Handler, Item};
+use super::call::{Call, Handler, Item, position};
 use super::select::take;
 use super::unpool;
 use crate::tensor::checked_len;
@@ -27,12 +27,6 @@ struct Places {
     positions: Vec<usize>,
     /// The shape of what is read or written there.
     shape: Vec<usize>,
-}
-
-fn position(index: i64, len: usize) -> Result<usize> {
-    let len = len as i64;
-    ensure!((-len..len).contains(&index), Input, "index {index} is outside an axis of length {len}");
-    Ok(index.rem_euclid(len) as usize)
 }
 
 /// Each row of the indices names a block of the data.

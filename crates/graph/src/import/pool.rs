@@ -124,9 +124,6 @@ fn recount(
 fn slide(b: &mut Builder, x: ValueId, window: Window, pooling: Pooling) -> Result<ValueId> {
     let op = Op::Pool { window, pooling };
     let shape = op.output_shape(&[b.shape(x)])?;
-    if window == Window::dense([1, 1]) {
-        return Ok(x);
-    }
     let is_max = pooling == Pooling::Max;
     if window.dilations == [1, 1] {
         if b.shape(x)[2..] == window.kernel && window.before == [0, 0] && window.after == [0, 0] {

@@ -60,6 +60,11 @@ fn split(call: &mut Call) -> Result<Vec<Item>> {
         "its parts do not add up to {}",
         shape[axis]
     );
+    cut(call, axis, lengths)
+}
+
+/// The first input in parts along `axis`, whose `lengths` must add up to that axis's.
+pub(super) fn cut(call: &mut Call, axis: usize, lengths: Vec<usize>) -> Result<Vec<Item>> {
     let mut end = 0;
     let part = |len: usize| {
         end += len;
@@ -93,11 +98,9 @@ fn slice(call: &mut Call) -> Result<Vec<Item>> {
 fn gather(call: &mut Call) -> Result<Vec<Item>> {
     let (shape, indices) = (call.shape(0)?, call.required_list(1, "indices")?);
     let axis = call.axis(0, shape.len())?;
-    let len = shape[axis] as i64;
-    if let Some(index) = indices.iter().find(|index| !(-len..len).contains(index)) {
-        bail!(Input, "index {index} is outside an axis of length {len}");
-    }
-    let item = take(call, call.item(0)?, axis, indices.len(), |i| indices[i].rem_euclid(len) as usize)?;
+    let positions =
+        indices.iter().map(|&index| call::position(index, shape[axis])).collect::<Result<Vec<_>>>()?;
+    let item = take(call, call.item(0)?, axis, positions.len(), |i| positions[i])?;
     let shape = [&shape[..axis], &call.shape(1)?, &shape[axis + 1..]].concat();
     Ok(vec![call.reshaped(item, shape)?])
 }

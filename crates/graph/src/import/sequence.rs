@@ -5,7 +5,7 @@ use std::rc::Rc;
 use report::{Result, bail, ensure};
 
 use super::call::{self, Call, Handler, Item};
-use super::select::take;
+use super::select::cut;
 use crate::{Element, Op, Tensor};
 
 const MAX_LEN: usize = 4096;
@@ -53,13 +53,12 @@ fn split(call: &mut Call) -> Result<Vec<Item>> {
     ensure!(lengths.len() <= MAX_LEN, Unsupported, "it has more than {MAX_LEN} parts");
     let whole = lengths.iter().all(|part| (0..=len).contains(part)) && lengths.iter().sum::<i64>() == len;
     ensure!(whole, Input, "its parts do not add up to {len}");
-    let mut end = 0;
-    let part = |len: usize| {
-        end += len;
-        let part = take(call, call.item(0)?, axis, len, |i| end - len + i)?;
-        if keep { Ok(part) } else { call.reshaped(part, [&shape[..axis], &shape[axis + 1..]].concat()) }
-    };
-    sequence(lengths.into_iter().map(|len| len as usize).map(part).collect::<Result<_>>()?)
+    let parts = cut(call, axis, lengths.into_iter().map(|len| len as usize).collect())?;
+    if keep {
+        return sequence(parts);
+    }
+    let rest = [&shape[..axis], &shape[axis + 1..]].concat();
+    sequence(parts.into_iter().map(|part| call.reshaped(part, rest.clone())).collect::<Result<_>>()?)
 }
 
 fn join(call: &mut Call) -> Result<Vec<Item>> {

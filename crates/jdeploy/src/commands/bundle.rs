@@ -7,7 +7,7 @@ use report::{Progress, Result, bytes, say, shell_word};
 use serde_json::json;
 
 use crate::Common;
-use crate::model::{self, ReleaseFlags};
+use crate::model::ReleaseFlags;
 use crate::runner::{self, Runners};
 
 #[derive(Args)]
@@ -47,10 +47,7 @@ pub struct Bundle {
 impl Bundle {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (runners, progress) = (Runners::new(self.runner.as_deref())?, Progress::new(""));
-        if self.file.exists() {
-            model::find(&self.model, &self.release.card, &progress)?.spare(&self.file)?;
-        }
-        let draft = self.release.draft(&self.model, &progress)?.with(&runners.get(
+        let draft = self.release.draft(&self.model, Some(&self.file), &progress)?.with(&runners.get(
             &self.build.target,
             false,
             &progress,

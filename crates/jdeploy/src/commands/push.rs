@@ -75,8 +75,10 @@ fn describe(system: &System, libraries: Option<&Libraries>) -> String {
 
 impl Push {
     pub fn run(&self, common: &Common) -> Result<bool> {
-        let (runners, draft) =
-            (Runners::new(self.runner.as_deref())?, self.release.draft(&self.model, &Progress::new(""))?);
+        let (runners, draft) = (
+            Runners::new(self.runner.as_deref())?,
+            self.release.draft(&self.model, None, &Progress::new(""))?,
+        );
         let (shared, stop) =
             (Shared { common, draft, runners, engines: Mutex::default() }, AtomicBool::new(false));
         let work = |name: &str, progress: &Progress| {

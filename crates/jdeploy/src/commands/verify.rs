@@ -55,8 +55,10 @@ impl Verify {
             ..ReleaseFlags::default()
         };
         let model = self.model.as_deref().or((!self.quick).then_some(Path::new("sample")));
-        let draft =
-            model.map(|model| flags.draft(model, &Progress::new(""))).transpose()?.filter(|_| !self.quick);
+        let draft = model
+            .map(|model| flags.draft(model, None, &Progress::new("")))
+            .transpose()?
+            .filter(|_| !self.quick);
         let runners = Runners::new(self.runner.as_deref())?;
         let reports = fleet::each(&fleet::distinct(&self.boards), common.jobs.into(), |name, progress| {
             let mut report = Report::new(name);
