@@ -1,10 +1,12 @@
 //! The shared cases and a leak check, for a machine that has a real GPU but no checkout.
 
+use std::num::NonZeroUsize;
 use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
 
 use backend::{Backend, Kind, Precision};
 use clap::{Args, Parser};
@@ -24,15 +26,8 @@ enum Command {
     /// Run a folder of cases, and fail if one is wrong
     Cases {
         folder: PathBuf,
-        /// Take only every Nth case
-        #[arg(long, value_name = "N", default_value = "1")]
-        every: std::num::NonZeroUsize,
-        /// Also run so many random graphs
-        #[arg(long, value_name = "N", default_value = "0")]
-        random: usize,
-        /// Cases to run at once [default: one for each core]
-        #[arg(long, value_name = "N")]
-        jobs: Option<std::num::NonZeroUsize>,
+        #[command(flatten)]
+        extent: Extent,
         #[command(flatten)]
         choice: Choice,
     },
@@ -44,6 +39,28 @@ enum Command {
         #[command(flatten)]
         choice: Choice,
     },
+}
+
+#[derive(Args)]
+struct Extent {
+    /// Take only every Nth case
+    #[arg(long, value_name = "N", default_value = "1")]
+    every: NonZeroUsize,
+    /// Leave out the first N cases. With --every, this shares a folder among processes
+    #[arg(long, value_name = "N", default_value = "0")]
+    skip: usize,
+    /// Start no case after so long. Each operator has a turn before any has a second
+    #[arg(long, value_name = "N")]
+    seconds: Option<u64>,
+    /// Also run so many random graphs
+    #[arg(long, value_name = "N", default_value = "0")]
+    random: usize,
+    /// Cases to run at once [default: one for each core]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Print each case's result and time as it ends
+    #[arg(long)]
+    verbose: bool,
 }
 
 #[derive(Args)]
@@ -97,13 +114,16 @@ fn fingerprint(graph: &Graph) -> String {
     vision::sha256(&all)
 }
 
-fn run_cases(cases: &[cases::Case], random: usize, jobs: usize, choice: &Choice, scratch: &Path) -> bool {
+fn run_cases(cases: &[cases::Case], extent: &Extent, choice: &Choice, scratch: &Path) -> bool {
     let tolerance = if choice.precision == Precision::Fp16 { cases::FP16 } else { cases::FP32 };
     let infer = |graph: &Graph, inputs: &[Tensor]| choice.open(graph, scratch)?.infer(inputs.to_vec());
     let (next, total) = (AtomicUsize::new(0), Mutex::new(Tally::default()));
+    let (start, count) = (Instant::now(), cases.len() + extent.random);
+    let in_time = || extent.seconds.is_none_or(|seconds| start.elapsed().as_secs() < seconds);
     let work = || {
         let queue = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for index in queue.take_while(|&index| index < cases.len() + random) {
+        for index in queue.take_while(|&index| index < count && in_time()) {
+            let began = Instant::now();
             let mut tally = cases::run(cases.get(index), tolerance, infer);
             if let Some(seed) = index.checked_sub(cases.len()) {
                 match catch_unwind(|| cases::random::check(seed..seed + 1, tolerance, infer)) {
@@ -113,6 +133,13 @@ fn run_cases(cases: &[cases::Case], random: usize, jobs: usize, choice: &Choice,
             }
             // Said at once, in case a later case hangs or crashes.
             tally.wrong.iter().for_each(|fault| eprintln!("wrong: {fault}"));
+            if extent.verbose {
+                let seconds = began.elapsed().as_secs_f32();
+                tally.passed.iter().for_each(|name| eprintln!("passed: {name} ({seconds:.1} s)"));
+                for (reason, names) in &tally.refused {
+                    eprintln!("refused: {}: {reason}", names[0]);
+                }
+            }
             let mut total = total.lock().unwrap();
             total.passed.extend(tally.passed);
             total.wrong.extend(tally.wrong);
@@ -122,12 +149,16 @@ fn run_cases(cases: &[cases::Case], random: usize, jobs: usize, choice: &Choice,
         }
     };
     std::thread::scope(|scope| {
-        for _ in 0..jobs {
+        for _ in 0..extent.jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from) {
             std::thread::Builder::new().stack_size(32 << 20).spawn_scoped(scope, work).unwrap();
         }
     });
     let total = total.into_inner().unwrap();
     println!("{total}");
+    let run = total.passed.len() + total.wrong.len() + total.refused.values().map(Vec::len).sum::<usize>();
+    if run < count {
+        println!("{} of {count} were not started in time", count - run);
+    }
     total.wrong.is_empty() && !total.passed.is_empty()
 }
 
@@ -163,12 +194,11 @@ fn cycles(model: &Path, count: usize, choice: &Choice, scratch: &Path) -> Result
 fn main() -> ExitCode {
     let (command, scratch) = (Command::parse(), tempfile::tempdir().expect("a temporary folder"));
     let passed = match command {
-        Command::Cases { folder, every, random, jobs, choice } => {
-            let mut all = cases::in_folder(&folder);
+        Command::Cases { folder, extent, choice } => {
+            let mut all = cases::spread(cases::in_folder(&folder));
             all.retain(|case| choice.precision == Precision::Fp32 || !case.is_exact());
-            let all: Vec<_> = all.into_iter().step_by(every.get()).collect();
-            let jobs = jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
-            run_cases(&all, random, jobs, &choice, scratch.path())
+            let all: Vec<_> = all.into_iter().skip(extent.skip).step_by(extent.every.get()).collect();
+            run_cases(&all, &extent, &choice, scratch.path())
         }
         Command::Cycles { model, count, choice } => {
             let result = cycles(&model, count as usize, &choice, scratch.path());

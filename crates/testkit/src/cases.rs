@@ -5,7 +5,7 @@ pub mod random;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
@@ -109,6 +109,21 @@ pub fn list(set: Set) -> Option<Vec<Case>> {
 pub fn in_folder(folder: &Path) -> Vec<Case> {
     let case = |folder: PathBuf| Case { name: folder.file_name().unwrap().to_string_lossy().into(), folder };
     entries(folder).into_iter().map(case).collect()
+}
+
+/// Orders cases so that a run cut short is a fair sample: one for each operator, then a second for
+/// each, and so on. The `light` networks come last, since each costs as much as dozens of the others.
+pub fn spread(mut cases: Vec<Case>) -> Vec<Case> {
+    let scramble = |case: &Case| BuildHasherDefault::<DefaultHasher>::default().hash_one(&case.name);
+    cases.sort_by_cached_key(scramble);
+    let mut seen = BTreeMap::<String, usize>::new();
+    let mut round = |case: &Case| {
+        let words = case.name.split('_').take(if case.name.starts_with("reduce_") { 2 } else { 1 });
+        *seen.entry(words.collect()).and_modify(|count| *count += 1).or_default()
+    };
+    let mut ranked: Vec<_> = cases.into_iter().map(|case| ((case.is_light(), round(&case)), case)).collect();
+    ranked.sort_by_key(|&(rank, _)| rank);
+    ranked.into_iter().map(|(_, case)| case).collect()
 }
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
@@ -229,6 +244,16 @@ impl Display for Tally {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_sample_meets_every_operator_before_any_twice() {
+        let names = ["abs", "add", "add_bcast", "add_int8", "light_vgg19", "reduce_max_a", "reduce_min_a"];
+        let cases = names.map(|name| Case { name: name.into(), folder: name.into() });
+        let order: Vec<String> = spread(cases.into()).into_iter().map(|case| case.name).collect();
+        assert_eq!(order[..4].iter().filter(|name| name.starts_with("add")).count(), 1, "{order:?}");
+        assert!(order[4..6].iter().all(|name| name.starts_with("add")), "{order:?}");
+        assert_eq!(order[6..], ["light_vgg19"]);
+    }
 
     #[test]
     fn comparison_catches_each_kind_of_difference() {
