@@ -1,5 +1,6 @@
 """A test case: a model, its inputs, and the outputs that it must give."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,17 @@ class Case:
     model: onnx.ModelProto
     inputs: list[Array]
     expected: list[Array]
+
+    def parts(self, most: int) -> Iterator["Case"]:
+        """The case as several, with at most so many outputs each."""
+        if len(self.expected) <= most:
+            yield self
+            return
+        for index, start in enumerate(range(0, len(self.expected), most)):
+            model = onnx.ModelProto()
+            model.CopyFrom(self.model)
+            del model.graph.output[start + most :], model.graph.output[:start]
+            yield Case(f"{self.name}_{index}", model, self.inputs, self.expected[start : start + most])
 
     def write(self, parent: Path) -> None:
         folder = parent / self.name

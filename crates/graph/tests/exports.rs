@@ -84,7 +84,8 @@ fn check_exports(models: &[(String, Loaded)]) {
         let mut files =
             vec![("stored".to_owned(), Format::STORED, export::write(&loaded.graph, Format::STORED))];
         for (major, minor) in VERSIONS {
-            let (lowered, opset) = rewrite::for_tensorrt(&loaded.graph, major, minor).unwrap();
+            let guarded = rewrite::keep_guards(&loaded.graph, major >= 11).unwrap();
+            let (lowered, opset) = rewrite::for_tensorrt(&guarded, major, minor).unwrap();
             let format = Format { opset, ports: Ports::Float, half: major >= 11 };
             let file = export::write(&lowered, format);
             assert_eq!(refused_by_parser(&file.bytes, (major, minor)), [""; 0], "{name} for {major}.{minor}");

@@ -2,7 +2,8 @@
 
 use backend::Precision;
 use graph::export::{self, Exported, Format, Ports};
-use graph::{Element, Port};
+use graph::rewrite::{for_tensorrt, keep_guards};
+use graph::{Element, Graph, Op, Port};
 use nvidia::driver::{Address, Buffer, Gpu};
 use nvidia::tensorrt::{Engine, Job, TensorRt, Type};
 use report::{Error, Kind, Result, ensure, error};
@@ -19,6 +20,9 @@ struct Loaded {
 }
 
 pub(crate) fn open(gpu: &Gpu, setup: &Setup) -> Result<(Box<dyn Program>, Artefact)> {
+    if let (Network::Graph(graph), Precision::Fp16) = (setup.network, setup.precision) {
+        positions_fit_fp16(graph)?;
+    }
     (setup.status)(Status::Update("loading TensorRT"));
     let tensorrt = TensorRt::find()?;
     if matches!(setup.network, Network::Foreign { .. }) {
@@ -40,6 +44,22 @@ pub(crate) fn open(gpu: &Gpu, setup: &Setup) -> Result<(Box<dyn Program>, Artefa
     Ok((Box::new(loaded), artefact))
 }
 
+/// An ArgMax's result travels as a float, which TensorRT may hold in fp16 and so round to a neighbour.
+fn positions_fit_fp16(graph: &Graph) -> Result<()> {
+    for node in graph.nodes() {
+        let Op::ArgMax { axis } = node.op else { continue };
+        let count = graph.shape(node.inputs[0])[axis];
+        if count > 2048 {
+            return Err(error!(
+                Unsupported,
+                "ArgMax `{}` chooses among {count}, and TensorRT's fp16 is exact only up to 2048", node.name
+            )
+            .hint("use `--precision fp32`, or stop before the ArgMax with `--output`"));
+        }
+    }
+    Ok(())
+}
+
 /// A quarter of what the system could give, so that a build does not starve the robot. On a
 /// Jetson only `MemAvailable` tells: the driver's own figure leaves out reclaimable cache.
 fn workspace(gpu: &Gpu) -> Result<usize> {
@@ -57,7 +77,7 @@ fn build(tensorrt: &TensorRt, gpu: &Gpu, timings: &Entry, setup: &Setup) -> Resu
     let (version, half) = (tensorrt.version(), setup.precision == Precision::Fp16);
     let Exported { bytes, origins } = match setup.network {
         Network::Graph(graph) => {
-            let (lowered, opset) = graph::rewrite::for_tensorrt(graph, version.0, version.1)?;
+            let (lowered, opset) = for_tensorrt(&keep_guards(graph, half)?, version.0, version.1)?;
             export::write(&lowered, Format { opset, ports: Ports::Float, half: half && version.0 >= 11 })
         }
         Network::Foreign { onnx, .. } => {

@@ -88,6 +88,24 @@ def reductions() -> Net:
     return n
 
 
+def guards() -> Net:
+    """Divisions that exporters guard against zero, with a pixel and a channel that are all zeros."""
+    n = Net(18)
+    data = n.uniform(1, 6, 4, 5)
+    data[:, :, 1, 2] = data[:, 3] = 0
+    x = n.input("x", data)
+    length, squares = n("ReduceL2", x, [1]), n("ReduceSumSquare", x, [1])
+    n["pytorch_normalize"] = n("Div", x, n("Expand", n("Clip", length, 1e-12), [1, 6, 4, 5]))
+    n["least_normal_float"] = n("Div", x, n("Clip", length, np.finfo(np.float32).tiny))
+    n["added_to_length"] = n("Div", x, n("Add", 1e-10, length))
+    n["tensorflow_l2_normalize"] = n("Mul", x, n("Reciprocal", n("Sqrt", n("Max", squares, 1e-12))))
+    n["root_as_power"] = n("Div", x, n("Pow", n("Add", squares, 1e-20), 0.5))
+    for p in (1, 2):
+        n[f"LpNormalization_{p}"] = n("LpNormalization", x, axis=1, p=p)
+    n["LayerNormalization"] = n("LayerNormalization", x, n.uniform(5), epsilon=1e-12)
+    return n
+
+
 def exact_steps() -> Net:
     """The input is in quarters, so that ties and halves occur, and every step before them is exact."""
     n = Net(19)
@@ -122,4 +140,4 @@ def exact_steps() -> Net:
     return n
 
 
-MODELS = [pointwise, reductions, exact_steps]
+MODELS = [pointwise, reductions, guards, exact_steps]

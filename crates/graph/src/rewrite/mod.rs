@@ -1,11 +1,13 @@
 //! Rewrites that keep a graph's result. Each is a rule that a fresh copy of the graph is built through.
 
 mod fold;
+mod guards;
 mod layout;
 mod tensorrt;
 
 use report::Result;
 
+pub use guards::keep_guards;
 pub use tensorrt::for_tensorrt;
 
 use crate::{Builder, Graph, Node, ValueId};

@@ -129,8 +129,10 @@ pub(super) fn actions(step: &Step, method: Option<Method>, target: &Target) -> V
     let pitch = gemm.terms.next_multiple_of(8);
     writer.window(&conv.window);
     writer.text.ints(&[("DEPTH", depth), ("FILTERS", gemm.filters), ("CHUNK", gemm.chunk), ("PITCH", pitch)]);
-    let even = |view: &View| view.shape[0] == 1 && view.strides[2] == step.out.shape[3] * view.strides[3];
-    writer.text.ints(&[("FLAT", step.chain.sides.iter().chain([&step.out]).all(even).into())]);
+    if matches!(method, Method::Tiled { .. } | Method::Mma(_)) {
+        let even = |view: &View| view.shape[0] == 1 && view.strides[2] == step.out.shape[3] * view.strides[3];
+        writer.text.ints(&[("FLAT", step.chain.sides.iter().chain([&step.out]).all(even).into())]);
+    }
     let (shape, packing) = match method {
         Method::Direct => (vec![gemm.terms / depth, depth, channels], Packing::Columns),
         _ => (vec![channels, pitch], Packing::Rows(pitch)),

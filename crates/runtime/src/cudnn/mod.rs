@@ -19,6 +19,7 @@ mod weights;
 
 use backend::Precision;
 use graph::Graph;
+use graph::rewrite::keep_guards;
 use nvidia::Version;
 use nvidia::cudnn::Cudnn;
 use nvidia::driver::{Device, Gpu};
@@ -64,7 +65,7 @@ impl Target {
 /// Every kernel that tuning `graph` for `target` could compile. This needs no GPU.
 pub fn kernels(graph: &Graph, target: &Target) -> Result<Vec<Kernel>> {
     let mut actions = Vec::new();
-    for step in &schedule::plan(graph, target)?.steps {
+    for step in &schedule::plan(&keep_guards(graph, target.half)?, target)?.steps {
         let methods = match &step.head {
             Head::Conv(conv) => [method::own(step, conv, target, false), method::cudnn(step, conv, target)]
                 .concat()
@@ -113,6 +114,7 @@ pub(crate) fn open(
         );
         target.sm = sm;
     }
+    let graph = &keep_guards(graph, target.half)?;
     let schedule = schedule::plan(graph, &target)?;
     // A runner that plans differently gets a file of its own, so a rollback finds the old one.
     let steps: Vec<_> =

@@ -1,6 +1,7 @@
 //! What the user is told when NVIDIA's libraries fail or memory runs out.
 
 use backend::Precision::Fp16;
+use graph::{Builder, Element, Op, Port};
 use jdeploy_runtime::Convolutions::{Auto, Cudnn, Own};
 use report::Kind;
 use testkit::emulator::{Model, NANO, ORIN};
@@ -90,5 +91,22 @@ fn the_memory_limit_holds() {
         assert!(error.hint.unwrap().contains("--memory-limit"));
         assert_nothing_left();
         limited(16 << 10).check(&fire(8, 16, 6));
+    });
+}
+
+#[test]
+fn tensorrt_refuses_class_ids_that_fp16_would_round() {
+    on(ORIN, || {
+        let opener = Opener { backend: backend::Kind::Tensorrt, ..Opener::new(Fp16, Auto) };
+        let refusal = |classes| {
+            let mut b = Builder::default();
+            let x = b.input(Port { name: "x".into(), element: Element::Float32, shape: vec![1, classes] });
+            let id = b.push(Op::ArgMax { axis: 1 }, &[x]).unwrap();
+            b.output("id", Element::Int64, id);
+            opener.open(&b.finish()).err().filter(|error| error.kind == Kind::Unsupported)
+        };
+        let error = refusal(21_843).unwrap();
+        assert!(error.message.contains("21843") && error.message.contains("2048"), "{error}");
+        assert!(refusal(1000).is_none());
     });
 }

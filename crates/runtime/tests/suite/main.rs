@@ -51,6 +51,7 @@ fn ledger() -> BTreeMap<String, Count> {
 
 /// How to open networks, and the notes that doing so gave.
 struct Opener {
+    backend: Kind,
     precision: Precision,
     tuning: Tuning,
     recipe: Option<Recipe>,
@@ -62,7 +63,15 @@ struct Opener {
 impl Opener {
     fn new(precision: Precision, convolutions: Convolutions) -> Self {
         let tuning = Tuning { convolutions, ..Tuning::default() };
-        Self { precision, tuning, recipe: None, memory_limit: None, build: true, notes: RefCell::default() }
+        Self {
+            backend: Kind::Cudnn,
+            precision,
+            tuning,
+            recipe: None,
+            memory_limit: None,
+            build: true,
+            notes: RefCell::default(),
+        }
     }
 
     fn open(&self, graph: &Graph) -> Result<(Box<dyn Backend>, Artefact)> {
@@ -70,7 +79,7 @@ impl Opener {
             network: &Network::Graph(graph.clone()),
             hash: &vision::sha256(format!("{:?} {:?}", graph.inputs(), graph.nodes()).as_bytes()),
             recipe: self.recipe.as_ref(),
-            backend: Kind::Cudnn,
+            backend: self.backend,
             precision: self.precision,
             device: 0,
             memory_limit: self.memory_limit,

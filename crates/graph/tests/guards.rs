@@ -1,0 +1,71 @@
+//! Raising a division's guard keeps ordinary results, and leaves alone the guards that a GPU holds.
+
+use fastrand::Rng;
+use jdeploy_graph::Binary::{Add, Div, Max, Mul, Pow};
+use jdeploy_graph::rewrite::keep_guards;
+use jdeploy_graph::{Builder, Element, Graph, Op, Port, Reduction, Tensor, Unary, reference};
+use report::Result;
+use testkit::cases::{self, FP32};
+
+const SHAPE: [usize; 3] = [2, 4, 3];
+
+/// `x` over its guarded length, in one of the spellings that exporters have.
+fn normalise(rng: &mut Rng, guard: f32, inside_root: bool) -> Result<Graph> {
+    let mut b = Builder::default();
+    let x = b.input(Port { name: "x".into(), element: Element::Float32, shape: SHAPE.into() });
+    let squares = b.binary(Mul, x, x)?;
+    let mut y = b.reduce(Reduction::Sum, squares, &[1])?;
+    for is_guard in [inside_root, !inside_root] {
+        let number = b.scalar(guard);
+        y = match (is_guard, rng.u8(..4)) {
+            (false, 0) => b.with_number(Pow, y, 0.5)?,
+            (false, _) => b.unary(Unary::Sqrt, y)?,
+            (true, 0) => b.unary(Unary::Clip { min: guard, max: f32::MAX }, y)?,
+            (true, 1) => b.binary(Max, y, number)?,
+            (true, 2) => b.binary(Add, y, number)?,
+            (true, _) => b.binary(Add, number, y)?,
+        };
+        if rng.bool() {
+            y = b.push(Op::Expand { shape: SHAPE.into() }, &[y])?;
+        }
+    }
+    let y = b.binary(Div, x, y)?;
+    b.output("y", Element::Float32, y);
+    Ok(b.finish())
+}
+
+fn input(rng: &mut Rng, scale: f32) -> [Tensor; 1] {
+    let values = (0..SHAPE.iter().product()).map(|_| (0.1 + rng.f32()) * [scale, -scale][rng.usize(..2)]);
+    [Tensor::new(SHAPE, values.collect())]
+}
+
+#[test]
+fn only_guards_that_would_vanish_change_and_results_are_kept() {
+    for seed in 0..testkit::rounds(2000, 100_000) {
+        let mut rng = Rng::with_seed(seed as u64);
+        let guard = [f32::MIN_POSITIVE, 1e-20, 1e-12, 1e-8, 1e-7, 1e-5][rng.usize(..6)];
+        let (half, inside_root) = (rng.bool(), rng.bool());
+        let graph = normalise(&mut rng, guard, inside_root).unwrap();
+        let kept = keep_guards(&graph, half).unwrap();
+
+        let inputs = input(&mut rng, 1.0);
+        let [before, after] = [&graph, &kept].map(|graph| reference::run(graph, &inputs).unwrap());
+        assert_eq!(cases::compare(graph.outputs(), &after, &before, FP32), Ok(()), "seed {seed}");
+
+        // On an input this small, the guard alone decides the result.
+        let inputs = input(&mut rng, 1e-30);
+        let [before, after] = [&graph, &kept].map(|graph| reference::run(graph, &inputs).unwrap());
+        let vanishes = guard < if half { 6e-8 } else { 1e-37 };
+        assert_eq!(before[0].data != after[0].data, vanishes, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_vector_whose_squares_are_lost_does_not_become_huge() {
+    let mut rng = Rng::with_seed(0);
+    for round in 0..100 {
+        let kept = keep_guards(&normalise(&mut rng, 1e-45, round % 2 == 0).unwrap(), false).unwrap();
+        let y = reference::run(&kept, &input(&mut rng, 1e-24)).unwrap();
+        assert!(y[0].data.iter().all(|y| y.abs() <= 1.0), "round {round}: {:?}", y[0].data);
+    }
+}
