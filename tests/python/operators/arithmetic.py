@@ -106,6 +106,22 @@ def guards() -> Net:
     return n
 
 
+def large_squares() -> Net:
+    """Normalisations of values that fp16 holds, though not their squares or the sum of those."""
+    n = Net(18)
+    x = n.input("x", n.uniform(1, 8, 6, 5, low=-900, high=900))
+    n["LayerNormalization"] = n("LayerNormalization", x, n.uniform(5))
+    n["InstanceNormalization"] = n("InstanceNormalization", x, n.uniform(8), n.uniform(8))
+    n["LpNormalization"] = n("LpNormalization", n("Mul", x, 0.25), axis=1)
+    centred = n("Sub", x, n("ReduceMean", x, [1]))
+    variance = n("ReduceMean", n("Pow", centred, 2.0), [1])
+    n["spelt_out"] = n("Div", centred, n("Sqrt", n("Add", variance, 1e-6)))
+    n["after_conv"] = n("ReduceL2", n.conv(n("Mul", x, 0.5), 8, 8, 3), [1])
+    energy = n("ReduceSum", n("ReduceSum", n("Mul", x, x), [3], keepdims=0), [2], keepdims=0)
+    n["two_sums"] = n("Div", x, n("Sqrt", n("Reshape", energy, [1, 8, 1, 1])))
+    return n
+
+
 def exact_steps() -> Net:
     """The input is in quarters, so that ties and halves occur, and every step before them is exact."""
     n = Net(19)
@@ -140,4 +156,4 @@ def exact_steps() -> Net:
     return n
 
 
-MODELS = [pointwise, reductions, guards, exact_steps]
+MODELS = [pointwise, reductions, guards, large_squares, exact_steps]

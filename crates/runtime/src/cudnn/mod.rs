@@ -16,6 +16,7 @@ mod trial;
 mod tune;
 mod view;
 mod weights;
+mod wide;
 
 use backend::Precision;
 use graph::Graph;

@@ -1,6 +1,6 @@
 //! From a graph to a list of kernels over strided views. Nothing here touches a GPU.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use graph::{Binary, Graph, Node, Op, ValueId, Window};
@@ -8,7 +8,7 @@ use report::Result;
 
 use super::chain::{Chain, Term};
 use super::view::{Place, View};
-use super::{Target, fuse};
+use super::{Target, fuse, wide};
 
 /// Some memory that steps read or write.
 pub(super) enum Memory {
@@ -78,12 +78,14 @@ struct Planner<'a> {
     homes: HashMap<ValueId, View>,
     /// Copies already made for convolutions.
     regular: HashMap<ValueId, Ready>,
+    /// What is stored in fp32 whatever the precision.
+    wide: HashSet<ValueId>,
 }
 
 pub(super) fn plan(graph: &Graph, target: &Target) -> Result<Schedule> {
     let graph = &fuse::adapt(graph, target)?;
     let (schedule, values, homes, regular) = Default::default();
-    let mut planner = Planner { graph, target, schedule, values, homes, regular };
+    let mut planner = Planner { graph, target, schedule, values, homes, regular, wide: wide::values(graph) };
     for &id in graph.input_values() {
         let view = planner.port(id);
         planner.values.insert(id, Ready(view, 0));
@@ -125,9 +127,8 @@ impl Planner<'_> {
         if let Some(home) = self.homes.get(&id) {
             return home.clone();
         }
-        // fp16 holds whole numbers up to 2048 only.
-        let positions = self.graph.producer(id).is_some_and(|node| matches!(node.op, Op::ArgMax { .. }));
-        self.temporary(self.graph.shape(id), self.target.half && !positions, self.target.channels_last())
+        let half = self.target.half && !self.wide.contains(&id);
+        self.temporary(self.graph.shape(id), half, self.target.channels_last())
     }
 
     /// Works back from the outputs, so that results are written where they are wanted in the end.
