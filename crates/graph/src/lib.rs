@@ -10,6 +10,7 @@ mod graph;
 pub mod import;
 pub mod npy;
 mod op;
+mod patterns;
 mod pointwise;
 pub mod proto;
 pub mod reference;

@@ -83,13 +83,12 @@ fn check_exports(models: &[(String, Loaded)]) {
     for (name, loaded) in models {
         let mut files =
             vec![("stored".to_owned(), Format::STORED, export::write(&loaded.graph, Format::STORED))];
-        for (major, minor) in VERSIONS {
-            let guarded = rewrite::keep_guards(&loaded.graph, major >= 11).unwrap();
-            let (lowered, opset) = rewrite::for_tensorrt(&guarded, major, minor).unwrap();
-            let format = Format { opset, ports: Ports::Float, half: major >= 11 };
+        for ((major, minor), half) in VERSIONS.into_iter().flat_map(|v| [(v, false), (v, true)]) {
+            let (lowered, opset) = rewrite::for_tensorrt(&loaded.graph, (major, minor), half).unwrap();
+            let format = Format { opset, ports: Ports::Float, half: half && major >= 11 };
             let file = export::write(&lowered, format);
             assert_eq!(refused_by_parser(&file.bytes, (major, minor)), [""; 0], "{name} for {major}.{minor}");
-            files.push((format!("{major}.{minor}"), format, file));
+            files.push((format!("{major}.{minor} half={half}"), format, file));
         }
         for (label, format, file) in files.into_iter().filter(|(.., file)| seen.insert(file.bytes.clone())) {
             let folder = root.path().join(format!("{name} {label}"));

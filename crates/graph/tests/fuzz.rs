@@ -156,7 +156,7 @@ fn import_and_run(bytes: Vec<u8>) -> bool {
         let ones =
             graph.inputs().iter().map(|port| Tensor::new(port.shape.clone(), vec![1.0; port.elements()]));
         reference::run(&graph, &ones.collect::<Vec<_>>()).unwrap();
-        rewrite::for_tensorrt(&rewrite::keep_guards(&graph, true).unwrap(), 7, 1).unwrap();
+        rewrite::for_tensorrt(&graph, (7, 1), true).unwrap();
         let stored = Source::parse(export::write(&graph, Format::STORED).bytes).unwrap();
         stored.import(&Options::default()).unwrap();
     }

@@ -32,8 +32,8 @@ fn folding_keeps_results() {
 
 #[test]
 fn lowering_for_tensorrt_keeps_results() {
-    keeps_results(|graph| Ok(rewrite::for_tensorrt(graph, 7, 1)?.0));
-    keeps_results(|graph| Ok(rewrite::for_tensorrt(graph, 8, 2)?.0));
+    keeps_results(|graph| Ok(rewrite::for_tensorrt(graph, (7, 1), false)?.0));
+    keeps_results(|graph| Ok(rewrite::for_tensorrt(graph, (8, 2), true)?.0));
 }
 
 #[test]

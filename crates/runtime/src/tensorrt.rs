@@ -2,7 +2,6 @@
 
 use backend::Precision;
 use graph::export::{self, Exported, Format, Ports};
-use graph::rewrite::{for_tensorrt, keep_guards};
 use graph::{Element, Graph, Op, Port};
 use nvidia::driver::{Address, Buffer, Gpu};
 use nvidia::tensorrt::{Engine, Job, TensorRt, Type};
@@ -77,7 +76,7 @@ fn build(tensorrt: &TensorRt, gpu: &Gpu, timings: &Entry, setup: &Setup) -> Resu
     let (version, half) = (tensorrt.version(), setup.precision == Precision::Fp16);
     let Exported { bytes, origins } = match setup.network {
         Network::Graph(graph) => {
-            let (lowered, opset) = for_tensorrt(&keep_guards(graph, half)?, version.0, version.1)?;
+            let (lowered, opset) = graph::rewrite::for_tensorrt(graph, (version.0, version.1), half)?;
             export::write(&lowered, Format { opset, ports: Ports::Float, half: half && version.0 >= 11 })
         }
         Network::Foreign { onnx, .. } => {

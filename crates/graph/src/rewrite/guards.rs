@@ -6,8 +6,8 @@
 use report::Result;
 
 use super::rebuild;
-use crate::Binary::{Add, Div, Max, Pow};
-use crate::{Builder, Graph, Node, Op, Unary, ValueId};
+use crate::Binary::{Div, Max};
+use crate::{Builder, Graph, Node, Op, ValueId};
 
 /// How many nodes may lie between a guard and its division.
 const REACH: usize = 8;
@@ -23,14 +23,6 @@ pub fn keep_guards(graph: &Graph, half: bool) -> Result<Graph> {
     })
 }
 
-fn number(b: &Builder, x: ValueId) -> Option<f32> {
-    b.constant(x).filter(|data| data.len() == 1).map(|data| data[0])
-}
-
-fn is_root(b: &Builder, node: &Node) -> bool {
-    node.op == Op::Unary(Unary::Sqrt) || node.op == Op::Binary(Pow) && number(b, node.inputs[1]) == Some(0.5)
-}
-
 fn only_moves(node: &Node) -> bool {
     matches!(node.op, Op::Reshape { .. } | Op::Transpose { .. } | Op::Expand { .. })
 }
@@ -38,26 +30,17 @@ fn only_moves(node: &Node) -> bool {
 /// `divisor` made anew with its guard raised, if it has one under `least`.
 fn raised(b: &mut Builder, divisor: ValueId, least: f32, reach: usize) -> Result<Option<ValueId>> {
     let Some(mut node) = b.producer(divisor).filter(|_| reach > 0).cloned() else { return Ok(None) };
-    if only_moves(&node) || is_root(b, &node) {
+    if only_moves(&node) || b.is_root(&node) {
         let Some(inner) = raised(b, node.inputs[0], least, reach - 1)? else { return Ok(None) };
         node.inputs[0] = inner;
         return b.push(node.op, &node.inputs).map(Some);
     }
-    let (function, x, guard) = match (&node.op, &node.inputs[..]) {
-        (&Op::Unary(Unary::Clip { min, max: f32::MAX }), &[x]) => (Max, x, Some(min)),
-        (&Op::Binary(function @ (Add | Max)), &[guard, x]) if b.constant(guard).is_some() => {
-            (function, x, number(b, guard))
-        }
-        (&Op::Binary(function @ (Add | Max)), &[x, guard]) => (function, x, number(b, guard)),
-        _ => return Ok(None),
-    };
-    if !guard.is_some_and(|guard| 0.0 < guard && guard < least) {
-        return Ok(None);
-    }
+    let lost = b.adjusted(&node).filter(|&(.., guard)| 0.0 < guard && guard < least);
+    let Some((function, x, _)) = lost else { return Ok(None) };
     // A length under the root of `least` reads as 0, since its square is lost. With that root as its
     // floor, so short a vector stays short. With `least` it would become huge.
     let mut sources = std::iter::successors(b.producer(x), |node| b.producer(node.inputs[0]));
-    let is_length = sources.find(|node| !only_moves(node)).is_some_and(|node| is_root(b, node));
+    let is_length = sources.find(|node| !only_moves(node)).is_some_and(|node| b.is_root(node));
     let (function, floor) = if is_length { (Max, least.sqrt()) } else { (function, least) };
     b.with_number(function, x, floor).map(Some)
 }

@@ -3,11 +3,13 @@
 mod fold;
 mod guards;
 mod layout;
+mod squares;
 mod tensorrt;
 
 use report::Result;
 
 pub use guards::keep_guards;
+pub use squares::scale_squares;
 pub use tensorrt::for_tensorrt;
 
 use crate::{Builder, Graph, Node, ValueId};

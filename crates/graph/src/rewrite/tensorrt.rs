@@ -5,13 +5,15 @@
 
 use report::Result;
 
-use super::rebuild;
+use super::{keep_guards, rebuild, scale_squares};
 use crate::Binary::{Add, Mul, Sub};
 use crate::{Builder, Graph, Op, Pooling, Resize, Tensor, Unary, ValueId, resample};
 
-/// The graph for TensorRT `major.minor`, and the opset to write it at.
-pub fn for_tensorrt(graph: &Graph, major: u32, minor: u32) -> Result<(Graph, i64)> {
-    let lowered = rebuild(graph, |b, node, inputs| {
+/// The graph for TensorRT `major.minor`, to run in fp16 if `half`, and the opset to write it at.
+pub fn for_tensorrt(graph: &Graph, (major, minor): (u32, u32), half: bool) -> Result<(Graph, i64)> {
+    let guarded = keep_guards(graph, half)?;
+    let in_range = if half { scale_squares(&guarded)? } else { guarded };
+    let lowered = rebuild(&in_range, |b, node, inputs| {
         let x = inputs[0];
         Ok(Some(match node.op {
             Op::Unary(Unary::Round) if (major, minor) < (8, 2) => round(b, x)?,

@@ -150,7 +150,7 @@ impl Inspect {
             )
             .hint("there the model runs on the cuDNN backend"));
         }
-        let (lowered, opset) = rewrite::for_tensorrt(graph, major, minor)?;
+        let (lowered, opset) = rewrite::for_tensorrt(graph, (major, minor), false)?;
         fs_err::write(path, export::write(&lowered, Format { opset, ..Format::FLOAT }).bytes)?;
         Ok(format!("wrote {} for TensorRT {tensorrt}, at opset {opset}", path.display()))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use graph::Binary::{Add, Max, Mul, Pow, Sub};
+use graph::Binary::{Add, Max, Sub};
 use graph::{Graph, Op, Unary, ValueId};
 
 /// Positions, since fp16 holds whole numbers only up to 2048; and squares, with their sums, up to the
@@ -11,8 +11,6 @@ pub(super) fn values(graph: &Graph) -> HashSet<ValueId> {
     let mut squares = HashSet::new();
     for node in graph.nodes() {
         let is_square = match node.op {
-            Op::Binary(Mul) => node.inputs[0] == node.inputs[1],
-            Op::Binary(Pow) => graph.constant(node.inputs[1]).is_some_and(|power| **power == [2.0]),
             Op::Reduce { .. }
             | Op::Reshape { .. }
             | Op::Transpose { .. }
@@ -20,7 +18,7 @@ pub(super) fn values(graph: &Graph) -> HashSet<ValueId> {
             | Op::Unary(Unary::Clip { .. }) => {
                 node.inputs.iter().all(|&id| squares.contains(&id) || graph.constant(id).is_some())
             }
-            _ => false,
+            _ => graph.squared(node).is_some(),
         };
         if is_square {
             squares.insert(node.output);

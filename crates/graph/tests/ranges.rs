@@ -1,8 +1,8 @@
-//! Raising a division's guard keeps ordinary results, and leaves alone the guards that a GPU holds.
+//! The rewrites that keep a normalisation within fp16's range do so, and keep ordinary results.
 
 use fastrand::Rng;
 use jdeploy_graph::Binary::{Add, Div, Max, Mul, Pow};
-use jdeploy_graph::rewrite::keep_guards;
+use jdeploy_graph::rewrite::{keep_guards, rebuild, scale_squares};
 use jdeploy_graph::{Builder, Element, Graph, Op, Port, Reduction, Tensor, Unary, reference};
 use report::Result;
 use testkit::cases::{self, FP32};
@@ -13,8 +13,10 @@ const SHAPE: [usize; 3] = [2, 4, 3];
 fn normalise(rng: &mut Rng, guard: f32, inside_root: bool) -> Result<Graph> {
     let mut b = Builder::default();
     let x = b.input(Port { name: "x".into(), element: Element::Float32, shape: SHAPE.into() });
-    let squares = b.binary(Mul, x, x)?;
-    let mut y = b.reduce(Reduction::Sum, squares, &[1])?;
+    let mut y = if rng.bool() { b.binary(Mul, x, x)? } else { b.with_number(Pow, x, 2.0)? };
+    for axis in [1, rng.usize(..3)] {
+        y = b.reduce([Reduction::Sum, Reduction::Mean][rng.usize(..2)], y, &[axis])?;
+    }
     for is_guard in [inside_root, !inside_root] {
         let number = b.scalar(guard);
         y = match (is_guard, rng.u8(..4)) {
@@ -67,5 +69,37 @@ fn a_vector_whose_squares_are_lost_does_not_become_huge() {
         let kept = keep_guards(&normalise(&mut rng, 1e-45, round % 2 == 0).unwrap(), false).unwrap();
         let y = reference::run(&kept, &input(&mut rng, 1e-24)).unwrap();
         assert!(y[0].data.iter().all(|y| y.abs() <= 1.0), "round {round}: {:?}", y[0].data);
+    }
+}
+
+/// The largest size of any value on the way from `inputs` to the output.
+fn largest(graph: &Graph, inputs: &[Tensor]) -> f32 {
+    let mut count = 0;
+    let all = rebuild(graph, |b, node, operands| {
+        let y = b.push(node.op.clone(), operands)?;
+        count += 1;
+        b.output(&count.to_string(), Element::Float32, y);
+        Ok(Some(y))
+    });
+    let values = reference::run(&all.unwrap(), inputs).unwrap();
+    values.iter().flat_map(|value| &value.data).fold(0.0, |most, x| x.abs().max(most))
+}
+
+#[test]
+fn scaled_squares_fit_fp16_and_results_are_kept() {
+    const FP16_MAX: f32 = 65504.0;
+    for seed in 0..testkit::rounds(2000, 100_000) {
+        let mut rng = Rng::with_seed(seed as u64);
+        // The large ones show that a guard is scaled with the sum that it is added to.
+        let (guard, inside_root) = ([1e-12, 1e-5, 2.0, 300.0][rng.usize(..4)], rng.bool());
+        let graph = normalise(&mut rng, guard, inside_root).unwrap();
+        let scaled = scale_squares(&graph).unwrap();
+        for scale in [0.0, 0.01, 1.0, 20.0, 5000.0] {
+            let inputs = input(&mut rng, scale);
+            let [before, after] = [&graph, &scaled].map(|graph| reference::run(graph, &inputs).unwrap());
+            assert_eq!(cases::compare(graph.outputs(), &after, &before, FP32), Ok(()), "seed {seed}");
+            assert_eq!(largest(&graph, &inputs) > FP16_MAX, scale > 256.0, "seed {seed}");
+            assert!(largest(&scaled, &inputs) < FP16_MAX, "seed {seed}");
+        }
     }
 }
