@@ -55,7 +55,8 @@ def checks(backend: str, models: Path, cases: Path | None) -> Iterator[Check]:
     yield f"limit {backend}", partial(deploys.memory_limit, backend=backend)
     if cases:
         # Each TensorRT engine takes seconds, so it gets a sample.
-        flags = ["--backend", backend, "--precision", "fp32", "--every", "1" if backend == "cudnn" else "7"]
+        sample = ["--seconds", "900"] if backend == "tensorrt" else []
+        flags = ["--backend", backend, "--precision", "fp32", *sample]
         yield (
             f"conformance {backend}",
             partial(suite, words=["cases", cases / "conformance", "--jobs", 4, *flags]),
