@@ -22,4 +22,4 @@ pub use builder::Builder;
 pub use graph::{Graph, Node, Port, Value, ValueId};
 pub use op::{Coordinates, Op, Pooling, Reduction, Resize, Window};
 pub use pointwise::{Binary, Unary};
-pub use tensor::{Element, MAX_RANK, Tensor, strides};
+pub use tensor::{EXACT_IN_FP16, Element, MAX_RANK, Tensor, strides};

@@ -3,8 +3,16 @@
 use crate::Binary::{self, Add, Max, Mul, Pow};
 use crate::{Graph, Node, Op, Unary, ValueId};
 
+impl Node {
+    /// Whether it only gives its input another shape, and keeps every element.
+    pub(crate) fn rearranges(&self) -> bool {
+        matches!(self.op, Op::Reshape { .. } | Op::Transpose { .. } | Op::Expand { .. })
+    }
+}
+
 impl Graph {
-    fn number(&self, id: ValueId) -> Option<f32> {
+    /// The value of `id`, if it is a constant of one element.
+    pub fn number(&self, id: ValueId) -> Option<f32> {
         self.constant(id).filter(|data| data.len() == 1).map(|data| data[0])
     }
 

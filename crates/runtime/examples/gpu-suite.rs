@@ -155,7 +155,7 @@ fn run_cases(cases: &[cases::Case], extent: &Extent, choice: &Choice, scratch: &
     });
     let total = total.into_inner().unwrap();
     println!("{total}");
-    let run = total.passed.len() + total.wrong.len() + total.refused.values().map(Vec::len).sum::<usize>();
+    let run = total.passed.len() + total.wrong.len() + total.refusals();
     if run < count {
         println!("{} of {count} were not started in time", count - run);
     }

@@ -2,7 +2,7 @@
 
 use backend::Precision;
 use graph::export::{self, Exported, Format, Ports};
-use graph::{Element, Graph, Op, Port};
+use graph::{EXACT_IN_FP16, Element, Graph, Op, Port};
 use nvidia::driver::{Address, Buffer, Gpu};
 use nvidia::tensorrt::{Engine, Job, TensorRt, Type};
 use report::{Error, Kind, Result, ensure, error};
@@ -48,10 +48,11 @@ fn positions_fit_fp16(graph: &Graph) -> Result<()> {
     for node in graph.nodes() {
         let Op::ArgMax { axis } = node.op else { continue };
         let count = graph.shape(node.inputs[0])[axis];
-        if count > 2048 {
+        if count > EXACT_IN_FP16 as usize {
             return Err(error!(
                 Unsupported,
-                "ArgMax `{}` chooses among {count}, and TensorRT's fp16 is exact only up to 2048", node.name
+                "ArgMax `{}` chooses among {count}, and TensorRT's fp16 is exact only up to {EXACT_IN_FP16}",
+                node.name
             )
             .hint("use `--precision fp32`, or stop before the ArgMax with `--output`"));
         }

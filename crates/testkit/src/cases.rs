@@ -216,6 +216,11 @@ pub fn run<'a>(
 }
 
 impl Tally {
+    /// How many cases were refused, for whatever reason.
+    pub fn refusals(&self) -> usize {
+        self.refused.values().map(Vec::len).sum()
+    }
+
     /// Fails the test unless there were cases, and all of them passed.
     #[track_caller]
     pub fn assert_all_passed(&self) {
@@ -232,8 +237,7 @@ impl Tally {
 
 impl Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let refused: usize = self.refused.values().map(Vec::len).sum();
-        write!(f, "{} passed, {refused} refused, {} wrong", self.passed.len(), self.wrong.len())?;
+        write!(f, "{} passed, {} refused, {} wrong", self.passed.len(), self.refusals(), self.wrong.len())?;
         for (reason, cases) in &self.refused {
             write!(f, "\n  refused {}, such as {}: {reason}", cases.len(), cases[0])?;
         }

@@ -1,9 +1,6 @@
 //! What is known of integers that depend on the input, such as class IDs. Backends hold them as floats.
 
-use crate::{Binary, Builder, Element, Op, Resize, Unary, ValueId};
-
-/// fp16 holds every whole number up to this size.
-const EXACT: f32 = 2048.0;
+use crate::{Binary, Builder, EXACT_IN_FP16, Element, Op, Resize, Unary, ValueId};
 
 fn only_moves(op: &Op) -> bool {
     matches!(op, Op::Reshape { .. } | Op::Transpose { .. } | Op::Slice { .. } | Op::Gather { .. })
@@ -27,8 +24,8 @@ pub(super) fn is_exact(b: &Builder, x: ValueId, element: Element) -> bool {
     let [least, most] = match element {
         Element::Uint8 => [0.0, 255.0],
         Element::Int8 => [-128.0, 127.0],
-        Element::Uint16 => [0.0, EXACT],
-        _ => [-EXACT, EXACT],
+        Element::Uint16 => [0.0, EXACT_IN_FP16],
+        _ => [-EXACT_IN_FP16, EXACT_IN_FP16],
     };
     bounds(b, x, &mut 64).is_some_and(|[low, high]| least <= low && high <= most)
 }
@@ -56,7 +53,7 @@ fn bounds(b: &Builder, x: ValueId, steps: &mut usize) -> Option<[f32; 2]> {
             }
         }
     };
-    let small = extremes.iter().all(|x| x.fract() == 0.0 && x.abs() <= EXACT);
+    let small = extremes.iter().all(|x| x.fract() == 0.0 && x.abs() <= EXACT_IN_FP16);
     let [low, high] = [f32::min, f32::max].map(|pick| extremes.iter().copied().reduce(pick));
     small.then_some([low?, high?])
 }

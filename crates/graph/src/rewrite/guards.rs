@@ -7,7 +7,7 @@ use report::Result;
 
 use super::rebuild;
 use crate::Binary::{Div, Max};
-use crate::{Builder, Graph, Node, Op, ValueId};
+use crate::{Builder, Graph, Op, ValueId};
 
 /// How many nodes may lie between a guard and its division.
 const REACH: usize = 8;
@@ -23,14 +23,10 @@ pub fn keep_guards(graph: &Graph, half: bool) -> Result<Graph> {
     })
 }
 
-fn only_moves(node: &Node) -> bool {
-    matches!(node.op, Op::Reshape { .. } | Op::Transpose { .. } | Op::Expand { .. })
-}
-
 /// `divisor` made anew with its guard raised, if it has one under `least`.
 fn raised(b: &mut Builder, divisor: ValueId, least: f32, reach: usize) -> Result<Option<ValueId>> {
     let Some(mut node) = b.producer(divisor).filter(|_| reach > 0).cloned() else { return Ok(None) };
-    if only_moves(&node) || b.is_root(&node) {
+    if node.rearranges() || b.is_root(&node) {
         let Some(inner) = raised(b, node.inputs[0], least, reach - 1)? else { return Ok(None) };
         node.inputs[0] = inner;
         return b.push(node.op, &node.inputs).map(Some);
@@ -40,7 +36,7 @@ fn raised(b: &mut Builder, divisor: ValueId, least: f32, reach: usize) -> Result
     // A length under the root of `least` reads as 0, since its square is lost. With that root as its
     // floor, so short a vector stays short. With `least` it would become huge.
     let mut sources = std::iter::successors(b.producer(x), |node| b.producer(node.inputs[0]));
-    let is_length = sources.find(|node| !only_moves(node)).is_some_and(|node| b.is_root(node));
+    let is_length = sources.find(|node| !node.rearranges()).is_some_and(|node| b.is_root(node));
     let (function, floor) = if is_length { (Max, least.sqrt()) } else { (function, least) };
     b.with_number(function, x, floor).map(Some)
 }

@@ -42,7 +42,7 @@ fn scaled(b: &mut Builder, x: ValueId, reach: usize) -> Result<Option<Scaled>> {
     }
     let inner = node.inputs[0];
     let (terms, peak) = match &node.op {
-        Op::Reshape { .. } | Op::Transpose { .. } | Op::Expand { .. } => {
+        _ if node.rearranges() => {
             let Some(Scaled { sum, peak }) = scaled(b, inner, reach - 1)? else { return Ok(None) };
             (sum, b.push(node.op.clone(), &[peak])?)
         }

@@ -70,8 +70,7 @@ pub(super) fn groups(graph: &Graph) -> Vec<Vec<usize>> {
             else {
                 break;
             };
-            let number = |id: &ValueId| graph.constant(*id).is_some_and(|data| data.len() == 1);
-            sides += nodes[next].inputs.iter().filter(|id| !made(id) && !number(id)).count();
+            sides += nodes[next].inputs.iter().filter(|id| !made(id) && graph.number(**id).is_none()).count();
             if sides > MOST_SIDES {
                 break;
             }

@@ -20,7 +20,6 @@ mod wide;
 
 use backend::Precision;
 use graph::Graph;
-use graph::rewrite::keep_guards;
 use nvidia::Version;
 use nvidia::cudnn::Cudnn;
 use nvidia::driver::{Device, Gpu};
@@ -66,7 +65,7 @@ impl Target {
 /// Every kernel that tuning `graph` for `target` could compile. This needs no GPU.
 pub fn kernels(graph: &Graph, target: &Target) -> Result<Vec<Kernel>> {
     let mut actions = Vec::new();
-    for step in &schedule::plan(&keep_guards(graph, target.half)?, target)?.steps {
+    for step in &schedule::plan(graph, target)?.steps {
         let methods = match &step.head {
             Head::Conv(conv) => [method::own(step, conv, target, false), method::cudnn(step, conv, target)]
                 .concat()
@@ -115,7 +114,6 @@ pub(crate) fn open(
         );
         target.sm = sm;
     }
-    let graph = &keep_guards(graph, target.half)?;
     let schedule = schedule::plan(graph, &target)?;
     // A runner that plans differently gets a file of its own, so a rollback finds the old one.
     let steps: Vec<_> =

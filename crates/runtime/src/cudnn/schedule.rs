@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use graph::rewrite::keep_guards;
 use graph::{Binary, Graph, Node, Op, ValueId, Window};
 use report::Result;
 
@@ -83,7 +84,7 @@ struct Planner<'a> {
 }
 
 pub(super) fn plan(graph: &Graph, target: &Target) -> Result<Schedule> {
-    let graph = &fuse::adapt(graph, target)?;
+    let graph = &fuse::adapt(&keep_guards(graph, target.half)?, target)?;
     let (schedule, values, homes, regular) = Default::default();
     let mut planner = Planner { graph, target, schedule, values, homes, regular, wide: wide::values(graph) };
     for &id in graph.input_values() {
@@ -263,10 +264,10 @@ impl Planner<'_> {
         };
         let mut wave = inputs.iter().map(|ready| ready.1).max().unwrap_or(0);
         for node in nodes.iter().filter(|node| node.op.is_pointwise()) {
-            let mut term = |id: &ValueId| match (terms.get(id), graph.constant(*id).map(|data| &data[..])) {
+            let mut term = |id: &ValueId| match (terms.get(id), graph.number(*id)) {
                 (Some(&term), _) => term,
-                (None, Some(&[number])) => Term::Number(number),
-                (None, _) => {
+                (None, Some(number)) => Term::Number(number),
+                (None, None) => {
                     let Ready(view, ready) = self.value(*id);
                     wave = wave.max(ready);
                     chain.side(view)
