@@ -1,76 +1,135 @@
-"""Time six networks in fp16 on both GPU backends, beside tuned PyTorch and bare TensorRT 8.
+"""Time our kernels on a Jetson-sized part of this GPU, beside tuned PyTorch and bare TensorRT 8.
 
-It needs PyTorch, torchvision, ONNX and OpenCV, and a GPU that nothing else is using.
+It needs PyTorch, torchvision, transformers, ONNX, a C compiler, CUDA's headers, and a GPU that nothing
+else is using.
 """
 
 import argparse
 import json
+import math
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
+from gpu.sizes import SIZES
+from gpu.tools import ROOT, Tools, require
 
-from gpu import torch_peer
-from gpu.tools import ROOT, Tools
-
-# TensorRT 8.5 needs many minutes for it.
-NO_ENGINE = {"lraspp"}
-
-
-def ours(tools: Tools, model: Path, backend: str) -> Any:
-    """The first run prepares from nothing. The figures are the medians of three cached starts."""
-    words = ["bench", "--model", model, "--preset", "imagenet", "--backend", backend, "--precision", "fp16"]
-    first = tools.json("jrun", *words, "--layers", "--runs", 1)
-    runs = [tools.json("jrun", *words, "--runs", 100) for _ in range(3)]
-    figures = {key: statistics.median(run[key] for run in runs) for key in ("cold_start_ms", "peak_rss_mib")}
-    figures |= {key: statistics.median(run[key]["p50"] for run in runs) for key in ("network_ms", "frame_ms")}
-    return figures | {
-        "prepare_s": first["prepare_s"],
-        "layers": first["layers"],
-        "stages": runs[-1]["stages"],
-    }
+# TensorRT 8.5 needs ten minutes and more for each of the others.
+WITH_TENSORRT = ["squeezenet1_1", "resnet18", "mobilenet_v2", "fcn_resnet18", "fcn_resnet50", "yolov8n"]
+IN_INT8 = ["fcn_resnet18", "yolov8n"]
 
 
-def measure(name: str, folder: Path, scratch: Path, tensorrt: bool, ceilings: dict[str, float]) -> Any:
-    model = scratch / f"{name}.onnx"
-    torch_peer.export(name, model)
-    tools = Tools(folder, scratch / f"{name}-cudnn")
-    result = {"torch_ms": torch_peer.tuned_ms(name), "cudnn": ours(tools, model, "cudnn")}
-    facts = tools.json("jdeploy", "inspect", model)
-    ports = sum(4 * torch.Size(port["shape"]).numel() for port in facts["inputs"] + facts["outputs"])
-    result["floors_ms"] = [
-        facts["multiply_adds"] / ceilings["multiply_adds"],
-        (facts["weight_bytes"] / 2 + ports) / ceilings["bytes"],
-        len(result["cudnn"]["layers"]) / ceilings["kernels"],
-    ]
-    if tensorrt and name not in NO_ENGINE:
-        tools = Tools(folder, scratch / f"{name}-tensorrt")
-        result["tensorrt"] = ours(tools, model, "tensorrt")
-        # With the timings of our build, chance in TensorRT's choice of tactics decides nothing.
-        command = [sys.executable, "-m", "gpu.tensorrt_peer", str(model), str(tools.timings)]
-        result["bare"] = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    return result
+@dataclass(frozen=True)
+class Bench:
+    """`work` keeps the models, our stores and TensorRT's timings. What is there already is not made again."""
+
+    programs: Path
+    work: Path
+    multiprocessors: int
+
+    @property
+    def library(self) -> Path:
+        return self.work / "small_gpu.so"
+
+    @property
+    def confined(self) -> dict[str, str]:
+        return {"SMALL_GPU": str(self.multiprocessors), "LD_PRELOAD": str(self.library)}
+
+    def model(self, name: str) -> Path:
+        return self.work / f"{name}.onnx"
+
+    def python(self, module: str, *words: object, **variables: str) -> str:
+        command = [sys.executable, "-m", f"gpu.{module}", *map(str, words)]
+        done = subprocess.run(
+            command, env=os.environ | variables, capture_output=True, text=True, check=False
+        )
+        require(done.returncode == 0, f"{module} ended with {done.returncode}:\n{done.stderr[-3000:]}")
+        return done.stdout
+
+    def make_library(self) -> None:
+        source = Path(__file__).with_name("small_gpu.c")
+        flags = ["-O1", "-shared", "-fPIC", "-I/usr/local/cuda/include"]
+        subprocess.run(["cc", *flags, source, "-o", self.library], check=True)
+
+    def export(self, name: str, calibration: Path | None) -> None:
+        if not self.model(name).exists():
+            self.python("networks", name, self.model(name), OMP_NUM_THREADS="2")
+        quantised = self.model(f"{name}_int8")
+        if calibration and name in IN_INT8 and not quantised.exists():
+            # Random weights have no accuracy to keep, so no layer is spared.
+            flags = ["--preset", "imagenet", "--calibrate", calibration, "--tolerance", 0.99, "-o", quantised]
+            Tools(self.programs, self.work).run("jdeploy", "quantize", self.model(name), *flags)
+
+    def ours(self, name: str, precision: str, *flags: object) -> Any:
+        """The first run prepares. The figures are the medians of three cached starts."""
+        tools = Tools(self.programs, self.work / f"store-{name}", self.confined)
+        words: list[object] = ["bench", "--model", self.model(name), "--preset", "imagenet"]
+        words += ["--backend", "cudnn", "--precision", precision, *flags]
+        first = tools.json("jrun", *words, "--layers", "--runs", 1)
+        runs = [tools.json("jrun", *words, "--runs", 50) for _ in range(3)]
+        for run in runs:
+            run |= {key: run[key]["p50"] for key in ("network_ms", "frame_ms", "stream_ms")}
+            run["upload_ms"] = next(stage["ms"] for stage in run["stages"] if stage["name"] == "upload")
+            run["around_ms"] = run["frame_ms"] - run["network_ms"] - run["upload_ms"]
+        keys = (
+            "cold_start_ms",
+            "peak_rss_mib",
+            "network_ms",
+            "frame_ms",
+            "stream_ms",
+            "upload_ms",
+            "around_ms",
+        )
+        figures = {key: statistics.median(run[key] for run in runs) for key in keys}
+        return figures | {
+            "prepare_s": first["prepare_s"],
+            "layers": first["layers"],
+            "stages": runs[0]["stages"],
+        }
+
+    def tensorrt(self, name: str) -> Any:
+        timings = self.work / f"{name}.timings"
+        return json.loads(self.python("tensorrt_peer", self.model(name), timings, **self.confined))
+
+    def measure(self, name: str, ceilings: dict[str, float], with_tensorrt: bool) -> Any:
+        result = {"ours": self.ours(name, "fp16")}
+        facts = Tools(self.programs, self.work).json("jdeploy", "inspect", self.model(name))
+        ports = sum(4 * math.prod(port["shape"]) for port in facts["inputs"] + facts["outputs"])
+        result["floor_ms"] = max(
+            facts["multiply_adds"] / ceilings["multiply_adds"],
+            (facts["weight_bytes"] / 2 + ports) / ceilings["bytes"],
+            len(result["ours"]["layers"]) / ceilings["kernels"],
+        )
+        if with_tensorrt and name in WITH_TENSORRT:
+            result["tensorrt"] = self.tensorrt(name)
+        if self.model(f"{name}_int8").exists():
+            result["int8"] = self.ours(f"{name}_int8", "int8")
+            if with_tensorrt and name == "fcn_resnet18":
+                result["tensorrt_int8"] = self.tensorrt(f"{name}_int8")
+        return result
 
 
 COLUMNS = {
-    "PyTorch, ms": "{torch_ms:.3f}",
-    "bare TensorRT, ms": "{bare[network_ms]:.3f}",
-    "our TensorRT, ms": "{tensorrt[network_ms]:.3f}",
-    "our cuDNN, ms": "{cudnn[network_ms]:.3f}",
-    "floors: arithmetic, bytes, launches, ms": "{floors_ms[0]:.3f}, {floors_ms[1]:.3f}, {floors_ms[2]:.3f}",
-    "720p frame: Python pipeline, ms": "{bare[pipeline_ms]:.2f}",
-    "720p frame: our TensorRT, ms": "{tensorrt[frame_ms]:.3f}",
-    "720p frame: our cuDNN, ms": "{cudnn[frame_ms]:.3f}",
-    "first prepare: TensorRT, s": "{tensorrt[prepare_s]:.1f}",
-    "first prepare: cuDNN, s": "{cudnn[prepare_s]:.1f}",
-    "cached start: TensorRT, ms": "{tensorrt[cold_start_ms]:.0f}",
-    "cached start: cuDNN, ms": "{cudnn[cold_start_ms]:.0f}",
-    "peak host memory: TensorRT, MiB": "{tensorrt[peak_rss_mib]:.0f}",
-    "peak host memory: cuDNN, MiB": "{cudnn[peak_rss_mib]:.0f}",
+    "Ours": "{ours[network_ms]:.3f}",
+    "PyTorch": "{torch[eager]:.3f}",
+    "with fused attention": "{torch[sdpa]:.3f}",
+    "TensorRT": "{tensorrt[network_ms]:.3f}",
+    "Floor": "{floor_ms:.3f}",
+    "Ours in INT8": "{int8[network_ms]:.3f}",
+    "TensorRT in INT8": "{tensorrt_int8[network_ms]:.3f}",
+    "Upload": "{ours[upload_ms]:.2f}",
+    "Rest of a frame": "{ours[around_ms]:.2f}",
+    "A video's frame": "{ours[stream_ms]:.2f}",
+    "Our prepare, s": "{ours[prepare_s]:.1f}",
+    "TensorRT's build, s": "{tensorrt[build_s]:.0f}",
+    "Cached start": "{ours[cold_start_ms]:.0f}",
+    "Peak memory, MiB": "{ours[peak_rss_mib]:.0f}",
 }
 
 
@@ -81,30 +140,38 @@ def table(results: dict[str, Any]) -> str:
         except KeyError:
             return ""
 
-    rows = [["", *results], ["---"] * (1 + len(results))]
-    rows += [
-        [title, *(cell(template, each) for each in results.values())] for title, template in COLUMNS.items()
-    ]
+    rows = [["In milliseconds", *COLUMNS], ["---"] * (1 + len(COLUMNS))]
+    rows += [[name, *(cell(each, result) for each in COLUMNS.values())] for name, result in results.items()]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("networks", nargs="*", default=list(torch_peer.SIZES))
+    parser.add_argument("networks", nargs="*", default=list(SIZES))
     parser.add_argument("--bin", type=Path, default=ROOT / "target/release", help="the built programs")
+    parser.add_argument("--multiprocessors", type=int, default=8, help="default: 8, as in an Orin Nano")
     parser.add_argument("--no-tensorrt", action="store_true")
+    parser.add_argument("--calibrate", type=Path, help="a folder of photos; with it, INT8 is timed too")
+    parser.add_argument(
+        "--work", type=Path, help="keep models, plans and TensorRT's timings here between runs"
+    )
     parser.add_argument("--json", type=Path, help="also write every figure here, each layer's included")
     options = parser.parse_args()
-    results, ceilings = {}, torch_peer.ceilings()
-    print(
-        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; in a millisecond: {ceilings}",
-        flush=True,
-    )
     with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(
+            options.bin.resolve(), (options.work or Path(scratch)).resolve(), options.multiprocessors
+        )
+        bench.work.mkdir(parents=True, exist_ok=True)
+        bench.make_library()
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda name: bench.export(name, options.calibrate), options.networks))
+        small = {"SMALL_GPU": str(bench.multiprocessors)}
+        torch = json.loads(bench.python("torch_peer", bench.library, *options.networks, **small))
+        print(f"{torch['card']}; in a millisecond: {torch['ceilings']}", flush=True)
+        results = {}
         for name in options.networks:
-            results[name] = measure(
-                name, options.bin.resolve(), Path(scratch), not options.no_tensorrt, ceilings
-            )
+            results[name] = bench.measure(name, torch["ceilings"], not options.no_tensorrt)
+            results[name]["torch"] = torch[name]
             print(f"{name} is done", file=sys.stderr, flush=True)
             if options.json:
                 options.json.write_text(json.dumps(results))

@@ -1,5 +1,6 @@
-"""Check the GPU backends on this machine's real libraries. It needs NumPy, Pillow, ONNX and ONNX Runtime.
+"""Check the GPU backends on this machine's real libraries.
 
+It needs NumPy, Pillow, OpenCV, ONNX and ONNX Runtime.
 NVIDIA_CUDNN and NVIDIA_TENSORRT choose among several installed versions.
 """
 
@@ -14,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gpu import answers, deploys, tasks
+from gpu import answers, deploys, detectors, preprocessing, tasks
 from gpu.tools import ROOT, Failure, Tools
 
 Check = tuple[str, Callable[[Tools], str]]
@@ -55,6 +56,21 @@ def checks(backend: str, models: Path, cases: Path | None) -> Iterator[Check]:
         for task in (tasks.depth, tasks.embed, tasks.raw):
             flags = ["--backend", backend, "--precision", precision]
             yield f"{task.__name__} {backend} {precision}", partial(task, models=models, flags=flags)
+    flags = ["--backend", backend, "--precision", "fp16"]
+    # TensorRT 8.5 needs many minutes for each detector.
+    for name in (
+        [*detectors.ON_COCO, *detectors.MODEL_LABELLED] if backend == "cudnn" else ["yolov5n_640_fp16"]
+    ):
+        yield (
+            f"mAP {backend} {name}",
+            partial(detectors.mean_precision, model=models / f"{name}.onnx", flags=flags),
+        )
+    for name in ["squeezenet1.1_fp32", *(["yolox_nano_416"] if backend == "cudnn" else [])]:
+        yield (
+            f"int8 {backend} {name}",
+            partial(detectors.in_int8, model=models / f"{name}.onnx", backend=backend),
+        )
+    yield f"preprocessing {backend}", partial(preprocessing.levels, models=models, backend=backend)
     yield f"push {backend}", partial(deploys.choice, backend=backend)
     yield f"overflow {backend}", partial(deploys.overflow, backend=backend)
     yield f"compare {backend}", partial(tasks.overflow_is_named, backend=backend)

@@ -1,6 +1,7 @@
-"""Bare TensorRT 8 in fp16 on the source ONNX file, and the Python pipeline that users put around it.
+"""Bare TensorRT 8 in fp16 on the source ONNX file, and in INT8 where that is quantised.
 
-Usage: MODEL.onnx [TIMINGS]. It prints one JSON object. It shares no code with our backend.
+Usage: MODEL.onnx TIMINGS. A build starts from the timing cache in that file, if it exists, and adds to it.
+It prints one JSON object. It shares no code with our backend.
 """
 
 import csv
@@ -8,17 +9,14 @@ import ctypes
 import json
 import sys
 import time
-from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import byref, c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import onnx
-import torch
 
-from gpu.tools import PHOTOS, ROOT
-from gpu.torch_peer import median_ms, replayed_ms
+from gpu.tools import ROOT, median_ms
 
 with (ROOT / "tests/facts/tensorrt-slots.tsv").open() as table:
     ROWS = [row for row in csv.DictReader(table, delimiter="\t") if row["8"].isdigit()]
@@ -53,69 +51,83 @@ def create(library: str, kind: str, *arguments: Any) -> c_void_p:
     return c_void_p(factory(*arguments))
 
 
-def execution_context(model: bytes, timings: bytes) -> c_void_p:
-    core, logger = "libnvinfer.so.8", ctypes.byref(LOGGER)
-    version = ctypes.CDLL(core).getInferLibVersion()
-    builder = create(core, "InferBuilder", logger, version)
+DRIVER = ctypes.CDLL("libcuda.so.1")
+
+
+def driver(function: str, *arguments: Any) -> None:
+    if status := getattr(DRIVER, function)(*arguments):
+        sys.exit(f"{function} gave {status}")
+
+
+def made(function: str, *arguments: Any) -> c_void_p:
+    """What a function of the driver gives through its first argument."""
+    result = c_void_p()
+    driver(function, byref(result), *arguments)
+    return result
+
+
+def content(memory: c_void_p) -> bytes:
+    size = invoke(memory, "HostMemory.size", result=c_size_t)
+    return ctypes.string_at(invoke(memory, "HostMemory.data"), size)
+
+
+def build(model: onnx.ModelProto, timings: Path) -> bytes:
+    core, file = "libnvinfer.so.8", model.SerializeToString()
+    builder = create(core, "InferBuilder", byref(LOGGER), ctypes.CDLL(core).getInferLibVersion())
     network = invoke(builder, "Builder.createNetworkV2", c_int(1))
-    parser = create("libnvonnxparser.so.8", "NvOnnxParser", network, logger, 100)
-    invoke(parser, "Parser.parse", c_char_p(model), c_size_t(len(model)), c_char_p(), result=c_bool)
+    parser = create("libnvonnxparser.so.8", "NvOnnxParser", network, byref(LOGGER), 100)
+    invoke(parser, "Parser.parse", c_char_p(file), c_size_t(len(file)), c_char_p(), result=c_bool)
     config = invoke(builder, "Builder.createBuilderConfig")
-    invoke(config, "BuilderConfig.setFlag", c_int(0), result=None)
+    fp16, int8 = 0, 1
+    for flag in {fp16, *(int8 for node in model.graph.node if node.op_type == "QuantizeLinear")}:
+        invoke(config, "BuilderConfig.setFlag", c_int(flag), result=None)
     sources = invoke(config, "BuilderConfig.getTacticSources", result=c_int)
     invoke(config, "BuilderConfig.setTacticSources", c_int(sources & ~0b111), result=c_bool)
-    if timings:
-        cache = invoke(config, "BuilderConfig.createTimingCache", c_char_p(timings), c_size_t(len(timings)))
-        invoke(config, "BuilderConfig.setTimingCache", cache, c_bool(False), result=c_bool)
-    plan = invoke(builder, "Builder.buildSerializedNetwork", network, config)
-    data, size = invoke(plan, "HostMemory.data"), invoke(plan, "HostMemory.size", result=c_size_t)
-    runtime = create(core, "InferRuntime", logger, version)
-    engine = invoke(runtime, "Runtime.deserializeCudaEngine", data, c_size_t(size), c_void_p())
-    context: c_void_p = invoke(engine, "CudaEngine.createExecutionContext")
-    return context
+    known = timings.read_bytes() if timings.exists() else b""
+    cache = invoke(config, "BuilderConfig.createTimingCache", c_char_p(known or None), c_size_t(len(known)))
+    invoke(config, "BuilderConfig.setTimingCache", cache, c_bool(False), result=c_bool)
+    plan = content(invoke(builder, "Builder.buildSerializedNetwork", network, config))
+    timings.write_bytes(content(invoke(cache, "TimingCache.serialize")))
+    return plan
 
 
-def measure(path: Path, timings: bytes) -> dict[str, float]:
-    graph = onnx.shape_inference.infer_shapes(onnx.load(path), data_prop=True).graph
-    shapes = [
-        [axis.dim_value for axis in port[0].type.tensor_type.shape.dim]
-        for port in (graph.input, graph.output)
-    ]
-    # The exporter leaves the size of a resized output open; it is the input's.
-    shapes[1] = [own or ([1, 21, *shapes[0][2:]])[axis] for axis, own in enumerate(shapes[1])]
-    x, y = (torch.randn(shape, device="cuda") for shape in shapes)
-    start = time.perf_counter()
-    context = execution_context(path.read_bytes(), timings)
-    built = time.perf_counter() - start
-    bindings = (c_void_p * 2)(x.data_ptr(), y.data_ptr())
+def network_ms(plan: bytes, input_shape: list[int]) -> float:
+    core, noise = "libnvinfer.so.8", np.random.default_rng(0).standard_normal(input_shape, np.float32)
+    runtime = create(core, "InferRuntime", byref(LOGGER), ctypes.CDLL(core).getInferLibVersion())
+    engine = invoke(runtime, "Runtime.deserializeCudaEngine", c_char_p(plan), c_size_t(len(plan)), c_void_p())
+    context = invoke(engine, "CudaEngine.createExecutionContext")
+    # No benchmark network has an output of more than ten times its input's size.
+    x, y = (made("cuMemAlloc_v2", c_size_t(10 * noise.nbytes)) for _ in range(2))
+    driver("cuMemcpyHtoD_v2", x, noise.tobytes(), c_size_t(noise.nbytes))
+    bindings, stream, graph = (c_void_p * 2)(x, y), made("cuStreamCreate", 1), c_void_p()
 
     def enqueue() -> None:
-        stream = c_void_p(torch.cuda.current_stream().cuda_stream)
-        invoke(
-            context,
-            "ExecutionContext.enqueueV2",
-            ctypes.cast(bindings, c_void_p),
-            stream,
-            c_void_p(),
-            result=c_bool,
-        )
+        arguments = ctypes.cast(bindings, c_void_p), stream, c_void_p()
+        invoke(context, "ExecutionContext.enqueueV2", *arguments, result=c_bool)
 
-    frame = cv2.resize(cv2.imread(str(PHOTOS / "chelsea.png")), (1280, 720))
-    mean, std = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+    enqueue()
+    driver("cuStreamBeginCapture_v2", stream, 2)
+    enqueue()
+    driver("cuStreamEndCapture", stream, byref(graph))
+    replay = made("cuGraphInstantiateWithFlags", graph, c_uint64(0))
+    return median_ms(
+        lambda: driver("cuGraphLaunch", replay, stream), lambda: driver("cuStreamSynchronize", stream), 200
+    )
 
-    def pipeline() -> None:
-        pixels = cv2.resize(frame, (shapes[0][3], shapes[0][2])).astype(np.float32)
-        x[0].copy_(torch.from_numpy(np.ascontiguousarray(np.moveaxis((pixels / 255 - mean) / std, 2, 0))))
-        enqueue()
-        classes = np.argmax(y[0].cpu().numpy(), axis=0)
-        if classes.shape:
-            cv2.resize(classes.astype(np.uint8), (1280, 720), interpolation=cv2.INTER_NEAREST)
 
-    with torch.cuda.stream(torch.cuda.Stream()):
-        whole = median_ms(pipeline, runs=30)
-        return {"build_s": built, "network_ms": replayed_ms(enqueue), "pipeline_ms": whole}
+def start() -> None:
+    driver("cuInit", 0)
+    driver("cuCtxSetCurrent", made("cuDevicePrimaryCtxRetain", 0))
+
+
+def main(file: Path, timings: Path) -> None:
+    start()
+    model, is_cold, began = onnx.load(file), not timings.exists(), time.perf_counter()
+    plan = build(model, timings)
+    result = {"build_s": time.perf_counter() - began} if is_cold else {}
+    shape = [axis.dim_value for axis in model.graph.input[0].type.tensor_type.shape.dim]
+    print(json.dumps(result | {"network_ms": network_ms(plan, shape)}))
 
 
 if __name__ == "__main__":
-    known = Path(sys.argv[2]).read_bytes().partition(b"\n")[2] if len(sys.argv) > 2 else b""
-    print(json.dumps(measure(Path(sys.argv[1]), known)))
+    main(*map(Path, sys.argv[1:]))

@@ -2,8 +2,10 @@
 
 import json
 import os
+import statistics
 import subprocess
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +22,17 @@ class Failure(Exception):
 def require(holds: object, complaint: str) -> None:
     if not holds:
         raise Failure(complaint)
+
+
+def median_ms(work: Callable[[], Any], wait: Callable[[], Any], runs: int = 100) -> float:
+    """The wall time of `work` and the `wait` for the GPU, as `jrun bench` takes it."""
+    times, warm_up = [], min(20, 2 + runs)
+    for _ in range(warm_up + runs):
+        start = time.perf_counter()
+        work()
+        wait()
+        times.append(1e3 * (time.perf_counter() - start))
+    return statistics.median(times[warm_up:])
 
 
 def copy_if_larger(source: Path, target: Path) -> None:
