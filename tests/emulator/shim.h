@@ -4,7 +4,7 @@
 static Machine* machine;
 
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define threadIdx (machine->thread)
@@ -30,10 +30,19 @@ struct alignas(16) uint4 {
 
 template <typename T> INTRINSIC const T& __ldg(const T* at) { return machine->check(at, sizeof(T), true), *at; }
 INTRINSIC float load_fresh(const float* from) { return __ldg(from); }
+INTRINSIC float power_of_two(float x) { return __builtin_exp2f(x); }
+INTRINSIC float reciprocal(float x) { return 1.0f / x; }
+// It errs as far as a GPU may.
+INTRINSIC float rough_silu(float x) { return 0.5f * x * (1.0f + __builtin_tanhf(0.5f * x) * (1.0f - 1.0f / 2048)); }
+INTRINSIC unsigned narrow_four(float a, float b, float c, float d) {
+  const auto byte = [](float x) { return x != x ? 0 : unsigned(x < -128 ? -128 : x > 127 ? 127 : int(__builtin_rintf(x))) & 255; };
+  return byte(a) | byte(b) << 8 | byte(c) << 16 | byte(d) << 24;
+}
 INTRINSIC void __syncthreads() { machine->barrier(false); }
 INTRINSIC int __syncthreads_or(int vote) { return machine->barrier(vote); }
 INTRINSIC void __threadfence() {}
 INTRINSIC float __shfl_xor_sync(unsigned, float value, int mask) { return machine->shuffle_xor(value, mask); }
+INTRINSIC int __ffs(int bits) { return __builtin_ffs(bits); }
 INTRINSIC float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 INTRINSIC float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 INTRINSIC unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
@@ -83,7 +92,6 @@ template <int PENDING> INTRINSIC void await_copies() { machine->await_copies(PEN
 INTRINSIC void load_matrices(unsigned (&to)[4], const void* row) { machine->load_matrices(to, row, false); }
 INTRINSIC void load_turned_matrices(unsigned (&to)[4], const void* row) { machine->load_matrices(to, row, true); }
 INTRINSIC unsigned narrow_pair(float low, float high) { return narrow(low) | unsigned(narrow(high)) << 16; }
-INTRINSIC float power_of_two(float x) { return __builtin_exp2f(x); }
 INTRINSIC void multiply_matrices(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   machine->multiply_matrices(sums, a, b0, b1);
 }

@@ -22,6 +22,39 @@ inline unsigned fma_pair(unsigned a, unsigned b, unsigned c) {
   return c;
 }
 
+// One instruction, where `exp2f` takes several to keep results below fp32's normal range.
+inline float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Likewise for a division, and right to the last bit but one.
+inline float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// x times its sigmoid, off by no more than rounding x to fp16 would be. An Orin's tanh halves the work.
+inline float rough_silu(float x) {
+#if __CUDA_ARCH__ >= 800
+  float half = 0.5f * x, gate;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(gate) : "f"(half));
+  return half + half * gate;
+#else
+  return x * reciprocal(1.0f + power_of_two(x * -1.44269504f));
+#endif
+}
+
+// Four numbers, rounded and clipped to INT8. Only an Orin's plans hold that type.
+inline unsigned narrow_four(float a, float b, float c, float d) {
+  unsigned bytes = 0;
+#if __CUDA_ARCH__ >= 800
+  asm("{ .reg .s32 a, b, c, d, high; cvt.rni.s32.f32 c, %3; cvt.rni.s32.f32 d, %4; cvt.pack.sat.s8.s32.b32 high, d, c, 0;"
+      "  cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2; cvt.pack.sat.s8.s32.b32 %0, b, a, high; }" : "=r"(bytes) : "f"(a), "f"(b), "f"(c), "f"(d));
+#endif
+  return bytes;
+}
+
 // Reads what another block of this launch wrote, past this multiprocessor's own cache.
 inline float load_fresh(const float* from) {
   float value;
@@ -64,6 +97,17 @@ inline void store_square(float* to, int pitch, const float (&sums)[8]) {
 #endif
 
 #if __CUDA_ARCH__ >= 800
+// As in prelude.cu, but in one instruction.
+inline float larger(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+inline float smaller(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 // Starts copying BYTES to shared memory, or zeros unless `valid`. Only copies of 16 can pass by L1.
 template <int BYTES>
 inline void copy_async(void* to, const void* from, bool valid) {
@@ -100,12 +144,6 @@ inline unsigned narrow_pair(float low, float high) {
   unsigned bits;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   return bits;
-}
-
-// One instruction, where `exp2f` takes several to keep results below fp32's normal range.
-inline float power_of_two(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
 }
 
 // Adds a 16x16 times a 16x8 fp16 matrix to fp32 sums, across the warp.

@@ -28,8 +28,10 @@ inline float infinity() { return __int_as_float(0x7f800000); }
 inline float not_a_number() { return __int_as_float(0x7fc00000); }
 
 // Unlike fmaxf and fminf these pass NaN on, so that an fp16 overflow cannot vanish in a ReLU.
+#if __CUDA_ARCH__ < 800
 inline float larger(float a, float b) { return a > b || a != a ? a : b; }
 inline float smaller(float a, float b) { return a < b || a != a ? a : b; }
+#endif
 
 // The widest type that moves BYTES at once.
 template <int BYTES> struct Word;
@@ -47,7 +49,7 @@ template <int BYTES> union Bits {
 };
 
 // A strided tensor behind pointer SLOT, of INT8, fp16 or fp32 by the bytes of an element. Along its dense
-// axis, ALIGN elements can move at once. What is stored as INT8 must be whole and in range already.
+// axis, ALIGN elements can move at once. What is stored as INT8 is rounded, and clipped to its range.
 template <int SLOT, int BYTES, int ALIGN, int S0, int S1, int S2, int S3, int S4, int S5, int S6, int S7>
 struct Tensor {
   static constexpr int SIZE = BYTES;
@@ -87,11 +89,19 @@ struct Tensor {
     UNROLL for (int first = 0; first < V; first += W) {
       Bits<W * SIZE> bits;
       UNROLL for (int l = 0; l < W; l++) {
-        if (SIZE == 1) bits.bytes[l] = (int)values.v[first + l];
-        else if (SIZE == 2) bits.halves[SIZE == 2 ? l : 0] = narrow(values.v[first + l]);
-        else bits.floats[SIZE == 4 ? l : 0] = values.v[first + l];
+        const float* value = values.v + first + l;
+        if (SIZE == 1 && W < 4) bits.bytes[l] = narrow_four(*value, 0.0f, 0.0f, 0.0f);
+        else if (SIZE == 1) bits.floats[l / 4] = l % 4 ? bits.floats[l / 4] : __uint_as_float(narrow_four(value[0], value[1], value[2], value[3]));
+        else if (SIZE == 2) bits.halves[SIZE == 2 ? l : 0] = narrow(*value);
+        else bits.floats[SIZE == 4 ? l : 0] = *value;
       }
       *(typename Word<W * SIZE>::Type*)address(args, offset(at) + first * stride(AXIS)) = bits.word;
     }
   }
 };
+
+// Stores `values` times `factor` in T, which holds COUNT channels of the result from FIRST on.
+template <typename T, int AXIS, int FIRST, int COUNT, int V> inline void store_copy(const Args& args, At at, Vec<V> values, float factor) {
+  UNROLL for (int l = 0; l < V; l++) values.v[l] *= factor;
+  if (within(at.i[1] -= FIRST, COUNT)) T::template store<AXIS, V>(args, at, values);
+}

@@ -91,9 +91,9 @@ fn sample(sm: u32, precision: Precision) -> Option<Vec<(String, Kernel)>> {
     marks.sort_by_key(|(name, _)| (serves(name), name.clone()));
     let unused: &[&str] = match (sm, precision) {
         (..70, _) | (_, Fp32) => {
-            &["conv_blocks", "conv_mma", "conv_wmma", "matmul_mma", "attention", "tiles"]
+            &["conv_blocks", "conv_mma", "conv_patch", "conv_wmma", "matmul_mma", "attention", "tiles"]
         }
-        (..80, _) => &["conv_mma", "matmul_mma", "attention", "tiles"],
+        (..80, _) => &["conv_mma", "conv_patch", "matmul_mma", "attention", "tiles"],
         _ => &["conv_tiled", "conv_wmma", "matmul_tiled", "words"],
     };
     marks.retain(|(name, _)| !unused.contains(&name.trim_end_matches(".cu")));

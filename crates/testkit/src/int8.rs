@@ -5,7 +5,7 @@ use graph::import::{Options, Source};
 use graph::{Binary, Builder, Element, Graph, Node, Op, Port, Reduction, Tensor, Unary, ValueId, Window};
 
 /// How many of the layers of [`network`] are quantised: all but `spared`.
-pub const QUANTISED_LAYERS: usize = 7;
+pub const QUANTISED_LAYERS: usize = 9;
 
 fn layer(b: &mut Builder, name: &str, op: Op, x: ValueId, shape: &[usize]) -> ValueId {
     let mut random = fastrand::Rng::with_seed(shape.iter().product::<usize>() as u64);
@@ -30,6 +30,14 @@ fn float() -> Graph {
     let stem = b.unary(Unary::Relu, stem).unwrap();
     let y = conv(&mut b, "wide", stem, 48, 3, 1);
     let y = b.binary(Binary::Add, y, stem).unwrap();
+    // As in a YOLO: half of the channels go through another layer, and all are joined again.
+    let [kept, half] = [0, 24].map(|first| {
+        b.push(Op::Slice { starts: vec![0, first, 0, 0], steps: vec![1; 4], shape: vec![1, 24, 9, 11] }, &[y])
+            .unwrap()
+    });
+    let more = conv(&mut b, "half", half, 16, 3, 1);
+    let y = b.push(Op::Concat { axis: 1 }, &[kept, half, more]).unwrap();
+    let y = conv(&mut b, "joined", y, 48, 1, 1);
     let y = conv(&mut b, "depthwise", y, 48, 3, 48);
     let y = conv(&mut b, "grouped", y, 20, 1, 2);
     let y = conv(&mut b, "spared", y, 10, 1, 1);

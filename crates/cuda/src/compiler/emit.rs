@@ -3,6 +3,7 @@
 use graph::{Op, Pooling, Reduction, Resize, Window};
 use nvidia::cudnn::Problem;
 
+use super::epilogue::Rounded;
 use super::schedule::{Head, Step};
 use super::view::{Place, View, power_in};
 use super::weights::Packing;
@@ -49,7 +50,7 @@ pub(super) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    /// Starts with the step's tensors: `X`, `Y`, `Side0`.. and `Out`, and its epilogue.
+    /// Starts with the step's tensors: `X`, `Y`, `Side0`.., `Copy0`.. and `Out`, and its epilogue.
     pub fn new(step: &'a Step) -> Self {
         let mut writer = Self { text: Text::default(), step, operands: Vec::new() };
         for (name, view) in ["X", "Y"].iter().zip(&step.inputs).chain([(&"Out", &step.out)]) {
@@ -57,6 +58,9 @@ impl<'a> Writer<'a> {
         }
         for (index, view) in step.epilogue.sides.iter().enumerate() {
             writer.tensor(&format!("Side{index}"), view, view.into());
+        }
+        for (index, Rounded { view, .. }) in step.epilogue.copies.iter().enumerate() {
+            writer.tensor(&format!("Copy{index}"), view, view.into());
         }
         writer.text.line(step.epilogue.code());
         writer

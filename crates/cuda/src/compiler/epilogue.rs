@@ -1,6 +1,6 @@
 //! The element-wise operators that a kernel applies to each result before storing it.
 
-use std::f32::consts::FRAC_1_SQRT_2;
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
 use graph::{Binary, Op, Unary};
 
@@ -19,14 +19,61 @@ pub(super) enum Term {
     Earlier(usize),
 }
 
+/// Some channels of the result, which are also stored as INT8.
+#[derive(Clone, Debug)]
+pub(super) struct Rounded {
+    pub view: View,
+    /// The first of those channels.
+    pub first: usize,
+    /// What they are multiplied by before the rounding.
+    pub factor: f32,
+}
+
+/// What follows the scaling of an INT8 layer's input. Storing as INT8 does both by itself.
+const ROUNDING: [Op; 2] = [Op::Unary(Unary::Round), Op::Unary(Unary::Clip { min: -128.0, max: 127.0 })];
+
 /// Pointwise operators, of which the last gives the result.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Epilogue {
     pub sides: Vec<View>,
     pub ops: Vec<(Op, Vec<Term>)>,
+    pub copies: Vec<Rounded>,
 }
 
 impl Epilogue {
+    /// The tensors that it reads or writes, but for the result.
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        self.sides.iter().chain(self.copies.iter().map(|copy| &copy.view))
+    }
+
+    pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        self.sides.iter_mut().chain(self.copies.iter_mut().map(|copy| &mut copy.view))
+    }
+
+    fn result(&self) -> Term {
+        self.ops.len().checked_sub(1).map_or(Term::Head, Term::Earlier)
+    }
+
+    /// Multiplies the result by `factor`, and rounds it to INT8.
+    pub fn round(&mut self, factor: f32) {
+        let steps = self.push(Op::Binary(Binary::Mul), vec![self.result(), Term::Number(factor)]);
+        ROUNDING.into_iter().fold(steps, |x, op| self.push(op, vec![x]));
+    }
+
+    /// What is rounded to INT8, if the last operators do that.
+    fn unrounded(&self) -> Option<Term> {
+        let [.., (round, x), (clip, rounded)] = &self.ops[..] else { return None };
+        ([round, clip] == ROUNDING.each_ref() && *rounded == [Term::Earlier(self.ops.len() - 2)])
+            .then(|| x[0])
+    }
+
+    /// The factor, if all that it does is to [`Self::round`].
+    pub fn rounding_factor(&self) -> Option<f32> {
+        let [(Op::Binary(Binary::Mul), terms), _, _] = &self.ops[..] else { return None };
+        let [Term::Head, Term::Number(factor)] = terms[..] else { return None };
+        (self.unrounded()? == Term::Earlier(0)).then_some(factor)
+    }
+
     pub fn side(&mut self, view: View) -> Term {
         Term::Side(self.sides.iter().position(|side| *side == view).unwrap_or_else(|| {
             self.sides.push(view);
@@ -48,6 +95,15 @@ impl Epilogue {
             ) => (earlier + 1 == index).then(|| &self.sides[side]),
             _ => None,
         }
+    }
+
+    /// What operator `index` multiplies by its own sigmoid, if that is what it does.
+    fn silu_input(&self, index: usize) -> Option<Term> {
+        let (Op::Binary(Binary::Mul), &[a, b]) = (&self.ops[index].0, &self.ops[index].1[..]) else {
+            return None;
+        };
+        let gates = |&(x, gate): &(Term, Term)| matches!(gate, Term::Earlier(gate) if self.ops[gate] == (Op::Unary(Unary::Sigmoid), vec![x]));
+        [(a, b), (b, a)].into_iter().find(gates).map(|(x, _)| x)
     }
 
     /// What is left once the first `done` operators are computed; `None` if it needs their inner values.
@@ -84,7 +140,7 @@ impl Epilogue {
         results.pop().unwrap_or(head)
     }
 
-    /// CUDA C for `Sides`, `fetch` and `finish`, given the tensors `Side0`.. and `Out`.
+    /// CUDA C for `Sides`, `fetch` and `finish`, given the tensors `Side0`.., `Copy0`.. and `Out`.
     pub fn code(&self) -> String {
         let count = self.sides.len();
         let loads: String =
@@ -97,19 +153,31 @@ impl Epilogue {
         };
         let mut body = String::new();
         for (index, (op, terms)) in self.ops.iter().enumerate() {
-            body += &format!(
-                "    const float t{index} = {};\n",
-                expression(op, &terms.iter().map(name).collect::<Vec<_>>())
-            );
+            let mut value = expression(op, &terms.iter().map(name).collect::<Vec<_>>());
+            if let Some(x) = self.silu_input(index) {
+                value = format!("Out::SIZE < 4 ? rough_silu({}) : {value}", name(&x));
+            }
+            body += &format!("    const float t{index} = {value};\n");
         }
-        let result = name(&self.ops.len().checked_sub(1).map_or(Term::Head, Term::Earlier));
+        let mut result = name(&self.result());
+        if let Some(x) = self.unrounded().filter(|_| self.copies.is_empty()) {
+            result = format!("Out::SIZE == 1 ? {} : {result}", name(&x));
+        }
+        let copy = |(index, Rounded { view, first, factor }): (usize, &Rounded)| {
+            format!(
+                "  store_copy<Copy{index}, A, {first}, {}>(args, at, values, {});\n",
+                view.shape[1],
+                literal(*factor)
+            )
+        };
+        let copies: String = self.copies.iter().enumerate().map(copy).collect();
         format!(
             "template <int N> struct Sides {{ Vec<N> of[{}]; }};\n\
              template <int A, int N> inline Sides<N> fetch(const Args& args, const At& at) {{\n  \
                Sides<N> sides = {{}};\n{loads}  return sides;\n}}\n\
              template <int A, int N> inline void finish(const Args& args, const At& at, Vec<N> values, const Sides<N>& sides) {{\n  \
                UNROLL for (int l = 0; l < N; l++) {{\n{body}    values.v[l] = {result};\n  }}\n  \
-               Out::store<A, N>(args, at, values);\n}}",
+               Out::store<A, N>(args, at, values);\n{copies}}}",
             count.max(1)
         )
     }
@@ -120,14 +188,14 @@ fn expression(op: &Op, terms: &[String]) -> String {
     let clip = |x: &str, min, max| format!("smaller(larger({x}, {}), {})", literal(min), literal(max));
     match *op {
         Op::Unary(function) => match function {
-            Unary::Relu => format!("{x} < 0.0f ? 0.0f : {x}"),
+            Unary::Relu => format!("larger({x}, 0.0f)"),
             Unary::Clip { min, max } => clip(x, min, max),
             Unary::LeakyRelu { alpha } => format!("{x} < 0.0f ? {x} * {} : {x}", literal(alpha)),
             Unary::HardSigmoid { alpha, beta } => {
                 clip(&format!("{x} * {} + {}", literal(alpha), literal(beta)), 0.0, 1.0)
             }
             Unary::Elu { alpha } => format!("{x} < 0.0f ? {} * expm1f({x}) : {x}", literal(alpha)),
-            Unary::Sigmoid => format!("1.0f / (1.0f + expf(-{x}))"),
+            Unary::Sigmoid => format!("reciprocal(1.0f + power_of_two({x} * {}))", literal(-LOG2_E)),
             Unary::Neg => format!("-{x}"),
             Unary::Abs => format!("fabsf({x})"),
             Unary::Round => format!("rintf({x})"),

@@ -1,6 +1,6 @@
 //! Rewrites a graph into the operators that have kernels, in the shapes that GPUs do well.
 
-use graph::{Graph, Node, Op, Tensor, ValueId, int8, rewrite};
+use graph::{Graph, Node, Op, Tensor, Unary, ValueId, int8, rewrite};
 use report::Result;
 
 use super::Target;
@@ -23,7 +23,7 @@ pub(super) fn for_kernels(graph: &Graph, target: &Target) -> Result<Graph> {
         graph = rewrite::join_epilogues(&graph)?;
     }
     if target.int8 {
-        graph = int8::in_integers(&graph)?;
+        graph = int8::in_integers(&pad_convolutions(&graph, target)?)?;
     }
     pad_convolutions(&gather_top_values(&rewrite::keep_guards(&graph, target.half)?)?, target)
 }
@@ -61,7 +61,12 @@ fn pad_convolutions(graph: &Graph, target: &Target) -> Result<Graph> {
             (before[2 + axis], after[2 + axis]) = (window.before[axis] - both, window.after[axis] - both);
             (window.before[axis], window.after[axis]) = (both, both);
         }
-        let x = b.push(Op::Pad { before, after, value: 0.0 }, &inputs[..1])?;
+        // A rounding to INT8 keeps zeros, so it can follow the padding in the same kernel.
+        let rounding =
+            b.producer(inputs[0]).filter(|node| matches!(node.op, Op::Unary(Unary::Int8 { .. }))).cloned();
+        let x = rounding.as_ref().map_or(inputs[0], |node| node.inputs[0]);
+        let x = b.push(Op::Pad { before, after, value: 0.0 }, &[x])?;
+        let x = rounding.map_or(Ok(x), |node| b.push(node.op, &[x]))?;
         let old = b.constant(inputs[1]).expect("weights are constant").chunks(depth * height * width);
         let data =
             old.flat_map(|filter| filter.iter().copied().chain(vec![0.0; extra * height * width])).collect();

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Target;
 use super::emit::{self, Action, Operand, Work, Writer};
+use super::patch::{Layer, Patch};
 use super::schedule::{Conv, Head, Step};
 use super::tiling::{Gemm, Tiling};
 use super::view::{Place, View, power_in};
@@ -25,6 +26,8 @@ pub(super) enum Method {
     Tiled { filters: usize, pairs: bool },
     /// `conv_mma.cu`, or on a Xavier `conv_wmma.cu`.
     Mma(Tiling),
+    /// `conv_patch.cu`.
+    Patch(Patch),
     /// cuDNN, with as much of the epilogue as it can take if `fused`. If `staged`, it writes to
     /// dense scratch memory. A kernel of ours does whatever is left.
     Cudnn { algorithm: u8, fused: bool, staged: bool, half_sums: bool },
@@ -38,6 +41,7 @@ impl fmt::Display for Method {
             Self::Dot => f.write_str("dot"),
             Self::Tiled { filters, pairs } => write!(f, "tiled {filters}{}", word(pairs, " half2")),
             Self::Mma(tiling) => write!(f, "mma {tiling}"),
+            Self::Patch(patch) => write!(f, "patch {patch}"),
             Self::Cudnn { algorithm, fused, staged, half_sums } => {
                 let name = ALGORITHMS.get(usize::from(algorithm)).unwrap_or(&"?");
                 write!(
@@ -70,6 +74,10 @@ fn paired(step: &Step) -> Step {
     Step { inputs: step.inputs.iter().map(pair).collect(), ..step.clone() }
 }
 
+fn layer(step: &Step, conv: &Conv) -> Option<Layer> {
+    Layer::new(&paired(step), conv, step.inputs[0].element == Element::Int8)
+}
+
 /// Our own kernels that are worth timing for a step; with `all`, every one that can do it.
 pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<Method> {
     let gemm = gemm(step, conv);
@@ -88,11 +96,16 @@ pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<M
     if gemm.terms <= 64 && (all || gemm.terms <= 32 || !target.has_mma()) || gemm.filters <= 4 {
         methods.push(Method::Direct);
     }
+    if let Some(layer) = layer(step, conv).filter(|_| target.has_mma()) {
+        methods.extend(
+            Patch::ranked(&layer, target).into_iter().take(if all { 20 } else { 4 }).map(Method::Patch),
+        );
+    }
     if target.has_tensor_cores() {
         methods.extend(
             Tiling::ranked(&self::gemm(&paired(step), conv), target)
                 .into_iter()
-                .take(if all { usize::MAX } else { 4 })
+                .take(if all { usize::MAX } else { 3 })
                 .map(Method::Mma),
         );
     }
@@ -135,6 +148,9 @@ pub(super) fn actions(step: &Step, method: Option<Method>, target: &Target) -> V
     if let Method::Cudnn { algorithm, fused, staged, half_sums } = method {
         return through_cudnn(step, conv, target, algorithm, [fused, staged, half_sums]);
     }
+    if let Method::Patch(patch) = method {
+        return vec![patch.action(&layer(step, conv).expect("it was offered for this step"), target)];
+    }
     let in_pairs = matches!(method, Method::Mma(_)) && step.inputs[0].element == Element::Int8;
     let step = if in_pairs { &paired(step) } else { step };
     let (mut writer, gemm) = (Writer::new(step), gemm(step, conv));
@@ -144,7 +160,7 @@ pub(super) fn actions(step: &Step, method: Option<Method>, target: &Target) -> V
     writer.text.ints(&[("DEPTH", depth), ("FILTERS", gemm.filters), ("CHUNK", gemm.chunk), ("PITCH", pitch)]);
     if matches!(method, Method::Tiled { .. } | Method::Mma(_)) {
         let even = |view: &View| view.shape[0] == 1 && view.strides[2] == step.out.shape[3] * view.strides[3];
-        writer.text.ints(&[("FLAT", step.epilogue.sides.iter().chain([&step.out]).all(even).into())]);
+        writer.text.ints(&[("FLAT", step.epilogue.views().chain([&step.out]).all(even).into())]);
     }
     let (shape, packing) = match method {
         Method::Direct => (vec![gemm.terms / depth, depth, channels], Packing::Columns),

@@ -3,13 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use graph::{Binary, DType, Element, Graph, Node, Op, ValueId, Window};
+use graph::{Binary, DType, Element, Graph, Node, Op, ValueId, Window, rewrite};
 use report::Result;
 
 use super::epilogue::{Epilogue, Term};
 use super::storage::{self, behind_views, is_product, reads_int8};
 use super::view::{Place, View};
-use super::{Target, fuse, lower};
+use super::{Target, fuse, lower, roundings};
 
 /// Some memory that steps read or write.
 pub(super) enum Memory {
@@ -59,7 +59,7 @@ pub(super) struct Step {
 
 impl Step {
     pub fn views(&self) -> impl Iterator<Item = &View> {
-        self.inputs.iter().chain(&self.epilogue.sides).chain([&self.out])
+        self.inputs.iter().chain(self.epilogue.views()).chain([&self.out])
     }
 }
 
@@ -121,6 +121,7 @@ pub(super) fn plan(graph: &Graph, target: &Target) -> Result<Schedule> {
         let value = planner.value(id);
         planner.copy(&port.name, value, view);
     }
+    roundings::absorb(&mut planner.schedule);
     planner.schedule.steps.sort_by_key(|step| step.wave);
     Ok(planner.schedule)
 }
@@ -185,8 +186,12 @@ impl Planner<'_> {
             let inherited = match &node.op {
                 Op::Concat { axis } => {
                     let (whole, mut start) = (self.home(node.output()), 0);
-                    for &id in &node.inputs {
-                        self.homes.entry(id).or_insert_with(|| whole.part(*axis, start, graph.shape(id)));
+                    for (index, &id) in node.inputs.iter().enumerate() {
+                        for id in
+                            storage::rejoined(graph, &node.inputs[index..], *axis).into_iter().chain([id])
+                        {
+                            self.homes.entry(id).or_insert_with(|| whole.part(*axis, start, graph.shape(id)));
+                        }
                         start += graph.shape(id)[*axis];
                     }
                     self.homes.insert(node.output(), whole);
@@ -195,11 +200,7 @@ impl Planner<'_> {
                 Op::Reshape { .. } | Op::Cast { .. } => {
                     home.and_then(|home| home.reshaped(graph.shape(source)))
                 }
-                Op::Transpose { perm } => {
-                    let back: Vec<usize> =
-                        (0..perm.len()).filter_map(|axis| perm.iter().position(|&to| to == axis)).collect();
-                    home.map(|home| home.transposed(&back))
-                }
+                Op::Transpose { perm } => home.map(|home| home.transposed(&rewrite::inverse(perm))),
                 // An attention writes its heads side by side, as the layer after it reads them.
                 Op::Conv { .. } => {
                     let writer = graph.producer(behind_views(graph, source));

@@ -6,11 +6,12 @@ use graph::{Graph, Node, Op, ValueId};
 
 use super::{Target, fuse};
 
-/// Whether `node` is a convolution that reads INT8. Tensor cores take four channels at a time.
+/// Whether `node` is a convolution that reads INT8. Tensor cores take four channels at a time, but a picture's
+/// four alone move faster as fp16, which holds INT8's numbers exactly.
 pub(super) fn reads_int8(graph: &Graph, node: &Node, target: &Target) -> bool {
     let Op::Conv { groups, .. } = node.op else { return false };
     let depth = graph.shape(node.inputs[1])[1];
-    let suits = depth.is_multiple_of(4) || depth == 1 && groups > 1;
+    let suits = depth.is_multiple_of(4) && depth > 4 || depth == 1 && groups > 1;
     target.int8 && suits && node.inputs[..2].iter().all(|&id| graph.fits_int8(id))
 }
 
@@ -32,6 +33,23 @@ pub(super) fn is_product(op: &Op) -> bool {
 pub(super) fn behind_views(graph: &Graph, id: ValueId) -> ValueId {
     let view = graph.producer(id).filter(|node| fuse::is_view(&node.op) && node.inputs.len() == 1);
     view.map_or(id, |node| behind_views(graph, node.inputs[0]))
+}
+
+/// The value that the first few of `parts` were split from along `axis`, if they are all of it, in order.
+pub(super) fn rejoined(graph: &Graph, parts: &[ValueId], axis: usize) -> Option<ValueId> {
+    let (source, mut done) = (graph.producer(parts[0])?.inputs[0], 0);
+    for &part in parts {
+        let node = graph.producer(part).filter(|node| node.inputs == [source])?;
+        let Op::Slice { starts, steps, shape } = &node.op else { return None };
+        let whole = graph.shape(source);
+        let is_next = |at: usize| if at == axis { starts[at] == done } else { shape[at] == whole[at] };
+        (0..shape.len()).all(|at| steps[at] == 1 && is_next(at)).then_some(())?;
+        done += shape[axis];
+        if done == whole[axis] {
+            return Some(source);
+        }
+    }
+    None
 }
 
 /// For the values that reach a convolution or a matrix product, the axis that had best lie densely.

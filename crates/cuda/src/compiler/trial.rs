@@ -44,7 +44,7 @@ impl Trial {
             Place::Staging => &pattern[..],
         };
         let (mut own, mut buffers) = (step.clone(), Vec::new());
-        for view in own.inputs.iter_mut().chain(&mut own.epilogue.sides).chain([&mut own.out]) {
+        for view in own.inputs.iter_mut().chain(own.epilogue.views_mut()).chain([&mut own.out]) {
             // Sixteen elements keep the alignment, without the rest of a large shared buffer.
             let (data, size) = (encode(content(view), view.element), view.element_size());
             let (skipped, len) =
@@ -100,7 +100,8 @@ impl Trial {
                 [-1.0, -0.5, 0.0, 0.5, 1.0].map(|part| step.epilogue.apply(sum + part * slack, &sides));
             let (low, high) =
                 (results.into_iter().fold(f32::MAX, f32::min), results.into_iter().fold(f32::MIN, f32::max));
-            let margin = tolerance * low.abs().max(high.abs()) + 1e-6;
+            // An activation may err by a share of its input, even where it is flat.
+            let margin = tolerance * low.abs().max(high.abs()) + 0.1 * slack;
             // Only cuDNN may hold the sum itself in fp16.
             let held = Some(&sum).filter(|_| x.element != Element::Int8);
             let comparable = results.iter().chain(held).all(|result| result.abs() < 6e4);

@@ -18,8 +18,62 @@ pub(super) enum Packing {
     Int8Rows(usize),
     /// `[tap][channel][filter]`.
     Columns,
+    /// As the tensor cores take them.
+    Fragments(Fragments),
     /// Not the weights but the bias.
     Bias,
+}
+
+/// The order of `conv_patch.cu`: `[group][column][tile][tap][16 terms][16 filters][lane]`, where a lane has
+/// the 16 bytes that it gives to two products. Zeros fill what lies past the filters and the terms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Fragments {
+    pub groups: usize,
+    /// The warps that share a group's filters, and the filters of each.
+    pub columns: usize,
+    pub filters: usize,
+    pub taps: usize,
+    /// The terms of one tap in a tile. With `int8`, each is two weights.
+    pub terms: usize,
+    pub int8: bool,
+}
+
+impl Fragments {
+    /// A warp reads so many steps ahead at most.
+    const PADDING: usize = 4;
+
+    /// A warp's filters are shuffled, so that each lane ends with the sums of so many neighbours.
+    pub fn width(&self) -> usize {
+        if self.filters.is_multiple_of(32) { 8 } else { 4 }
+    }
+
+    /// Reorders `rows`, which are `[filter][tap][term]` with two terms to a word.
+    fn order(&self, rows: &[[u8; 4]], filters: usize) -> Vec<u8> {
+        let (per_tap, per_group, width) =
+            (rows.len() / filters / self.taps, filters / self.groups, self.width());
+        let (per_tile, step) = (self.terms / 2, 8 * self.filters);
+        let column = per_tap.div_ceil(per_tile) * self.taps * per_tile * self.filters;
+        let mut words =
+            vec![[0; 4]; self.groups * self.columns * column + Self::PADDING * self.terms / 16 * step];
+        let columns = words.par_chunks_exact_mut(column).take(self.groups * self.columns);
+        columns.enumerate().with_min_len((1 << 15) / column).for_each(|(index, words)| {
+            let first = index % self.columns * self.filters;
+            for own in 0..self.filters.min(per_group.saturating_sub(first)) {
+                let product = own / (4 * width) * (width / 2) + own % width / 2;
+                let place = product / 2 * 128 + (own / width % 4 * 2 + own % 2) * 16 + product % 2 * 2;
+                let row = &rows[(index / self.columns * per_group + first + own) * self.taps * per_tap..];
+                for (tap, row) in row.chunks(per_tap).take(self.taps).enumerate() {
+                    for (tile, row) in row.chunks(per_tile).enumerate() {
+                        let words = &mut words[(tile * self.taps + tap) * per_tile * self.filters + place..];
+                        for (at, word) in row.iter().enumerate() {
+                            words[at / 8 * step + at % 4 * 4 + at / 4 % 2] = *word;
+                        }
+                    }
+                }
+            }
+        });
+        words.into_flattened()
+    }
 }
 
 fn encode_into(values: &[f32], element: Element, bytes: &mut [u8]) {
@@ -58,6 +112,10 @@ pub(super) fn pack(conv: &Conv, packing: Packing, element: Element) -> Vec<u8> {
             let rows: Vec<f32> =
                 conv.weights.chunks(terms).flat_map(|filter| transposed(filter, taps)).collect();
             encode(&transposed(&rows, terms), element)
+        }
+        Packing::Fragments(fragments) => {
+            let rows = pack(conv, Packing::Rows(terms), if fragments.int8 { Element::Int8 } else { element });
+            fragments.order(rows.as_chunks().0, filters)
         }
         Packing::Int8Rows(pitch) => pack(conv, Packing::Rows(pitch), Element::Int8),
         // Nearly all of a large network goes this way at each start, so it takes all cores.

@@ -1,6 +1,7 @@
 //! The cuDNN backend, with its real kernels, on the emulated GPU.
 
 mod answers;
+mod convolutions;
 mod detections;
 mod engines;
 mod failures;

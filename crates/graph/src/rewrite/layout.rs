@@ -63,7 +63,8 @@ fn permute(values: &[usize], perm: &[usize]) -> Vec<usize> {
     perm.iter().map(|&axis| values[axis]).collect()
 }
 
-pub(super) fn inverse(perm: &[usize]) -> Vec<usize> {
+/// The permutation that undoes `perm`.
+pub fn inverse(perm: &[usize]) -> Vec<usize> {
     let mut back = vec![0; perm.len()];
     perm.iter().enumerate().for_each(|(i, &axis)| back[axis] = i);
     back

@@ -16,6 +16,7 @@ pub use attention::gather_attention_scales;
 pub use epilogues::join_epilogues;
 pub use guards::keep_guards;
 pub use indices::guard_indices;
+pub use layout::inverse;
 pub use overflow::expose_overflow;
 pub use tensorrt::for_tensorrt;
 
