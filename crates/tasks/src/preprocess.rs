@@ -2,13 +2,16 @@
 
 use engine::accelerator::KernelSource;
 use vision::card::{Channels, Resample};
-use vision::geometry::{WEIGHT_BITS, spans};
+use vision::geometry::{Filter, WEIGHT_BITS, spans};
 use vision::{Frame, Preprocess};
 
 /// One thread sums all the pixels behind one input value. Past this many, the table grows out of
 /// proportion to the picture, and the kernel could outlast a Nano's watchdog.
 const MOST_SHRINKING: usize = 128;
 const LONGEST_SIDE: usize = 1 << 16;
+
+/// The rows that one block makes. It has 32 columns, and each of its threads makes four pixels.
+const BAND: usize = 32;
 
 /// Whether the kernel can read `frame`, and should.
 pub fn suits(input: &Preprocess, frame: &Frame) -> bool {
@@ -28,6 +31,7 @@ pub fn kernel(input: &Preprocess) -> KernelSource {
         integers: vec![
             ("WIDTH", input.size.width),
             ("HEIGHT", input.size.height),
+            ("BAND", BAND),
             ("DEPTH", input.mean.len()),
             ("CHANNEL_STEP", channel_step),
             ("PIXEL_STEP", pixel_step),
@@ -40,7 +44,7 @@ pub fn kernel(input: &Preprocess) -> KernelSource {
             .into_iter()
             .zip(floats.concat())
             .collect(),
-        threads: Some(input.size.width * input.size.height),
+        threads: Some(input.size.width.next_multiple_of(32) * input.size.height.next_multiple_of(BAND) / 4),
     }
 }
 
@@ -53,12 +57,19 @@ pub fn table(input: &Preprocess, frame: &Frame) -> Vec<i32> {
     let [red, _, blue] = frame.format().offsets().expect("the frame suits the kernel");
     let header = [frame.stride(), frame.format().bytes(), (blue < red).into(), lengths[0], lengths[1]];
     let mut table = header.map(|n| n as i32).to_vec();
-    for (filters, length) in axes.iter().zip(lengths) {
-        for filter in filters {
-            let end = table.len() + length;
-            table.extend([filter.start as i32, filter.weights.len() as i32].iter().chain(&filter.weights));
-            table.resize(end, 0);
-        }
+    let number = |filter: &Filter, at: usize| match at {
+        0 => filter.start as i32,
+        1 => filter.weights.len() as i32,
+        _ => filter.weights.get(at - 2).copied().unwrap_or(0),
+    };
+    let [across, down] = &axes;
+    table.extend((0..lengths[0]).flat_map(|at| across.iter().map(move |filter| number(filter, at))));
+    table.extend(down.iter().flat_map(|filter| (0..lengths[1]).map(move |at| number(filter, at))));
+    for band in down.chunks(BAND) {
+        let used = || band.iter().filter(|filter| !filter.weights.is_empty());
+        let first = used().map(|filter| filter.start).min();
+        let end = used().map(|filter| filter.start + filter.weights.len()).max();
+        table.extend([first, end].map(|row| row.unwrap_or(0) as i32));
     }
     table
 }

@@ -1,4 +1,4 @@
-// The class with the highest score at each of the output's POSITIONS, for mask.cu.
+// The class with the highest score at each of the output's POSITIONS, for rivals.cu.
 
 KERNEL {
   const int position = blockIdx.x * THREADS + threadIdx.x;
@@ -12,5 +12,5 @@ KERNEL {
     if (score > peak) peak = score, best = channel;
   }
   if (poison != 0.0f) report_fault(args);
-  ((unsigned short*)args.pointer[3])[position] = best;
+  ((int*)args.pointer[3])[position] = best;
 }

@@ -169,26 +169,31 @@ impl Decoder for Segmenter {
 impl GpuDecoder<Mask> for Segmenter {
     fn kernels(&self) -> Vec<KernelSource> {
         let Recipe { output, labels, .. } = &self.0;
-        let mut kernel =
-            upsample::kernel(&self.0, concat!(include_str!("../upsample.cu"), include_str!("mask.cu")));
-        kernel.integers.extend([
+        let positions = output.size.width * output.size.height;
+        let kernel = |text, threads| {
+            let mut kernel = KernelSource { threads, ..upsample::kernel(&self.0, text) };
+            kernel.integers.extend([("POSITIONS", positions), ("WORDS", output.depth.div_ceil(32))]);
+            kernel
+        };
+        let mut mask = kernel(concat!(include_str!("../upsample.cu"), include_str!("mask.cu")), None);
+        mask.integers.extend([
             ("IDS", (output.scores == Scores::Ids).into()),
             ("MULTILABEL", self.0.is_multilabel().into()),
             ("CLASSES", labels.len()),
             ("WIDE", self.0.wide_masks().into()),
         ]);
-        kernel.floats.push(("THRESHOLD", output.even_odds()));
-        let mut leaders =
-            upsample::kernel(&self.0, concat!(include_str!("../upsample.cu"), include_str!("leaders.cu")));
-        let positions = output.size.width * output.size.height;
-        leaders.integers.push(("POSITIONS", positions));
-        leaders.threads = Some(positions);
-        (output.depth > 1).then_some(leaders).into_iter().chain([kernel]).collect()
+        mask.floats.push(("THRESHOLD", output.even_odds()));
+        let first =
+            [concat!(include_str!("../upsample.cu"), include_str!("leaders.cu")), include_str!("rivals.cu")];
+        let first = first.into_iter().filter(|_| output.depth > 1).map(|text| kernel(text, Some(positions)));
+        first.chain([mask]).collect()
     }
 
     fn buffers(&self, query: Query) -> Result<AfterBuffers> {
         let buffers = InverseMap::new(&self.0, query.size).buffers(1 + usize::from(self.0.wide_masks()));
-        Ok(AfterBuffers { scratch: 2 * self.0.output.size.width * self.0.output.size.height, ..buffers })
+        let output = &self.0.output;
+        let scratch = 4 * (1 + output.depth.div_ceil(32)) * output.size.width * output.size.height;
+        Ok(AfterBuffers { scratch, ..buffers })
     }
 
     fn receive(&self, query: Query, result: Receive, mask: &mut Mask) -> Result<()> {
