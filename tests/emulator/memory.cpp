@@ -93,6 +93,12 @@ int cuMemcpyDtoHAsync_v2(char* to, const char* from, size_t bytes, Stream* strea
   return refuse_in_capture() ?: enqueue(stream, 0, [=] { memcpy(to, from, bytes); }) ?: drain();
 }
 
+int cuMemcpyDtoDAsync_v2(char* to, const char* from, size_t bytes, Stream* stream) {
+  LOCKED;
+  if (!allocated(to, bytes) || !allocated(from, bytes)) return INVALID_VALUE;
+  return enqueue(stream, 0, [=] { memcpy(to, from, bytes); });
+}
+
 int cuMemsetD8Async(char* at, unsigned char byte, size_t bytes, Stream* stream) {
   LOCKED;
   if (bytes && !allocated(at, bytes)) return INVALID_VALUE;

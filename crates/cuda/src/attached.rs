@@ -15,6 +15,8 @@ struct Memory {
     result: Staging,
     tables: [Buffer; 2],
     scratch: Buffer,
+    /// The next source and the input that is made of it, once one has been sent ahead.
+    ahead: Option<(Staging, Buffer)>,
 }
 
 pub(crate) struct Attached {
@@ -76,6 +78,7 @@ impl Attached {
             self.gpu.fill(scratch.address(), 0, capacities[4])?;
             self.memory = Some(Memory {
                 scratch,
+                ahead: None,
                 capacities,
                 source: staging(capacities[0], "the picture")?,
                 result: staging(capacities[1], "the answer")?,
@@ -86,7 +89,8 @@ impl Attached {
             let bytes: Vec<u8> = table.iter().flat_map(|entry| entry.to_le_bytes()).collect();
             self.gpu.upload(buffer.address(), &bytes)?;
         }
-        Ok(())
+        // A source that is sent ahead reads the first table from another stream.
+        self.gpu.wait()
     }
 
     fn memory(&self) -> &Memory {
@@ -101,6 +105,30 @@ impl Attached {
         let memory = self.memory_mut();
         assert!(source.len() <= memory.capacities[0], "the source is larger than was configured");
         memory.source.send(source)
+    }
+
+    /// Makes an input of `len` bytes from `source`, in memory of its own.
+    pub fn send_ahead(&mut self, source: &[u8], len: usize) -> Result<()> {
+        let Self { gpu, before, transfer, memory, .. } = self;
+        let Memory { capacities, tables, ahead, .. } = memory.as_mut().expect("`configure` comes first");
+        assert!(source.len() <= capacities[0], "the source is larger than was configured");
+        let (staging, input) = match ahead {
+            Some(ahead) => ahead,
+            None => {
+                let what = "the next frame";
+                ahead.insert((Staging::new(gpu, *transfer, capacities[0], what)?, gpu.allocate(len, what)?))
+            }
+        };
+        gpu.meanwhile(|| {
+            staging.send(source)?;
+            before.launch(&arguments([staging.address(), tables[0].address(), input.address()]))
+        })
+    }
+
+    /// Copies that input to the network's. It waits, since the next one may be sent at once.
+    pub fn take_ahead(&self, input: Address) -> Result<()> {
+        let (_, ahead) = self.memory().ahead.as_ref().expect("`send_ahead` comes first");
+        self.gpu.copy(ahead, input).and_then(|()| self.gpu.wait())
     }
 
     /// Queues the kernel that fills the network's `input`.

@@ -142,6 +142,16 @@ impl Accelerator for GpuEngine {
         self.attached().send(source)
     }
 
+    fn send_ahead(&mut self, source: &[u8]) -> Result<()> {
+        let len = 4 * self.program.inputs()[0].1.elements();
+        self.attached().send_ahead(source, len)
+    }
+
+    fn take_ahead(&mut self) -> Result<()> {
+        let input = self.program.inputs()[0].0;
+        self.attached().take_ahead(input)
+    }
+
     fn launch(&mut self, stages: Stages) -> Result<()> {
         let attached = || self.attached.as_ref().expect("`attach` comes first");
         let enqueue = || {

@@ -69,6 +69,12 @@ pub trait Accelerator {
     /// Puts `source` where the first kernel reads it.
     fn send(&mut self, source: &[u8]) -> Result<()>;
 
+    /// Runs the first kernel on the next `source` while the work that is queued goes on, and keeps its result.
+    fn send_ahead(&mut self, source: &[u8]) -> Result<()>;
+
+    /// Makes that result the network's input.
+    fn take_ahead(&mut self) -> Result<()>;
+
     /// Queues `stages`.
     fn launch(&mut self, stages: Stages) -> Result<()>;
 

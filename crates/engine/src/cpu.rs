@@ -155,6 +155,10 @@ impl Engine for Cpu {
         Ok(())
     }
 
+    fn take_inputs(&mut self) -> Vec<Tensor> {
+        std::mem::take(&mut self.inputs)
+    }
+
     fn run(&mut self) -> Result<()> {
         let views = self
             .inputs

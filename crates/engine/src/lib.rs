@@ -82,6 +82,11 @@ pub trait Engine {
     /// Sets the inputs of the runs that follow.
     fn set_inputs(&mut self, inputs: Vec<Tensor>) -> Result<()>;
 
+    /// Hands back the inputs that it was given, if it kept them, so that their memory can serve again.
+    fn take_inputs(&mut self) -> Vec<Tensor> {
+        Vec::new()
+    }
+
     /// Runs the network and waits for it.
     fn run(&mut self) -> Result<()>;
 

@@ -125,6 +125,6 @@ impl Session {
     }
 }
 
-fn running<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn running<T>(work: impl FnOnce() -> T) -> T {
     watch::during("running the network", work)
 }

@@ -38,7 +38,7 @@ pub use decoding::Decoding;
 pub use deviation::{Deviation, Measure};
 pub use input::{Input, Sample};
 pub use model::{Interface, Model, translate};
-pub use pipeline::Pipeline;
+pub use pipeline::{Ahead, Pipeline};
 pub use prediction::Prediction;
 pub use recipe::{Output, Recipe};
 pub use row::Row;

@@ -14,6 +14,13 @@ use crate::decoding::AnyAnswer;
 use crate::parameters::Parameters;
 use crate::{Input, Interface, Prediction, Query, Recipe, preprocess};
 
+/// A frame's size, format and stride.
+type Form = (Size, PixelFormat, usize);
+
+fn form(frame: &Frame) -> Form {
+    (frame.size(), frame.format(), frame.stride())
+}
+
 /// A model that is loaded and answers.
 pub struct Pipeline {
     engine: Box<dyn Engine>,
@@ -21,9 +28,12 @@ pub struct Pipeline {
     precision: Precision,
     /// What a GPU launches for a frame; `None` where frames are the CPU's job.
     on_gpu: Option<Stages>,
-    /// The size, format and stride of the frames that the GPU's tables are for, and the parameters.
-    configured: Option<((Size, PixelFormat, usize), Parameters)>,
+    /// The frames that the GPU's tables are for, and the parameters.
+    configured: Option<(Form, Parameters)>,
 }
+
+/// Says that a stream's next frame is on the GPU already.
+pub struct Ahead(());
 
 impl Pipeline {
     /// Joins `engine`, which computes in `precision`, with the stages around it. `note` hears if
@@ -89,7 +99,33 @@ impl Pipeline {
         Ok(())
     }
 
-    /// The same into an answer of the task's own type.
+    /// The answer for one `frame` of a stream. While a GPU computes it, the frame that `next` gives is
+    /// uploaded and preprocessed. `ahead` tells the next call of that, which must be for that very frame.
+    pub fn predict_in_stream<'a>(
+        &mut self,
+        frame: Frame,
+        parameters: &Parameters,
+        ahead: &mut Option<Ahead>,
+        next: impl FnOnce() -> Option<Frame<'a>>,
+    ) -> Result<Prediction> {
+        let (input, mut prediction) = (Input::Frame(frame), Prediction::blank(&self.interface));
+        let stages = match ahead.take() {
+            Some(_) => self.resume()?,
+            None => self.start(input, parameters)?,
+        };
+        // The GPU's tables are those of this frame.
+        let is_alike = |next: &Frame| form(next) == form(&frame) && next.format().offsets().is_some();
+        if let Some(next) = stages.and_then(|_| next()).filter(is_alike) {
+            *ahead = match self.gpu().send_ahead(next.bytes()) {
+                Err(error) if error.kind == Kind::OutOfMemory => None,
+                sent => Some(Ahead(sent?)),
+            };
+        }
+        prediction.fault = self.receive(stages, input, parameters, &mut *prediction.answer)?;
+        Ok(prediction)
+    }
+
+    /// Like [`Self::predict`], into an answer of the task's own type.
     pub fn fill<A: Any + Send + Sync>(
         &mut self,
         input: Input,
@@ -142,12 +178,28 @@ impl Pipeline {
         parameters: &Parameters,
         answer: &mut AnyAnswer,
     ) -> Result<Option<Error>> {
+        let stages = self.start(input, parameters)?;
+        self.receive(stages, input, parameters, answer)
+    }
+
+    /// Runs the network on `input`, or queues the stages that it gives on the GPU.
+    fn start(&mut self, input: Input, parameters: &Parameters) -> Result<Option<Stages>> {
         let stages = self.send(input, parameters)?;
         match stages {
             Some(stages) => self.gpu().launch(stages)?,
             None => self.engine.run()?,
         }
-        self.receive(stages, input, parameters, answer)
+        Ok(stages)
+    }
+
+    /// The same for the frame that was sent ahead.
+    fn resume(&mut self) -> Result<Option<Stages>> {
+        self.gpu().take_ahead()?;
+        self.gpu().launch(Stages::Network)?;
+        if self.on_gpu == Some(Stages::All) {
+            self.gpu().launch(Stages::After)?;
+        }
+        Ok(self.on_gpu)
     }
 
     /// Hands `input` to the engine. Gives what the GPU is to launch, if it does the preprocessing.
@@ -162,11 +214,19 @@ impl Pipeline {
                 return self.gpu().send(frame.bytes()).map(|()| Some(stages));
             }
         }
-        self.engine.set_inputs(self.interface.tensors(input)?).map(|()| None)
+        let inputs = match input {
+            // Freeing so large a block for every frame would let smaller ones break up the heap.
+            Input::Frame(frame) => {
+                let memory = self.engine.take_inputs().pop().map_or_else(Vec::new, |last| last.data);
+                vec![self.interface.pictures()?.input.apply_in(&frame, memory)]
+            }
+            other => self.interface.tensors(other)?,
+        };
+        self.engine.set_inputs(inputs).map(|()| None)
     }
 
     fn configure(&mut self, frame: &Frame, stages: Stages, parameters: &Parameters) -> Result<()> {
-        let form = (frame.size(), frame.format(), frame.stride());
+        let form = form(frame);
         if self.configured.as_ref().is_some_and(|(own, given)| *own == form && given == parameters) {
             return Ok(());
         }

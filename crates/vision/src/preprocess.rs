@@ -55,57 +55,65 @@ impl Preprocess {
 
     /// The input tensor for `frame`.
     pub fn apply(&self, frame: &Frame) -> Tensor {
-        let is_grey = self.mean.len() == 1;
-        if self.keeps(frame) {
-            let grey = |[red, green, blue]: [f32; 3]| green + 0.299 * (red - green) + 0.114 * (blue - green);
-            return self.normalise(
-                self.resize_deep(frame).into_iter().map(|rgb| if is_grey { [grey(rgb); 3] } else { rgb }),
-            );
-        }
-        let levels = |&[red, green, blue]: &[u8; 3]| {
-            if is_grey { [luma(red, green, blue); 3] } else { [red, green, blue] }.map(f32::from)
-        };
-        self.normalise(self.resize(frame).as_chunks().0.iter().map(levels))
+        self.apply_in(frame, Vec::new())
     }
 
-    /// The input tensor for RGB `pixels` at the input's size.
-    fn normalise(&self, pixels: impl Iterator<Item = [f32; 3]>) -> Tensor {
+    /// The same, in the `memory` of an earlier one.
+    pub fn apply_in(&self, frame: &Frame, mut memory: Vec<f32>) -> Tensor {
         let (Size { width, height }, depth) = (self.size, self.mean.len());
+        memory.resize(depth * width * height, 0.0);
+        if self.keeps(frame) {
+            let grey = |[red, green, blue]: [f32; 3]| green + 0.299 * (red - green) + 0.114 * (blue - green);
+            let pixels = self.resize_deep(frame).into_iter();
+            self.normalise(pixels.map(|rgb| if depth == 1 { [grey(rgb); 3] } else { rgb }), 0, &mut memory);
+        } else {
+            let levels = |&[red, green, blue]: &[u8; 3]| {
+                if depth == 1 { [luma(red, green, blue); 3] } else { [red, green, blue] }.map(f32::from)
+            };
+            self.resize(frame, |y, row| self.normalise(row.iter().map(levels), y * width, &mut memory));
+        }
+        Tensor::new(
+            if self.layout == Layout::Nchw { [1, depth, height, width] } else { [1, height, width, depth] },
+            memory,
+        )
+    }
+
+    /// Puts RGB `pixels` into the input's `data`, from the pixel `first` on.
+    fn normalise(&self, pixels: impl Iterator<Item = [f32; 3]>, first: usize, data: &mut [f32]) {
         let (channel_step, pixel_step) = self.steps();
-        let mut data = vec![0.0; depth * width * height];
-        for (at, [red, green, blue]) in pixels.enumerate() {
+        for (at, [red, green, blue]) in (first..).zip(pixels) {
             let levels = if self.channels == Channels::Bgr { [blue, green, red] } else { [red, green, blue] };
-            for (channel, level) in levels.into_iter().enumerate().take(depth) {
+            for (channel, level) in levels.into_iter().enumerate().take(self.mean.len()) {
                 let centred = level - self.mean[channel] as f32;
                 data[channel * channel_step + at * pixel_step] = centred / self.std[channel] as f32;
             }
         }
-        Tensor::new(
-            if self.layout == Layout::Nchw { [1, depth, height, width] } else { [1, height, width, depth] },
-            data,
-        )
     }
 
-    /// The picture at the input's size. Like Pillow we go across first, and round to 8 bits in between.
-    fn resize(&self, frame: &Frame) -> Vec<u8> {
+    /// Gives `take` each row of the picture at the input's size. Like Pillow we go across first, and round
+    /// to 8 bits in between.
+    fn resize(&self, frame: &Frame, mut take: impl FnMut(usize, &[[u8; 3]])) {
         let pixels = frame.rgb();
         let Size { width, height } = frame.size();
         let [across, down] = spans(self, frame.size()).map(|span| span.filters());
+        let is_opencv = self.resample == Resample::Opencv;
         // Widening a tall, thin picture first would take memory and time out of all proportion to it.
-        let mut resized = if self.resample == Resample::Opencv {
-            resize_as_opencv(&pixels, width, &across, &down)
-        } else if self.size.width * height > (4 * width * height).max(1 << 24) {
-            resize_rows(&resize_columns(&pixels, width, &down), width, &across)
-        } else {
-            resize_columns(&resize_rows(&pixels, width, &across), self.size.width, &down)
-        };
-        let filters = down.iter().flat_map(|row| across.iter().map(move |column| [row, column]));
-        for (pixel, filters) in resized.as_chunks_mut().0.iter_mut().zip(filters) {
-            if filters.iter().any(|filter| filter.weights.is_empty()) {
-                *pixel = [self.fill; 3];
+        let is_thin = self.size.width * height > (4 * width * height).max(1 << 24);
+        let widened = (!is_opencv && !is_thin).then(|| resize_rows(&pixels, width, &across));
+        for (y, rows) in down.iter().enumerate() {
+            let mut row = match &widened {
+                Some(widened) => mix_rows(widened, self.size.width, rows),
+                None if is_opencv => resize_as_opencv(&pixels, width, &across, rows),
+                None => resize_rows(&mix_rows(&pixels, width, rows), width, &across),
+            };
+            let row = row.as_chunks_mut().0;
+            for (pixel, columns) in row.iter_mut().zip(&across) {
+                if rows.weights.is_empty() || columns.weights.is_empty() {
+                    *pixel = [self.fill; 3];
+                }
             }
+            take(y, row);
         }
-        resized
     }
 }
 
@@ -132,26 +140,19 @@ fn resize_rows(pixels: &[u8], width: usize, filters: &[Filter]) -> Vec<u8> {
     resized
 }
 
-/// The vertical pass over rows of `width` pixels.
-fn resize_columns(pixels: &[u8], width: usize, filters: &[Filter]) -> Vec<u8> {
-    let line = 3 * width;
-    let mut resized = Vec::with_capacity(line * filters.len());
-    let mut sums = vec![0; line];
-    for Filter { start, weights } in filters {
-        sums.fill(HALF);
-        for (row, weight) in pixels[start * line..].chunks_exact(line).zip(weights) {
-            sums.iter_mut().zip(row).for_each(|(sum, &value)| *sum += weight * i32::from(value));
-        }
-        resized.extend(sums.iter().copied().map(level));
+/// One row of the vertical pass over rows of `width` pixels.
+fn mix_rows(pixels: &[u8], width: usize, Filter { start, weights }: &Filter) -> Vec<u8> {
+    let mut sums = vec![HALF; 3 * width];
+    for (row, weight) in pixels[3 * width * start..].chunks_exact(3 * width).zip(weights) {
+        sums.iter_mut().zip(row).for_each(|(sum, &value)| *sum += weight * i32::from(value));
     }
-    resized
+    sums.into_iter().map(level).collect()
 }
 
-/// Both passes at once, with OpenCV's own roundings, so that results match it exactly.
-fn resize_as_opencv(pixels: &[u8], width: usize, across: &[Filter], down: &[Filter]) -> Vec<u8> {
-    let (pixels, mut resized) =
-        (pixels.as_chunks::<3>().0, Vec::with_capacity(3 * across.len() * down.len()));
-    for (rows, columns) in down.iter().flat_map(|rows| across.iter().map(move |columns| (rows, columns))) {
+/// One row of both passes at once, with OpenCV's own roundings, so that results match it exactly.
+fn resize_as_opencv(pixels: &[u8], width: usize, across: &[Filter], rows: &Filter) -> Vec<u8> {
+    let (pixels, mut resized) = (pixels.as_chunks::<3>().0, Vec::with_capacity(3 * across.len()));
+    for columns in across {
         let mut totals = [2; 3];
         for (y, row_weight) in (rows.start..).zip(&rows.weights) {
             let mut sums = [0; 3];

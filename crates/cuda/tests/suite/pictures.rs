@@ -2,7 +2,7 @@
 
 use engine::Cpu;
 use engine::Precision::Fp32;
-use graph::{Binary, Builder, Element, Graph, Op, Port};
+use graph::{Binary, Builder, Element, Graph, Op, Port, Unary};
 use jdeploy_cuda::{Convolutions, Transfer};
 use report::Kind;
 use tasks::check::relative_error;
@@ -11,7 +11,7 @@ use tasks::segment::Mask;
 use tasks::{Input, Interface, Pipeline};
 use testkit::cases;
 use testkit::emulator::{NANO, OLD_NANO, XAVIER};
-use vision::card::Preset;
+use vision::card::{Fit, Preset, Resample};
 use vision::{Frame, Picture, PixelFormat, Settings};
 
 use crate::{Opener, ledger, on, recipes};
@@ -71,6 +71,64 @@ fn frames_of_each_format_and_stride_are_read_where_they_lie() {
             let actual = gpu.outputs(Input::Frame(frame)).unwrap();
             let expected = cpu.outputs(Input::Frame(frame.to_picture().frame())).unwrap();
             assert_eq!(cases::compare(graph.outputs(), &actual, &expected, 1e-5), Ok(()), "{format:?}");
+        }
+    });
+}
+
+/// An input of several bands of rows and strips of columns, from frames that are larger and smaller.
+#[test]
+fn each_filter_gives_the_grey_levels_of_the_cpu() {
+    on(NANO, || {
+        let mut b = Builder::default();
+        let x = b.input(Port { name: "x".into(), element: Element::Float32, shape: vec![1, 3, 75, 41] });
+        let y = b.unary(Unary::Neg, x).unwrap();
+        b.output("y", Element::Float32, y);
+        let graph = b.finish();
+        for (resample, fit) in [
+            (Resample::Bilinear, Fit::Letterbox),
+            (Resample::Bicubic, Fit::Crop),
+            (Resample::Nearest, Fit::Stretch),
+            (Resample::Opencv, Fit::Letterbox),
+        ] {
+            let (resample, fit, preset) = (Some(resample), Some(fit), Some(Preset::Raw));
+            let interface =
+                recipes::interface(&graph, Settings { resample, fit, preset, ..Settings::default() });
+            let mut both = pipelines(&Opener::new(Fp32, Convolutions::Own), &graph, &interface);
+            for (width, height) in [(41, 75), (300, 20), (97, 410), (5, 9)] {
+                let picture = picture(width, height);
+                let [gpu, cpu] =
+                    both.each_mut().map(|own| own.outputs(Input::Frame(picture.frame())).unwrap());
+                assert!(gpu[0].data == cpu[0].data, "{resample:?}, {width}x{height}");
+            }
+        }
+    });
+}
+
+#[test]
+fn a_stream_gives_each_frame_its_own_answer_whether_it_was_sent_ahead_or_not() {
+    on(XAVIER, || {
+        let (_, graph, interface) = recipes::all().swap_remove(0);
+        let (noise, usual) = (picture(40, 40), &Parameters::default());
+        let frames: Vec<Frame> = (0..)
+            .zip([21, 21, 21, 30, 30, 30, 21])
+            .map(|(at, width)| {
+                Frame::new(PixelFormat::Rgb, width, 17, &noise.pixels()[99 * at..], 120).unwrap()
+            })
+            .collect();
+        for transfer in [Transfer::Copy, Transfer::Staged, Transfer::Mapped] {
+            let mut opener = Opener::new(Fp32, Convolutions::Own);
+            opener.tuning.transfer = transfer;
+            let ([mut stream, _], [mut single, _]) =
+                [(); 2].map(|()| pipelines(&opener, &graph, &interface)).into();
+            let (mut ahead, mut sent) = (None, Vec::new());
+            for (at, &frame) in frames.iter().enumerate() {
+                // The last but one of the larger frames is late.
+                let next = || frames.get(at + 1).copied().filter(|_| at != 3);
+                let answer = stream.predict_in_stream(frame, usual, &mut ahead, next).unwrap();
+                assert!(answer.mask() == single.predict(Input::Frame(frame), usual).unwrap().mask(), "{at}");
+                sent.push(ahead.is_some());
+            }
+            assert_eq!(sent, [true, true, false, false, true, false, false]);
         }
     });
 }

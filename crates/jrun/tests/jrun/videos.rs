@@ -1,7 +1,9 @@
 //! Video files through real ffmpeg and real GStreamer, and raw frames on stdin.
 
-use std::process::Command;
+use std::io::Write;
+use std::process::{Command, Stdio};
 
+use testkit::emulator::{Emulator, ORIN};
 use testkit::program;
 
 use crate::support::{COLORS, Place, Running, best, finish, plain, refused};
@@ -166,6 +168,22 @@ fn ctrl_c_finishes_the_video() {
         assert_eq!(running.interrupt(), (0, Some(0)));
         assert_eq!(probe(&place, &format!("{tool}.mp4")), "162,92,10/1,6");
     }
+}
+
+/// There the next frame is uploaded early, but only if it has come: a writer may be waiting for an answer.
+#[test]
+fn on_a_gpu_each_frame_gets_its_own_answer_at_once() {
+    let Some(gpu) = Emulator::new(ORIN) else { return };
+    let place = Place::new();
+    let mut command = place.jrun("classify --json --backend cudnn --model classify.onnx - --frame 8x8");
+    let mut running = Running::start(gpu.apply(&mut command).stdin(Stdio::piped()));
+    for burst in [&[0, 1, 2, 2, 0, 1][..], &[2], &[0, 1]] {
+        let frames: Vec<u8> = burst.iter().flat_map(|&color| plain(color, 8, 8).pixels().to_vec()).collect();
+        running.child.stdin.as_mut().unwrap().write_all(&frames).unwrap();
+        burst.iter().for_each(|&color| assert_eq!(best(&running.json())["label"], COLORS[color]));
+    }
+    drop(running.child.stdin.take());
+    assert!(running.child.wait().unwrap().success());
 }
 
 #[test]

@@ -17,7 +17,7 @@ pub(super) struct Inner {
     driver: &'static Driver,
     context: CUcontext,
     device: Device,
-    /// The main stream, then those that `side_by_side` has needed.
+    /// The main stream, then those that have been needed beside it.
     streams: RefCell<Vec<CUstream>>,
     /// The stream that work goes to.
     current: Cell<CUstream>,
@@ -115,6 +115,14 @@ impl Gpu {
         // SAFETY: both events are alive and have completed.
         unsafe { call!(self.driver(), cuEventElapsedTime(&raw mut ms, start.0, end.0)) }?;
         Ok(ms)
+    }
+
+    /// Does what `work` queues beside the work that is queued already, and waits for the former alone.
+    pub fn meanwhile(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let main = self.0.current.replace(self.lane(1)?);
+        let done = work().and(self.wait());
+        self.0.current.set(main);
+        done
     }
 
     /// Queues `work(0)` to `work(count - 1)` so that they may run at the same time. All start

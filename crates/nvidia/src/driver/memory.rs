@@ -135,6 +135,12 @@ impl Gpu {
         queued.and(self.wait())
     }
 
+    /// Queues a copy of all of `from` to another place on the GPU.
+    pub fn copy(&self, from: &Buffer, to: Address) -> Result<()> {
+        // SAFETY: only device memory is touched.
+        unsafe { call!(self.driver(), cuMemcpyDtoDAsync_v2(to, from.address, from.len, self.stream())) }
+    }
+
     /// Queues setting `len` bytes to `byte`.
     pub fn fill(&self, at: Address, byte: u8, len: usize) -> Result<()> {
         // SAFETY: only device memory is touched.

@@ -55,6 +55,7 @@ functions! {
         fn cuMemFreeHost(*mut c_void) -> c_int;
         fn cuMemcpyHtoDAsync_v2(Address, *const c_void, usize, CUstream) -> c_int;
         fn cuMemcpyDtoHAsync_v2(*mut c_void, Address, usize, CUstream) -> c_int;
+        fn cuMemcpyDtoDAsync_v2(Address, Address, usize, CUstream) -> c_int;
         fn cuMemsetD8Async(Address, u8, usize, CUstream) -> c_int;
         fn cuModuleLoadData(*mut CUmodule, *const c_void) -> c_int;
         fn cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char) -> c_int;

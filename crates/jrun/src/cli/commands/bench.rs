@@ -65,6 +65,8 @@ struct Figures {
     network_ms: Spread,
     /// From decoded pixels, or from tensors, to the task's answer.
     frame_ms: Spread,
+    /// The same for each frame of a video, where the next one's upload overlaps the network.
+    stream_ms: Option<Spread>,
     /// Up to the first answer.
     peak_rss_mib: f64,
     frame: Size,
@@ -143,15 +145,23 @@ impl Bench {
         let (pipeline, frame, parameters) =
             (&mut session.pipeline, test_frame(self.frame)?, Parameters::default());
         let sample = pipeline.interface().example(|| frame);
-        let first = Instant::now();
+        let (on_gpu, first) = (!pipeline.preprocesses_on_the_cpu(), Instant::now());
         let mut prediction =
             watch::during("running the network", || pipeline.predict(sample.input(), &parameters))?;
         let (cold_start_ms, peak_rss_mib) = ((opened + first.elapsed()).as_secs_f64() * 1e3, peak_rss_mib());
 
         let frame_ms = self.spread(|| pipeline.predict_into(sample.input(), &parameters, &mut prediction))?;
+        let mut ahead = None;
+        let in_stream = |frame| {
+            self.spread(|| {
+                pipeline.predict_in_stream(frame, &parameters, &mut ahead, || Some(frame)).map(drop)
+            })
+        };
+        let picture = if let Sample::Picture(picture) = &sample { Some(picture) } else { None };
+        let stream_ms = picture.map(Picture::frame).filter(|_| on_gpu).map(in_stream).transpose()?;
         let network_ms = self.spread(|| pipeline.engine().run())?;
         let system = survey::system()?;
-        let jpeg = if let Sample::Picture(picture) = &sample { Some(picture.jpeg()?) } else { None };
+        let jpeg = picture.map(Picture::jpeg).transpose()?;
         let file = pipeline.interface().files().into_iter().find(|file| file.kind != OVERLAY);
         let codec = (0..9).map(|_| {
             let mut times = Vec::new();
@@ -177,6 +187,7 @@ impl Bench {
             cold_start_ms,
             network_ms,
             frame_ms,
+            stream_ms,
             peak_rss_mib,
             frame: self.frame,
             stages,
@@ -246,6 +257,9 @@ fn text(all: &[Figures]) -> String {
                 .map_or("-".into(), |own| format!("{:.3} ms", own.ms))
         };
         rows.push(row(&format!("  {}", stage.name), &cell));
+    }
+    if all.iter().any(|f| f.stream_ms.is_some()) {
+        rows.push(row("frame of a video", &|f| f.stream_ms.map_or("-".into(), spread)));
     }
     rows.push(row("peak memory", &|f| format!("{:.0} MiB", f.peak_rss_mib)));
     let known = |value: Option<String>| value.unwrap_or_else(|| "unknown".into());

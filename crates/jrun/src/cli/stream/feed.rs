@@ -50,6 +50,8 @@ pub struct Frame {
 #[derive(Default)]
 struct State {
     frame: Option<Frame>,
+    /// Whether another has been read, and waits for that one to be taken.
+    has_next: bool,
     /// How the reading ended.
     end: Option<Result<()>>,
     abandoned: bool,
@@ -99,6 +101,15 @@ impl Feed {
         self.wait().map_err(|error| {
             error.within(format!("cannot read `{}`", self.source.name())).or_hint(self.source.hint())
         })
+    }
+
+    /// The next frame, if it has been read already.
+    pub fn take_ready(&mut self) -> Option<Frame> {
+        let is_coming = |state: &mut State| state.frame.is_none() && state.has_next;
+        let Shared { state, changed, .. } = &*self.shared;
+        let mut state = changed.wait_while(locked(state), is_coming).unwrap_or_else(PoisonError::into_inner);
+        changed.notify_all();
+        state.frame.take()
     }
 
     fn wait(&mut self) -> Result<Option<Frame>> {
@@ -242,8 +253,10 @@ impl Pump {
             let next = read();
             let must_wait = |state: &mut State| !live && state.frame.is_some() && !state.abandoned;
             let Shared { state, changed, .. } = &*self.shared;
-            let mut state =
-                changed.wait_while(locked(state), must_wait).unwrap_or_else(PoisonError::into_inner);
+            let mut state = locked(state);
+            state.has_next = true;
+            state = changed.wait_while(state, must_wait).unwrap_or_else(PoisonError::into_inner);
+            state.has_next = false;
             changed.notify_all();
             match next {
                 Ok(Some(Decoded { picture, time, format })) if !state.abandoned => {

@@ -23,12 +23,13 @@ use std::time::Instant;
 use report::{Counter, Result, count, ensure, has_ending, note, say};
 use serde_json::{Value, json};
 use tasks::parameters::Parameters;
-use tasks::{Input, Prediction, Row, Sequence};
+use tasks::{Prediction, Row, Sequence};
 
 use crate::Session;
 use crate::cli::batch::lanes;
 use crate::cli::interrupt;
 use crate::cli::stamp::Stamp;
+use crate::session::running;
 use feed::{Feed, FeedOptions, Frame};
 use recorder::{CONTAINERS, Recorder};
 use source::Source;
@@ -79,15 +80,24 @@ impl StreamRun<'_> {
         let start = Instant::now();
         let (counter, mut answered, mut dropped) = (Counter::new(None), 0, 0);
 
-        let frames = first.map(Ok).into_iter().chain(std::iter::from_fn(move || feed.take().transpose()));
-        let mut sequence = Sequence::default();
-        let infer = |frame: Result<Frame>| {
-            let frame = frame?;
-            let answer = session.answer(Input::Frame(frame.picture.frame()), self.parameters);
+        let (mut sequence, mut next, mut ahead) = (Sequence::default(), first, None);
+        let infer = move || {
+            let Some(frame) = next.take().map_or_else(|| feed.take(), |frame| Ok(Some(frame)))? else {
+                return Ok(None);
+            };
+            let answer = running(|| {
+                let next = &mut next;
+                session.pipeline.predict_in_stream(frame.picture.frame(), self.parameters, &mut ahead, || {
+                    // A camera's frame would only grow stale while it waits.
+                    *next = if self.options.live { None } else { feed.take_ready() };
+                    Option::as_ref(next).map(|next| next.picture.frame())
+                })
+            });
             let mut prediction = answer.map_err(|error| in_frame(frame.number, error))?;
             sequence.follow(frame.number, self.parameters, &mut prediction);
-            Ok((prediction, frame))
+            Ok(Some((prediction, frame)))
         };
+        let answers = std::iter::repeat_with(infer).map_while(Result::transpose);
         let finish = |(prediction, Frame { number, dropped, time, picture }): (Prediction, Frame)| {
             let line = describe(number, &prediction).map(|answer| match self.json {
                 true => stamp
@@ -109,8 +119,7 @@ impl StreamRun<'_> {
                 counter.advance();
                 say(line)
             };
-        let outcome =
-            lanes::run(frames.take(self.most_frames.unwrap_or(usize::MAX)).map(infer), finish, show);
+        let outcome = lanes::run(answers.take(self.most_frames.unwrap_or(usize::MAX)), finish, show);
         drop(counter);
 
         let speed = answered as f64 / start.elapsed().as_secs_f64();
