@@ -15,8 +15,6 @@ constexpr int TILES = ceil_div(KEYS, BN), STEPS = padded(DEPTH) / 16;
 // A thread has two queries, 8 apart, and shares each with three other lanes.
 struct State { float peak[2], total[2], sums[padded(WIDTH) / 8][4]; };
 
-inline float exponential(float x) { return power_of_two(x * 1.44269504f); }
-
 // Scales and masks the products of a warp's queries, from `row` on, with the keys from `first` on.
 inline void score(const Args& args, At at, int row, int first, float (&scores)[BN / 8][4]) {
   const int lane = threadIdx.x % 32;

@@ -27,6 +27,8 @@ inline bool within(int at, int length) { return (unsigned)at < (unsigned)length;
 inline float infinity() { return __int_as_float(0x7f800000); }
 inline float not_a_number() { return __int_as_float(0x7fc00000); }
 
+inline float exponential(float x) { return power_of_two(x * 1.44269504f); }
+
 // Unlike fmaxf and fminf these pass NaN on, so that an fp16 overflow cannot vanish in a ReLU.
 #if __CUDA_ARCH__ < 800
 inline float larger(float a, float b) { return a > b || a != a ? a : b; }
@@ -66,7 +68,7 @@ struct Tensor {
 
   static char* address(const Args& args, int offset) { return args.pointer[SLOT] + (long long)offset * SIZE; }
 
-  static constexpr int width(int axis, int count) { return stride(axis) == 1 ? min(min(count, ALIGN), 16 / SIZE) : 1; }
+  static constexpr int width(int axis, int count) { return stride(axis) == 1 ? min(min(count & -count, ALIGN), 16 / SIZE) : 1; }
 
   // `at` must be a multiple of V along AXIS, here and in `store`.
   template <int AXIS, int V> static Vec<V> load(const Args& args, const At& at) {

@@ -1,16 +1,18 @@
-// LANES threads share each line along ALONG.
+// The softmax of each line. It follows parts.cu.
 
 KERNEL {
-  const int item = blockIdx.x * (THREADS / LANES) + threadIdx.x / LANES, lane = threadIdx.x % LANES;
-  At at = locate(min(item, ITEMS - 1));
-  int& position = at.i[ALONG];
-  Vec<1> peak = {{-infinity()}}, total = {{0.0f}};
-  _Pragma("unroll 4") for (position = lane; position < LENGTH; position += LANES) peak.v[0] = larger(peak.v[0], X::get(args, at));
-  peak = combine_lanes<1>(peak, lane, [](float a, float b) { return larger(a, b); });
-  _Pragma("unroll 4") for (position = lane; position < LENGTH; position += LANES) total.v[0] += expf(X::get(args, at) - peak.v[0]);
-  total = combine_lanes<1>(total, lane, [](float a, float b) { return a + b; });
-  if (item >= ITEMS) return;
-  _Pragma("unroll 4") for (position = lane; position < LENGTH; position += LANES) {
-    finish<ALONG, 1>(args, at, splat<1>(expf(X::get(args, at) - peak.v[0]) / total.v[0]), fetch<ALONG, 1>(args, at));
+  const Share share = this_share();
+  Vec<LINES> peak = splat<LINES>(-infinity()), total = splat<LINES>(0.0f);
+  _Pragma("unroll 4") for (int part = share.lane; part < PARTS; part += LANES) {
+    const Vec<V> x = X::load<AXIS, V>(args, share.at(part));
+    UNROLL for (int l = 0; l < V; l++) peak.v[l % LINES] = larger(peak.v[l % LINES], x.v[l]);
   }
+  peak = combine_lanes<APART>(peak, share.lane, [](float a, float b) { return larger(a, b); });
+  _Pragma("unroll 4") for (int part = share.lane; part < PARTS; part += LANES) {
+    const Vec<V> x = X::load<AXIS, V>(args, share.at(part));
+    UNROLL for (int l = 0; l < V; l++) total.v[l % LINES] += exponential(x.v[l] - peak.v[l % LINES]);
+  }
+  total = combine_lanes<APART>(total, share.lane, [](float a, float b) { return a + b; });
+  UNROLL for (int l = 0; l < LINES; l++) total.v[l] = 1.0f / total.v[l];
+  share.store(args, [&](float x, int line) { return exponential(x - peak.v[line]) * total.v[line]; });
 }

@@ -26,13 +26,14 @@ const MODELS: [&str; 5] = [
     "squeezenet1.1_fp32.onnx",
 ];
 
-const SHARED_FILES: [&str; 10] = [
+const SHARED_FILES: [&str; 11] = [
     "machine",
     "prelude",
     "upsample",
     "shared",
     "map",
     "lanes",
+    "parts",
     "conv_gemm",
     "conv_blocks",
     "tiles",

@@ -18,11 +18,15 @@ struct Levels { int of[3]; };
 // A column's filter, and the frame's first pixel under it.
 struct Column { const unsigned char* pixels; int stride, taps; const int* weights; };
 
-inline int level(int sum) { return sum < 0 ? 0 : min(sum >> WEIGHT_BITS, 255); }
+// A block's part of a row that has been filtered across.
+struct Filtered { unsigned char of[3][32]; };
+
+// Only a filter with negative weights can leave the range.
+inline int level(int sum) { return !BICUBIC ? sum >> WEIGHT_BITS : sum < 0 ? 0 : min(sum >> WEIGHT_BITS, 255); }
 
 // The sums across N rows of the frame from `top` on, of each pixel's first three bytes. No row after `last` is read.
 template <int BYTES, int N> inline void filter_rows(const Column& column, int top, int last, Levels (&sums)[N]) {
-  UNROLL for (int y = 0; y < N; y++) sums[y] = {};
+  UNROLL for (int y = 0; y < N; y++) sums[y] = OPENCV ? Levels{} : Levels{{HALF, HALF, HALF}};
   _Pragma("unroll 2") for (int x = 0; x < column.taps; x++) {
     const int weight = __ldg(column.weights + x * WIDTH);
     UNROLL for (int y = 0; y < N; y++) {
@@ -45,7 +49,7 @@ template <int BYTES> inline void as_opencv(const Column& column, const int* down
 }
 
 // Pillow goes across first, and rounds to 8 bits. So the block's warps can share each filtered row.
-template <int BYTES> inline void as_pillow(const Column& column, const int* band, const int* (&down)[ROWS], unsigned (*filtered)[32], Levels (&totals)[ROWS]) {
+template <int BYTES> inline void as_pillow(const Column& column, const int* band, const int* (&down)[ROWS], Filtered* filtered, Levels (&totals)[ROWS]) {
   const int lane = threadIdx.x % 32, end = __ldg(band + 1);
   for (int first = __ldg(band); first < end; first += 2 * BAND) {
     const int held = min(end - first, 2 * BAND);
@@ -53,7 +57,7 @@ template <int BYTES> inline void as_pillow(const Column& column, const int* band
       Levels sums[ROWS];
       filter_rows<BYTES>(column, first + top, end - 1, sums);
       UNROLL for (int y = 0; y < ROWS; y++) {
-        filtered[top + y][lane] = level(HALF + sums[y].of[0]) | level(HALF + sums[y].of[1]) << 8 | level(HALF + sums[y].of[2]) << 16;
+        UNROLL for (int c = 0; c < 3; c++) filtered[top + y].of[c][lane] = level(sums[y].of[c]);
       }
     }
     __syncthreads();
@@ -61,20 +65,20 @@ template <int BYTES> inline void as_pillow(const Column& column, const int* band
       const int top = __ldg(down[row]) - first, bottom = min(top + __ldg(down[row] + 1), held);
       _Pragma("unroll 1") for (int y = top < 0 ? 0 : top; y < bottom; y++) {
         const int weight = __ldg(down[row] + 2 + y - top);
-        UNROLL for (int c = 0; c < 3; c++) totals[row].of[c] += weight * (filtered[y][lane] >> 8 * c & 255);
+        UNROLL for (int c = 0; c < 3; c++) totals[row].of[c] += weight * filtered[y].of[c][lane];
       }
     }
     __syncthreads();
   }
 }
 
-template <int BYTES> inline void resample(const Column& column, const int* band, const int* (&down)[ROWS], unsigned (*filtered)[32], Levels (&totals)[ROWS]) {
+template <int BYTES> inline void resample(const Column& column, const int* band, const int* (&down)[ROWS], Filtered* filtered, Levels (&totals)[ROWS]) {
   if (!OPENCV) return as_pillow<BYTES>(column, band, down, filtered, totals);
   UNROLL for (int row = 0; row < ROWS; row++) as_opencv<BYTES>(column, down[row], totals[row]);
 }
 
 KERNEL {
-  __shared__ unsigned filtered[2 * BAND][32];
+  __shared__ Filtered filtered[2 * BAND];
   const Header header = *(const Header*)args.pointer[1];
   const int band = blockIdx.x / ceil_div(WIDTH, 32), x = blockIdx.x % ceil_div(WIDTH, 32) * 32 + threadIdx.x % 32;
   const int top = band * BAND + threadIdx.x / 32 * ROWS;

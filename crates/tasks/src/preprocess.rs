@@ -37,6 +37,7 @@ pub fn kernel(input: &Preprocess) -> KernelSource {
             ("PIXEL_STEP", pixel_step),
             ("WEIGHT_BITS", WEIGHT_BITS as usize),
             ("OPENCV", (input.resample == Resample::Opencv).into()),
+            ("BICUBIC", (input.resample == Resample::Bicubic).into()),
             ("FILL", input.fill.into()),
             ("BGR", (input.channels == Channels::Bgr).into()),
         ],

@@ -41,8 +41,8 @@ def scoring(tools: Tools, model: Path) -> list[object]:
         )
         return [pictures, "--truth", labels]
     truth = coco / ("keypoints_val.json" if "pose" in model.stem else "instances_val.json")
-    pictures = [coco / "val" / image["file_name"] for image in json.loads(truth.read_text())["images"]]
-    return [*pictures, "--truth", truth]
+    images = json.loads(truth.read_text())["images"]
+    return [*(coco / "val" / image["file_name"] for image in images), "--truth", truth]
 
 
 def mean_precision(tools: Tools, model: Path, flags: list[str]) -> str:

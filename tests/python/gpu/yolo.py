@@ -125,7 +125,8 @@ class Yolo(nn.Module):  # type: ignore[misc]
         for width in (64, 128, 256):
             self.boxes.append(nn.Sequential(unit(width, 64, 3), unit(64, 64, 3), nn.Conv2d(64, 4 * BINS, 1)))
             self.scores.append(nn.Sequential(*scoring(width), *scoring(80), nn.Conv2d(80, CLASSES, 1)))
-            # As in a trained detector, nearly every score is low.
+            # Random scores would make every cell a detection.
+            nn.init.normal_(self.scores[-1][-1].weight, std=1e-3)
             nn.init.constant_(self.scores[-1][-1].bias, -8)
         self.expectation = nn.Conv2d(BINS, 1, 1, bias=False)
         self.expectation.weight.data = torch.arange(float(BINS)).reshape(1, BINS, 1, 1)

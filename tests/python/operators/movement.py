@@ -47,4 +47,15 @@ def movement() -> Net:
     return n
 
 
-MODELS = [movement]
+def long_rows() -> Net:
+    """Results whose rows are long, from layers that a planner holds with their channels last."""
+    n = Net(19)
+    x = n.input("x", n.uniform(2, 4, 3, 33))
+    for channels in (2, 12, 19, 21, 30, 37, 40):
+        y = n.conv(x, 4, channels)
+        n[f"resized_{channels}"] = n("Resize", y, "", "", [4, 70], axes=[2, 3], mode="linear")
+        n[f"cells_{channels}"] = n("Sigmoid", n("Reshape", n("Concat", y, y, axis=2), [2, channels, -1]))
+    return n
+
+
+MODELS = [movement, long_rows]

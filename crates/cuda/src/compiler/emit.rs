@@ -10,6 +10,8 @@ use super::weights::Packing;
 use super::{Target, lines, products};
 use crate::kernel::{Kernel, Text};
 
+const MAP_THREADS: usize = 128;
+
 /// What one of a call's pointers points to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Operand {
@@ -126,25 +128,30 @@ impl<'a> Writer<'a> {
 
     /// Ends with `produce` under `map.cu`, with up to `max_width` results a thread along `axis`.
     pub fn map(
-        mut self,
+        self,
         produce: &str,
         axis: usize,
         max_width: usize,
         vectorised: bool,
         target: &Target,
     ) -> Action {
-        const THREADS: usize = 128;
         let out = &self.step.out;
         let mut width = power_in(out.shape.get(axis).copied().unwrap_or(1), max_width);
         // A small tensor gains more from many threads than from wide ones.
-        while width > 2 && out.elements() / width < 2 * THREADS * target.multiprocessors {
+        while width > 2 && out.elements() / width < 2 * MAP_THREADS * target.multiprocessors {
             width /= 2;
         }
+        self.map_by(produce, axis, width, vectorised)
+    }
+
+    /// The same with exactly `width` results a thread.
+    fn map_by(mut self, produce: &str, axis: usize, width: usize, vectorised: bool) -> Action {
+        let out = &self.step.out;
         let items = self.locator("locate", &out.shape, &out.axes_by_speed(), (axis, width));
         self.text
             .ints(&[("ITEMS", items), ("AXIS", axis), ("V", width), ("VECTORISED", vectorised.into())])
             .line(produce);
-        self.finish(include_str!("../../kernels/map.cu"), [items.div_ceil(THREADS), 1, 1], THREADS, 0)
+        self.finish(include_str!("../../kernels/map.cu"), [items.div_ceil(MAP_THREADS), 1, 1], MAP_THREADS, 0)
     }
 
     /// Ends with `code`, in which `lanes` threads share each of `items` results.
@@ -152,6 +159,18 @@ impl<'a> Writer<'a> {
         self.text.ints(&[("ITEMS", items), ("LANES", lanes)]).line(include_str!("../../kernels/lanes.cu"));
         self.finish(code, [items.div_ceil(threads / lanes), 1, 1], threads, 0)
     }
+}
+
+/// If the result's long dense `axis` is not the input's, the input's own and the elements to take along it.
+/// A thread then reads neighbours at once, while neighbouring threads still write neighbours.
+fn turned(step: &Step, axis: usize) -> Option<(usize, usize)> {
+    let x = &step.inputs[0];
+    let along = x.strides.iter().position(|&stride| stride == 1).filter(|&along| along != axis)?;
+    let suits = matches!((&step.head, along), (Head::Copy, _) | (Head::Other(Op::Resize { .. }), 1));
+    let length = x.shape[along];
+    let width = [8, 4, 7, 6, 5, length].into_iter().find(|&width| length.is_multiple_of(width))?;
+    (suits && step.out.shape[axis] >= 64 && width * step.epilogue.sides.len().max(1) <= 32)
+        .then_some((along, width))
 }
 
 /// The kernel for any step but a convolution.
@@ -169,7 +188,7 @@ pub(super) fn action(step: &Step, target: &Target) -> Action {
         Head::Other(Op::Norm { axes, centre, epsilon }) => {
             return lines::norm(writer, axes, *centre, *epsilon, target);
         }
-        Head::Other(Op::Softmax { axis }) => return lines::softmax(writer, *axis),
+        Head::Other(Op::Softmax { axis }) => return lines::softmax(writer, *axis, target),
         Head::Other(Op::TopK { axis, k }) => return lines::top_k(writer, *axis, *k),
         Head::Other(Op::Pad { before, after, value }) => {
             let padded = (0..before.len()).filter(|&i| before[i] + after[i] > 0);
@@ -235,5 +254,8 @@ pub(super) fn action(step: &Step, target: &Target) -> Action {
             unreachable!("convolutions are tuned, and the rest are views, epilogues or decomposed")
         }
     };
+    if let Some((along, width)) = turned(step, axis) {
+        return writer.map_by(produce, along, width, true);
+    }
     writer.map(produce, axis, if vectorised && out.element_size() < 4 { 8 } else { 4 }, vectorised, target)
 }

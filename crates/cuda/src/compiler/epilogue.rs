@@ -1,6 +1,6 @@
 //! The element-wise operators that a kernel applies to each result before storing it.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f32::consts::FRAC_1_SQRT_2;
 
 use graph::{Binary, Op, Unary};
 
@@ -195,7 +195,7 @@ fn expression(op: &Op, terms: &[String]) -> String {
                 clip(&format!("{x} * {} + {}", literal(alpha), literal(beta)), 0.0, 1.0)
             }
             Unary::Elu { alpha } => format!("{x} < 0.0f ? {} * expm1f({x}) : {x}", literal(alpha)),
-            Unary::Sigmoid => format!("reciprocal(1.0f + power_of_two({x} * {}))", literal(-LOG2_E)),
+            Unary::Sigmoid => format!("reciprocal(1.0f + exponential(-{x}))"),
             Unary::Neg => format!("-{x}"),
             Unary::Abs => format!("fabsf({x})"),
             Unary::Round => format!("rintf({x})"),

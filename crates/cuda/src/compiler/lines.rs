@@ -78,30 +78,22 @@ pub(super) fn norm(
 ) -> Action {
     let Sharing { items, lanes, threads, .. } = share(&mut writer, axes, true, target);
     writer.text.ints(&[("CENTRE", centre.into())]).float("EPSILON", epsilon);
-    writer.shared(include_str!("../../kernels/norm.cu"), items, lanes, threads)
+    let code = concat!(include_str!("../../kernels/parts.cu"), include_str!("../../kernels/norm.cu"));
+    writer.shared(code, items, lanes, threads)
 }
 
-/// Writes `locate` for the lines along one axis, and gives their number.
-fn lines_along(writer: &mut Writer, along: usize) -> usize {
-    let x = &writer.step.inputs[0];
-    let others: Vec<usize> = x.axes_by_speed().into_iter().filter(|&axis| axis != along).collect();
-    let items = writer.locator("locate", &x.shape, &others, (0, 1));
-    writer.text.ints(&[("ALONG", along), ("LENGTH", x.shape[along])]);
-    items
-}
-
-pub(super) fn softmax(mut writer: Writer, along: usize) -> Action {
-    let x = &writer.step.inputs[0];
-    let items = lines_along(&mut writer, along);
-    let is_shared = x.strides[along] == 1 || items < 256;
-    let lanes = if is_shared { (x.shape[along] / 4).clamp(1, 256).next_power_of_two() } else { 1 };
-    writer.shared(include_str!("../../kernels/softmax.cu"), items, lanes, 256)
+pub(super) fn softmax(mut writer: Writer, along: usize, target: &Target) -> Action {
+    let Sharing { items, lanes, threads, .. } = share(&mut writer, &[along], true, target);
+    let code = concat!(include_str!("../../kernels/parts.cu"), include_str!("../../kernels/softmax.cu"));
+    writer.shared(code, items, lanes, threads)
 }
 
 pub(super) fn top_k(mut writer: Writer, along: usize, k: usize) -> Action {
     const THREADS: usize = 256;
-    let length = writer.step.inputs[0].shape[along];
-    let items = lines_along(&mut writer, along);
+    let (x, length) = (&writer.step.inputs[0], writer.step.inputs[0].shape[along]);
+    let others: Vec<usize> = x.axes_by_speed().into_iter().filter(|&axis| axis != along).collect();
+    let items = writer.locator("locate", &x.shape, &others, (0, 1));
+    writer.text.ints(&[("ALONG", along), ("LENGTH", length)]);
     let lanes = (length / 8).clamp(1, THREADS).next_power_of_two();
     let slots = k.next_power_of_two();
     let position_bits = length.next_power_of_two().ilog2().next_multiple_of(2) as usize;

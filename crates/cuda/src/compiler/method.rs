@@ -105,7 +105,7 @@ pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<M
         methods.extend(
             Tiling::ranked(&self::gemm(&paired(step), conv), target)
                 .into_iter()
-                .take(if all { usize::MAX } else { 3 })
+                .take(if all { usize::MAX } else { 2 })
                 .map(Method::Mma),
         );
     }
