@@ -46,11 +46,17 @@ pub(crate) fn read(folder: &Path) -> Result<Export> {
     })?;
     let names = [&config["id2label"], &config["label_names"]]
         .into_iter()
-        .find_map(|names| crate::labels::structured(&names.to_string()));
+        .find_map(|names| by_id(names).or_else(|| crate::labels::structured(&names.to_string())));
     let scores = (config["problem_type"] == "multi_label_classification").then_some(Scores::Multilabel);
     let described = Settings { labels: names.map(Listing::Inline), scores, ..Settings::default() };
     let channels = side(&config["num_channels"]).or(side(&config["pretrained_cfg"]["input_size"][0]));
     Ok(Export { model, settings, origin, described, channels })
+}
+
+/// The names in a map from class numbers. A class that it leaves out gets none.
+fn by_id(names: &Value) -> Option<Vec<String>> {
+    let last = names.as_object()?.keys().filter_map(|id| id.parse::<u16>().ok()).max()?;
+    Some((0..=last).map(|id| names[id.to_string()].as_str().unwrap_or_default().trim().to_owned()).collect())
 }
 
 /// The folder's `model.onnx`, or its only ONNX file.

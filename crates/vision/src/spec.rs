@@ -53,7 +53,8 @@ impl Spec {
         let source = match (built_in, &card.model) {
             (Some(("sample", _)), _) => Source::parse(catalog::SAMPLE.to_vec())?,
             (_, Some(file)) if is_card || built_in.is_some() => Source::open(&locate(file)?)?,
-            _ if is_card => Source::open(&model.with_extension("onnx"))?,
+            _ if is_card => Source::open(&model.with_extension("onnx"))
+                .map_err(|error| error.or_hint("the card names no `model`, so that is the file beside it"))?,
             _ => Source::open(model)?,
         };
         for (listing, flag) in

@@ -306,6 +306,8 @@ fn truth_from_a_spreadsheet_scores_as_plain_lines_do() {
         "\u{feff}file,label\r\np0.png,red\r\np1.png,\"green, dark\"\r\np2.png,red\r\n,\r\n",
         "Bild;Klasse;Notiz\np0.png;red;gut\np1.png;green, dark;\np2.png;red;unscharf\n",
         ",image,target,fold\n0,p0.png,0.0,1\n1,p1.png,1.0,1\n2,p2.png,0.0,2\n",
+        "sep=;\nLight tests\nDate;May\n\nfile;label\np0.png;red\n  \np1.png;1\np2.png;red\n",
+        "Light tests,\nfile,answer\np0.png,0\np1.png,1\np2.png,0\n",
         "class\tpath\n0\t.\\p0.png\n1\t.\\p1.png\n0\t.\\p2.png\n",
     ] {
         assert_eq!(score(text).ok().lines()[3]["top1"], 2.0 / 3.0, "{text}");
@@ -313,6 +315,14 @@ fn truth_from_a_spreadsheet_scores_as_plain_lines_do() {
     score("file,a,b\np0.png,0,1\np1.png,1,1\np2.png,2,1\n")
         .fails(&["several of its columns", "heading `label`"]);
     score("file,label\np0.png,red\np1.png,gren\np2.png,red\n").fails(&["line 3 has `gren`"]);
+    score("file,label\np0.png,\np1.png,\np2.png,\n").fails(&["column `label` is empty"]);
+    for (label, truth) in [("gr\u{fc}n", "gru\u{308}n"), ("gru\u{308}n", "gr\u{fc}n")] {
+        host.write("labels.txt", format!("red\n{label}\nblue\n"));
+        assert_eq!(
+            score(&format!("p0.png red\np1.png {truth}\np2.png red\n")).ok().lines()[3]["top1"],
+            2.0 / 3.0
+        );
+    }
 }
 
 #[test]

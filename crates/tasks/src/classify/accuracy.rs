@@ -21,8 +21,8 @@ pub struct Accuracy {
 
 impl Accuracy {
     pub fn new(path: &Path, pictures: &[Known], labels: &[String]) -> Result<Self> {
-        let ids: HashMap<&str, usize> =
-            labels.iter().enumerate().rev().map(|(id, label)| (&**label, id)).collect();
+        let ids: HashMap<String, usize> =
+            labels.iter().enumerate().rev().map(|(id, label)| (truth::composed(label), id)).collect();
         // A word may be a label, an ID, or where classes are named by numbers, both.
         let class = |word: &str| {
             let readings = [ids.get(word).copied(), word.parse().ok().filter(|id| *id < labels.len())];

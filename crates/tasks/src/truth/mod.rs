@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use report::{Result, count, ensure, error, note};
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::Prediction;
 use crate::files::TRUTH;
@@ -110,7 +111,7 @@ pub fn in_lines<T: Clone + PartialEq>(
     [what, form]: [&str; 2],
     parse: impl Fn(&str) -> Option<T>,
 ) -> Result<Vec<Option<T>>> {
-    let text = vision::labels::read_text(path)?;
+    let text = composed(&vision::labels::read_text(path)?);
     let in_file = |error: report::Error| error.within(format!("cannot use `{}`", path.display()));
     let rows = match spreadsheet::rows(&text, pictures, what, &parse).map_err(in_file)? {
         Some(rows) => rows,
@@ -147,6 +148,11 @@ pub fn in_lines<T: Clone + PartialEq>(
         .collect())
 }
 
+/// `text` with each accent joined to its letter. A Mac keeps them apart in the names of files and folders.
+pub(crate) fn composed(text: &str) -> String {
+    text.nfc().collect()
+}
+
 /// A picture's name as a file gives it, on any system.
 fn name_in(text: &str) -> PathBuf {
     text.trim().replace('\\', "/").trim_start_matches("./").into()
@@ -154,7 +160,8 @@ fn name_in(text: &str) -> PathBuf {
 
 /// What a file may call `picture`: the longest tail of its path first, with or without its ending.
 fn names_of(picture: &Known) -> impl Iterator<Item = PathBuf> {
-    tails(&picture.path).flat_map(|tail| [tail.clone(), tail.with_extension("")])
+    tails(composed(&picture.path.to_string_lossy()).as_ref())
+        .flat_map(|tail| [tail.clone(), tail.with_extension("")])
 }
 
 /// `path`, and then `path` with one folder less each time, as a text file would spell them.

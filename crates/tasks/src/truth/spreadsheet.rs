@@ -11,6 +11,27 @@ use super::{Known, name_in, names_of};
 /// Headings that say which of several columns holds the answer.
 const HEADINGS: [&str; 7] = ["label", "class", "truth", "target", "category", "identity", "class_id"];
 
+fn is_heading(cell: &str) -> bool {
+    HEADINGS.contains(&&*cell.to_lowercase())
+}
+
+/// The rows of equal length among which one names a picture, less any titles and notes above them.
+fn table(text: &str, delimiter: u8, is_picture: impl Fn(&str) -> bool) -> Option<Vec<StringRecord>> {
+    let mut builder = ReaderBuilder::new();
+    builder.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
+    let mut records: Vec<StringRecord> =
+        builder.from_reader(text.as_bytes()).into_records().collect::<Result<_, _>>().ok()?;
+    let filled = |record: &StringRecord| record.iter().filter(|cell| !cell.is_empty()).count();
+    records.retain(|record| filled(record) > 0);
+    let first = records.iter().position(|record| record.iter().any(&is_picture))?;
+    let (above, width) = (&records[..first], records[first].len());
+    let headed = above.iter().position(|record| record.len() == width && record.iter().any(is_heading));
+    let start =
+        headed.or_else(|| above.iter().position(|record| record.len() == width && filled(record) > 1));
+    records.drain(..start.unwrap_or(first));
+    (width > 1 && records.iter().all(|record| record.len() == width)).then_some(records)
+}
+
 /// Each row's line number, picture and answer. `None` if `text` is no table with a column of the
 /// `pictures` and another that `parse` reads.
 pub fn rows<T: PartialEq>(
@@ -19,25 +40,19 @@ pub fn rows<T: PartialEq>(
     what: &str,
     parse: &impl Fn(&str) -> Option<T>,
 ) -> Result<Option<Vec<(usize, PathBuf, T)>>> {
-    let table = |delimiter: u8| {
-        let mut builder = ReaderBuilder::new();
-        let reader =
-            builder.delimiter(delimiter).has_headers(false).trim(Trim::All).from_reader(text.as_bytes());
-        let mut records: Vec<StringRecord> = reader.into_records().collect::<Result<_, _>>().ok()?;
-        records.retain(|record| record.iter().any(|cell| !cell.is_empty()));
-        (records.first()?.len() > 1).then_some(records)
-    };
-    let Some(records) = [b'\t', b';', b','].into_iter().find_map(table) else { return Ok(None) };
     let known: HashSet<PathBuf> = pictures.iter().flat_map(names_of).collect();
-    let is_picture = |record: &StringRecord, column: usize| known.contains(&name_in(&record[column]));
-    let matches = |column: &usize| records.iter().filter(|record| is_picture(record, *column)).count();
-    let columns = 0..records[0].len();
-    let Some(names) = columns.clone().rev().max_by_key(matches).filter(|column| matches(column) > 0) else {
+    let is_picture = |cell: &str| known.contains(&name_in(cell));
+    let Some(records) =
+        [b'\t', b';', b','].into_iter().find_map(|delimiter| table(text, delimiter, is_picture))
+    else {
         return Ok(None);
     };
+    let matches = |column: &usize| records.iter().filter(|record| is_picture(&record[*column])).count();
+    let columns = 0..records[0].len();
+    let names = columns.clone().rev().max_by_key(matches).expect("a table has columns");
     // pandas writes a column of whole numbers with a gap in it as floats.
     let read = |cell: &str| parse(cell).or_else(|| parse(cell.strip_suffix(".0")?));
-    let has_headings = !is_picture(&records[0], names);
+    let has_headings = !is_picture(&records[0][names]);
     let body = &records[usize::from(has_headings)..];
     let answers = |column: usize| -> Option<Vec<_>> {
         let row = |record: &StringRecord| {
@@ -49,7 +64,7 @@ pub fn rows<T: PartialEq>(
     // pandas' index has no heading.
     let others =
         columns.filter(|&column| column != names && !(has_headings && records[0][column].is_empty()));
-    let is_headed = |column: &usize| has_headings && HEADINGS.contains(&&*records[0][*column].to_lowercase());
+    let is_headed = |column: &usize| has_headings && is_heading(&records[0][*column]);
     let headed: Vec<usize> = others.clone().filter(is_headed).collect();
     let candidates: Vec<usize> = if headed.is_empty() { others.collect() } else { headed };
     let mut readings: Vec<_> = candidates.iter().filter_map(|&column| answers(column)).collect();
@@ -58,7 +73,10 @@ pub fn rows<T: PartialEq>(
         (0, &[column]) if has_headings => {
             let wrong =
                 body.iter().find(|record| !record[column].is_empty() && read(&record[column]).is_none());
-            let Some(wrong) = wrong else { return Ok(None) };
+            let wrong = wrong.ok_or_else(|| {
+                error!(Input, "its column `{}` is empty", &records[0][column])
+                    .hint(format!("give each picture its {what}"))
+            })?;
             let line = wrong.position().map_or(0, csv::Position::line);
             Err(error!(Input, "line {line} has `{}`, which names no {what}", &wrong[column])
                 .hint("spell it as the model's labels do"))

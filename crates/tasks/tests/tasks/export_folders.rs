@@ -21,6 +21,18 @@ fn processor(text: &str, flags: &str) -> Result<Model> {
 }
 
 #[test]
+fn a_gap_or_a_stray_key_in_id2label_costs_no_other_class_its_name() {
+    for (map, right) in [
+        (r#"{"1": "dog"}"#, ["class 0", "dog"]),
+        (r#"{"0": null, "1": "dog"}"#, ["class 0", "dog"]),
+        (r#"{"0": "cat", "1": "dog", "note": "x"}"#, ["cat", "dog"]),
+    ] {
+        let model = load(&[("config.json", &format!(r#"{{"id2label": {map}}}"#))], "").unwrap();
+        assert_eq!(model.interface.pictures().unwrap().labels, right);
+    }
+}
+
+#[test]
 fn a_processors_missing_keys_take_the_defaults_of_its_class() {
     const HALF: &str = "RGB, mean 127.5,127.5,127.5, std 127.5,127.5,127.5";
     for (text, right) in [
