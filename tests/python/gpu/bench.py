@@ -66,11 +66,10 @@ class Bench:
             flags = ["--preset", "imagenet", "--calibrate", calibration, "--tolerance", 0.99, "-o", quantised]
             Tools(self.programs, self.work).run("jdeploy", "quantize", self.model(name), *flags)
 
-    def ours(self, name: str, precision: str, *flags: object) -> Any:
+    def ours(self, model: Path, precision: str, *flags: object) -> Any:
         """The first run prepares. The figures are the medians of three cached starts."""
-        tools = Tools(self.programs, self.work / f"store-{name}", self.confined)
-        words: list[object] = ["bench", "--model", self.model(name), "--preset", "imagenet"]
-        words += ["--backend", "cudnn", "--precision", precision, *flags]
+        tools = Tools(self.programs, self.work / f"store-{model.stem}", self.confined)
+        words = ["bench", "--model", model, "--backend", "cudnn", "--precision", precision, *flags]
         first = tools.json("jrun", *words, "--layers", "--runs", 1)
         runs = [tools.json("jrun", *words, "--runs", 50) for _ in range(3)]
         for run in runs:
@@ -93,12 +92,19 @@ class Bench:
             "stages": runs[0]["stages"],
         }
 
+    def detector(self, model: Path) -> dict[str, Any]:
+        """A trained detector as it is, and at its worst: with every candidate over the threshold."""
+        card = self.work / f"{model.stem}.toml"
+        card.write_text(f'format = 1\nmodel = "{model}"\nthreshold = 0.0\n')
+        files = {model.stem: model, f"{model.stem}, threshold 0": card}
+        return {name: {"ours": self.ours(file, "fp16")} for name, file in files.items()}
+
     def tensorrt(self, name: str) -> Any:
         timings = self.work / f"{name}.timings"
         return json.loads(self.python("tensorrt_peer", self.model(name), timings, **self.confined))
 
     def measure(self, name: str, ceilings: dict[str, float], with_tensorrt: bool) -> Any:
-        result = {"ours": self.ours(name, "fp16")}
+        result = {"ours": self.ours(self.model(name), "fp16", "--preset", "imagenet")}
         facts = Tools(self.programs, self.work).json("jdeploy", "inspect", self.model(name))
         ports = sum(4 * math.prod(port["shape"]) for port in facts["inputs"] + facts["outputs"])
         result["floor_ms"] = max(
@@ -109,7 +115,7 @@ class Bench:
         if with_tensorrt and name in WITH_TENSORRT:
             result["tensorrt"] = self.tensorrt(name)
         if self.model(f"{name}_int8").exists():
-            result["int8"] = self.ours(f"{name}_int8", "int8")
+            result["int8"] = self.ours(self.model(f"{name}_int8"), "int8")
             if with_tensorrt and name == "fcn_resnet18":
                 result["tensorrt_int8"] = self.tensorrt(f"{name}_int8")
         return result
@@ -151,6 +157,9 @@ def main() -> None:
     parser.add_argument("--bin", type=Path, default=ROOT / "target/release", help="the built programs")
     parser.add_argument("--multiprocessors", type=int, default=8, help="default: 8, as in an Orin Nano")
     parser.add_argument("--no-tensorrt", action="store_true")
+    parser.add_argument(
+        "--detector", type=Path, action="append", default=[], help="also time this trained one"
+    )
     parser.add_argument("--calibrate", type=Path, help="a folder of photos; with it, INT8 is timed too")
     parser.add_argument(
         "--work", type=Path, help="keep models, plans and TensorRT's timings here between runs"
@@ -175,6 +184,8 @@ def main() -> None:
             print(f"{name} is done", file=sys.stderr, flush=True)
             if options.json:
                 options.json.write_text(json.dumps(results))
+        for model in options.detector:
+            results |= bench.detector(model.resolve())
     print(table(results))
 
 
