@@ -24,7 +24,7 @@ pub use kernel::Kernel;
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Convolutions {
-    /// The likeliest of our own, and cuDNN's if they save a quarter of the time
+    /// The likeliest of our own, and cuDNN's if they save a tenth of the time, or a quarter with 4 GiB or less
     #[default]
     Auto,
     /// The same, however little cuDNN's save

@@ -180,6 +180,11 @@ fn fits(ptxas: &Path, ptx: &str, kernel: &Kernel, sm: u32) -> Result<(), String>
         let (device, shared) = (device(sm), figure(" bytes smem").unwrap_or(0) + kernel.grid.shared as usize);
         let good = registers.next_multiple_of(8) * kernel.grid.threads as usize <= device.registers
             && shared <= device.shared_memory;
+        // One that is compiled for many blocks at once may spill, and is then outrun in tuning. But no array may.
+        let is_capped = kernel.source().contains("int RESIDENT = ");
+        let stack = stack.saturating_sub(
+            figure(" bytes spill stores").filter(|_| is_capped).map_or(0, |bytes| bytes.next_multiple_of(8)),
+        );
         if output.status.success() && good { Ok((stack, report)) } else { Err(report) }
     };
     // The slow path of sine and cosine, for huge angles, has a small array of its own.

@@ -97,14 +97,22 @@ class Bench:
         card = self.work / f"{model.stem}.toml"
         card.write_text(f'format = 1\nmodel = "{model}"\nthreshold = 0.0\n')
         files = {model.stem: model, f"{model.stem}, threshold 0": card}
-        return {name: {"ours": self.ours(file, "fp16")} for name, file in files.items()}
+        return {
+            name: dict.fromkeys(("ours", "own"), self.ours(file, "fp16", "--convolutions", "own"))
+            for name, file in files.items()
+        }
 
     def tensorrt(self, name: str) -> Any:
         timings = self.work / f"{name}.timings"
         return json.loads(self.python("tensorrt_peer", self.model(name), timings, **self.confined))
 
     def measure(self, name: str, ceilings: dict[str, float], with_tensorrt: bool) -> Any:
-        result = {"ours": self.ours(self.model(name), "fp16", "--preset", "imagenet")}
+        usual = (self.model(name), "fp16", "--preset", "imagenet")
+        result = {"ours": self.ours(*usual)}
+        if any("cuDNN" in layer["method"] for layer in result["ours"]["layers"]):
+            result |= {"cudnn": result["ours"], "own": self.ours(*usual, "--convolutions", "own")}
+        else:
+            result["own"] = result["ours"]
         facts = Tools(self.programs, self.work).json("jdeploy", "inspect", self.model(name))
         ports = sum(4 * math.prod(port["shape"]) for port in facts["inputs"] + facts["outputs"])
         result["floor_ms"] = max(
@@ -122,7 +130,8 @@ class Bench:
 
 
 COLUMNS = {
-    "Ours": "{ours[network_ms]:.3f}",
+    "Our kernels": "{own[network_ms]:.3f}",
+    "with cuDNN": "{cudnn[network_ms]:.3f}",
     "PyTorch": "{torch[eager]:.3f}",
     "with fused attention": "{torch[sdpa]:.3f}",
     "TensorRT": "{tensorrt[network_ms]:.3f}",

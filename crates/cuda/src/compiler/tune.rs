@@ -10,9 +10,11 @@ use super::trial::Trial;
 use super::view::View;
 use crate::{Convolutions, Setup, Status};
 
-/// The part of the convolutions' time that cuDNN must save. Loading it costs a Nano about 400 MiB and
-/// 4 seconds at every start, which makes this backend heavier than TensorRT.
-const WORTH_LOADING: f32 = 0.25;
+/// The part of the convolutions' time that cuDNN must save on a GPU with so much `memory`. Loading it costs
+/// a Nano about 400 MiB and 4 seconds at every start, which makes this backend heavier than TensorRT.
+fn worth_loading(memory: u64) -> f32 {
+    if memory <= 4 << 30 { 0.25 } else { 0.1 }
+}
 
 /// A saving that is passed up, and at least this large, is told to the user.
 const WORTH_TELLING: f32 = 0.05;
@@ -105,7 +107,7 @@ pub(super) fn choose(
     let saving = 1.0 - total(None) / total(Some(false));
     let wanted = match allowed {
         Convolutions::Cudnn => Some(true),
-        Convolutions::Auto if saving < WORTH_LOADING => Some(false),
+        Convolutions::Auto if saving < worth_loading(loader.gpu.device().memory) => Some(false),
         _ => None,
     };
     if wanted == Some(false) && saving >= WORTH_TELLING {

@@ -50,6 +50,13 @@ fn a_small_saving_is_told_and_taken_only_on_request() {
 }
 
 #[test]
+fn a_board_with_memory_to_spare_takes_that_saving() {
+    stages(&[("", ORIN, &[("EMULATOR_CUDNN_MS", "0.25"), ("EMULATOR_MEMORY_MIB", "7600")])], |_| {
+        assert!(Opener::new(Fp16, Auto).check(&fire(8, 16, 6)).0.contains("cuDNN"));
+    });
+}
+
+#[test]
 fn a_plan_says_why_it_is_stale() {
     let newer = Model { cudnn: 8401, ..NANO };
     let list: [crate::Stage; 4] = [
