@@ -74,23 +74,10 @@ class Bench:
         runs = [tools.json("jrun", *words, "--runs", 50) for _ in range(3)]
         for run in runs:
             run |= {key: run[key]["p50"] for key in ("network_ms", "frame_ms", "stream_ms")}
-            run["upload_ms"] = next(stage["ms"] for stage in run["stages"] if stage["name"] == "upload")
-            run["around_ms"] = run["frame_ms"] - run["network_ms"] - run["upload_ms"]
-        keys = (
-            "cold_start_ms",
-            "peak_rss_mib",
-            "network_ms",
-            "frame_ms",
-            "stream_ms",
-            "upload_ms",
-            "around_ms",
-        )
+        keys = ("cold_start_ms", "peak_rss_mib", "network_ms", "frame_ms", "stream_ms")
         figures = {key: statistics.median(run[key] for run in runs) for key in keys}
-        return figures | {
-            "prepare_s": first["prepare_s"],
-            "layers": first["layers"],
-            "stages": runs[0]["stages"],
-        }
+        stages = {stage["name"]: stage["ms"] for stage in runs[0]["stages"]}
+        return figures | stages | {"prepare_s": first["prepare_s"], "layers": first["layers"]}
 
     def detector(self, model: Path) -> dict[str, Any]:
         """A trained detector as it is, and at its worst: with every candidate over the threshold."""
@@ -138,8 +125,10 @@ COLUMNS = {
     "Floor": "{floor_ms:.3f}",
     "Ours in INT8": "{int8[network_ms]:.3f}",
     "TensorRT in INT8": "{tensorrt_int8[network_ms]:.3f}",
-    "Upload": "{ours[upload_ms]:.2f}",
-    "Rest of a frame": "{ours[around_ms]:.2f}",
+    "Upload": "{ours[upload]:.2f}",
+    "Preprocessing": "{ours[preprocess]:.2f}",
+    "Postprocessing": "{ours[postprocess]:.2f}",
+    "Whole frame": "{ours[frame_ms]:.2f}",
     "A video's frame": "{ours[stream_ms]:.2f}",
     "Our prepare, s": "{ours[prepare_s]:.1f}",
     "TensorRT's build, s": "{tensorrt[build_s]:.0f}",
