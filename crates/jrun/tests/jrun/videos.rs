@@ -184,6 +184,11 @@ fn on_a_gpu_each_frame_gets_its_own_answer_at_once() {
     }
     drop(running.child.stdin.take());
     assert!(running.child.wait().unwrap().success());
+
+    // Ctrl-C ends a stream whose next frame is always there.
+    let mut running = Running::start(command.stdin(std::fs::File::open("/dev/zero").unwrap()));
+    running.json();
+    assert_eq!(running.interrupt().1, Some(0));
 }
 
 #[test]

@@ -103,8 +103,11 @@ impl Feed {
         })
     }
 
-    /// The next frame, if it has been read already.
+    /// The next frame, if it has been read already; none after Ctrl-C.
     pub fn take_ready(&mut self) -> Option<Frame> {
+        if interrupt::asked() {
+            return None;
+        }
         let is_coming = |state: &mut State| state.frame.is_none() && state.has_next;
         let Shared { state, changed, .. } = &*self.shared;
         let mut state = changed.wait_while(locked(state), is_coming).unwrap_or_else(PoisonError::into_inner);
