@@ -33,7 +33,7 @@ pub enum Convolutions {
     Cudnn,
     /// Our own only, so cuDNN is never loaded
     Own,
-    /// cuDNN's and all of our own; slow to prepare
+    /// cuDNN's and ours, the unlikely ones too; slow to prepare
     All,
 }
 

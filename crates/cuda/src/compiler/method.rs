@@ -78,7 +78,7 @@ fn layer(step: &Step, conv: &Conv) -> Option<Layer> {
     Layer::new(&paired(step), conv, step.inputs[0].element == Element::Int8)
 }
 
-/// Our own kernels that are worth timing for a step; with `all`, every one that can do it.
+/// Our own kernels that are worth timing for a step; with `all`, many unlikely ones too.
 pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<Method> {
     let gemm = gemm(step, conv);
     if step.inputs[0].shape[1] == conv.groups && conv.groups > 1 {
@@ -96,18 +96,15 @@ pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<M
     if gemm.terms <= 64 && (all || gemm.terms <= 32 || !target.has_mma()) || gemm.filters <= 4 {
         methods.push(Method::Direct);
     }
-    if let Some(layer) = layer(step, conv).filter(|_| target.has_mma()) {
-        methods.extend(
-            Patch::ranked(&layer, target).into_iter().take(if all { 20 } else { 4 }).map(Method::Patch),
-        );
-    }
+    let layer = layer(step, conv).filter(|_| target.has_mma());
+    let patches = layer.map_or_else(Vec::new, |layer| Patch::ranked(&layer, target));
+    // Where patches can do a layer, a tiling seldom wins.
+    let [most_patches, most_tilings] =
+        if all { [20, usize::MAX] } else { [4, if patches.is_empty() { 4 } else { 2 }] };
+    methods.extend(patches.into_iter().take(most_patches).map(Method::Patch));
     if target.has_tensor_cores() {
-        methods.extend(
-            Tiling::ranked(&self::gemm(&paired(step), conv), target)
-                .into_iter()
-                .take(if all { usize::MAX } else { 2 })
-                .map(Method::Mma),
-        );
+        let tilings = Tiling::ranked(&self::gemm(&paired(step), conv), target);
+        methods.extend(tilings.into_iter().take(most_tilings).map(Method::Mma));
     }
     if !target.has_mma() {
         let widths = [16, 32, 64].into_iter().filter(|&width| width == 16 || width < 2 * gemm.filters);

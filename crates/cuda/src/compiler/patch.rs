@@ -15,6 +15,13 @@ use super::weights::{Fragments, Packing};
 const MOST_STEPS: usize = 49;
 const MOST_COPIES: usize = 24;
 
+/// The ways in which a block's four or eight warps may split its pixels, filters and terms.
+#[rustfmt::skip]
+const WARPS: [[usize; 3]; 11] = [
+    [4, 1, 1], [2, 2, 1], [1, 4, 1], [8, 1, 1], [4, 2, 1], [2, 4, 1],
+    [1, 2, 2], [2, 2, 2], [1, 4, 2], [1, 2, 4], [1, 1, 4],
+];
+
 /// One way to divide the work. Triples are pixels, filters, terms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Patch {
@@ -206,51 +213,33 @@ impl Patch {
         turns * (busy * (1.0 + 1.0 / (together * warps)) + (2000.0 + 150.0 * tiles) / together)
     }
 
+    fn fits(&self, layer: &Layer, target: &Target) -> bool {
+        let (whole, one_pass) = (layer.terms().next_multiple_of(16), layer.chunk * self.threads());
+        let divides = self.terms == whole || !layer.thin && whole.is_multiple_of(self.terms);
+        divides
+            && self.terms.is_multiple_of(16 * self.warps[2])
+            && self.steps(layer) <= MOST_STEPS
+            && self.patch_bytes(layer) <= 2 * one_pass * MOST_COPIES
+            && (layer.thin || self.terms * layer.window.strides[1] <= one_pass)
+            && self.resident(layer, target) > 0
+            && self.filters() < 2 * layer.filters.max(9)
+    }
+
     /// The ways that fit the GPU, the likeliest first.
     pub fn ranked(layer: &Layer, target: &Target) -> Vec<Self> {
-        const WARPS: [[usize; 3]; 11] = [
-            [4, 1, 1],
-            [2, 2, 1],
-            [1, 4, 1],
-            [8, 1, 1],
-            [4, 2, 1],
-            [2, 4, 1],
-            [1, 2, 2],
-            [2, 2, 2],
-            [1, 4, 2],
-            [1, 2, 4],
-            [1, 1, 4],
-        ];
-        let whole = layer.terms().next_multiple_of(16);
-        let is_even =
-            |&terms: &usize| terms == whole || !layer.thin && terms < whole && whole.is_multiple_of(terms);
         let mut all = Vec::new();
-        for (warps, pixels) in WARPS.into_iter().flat_map(|warps| (1..=8).map(move |pixels| (warps, pixels)))
-        {
+        for (warps, pixels) in WARPS.into_iter().flat_map(|warps| (1..=8).map(move |count| (warps, count))) {
             let size = layer.best_size(16 * pixels * warps[0]);
             if size[0] * size[1] <= 16 * (pixels - 1) * warps[0] {
                 continue;
             }
-            for (filters, staged) in
-                (1..=(16 / pixels).min(5)).flat_map(|filters| [(filters, false), (filters, true)])
-            {
-                let patches = (16..=128).step_by(16).filter(is_even);
-                let patches =
-                    patches.map(|terms| Self { size, fragments: [pixels, filters], warps, terms, staged });
-                let fitting = patches.filter(|patch| {
-                    patch.terms.is_multiple_of(16 * warps[2])
-                        && patch.steps(layer) <= MOST_STEPS
-                        && patch.patch_bytes(layer) <= 2 * layer.chunk * patch.threads() * MOST_COPIES
-                        && (layer.thin
-                            || patch.terms * layer.window.strides[1] <= layer.chunk * patch.threads())
-                        && patch.resident(layer, target) > 0
-                        && patch.filters() < 2 * layer.filters.max(9)
-                });
-                all.extend(
-                    fitting
-                        .map(|patch| (patch.cost(layer, target), patch))
-                        .min_by(|a, b| a.0.total_cmp(&b.0)),
-                );
+            for filters in 1..=(16 / pixels).min(5) {
+                for staged in [false, true] {
+                    let with = |terms| Self { size, fragments: [pixels, filters], warps, terms, staged };
+                    let fitting = (16..=128).step_by(16).map(with).filter(|own| own.fits(layer, target));
+                    let costs = fitting.map(|patch| (patch.cost(layer, target), patch));
+                    all.extend(costs.min_by(|a, b| a.0.total_cmp(&b.0)));
+                }
             }
         }
         all.sort_by(|a, b| a.0.total_cmp(&b.0));
