@@ -16,7 +16,7 @@
 //   V, STORED    a lane's sums are of V neighbouring filters, of which it stores so many at once
 //   DEPTH, FILTERS   the channels and the filters of a group
 //
-// The weights lie in the order in which the lanes of a warp take them: see `Fragments` in patch.rs.
+// The weights lie in the order in which the lanes of a warp take them: see `Fragments` in weights.rs.
 
 constexpr int TILES = THIN ? 1 : ceil_div(DEPTH, BK), PER_TAP = BK / 16 / WK, STEPS = (THIN ? KH : KH * KW) * PER_TAP;
 constexpr int ACROSS = ceil_div(OW, TW), DOWN = ceil_div(OH, TH), COLUMNS = ceil_div(FILTERS, 16 * TN * WN);

@@ -54,7 +54,7 @@ def levels(tools: Tools, models: Path, backend: str) -> str:
     for flags, theirs in RECIPES.items():
         push(tools, model, "--task", "raw", "--preset", "raw", *flags.split(), "--backend", backend)
         stages = [stage["name"] for stage in tools.json("jrun", "bench", "--runs", 1)["stages"]]
-        require("upload" in stages or backend == "cpu", f"the CPU did the preprocessing: {stages}")
+        require("upload" in stages, f"the CPU did the preprocessing: {stages}")
         tools.run("jrun", "infer", folder, "--out-dir", tools.store)
         ours = {name: np.load(tools.store / f"{name}.0.npy")[0].transpose(1, 2, 0) for name in pictures}
         worst[flags] = max(

@@ -56,18 +56,6 @@ impl fmt::Display for Method {
     }
 }
 
-fn gemm(step: &Step, conv: &Conv) -> Gemm {
-    let (x, out) = (&step.inputs[0], &step.out);
-    let depth = x.shape[1] / conv.groups;
-    Gemm {
-        rows: out.elements() / out.shape[1],
-        filters: out.shape[1] / conv.groups,
-        terms: depth * conv.window.kernel[0] * conv.window.kernel[1],
-        groups: conv.groups,
-        chunk: if x.strides[1] == 1 { power_in(depth, x.alignment()) } else { 1 },
-    }
-}
-
 /// The step as the tensor cores' kernel sees it, which moves INT8 terms in pairs.
 fn paired(step: &Step) -> Step {
     let pair = |x: &View| if x.element == Element::Int8 { x.paired() } else { x.clone() };
@@ -80,7 +68,7 @@ fn layer(step: &Step, conv: &Conv) -> Option<Layer> {
 
 /// Our own kernels that are worth timing for a step; with `all`, many unlikely ones too.
 pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<Method> {
-    let gemm = gemm(step, conv);
+    let gemm = Gemm::of(step, conv);
     if step.inputs[0].shape[1] == conv.groups && conv.groups > 1 {
         return vec![Method::Direct];
     }
@@ -103,7 +91,7 @@ pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<M
         if all { [20, usize::MAX] } else { [4, if patches.is_empty() { 4 } else { 2 }] };
     methods.extend(patches.into_iter().take(most_patches).map(Method::Patch));
     if target.has_tensor_cores() {
-        let tilings = Tiling::ranked(&self::gemm(&paired(step), conv), target);
+        let tilings = Tiling::ranked(&Gemm::of(&paired(step), conv), target);
         methods.extend(tilings.into_iter().take(most_tilings).map(Method::Mma));
     }
     if !target.has_mma() {
@@ -150,7 +138,7 @@ pub(super) fn actions(step: &Step, method: Option<Method>, target: &Target) -> V
     }
     let in_pairs = matches!(method, Method::Mma(_)) && step.inputs[0].element == Element::Int8;
     let step = if in_pairs { &paired(step) } else { step };
-    let (mut writer, gemm) = (Writer::new(step), gemm(step, conv));
+    let (mut writer, gemm) = (Writer::new(step), Gemm::of(step, conv));
     let (depth, channels) = (step.inputs[0].shape[1] / conv.groups, step.out.shape[1]);
     let pitch = gemm.terms.next_multiple_of(8);
     writer.window(&conv.window);
@@ -285,7 +273,7 @@ fn through_cudnn(
         algorithm,
         fusion: (done > 0).then_some(Fusion { residual: residual.is_some(), relu: done > sums }),
     };
-    let weights = if channels_last { Packing::Rows(gemm(step, conv).terms) } else { Packing::Planar };
+    let weights = if channels_last { Packing::Rows(Gemm::of(step, conv).terms) } else { Packing::Planar };
     let operands = vec![
         x.into(),
         Operand::Packed(weights),

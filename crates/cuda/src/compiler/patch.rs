@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Target;
 use super::emit::{Action, Operand, Writer};
 use super::schedule::{Conv, Step};
+use super::tiling::Gemm;
 use super::view::power_in;
 use super::weights::{Fragments, Packing};
 
@@ -67,9 +68,8 @@ impl Layer {
             step.inputs[0] = x.sliced(&[0; 4], &steps, &[out[0], x.shape[1], out[2], out[3]]);
             (step, window) = (in_one_row(&step).unwrap_or(step), Window::dense([1, 1]));
         }
-        let x = &step.inputs[0];
-        let (depth, filters) = (x.shape[1] / conv.groups, step.out.shape[1] / conv.groups);
-        let chunk = if x.strides[1] == 1 { power_in(depth, x.alignment()) } else { 1 };
+        let Gemm { filters, chunk, .. } = Gemm::of(&step, conv);
+        let depth = step.inputs[0].shape[1] / conv.groups;
         let thin = depth < 16 && (window.strides[1] * depth).is_multiple_of(8) && window.dilations[1] == 1;
         (chunk > 1).then_some(Self { step, window, groups: conv.groups, depth, filters, chunk, thin, int8 })
     }
@@ -112,7 +112,7 @@ impl Layer {
 /// its tokens in the batch.
 fn in_one_row(step: &Step) -> Option<Step> {
     let (mut step, &[batch, _, height, width]) = (step.clone(), &step.out.shape[..]) else { return None };
-    for view in step.inputs.iter_mut().chain(step.epilogue.views_mut()).chain([&mut step.out]) {
+    for view in step.views_mut() {
         let by_channel = view.expanded(&[batch, view.shape[1], height, width]).transposed(&[1, 0, 2, 3]);
         *view = by_channel.reshaped(&[1, view.shape[1], 1, batch * height * width])?;
     }

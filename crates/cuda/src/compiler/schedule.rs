@@ -61,6 +61,10 @@ impl Step {
     pub fn views(&self) -> impl Iterator<Item = &View> {
         self.inputs.iter().chain(self.epilogue.views()).chain([&self.out])
     }
+
+    pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        self.inputs.iter_mut().chain(self.epilogue.views_mut()).chain([&mut self.out])
+    }
 }
 
 /// A whole network.

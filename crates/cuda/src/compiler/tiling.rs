@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Target;
+use super::schedule::{Conv, Step};
+use super::view::power_in;
 
 /// A convolution as a matrix product for each group.
 pub(super) struct Gemm {
@@ -17,6 +19,18 @@ pub(super) struct Gemm {
 }
 
 impl Gemm {
+    pub fn of(step: &Step, conv: &Conv) -> Self {
+        let (x, out) = (&step.inputs[0], &step.out);
+        let depth = x.shape[1] / conv.groups;
+        Self {
+            rows: out.elements() / out.shape[1],
+            filters: out.shape[1] / conv.groups,
+            terms: depth * conv.window.kernel[0] * conv.window.kernel[1],
+            groups: conv.groups,
+            chunk: if x.strides[1] == 1 { power_in(depth, x.alignment()) } else { 1 },
+        }
+    }
+
     pub fn blocks(&self, rows: usize, filters: usize, split: usize) -> [usize; 3] {
         [self.rows.div_ceil(rows), self.filters.div_ceil(filters) * self.groups, split]
     }

@@ -44,7 +44,7 @@ impl Trial {
             Place::Staging => &pattern[..],
         };
         let (mut own, mut buffers) = (step.clone(), Vec::new());
-        for view in own.inputs.iter_mut().chain(own.epilogue.views_mut()).chain([&mut own.out]) {
+        for view in own.views_mut() {
             // Sixteen elements keep the alignment, without the rest of a large shared buffer.
             let (data, size) = (encode(content(view), view.element), view.element_size());
             let (skipped, len) =
