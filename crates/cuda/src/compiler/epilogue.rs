@@ -106,6 +106,11 @@ impl Epilogue {
         [(a, b), (b, a)].into_iter().find(gates).map(|(x, _)| x)
     }
 
+    /// Whether it has a SiLU, which kernels approximate unless they store fp32.
+    pub fn has_silu(&self) -> bool {
+        (0..self.ops.len()).any(|index| self.silu_input(index).is_some())
+    }
+
     /// What is left once the first `done` operators are computed; `None` if it needs their inner values.
     pub fn after(&self, done: usize) -> Option<Self> {
         let mut rest = Self::default();

@@ -100,8 +100,9 @@ impl Trial {
                 [-1.0, -0.5, 0.0, 0.5, 1.0].map(|part| step.epilogue.apply(sum + part * slack, &sides));
             let (low, high) =
                 (results.into_iter().fold(f32::MAX, f32::min), results.into_iter().fold(f32::MIN, f32::max));
-            // An activation may err by a share of its input, even where it is flat.
-            let margin = tolerance * low.abs().max(high.abs()) + 0.1 * slack;
+            // The approximate SiLU errs by a share of its input, even where it is flat.
+            let least = if half && step.epilogue.has_silu() { 0.1 * slack } else { 1e-6 };
+            let margin = tolerance * low.abs().max(high.abs()) + least;
             // Only cuDNN may hold the sum itself in fp16.
             let held = Some(&sum).filter(|_| x.element != Element::Int8);
             let comparable = results.iter().chain(held).all(|result| result.abs() < 6e4);
