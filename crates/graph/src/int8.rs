@@ -11,6 +11,7 @@ use crate::{Binary, Builder, Element, Graph, Node, Op, Tensor, Unary, ValueId};
 
 /// How far from a whole number of steps a weight may lie, after a few roundings in fp32.
 const SLACK: f32 = 1e-3;
+const CLIP: Unary = Unary::Clip { min: -128.0, max: 127.0 };
 
 /// `graph` with each symmetric rounding to 8 bits as one [`Unary::Int8`].
 pub fn mark(graph: &Graph) -> Result<Graph> {
@@ -81,7 +82,7 @@ pub fn in_integers(graph: &Graph) -> Result<Graph> {
         Op::Unary(Unary::Int8 { scale }) => {
             let steps = b.with_number(Mul, inputs[0], 1.0 / scale)?;
             let steps = b.unary(Unary::Round, steps)?;
-            let steps = b.unary(Unary::Clip { min: -128.0, max: 127.0 }, steps)?;
+            let steps = b.unary(CLIP, steps)?;
             b.with_number(Mul, steps, scale).map(Some)
         }
         Op::Conv { .. } => {
@@ -117,6 +118,13 @@ fn convolution(
 }
 
 impl Graph {
+    /// The steps and their scale, if `id` is a rounding to INT8 as [`in_integers`] spells it.
+    pub fn dequantised(&self, id: ValueId) -> Option<(ValueId, f32)> {
+        let (steps, scale) = self.with_constant(id, Mul)?;
+        let is_rounded = self.producer(steps)?.op == Op::Unary(CLIP) && self.fits_int8(steps);
+        (is_rounded && self.shape(steps) == self.shape(id)).then_some((steps, scale))
+    }
+
     /// Whether a value is sure to hold only whole numbers from -128 to 127.
     pub fn fits_int8(&self, id: ValueId) -> bool {
         self.whole(id).is_some_and(|bounds| bounds.fit(Element::Int8))

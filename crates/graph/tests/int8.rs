@@ -4,7 +4,7 @@ use jdeploy_graph::export::{self, Format};
 use jdeploy_graph::import::{Options, Source};
 use jdeploy_graph::{Graph, Op, Tensor, int8, proto, reference, rewrite};
 use prost::Message;
-use testkit::int8::{QUANTISED_LAYERS, network};
+use testkit::int8::{QUANTISED_LAYERS, RESIDUALS, network};
 
 fn import(file: Vec<u8>) -> Graph {
     Source::parse(file).unwrap().import(&Options::default()).unwrap().graph
@@ -39,9 +39,20 @@ fn tensorrt_gets_the_same_quantisation_in_each_version() {
     let graph = stored(&network());
     for version in [(8, 0), (8, 5), (10, 3), (11, 4)] {
         let file = export::for_tensorrt(&int8::mark(&graph).unwrap(), version, true).unwrap();
-        let pairs = file.origins.iter().filter(|origin| origin.starts_with("DequantizeLinear")).count();
+        let model = proto::Model::decode(&file.bytes[..]).unwrap();
+        let nodes = model.graph.unwrap().node;
+        let is_quantised = |name: &&String| {
+            nodes.iter().any(|node| node.op_type == "DequantizeLinear" && node.output[0] == **name)
+        };
+        let quantised_inputs = |operators: &[&str]| {
+            let readers = nodes.iter().filter(|node| operators.contains(&&*node.op_type));
+            readers.flat_map(|node| &node.input).filter(is_quantised).count()
+        };
+        assert_eq!(quantised_inputs(&["Add"]), RESIDUALS, "{version:?}");
+        // `shortcut` shares its input with `joined`, and the first residual is an input too.
+        let pairs = nodes.iter().filter(|node| node.op_type == "DequantizeLinear").count();
         assert_eq!(pairs, 2 * QUANTISED_LAYERS, "{version:?}");
-        let opset = proto::Model::decode(&file.bytes[..]).unwrap().opset_import[0].version;
+        let opset = model.opset_import[0].version;
         assert_eq!(opset == 19, version.0 == 11, "Q/DQ of fp16 needs opset 19");
         assert_alike(&import(file.bytes), &graph);
     }

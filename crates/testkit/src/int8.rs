@@ -1,11 +1,13 @@
 //! A small quantised network, with each kind of layer that INT8 treats in its own way.
 
-use graph::export::{INT8_STEPS, Int8Layer, weighted_layers, write_quantised};
+use graph::export::{INT8_STEPS, Int8Layer, residual, weighted_layers, write_quantised};
 use graph::import::{Options, Source};
 use graph::{Binary, Builder, Element, Graph, Node, Op, Port, Reduction, Tensor, Unary, ValueId, Window};
 
 /// How many of the layers of [`network`] are quantised: all but `spared`.
-pub const QUANTISED_LAYERS: usize = 9;
+pub const QUANTISED_LAYERS: usize = 10;
+/// How many of those have a residual: one that is a layer's input too, and one that is another layer's result.
+pub const RESIDUALS: usize = 2;
 
 fn layer(b: &mut Builder, name: &str, op: Op, x: ValueId, shape: &[usize]) -> ValueId {
     let mut random = fastrand::Rng::with_seed(shape.iter().product::<usize>() as u64);
@@ -37,8 +39,9 @@ fn float() -> Graph {
     });
     let more = conv(&mut b, "half", half, 16, 3, 1);
     let y = b.push(Op::Concat { axis: 1 }, &[kept, half, more]).unwrap();
-    let y = conv(&mut b, "joined", y, 48, 1, 1);
-    let y = conv(&mut b, "depthwise", y, 48, 3, 48);
+    let joined = conv(&mut b, "joined", y, 48, 1, 1);
+    let sides = [conv(&mut b, "depthwise", joined, 48, 3, 48), conv(&mut b, "shortcut", y, 48, 1, 1)];
+    let y = b.binary(Binary::Add, sides[0], sides[1]).unwrap();
     let y = conv(&mut b, "grouped", y, 20, 1, 2);
     let y = conv(&mut b, "spared", y, 10, 1, 1);
     let y = conv(&mut b, "odd", y, 24, 3, 1);
@@ -60,7 +63,9 @@ pub fn network() -> Graph {
         let [weights, bias] = [1, 2].map(|at| graph.constant(node.inputs[at]).unwrap().to_vec());
         let step = |row: &[f32]| row.iter().fold(0.0, |peak, x| x.abs().max(peak)) / INT8_STEPS;
         let weight_scales = weights.chunks(weights.len() / bias.len()).map(step).collect();
-        (node.name != "spared").then_some(Int8Layer { input_scale: 2.0 / INT8_STEPS, weight_scales, bias })
+        let input_scale = 2.0 / INT8_STEPS;
+        let residual_scale = residual(&graph, node).map(|_| input_scale);
+        (node.name != "spared").then_some(Int8Layer { input_scale, weight_scales, bias, residual_scale })
     };
     let layers: Vec<_> = weighted_layers(&graph).map(quantise).collect();
     let file = write_quantised(&graph, &layers.iter().map(Option::as_ref).collect::<Vec<_>>());

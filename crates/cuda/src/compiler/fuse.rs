@@ -1,6 +1,8 @@
 //! Decides which nodes share a kernel.
 
-use graph::{Graph, Node, Op, ValueId};
+use std::collections::HashMap;
+
+use graph::{Binary, Graph, Node, Op, ValueId};
 
 /// The most side tensors of one kernel; its other operands take the remaining pointers.
 const MAX_SIDES: usize = 9;
@@ -25,15 +27,28 @@ pub(super) fn result(node: &Node) -> ValueId {
     node.outputs[node.outputs.len() - 1]
 }
 
+/// The quantised residuals, each with its steps and their scale. They take no kernel: a sum reads the steps.
+pub(super) fn residuals(graph: &Graph) -> HashMap<ValueId, (ValueId, f32)> {
+    let uses = graph.uses();
+    let sums = graph.nodes().iter().filter(|node| node.op == Op::Binary(Binary::Add));
+    let addends: Vec<ValueId> = sums.flat_map(|node| node.inputs.iter().copied()).collect();
+    let quantised = |&id: &ValueId| {
+        let (steps, scale) = graph.dequantised(id)?;
+        let is_only_added = addends.iter().filter(|&&other| other == id).count() == uses[id.0];
+        is_only_added.then_some((id, (steps, scale)))
+    };
+    addends.iter().filter_map(quantised).collect()
+}
+
 /// Groups the nodes into kernels, in an order in which they can run. A group is one node and
 /// the pointwise nodes that follow it, as far as only the last result is needed elsewhere.
-pub(super) fn groups(graph: &Graph) -> Vec<Vec<usize>> {
+pub(super) fn groups(graph: &Graph, residuals: &HashMap<ValueId, (ValueId, f32)>) -> Vec<Vec<usize>> {
     let (nodes, uses) = (graph.nodes(), graph.uses());
     let mut readers = vec![Vec::new(); uses.len()];
     for (index, node) in nodes.iter().enumerate() {
         node.inputs.iter().for_each(|id| readers[id.0].push(index));
     }
-    let mut taken = vec![false; nodes.len()];
+    let mut taken: Vec<bool> = nodes.iter().map(|node| residuals.contains_key(&result(node))).collect();
     let mut groups = Vec::new();
     for (first, head) in nodes.iter().enumerate() {
         if taken[first] {

@@ -93,11 +93,15 @@ struct Planner<'a> {
     in_fp32: HashSet<ValueId>,
     /// What is stored as INT8.
     in_int8: HashSet<ValueId>,
+    residuals: HashMap<ValueId, (ValueId, f32)>,
     dense_axes: HashMap<ValueId, usize>,
 }
 
 pub(super) fn plan(graph: &Graph, target: &Target) -> Result<Schedule> {
     let graph = &lower::for_kernels(graph, target)?;
+    let residuals = fuse::residuals(graph);
+    let mut in_int8 = storage::int8_inputs(graph, target);
+    in_int8.extend(residuals.values().map(|&(steps, _)| steps).filter(|_| target.int8));
     let mut planner = Planner {
         graph,
         target,
@@ -106,7 +110,8 @@ pub(super) fn plan(graph: &Graph, target: &Target) -> Result<Schedule> {
         homes: HashMap::new(),
         regular: Vec::new(),
         in_fp32: graph.beyond_fp16(),
-        in_int8: storage::int8_inputs(graph, target),
+        in_int8,
+        residuals,
         dense_axes: storage::dense_axes(graph, target),
     };
     for &id in graph.input_values() {
@@ -116,7 +121,7 @@ pub(super) fn plan(graph: &Graph, target: &Target) -> Result<Schedule> {
     let outputs: Vec<(ValueId, View)> =
         graph.output_values().iter().map(|&id| (id, planner.port(id))).collect();
     planner.find_homes(&outputs);
-    for group in fuse::groups(graph) {
+    for group in fuse::groups(graph, &planner.residuals) {
         let nodes: Vec<&Node> = group.iter().map(|&index| &graph.nodes()[index]).collect();
         let ready = if fuse::is_view(&nodes[0].op) { planner.view(nodes[0]) } else { planner.kernel(&nodes) };
         planner.values.insert(fuse::result(nodes[nodes.len() - 1]), ready);
@@ -319,8 +324,9 @@ impl Planner<'_> {
             _ if first.op.is_pointwise() => {
                 let main =
                     first.inputs.iter().find(|&&id| graph.shape(id) == shape).unwrap_or(&first.inputs[0]);
-                terms.insert(*main, Term::Head);
-                let Ready(view, wave) = self.value(*main);
+                let main = self.residuals.get(main).map_or(*main, |&(steps, _)| steps);
+                terms.insert(main, Term::Head);
+                let Ready(view, wave) = self.value(main);
                 (Head::Copy, vec![Ready(view.expanded(shape), wave)])
             }
             _ => {
@@ -332,14 +338,21 @@ impl Planner<'_> {
         };
         let mut wave = inputs.iter().map(|ready| ready.1).max().unwrap_or(0);
         for node in nodes.iter().filter(|node| node.op.is_pointwise()) {
-            let mut term = |id: &ValueId| match (terms.get(id), graph.number(*id)) {
-                (Some(&term), _) => term,
-                (None, Some(number)) => Term::Number(number),
-                (None, None) => {
-                    let Ready(view, ready) = self.value(*id);
-                    wave = wave.max(ready);
-                    epilogue.side(view)
-                }
+            let mut term = |id: &ValueId| {
+                let (id, scale) =
+                    self.residuals.get(id).map_or((*id, None), |&(id, scale)| (id, Some(scale)));
+                let term = match (terms.get(&id), graph.number(id)) {
+                    (Some(&term), _) => term,
+                    (None, Some(number)) => Term::Number(number),
+                    (None, None) => {
+                        let Ready(view, ready) = self.value(id);
+                        wave = wave.max(ready);
+                        epilogue.side(view)
+                    }
+                };
+                scale.map_or(term, |scale| {
+                    epilogue.push(Op::Binary(Binary::Mul), vec![term, Term::Number(scale)])
+                })
             };
             let operands = node.inputs.iter().map(&mut term).collect();
             terms.insert(node.output(), epilogue.push(node.op.clone(), operands));

@@ -9,7 +9,7 @@ use prost::Message;
 use report::Result;
 
 use crate::{Graph, Node, Op, Unary, proto, rewrite};
-pub use qdq::{INT8_STEPS, Int8Layer, weighted_layers, write_quantised};
+pub use qdq::{INT8_STEPS, Int8Layer, residual, weighted_layers, write_quantised};
 use writer::Writer;
 
 /// The producer that our files name.

@@ -1,14 +1,15 @@
 //! Writes a graph with some layers in INT8, as pairs of `QuantizeLinear` and `DequantizeLinear`.
 //!
 //! Scales are symmetric: one for a layer's input, and one for each channel of its weights. The weights stay
-//! floats in front of their own pair, which is the form that every TensorRT from 8.0 on takes.
+//! floats in front of their own pair, which is the form that every TensorRT from 8.0 on takes. A residual is
+//! quantised with the layer that it is added to, or TensorRT would give that sum a kernel of its own, in fp32.
 
 use std::collections::HashMap;
 
 use prost::Message;
 
 use super::{Format, attribute, model};
-use crate::{Element, Graph, Node, Op, proto};
+use crate::{Binary, Element, Graph, Node, Op, ValueId, proto};
 
 /// The greatest magnitude of a symmetric 8-bit integer.
 pub const INT8_STEPS: f32 = 127.0;
@@ -22,11 +23,27 @@ pub struct Int8Layer {
     pub weight_scales: Vec<f32>,
     /// The bias that replaces its own.
     pub bias: Vec<f32>,
+    /// The step of its [`residual`], if it has one.
+    pub residual_scale: Option<f32>,
 }
 
 /// The layers that can be quantised, in order: convolutions and fully connected ones.
 pub fn weighted_layers(graph: &Graph) -> impl Iterator<Item = &Node> {
     graph.nodes().iter().filter(|node| matches!(node.op, Op::Conv { .. } | Op::Linear))
+}
+
+/// The tensor that is added straight to the result of the convolution `layer`, if nothing else reads that
+/// result. Where two such results are added, the second is the first layer's residual.
+pub fn residual(graph: &Graph, layer: &Node) -> Option<ValueId> {
+    let sum = graph.nodes().iter().find(|node| node.inputs.contains(&layer.output()))?;
+    let (Op::Binary(Binary::Add), &[a, b]) = (&sum.op, &sum.inputs[..]) else { return None };
+    let uses = graph.uses();
+    let can_add = |id: ValueId| {
+        uses[id.0] == 1 && graph.producer(id).is_some_and(|node| matches!(node.op, Op::Conv { .. }))
+    };
+    let (own, other) = [(a, b), (b, a)].into_iter().find(|&(own, _)| can_add(own))?;
+    (own == layer.output() && graph.producer(other).is_some() && graph.shape(a) == graph.shape(b))
+        .then_some(other)
 }
 
 /// The stored form of `graph`. `layers` has an entry for each of its [`weighted_layers`], and those with
@@ -37,7 +54,7 @@ pub fn write_quantised(graph: &Graph, layers: &[Option<&Int8Layer>]) -> Vec<u8> 
     let file = model.graph.as_mut().expect("a model that we wrote has a graph");
     let nodes = std::mem::take(&mut file.node);
     let mut quantiser = Quantiser { file, prefix, pairs: HashMap::new() };
-    let mut layers = layers.iter();
+    let (mut layers, mut residual_scales) = (layers.iter(), HashMap::new());
     for mut node in nodes {
         if matches!(&*node.op_type, "Conv" | "Gemm")
             && let Some(layer) = layers.next().expect("each layer has an entry")
@@ -45,6 +62,10 @@ pub fn write_quantised(graph: &Graph, layers: &[Option<&Int8Layer>]) -> Vec<u8> 
             node.input[0] = quantiser.pair(&node.input[0], &[], &[layer.input_scale]);
             node.input[1] = quantiser.pair(&node.input[1], &[layer.bias.len()], &layer.weight_scales);
             node.input[2] = quantiser.constant(Element::Float32, &[layer.bias.len()], &layer.bias);
+            residual_scales.extend(layer.residual_scale.map(|scale| (node.output[0].clone(), scale)));
+        } else if let Some(own) = node.input.iter().position(|name| residual_scales.contains_key(name)) {
+            let scale = residual_scales[&node.input[own]];
+            node.input[1 - own] = quantiser.pair(&node.input[1 - own], &[], &[scale]);
         }
         quantiser.file.node.push(node);
     }

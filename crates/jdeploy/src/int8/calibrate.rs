@@ -1,10 +1,10 @@
-//! Chooses each layer's scales from what its input holds on the calibration pictures.
+//! Chooses each layer's scales from what its input and its residual hold on the calibration pictures.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use engine::{Cpu, Engine};
-use graph::export::{INT8_STEPS, Int8Layer, weighted_layers};
+use graph::export::{INT8_STEPS, Int8Layer, residual, weighted_layers};
 use graph::{Builder, Element, Graph, Node, Op, Tensor, ValueId};
 use report::{Progress, Result, count, error};
 use tasks::{Input, Interface};
@@ -69,7 +69,7 @@ fn channel_means(layer: &Node, input: &Tensor) -> Vec<f64> {
 }
 
 /// `layer` in INT8. Its bias makes up for the mean error of its rounded weights, on an input with `means`.
-fn quantise(graph: &Graph, layer: &Node, input_scale: f32, means: &[f64]) -> Int8Layer {
+fn quantise(graph: &Graph, layer: &Node, scale_of: impl Fn(ValueId) -> f32, means: &[f64]) -> Int8Layer {
     let [weights, bias] =
         [1, 2].map(|at| graph.constant(layer.inputs[at]).expect("weights and biases are constants"));
     let per_group = graph.shape(layer.inputs[1])[1];
@@ -84,7 +84,8 @@ fn quantise(graph: &Graph, layer: &Node, input_scale: f32, means: &[f64]) -> Int
         (scale, bias[channel] + shift as f32)
     };
     let (weight_scales, bias) = weights.chunks(per_group * taps).enumerate().map(each).unzip();
-    Int8Layer { input_scale, weight_scales, bias }
+    let (input_scale, residual_scale) = (scale_of(layer.inputs[0]), residual(graph, layer).map(&scale_of));
+    Int8Layer { input_scale, weight_scales, bias, residual_scale }
 }
 
 /// The INT8 form of each of the [`weighted_layers`] of `graph`.
@@ -96,8 +97,8 @@ pub fn calibrate(
 ) -> Result<Vec<Int8Layer>> {
     progress.step(format!("calibrating on {}", count(paths.len(), "picture")));
     let layers: Vec<&Node> = weighted_layers(graph).collect();
-    let mut histograms: BTreeMap<ValueId, Histogram> =
-        layers.iter().map(|layer| (layer.inputs[0], Histogram::new())).collect();
+    let rounded = layers.iter().flat_map(|layer| residual(graph, layer).into_iter().chain([layer.inputs[0]]));
+    let mut histograms: BTreeMap<ValueId, Histogram> = rounded.map(|id| (id, Histogram::new())).collect();
     let mut taps = Builder::extending(graph);
     histograms.keys().for_each(|&id| taps.output(&format!("tap {}", id.0), Element::Float32, id));
     let (mut cpu, mut means) = (Cpu::new(&taps.finish())?, vec![Vec::new(); layers.len()]);
@@ -124,8 +125,7 @@ pub fn calibrate(
             .zip(inputs.values())
             .for_each(|(histogram, input)| histogram.add(&input.data));
     }
-    let each = |(layer, means): (&&Node, &Vec<f64>)| {
-        quantise(graph, layer, histograms[&layer.inputs[0]].scale(), means)
-    };
+    let each =
+        |(layer, means): (&&Node, &Vec<f64>)| quantise(graph, layer, |id| histograms[&id].scale(), means);
     Ok(layers.iter().zip(&means).map(each).collect())
 }
