@@ -13,14 +13,11 @@ struct Table {
 
 inline const Table& table_of(const Args& args) { return *(const Table*)args.pointer[0]; }
 
-// One channel at the four positions around a pixel.
-struct Corners {
-  float above[2], below[2];
+// One channel down a column of pixels, from one row of the output to the next.
+struct Slope {
+  float above, rise;
 
-  float at(float down, float across) const {
-    const float left = above[0] + (below[0] - above[0]) * down, right = above[1] + (below[1] - above[1]) * down;
-    return left + (right - left) * across;
-  }
+  float at(float down) const { return above + rise * down; }
 };
 
 struct Pixel {
@@ -29,12 +26,17 @@ struct Pixel {
 
   bool seen() const { return column.low >= 0 && row.low >= 0; }
 
-  Corners corners(int channel) const {
+  // The first of the four positions around it.
+  int cell() const { return row.low * WIDTH + column.low; }
+
+  Slope slope(int channel) const {
     const auto at = [&](int y, int x) { return __ldg(output + (y * WIDTH + x) * PIXEL_STEP + channel * CHANNEL_STEP); };
-    return {{at(row.low, column.low), at(row.low, column.high)}, {at(row.high, column.low), at(row.high, column.high)}};
+    const auto across = [&](int y) { return at(y, column.low) + (at(y, column.high) - at(y, column.low)) * column.fraction; };
+    const float above = across(row.low);
+    return {above, across(row.high) - above};
   }
 
-  float value(int channel) const { return corners(channel).at(row.fraction, column.fraction); }
+  float value(int channel) const { return slope(channel).at(row.fraction); }
 };
 
 // The host then reads the output itself, to say what is wrong with it.

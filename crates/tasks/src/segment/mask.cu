@@ -10,22 +10,21 @@ inline int of_one_channel(const Args& args, const Pixel& pixel) {
   return id;
 }
 
-// The classes of N pixels that lie in one cell, and so read the same scores.
-template <int N> inline void classes_of(const Args& args, const Pixel& first, const Between* rows, int* best) {
-  const unsigned* words = (const unsigned*)args.pointer[3] + POSITIONS + first.row.low * WIDTH + first.column.low;
-  float peak[N];
-  UNROLL for (int n = 0; n < N; n++) peak[n] = -infinity(), best[n] = 0;
+// Gives the pixels from `first` on their classes, as if all lay in that one's cell and read its scores.
+inline void contest(const Args& args, const Pixel& pixel, const Between (&rows)[RUN], int first, int (&best)[RUN]) {
+  const unsigned* words = (const unsigned*)args.pointer[3] + 2 * POSITIONS + pixel.cell();
+  float peak[RUN];
+  UNROLL for (int n = first; n < RUN; n++) peak[n] = MULTILABEL ? THRESHOLD : -infinity(), best[n] = MULTILABEL ? NO_CLASS : 0;
   _Pragma("unroll 1") for (int word = 0; word < WORDS; word++) {
     for (unsigned bits = __ldg(words + word * POSITIONS); bits; bits &= bits - 1) {
       const int channel = 32 * word + __ffs(bits) - 1;
-      const Corners corners = first.corners(channel);
-      UNROLL for (int n = 0; n < N; n++) {
-        const float score = corners.at(rows[n].fraction, first.column.fraction);
+      const Slope slope = pixel.slope(channel);
+      UNROLL for (int n = first; n < RUN; n++) {
+        const float score = slope.at(rows[n].fraction);
         if (score > peak[n]) peak[n] = score, best[n] = channel;
       }
     }
   }
-  UNROLL for (int n = 0; n < N; n++) best[n] = MULTILABEL && !(peak[n] > THRESHOLD) ? NO_CLASS : best[n];
 }
 
 KERNEL {
@@ -36,16 +35,16 @@ KERNEL {
     Between rows[RUN];
     UNROLL for (int n = 0; n < RUN; n++) rows[n] = table.row(min(top + n, height - 1));
     Pixel pixel = {table.column(x), rows[0], (const float*)args.pointer[4]};
-    int best[RUN];
-    if (DEPTH > 1 && pixel.seen() && rows[0].low == rows[RUN - 1].low && rows[0].high == rows[RUN - 1].high) {
-      classes_of<RUN>(args, pixel, rows, best);
-    } else {
-      UNROLL for (int n = 0; n < RUN; n++) {
-        pixel.row = rows[n];
-        if (!pixel.seen()) best[n] = NO_CLASS;
-        else if (DEPTH == 1) best[n] = of_one_channel(args, pixel);
-        else classes_of<1>(args, pixel, rows + n, best + n);
-      }
+    int best[RUN], winners[RUN];
+    UNROLL for (int n = 0; n < RUN; n++) {
+      pixel.row = rows[n];
+      winners[n] = DEPTH > 1 && pixel.seen() ? __ldg((const int*)args.pointer[3] + POSITIONS + pixel.cell()) : NO_CLASS;
+    }
+    UNROLL for (int n = 0; n < RUN; n++) {
+      pixel.row = rows[n];
+      if (DEPTH == 1 && pixel.seen()) best[n] = of_one_channel(args, pixel);
+      else if (winners[n] >= 0) best[n] = winners[n];
+      else if (n == 0 || rows[n].low != rows[n - 1].low || rows[n].high != rows[n - 1].high) contest(args, pixel, rows, n, best);
     }
     UNROLL for (int n = 0; n < RUN; n++) {
       if (top + n >= height) break;

@@ -172,17 +172,20 @@ impl GpuDecoder<Mask> for Segmenter {
         let positions = output.size.width * output.size.height;
         let kernel = |text, threads| {
             let mut kernel = KernelSource { threads, ..upsample::kernel(&self.0, text) };
-            kernel.integers.extend([("POSITIONS", positions), ("WORDS", output.depth.div_ceil(32))]);
+            kernel.integers.extend([
+                ("POSITIONS", positions),
+                ("WORDS", output.depth.div_ceil(32)),
+                ("MULTILABEL", self.0.is_multilabel().into()),
+            ]);
+            kernel.floats.push(("THRESHOLD", output.even_odds()));
             kernel
         };
         let mut mask = kernel(concat!(include_str!("../upsample.cu"), include_str!("mask.cu")), None);
         mask.integers.extend([
             ("IDS", (output.scores == Scores::Ids).into()),
-            ("MULTILABEL", self.0.is_multilabel().into()),
             ("CLASSES", labels.len()),
             ("WIDE", self.0.wide_masks().into()),
         ]);
-        mask.floats.push(("THRESHOLD", output.even_odds()));
         let first =
             [concat!(include_str!("../upsample.cu"), include_str!("leaders.cu")), include_str!("rivals.cu")];
         let first = first.into_iter().filter(|_| output.depth > 1).map(|text| kernel(text, Some(positions)));
@@ -192,7 +195,7 @@ impl GpuDecoder<Mask> for Segmenter {
     fn buffers(&self, query: Query) -> Result<AfterBuffers> {
         let buffers = InverseMap::new(&self.0, query.size).buffers(1 + usize::from(self.0.wide_masks()));
         let output = &self.0.output;
-        let scratch = 4 * (1 + output.depth.div_ceil(32)) * output.size.width * output.size.height;
+        let scratch = 4 * (2 + output.depth.div_ceil(32)) * output.size.width * output.size.height;
         Ok(AfterBuffers { scratch, ..buffers })
     }
 

@@ -1,5 +1,5 @@
-// For each cell between four of the output's POSITIONS, the classes that could be the best somewhere in it,
-// as WORDS of bits for mask.cu. They follow the leaders in the scratch memory.
+// For each cell between four of the output's POSITIONS, the class that wins all of it, or else -1 and the
+// classes that could be the best somewhere in it, as WORDS of bits. They follow the leaders in the scratch memory.
 //
 // Scores are interpolated linearly. So a class that is below the mean of the corners' leaders at all four
 // corners is below it everywhere between, and one of those leaders is above it.
@@ -15,11 +15,13 @@ KERNEL {
     scores[k] = (const float*)args.pointer[4] + corners[k] * PIXEL_STEP;
     leaders[k] = __ldg((const int*)args.pointer[3] + corners[k]);
   }
-  unsigned* words = (unsigned*)args.pointer[3] + POSITIONS + cell;
-  if (leaders[0] == leaders[1] && leaders[0] == leaders[2] && leaders[0] == leaders[3]) {
-    for (int word = 0; word < WORDS; word++) words[word * POSITIONS] = unsigned(leaders[0] / 32 == word) << leaders[0] % 32;
-    return;
+  bool is_won = true;
+  UNROLL for (int k = 0; k < 4; k++) {
+    is_won &= leaders[k] == leaders[0] && (!MULTILABEL || __ldg(scores[k] + leaders[0] * CHANNEL_STEP) > THRESHOLD);
   }
+  ((int*)args.pointer[3])[POSITIONS + cell] = is_won ? leaders[0] : -1;
+  if (is_won) return;
+  unsigned* words = (unsigned*)args.pointer[3] + 2 * POSITIONS + cell;
   float bar[4];
   UNROLL for (int k = 0; k < 4; k++) {
     const auto quarter = [&](int leader) { return 0.25f * __ldg(scores[k] + leaders[leader] * CHANNEL_STEP); };
