@@ -10,6 +10,7 @@ setup(
         ("share/ament_index/resource_index/packages", ["resource/jrun_ros"]),
         ("share/jrun_ros", ["package.xml"]),
         ("share/jrun_ros/launch", ["launch/jrun.launch.py"]),
+        ("share/jrun_ros/config", ["config/large_frames.xml"]),
     ],
     entry_points={"console_scripts": ["node = jrun_ros.node:main"]},
 )

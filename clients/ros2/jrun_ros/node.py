@@ -94,8 +94,8 @@ class Answerer:
         else:
             advice = "see whether the camera runs"
             if not reliable:
-                advice = "best effort loses large frames: publish reliably or compressed, or set "
-                advice += "FASTDDS_BUILTIN_TRANSPORTS=LARGE_DATA on both sides"
+                advice = "best effort loses large frames: publish reliably or compressed, or give "
+                advice += "both sides jrun_ros's config/large_frames.xml as their Fast DDS profile"
             self.log.warning(f"{self.topic} has a publisher, but no frame arrives; {advice}")
         self.heard = time.monotonic()
 

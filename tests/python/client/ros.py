@@ -208,7 +208,8 @@ def detections_and_classes_are_published() -> None:
 def main() -> None:
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "this is no network of the test's own"
     # With Fast DDS's defaults, a best-effort frame of this size is lost even between two stock nodes.
-    os.environ["FASTDDS_BUILTIN_TRANSPORTS"] = "LARGE_DATA"
+    profile = os.path.join(os.path.dirname(jrun_node.__file__), "../config/large_frames.xml")
+    os.environ["FASTDDS_DEFAULT_PROFILES_FILE"] = profile
     rclpy.init()
     for reliability in (ReliabilityPolicy.RELIABLE, ReliabilityPolicy.BEST_EFFORT):
         a_camera_is_answered(reliability, int(sys.argv[1]))

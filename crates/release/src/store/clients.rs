@@ -17,6 +17,7 @@ const FILES: &[(&str, &str)] = files![
     "c/" => "include/": ["jrun.h"],
     "ros2/" => "ros2/": [
         "package.xml", "setup.py", "setup.cfg", "resource/jrun_ros", "launch/jrun.launch.py",
+        "config/large_frames.xml",
         "jrun_ros/__init__.py", "jrun_ros/images.py", "jrun_ros/vision.py", "jrun_ros/node.py"
     ]
 ];
