@@ -1,5 +1,7 @@
 //! Reads a network's output map at each pixel of the picture that it came from.
 
+use std::ops::Range;
+
 use engine::accelerator::{AfterBuffers, KernelSource};
 use report::Result;
 use vision::card::{Scores, Size};
@@ -16,24 +18,25 @@ pub struct InverseMap<'a> {
     picture: Size,
 }
 
-/// An output's channels at one pixel of the picture.
-pub struct Channels<'a> {
-    left: &'a [f32],
-    right: &'a [f32],
-    fraction: f32,
-    /// The positions in the output that the pixel lies between.
+/// Neighbours in one row of the picture, which lie between the same four positions of the output.
+pub struct Run<'a> {
+    /// Their indices in the picture.
+    pub pixels: Range<usize>,
+    /// Those positions: the upper two, then the lower.
     pub corners: [usize; 4],
+    columns: &'a [Option<Between>],
+    down: f32,
+    output: &'a [f32],
+    steps: (usize, usize),
 }
 
-impl Channels<'_> {
-    /// The value of one channel.
-    pub fn value(&self, channel: usize) -> f32 {
-        self.left[channel] + (self.right[channel] - self.left[channel]) * self.fraction
-    }
-
-    /// The value of each channel.
-    pub fn values(&self) -> impl Iterator<Item = f32> {
-        self.left.iter().zip(self.right).map(|(a, b)| a + (b - a) * self.fraction)
+impl Run<'_> {
+    /// The value of one channel at each pixel.
+    pub fn values(&self, channel: usize) -> impl Iterator<Item = f32> {
+        let [a, b, c, d] =
+            self.corners.map(|position| self.output[channel * self.steps.0 + position * self.steps.1]);
+        let (left, right) = (a + (c - a) * self.down, b + (d - b) * self.down);
+        self.columns.iter().flatten().map(move |column| left + (right - left) * column.fraction)
     }
 }
 
@@ -68,42 +71,24 @@ impl<'a> InverseMap<'a> {
         }
     }
 
-    /// Gives `visit` the index of each pixel that the model saw, and `output` interpolated there.
-    pub fn for_each(
-        &self,
-        output: &[f32],
-        mut visit: impl FnMut(usize, Channels) -> Result<()>,
-    ) -> Result<()> {
-        let layout = &self.recipe.output;
-        let (channel_step, step) = layout.steps();
-        let (depth, width) = (layout.depth, layout.size.width);
-        let mut line = vec![0.0; width * depth];
+    /// Gives `visit` all the pixels that the model saw, with `output` to interpolate there.
+    pub fn for_each(&self, output: &[f32], mut visit: impl FnMut(Run) -> Result<()>) -> Result<()> {
+        let (steps, width) = (self.recipe.output.steps(), self.recipe.output.size.width);
+        let ends = |column: &Option<Between>| column.map(|column| [column.low, column.high]);
         let mut columns = self.axis(0);
         for first in (0..self.picture.width).step_by(STRIP) {
             let strip: Vec<_> = columns.by_ref().take(STRIP).collect();
-            let mut needed: Vec<_> =
-                strip.iter().flatten().flat_map(|column| [column.low, column.high]).collect();
-            needed.sort_unstable();
-            needed.dedup();
+            let runs: Vec<_> = strip.chunk_by(|a, b| ends(a) == ends(b)).collect();
             for (y, row) in self.axis(1).enumerate() {
                 let Some(row) = row else { continue };
-                for &x in &needed {
-                    let [above, below] = [row.low, row.high]
-                        .map(|y| output[(y * width + x) * step..].iter().step_by(channel_step));
-                    for (mixed, (a, b)) in line[x * depth..][..depth].iter_mut().zip(above.zip(below)) {
-                        *mixed = a + (b - a) * row.fraction;
-                    }
-                }
-                for (x, column) in strip.iter().enumerate() {
-                    let Some(column) = column else { continue };
-                    let [left, right] = [column.low, column.high].map(|x| &line[x * depth..][..depth]);
-                    let [above, below] = [row.low * width, row.high * width];
-                    let corners =
-                        [above + column.low, above + column.high, below + column.low, below + column.high];
-                    visit(
-                        y * self.picture.width + first + x,
-                        Channels { left, right, fraction: column.fraction, corners },
-                    )?;
+                let (above, below, mut next) =
+                    (row.low * width, row.high * width, y * self.picture.width + first);
+                for &columns in &runs {
+                    let pixels = next..next + columns.len();
+                    next = pixels.end;
+                    let Some([left, right]) = ends(&columns[0]) else { continue };
+                    let corners = [above + left, above + right, below + left, below + right];
+                    visit(Run { pixels, corners, columns, down: row.fraction, output, steps })?;
                 }
             }
         }

@@ -148,8 +148,11 @@ impl Decoder for Depth {
     fn decode(&self, outputs: Vec<Tensor>, query: Query, map: &mut DepthMap) -> Result<()> {
         let values = map.reset(query.size);
         values.fill(f32::NAN);
-        InverseMap::new(&self.0, query.size).for_each(&outputs[0].data, |pixel, channels| {
-            values[pixel] = channels.values().sum();
+        InverseMap::new(&self.0, query.size).for_each(&outputs[0].data, |run| {
+            values[run.pixels.clone()]
+                .iter_mut()
+                .zip(run.values(0))
+                .for_each(|(depth, value)| *depth = value);
             Ok(())
         })
     }

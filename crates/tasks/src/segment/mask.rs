@@ -1,5 +1,7 @@
 //! A segmenter's answer: a class for each pixel of the picture.
 
+use std::sync::OnceLock;
+
 use graph::Element;
 use report::Result;
 use serde::Serialize;
@@ -11,12 +13,20 @@ use crate::upsample::InverseMap;
 use crate::{Array, Recipe};
 
 /// Class IDs at a picture's size. A mask can be filled again and again without allocating.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Mask {
     size: Size,
     /// Whether an ID takes two bytes, little-endian, and not one.
     wide: bool,
     bytes: Vec<u8>,
+    /// The pixels of each ID, once they have been counted.
+    counts: OnceLock<Vec<usize>>,
+}
+
+impl PartialEq for Mask {
+    fn eq(&self, other: &Self) -> bool {
+        (self.size, self.wide, &self.bytes) == (other.size, other.wide, &other.bytes)
+    }
 }
 
 /// How much of a picture one class covers.
@@ -32,7 +42,7 @@ pub struct Share {
 
 impl Default for Mask {
     fn default() -> Self {
-        Self { size: Size { width: 0, height: 0 }, wide: false, bytes: Vec::new() }
+        Self { size: Size { width: 0, height: 0 }, wide: false, bytes: Vec::new(), counts: OnceLock::new() }
     }
 }
 
@@ -64,22 +74,24 @@ impl Recipe {
     }
 }
 
-/// The first of the highest scores, and its place.
-fn highest(scores: impl Iterator<Item = f32>) -> (usize, f32) {
-    scores.enumerate().fold((0, f32::MIN), |best, next| if next.1 > best.1 { next } else { best })
+/// Of two classes with their scores, the second only if it is higher.
+fn higher(best: (usize, f32), next: (usize, f32)) -> (usize, f32) {
+    if next.1 > best.1 { next } else { best }
 }
 
 /// The class with the highest score at each position of the output.
 fn leaders(recipe: &Recipe, scores: &[f32]) -> Vec<usize> {
     let (output, (channel_step, step)) = (&recipe.output, recipe.output.steps());
     let at = |position: usize| scores[position * step..].iter().step_by(channel_step).take(output.depth);
-    (0..output.size.width * output.size.height).map(|position| highest(at(position).copied()).0).collect()
+    (0..output.size.width * output.size.height)
+        .map(|position| at(position).copied().enumerate().fold((0, f32::MIN), higher).0)
+        .collect()
 }
 
 impl Mask {
     /// Makes this a mask for a picture of `size`, and gives the bytes to fill.
     pub fn reset(&mut self, recipe: &Recipe, size: Size) -> &mut [u8] {
-        (self.size, self.wide) = (size, recipe.wide_masks());
+        (self.size, self.wide, self.counts) = (size, recipe.wide_masks(), OnceLock::new());
         self.bytes.resize(size.width * size.height * (1 + usize::from(self.wide)), 0);
         &mut self.bytes
     }
@@ -91,27 +103,37 @@ impl Mask {
         }
         let (threshold, holds_ids) = (recipe.output.threshold(), recipe.output.scores == Scores::Ids);
         let floor = if recipe.is_multilabel() { recipe.output.even_odds() } else { f32::NEG_INFINITY };
-        let wide = recipe.wide_masks();
+        let needs_scores = threshold.is_some() || holds_ids || recipe.is_multilabel();
+        let (wide, leaders, mut best) = (recipe.wide_masks(), leaders(recipe, scores), Vec::new());
         let bytes = self.reset(recipe, size);
         bytes.fill(0xff);
-        let leaders = leaders(recipe, scores);
-        InverseMap::new(recipe, size).for_each(scores, |pixel, channels| {
+        InverseMap::new(recipe, size).for_each(scores, |run| {
             // A class that leads at all four corners of a cell leads everywhere in it.
-            let [leader, others @ ..] = channels.corners.map(|position| leaders[position]);
-            let (best, score) = match others == [leader; 3] {
-                true => (leader, channels.value(leader)),
-                false => highest(channels.values()),
-            };
-            let class = match threshold {
-                Some(threshold) => usize::from(score > threshold),
-                None if holds_ids => recipe.class_of(score)?,
-                None if score <= floor => return Ok(()),
-                None => best,
-            };
-            if wide {
-                bytes[2 * pixel..][..2].copy_from_slice(&(class as u16).to_le_bytes());
-            } else {
-                bytes[pixel] = class as u8;
+            let [leader, others @ ..] = run.corners.map(|position| leaders[position]);
+            let is_won = others == [leader; 3];
+            if is_won && !needs_scores && !wide {
+                bytes[run.pixels].fill(leader as u8);
+                return Ok(());
+            }
+            best.clear();
+            best.resize(run.pixels.len(), (0, f32::MIN));
+            for channel in if is_won { leader..leader + 1 } else { 0..recipe.output.depth } {
+                for (best, score) in best.iter_mut().zip(run.values(channel)) {
+                    *best = higher(*best, (channel, score));
+                }
+            }
+            for (pixel, &(channel, score)) in run.pixels.zip(&best) {
+                let class = match threshold {
+                    Some(threshold) => usize::from(score > threshold),
+                    None if holds_ids => recipe.class_of(score)?,
+                    None if score <= floor => continue,
+                    None => channel,
+                };
+                if wide {
+                    bytes[2 * pixel..][..2].copy_from_slice(&(class as u16).to_le_bytes());
+                } else {
+                    bytes[pixel] = class as u8;
+                }
             }
             Ok(())
         })
@@ -136,24 +158,36 @@ impl Mask {
         Array::new("mask", element, &[self.size.height, self.size.width], &self.bytes)
     }
 
-    /// The classes that occur, the commonest first.
-    pub fn shares(&self, recipe: &Recipe) -> Vec<Share> {
-        let mut counts = vec![0_usize; if self.wide { 1 << 16 } else { 1 << 8 }];
+    /// The number of pixels with each ID.
+    fn count(&self) -> Vec<usize> {
+        let mut counts = vec![0; if self.wide { 1 << 16 } else { 1 << 8 }];
         if self.wide {
             self.ids().for_each(|id| counts[id] += 1);
-        } else {
-            // Most of a mask lies in long runs, which are counted a block at a time.
-            let (blocks, rest) = self.bytes.as_chunks::<32>();
-            for block in blocks {
-                match *block == [block[0]; 32] {
-                    true => counts[usize::from(block[0])] += 32,
-                    false => block.chunk_by(u8::eq).for_each(|run| counts[usize::from(run[0])] += run.len()),
-                }
-            }
-            rest.iter().for_each(|&id| counts[usize::from(id)] += 1);
+            return counts;
         }
+        // Most of a mask lies in long runs, so a block seldom holds more than the classes at its ends.
+        let (blocks, rest) = self.bytes.as_chunks::<64>();
+        for block in blocks {
+            let (first, last) = (block[0], block[63]);
+            let number = |id: u8| usize::from(block.iter().map(|&own| u8::from(own == id)).sum::<u8>());
+            let (firsts, lasts) = (number(first), number(last) * usize::from(first != last));
+            if firsts + lasts == block.len() {
+                counts[usize::from(first)] += firsts;
+                counts[usize::from(last)] += lasts;
+            } else {
+                block.chunk_by(u8::eq).for_each(|run| counts[usize::from(run[0])] += run.len());
+            }
+        }
+        rest.iter().for_each(|&id| counts[usize::from(id)] += 1);
+        counts
+    }
+
+    /// The classes that occur, the commonest first.
+    pub fn shares(&self, recipe: &Recipe) -> Vec<Share> {
+        let counts = self.counts.get_or_init(|| self.count());
         let area = (self.size.width * self.size.height) as f64;
-        let present = counts.into_iter().zip(&recipe.labels).enumerate().filter(|(_, (count, _))| *count > 0);
+        let present =
+            counts.iter().copied().zip(&recipe.labels).enumerate().filter(|(_, (count, _))| *count > 0);
         let mut shares: Vec<Share> = present
             .map(|(id, (count, label))| Share { id, label: label.clone(), share: count as f64 / area })
             .collect();
