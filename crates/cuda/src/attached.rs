@@ -72,7 +72,6 @@ impl Attached {
             let earlier = self.memory.take().map_or([0; 5], |memory| memory.capacities);
             let capacities: [usize; 5] =
                 std::array::from_fn(|index| needs(buffers)[index].max(earlier[index]));
-            let staging = |len, what| Staging::new(&self.gpu, self.transfer, len, what);
             let table = |len| self.gpu.allocate(len, "the resize tables");
             let scratch = self.gpu.allocate(capacities[4], "the decoder's scratch memory")?;
             self.gpu.fill(scratch.address(), 0, capacities[4])?;
@@ -80,8 +79,8 @@ impl Attached {
                 scratch,
                 ahead: None,
                 capacities,
-                source: staging(capacities[0], "the picture")?,
-                result: staging(capacities[1], "the answer")?,
+                source: Staging::new(&self.gpu, self.transfer, capacities[0], "the picture")?,
+                result: Staging::for_result(&self.gpu, self.transfer, capacities[1])?,
                 tables: [table(capacities[2])?, table(capacities[3])?],
             });
         }

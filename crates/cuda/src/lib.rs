@@ -42,7 +42,7 @@ pub enum Convolutions {
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Transfer {
-    /// Copied on a Nano or TX2, mapped on later Jetsons, staged on a separate GPU
+    /// Copied on a Nano or TX2, mapped on later Jetsons; a separate GPU stages pictures and maps answers
     #[default]
     Auto,
     /// Copied to and from the GPU's memory

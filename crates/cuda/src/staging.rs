@@ -26,6 +26,12 @@ impl Staging {
         })
     }
 
+    /// For what kernels only write. Their stores cross to the host while they run, where a copy would follow them.
+    pub fn for_result(gpu: &Gpu, transfer: Transfer, len: usize) -> Result<Self> {
+        let is_separate = transfer == Transfer::Auto && !gpu.device().integrated;
+        Self::new(gpu, if is_separate { Transfer::Mapped } else { transfer }, len, "the answer")
+    }
+
     /// Where kernels find it.
     pub fn address(&self) -> Address {
         match self {
@@ -61,12 +67,12 @@ impl Staging {
 /// Copies to the start of `to`. One core takes longer over a 720p frame than a small network does,
 /// so large copies get helpers. This thread works too, and takes what they are late for.
 fn copy(from: &[u8], to: &mut [u8]) {
-    let helpers = (from.len() / (700 << 10)).min(3).min(rayon::current_num_threads() - 1);
+    let threads = (from.len() / (650 << 10)).min(4).min(rayon::current_num_threads());
     let pieces = Mutex::new(from.chunks(64 << 10).zip(to[..from.len()].chunks_mut(64 << 10)));
     let work =
         || std::iter::from_fn(|| pieces.lock().ok()?.next()).for_each(|(from, to)| to.copy_from_slice(from));
     rayon::in_place_scope(|scope| {
-        (0..helpers).for_each(|_| scope.spawn(|_| work()));
+        (1..threads).for_each(|_| scope.spawn(|_| work()));
         work();
     });
 }

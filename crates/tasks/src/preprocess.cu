@@ -27,7 +27,7 @@ inline int level(int sum) { return !BICUBIC ? sum >> WEIGHT_BITS : sum < 0 ? 0 :
 // The sums across N rows of the frame from `top` on, of each pixel's first three bytes. No row after `last` is read.
 template <int BYTES, int N> inline void filter_rows(const Column& column, int top, int last, Levels (&sums)[N]) {
   UNROLL for (int y = 0; y < N; y++) sums[y] = OPENCV ? Levels{} : Levels{{HALF, HALF, HALF}};
-  _Pragma("unroll 2") for (int x = 0; x < column.taps; x++) {
+  _Pragma("unroll 4") for (int x = 0; x < column.taps; x++) {
     const int weight = __ldg(column.weights + x * WIDTH);
     UNROLL for (int y = 0; y < N; y++) {
       const unsigned char* pixel = column.pixels + min(top + y, last) * column.stride + x * BYTES;

@@ -13,17 +13,17 @@ pub fn interface(graph: &Graph, settings: Settings) -> Interface {
     Interface::new(&spec, &Network::Graph(graph.clone()), None, &mut Vec::new()).unwrap()
 }
 
-/// A 1x1 convolution of stride 2 from `depth` channels to `classes`. With no `scores`, it gives depth.
+/// A 1x1 convolution of stride 2 from `depth` channels of `rows` rows to `classes`. With no `scores`, it gives depth.
 fn model(
     fit: Fit,
     layout: Layout,
-    depth: usize,
+    [depth, rows]: [usize; 2],
     classes: usize,
     scores: Option<Scores>,
 ) -> (Graph, Interface) {
     let (mut b, mut random) = (Builder::default(), fastrand::Rng::with_seed(classes as u64));
     let last = layout == Layout::Nhwc;
-    let shape = if last { vec![1, 10, 14, depth] } else { vec![1, depth, 10, 14] };
+    let shape = if last { vec![1, rows, 14, depth] } else { vec![1, depth, rows, 14] };
     let x = b.input(Port { name: "x".into(), element: Element::Float32, shape });
     let x = if last { b.transpose(x, [0, 3, 1, 2]).unwrap() } else { x };
     let [weights, bias] = [vec![classes, depth, 1, 1], vec![classes]].map(|shape| {
@@ -63,13 +63,15 @@ fn model(
 pub fn all() -> Vec<(&'static str, Graph, Interface)> {
     let logits = Some(Scores::Logits);
     let all = [
-        ("stretch", model(Fit::Stretch, Layout::Nchw, 3, 5, logits)),
-        ("crop, BGR", model(Fit::Crop, Layout::Nchw, 3, 5, logits)),
-        ("letterbox, NHWC", model(Fit::Letterbox, Layout::Nhwc, 3, 5, logits)),
-        ("grey, one channel", model(Fit::Stretch, Layout::Nchw, 1, 1, logits)),
-        ("class IDs", model(Fit::Letterbox, Layout::Nchw, 3, 5, Some(Scores::Ids))),
-        ("16 bits", model(Fit::Crop, Layout::Nhwc, 3, 300, logits)),
-        ("depth, crop", model(Fit::Crop, Layout::Nchw, 3, 1, None)),
+        ("stretch", model(Fit::Stretch, Layout::Nchw, [3, 10], 5, logits)),
+        ("crop, BGR", model(Fit::Crop, Layout::Nchw, [3, 10], 5, logits)),
+        ("letterbox, NHWC", model(Fit::Letterbox, Layout::Nhwc, [3, 10], 5, logits)),
+        ("grey, one channel", model(Fit::Stretch, Layout::Nchw, [1, 10], 1, logits)),
+        ("class IDs", model(Fit::Letterbox, Layout::Nchw, [3, 10], 5, Some(Scores::Ids))),
+        ("several labels", model(Fit::Stretch, Layout::Nchw, [3, 10], 2, Some(Scores::Multilabel))),
+        ("flat cells", model(Fit::Stretch, Layout::Nchw, [3, 100], 40, logits)),
+        ("16 bits", model(Fit::Crop, Layout::Nhwc, [3, 10], 300, logits)),
+        ("depth, crop", model(Fit::Crop, Layout::Nchw, [3, 10], 1, None)),
     ];
     all.into_iter().map(|(name, (graph, interface))| (name, graph, interface)).collect()
 }

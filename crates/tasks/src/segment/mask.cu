@@ -1,7 +1,7 @@
 // From scores to a class for each pixel of the picture: enlarged first, then the best of its cell's rivals.
-// A thread takes RUN pixels down one column.
+// A thread takes RUN pixels down one column, and more of them where the output's few rows make its cells tall.
 
-constexpr int RUN = 4, NO_CLASS = 0xffff;
+constexpr int RUN = POSITIONS / WIDTH <= 48 ? 8 : 4, NO_CLASS = 0xffff;
 
 inline int of_one_channel(const Args& args, const Pixel& pixel) {
   const float score = pixel.value(0);
