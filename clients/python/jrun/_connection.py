@@ -6,7 +6,7 @@ import os
 import socket
 import subprocess
 import time
-from typing import Dict, List, NamedTuple, Optional, Sequence
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 from urllib.parse import urlencode
 
 from . import _arrays, _errors
@@ -65,6 +65,8 @@ class Connection:
     def __init__(self, store: str, model: str, deadline: float) -> None:
         self._memory: Optional[mmap.mmap] = None
         self._buffer = bytearray(1 << 17)
+        # A camera's frames all make the same request, so it is encoded once.
+        self._request: Tuple[str, bytes] = ("", b"")
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         try:
             # An address has room for about 100 bytes, so it goes through the open folder.
@@ -104,10 +106,13 @@ class Connection:
         return reply
 
     def _exchange(self, fields: _arrays.Fields, deadline: float) -> List[str]:
+        key = repr(fields)
+        if key != self._request[0]:
+            self._request = key, urlencode(dict(fields, version=VERSION)).encode()
         try:
             self._socket.settimeout(left(deadline))
             try:
-                self._socket.send(urlencode(dict(fields, version=VERSION)).encode(), socket.MSG_NOSIGNAL)
+                self._socket.send(self._request[1], socket.MSG_NOSIGNAL)
             except ConnectionError:
                 raise Unsent() from None
             room = socket.CMSG_SPACE(4)
