@@ -15,7 +15,8 @@ from PIL import Image
 
 import jrun
 
-RUNS, TURNS = 200, 5
+# A machine's speed drifts by more than the difference, so the two take many short turns.
+RUNS, TURNS = 50, 21
 
 
 def own_frame(session: jrun.Session) -> float:
@@ -37,6 +38,6 @@ def python_frame(session: jrun.Session) -> float:
 
 with jrun.Session(sys.argv[1]) as model:
     turns = [(own_frame(model), python_frame(model)) for _ in range(TURNS)]
-    own, python = map(statistics.median, zip(*turns))
+    own, python, more = map(statistics.median, zip(*((own, python, python - own) for own, python in turns)))
     held = "{model} on {backend} {precision}".format(**model.describe())
-    print(f"{held}: {own:.2f} ms in `jrun bench`, {python:.2f} ms from Python, {python - own:.2f} ms more")
+    print(f"{held}: {own:.2f} ms in `jrun bench`, {python:.2f} ms from Python, {more:.2f} ms more")
