@@ -13,6 +13,8 @@ from . import _arrays, _errors
 from ._errors import Error, Timeout
 
 VERSION = 1
+# The other arrays repeat what the JSON says, for C.
+NEEDED = {"json", "mask", "depth", "embedding", "overlay", "output", "run_counts", "runs"}
 
 
 class Array(NamedTuple):
@@ -100,9 +102,10 @@ class Connection:
         reply: Reply = {}
         for line in self._exchange(fields, deadline):
             name, code, *numbers = line.split(" ")
-            offset, length, *shape = map(int, numbers)
-            data = bytearray(memoryview(self._memory or b"")[offset : offset + length])
-            reply.setdefault(name, []).append(Array(data, code, shape))
+            if name in NEEDED:
+                offset, length, *shape = map(int, numbers)
+                data = bytearray(memoryview(self._memory or b"")[offset : offset + length])
+                reply.setdefault(name, []).append(Array(data, code, shape))
         return reply
 
     def _exchange(self, fields: _arrays.Fields, deadline: float) -> List[str]:

@@ -1,35 +1,29 @@
-//! One client: its requests, its shared memory, and the replies.
+//! Answers one client's requests.
 
-use std::io::IoSlice;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
 
 use graph::{Element, Port, npy};
 use nvidia::SharedMemory;
-use report::{Error, Result, ensure, error};
+use report::{Error, Result, error};
 use rustix::io::retry_on_intr;
-use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, sendmsg};
+use rustix::net::{RecvFlags, SendFlags, recv};
 use serde_json::{Value, json};
 use tasks::parameters::Parameters;
 use tasks::{Array, Input, Prediction, Recipe, Sequence};
 use vision::{Frame, Picture};
 
-use super::request::{Layout, MOST_MEMORY, Predict, Request, check_pixels};
+use super::connection::Connection;
+use super::request::{Layout, Predict, Request, check_pixels};
 use crate::cli::stamp::merged;
 use crate::cli::worker::{Held, Worker};
-use crate::locked;
+use crate::{Session, locked};
 
 const LONGEST_REQUEST: usize = 1 << 14;
-/// Each array starts at a multiple of this.
-const ALIGNMENT: usize = 64;
 
 /// What is kept from one request to the next.
-#[derive(Default)]
 struct Client {
-    memory: Option<Arc<SharedMemory>>,
-    /// Whether the client has yet to be sent that memory.
-    memory_is_new: bool,
+    connection: Connection,
     /// The last answer, whose memory the next one uses.
     recycled: Option<Prediction>,
     /// The number of frames so far, and what tracking remembers of them with these parameters.
@@ -37,17 +31,20 @@ struct Client {
 }
 
 /// Answers requests until the client leaves.
-pub fn serve(socket: &OwnedFd, held: &Held) {
-    let (mut client, mut message) = (Client::default(), vec![0; LONGEST_REQUEST]);
+pub fn serve(socket: &Arc<OwnedFd>, held: &Held) {
+    let connection = Connection::new(socket.clone());
+    let client = Arc::new(Mutex::new(Client { connection, recycled: None, stream: Default::default() }));
+    let mut message = vec![0; LONGEST_REQUEST];
     while let Ok((read @ 1.., length)) = retry_on_intr(|| recv(socket, &mut message[..], RecvFlags::TRUNC)) {
         let request = if length > read {
             Err(error!(Input, "the request is too long"))
         } else {
             Request::parse(&message[..read])
         };
-        let reply =
-            request.and_then(|request| client.answer(request, held)).unwrap_or_else(|error| refusal(&error));
-        if client.send(socket, &reply).is_err() {
+        let unsent = request
+            .and_then(|request| answer(&client, request, held))
+            .unwrap_or_else(|error| Some(refusal(&error)));
+        if unsent.is_some_and(|reply| locked(&client).connection.send(&reply, SendFlags::empty()).is_err()) {
             return;
         }
     }
@@ -63,113 +60,84 @@ fn frame(memory: &[u8], Layout { format, width, height, stride }: Layout) -> Res
     Frame::new(format, width, height, memory, stride)
 }
 
+/// Gives the reply, unless that has been sent.
+fn answer(client: &Arc<Mutex<Client>>, request: Request, held: &Held) -> Result<Option<String>> {
+    let worker = held.worker();
+    let stale = locked(&held.refused).as_ref().map(|refused| {
+        format!("an earlier release answers, since the live one does not load: {}", refused.reason)
+    });
+    let reply = match request {
+        Request::Describe => locked(client).connection.publish(&worker, description(&worker), Vec::new()),
+        Request::Reserve(size) => locked(client).connection.reserve(size).map(|_| "ok".to_owned()),
+        Request::Infer(size) => infer(&mut locked(client).connection, &worker, size, stale),
+        Request::Predict(request) => return predict(client, &worker, request, stale),
+    };
+    reply.map(Some)
+}
+
+fn description(worker: &Worker) -> Value {
+    let interface = &worker.interface;
+    let [labels, colors] = [|recipe: &Recipe| json!(recipe.labels), |recipe: &Recipe| json!(recipe.colors)]
+        .map(|part| interface.recipe.as_ref().map_or(json!([]), part));
+    json!({
+        "labels": labels, "colors": colors, "inputs": interface.inputs, "outputs": interface.outputs,
+        "draws": interface.task.draws, "pid": std::process::id(),
+    })
+}
+
+fn infer(connection: &mut Connection, worker: &Worker, size: usize, stale: Option<String>) -> Result<String> {
+    let copy = connection.input(size)?[..size].to_vec();
+    let tensors = npy::decode_all(&copy)?;
+    Port::check_all(&worker.interface.inputs, &tensors)?;
+    let is_finite = Input::Tensors(&tensors).is_finite();
+    let (outputs, precision) =
+        worker.run(|session| Ok((session.infer(tensors)?, session.verdict.precision)))?;
+    if is_finite && outputs.iter().any(|output| precision.is_spoilt(output)) {
+        return Err(Recipe::not_finite());
+    }
+    connection.publish(worker, warned(json!({}), stale), Array::outputs(&worker.interface.outputs, &outputs))
+}
+
+fn predict(
+    client: &Arc<Mutex<Client>>,
+    worker: &Arc<Worker>,
+    request: Predict,
+    stale: Option<String>,
+) -> Result<Option<String>> {
+    let Predict { layout, size, overlay, parameters } = request;
+    parameters.check_for(worker.interface.task)?;
+    worker.interface.admit(&parameters)?;
+    let (preprocess, memory) = (&worker.interface.pictures()?.input, locked(client).connection.input(size)?);
+    let pixels = match layout {
+        Some(layout) => Pixels::Shared(memory, size, layout),
+        None => Pixels::decode({ memory }[..size].to_vec())?,
+    };
+    let own = pixels.frame()?;
+    let warning = stale.or(preprocess.doubt(&own));
+    let picture = (overlay && worker.interface.task.draws).then(|| own.to_rgb());
+    let (recycled, chosen) = (locked(client).recycled.take(), parameters.clone());
+    let compute =
+        move |session: &mut Session| session.answer_with(Input::Frame(pixels.frame()?), &chosen, recycled);
+    let (draws, client, own_worker) = (picture.is_some(), client.clone(), worker.clone());
+    let finish = move |prediction| {
+        let mut client = locked(&client);
+        let reply = client.publish(&own_worker, prediction, parameters, picture, warning)?;
+        Ok(client.connection.send(&reply, SendFlags::DONTWAIT).is_err().then_some(reply))
+    };
+    // The worker has the answer in its cache, and is awake. But no other client should wait for a drawing.
+    if draws { finish(worker.run(compute)?) } else { worker.run(|session| compute(session).map(finish))? }
+}
+
 impl Client {
-    fn send(&mut self, socket: &OwnedFd, reply: &str) -> rustix::io::Result<usize> {
-        let memory = self.memory.as_ref().filter(|_| std::mem::take(&mut self.memory_is_new));
-        let descriptors = memory.map(|memory| [memory.as_fd()]);
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if let Some(descriptors) = &descriptors {
-            control.push(SendAncillaryMessage::ScmRights(descriptors));
-        }
-        retry_on_intr(|| {
-            sendmsg(socket, &[IoSlice::new(reply.as_bytes())], &mut control, SendFlags::NOSIGNAL)
-        })
-    }
-
-    /// The shared memory, with at least `size` bytes. Its content may be lost.
-    fn reserve(&mut self, size: usize) -> Result<&mut [u8]> {
-        ensure!(
-            size <= MOST_MEMORY,
-            Input,
-            "the answer takes {}, which is over the limit",
-            report::bytes(size as u64)
-        );
-        if self.memory.as_mut().and_then(Arc::get_mut).is_none_or(|memory| memory.len() < size) {
-            self.memory = Some(Arc::new(SharedMemory::new(size.next_power_of_two().max(1 << 16))?));
-            self.memory_is_new = true;
-        }
-        Ok(self.memory.as_mut().and_then(Arc::get_mut).expect("it is there, and no job holds it"))
-    }
-
-    /// The shared memory, which must hold an input of `size` bytes.
-    fn input(&self, size: usize) -> Result<Arc<SharedMemory>> {
-        let memory = self.memory.clone().filter(|memory| size <= memory.len());
-        memory.ok_or_else(|| {
-            error!(Input, "the shared memory has fewer than {size} bytes").hint("call `reserve` first")
-        })
-    }
-
-    /// Puts `json` and `arrays` into the shared memory, and gives the reply that says where they are.
-    fn publish(&mut self, worker: &Worker, json: Value, mut arrays: Vec<Array>) -> Result<String> {
-        let task = worker.interface.task.name;
-        arrays.extend(json["warning"].as_str().map(|warning| Array::texts("warning", [warning])));
-        arrays.extend([
-            Array::texts("json", [&*worker.stamp.between(json!({"task": task}), json).to_string()]),
-            Array::texts("task", [task]),
-            Array::integers("release", worker.release.into_iter().map(|release| release as i64)),
-        ]);
-        let room = |array: &Array| array.bytes.len().next_multiple_of(ALIGNMENT);
-        let (memory, mut reply, mut offset) =
-            (self.reserve(arrays.iter().map(room).sum())?, "ok".to_owned(), 0);
-        for array @ Array { name, element, shape, bytes } in &arrays {
-            memory[offset..][..bytes.len()].copy_from_slice(bytes);
-            reply += &format!("\n{name} {} {offset} {}", element.numpy(), bytes.len());
-            reply.extend(shape.iter().map(|length| format!(" {length}")));
-            offset += room(array);
-        }
-        Ok(reply)
-    }
-
-    fn answer(&mut self, request: Request, held: &Held) -> Result<String> {
-        let worker = held.worker();
-        let stale = locked(&held.refused).as_ref().map(|refused| {
-            format!("an earlier release answers, since the live one does not load: {}", refused.reason)
-        });
-        match request {
-            Request::Describe => {
-                let interface = &worker.interface;
-                let [labels, colors] =
-                    [|recipe: &Recipe| json!(recipe.labels), |recipe: &Recipe| json!(recipe.colors)]
-                        .map(|part| interface.recipe.as_ref().map_or(json!([]), part));
-                let json = json!({
-                    "labels": labels, "colors": colors, "inputs": interface.inputs, "outputs": interface.outputs,
-                    "draws": interface.task.draws, "pid": std::process::id(),
-                });
-                self.publish(&worker, json, Vec::new())
-            }
-            Request::Reserve(size) => self.reserve(size).map(|_| "ok".to_owned()),
-            Request::Predict(predict) => self.predict(&worker, predict, stale),
-            Request::Infer(size) => {
-                let (copy, ports) = (self.input(size)?[..size].to_vec(), &worker.interface.outputs);
-                let tensors = npy::decode_all(&copy)?;
-                Port::check_all(&worker.interface.inputs, &tensors)?;
-                let is_finite = Input::Tensors(&tensors).is_finite();
-                let (outputs, precision) =
-                    worker.run(|session| Ok((session.infer(tensors)?, session.verdict.precision)))?;
-                if is_finite && outputs.iter().any(|output| precision.is_spoilt(output)) {
-                    return Err(Recipe::not_finite());
-                }
-                self.publish(&worker, warned(json!({}), stale), Array::outputs(ports, &outputs))
-            }
-        }
-    }
-
-    fn predict(&mut self, worker: &Worker, request: Predict, stale: Option<String>) -> Result<String> {
-        let Predict { layout, size, overlay, parameters } = request;
-        parameters.check_for(worker.interface.task)?;
-        worker.interface.admit(&parameters)?;
-        let (preprocess, memory) = (&worker.interface.pictures()?.input, self.input(size)?);
-        let pixels = match layout {
-            Some(layout) => Pixels::Shared(memory, size, layout),
-            None => Pixels::decode({ memory }[..size].to_vec())?,
-        };
-        let own = pixels.frame()?;
-        let (doubt, picture) =
-            (preprocess.doubt(&own), (overlay && worker.interface.task.draws).then(|| own.to_rgb()));
-        let (recycled, chosen) = (self.recycled.take(), parameters.clone());
-        let mut prediction = worker
-            .run(move |session| session.answer_with(Input::Frame(pixels.frame()?), &chosen, recycled))?;
+    /// Puts `prediction` into the shared memory, drawn on `picture` too if there is one, and gives the reply.
+    fn publish(
+        &mut self,
+        worker: &Worker,
+        mut prediction: Prediction,
+        parameters: Parameters,
+        picture: Option<Picture>,
+        warning: Option<String>,
+    ) -> Result<String> {
         prediction.fault().cloned().map_or(Ok(()), Err)?;
         if self.stream.2 != parameters {
             self.stream = (0, Sequence::default(), parameters);
@@ -187,7 +155,7 @@ impl Client {
                 drawn.pixels(),
             )
         }));
-        let reply = self.publish(worker, warned(prediction.json(), stale.or(doubt)), arrays);
+        let reply = self.connection.publish(worker, warned(prediction.json(), warning), arrays);
         self.recycled = Some(prediction);
         reply
     }

@@ -4,6 +4,7 @@
 //! a runner behind. For a new release, that runner starts the release's own, which takes its socket.
 
 mod client;
+mod connection;
 mod request;
 pub mod socket;
 

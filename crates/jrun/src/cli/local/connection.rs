@@ -1,0 +1,91 @@
+//! One client's socket and shared memory, and how replies are written to them.
+
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use nvidia::SharedMemory;
+use report::{Result, ensure, error};
+use rustix::io::retry_on_intr;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use serde_json::{Value, json};
+use tasks::Array;
+
+use super::request::MOST_MEMORY;
+use crate::cli::worker::Worker;
+
+/// Each array starts at a multiple of this.
+const ALIGNMENT: usize = 64;
+
+pub struct Connection {
+    socket: Arc<OwnedFd>,
+    memory: Option<Arc<SharedMemory>>,
+    /// Whether the client has yet to be sent that memory.
+    memory_is_new: bool,
+}
+
+impl Connection {
+    pub fn new(socket: Arc<OwnedFd>) -> Self {
+        Self { socket, memory: None, memory_is_new: false }
+    }
+
+    /// Sends `reply`, with the shared memory if that is new.
+    pub fn send(&mut self, reply: &str, flags: SendFlags) -> rustix::io::Result<()> {
+        let memory = self.memory.as_ref().filter(|_| self.memory_is_new);
+        let descriptors = memory.map(|memory| [memory.as_fd()]);
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if let Some(descriptors) = &descriptors {
+            control.push(SendAncillaryMessage::ScmRights(descriptors));
+        }
+        let message = [IoSlice::new(reply.as_bytes())];
+        retry_on_intr(|| sendmsg(&self.socket, &message, &mut control, flags | SendFlags::NOSIGNAL))?;
+        self.memory_is_new = false;
+        Ok(())
+    }
+
+    /// The shared memory, with at least `size` bytes. Its content may be lost.
+    pub fn reserve(&mut self, size: usize) -> Result<&mut [u8]> {
+        ensure!(
+            size <= MOST_MEMORY,
+            Input,
+            "the answer takes {}, which is over the limit",
+            report::bytes(size as u64)
+        );
+        if self.memory.as_mut().and_then(Arc::get_mut).is_none_or(|memory| memory.len() < size) {
+            self.memory = Some(Arc::new(SharedMemory::new(size.next_power_of_two().max(1 << 16))?));
+            self.memory_is_new = true;
+        }
+        Ok(self.memory.as_mut().and_then(Arc::get_mut).expect("it is there, and no job holds it"))
+    }
+
+    /// The shared memory, which must hold an input of `size` bytes.
+    pub fn input(&self, size: usize) -> Result<Arc<SharedMemory>> {
+        let memory = self.memory.clone().filter(|memory| size <= memory.len());
+        memory.ok_or_else(|| {
+            error!(Input, "the shared memory has fewer than {size} bytes").hint("call `reserve` first")
+        })
+    }
+
+    /// Puts `json` and `arrays` into the shared memory, and gives the reply that says where they are.
+    pub fn publish(&mut self, worker: &Worker, json: Value, mut arrays: Vec<Array>) -> Result<String> {
+        let task = worker.interface.task.name;
+        arrays.extend(json["warning"].as_str().map(|warning| Array::texts("warning", [warning])));
+        arrays.extend([
+            Array::texts("json", [&*worker.stamp.between(json!({"task": task}), json).to_string()]),
+            Array::texts("task", [task]),
+            Array::integers("release", worker.release.into_iter().map(|release| release as i64)),
+        ]);
+        let room = |array: &Array| array.bytes.len().next_multiple_of(ALIGNMENT);
+        let (memory, mut reply, mut offset) =
+            (self.reserve(arrays.iter().map(room).sum())?, "ok".to_owned(), 0);
+        for array @ Array { name, element, shape, bytes } in &arrays {
+            memory[offset..][..bytes.len()].copy_from_slice(bytes);
+            reply += &format!("\n{name} {} {offset} {}", element.numpy(), bytes.len());
+            reply.extend(shape.iter().map(|length| format!(" {length}")));
+            offset += room(array);
+        }
+        Ok(reply)
+    }
+}
