@@ -8,8 +8,10 @@ use super::{Detection, filter};
 use crate::{Deviation, Measure, Prediction};
 
 const THRESHOLD: f64 = 0.1;
-/// A keypoint that is off by this share of its box's size keeps 61% of its likeness.
-const KEYPOINT_SPREAD: f32 = 0.1;
+/// A keypoint's likeness falls evenly, to nothing at this share of its box's size. That is about the rate at
+/// which a shift changes COCO's keypoint similarity to the truth. The similarity itself is flat around zero,
+/// so between two models it would hide the small shifts that rounding causes.
+const KEYPOINT_REACH: f32 = 0.25;
 
 pub const MEASURE: Measure = Measure {
     about: "the detections and their scores",
@@ -37,11 +39,11 @@ fn likeness(actual: &Detection, expected: &Detection) -> f64 {
         None => iou(actual.bounds, expected.bounds),
     };
     let masks = actual.mask.as_ref().zip(expected.mask.as_ref()).filter(|_| boxes > 0.0);
-    let variance = KEYPOINT_SPREAD.powi(2) * area(expected.bounds).max(1.0);
+    let reach = KEYPOINT_REACH * area(expected.bounds).max(1.0).sqrt();
     let [near, seen] =
         actual.keypoints.iter().zip(&expected.keypoints).fold([0.0; 2], |[near, seen], (a, b)| {
             let distance = (a[0] - b[0]).hypot(a[1] - b[1]);
-            [near + b[2] * (-0.5 * distance * distance / variance).exp(), seen + b[2]]
+            [near + b[2] * (1.0 - distance / reach).max(0.0), seen + b[2]]
         });
     let keypoints = if seen > 0.0 { near / seen } else { 1.0 };
     f64::from(boxes.min(keypoints)).min(masks.map_or(1.0, |(a, b)| a.iou(b)))
@@ -74,6 +76,9 @@ mod tests {
             ..Detection::default()
         };
         let expected = [one.clone()];
+        let moved = |by: f32| {
+            vec![Detection { keypoints: vec![[50.0 + by, 50.0, 1.0], [99.0, 99.0, 0.0]], ..one.clone() }]
+        };
         let changes = [
             (vec![one.clone()], 0.0),
             (vec![], 1.0),
@@ -81,7 +86,9 @@ mod tests {
             (vec![Detection { score: 0.5, ..one.clone() }], 1.0 / 3.0),
             (vec![Detection { id: 1, ..one.clone() }], 1.0),
             (vec![Detection { bounds: [0.0, 0.0, 100.0, 80.0], ..one.clone() }], 0.2),
-            (vec![Detection { keypoints: vec![[60.0, 50.0, 1.0], [99.0, 99.0, 0.0]], ..one }], 0.3935),
+            (moved(2.0), 0.08),
+            (moved(10.0), 0.4),
+            (moved(40.0), 1.0),
         ];
         for (actual, share) in changes {
             assert!((deviation(&actual, &expected).share() - share).abs() < 1e-4, "{actual:?}");
