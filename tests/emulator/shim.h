@@ -43,10 +43,13 @@ INTRINSIC int __syncthreads_or(int vote) { return machine->barrier(vote); }
 INTRINSIC void __threadfence() {}
 INTRINSIC float __shfl_xor_sync(unsigned, float value, int mask) { return machine->shuffle_xor(value, mask); }
 INTRINSIC int __ffs(int bits) { return __builtin_ffs(bits); }
+INTRINSIC int __popc(unsigned bits) { return __builtin_popcount(bits); }
+INTRINSIC unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) { return (1ull * high << 32 | low) >> shift % 32; }
 INTRINSIC float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 INTRINSIC float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 INTRINSIC unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 
+INTRINSIC int atomicAdd(int* at, int more) { return (*at += more) - more; }
 inline unsigned atomicInc(unsigned* at, unsigned most) {
   const unsigned old = __ldg(at);
   *at = old >= most ? 0 : old + 1;

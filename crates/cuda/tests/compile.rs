@@ -26,10 +26,11 @@ const MODELS: [&str; 5] = [
     "squeezenet1.1_fp32.onnx",
 ];
 
-const SHARED_FILES: [&str; 11] = [
+const SHARED_FILES: [&str; 12] = [
     "machine",
     "prelude",
     "upsample",
+    "nodes",
     "shared",
     "map",
     "lanes",
@@ -160,6 +161,8 @@ fn ptx(nvrtc: &Nvrtc, kernel: &Kernel, target: &str) -> Result<String, String> {
 /// Assembles `ptx` for `sm`, and checks it against that GPU's limits.
 fn fits(ptxas: &Path, ptx: &str, kernel: &Kernel, sm: u32) -> Result<(), String> {
     let retarget = |line: &str| match line.split(' ').next() {
+        // A hint about which bytes of a load are needed, which the assembler is too old for.
+        _ if line.contains("used_bytes_mask") => String::new(),
         Some(".target") => format!(".target sm_{sm}\n"),
         // The assembler is older than NVRTC 13, since no newer one knows the Nano.
         Some(".version") if sm >= 80 => ".version 7.4\n".into(),

@@ -231,7 +231,7 @@ impl Pipeline {
             return Ok(());
         }
         let before = preprocess::table(&self.interface.pictures()?.input, frame);
-        let mut buffers = Buffers { source: frame.bytes().len(), before, ..Buffers::default() };
+        let mut buffers = Buffers { source: preprocess::source_bytes(frame), before, ..Buffers::default() };
         if stages == Stages::All {
             buffers.after = self.interface.decoding.0.buffers(Query { size: frame.size(), parameters })?;
         }

@@ -13,12 +13,20 @@ const LONGEST_SIDE: usize = 1 << 16;
 /// The rows that one block makes. It has 32 columns, and each of its threads makes four pixels.
 const BAND: usize = 32;
 
+/// How many pixels of a filter the kernel loads at once.
+const GROUP: usize = 3;
+
+/// The bytes that the kernel may read for `frame`: a filter's last group can reach past the last pixel.
+pub fn source_bytes(frame: &Frame) -> usize {
+    frame.bytes().len() + 4 * (GROUP + 1)
+}
+
 /// Whether the kernel can read `frame`, and should.
 pub fn suits(input: &Preprocess, frame: &Frame) -> bool {
     let fits = |side: usize, model: usize| side <= (MOST_SHRINKING * model).clamp(1 << 13, LONGEST_SIDE);
     fits(frame.size().width, input.size.width)
         && fits(frame.size().height, input.size.height)
-        && i32::try_from(frame.bytes().len().max(frame.stride())).is_ok()
+        && i32::try_from(source_bytes(frame).max(frame.stride())).is_ok()
         && frame.format().offsets().is_some()
 }
 
@@ -32,6 +40,7 @@ pub fn kernel(input: &Preprocess) -> KernelSource {
             ("WIDTH", input.size.width),
             ("HEIGHT", input.size.height),
             ("BAND", BAND),
+            ("GROUP", GROUP),
             ("DEPTH", input.mean.len()),
             ("CHANNEL_STEP", channel_step),
             ("PIXEL_STEP", pixel_step),
@@ -52,9 +61,8 @@ pub fn kernel(input: &Preprocess) -> KernelSource {
 /// The table that `preprocess.cu` describes, for a frame that [`suits`].
 pub fn table(input: &Preprocess, frame: &Frame) -> Vec<i32> {
     let axes = spans(input, frame.size()).map(|span| span.filters());
-    let lengths = axes
-        .each_ref()
-        .map(|filters| 2 + filters.iter().map(|filter| filter.weights.len()).max().unwrap_or(0));
+    let longest = |filters: &Vec<Filter>| filters.iter().map(|filter| filter.weights.len()).max();
+    let lengths = axes.each_ref().map(|filters| 2 + longest(filters).unwrap_or(0).next_multiple_of(GROUP));
     let [red, _, blue] = frame.format().offsets().expect("the frame suits the kernel");
     let header = [frame.stride(), frame.format().bytes(), (blue < red).into(), lengths[0], lengths[1]];
     let mut table = header.map(|n| n as i32).to_vec();

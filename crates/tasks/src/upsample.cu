@@ -13,12 +13,7 @@ struct Table {
 
 inline const Table& table_of(const Args& args) { return *(const Table*)args.pointer[0]; }
 
-// One channel down a column of pixels, from one row of the output to the next.
-struct Slope {
-  float above, rise;
-
-  float at(float down) const { return above + rise * down; }
-};
+inline float mix(float from, float to, float fraction) { return from + (to - from) * fraction; }
 
 struct Pixel {
   Between column, row;
@@ -26,17 +21,11 @@ struct Pixel {
 
   bool seen() const { return column.low >= 0 && row.low >= 0; }
 
-  // The first of the four positions around it.
-  int cell() const { return row.low * WIDTH + column.low; }
-
-  Slope slope(int channel) const {
-    const auto at = [&](int y, int x) { return __ldg(output + (y * WIDTH + x) * PIXEL_STEP + channel * CHANNEL_STEP); };
-    const auto across = [&](int y) { return at(y, column.low) + (at(y, column.high) - at(y, column.low)) * column.fraction; };
-    const float above = across(row.low);
-    return {above, across(row.high) - above};
+  float value(int channel) const {
+    const auto at = [&](int y, int x) { return __ldg(output + ((y * WIDTH + x) * PIXEL_STEP + channel * CHANNEL_STEP)); };
+    const auto across = [&](int y) { return mix(at(y, column.low), at(y, column.high), column.fraction); };
+    return mix(across(row.low), across(row.high), row.fraction);
   }
-
-  float value(int channel) const { return slope(channel).at(row.fraction); }
 };
 
 // The host then reads the output itself, to say what is wrong with it.

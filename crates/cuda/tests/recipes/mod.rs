@@ -70,6 +70,7 @@ pub fn all() -> Vec<(&'static str, Graph, Interface)> {
         ("class IDs", model(Fit::Letterbox, Layout::Nchw, [3, 10], 5, Some(Scores::Ids))),
         ("several labels", model(Fit::Stretch, Layout::Nchw, [3, 10], 2, Some(Scores::Multilabel))),
         ("flat cells", model(Fit::Stretch, Layout::Nchw, [3, 100], 40, logits)),
+        ("several of many labels", model(Fit::Crop, Layout::Nchw, [3, 10], 37, Some(Scores::Multilabel))),
         ("16 bits", model(Fit::Crop, Layout::Nhwc, [3, 10], 300, logits)),
         ("depth, crop", model(Fit::Crop, Layout::Nchw, [3, 10], 1, None)),
     ];

@@ -2,7 +2,7 @@
 
 use engine::Cpu;
 use engine::Precision::Fp32;
-use graph::{Binary, Builder, Element, Graph, Op, Port, Unary};
+use graph::{Binary, Builder, Element, Graph, Op, Port, Tensor, Unary};
 use jdeploy_cuda::{Convolutions, Transfer};
 use report::Kind;
 use tasks::check::relative_error;
@@ -17,7 +17,7 @@ use vision::{Frame, Picture, PixelFormat, Settings};
 use crate::{Opener, ledger, on, recipes};
 
 const SIZES: [(usize, usize); 9] =
-    [(14, 10), (61, 37), (5, 3), (1, 1), (700, 2), (3, 500), (61, 37), (1, 2100), (130, 97)];
+    [(14, 10), (61, 37), (5, 3), (1, 1), (700, 2), (3, 500), (61, 37), (1, 2100), (144, 97)];
 
 pub fn picture(width: usize, height: usize) -> Picture {
     let mut random = fastrand::Rng::with_seed(width as u64);
@@ -79,20 +79,21 @@ fn frames_of_each_format_and_stride_are_read_where_they_lie() {
 #[test]
 fn each_filter_gives_the_grey_levels_of_the_cpu() {
     on(NANO, || {
-        let mut b = Builder::default();
-        let x = b.input(Port { name: "x".into(), element: Element::Float32, shape: vec![1, 3, 75, 41] });
-        let y = b.unary(Unary::Neg, x).unwrap();
-        b.output("y", Element::Float32, y);
-        let graph = b.finish();
-        for (resample, fit) in [
-            (Resample::Bilinear, Fit::Letterbox),
-            (Resample::Bicubic, Fit::Crop),
-            (Resample::Nearest, Fit::Stretch),
-            (Resample::Opencv, Fit::Letterbox),
+        for (resample, fit, shape) in [
+            (Resample::Bilinear, Fit::Letterbox, [1, 3, 75, 41]),
+            (Resample::Bicubic, Fit::Crop, [1, 3, 75, 41]),
+            (Resample::Bicubic, Fit::Letterbox, [1, 3, 75, 44]),
+            (Resample::Nearest, Fit::Stretch, [1, 75, 44, 3]),
+            (Resample::Opencv, Fit::Letterbox, [1, 3, 75, 41]),
         ] {
+            let mut b = Builder::default();
+            let x = b.input(Port { name: "x".into(), element: Element::Float32, shape: shape.into() });
+            let y = b.unary(Unary::Neg, x).unwrap();
+            b.output("y", Element::Float32, y);
+            let graph = b.finish();
             let (resample, fit, preset) = (Some(resample), Some(fit), Some(Preset::Raw));
-            let interface =
-                recipes::interface(&graph, Settings { resample, fit, preset, ..Settings::default() });
+            let settings = Settings { resample, fit, preset, fill: Some(255), ..Settings::default() };
+            let interface = recipes::interface(&graph, settings);
             let mut both = pipelines(&Opener::new(Fp32, Convolutions::Own), &graph, &interface);
             for (width, height) in [(41, 75), (300, 20), (97, 410), (5, 9)] {
                 let picture = picture(width, height);
@@ -100,6 +101,31 @@ fn each_filter_gives_the_grey_levels_of_the_cpu() {
                     both.each_mut().map(|own| own.outputs(Input::Frame(picture.frame())).unwrap());
                 assert!(gpu[0].data == cpu[0].data, "{resample:?}, {width}x{height}");
             }
+        }
+    });
+}
+
+/// Outputs of so many scores that no cell is split. They take few values, so that many classes tie.
+#[test]
+fn a_large_output_with_ties_gives_the_mask_of_the_cpu() {
+    on(NANO, || {
+        for classes in [27, 41] {
+            let (mut b, mut random) = (Builder::default(), fastrand::Rng::with_seed(classes as u64));
+            let x = b.input(Port { name: "x".into(), element: Element::Float32, shape: vec![1, 1, 96, 128] });
+            let scores = (0..classes * 96 * 128).map(|_| f32::from(random.i8(-8..8))).collect();
+            let scores = b.tensor(Tensor::new([1, classes, 96, 128], scores));
+            let y = b.push(Op::Binary(Binary::Add), &[x, scores]).unwrap();
+            b.output("y", Element::Float32, y);
+            let graph = b.finish();
+            let settings = Settings { mean: Some(vec![0.0]), std: Some(vec![1.0]), ..Settings::default() };
+            let interface = recipes::interface(&graph, settings);
+            let mut both = pipelines(&Opener::new(Fp32, Convolutions::Own), &graph, &interface);
+            // At twice the size, no score is rounded.
+            let black = Picture::new(256, 192, vec![0; 3 * 256 * 192]).unwrap();
+            let [gpu, cpu] = both
+                .each_mut()
+                .map(|own| own.predict(Input::Frame(black.frame()), &Parameters::default()).unwrap());
+            assert!(gpu.mask().is_some() && gpu.mask() == cpu.mask(), "{classes} classes");
         }
     });
 }

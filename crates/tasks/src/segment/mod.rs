@@ -1,27 +1,25 @@
 //! `segment`: a class for each pixel of a picture.
 
+mod gpu;
 mod iou;
 mod mask;
 mod overlay;
 
 use std::path::Path;
 
-use engine::accelerator::{AfterBuffers, KernelSource};
 use graph::Tensor;
 use report::{Result, count, ensure};
 use serde_json::{Value, json};
 use vision::Picture;
-use vision::card::Scores;
 
 use crate::check::{Agreement, Tolerance};
 use crate::evidence::Evidence;
 use crate::files::FileKind;
 use crate::parameters::Parameters;
 use crate::truth::{Known, Scorer, TruthFlag};
-use crate::upsample::{self, InverseMap};
 use crate::{
     Array, Claim, Comparison, Decoder, Decoding, Definition, Deviation, GpuDecoder, Measure, Prediction,
-    Query, Receive, Recipe, Row, Task, classes,
+    Query, Recipe, Row, Task, classes,
 };
 pub use mask::{Mask, Share};
 pub use overlay::overlay;
@@ -163,43 +161,5 @@ impl Decoder for Segmenter {
 
     fn scorer(&self, folder: &Path, pictures: &[Known]) -> Result<Box<dyn Scorer>> {
         Ok(Box::new(iou::MeanIou::new(folder, pictures, &self.0)?))
-    }
-}
-
-impl GpuDecoder<Mask> for Segmenter {
-    fn kernels(&self) -> Vec<KernelSource> {
-        let Recipe { output, labels, .. } = &self.0;
-        let positions = output.size.width * output.size.height;
-        let kernel = |text, threads| {
-            let mut kernel = KernelSource { threads, ..upsample::kernel(&self.0, text) };
-            kernel.integers.extend([
-                ("POSITIONS", positions),
-                ("WORDS", output.depth.div_ceil(32)),
-                ("MULTILABEL", self.0.is_multilabel().into()),
-            ]);
-            kernel.floats.push(("THRESHOLD", output.even_odds()));
-            kernel
-        };
-        let mut mask = kernel(concat!(include_str!("../upsample.cu"), include_str!("mask.cu")), None);
-        mask.integers.extend([
-            ("IDS", (output.scores == Scores::Ids).into()),
-            ("CLASSES", labels.len()),
-            ("WIDE", self.0.wide_masks().into()),
-        ]);
-        let first =
-            [concat!(include_str!("../upsample.cu"), include_str!("leaders.cu")), include_str!("rivals.cu")];
-        let first = first.into_iter().filter(|_| output.depth > 1).map(|text| kernel(text, Some(positions)));
-        first.chain([mask]).collect()
-    }
-
-    fn buffers(&self, query: Query) -> Result<AfterBuffers> {
-        let buffers = InverseMap::new(&self.0, query.size).buffers(1 + usize::from(self.0.wide_masks()));
-        let output = &self.0.output;
-        let scratch = 4 * (2 + output.depth.div_ceil(32)) * output.size.width * output.size.height;
-        Ok(AfterBuffers { scratch, ..buffers })
-    }
-
-    fn receive(&self, query: Query, result: Receive, mask: &mut Mask) -> Result<()> {
-        result(0, mask.reset(&self.0, query.size))
     }
 }

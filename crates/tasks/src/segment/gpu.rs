@@ -1,0 +1,74 @@
+//! A segmenter's mask on the GPU: the kernels' constants and their memory.
+
+use engine::accelerator::{AfterBuffers, KernelSource};
+use report::Result;
+use vision::card::Scores;
+
+use super::{Mask, Segmenter};
+use crate::upsample::{self, InverseMap};
+use crate::{GpuDecoder, Query, Receive, Recipe};
+
+/// The grid that `nodes.cu` describes.
+struct Nodes {
+    split: usize,
+    ranks: usize,
+    columns: usize,
+    count: usize,
+}
+
+impl Nodes {
+    /// Ranking this many scores costs less than the contests that a finer grid spares.
+    const CHEAP_SCORES: usize = 1 << 20;
+
+    fn new(Recipe { output, .. }: &Recipe) -> Self {
+        let scores = output.size.width * output.size.height * output.depth;
+        let split =
+            [8, 4, 2].into_iter().find(|split| split * split * scores <= Self::CHEAP_SCORES).unwrap_or(1);
+        let [columns, rows] = [output.size.width, output.size.height].map(|side| (side - 1) * split + 1);
+        // Among many classes, the runner-up is too close to the leader to rule the others out.
+        Self { split, ranks: if output.depth > 32 { 4 } else { 1 }, columns, count: columns * rows }
+    }
+
+    /// The last node has neighbours too, which count for nothing.
+    fn plane(&self) -> usize {
+        (self.count + self.columns + 1).next_multiple_of(32)
+    }
+}
+
+impl GpuDecoder<Mask> for Segmenter {
+    fn kernels(&self) -> Vec<KernelSource> {
+        let (Recipe { output, labels, .. }, nodes) = (&self.0, Nodes::new(&self.0));
+        let kernel = |text, threads| {
+            let mut kernel = KernelSource { threads, ..upsample::kernel(&self.0, text) };
+            kernel.integers.extend([
+                ("SPLIT", nodes.split),
+                ("RANKS", nodes.ranks),
+                ("NODE_COLUMNS", nodes.columns),
+                ("NODES", nodes.count),
+                ("PLANE", nodes.plane()),
+                ("MULTILABEL", self.0.is_multilabel().into()),
+                ("IDS", (output.scores == Scores::Ids).into()),
+                ("CLASSES", labels.len()),
+                ("WIDE", self.0.wide_masks().into()),
+            ]);
+            kernel.floats.push(("THRESHOLD", output.even_odds()));
+            kernel
+        };
+        let leaders =
+            concat!(include_str!("../upsample.cu"), include_str!("nodes.cu"), include_str!("leaders.cu"));
+        let mask = concat!(include_str!("../upsample.cu"), include_str!("nodes.cu"), include_str!("mask.cu"));
+        let leaders = (output.depth > 1).then(|| kernel(leaders, Some(nodes.count)));
+        leaders.into_iter().chain([kernel(mask, None)]).collect()
+    }
+
+    fn buffers(&self, query: Query) -> Result<AfterBuffers> {
+        let buffers = InverseMap::new(&self.0, query.size).buffers(1 + usize::from(self.0.wide_masks()));
+        let nodes = Nodes::new(&self.0);
+        let scratch = if self.0.output.depth > 1 { 4 * 2 * nodes.ranks * nodes.plane() } else { 0 };
+        Ok(AfterBuffers { scratch, ..buffers })
+    }
+
+    fn receive(&self, query: Query, result: Receive, mask: &mut Mask) -> Result<()> {
+        result(0, mask.reset(&self.0, query.size))
+    }
+}
