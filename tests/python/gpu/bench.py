@@ -27,7 +27,7 @@ IN_INT8 = ["fcn_resnet18", "yolov8n"]
 
 @dataclass(frozen=True)
 class Bench:
-    """`work` keeps the models, our stores and TensorRT's timings. What is there already is not made again."""
+    """`work` keeps the models, our stores and TensorRT's engines. What is there already is not made again."""
 
     programs: Path
     work: Path
@@ -90,8 +90,8 @@ class Bench:
         }
 
     def tensorrt(self, name: str) -> Any:
-        timings = self.work / f"{name}.timings"
-        return json.loads(self.python("tensorrt_peer", self.model(name), timings, **self.confined))
+        engine = self.work / f"{name}.engine"
+        return json.loads(self.python("tensorrt_peer", self.model(name), engine, **self.confined))
 
     def measure(self, name: str, ceilings: dict[str, float], with_tensorrt: bool) -> Any:
         usual = (self.model(name), "fp16", "--preset", "imagenet")
@@ -160,7 +160,7 @@ def main() -> None:
     )
     parser.add_argument("--calibrate", type=Path, help="a folder of photos; with it, INT8 is timed too")
     parser.add_argument(
-        "--work", type=Path, help="keep models, plans and TensorRT's timings here between runs"
+        "--work", type=Path, help="keep models, plans and TensorRT's engines here between runs"
     )
     parser.add_argument("--json", type=Path, help="also write every figure here, each layer's included")
     options = parser.parse_args()

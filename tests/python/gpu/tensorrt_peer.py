@@ -1,6 +1,6 @@
 """Bare TensorRT 8 in fp16 on the source ONNX file, and in INT8 where that is quantised.
 
-Usage: MODEL.onnx TIMINGS. A build starts from the timing cache in that file, if it exists, and adds to it.
+Usage: MODEL.onnx ENGINE. The engine is built, unless that file holds it already.
 It prints one JSON object. It shares no code with our backend.
 """
 
@@ -71,7 +71,7 @@ def content(memory: c_void_p) -> bytes:
     return ctypes.string_at(invoke(memory, "HostMemory.data"), size)
 
 
-def build(model: onnx.ModelProto, timings: Path) -> bytes:
+def build(model: onnx.ModelProto) -> bytes:
     core, file = "libnvinfer.so.8", model.SerializeToString()
     builder = create(core, "InferBuilder", byref(LOGGER), ctypes.CDLL(core).getInferLibVersion())
     network = invoke(builder, "Builder.createNetworkV2", c_int(1))
@@ -83,12 +83,7 @@ def build(model: onnx.ModelProto, timings: Path) -> bytes:
         invoke(config, "BuilderConfig.setFlag", c_int(flag), result=None)
     sources = invoke(config, "BuilderConfig.getTacticSources", result=c_int)
     invoke(config, "BuilderConfig.setTacticSources", c_int(sources & ~0b111), result=c_bool)
-    known = timings.read_bytes() if timings.exists() else b""
-    cache = invoke(config, "BuilderConfig.createTimingCache", c_char_p(known or None), c_size_t(len(known)))
-    invoke(config, "BuilderConfig.setTimingCache", cache, c_bool(False), result=c_bool)
-    plan = content(invoke(builder, "Builder.buildSerializedNetwork", network, config))
-    timings.write_bytes(content(invoke(cache, "TimingCache.serialize")))
-    return plan
+    return content(invoke(builder, "Builder.buildSerializedNetwork", network, config))
 
 
 def network_ms(plan: bytes, input_shape: list[int]) -> float:
@@ -120,13 +115,14 @@ def start() -> None:
     driver("cuCtxSetCurrent", made("cuDevicePrimaryCtxRetain", 0))
 
 
-def main(file: Path, timings: Path) -> None:
+def main(file: Path, engine: Path) -> None:
     start()
-    model, is_cold, began = onnx.load(file), not timings.exists(), time.perf_counter()
-    plan = build(model, timings)
-    result = {"build_s": time.perf_counter() - began} if is_cold else {}
+    model, result, began = onnx.load(file), {}, time.perf_counter()
+    if not engine.exists():
+        engine.write_bytes(build(model))
+        result["build_s"] = time.perf_counter() - began
     shape = [axis.dim_value for axis in model.graph.input[0].type.tensor_type.shape.dim]
-    print(json.dumps(result | {"network_ms": network_ms(plan, shape)}))
+    print(json.dumps(result | {"network_ms": network_ms(engine.read_bytes(), shape)}))
 
 
 if __name__ == "__main__":
