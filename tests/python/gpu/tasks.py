@@ -66,17 +66,19 @@ def raw(tools: Tools, models: Path, flags: list[str]) -> str:
 
 def overflow_is_named(tools: Tools, backend: str) -> str:
     """`jdeploy compare --layers` must name the product that fp16 cannot hold."""
+    # TensorRT would keep a small product in fp32.
+    shape = [2048, 2048]
     nodes = [
         helper.make_node("Relu", ["x"], ["positive"]),
         helper.make_node("MatMul", ["positive", "weights"], ["large"]),
         helper.make_node("MatMul", ["large", "weights"], ["y"]),
     ]
-    x, y = (helper.make_tensor_value_info(name, 1, [64, 64]) for name in "xy")
-    weights = onnx.numpy_helper.from_array(np.full((64, 64), 50, np.float32), "weights")
+    x, y = (helper.make_tensor_value_info(name, 1, shape) for name in "xy")
+    weights = onnx.numpy_helper.from_array(np.full(shape, 50, np.float32), "weights")
     graph = helper.make_graph(nodes, "overflow", [x], [y], [weights])
     model, tensor = tools.store.with_suffix(".onnx"), tools.store.with_suffix(".npy")
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)]), model)
-    np.save(tensor, np.full((64, 64), 50, np.float32))
+    np.save(tensor, np.full(shape, 50, np.float32))
     flags = ["--backend", backend, "--precision", "fp16", "--layers", "--json"]
     done = tools.attempt("jdeploy", "compare", model, "local", "--input", tensor, *flags)
     require(done.returncode == 1 and '"first_difference":"large"' in done.stdout, done.stdout + done.stderr)
