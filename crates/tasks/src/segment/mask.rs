@@ -19,7 +19,7 @@ pub struct Mask {
     /// Whether an ID takes two bytes, little-endian, and not one.
     wide: bool,
     bytes: Vec<u8>,
-    /// The pixels of each ID, once they have been counted.
+    /// The pixels of each ID, once they have been counted. The CPU counts as it fills.
     counts: OnceLock<Vec<usize>>,
 }
 
@@ -105,6 +105,7 @@ impl Mask {
         let floor = if recipe.is_multilabel() { recipe.output.even_odds() } else { f32::NEG_INFINITY };
         let needs_scores = threshold.is_some() || holds_ids || recipe.is_multilabel();
         let (wide, leaders, mut best) = (recipe.wide_masks(), leaders(recipe, scores), Vec::new());
+        let mut counts = vec![0; recipe.labels.len().max(recipe.output.depth).max(2)];
         let bytes = self.reset(recipe, size);
         bytes.fill(0xff);
         InverseMap::new(recipe, size).for_each(scores, |run| {
@@ -112,6 +113,7 @@ impl Mask {
             let [leader, others @ ..] = run.corners.map(|position| leaders[position]);
             let is_won = others == [leader; 3];
             if is_won && !needs_scores && !wide {
+                counts[leader] += run.pixels.len();
                 bytes[run.pixels].fill(leader as u8);
                 return Ok(());
             }
@@ -129,6 +131,7 @@ impl Mask {
                     None if score <= floor => continue,
                     None => channel,
                 };
+                counts[class] += 1;
                 if wide {
                     bytes[2 * pixel..][..2].copy_from_slice(&(class as u16).to_le_bytes());
                 } else {
@@ -136,7 +139,9 @@ impl Mask {
                 }
             }
             Ok(())
-        })
+        })?;
+        self.counts = counts.into();
+        Ok(())
     }
 
     /// Its width and height.
