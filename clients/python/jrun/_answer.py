@@ -1,10 +1,9 @@
 """An answer. Its attributes bear the names of the JSON that `jrun` prints."""
 
-import json
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from ._arrays import shaped
-from ._connection import Reply
+from ._connection import Reply, read_json
 
 
 class Ranked(NamedTuple):
@@ -38,11 +37,6 @@ class Detection(NamedTuple):
 
 def _records(kind: Any, entries: Optional[List[Dict[str, Any]]]) -> Any:
     return None if entries is None else [kind(*map(entry.get, kind._fields)) for entry in entries]
-
-
-def read_json(reply: Reply) -> Dict[str, Any]:
-    found: Dict[str, Any] = json.loads(reply["json"][0].data[:-1].decode())
-    return found
 
 
 class Answer:

@@ -3,6 +3,7 @@
 import mmap
 import os
 import struct
+from functools import lru_cache
 from typing import Any, Dict, List, Optional, Sequence, Tuple, Union
 
 from ._errors import Error
@@ -56,14 +57,14 @@ def _view(thing: Any) -> memoryview:
     raise Error("input", f"`{type(thing).__name__}` holds no pixels or numbers", hint)
 
 
-def _code(view: memoryview) -> str:
-    """NumPy's code for the elements of `view`."""
-    letter = view.format.lstrip("@=<")
+def _code(element: str, size: int) -> str:
+    """NumPy's code for a memoryview's format and item size."""
+    letter = element.lstrip("@=<")
     kinds = {"b": "?", "u": "BHILQ", "i": "bhilq", "f": "efd"}
     for kind, letters in kinds.items():
         if len(letter) == 1 and letter in letters:
-            return f"{kind}{view.itemsize}"
-    raise Error("input", f"elements of type `{view.format}` cannot be used", "use little-endian numbers")
+            return f"{kind}{size}"
+    raise Error("input", f"elements of type `{element}` cannot be used", "use little-endian numbers")
 
 
 def picture(
@@ -79,9 +80,15 @@ def picture(
     view = _view(frame)
     if size is not None:
         return {"format": channels or "rgb", "width": size[0], "height": size[1], "stride": stride or 0}, view
-    shape, code = tuple(view.shape or ()), _code(view)
+    return dict(_layout(view.shape or (), view.format, view.itemsize, channels)), view
+
+
+@lru_cache(16)
+def _layout(shape: Tuple[int, ...], element: str, size: int, channels: Optional[str]) -> Fields:
+    """What the runner must know of a buffer. That is the same for all frames of a camera."""
+    code = _code(element, size)
     if len(shape) == 1 and code == "u1" and channels is None:
-        return {"format": "file"}, view
+        return {"format": "file"}
     formats = FORMATS.get((code, (*shape, 1)[2])) if len(shape) in (2, 3) else None
     if formats is None:
         raise Error(
@@ -98,13 +105,14 @@ def picture(
         raise Error(
             "input", f"`channels` cannot be {channels!r} for a frame of shape {shape}", f"use {known}"
         )
-    return {"format": fitting[0], "width": shape[1], "height": shape[0]}, view
+    return {"format": fitting[0], "width": shape[1], "height": shape[0]}
 
 
 def tensor(thing: Any) -> List[Part]:
     """`thing` as the two parts of a .npy file."""
     view = _view(thing)
-    header = repr({"descr": "<" + _code(view), "fortran_order": False, "shape": tuple(view.shape or ())})
+    code = _code(view.format, view.itemsize)
+    header = repr({"descr": "<" + code, "fortran_order": False, "shape": tuple(view.shape or ())})
     return [b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header.encode(), view]
 
 

@@ -1,12 +1,13 @@
 """One connection to a model's runner: its socket and its shared memory. docs/protocol.md describes both."""
 
-import array
+import json
 import mmap
 import os
 import socket
+import struct
 import subprocess
 import time
-from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 from urllib.parse import urlencode
 
 from . import _arrays, _errors
@@ -15,6 +16,8 @@ from ._errors import Error, Timeout
 VERSION = 1
 # The other arrays repeat what the JSON says, for C.
 NEEDED = {"json", "mask", "depth", "embedding", "overlay", "output", "run_counts", "runs"}
+# A runner on the CPU starts on one part in so many of a frame. The rest is written while it resizes that.
+HEAD_START = 16
 
 
 class Array(NamedTuple):
@@ -27,6 +30,11 @@ class Array(NamedTuple):
 Reply = Dict[str, List[Array]]
 
 
+def read_json(reply: Reply) -> Dict[str, Any]:
+    found: Dict[str, Any] = json.loads(reply["json"][0].data[:-1].decode())
+    return found
+
+
 class Unsent(Exception):
     """No runner took the request, so it can go to the next one."""
 
@@ -37,6 +45,11 @@ class Lost(Exception):
 
 def left(deadline: float) -> float:
     return max(deadline - time.monotonic(), 1e-6)
+
+
+def _late() -> Timeout:
+    hint = "if the model is only slow, raise `timeout`; the next call replaces a runner that hangs"
+    return Timeout("unavailable", "the runner did not answer in time", hint)
 
 
 def start_runner(store: str, model: str, deadline: float) -> None:
@@ -67,6 +80,7 @@ class Connection:
     def __init__(self, store: str, model: str, deadline: float) -> None:
         self._memory: Optional[mmap.mmap] = None
         self._buffer = bytearray(1 << 17)
+        self._is_on_cpu = False
         # A camera's frames all make the same request, so it is encoded once.
         self._request: Tuple[str, bytes] = ("", b"")
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -90,17 +104,18 @@ class Connection:
         self._socket.close()
         self._memory = None
 
+    def greet(self, deadline: float) -> None:
+        """Shows that the runner has taken the connection, and is not just leaving."""
+        self._is_on_cpu = read_json(self.call({"call": "describe"}, [], deadline))["backend"] == "cpu"
+
     def call(self, fields: _arrays.Fields, parts: Sequence[_arrays.Part], deadline: float) -> Reply:
         """Puts `parts` into the shared memory, sends `fields`, and copies the reply's arrays out."""
         if parts:
-            size = sum(map(_arrays.length, parts))
-            if self._memory is None or len(self._memory) < size:
-                self._exchange({"call": "reserve", "size": size}, deadline)
-            assert self._memory is not None
-            _arrays.write(parts, self._memory)
-            fields = dict(fields, size=size)
+            self._send_with(fields, parts, deadline)
+        else:
+            self._send(self._encoded(fields), deadline)
         reply: Reply = {}
-        for line in self._exchange(fields, deadline):
+        for line in self._receive():
             name, code, *numbers = line.split(" ")
             if name in NEEDED:
                 offset, length, *shape = map(int, numbers)
@@ -108,24 +123,49 @@ class Connection:
                 reply.setdefault(name, []).append(Array(data, code, shape))
         return reply
 
-    def _exchange(self, fields: _arrays.Fields, deadline: float) -> List[str]:
+    def _send_with(self, fields: _arrays.Fields, parts: Sequence[_arrays.Part], deadline: float) -> None:
+        size = sum(map(_arrays.length, parts))
+        if self._memory is None or len(self._memory) < size:
+            self._send(self._encoded({"call": "reserve", "size": size}), deadline)
+            self._receive()
+        assert self._memory is not None
+        view = memoryview(parts[0])
+        if self._is_on_cpu and "width" in fields and size and view.format == "B" and view.c_contiguous:
+            pixels, written = view.cast("B"), size // HEAD_START
+            self._memory[:written] = pixels[:written]
+            self._send(self._encoded(dict(fields, size=size, written=written)), deadline)
+            self._memory[written:size] = pixels[written:]
+            self._send(b"rest", deadline)
+        else:
+            _arrays.write(parts, self._memory)
+            self._send(self._encoded(dict(fields, size=size)), deadline)
+
+    def _encoded(self, fields: _arrays.Fields) -> bytes:
         key = repr(fields)
         if key != self._request[0]:
             self._request = key, urlencode(dict(fields, version=VERSION)).encode()
+        return self._request[1]
+
+    def _send(self, message: bytes, deadline: float) -> None:
+        """Also sets the time limit for the reply."""
         try:
             self._socket.settimeout(left(deadline))
-            try:
-                self._socket.send(self._request[1], socket.MSG_NOSIGNAL)
-            except ConnectionError:
-                raise Unsent() from None
+            self._socket.send(message, socket.MSG_NOSIGNAL)
+        except socket.timeout:
+            raise _late() from None
+        except ConnectionError:
+            raise Unsent() from None
+
+    def _receive(self) -> List[str]:
+        try:
             room = socket.CMSG_SPACE(4)
             length, extras, _, _ = self._socket.recvmsg_into([self._buffer], room, socket.MSG_CMSG_CLOEXEC)
         except socket.timeout:
-            hint = "if the model is only slow, raise `timeout`; the next call replaces a runner that hangs"
-            raise Timeout("unavailable", "the runner did not answer in time", hint) from None
+            raise _late() from None
         except ConnectionError:
             length, extras = 0, []
-        for descriptor in array.array("i", b"".join(data for _, _, data in extras)):
+        for _, _, data in extras:
+            (descriptor,) = struct.unpack("i", data)
             try:
                 self._memory = mmap.mmap(descriptor, 0)
             finally:

@@ -7,8 +7,8 @@ import warnings
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 from . import _arrays
-from ._answer import Answer, read_json
-from ._connection import Connection, Lost, Reply, Unsent, left, start_runner
+from ._answer import Answer
+from ._connection import Connection, Lost, Reply, Unsent, left, read_json, start_runner
 from ._errors import Error, Timeout
 
 # A runner may leave just as a client comes, for a new release or for lack of work.
@@ -179,8 +179,7 @@ class Session:
             try:
                 if state.connection is None:
                     state.connection = Connection(self.store, self.model, deadline)
-                    # This shows that the runner has taken the connection, and is not just leaving.
-                    state.connection.call({"call": "describe"}, [], deadline)
+                    state.connection.greet(deadline)
                     must_start = False
                 return state.connection.call(fields, parts, deadline)
             except (Unsent, Lost) as cause:

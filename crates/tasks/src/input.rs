@@ -9,6 +9,8 @@ use vision::{Frame, Picture};
 pub enum Input<'a> {
     /// Pixels, which are preprocessed first.
     Frame(Frame<'a>),
+    /// What a [`vision::Resizer`] has made of a frame of this size.
+    Resized(&'a [[u8; 3]], Size),
     /// What preprocessing has made of a picture of this size.
     Preprocessed(&'a Tensor, Size),
     /// A tensor for each of the network's inputs.
@@ -20,7 +22,7 @@ impl Input<'_> {
     pub fn size(&self) -> Size {
         match self {
             Self::Frame(frame) => frame.size(),
-            Self::Preprocessed(_, size) => *size,
+            Self::Resized(_, size) | Self::Preprocessed(_, size) => *size,
             Self::Tensors(_) => Size { width: 0, height: 0 },
         }
     }
@@ -28,7 +30,7 @@ impl Input<'_> {
     /// Whether it holds neither NaN nor infinity.
     pub fn is_finite(&self) -> bool {
         match self {
-            Self::Frame(_) | Self::Preprocessed(..) => true,
+            Self::Frame(_) | Self::Resized(..) | Self::Preprocessed(..) => true,
             Self::Tensors(tensors) => tensors.iter().flat_map(|tensor| &tensor.data).all(|x| x.is_finite()),
         }
     }

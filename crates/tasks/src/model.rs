@@ -170,8 +170,14 @@ impl Interface {
 
     /// The network's inputs for `input`, made on the CPU.
     pub fn tensors(&self, input: Input) -> Result<Vec<Tensor>> {
+        self.tensors_in(input, Vec::new())
+    }
+
+    /// The same, with a picture's in the `memory` of an earlier one.
+    pub(crate) fn tensors_in(&self, input: Input, memory: Vec<f32>) -> Result<Vec<Tensor>> {
         Ok(match input {
-            Input::Frame(frame) => vec![self.pictures()?.input.apply(&frame)],
+            Input::Frame(frame) => vec![self.pictures()?.input.apply_in(&frame, memory)],
+            Input::Resized(pixels, _) => vec![self.pictures()?.input.apply_to_resized(pixels, memory)],
             Input::Preprocessed(tensor, _) => vec![tensor.clone()],
             Input::Tensors(tensors) => tensors.to_vec(),
         })

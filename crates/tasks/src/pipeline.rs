@@ -214,14 +214,9 @@ impl Pipeline {
                 return self.gpu().send(frame.bytes()).map(|()| Some(stages));
             }
         }
-        let inputs = match input {
-            // Freeing so large a block for every frame would let smaller ones break up the heap.
-            Input::Frame(frame) => {
-                let memory = self.engine.take_inputs().pop().map_or_else(Vec::new, |last| last.data);
-                vec![self.interface.pictures()?.input.apply_in(&frame, memory)]
-            }
-            other => self.interface.tensors(other)?,
-        };
+        // Freeing so large a block for every frame would let smaller ones break up the heap.
+        let memory = self.engine.take_inputs().pop().map_or_else(Vec::new, |last| last.data);
+        let inputs = self.interface.tensors_in(input, memory)?;
         self.engine.set_inputs(inputs).map(|()| None)
     }
 

@@ -1,6 +1,7 @@
 //! Pixels that belong to someone else, such as a camera's buffer, as they lie in memory.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use report::{Result, ensure, error};
 
@@ -178,7 +179,8 @@ impl<'a> Frame<'a> {
 
     /// A copy in 8-bit RGB.
     pub fn to_rgb(&self) -> Picture {
-        Picture::new(self.size.width, self.size.height, self.rgb().into_owned()).expect("a frame is whole")
+        let Size { width, height } = self.size;
+        Picture::new(width, height, self.rgb_rows(0..height).into_owned()).expect("a frame is whole")
     }
 
     /// The rows of its first plane, with no padding.
@@ -187,17 +189,21 @@ impl<'a> Frame<'a> {
         (0..self.size.height).map(move |y| &plane.row(y)[..length])
     }
 
-    /// Its pixels as RGB with no padding, copied only if they are not that already.
-    pub(crate) fn rgb(&self) -> Cow<'a, [u8]> {
-        let Size { width, height } = self.size;
+    /// These `rows` as RGB with no padding, copied only if they are not that already.
+    pub(crate) fn rgb_rows(&self, rows: Range<usize>) -> Cow<'a, [u8]> {
+        let width = self.size.width;
+        let part = 3 * width * rows.start..3 * width * rows.end;
         if self.format == PixelFormat::Rgb && self.stride() == 3 * width {
-            return Cow::Borrowed(self.bytes());
+            return Cow::Borrowed(&self.bytes()[part]);
         }
         if self.format.is_deep() {
-            return Cow::Owned(crate::deep::eight_bits(self));
+            let mut pixels = crate::deep::eight_bits(self);
+            pixels.truncate(part.end);
+            pixels.drain(..part.start);
+            return Cow::Owned(pixels);
         }
-        let mut pixels = Vec::with_capacity(width * height);
-        for y in 0..height {
+        let mut pixels = Vec::with_capacity(width * rows.len());
+        for y in rows {
             let row = self.planes[0].row(y).chunks_exact(self.format.bytes()).take(width);
             match self.format.offsets() {
                 Some(offsets) => pixels.extend(row.map(|pixel| offsets.map(|offset| pixel[offset]))),

@@ -12,6 +12,7 @@ pub mod labels;
 mod metadata;
 mod picture;
 mod preprocess;
+mod resize;
 #[cfg(feature = "cli")]
 pub mod source;
 mod spec;
@@ -22,4 +23,5 @@ pub use card::{Card, Settings};
 pub use frame::{Frame, PixelFormat};
 pub use picture::{Picture, encode_png};
 pub use preprocess::Preprocess;
+pub use resize::Resizer;
 pub use spec::Spec;

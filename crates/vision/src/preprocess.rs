@@ -7,8 +7,7 @@ use report::word;
 use serde::Serialize;
 
 use crate::card::{Anchor, Channels, DeepPixels, Fit, Layout, Resample, Rounding, Size};
-use crate::geometry::{Filter, WEIGHT_BITS, spans};
-use crate::{Frame, Picture};
+use crate::{Frame, Picture, Resizer};
 
 /// How a model wants its pictures.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -59,23 +58,43 @@ impl Preprocess {
     }
 
     /// The same, in the `memory` of an earlier one.
-    pub fn apply_in(&self, frame: &Frame, mut memory: Vec<f32>) -> Tensor {
-        let (Size { width, height }, depth) = (self.size, self.mean.len());
-        memory.resize(depth * width * height, 0.0);
+    pub fn apply_in(&self, frame: &Frame, memory: Vec<f32>) -> Tensor {
+        let mut tensor = self.blank(memory);
         if self.keeps(frame) {
             let grey = |[red, green, blue]: [f32; 3]| green + 0.299 * (red - green) + 0.114 * (blue - green);
             let pixels = self.resize_deep(frame).into_iter();
-            self.normalise(pixels.map(|rgb| if depth == 1 { [grey(rgb); 3] } else { rgb }), 0, &mut memory);
+            let is_grey = self.mean.len() == 1;
+            self.normalise(pixels.map(|rgb| if is_grey { [grey(rgb); 3] } else { rgb }), 0, &mut tensor.data);
         } else {
-            let levels = |&[red, green, blue]: &[u8; 3]| {
-                if depth == 1 { [luma(red, green, blue); 3] } else { [red, green, blue] }.map(f32::from)
-            };
-            self.resize(frame, |y, row| self.normalise(row.iter().map(levels), y * width, &mut memory));
+            let take = |y, row: &[_]| self.normalise(self.levels(row), y * self.size.width, &mut tensor.data);
+            Resizer::new(self, frame.size()).advance(frame, take);
         }
+        tensor
+    }
+
+    /// The same for the `pixels` that a [`Resizer`] gave.
+    pub fn apply_to_resized(&self, pixels: &[[u8; 3]], memory: Vec<f32>) -> Tensor {
+        let mut tensor = self.blank(memory);
+        self.normalise(self.levels(pixels), 0, &mut tensor.data);
+        tensor
+    }
+
+    /// A tensor of the input's shape, in `memory`.
+    fn blank(&self, mut memory: Vec<f32>) -> Tensor {
+        let (Size { width, height }, depth) = (self.size, self.mean.len());
+        memory.resize(depth * width * height, 0.0);
         Tensor::new(
             if self.layout == Layout::Nchw { [1, depth, height, width] } else { [1, height, width, depth] },
             memory,
         )
+    }
+
+    /// RGB `pixels` as numbers, and grey for a grey model.
+    fn levels(&self, pixels: &[[u8; 3]]) -> impl Iterator<Item = [f32; 3]> {
+        let is_grey = self.mean.len() == 1;
+        pixels.iter().map(move |&[red, green, blue]| {
+            if is_grey { [luma(red, green, blue); 3] } else { [red, green, blue] }.map(f32::from)
+        })
     }
 
     /// Puts RGB `pixels` into the input's `data`, from the pixel `first` on.
@@ -89,81 +108,6 @@ impl Preprocess {
             }
         }
     }
-
-    /// Gives `take` each row of the picture at the input's size. Like Pillow we go across first, and round
-    /// to 8 bits in between.
-    fn resize(&self, frame: &Frame, mut take: impl FnMut(usize, &[[u8; 3]])) {
-        let pixels = frame.rgb();
-        let Size { width, height } = frame.size();
-        let [across, down] = spans(self, frame.size()).map(|span| span.filters());
-        let is_opencv = self.resample == Resample::Opencv;
-        // Widening a tall, thin picture first would take memory and time out of all proportion to it.
-        let is_thin = self.size.width * height > (4 * width * height).max(1 << 24);
-        let widened = (!is_opencv && !is_thin).then(|| resize_rows(&pixels, width, &across));
-        for (y, rows) in down.iter().enumerate() {
-            let mut row = match &widened {
-                Some(widened) => mix_rows(widened, self.size.width, rows),
-                None if is_opencv => resize_as_opencv(&pixels, width, &across, rows),
-                None => resize_rows(&mix_rows(&pixels, width, rows), width, &across),
-            };
-            let row = row.as_chunks_mut().0;
-            for (pixel, columns) in row.iter_mut().zip(&across) {
-                if rows.weights.is_empty() || columns.weights.is_empty() {
-                    *pixel = [self.fill; 3];
-                }
-            }
-            take(y, row);
-        }
-    }
-}
-
-const HALF: i32 = 1 << (WEIGHT_BITS - 1);
-
-fn level(sum: i32) -> u8 {
-    (sum >> WEIGHT_BITS).clamp(0, 255) as u8
-}
-
-/// The horizontal pass over rows of `width` pixels.
-fn resize_rows(pixels: &[u8], width: usize, filters: &[Filter]) -> Vec<u8> {
-    let rows = pixels.chunks_exact(3 * width);
-    let mut resized = vec![0; 3 * filters.len() * rows.len()];
-    for (row, result) in rows.zip(resized.chunks_exact_mut(3 * filters.len())) {
-        let row = row.as_chunks::<3>().0;
-        for (Filter { start, weights }, result) in filters.iter().zip(result.as_chunks_mut().0) {
-            let mut sums = [HALF; 3];
-            for (pixel, weight) in row[*start..].iter().zip(weights) {
-                sums = [0, 1, 2].map(|channel| sums[channel] + weight * i32::from(pixel[channel]));
-            }
-            *result = sums.map(level);
-        }
-    }
-    resized
-}
-
-/// One row of the vertical pass over rows of `width` pixels.
-fn mix_rows(pixels: &[u8], width: usize, Filter { start, weights }: &Filter) -> Vec<u8> {
-    let mut sums = vec![HALF; 3 * width];
-    for (row, weight) in pixels[3 * width * start..].chunks_exact(3 * width).zip(weights) {
-        sums.iter_mut().zip(row).for_each(|(sum, &value)| *sum += weight * i32::from(value));
-    }
-    sums.into_iter().map(level).collect()
-}
-
-/// One row of both passes at once, with OpenCV's own roundings, so that results match it exactly.
-fn resize_as_opencv(pixels: &[u8], width: usize, across: &[Filter], rows: &Filter) -> Vec<u8> {
-    let (pixels, mut resized) = (pixels.as_chunks::<3>().0, Vec::with_capacity(3 * across.len()));
-    for columns in across {
-        let mut totals = [2; 3];
-        for (y, row_weight) in (rows.start..).zip(&rows.weights) {
-            let mut sums = [0; 3];
-            for (pixel, weight) in pixels[y * width + columns.start..].iter().zip(&columns.weights) {
-                sums = [0, 1, 2].map(|channel| sums[channel] + weight * i32::from(pixel[channel]));
-            }
-            totals = [0, 1, 2].map(|channel| totals[channel] + ((row_weight * (sums[channel] >> 4)) >> 16));
-        }
-        resized.extend(totals.map(|total| (total >> 2).min(255) as u8));
-    }
-    resized
 }
 
 /// ITU-R 601 brightness, rounded as Pillow does.

@@ -29,8 +29,9 @@ class Raw:
         self.socket.connect(os.path.join(session.store, "run/m/socket"))
         self.memory: Optional[int] = None
 
-    def ask(self, message: bytes) -> bytes:
-        self.socket.send(message)
+    def ask(self, *messages: bytes) -> bytes:
+        for message in messages:
+            self.socket.send(message)
         reply, extras, _, _ = self.socket.recvmsg(1 << 17, socket.CMSG_SPACE(4))
         for _, _, data in extras:
             if self.memory is not None:
@@ -97,10 +98,36 @@ def wrong_requests_are_refused(session: jrun.Session) -> None:
         assert words in raw.ask(message), message[:100]
 
 
+def the_rest_of_a_frame_is_waited_for(session: jrun.Session) -> None:
+    raw = Raw(session)
+    raw.ask(b"version=1&call=reserve&size=1296")
+    assert raw.memory is not None
+    memory, red, green = mmap.mmap(raw.memory, 0), bytes(plain(0)), bytes(plain(1))
+
+    def mask(reply: bytes) -> bytes:
+        offset, length = map(int, reply.partition(b"\nmask u1 ")[2].split()[:2])
+        return memory[offset : offset + length]
+
+    for written in (0, 71, 648, 700):
+        memory[:1296] = red[:written] + green[written:]
+        expected = mask(raw.ask(PREDICT))
+        memory[:1296] = red
+        raw.socket.send(PREDICT + b"&written=%d" % written)
+        works(session)
+        memory[written:1296] = green[written:]
+        assert 2 in expected and mask(raw.ask(b"rest")) == expected
+    assert b"did not come" in raw.ask(PREDICT + b"&written=9", b"rest of it")
+    assert b"scale it down" in raw.ask(PREDICT + b"&written=9&width=9999999", b"rest")
+    assert raw.ask(b"version=1&call=describe").startswith(b"ok")
+
+
 def mangled_requests_get_a_reply(session: jrun.Session, count: int) -> None:
     raw, dice = Raw(session), random.Random(1)
     seeds = [PREDICT, b"version=1&call=infer&size=4000", b"version=1&call=predict&format=file&size=200"]
-    names = b"version call format width height stride size overlay top classes track threshold".split()
+    seeds.append(PREDICT + b"&written=600")
+    names = (
+        b"version call format width height stride size written overlay top classes track threshold".split()
+    )
     values = b"0 1 2 3 7 -1 1e9 nan 65536 4294967296 9223372036854775808 18446744073709551615 %ff %00".split()
     values += b"nv12 uyvy yuyv gray16 rgbf32 bgra file reserve describe".split()
     header = b"\x93NUMPY\x01\x00\x42\x00{'descr': '<f4', 'fortran_order': False, 'shape': (1, 3, 16, 16)} "
@@ -119,7 +146,7 @@ def mangled_requests_get_a_reply(session: jrun.Session, count: int) -> None:
         assert raw.memory is not None
         os.pwrite(raw.memory, mangled(dice.choice(contents)), 0)
         fields = [dice.choice(names) + b"=" + dice.choice(values) for _ in range(dice.randrange(4))]
-        reply = raw.ask(mangled(b"&".join([dice.choice(seeds), *fields])))
+        reply = raw.ask(mangled(b"&".join([dice.choice(seeds), *fields])), b"rest")
         assert reply.startswith((b"ok", b"error ")), reply
         answered += reply.startswith(b"ok")
     assert 0 < answered < count
@@ -154,6 +181,7 @@ def main() -> None:
         pid = works(session)
         descriptors = holdings(pid)[1]
         wrong_requests_are_refused(session)
+        the_rest_of_a_frame_is_waited_for(session)
         mangled_requests_get_a_reply(session, int(sys.argv[1]))
         a_client_that_stalls_or_dies_holds_up_no_other(session)
         assert works(session) == pid

@@ -27,6 +27,7 @@ pub struct Worker {
     pub stamp: Stamp,
     pub release: Option<u64>,
     pub interface: Interface,
+    pub preprocesses_on_the_cpu: bool,
     jobs: Sender<Job>,
     thread: std::thread::JoinHandle<()>,
 }
@@ -42,7 +43,9 @@ impl Worker {
                 Err(error) => return drop(ready.send(Err(error))),
             };
             let stamp = Stamp::of(&session).with(json!({"release": session.release()}));
-            drop(ready.send(Ok((stamp, session.release(), session.pipeline.interface().clone()))));
+            let (interface, on_cpu) =
+                (session.pipeline.interface(), session.pipeline.preprocesses_on_the_cpu());
+            drop(ready.send(Ok((stamp, session.release(), interface.clone(), on_cpu))));
             let mut failures = 0;
             for job in queue {
                 failures = if job(&mut session) { failures + 1 } else { 0 };
@@ -51,8 +54,8 @@ impl Worker {
                 }
             }
         });
-        let (stamp, release, interface) = opened.recv().map_err(|_| stopped())??;
-        Ok(Self { stamp, release, interface, jobs, thread })
+        let (stamp, release, interface, preprocesses_on_the_cpu) = opened.recv().map_err(|_| stopped())??;
+        Ok(Self { stamp, release, interface, preprocesses_on_the_cpu, jobs, thread })
     }
 
     /// A worker for `release`.

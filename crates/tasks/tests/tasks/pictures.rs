@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 use vision::card::{Channels, Fit, Layout, Size};
-use vision::{Picture, Preprocess};
+use vision::{Frame, Picture, PixelFormat, Preprocess, Resizer};
 
 use crate::support::{Folder, HasRecipe, refused};
 
@@ -49,6 +49,16 @@ fn every_fit_and_filter_is_within_one_level_of_pillow_or_opencv() {
         let picture = Picture::open(&folder.path().join(format!("{}.png", words[0])), true).unwrap().0;
         let levels = input.tensor(&picture).data.into_iter().map(|level| level as u8);
         assert!(distance(levels, &fs::read(&file).unwrap()) <= 1, "{words:?}");
+        for format in [PixelFormat::Rgb, PixelFormat::Bgr] {
+            let Size { width, height } = picture.size();
+            let top = |rows| Frame::new(format, width, rows, picture.pixels(), 3 * width).unwrap();
+            let (mut resizer, mut pixels) = (Resizer::new(&input, picture.size()), Vec::new());
+            for rows in [1, height.div_ceil(3), height.div_ceil(3), height] {
+                resizer.advance(&top(rows), |_, row| pixels.extend(row));
+            }
+            let in_parts = input.apply_to_resized(&pixels, Vec::new());
+            assert!(in_parts == input.apply(&top(height)), "{words:?} in parts");
+        }
     }
 }
 

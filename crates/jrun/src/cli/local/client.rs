@@ -4,17 +4,17 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
 use graph::{Element, Port, npy};
-use nvidia::SharedMemory;
 use report::{Error, Result, error};
 use rustix::io::retry_on_intr;
 use rustix::net::{RecvFlags, SendFlags, recv};
 use serde_json::{Value, json};
 use tasks::parameters::Parameters;
 use tasks::{Array, Input, Prediction, Recipe, Sequence};
-use vision::{Frame, Picture};
+use vision::Picture;
 
 use super::connection::Connection;
-use super::request::{Layout, Predict, Request, check_pixels};
+use super::pixels::Pixels;
+use super::request::{Predict, REST, Request};
 use crate::cli::stamp::merged;
 use crate::cli::worker::{Held, Worker};
 use crate::{Session, locked};
@@ -36,6 +36,10 @@ pub fn serve(socket: &Arc<OwnedFd>, held: &Held) {
     let client = Arc::new(Mutex::new(Client { connection, recycled: None, stream: Default::default() }));
     let mut message = vec![0; LONGEST_REQUEST];
     while let Ok((read @ 1.., length)) = retry_on_intr(|| recv(socket, &mut message[..], RecvFlags::TRUNC)) {
+        // Its request was refused before that came.
+        if message[..read] == *REST {
+            continue;
+        }
         let request = if length > read {
             Err(error!(Input, "the request is too long"))
         } else {
@@ -54,10 +58,6 @@ pub fn refusal(error: &Error) -> String {
     let message: String = error.message.chars().take(8000).collect();
     let hint: String = error.hint.iter().map(|hint| format!("\nhint: {hint}")).collect();
     format!("error {}\n{message}{hint}", report::word(error.kind))
-}
-
-fn frame(memory: &[u8], Layout { format, width, height, stride }: Layout) -> Result<Frame<'_>> {
-    Frame::new(format, width, height, memory, stride)
 }
 
 /// Gives the reply, unless that has been sent.
@@ -104,20 +104,14 @@ fn predict(
     request: Predict,
     stale: Option<String>,
 ) -> Result<Option<String>> {
-    let Predict { layout, size, overlay, parameters } = request;
-    parameters.check_for(worker.interface.task)?;
-    worker.interface.admit(&parameters)?;
-    let (preprocess, memory) = (&worker.interface.pictures()?.input, locked(client).connection.input(size)?);
-    let pixels = match layout {
-        Some(layout) => Pixels::Shared(memory, size, layout),
-        None => Pixels::decode({ memory }[..size].to_vec())?,
-    };
-    let own = pixels.frame()?;
-    let warning = stale.or(preprocess.doubt(&own));
+    request.parameters.check_for(worker.interface.task)?;
+    worker.interface.admit(&request.parameters)?;
+    let pixels = Pixels::receive(&locked(client).connection, &request, worker)?;
+    let (own, Predict { overlay, parameters, .. }) = (pixels.frame()?, request);
+    let warning = stale.or(worker.interface.pictures()?.input.doubt(&own));
     let picture = (overlay && worker.interface.task.draws).then(|| own.to_rgb());
     let (recycled, chosen) = (locked(client).recycled.take(), parameters.clone());
-    let compute =
-        move |session: &mut Session| session.answer_with(Input::Frame(pixels.frame()?), &chosen, recycled);
+    let compute = move |session: &mut Session| session.answer_with(pixels.input()?, &chosen, recycled);
     let (draws, client, own_worker) = (picture.is_some(), client.clone(), worker.clone());
     let finish = move |prediction| {
         let mut client = locked(&client);
@@ -163,27 +157,4 @@ impl Client {
 
 fn warned(json: Value, warning: Option<String>) -> Value {
     merged([json, warning.map_or(Value::Null, |warning| json!({"warning": warning}))])
-}
-
-/// A client's picture.
-enum Pixels {
-    /// So many bytes of the shared memory.
-    Shared(Arc<SharedMemory>, usize, Layout),
-    Decoded(Picture),
-}
-
-impl Pixels {
-    fn decode(file: Vec<u8>) -> Result<Self> {
-        Picture::declared_size(&file).map_or(Ok(()), |size| check_pixels(size.width, size.height))?;
-        Ok(Self::Decoded(
-            Picture::decode(&file, true).map_err(|error| error.within("cannot read the picture"))?.0,
-        ))
-    }
-
-    fn frame(&self) -> Result<Frame<'_>> {
-        match self {
-            Self::Shared(memory, size, layout) => frame(&memory[..*size], *layout),
-            Self::Decoded(picture) => Ok(picture.frame()),
-        }
-    }
 }

@@ -7,12 +7,14 @@ use std::sync::Arc;
 
 use nvidia::SharedMemory;
 use report::{Result, ensure, error};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, sendmsg};
 use serde_json::{Value, json};
 use tasks::Array;
 
-use super::request::MOST_MEMORY;
+use super::request::{MOST_MEMORY, REST};
+use super::socket::PATIENCE;
 use crate::cli::worker::Worker;
 
 /// Each array starts at a multiple of this.
@@ -66,6 +68,20 @@ impl Connection {
         memory.ok_or_else(|| {
             error!(Input, "the shared memory has fewer than {size} bytes").hint("call `reserve` first")
         })
+    }
+
+    /// Waits until the client has written all of its frame.
+    pub fn await_rest(&self) -> Result<()> {
+        let (limit, mut message) = (Timespec::try_from(PATIENCE).ok(), [0; REST.len()]);
+        let received = retry_on_intr(|| {
+            poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], limit.as_ref())?;
+            recv(&self.socket, &mut message[..], RecvFlags::DONTWAIT | RecvFlags::TRUNC)
+        });
+        if received.is_ok_and(|(_, length)| length == REST.len()) && message == REST {
+            return Ok(());
+        }
+        Err(error!(Input, "the rest of the frame did not come")
+            .hint(format!("after `written`, send `rest` within {} s", PATIENCE.as_secs())))
     }
 
     /// Puts `json` and `arrays` into the shared memory, and gives the reply that says where they are.

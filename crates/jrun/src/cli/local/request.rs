@@ -10,6 +10,8 @@ pub const VERSION: usize = 1;
 pub const MOST_MEMORY: usize = 1 << 30;
 /// A larger picture could keep the other clients waiting for seconds.
 pub const MOST_PIXELS: usize = 25_000_000;
+/// The message with which a client says that the rest of its frame is written.
+pub const REST: &[u8] = b"rest";
 
 /// How the pixels lie in the shared memory.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +29,8 @@ pub struct Predict {
     pub layout: Option<Layout>,
     /// The bytes of shared memory that it takes.
     pub size: usize,
+    /// How many of those are there so far, if the client is still writing.
+    pub written: Option<usize>,
     pub overlay: bool,
     pub parameters: Parameters,
 }
@@ -97,7 +101,8 @@ impl Fields {
                 .map_or(Ok(()), |value| parameters.set(&parameter, &value))?;
         }
         let overlay = self.optional("overlay")?.is_some_and(|overlay| overlay > 0);
-        Ok(Predict { layout: self.layout()?, size: self.size()?, overlay, parameters })
+        let written = self.optional("written")?;
+        Ok(Predict { layout: self.layout()?, size: self.size()?, written, overlay, parameters })
     }
 }
 

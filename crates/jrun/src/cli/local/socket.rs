@@ -23,7 +23,7 @@ const MOST_CLIENTS: usize = 256;
 /// How long [`Socket::admit`] waits.
 pub const TICK: Duration = Duration::from_millis(100);
 /// How long a client may leave its replies unread, and how long calls get when the socket closes.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Makes `folder`, for this user alone, and opens the file `name` in it.
 pub fn private_file(folder: &Path, name: &str) -> Result<File> {
