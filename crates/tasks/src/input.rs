@@ -11,8 +11,6 @@ pub enum Input<'a> {
     Frame(Frame<'a>),
     /// What a [`vision::Resizer`] has made of a frame of this size.
     Resized(&'a [[u8; 3]], Size),
-    /// What preprocessing has made of a picture of this size.
-    Preprocessed(&'a Tensor, Size),
     /// A tensor for each of the network's inputs.
     Tensors(&'a [Tensor]),
 }
@@ -22,7 +20,7 @@ impl Input<'_> {
     pub fn size(&self) -> Size {
         match self {
             Self::Frame(frame) => frame.size(),
-            Self::Resized(_, size) | Self::Preprocessed(_, size) => *size,
+            Self::Resized(_, size) => *size,
             Self::Tensors(_) => Size { width: 0, height: 0 },
         }
     }
@@ -30,7 +28,7 @@ impl Input<'_> {
     /// Whether it holds neither NaN nor infinity.
     pub fn is_finite(&self) -> bool {
         match self {
-            Self::Frame(_) | Self::Resized(..) | Self::Preprocessed(..) => true,
+            Self::Frame(_) | Self::Resized(..) => true,
             Self::Tensors(tensors) => tensors.iter().flat_map(|tensor| &tensor.data).all(|x| x.is_finite()),
         }
     }

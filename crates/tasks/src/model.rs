@@ -178,7 +178,6 @@ impl Interface {
         Ok(match input {
             Input::Frame(frame) => vec![self.pictures()?.input.apply_in(&frame, memory)],
             Input::Resized(pixels, _) => vec![self.pictures()?.input.apply_to_resized(pixels, memory)],
-            Input::Preprocessed(tensor, _) => vec![tensor.clone()],
             Input::Tensors(tensors) => tensors.to_vec(),
         })
     }

@@ -72,7 +72,16 @@ impl Preprocess {
         tensor
     }
 
-    /// The same for the `pixels` that a [`Resizer`] gave.
+    /// `frame` at the input's size, unless the model takes more than 8 bits of it.
+    pub fn resized(&self, frame: &Frame) -> Option<Vec<[u8; 3]>> {
+        (!self.keeps(frame)).then(|| {
+            let mut pixels = Vec::with_capacity(self.size.width * self.size.height);
+            Resizer::new(self, frame.size()).advance(frame, |_, row| pixels.extend(row));
+            pixels
+        })
+    }
+
+    /// The input tensor for the `pixels` that a [`Resizer`] gave, in the `memory` of an earlier one.
     pub fn apply_to_resized(&self, pixels: &[[u8; 3]], memory: Vec<f32>) -> Tensor {
         let mut tensor = self.blank(memory);
         self.normalise(self.levels(pixels), 0, &mut tensor.data);

@@ -1,5 +1,8 @@
 //! Brings 8-bit pixels to the input's size, with the very grey levels of Pillow or OpenCV.
 
+use rten_simd::ops::{BitOps, IntOps, NarrowSaturate, NumOps};
+use rten_simd::{Isa, Simd, SimdOp};
+
 use crate::card::{Resample, Size};
 use crate::geometry::{Filter, WEIGHT_BITS, spans};
 use crate::{Frame, Preprocess};
@@ -33,18 +36,19 @@ impl<'a> Resizer<'a> {
         let is_opencv = input.resample == Resample::Opencv;
         // Widening a tall, thin picture first would take memory and time out of all proportion to it.
         let is_thin = input.size.width * height > (4 * width * height).max(1 << 24);
-        let widened = (!is_opencv && !is_thin).then(|| resize_rows(&pixels, width, across));
+        let widen = |pixels: &[u8]| Across { pixels, width, filters: across }.dispatch();
+        let widened = (!is_opencv && !is_thin).then(|| widen(&pixels));
         let mut y = self.made;
-        for rows in ready {
-            let rows = &Filter { start: rows.start.saturating_sub(first), weights: rows.weights.clone() };
+        for Filter { start, weights } in ready {
+            let from = |width: usize| 3 * width * start.saturating_sub(first);
             let mut row = match &widened {
-                Some(widened) => mix_rows(widened, input.size.width, rows),
-                None if is_opencv => resize_as_opencv(&pixels, width, across, rows),
-                None => resize_rows(&mix_rows(&pixels, width, rows), width, across),
+                Some(widened) => mix_rows(&widened[from(input.size.width)..], input.size.width, weights),
+                None if is_opencv => resize_as_opencv(&pixels[from(width)..], width, across, weights),
+                None => widen(&mix_rows(&pixels[from(width)..], width, weights)),
             };
             let row = row.as_chunks_mut().0;
             for (pixel, columns) in row.iter_mut().zip(across) {
-                if rows.weights.is_empty() || columns.weights.is_empty() {
+                if weights.is_empty() || columns.weights.is_empty() {
                     *pixel = [input.fill; 3];
                 }
             }
@@ -57,42 +61,80 @@ impl<'a> Resizer<'a> {
 
 const HALF: i32 = 1 << (WEIGHT_BITS - 1);
 
-fn level(sum: i32) -> u8 {
-    (sum >> WEIGHT_BITS).clamp(0, 255) as u8
+/// The horizontal pass over rows of `width` pixels. It takes a band of rows at once, one in each SIMD lane.
+struct Across<'a> {
+    pixels: &'a [u8],
+    width: usize,
+    filters: &'a [Filter],
 }
 
-/// The horizontal pass over rows of `width` pixels.
-fn resize_rows(pixels: &[u8], width: usize, filters: &[Filter]) -> Vec<u8> {
-    let rows = pixels.chunks_exact(3 * width);
-    let mut resized = vec![0; 3 * filters.len() * rows.len()];
-    for (row, result) in rows.zip(resized.chunks_exact_mut(3 * filters.len())) {
-        let row = row.as_chunks::<3>().0;
-        for (Filter { start, weights }, result) in filters.iter().zip(result.as_chunks_mut().0) {
-            let mut sums = [HALF; 3];
-            for (pixel, weight) in row[*start..].iter().zip(weights) {
-                sums = [0, 1, 2].map(|channel| sums[channel] + weight * i32::from(pixel[channel]));
+impl SimdOp for Across<'_> {
+    type Output = Vec<u8>;
+
+    // Whatever is not inlined here is compiled without the processor's wider instructions.
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) -> Vec<u8> {
+        const BITS: i32 = WEIGHT_BITS as i32;
+        let (Self { pixels, width, filters }, ops) = (self, isa.i32());
+        let (lanes, height, byte) = (ops.len(), pixels.len() / (3 * width), ops.splat(255));
+        let (rows, length) = (height.clamp(1, lanes), 3 * filters.len());
+        // In a lower band, the spare lanes read into the next column.
+        let (mut resized, mut columns) = (vec![0; length * height], vec![0; rows * width + lanes]);
+        for (band, results) in pixels.chunks(rows * 3 * width).zip(resized.chunks_mut(rows * length)) {
+            transpose(band, width, rows, &mut columns);
+            for (x, Filter { start, weights }) in filters.iter().enumerate() {
+                let [mut red, mut green, mut blue] = [ops.splat(HALF); 3];
+                for (column, &weight) in (*start..).zip(weights) {
+                    let (column, weight) = (ops.load(&columns[rows * column..]), ops.splat(weight));
+                    red = ops.mul_add(ops.and(column, byte), weight, red);
+                    green = ops.mul_add(ops.and(ops.shift_right::<8>(column), byte), weight, green);
+                    blue = ops.mul_add(ops.and(ops.shift_right::<16>(column), byte), weight, blue);
+                }
+                let low = ops.narrow_saturate(ops.shift_right::<BITS>(red), ops.shift_right::<BITS>(green));
+                let high = ops.narrow_saturate(ops.shift_right::<BITS>(blue), byte);
+                let levels = isa.i16().narrow_saturate(low, high).to_array();
+                for (lane, result) in (0..lanes).zip(results.chunks_exact_mut(length)) {
+                    result.as_chunks_mut().0[x] =
+                        [levels[lane], levels[lanes + lane], levels[2 * lanes + lane]];
+                }
             }
-            *result = sums.map(level);
+        }
+        resized
+    }
+}
+
+/// Lays `band` out in columns of so many `rows`, with each pixel in the three low bytes of a word.
+fn transpose(band: &[u8], width: usize, rows: usize, columns: &mut [i32]) {
+    for (y, row) in (0..rows).zip(band.chunks_exact(3 * width)) {
+        let (fours, rest) = row.as_chunks::<12>();
+        let (most, last) = columns.split_at_mut(4 * rows * fours.len());
+        for (columns, four) in most.chunks_exact_mut(4 * rows).zip(fours) {
+            let word = |at: usize| i32::from_le_bytes([four[at], four[at + 1], four[at + 2], four[at + 3]]);
+            for (x, word) in [word(0), word(3), word(6), word(8) >> 8].into_iter().enumerate() {
+                columns[x * rows + y] = word;
+            }
+        }
+        for (column, &[red, green, blue]) in last.chunks_exact_mut(rows).zip(rest.as_chunks().0) {
+            column[y] = i32::from_le_bytes([red, green, blue, 0]);
         }
     }
-    resized
 }
 
-/// One row of the vertical pass over rows of `width` pixels.
-fn mix_rows(pixels: &[u8], width: usize, Filter { start, weights }: &Filter) -> Vec<u8> {
+/// One row of the vertical pass, from the first rows of `width` pixels.
+fn mix_rows(pixels: &[u8], width: usize, weights: &[i32]) -> Vec<u8> {
     let mut sums = vec![HALF; 3 * width];
-    for (row, weight) in pixels[3 * width * start..].chunks_exact(3 * width).zip(weights) {
+    for (row, weight) in pixels.chunks_exact(3 * width).zip(weights) {
         sums.iter_mut().zip(row).for_each(|(sum, &value)| *sum += weight * i32::from(value));
     }
-    sums.into_iter().map(level).collect()
+    sums.into_iter().map(|sum| (sum >> WEIGHT_BITS).clamp(0, 255) as u8).collect()
 }
 
 /// One row of both passes at once, with OpenCV's own roundings, so that results match it exactly.
-fn resize_as_opencv(pixels: &[u8], width: usize, across: &[Filter], rows: &Filter) -> Vec<u8> {
+fn resize_as_opencv(pixels: &[u8], width: usize, across: &[Filter], weights: &[i32]) -> Vec<u8> {
     let (pixels, mut resized) = (pixels.as_chunks::<3>().0, Vec::with_capacity(3 * across.len()));
     for columns in across {
         let mut totals = [2; 3];
-        for (y, row_weight) in (rows.start..).zip(&rows.weights) {
+        for (y, row_weight) in weights.iter().enumerate() {
             let mut sums = [0; 3];
             for (pixel, weight) in pixels[y * width + columns.start..].iter().zip(&columns.weights) {
                 sums = [0, 1, 2].map(|channel| sums[channel] + weight * i32::from(pixel[channel]));

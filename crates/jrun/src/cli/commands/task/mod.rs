@@ -249,11 +249,12 @@ impl TaskCommand {
 
         let (mut sequence, mut numbers) = (Sequence::default(), 0..);
         let on_the_cpu = session.pipeline.preprocesses_on_the_cpu();
-        let prepare = |picture: Picture| (on_the_cpu.then(|| preprocess.tensor(&picture)), picture);
-        let infer = |(tensor, picture): (Option<_>, Picture)| {
-            let input = tensor
+        let prepare =
+            |picture: Picture| (on_the_cpu.then(|| preprocess.resized(&picture.frame())).flatten(), picture);
+        let infer = |(resized, picture): (Option<Vec<_>>, Picture)| {
+            let input = resized
                 .as_ref()
-                .map_or(Input::Frame(picture.frame()), |own| Input::Preprocessed(own, picture.size()));
+                .map_or(Input::Frame(picture.frame()), |own| Input::Resized(own, picture.size()));
             let mut prediction = session.answer(input, &self.parameters)?;
             sequence.follow(numbers.next().unwrap_or_default(), &self.parameters, &mut prediction);
             Ok((prediction, picture))
