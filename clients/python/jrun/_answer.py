@@ -1,9 +1,11 @@
 """An answer. Its attributes bear the names of the JSON that `jrun` prints."""
 
-from typing import Any, Dict, List, NamedTuple, Optional
+from typing import Any, Dict, Generic, List, NamedTuple, Optional, TypeVar, cast
 
 from ._arrays import shaped
 from ._connection import Reply, read_json
+
+T = TypeVar("T")
 
 
 class Ranked(NamedTuple):
@@ -35,44 +37,66 @@ class Detection(NamedTuple):
     track: Optional[int]
 
 
-def _records(kind: Any, entries: Optional[List[Dict[str, Any]]]) -> Any:
-    return None if entries is None else [kind(*map(entry.get, kind._fields)) for entry in entries]
+class _Field(Generic[T]):
+    """The JSON's value of the same name, read when it is first used. A `record` types a list's entries."""
+
+    def __init__(self, record: Any = None) -> None:
+        self._record = record
+
+    def __set_name__(self, _: object, name: str) -> None:
+        self._name = name
+
+    def __get__(self, answer: Optional["Answer"], _: object) -> T:
+        if answer is None:
+            return cast(T, self)
+        value, record = answer.json.get(self._name), self._record
+        if record is not None and value is not None:
+            value = [record(*map(entry.get, record._fields)) for entry in value]
+        return cast(T, vars(answer).setdefault(self._name, value))
 
 
 class Answer:
     """What a model made of one frame. What belongs to another task is None. It owns all its memory."""
 
+    model = _Field[str]()
+    release = _Field[int]()
+    task = _Field[str]()
+    backend = _Field[str]()
+    precision = _Field[str]()
+    width = _Field[Optional[int]]()
+    height = _Field[Optional[int]]()
+    top = _Field[Optional[List[Ranked]]](Ranked)
+    classes = _Field[Optional[List[Share]]](Share)
+    detections = _Field[Optional[List[Detection]]](Detection)
+    min = _Field[Optional[float]]()
+    max = _Field[Optional[float]]()
+
     def __init__(self, reply: Reply) -> None:
         def array(name: str) -> Any:
             return shaped(*reply[name][0]) if name in reply else None
 
-        self.json = found = read_json(reply)
-        self.model: str = found["model"]
-        self.release: int = found["release"]
-        self.task: str = found["task"]
-        self.backend: str = found["backend"]
-        self.precision: str = found["precision"]
-        self.warning: Optional[str] = found.get("warning")
-        self.width: Optional[int] = found.get("width")
-        self.height: Optional[int] = found.get("height")
-        self.top: Optional[List[Ranked]] = _records(Ranked, found.get("top"))
-        self.classes: Optional[List[Share]] = _records(Share, found.get("classes"))
-        self.detections: Optional[List[Detection]] = _records(Detection, found.get("detections"))
-        self.min: Optional[float] = found.get("min")
-        self.max: Optional[float] = found.get("max")
+        self._reply = reply
+        self._json: Optional[Dict[str, Any]] = None
+        self.warning: Optional[str] = self.json["warning"] if "warning" in reply else None
         self.mask = array("mask")
         self.depth = array("depth")
         self.embedding = array("embedding")
         self.overlay = array("overlay")
         self.outputs = [shaped(*output) for output in reply["output"]] if "output" in reply else None
-        self._runs = [reply[name][0].data for name in ("run_counts", "runs") if name in reply]
+
+    @property
+    def json(self) -> Dict[str, Any]:
+        """All but the arrays. A program that wants only a mask or a depth map never pays for reading it."""
+        if self._json is None:
+            self._json = read_json(self._reply)
+        return self._json
 
     def instance_mask(self, index: int) -> Any:
         """The mask of detection number `index`, as height x width ones and zeros; None if it has none."""
         if not self.detections or self.detections[index].mask is None:
             return None
         width, height = self.json["width"], self.json["height"]
-        counts, runs = (memoryview(data).cast("q") for data in self._runs)
+        counts, runs = (memoryview(self._reply[name][0].data).cast("q") for name in ("run_counts", "runs"))
         first, pixels = 2 * sum(counts[:index]), bytearray(width * height)
         for at in range(first, first + 2 * counts[index], 2):
             start, end = runs[at], runs[at + 1]

@@ -15,9 +15,9 @@ from ._errors import Error, Timeout
 
 VERSION = 1
 # The other arrays repeat what the JSON says, for C.
-NEEDED = {"json", "mask", "depth", "embedding", "overlay", "output", "run_counts", "runs"}
+NEEDED = {"json", "warning", "mask", "depth", "embedding", "overlay", "output", "run_counts", "runs"}
 # A runner on the CPU starts on one part in so many of a frame. The rest is written while it resizes that.
-HEAD_START = 16
+HEAD_START = 8
 
 
 class Array(NamedTuple):
@@ -116,8 +116,9 @@ class Connection:
             self._send(self._encoded(fields), deadline)
         reply: Reply = {}
         for line in self._receive():
-            name, code, *numbers = line.split(" ")
+            name, _, place = line.partition(" ")
             if name in NEEDED:
+                code, *numbers = place.split(" ")
                 offset, length, *shape = map(int, numbers)
                 data = bytearray(memoryview(self._memory or b"")[offset : offset + length])
                 reply.setdefault(name, []).append(Array(data, code, shape))

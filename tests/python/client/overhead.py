@@ -17,6 +17,15 @@ import jrun
 
 # A machine's speed drifts by more than the difference, so the two take many short turns.
 RUNS, TURNS = 50, 21
+# What a program reads of each task's answer.
+RESULTS = {
+    "classify": "top",
+    "segment": "mask",
+    "detect": "detections",
+    "depth": "depth",
+    "embed": "embedding",
+    "raw": "outputs",
+}
 
 
 def own_frame(session: jrun.Session) -> float:
@@ -29,9 +38,10 @@ def python_frame(session: jrun.Session) -> float:
     # `jrun bench` tiles this picture too, and a mask's cost depends on what it shows.
     photo = Image.open(os.path.join(os.path.dirname(__file__), "../../../photos/chelsea.png")).convert("RGB")
     frame, times = numpy.tile(numpy.array(photo), (3, 3, 1))[:720, :1280].copy(), []
+    result = RESULTS[session.describe()["task"]]
     for _ in range(RUNS):
         start = time.perf_counter()
-        session.predict(frame)
+        getattr(session.predict(frame), result)
         times.append(1e3 * (time.perf_counter() - start))
     return statistics.median(times)
 
