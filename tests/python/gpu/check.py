@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gpu import answers, deploys, detectors, preprocessing, tasks
+from gpu import answers, contests, deploys, detectors, preprocessing, tasks
 from gpu.tools import ROOT, Failure, Tools
 
 Check = tuple[str, Callable[[Tools], str]]
@@ -105,12 +105,15 @@ def main() -> int:
     backends = options.backend or list(VARIANTS)
     shared = [check for backend in backends for check in checks(backend, options.models, options.cases)]
     shared.append(("verify", partial(deploys.verify, backends=backends)))
-    # Free memory is the whole GPU's, so nothing else may run beside these.
+    # Free memory and time are the whole GPU's, so nothing else may run beside these.
     cycles: list[object] = ["cycles", ROOT / "models/sample.onnx"]
     forced = {"cudnn": ["--convolutions", "cudnn"], "tensorrt": []}
     alone: list[Check] = [
         (f"cycles {b}", partial(suite, words=[*cycles, "--backend", b, *forced[b]])) for b in backends
     ]
+
+    if len(backends) > 1:
+        alone += [(f"auto {check.__name__}", check) for check in contests.ALL]
 
     with tempfile.TemporaryDirectory() as scratch:
         stores = (options.stores or Path(scratch)).resolve()
