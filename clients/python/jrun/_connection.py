@@ -16,7 +16,7 @@ from ._errors import Error, Timeout
 VERSION = 1
 # The other arrays repeat what the JSON says, for C.
 NEEDED = {"json", "warning", "mask", "depth", "embedding", "overlay", "output", "run_counts", "runs"}
-# A runner on the CPU starts on one part in so many of a frame. The rest is written while it resizes that.
+# The runner is called after one part in so many of a frame. It wakes, and may resize, as the rest is written.
 HEAD_START = 8
 
 
@@ -80,7 +80,6 @@ class Connection:
     def __init__(self, store: str, model: str, deadline: float) -> None:
         self._memory: Optional[mmap.mmap] = None
         self._buffer = bytearray(1 << 17)
-        self._is_on_cpu = False
         # A camera's frames all make the same request, so it is encoded once.
         self._request: Tuple[str, bytes] = ("", b"")
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -106,7 +105,7 @@ class Connection:
 
     def greet(self, deadline: float) -> None:
         """Shows that the runner has taken the connection, and is not just leaving."""
-        self._is_on_cpu = read_json(self.call({"call": "describe"}, [], deadline))["backend"] == "cpu"
+        self.call({"call": "describe"}, [], deadline)
 
     def call(self, fields: _arrays.Fields, parts: Sequence[_arrays.Part], deadline: float) -> Reply:
         """Puts `parts` into the shared memory, sends `fields`, and copies the reply's arrays out."""
@@ -115,14 +114,21 @@ class Connection:
         else:
             self._send(self._encoded(fields), deadline)
         reply: Reply = {}
-        for line in self._receive():
+        while True:
+            is_last, lines = self._receive()
+            self._copy(lines, reply)
+            if is_last:
+                return reply
+            self._socket.settimeout(left(deadline))
+
+    def _copy(self, lines: List[str], reply: Reply) -> None:
+        for line in lines:
             name, _, place = line.partition(" ")
             if name in NEEDED:
                 code, *numbers = place.split(" ")
                 offset, length, *shape = map(int, numbers)
                 data = bytearray(memoryview(self._memory or b"")[offset : offset + length])
                 reply.setdefault(name, []).append(Array(data, code, shape))
-        return reply
 
     def _send_with(self, fields: _arrays.Fields, parts: Sequence[_arrays.Part], deadline: float) -> None:
         size = sum(map(_arrays.length, parts))
@@ -131,7 +137,7 @@ class Connection:
             self._receive()
         assert self._memory is not None
         view = memoryview(parts[0])
-        if self._is_on_cpu and "width" in fields and size and view.format == "B" and view.c_contiguous:
+        if "width" in fields and size and view.format == "B" and view.c_contiguous:
             pixels, written = view.cast("B"), size // HEAD_START
             self._memory[:written] = pixels[:written]
             self._send(self._encoded(dict(fields, size=size, written=written)), deadline)
@@ -157,7 +163,8 @@ class Connection:
         except ConnectionError:
             raise Unsent() from None
 
-    def _receive(self) -> List[str]:
+    def _receive(self) -> Tuple[bool, List[str]]:
+        """Whether a message ends the reply, and its lines."""
         try:
             room = socket.CMSG_SPACE(4)
             length, extras, _, _ = self._socket.recvmsg_into([self._buffer], room, socket.MSG_CMSG_CLOEXEC)
@@ -174,6 +181,6 @@ class Connection:
         if length == 0:
             raise Lost()
         status, _, rest = self._buffer[:length].decode(errors="replace").partition("\n")
-        if status != "ok":
+        if status not in ("ok", "more"):
             raise _errors.parse(status.rpartition(" ")[2], rest)
-        return rest.splitlines()
+        return status == "ok", rest.splitlines()

@@ -112,7 +112,7 @@ class Session:
             "classes": names,
         }
         fields.update({name: value for name, value in options.items() if value is not None})
-        fields.update(call="predict", overlay=int(overlay), track=int(track))
+        fields.update(call="predict", early=1, overlay=int(overlay), track=int(track))
         return self._answer(fields, [pixels])
 
     def infer(self, tensors: Sequence[Any]) -> List[Any]:

@@ -55,7 +55,12 @@ pub trait Decoder: Send + Sync + 'static {
     /// The answer's keys. The `page` may get more, such as colours.
     fn json(&self, answer: &Self::Answer, page: bool) -> Value;
 
-    /// The answer's numbers, for Python and C.
+    /// The answer's array with a number for each pixel, for Python and C.
+    fn map<'a>(&self, _answer: &'a Self::Answer) -> Option<Array<'a>> {
+        None
+    }
+
+    /// Its other numbers.
     fn arrays<'a>(&self, _answer: &'a Self::Answer) -> Vec<Array<'a>> {
         Vec::new()
     }

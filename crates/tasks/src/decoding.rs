@@ -24,6 +24,7 @@ pub(crate) trait AnyDecoder: Send + Sync {
     fn blank(&self) -> Box<AnyAnswer>;
     fn decode(&self, outputs: Vec<Tensor>, query: Query, answer: &mut AnyAnswer) -> Result<()>;
     fn json(&self, answer: &AnyAnswer, page: bool) -> Value;
+    fn map<'a>(&self, answer: &'a AnyAnswer) -> Option<Array<'a>>;
     fn arrays<'a>(&self, answer: &'a AnyAnswer) -> Vec<Array<'a>>;
     fn outputs(&self) -> usize;
     fn recipe(&self) -> Option<&Recipe>;
@@ -68,6 +69,10 @@ impl<D: Decoder> AnyDecoder for D {
 
     fn json(&self, answer: &AnyAnswer, page: bool) -> Value {
         Decoder::json(self, own(answer), page)
+    }
+
+    fn map<'a>(&self, answer: &'a AnyAnswer) -> Option<Array<'a>> {
+        Decoder::map(self, own(answer))
     }
 
     fn arrays<'a>(&self, answer: &'a AnyAnswer) -> Vec<Array<'a>> {

@@ -50,7 +50,13 @@ impl Prediction {
         self.answer.downcast_ref()
     }
 
-    /// Its numbers, for Python and C.
+    /// Its array with a number for each pixel, for Python and C.
+    #[doc(hidden)]
+    pub fn map(&self) -> Option<Array<'_>> {
+        self.decoding.0.map(&*self.answer)
+    }
+
+    /// Its other numbers.
     #[doc(hidden)]
     pub fn arrays(&self) -> Vec<Array<'_>> {
         self.decoding.0.arrays(&*self.answer)

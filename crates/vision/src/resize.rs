@@ -145,3 +145,25 @@ fn resize_as_opencv(pixels: &[u8], width: usize, across: &[Filter], weights: &[i
     }
     resized
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_band_of_any_shape_gives_each_row_its_own_sums() {
+        // Weights like a cubic's, which overshoot at both ends of the range.
+        let weights = [-HALF / 4, 2 * HALF + HALF / 2, -HALF / 4];
+        for (width, height) in (1..14).flat_map(|width| (0..35).map(move |height| (width, height))) {
+            let pixels: Vec<u8> = (0..3 * width * height).map(|at| (at * at * 37 + at / 5) as u8).collect();
+            let filter = |start| Filter { start, weights: weights[..3.min(width - start)].to_vec() };
+            let filters: Vec<_> = (0..width).map(filter).chain([Filter::default()]).collect();
+            // A row of pixels is also a picture that is one pixel wide.
+            let one_by_one = pixels.chunks(3 * width).flat_map(|row| {
+                filters.iter().flat_map(|filter| mix_rows(&row[3 * filter.start..], 1, &filter.weights))
+            });
+            let at_once = Across { pixels: &pixels, width, filters: &filters }.dispatch();
+            assert_eq!(at_once, Vec::from_iter(one_by_one), "{width}x{height}");
+        }
+    }
+}

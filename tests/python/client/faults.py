@@ -121,13 +121,32 @@ def the_rest_of_a_frame_is_waited_for(session: jrun.Session) -> None:
     assert raw.ask(b"version=1&call=describe").startswith(b"ok")
 
 
+def a_mask_can_come_early(session: jrun.Session) -> None:
+    raw = Raw(session)
+    # The second mask fills the memory, so the reply itself needs a larger one.
+    for width, height in ((24, 18), (512, 256)):
+        size = width * height
+        raw.ask(b"version=1&call=reserve&size=%d" % size)
+        request = b"version=1&call=predict&format=gray&width=%d&height=%d&size=%d" % (width, height, size)
+        assert raw.memory is not None
+        memory = mmap.mmap(raw.memory, 0)
+        memory[:size] = b"\xc8" * size
+        assert raw.ask(request + b"&early=1") == b"more\nmask u1 0 %d %d %d" % (size, height, width)
+        status, *lines = raw.ask().split(b"\n")
+        assert status == b"ok" and not any(line.startswith(b"mask") for line in lines)
+        assert min(int(line.split()[2]) for line in lines) >= size
+        whole = session.predict(b"\xc8" * size, "gray", size=(width, height))
+        assert memory[:size] == bytes(whole.mask) and whole.classes
+    with jrun.Session("m") as fresh:
+        assert fresh.predict(b"\xc8" * size, "gray", size=(width, height)).json == whole.json
+
+
 def mangled_requests_get_a_reply(session: jrun.Session, count: int) -> None:
     raw, dice = Raw(session), random.Random(1)
     seeds = [PREDICT, b"version=1&call=infer&size=4000", b"version=1&call=predict&format=file&size=200"]
-    seeds.append(PREDICT + b"&written=600")
-    names = (
-        b"version call format width height stride size written overlay top classes track threshold".split()
-    )
+    seeds.append(PREDICT + b"&written=600&early=1")
+    names = b"version call format width height stride size written early overlay".split()
+    names += b"top classes track threshold".split()
     values = b"0 1 2 3 7 -1 1e9 nan 65536 4294967296 9223372036854775808 18446744073709551615 %ff %00".split()
     values += b"nv12 uyvy yuyv gray16 rgbf32 bgra file reserve describe".split()
     header = b"\x93NUMPY\x01\x00\x42\x00{'descr': '<f4', 'fortran_order': False, 'shape': (1, 3, 16, 16)} "
@@ -147,6 +166,7 @@ def mangled_requests_get_a_reply(session: jrun.Session, count: int) -> None:
         os.pwrite(raw.memory, mangled(dice.choice(contents)), 0)
         fields = [dice.choice(names) + b"=" + dice.choice(values) for _ in range(dice.randrange(4))]
         reply = raw.ask(mangled(b"&".join([dice.choice(seeds), *fields])), b"rest")
+        reply = raw.ask() if reply.startswith(b"more") else reply
         assert reply.startswith((b"ok", b"error ")), reply
         answered += reply.startswith(b"ok")
     assert 0 < answered < count
@@ -154,13 +174,15 @@ def mangled_requests_get_a_reply(session: jrun.Session, count: int) -> None:
 
 
 def a_client_that_stalls_or_dies_holds_up_no_other(session: jrun.Session) -> None:
-    deaf = Raw(session)
-    deaf.socket.setblocking(False)
-    try:
-        while True:
-            deaf.socket.send(b"version=1&call=describe")
-    except BlockingIOError:
-        works(session)
+    for request in (b"version=1&call=describe", PREDICT + b"&early=1"):
+        deaf = Raw(session)
+        deaf.ask(b"version=1&call=reserve&size=1296")
+        deaf.socket.settimeout(0.5)
+        try:
+            while True:
+                deaf.socket.send(request)
+        except socket.timeout:
+            works(session)
     for _ in range(10):
         child = os.fork()
         if child == 0:
@@ -182,6 +204,7 @@ def main() -> None:
         descriptors = holdings(pid)[1]
         wrong_requests_are_refused(session)
         the_rest_of_a_frame_is_waited_for(session)
+        a_mask_can_come_early(session)
         mangled_requests_get_a_reply(session, int(sys.argv[1]))
         a_client_that_stalls_or_dies_holds_up_no_other(session)
         assert works(session) == pid

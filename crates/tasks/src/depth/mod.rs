@@ -157,8 +157,8 @@ impl Decoder for Depth {
         })
     }
 
-    fn arrays<'a>(&self, map: &'a DepthMap) -> Vec<Array<'a>> {
-        vec![Array::floats("depth", &[map.height, map.width], &map.values)]
+    fn map<'a>(&self, map: &'a DepthMap) -> Option<Array<'a>> {
+        Some(Array::floats("depth", &[map.height, map.width], &map.values))
     }
 
     fn json(&self, map: &DepthMap, _page: bool) -> Value {

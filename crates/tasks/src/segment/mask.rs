@@ -170,10 +170,16 @@ impl Mask {
             self.ids().for_each(|id| counts[id] += 1);
             return counts;
         }
-        // Most of a mask lies in long runs, so a block seldom holds more than the classes at its ends.
-        let (blocks, rest) = self.bytes.as_chunks::<64>();
+        // Most blocks only continue a run, and few hold more than the classes at their ends.
+        let ((blocks, rest), mut same, mut continued) = (self.bytes.as_chunks::<64>(), [0; 16], 0);
         for block in blocks {
+            if block.as_chunks().0.iter().fold(true, |all, part| all & (*part == same)) {
+                continued += block.len();
+                continue;
+            }
             let (first, last) = (block[0], block[63]);
+            counts[usize::from(same[0])] += std::mem::take(&mut continued);
+            same = [last; 16];
             let number = |id: u8| usize::from(block.iter().map(|&own| u8::from(own == id)).sum::<u8>());
             let (firsts, lasts) = (number(first), number(last) * usize::from(first != last));
             if firsts + lasts == block.len() {
@@ -183,6 +189,7 @@ impl Mask {
                 block.chunk_by(u8::eq).for_each(|run| counts[usize::from(run[0])] += run.len());
             }
         }
+        counts[usize::from(same[0])] += continued;
         rest.iter().for_each(|&id| counts[usize::from(id)] += 1);
         counts
     }
@@ -211,5 +218,24 @@ impl Mask {
             encoder.set_color(png::ColorType::Indexed);
             encoder.set_palette(palette);
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_of_any_length_are_counted() {
+        let mut random = fastrand::Rng::with_seed(0);
+        for longest in [2, 40, 200, 1000] {
+            let (mut mask, mut expected) = (Mask::default(), vec![0; 256]);
+            for _ in 0..300 {
+                let (id, length) = ([0, 1, 7, 255][random.usize(..4)], random.usize(1..longest));
+                mask.bytes.extend(std::iter::repeat_n(id, length));
+                expected[usize::from(id)] += length;
+                assert_eq!(mask.count(), expected);
+            }
+        }
     }
 }

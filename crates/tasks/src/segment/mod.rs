@@ -103,12 +103,13 @@ impl Decoder for Segmenter {
         mask.fill(&self.0, &outputs[0].data, query.size)
     }
 
+    fn map<'a>(&self, mask: &'a Mask) -> Option<Array<'a>> {
+        Some(mask.array())
+    }
+
     fn arrays<'a>(&self, mask: &'a Mask) -> Vec<Array<'a>> {
         let shares = mask.shares(&self.0);
-        let mut arrays =
-            Array::classes(shares.iter().map(|class| (class.id, &*class.label, class.share as f32)));
-        arrays.push(mask.array());
-        arrays
+        Array::classes(shares.iter().map(|class| (class.id, &*class.label, class.share as f32)))
     }
 
     fn json(&self, mask: &Mask, page: bool) -> Value {

@@ -107,7 +107,7 @@ fn predict(
     request.parameters.check_for(worker.interface.task)?;
     worker.interface.admit(&request.parameters)?;
     let pixels = Pixels::receive(&locked(client).connection, &request, worker)?;
-    let (own, Predict { overlay, parameters, .. }) = (pixels.frame()?, request);
+    let (own, Predict { early, overlay, parameters, .. }) = (pixels.frame()?, request);
     let warning = stale.or(worker.interface.pictures()?.input.doubt(&own));
     let picture = (overlay && worker.interface.task.draws).then(|| own.to_rgb());
     let (recycled, chosen) = (locked(client).recycled.take(), parameters.clone());
@@ -115,7 +115,7 @@ fn predict(
     let (draws, client, own_worker) = (picture.is_some(), client.clone(), worker.clone());
     let finish = move |prediction| {
         let mut client = locked(&client);
-        let reply = client.publish(&own_worker, prediction, parameters, picture, warning)?;
+        let reply = client.publish(&own_worker, prediction, parameters, early, picture, warning)?;
         Ok(client.connection.send(&reply, SendFlags::DONTWAIT).is_err().then_some(reply))
     };
     // The worker has the answer in its cache, and is awake. But no other client should wait for a drawing.
@@ -129,6 +129,7 @@ impl Client {
         worker: &Worker,
         mut prediction: Prediction,
         parameters: Parameters,
+        early: bool,
         picture: Option<Picture>,
         warning: Option<String>,
     ) -> Result<String> {
@@ -139,8 +140,12 @@ impl Client {
         let (number, sequence, parameters) = &mut self.stream;
         sequence.follow(*number, parameters, &mut prediction);
         *number += 1;
+        let mut arrays = match prediction.map() {
+            Some(map) if early && self.connection.send_early(&map)? => Vec::new(),
+            map => Vec::from_iter(map),
+        };
         let drawn = picture.map(|picture| prediction.overlay(picture));
-        let mut arrays = prediction.arrays();
+        arrays.extend(prediction.arrays());
         arrays.extend(drawn.iter().map(|drawn| {
             Array::new(
                 "overlay",

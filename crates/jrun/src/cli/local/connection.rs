@@ -20,16 +20,22 @@ use crate::cli::worker::Worker;
 /// Each array starts at a multiple of this.
 const ALIGNMENT: usize = 64;
 
+fn room(array: &Array) -> usize {
+    array.bytes.len().next_multiple_of(ALIGNMENT)
+}
+
 pub struct Connection {
     socket: Arc<OwnedFd>,
     memory: Option<Arc<SharedMemory>>,
     /// Whether the client has yet to be sent that memory.
     memory_is_new: bool,
+    /// The bytes at its start that hold what was sent ahead of the reply.
+    sent_early: usize,
 }
 
 impl Connection {
     pub fn new(socket: Arc<OwnedFd>) -> Self {
-        Self { socket, memory: None, memory_is_new: false }
+        Self { socket, memory: None, memory_is_new: false, sent_early: 0 }
     }
 
     /// Sends `reply`, with the shared memory if that is new.
@@ -84,6 +90,13 @@ impl Connection {
             .hint(format!("after `written`, send `rest` within {} s", PATIENCE.as_secs())))
     }
 
+    /// Sends `array` ahead of the reply, so that the client copies it while the rest is worked out. Gives
+    /// whether that went without waiting.
+    pub fn send_early(&mut self, array: &Array) -> Result<bool> {
+        let message = self.write("more", 0, std::slice::from_ref(array))?;
+        Ok(self.send(&message, SendFlags::DONTWAIT).map(|()| self.sent_early = room(array)).is_ok())
+    }
+
     /// Puts `json` and `arrays` into the shared memory, and gives the reply that says where they are.
     pub fn publish(&mut self, worker: &Worker, json: Value, mut arrays: Vec<Array>) -> Result<String> {
         let task = worker.interface.task.name;
@@ -93,10 +106,15 @@ impl Connection {
             Array::texts("task", [task]),
             Array::integers("release", worker.release.into_iter().map(|release| release as i64)),
         ]);
-        let room = |array: &Array| array.bytes.len().next_multiple_of(ALIGNMENT);
-        let (memory, mut reply, mut offset) =
-            (self.reserve(arrays.iter().map(room).sum())?, "ok".to_owned(), 0);
-        for array @ Array { name, element, shape, bytes } in &arrays {
+        let offset = std::mem::take(&mut self.sent_early);
+        self.write("ok", offset, &arrays)
+    }
+
+    /// Puts `arrays` into the shared memory from `offset` on, and gives the message that lists them.
+    fn write(&mut self, status: &str, mut offset: usize, arrays: &[Array]) -> Result<String> {
+        let (memory, mut reply) =
+            (self.reserve(offset + arrays.iter().map(room).sum::<usize>())?, status.to_owned());
+        for array @ Array { name, element, shape, bytes } in arrays {
             memory[offset..][..bytes.len()].copy_from_slice(bytes);
             reply += &format!("\n{name} {} {offset} {}", element.numpy(), bytes.len());
             reply.extend(shape.iter().map(|length| format!(" {length}")));

@@ -31,6 +31,8 @@ pub struct Predict {
     pub size: usize,
     /// How many of those are there so far, if the client is still writing.
     pub written: Option<usize>,
+    /// Whether a mask or a depth map may come ahead of the reply.
+    pub early: bool,
     pub overlay: bool,
     pub parameters: Parameters,
 }
@@ -61,6 +63,10 @@ impl Fields {
 
     fn number(&mut self, name: &str) -> Result<usize> {
         self.optional(name)?.ok_or_else(|| error!(Input, "the request lacks `{name}`"))
+    }
+
+    fn switch(&mut self, name: &str) -> Result<bool> {
+        Ok(self.optional(name)?.is_some_and(|number| number > 0))
     }
 
     fn size(&mut self) -> Result<usize> {
@@ -100,9 +106,9 @@ impl Fields {
                 .filter(is_on)
                 .map_or(Ok(()), |value| parameters.set(&parameter, &value))?;
         }
-        let overlay = self.optional("overlay")?.is_some_and(|overlay| overlay > 0);
-        let written = self.optional("written")?;
-        Ok(Predict { layout: self.layout()?, size: self.size()?, written, overlay, parameters })
+        let (written, early, overlay) =
+            (self.optional("written")?, self.switch("early")?, self.switch("overlay")?);
+        Ok(Predict { layout: self.layout()?, size: self.size()?, written, early, overlay, parameters })
     }
 }
 
