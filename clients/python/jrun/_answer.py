@@ -96,7 +96,7 @@ class Answer:
         if not self.detections or self.detections[index].mask is None:
             return None
         width, height = self.json["width"], self.json["height"]
-        counts, runs = (memoryview(self._reply[name][0].data).cast("q") for name in ("run_counts", "runs"))
+        counts, runs = (memoryview(self._reply[name][0][0]).cast("q") for name in ("run_counts", "runs"))
         first, pixels = 2 * sum(counts[:index]), bytearray(width * height)
         for at in range(first, first + 2 * counts[index], 2):
             start, end = runs[at], runs[at + 1]

@@ -1,7 +1,6 @@
 """Between the caller's buffers and the runner's plain bytes, with or without NumPy."""
 
 import mmap
-import os
 import struct
 from functools import lru_cache
 from typing import Any, Dict, List, Optional, Sequence, Tuple, Union
@@ -33,7 +32,7 @@ Fields = Dict[str, Any]
 def shaped(data: bytearray, code: str, shape: Sequence[int]) -> Any:
     """`data` as a NumPy array, or else as a memoryview, which is indexed as in `mask[row, column]`."""
     if numpy is not None:
-        return numpy.frombuffer(data, code).reshape(shape)
+        return numpy.ndarray(shape, code, data)
     view: Any = memoryview(data)
     return view.cast(LETTERS[code], list(shape)) if data else view.cast(LETTERS[code])
 
@@ -71,7 +70,7 @@ def picture(
     frame: Any, channels: Optional[str], size: Optional[Tuple[int, int]], stride: Optional[int]
 ) -> Tuple[Fields, Part]:
     """What the runner must know of `frame`, and its bytes."""
-    if isinstance(frame, (str, os.PathLike)):
+    if isinstance(frame, str) or hasattr(frame, "__fspath__"):
         try:
             with open(frame, "rb") as file:
                 return {"format": "file"}, file.read()
@@ -79,8 +78,13 @@ def picture(
             raise Error("input", f"cannot read the picture: {cause}", "check its path") from None
     view = _view(frame)
     if size is not None:
-        return {"format": channels or "rgb", "width": size[0], "height": size[1], "stride": stride or 0}, view
-    return dict(_layout(view.shape or (), view.format, view.itemsize, channels)), view
+        return {
+            "format": channels or "rgb",
+            "width": str(size[0]),
+            "height": str(size[1]),
+            "stride": str(stride or 0),
+        }, view
+    return _layout(view.shape or (), view.format, view.itemsize, channels), view
 
 
 @lru_cache(16)

@@ -7,7 +7,7 @@ import socket
 import struct
 import subprocess
 import time
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Dict, List, Optional, Sequence, Tuple
 from urllib.parse import urlencode
 
 from . import _arrays, _errors
@@ -18,20 +18,16 @@ VERSION = 1
 NEEDED = {"json", "warning", "mask", "depth", "embedding", "overlay", "output", "run_counts", "runs"}
 # The runner is called after one part in so many of a frame. It wakes, and may resize, as the rest is written.
 HEAD_START = 8
+# For the descriptor that a reply may bring.
+ROOM = socket.CMSG_SPACE(4)
 
 
-class Array(NamedTuple):
-    data: bytearray
-    code: str
-    shape: List[int]
-
-
-# The arrays of each name.
-Reply = Dict[str, List[Array]]
+# The bytes, the type and the shape of the arrays of each name.
+Reply = Dict[str, List[Tuple[bytearray, str, List[int]]]]
 
 
 def read_json(reply: Reply) -> Dict[str, Any]:
-    found: Dict[str, Any] = json.loads(reply["json"][0].data[:-1].decode())
+    found: Dict[str, Any] = json.loads(reply["json"][0][0][:-1].decode())
     return found
 
 
@@ -81,7 +77,7 @@ class Connection:
         self._memory: Optional[mmap.mmap] = None
         self._buffer = bytearray(1 << 17)
         # A camera's frames all make the same request, so it is encoded once.
-        self._request: Tuple[str, bytes] = ("", b"")
+        self._request: Tuple[_arrays.Fields, bytes] = ({}, b"")
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         try:
             # An address has room for about 100 bytes, so it goes through the open folder.
@@ -128,7 +124,7 @@ class Connection:
                 code, *numbers = place.split(" ")
                 offset, length, *shape = map(int, numbers)
                 data = bytearray(memoryview(self._memory or b"")[offset : offset + length])
-                reply.setdefault(name, []).append(Array(data, code, shape))
+                reply.setdefault(name, []).append((data, code, shape))
 
     def _send_with(self, fields: _arrays.Fields, parts: Sequence[_arrays.Part], deadline: float) -> None:
         size = sum(map(_arrays.length, parts))
@@ -140,7 +136,7 @@ class Connection:
         if "width" in fields and size and view.format == "B" and view.c_contiguous:
             pixels, written = view.cast("B"), size // HEAD_START
             self._memory[:written] = pixels[:written]
-            self._send(self._encoded(dict(fields, size=size, written=written)), deadline)
+            self._send(self._encoded({**fields, "size": size, "written": written}), deadline)
             self._memory[written:size] = pixels[written:]
             self._send(b"rest", deadline)
         else:
@@ -148,9 +144,8 @@ class Connection:
             self._send(self._encoded(dict(fields, size=size)), deadline)
 
     def _encoded(self, fields: _arrays.Fields) -> bytes:
-        key = repr(fields)
-        if key != self._request[0]:
-            self._request = key, urlencode(dict(fields, version=VERSION)).encode()
+        if fields != self._request[0]:
+            self._request = fields, urlencode(dict(fields, version=VERSION)).encode()
         return self._request[1]
 
     def _send(self, message: bytes, deadline: float) -> None:
@@ -166,8 +161,7 @@ class Connection:
     def _receive(self) -> Tuple[bool, List[str]]:
         """Whether a message ends the reply, and its lines."""
         try:
-            room = socket.CMSG_SPACE(4)
-            length, extras, _, _ = self._socket.recvmsg_into([self._buffer], room, socket.MSG_CMSG_CLOEXEC)
+            length, extras, _, _ = self._socket.recvmsg_into([self._buffer], ROOM, socket.MSG_CMSG_CLOEXEC)
         except socket.timeout:
             raise _late() from None
         except ConnectionError:

@@ -102,17 +102,19 @@ class Session:
         (width, height), and their `stride` in bytes if rows are padded. With `overlay`, the answer has the
         frame with its drawing. The rest are the flags of `jrun classify` and `jrun detect`.
         """
-        fields, pixels = _arrays.picture(frame, channels, size, stride)
+        layout, pixels = _arrays.picture(frame, channels, size, stride)
         names = classes if classes is None or isinstance(classes, str) else ",".join(map(str, classes))
-        options = {
-            "top": top,
-            "threshold": threshold,
-            "iou": iou,
-            "max-detections": max_detections,
-            "classes": names,
+        fields = {
+            **layout,
+            "call": "predict",
+            "early": 1,
+            "overlay": 1 if overlay else 0,
+            "track": 1 if track else 0,
         }
-        fields.update({name: value for name, value in options.items() if value is not None})
-        fields.update(call="predict", early=1, overlay=int(overlay), track=int(track))
+        options = ("top", top), ("threshold", threshold), ("iou", iou), ("max-detections", max_detections)
+        for name, value in (*options, ("classes", names)):
+            if value is not None:
+                fields[name] = str(value)
         return self._answer(fields, [pixels])
 
     def infer(self, tensors: Sequence[Any]) -> List[Any]:
