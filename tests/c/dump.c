@@ -63,6 +63,12 @@ static jrun_answer *predict(jrun_session *session, const char *path, jrun_error 
   wrong[2].format = "hsv";
   for (int at = 0; at < 3; at++) assert(!jrun_predict(session, &wrong[at], NULL, error) && !strcmp(error->kind, "input"));
   assert(!jrun_predict(session, &frame, "colour=red", NULL));
+  /* The runner makes an answer in the memory of the one before. */
+  jrun_frame shorter = frame;
+  shorter.height--;
+  jrun_answer *before = jrun_predict(session, &shorter, NULL, error);
+  assert(before);
+  jrun_free(before);
   const pid_t child = fork();
   jrun_answer *answer = jrun_predict(session, &frame, NULL, error);
   if (child == 0) _exit(!answer);

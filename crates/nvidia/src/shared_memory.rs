@@ -8,7 +8,7 @@ use memmap2::MmapMut;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 /// A mapped file with no name, whose size nobody can change. The other process can change its bytes at
-/// any time, so they may be read as pixels, and must be copied before they are parsed.
+/// any time, so they may be read as pixels or depths, and must be copied before they are parsed.
 pub struct SharedMemory {
     file: File,
     map: MmapMut,
@@ -20,6 +20,15 @@ impl SharedMemory {
         let file = File::from(memfd_create("jrun", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
         file.set_len(size as u64)?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Self::map(file)
+    }
+
+    /// Maps the same memory at another address, as the other process does.
+    pub fn try_clone(&self) -> std::io::Result<Self> {
+        Self::map(self.file.try_clone()?)
+    }
+
+    fn map(file: File) -> std::io::Result<Self> {
         // SAFETY: the seals keep every mapped page in the file, so no access can fault. Any value is a
         // valid byte, and no length or index is taken from these bytes while they are shared.
         let map = unsafe { MmapMut::map_mut(&file) }?;

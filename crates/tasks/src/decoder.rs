@@ -13,7 +13,7 @@ use crate::check::{Agreement, Tolerance};
 use crate::files::{Report, ReportKind};
 use crate::parameters::Parameters;
 use crate::truth::{Known, Scorer};
-use crate::{Array, Recipe};
+use crate::{Array, Floats, Recipe};
 
 /// What an answer is asked for.
 #[derive(Clone, Copy)]
@@ -57,6 +57,12 @@ pub trait Decoder: Send + Sync + 'static {
 
     /// The answer's array with a number for each pixel, for Python and C.
     fn map<'a>(&self, _answer: &'a Self::Answer) -> Option<Array<'a>> {
+        None
+    }
+
+    /// The numbers of that array, if they can be made in a client's memory. Classes cannot: they index
+    /// tables, and the client could change them.
+    fn map_memory<'a>(&self, _answer: &'a mut Self::Answer) -> Option<&'a mut Floats> {
         None
     }
 

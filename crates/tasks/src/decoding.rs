@@ -14,7 +14,7 @@ use crate::check::Agreement;
 use crate::files::{Report, ReportKind};
 use crate::parameters::Parameters;
 use crate::truth::{Known, Scorer};
-use crate::{Array, Comparison, Decoder, Follow, GpuDecoder, Query, Receive, Recipe};
+use crate::{Array, Comparison, Decoder, Floats, Follow, GpuDecoder, Query, Receive, Recipe};
 
 /// An answer of any task.
 pub(crate) type AnyAnswer = dyn Any + Send + Sync;
@@ -25,6 +25,7 @@ pub(crate) trait AnyDecoder: Send + Sync {
     fn decode(&self, outputs: Vec<Tensor>, query: Query, answer: &mut AnyAnswer) -> Result<()>;
     fn json(&self, answer: &AnyAnswer, page: bool) -> Value;
     fn map<'a>(&self, answer: &'a AnyAnswer) -> Option<Array<'a>>;
+    fn map_memory<'a>(&self, answer: &'a mut AnyAnswer) -> Option<&'a mut Floats>;
     fn arrays<'a>(&self, answer: &'a AnyAnswer) -> Vec<Array<'a>>;
     fn outputs(&self) -> usize;
     fn recipe(&self) -> Option<&Recipe>;
@@ -73,6 +74,10 @@ impl<D: Decoder> AnyDecoder for D {
 
     fn map<'a>(&self, answer: &'a AnyAnswer) -> Option<Array<'a>> {
         Decoder::map(self, own(answer))
+    }
+
+    fn map_memory<'a>(&self, answer: &'a mut AnyAnswer) -> Option<&'a mut Floats> {
+        Decoder::map_memory(self, answer.downcast_mut().expect(OWN))
     }
 
     fn arrays<'a>(&self, answer: &'a AnyAnswer) -> Vec<Array<'a>> {

@@ -6,7 +6,7 @@ use vision::Picture;
 
 use crate::decoding::AnyAnswer;
 use crate::files::{File, OVERLAY};
-use crate::{Array, Decoding, Interface, Task};
+use crate::{Array, Decoding, Floats, Interface, Task};
 
 /// A model's answer for one input. Each task has a method that gives its own kind of answer.
 pub struct Prediction {
@@ -54,6 +54,12 @@ impl Prediction {
     #[doc(hidden)]
     pub fn map(&self) -> Option<Array<'_>> {
         self.decoding.0.map(&*self.answer)
+    }
+
+    /// The numbers of that array, if the next answer's can be made in a client's memory.
+    #[doc(hidden)]
+    pub fn map_memory(&mut self) -> Option<&mut Floats> {
+        self.decoding.0.map_memory(&mut *self.answer)
     }
 
     /// Its other numbers.

@@ -179,6 +179,16 @@ fn a_session_explains_its_errors_and_survives_threads_and_fork() {
 }
 
 #[test]
+fn a_sessions_later_depth_maps_are_as_its_first_on_each_backend() {
+    let (Some(gpu), Some([python, ..])) = (Emulator::new(ORIN), Python::all()) else { return };
+    for (host, backend) in [(Host::new(), "on cpu"), (Host::new().on(&gpu), "on cudnn")] {
+        models::write(&host.path(""), "far", &models::depth());
+        host.jdeploy("push far.onnx local").ok().says(&[backend]);
+        python.run(&host, "depths");
+    }
+}
+
+#[test]
 fn faults_stay_on_their_side() {
     let (host, Some([python, ..])) = (Host::new(), Python::all()) else { return };
     push(&host, "v1.onnx --name m");

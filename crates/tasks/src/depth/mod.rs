@@ -19,8 +19,8 @@ use crate::parameters::Parameters;
 use crate::truth::{Known, Scorer, TruthFlag};
 use crate::upsample::{self, InverseMap};
 use crate::{
-    Array, Claim, Comparison, Decoder, Decoding, Definition, Deviation, GpuDecoder, Measure, Prediction,
-    Query, Receive, Recipe, Row, Task, classes,
+    Array, Claim, Comparison, Decoder, Decoding, Definition, Deviation, Floats, GpuDecoder, Measure,
+    Prediction, Query, Receive, Recipe, Row, Task, classes,
 };
 
 const MAP: FileKind = FileKind {
@@ -94,7 +94,7 @@ fn rows(json: &Value) -> Vec<Row> {
 pub struct DepthMap {
     width: usize,
     height: usize,
-    values: Vec<f32>,
+    values: Floats,
 }
 
 impl DepthMap {
@@ -128,8 +128,7 @@ impl DepthMap {
 
     fn reset(&mut self, size: Size) -> &mut [f32] {
         (self.width, self.height) = (size.width, size.height);
-        self.values.resize(size.width * size.height, 0.0);
-        &mut self.values
+        self.values.reset(size.width * size.height)
     }
 }
 
@@ -161,6 +160,10 @@ impl Decoder for Depth {
         Some(Array::floats("depth", &[map.height, map.width], &map.values))
     }
 
+    fn map_memory<'a>(&self, map: &'a mut DepthMap) -> Option<&'a mut Floats> {
+        Some(&mut map.values)
+    }
+
     fn json(&self, map: &DepthMap, _page: bool) -> Value {
         let [min, max] = map.range();
         json!({"width": map.width, "height": map.height, "min": min, "max": max})
@@ -182,7 +185,7 @@ impl Decoder for Depth {
     }
 
     fn file(&self, map: &DepthMap, _index: usize) -> Result<Vec<u8>> {
-        Ok(npy::encode(&Tensor::new([map.height, map.width], map.values.clone()), Element::Float32))
+        Ok(npy::encode(&Tensor::new([map.height, map.width], map.values.to_vec()), Element::Float32))
     }
 
     fn draw(&self, map: &DepthMap, picture: Picture, legend: bool) -> Picture {

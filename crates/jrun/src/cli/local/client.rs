@@ -110,7 +110,7 @@ fn predict(
     let (own, Predict { early, overlay, parameters, .. }) = (pixels.frame()?, request);
     let warning = stale.or(worker.interface.pictures()?.input.doubt(&own));
     let picture = (overlay && worker.interface.task.draws).then(|| own.to_rgb());
-    let (recycled, chosen) = (locked(client).recycled.take(), parameters.clone());
+    let (recycled, chosen) = (locked(client).recycle(), parameters.clone());
     let compute = move |session: &mut Session| session.answer_with(pixels.input()?, &chosen, recycled);
     let (draws, client, own_worker) = (picture.is_some(), client.clone(), worker.clone());
     let finish = move |prediction| {
@@ -123,6 +123,13 @@ fn predict(
 }
 
 impl Client {
+    /// The last answer, made ready to hold the next.
+    fn recycle(&mut self) -> Option<Prediction> {
+        let mut recycled = self.recycled.take()?;
+        self.connection.lend_to(&mut recycled);
+        Some(recycled)
+    }
+
     /// Puts `prediction` into the shared memory, drawn on `picture` too if there is one, and gives the reply.
     fn publish(
         &mut self,

@@ -11,8 +11,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, sendmsg};
 use serde_json::{Value, json};
-use tasks::Array;
+use tasks::{Array, Prediction};
 
+use super::loan::Lender;
 use super::request::{MOST_MEMORY, REST};
 use super::socket::PATIENCE;
 use crate::cli::worker::Worker;
@@ -31,11 +32,12 @@ pub struct Connection {
     memory_is_new: bool,
     /// The bytes at its start that hold what was sent ahead of the reply.
     sent_early: usize,
+    lender: Lender,
 }
 
 impl Connection {
     pub fn new(socket: Arc<OwnedFd>) -> Self {
-        Self { socket, memory: None, memory_is_new: false, sent_early: 0 }
+        Self { socket, memory: None, memory_is_new: false, sent_early: 0, lender: Lender::default() }
     }
 
     /// Sends `reply`, with the shared memory if that is new.
@@ -63,7 +65,7 @@ impl Connection {
         );
         if self.memory.as_mut().and_then(Arc::get_mut).is_none_or(|memory| memory.len() < size) {
             self.memory = Some(Arc::new(SharedMemory::new(size.next_power_of_two().max(1 << 16))?));
-            self.memory_is_new = true;
+            (self.memory_is_new, self.lender) = (true, Lender::default());
         }
         Ok(self.memory.as_mut().and_then(Arc::get_mut).expect("it is there, and no job holds it"))
     }
@@ -74,6 +76,15 @@ impl Connection {
         memory.ok_or_else(|| {
             error!(Input, "the shared memory has fewer than {size} bytes").hint("call `reserve` first")
         })
+    }
+
+    /// Has the next answer in the place of `recycled` make its map in the shared memory, if its task can.
+    pub fn lend_to(&mut self, recycled: &mut Prediction) {
+        if let (Some(floats), Some(memory)) = (recycled.map_memory(), &self.memory)
+            && let Some(loan) = self.lender.lend(memory)
+        {
+            floats.move_to(loan);
+        }
     }
 
     /// Waits until the client has written all of its frame.
@@ -112,10 +123,12 @@ impl Connection {
 
     /// Puts `arrays` into the shared memory from `offset` on, and gives the message that lists them.
     fn write(&mut self, status: &str, mut offset: usize, arrays: &[Array]) -> Result<String> {
-        let (memory, mut reply) =
-            (self.reserve(offset + arrays.iter().map(room).sum::<usize>())?, status.to_owned());
+        self.reserve(offset + arrays.iter().map(room).sum::<usize>())?;
+        let mut reply = status.to_owned();
         for array @ Array { name, element, shape, bytes } in arrays {
-            memory[offset..][..bytes.len()].copy_from_slice(bytes);
+            if !self.lender.has_at(offset, bytes) {
+                self.reserve(0)?[offset..][..bytes.len()].copy_from_slice(bytes);
+            }
             reply += &format!("\n{name} {} {offset} {}", element.numpy(), bytes.len());
             reply.extend(shape.iter().map(|length| format!(" {length}")));
             offset += room(array);

@@ -5,6 +5,7 @@
 
 mod client;
 mod connection;
+mod loan;
 mod pixels;
 mod request;
 pub mod socket;
