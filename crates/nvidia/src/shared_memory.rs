@@ -30,7 +30,8 @@ impl SharedMemory {
 
     fn map(file: File) -> std::io::Result<Self> {
         // SAFETY: the seals keep every mapped page in the file, so no access can fault. Any value is a
-        // valid byte, and no length or index is taken from these bytes while they are shared.
+        // valid byte, and no length or offset is taken from these bytes while they are shared; a depth picks
+        // a colour only as a `u8`, among 256. Writes through a clone are as those of the other process.
         let map = unsafe { MmapMut::map_mut(&file) }?;
         Ok(Self { file, map })
     }
