@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gpu import answers, contests, deploys, detectors, preprocessing, tasks
+from gpu import answers, clients, contests, deploys, detectors, preprocessing, tasks
 from gpu.tools import ROOT, Failure, Tools
 
 Check = tuple[str, Callable[[Tools], str]]
@@ -69,6 +69,11 @@ def checks(backend: str, models: Path, cases: Path | None) -> Iterator[Check]:
         yield (
             f"int8 {backend} {name}",
             partial(detectors.in_int8, model=models / f"{name}.onnx", backend=backend),
+        )
+    for command in clients.MODELS if backend == "cudnn" else ["depth"]:
+        yield (
+            f"python {backend} {command}",
+            partial(clients.same_answers, models=models, command=command, backend=backend),
         )
     yield f"preprocessing {backend}", partial(preprocessing.levels, models=models, backend=backend)
     yield f"push {backend}", partial(deploys.choice, backend=backend)
