@@ -15,9 +15,9 @@ from ._errors import Error, Timeout
 
 VERSION = 1
 # The other arrays repeat what the JSON says, for C.
-NEEDED = {"json", "warning", "mask", "depth", "embedding", "overlay", "output", "run_counts", "runs"}
-# The runner is called after one part in so many of a frame. It wakes, and may resize, as the rest is written.
-HEAD_START = 8
+NEEDED = {"start", "json", "warning", "mask", "depth", "embedding", "overlay", "output", "run_counts", "runs"}
+# The runner hears when these shares of a frame are there. It resizes or uploads them as the rest is written.
+MARKS = (0.125, 0.55, 0.85)
 # For the descriptor that a reply may bring.
 ROOM = socket.CMSG_SPACE(4)
 
@@ -123,7 +123,9 @@ class Connection:
             if name in NEEDED:
                 code, *numbers = place.split(" ")
                 offset, length, *shape = map(int, numbers)
-                data = bytearray(memoryview(self._memory or b"")[offset : offset + length])
+                # The start of a map may have come ahead of it.
+                data = reply.pop("start")[0][0] if "start" in reply else bytearray()
+                data += memoryview(self._memory or b"")[offset + len(data) : offset + length]
                 reply.setdefault(name, []).append((data, code, shape))
 
     def _send_with(self, fields: _arrays.Fields, parts: Sequence[_arrays.Part], deadline: float) -> None:
@@ -134,11 +136,12 @@ class Connection:
         assert self._memory is not None
         view = memoryview(parts[0])
         if "width" in fields and size and view.format == "B" and view.c_contiguous:
-            pixels, written = view.cast("B"), size // HEAD_START
-            self._memory[:written] = pixels[:written]
-            self._send(self._encoded({**fields, "size": size, "written": written}), deadline)
-            self._memory[written:size] = pixels[written:]
-            self._send(b"rest", deadline)
+            pixels, ends = view.cast("B"), [int(mark * size) for mark in MARKS]
+            request = self._encoded({**fields, "size": size, "written": ends[0]})
+            messages = [request, *(b"wrote %d" % end for end in ends[1:]), b"rest"]
+            for start, end, message in zip([0, *ends], [*ends, size], messages):
+                self._memory[start:end] = pixels[start:end]
+                self._send(message, deadline)
         else:
             _arrays.write(parts, self._memory)
             self._send(self._encoded(dict(fields, size=size)), deadline)

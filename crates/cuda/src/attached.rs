@@ -100,10 +100,10 @@ impl Attached {
         self.memory.as_mut().expect("`configure` comes first")
     }
 
-    pub fn send(&mut self, source: &[u8]) -> Result<()> {
+    pub fn send(&mut self, offset: usize, part: &[u8]) -> Result<()> {
         let memory = self.memory_mut();
-        assert!(source.len() <= memory.capacities[0], "the source is larger than was configured");
-        memory.source.send(source)
+        assert!(offset + part.len() <= memory.capacities[0], "the source is larger than was configured");
+        memory.source.send(offset, part)
     }
 
     /// Makes an input of `len` bytes from `source`, in memory of its own.
@@ -119,7 +119,7 @@ impl Attached {
             }
         };
         gpu.meanwhile(|| {
-            staging.send(source)?;
+            staging.send(0, source)?;
             before.launch(&arguments([staging.address(), tables[0].address(), input.address()]))
         })
     }

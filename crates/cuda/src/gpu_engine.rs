@@ -138,8 +138,8 @@ impl Accelerator for GpuEngine {
         self.attached().configure(buffers)
     }
 
-    fn send(&mut self, source: &[u8]) -> Result<()> {
-        self.attached().send(source)
+    fn send(&mut self, offset: usize, part: &[u8]) -> Result<()> {
+        self.attached().send(offset, part)
     }
 
     fn send_ahead(&mut self, source: &[u8]) -> Result<()> {

@@ -40,14 +40,15 @@ impl Staging {
         }
     }
 
-    /// Puts `data` in for the kernels that are queued next.
-    pub fn send(&mut self, data: &[u8]) -> Result<()> {
+    /// Puts `data` in from `offset` on, for the kernels that are queued next.
+    pub fn send(&mut self, offset: usize, data: &[u8]) -> Result<()> {
+        let part = offset..offset + data.len();
         match self {
-            Self::Copied(gpu, buffer) => gpu.upload(buffer.address(), data),
+            Self::Copied(gpu, buffer) => gpu.upload(buffer.address() + offset as Address, data),
             Self::Staged(pinned, buffer) => {
-                pinned.with(|to| copy(data, to)).and_then(|()| pinned.push(buffer, data.len()))
+                pinned.with(|to| copy(data, &mut to[part.clone()])).and_then(|()| pinned.push(buffer, part))
             }
-            Self::Mapped(mapped) => mapped.with(|to| copy(data, to)),
+            Self::Mapped(mapped) => mapped.with(|to| copy(data, &mut to[part])),
         }
     }
 
@@ -64,11 +65,13 @@ impl Staging {
     }
 }
 
-/// Copies to the start of `to`. One core takes longer over a 720p frame than a small network does,
-/// so large copies get helpers. This thread works too, and takes what they are late for.
+/// One core takes longer to copy a 720p frame than a small network takes over it, so large copies get
+/// helpers. This thread works too, and takes what they are late for.
 fn copy(from: &[u8], to: &mut [u8]) {
-    let threads = (from.len() / (650 << 10)).min(4).min(rayon::current_num_threads());
-    let pieces = Mutex::new(from.chunks(64 << 10).zip(to[..from.len()].chunks_mut(64 << 10)));
+    /// The bytes that a helper could copy in the time that it takes to wake.
+    const WORTH_A_THREAD: usize = 256 << 10;
+    let threads = (from.len() / WORTH_A_THREAD).min(4).min(rayon::current_num_threads());
+    let pieces = Mutex::new(from.chunks(64 << 10).zip(to.chunks_mut(64 << 10)));
     let work =
         || std::iter::from_fn(|| pieces.lock().ok()?.next()).for_each(|(from, to)| to.copy_from_slice(from));
     rayon::in_place_scope(|scope| {

@@ -66,8 +66,8 @@ pub trait Accelerator {
     /// Makes room for `buffers`, and uploads the tables.
     fn configure(&mut self, buffers: &Buffers) -> Result<()>;
 
-    /// Puts `source` where the first kernel reads it.
-    fn send(&mut self, source: &[u8]) -> Result<()>;
+    /// Puts the `part` of the source that starts at `offset` where the first kernel reads it.
+    fn send(&mut self, offset: usize, part: &[u8]) -> Result<()>;
 
     /// Runs the first kernel on the next `source` while the work that is queued goes on, and keeps its result.
     fn send_ahead(&mut self, source: &[u8]) -> Result<()>;

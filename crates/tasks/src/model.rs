@@ -176,7 +176,9 @@ impl Interface {
     /// The same, with a picture's in the `memory` of an earlier one.
     pub(crate) fn tensors_in(&self, input: Input, memory: Vec<f32>) -> Result<Vec<Tensor>> {
         Ok(match input {
-            Input::Frame(frame) => vec![self.pictures()?.input.apply_in(&frame, memory)],
+            Input::Frame(frame) | Input::Begun(frame, _) => {
+                vec![self.pictures()?.input.apply_in(&frame, memory)]
+            }
             Input::Resized(pixels, _) => vec![self.pictures()?.input.apply_to_resized(pixels, memory)],
             Input::Tensors(tensors) => tensors.to_vec(),
         })

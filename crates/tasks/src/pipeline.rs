@@ -12,7 +12,7 @@ use vision::{Frame, PixelFormat};
 
 use crate::decoding::AnyAnswer;
 use crate::parameters::Parameters;
-use crate::{Input, Interface, Prediction, Query, Recipe, preprocess};
+use crate::{Input, Interface, Prediction, Query, Recipe, Ticket, preprocess};
 
 /// A frame's size, format and stride.
 type Form = (Size, PixelFormat, usize);
@@ -20,6 +20,12 @@ type Form = (Size, PixelFormat, usize);
 fn form(frame: &Frame) -> Form {
     (frame.size(), frame.format(), frame.stride())
 }
+
+/// Sees the start of a map that comes from a GPU, as soon as that lies in the answer.
+pub type Preview<'a> = &'a mut dyn FnMut(&[u8]);
+
+/// That start is one part in so many. A client that copies it is busy for as long as the rest takes.
+const PREVIEW: usize = 4;
 
 /// A model that is loaded and answers.
 pub struct Pipeline {
@@ -30,6 +36,8 @@ pub struct Pipeline {
     on_gpu: Option<Stages>,
     /// The frames that the GPU's tables are for, and the parameters.
     configured: Option<(Form, Parameters)>,
+    /// The frame whose top the GPU holds, and how many bytes that is.
+    begun: Option<(Ticket, usize)>,
 }
 
 /// Says that a stream's next frame is on the GPU already.
@@ -61,7 +69,7 @@ impl Pipeline {
                 break;
             }
         }
-        Ok(Self { engine, interface, precision, on_gpu, configured: None })
+        Ok(Self { engine, interface, precision, on_gpu, configured: None, begun: None })
     }
 
     /// How the model is used.
@@ -92,10 +100,22 @@ impl Pipeline {
         parameters: &Parameters,
         prediction: &mut Prediction,
     ) -> Result<()> {
+        self.predict_with(input, parameters, prediction, None)
+    }
+
+    /// The same, perhaps with a `preview`.
+    pub fn predict_with(
+        &mut self,
+        input: Input,
+        parameters: &Parameters,
+        prediction: &mut Prediction,
+        preview: Option<Preview>,
+    ) -> Result<()> {
         if !Arc::ptr_eq(&prediction.decoding.0, &self.interface.decoding.0) {
             *prediction = Prediction::blank(&self.interface);
         }
-        prediction.fault = self.answer(input, parameters, &mut *prediction.answer)?;
+        let stages = self.start(input, parameters)?;
+        prediction.fault = self.receive(stages, input, parameters, &mut *prediction.answer, preview)?;
         Ok(())
     }
 
@@ -121,8 +141,19 @@ impl Pipeline {
                 sent => Some(Ahead(sent?)),
             };
         }
-        prediction.fault = self.receive(stages, input, parameters, &mut *prediction.answer)?;
+        prediction.fault = self.receive(stages, input, parameters, &mut *prediction.answer, None)?;
         Ok(prediction)
+    }
+
+    /// Uploads the first `len` bytes of a `frame` that is still being written, as far as they are new.
+    /// [`Input::Begun`] then costs only the rest, unless another frame comes between.
+    pub fn begin(&mut self, frame: Frame, ticket: Ticket, len: usize, parameters: &Parameters) -> Result<()> {
+        match self.on_gpu {
+            Some(stages) if preprocess::suits(&self.interface.pictures()?.input, &frame) => {
+                self.upload(&frame, Some(ticket), len, stages, parameters)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Like [`Self::predict`], into an answer of the task's own type.
@@ -133,7 +164,8 @@ impl Pipeline {
         answer: &mut A,
     ) -> Result<()> {
         ensure!(self.interface.decoding.0.blank().is::<A>(), Input, "the model gives another kind of answer");
-        self.answer(input, parameters, answer).map(drop)
+        let stages = self.start(input, parameters)?;
+        self.receive(stages, input, parameters, answer, None).map(drop)
     }
 
     /// All of the network's outputs for `input`, by the same preprocessing as an answer's.
@@ -162,24 +194,13 @@ impl Pipeline {
             if stages == Some(Stages::All) {
                 self.gpu().launch(Stages::After)?;
             }
-            self.receive(stages, input, &Parameters::default(), answer)
+            self.receive(stages, input, &Parameters::default(), answer, None)
         })?;
         Ok(times)
     }
 
     fn gpu(&mut self) -> &mut dyn Accelerator {
         self.engine.accelerator().expect("kernels were attached")
-    }
-
-    /// Fills `answer`, and gives its fault if it has one.
-    fn answer(
-        &mut self,
-        input: Input,
-        parameters: &Parameters,
-        answer: &mut AnyAnswer,
-    ) -> Result<Option<Error>> {
-        let stages = self.start(input, parameters)?;
-        self.receive(stages, input, parameters, answer)
     }
 
     /// Runs the network on `input`, or queues the stages that it gives on the GPU.
@@ -204,20 +225,37 @@ impl Pipeline {
 
     /// Hands `input` to the engine. Gives what the GPU is to launch, if it does the preprocessing.
     fn send(&mut self, input: Input, parameters: &Parameters) -> Result<Option<Stages>> {
-        if let (Input::Frame(frame), Some(stages)) = (input, self.on_gpu)
+        if let (Input::Frame(frame) | Input::Begun(frame, _), Some(stages)) = (input, self.on_gpu)
             && !self.interface.pictures()?.input.keeps(&frame)
         {
             let in_rgb = frame.format().offsets().is_none().then(|| frame.to_rgb());
             let frame = in_rgb.as_ref().map_or(frame, |picture| picture.frame());
             if preprocess::suits(&self.interface.pictures()?.input, &frame) {
-                self.configure(&frame, stages, parameters)?;
-                return self.gpu().send(frame.bytes()).map(|()| Some(stages));
+                let ticket = if let Input::Begun(_, ticket) = input { Some(ticket) } else { None };
+                return self.upload(&frame, ticket, usize::MAX, stages, parameters).map(|()| Some(stages));
             }
         }
         // Freeing so large a block for every frame would let smaller ones break up the heap.
         let memory = self.engine.take_inputs().pop().map_or_else(Vec::new, |last| last.data);
         let inputs = self.interface.tensors_in(input, memory)?;
         self.engine.set_inputs(inputs).map(|()| None)
+    }
+
+    /// Sees that the GPU holds `frame` up to byte `end`.
+    fn upload(
+        &mut self,
+        frame: &Frame,
+        ticket: Option<Ticket>,
+        end: usize,
+        stages: Stages,
+        parameters: &Parameters,
+    ) -> Result<()> {
+        let start = self.begun.take().filter(|&(own, _)| Some(own) == ticket).map_or(0, |(_, len)| len);
+        let end = end.clamp(start, frame.bytes().len());
+        self.configure(frame, stages, parameters)?;
+        self.gpu().send(start, &frame.bytes()[start..end])?;
+        self.begun = ticket.map(|ticket| (ticket, end));
+        Ok(())
     }
 
     fn configure(&mut self, frame: &Frame, stages: Stages, parameters: &Parameters) -> Result<()> {
@@ -235,20 +273,25 @@ impl Pipeline {
     }
 
     /// Brings the answer back, or decodes on the CPU: where that is its job, or to say what is wrong.
+    /// Gives the answer's fault if it has one.
     fn receive(
         &mut self,
         stages: Option<Stages>,
         input: Input,
         parameters: &Parameters,
         answer: &mut AnyAnswer,
+        mut preview: Option<Preview>,
     ) -> Result<Option<Error>> {
         let (decoder, query) = (self.interface.decoding.0.clone(), Query { size: input.size(), parameters });
-        if stages == Some(Stages::All) {
+        if stages == Some(Stages::All) && !self.gpu().take_fault()? {
             let gpu = self.gpu();
-            let received = decoder.receive(query, &mut |offset, bytes| gpu.receive(offset, bytes), answer);
-            if !gpu.take_fault()? {
-                return received.map(|()| None);
-            }
+            let mut receive = |offset: usize, bytes: &mut [u8]| {
+                let Some(preview) = preview.take() else { return gpu.receive(offset, bytes) };
+                let (start, rest) = bytes.split_at_mut(bytes.len() / PREVIEW);
+                gpu.receive(offset, start).map(|()| preview(start))?;
+                gpu.receive(offset + start.len(), rest)
+            };
+            return decoder.receive(query, &mut receive, answer).map(|()| None);
         }
         let outputs = self.engine.outputs(decoder.outputs())?;
         let fault = self.judge(input, &outputs)?;

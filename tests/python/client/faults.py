@@ -3,7 +3,6 @@
 usage: faults.py MESSAGES    the number of mangled requests to send
 """
 
-import array
 import mmap
 import os
 import random
@@ -12,32 +11,11 @@ import socket
 import stat
 import sys
 import threading
-from typing import List, Optional, Tuple
+from typing import List, Tuple
 
 import jrun
+from client.raw import PREDICT, Raw
 from client.support import class_of, holdings, is_alive, plain, refusal, wait_for
-
-PREDICT = b"version=1&call=predict&format=rgb&width=24&height=18&size=1296"
-
-
-class Raw:
-    """A client that sends whatever it is told to."""
-
-    def __init__(self, session: jrun.Session) -> None:
-        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self.socket.settimeout(120)
-        self.socket.connect(os.path.join(session.store, "run/m/socket"))
-        self.memory: Optional[int] = None
-
-    def ask(self, *messages: bytes) -> bytes:
-        for message in messages:
-            self.socket.send(message)
-        reply, extras, _, _ = self.socket.recvmsg(1 << 17, socket.CMSG_SPACE(4))
-        for _, _, data in extras:
-            if self.memory is not None:
-                os.close(self.memory)
-            self.memory = array.array("i", data)[0]
-        return reply
 
 
 def works(session: jrun.Session) -> int:
@@ -98,49 +76,6 @@ def wrong_requests_are_refused(session: jrun.Session) -> None:
         assert words in raw.ask(message), message[:100]
 
 
-def the_rest_of_a_frame_is_waited_for(session: jrun.Session) -> None:
-    raw = Raw(session)
-    raw.ask(b"version=1&call=reserve&size=1296")
-    assert raw.memory is not None
-    memory, red, green = mmap.mmap(raw.memory, 0), bytes(plain(0)), bytes(plain(1))
-
-    def mask(reply: bytes) -> bytes:
-        offset, length = map(int, reply.partition(b"\nmask u1 ")[2].split()[:2])
-        return memory[offset : offset + length]
-
-    for written in (0, 71, 648, 700):
-        memory[:1296] = red[:written] + green[written:]
-        expected = mask(raw.ask(PREDICT))
-        memory[:1296] = red
-        raw.socket.send(PREDICT + b"&written=%d" % written)
-        works(session)
-        memory[written:1296] = green[written:]
-        assert 2 in expected and mask(raw.ask(b"rest")) == expected
-    assert b"did not come" in raw.ask(PREDICT + b"&written=9", b"rest of it")
-    assert b"scale it down" in raw.ask(PREDICT + b"&written=9&width=9999999", b"rest")
-    assert raw.ask(b"version=1&call=describe").startswith(b"ok")
-
-
-def a_mask_can_come_early(session: jrun.Session) -> None:
-    raw = Raw(session)
-    # The second mask fills the memory, so the reply itself needs a larger one.
-    for width, height in ((24, 18), (512, 256)):
-        size = width * height
-        raw.ask(b"version=1&call=reserve&size=%d" % size)
-        request = b"version=1&call=predict&format=gray&width=%d&height=%d&size=%d" % (width, height, size)
-        assert raw.memory is not None
-        memory = mmap.mmap(raw.memory, 0)
-        memory[:size] = b"\xc8" * size
-        assert raw.ask(request + b"&early=1") == b"more\nmask u1 0 %d %d %d" % (size, height, width)
-        status, *lines = raw.ask().split(b"\n")
-        assert status == b"ok" and not any(line.startswith(b"mask") for line in lines)
-        assert min(int(line.split()[2]) for line in lines) >= size
-        whole = session.predict(b"\xc8" * size, "gray", size=(width, height))
-        assert memory[:size] == bytes(whole.mask) and whole.classes
-    with jrun.Session("m") as fresh:
-        assert fresh.predict(b"\xc8" * size, "gray", size=(width, height)).json == whole.json
-
-
 def mangled_requests_get_a_reply(session: jrun.Session, count: int) -> None:
     raw, dice = Raw(session), random.Random(1)
     seeds = [PREDICT, b"version=1&call=infer&size=4000", b"version=1&call=predict&format=file&size=200"]
@@ -165,7 +100,8 @@ def mangled_requests_get_a_reply(session: jrun.Session, count: int) -> None:
         assert raw.memory is not None
         os.pwrite(raw.memory, mangled(dice.choice(contents)), 0)
         fields = [dice.choice(names) + b"=" + dice.choice(values) for _ in range(dice.randrange(4))]
-        reply = raw.ask(mangled(b"&".join([dice.choice(seeds), *fields])), b"rest")
+        progress = [b"wrote %d" % dice.choice([0, 600, 1000, 2**64 - 1]) for _ in range(dice.randrange(3))]
+        reply = raw.ask(mangled(b"&".join([dice.choice(seeds), *fields])), *progress, b"rest")
         reply = raw.ask() if reply.startswith(b"more") else reply
         assert reply.startswith((b"ok", b"error ")), reply
         answered += reply.startswith(b"ok")
@@ -203,8 +139,6 @@ def main() -> None:
         pid = works(session)
         descriptors = holdings(pid)[1]
         wrong_requests_are_refused(session)
-        the_rest_of_a_frame_is_waited_for(session)
-        a_mask_can_come_early(session)
         mangled_requests_get_a_reply(session, int(sys.argv[1]))
         a_client_that_stalls_or_dies_holds_up_no_other(session)
         assert works(session) == pid

@@ -179,12 +179,15 @@ fn a_session_explains_its_errors_and_survives_threads_and_fork() {
 }
 
 #[test]
-fn a_sessions_later_depth_maps_are_as_its_first_on_each_backend() {
+fn answers_are_the_same_whole_in_parts_and_in_place_on_each_backend() {
     let (Some(gpu), Some([python, ..])) = (Emulator::new(ORIN), Python::all()) else { return };
-    for (host, backend) in [(Host::new(), "on cpu"), (Host::new().on(&gpu), "on cudnn")] {
+    for (host, backend) in [(Host::new(), "cpu"), (Host::new().on(&gpu), "cudnn")] {
         models::write(&host.path(""), "far", &models::depth());
-        host.jdeploy("push far.onnx local").ok().says(&[backend]);
+        for words in ["far.onnx", "v1.onnx --name m"] {
+            host.jdeploy(&format!("push {words} local")).ok().says(&[&format!("on {backend}")]);
+        }
         python.run(&host, "depths");
+        python.run(&host, &format!("parts {backend}"));
     }
 }
 

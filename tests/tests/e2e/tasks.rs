@@ -43,6 +43,8 @@ fn tcmonodepth_goes_live_as_depth_and_gives_its_known_answers() {
         let mean = map.data.iter().copied().map(f64::from).sum::<f64>() / map.data.len() as f64;
         let found = [answer["min"].as_f64().unwrap(), answer["max"].as_f64().unwrap(), mean, centre.into()];
         found.into_iter().zip(known).for_each(|(found, right)| assert_near(found, right, 0.01));
+        let extremes = [f32::min, f32::max].map(|pick| map.data.iter().copied().reduce(pick).unwrap());
+        assert_eq!([found[0] as f32, found[1] as f32], extremes);
     }
     host.jrun("segment red.png --model m").fails(&["its task is `depth`", "jrun depth"]);
 }

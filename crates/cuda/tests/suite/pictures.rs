@@ -8,7 +8,7 @@ use report::Kind;
 use tasks::check::relative_error;
 use tasks::parameters::Parameters;
 use tasks::segment::Mask;
-use tasks::{Input, Interface, Pipeline};
+use tasks::{Input, Interface, Pipeline, Ticket};
 use testkit::cases;
 use testkit::emulator::{NANO, OLD_NANO, XAVIER};
 use vision::card::{Fit, Preset, Resample};
@@ -155,6 +155,35 @@ fn a_stream_gives_each_frame_its_own_answer_whether_it_was_sent_ahead_or_not() {
                 sent.push(ahead.is_some());
             }
             assert_eq!(sent, [true, true, false, false, true, false, false]);
+        }
+    });
+}
+
+#[test]
+fn a_begun_frame_is_uploaded_once_and_again_only_after_another() {
+    on(XAVIER, || {
+        let (_, graph, interface) = recipes::all().swap_remove(0);
+        let (noise, usual) = (picture(21, 34), &Parameters::default());
+        let (own, other) = noise.pixels().split_at(63 * 17);
+        let mixed = [&own[..700], &other[700..]].concat();
+        let [own, other, mixed] =
+            [own, other, &mixed].map(|bytes| Frame::new(PixelFormat::Rgb, 21, 17, bytes, 63).unwrap());
+        for transfer in [Transfer::Copy, Transfer::Staged, Transfer::Mapped] {
+            let mut opener = Opener::new(Fp32, Convolutions::Own);
+            opener.tuning.transfer = transfer;
+            let [mut gpu, _] = pipelines(&opener, &graph, &interface);
+            let [of_other, of_mixed] = [other, mixed].map(|frame| gpu.outputs(Input::Frame(frame)).unwrap());
+            assert!(of_other != of_mixed);
+            // Each step is given other pixels, so the outputs show where each byte came from.
+            let mut outputs = |between: Option<Input>| {
+                let ticket = Ticket::draw();
+                [301, 700].into_iter().for_each(|len| gpu.begin(own, ticket, len, usual).unwrap());
+                between.into_iter().for_each(|input| _ = gpu.outputs(input).unwrap());
+                gpu.outputs(Input::Begun(other, ticket)).unwrap()
+            };
+            assert!(outputs(None) == of_mixed);
+            assert!(outputs(Some(Input::Frame(own))) == of_other);
+            assert!(outputs(Some(Input::Begun(own, Ticket::draw()))) == of_other);
         }
     });
 }

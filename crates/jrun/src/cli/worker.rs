@@ -19,8 +19,8 @@ use crate::{Session, locked};
 /// A GPU context that has faulted fails for good, and only a new process gets another.
 const MOST_FAILURES: usize = 3;
 
-/// Work for the session. It gives whether the backend failed.
-type Job = Box<dyn FnOnce(&mut Session) -> bool + Send>;
+/// Work for the session. It keeps the count of answers in a row for which the backend failed.
+type Job = Box<dyn FnOnce(&mut Session, &mut usize) + Send>;
 
 /// The way to one session. The session ends when the last of those who hold this lets go.
 pub struct Worker {
@@ -48,7 +48,7 @@ impl Worker {
             drop(ready.send(Ok((stamp, session.release(), interface.clone(), on_cpu))));
             let mut failures = 0;
             for job in queue {
-                failures = if job(&mut session) { failures + 1 } else { 0 };
+                job(&mut session, &mut failures);
                 if failures == MOST_FAILURES {
                     break;
                 }
@@ -79,14 +79,19 @@ impl Worker {
         job: impl FnOnce(&mut Session) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, answer) = mpsc::channel();
-        let job = move |session: &mut Session| {
+        let job = move |session: &mut Session, failures: &mut usize| {
             let result = job(session);
             let failed = result.as_ref().is_err_and(|error| error.kind == Kind::Failed);
+            *failures = if failed { *failures + 1 } else { 0 };
             drop(reply.send(result));
-            failed
         };
         self.jobs.send(Box::new(job)).map_err(|_| stopped())?;
         answer.recv().map_err(|_| stopped())?
+    }
+
+    /// Queues a `job` that only saves a later one time. If it fails, that one does the work, and says why.
+    pub fn run_ahead(&self, job: impl FnOnce(&mut Session) -> Result<()> + Send + 'static) {
+        drop(self.jobs.send(Box::new(|session, _| drop(job(session)))));
     }
 
     /// Gives the input back with its answer.

@@ -1,6 +1,7 @@
 //! Memory on the GPU, and memory that it shares with the CPU.
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::CU_MEMHOSTALLOC_DEVICEMAP;
@@ -173,19 +174,22 @@ impl Mapped {
         Ok(work(unsafe { std::slice::from_raw_parts_mut(self.host.cast(), self.len) }))
     }
 
-    /// Queues a copy of the first `len` bytes to `to`.
-    pub fn push(&self, to: &Buffer, len: usize) -> Result<()> {
-        assert!(len <= self.len.min(to.len), "a copy past the end");
+    /// Where a `part` starts here and in `buffer`. It must lie within both.
+    fn starts(&self, buffer: &Buffer, part: &Range<usize>) -> (*mut c_void, Address) {
+        assert!(part.start <= part.end && part.end <= self.len.min(buffer.len), "a copy past the end");
+        (self.host.wrapping_byte_add(part.start), buffer.address + part.start as Address)
+    }
+
+    /// Queues a copy of a `part` to the same place in `to`.
+    pub fn push(&self, to: &Buffer, part: Range<usize>) -> Result<()> {
+        let (from, to) = self.starts(to, &part);
         // SAFETY: the range was checked, and the host touches or frees it only after a wait.
-        unsafe {
-            call!(self.gpu.driver(), cuMemcpyHtoDAsync_v2(to.address, self.host, len, self.gpu.stream()))
-        }
+        unsafe { call!(self.gpu.driver(), cuMemcpyHtoDAsync_v2(to, from, part.len(), self.gpu.stream())) }
     }
 
     /// Queues a copy of a `part` of `from` to the same place here.
-    pub fn pull(&self, from: &Buffer, part: std::ops::Range<usize>) -> Result<()> {
-        assert!(part.start <= part.end && part.end <= self.len.min(from.len), "a copy past the end");
-        let (to, from) = (self.host.wrapping_byte_add(part.start), from.address + part.start as Address);
+    pub fn pull(&self, from: &Buffer, part: Range<usize>) -> Result<()> {
+        let (to, from) = self.starts(from, &part);
         // SAFETY: the range was checked, and the host touches or frees it only after a wait.
         unsafe { call!(self.gpu.driver(), cuMemcpyDtoHAsync_v2(to, from, part.len(), self.gpu.stream())) }
     }

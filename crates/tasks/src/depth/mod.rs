@@ -7,6 +7,7 @@ use std::path::Path;
 
 use engine::accelerator::{AfterBuffers, KernelSource};
 use graph::{Element, Tensor, npy};
+use rayon::prelude::*;
 use report::{Result, ensure};
 use serde_json::{Value, json};
 use vision::Picture;
@@ -110,19 +111,10 @@ impl DepthMap {
 
     /// The least and the greatest of them.
     pub fn range(&self) -> [f32; 2] {
-        // Eight lanes let the processor compare eight numbers at once. NaN passes no comparison.
-        let (mut least, mut most) = ([f32::INFINITY; 8], [f32::NEG_INFINITY; 8]);
-        let (blocks, rest) = self.values.as_chunks::<8>();
-        for block in blocks.iter().copied().chain(rest.iter().map(|&value| [value; 8])) {
-            least =
-                std::array::from_fn(|lane| if block[lane] < least[lane] { block[lane] } else { least[lane] });
-            most =
-                std::array::from_fn(|lane| if block[lane] > most[lane] { block[lane] } else { most[lane] });
-        }
-        let [min, max] = [
-            least.into_iter().fold(f32::INFINITY, f32::min),
-            most.into_iter().fold(f32::NEG_INFINITY, f32::max),
-        ];
+        // One core would take as long over a 720p map as a client takes to copy it.
+        let parts: Vec<[f32; 2]> = self.values.par_chunks(1 << 17).map(extremes).collect();
+        let min = parts.iter().map(|part| part[0]).fold(f32::INFINITY, f32::min);
+        let max = parts.iter().map(|part| part[1]).fold(f32::NEG_INFINITY, f32::max);
         if min <= max { [min, max] } else { [f32::NAN; 2] }
     }
 
@@ -130,6 +122,18 @@ impl DepthMap {
         (self.width, self.height) = (size.width, size.height);
         self.values.reset(size.width * size.height)
     }
+}
+
+/// The least and the greatest of `values`; infinities the wrong way round if all are NaN.
+fn extremes(values: &[f32]) -> [f32; 2] {
+    // Eight lanes let the processor compare eight numbers at once. NaN passes no comparison.
+    let (mut least, mut most) = ([f32::INFINITY; 8], [f32::NEG_INFINITY; 8]);
+    let (blocks, rest) = values.as_chunks::<8>();
+    for block in blocks.iter().copied().chain(rest.iter().map(|&value| [value; 8])) {
+        least = std::array::from_fn(|lane| if block[lane] < least[lane] { block[lane] } else { least[lane] });
+        most = std::array::from_fn(|lane| if block[lane] > most[lane] { block[lane] } else { most[lane] });
+    }
+    [least.into_iter().fold(f32::INFINITY, f32::min), most.into_iter().fold(f32::NEG_INFINITY, f32::max)]
 }
 
 impl Prediction {

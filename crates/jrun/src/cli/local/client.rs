@@ -14,7 +14,7 @@ use vision::Picture;
 
 use super::connection::Connection;
 use super::pixels::Pixels;
-use super::request::{Predict, REST, Request};
+use super::request::{Predict, Progress, Request};
 use crate::cli::stamp::merged;
 use crate::cli::worker::{Held, Worker};
 use crate::{Session, locked};
@@ -37,7 +37,7 @@ pub fn serve(socket: &Arc<OwnedFd>, held: &Held) {
     let mut message = vec![0; LONGEST_REQUEST];
     while let Ok((read @ 1.., length)) = retry_on_intr(|| recv(socket, &mut message[..], RecvFlags::TRUNC)) {
         // Its request was refused before that came.
-        if message[..read] == *REST {
+        if Progress::parse(&message[..read]).is_some() {
             continue;
         }
         let request = if length > read {
@@ -110,8 +110,12 @@ fn predict(
     let (own, Predict { early, overlay, parameters, .. }) = (pixels.frame()?, request);
     let warning = stale.or(worker.interface.pictures()?.input.doubt(&own));
     let picture = (overlay && worker.interface.task.draws).then(|| own.to_rgb());
-    let (recycled, chosen) = (locked(client).recycle(), parameters.clone());
-    let compute = move |session: &mut Session| session.answer_with(pixels.input()?, &chosen, recycled);
+    let (mut recycled, chosen, reader) = (locked(client).recycle(), parameters.clone(), client.clone());
+    let previews = early && recycled.as_mut().and_then(Prediction::map_memory).is_some();
+    let compute = move |session: &mut Session| {
+        let mut preview = |start: &[u8]| locked(&reader).connection.send_start(start);
+        session.answer_with(pixels.input()?, &chosen, recycled, previews.then_some(&mut preview))
+    };
     let (draws, client, own_worker) = (picture.is_some(), client.clone(), worker.clone());
     let finish = move |prediction| {
         let mut client = locked(&client);

@@ -4,6 +4,7 @@ use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Instant;
 
 use nvidia::SharedMemory;
 use report::{Result, ensure, error};
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 use tasks::{Array, Prediction};
 
 use super::loan::Lender;
-use super::request::{MOST_MEMORY, REST};
+use super::request::{MOST_MEMORY, Progress};
 use super::socket::PATIENCE;
 use crate::cli::worker::Worker;
 
@@ -87,18 +88,39 @@ impl Connection {
         }
     }
 
-    /// Waits until the client has written all of its frame.
-    pub fn await_rest(&self) -> Result<()> {
-        let (limit, mut message) = (Timespec::try_from(PATIENCE).ok(), [0; REST.len()]);
+    /// Waits until the client has written all of its frame. `advance` hears of each count of the bytes
+    /// that are there, from `written` on.
+    pub fn await_rest(&self, mut written: usize, mut advance: impl FnMut(usize) -> Result<()>) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            advance(written)?;
+            match self.progress(deadline) {
+                Some(Progress::Rest) => return Ok(()),
+                Some(Progress::Wrote(more)) if more >= written => written = more,
+                _ => {
+                    return Err(error!(Input, "the rest of the frame did not come")
+                        .hint(format!("after `written`, send `rest` within {} s", PATIENCE.as_secs())));
+                }
+            }
+        }
+    }
+
+    fn progress(&self, deadline: Instant) -> Option<Progress> {
+        let limit = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok();
+        let mut message = [0; 32];
         let received = retry_on_intr(|| {
             poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], limit.as_ref())?;
             recv(&self.socket, &mut message[..], RecvFlags::DONTWAIT | RecvFlags::TRUNC)
         });
-        if received.is_ok_and(|(_, length)| length == REST.len()) && message == REST {
-            return Ok(());
+        Progress::parse(message.get(..received.ok()?.1)?)
+    }
+
+    /// Says that the `start` of a map can be copied, if it lies in the shared memory. The map's own message
+    /// covers it too, so this one is not worth a wait.
+    pub fn send_start(&mut self, start: &[u8]) {
+        if self.lender.has_at(0, start) {
+            _ = self.send(&format!("more\nstart u1 0 {0} {0}", start.len()), SendFlags::DONTWAIT);
         }
-        Err(error!(Input, "the rest of the frame did not come")
-            .hint(format!("after `written`, send `rest` within {} s", PATIENCE.as_secs())))
     }
 
     /// Sends `array` ahead of the reply, so that the client copies it while the rest is worked out. Gives

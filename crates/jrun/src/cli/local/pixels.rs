@@ -4,57 +4,102 @@ use std::sync::Arc;
 
 use nvidia::SharedMemory;
 use report::Result;
-use tasks::Input;
-use vision::{Frame, Picture, Resizer};
+use tasks::parameters::Parameters;
+use tasks::{Input, Ticket};
+use vision::{Frame, Picture, Preprocess, Resizer};
 
 use super::connection::Connection;
 use super::request::{Layout, Predict, check_pixels};
 use crate::cli::worker::Worker;
+use crate::session::running;
+
+/// A frame goes to a GPU in no more parts than this, however many messages announce it.
+const MOST_PARTS: usize = 16;
+
+/// A frame in the first `size` bytes of the shared memory.
+#[derive(Clone)]
+pub struct SharedFrame {
+    memory: Arc<SharedMemory>,
+    size: usize,
+    layout: Layout,
+}
+
+/// What was done with a frame while the client wrote it.
+pub enum HeadStart {
+    None,
+    /// The CPU brought it to the input's size.
+    Resized(Vec<[u8; 3]>),
+    /// Its top went to the GPU.
+    Begun(Ticket),
+}
 
 pub enum Pixels {
-    /// The first `size` bytes of the shared memory, and perhaps the same at the input's size.
-    Shared {
-        memory: Arc<SharedMemory>,
-        size: usize,
-        layout: Layout,
-        resized: Option<Vec<[u8; 3]>>,
-    },
+    Shared(SharedFrame, HeadStart),
     Decoded(Picture),
 }
 
-fn frame(memory: &[u8], Layout { format, width, height, stride }: Layout) -> Result<Frame<'_>> {
-    Frame::new(format, width, height, memory, stride)
+impl SharedFrame {
+    fn top(&self, height: usize) -> Result<Frame<'_>> {
+        let Layout { format, width, stride, .. } = self.layout;
+        Frame::new(format, width, height, &self.memory[..self.size], stride)
+    }
+
+    fn whole(&self) -> Result<Frame<'_>> {
+        self.top(self.layout.height)
+    }
+
+    /// Resizes the rows as they come.
+    fn resize(&self, connection: &Connection, written: usize, input: &Preprocess) -> Result<HeadStart> {
+        let Layout { height, stride, .. } = self.layout;
+        let mut resizer = Resizer::new(input, self.whole()?.size());
+        let mut pixels = Vec::with_capacity(input.size.width * input.size.height);
+        let mut advance = |rows: usize| match rows.min(height) {
+            0 => Ok(()),
+            rows => self.top(rows).map(|top| resizer.advance(&top, |_, row| pixels.extend(row))),
+        };
+        connection.await_rest(written, |written| advance(written / stride))?;
+        advance(height).map(|()| HeadStart::Resized(pixels))
+    }
+
+    /// Has `worker` upload the bytes as they come.
+    fn upload(
+        &self,
+        connection: &Connection,
+        written: usize,
+        worker: &Worker,
+        parameters: &Parameters,
+    ) -> Result<HeadStart> {
+        let (ticket, mut queued) = (Ticket::draw(), 0);
+        connection.await_rest(written, |written| {
+            let written = written.min(self.size);
+            if written - queued > self.size / MOST_PARTS {
+                let (frame, parameters) = (self.clone(), parameters.clone());
+                worker.run_ahead(move |session| {
+                    running(|| session.pipeline.begin(frame.whole()?, ticket, written, &parameters))
+                });
+                queued = written;
+            }
+            Ok(())
+        })?;
+        Ok(HeadStart::Begun(ticket))
+    }
 }
 
 impl Pixels {
-    /// Takes the picture of `request`. Where the CPU resizes it, that starts while the client still writes.
-    /// It happens on the client's own thread, so one that stalls holds up no other.
+    /// Takes the picture of `request`, and starts on it while the client still writes. Only the client's own
+    /// thread waits for it, so one that stalls holds up no other.
     pub fn receive(connection: &Connection, request: &Predict, worker: &Worker) -> Result<Self> {
         let (&Predict { layout, size, written, .. }, input) = (request, &worker.interface.pictures()?.input);
-        let (memory, mut resized) = (connection.input(size)?, None);
-        match (layout, written) {
-            (Some(layout), Some(written))
-                if worker.preprocesses_on_the_cpu && layout.format.offsets().is_some() =>
-            {
-                let mut resizer = Resizer::new(input, frame(&memory[..size], layout)?.size());
-                let pixels = resized.insert(Vec::with_capacity(input.size.width * input.size.height));
-                let mut advance = |height: usize| {
-                    let top = frame(&memory[..size], Layout { height, ..layout });
-                    top.map(|top| resizer.advance(&top, |_, row| pixels.extend(row)))
-                };
-                if written >= layout.stride {
-                    advance(layout.height.min(written / layout.stride))?;
-                }
-                connection.await_rest()?;
-                advance(layout.height)?;
-            }
-            (_, Some(_)) => connection.await_rest()?,
-            (_, None) => {}
-        }
-        match layout {
-            Some(layout) => Ok(Self::Shared { memory, size, layout, resized }),
-            None => Self::decode(memory[..size].to_vec()),
-        }
+        let memory = connection.input(size)?;
+        let wait = || written.map_or(Ok(()), |written| connection.await_rest(written, |_| Ok(())));
+        let Some(layout) = layout else { return wait().and_then(|()| Self::decode(memory[..size].to_vec())) };
+        let frame = SharedFrame { memory, size, layout };
+        let start = match written.filter(|_| layout.format.offsets().is_some()) {
+            Some(written) if worker.preprocesses_on_the_cpu => frame.resize(connection, written, input)?,
+            Some(written) => frame.upload(connection, written, worker, &request.parameters)?,
+            None => wait().map(|()| HeadStart::None)?,
+        };
+        Ok(Self::Shared(frame, start))
     }
 
     fn decode(file: Vec<u8>) -> Result<Self> {
@@ -66,7 +111,7 @@ impl Pixels {
 
     pub fn frame(&self) -> Result<Frame<'_>> {
         match self {
-            Self::Shared { memory, size, layout, .. } => frame(&memory[..*size], *layout),
+            Self::Shared(frame, _) => frame.whole(),
             Self::Decoded(picture) => Ok(picture.frame()),
         }
     }
@@ -74,7 +119,8 @@ impl Pixels {
     /// What the model is given.
     pub fn input(&self) -> Result<Input<'_>> {
         self.frame().map(|frame| match self {
-            Self::Shared { resized: Some(pixels), .. } => Input::Resized(pixels, frame.size()),
+            Self::Shared(_, HeadStart::Resized(pixels)) => Input::Resized(pixels, frame.size()),
+            Self::Shared(_, HeadStart::Begun(ticket)) => Input::Begun(frame, *ticket),
             _ => Input::Frame(frame),
         })
     }

@@ -10,8 +10,24 @@ pub const VERSION: usize = 1;
 pub const MOST_MEMORY: usize = 1 << 30;
 /// A larger picture could keep the other clients waiting for seconds.
 pub const MOST_PIXELS: usize = 25_000_000;
-/// The message with which a client says that the rest of its frame is written.
-pub const REST: &[u8] = b"rest";
+
+/// How far a client has come with a frame that it writes after its request.
+#[derive(Clone, Copy, Debug)]
+pub enum Progress {
+    /// So many bytes are there.
+    Wrote(usize),
+    /// All are.
+    Rest,
+}
+
+impl Progress {
+    pub fn parse(message: &[u8]) -> Option<Self> {
+        match str::from_utf8(message).ok()? {
+            "rest" => Some(Self::Rest),
+            text => text.strip_prefix("wrote ")?.parse().ok().map(Self::Wrote),
+        }
+    }
+}
 
 /// How the pixels lie in the shared memory.
 #[derive(Clone, Copy, Debug)]

@@ -1,0 +1,99 @@
+"""A frame may come in parts, and so may an answer. `m` calls red 1, and `far` gives depth.
+
+usage: parts.py BACKEND
+"""
+
+import mmap
+import os
+import sys
+from typing import Tuple
+
+import jrun
+from client.raw import PREDICT, Raw
+from client.support import class_of, plain
+
+
+def reserved(session: jrun.Session, size: int) -> Tuple[Raw, mmap.mmap]:
+    raw = Raw(session)
+    raw.ask(b"version=1&call=reserve&size=%d" % size)
+    assert raw.memory is not None
+    return raw, mmap.mmap(raw.memory, 0)
+
+
+def the_rest_of_a_frame_is_waited_for(session: jrun.Session) -> None:
+    raw, memory = reserved(session, 1296)
+    red, green = bytes(plain(0)), bytes(plain(1))
+
+    def mask(reply: bytes) -> bytes:
+        offset, length = map(int, reply.partition(b"\nmask u1 ")[2].split()[:2])
+        return memory[offset : offset + length]
+
+    for first, second in ((0, 0), (71, 72), (300, 648), (648, 700), (700, 1000)):
+        frame = red[:first] + green[first:second] + red[second:1100] + green[1100:]
+        memory[:1296] = frame
+        expected = mask(raw.ask(PREDICT))
+        assert {1, 2} <= set(expected)
+        for is_interrupted in (False, True):
+            memory[:1296] = frame[:first] + bytes(plain(2))[first:]
+            messages = [(first, PREDICT + b"&written=%d" % first), (second, b"wrote %d" % second)]
+            for written, message in messages:
+                memory[:written] = frame[:written]
+                raw.socket.send(message)
+                assert not is_interrupted or class_of(session.predict(plain(2))) == 3
+            memory[second:1296] = frame[second:]
+            assert mask(raw.ask(b"rest")) == expected, (first, second, is_interrupted)
+
+    for wrong in (b"rest of it", b"wrote 999"):
+        memory[:1296] = red
+        assert b"did not come" in raw.ask(PREDICT + b"&written=1000", wrong)
+        # What was taken of that frame must be no part of the next.
+        memory[:1296] = green
+        assert set(mask(raw.ask(PREDICT + b"&written=0", b"rest"))) == {2}
+    assert b"scale it down" in raw.ask(PREDICT + b"&written=9&width=9999999", b"wrote 99", b"rest")
+    assert raw.ask(b"version=1&call=describe").startswith(b"ok")
+    assert session.predict(b"\0", "gray", size=(1, 1)).width == 1
+
+
+def a_mask_can_come_early(session: jrun.Session) -> None:
+    raw = Raw(session)
+    # The second mask fills the memory, so the reply itself needs a larger one.
+    for width, height in ((24, 18), (512, 256)):
+        size = width * height
+        raw.ask(b"version=1&call=reserve&size=%d" % size)
+        request = b"version=1&call=predict&format=gray&width=%d&height=%d&size=%d" % (width, height, size)
+        assert raw.memory is not None
+        memory = mmap.mmap(raw.memory, 0)
+        memory[:size] = b"\xc8" * size
+        assert raw.ask(request + b"&early=1") == b"more\nmask u1 0 %d %d %d" % (size, height, width)
+        status, *lines = raw.ask().split(b"\n")
+        assert status == b"ok" and not any(line.startswith(b"mask") for line in lines)
+        assert min(int(line.split()[2]) for line in lines) >= size
+        whole = session.predict(b"\xc8" * size, "gray", size=(width, height))
+        assert memory[:size] == bytes(whole.mask) and whole.classes
+    with jrun.Session("m") as fresh:
+        assert fresh.predict(b"\xc8" * size, "gray", size=(width, height)).json == whole.json
+
+
+def a_gpus_depth_map_starts_earlier_still(session: jrun.Session) -> None:
+    raw, memory = reserved(session, 1296)
+    expected = bytes(session.predict(plain(1)).depth)
+    for _ in range(2):
+        memory[:1296] = plain(0)
+        assert raw.ask(PREDICT).startswith(b"ok\n")
+    memory[:1296] = plain(1)
+    assert raw.ask(PREDICT + b"&early=1") == b"more\nstart u1 0 432 432" and memory[:432] == expected[:432]
+    assert raw.ask() == b"more\ndepth f4 0 1728 18 24" and memory[:1728] == expected
+    assert raw.ask().startswith(b"ok\n")
+
+
+def main() -> None:
+    os.environ["JRUN_IDLE"] = "2"
+    with jrun.Session("m", timeout=120) as session:
+        the_rest_of_a_frame_is_waited_for(session)
+        a_mask_can_come_early(session)
+    if sys.argv[1] != "cpu":
+        with jrun.Session("far", timeout=120) as session:
+            a_gpus_depth_map_starts_earlier_still(session)
+
+
+main()
