@@ -72,8 +72,9 @@ class Answer:
     max = _Field[Optional[float]]()
 
     def __init__(self, reply: Reply) -> None:
+        # Arrays leave `reply`, since a view of shared memory cannot be pickled.
         def array(name: str) -> Any:
-            return shaped(*reply[name][0]) if name in reply else None
+            return shaped(*reply.pop(name)[0]) if name in reply else None
 
         self._reply = reply
         self._json: Optional[Dict[str, Any]] = None
@@ -82,7 +83,7 @@ class Answer:
         self.depth = array("depth")
         self.embedding = array("embedding")
         self.overlay = array("overlay")
-        self.outputs = [shaped(*output) for output in reply["output"]] if "output" in reply else None
+        self.outputs = [shaped(*output) for output in reply.pop("output", [])] or None
 
     @property
     def json(self) -> Dict[str, Any]:

@@ -26,10 +26,11 @@ FORMATS = {
 }  # fmt: skip
 
 Part = Union[bytes, memoryview]
+Data = Union[bytearray, memoryview]
 Fields = Dict[str, Any]
 
 
-def shaped(data: bytearray, code: str, shape: Sequence[int]) -> Any:
+def shaped(data: Data, code: str, shape: Sequence[int]) -> Any:
     """`data` as a NumPy array, or else as a memoryview, which is indexed as in `mask[row, column]`."""
     if numpy is not None:
         return numpy.ndarray(shape, code, data)

@@ -1,21 +1,26 @@
-"""One connection to a model's runner: its socket and its shared memory. docs/protocol.md describes both."""
+"""One connection to a model's runner: its socket and its shared memories. docs/protocol.md describes both."""
 
+import errno
 import json
-import mmap
 import os
 import socket
 import struct
 import subprocess
 import time
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Dict, List, Sequence, Tuple
 from urllib.parse import urlencode
 
 from . import _arrays, _errors
 from ._errors import Error, Timeout
+from ._memory import Memory
 
 VERSION = 1
 # The other arrays repeat what the JSON says, for C.
-NEEDED = {"start", "json", "warning", "mask", "depth", "embedding", "overlay", "output", "run_counts", "runs"}
+NEEDED = {"json", "warning", "mask", "depth", "embedding", "overlay", "output", "run_counts", "runs"}
+# From so many bytes on, these stay where they are if they can.
+LARGE, LEAST_KEPT = {"mask", "depth", "overlay", "output"}, 1 << 18
+# A connection has so many memories. One is always left for the next call.
+MEMORIES = 3
 # The runner hears when these shares of a frame are there. It resizes or uploads them as the rest is written.
 MARKS = (0.125, 0.55, 0.85)
 # For the descriptor that a reply may bring.
@@ -23,11 +28,11 @@ ROOM = socket.CMSG_SPACE(4)
 
 
 # The bytes, the type and the shape of the arrays of each name.
-Reply = Dict[str, List[Tuple[bytearray, str, List[int]]]]
+Reply = Dict[str, List[Tuple[_arrays.Data, str, List[int]]]]
 
 
 def read_json(reply: Reply) -> Dict[str, Any]:
-    found: Dict[str, Any] = json.loads(reply["json"][0][0][:-1].decode())
+    found: Dict[str, Any] = json.loads(bytes(reply["json"][0][0][:-1]))
     return found
 
 
@@ -74,7 +79,8 @@ def start_runner(store: str, model: str, deadline: float) -> None:
 
 class Connection:
     def __init__(self, store: str, model: str, deadline: float) -> None:
-        self._memory: Optional[mmap.mmap] = None
+        self._memories: Dict[int, Memory] = {}
+        self._chosen = 0
         self._buffer = bytearray(1 << 17)
         # A camera's frames all make the same request, so it is encoded once.
         self._request: Tuple[_arrays.Fields, bytes] = ({}, b"")
@@ -97,59 +103,62 @@ class Connection:
 
     def close(self) -> None:
         self._socket.close()
-        self._memory = None
+        self._memories = {}
 
     def greet(self, deadline: float) -> None:
         """Shows that the runner has taken the connection, and is not just leaving."""
         self.call({"call": "describe"}, [], deadline)
 
     def call(self, fields: _arrays.Fields, parts: Sequence[_arrays.Part], deadline: float) -> Reply:
-        """Puts `parts` into the shared memory, sends `fields`, and copies the reply's arrays out."""
+        """Puts `parts` into a shared memory, sends `fields`, and takes the reply's arrays."""
+        kept = [number for number, memory in self._memories.items() if memory.is_kept()]
+        self._chosen = min(set(range(MEMORIES)).difference(kept))
+        size, memory = sum(map(_arrays.length, parts)), self._memories.get(self._chosen)
+        if memory is None or memory.is_private or len(memory.map) < size:
+            self._send(self._encoded({"call": "reserve", "size": size}), deadline)
+            self._receive()
         if parts:
-            self._send_with(fields, parts, deadline)
+            self._send_with(fields, parts, size, deadline)
         else:
             self._send(self._encoded(fields), deadline)
         reply: Reply = {}
         while True:
             is_last, lines = self._receive()
-            self._copy(lines, reply)
+            self._take(lines, reply, len(kept) < MEMORIES - 1)
             if is_last:
                 return reply
             self._socket.settimeout(left(deadline))
 
-    def _copy(self, lines: List[str], reply: Reply) -> None:
+    def _take(self, lines: List[str], reply: Reply, may_keep: bool) -> None:
+        memory = self._memories[self._chosen]
         for line in lines:
             name, _, place = line.partition(" ")
             if name in NEEDED:
                 code, *numbers = place.split(" ")
                 offset, length, *shape = map(int, numbers)
-                # The start of a map may have come ahead of it.
-                data = reply.pop("start")[0][0] if "start" in reply else bytearray()
-                data += memoryview(self._memory or b"")[offset + len(data) : offset + length]
-                reply.setdefault(name, []).append((data, code, shape))
+                kept = memory.keep() if may_keep and name in LARGE and length >= LEAST_KEPT else None
+                view = (kept or memoryview(memory.map))[offset : offset + length]
+                reply.setdefault(name, []).append((view if kept else bytearray(view), code, shape))
 
-    def _send_with(self, fields: _arrays.Fields, parts: Sequence[_arrays.Part], deadline: float) -> None:
-        size = sum(map(_arrays.length, parts))
-        if self._memory is None or len(self._memory) < size:
-            self._send(self._encoded({"call": "reserve", "size": size}), deadline)
-            self._receive()
-        assert self._memory is not None
-        view = memoryview(parts[0])
+    def _send_with(
+        self, fields: _arrays.Fields, parts: Sequence[_arrays.Part], size: int, deadline: float
+    ) -> None:
+        view, memory = memoryview(parts[0]), self._memories[self._chosen].map
         if "width" in fields and size and view.format == "B" and view.c_contiguous:
             pixels, ends = view.cast("B"), [int(mark * size) for mark in MARKS]
             request = self._encoded({**fields, "size": size, "written": ends[0]})
             messages = [request, *(b"wrote %d" % end for end in ends[1:]), b"rest"]
             for start, end, message in zip([0, *ends], [*ends, size], messages):
-                self._memory[start:end] = pixels[start:end]
+                memory[start:end] = pixels[start:end]
                 self._send(message, deadline)
         else:
-            _arrays.write(parts, self._memory)
+            _arrays.write(parts, memory)
             self._send(self._encoded(dict(fields, size=size)), deadline)
 
     def _encoded(self, fields: _arrays.Fields) -> bytes:
         if fields != self._request[0]:
             self._request = fields, urlencode(dict(fields, version=VERSION)).encode()
-        return self._request[1]
+        return b"%s&memory=%d" % (self._request[1], self._chosen)
 
     def _send(self, message: bytes, deadline: float) -> None:
         """Also sets the time limit for the reply."""
@@ -164,17 +173,17 @@ class Connection:
     def _receive(self) -> Tuple[bool, List[str]]:
         """Whether a message ends the reply, and its lines."""
         try:
-            length, extras, _, _ = self._socket.recvmsg_into([self._buffer], ROOM, socket.MSG_CMSG_CLOEXEC)
+            length, extras, flags, _ = self._socket.recvmsg_into(
+                [self._buffer], ROOM, socket.MSG_CMSG_CLOEXEC
+            )
         except socket.timeout:
             raise _late() from None
         except ConnectionError:
-            length, extras = 0, []
+            raise Lost() from None
+        if flags & socket.MSG_CTRUNC:
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         for _, _, data in extras:
-            (descriptor,) = struct.unpack("i", data)
-            try:
-                self._memory = mmap.mmap(descriptor, 0)
-            finally:
-                os.close(descriptor)
+            self._memories[self._chosen] = Memory(*struct.unpack("i", data))
         if length == 0:
             raise Lost()
         status, _, rest = self._buffer[:length].decode(errors="replace").partition("\n")

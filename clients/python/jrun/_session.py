@@ -190,5 +190,9 @@ class Session:
                     log = os.path.join(self.store, "run", self.model, "log")
                     hint = f"the next call starts it again; see `{log}`"
                     raise Error("failed", "the runner ended during the call", hint) from None
+            except OSError as cause:
+                state.disconnect()
+                hint = "free some memory or close some files, or raise `ulimit -n`"
+                raise Error("out_of_memory", f"cannot share memory with the runner: {cause}", hint) from None
         hint = "start one outside any container, as with `jdeploy service start`"
         raise Error("unavailable", f"no runner answers for `{self.model}`", hint)

@@ -95,10 +95,9 @@ impl Session {
         input: Input,
         parameters: &Parameters,
         recycled: Option<Prediction>,
-        preview: Option<tasks::Preview>,
     ) -> Result<Prediction> {
         let Some(mut recycled) = recycled else { return self.answer(input, parameters) };
-        running(|| self.pipeline.predict_with(input, parameters, &mut recycled, preview)).map(|()| recycled)
+        running(|| self.pipeline.predict_into(input, parameters, &mut recycled)).map(|()| recycled)
     }
 
     /// Fills `mask` with the class of each pixel. Reusing one mask saves an allocation a frame.

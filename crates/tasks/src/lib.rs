@@ -40,7 +40,7 @@ pub use deviation::{Deviation, Measure};
 pub use floats::{Floats, Loan};
 pub use input::{Input, Sample, Ticket};
 pub use model::{Interface, Model, translate};
-pub use pipeline::{Ahead, Pipeline, Preview};
+pub use pipeline::{Ahead, Pipeline};
 pub use prediction::Prediction;
 pub use recipe::{Output, Recipe};
 pub use row::Row;

@@ -21,12 +21,6 @@ fn form(frame: &Frame) -> Form {
     (frame.size(), frame.format(), frame.stride())
 }
 
-/// Sees the start of a map that comes from a GPU, as soon as that lies in the answer.
-pub type Preview<'a> = &'a mut dyn FnMut(&[u8]);
-
-/// That start is one part in so many. A client that copies it is busy for as long as the rest takes.
-const PREVIEW: usize = 4;
-
 /// A model that is loaded and answers.
 pub struct Pipeline {
     engine: Box<dyn Engine>,
@@ -100,22 +94,10 @@ impl Pipeline {
         parameters: &Parameters,
         prediction: &mut Prediction,
     ) -> Result<()> {
-        self.predict_with(input, parameters, prediction, None)
-    }
-
-    /// The same, perhaps with a `preview`.
-    pub fn predict_with(
-        &mut self,
-        input: Input,
-        parameters: &Parameters,
-        prediction: &mut Prediction,
-        preview: Option<Preview>,
-    ) -> Result<()> {
         if !Arc::ptr_eq(&prediction.decoding.0, &self.interface.decoding.0) {
             *prediction = Prediction::blank(&self.interface);
         }
-        let stages = self.start(input, parameters)?;
-        prediction.fault = self.receive(stages, input, parameters, &mut *prediction.answer, preview)?;
+        prediction.fault = self.answer(input, parameters, &mut *prediction.answer)?;
         Ok(())
     }
 
@@ -141,7 +123,7 @@ impl Pipeline {
                 sent => Some(Ahead(sent?)),
             };
         }
-        prediction.fault = self.receive(stages, input, parameters, &mut *prediction.answer, None)?;
+        prediction.fault = self.receive(stages, input, parameters, &mut *prediction.answer)?;
         Ok(prediction)
     }
 
@@ -164,8 +146,7 @@ impl Pipeline {
         answer: &mut A,
     ) -> Result<()> {
         ensure!(self.interface.decoding.0.blank().is::<A>(), Input, "the model gives another kind of answer");
-        let stages = self.start(input, parameters)?;
-        self.receive(stages, input, parameters, answer, None).map(drop)
+        self.answer(input, parameters, answer).map(drop)
     }
 
     /// All of the network's outputs for `input`, by the same preprocessing as an answer's.
@@ -194,13 +175,24 @@ impl Pipeline {
             if stages == Some(Stages::All) {
                 self.gpu().launch(Stages::After)?;
             }
-            self.receive(stages, input, &Parameters::default(), answer, None)
+            self.receive(stages, input, &Parameters::default(), answer)
         })?;
         Ok(times)
     }
 
     fn gpu(&mut self) -> &mut dyn Accelerator {
         self.engine.accelerator().expect("kernels were attached")
+    }
+
+    /// Fills `answer`, and gives its fault if it has one.
+    fn answer(
+        &mut self,
+        input: Input,
+        parameters: &Parameters,
+        answer: &mut AnyAnswer,
+    ) -> Result<Option<Error>> {
+        let stages = self.start(input, parameters)?;
+        self.receive(stages, input, parameters, answer)
     }
 
     /// Runs the network on `input`, or queues the stages that it gives on the GPU.
@@ -273,25 +265,20 @@ impl Pipeline {
     }
 
     /// Brings the answer back, or decodes on the CPU: where that is its job, or to say what is wrong.
-    /// Gives the answer's fault if it has one.
     fn receive(
         &mut self,
         stages: Option<Stages>,
         input: Input,
         parameters: &Parameters,
         answer: &mut AnyAnswer,
-        mut preview: Option<Preview>,
     ) -> Result<Option<Error>> {
         let (decoder, query) = (self.interface.decoding.0.clone(), Query { size: input.size(), parameters });
-        if stages == Some(Stages::All) && !self.gpu().take_fault()? {
+        if stages == Some(Stages::All) {
             let gpu = self.gpu();
-            let mut receive = |offset: usize, bytes: &mut [u8]| {
-                let Some(preview) = preview.take() else { return gpu.receive(offset, bytes) };
-                let (start, rest) = bytes.split_at_mut(bytes.len() / PREVIEW);
-                gpu.receive(offset, start).map(|()| preview(start))?;
-                gpu.receive(offset + start.len(), rest)
-            };
-            return decoder.receive(query, &mut receive, answer).map(|()| None);
+            let received = decoder.receive(query, &mut |offset, bytes| gpu.receive(offset, bytes), answer);
+            if !gpu.take_fault()? {
+                return received.map(|()| None);
+            }
         }
         let outputs = self.engine.outputs(decoder.outputs())?;
         let fault = self.judge(input, &outputs)?;

@@ -8,19 +8,22 @@ import random
 from typing import Any, Tuple
 
 import jrun
-from client.support import refusal, wait_for
+from client.support import refusal
 
 # Some outgrow the memory, and the maps of 128x128 and 256x128 fill it, so that the reply needs a larger one.
-SIZES = [(24, 18), (24, 18), (128, 128), (128, 128), (31, 7), (256, 128), (300, 250), (300, 250), (24, 18)]
+# The first two answers of 300x250 keep their memories.
+SIZES = [(24, 18), (24, 18), (128, 128), (128, 128), (31, 7), (256, 128), *[(300, 250)] * 5, (24, 18)]
 
 
 def content(answer: jrun.Answer) -> Tuple[Any, ...]:
-    return answer.json, bytes(answer.depth), answer.overlay and bytes(answer.overlay)
+    return answer.json, bytes(answer.depth), answer.overlay is not None and bytes(answer.overlay)
 
 
-def mappings(session: jrun.Session) -> int:
+def is_lent(session: jrun.Session) -> bool:
+    """Whether the runner has mapped some memory twice."""
     with open("/proc/{pid}/maps".format(**session.describe())) as file:
-        return file.read().count("memfd:jrun")
+        inodes = [line.split()[4] for line in file if "memfd:jrun" in line]
+    return len(set(inodes)) < len(inodes)
 
 
 def later_maps_are_as_a_first(dice: random.Random) -> None:
@@ -33,7 +36,7 @@ def later_maps_are_as_a_first(dice: random.Random) -> None:
                     session.predict(frame[1:], size=(width, height))
             asked = frame, (width, height), index in (1, 7)
             answers.append((asked, session.predict(frame, size=asked[1], overlay=asked[2])))
-        wait_for(lambda: mappings(session) == 2)
+        assert is_lent(session)
     for (frame, size, overlay), answer in answers:
         with jrun.Session("far", timeout=120) as fresh:
             assert content(answer) == content(fresh.predict(frame, size=size, overlay=overlay)), size

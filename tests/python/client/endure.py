@@ -5,18 +5,23 @@ usage: endure.py CALLS SESSIONS
 
 import os
 import sys
-from typing import Callable
+from collections import deque
+from typing import Callable, Deque
 
 import jrun
 from client.support import class_of, holdings, plain, wait_for
 
-# Room for the allocator's luck. Keeping the frames would pass it within 20 of them.
+# Room for the allocator's luck. Keeping the frames would pass it within 5 of them.
 SLACK_MIB = 4
-FRAME = plain(0, 320, 240)
+FRAME = plain(0, 640, 480)
+# As in a camera's loop, an answer lives until the next has come.
+latest: Deque[jrun.Answer] = deque(maxlen=1)
 
 
 def stays_flat(what: str, count: int, work: Callable[[], None], runner: int) -> None:
     processes = [os.getpid(), runner]
+    for _ in range(3):
+        work()
     descriptors = [holdings(pid)[1] for pid in processes]
     sizes = []
     for rounds in (count // 10, count - count // 10):
@@ -32,7 +37,8 @@ def stays_flat(what: str, count: int, work: Callable[[], None], runner: int) -> 
 
 
 def call(session: jrun.Session) -> None:
-    assert session.predict(FRAME).mask[0, 0] == 1
+    latest.append(session.predict(FRAME))
+    assert latest[0].mask[0, 0] == 1
 
 
 def visit() -> None:

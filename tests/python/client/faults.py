@@ -69,6 +69,8 @@ def wrong_requests_are_refused(session: jrun.Session) -> None:
         (PREDICT + b"&stride=18446744073709551615", b"error input"),
         (PREDICT + b"&width=0", b"error input"),
         (PREDICT + b"&width=99999&height=99999", b"scale it down"),
+        (PREDICT + b"&memory=1", b"call `reserve` first"),
+        (PREDICT + b"&memory=3", b"must be below 3"),
         (PREDICT + b"&colour=red", b"no option `colour`"),
         (b"x" * 50000, b"too long"),
     ]
@@ -80,7 +82,7 @@ def mangled_requests_get_a_reply(session: jrun.Session, count: int) -> None:
     raw, dice = Raw(session), random.Random(1)
     seeds = [PREDICT, b"version=1&call=infer&size=4000", b"version=1&call=predict&format=file&size=200"]
     seeds.append(PREDICT + b"&written=600&early=1")
-    names = b"version call format width height stride size written early overlay".split()
+    names = b"version call format width height stride size written early overlay memory".split()
     names += b"top classes track threshold".split()
     values = b"0 1 2 3 7 -1 1e9 nan 65536 4294967296 9223372036854775808 18446744073709551615 %ff %00".split()
     values += b"nv12 uyvy yuyv gray16 rgbf32 bgra file reserve describe".split()

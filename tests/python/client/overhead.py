@@ -41,7 +41,9 @@ def python_frame(session: jrun.Session) -> float:
     result = RESULTS[session.describe()["task"]]
     for _ in range(RUNS):
         start = time.perf_counter()
-        getattr(session.predict(frame), result)
+        # As in a camera's loop, the last answer lives until the next has come.
+        answer = session.predict(frame)
+        getattr(answer, result)
         times.append(1e3 * (time.perf_counter() - start))
     return statistics.median(times)
 

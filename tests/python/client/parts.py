@@ -1,11 +1,7 @@
-"""A frame may come in parts, and so may an answer. `m` calls red 1, and `far` gives depth.
-
-usage: parts.py BACKEND
-"""
+"""A frame may come in parts, and so may an answer. `m` calls red 1."""
 
 import mmap
 import os
-import sys
 from typing import Tuple
 
 import jrun
@@ -74,26 +70,7 @@ def a_mask_can_come_early(session: jrun.Session) -> None:
         assert fresh.predict(b"\xc8" * size, "gray", size=(width, height)).json == whole.json
 
 
-def a_gpus_depth_map_starts_earlier_still(session: jrun.Session) -> None:
-    raw, memory = reserved(session, 1296)
-    expected = bytes(session.predict(plain(1)).depth)
-    for _ in range(2):
-        memory[:1296] = plain(0)
-        assert raw.ask(PREDICT).startswith(b"ok\n")
-    memory[:1296] = plain(1)
-    assert raw.ask(PREDICT + b"&early=1") == b"more\nstart u1 0 432 432" and memory[:432] == expected[:432]
-    assert raw.ask() == b"more\ndepth f4 0 1728 18 24" and memory[:1728] == expected
-    assert raw.ask().startswith(b"ok\n")
-
-
-def main() -> None:
-    os.environ["JRUN_IDLE"] = "2"
-    with jrun.Session("m", timeout=120) as session:
-        the_rest_of_a_frame_is_waited_for(session)
-        a_mask_can_come_early(session)
-    if sys.argv[1] != "cpu":
-        with jrun.Session("far", timeout=120) as session:
-            a_gpus_depth_map_starts_earlier_still(session)
-
-
-main()
+os.environ["JRUN_IDLE"] = "2"
+with jrun.Session("m", timeout=120) as shared:
+    the_rest_of_a_frame_is_waited_for(shared)
+    a_mask_can_come_early(shared)

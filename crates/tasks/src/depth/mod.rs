@@ -111,7 +111,7 @@ impl DepthMap {
 
     /// The least and the greatest of them.
     pub fn range(&self) -> [f32; 2] {
-        // One core would take as long over a 720p map as a client takes to copy it.
+        // One core would take longer over a 720p map than a small network does.
         let parts: Vec<[f32; 2]> = self.values.par_chunks(1 << 17).map(extremes).collect();
         let min = parts.iter().map(|part| part[0]).fold(f32::INFINITY, f32::min);
         let max = parts.iter().map(|part| part[1]).fold(f32::NEG_INFINITY, f32::max);

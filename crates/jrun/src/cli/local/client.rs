@@ -13,8 +13,9 @@ use tasks::{Array, Input, Prediction, Recipe, Sequence};
 use vision::Picture;
 
 use super::connection::Connection;
+use super::memory::Memory;
 use super::pixels::Pixels;
-use super::request::{Predict, Progress, Request};
+use super::request::{MEMORIES, Predict, Progress, Request};
 use crate::cli::stamp::merged;
 use crate::cli::worker::{Held, Worker};
 use crate::{Session, locked};
@@ -24,8 +25,8 @@ const LONGEST_REQUEST: usize = 1 << 14;
 /// What is kept from one request to the next.
 struct Client {
     connection: Connection,
-    /// The last answer, whose memory the next one uses.
-    recycled: Option<Prediction>,
+    /// For each shared memory, the last answer, whose buffers the next one uses.
+    recycled: [Option<Prediction>; MEMORIES],
     /// The number of frames so far, and what tracking remembers of them with these parameters.
     stream: (u64, Sequence, Parameters),
 }
@@ -33,7 +34,8 @@ struct Client {
 /// Answers requests until the client leaves.
 pub fn serve(socket: &Arc<OwnedFd>, held: &Held) {
     let connection = Connection::new(socket.clone());
-    let client = Arc::new(Mutex::new(Client { connection, recycled: None, stream: Default::default() }));
+    let client =
+        Arc::new(Mutex::new(Client { connection, recycled: Default::default(), stream: Default::default() }));
     let mut message = vec![0; LONGEST_REQUEST];
     while let Ok((read @ 1.., length)) = retry_on_intr(|| recv(socket, &mut message[..], RecvFlags::TRUNC)) {
         // Its request was refused before that came.
@@ -46,7 +48,10 @@ pub fn serve(socket: &Arc<OwnedFd>, held: &Held) {
             Request::parse(&message[..read])
         };
         let unsent = request
-            .and_then(|request| answer(&client, request, held))
+            .and_then(|(request, memory)| {
+                locked(&client).connection.chosen = memory;
+                answer(&client, request, held)
+            })
             .unwrap_or_else(|error| Some(refusal(&error)));
         if unsent.is_some_and(|reply| locked(&client).connection.send(&reply, SendFlags::empty()).is_err()) {
             return;
@@ -68,7 +73,10 @@ fn answer(client: &Arc<Mutex<Client>>, request: Request, held: &Held) -> Result<
     });
     let reply = match request {
         Request::Describe => locked(client).connection.publish(&worker, description(&worker), Vec::new()),
-        Request::Reserve(size) => locked(client).connection.reserve(size).map(|_| "ok".to_owned()),
+        Request::Reserve(size) => {
+            *locked(client).connection.memory() = Memory::new(size)?;
+            Ok("ok".to_owned())
+        }
         Request::Infer(size) => infer(&mut locked(client).connection, &worker, size, stale),
         Request::Predict(request) => return predict(client, &worker, request, stale),
     };
@@ -110,12 +118,8 @@ fn predict(
     let (own, Predict { early, overlay, parameters, .. }) = (pixels.frame()?, request);
     let warning = stale.or(worker.interface.pictures()?.input.doubt(&own));
     let picture = (overlay && worker.interface.task.draws).then(|| own.to_rgb());
-    let (mut recycled, chosen, reader) = (locked(client).recycle(), parameters.clone(), client.clone());
-    let previews = early && recycled.as_mut().and_then(Prediction::map_memory).is_some();
-    let compute = move |session: &mut Session| {
-        let mut preview = |start: &[u8]| locked(&reader).connection.send_start(start);
-        session.answer_with(pixels.input()?, &chosen, recycled, previews.then_some(&mut preview))
-    };
+    let (recycled, chosen) = (locked(client).recycle(), parameters.clone());
+    let compute = move |session: &mut Session| session.answer_with(pixels.input()?, &chosen, recycled);
     let (draws, client, own_worker) = (picture.is_some(), client.clone(), worker.clone());
     let finish = move |prediction| {
         let mut client = locked(&client);
@@ -129,8 +133,10 @@ fn predict(
 impl Client {
     /// The last answer, made ready to hold the next.
     fn recycle(&mut self) -> Option<Prediction> {
-        let mut recycled = self.recycled.take()?;
-        self.connection.lend_to(&mut recycled);
+        let mut recycled = self.recycled[self.connection.chosen].take()?;
+        if let Some(floats) = recycled.map_memory() {
+            self.connection.memory().lend_to(floats);
+        }
         Some(recycled)
     }
 
@@ -166,7 +172,7 @@ impl Client {
             )
         }));
         let reply = self.connection.publish(worker, warned(prediction.json(), warning), arrays);
-        self.recycled = Some(prediction);
+        self.recycled[self.connection.chosen] = Some(prediction);
         reply
     }
 }

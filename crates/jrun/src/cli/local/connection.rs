@@ -7,15 +7,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nvidia::SharedMemory;
-use report::{Result, ensure, error};
+use report::{Result, error};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, sendmsg};
 use serde_json::{Value, json};
-use tasks::{Array, Prediction};
+use tasks::Array;
 
-use super::loan::Lender;
-use super::request::{MOST_MEMORY, Progress};
+use super::memory::Memory;
+use super::request::{MEMORIES, Progress};
 use super::socket::PATIENCE;
 use crate::cli::worker::Worker;
 
@@ -28,23 +28,27 @@ fn room(array: &Array) -> usize {
 
 pub struct Connection {
     socket: Arc<OwnedFd>,
-    memory: Option<Arc<SharedMemory>>,
-    /// Whether the client has yet to be sent that memory.
-    memory_is_new: bool,
+    memories: [Memory; MEMORIES],
+    /// Which of them the current request is about.
+    pub chosen: usize,
     /// The bytes at its start that hold what was sent ahead of the reply.
     sent_early: usize,
-    lender: Lender,
 }
 
 impl Connection {
     pub fn new(socket: Arc<OwnedFd>) -> Self {
-        Self { socket, memory: None, memory_is_new: false, sent_early: 0, lender: Lender::default() }
+        Self { socket, memories: Default::default(), chosen: 0, sent_early: 0 }
+    }
+
+    pub fn memory(&mut self) -> &mut Memory {
+        &mut self.memories[self.chosen]
     }
 
     /// Sends `reply`, with the shared memory if that is new.
     pub fn send(&mut self, reply: &str, flags: SendFlags) -> rustix::io::Result<()> {
-        let memory = self.memory.as_ref().filter(|_| self.memory_is_new);
-        let descriptors = memory.map(|memory| [memory.as_fd()]);
+        let memory = &self.memories[self.chosen];
+        let descriptors =
+            memory.is_new.then(|| memory.holding(0).ok()).flatten().map(|shared| [shared.as_fd()]);
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if let Some(descriptors) = &descriptors {
@@ -52,40 +56,13 @@ impl Connection {
         }
         let message = [IoSlice::new(reply.as_bytes())];
         retry_on_intr(|| sendmsg(&self.socket, &message, &mut control, flags | SendFlags::NOSIGNAL))?;
-        self.memory_is_new = false;
+        self.memory().is_new = false;
         Ok(())
-    }
-
-    /// The shared memory, with at least `size` bytes. Its content may be lost.
-    pub fn reserve(&mut self, size: usize) -> Result<&mut [u8]> {
-        ensure!(
-            size <= MOST_MEMORY,
-            Input,
-            "the answer takes {}, which is over the limit",
-            report::bytes(size as u64)
-        );
-        if self.memory.as_mut().and_then(Arc::get_mut).is_none_or(|memory| memory.len() < size) {
-            self.memory = Some(Arc::new(SharedMemory::new(size.next_power_of_two().max(1 << 16))?));
-            (self.memory_is_new, self.lender) = (true, Lender::default());
-        }
-        Ok(self.memory.as_mut().and_then(Arc::get_mut).expect("it is there, and no job holds it"))
     }
 
     /// The shared memory, which must hold an input of `size` bytes.
     pub fn input(&self, size: usize) -> Result<Arc<SharedMemory>> {
-        let memory = self.memory.clone().filter(|memory| size <= memory.len());
-        memory.ok_or_else(|| {
-            error!(Input, "the shared memory has fewer than {size} bytes").hint("call `reserve` first")
-        })
-    }
-
-    /// Has the next answer in the place of `recycled` make its map in the shared memory, if its task can.
-    pub fn lend_to(&mut self, recycled: &mut Prediction) {
-        if let (Some(floats), Some(memory)) = (recycled.map_memory(), &self.memory)
-            && let Some(loan) = self.lender.lend(memory)
-        {
-            floats.move_to(loan);
-        }
+        self.memories[self.chosen].holding(size).cloned()
     }
 
     /// Waits until the client has written all of its frame. `advance` hears of each count of the bytes
@@ -115,14 +92,6 @@ impl Connection {
         Progress::parse(message.get(..received.ok()?.1)?)
     }
 
-    /// Says that the `start` of a map can be copied, if it lies in the shared memory. The map's own message
-    /// covers it too, so this one is not worth a wait.
-    pub fn send_start(&mut self, start: &[u8]) {
-        if self.lender.has_at(0, start) {
-            _ = self.send(&format!("more\nstart u1 0 {0} {0}", start.len()), SendFlags::DONTWAIT);
-        }
-    }
-
     /// Sends `array` ahead of the reply, so that the client copies it while the rest is worked out. Gives
     /// whether that went without waiting.
     pub fn send_early(&mut self, array: &Array) -> Result<bool> {
@@ -145,16 +114,13 @@ impl Connection {
 
     /// Puts `arrays` into the shared memory from `offset` on, and gives the message that lists them.
     fn write(&mut self, status: &str, mut offset: usize, arrays: &[Array]) -> Result<String> {
-        self.reserve(offset + arrays.iter().map(room).sum::<usize>())?;
-        let mut reply = status.to_owned();
+        let (mut reply, mut parts) = (status.to_owned(), Vec::new());
         for array @ Array { name, element, shape, bytes } in arrays {
-            if !self.lender.has_at(offset, bytes) {
-                self.reserve(0)?[offset..][..bytes.len()].copy_from_slice(bytes);
-            }
+            parts.push((offset, &bytes[..]));
             reply += &format!("\n{name} {} {offset} {}", element.numpy(), bytes.len());
             reply.extend(shape.iter().map(|length| format!(" {length}")));
             offset += room(array);
         }
-        Ok(reply)
+        self.memory().write(offset, &parts).map(|()| reply)
     }
 }

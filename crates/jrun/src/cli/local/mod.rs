@@ -5,7 +5,7 @@
 
 mod client;
 mod connection;
-mod loan;
+mod memory;
 mod pixels;
 mod request;
 pub mod socket;

@@ -6,7 +6,9 @@ use vision::PixelFormat;
 
 /// The version of the protocol. Every later runner must take it too.
 pub const VERSION: usize = 1;
-/// The most shared memory for one client.
+/// How many shared memories a client has. Its answers can stay in two while it makes a call in the third.
+pub const MEMORIES: usize = 3;
+/// The most bytes in one of them.
 pub const MOST_MEMORY: usize = 1 << 30;
 /// A larger picture could keep the other clients waiting for seconds.
 pub const MOST_PIXELS: usize = 25_000_000;
@@ -137,7 +139,8 @@ pub fn check_pixels(width: usize, height: usize) -> Result<()> {
 }
 
 impl Request {
-    pub fn parse(message: &[u8]) -> Result<Self> {
+    /// The request, and the number of the memory that it is about.
+    pub fn parse(message: &[u8]) -> Result<(Self, usize)> {
         let mut fields = Fields(form_urlencoded::parse(message).into_owned().collect());
         let version = fields.number("version")?;
         if version != VERSION {
@@ -154,7 +157,9 @@ impl Request {
             "infer" => Self::Infer(fields.size()?),
             other => return Err(error!(Input, "there is no call `{other}`")),
         };
-        let Some((name, _)) = fields.0.first() else { return Ok(request) };
+        let memory = fields.optional("memory")?.unwrap_or(0);
+        ensure!(memory < MEMORIES, Input, "`memory` must be below {MEMORIES}, and is {memory}");
+        let Some((name, _)) = fields.0.first() else { return Ok((request, memory)) };
         let known: Vec<&str> = Parameter::all().iter().map(|parameter| parameter.name).collect();
         Err(error!(Input, "there is no option `{name}`").hint(format!("use overlay, {}", known.join(", "))))
     }
