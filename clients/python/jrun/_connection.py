@@ -22,7 +22,7 @@ LARGE, LEAST_KEPT = {"mask", "depth", "overlay", "output"}, 1 << 18
 # A connection has so many memories. One is always left for the next call.
 MEMORIES = 3
 # The runner hears when these shares of a frame are there. It resizes or uploads them as the rest is written.
-MARKS = (0.125, 0.55, 0.85)
+MARKS = (0.125, 0.6)
 # For the descriptor that a reply may bring.
 ROOM = socket.CMSG_SPACE(4)
 
