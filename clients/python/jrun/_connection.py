@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 from . import _arrays, _errors
 from ._errors import Error, Timeout
-from ._memory import Memory
+from ._memory import Memory, has_room
 
 VERSION = 1
 # The other arrays repeat what the JSON says, for C.
@@ -113,6 +113,9 @@ class Connection:
         """Puts `parts` into a shared memory, sends `fields`, and takes the reply's arrays."""
         kept = [number for number, memory in self._memories.items() if memory.is_kept()]
         self._chosen = min(set(range(MEMORIES)).difference(kept))
+        may_keep = len(kept) < MEMORIES - 1 and has_room()
+        if fields["call"] == "predict" and not may_keep:
+            fields = dict(fields, early=1)
         size, memory = sum(map(_arrays.length, parts)), self._memories.get(self._chosen)
         if memory is None or memory.is_private or len(memory.map) < size:
             self._send(self._encoded({"call": "reserve", "size": size}), deadline)
@@ -124,7 +127,7 @@ class Connection:
         reply: Reply = {}
         while True:
             is_last, lines = self._receive()
-            self._take(lines, reply, len(kept) < MEMORIES - 1)
+            self._take(lines, reply, may_keep)
             if is_last:
                 return reply
             self._socket.settimeout(left(deadline))

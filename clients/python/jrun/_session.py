@@ -107,7 +107,6 @@ class Session:
         fields = {
             **layout,
             "call": "predict",
-            "early": 1,
             "overlay": 1 if overlay else 0,
             "track": 1 if track else 0,
         }
@@ -127,11 +126,12 @@ class Session:
         return self._answer({"call": "infer"}, parts).outputs or []
 
     def close(self) -> None:
-        """Lets go of the model. The answers stay valid."""
+        """Lets go of the model, as soon as another thread's call has ended. The answers stay valid."""
         self._closed = True
         state = self._own_state()
-        with state.lock:
+        if state.lock.acquire(blocking=False):
             state.disconnect()
+            state.lock.release()
 
     def __enter__(self) -> "Session":
         return self
@@ -154,11 +154,27 @@ class Session:
 
     def _call(self, fields: _arrays.Fields, parts: Sequence[_arrays.Part]) -> Reply:
         state, deadline = self._own_state(), time.monotonic() + self.timeout
-        if not state.lock.acquire(timeout=left(deadline)):
-            raise Timeout("unavailable", "other threads kept the session busy", "give each thread a session")
+        taken: List[bool] = []
         try:
+            # This is one step for Python, so no Ctrl-C can come between taking the lock and knowing it.
+            taken.extend(map(state.lock.acquire, [True], [left(deadline)]))
+            if not taken[0]:
+                raise Timeout(
+                    "unavailable", "other threads kept the session busy", "give each thread a session"
+                )
+            return self._in_turn(state, fields, parts, deadline)
+        finally:
+            if taken == [True]:
+                state.lock.release()
             if self._closed:
-                raise Error("usage", "the session is closed", "open another")
+                self.close()
+
+    def _in_turn(
+        self, state: _State, fields: _arrays.Fields, parts: Sequence[_arrays.Part], deadline: float
+    ) -> Reply:
+        if self._closed:
+            raise Error("usage", "the session is closed", "open another")
+        try:
             return self._attempts(state, fields, parts, deadline)
         except BaseException as cause:
             # A reply may still be on its way, and must not be taken for the next call's.
@@ -166,8 +182,6 @@ class Session:
             if state.timed_out or not isinstance(cause, Error):
                 state.disconnect()
             raise
-        finally:
-            state.lock.release()
 
     def _attempts(
         self, state: _State, fields: _arrays.Fields, parts: Sequence[_arrays.Part], deadline: float

@@ -1,15 +1,18 @@
 """Large arrays stay in the shared memory, and must behave as any others. `m` calls red 1."""
 
+import gc
 import os
 import pickle
 import random
 import resource
 import sys
 from typing import Any, Callable, List, Tuple
+from unittest import mock
 
 import jrun
 from client.support import holdings, plain, refusal
 from jrun._arrays import numpy
+from jrun._connection import Connection
 
 FRAMES = [plain(channel, 640, 480) for channel in range(3)]
 
@@ -52,7 +55,7 @@ def few_answers_keep_their_memory() -> None:
         with jrun.Session("m") as session:
             masks.append(session.predict(FRAMES[number % 3]).mask)
     assert [only(mask) for mask in masks] == [1, 2, 3] * 10
-    assert mapped() - mappings == (8 if sys.version_info >= (3, 7) else 0)
+    assert mapped() - mappings == (8 if sys.version_info >= (3, 7) and numpy is not None else 0)
     masks.clear()
     assert (holdings(os.getpid())[1], mapped()) == (descriptors, mappings)
 
@@ -88,6 +91,46 @@ def parent_and_child_have_their_own_arrays(session: jrun.Session) -> None:
     assert [only(session.predict(frame).mask) for frame in FRAMES] == [1, 2, 3] and late()
 
 
+def a_daemon_can_close_every_file_and_drop_an_answer() -> None:
+    with jrun.Session("m") as session:
+        masks = [session.predict(FRAMES[0]).mask]
+
+    def keeps_its_new_files() -> bool:
+        os.closerange(3, 100)
+        files = [os.dup(2) for _ in range(3, 100)]
+        return only(masks.pop()) == 1 and all(map(os.fstat, files))
+
+    assert fork(keeps_its_new_files)()
+
+
+def an_answer_that_is_saved_from_the_collector_stays_valid(session: jrun.Session) -> None:
+    saved: List[Any] = []
+
+    class Cycle:
+        def __init__(self) -> None:
+            self.itself, self.mask = self, session.predict(FRAMES[0]).mask
+
+        def __del__(self) -> None:
+            saved.append(self.mask)
+
+    Cycle()
+    gc.collect()
+    assert only(session.predict(FRAMES[2]).mask) == 3 and only(saved.pop()) == 1
+
+
+def nothing_is_kept_while_the_runner_writes(session: jrun.Session) -> None:
+    """After another thread's fork it would be private, and in a program that locks its memory, stale."""
+    receive, kept = Connection._receive, []
+
+    def watched(connection: Connection) -> Any:
+        kept.append(any(memory.is_kept() for memory in connection._memories.values()))
+        return receive(connection)
+
+    with mock.patch.object(Connection, "_receive", watched):
+        session.predict(FRAMES[0], overlay=True)
+    assert kept and not any(kept)
+
+
 def a_lack_of_descriptors_gives_no_wrong_answer(session: jrun.Session) -> None:
     assert only(session.predict(FRAMES[0]).mask) == 1
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -103,6 +146,9 @@ with jrun.Session("m", timeout=120) as shared:
     few_answers_keep_their_memory()
     any_part_of_an_answer_stays_valid(shared, random.Random(1))
     parent_and_child_have_their_own_arrays(shared)
+    a_daemon_can_close_every_file_and_drop_an_answer()
+    an_answer_that_is_saved_from_the_collector_stays_valid(shared)
+    nothing_is_kept_while_the_runner_writes(shared)
     a_lack_of_descriptors_gives_no_wrong_answer(shared)
     if numpy is not None:
         assert only(pickle.loads(pickle.dumps(shared.predict(FRAMES[2]))).mask) == 3

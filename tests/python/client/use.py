@@ -1,8 +1,10 @@
 """One session's errors, threads and forks. `m` calls red 1, and `pair` adds two tensors."""
 
 import array
+import itertools
 import os
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import jrun
@@ -77,7 +79,31 @@ def threads_and_children_get_their_own_answers(session: jrun.Session) -> None:
     assert class_of(session.predict(plain(0))) == 1
 
 
+def an_interrupt_at_any_step_leaves_the_session_usable(session: jrun.Session) -> None:
+    """Python raises a signal's exception when a built-in function returns, so each return gets one."""
+    returns = 0
+
+    def interrupt(_: object, event: str, __: object) -> None:
+        nonlocal returns
+        returns -= event == "c_return"
+        if returns < 0:
+            raise KeyboardInterrupt()
+
+    frame = plain(1)
+    for step in itertools.count():
+        returns = step
+        try:
+            sys.setprofile(interrupt)
+            answer = session.predict(frame)
+            sys.setprofile(None)
+            break
+        except KeyboardInterrupt:
+            assert class_of(session.predict(plain(0))) == 1
+    assert step > 20 and class_of(answer) == 2
+
+
 with jrun.Session("m") as shared:
     errors_name_their_cause(shared)
     tensors_keep_their_types()
+    an_interrupt_at_any_step_leaves_the_session_usable(shared)
     threads_and_children_get_their_own_answers(shared)

@@ -182,12 +182,12 @@ fn a_session_explains_its_errors_and_survives_threads_and_fork() {
 fn arrays_that_stay_in_shared_memory_behave_as_any_others() {
     let (host, Some(pythons)) = (Host::new(), Python::all()) else { return };
     push(&host, "v1.onnx --name m");
-    pythons.iter().for_each(|python| _ = python.run(&host, "kept"));
+    pythons.iter().for_each(|python| _ = python.run(&host, "kept").lacks("Exception ignored"));
 }
 
 #[test]
 fn answers_are_the_same_whole_in_parts_and_in_place_on_each_backend() {
-    let (Some(gpu), Some([.., python, _])) = (Emulator::new(ORIN), Python::all()) else { return };
+    let (Some(gpu), Some([.., python])) = (Emulator::new(ORIN), Python::all()) else { return };
     for (host, backend) in [(Host::new(), "cpu"), (Host::new().on(&gpu), "cudnn")] {
         models::write(&host.path(""), "far", &models::depth());
         for words in ["far.onnx", "v1.onnx --name m"] {
