@@ -1,8 +1,8 @@
 """Runs the models that `jdeploy push` put on this board.
 
     import jrun
-    with jrun.Session("road") as session:
-        answer = session.predict(frame, channels="bgr")
+    with jrun.Session("road", channels="bgr") as session:
+        answer = session.predict(frame)
 
 It needs Python 3.6 or later and nothing else. Arrays are NumPy's where NumPy is installed.
 """

@@ -4,9 +4,9 @@ import os
 import threading
 import time
 import warnings
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Dict, Iterable, List, Optional, Sequence, Tuple, Union
 
-from . import _arrays
+from . import _arrays, _frames
 from ._answer import Answer
 from ._connection import Connection, Lost, Reply, Unsent, left, read_json, start_runner
 from ._errors import Error, Timeout
@@ -38,6 +38,13 @@ def _find_model(store: str, model: Optional[str]) -> str:
     raise Error("input", message, "name one of: " + ", ".join(names))
 
 
+def _listed(classes: Any) -> str:
+    """One class or several, as `--classes` takes them."""
+    if isinstance(classes, str) or not hasattr(classes, "__iter__"):
+        return str(classes)
+    return ",".join(map(str, classes))
+
+
 class _State:
     """What belongs to one process. A child after `fork` must share neither the socket nor the lock."""
 
@@ -57,6 +64,7 @@ class Session:
     """The deployed model of this name, or the only one.
 
     The model is loaded once for all programs on the board, in a runner that starts when it is needed.
+    `channels` is the order of the colours in its arrays: "bgr" for OpenCV's frames, or "rgb".
     `timeout` limits each call, in seconds. Starting the runner adds up to `start_timeout`; with 0, none is
     started. Threads may share a session, and take turns. After `fork` it connects anew by itself.
     """
@@ -65,11 +73,13 @@ class Session:
         self,
         model: Optional[str] = None,
         *,
+        channels: Optional[str] = None,
         timeout: float = 30,
         start_timeout: Optional[float] = None,
         store: Optional[str] = None,
     ) -> None:
         self._state, self._closed = _State(), False
+        self.channels = _frames.check_order(channels)
         self.store = os.path.abspath(store or _find_store())
         self.model = _find_model(self.store, model)
         self.timeout = timeout
@@ -93,17 +103,18 @@ class Session:
         threshold: Optional[float] = None,
         iou: Optional[float] = None,
         max_detections: Optional[int] = None,
-        classes: Optional[Sequence[object]] = None,
+        classes: Union[int, str, Iterable[object], None] = None,
         track: bool = False,
     ) -> Answer:
         """The answer for `frame`: an array of height x width x channels, or a picture's path or bytes.
 
-        `channels` is "rgb" unless it is given; OpenCV's frames are "bgr". Flat pixels need their `size`, as
-        (width, height), and their `stride` in bytes if rows are padded. With `overlay`, the answer has the
-        frame with its drawing. The rest are the flags of `jrun classify` and `jrun detect`.
+        A colour array needs its order in `channels`, here or on the session: "bgr" for OpenCV's frames, or
+        "rgb". Flat pixels need their `size`, as (width, height), and their `stride` in bytes if rows are
+        padded. With `overlay`, the answer has the frame with its drawing.
+        The rest are the flags of `jrun classify` and `jrun detect`.
         """
-        layout, pixels = _arrays.picture(frame, channels, size, stride)
-        names = classes if classes is None or isinstance(classes, str) else ",".join(map(str, classes))
+        layout, pixels = _frames.picture(frame, channels, self.channels, size, stride)
+        names = None if classes is None else _listed(classes)
         fields = {
             **layout,
             "call": "predict",

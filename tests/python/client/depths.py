@@ -28,7 +28,7 @@ def is_lent(session: jrun.Session) -> bool:
 
 def later_maps_are_as_a_first(dice: random.Random) -> None:
     answers = []
-    with jrun.Session("far", timeout=120) as session:
+    with jrun.Session("far", channels="rgb", timeout=120) as session:
         for index, (width, height) in enumerate(SIZES):
             frame = bytes(dice.randrange(256) for _ in range(3 * width * height))
             if index == 4:
@@ -38,7 +38,7 @@ def later_maps_are_as_a_first(dice: random.Random) -> None:
             answers.append((asked, session.predict(frame, size=asked[1], overlay=asked[2])))
         assert is_lent(session)
     for (frame, size, overlay), answer in answers:
-        with jrun.Session("far", timeout=120) as fresh:
+        with jrun.Session("far", channels="rgb", timeout=120) as fresh:
             assert content(answer) == content(fresh.predict(frame, size=size, overlay=overlay)), size
             assert 0 < answer.json["min"] < answer.json["max"] < 10
 

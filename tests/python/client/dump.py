@@ -46,7 +46,7 @@ def dump(answer: jrun.Answer) -> Dict[str, Any]:
 
 
 def main() -> None:
-    with jrun.Session(sys.argv[1]) as session:
+    with jrun.Session(sys.argv[1], channels="rgb") as session:
         answers = [session.predict(frame, **form) for frame, form in forms(Path(sys.argv[2]))]
         # A later call and the session's end must leave them as they are.
         session.predict(bytes(3 * 64), size=(8, 8))

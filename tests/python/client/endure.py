@@ -42,11 +42,11 @@ def call(session: jrun.Session) -> None:
 
 
 def visit() -> None:
-    with jrun.Session("m") as session:
+    with jrun.Session("m", channels="rgb") as session:
         call(session)
 
 
-with jrun.Session("m") as first:
+with jrun.Session("m", channels="rgb") as first:
     assert class_of(first.predict(FRAME)) == 1
     stays_flat("calls", int(sys.argv[1]), lambda: call(first), first.describe()["pid"])
     stays_flat("sessions", int(sys.argv[2]), visit, first.describe()["pid"])

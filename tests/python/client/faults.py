@@ -134,7 +134,7 @@ def a_client_that_stalls_or_dies_holds_up_no_other(session: jrun.Session) -> Non
 
 def main() -> None:
     os.environ["JRUN_IDLE"] = "2"
-    with jrun.Session("m", timeout=120) as session:
+    with jrun.Session("m", channels="rgb", timeout=120) as session:
         folder = os.path.join(session.store, "run/m")
         assert [stat.S_IMODE(os.stat(folder + name).st_mode) for name in ("", "/socket")] == [0o700, 0o600]
         a_runner_that_dies_or_hangs_is_replaced(session)

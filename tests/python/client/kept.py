@@ -52,7 +52,7 @@ def any_part_of_an_answer_stays_valid(session: jrun.Session, dice: random.Random
 def few_answers_keep_their_memory() -> None:
     (_, descriptors), mappings, masks = holdings(os.getpid()), mapped(), []
     for number in range(30):
-        with jrun.Session("m") as session:
+        with jrun.Session("m", channels="rgb") as session:
             masks.append(session.predict(FRAMES[number % 3]).mask)
     assert [only(mask) for mask in masks] == [1, 2, 3] * 10
     assert mapped() - mappings == (8 if sys.version_info >= (3, 7) and numpy is not None else 0)
@@ -92,7 +92,7 @@ def parent_and_child_have_their_own_arrays(session: jrun.Session) -> None:
 
 
 def a_daemon_can_close_every_file_and_drop_an_answer() -> None:
-    with jrun.Session("m") as session:
+    with jrun.Session("m", channels="rgb") as session:
         masks = [session.predict(FRAMES[0]).mask]
 
     def keeps_its_new_files() -> bool:
@@ -142,7 +142,7 @@ def a_lack_of_descriptors_gives_no_wrong_answer(session: jrun.Session) -> None:
 
 
 os.environ["JRUN_IDLE"] = "2"
-with jrun.Session("m", timeout=120) as shared:
+with jrun.Session("m", channels="rgb", timeout=120) as shared:
     few_answers_keep_their_memory()
     any_part_of_an_answer_stays_valid(shared, random.Random(1))
     parent_and_child_have_their_own_arrays(shared)

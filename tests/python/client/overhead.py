@@ -48,7 +48,7 @@ def python_frame(session: jrun.Session) -> float:
     return statistics.median(times)
 
 
-with jrun.Session(sys.argv[1]) as model:
+with jrun.Session(sys.argv[1], channels="rgb") as model:
     turns = [(own_frame(model), python_frame(model)) for _ in range(TURNS)]
     own, python, more = map(statistics.median, zip(*((own, python, python - own) for own, python in turns)))
     held = "{model} on {backend} {precision}".format(**model.describe())

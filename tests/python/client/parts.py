@@ -66,11 +66,11 @@ def a_mask_can_come_early(session: jrun.Session) -> None:
         assert min(int(line.split()[2]) for line in lines) >= size
         whole = session.predict(b"\xc8" * size, "gray", size=(width, height))
         assert memory[:size] == bytes(whole.mask) and whole.classes
-    with jrun.Session("m") as fresh:
+    with jrun.Session("m", channels="rgb") as fresh:
         assert fresh.predict(b"\xc8" * size, "gray", size=(width, height)).json == whole.json
 
 
 os.environ["JRUN_IDLE"] = "2"
-with jrun.Session("m", timeout=120) as shared:
+with jrun.Session("m", channels="rgb", timeout=120) as shared:
     the_rest_of_a_frame_is_waited_for(shared)
     a_mask_can_come_early(shared)

@@ -43,7 +43,7 @@ def tensors_keep_their_types() -> None:
         return memoryview(numbers).cast("B").cast("f", [3, 5])
 
     peaks = tensor(array.array("f", [2 * (at in (3, 5, 14)) for at in range(15)]))
-    with jrun.Session("pair") as session:
+    with jrun.Session("pair", channels="rgb") as session:
         total, position = session.infer([peaks, tensor(array.array("f", [0.5] * 15))])
         assert (total[0, 2], total[0, 3], position.tolist(), position.itemsize) == (
             0.5,
@@ -102,7 +102,7 @@ def an_interrupt_at_any_step_leaves_the_session_usable(session: jrun.Session) ->
     assert step > 20 and class_of(answer) == 2
 
 
-with jrun.Session("m") as shared:
+with jrun.Session("m", channels="rgb") as shared:
     errors_name_their_cause(shared)
     tensors_keep_their_types()
     an_interrupt_at_any_step_leaves_the_session_usable(shared)

@@ -11,7 +11,7 @@ import jrun
 from client.support import class_of, plain
 
 channel, last = int(sys.argv[1]), ""
-with jrun.Session("m", timeout=120) as session:
+with jrun.Session("m", channels="rgb", timeout=120) as session:
     while not os.path.exists("stop"):
         try:
             answer, runner = session.predict(plain(channel)), session.describe()

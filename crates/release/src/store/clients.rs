@@ -13,7 +13,7 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] = files![
-    "python/jrun/" => "python/jrun/": ["_arrays.py", "_errors.py", "_memory.py", "_connection.py", "_answer.py", "_session.py", "__init__.py", "py.typed"],
+    "python/jrun/" => "python/jrun/": ["_arrays.py", "_errors.py", "_frames.py", "_memory.py", "_connection.py", "_answer.py", "_session.py", "__init__.py", "py.typed"],
     "c/" => "include/": ["jrun.h"],
     "ros2/" => "ros2/": [
         "package.xml", "setup.py", "setup.cfg", "resource/jrun_ros", "launch/jrun.launch.py",
