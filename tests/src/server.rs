@@ -48,8 +48,13 @@ impl Reply {
 impl Server {
     /// Starts the `jrun serve` of `host`, with the words of `flags`.
     pub fn start(host: &Host, flags: &str) -> Self {
+        Self::start_with(host, &flags.split_whitespace().collect::<Vec<_>>())
+    }
+
+    /// The same, with `words` that may hold spaces.
+    pub fn start_with(host: &Host, words: &[&str]) -> Self {
         let mut command = host.command(host.program("jrun"));
-        command.args(["serve", "--json", "--listen", "127.0.0.1:0"]).args(flags.split_whitespace());
+        command.args(["serve", "--json", "--listen", "127.0.0.1:0"]).args(words);
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         let line = BufReader::new(child.stdout.as_mut().unwrap()).lines().next().expect("it starts").unwrap();
         let url = serde_json::from_str::<Value>(&line).unwrap()["url"].as_str().unwrap().to_owned();

@@ -102,9 +102,8 @@ impl ReleaseFlags {
             if let (Sample::Picture(picture), Some(recipe)) = (sample, &interface.recipe) {
                 recipe
                     .input
-                    .doubt(&picture.frame())
-                    .iter()
-                    .for_each(|doubt| say(&format!("warning: `{}`: {doubt}", path.display())));
+                    .admit(&picture.frame())
+                    .map_err(|error| error.within(format!("`{}`", path.display())))?;
             }
         }
         spec.origin_lines().for_each(|line| say(&line));

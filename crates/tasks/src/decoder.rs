@@ -13,7 +13,7 @@ use crate::check::{Agreement, Tolerance};
 use crate::files::{Report, ReportKind};
 use crate::parameters::Parameters;
 use crate::truth::{Known, Scorer};
-use crate::{Array, Floats, Recipe};
+use crate::{Array, Floats, Moment, Recipe, TrackNumbers};
 
 /// What an answer is asked for.
 #[derive(Clone, Copy)]
@@ -38,8 +38,8 @@ pub struct Comparison<'a, Answer: ?Sized> {
     pub limits: Tolerance,
 }
 
-/// Changes the answer for the frame of this number, in the light of the earlier ones.
-pub type Follow<Answer> = Box<dyn FnMut(u64, &mut Answer) + Send>;
+/// Changes the answer for the frame at this moment, in the light of the earlier ones.
+pub type Follow<Answer> = Box<dyn FnMut(Moment, &mut Answer) + Send>;
 
 /// Fills bytes from a kernel's result, starting at an offset.
 pub type Receive<'a> = &'a mut dyn FnMut(usize, &mut [u8]) -> Result<()>;
@@ -102,7 +102,7 @@ pub trait Decoder: Send + Sync + 'static {
     }
 
     /// What carries answers from frame to frame, if `parameters` ask for that.
-    fn follower(&self, _parameters: &Parameters) -> Option<Follow<Self::Answer>> {
+    fn follower(&self, _parameters: &Parameters, _numbers: TrackNumbers) -> Option<Follow<Self::Answer>> {
         None
     }
 
@@ -135,8 +135,8 @@ pub trait Decoder: Send + Sync + 'static {
         picture
     }
 
-    /// What scores the answers for `pictures` against the known ones at `path`.
-    fn scorer(&self, _path: &Path, _pictures: &[Known]) -> Result<Box<dyn Scorer>> {
+    /// What scores the answers for `pictures`, which are made with `parameters`, against the known ones at `path`.
+    fn scorer(&self, _path: &Path, _pictures: &[Known], _parameters: &Parameters) -> Result<Box<dyn Scorer>> {
         Err(error!(Usage, "the task's answers cannot be scored"))
     }
 

@@ -14,7 +14,7 @@ use crate::check::Agreement;
 use crate::files::{Report, ReportKind};
 use crate::parameters::Parameters;
 use crate::truth::{Known, Scorer};
-use crate::{Array, Comparison, Decoder, Floats, Follow, GpuDecoder, Query, Receive, Recipe};
+use crate::{Array, Comparison, Decoder, Floats, Follow, GpuDecoder, Query, Receive, Recipe, TrackNumbers};
 
 /// An answer of any task.
 pub(crate) type AnyAnswer = dyn Any + Send + Sync;
@@ -32,7 +32,7 @@ pub(crate) trait AnyDecoder: Send + Sync {
     fn summary(&self) -> Option<String>;
     fn settings(&self) -> Settings;
     fn admit(&self, parameters: &Parameters) -> Result<()>;
-    fn follower(&self, parameters: &Parameters) -> Option<Follow<AnyAnswer>>;
+    fn follower(&self, parameters: &Parameters, numbers: TrackNumbers) -> Option<Follow<AnyAnswer>>;
     fn kernels(&self) -> Vec<KernelSource>;
     fn buffers(&self, query: Query) -> Result<AfterBuffers>;
     fn receive(&self, query: Query, result: Receive, answer: &mut AnyAnswer) -> Result<()>;
@@ -49,7 +49,7 @@ pub(crate) trait AnyDecoder: Send + Sync {
     fn blindness(&self, answer: &AnyAnswer) -> Option<&'static str>;
     fn file(&self, answer: &AnyAnswer, index: usize) -> Result<Vec<u8>>;
     fn draw(&self, answer: &AnyAnswer, picture: Picture, legend: bool) -> Picture;
-    fn scorer(&self, path: &Path, pictures: &[Known]) -> Result<Box<dyn Scorer>>;
+    fn scorer(&self, path: &Path, pictures: &[Known], parameters: &Parameters) -> Result<Box<dyn Scorer>>;
 }
 
 const OWN: &str = "a decoder is given answers of its own type";
@@ -104,9 +104,9 @@ impl<D: Decoder> AnyDecoder for D {
         Decoder::admit(self, parameters)
     }
 
-    fn follower(&self, parameters: &Parameters) -> Option<Follow<AnyAnswer>> {
-        let mut follow = Decoder::follower(self, parameters)?;
-        Some(Box::new(move |number, answer| follow(number, answer.downcast_mut().expect(OWN))))
+    fn follower(&self, parameters: &Parameters, numbers: TrackNumbers) -> Option<Follow<AnyAnswer>> {
+        let mut follow = Decoder::follower(self, parameters, numbers)?;
+        Some(Box::new(move |moment, answer| follow(moment, answer.downcast_mut().expect(OWN))))
     }
 
     fn kernels(&self) -> Vec<KernelSource> {
@@ -160,8 +160,8 @@ impl<D: Decoder> AnyDecoder for D {
         Decoder::draw(self, own(answer), picture, legend)
     }
 
-    fn scorer(&self, path: &Path, pictures: &[Known]) -> Result<Box<dyn Scorer>> {
-        Decoder::scorer(self, path, pictures)
+    fn scorer(&self, path: &Path, pictures: &[Known], parameters: &Parameters) -> Result<Box<dyn Scorer>> {
+        Decoder::scorer(self, path, pictures, parameters)
     }
 }
 

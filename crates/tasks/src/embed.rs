@@ -1,19 +1,17 @@
 //! `embed`: one vector a picture, as the model gives it.
 
-use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 
 use graph::import::{Imported, Options};
 use graph::{Builder, Element, Op, Tensor};
-use report::{Result, count, ensure, error};
+use report::{Result, count, error};
 use serde_json::{Value, json};
 use vision::{Settings, Spec};
 
 use crate::check::Agreement;
 use crate::evidence::{Ending, Evidence, LastLayer};
 use crate::parameters::Parameters;
-use crate::truth::{self, Known, Scorer, TruthFlag};
+use crate::truth::{Known, Retrieval, Scorer, TruthFlag};
 use crate::{
     Array, Claim, Comparison, Decoder, Decoding, Definition, Deviation, Measure, Prediction, Query, Row,
 };
@@ -161,46 +159,7 @@ impl Decoder for Embedder {
         Ok(1.0 - cosine <= limits.error.powi(2))
     }
 
-    fn scorer(&self, path: &Path, pictures: &[Known]) -> Result<Box<dyn Scorer>> {
-        let word =
-            |text: &str| (!text.is_empty() && !text.contains([' ', '\t', ','])).then(|| text.to_owned());
-        let identities =
-            truth::in_lines(path, pictures, ["identity", "one word, as in `a.jpg alice`"], word)?;
-        Ok(Box::new(Retrieval { identities, vectors: Mutex::default() }))
-    }
-}
-
-/// Looks each picture up among the others.
-struct Retrieval {
-    identities: Vec<Option<String>>,
-    vectors: Mutex<BTreeMap<usize, Vec<f32>>>,
-}
-
-impl Scorer for Retrieval {
-    fn add(&self, index: usize, prediction: &Prediction) -> Result<Value> {
-        let identity = self.identities[index].as_ref().ok_or_else(truth::no_line)?;
-        let vector = prediction.embedding().expect("it is an embedding").to_vec();
-        self.vectors.lock().unwrap_or_else(PoisonError::into_inner).insert(index, vector);
-        Ok(json!({"truth": identity}))
-    }
-
-    fn summary(&self) -> Result<(Value, String)> {
-        let vectors = self.vectors.lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut queries, mut hits) = (0_u32, 0);
-        for (&index, vector) in vectors.iter() {
-            let others = || vectors.iter().filter(|(other, _)| **other != index);
-            let matches = |other: usize| self.identities[other] == self.identities[index];
-            if others().any(|(&other, _)| matches(other)) {
-                let nearest = others()
-                    .map(|(&other, own)| (cosine(vector, own), other))
-                    .max_by(|a, b| a.0.total_cmp(&b.0));
-                hits += u32::from(nearest.is_some_and(|(_, other)| matches(other)));
-                queries += 1;
-            }
-        }
-        ensure!(queries > 0, Input, "no two pictures share an identity in `--truth`");
-        let rank1 = f64::from(hits) / f64::from(queries);
-        let text = format!("rank-1 {:.2}% over {}", 100.0 * rank1, count(queries as usize, "picture"));
-        Ok((json!({"pictures": queries, "rank1": rank1}), text))
+    fn scorer(&self, path: &Path, pictures: &[Known], _: &Parameters) -> Result<Box<dyn Scorer>> {
+        Ok(Box::new(Retrieval::new(path, pictures)?))
     }
 }

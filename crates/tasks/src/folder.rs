@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use alphanumeric_sort::compare_os_str;
 use report::{Result, count, error, has_ending, note};
 use vision::Picture;
 
@@ -21,7 +22,7 @@ pub struct PictureFile {
     pub relative: PathBuf,
 }
 
-/// The files that `arguments` name, each folder's in name order, and the folders that gave none.
+/// The files that `arguments` name, each folder's in the order of their names and numbers, and the folders that gave none.
 pub fn expand(arguments: &[PathBuf], recursive: bool) -> (Vec<PictureFile>, Vec<report::Error>) {
     let (mut inputs, mut problems) = (Vec::new(), Vec::new());
     for argument in arguments {
@@ -46,6 +47,21 @@ pub fn expand(arguments: &[PathBuf], recursive: bool) -> (Vec<PictureFile>, Vec<
     (inputs, problems)
 }
 
+/// Puts numbered frames into their numbers' order, if they are in the order that a shell gives `frame*.png`.
+pub fn sort_frames(files: &mut [PictureFile]) {
+    let keeping = |is_kept: fn(&char) -> bool| -> Vec<String> {
+        files.iter().map(|file| file.relative.to_string_lossy().chars().filter(is_kept).collect()).collect()
+    };
+    let differ_by_numbers_only =
+        keeping(|letter| !letter.is_ascii_digit()).windows(2).all(|pair| pair[0] == pair[1]);
+    // Most locales pass over punctuation when they sort.
+    let rise = |names: Vec<String>| names.is_sorted_by(|a, b| a < b);
+    let are_as_from_a_shell = rise(keeping(|_| true)) || rise(keeping(|letter| letter.is_alphanumeric()));
+    if differ_by_numbers_only && are_as_from_a_shell {
+        files.sort_by(|a, b| compare_os_str(&a.relative, &b.relative));
+    }
+}
+
 /// Names the first file with each ending, so that a photo is not lost among a thousand label files.
 fn summary(skipped: &[PathBuf]) -> String {
     let mut by_ending: BTreeMap<_, Vec<&PathBuf>> = BTreeMap::new();
@@ -68,7 +84,7 @@ fn walk(
     skipped: &mut Vec<PathBuf>,
 ) -> Result<()> {
     let mut entries = fs_err::read_dir(folder)?.collect::<Result<Vec<_>, _>>()?;
-    entries.sort_by_cached_key(|entry| entry.file_name());
+    entries.sort_by(|a, b| compare_os_str(a.file_name(), b.file_name()));
     for entry in entries {
         let (name, path) = (entry.file_name(), entry.path());
         let truth = format!("{TRUTH}.png");

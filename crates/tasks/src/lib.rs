@@ -44,7 +44,7 @@ pub use pipeline::{Ahead, Pipeline};
 pub use prediction::Prediction;
 pub use recipe::{Output, Recipe};
 pub use row::Row;
-pub use sequence::Sequence;
+pub use sequence::{Moment, Sequence, TrackNumbers};
 pub use task::{Claim, Definition, Task, install};
 
 /// The tasks. Where the evidence is equal, the earlier one is taken.

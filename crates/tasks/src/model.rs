@@ -213,8 +213,13 @@ impl Interface {
     }
 
     /// What scores the answers for `pictures` against the known ones at `path`.
-    pub fn scorer(&self, path: &Path, pictures: &[Known]) -> Result<Box<dyn Scorer>> {
-        self.decoding.0.scorer(path, pictures)
+    pub fn scorer(
+        &self,
+        path: &Path,
+        pictures: &[Known],
+        parameters: &Parameters,
+    ) -> Result<Box<dyn Scorer>> {
+        self.decoding.0.scorer(path, pictures, parameters)
     }
 
     /// What writes the answers for `pictures` to `path`. `truth` is the path of their known answers.

@@ -1,10 +1,14 @@
 //! Pixels of more than 8 bits, such as a thermal camera's: their values, and how a model is given them.
 
+use report::{Error, Result, error};
+
 use crate::card::{DeepPixels, Size};
 use crate::geometry::{Filter, spans};
 use crate::{Frame, Picture, PixelFormat, Preprocess};
 
-const KEEP: &str = "`--deep-pixels keep` gives the model the values as they are";
+const KEEP: &str = "for a model that was trained on such values, use `--deep-pixels keep`";
+/// The floats of a colour frame run from 0 to 1. A sharp resize overshoots that by less than this.
+const OVERSHOOT: f32 = 0.5;
 
 /// The red, green and blue of each pixel of a deep frame, as they are stored.
 pub(crate) fn values<'a>(frame: &Frame<'a>) -> impl Iterator<Item = [f32; 3]> + use<'a> {
@@ -38,19 +42,24 @@ pub(crate) fn eight_bits(frame: &Frame) -> Vec<u8> {
 }
 
 /// Why scaling `frame` to 8 bits would lose its content, if it would.
-pub(crate) fn lost_by_scaling(frame: &Frame) -> Option<String> {
+pub(crate) fn lost_by_scaling(frame: &Frame) -> Option<Error> {
     let [low, high] = frame.format().is_deep().then(|| range(frame))?;
-    match frame.format() {
-        PixelFormat::GrayF32 => None,
-        PixelFormat::RgbF32 => (high > 2.0)
-            .then(|| format!("its floats go up to {high}, and all from 1 on read as white; {KEEP}")),
+    let stretch = "stretch its values to 8 bits";
+    let (cause, fix) = match frame.format() {
+        PixelFormat::RgbF32 if low < -OVERSHOOT || high > 1.0 + OVERSHOOT => (
+            format!("its floats go from {low} to {high}, and not from 0 to 1"),
+            "give 8-bit pixels (`uint8`), or divide levels by 255, and subtract no mean",
+        ),
+        PixelFormat::GrayF32 | PixelFormat::RgbF32 => return None,
         _ if (129.0..=4240.0).contains(&high) || low == 0.0 && (1.0..129.0).contains(&high) => {
-            Some(format!("it has 16 bits but uses 12 at most, so it reads as almost black; {KEEP}"))
+            ("it has 16 bits but uses 12 at most, so it would read as almost black".to_owned(), stretch)
         }
-        _ => (1.0..2048.0).contains(&(high - low)).then(|| {
-            format!("its values lie between {low} and {high}, so it reads as almost one grey; {KEEP}")
-        }),
-    }
+        _ if (1.0..2048.0).contains(&(high - low)) => {
+            (format!("its values lie between {low} and {high}, so it would read as almost one grey"), stretch)
+        }
+        _ => return None,
+    };
+    Some(Error::new(report::Kind::Input, cause).hint(format!("{fix}; {KEEP}")))
 }
 
 impl Preprocess {
@@ -60,26 +69,29 @@ impl Preprocess {
             || frame.format().is_deep() && self.deep_pixels == DeepPixels::Keep
     }
 
-    /// Why the model may be given `frame` in other units than it was trained on.
-    pub fn doubt(&self, frame: &Frame) -> Option<String> {
-        match (frame.format(), self.deep_pixels) {
-            (PixelFormat::GrayF32, _) => {
+    /// Fails if the model would be given `frame` in other units than it was trained on.
+    pub fn admit(&self, frame: &Frame) -> Result<()> {
+        let refusal = match (frame.format(), self.deep_pixels) {
+            (format, DeepPixels::Keep) if format.is_deep() => None,
+            (_, DeepPixels::Keep) => {
+                Some(error!(Input, "it has 8 bits, and the model is set up for 16-bit or float values").hint(
+                    "give the camera's own values; for a model of 8-bit pictures, use `--deep-pixels scale`",
+                ))
+            }
+            (PixelFormat::GrayF32, DeepPixels::Scale) => {
                 let [low, high] = range(frame);
                 (low >= 0.0 && low < high && high <= 1.0 && self.std[0] > 8.0).then(|| {
-                    "its floats lie between 0 and 1, and the model's preprocessing is for levels up to 255; \
-                     multiply them by 255"
-                        .to_owned()
+                    error!(Input, "its floats lie between 0 and 1, and the model takes levels up to 255")
+                        .hint(format!("multiply them by 255; {KEEP}"))
                 })
             }
-            (format, DeepPixels::Keep) => (!format.is_deep()).then(|| {
-                "it has 8 bits, and the model is set up for 16-bit or float values (`--deep-pixels keep`)"
-                    .to_owned()
-            }),
-            (format, DeepPixels::Scale) if format.is_deep() && self.std[0] > 256.0 => {
-                Some(format!("it is scaled to 8 bits, though the deviation is {}; {KEEP}", self.std[0]))
-            }
+            (format, DeepPixels::Scale) if format.is_deep() && self.std[0] > 256.0 => Some(
+                error!(Input, "it would be scaled to 8 bits, though the deviation is {}", self.std[0])
+                    .hint(KEEP),
+            ),
             (_, DeepPixels::Scale) => lost_by_scaling(frame),
-        }
+        };
+        refusal.map_or(Ok(()), Err)
     }
 
     /// `picture` as the model expects one: for a model that keeps deep pixels, with values around its mean.

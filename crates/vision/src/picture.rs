@@ -97,7 +97,7 @@ impl Picture {
             image.apply_orientation(orientation);
         }
         let picture = Self::of_image(image, is_grey)?;
-        let warning = deep::lost_by_scaling(&picture.frame());
+        let warning = deep::lost_by_scaling(&picture.frame()).map(|loss| loss.message);
         Ok((picture, warning))
     }
 

@@ -179,6 +179,16 @@ fn a_session_explains_its_errors_and_survives_threads_and_fork() {
 }
 
 #[test]
+fn a_frame_is_read_rightly_or_refused() {
+    let Some(pythons) = Python::all() else { return };
+    let host = crate::truths::with_report("python-frames");
+    host.write("p.rgb", image::open(host.path("p.png")).unwrap().into_rgb8().into_raw());
+    push(&host, "m.onnx");
+    let said = pythons.map(|python| python.run(&host, "frames").stdout);
+    assert_eq!(said[3], "with Pillow\n");
+}
+
+#[test]
 fn arrays_that_stay_in_shared_memory_behave_as_any_others() {
     let (host, Some(pythons)) = (Host::new(), Python::all()) else { return };
     push(&host, "v1.onnx --name m");

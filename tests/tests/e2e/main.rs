@@ -29,4 +29,6 @@ mod store;
 mod tasks;
 mod tools;
 mod toy;
+mod tracks;
+mod truths;
 mod verify;

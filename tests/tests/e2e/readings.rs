@@ -182,10 +182,9 @@ fn a_thermal_picture_keeps_its_values_for_a_model_that_wants_them() {
     let piped =
         host.shell("~/.local/bin/jrun segment - --frame 80x60 --pixels gray16 --json <frame").ok().json();
     assert_eq!(piped["classes"][1]["share"], 0.25);
-    ask(&host, "segment red.png").ok().says(&["it has 8 bits, and the model is set up for 16-bit"]);
+    ask(&host, "segment red.png").fails(&["it has 8 bits, and the model is set up for 16-bit"]);
     ask(&host, "segment raw14.tiff --model m.onnx --preset unit")
-        .ok()
-        .says(&["between 8000 and 8090", "`--deep-pixels keep`"]);
+        .fails(&["between 8000 and 8090", "`--deep-pixels keep`"]);
     assert_eq!(shares(&host, "celsius.tiff --model m.onnx --mean 28 --std 8"), quarter);
     let Some(gpu) = Emulator::new(ORIN) else { return };
     let on_gpu = host.on(&gpu);

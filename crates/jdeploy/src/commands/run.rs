@@ -8,6 +8,7 @@ use report::{Progress, Result, count, error, table};
 use serde_json::{Value, json};
 use tasks::folder::{self, PictureFile};
 use tasks::parameters::{Parameter, Parameters};
+use tasks::truth::dataset::Dataset;
 use tasks::{Row, Task, truth};
 use vision::Picture;
 
@@ -49,13 +50,31 @@ fn is_tensor(path: &Path) -> bool {
     report::has_ending(path, &["npy"])
 }
 
-/// Where `path`, which is or lies in argument number `index`, goes on the board. It keeps the names of
-/// its folders, since a truth file may use them.
-fn on_the_board(index: usize, path: &Path) -> String {
-    let names = path.components().filter(|part| matches!(part, Component::Normal(_)));
-    names.fold(format!("in/{index}"), |path, name| {
-        format!("{path}/{}", name.as_os_str().to_string_lossy().replace('\n', " "))
-    })
+/// Where `path` goes within the folder `root` on the board. It keeps the names of all its folders, since a
+/// truth may use them, and may have files that lie above it.
+fn on_the_board(root: &str, path: &Path) -> String {
+    let mut names = vec![root.to_owned()];
+    for part in std::path::absolute(path).unwrap_or_default().components() {
+        match part {
+            Component::Normal(name) => names.push(name.to_string_lossy().replace('\n', " ")),
+            Component::ParentDir if names.len() > 1 => _ = names.pop(),
+            _ => {}
+        }
+    }
+    names.join("/")
+}
+
+/// Adds the file or the folder at `truth`, and the files of its dataset that lie outside it.
+fn add_truth(upload: &mut Upload, truth: &Path, pictures: &[&Path]) -> Result<()> {
+    add_tree(upload, truth, Path::new(&on_the_board("truth", truth)))?;
+    if !Dataset::has_labels(truth, pictures) {
+        return Ok(());
+    }
+    let dataset = Dataset::find(truth, pictures)?;
+    for file in [dataset.files(), dataset.unused_files()?].concat() {
+        upload.add(on_the_board("truth", &file), &fs_err::read(&file)?)?;
+    }
+    Ok(())
 }
 
 /// Adds the file or the folder at `path` as `name`.
@@ -91,6 +110,7 @@ impl Run {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (mut upload, mut inputs, mut arguments) = (Upload::default(), Vec::new(), String::new());
         for (index, argument) in self.pictures.iter().enumerate() {
+            let root = format!("in/{index}");
             let (files, mut problems) = folder::expand(std::slice::from_ref(argument), self.recursive);
             problems.pop().map_or(Ok(()), Err)?;
             for file in files {
@@ -98,25 +118,21 @@ impl Run {
                     true => graph::npy::read(&file.path).map(drop),
                     false => Picture::open(&file.path, true).map(drop),
                 }?;
-                let remote = on_the_board(index, &file.path);
+                let remote = on_the_board(&root, &file.path);
                 upload.add(&remote, &fs_err::read(&file.path)?)?;
                 inputs.push(Sent { file, remote });
             }
-            arguments += &(on_the_board(index, argument) + "\n");
+            arguments += &(on_the_board(&root, argument) + "\n");
         }
         upload.add("arguments", arguments.as_bytes())?;
         if let Some(path) = &self.truth {
-            add_tree(&mut upload, path, Path::new(&self.remote_truth().unwrap_or_default()))?;
+            let pictures: Vec<&Path> = inputs.iter().map(|input| input.file.path.as_path()).collect();
+            add_truth(&mut upload, path, &pictures)?;
         }
         let tar = upload.finish()?;
         fleet::run(std::slice::from_ref(&self.board), common, |name, progress| {
             self.on_board(name, &inputs, &tar, common, progress)
         })
-    }
-
-    fn remote_truth(&self) -> Option<String> {
-        let name = self.truth.as_ref()?.file_name().unwrap_or("folder".as_ref());
-        Some(format!("truth/{}", name.to_string_lossy()))
     }
 
     fn on_board(
@@ -147,7 +163,7 @@ impl Run {
         words.extend(writes_files.then(|| "--out-dir=out/files".to_owned()));
         let given = |parameter: &Parameter| Some(parameter.word(self.parameters.given(parameter)?));
         words.extend(task.parameters.iter().filter_map(given));
-        words.extend(self.remote_truth().map(|path| format!("--truth={path}")));
+        words.extend(self.truth.iter().map(|path| format!("--truth={}", on_the_board("truth", path))));
         words.push(if self.has_tensors() { "--input" } else { "--recursive" }.into());
         // The user's file names come from a file, and so never meet the shell's parser.
         let script = format!(

@@ -141,7 +141,7 @@ fn mistakes_are_named() {
         ("classify", "-", 2, "--frame"),
         ("classify", "a.png --top 0", 2, "above 0"),
         ("classify", "empty", 1, "no pictures"),
-        ("classify", "dark.png", 0, "warning: `dark.png`"),
+        ("classify", "dark.png", 1, "`dark.png`: it has 16 bits but uses 12"),
         ("segment", "a.png --mask a.png/m.png", 1, "cannot write `a.png/m.png`"),
     ] {
         refused(&mut place.task(task, words), status, text);

@@ -103,13 +103,10 @@ fn each_camera_has_its_own_tracks() {
             .all(|own| own["frame"].as_u64() > Some(3))
             .then_some(())
     });
-    // The two faces lie apart, so one tracker would give them two numbers.
+    // The two faces lie apart, so one tracker would lose each in every other frame.
     let faces =
         [0, 1].map(|source| server.get(&format!("/sources/{source}/live")).json()["detections"][0].take());
-    assert!(
-        faces[0]["track"].is_u64()
-            && faces[0]["track"] == faces[1]["track"]
-            && faces[0]["box"] != faces[1]["box"],
-        "{faces:?}"
-    );
+    let mut tracks = faces.each_ref().map(|face| face["track"].as_u64());
+    tracks.sort();
+    assert!(tracks == [Some(1), Some(2)] && faces[0]["box"] != faces[1]["box"], "{faces:?}");
 }

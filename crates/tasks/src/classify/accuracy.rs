@@ -1,7 +1,7 @@
 //! How often the true class came first, and among the first five.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use report::{Result, count, ensure, error};
@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 
 use super::Ranking;
 use crate::Prediction;
-use crate::truth::{self, Known, Scorer};
+use crate::truth::{self, Headline, Known, Scorer};
 
 #[derive(Default)]
 pub struct Accuracy {
+    path: PathBuf,
     truths: Vec<Option<usize>>,
     pictures: AtomicUsize,
     first: AtomicUsize,
@@ -36,11 +37,16 @@ impl Accuracy {
                 .hint("score pictures of the first and the last class too, or give the classes names that are no numbers"));
         }
         let pick = |[label, id]: [Option<usize>; 2]| if are_labels { label } else { id.or(label) };
-        Ok(Self { truths: readings.into_iter().map(|own| pick(own?)).collect(), ..Self::default() })
+        let truths = readings.into_iter().map(|own| pick(own?)).collect();
+        Ok(Self { path: path.to_owned(), truths, ..Self::default() })
     }
 }
 
 impl Scorer for Accuracy {
+    fn sources(&self) -> Vec<PathBuf> {
+        vec![self.path.clone()]
+    }
+
     fn add(&self, index: usize, prediction: &Prediction) -> Result<Value> {
         let truth = self.truths[index].ok_or_else(truth::no_line)?;
         let best = &prediction.get::<Ranking>().expect("it is a classifier's").best;
@@ -63,5 +69,9 @@ impl Scorer for Accuracy {
             count(pictures, "picture")
         );
         Ok((json!({"pictures": pictures, "top1": top1, "top5": top5}), text))
+    }
+
+    fn headline(&self) -> Result<Headline> {
+        Ok(Headline::higher("top-1", &self.summary()?.0["top1"]))
     }
 }

@@ -153,7 +153,7 @@ impl Decoder for Classifier {
             .any(|class| class.id == got && probability(&want[0]) - probability(class) <= limits.tie))
     }
 
-    fn scorer(&self, path: &Path, pictures: &[Known]) -> Result<Box<dyn Scorer>> {
+    fn scorer(&self, path: &Path, pictures: &[Known], _: &Parameters) -> Result<Box<dyn Scorer>> {
         Ok(Box::new(accuracy::Accuracy::new(path, pictures, &self.0.labels)?))
     }
 }

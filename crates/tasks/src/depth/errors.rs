@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::MAP;
 use crate::Prediction;
-use crate::truth::{self, Known, Scorer};
+use crate::truth::{self, Headline, Known, Scorer};
 
 /// A pixel counts as right if neither depth is this many times the other.
 const DELTA: f64 = 1.25;
@@ -30,7 +30,7 @@ impl Errors {
 }
 
 impl Scorer for Errors {
-    fn files(&self) -> Vec<PathBuf> {
+    fn sources(&self) -> Vec<PathBuf> {
         self.truths.iter().flatten().cloned().collect()
     }
 
@@ -81,5 +81,9 @@ impl Scorer for Errors {
             count(pictures.len(), "picture")
         );
         Ok((json!({"pictures": pictures.len(), "abs_rel": abs_rel, "rmse": rmse, "delta1": delta1}), text))
+    }
+
+    fn headline(&self) -> Result<Headline> {
+        Ok(Headline::lower("AbsRel", &self.summary()?.0["abs_rel"]))
     }
 }

@@ -196,7 +196,7 @@ impl Decoder for Depth {
         view::draw(map, picture, legend)
     }
 
-    fn scorer(&self, folder: &Path, pictures: &[Known]) -> Result<Box<dyn Scorer>> {
+    fn scorer(&self, folder: &Path, pictures: &[Known], _: &Parameters) -> Result<Box<dyn Scorer>> {
         Ok(Box::new(errors::Errors::new(folder, pictures)?))
     }
 }

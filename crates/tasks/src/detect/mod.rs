@@ -59,7 +59,7 @@ pub static TASK: Definition = Definition {
     parameters: &filter::PARAMETERS,
     truth: Some(TruthFlag {
         value_name: "PATH",
-        help: "Report COCO's mAP against this COCO JSON file, or this folder of YOLO labels",
+        help: "Report COCO's mAP against this COCO JSON file, or this folder or data.yaml of YOLO labels",
     }),
     measure: Some(deviation::MEASURE),
     ..Definition::PLAIN
@@ -224,9 +224,9 @@ impl Decoder for Detector {
         self.filter(parameters).map(drop)
     }
 
-    fn follower(&self, parameters: &Parameters) -> Option<Follow<Detections>> {
-        let mut tracker = track::Tracker::new(self.filter(parameters).ok()?.tracks_above?);
-        Some(Box::new(move |number, answer| tracker.update(number, &mut answer.all)))
+    fn follower(&self, parameters: &Parameters, numbers: crate::TrackNumbers) -> Option<Follow<Detections>> {
+        let mut tracker = track::Tracker::new(self.filter(parameters).ok()?.tracks_above?, numbers);
+        Some(Box::new(move |moment, answer| tracker.update(moment, &mut answer.all)))
     }
 
     fn keeps_order(&self) -> bool {
@@ -251,8 +251,8 @@ impl Decoder for Detector {
         overlay::draw(answer, &self.recipe.colors, picture)
     }
 
-    fn scorer(&self, path: &Path, pictures: &[Known]) -> Result<Box<dyn Scorer>> {
-        Ok(Box::new(score::MeanAp::new(path, pictures, &self.recipe.labels, self.outputs.extra)?))
+    fn scorer(&self, path: &Path, pictures: &[Known], parameters: &Parameters) -> Result<Box<dyn Scorer>> {
+        Ok(Box::new(score::MeanAp::new(self, path, pictures, parameters)?))
     }
 
     fn report(
@@ -262,6 +262,6 @@ impl Decoder for Detector {
         pictures: &[Known],
         truth: Option<&Path>,
     ) -> Result<Box<dyn Report>> {
-        reports::new(kind, path, pictures, truth, &self.recipe.labels)
+        reports::new(kind, path, pictures, truth, self)
     }
 }

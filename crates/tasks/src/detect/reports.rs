@@ -8,8 +8,10 @@ use report::Result;
 use serde_json::{Value, json};
 
 use super::detection::corners;
+use super::score::classes::ModelClasses;
 use super::score::coco_file::CocoFile;
-use super::{Detection, coco_classes, polygon};
+use super::score::is_yolo;
+use super::{Detection, Detector, coco_classes, polygon};
 use crate::Prediction;
 use crate::files::{Report, ReportKind};
 use crate::truth::Known;
@@ -28,7 +30,7 @@ pub fn new(
     path: &Path,
     pictures: &[Known],
     truth: Option<&Path>,
-    labels: &[String],
+    detector: &Detector,
 ) -> Result<Box<dyn Report>> {
     if kind == YOLO {
         let file = |picture: &Known| {
@@ -38,8 +40,8 @@ pub fn new(
         };
         return Ok(Box::new(Yolo { paths: pictures.iter().map(file).collect(), texts: Mutex::default() }));
     }
-    let truth =
-        truth.filter(|path| !path.is_dir()).map(|path| CocoFile::open(path, pictures, labels)).transpose()?;
+    let labels = &detector.recipe.labels;
+    let truth = truth.filter(|path| !is_yolo(path)).map(|path| CocoFile::open(path, pictures)).transpose()?;
     let image = |(index, picture): (usize, &Known)| {
         let name = picture.output_name.to_string_lossy();
         let own = || name.parse::<u64>().map_or_else(|_| name.as_ref().into(), Value::from);
@@ -47,7 +49,13 @@ pub fn new(
     };
     let images = pictures.iter().enumerate().map(image).collect();
     let categories = match truth {
-        Some(file) => file.categories,
+        Some(file) => {
+            let mut categories = vec![None; labels.len()];
+            for (category, class) in ModelClasses::of(detector).pair_named(&file.categories)?.classes {
+                categories[class] = Some(category);
+            }
+            categories
+        }
         None if coco_classes::all().map(|(_, name)| name).eq(labels) => {
             coco_classes::all().map(|(id, _)| Some(id as i64)).collect()
         }

@@ -8,7 +8,7 @@ use report::{Context, Kind, Result, count, ensure, error, table};
 use serde_json::{Value, json};
 
 use super::{MASK, Mask};
-use crate::truth::{self, Known, Scorer};
+use crate::truth::{self, Headline, Known, Scorer};
 use crate::{Prediction, Recipe};
 
 pub struct MeanIou {
@@ -31,7 +31,7 @@ impl MeanIou {
 }
 
 impl Scorer for MeanIou {
-    fn files(&self) -> Vec<PathBuf> {
+    fn sources(&self) -> Vec<PathBuf> {
         self.truths.iter().flatten().cloned().collect()
     }
 
@@ -47,6 +47,10 @@ impl Scorer for MeanIou {
 
     fn summary(&self) -> Result<(Value, String)> {
         self.total.lock().unwrap_or_else(PoisonError::into_inner).summary(&self.recipe.labels)
+    }
+
+    fn headline(&self) -> Result<Headline> {
+        Ok(Headline::higher("mean IoU", &self.summary()?.0["mean_iou"]))
     }
 }
 

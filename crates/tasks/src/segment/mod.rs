@@ -160,7 +160,7 @@ impl Decoder for Segmenter {
         overlay(picture, mask, &self.0, &if legend { mask.shares(&self.0) } else { Vec::new() })
     }
 
-    fn scorer(&self, folder: &Path, pictures: &[Known]) -> Result<Box<dyn Scorer>> {
+    fn scorer(&self, folder: &Path, pictures: &[Known], _: &Parameters) -> Result<Box<dyn Scorer>> {
         Ok(Box::new(iou::MeanIou::new(folder, pictures, &self.0)?))
     }
 }

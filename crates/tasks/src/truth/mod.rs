@@ -1,8 +1,10 @@
 //! Scoring answers against known ones: what the tasks' scorers share.
 
+pub mod dataset;
+mod retrieval;
 mod spreadsheet;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use report::{Result, count, ensure, error, note};
@@ -11,6 +13,10 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::Prediction;
 use crate::files::TRUTH;
+pub(crate) use retrieval::Retrieval;
+
+/// No picture's name and answer take more bytes than this.
+const LONGEST_LINE: usize = 4096;
 
 /// What a task's `--truth` takes.
 #[derive(Clone, Copy, Debug)]
@@ -34,18 +40,51 @@ pub struct Known {
     pub output_folder: Option<PathBuf>,
 }
 
+impl AsRef<Path> for Known {
+    fn as_ref(&self) -> &Path {
+        &self.path
+    }
+}
+
+/// The one figure by which two runs on the same pictures are compared.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Headline {
+    /// What it is called, such as "mAP".
+    pub name: &'static str,
+    /// The figure, as the JSON of the summary has it. A share is from 0 to 1.
+    pub value: f64,
+    /// Whether a better run has a higher one.
+    pub higher_is_better: bool,
+}
+
+impl Headline {
+    /// A `figure` of a summary, of which more is better.
+    pub(crate) fn higher(name: &'static str, figure: &Value) -> Self {
+        Self { name, value: figure.as_f64().unwrap_or(f64::NAN), higher_is_better: true }
+    }
+
+    /// A `figure` of a summary, of which less is better.
+    pub(crate) fn lower(name: &'static str, figure: &Value) -> Self {
+        Self { higher_is_better: false, ..Self::higher(name, figure) }
+    }
+}
+
 /// Scores the answers of one run. Several threads add to it, in any order.
 pub trait Scorer: Send + Sync {
-    /// The files that it reads, which no output may replace.
-    fn files(&self) -> Vec<PathBuf> {
-        Vec::new()
-    }
+    /// Every file that it has read or will read. No output may replace one.
+    ///
+    /// A copy of these files and of the pictures, at the same relative places, scores alike.
+    /// A class list may lie up to two folders above the path of `--truth`.
+    fn sources(&self) -> Vec<PathBuf>;
 
     /// Scores the answer for picture `index`, and gives any keys to add to its JSON.
     fn add(&self, index: usize, prediction: &Prediction) -> Result<Value>;
 
     /// The scores, as JSON and as text.
     fn summary(&self) -> Result<(Value, String)>;
+
+    /// The chief figure of the summary.
+    fn headline(&self) -> Result<Headline>;
 }
 
 /// For each picture, its known answer in `folder`: `NAME.truth.EXT`, else `NAME.KIND.EXT`, whose
@@ -117,8 +156,11 @@ pub fn in_lines<T: Clone + PartialEq>(
         Some(rows) => rows,
         None => {
             let row = |(index, line): (usize, &str)| {
-                let split =
-                    |(at, _)| Some((index + 1, name_in(&line[..at]), parse(line[at + 1..].trim_start())?));
+                let split = |(at, _): (usize, &str)| {
+                    let answer = parse(line[at + 1..].trim_start())?;
+                    Some((index + 1, name_in(&line[..at]), answer))
+                };
+                let line = if line.len() > LONGEST_LINE { "" } else { line };
                 line.match_indices([' ', '\t', ',']).find_map(split).ok_or_else(|| {
                     error!(Input, "line {} of `{}` names no {what}", index + 1, path.display())
                         .hint(format!("write a picture's name, then {form}"))
@@ -142,10 +184,45 @@ pub fn in_lines<T: Clone + PartialEq>(
             name.display()
         );
     }
-    Ok(pictures
-        .iter()
-        .map(|picture| names_of(picture).find_map(|name| answers.get(&name)).cloned())
-        .collect())
+    let names: Vec<Option<PathBuf>> =
+        pictures.iter().map(|picture| names_of(picture).find(|name| answers.contains_key(name))).collect();
+    refuse_shared_entries(pictures, names.iter().map(Option::as_ref)).map_err(in_file)?;
+    let used: HashSet<&PathBuf> = names.iter().flatten().collect();
+    let unused = answers.keys().filter(|name| !used.contains(name));
+    let mut unused: Vec<String> = unused.map(|name| format!("`{}`", name.display())).collect();
+    unused.sort();
+    if !unused.is_empty() {
+        note(format!("not scored, since no picture goes with their lines: {}", some_of(&unused)));
+    }
+    Ok(names.iter().map(|name| answers.get(name.as_ref()?).cloned()).collect())
+}
+
+/// Fails if pictures of one name in different folders were given the same one of a truth's `entries`.
+pub(crate) fn refuse_shared_entries<'a>(
+    pictures: &[impl AsRef<Path>],
+    entries: impl Iterator<Item = Option<&'a PathBuf>>,
+) -> Result<()> {
+    let folder = |picture: &Path| std::path::absolute(picture).ok()?.parent().map(Path::to_owned);
+    let mut owners = HashMap::new();
+    for (picture, entry) in pictures.iter().map(AsRef::as_ref).zip(entries) {
+        let Some(entry) = entry else { continue };
+        let Some(owner) = owners.insert(entry, picture) else { continue };
+        if folder(owner) != folder(picture) {
+            let [entry, owner, picture] = [entry, owner, picture].map(Path::display);
+            return Err(error!(Input, "`{entry}` could be the truth for `{owner}` or for `{picture}`")
+                .hint("give the truth the same subfolders as the pictures"));
+        }
+    }
+    Ok(())
+}
+
+/// The first few of `items`, and how many more there are.
+pub(crate) fn some_of(items: &[String]) -> String {
+    const SHOWN: usize = 5;
+    match items.split_at_checked(SHOWN) {
+        Some((shown, more @ [_, ..])) => format!("{} and {} more", shown.join(", "), more.len()),
+        _ => items.join(", "),
+    }
 }
 
 /// `text` with each accent joined to its letter. A Mac keeps them apart in the names of files and folders.

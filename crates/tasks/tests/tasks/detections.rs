@@ -1,12 +1,17 @@
 //! Picking, tracking and checking detections, with an engine that gives whatever candidates a test names.
 
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
 use engine::{Engine, Precision};
 use graph::export::{self, Format};
 use graph::{Builder, Element, Tensor};
 use jdeploy_tasks::check::{self, Case, Tolerance};
 use jdeploy_tasks::detect::Detection;
 use jdeploy_tasks::parameters::{Parameter, Parameters};
-use jdeploy_tasks::{Input, Model, Pipeline, Prediction, Sample, Sequence};
+use jdeploy_tasks::truth::{Headline, Known};
+use jdeploy_tasks::{Input, Model, Moment, Pipeline, Prediction, Sample, Sequence};
 use report::Result;
 use vision::Picture;
 
@@ -103,11 +108,20 @@ fn tracks(
     numbers: impl Iterator<Item = u64> + Clone,
     scene: impl Fn(f32) -> Vec<Candidate>,
 ) -> Vec<Vec<Detection>> {
+    tracks_at(Duration::from_secs(1) / 30, numbers, scene)
+}
+
+/// The same, in a stream that has a frame each `interval`.
+fn tracks_at(
+    interval: Duration,
+    numbers: impl Iterator<Item = u64> + Clone,
+    scene: impl Fn(f32) -> Vec<Candidate>,
+) -> Vec<Vec<Detection>> {
     let mut pipeline = pipeline(numbers.clone().map(|number| scene(number as f32)).collect());
     let (mut sequence, parameters) = (Sequence::default(), parameters(&[("track", "on")]));
     let follow = |number| {
         let mut prediction = predict(&mut pipeline, &parameters).unwrap();
-        sequence.follow(number, &parameters, &mut prediction);
+        sequence.follow(Moment { number, time: interval * number as u32 }, &parameters, &mut prediction);
         prediction.detections().unwrap().to_vec()
     };
     numbers.map(follow).collect()
@@ -141,6 +155,57 @@ fn weak_detections_carry_a_track_but_start_none_and_a_long_absence_ends_it() {
         tracks(0..52, scene).iter().map(|frame| frame.iter().map(|own| own.track).collect()).collect();
     assert_eq!(ids[..6], [[Some(1)]; 6]);
     assert_eq!(ids[49..], [vec![], vec![None], vec![Some(2)]]);
+}
+
+#[test]
+fn a_track_ends_by_the_time_that_has_passed_and_a_slow_stream_still_has_tracks() {
+    let ids = |seconds: u64, numbers: &[u64]| -> Vec<Option<u64>> {
+        let frames =
+            tracks_at(Duration::from_secs(seconds), numbers.iter().copied(), |_| vec![(0, 0.9, 100.0)]);
+        frames.iter().map(|frame| frame[0].track).collect()
+    };
+    assert_eq!(ids(1, &[0, 1, 2, 6, 7]), [Some(1); 5]);
+    assert_eq!(ids(1, &[0, 1, 2, 42, 43]), [Some(1), Some(1), Some(1), None, Some(2)]);
+    // One outage does not make the next look like the stream's pace.
+    assert_eq!(ids(1, &[0, 1, 41, 81, 82]), [Some(1), Some(1), None, None, Some(2)]);
+    assert_eq!(ids(60, &[0, 1, 2, 3, 4]), [Some(1), None, Some(2), Some(2), Some(2)]);
+}
+
+#[test]
+fn another_model_or_other_parameters_never_get_a_used_track_number() {
+    let mut sequence = Sequence::default();
+    let mut models = [0, 1].map(|_| pipeline(vec![vec![(0, 0.9, 100.0)]; 3]));
+    let mut track = |number: u64, model: usize, threshold: &str| {
+        let parameters = parameters(&[("track", "on"), ("threshold", threshold)]);
+        let mut prediction = predict(&mut models[model], &parameters).unwrap();
+        sequence.follow(Moment { number, time: Duration::ZERO }, &parameters, &mut prediction);
+        prediction.detections().unwrap()[0].track
+    };
+    let numbers = [track(0, 0, "0.5"), track(1, 0, "0.5"), track(2, 1, "0.5"), track(3, 1, "0.6")];
+    assert_eq!(numbers, [Some(1), Some(1), Some(2), Some(3)]);
+}
+
+#[test]
+fn a_copy_of_a_scorers_sources_has_the_same_headline() {
+    let parameters = Parameters::default();
+    let prediction = predict(&mut pipeline(vec![vec![(1, 0.9, 300.0)]]), &parameters).unwrap();
+    let score = |root: &Path| {
+        let path = root.join("valid/images/a.png");
+        let known = [Known { path, relative: "a.png".into(), output_name: "a".into(), output_folder: None }];
+        let scorer = model().interface.scorer(&root.join("valid/labels"), &known, &parameters).unwrap();
+        scorer.add(0, &prediction).unwrap();
+        (scorer.headline().unwrap(), scorer.sources())
+    };
+    let [original, copy] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    [&original, &copy].iter().for_each(|root| fs::create_dir_all(root.path().join("valid/labels")).unwrap());
+    fs::write(original.path().join("data.yaml"), "names: [big dog, cat]").unwrap();
+    fs::write(original.path().join("valid/labels/a.txt"), "0 0.5 0.46875 0.0625 0.625").unwrap();
+    let (headline, sources) = score(original.path());
+    assert_eq!(headline, Headline { name: "mAP", value: 1.0, higher_is_better: true });
+    for file in sources {
+        fs::copy(&file, copy.path().join(file.strip_prefix(original.path()).unwrap())).unwrap();
+    }
+    assert_eq!(score(copy.path()).0, headline);
 }
 
 #[test]

@@ -26,30 +26,26 @@ pub fn run<P: Send, A: Send, B: Send>(
     let (counter, mut done, mut failed) = (Counter::new(Some(inputs.len())), 0, 0);
     let named =
         |index: usize, error: report::Error| error.within(format!("`{}`", inputs[index].path.display()));
-    let infer = |(index, decoded): (usize, Result<(P, Option<String>)>)| {
-        let answer = decoded.map(|(picture, warning)| (infer(picture), warning));
-        match answer {
-            Ok((Err(error), _)) if error.kind == report::Kind::Failed => Err(named(index, error)),
-            Ok((Err(error), _)) => Ok((index, Err(named(index, error)))),
-            Ok((Ok(answer), warning)) => Ok((index, Ok((answer, warning)))),
-            Err(error) => Ok((index, Err(error))),
-        }
+    let decode = |index: usize| {
+        let admitted = |(picture, _): (Picture, _)| {
+            preprocess.admit(&picture.frame()).map_err(|error| named(index, error))?;
+            Ok(prepare(picture))
+        };
+        (index, Picture::open(&inputs[index].path, upright).and_then(admitted))
     };
-    let finish = |(index, answer): (usize, Result<(A, Option<String>)>)| {
-        let finished =
-            |(answer, warning)| Ok((finish(index, answer).map_err(|error| named(index, error))?, warning));
-        (index, answer.and_then(finished))
+    let infer = |(index, decoded): (usize, Result<P>)| match decoded.map(&mut infer) {
+        Ok(Err(error)) if error.kind == report::Kind::Failed => Err(named(index, error)),
+        Ok(answer) => Ok((index, answer.map_err(|error| named(index, error)))),
+        Err(error) => Ok((index, Err(error))),
     };
-    let show = |(index, result): (usize, Result<(B, Option<String>)>)| {
+    let finish = |(index, answer): (usize, Result<A>)| {
+        (index, answer.and_then(|answer| finish(index, answer).map_err(|error| named(index, error))))
+    };
+    let show = |(index, result): (usize, Result<B>)| {
         done += 1;
         counter.advance();
         match result {
-            Ok((result, warning)) => {
-                if let Some(warning) = warning {
-                    note(format!("warning: `{}`: {warning}", inputs[index].path.display()));
-                }
-                show(index, result)
-            }
+            Ok(result) => show(index, result),
             Err(error) => {
                 failed += 1;
                 note(error.render());
@@ -57,11 +53,6 @@ pub fn run<P: Send, A: Send, B: Send>(
             }
         }
     };
-    let doubted = |(picture, _): (Picture, _)| {
-        let doubt = preprocess.doubt(&picture.frame());
-        (prepare(picture), doubt)
-    };
-    let decode = |index: usize| (index, Picture::open(&inputs[index].path, upright).map(doubted));
     lanes::with_decoders(inputs.len(), decode, |decoded| {
         lanes::run(decoded.take_while(|_| !interrupt::asked()).map(infer), finish, show)
     })?;

@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use graph::{Element, Port, npy};
 use report::{Error, Result, error};
@@ -9,7 +10,7 @@ use rustix::io::retry_on_intr;
 use rustix::net::{RecvFlags, SendFlags, recv};
 use serde_json::{Value, json};
 use tasks::parameters::Parameters;
-use tasks::{Array, Input, Prediction, Recipe, Sequence};
+use tasks::{Array, Input, Moment, Prediction, Recipe, Sequence};
 use vision::Picture;
 
 use super::connection::Connection;
@@ -27,15 +28,22 @@ struct Client {
     connection: Connection,
     /// For each shared memory, the last answer, whose buffers the next one uses.
     recycled: [Option<Prediction>; MEMORIES],
-    /// The number of frames so far, and what tracking remembers of them with these parameters.
-    stream: (u64, Sequence, Parameters),
+    connected: Instant,
+    /// The number of frames so far.
+    frames: u64,
+    /// What tracking remembers of them.
+    sequence: Sequence,
 }
 
 /// Answers requests until the client leaves.
 pub fn serve(socket: &Arc<OwnedFd>, held: &Held) {
-    let connection = Connection::new(socket.clone());
-    let client =
-        Arc::new(Mutex::new(Client { connection, recycled: Default::default(), stream: Default::default() }));
+    let client = Arc::new(Mutex::new(Client {
+        connection: Connection::new(socket.clone()),
+        recycled: Default::default(),
+        connected: Instant::now(),
+        frames: 0,
+        sequence: Sequence::default(),
+    }));
     let mut message = vec![0; LONGEST_REQUEST];
     while let Ok((read @ 1.., length)) = retry_on_intr(|| recv(socket, &mut message[..], RecvFlags::TRUNC)) {
         // Its request was refused before that came.
@@ -116,14 +124,14 @@ fn predict(
     worker.interface.admit(&request.parameters)?;
     let pixels = Pixels::receive(&locked(client).connection, &request, worker)?;
     let (own, Predict { early, overlay, parameters, .. }) = (pixels.frame()?, request);
-    let warning = stale.or(worker.interface.pictures()?.input.doubt(&own));
+    worker.interface.pictures()?.input.admit(&own)?;
     let picture = (overlay && worker.interface.task.draws).then(|| own.to_rgb());
     let (recycled, chosen) = (locked(client).recycle(), parameters.clone());
     let compute = move |session: &mut Session| session.answer_with(pixels.input()?, &chosen, recycled);
     let (draws, client, own_worker) = (picture.is_some(), client.clone(), worker.clone());
     let finish = move |prediction| {
         let mut client = locked(&client);
-        let reply = client.publish(&own_worker, prediction, parameters, early, picture, warning)?;
+        let reply = client.publish(&own_worker, prediction, parameters, early, picture, stale)?;
         Ok(client.connection.send(&reply, SendFlags::DONTWAIT).is_err().then_some(reply))
     };
     // The worker has the answer in its cache, and is awake. But no other client should wait for a drawing.
@@ -151,12 +159,9 @@ impl Client {
         warning: Option<String>,
     ) -> Result<String> {
         prediction.fault().cloned().map_or(Ok(()), Err)?;
-        if self.stream.2 != parameters {
-            self.stream = (0, Sequence::default(), parameters);
-        }
-        let (number, sequence, parameters) = &mut self.stream;
-        sequence.follow(*number, parameters, &mut prediction);
-        *number += 1;
+        let moment = Moment { number: self.frames, time: self.connected.elapsed() };
+        self.sequence.follow(moment, &parameters, &mut prediction);
+        self.frames += 1;
         let mut arrays = match prediction.map() {
             Some(map) if early && self.connection.send_early(&map)? => Vec::new(),
             map => Vec::from_iter(map),

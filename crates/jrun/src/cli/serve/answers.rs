@@ -5,14 +5,13 @@ use graph::{Port, npy};
 use hyper::StatusCode;
 use hyper::header::HeaderValue;
 use report::{Result, error};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tasks::parameters::Parameters;
 use tasks::{Interface, Prediction, Sample, Task};
 use vision::Picture;
 
 use super::App;
 use super::reply::{self, Refusal, Response};
-use crate::cli::stamp::merged;
 
 /// What a request wants back.
 #[derive(Clone, PartialEq)]
@@ -39,13 +38,8 @@ fn data_url(media_type: &str, bytes: &[u8]) -> Value {
     format!("data:{media_type};base64,{}", base64::prelude::BASE64_STANDARD.encode(bytes)).into()
 }
 
-/// The input in `body`, and a warning if it deserves one.
-fn decode(
-    app: &App,
-    interface: &Interface,
-    body: &[u8],
-    upright: bool,
-) -> Result<(Sample, Option<String>), Refusal> {
+/// The input in `body`.
+fn decode(app: &App, interface: &Interface, body: &[u8], upright: bool) -> Result<Sample, Refusal> {
     if interface.task.takes_tensors && (interface.recipe.is_none() || npy::is_npy(body)) {
         let tensors = npy::decode_all(body).map_err(|error| {
             error
@@ -53,7 +47,7 @@ fn decode(
                 .or_hint("post one .npy file for each input, one after the other")
         })?;
         Port::check_all(&interface.inputs, &tensors)?;
-        return Ok((Sample::Tensors(tensors), None));
+        return Ok(Sample::Tensors(tensors));
     }
     let limit = app.limits.max_pixels;
     if let Some(size) = Picture::declared_size(body).filter(|size| size.width * size.height > limit) {
@@ -65,8 +59,8 @@ fn decode(
     }
     let (picture, _) =
         Picture::decode(body, upright).map_err(|error| error.within("cannot read the picture"))?;
-    let warning = interface.pictures()?.input.doubt(&picture.frame());
-    Ok((Sample::Picture(picture), warning))
+    interface.pictures()?.input.admit(&picture.frame())?;
+    Ok(Sample::Picture(picture))
 }
 
 /// Decodes `body`, runs the model and encodes the answer. This blocks.
@@ -78,13 +72,12 @@ pub fn answer(app: &App, order: &Order, body: &[u8]) -> Result<Response, Refusal
         return Err(error.hint(format!("post to /{}", task.command)).into());
     }
     worker.interface.admit(&order.parameters)?;
-    let (sample, warning) = decode(app, &worker.interface, body, order.upright)?;
+    let sample = decode(app, &worker.interface, body, order.upright)?;
     let failed = |error| Refusal(StatusCode::INTERNAL_SERVER_ERROR, error);
     let (sample, prediction) = worker.ask(sample, order.parameters.clone()).map_err(failed)?;
     prediction.fault().cloned().map_or(Ok(()), Err).map_err(failed)?;
     let picture = sample.into_picture();
-    let warning = warning.map_or(Value::Null, |warning| json!({"warning": warning}));
-    let json = |found: Value| reply::json(&worker.stamp.between(Value::Null, merged([found, warning])));
+    let json = |found: Value| reply::json(&worker.stamp.between(Value::Null, found));
     let mut response = match &order.form {
         Form::Json => json(prediction.json()),
         Form::JsonWithFiles => {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use release::service::SourceHealth;
 use report::{Result, error, note};
 use serde_json::{Value, json};
-use tasks::{Prediction, Sample, Sequence};
+use tasks::{Moment, Prediction, Sample, Sequence};
 use tokio::sync::watch;
 use vision::Picture;
 
@@ -77,10 +77,9 @@ impl Live {
 
     /// Reads the source until the server stops, and opens it again whenever it fails.
     pub fn run(&self, app: &App) {
-        let mut sequence = Sequence::default();
         while !interrupt::asked() {
             let mut model_failed = false;
-            let Err(error) = self.watch(app, &mut sequence, &mut model_failed) else { break };
+            let Err(error) = self.watch(app, &mut model_failed) else { break };
             let mut health = locked(&self.health);
             (health.model_failed, health.fps) = (model_failed, None);
             if health.error.replace(error.message.clone()).is_none() {
@@ -93,7 +92,10 @@ impl Live {
         }
     }
 
-    fn watch(&self, app: &App, sequence: &mut Sequence, model_failed: &mut bool) -> Result<()> {
+    fn watch(&self, app: &App, model_failed: &mut bool) -> Result<()> {
+        // No track outlives an outage: whoever stands there afterwards may be someone else.
+        let mut sequence = Sequence::numbered_by(app.track_numbers.clone());
+        let opened = Instant::now();
         let (first, dropped_before) =
             self.latest.borrow().as_ref().map_or((0, 0), |seen| (seen.number + 1, seen.dropped));
         let (mut feed, mut times, mut counted) =
@@ -108,7 +110,7 @@ impl Live {
                 let mut health = locked(&self.health);
                 (health.release, health.model_failed) = (worker.release, true);
             })?;
-            sequence.follow(first + number, &app.parameters, &mut prediction);
+            sequence.follow(Moment { number, time: opened.elapsed() }, &app.parameters, &mut prediction);
             app.metrics.count_frames(self.index, 1, dropped - std::mem::replace(&mut counted, dropped));
             times.truncate(WINDOW);
             let fps =

@@ -27,6 +27,7 @@ use release::serve_flags::{Limits, ServeFlags};
 use release::store::{Release, Store};
 use report::{Result, error, note, say};
 use serde_json::json;
+use tasks::TrackNumbers;
 use tasks::parameters::Parameters;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -68,6 +69,8 @@ struct App {
     events: Events,
     /// For the live sources, and for each request that does not say otherwise.
     parameters: Parameters,
+    /// Shared by all sources, and kept across releases.
+    track_numbers: TrackNumbers,
     access: Access,
     limits: Limits,
     queue: Arc<Semaphore>,
@@ -130,6 +133,7 @@ impl Serve {
                 .collect(),
             events: Events::default(),
             parameters,
+            track_numbers: TrackNumbers::default(),
             access,
             limits,
             queue: Arc::new(Semaphore::new(limits.queue)),

@@ -23,7 +23,7 @@ use std::time::Instant;
 use report::{Counter, Result, count, ensure, has_ending, note, say};
 use serde_json::{Value, json};
 use tasks::parameters::Parameters;
-use tasks::{Prediction, Row, Sequence};
+use tasks::{Moment, Prediction, Row, Sequence};
 
 use crate::Session;
 use crate::cli::batch::lanes;
@@ -73,8 +73,11 @@ impl StreamRun<'_> {
         let mut feed = Feed::open(self.source, &self.options)?;
         let first = feed.take()?;
         if let Some(first) = &first {
-            let doubt = session.recipe()?.input.doubt(&first.picture.frame());
-            doubt.iter().for_each(|doubt| note(format!("warning: `{name}`: {doubt}")));
+            session
+                .recipe()?
+                .input
+                .admit(&first.picture.frame())
+                .map_err(|error| in_frame(first.number, error))?;
         }
         let format = feed.format();
         let start = Instant::now();
@@ -94,7 +97,9 @@ impl StreamRun<'_> {
                 })
             });
             let mut prediction = answer.map_err(|error| in_frame(frame.number, error))?;
-            sequence.follow(frame.number, self.parameters, &mut prediction);
+            // A camera's own times may not show that it was silent for a while.
+            let time = if self.options.live { start.elapsed() } else { frame.time };
+            sequence.follow(Moment { number: frame.number, time }, self.parameters, &mut prediction);
             Ok(Some((prediction, frame)))
         };
         let answers = std::iter::repeat_with(infer).map_while(Result::transpose);

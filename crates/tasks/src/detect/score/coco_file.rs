@@ -1,6 +1,6 @@
 //! Known objects in COCO's JSON.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use report::{Result, ensure, error};
@@ -8,7 +8,9 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use vision::card::Size;
 
-use super::Object;
+use super::classes::Category;
+use super::left_out::LeftOut;
+use super::{Object, Truth};
 use crate::detect::{InstanceMask, polygon};
 use crate::truth::{self, Known};
 
@@ -17,7 +19,7 @@ use crate::truth::{self, Known};
 struct File {
     images: Vec<Image>,
     annotations: Vec<Annotation>,
-    categories: Vec<Category>,
+    categories: Vec<CategoryEntry>,
 }
 
 /// Reads an ID. Tools that keep tables write a whole number as `7.0` or `"7"` too.
@@ -43,10 +45,12 @@ struct Image {
 }
 
 #[derive(Deserialize)]
-struct Category {
+struct CategoryEntry {
     #[serde(deserialize_with = "category_id")]
     id: i64,
     name: String,
+    #[serde(default)]
+    supercategory: Value,
 }
 
 #[derive(Clone, Deserialize)]
@@ -71,79 +75,115 @@ enum Segmentation {
     Text { counts: String },
 }
 
-/// The part of a file that is about some pictures and one model's classes.
+/// The part of a file that is about some pictures.
 pub struct CocoFile {
-    pub path: PathBuf,
-    /// Each class's category, if the file has it.
-    pub categories: Vec<Option<i64>>,
+    path: PathBuf,
+    /// In the order of their IDs.
+    pub categories: Vec<Category>,
     pictures: Vec<Option<(Image, Vec<Annotation>)>>,
+    /// The names of the images that are none of the pictures.
+    unused: Vec<String>,
 }
 
-/// Pairs a model's classes with the categories: by name, or in order if they are as many under other names.
-fn categories(mut categories: Vec<Category>, labels: &[String]) -> Result<Vec<Option<i64>>> {
-    let plain = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
-    // Where a name comes twice, the first is a heading for the rest.
-    let by_name: Vec<Option<i64>> = labels
-        .iter()
-        .map(|label| Some(categories.iter().rfind(|own| plain(&own.name) == plain(label))?.id))
-        .collect();
-    categories.sort_by_key(|category| category.id);
-    let in_order: Vec<Option<i64>> = categories.iter().map(|category| Some(category.id)).collect();
-    if in_order.len() == labels.len()
-        && by_name.iter().zip(&in_order).all(|(named, placed)| named.is_none() || named == placed)
-    {
-        return Ok(in_order);
+impl File {
+    /// Fails unless each annotation leads to one image and one category.
+    fn check_ids(&self) -> Result<()> {
+        let mut images = HashSet::new();
+        if let Some(twin) = self.images.iter().find(|image| !images.insert(&image.id)) {
+            return Err(
+                error!(Input, "two of its images have the `id` {}", twin.id).hint("give each its own")
+            );
+        }
+        let mut names = HashMap::new();
+        for CategoryEntry { id, name, .. } in &self.categories {
+            if let Some(other) = names.insert(id, name).filter(|other| *other != name) {
+                return Err(error!(Input, "its categories `{other}` and `{name}` both have the `id` {id}")
+                    .hint("give each its own"));
+            }
+        }
+        for Annotation { image_id, category_id, .. } in &self.annotations {
+            if !names.contains_key(category_id) {
+                return Err(error!(
+                    Input,
+                    "an annotation has the `category_id` {category_id}, which `categories` lacks"
+                )
+                .hint("declare it there, and check whether both count from 0 or both from 1"));
+            }
+            if !images.contains(image_id) {
+                return Err(error!(
+                    Input,
+                    "an annotation has the `image_id` {image_id}, which `images` lacks"
+                )
+                .hint("declare it there, or take its annotations out"));
+            }
+        }
+        Ok(())
     }
-    if by_name.iter().all(Option::is_none) {
-        return Err(error!(
-            Input,
-            "none of its {} categories has the name of one of the model's {} classes",
-            categories.len(),
-            labels.len()
-        )
-        .hint("give the classes those names with `--labels`"));
+
+    /// The categories in the order of their IDs, less any that only heads the others, as Roboflow's first does.
+    fn categories(&self) -> Vec<Category> {
+        let used: HashSet<i64> = self.annotations.iter().map(|annotation| annotation.category_id).collect();
+        let is_heading = |own: &CategoryEntry| {
+            let heads = |other: &CategoryEntry| other.id != own.id && other.supercategory == own.name;
+            !used.contains(&own.id) && own.supercategory != own.name && self.categories.iter().any(heads)
+        };
+        let kept = self.categories.iter().filter(|own| !is_heading(own));
+        let by_id: BTreeMap<i64, &String> = kept.map(|own| (own.id, &own.name)).collect();
+        by_id.into_iter().map(|(id, name)| Category { id, name: name.clone() }).collect()
     }
-    Ok(by_name)
+
+    /// Each picture's image. The file may name a picture with more folders than the command did, or with fewer.
+    fn images_of(&self, pictures: &[Known]) -> Result<Vec<Option<&Image>>> {
+        let tails = |name: &str| truth::tails(Path::new(&truth::composed(name).replace('\\', "/")));
+        let mut by_tail: HashMap<PathBuf, Vec<&Image>> = HashMap::new();
+        for image in &self.images {
+            tails(&image.file_name).for_each(|tail| by_tail.entry(tail).or_default().push(image));
+        }
+        let find = |picture: &Known| {
+            let found = tails(&picture.path.to_string_lossy()).find_map(|tail| by_tail.get(&tail));
+            match found.map(Vec::as_slice) {
+                Some([image]) => Ok(Some(*image)),
+                Some(_) => {
+                    Err(error!(Input, "it has several images that could be `{}`", picture.path.display()))
+                }
+                None => Ok(None),
+            }
+        };
+        let images = pictures.iter().map(find).collect::<Result<Vec<_>>>()?;
+        let names: Vec<Option<PathBuf>> =
+            images.iter().map(|image| image.map(|own| (&own.file_name).into())).collect();
+        truth::refuse_shared_entries(pictures, names.iter().map(Option::as_ref))?;
+        Ok(images)
+    }
 }
 
 impl CocoFile {
-    pub fn open(path: &Path, pictures: &[Known], labels: &[String]) -> Result<Self> {
+    pub fn open(path: &Path, pictures: &[Known]) -> Result<Self> {
         let within =
             |error: report::Error| error.within(format!("cannot read `{}` as COCO's JSON", path.display()));
         let text = vision::labels::decode_text(&report::read_file(path, "a file of known objects", 2 << 30)?);
-        let file: File = serde_json::from_str(&text).map_err(|cause| {
+        let mut file: File = serde_json::from_str(&text).map_err(|cause| {
             within(
                 error!(Input, "{cause}")
                     .hint("give a file such as instances_val.json, or a folder of YOLO labels"),
             )
         })?;
+        file.check_ids().map_err(within)?;
+        let categories = file.categories();
         let mut annotations: HashMap<Value, Vec<Annotation>> = HashMap::new();
-        file.annotations
-            .into_iter()
-            .for_each(|own| annotations.entry(own.image_id.clone()).or_default().push(own));
-        // The file may name a picture with more folders than the command did, or with fewer.
-        let mut images: HashMap<PathBuf, Vec<&Image>> = HashMap::new();
-        for image in &file.images {
-            truth::tails(Path::new(&image.file_name.replace('\\', "/")))
-                .for_each(|tail| images.entry(tail).or_default().push(image));
+        for annotation in std::mem::take(&mut file.annotations) {
+            annotations.entry(annotation.image_id.clone()).or_default().push(annotation);
         }
-        let find = |picture: &Known| match truth::tails(&picture.path)
-            .find_map(|tail| images.get(&tail))
-            .map(Vec::as_slice)
-        {
-            Some([image]) => {
-                Ok(Some(((*image).clone(), annotations.get(&image.id).cloned().unwrap_or_default())))
-            }
-            Some(_) => {
-                Err(within(error!(Input, "it has several images that could be `{}`", picture.path.display())))
-            }
-            None => Ok(None),
-        };
-        let pictures = pictures.iter().map(find).collect::<Result<_>>()?;
+        let images = file.images_of(pictures).map_err(within)?;
+        let used: HashSet<&Value> = images.iter().flatten().map(|image| &image.id).collect();
+        let unused = file.images.iter().filter(|image| !used.contains(&image.id));
+        let annotated =
+            |image: &Image| (image.clone(), annotations.get(&image.id).cloned().unwrap_or_default());
         Ok(Self {
             path: path.to_owned(),
-            pictures,
-            categories: categories(file.categories, labels).map_err(within)?,
+            categories,
+            pictures: images.iter().map(|image| image.map(annotated)).collect(),
+            unused: unused.map(|image| image.file_name.clone()).collect(),
         })
     }
 
@@ -151,9 +191,27 @@ impl CocoFile {
     pub fn image_id(&self, index: usize) -> Option<&Value> {
         self.pictures[index].as_ref().map(|(image, _)| &image.id)
     }
+}
 
-    /// The objects in picture `index`, which has `size`.
-    pub fn objects(&self, index: usize, size: Size, with_masks: bool) -> Result<Vec<Object>> {
+impl Truth for CocoFile {
+    fn sources(&self) -> Vec<PathBuf> {
+        vec![self.path.clone()]
+    }
+
+    fn categories(&self) -> Option<&[Category]> {
+        Some(&self.categories)
+    }
+
+    fn object_counts(&self) -> BTreeMap<i64, usize> {
+        let annotations = self.pictures.iter().flatten().flat_map(|(_, annotations)| annotations);
+        super::count_each(annotations.map(|annotation| annotation.category_id))
+    }
+
+    fn left_out(&self) -> LeftOut {
+        LeftOut { unused: self.unused.clone(), ..LeftOut::default() }
+    }
+
+    fn objects(&self, index: usize, size: Size, with_masks: bool) -> Result<Vec<Object>> {
         let (image, annotations) = self.pictures[index].as_ref().ok_or_else(|| {
             error!(Input, "`--truth` has no image of its name")
                 .hint("add it under `images`, or leave the picture out")
@@ -168,7 +226,7 @@ impl CocoFile {
             };
             return Err(error!(Input, "it is {size}, but `--truth` has it at {width}x{height}").hint(hint));
         }
-        let object = |(class, own): (usize, &Annotation)| {
+        let object = |own: &Annotation| {
             let [left, top, width, height] = own.bbox;
             let mask = match own.segmentation.as_ref().filter(|_| with_masks) {
                 Some(Segmentation::Polygons(polygons)) if !polygons.is_empty() => {
@@ -183,7 +241,7 @@ impl CocoFile {
                 _ => None,
             };
             Ok(Object {
-                class,
+                category: own.category_id,
                 bounds: [left, top, left + width, top + height].map(|side| side as f32),
                 is_crowd: own.iscrowd == 1 || own.iscrowd == true,
                 area: own.area.unwrap_or(width * height),
@@ -191,8 +249,6 @@ impl CocoFile {
                 keypoints: own.keypoints.as_deref().unwrap_or_default().as_chunks().0.to_vec(),
             })
         };
-        let class =
-            |own: &Annotation| self.categories.iter().position(|category| *category == Some(own.category_id));
-        annotations.iter().filter_map(|own| Some((class(own)?, own))).map(object).collect()
+        annotations.iter().map(object).collect()
     }
 }

@@ -1,23 +1,29 @@
 //! COCO's mean average precision, for boxes, masks and keypoints.
 
+pub mod classes;
 pub mod coco_file;
+mod left_out;
 mod precision;
 mod similarity;
 mod yolo_folder;
+mod yolo_line;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use report::{Result, count, ensure, table};
+use report::{Result, count, ensure, error, note, table};
 use serde_json::{Value, json};
 use vision::card::Size;
 
-use super::InstanceMask;
 use super::outputs::Extra;
+use super::{Detector, InstanceMask};
 use crate::Prediction;
-use crate::truth::{Known, Scorer};
+use crate::parameters::Parameters;
+use crate::truth::{Headline, Known, Scorer, dataset, some_of};
+use classes::{Category, Ground, ModelClasses, Pairing};
 use coco_file::CocoFile;
+use left_out::LeftOut;
 use precision::Tally;
 use similarity::Measure;
 use yolo_folder::YoloFolder;
@@ -25,7 +31,8 @@ use yolo_folder::YoloFolder;
 /// An object that a picture is known to show.
 #[derive(Default)]
 pub struct Object {
-    class: usize,
+    /// The ID of its category in the dataset.
+    category: i64,
     /// Left, top, right and bottom.
     bounds: [f32; 4],
     /// Whether it stands for many objects, which a detection may match at no gain or loss.
@@ -37,13 +44,40 @@ pub struct Object {
     keypoints: Vec<[f32; 3]>,
 }
 
-enum Truth {
-    Coco(CocoFile),
-    Yolo(YoloFolder),
+/// The known objects of a run's pictures.
+trait Truth: Send + Sync {
+    /// The files that they come from.
+    fn sources(&self) -> Vec<PathBuf>;
+
+    /// The dataset's categories in the order of their IDs, if it names them.
+    fn categories(&self) -> Option<&[Category]>;
+
+    /// The number of objects of each category that has any.
+    fn object_counts(&self) -> BTreeMap<i64, usize>;
+
+    /// What the dataset holds beyond those objects.
+    fn left_out(&self) -> LeftOut;
+
+    /// The objects in picture `index`, which has `size`.
+    fn objects(&self, index: usize, size: Size, with_masks: bool) -> Result<Vec<Object>>;
+}
+
+fn count_each(categories: impl Iterator<Item = i64>) -> BTreeMap<i64, usize> {
+    let mut counts = BTreeMap::new();
+    categories.for_each(|category| *counts.entry(category).or_default() += 1);
+    counts
+}
+
+/// Whether `truth` names YOLO's labels, and not a file of COCO's.
+pub fn is_yolo(truth: &Path) -> bool {
+    truth.is_dir() || dataset::is_yaml(truth)
 }
 
 pub struct MeanAp {
-    truth: Truth,
+    truth: Box<dyn Truth>,
+    /// The class of each category that is scored.
+    pairing: Pairing,
+    left_out: LeftOut,
     labels: Vec<String>,
     extra: Extra,
     /// For each picture, the tally of each measure and class.
@@ -53,51 +87,102 @@ pub struct MeanAp {
 type Tallies = BTreeMap<(Measure, usize), Tally>;
 
 impl MeanAp {
-    pub fn new(path: &Path, pictures: &[Known], labels: &[String], extra: Extra) -> Result<Self> {
-        let truth = match path.is_dir() {
-            true => Truth::Yolo(YoloFolder::open(path, pictures, labels.len(), extra)?),
-            false => Truth::Coco(CocoFile::open(path, pictures, labels)?),
+    pub(super) fn new(
+        detector: &Detector,
+        path: &Path,
+        pictures: &[Known],
+        parameters: &Parameters,
+    ) -> Result<Self> {
+        let extra = detector.outputs.extra;
+        let truth: Box<dyn Truth> = if is_yolo(path) {
+            Box::new(YoloFolder::open(path, pictures, extra)?)
+        } else {
+            Box::new(CocoFile::open(path, pictures)?)
         };
-        Ok(Self { truth, labels: labels.to_vec(), extra, pictures: Mutex::default() })
+        let labels = detector.recipe.labels.clone();
+        let classes = ModelClasses::of(detector);
+        let counts = truth.object_counts();
+        let within =
+            |error: report::Error| error.within(format!("cannot score against `{}`", path.display()));
+        let mut pairing = match truth.categories() {
+            Some(categories) => classes.pair_named(categories),
+            None => classes.pair_numbered(&counts.keys().copied().collect()),
+        }
+        .map_err(within)?;
+
+        // A dataset with no names calls its categories what the model does.
+        let as_the_model = |(&id, &class): (&i64, &usize)| Category { id, name: labels[class].clone() };
+        let numbered: Vec<Category> = pairing.classes.iter().map(as_the_model).collect();
+        let categories = truth.categories().unwrap_or(&numbered);
+        let wanted = detector.filter(parameters)?.wanted;
+        let left_out = LeftOut {
+            categories: classes.left_out(&pairing, categories, &counts, &wanted).map_err(within)?,
+            ..truth.left_out()
+        };
+        if pairing.ground != Ground::Name {
+            note(describe(&pairing, truth.categories(), &labels));
+        }
+        left_out.sentences().iter().for_each(note);
+        pairing.classes.retain(|_, class| wanted[*class]);
+        Ok(Self { truth, pairing, left_out, labels, extra, pictures: Mutex::default() })
+    }
+
+    /// The objects in picture `index` that are scored, by their classes.
+    fn objects(&self, index: usize, size: Size) -> Result<BTreeMap<usize, Vec<Object>>> {
+        let mut by_class: BTreeMap<usize, Vec<Object>> = BTreeMap::new();
+        for object in self.truth.objects(index, size, matches!(self.extra, Extra::Mask { .. }))? {
+            let Some(&class) = self.pairing.classes.get(&object.category) else { continue };
+            if let Extra::Keypoints { points, .. } = self.extra
+                && ![0, points].contains(&object.keypoints.len())
+            {
+                let known = count(object.keypoints.len(), "keypoint");
+                return Err(error!(
+                    Input,
+                    "`--truth` gives its objects {known}, and the model gives {points}"
+                )
+                .hint("use labels with the points that the model was trained on"));
+            }
+            by_class.entry(class).or_default().push(object);
+        }
+        Ok(by_class)
     }
 }
 
+/// Says which class each category has, for a `pairing` that is not by name.
+fn describe(pairing: &Pairing, categories: Option<&[Category]>, labels: &[String]) -> String {
+    let pair = |(id, &class): (&i64, &usize)| {
+        let named = categories.into_iter().flatten().find(|category| category.id == *id);
+        let name = named.map_or(id.to_string(), |category| format!("`{}`", category.name));
+        format!("{name} is `{}`", labels[class])
+    };
+    let pairs: Vec<String> = pairing.classes.iter().map(pair).collect();
+    format!("the truth's classes are paired by {}: {}", report::word(pairing.ground), some_of(&pairs))
+}
+
 impl Scorer for MeanAp {
-    fn files(&self) -> Vec<PathBuf> {
-        match &self.truth {
-            Truth::Coco(file) => vec![file.path.clone()],
-            Truth::Yolo(folder) => folder.files.iter().flatten().cloned().collect(),
-        }
+    fn sources(&self) -> Vec<PathBuf> {
+        self.truth.sources()
+    }
+
+    fn headline(&self) -> Result<Headline> {
+        Ok(Headline::higher("mAP", &self.summary()?.0["map"]))
     }
 
     fn add(&self, index: usize, prediction: &Prediction) -> Result<Value> {
         let answer = prediction.detected();
-        let (size, with_masks) = (
-            Size { width: answer.size[0], height: answer.size[1] },
-            matches!(self.extra, Extra::Mask { .. }),
-        );
-        let objects = match &self.truth {
-            Truth::Coco(file) => file.objects(index, size, with_masks)?,
-            Truth::Yolo(folder) => folder.objects(index, size)?,
-        };
+        let objects = self.objects(index, Size { width: answer.size[0], height: answer.size[1] })?;
         let extra = match self.extra {
             Extra::Mask { .. } => Some(Measure::Masks),
             Extra::Keypoints { .. } => Some(Measure::Keypoints),
             Extra::None | Extra::Angle => None,
         };
         let mut tallies = Tallies::new();
-        for class in
-            objects.iter().map(|object| object.class).chain(answer.all.iter().map(|detection| detection.id))
-        {
+        for class in objects.keys().copied().chain(answer.all.iter().map(|detection| detection.id)) {
             for measure in [Measure::Boxes].into_iter().chain(extra) {
                 tallies.entry((measure, class)).or_insert_with(|| {
                     let detections: Vec<_> =
                         answer.all.iter().filter(|detection| detection.id == class).collect();
-                    Tally::of(
-                        measure,
-                        &detections,
-                        objects.iter().filter(|object| object.class == class).collect(),
-                    )
+                    Tally::of(measure, &detections, objects.get(&class).into_iter().flatten().collect())
                 });
             }
         }
@@ -149,9 +234,25 @@ impl Scorer for MeanAp {
             }
         }
         json["classes"] = classes.into();
+        json["paired_by"] = json!(self.pairing.ground);
+        json["left_out"] = self.left_out.json();
+        let mut lacks = String::new();
+        for (measure, key) in [(Measure::Masks, "masks"), (Measure::Keypoints, "keypoints")] {
+            let objects = |measure| of(measure).map(|(key, _)| totals[key].objects).sum::<usize>();
+            let lacking = objects(Measure::Boxes) - objects(measure);
+            if lacking > 0 && objects(measure) > 0 {
+                json["left_out"][format!("without_{key}")] = lacking.into();
+                lacks += &format!("; the truth has no {key} for {}", count(lacking, "object"));
+            }
+        }
         Ok((
             json,
-            format!("{}\n{} over {}", table(&rows), headline.join(", "), count(pictures.len(), "picture")),
+            format!(
+                "{}\n{} over {}{lacks}",
+                table(&rows),
+                headline.join(", "),
+                count(pictures.len(), "picture")
+            ),
         ))
     }
 }

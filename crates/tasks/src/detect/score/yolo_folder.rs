@@ -1,101 +1,176 @@
 //! Known objects as YOLO's text: a file for each picture, and a line for each object.
 
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use report::{Result, ensure, error};
+use report::{Context, Error, Kind, Result, error};
 use vision::card::Size;
+use vision::labels::read_text;
+use yaml_rust2::{Yaml, YamlLoader};
 
-use super::Object;
+use super::classes::Category;
+use super::left_out::LeftOut;
+use super::yolo_line::{KeypointShape, Line, Shape};
+use super::{Object, Truth};
 use crate::detect::detection::around;
 use crate::detect::outputs::Extra;
 use crate::detect::overlap::area;
 use crate::detect::polygon;
-use crate::truth::{self, Known};
+use crate::truth::Known;
+use crate::truth::dataset::{self, ClassList, Dataset};
 
 /// About this share of a person's box is the person, which keypoint similarity needs to know.
 const FILLED: f64 = 0.53;
 
 pub struct YoloFolder {
-    /// Each picture's file. One that has none shows no object.
-    pub files: Vec<Option<PathBuf>>,
-    classes: usize,
-    extra: Extra,
+    sources: Vec<PathBuf>,
+    categories: Option<Vec<Category>>,
+    /// The class number and the shape of each picture's objects.
+    pictures: Vec<Vec<(i64, Shape)>>,
+    left_out: LeftOut,
+}
+
+/// The lines of one label file, each with its number.
+#[derive(Default)]
+struct LabelFile {
+    path: PathBuf,
+    lines: Vec<(usize, Line)>,
+    /// How many lines only repeat an earlier one.
+    repeats: usize,
+}
+
+impl LabelFile {
+    fn read(path: &Path) -> Result<Self> {
+        let mut file = Self { path: path.to_owned(), ..Self::default() };
+        let mut seen = HashSet::new();
+        for (number, text) in (1..).zip(read_text(path)?.lines()) {
+            if text.trim().is_empty() {
+                continue;
+            }
+            let line = Line::parse(text).map_err(|error| file.in_line(number, error))?;
+            let bits: Vec<u32> = line.numbers.iter().map(|number| number.to_bits()).collect();
+            if seen.insert((line.class, bits)) {
+                file.lines.push((number, line));
+            } else {
+                file.repeats += 1;
+            }
+        }
+        Ok(file)
+    }
+
+    fn in_line(&self, number: usize, error: Error) -> Error {
+        error.within(format!("line {number} of `{}`", self.path.display()))
+    }
+
+    fn shapes(
+        &self,
+        list: Option<&ClassList>,
+        keypoints: Option<KeypointShape>,
+        extra: Extra,
+    ) -> Result<Vec<(i64, Shape)>> {
+        let shape = |line: &Line| match list {
+            Some(ClassList { path, names }) if line.class >= names.len() as i64 => {
+                Err(error!(Input, "it has class {}, which `{}` does not name", line.class, path.display())
+                    .hint("list every class there, from class 0 on"))
+            }
+            _ => Ok((line.class, line.shape(keypoints, extra)?)),
+        };
+        self.lines
+            .iter()
+            .map(|(number, line)| shape(line).map_err(|error| self.in_line(*number, error)))
+            .collect()
+    }
+}
+
+/// The `kpt_shape` of a dataset's YAML file, if it has one.
+fn stated_keypoints(yaml: &Path) -> Result<Option<KeypointShape>> {
+    let what = format!("cannot use `{}`", yaml.display());
+    let documents = YamlLoader::load_from_str(&read_text(yaml)?).context(Kind::Input, &what)?;
+    let Some(shape) = documents.first().map(|document| &document["kpt_shape"]) else { return Ok(None) };
+    match (shape, &shape[0], &shape[1]) {
+        (Yaml::BadValue | Yaml::Null, ..) => Ok(None),
+        (_, &Yaml::Integer(points @ 1..10_000), &Yaml::Integer(numbers @ (2 | 3))) => {
+            Ok(Some(KeypointShape { points: points as usize, numbers: numbers as usize }))
+        }
+        _ => Err(error!(Input, "{what}: its `kpt_shape` is no number of points with 2 or 3 numbers each")
+            .hint("write it as in `kpt_shape: [17, 3]`")),
+    }
 }
 
 impl YoloFolder {
-    /// `folder` holds the text files, or is a dataset whose `labels` go with its `images`.
-    pub fn open(folder: &Path, pictures: &[Known], classes: usize, extra: Extra) -> Result<Self> {
-        let find = |picture: &Known| {
-            let whole = std::path::absolute(&picture.path).unwrap_or_default();
-            let paired = |tail: PathBuf| {
-                tail.iter().map(|part| if part == "images" { "labels".as_ref() } else { part }).collect()
-            };
-            let tails: Vec<PathBuf> = truth::tails(&whole).skip(1).map(paired).collect();
-            let places = tails.iter().flat_map(|tail| [folder.join(tail), folder.join("labels").join(tail)]);
-            places.map(|path| path.with_extension("txt")).find(|path| path.is_file())
+    /// Reads the labels of `pictures` in the dataset at `truth`, for a model that gives `extra`.
+    pub fn open(truth: &Path, pictures: &[Known], extra: Extra) -> Result<Self> {
+        let dataset = Dataset::find(truth, pictures)?;
+        let read = |path: &Option<PathBuf>| path.as_deref().map_or(Ok(LabelFile::default()), LabelFile::read);
+        let files = dataset.label_files.iter().map(read).collect::<Result<Vec<_>>>()?;
+
+        let list = dataset.class_list.as_ref();
+        let yaml = list.map(|list| list.path.as_path()).filter(|path| dataset::is_yaml(path));
+        let keypoints = match yaml.map(stated_keypoints).transpose()?.flatten() {
+            Some(stated) => Some(stated),
+            None => {
+                let lines: Vec<&Line> =
+                    files.iter().flat_map(|file| &file.lines).map(|(_, line)| line).collect();
+                KeypointShape::shown_by(&lines, extra, yaml.is_none())
+                    .map_err(|error| error.within(format!("cannot use `{}`", truth.display())))?
+            }
         };
-        let files: Vec<Option<PathBuf>> = pictures.iter().map(find).collect();
-        if files.iter().all(Option::is_none) {
-            return Err(error!(Input, "`{}` has no labels for any of the pictures", folder.display())
-                .hint("name the folder that holds NAME.txt for each picture, or the one above `images` and `labels`"));
-        }
-        Ok(Self { files, classes, extra })
+
+        let unlabelled = pictures.iter().zip(&dataset.label_files).filter(|(_, file)| file.is_none());
+        let category = |(id, name): (i64, &String)| Category { id, name: name.clone() };
+        Ok(Self {
+            sources: dataset.files(),
+            categories: list.map(|list| (0..).zip(&list.names).map(category).collect()),
+            pictures: files.iter().map(|file| file.shapes(list, keypoints, extra)).collect::<Result<_>>()?,
+            left_out: LeftOut {
+                unlabelled: unlabelled.map(|(picture, _)| picture.path.display().to_string()).collect(),
+                unused: dataset.unused_files()?.iter().map(|file| file.display().to_string()).collect(),
+                repeats: files.iter().map(|file| file.repeats).sum(),
+                ..LeftOut::default()
+            },
+        })
+    }
+}
+
+impl Truth for YoloFolder {
+    fn sources(&self) -> Vec<PathBuf> {
+        self.sources.clone()
     }
 
-    /// The objects in picture `index`, which has `size`.
-    pub fn objects(&self, index: usize, size: Size) -> Result<Vec<Object>> {
-        let Some(path) = &self.files[index] else { return Ok(Vec::new()) };
-        let text = vision::labels::read_text(path)?;
-        let lines = text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty());
-        let object = |(at, line)| {
-            self.object(line, size)
-                .map_err(|error| error.within(format!("line {} of `{}`", at + 1, path.display())))
-        };
-        lines.map(object).collect()
+    fn categories(&self) -> Option<&[Category]> {
+        self.categories.as_deref()
     }
 
-    fn object(&self, line: &str, size: Size) -> Result<Object> {
-        let unreadable = || {
-            error!(Input, "it is no object")
-                .hint("write a class, then the centre's x and y, the width and the height, or a polygon")
+    fn object_counts(&self) -> BTreeMap<i64, usize> {
+        super::count_each(self.pictures.iter().flatten().map(|(category, _)| *category))
+    }
+
+    fn left_out(&self) -> LeftOut {
+        self.left_out.clone()
+    }
+
+    fn objects(&self, index: usize, size: Size, with_masks: bool) -> Result<Vec<Object>> {
+        let in_pixels = |[x, y]: [f32; 2]| [x * size.width as f32, y * size.height as f32];
+        let object = |(category, shape): &(i64, Shape)| {
+            let mut object = Object { category: *category, ..Object::default() };
+            match shape {
+                Shape::Box([x, y, width, height], keypoints) => {
+                    let corners = [-0.5, 0.5].map(|side| in_pixels([x + side * width, y + side * height]));
+                    object.bounds = around(&corners);
+                    for &[x, y, visibility] in keypoints {
+                        let [x, y] = in_pixels([x, y]);
+                        object.keypoints.push([x, y, visibility]);
+                    }
+                }
+                Shape::Polygon(corners) => {
+                    let corners: Vec<[f32; 2]> = corners.iter().copied().map(in_pixels).collect();
+                    object.bounds = around(&corners);
+                    let outline = || corners.as_flattened().iter().map(|&at| at.into()).collect();
+                    object.mask = with_masks.then(|| polygon::fill(&[outline()], size));
+                }
+            }
+            Object { area: FILLED * f64::from(area(object.bounds)), ..object }
         };
-        let numbers: Option<Vec<f32>> = line
-            .split_whitespace()
-            .map(|word| word.parse().ok().filter(|number: &f32| number.is_finite()))
-            .collect();
-        let numbers = numbers.ok_or_else(unreadable)?;
-        let (class, rest) = (numbers[0], &numbers[1..]);
-        ensure!(
-            class.fract() == 0.0 && (0.0..self.classes as f32).contains(&class),
-            Input,
-            "it has class {class}, and the model's run from 0 to {}",
-            self.classes - 1
-        );
-        if rest.iter().take(4).any(|share| !(-0.5..=1.5).contains(share)) {
-            return Err(error!(Input, "its coordinates are not from 0 to 1")
-                .hint("divide them by the picture's width and height"));
-        }
-        let point = |pair: &[f32]| [pair[0] * size.width as f32, pair[1] * size.height as f32];
-        let points = if let Extra::Keypoints { points, .. } = self.extra { points } else { 0 };
-        let mut object = Object { class: class as usize, ..Object::default() };
-        match *rest {
-            [x, y, width, height, ref marks @ ..] if [0, 2 * points, 3 * points].contains(&marks.len()) => {
-                object.bounds =
-                    around(&[-0.5, 0.5].map(|side| point(&[x + side * width, y + side * height])));
-                let mark = |own: &[f32]| {
-                    [point(own)[0], point(own)[1], own.get(2).copied().unwrap_or(f32::from(own != [0.0; 2]))]
-                };
-                object.keypoints = marks.chunks((marks.len() / points.max(1)).max(2)).map(mark).collect();
-            }
-            _ if rest.len() >= 6 && rest.len().is_multiple_of(2) => {
-                let corners: Vec<[f32; 2]> = rest.chunks(2).map(point).collect();
-                object.bounds = around(&corners);
-                let outline = || corners.as_flattened().iter().map(|&at| at.into()).collect();
-                object.mask =
-                    matches!(self.extra, Extra::Mask { .. }).then(|| polygon::fill(&[outline()], size));
-            }
-            _ => return Err(unreadable()),
-        }
-        Ok(Object { area: FILLED * f64::from(area(object.bounds)), ..object })
+        Ok(self.pictures[index].iter().map(object).collect())
     }
 }

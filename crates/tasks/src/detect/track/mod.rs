@@ -1,13 +1,24 @@
 //! ByteTrack: strong detections are matched with the tracks first, and weak ones carry on the rest.
 
 mod kalman;
+mod matching;
+
+use std::time::Duration;
 
 use super::Detection;
 use super::overlap::iou;
+use crate::{Moment, TrackNumbers};
 use kalman::Motion;
+use matching::{Candidate, Placed};
 
-/// A track ends once it has gone unmatched in so many answered frames, or in so many frames of any kind.
-const PATIENCE: (u64, u64) = (30, 150);
+/// A track ends once it has gone unmatched in so many answered frames,
+const MOST_MISSES: u64 = 30;
+/// or in so many frames of any kind,
+const MOST_FRAMES: u64 = 150;
+/// or for this long.
+const MOST_TIME: Duration = Duration::from_secs(5);
+/// In a stream that is too slow for [`MOST_TIME`], a track lasts for so many of its intervals instead.
+const MOST_INTERVALS: u32 = 2;
 /// A lost track and a live one that overlap by more than this are one object.
 const DUPLICATE: f32 = 0.85;
 
@@ -15,10 +26,26 @@ struct Track {
     /// It gets one when it is seen a second time.
     id: Option<u64>,
     motion: Motion,
-    /// The numbers of the first and the last frame that it was seen in.
-    seen: [u64; 2],
+    /// The number of the first frame that it was seen in.
+    first_seen: u64,
+    last_seen: Moment,
     /// The answered frames since then.
     misses: u64,
+}
+
+impl Track {
+    fn is_lost(&self) -> bool {
+        self.misses > 0
+    }
+
+    /// Whether this track, which lies on `other`, is a second track of the same object.
+    /// Two that have been seen side by side are one object behind another.
+    fn yields_to(&self, other: &Self) -> bool {
+        let age = |track: &Self| track.last_seen.number - track.first_seen;
+        let were_apart =
+            self.first_seen.max(other.first_seen) + 2 < self.last_seen.number.min(other.last_seen.number);
+        !were_apart && (age(self), self.misses) < (age(other), other.misses)
+    }
 }
 
 /// One round of matching.
@@ -26,52 +53,37 @@ struct Round {
     /// Whether it is for strong detections or for weak ones.
     strong: bool,
     takes_part: fn(&Track) -> bool,
-    /// How well a detection fits a track, from 0 to 1.
-    fit: fn(&Track, &Detection) -> f32,
-    /// A match must fit better than this.
-    least_fit: f32,
+    /// A match must overlap by more than this, whatever the detection's score.
+    least_iou: f32,
 }
 
-const FIRST: Round = Round {
-    strong: true,
-    takes_part: |track| track.id.is_some(),
-    fit: |track, detection| iou(track.motion.bounds(), detection.bounds) * detection.score,
-    least_fit: 0.2,
-};
-
 const ROUNDS: [Round; 3] = [
-    FIRST,
-    Round {
-        strong: false,
-        takes_part: |track| track.id.is_some() && track.misses == 0,
-        fit: |track, detection| iou(track.motion.bounds(), detection.bounds),
-        least_fit: 0.5,
-    },
-    Round { takes_part: |track| track.id.is_none(), least_fit: 0.3, ..FIRST },
+    Round { strong: true, takes_part: |track| track.id.is_some(), least_iou: 0.2 },
+    Round { strong: false, takes_part: |track| track.id.is_some() && !track.is_lost(), least_iou: 0.5 },
+    Round { strong: true, takes_part: |track| track.id.is_none(), least_iou: 0.3 },
 ];
 
 /// The tracks of one stream.
 pub struct Tracker {
     /// A detection with a higher score is a strong one.
     threshold: f32,
+    numbers: TrackNumbers,
     tracks: Vec<Track>,
-    last_frame: Option<u64>,
-    last_id: u64,
+    last_frame: Option<Moment>,
+    /// The times between the last few answered frames, latest first.
+    intervals: [Option<Duration>; 3],
 }
 
 impl Tracker {
-    pub fn new(threshold: f32) -> Self {
-        Self { threshold, tracks: Vec::new(), last_frame: None, last_id: 0 }
+    pub fn new(threshold: f32, numbers: TrackNumbers) -> Self {
+        Self { threshold, numbers, tracks: Vec::new(), last_frame: None, intervals: [None; 3] }
     }
 
-    /// Gives the `detections` of frame `number` their tracks, and drops the weak ones that continue none.
-    pub fn update(&mut self, number: u64, detections: &mut Vec<Detection>) {
-        let earlier = self.last_frame.replace(number);
-        self.tracks
-            .retain(|track| track.misses <= PATIENCE.0 && number.saturating_sub(track.seen[1]) <= PATIENCE.1);
-        // Dropped frames pass for the objects too.
-        for track in &mut self.tracks {
-            (earlier.unwrap_or(number)..number).for_each(|_| track.motion.predict(track.misses > 0));
+    /// Gives the `detections` of the frame at `now` their tracks, and drops the weak ones that continue none.
+    pub fn update(&mut self, now: Moment, detections: &mut Vec<Detection>) {
+        let earlier = self.last_frame.replace(now);
+        if let Some(earlier) = earlier {
+            self.advance(earlier, now);
         }
         // For each detection, the place of its track.
         let mut places = vec![None; detections.len()];
@@ -79,70 +91,84 @@ impl Tracker {
 
         self.tracks.iter_mut().for_each(|track| track.misses += 1);
         for (detection, place) in detections.iter_mut().zip(places) {
-            let track = match place {
-                Some(place) => &mut self.tracks[place],
-                None if detection.score > self.threshold => {
-                    self.tracks.push(Track {
-                        id: None,
-                        motion: Motion::new(detection.bounds),
-                        seen: [number; 2],
-                        misses: 0,
-                    });
-                    self.tracks.last_mut().expect("it was just added")
-                }
-                None => continue,
-            };
-            if place.is_some() {
+            if let Some(place) = place {
+                let track = &mut self.tracks[place];
                 track.motion.correct(detection.bounds);
-                (track.seen[1], track.misses) = (number, 0);
+                track.last_seen = now;
+                track.misses = 0;
+                detection.track = Some(*track.id.get_or_insert_with(|| self.numbers.take()));
+            } else if detection.score > self.threshold {
+                detection.track = earlier.is_none().then(|| self.numbers.take());
+                self.tracks.push(Track {
+                    id: detection.track,
+                    motion: Motion::new(detection.bounds),
+                    first_seen: now.number,
+                    last_seen: now,
+                    misses: 0,
+                });
             }
-            if track.id.is_none() && (place.is_some() || earlier.is_none()) {
-                self.last_id += 1;
-                track.id = Some(self.last_id);
-            }
-            detection.track = track.id;
         }
         detections.retain(|detection| detection.track.is_some() || detection.score > self.threshold);
-        self.tracks.retain(|track| track.id.is_some() || track.misses == 0);
+        self.tracks.retain(|track| track.id.is_some() || !track.is_lost());
         self.drop_duplicates();
     }
 
-    /// Matches the round's detections and tracks that are still free, for the best total fit.
-    fn assign(&self, round: &Round, detections: &[Detection], places: &mut [Option<usize>]) {
-        let is_free = |&at: &usize| (round.takes_part)(&self.tracks[at]) && !places.contains(&Some(at));
-        let is_open =
-            |&at: &usize| places[at].is_none() && (detections[at].score > self.threshold) == round.strong;
-        let rows: Vec<usize> = (0..self.tracks.len()).filter(is_free).collect();
-        let columns: Vec<usize> = (0..detections.len()).filter(is_open).collect();
-        let gain = |row: usize, column: usize| {
-            ((round.fit)(&self.tracks[row], &detections[column]) - round.least_fit).max(0.0)
-        };
-        let gains: Vec<f64> = rows
-            .iter()
-            .flat_map(|&row| columns.iter().map(move |&column| gain(row, column).into()))
-            .collect();
-        let (chosen_rows, chosen_columns) =
-            lsap::solve(rows.len(), columns.len(), &gains, true).expect("every gain is finite");
-        for (row, column) in chosen_rows.into_iter().zip(chosen_columns) {
-            if gains[row * columns.len() + column] > 0.0 {
-                places[columns[column]] = Some(rows[row]);
-            }
+    /// Ends the tracks that have been unmatched for too long, and moves the others on to `now`.
+    fn advance(&mut self, earlier: Moment, now: Moment) {
+        // The shortest of the earlier intervals is the stream's pace, so an outage cannot pass for one.
+        let pace = self.intervals.iter().flatten().min().copied().unwrap_or_default();
+        let patience = MOST_TIME.max(pace.saturating_mul(MOST_INTERVALS));
+        self.intervals.rotate_right(1);
+        self.intervals[0] = Some(now.time.saturating_sub(earlier.time));
+        self.tracks.retain(|track| {
+            track.misses <= MOST_MISSES
+                && now.number.saturating_sub(track.last_seen.number) <= MOST_FRAMES
+                && now.time.saturating_sub(track.last_seen.time) <= patience
+        });
+        // Dropped frames pass for the objects too.
+        for track in &mut self.tracks {
+            (earlier.number..now.number).for_each(|_| track.motion.predict(track.is_lost()));
         }
     }
 
-    /// Drops each lost track that lies on a live one which has been followed for longer, and each live one
-    /// that lies on an older lost one. Two that have both been followed for long are one behind the other.
-    fn drop_duplicates(&mut self) {
-        let yields = |own: &Track, other: &Track| {
-            let age = |track: &Track| track.seen[1] - track.seen[0];
-            let were_apart = own.seen[0].max(other.seen[0]) + 2 < own.seen[1].min(other.seen[1]);
-            (own.misses == 0) != (other.misses == 0)
-                && !were_apart
-                && (age(own), own.misses) < (age(other), other.misses)
-                && iou(own.motion.bounds(), other.motion.bounds()) > DUPLICATE
+    /// The boxes of the tracks whose place `is_chosen`.
+    fn boxes(&self, is_chosen: impl Fn(usize, &Track) -> bool) -> Vec<Placed> {
+        let chosen = self.tracks.iter().enumerate().filter(|(place, track)| is_chosen(*place, track));
+        chosen.map(|(place, track)| (place, track.motion.bounds())).collect()
+    }
+
+    /// Matches the round's detections and tracks that are still free. A higher score wins a contested track.
+    fn assign(&self, round: &Round, detections: &[Detection], places: &mut [Option<usize>]) {
+        let mut is_taken = vec![false; self.tracks.len()];
+        places.iter().flatten().for_each(|&place| is_taken[place] = true);
+        let free_tracks = self.boxes(|place, track| !is_taken[place] && (round.takes_part)(track));
+        let is_free =
+            |&at: &usize| places[at].is_none() && (detections[at].score > self.threshold) == round.strong;
+        let free_detections =
+            (0..detections.len()).filter(is_free).map(|at| (at, detections[at].bounds)).collect();
+        let candidate = |(track, detection): (usize, usize)| {
+            let Detection { bounds, score, .. } = detections[detection];
+            let gain = (iou(self.tracks[track].motion.bounds(), bounds) - round.least_iou) * score;
+            (gain > 0.0).then_some(Candidate { track, detection, gain })
         };
-        let stays: Vec<bool> =
-            self.tracks.iter().map(|own| !self.tracks.iter().any(|other| yields(own, other))).collect();
+        let pairs = matching::overlapping(free_tracks, free_detections);
+        let candidates: Vec<Candidate> = pairs.into_iter().filter_map(candidate).collect();
+        for (track, detection) in matching::best_matches(&candidates) {
+            places[detection] = Some(track);
+        }
+    }
+
+    /// Where a lost track and a live one lie on each other, drops the one that has been followed for less long.
+    fn drop_duplicates(&mut self) {
+        let lost = self.boxes(|_, track| track.is_lost());
+        let live = self.boxes(|_, track| !track.is_lost());
+        let mut stays = vec![true; self.tracks.len()];
+        for (a, b) in matching::overlapping(lost, live) {
+            if iou(self.tracks[a].motion.bounds(), self.tracks[b].motion.bounds()) > DUPLICATE {
+                stays[a] &= !self.tracks[a].yields_to(&self.tracks[b]);
+                stays[b] &= !self.tracks[b].yields_to(&self.tracks[a]);
+            }
+        }
         let mut stays = stays.into_iter();
         self.tracks.retain(|_| stays.next().unwrap_or(true));
     }

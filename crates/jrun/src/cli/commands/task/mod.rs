@@ -4,6 +4,7 @@ mod inputs;
 mod outputs;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Subcommand, value_parser};
 use graph::npy;
@@ -11,10 +12,10 @@ use release::store::Store;
 use report::{Error, Result, error, say};
 use serde_json::{Value, json};
 use tasks::files::{File, OVERLAY, ReportKind};
-use tasks::folder::PictureFile;
+use tasks::folder::{self, PictureFile};
 use tasks::parameters::{Parameter, Parameters};
 use tasks::truth::Known;
-use tasks::{Input, Prediction, Row, Sequence, Task};
+use tasks::{Input, Moment, Prediction, Row, Sequence, Task};
 use vision::Picture;
 
 use super::ModelFlags;
@@ -216,7 +217,11 @@ impl TaskCommand {
 
     fn on_pictures(&self, json: bool) -> Result<bool> {
         self.outputs.check_names()?;
-        let (pictures, complete) = self.inputs.files()?;
+        let (mut pictures, complete) = self.inputs.files()?;
+        let are_frames = self.parameters != self.parameters.clone().for_one_input();
+        if are_frames {
+            folder::sort_frames(&mut pictures);
+        }
         let mut session = self.open()?;
         let (interface, stamp) = (session.pipeline.interface(), Stamp::of(&session));
         let known = |(picture, output_name): (&PictureFile, PathBuf)| Known {
@@ -226,12 +231,13 @@ impl TaskCommand {
             output_folder: self.outputs.folder().map(Path::to_owned),
         };
         let known: Vec<Known> = pictures.iter().zip(output_names(&pictures, |_| true)).map(known).collect();
-        let scorer = self.truth.as_ref().map(|path| interface.scorer(path, &known)).transpose()?;
+        let scorer =
+            self.truth.as_ref().map(|path| interface.scorer(path, &known, &self.parameters)).transpose()?;
         let report = |(kind, path): &(ReportKind, PathBuf)| {
             interface.report(*kind, path, &known, self.truth.as_deref())
         };
         let reports = self.reports.iter().map(report).collect::<Result<Vec<_>>>()?;
-        let truths = scorer.as_ref().map(|scorer| scorer.files()).unwrap_or_default();
+        let truths = scorer.as_ref().map(|scorer| scorer.sources()).unwrap_or_default();
         let guard = Guard::new(pictures.iter().map(|picture| &picture.path).chain(&truths));
         self.outputs.named().try_for_each(|(_, path)| guard.check(path))?;
         reports.iter().flat_map(|report| report.paths()).try_for_each(|path| guard.check(&path))?;
@@ -256,7 +262,8 @@ impl TaskCommand {
                 .as_ref()
                 .map_or(Input::Frame(picture.frame()), |own| Input::Resized(own, picture.size()));
             let mut prediction = session.answer(input, &self.parameters)?;
-            sequence.follow(numbers.next().unwrap_or_default(), &self.parameters, &mut prediction);
+            let moment = Moment { number: numbers.next().unwrap_or_default(), time: Duration::ZERO };
+            sequence.follow(moment, &self.parameters, &mut prediction);
             Ok((prediction, picture))
         };
         let finish = |index: usize, (prediction, picture): (Prediction, Picture)| {

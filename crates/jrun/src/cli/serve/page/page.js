@@ -85,7 +85,7 @@ async function choose(file) {
     const panel = newPanel(file.name, "");
     show(panel, view, `in ${Math.round(performance.now() - start)} ms`);
     byId("panels").replaceChildren(panel);
-    complain(view.warning);
+    complain();
   } catch (error) {
     if (chosen === file) complain(`${file.name}: ${error.message}`);
   }

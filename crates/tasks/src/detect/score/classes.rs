@@ -1,0 +1,180 @@
+//! Pairs the categories of a dataset with the classes of a model.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use report::{Result, count, error};
+use serde::Serialize;
+use vision::labels::is_background;
+
+use crate::detect::Detector;
+use crate::truth::{composed, some_of};
+
+/// The families whose class 0 is the background, whatever the labels call it.
+const BACKGROUND_FIRST: [&str; 3] = ["ssd", "ultraface", "torchvision-ssd"];
+/// The family that has one spare slot, which training puts first or last.
+const SPARE_AT_EITHER_END: &str = "rf-detr";
+
+/// One category of a dataset.
+pub struct Category {
+    pub id: i64,
+    pub name: String,
+}
+
+/// What shows that a category and a class are the same.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ground {
+    /// Both have that name.
+    Name,
+    /// The model names no class, and has as many as the dataset.
+    Order,
+    /// The dataset names no category.
+    Number,
+}
+
+/// The class of each category that has one.
+pub struct Pairing {
+    pub ground: Ground,
+    pub classes: BTreeMap<i64, usize>,
+}
+
+/// The classes of a model.
+pub struct ModelClasses<'a> {
+    labels: &'a [String],
+    /// The name of the model's family.
+    family: &'a str,
+}
+
+/// `name` less the differences that spelling makes: case, separators and the form of accents.
+fn plain(name: &str) -> String {
+    composed(name).to_lowercase().replace(['_', '-', ' '], "")
+}
+
+impl<'a> ModelClasses<'a> {
+    pub(in crate::detect) fn of(detector: &'a Detector) -> Self {
+        Self { labels: &detector.recipe.labels, family: detector.family.name }
+    }
+
+    /// The classes that stand for objects: all but the background and the unused slots.
+    fn real(&self) -> Vec<usize> {
+        let is_spare = |class: usize| {
+            let label = &self.labels[class];
+            class == 0 && BACKGROUND_FIRST.contains(&self.family)
+                || is_background(label)
+                || label.eq_ignore_ascii_case("N/A")
+        };
+        (0..self.labels.len()).filter(|&class| !is_spare(class)).collect()
+    }
+
+    fn are_unnamed(&self) -> bool {
+        self.real().into_iter().all(|class| self.labels[class] == format!("class {class}"))
+    }
+
+    /// Fails if only labels could tell which slot is the spare one.
+    fn check_spare_slot(&self) -> Result<()> {
+        if self.family == SPARE_AT_EITHER_END && self.are_unnamed() {
+            return Err(error!(
+                Input,
+                "the model names no classes, and its spare slot may be its first or its last"
+            )
+            .hint("name its classes with `--labels`"));
+        }
+        Ok(())
+    }
+
+    /// Pairs named `categories`, which come in the order of their IDs.
+    pub fn pair_named(&self, categories: &[Category]) -> Result<Pairing> {
+        // A later class outranks an earlier one of its name, which is a heading for the rest.
+        let classes_by = |key: fn(&str) -> String| -> BTreeMap<String, usize> {
+            self.labels.iter().enumerate().map(|(class, label)| (key(label), class)).collect()
+        };
+        let exact = classes_by(composed);
+        let loose = classes_by(plain);
+        let by_name = |category: &Category| {
+            let class = exact.get(&composed(&category.name)).or_else(|| loose.get(&plain(&category.name)))?;
+            Some((category.id, *class))
+        };
+        let classes: BTreeMap<i64, usize> = categories.iter().filter_map(by_name).collect();
+        let real = self.real();
+        if !self.are_unnamed() || classes.values().any(|class| real.contains(class)) {
+            return Ok(Pairing { ground: Ground::Name, classes });
+        }
+        self.check_spare_slot()?;
+        let ids: Vec<i64> =
+            categories.iter().filter(|own| !is_background(&own.name)).map(|category| category.id).collect();
+        if ids.len() != real.len() {
+            return Err(error!(
+                Input,
+                "the model has {} with no names, and the truth names {}",
+                count(real.len(), "class"),
+                ids.len()
+            )
+            .hint("name the model's classes with `--labels`"));
+        }
+        Ok(Pairing { ground: Ground::Order, classes: ids.into_iter().zip(real).collect() })
+    }
+
+    /// Pairs the class `numbers` that a dataset with no names uses.
+    ///
+    /// Where the model has slots that are no classes, the numbers may count those slots or skip them.
+    pub fn pair_numbered(&self, numbers: &BTreeSet<i64>) -> Result<Pairing> {
+        self.check_spare_slot()?;
+        let real = self.real();
+        let reading = |class_of: &dyn Fn(usize) -> Option<usize>| -> Option<BTreeMap<i64, usize>> {
+            numbers.iter().map(|&number| Some((number, class_of(number.try_into().ok()?)?))).collect()
+        };
+        let counting = reading(&|number| real.contains(&number).then_some(number));
+        let skipping = reading(&|number| real.get(number).copied());
+        let hint = "list the names of the truth's classes in a `classes.txt` beside its labels";
+        match (counting, skipping) {
+            (Some(counting), Some(skipping)) if counting != skipping => {
+                Err(error!(Input, "the truth's class numbers could count the model's background or skip it")
+                    .hint(hint))
+            }
+            (Some(classes), _) | (_, Some(classes)) => Ok(Pairing { ground: Ground::Number, classes }),
+            (None, None) => Err(error!(
+                Input,
+                "the truth has class {}, and the model's run from 0 to {}",
+                numbers.last().unwrap_or(&0),
+                real.len().saturating_sub(1)
+            )
+            .hint(hint)),
+        }
+    }
+
+    /// The number of objects, by name, of each category that has `objects` but no `wanted` class.
+    ///
+    /// Fails if a wanted class has no category either, since the two may be one thing under two names.
+    pub fn left_out(
+        &self,
+        pairing: &Pairing,
+        categories: &[Category],
+        objects: &BTreeMap<i64, usize>,
+        wanted: &[bool],
+    ) -> Result<BTreeMap<String, usize>> {
+        let mut left_out = BTreeMap::new();
+        let mut unpaired = Vec::new();
+        for Category { id, name } in categories {
+            let Some(&number) = objects.get(id) else { continue };
+            match pairing.classes.get(id) {
+                Some(&class) if wanted[class] => continue,
+                Some(_) => {}
+                None => unpaired.push(format!("`{name}` ({})", count(number, "object"))),
+            }
+            *left_out.entry(name.clone()).or_default() += number;
+        }
+        let paired: BTreeSet<usize> = pairing.classes.values().copied().collect();
+        let spare = self.real().into_iter().filter(|class| wanted[*class] && !paired.contains(class));
+        let spare: Vec<String> = spare.map(|class| format!("`{}`", self.labels[class])).collect();
+        if unpaired.is_empty() || spare.is_empty() {
+            return Ok(left_out);
+        }
+        Err(error!(
+            Input,
+            "the names of the classes differ: only the truth has {}, and only the model has {}",
+            some_of(&unpaired),
+            some_of(&spare)
+        )
+        .hint("give the model the truth's names with `--labels`, or score only the classes that both have with `--classes`"))
+    }
+}
