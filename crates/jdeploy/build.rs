@@ -29,6 +29,7 @@ fn main() -> io::Result<()> {
         "targets",
         "photos/chelsea.png",
         "photos/shapes.png",
+        "photos/small",
     ]
     .map(PathBuf::from)
     .into();

@@ -94,7 +94,8 @@ fn foreign() -> Vec<u8> {
 /// Writes a model as `NAME.onnx`, with its card.
 pub fn write(folder: &Path, name: &str, model: &[u8]) {
     fs::write(folder.join(format!("{name}.onnx")), model).unwrap();
-    fs::write(folder.join(format!("{name}.toml")), "preset = \"unit\"\n").unwrap();
+    let scores = if model == depth() { "" } else { "scores = \"logits\"\n" };
+    fs::write(folder.join(format!("{name}.toml")), format!("preset = \"unit\"\n{scores}")).unwrap();
 }
 
 /// Writes the models `v0` to `v7`, `overflowing` and `foreign`, and the pictures `red.png` and `dim.png`.

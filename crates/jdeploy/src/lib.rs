@@ -6,11 +6,13 @@ mod commands;
 mod fleet;
 mod fleet_file;
 mod int8;
+mod live;
 mod model;
 mod output;
 mod plan;
 mod remote_jrun;
 mod runner;
+mod validation;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -10,7 +10,8 @@ use graph::import::Refusal;
 use graph::{Port, npy};
 use release::{Draft, Folders, Request};
 use report::{Kind, Progress, Result, bytes, error};
-use tasks::{Interface, Model, Sample};
+use tasks::grounds::Grounds;
+use tasks::{Interface, Model, Sample, Translated};
 use vision::card::Download;
 use vision::{Picture, Settings, Spec};
 
@@ -46,6 +47,12 @@ pub fn find(model: &Path, flags: &Settings, progress: &Progress) -> Result<Spec>
     Spec::find(model, flags, &|download| fetch(download, progress))
 }
 
+/// The network of `spec`, with the shapes that its settings give.
+pub fn translate(spec: &mut Spec) -> Result<Translated> {
+    let options = spec.options();
+    Ok(tasks::translate(spec, &options)?)
+}
+
 fn fetch(download: &Download, progress: &Progress) -> Result<Vec<u8>> {
     use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
     let Download { file, url, licence, .. } = download;
@@ -74,23 +81,44 @@ fn fetch(download: &Download, progress: &Progress) -> Result<Vec<u8>> {
 }
 
 impl ReleaseFlags {
-    /// Everything that can go wrong with a model or a picture does so here, before any board is touched.
-    /// `output` is the file that the draft will be written to, if any.
-    pub fn draft(&self, model: &Path, output: Option<&Path>, progress: &Progress) -> Result<Draft> {
+    /// Finds `model`, and gives the name that it will have on a board.
+    pub fn find(&self, model: &Path, progress: &Progress) -> Result<(Spec, String)> {
         self.name.as_deref().map_or(Ok(()), release::manifest::check_name)?;
         self.int8.admit(&self.request)?;
         progress.update("reading the model");
-        let mut spec = find(model, &self.card, progress)?;
-        output.map_or(Ok(()), |output| spec.protect(output))?;
+        let spec = find(model, &self.card, progress)?;
         let name = self.name.clone().unwrap_or_else(|| spec.name.trim_start_matches(['.', '-']).to_owned());
+        release::manifest::check_name(&name).map(|()| (spec, name))
+    }
+
+    /// Reads the model with no trial, to meet its faults before any board is touched. The inner error is one
+    /// that other settings may mend.
+    pub fn rehearse(&self, mut spec: Spec) -> Result<Result<()>> {
+        let samples = self.samples()?;
+        spec.stated()?;
+        match self.translate(&mut spec, &samples) {
+            Ok(translated) => Ok(Model::new(&spec, translated, None).map(drop)),
+            Err(Refusal::Operators(error)) => Err(error),
+            Err(Refusal::Other(error)) => Ok(Err(error)),
+        }
+    }
+
+    /// The release `name` of `spec`, which was found as `model`, and the way to use it.
+    pub fn draft(
+        &self,
+        model: &Path,
+        (mut spec, name): (Spec, String),
+        grounds: Grounds,
+        progress: &Progress,
+    ) -> Result<(Draft, Interface)> {
         let source = model.file_name().unwrap_or_default().to_string_lossy();
         let mut samples = self.samples()?;
-        let mut options = spec.options();
-        if let Some(Sample::Tensors(tensors)) = samples.first() {
-            options.shapes = Some(tensors.iter().map(|tensor| tensor.shape.clone()).collect());
-        }
-        let (network, notes) = self.network(&mut spec, &options)?;
-        let mut read = Model::new(&spec, network, notes, None)?;
+        progress.update("trying the model out");
+        let grounds = Grounds { gives_tensors: !self.check_input.is_empty(), ..grounds };
+        let mut read = grounds.read(&mut spec, |spec| {
+            let translated = self.translate(spec, &samples)?;
+            translated.network.graph().map_or(Ok(()), |graph| self.judge_memory(graph)).map(|()| translated)
+        })?;
         let say = |note: &str| progress.note(format!("{name}: {note}"));
         read.notes.iter().for_each(|note| say(note));
         let interface = &read.interface;
@@ -117,44 +145,45 @@ impl ReleaseFlags {
                 say("it is checked on random tensors; `--check-input X.npy` gives it real ones");
             }
         }
-        read.network.graph().map_or(Ok(()), |graph| self.judge_memory(graph))?;
         progress.update("computing the expected output");
         let mut draft = Draft::new(&name, &source, &read, float.as_ref(), samples)?;
         if let Some(why) = draft.blind {
             let flag = if interface.recipe.is_some() { "--check-image" } else { "--check-input" };
             say(&format!(
-                "warning: the check does not exercise the model, which gives {why}, so it judges the scores \
-                 behind that answer; give it inputs like your own with `{flag}`"
+                "the model gives {why} on the check's input, so the check judges the scores behind that \
+                 answer; `{flag}` gives it inputs like your own"
             ));
         }
+        draft.record(&spec.stated()?)?;
         draft.ask(request, self.folders.clone());
-        Ok(draft)
+        Ok((draft, read.interface))
     }
 
-    /// The network of `spec`, translated or, where that is allowed, as it is; and what there is to say of it.
-    fn network(&self, spec: &mut Spec, options: &graph::import::Options) -> Result<(Network, Vec<String>)> {
-        match tasks::translate(spec, options) {
-            Ok(imported) => Ok((Network::Graph(imported.graph), imported.notes)),
+    /// The network of `spec`, translated or, where that is allowed, as it is. `samples` fix its open shapes.
+    fn translate(&self, spec: &mut Spec, samples: &[Sample]) -> Result<Translated, Refusal> {
+        let mut options = spec.options();
+        if let Some(Sample::Tensors(tensors)) = samples.first() {
+            options.shapes = Some(tensors.iter().map(|tensor| tensor.shape.clone()).collect());
+        }
+        match tasks::translate(spec, &options) {
             Err(Refusal::Operators(refusal) | Refusal::Other(refusal))
                 if refusal.kind == Kind::Unsupported && self.allow_unchecked =>
             {
-                let (inputs, outputs) =
-                    (spec.source.input_ports(options)?.0, spec.source.declared_outputs(options)?);
-                let note = format!(
-                    "warning: it goes to TensorRT as it is, and its answers are not checked, since {refusal}"
-                );
-                Ok((
-                    Network::Foreign { onnx: spec.source.self_contained(&inputs)?, inputs, outputs },
-                    vec![note],
-                ))
+                let inputs = spec.source.input_ports(&options)?.0;
+                let outputs = spec.source.declared_outputs(&options)?;
+                let note =
+                    format!("it goes to TensorRT as it is, and its answers are not checked, since {refusal}");
+                let network =
+                    Network::Foreign { onnx: spec.source.self_contained(&inputs)?, inputs, outputs };
+                Ok(Translated { network, notes: vec![note], questions: Vec::new() })
             }
             Err(Refusal::Operators(mut refusal)) => {
                 if let Some(hint) = &mut refusal.hint {
                     *hint += "\nhint: if the board's TensorRT has these operators, `--allow-unchecked` deploys the model without a check";
                 }
-                Err(refusal)
+                Err(Refusal::Operators(refusal))
             }
-            Err(Refusal::Other(error)) => Err(error),
+            other => other,
         }
     }
 

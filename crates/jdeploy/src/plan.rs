@@ -6,23 +6,24 @@ use std::path::{Path, PathBuf};
 use release::protocol::Deployed;
 use release::serve_flags::ServeFlags;
 use release::service::{State, settings_id};
-use report::{Result, error};
+use report::{Error, Result, error};
 use serde::Serialize;
 use targets::System;
 
 use crate::board::Board;
-use crate::commands::push::Shared;
+use crate::commands::push::{Prepared, Shared};
 use crate::fleet_file::{self, Entry};
 
 /// One model of a fleet file, ready to be pushed.
 pub struct Wanted {
     pub entry: Entry,
     pub shared: Shared,
+    pub prepared: Prepared,
 }
 
 impl Wanted {
     pub fn name(&self) -> &str {
-        &self.shared.draft.manifest.name
+        &self.prepared.draft.manifest.name
     }
 }
 
@@ -66,9 +67,12 @@ impl Plan {
     pub fn read(path: &Path, runner: Option<&PathBuf>) -> Result<Self> {
         let prepare = |mut entry: Entry| {
             entry.push.runner = entry.push.runner.or(runner.cloned());
-            let shared =
-                entry.push.prepare().map_err(|error| fleet_file::on_line(path, entry.line, error))?;
-            Ok(Wanted { entry, shared })
+            // A setting with no ground ends the command as it ends a push.
+            let on_line =
+                |error: Error| Error { kind: error.kind, ..fleet_file::on_line(path, entry.line, error) };
+            let shared = entry.push.find().map_err(|error| fleet_file::on_line(path, entry.line, error))?;
+            let prepared = entry.push.prepare(&shared, None).map_err(on_line)?;
+            Ok(Wanted { entry, shared, prepared })
         };
         let all = fleet_file::read(path)?.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
         let mut taken = HashMap::new();
@@ -128,13 +132,13 @@ impl Plan {
                 Some(_) => {}
             }
         }
-        for wanted @ Wanted { entry, shared } in self.on(name) {
+        for wanted @ Wanted { entry, shared, prepared } in self.on(name) {
             let runner = shared.runners.for_board(system, board.shell.is_local(), board.progress)?;
             let model = models.iter().find(|model| model.name == wanted.name());
             let of_release = match model.map(Deployed::live) {
                 None => Some("is not deployed"),
                 Some(Some(live)) if live.damaged.is_empty() => (live.id
-                    != Some(shared.draft.with(&runner).manifest.id()))
+                    != Some(prepared.draft.with(&runner).manifest.id()))
                 .then_some("has another model, other flags or another runner"),
                 Some(_) => Some("is damaged"),
             };

@@ -76,12 +76,18 @@ impl Session {
 
     /// The answer for `frame`, whatever the model's task.
     pub fn predict(&mut self, frame: Frame) -> Result<Prediction> {
-        self.answer(Input::Frame(frame), &Parameters::default())
+        self.answer(self.input(frame)?, &Parameters::default())
     }
 
     /// The same into an earlier `prediction`, which saves an allocation a frame.
     pub fn predict_into(&mut self, frame: Frame, prediction: &mut Prediction) -> Result<()> {
-        running(|| self.pipeline.predict_into(Input::Frame(frame), &Parameters::default(), prediction))
+        let input = self.input(frame)?;
+        running(|| self.pipeline.predict_into(input, &Parameters::default(), prediction))
+    }
+
+    /// `frame` as an input, unless its pixels are in other units than the model was trained on.
+    pub(crate) fn input<'a>(&self, frame: Frame<'a>) -> Result<Input<'a>> {
+        self.recipe()?.input.admit(&frame).map(|()| Input::Frame(frame))
     }
 
     pub(crate) fn answer(&mut self, input: Input, parameters: &Parameters) -> Result<Prediction> {
@@ -103,7 +109,8 @@ impl Session {
     /// Fills `mask` with the class of each pixel. Reusing one mask saves an allocation a frame.
     pub fn segment(&mut self, picture: &Picture, mask: &mut Mask) -> Result<()> {
         self.expect(&segment::TASK)?;
-        running(|| self.pipeline.fill(Input::Frame(picture.frame()), &Parameters::default(), mask))
+        let input = self.input(picture.frame())?;
+        running(|| self.pipeline.fill(input, &Parameters::default(), mask))
     }
 
     /// The `count` likeliest classes, best first.
@@ -111,7 +118,7 @@ impl Session {
         self.expect(&classify::TASK)?;
         let mut parameters = Parameters::default();
         parameters.set(&classify::TOP, &count.max(1).to_string())?;
-        let prediction = self.answer(Input::Frame(picture.frame()), &parameters)?;
+        let prediction = self.answer(self.input(picture.frame())?, &parameters)?;
         Ok(prediction.top().into_iter().flatten().take(count).cloned().collect())
     }
 

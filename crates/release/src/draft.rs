@@ -10,11 +10,12 @@ use graph::{Element, Graph, Port, Tensor, npy};
 use report::Result;
 use tasks::check::{self, Case};
 use tasks::{Model, Sample};
-use vision::Card;
+use vision::{Card, Stated};
 
 use crate::manifest::{
-    self, CARD, CheckFiles, Content, FORMAT, GRAPH, MANIFEST, Manifest, RUNNER, Unchecked,
+    self, CARD, CheckFiles, Content, FORMAT, GRAPH, MANIFEST, Manifest, RUNNER, STATED, Unchecked,
 };
+use crate::succession::Outline;
 use crate::{Folders, Request};
 
 /// A `jrun` binary.
@@ -62,6 +63,7 @@ impl Draft {
             folders: Folders::default(),
             checks: samples.len(),
             unchecked: network.graph().is_none().then(ports),
+            finds_nothing: false,
             files: BTreeMap::new(),
         };
         let mut draft = Self { manifest, blind: None, files: BTreeMap::new() };
@@ -75,6 +77,8 @@ impl Draft {
         };
         if network.graph().is_some() {
             draft.blind = check::blindness(&cases, interface)?;
+            let empty = cases.iter().map(|case| case.finds_nothing(interface)).collect::<Result<Vec<_>>>()?;
+            draft.manifest.finds_nothing = !empty.contains(&false);
         }
         if draft.blind.is_some() {
             // The board finds the scores in the graph that it reads, so the host looks in the same one.
@@ -113,6 +117,16 @@ impl Draft {
     fn add(&mut self, name: &str, bytes: Vec<u8>) {
         self.manifest.files.insert(name.to_owned(), Content::of(&bytes));
         self.files.insert(name.to_owned(), bytes.into());
+    }
+
+    /// Records what was stated for the model, for the next push of its name.
+    pub fn record(&mut self, stated: &Stated) -> Result<()> {
+        stated.text().map(|text| self.add(STATED, text.into_bytes()))
+    }
+
+    /// What it does, as far as programs rely on that.
+    pub fn outline(&self) -> Result<Outline> {
+        Outline::new(&self.manifest, &self.files[CARD])
     }
 
     /// Says what is asked of the board.

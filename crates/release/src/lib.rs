@@ -14,6 +14,7 @@ pub mod serve_flags;
 pub mod service;
 #[cfg(unix)]
 pub mod store;
+pub mod succession;
 
 pub use draft::{Draft, Runner};
 pub use libraries::{Found, Libraries};

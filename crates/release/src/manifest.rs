@@ -24,6 +24,9 @@ pub const GRAPH: &str = "graph.onnx";
 /// The card's file name.
 pub const CARD: &str = "card.toml";
 
+/// The file name of what was stated for the model. Releases before version 0.3 have none.
+pub const STATED: &str = "stated.toml";
+
 /// The names of the files of one check, by its number.
 #[derive(Clone, Copy, Debug)]
 pub struct CheckFiles(pub usize);
@@ -106,6 +109,9 @@ pub struct Manifest {
     pub checks: usize,
     /// Set if we could not translate the model.
     pub unchecked: Option<Unchecked>,
+    /// Whether the host found nothing in any check's picture, as a user would have asked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub finds_nothing: bool,
     /// Every file but the manifest, by name.
     pub files: BTreeMap<String, Content>,
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::manifest::{Candidate, Verdict};
 use crate::service::Service;
+use crate::succession::{Score, Terms};
 use crate::{Folders, Libraries, Manifest};
 
 const MARK: &str = "@jrun ";
@@ -31,11 +32,13 @@ pub enum Order {
     Offer(Box<Manifest>),
     /// Install the tar that follows, and with `service` serve it with those flags: [`Installed`].
     /// A `precedent` is the verdict of an identical board, whose engine comes along.
+    /// `terms` say what the release must be to follow the live one.
     Install {
         libraries: Box<Libraries>,
         timeout: Option<f64>,
         service: Option<Vec<String>>,
         precedent: Option<Box<Verdict>>,
+        terms: Terms,
     },
     /// Check the tar that follows on every usable backend, and keep nothing: `Vec<targets::Check>`.
     SelfTest { libraries: Box<Libraries>, timeout: Option<f64> },
@@ -85,6 +88,8 @@ pub struct Installed {
     pub python: String,
     /// The model's service, if it has one that is not stopped.
     pub service: Option<Service>,
+    /// How it scored, if it was validated.
+    pub score: Option<Score>,
 }
 
 impl Installed {
@@ -95,7 +100,7 @@ impl Installed {
         serde_json::json!({
             "model": self.name, "backend": backend, "precision": precision, "release": self.release, "unchanged": self.unchanged,
             "built": built, "prepare_s": prepare_s, "checks": checks, "passed_over": passed_over, "command": self.command,
-            "compared": compared, "python": self.python, "service": self.service,
+            "compared": compared, "python": self.python, "service": self.service, "score": self.score,
         })
     }
 
@@ -119,12 +124,13 @@ impl Installed {
         };
         let state = if self.unchanged { "is unchanged and live" } else { "is live" };
         let service: String = self.service.iter().map(|service| format!("  {}\n", service.text())).collect();
+        let score: String = self.score.iter().map(|score| format!("  its {score}\n")).collect();
         let python = format!(
             "  for `import jrun` in Python: export PYTHONPATH={}\n",
             report::shell_word(&self.python)
         );
         format!(
-            "`{}` release {} {state}, on {backend} {precision}\n{checked}{times}{service}{python}  try it on the board:\n{}",
+            "`{}` release {} {state}, on {backend} {precision}\n{checked}{score}{times}{service}{python}  try it on the board:\n{}",
             self.name, self.release, self.command
         )
     }

@@ -1,6 +1,6 @@
 //! What `ssh` would do for a name, as `ssh -G` tells it.
 
-use std::io::{ErrorKind, IsTerminal};
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -71,8 +71,8 @@ impl Config {
             error!(Input, "no user name is known for `{}`", address.host)
                 .hint("name the board as `user@host`")
         })?;
-        let terminal = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
-        config.may_prompt = options.interactive && terminal && !config.is_on("batchmode");
+        config.may_prompt =
+            options.interactive && report::prompt::has_terminal() && !config.is_on("batchmode");
         Ok(config)
     }
 

@@ -9,7 +9,7 @@ use ssh2::{HashType, MethodType, Session};
 
 use crate::config::Config;
 use crate::known_hosts::{self, Entry, Marker, key_type};
-use crate::prompt;
+use report::prompt;
 
 /// What is on file about one board.
 pub struct HostKeys<'a> {

@@ -12,7 +12,6 @@ mod known_hosts;
 mod link;
 mod local;
 mod login;
-mod prompt;
 mod transport;
 
 use std::io::{Read, Write};

@@ -9,7 +9,12 @@ use report::{Error, Result, error};
 use ssh2::{Agent, ErrorCode, KeyboardInteractivePrompt, Prompt, PublicKey, Session};
 
 use crate::config::Config;
-use crate::prompt;
+use report::prompt;
+
+/// Asks for a line, without echo. A terminal that has gone answers with an empty one.
+fn secret(question: &str) -> String {
+    prompt::exclusively(|| rpassword::prompt_password(report::printable(question)).unwrap_or_default())
+}
 
 /// libssh2's codes for a key file that it cannot read or decrypt.
 const BAD_KEY_FILE: [i32; 2] = [-16, -48];
@@ -161,7 +166,7 @@ impl Login<'_> {
 
     /// Asks anew for each item, until the answer is empty or the rounds are used up.
     fn secrets(&self, question: String) -> impl Iterator<Item = String> + use<> {
-        (0..self.rounds()).map(move |_| prompt::secret(&question)).take_while(|answer| !answer.is_empty())
+        (0..self.rounds()).map(move |_| secret(&question)).take_while(|answer| !answer.is_empty())
     }
 
     fn password(&mut self) {
@@ -219,7 +224,7 @@ impl KeyboardInteractivePrompt for Person {
             report::note(format!("{}{instructions}", self.0));
         }
         let answer = |question: &Prompt| {
-            let ask = if question.echo { prompt::line } else { prompt::secret };
+            let ask = if question.echo { prompt::line } else { secret };
             ask(&format!("{}{}", self.0, question.text))
         };
         prompts.iter().map(answer).collect()

@@ -10,7 +10,7 @@ use std::time::Duration;
 use report::{Error, Result, error};
 
 use crate::config::Config;
-use crate::prompt;
+use report::prompt;
 
 /// How long a person may take over the prompts of a jump host.
 const TYPING: Duration = Duration::from_secs(300);

@@ -5,6 +5,7 @@ mod error;
 mod file;
 pub mod memory;
 mod progress;
+pub mod prompt;
 mod text;
 
 pub use error::{Context, Error, Kind, Result};

@@ -3,9 +3,10 @@
 use graph::Graph;
 use report::{Result, ensure, error};
 use vision::card::Scores;
-use vision::labels;
+use vision::{Settings, labels};
 
 use crate::evidence::Evidence;
+use crate::grounds::{Choice, Question, Subject};
 use crate::{Claim, Output, Recipe, Task};
 
 /// What the first output's numbers are, if the settings, its type or the last operators tell.
@@ -18,25 +19,49 @@ pub fn known_scores(evidence: &Evidence, depth: usize) -> Option<Scores> {
     evidence.settings.scores.or(shown).or_else(|| evidence.full_scale().map(|_| Scores::Probabilities))
 }
 
-/// What the user should know, if the graph could not tell what the scores of `recipe` are.
-pub fn guess(evidence: &Evidence, recipe: &Recipe) -> Option<&'static str> {
-    let is_guess = evidence.settings.scores.is_none() && !recipe.labels.is_empty();
-    match recipe.output.scores {
-        Scores::Logits if is_guess && recipe.output.depth == 1 => {
-            Some("the score is read as a logit, which is a guess; else use `--scores probabilities` or `ids`")
-        }
-        Scores::Logits if is_guess => Some(
-            "the scores are read as logits of classes that exclude each other, which is a guess; else use `--scores multilabel`",
-        ),
-        Scores::Multilabel if is_guess => Some(
-            "each class has a sigmoid of its own, so a pixel may have no class, which is a guess; else use `--scores probabilities`",
-        ),
-        _ => None,
+/// The question of what the scores of `recipe` are, if nothing states or shows that.
+pub fn question(evidence: &Evidence, recipe: &Recipe) -> Option<Question> {
+    let depth = recipe.output.depth;
+    // A model of classes that may come together has no class for "none of them".
+    let has_background = evidence.settings.labels.is_some() && labels::is_background(recipe.labels.first()?);
+    let are_exclusive = depth > 1 && has_background || evidence.has_exclusive_classes;
+    if recipe.labels.is_empty()
+        || recipe.output.scores != Scores::Logits
+        || evidence.settings.scores.is_some()
+        || are_exclusive
+    {
+        return None;
     }
+    let (doubt, choices): (_, &[_]) = match depth {
+        1 => (
+            "nothing shows what kind of number the model's one score is",
+            &[
+                (Scores::Logits, "yes above 0"),
+                (Scores::Probabilities, "yes above 0.5"),
+                (Scores::Ids, "a class's number"),
+            ],
+        ),
+        _ => (
+            "nothing shows whether the model's classes exclude each other",
+            &[
+                (Scores::Logits, "one class applies: a softmax"),
+                (Scores::Multilabel, "several or none may apply: a sigmoid each"),
+            ],
+        ),
+    };
+    let choice = |&(scores, about): &(Scores, &str)| {
+        Choice::new(Settings { scores: Some(scores), ..Settings::default() }, about)
+    };
+    Some(Question {
+        subject: Subject::Scores,
+        doubt: doubt.into(),
+        choices: choices.iter().map(choice).collect(),
+    })
 }
 
-/// How well a model with the right shape fits a task with classes. `refutation` is the task's own.
-pub fn claim(evidence: &Evidence, depth: usize, refutation: Option<String>, guess: &str) -> Claim {
+/// How well a model with the right shape fits a task with classes. `refutation` is the task's own, and
+/// `shape` says what the model gives.
+pub fn claim(evidence: &Evidence, depth: usize, refutation: Option<String>, shape: &str) -> Claim {
     if evidence.settings.scores.is_some() {
         return Claim::Shown("its settings say what its scores are".into());
     }
@@ -48,7 +73,10 @@ pub fn claim(evidence: &Evidence, depth: usize, refutation: Option<String>, gues
         (None, Some(why)) => Claim::Refuted(why),
         _ if evidence.names_classes() => Claim::Shown("its classes have names or colours".into()),
         (Some(_), _) if depth > 1 => Claim::Shown("it gives probabilities".into()),
-        _ => Claim::Guess(guess.into()),
+        _ if evidence.is_called(&["logits", "mask", "masks", "seg", "segmentation"]) => {
+            Claim::Shown("its output's name says so".into())
+        }
+        _ => Claim::Likely(shape.into()),
     }
 }
 

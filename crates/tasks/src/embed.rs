@@ -11,6 +11,7 @@ use vision::{Settings, Spec};
 use crate::check::Agreement;
 use crate::evidence::{Ending, Evidence, LastLayer};
 use crate::parameters::Parameters;
+use crate::task::Adopted;
 use crate::truth::{Known, Retrieval, Scorer, TruthFlag};
 use crate::{
     Array, Claim, Comparison, Decoder, Decoding, Definition, Deviation, Measure, Prediction, Query, Row,
@@ -38,6 +39,10 @@ pub static TASK: Definition = Definition {
     ..Definition::PLAIN
 };
 
+/// What exporters call a picture's vector.
+const NAMES: [&str; 8] =
+    ["embed", "embeds", "embedding", "embeddings", "descriptor", "feature", "features", "pooler"];
+
 fn deviation(actual: &Prediction, expected: &Prediction) -> Deviation {
     let [actual, expected] = [actual, expected].map(|answer| answer.embedding().expect("it is an embedding"));
     Deviation { changed: 1.0 - cosine(actual, expected), total: 1.0 }
@@ -48,7 +53,7 @@ fn take_class_token(
     _: &Spec,
     _: &Options,
     ordinary: &dyn Fn() -> Option<Imported>,
-) -> Result<Option<(Imported, Settings)>> {
+) -> Result<Option<Adopted>> {
     let Some(Imported { graph, mut notes }) = ordinary() else { return Ok(None) };
     let patches = graph
         .nodes()
@@ -75,7 +80,8 @@ fn take_class_token(
         &graph.output_values()[..1],
     )?;
     b.output("embedding", Element::Float32, first);
-    Ok(Some((Imported { graph: b.finish(), notes }, Settings::default())))
+    let imported = Imported { graph: b.finish(), notes };
+    Ok(Some(Adopted { imported, settings: Settings::default(), questions: Vec::new() }))
 }
 
 fn recognise(evidence: &Evidence) -> Claim {
@@ -88,6 +94,8 @@ fn recognise(evidence: &Evidence) -> Claim {
     match evidence.ending.last_layer {
         _ if evidence.names_classes() => Claim::Possible,
         LastLayer::Normalisation => Claim::Shown("its output is normalised".into()),
+        _ if evidence.is_batch_normalised => Claim::Shown("it ends in a batch normalisation".into()),
+        _ if evidence.is_called(&NAMES) => Claim::Shown("its output's name says so".into()),
         LastLayer::RectifiedLinear if is_wide => Claim::Shown("it ends in a hidden layer".into()),
         _ => Claim::Possible,
     }

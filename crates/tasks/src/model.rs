@@ -8,13 +8,15 @@ use engine::accelerator::KernelSource;
 use graph::import::{Imported, Options, Refusal};
 use graph::{Port, Tensor};
 use report::{Result, error};
-use vision::{Picture, Settings, Spec};
+use vision::{Origin, Picture, Settings, Spec};
 
-use crate::evidence::Evidence;
+use crate::evidence::{Evidence, or_raw, picture_size, shown_pixels};
 use crate::files::{File, Report, ReportKind};
+use crate::grounds::{Choice, Question, Subject};
 use crate::parameters::Parameters;
+use crate::task::Adopted;
 use crate::truth::{Known, Scorer};
-use crate::{Claim, Decoding, Input, Output, Recipe, Sample, Task};
+use crate::{Claim, Decoding, Input, Output, Recipe, Sample, Task, classes};
 
 /// A model that is ready to be run or pushed.
 pub struct Model {
@@ -22,36 +24,57 @@ pub struct Model {
     pub network: Network,
     /// How to use it.
     pub interface: Interface,
-    /// What the user should know: guesses, warnings and choices made.
+    /// The choices that were made in reading it.
     pub notes: Vec<String>,
 }
 
-/// Translates the network of `spec`. A task that adopts it does that in its own way, and adds to its settings.
-pub fn translate(spec: &mut Spec, options: &Options) -> Result<Imported, Refusal> {
+/// A model's network, as its task reads it.
+pub struct Translated {
+    /// The network.
+    pub network: Network,
+    /// The choices that were made in reading it.
+    pub notes: Vec<String>,
+    /// What would make it another network, and has no ground.
+    pub questions: Vec<Question>,
+}
+
+/// Translates the network of `spec`, and adds to its settings what the graph shows or its family implies.
+pub fn translate(spec: &mut Spec, options: &Options) -> Result<Translated, Refusal> {
     let named = spec.settings.task.as_deref().map(Task::named).transpose()?;
     let ordinary = OnceCell::new();
     let get = || ordinary.get_or_init(|| spec.source.try_import(options)).as_ref().ok().cloned();
-    for task in Task::all().filter(|task| named.is_none_or(|named| named == *task)) {
-        if let Some((imported, settings)) = (task.adopt)(spec, options, &get)? {
-            let settings = Settings { task: Some(task.name.to_owned()), ..settings };
-            spec.fill_in(settings, "what is usual for its family");
-            return Ok(imported);
+    let mut tasks = Task::all().filter(|task| named.is_none_or(|named| named == *task));
+    let adopted = tasks.find_map(|task| Some((task, (task.adopt)(spec, options, &get).transpose()?)));
+    let (Imported { graph, notes }, questions) = match adopted {
+        Some((task, adopted)) => {
+            let Adopted { imported, settings, questions } = adopted?;
+            spec.add(Origin::Usual, Settings { task: Some(task.name.to_owned()), ..settings });
+            (imported, questions)
         }
+        None => (ordinary.into_inner().unwrap_or_else(|| spec.source.try_import(options))?, Vec::new()),
+    };
+    if spec.origin_of_pixels().is_none_or(|origin| origin > Origin::Graph)
+        && picture_size(graph.inputs(), spec.settings.layout).is_some()
+        && let Some(shown) = shown_pixels(&graph)
+    {
+        spec.add(Origin::Graph, shown);
     }
-    ordinary.into_inner().unwrap_or_else(|| spec.source.try_import(options))
+    Ok(Translated { network: Network::Graph(graph), notes, questions })
 }
 
 impl Model {
-    /// Translates the network of `spec`, and works out its task from that and from its settings.
+    /// Reads the model of `spec` with no trial. See [`Self::new`].
     pub fn read(mut spec: Spec) -> Result<Self> {
         let options = spec.options();
-        let imported = translate(&mut spec, &options)?;
-        Self::new(&spec, Network::Graph(imported.graph), imported.notes, None)
+        let translated = translate(&mut spec, &options)?;
+        Self::new(&spec, translated, None)
     }
 
-    /// The same for a network that has been read already. `wanted` settles what would be a guess.
-    pub fn new(spec: &Spec, network: Network, mut notes: Vec<String>, wanted: Option<Task>) -> Result<Self> {
-        let interface = Interface::new(spec, &network, wanted, &mut notes)?;
+    /// A model whose settings may lack a ground, as [`Interface::open`] then says. `wanted` is the command's task.
+    pub fn new(spec: &Spec, translated: Translated, wanted: Option<Task>) -> Result<Self> {
+        let Translated { network, mut notes, questions } = translated;
+        let mut interface = Interface::new(spec, &network, wanted, &mut notes)?;
+        interface.open.splice(0..0, questions);
         Ok(Self { network, interface, notes })
     }
 }
@@ -61,8 +84,9 @@ impl Model {
 pub struct Interface {
     /// What it does.
     pub task: Task,
-    /// Whether nothing showed that, so that the task is a guess.
-    pub task_guessed: bool,
+    /// The settings that have no ground, and for which the likeliest values stand in. Only a trial can put
+    /// the question of pixel values.
+    pub open: Vec<Question>,
     /// How pictures go in; `None` if it takes only tensors.
     pub recipe: Option<Recipe>,
     /// The network's inputs.
@@ -72,38 +96,32 @@ pub struct Interface {
     pub(crate) decoding: Decoding,
 }
 
-/// The task that `evidence` points to, and the reason if that is only a guess.
-fn recognise(evidence: &Evidence, wanted: Option<Task>) -> Result<(Task, Option<String>)> {
-    let claims: Vec<(Task, Claim)> = Task::all().map(|task| (task, (task.recognise)(evidence))).collect();
-    let could_be = |claim: &Claim| matches!(claim, Claim::Shown(_) | Claim::Guess(_) | Claim::Possible);
+/// The task that `evidence` points to. If nothing shows one, it is the likeliest, and comes with a question.
+fn recognise(evidence: &Evidence, wanted: Option<Task>) -> Result<(Task, Option<Question>)> {
+    let mut claims: Vec<(Task, Claim)> = Task::all().map(|task| (task, (task.recognise)(evidence))).collect();
+    let could_be = |claim: &Claim| matches!(claim, Claim::Shown(_) | Claim::Likely(_) | Claim::Possible);
     let shown = claims.iter().find(|(_, claim)| matches!(claim, Claim::Shown(_)));
     let asked = claims.iter().find(|(task, claim)| Some(*task) == wanted && could_be(claim));
     if let Some((task, _)) = asked.filter(|(task, _)| task.takes_tensors).or(shown).or(asked) {
         return Ok((*task, None));
     }
-    let flag = |(task, _): &(Task, Claim)| format!("`--task {task}`");
-    let possible: Vec<String> =
-        claims.iter().filter(|(_, claim)| *claim == Claim::Possible).map(flag).collect();
-    for (task, claim) in &claims {
-        match claim {
-            Claim::Guess(why) => {
-                return Ok((*task, Some(format!("since {why}; else use {}", possible.join(" or ")))));
-            }
-            Claim::Refuted(why) => {
-                return Err(error!(
-                    Unsupported,
-                    "the model is not one to {} with, since {why}", task.command
-                )
-                .hint(format!(
-                    "say what it is with {}; `--task {task}` overrules this",
-                    possible.join(" or ")
-                )));
-            }
-            _ => {}
-        }
-    }
-    let unfit = evidence.preprocess().err().or(evidence.first_output().err());
-    Err(unfit.unwrap_or_else(|| error!(Unsupported, "the model fits no task").hint(possible.join(" or "))))
+    claims.retain(|(_, claim)| *claim != Claim::No);
+    claims.sort_by_key(|(_, claim)| (!matches!(claim, Claim::Likely(_)), matches!(claim, Claim::Refuted(_))));
+    let doubt = claims.iter().find_map(|(task, claim)| match claim {
+        Claim::Likely(why) => Some(format!("nothing shows what the model does: {why}")),
+        Claim::Refuted(why) => Some(format!("the model is not one to {} with, since {why}", task.command)),
+        _ => None,
+    });
+    let Some(doubt) = doubt else {
+        let unfit = evidence.preprocess().err().or(evidence.first_output().err());
+        return Err(unfit.unwrap_or_else(|| or_raw(error!(Unsupported, "the model fits no task"))));
+    };
+    let choice = |(task, _): &(Task, Claim)| {
+        let about = task.about.split([':', ',']).next().unwrap_or_default().to_lowercase();
+        Choice::new(Settings { task: Some(task.name.to_owned()), ..Settings::default() }, about)
+    };
+    let question = Question { subject: Subject::Task, doubt, choices: claims.iter().map(choice).collect() };
+    Ok((claims[0].0, Some(question)))
 }
 
 impl Interface {
@@ -116,8 +134,8 @@ impl Interface {
     ) -> Result<Self> {
         let evidence = Evidence::new(spec, network)?;
         let named = spec.settings.task.as_deref().map(Task::named).transpose()?;
-        let (task, guess) = named.map_or_else(|| recognise(&evidence, wanted), |task| Ok((task, None)))?;
-        notes.extend(guess.iter().map(|why| format!("the task is a guess: `{task}`, {why}")));
+        let (task, which_task) =
+            named.map_or_else(|| recognise(&evidence, wanted), |task| Ok((task, None)))?;
         let decoding = (task.open)(&evidence)?;
         let recipe = match decoding.0.recipe() {
             Some(recipe) => Some(recipe.clone()),
@@ -136,35 +154,35 @@ impl Interface {
                 first.name
             ));
         }
-        if let Some(recipe) = &recipe {
-            notes.extend(crate::classes::guess(&evidence, recipe).map(str::to_owned));
-            notes.extend(evidence.preprocess()?.note.clone());
-        }
-        Ok(Self::of(task, guess.is_some(), recipe, network, decoding))
+        let scores = recipe.as_ref().and_then(|recipe| classes::question(&evidence, recipe));
+        let open = which_task.into_iter().chain(scores).collect();
+        Ok(Self { open, ..Self::of(task, recipe, network, decoding) })
     }
 
-    fn of(
-        task: Task,
-        task_guessed: bool,
-        recipe: Option<Recipe>,
-        network: &Network,
-        decoding: Decoding,
-    ) -> Self {
-        let (inputs, outputs) = (network.inputs().to_vec(), network.outputs().to_vec());
-        Self { task, task_guessed, recipe, inputs, outputs, decoding }
+    fn of(task: Task, recipe: Option<Recipe>, network: &Network, decoding: Decoding) -> Self {
+        let inputs = network.inputs().to_vec();
+        let outputs = network.outputs().to_vec();
+        Self { task, open: Vec::new(), recipe, inputs, outputs, decoding }
+    }
+
+    /// Whether its setting of this kind has no ground.
+    pub fn is_open(&self, subject: Subject) -> bool {
+        let lacks_pixels =
+            subject == Subject::Pixels && self.recipe.as_ref().is_some_and(|recipe| recipe.guessed);
+        lacks_pixels || self.open.iter().any(|question| question.subject == subject)
     }
 
     /// The interface of a network that is given tensors, whatever it was made for.
     pub fn for_tensors(network: &Network) -> Self {
         let decoding = Decoding::by(crate::raw::Tensors::new(network.outputs()));
-        Self::of(Task::new(&crate::raw::TASK), false, None, network, decoding)
+        Self::of(Task::new(&crate::raw::TASK), None, network, decoding)
     }
 
     /// Its recipe, or why it has none.
     pub fn pictures(&self) -> Result<&Recipe> {
         self.recipe.as_ref().ok_or_else(|| {
             error!(Unsupported, "the model takes tensors, and no picture")
-                .hint("give it a .npy file for each input, as in `jrun infer --input X.npy`")
+                .hint("give it a .npy file for each input, as in `jrun infer --input X.npy`; a model whose input is a picture takes files once `--preset` gives its pixel values")
         })
     }
 
@@ -197,7 +215,7 @@ impl Interface {
         self.decoding.0.summary().map_or(self.task.to_string(), |what| format!("{}, {what}", self.task))
     }
 
-    /// Settings that give this interface again, with nothing left to guess or to look up.
+    /// Settings that give this interface again, with nothing left to work out or to look up.
     pub fn settings(&self) -> Settings {
         let bare = || Settings { task: Some(self.task.name.to_owned()), ..Settings::default() };
         self.decoding.0.settings().over(self.recipe.as_ref().map_or_else(bare, Recipe::settings))

@@ -34,6 +34,11 @@ pub struct Parameters {
 }
 
 impl Parameters {
+    /// The defaults for answers that are to be scored.
+    pub fn for_scoring() -> Self {
+        Self { scoring: true, ..Self::default() }
+    }
+
     /// Gives `parameter` a value, if that is one that it can take.
     pub fn set(&mut self, parameter: &Parameter, value: &str) -> Result<()> {
         (parameter.check)(value)

@@ -44,6 +44,20 @@ impl Prediction {
         self.fault.as_ref()
     }
 
+    /// Whether it holds no object, or one class everywhere.
+    #[doc(hidden)]
+    pub fn holds_nothing(&self) -> bool {
+        self.decoding.0.blindness(&*self.answer).is_some()
+    }
+
+    /// Whether it holds something that the model takes to be likelier there than not.
+    #[doc(hidden)]
+    pub fn is_sure_of_something(&self) -> bool {
+        let classes: Vec<usize> =
+            (0..self.decoding.0.recipe().map_or(0, |recipe| recipe.labels.len())).collect();
+        !self.holds_nothing() && self.task.presence.is_some_and(|presence| presence(self, &classes) >= 0.5)
+    }
+
     /// The answer, if it is an `A`.
     #[doc(hidden)]
     pub fn get<A: 'static>(&self) -> Option<&A> {

@@ -13,7 +13,7 @@ use crate::Task;
 pub struct Recipe {
     /// The preprocessing.
     pub input: Preprocess,
-    /// Whether nothing said how to normalise, so that `input` is a guess.
+    /// Whether no setting gives the pixel values of `input`. A model that answers never has this set.
     pub guessed: bool,
     /// How to read the first output.
     pub output: Output,
@@ -86,7 +86,7 @@ impl Recipe {
             .hint("in fp16 this is an overflow, so use `--precision fp32`; otherwise check the preprocessing")
     }
 
-    /// Settings that give this recipe again, with nothing left to guess or to look up.
+    /// Settings that give this recipe again, with nothing left to work out or to look up.
     pub fn settings(&self) -> Settings {
         let Self { input, output, .. } = self;
         let has_classes = !self.labels.is_empty();

@@ -55,9 +55,10 @@ impl Row {
 
     /// A line for each of `rows`, indented.
     pub fn table(rows: &[Self]) -> String {
+        let has_ids = rows.iter().any(|row| row.id.is_some());
         let cells = |row: &Self| {
             let cells =
-                [Some(format!("  {:>6}", row.value)), row.id.map(|_| row.id()), Some(row.label.clone())];
+                [Some(format!("  {:>6}", row.value)), has_ids.then(|| row.id()), Some(row.label.clone())];
             cells.into_iter().flatten().collect()
         };
         report::table(&rows.iter().map(cells).collect::<Vec<_>>())

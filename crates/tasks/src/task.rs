@@ -11,9 +11,10 @@ use vision::{Settings, Spec};
 
 use crate::evidence::Evidence;
 use crate::files::{FileKind, ReportKind};
+use crate::grounds::Question;
 use crate::parameters::Parameter;
 use crate::truth::TruthFlag;
-use crate::{BUILT_IN, Decoding, Measure, Row, classify, segment};
+use crate::{BUILT_IN, Decoding, Measure, Prediction, Row, classify, segment};
 
 /// How well a model fits a task. Each text is a reason, and completes a sentence after "since".
 #[derive(Clone, Debug, PartialEq)]
@@ -21,7 +22,7 @@ pub enum Claim {
     /// The graph or the settings show that it is one for this task.
     Shown(String),
     /// Nothing decides, but most models of its shape are for this task.
-    Guess(String),
+    Likely(String),
     /// It could be one for this task, if the user says so.
     Possible,
     /// It has the shape for this task, but its graph shows that it is something else.
@@ -30,9 +31,18 @@ pub enum Claim {
     No,
 }
 
-/// Gives a model's graph, and the settings that follow from it. The last argument makes the ordinary
-/// translation, if that can be made.
-pub type Adopt = fn(&Spec, &Options, &dyn Fn() -> Option<Imported>) -> Result<Option<(Imported, Settings)>>;
+/// A model that a task has translated in its own way.
+pub struct Adopted {
+    /// Its graph.
+    pub imported: Imported,
+    /// The settings that are usual for such a model.
+    pub settings: Settings,
+    /// What would make it another graph, and has no ground.
+    pub questions: Vec<Question>,
+}
+
+/// Translates a model in a task's own way. The last argument makes the ordinary translation, if that can be made.
+pub type Adopt = fn(&Spec, &Options, &dyn Fn() -> Option<Imported>) -> Result<Option<Adopted>>;
 
 /// All that is known of a task before there is a model.
 pub struct Definition {
@@ -62,6 +72,8 @@ pub struct Definition {
     pub truth: Option<TruthFlag>,
     /// How a quantised model is held to its source, if its models can be quantised.
     pub measure: Option<Measure>,
+    /// How surely an answer holds any of some classes, from 0 to 1, if the task has classes.
+    pub presence: Option<fn(&Prediction, &[usize]) -> f32>,
     /// Whether it runs any model, and on tensors too. NaN is then an answer, though a doubtful one.
     pub takes_tensors: bool,
 }
@@ -82,6 +94,7 @@ impl Definition {
         parameters: &[],
         truth: None,
         measure: None,
+        presence: None,
         takes_tensors: false,
     };
 }

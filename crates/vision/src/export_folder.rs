@@ -6,9 +6,11 @@ use report::{Result, ensure, error};
 use serde_json::{Value, json};
 
 use crate::Settings;
-use crate::card::{Channels, Fit, Listing, Resample, Rounding, Scores, Size};
+use crate::card::{Anchor, Channels, Fit, Listing, Resample, Rounding, Scores, Size};
 
 const PREPROCESSOR: &str = "preprocessor_config.json";
+/// A whole processor, which has the picture's settings under `image_processor`.
+const PROCESSOR: &str = "processor_config.json";
 pub(crate) const CONFIG: &str = "config.json";
 
 /// What such a folder holds.
@@ -21,6 +23,8 @@ pub(crate) struct Export {
     /// What `config.json` says of its classes.
     pub described: Settings,
     pub channels: Option<usize>,
+    /// Whether its library gives a picture, or a pixel, one class of several.
+    pub has_exclusive_classes: bool,
 }
 
 pub(crate) fn read(folder: &Path) -> Result<Export> {
@@ -34,11 +38,13 @@ pub(crate) fn read(folder: &Path) -> Result<Export> {
         })
     };
     let (model, config, preprocessor) = (model(folder)?, json(CONFIG)?, json(PREPROCESSOR)?);
-    let (origin, read) = match (&preprocessor, &config["pretrained_cfg"]) {
-        (Value::Object(_), _) => (PREPROCESSOR, of_processor(&preprocessor, &config)),
-        (_, timm @ Value::Object(_)) => (CONFIG, of_timm(timm)),
-        _ => (CONFIG, Ok(Settings::default())),
-    };
+    let (origin, read) =
+        match (&json(PROCESSOR)?["image_processor"], &preprocessor, &config["pretrained_cfg"]) {
+            (nested @ Value::Object(_), ..) => (PROCESSOR, of_processor(nested, &config)),
+            (_, Value::Object(_), _) => (PREPROCESSOR, of_processor(&preprocessor, &config)),
+            (.., timm @ Value::Object(_)) => (CONFIG, of_timm(timm)),
+            _ => (CONFIG, Ok(Settings::default())),
+        };
     let settings = read.map_err(|error| {
         error
             .within(format!("cannot follow `{}`", folder.join(origin).display()))
@@ -50,7 +56,10 @@ pub(crate) fn read(folder: &Path) -> Result<Export> {
     let scores = (config["problem_type"] == "multi_label_classification").then_some(Scores::Multilabel);
     let described = Settings { labels: names.map(Listing::Inline), scores, ..Settings::default() };
     let channels = side(&config["num_channels"]).or(side(&config["pretrained_cfg"]["input_size"][0]));
-    Ok(Export { model, settings, origin, described, channels })
+    let is_regression = config["problem_type"] == "regression";
+    let has_classes = described.labels.is_some() || side(&config["num_classes"]).is_some();
+    let has_exclusive_classes = has_classes && scores.is_none() && !is_regression;
+    Ok(Export { model, settings, origin, described, channels, has_exclusive_classes })
 }
 
 /// The names in a map from class numbers. A class that it leaves out gets none.
@@ -119,17 +128,18 @@ fn defaults(class: &str) -> Option<Value> {
         "mobilevit" => (
             half,
             json!({
-                "size": 224, "resample": 2, "do_center_crop": true, "crop_size": 256, "do_normalize": false, "do_flip_channel_order": true,
+                "size": 224, "resample": 3, "do_center_crop": true, "crop_size": 256, "do_normalize": false, "do_flip_channel_order": true,
             }),
         ),
-        "beit" | "deit" => (
+        "beit" => (half, json!({"size": 224, "square": true, "resample": 3, "crop_size": 224})),
+        "deit" => (
             half,
             json!({"size": 256, "square": true, "resample": 3, "do_center_crop": true, "crop_size": 224}),
         ),
         "siglip" => (half, json!({"size": 224, "square": true, "resample": 3})),
         "segformer" => (imagenet, json!({"size": 512, "square": true, "resample": 2})),
         "dpt" => (half, json!({"size": 384, "square": true, "resample": 3})),
-        "detr" | "conditionaldetr" | "deformabledetr" | "yolos" => {
+        "detr" | "conditionaldetr" | "deformabledetr" | "rfdetr" | "yolos" => {
             (imagenet, json!({"size": 800, "resample": 2}))
         }
         "rtdetr" => (imagenet, json!({"size": 640, "square": true, "resample": 2, "do_normalize": false})),
@@ -168,6 +178,16 @@ fn of_processor(file: &Value, config: &Value) -> Result<Settings> {
         Some(3.0) => Resample::Bicubic,
         _ => return Err(error!(Unsupported, "`resample` is {}, and we have 0, 2 and 3", all["resample"])),
     };
+    let plain = Settings {
+        channels: Some(if all["do_flip_channel_order"] == true { Channels::Bgr } else { Channels::Rgb }),
+        resample: Some(resample),
+        mean: Some(mean),
+        std: Some(std),
+        ..Settings::default()
+    };
+    if keeps_proportions(&all) {
+        return Ok(padded(&all, plain));
+    }
     let shorter =
         side(&all["size"]["shortest_edge"]).or(side(&all["size"]).filter(|_| all["square"] != true));
     let crop = size(&all["crop_size"]).filter(|_| all["do_center_crop"] == true);
@@ -184,9 +204,11 @@ fn of_processor(file: &Value, config: &Value) -> Result<Settings> {
         (Some(side), Some(crop), _) if crop.width == crop.height && crop.width <= side => {
             (Some(crop), Some(crop.width as f64 / side as f64))
         }
-        // Each picture keeps its own proportions there. Here the user's `--size` stands for them.
-        (Some(_), None, None) => (None, None),
-        (None, crop, _) if crop.is_none() || crop == resized => (resized, None),
+        (None, crop, _)
+            if (crop.is_none() || crop == resized) && (resized.is_some() || !does("do_resize")) =>
+        {
+            (resized, None)
+        }
         (None, Some(crop), _) if resized.is_some_and(|resized| is_square_within(crop, resized)) => {
             (Some(crop), resized.map(|resized| crop.width as f64 / resized.width as f64))
         }
@@ -197,19 +219,34 @@ fn of_processor(file: &Value, config: &Value) -> Result<Settings> {
             ));
         }
     };
-    let (mean, std, crop_rounding) = (Some(mean), Some(std), crop_fraction.map(|_| Rounding::Down));
+    let crop_rounding = crop_fraction.map(|_| Rounding::Down);
     let fit = Some(if crop_fraction.and(shorter).is_some() { Fit::Crop } else { Fit::Stretch });
-    Ok(Settings {
-        mean,
-        std,
-        channels: Some(if all["do_flip_channel_order"] == true { Channels::Bgr } else { Channels::Rgb }),
-        size,
-        fit,
-        crop_fraction,
-        crop_rounding,
-        resample: Some(resample),
-        ..Settings::default()
-    })
+    Ok(Settings { size, fit, crop_fraction, crop_rounding, ..plain })
+}
+
+/// Whether a processor with the keys `all` gives the network a whole picture in its own proportions.
+fn keeps_proportions(all: &Value) -> bool {
+    let size = &all["size"];
+    let is_bounded =
+        ["shortest_edge", "longest_edge", "max_height"].iter().any(|key| side(&size[key]).is_some());
+    let is_shorter_side = side(size).is_some() && all["square"] != true;
+    let crops = all["do_center_crop"] == true || all["crop_pct"].is_number();
+    (is_bounded || is_shorter_side || all["keep_aspect_ratio"] == true) && !crops
+}
+
+/// `plain` with a letterbox, since shapes are fixed. A processor pads below and to the right, with zeros
+/// after it has normalised. So the bars have the mean's grey level.
+fn padded(all: &Value, plain: Settings) -> Settings {
+    let bounds = json!([all["size"]["max_height"], all["size"]["max_width"]]);
+    let fixed = if all["size"].is_object() || all["square"] == true { size(&all["size"]) } else { None };
+    let mean = plain.mean.as_deref().unwrap_or_default();
+    Settings {
+        size: size(&all["pad_size"]).or(size(&bounds)).or(fixed),
+        fit: Some(Fit::Letterbox),
+        anchor: Some(Anchor::TopLeft),
+        fill: Some((mean.iter().sum::<f64>() / mean.len() as f64).round() as u8),
+        ..plain
+    }
 }
 
 fn of_timm(config: &Value) -> Result<Settings> {

@@ -7,6 +7,7 @@ use report::{Result, bail, error};
 use serde_json::Value;
 use yaml_rust2::{Yaml, YamlLoader};
 
+use crate::Settings;
 use crate::card::Listing;
 
 /// Red, green, blue and opacity.
@@ -14,22 +15,19 @@ pub type Color = [u8; 4];
 
 /// The text of a card, or of a file of labels or colours.
 pub fn read_text(path: &Path) -> Result<String> {
-    Ok(decode_text(&report::read_file(path, "a text file", 64 << 20)?))
+    decode_text(&report::read_file(path, "a text file", 64 << 20)?)
+        .map_err(|error| error.within(format!("cannot read `{}`", path.display())))
 }
 
-/// Text from a file in UTF-8, UTF-16 or Latin-1, with any kind of line ending.
-pub fn decode_text(bytes: &[u8]) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [1..=255, 0, _, 0, ..] => wide(bytes, u16::from_le_bytes),
-        _ => str::from_utf8(bytes)
-            .map_or_else(|_| bytes.iter().map(|&byte| char::from(byte)).collect(), str::to_owned),
-    };
-    text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n")
+/// Text in UTF-8, or in the encoding that its byte order mark names, with any kind of line ending.
+pub fn decode_text(bytes: &[u8]) -> Result<String> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n");
+    match text.lines().position(|line| line.contains([char::REPLACEMENT_CHARACTER, '\0'])) {
+        Some(index) => Err(error!(Input, "line {} is not UTF-8", index + 1)
+            .hint("save the file as UTF-8, or convert it, as in `iconv -f GBK -t UTF-8 FILE`")),
+        None => Ok(text),
+    }
 }
 
 /// The names in a label file: one a line, DeepStream's one line, a JSON or Python list or map, or YAML's `names`.
@@ -172,6 +170,35 @@ fn entries(listing: &Listing, parse: fn(&str) -> Result<Vec<String>>) -> Result<
     Ok((parse(&read_text(path)?).map_err(|error| error.within(format!("cannot use {origin}")))?, origin))
 }
 
+fn color_lines(text: &str) -> Result<Vec<String>> {
+    Ok(text.trim_end().lines().map(str::to_owned).collect())
+}
+
+/// `settings` with the entries of their files of labels and colours written out.
+pub(crate) fn written_out(settings: &Settings) -> Result<Settings> {
+    let inline = |listing: &Option<Listing>, parse| {
+        listing
+            .as_ref()
+            .map(|listing| entries(listing, parse).map(|(all, _)| Listing::Inline(all)))
+            .transpose()
+    };
+    Ok(Settings {
+        labels: inline(&settings.labels, parse_names)?,
+        colors: inline(&settings.colors, color_lines)?,
+        ..settings.clone()
+    })
+}
+
+/// What a class with no name is called.
+pub fn placeholder(id: usize) -> String {
+    format!("class {id}")
+}
+
+/// How many names `listing` holds.
+pub fn count(listing: &Listing) -> Result<usize> {
+    Ok(entries(listing, parse_names)?.0.len())
+}
+
 /// A name for each class. `classes` is `None` where only the labels can tell how many there are;
 /// `binary` is a model with one score, which a single label may name.
 pub fn names(listing: Option<&Listing>, classes: Option<usize>, binary: bool) -> Result<Vec<String>> {
@@ -197,7 +224,7 @@ pub fn names(listing: Option<&Listing>, classes: Option<usize>, binary: bool) ->
         let (have, want) = (report::count(names.len(), "label"), report::count(classes, "class"));
         return Err(error!(Input, "{origin} has {have}, but the model has {want}").hint(hint));
     }
-    let named = |(id, name): (usize, String)| if name.is_empty() { format!("class {id}") } else { name };
+    let named = |(id, name): (usize, String)| if name.is_empty() { placeholder(id) } else { name };
     Ok(names.into_iter().enumerate().map(named).collect())
 }
 
@@ -211,7 +238,7 @@ pub fn colors(listing: Option<&Listing>, names: &[String]) -> Result<Vec<Color>>
     let Some(listing) = listing else {
         return Ok(names.iter().enumerate().map(|(id, name)| palette(id, is_background(name))).collect());
     };
-    let (lines, origin) = entries(listing, |text| Ok(text.trim_end().lines().map(str::to_owned).collect()))?;
+    let (lines, origin) = entries(listing, color_lines)?;
     let mut colors = Vec::new();
     for (index, line) in lines.iter().enumerate() {
         let Some(color) = parse_color(line) else {

@@ -9,13 +9,14 @@ mod export_folder;
 mod frame;
 pub mod geometry;
 pub mod labels;
-mod metadata;
+pub mod metadata;
 mod picture;
 mod preprocess;
 mod resize;
 #[cfg(feature = "cli")]
 pub mod source;
 mod spec;
+mod stated;
 mod tiff;
 
 pub use canvas::{Canvas, blend};
@@ -24,4 +25,5 @@ pub use frame::{Frame, PixelFormat};
 pub use picture::{Picture, encode_png};
 pub use preprocess::Preprocess;
 pub use resize::Resizer;
-pub use spec::Spec;
+pub use spec::{Origin, Spec};
+pub use stated::Stated;

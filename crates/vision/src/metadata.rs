@@ -2,11 +2,12 @@
 
 use graph::import::{Options, Source};
 use report::from_word;
+use serde_json::Value;
 
 use crate::Settings;
 use crate::card::{Fit, Listing, Preset, Resample};
 
-/// Reads our own keys, the image keys of the ONNX standard, and Ultralytics' `names`, `imgsz` and `task`. Metadata
+/// Reads our own keys, the image keys of the ONNX standard, and those of Ultralytics and RF-DETR. Metadata
 /// is free text that other tools also write, so a value that we cannot read is passed over.
 pub(crate) fn settings(source: &Source) -> Settings {
     let metadata = source.metadata();
@@ -23,7 +24,7 @@ pub(crate) fn settings(source: &Source) -> Settings {
         "normalized_1_1" => Some(Preset::Tf),
         _ => None,
     });
-    let ultralytics = get("author").filter(|author| *author == "Ultralytics").map(|_| Preset::Unit);
+    let ultralytics = usual(source).preset;
     // A file may have been given another fixed size since it was exported.
     let is_open = source.input_ports(&Options::default()).is_err();
     let trained_at = ultralytics
@@ -40,7 +41,7 @@ pub(crate) fn settings(source: &Source) -> Settings {
         task: map_task.map(|(_, ours)| ours.to_owned()),
         fill: map_task.map(|_| 114),
         resample: map_task.map(|_| Resample::Opencv),
-        preset: get("preset").and_then(from_word).or(range).or(ultralytics),
+        preset: get("preset").and_then(from_word).or(range),
         mean: numbers("mean"),
         std: numbers("std"),
         channels: order.and_then(from_word),
@@ -52,6 +53,34 @@ pub(crate) fn settings(source: &Source) -> Settings {
             .filter(|_| task != Some("depth"))
             .and_then(names)
             .map(Listing::Inline),
+        ..Settings::default()
+    }
+    .over(of_rf_detr(source))
+}
+
+/// The pixel values that the file's exporter trains with, which the file does not say.
+pub(crate) fn usual(source: &Source) -> Settings {
+    let is_ultralytics = source.metadata().get("author").is_some_and(|author| author.trim() == "Ultralytics");
+    Settings { preset: is_ultralytics.then_some(Preset::Unit), ..Settings::default() }
+}
+
+/// What RF-DETR's exporter says of the file; null for any other file.
+pub fn rf_detr(source: &Source) -> Value {
+    source
+        .metadata()
+        .get("rfdetr_inference")
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default()
+}
+
+fn of_rf_detr(source: &Source) -> Settings {
+    let said = rf_detr(source);
+    let numbers = |key: &str| serde_json::from_value(said[key].clone()).ok();
+    let filter = |antialiased| if antialiased { Resample::Bilinear } else { Resample::Opencv };
+    Settings {
+        mean: numbers("means"),
+        std: numbers("stds"),
+        resample: said["resize_antialias"].as_bool().map(filter),
         ..Settings::default()
     }
 }

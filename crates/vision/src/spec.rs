@@ -1,5 +1,6 @@
 //! From what a user names to a model's file and its settings.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use graph::import::{Options, Source};
@@ -10,21 +11,71 @@ use crate::catalog::{self, Fetch};
 use crate::export_folder::{self, Export};
 use crate::{Card, Settings, metadata};
 
+/// Where a setting comes from. An earlier origin outranks a later one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    /// The command that was typed, as `jrun infer` asks for tensors.
+    Command,
+    /// The card flags.
+    Flags,
+    /// The flags that the live release was pushed with.
+    LiveFlags,
+    /// The card.
+    Card,
+    /// The ONNX file's metadata.
+    Metadata,
+    /// The file of this name in an export's folder.
+    Folder(&'static str),
+    /// The card, metadata or folder that the live release was pushed with.
+    LiveFiles,
+    /// The graph's own operators.
+    Graph,
+    /// A trial on the host.
+    Trial,
+    /// The habits of a detector's family, or of an exporter.
+    Usual,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Command => "the command",
+            Self::Flags => "flags",
+            Self::LiveFlags | Self::LiveFiles => "the live release",
+            Self::Card => "the card",
+            Self::Metadata => "the file's metadata",
+            Self::Folder(name) => return write!(f, "`{name}`"),
+            Self::Graph => "the graph",
+            Self::Trial => "a trial",
+            Self::Usual => "what is usual for its family",
+        })
+    }
+}
+
 /// A model's file and settings, found but not yet translated.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Spec {
     /// The file's or card's name, less its ending.
     pub name: String,
     /// The parsed ONNX file.
     pub source: Source,
-    /// Flags, over the card, over the file's metadata.
+    /// What all origins say, each over the later ones.
     pub settings: Settings,
-    /// For each source of settings, in words, the keys that it has settled.
-    pub origins: Vec<(String, Vec<String>)>,
+    /// Whether its export's folder says that a picture, or a pixel, has one class of several.
+    pub has_exclusive_classes: bool,
+    /// What each origin says, in the order of their rank.
+    pub(crate) layers: Vec<(Origin, Settings)>,
+    /// Its card, or the place where one would be found. A built-in model has none.
+    pub(crate) card: Option<PathBuf>,
     /// How many channels the input has, if the file leaves that open and something else says.
     channels: Option<usize>,
     /// Every file that it is read from.
     files: Vec<PathBuf>,
+}
+
+/// The settings of `layers`, each over the later ones.
+pub(crate) fn stacked<'a>(layers: impl IntoIterator<Item = &'a (Origin, Settings)>) -> Settings {
+    layers.into_iter().fold(Settings::default(), |stronger, (_, weaker)| stronger.over(weaker.clone()))
 }
 
 impl Spec {
@@ -74,40 +125,89 @@ impl Spec {
                 files.push(file.clone());
             }
         }
-        let channels = metadata::channels(&source);
-        let mut spec =
-            Self { name, source, settings: Settings::default(), origins: Vec::new(), channels, files };
-        spec.fill_in(flags.clone().in_pixel_units()?, "flags");
-        spec.fill_in(card.settings.in_pixel_units()?, "the card");
-        spec.fill_in(embedded, "the file's metadata");
+        let mut spec = Self {
+            name,
+            settings: Settings::default(),
+            has_exclusive_classes: false,
+            layers: Vec::new(),
+            card: built_in.is_none().then(|| if is_card { model.to_owned() } else { beside }),
+            channels: metadata::channels(&source),
+            files,
+            source,
+        };
+        spec.add(Origin::Flags, flags.clone().in_pixel_units()?);
+        spec.add(Origin::Card, card.settings.in_pixel_units()?);
+        spec.add(Origin::Metadata, embedded);
+        spec.add(Origin::Usual, metadata::usual(&spec.source));
         Ok(spec)
     }
 
-    /// Takes from `weaker` what is not settled yet, and notes that it came from `origin`.
-    pub fn fill_in(&mut self, weaker: Settings, origin: &str) {
-        let before = self.settings.keys();
-        self.settings = std::mem::take(&mut self.settings).over(weaker);
-        let gained: Vec<String> =
-            self.settings.keys().into_iter().filter(|key| !before.contains(key)).collect();
-        self.origins.extend((!gained.is_empty()).then(|| (origin.to_owned(), gained)));
+    /// Takes in what `origin` says.
+    pub fn add(&mut self, origin: Origin, settings: Settings) {
+        self.layers = self.layers_with(origin, settings);
+        self.settings = stacked(&self.layers);
     }
 
-    /// A line for each source of settings, such as "from the card: mean, std".
+    /// The settings that it would have if `origin` said `settings`.
+    pub fn supposing(&self, origin: Origin, settings: Settings) -> Settings {
+        stacked(&self.layers_with(origin, settings))
+    }
+
+    fn layers_with(&self, origin: Origin, settings: Settings) -> Vec<(Origin, Settings)> {
+        let mut layers = self.layers.clone();
+        layers.insert(layers.partition_point(|(own, _)| *own <= origin), (origin, settings));
+        layers
+    }
+
+    /// All that `origin` says.
+    pub fn said_by(&self, origin: Origin) -> Settings {
+        stacked(self.layers.iter().filter(|(own, _)| *own == origin))
+    }
+
+    /// The strongest origin that says what a pixel's values become.
+    pub fn origin_of_pixels(&self) -> Option<Origin> {
+        self.layers.iter().find(|(_, settings)| settings.has_pixel_values()).map(|(origin, _)| *origin)
+    }
+
+    /// Each origin, in words, with the keys that it has settled.
+    pub fn origins(&self) -> Vec<(String, Vec<String>)> {
+        let mut origins: Vec<(String, Vec<String>)> = Vec::new();
+        let mut settled = Settings::default();
+        for (origin, settings) in &self.layers {
+            let before = settled.entries();
+            settled = settled.over(settings.clone());
+            let gained =
+                settled.entries().into_iter().map(|(key, _)| key).filter(|key| !before.contains_key(key));
+            match origins.iter_mut().find(|(name, _)| *name == origin.to_string()) {
+                Some((_, keys)) => keys.extend(gained),
+                None => origins.push((origin.to_string(), gained.collect())),
+            }
+        }
+        origins.retain(|(_, keys)| !keys.is_empty());
+        origins
+    }
+
+    /// A line for each origin, such as "from the card: mean, std".
     pub fn origin_lines(&self) -> impl Iterator<Item = String> {
-        self.origins.iter().map(|(origin, keys)| format!("from {origin}: {}", keys.join(", ")))
+        self.origins().into_iter().map(|(origin, keys)| format!("from {origin}: {}", keys.join(", ")))
+    }
+
+    /// Adds `settings` to the model's card, and gives the card's path.
+    pub fn save(&self, settings: &Settings) -> Result<&Path> {
+        let path = self.card.as_deref().ok_or_else(|| error!(Input, "`{}` is built in", self.name))?;
+        Card::extend(path, settings).map(|()| path)
     }
 
     /// The model in an export's `folder`, whose own files count for less than flags and a card.
     fn of_export(folder: &Path, flags: &Settings, fetch: Fetch) -> Result<Self> {
-        let Export { model, settings, origin, described, channels } = export_folder::read(folder)?;
+        let Export { model, settings, origin, described, channels, has_exclusive_classes } =
+            export_folder::read(folder)?;
         let mut spec = Self::find(&model, flags, fetch)?;
         // A file with a fixed size has been exported for that one.
         let is_open = spec.source.input_ports(&Options::default()).is_err();
-        spec.fill_in(
-            Settings { size: settings.size.filter(|_| is_open), ..settings },
-            &format!("`{origin}`"),
-        );
-        spec.fill_in(described, &format!("`{}`", export_folder::CONFIG));
+        spec.add(Origin::Folder(origin), Settings { size: settings.size.filter(|_| is_open), ..settings });
+        spec.add(Origin::Folder(export_folder::CONFIG), described);
+        spec.has_exclusive_classes = has_exclusive_classes;
         let name = std::path::absolute(folder)?.file_name().map(|name| name.to_string_lossy().into_owned());
         Ok(Self { name: name.unwrap_or(spec.name), channels: spec.channels.or(channels), ..spec })
     }

@@ -13,7 +13,7 @@ pub fn with_detectors() -> Option<Host> {
 }
 
 fn push(host: &Host, model: &str, flags: &str) -> Outcome {
-    host.jdeploy(&format!("push models/{model}.onnx local --name m {flags}")).ok()
+    host.jdeploy(&format!("push models/{model}.onnx local --name m --replace {flags}")).ok()
 }
 
 fn detections(host: &Host, words: &str) -> Vec<Value> {
@@ -56,7 +56,7 @@ fn each_deploys_with_no_flags_and_gives_its_known_answers() {
     let Some(host) = with_detectors() else { return };
     for line in KNOWN.lines() {
         let (model, photos) = line.split_once('|').unwrap();
-        push(&host, model, "").says(&["detect, ", "where the host has"]).lacks("preprocessing is a guess");
+        push(&host, model, "").says(&["detect, ", "where the host has"]);
         // DEIM's own resize is Pillow's. In a quantised model, the last bit of a sum decides whole steps.
         let (flags, is_rounded) =
             (if model.starts_with("deim") { "--resample opencv" } else { "" }, model.ends_with('q'));
@@ -127,7 +127,7 @@ fn keypoints_masks_and_angles_are_the_known_ones() {
 }
 
 #[test]
-fn a_push_says_what_it_did_to_the_file_and_warns_of_one_that_finds_nothing() {
+fn a_push_says_what_it_did_to_the_file_and_refuses_one_that_finds_nothing() {
     let Some(host) = with_detectors() else { return };
     let dry = |model: &str| push(&host, model, "--dry-run");
     dry("yolo11n_320_dynq").says(&[
@@ -137,11 +137,12 @@ fn a_push_says_what_it_did_to_the_file_and_warns_of_one_that_finds_nothing() {
     dry("deimv2_atto_320").says(&[
         "`orig_target_sizes` is filled in",
         "tail is cut off",
-        "a guess: COCO's",
+        "from a trial: labels",
         "scores over 0.4, no NMS",
     ]);
     dry("yolo11n_pose_640_fp32").says(&["17 keypoints"]).lacks("warning");
-    push(&host, "yolo11n_pose_640_qdq", "").says(&["warning", "no detection at any score"]);
+    host.jdeploy("push models/yolo11n_pose_640_qdq.onnx local")
+        .fails(&["can never find anything", "--calibrate"]);
     for model in ["yolo26n_640_fp32", "yolo11n_320_nms", "deimv2_atto_320"] {
         let facts = host.jdeploy(&format!("inspect models/{model}.onnx --jetpack 4.6.1 --json")).ok().json();
         assert_eq!(

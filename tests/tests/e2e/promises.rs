@@ -68,7 +68,7 @@ fn a_model_of_a_new_task_leaves_old_releases_answering() {
     old.jdeploy("push far.onnx local --backend cpu").ok().says(&["segment"]);
     old.jdeploy("push v1.onnx local --backend cpu").ok();
     assert_eq!(new.answer("--model far"), 1);
-    new.jdeploy("push far.onnx local --backend cpu").ok().says(&["depth"]);
+    new.jdeploy("push far.onnx local --backend cpu --replace").ok().says(&["depth"]);
     new.shell("~/.local/bin/jrun depth red.png").ok();
     assert_eq!(new.answer(""), 1);
     assert_eq!(old.jrun("segment red.png --model v1 --json").class(), 1);
@@ -115,12 +115,13 @@ fn old_cards_give_the_same_masks() {
 }
 
 #[test]
-fn a_mask_of_one_channel_of_logits_still_needs_no_task() {
+fn a_mask_of_one_channel_of_logits_needs_only_its_task() {
     let new = Host::new();
     let Some(old) = released(&new) else { return };
     models::write(&new.path(""), "m", &models::one_logit());
-    for host in [&old, &new] {
-        host.jdeploy("push m.onnx local --backend cpu").ok();
+    new.write("m.toml", "preset = 'unit'");
+    for (host, flags) in [(&old, ""), (&new, "--task segment")] {
+        host.jdeploy(&format!("push m.onnx local --backend cpu {flags}")).ok();
         assert_eq!(host.answer(""), 1);
     }
 }

@@ -105,14 +105,16 @@ pub fn detectors() -> Vec<(&'static str, Graph, Interface)> {
         }
         match name {
             "keypoints" => output("keypoints", &[1, 2, 3, 320], &[10.0, 8.0, 0.5], 4.0),
-            "oriented" => output("angles", &[1, 1, 320], &[0.5], 3.0),
+            "oriented" | "oriented, across classes" => output("angles", &[1, 1, 320], &[0.5], 3.0),
             "masks" | "cropped masks" => {
                 output("mask_coefficients", &[1, 3, 320], &[0.0], 2.0);
                 output("mask_prototypes", &[1, 3, 16, 20], &[0.0], 2.0);
             }
             _ => {}
         }
-        let text = format!("task = 'detect'\nhead = '{head}'\npreset = 'tf'\nfit = '{}'", report::word(fit));
+        let rule = if name.ends_with("across classes") { "suppress = 'across-classes'" } else { "" };
+        let text =
+            format!("task = 'detect'\nhead = '{head}'\npreset = 'tf'\nfit = '{}'\n{rule}", report::word(fit));
         let graph = b.finish();
         let interface = interface(&graph, vision::Card::parse(&text).unwrap().settings);
         (name, graph, interface)
@@ -122,6 +124,8 @@ pub fn detectors() -> Vec<(&'static str, Graph, Interface)> {
         ("pairs", "rt-detr", Fit::Stretch, 110),
         ("keypoints", "ultralytics", Fit::Letterbox, 2),
         ("oriented", "ultralytics", Fit::Letterbox, 3),
+        ("oriented, across classes", "ultralytics", Fit::Letterbox, 3),
+        ("across classes", "yolox", Fit::Stretch, 3),
         ("masks", "ultralytics", Fit::Letterbox, 4),
         ("cropped masks", "ultralytics", Fit::Crop, 2),
     ];

@@ -3,9 +3,11 @@
 //! The bounds are those of exact arithmetic. A backend's rounding may pass them by its own error, and they
 //! say nothing of NaN.
 
+mod element;
 mod rules;
 mod whole;
 
+pub use element::of_element;
 pub use whole::{EXACT_IN_FP16, EXACT_IN_FP32};
 
 use crate::{DType, Element, Graph};

@@ -22,6 +22,7 @@ mod select;
 mod sequence;
 mod shape;
 mod surgery;
+mod tail;
 mod unpool;
 mod window;
 
@@ -32,7 +33,7 @@ use report::{Result, bail, ensure, error};
 
 pub use file::Source;
 pub use refusals::Refusal;
-pub use surgery::Tail;
+pub use tail::{Tail, TailSuppression};
 
 use crate::tensor::checked_len;
 use crate::{Builder, Element, Graph, MAX_RANK, Port, export, proto, rewrite};

@@ -4,39 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 
 use report::Result;
 
+use super::tail::{LAYERS, Tail, is_among, starts_a_tail, touches};
 use super::{Options, Source};
 use crate::{Element, proto};
-
-/// Operators that pick some of many candidates.
-const SELECTING: [&str; 2] = ["TopK", "NonZero"];
-/// Operators that suppress boxes: the standard one, and TensorRT's plugins.
-const SUPPRESSING: [&str; 4] =
-    ["NonMaxSuppression", "EfficientNMS_TRT", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT"];
-/// A selection that one of these follows is part of the network, as a DETR's choice of queries is.
-const LAYERS: [&str; 6] = ["Conv", "Gemm", "MatMul", "Softmax", "Relu", "GridSample"];
-
-/// The nodes that pick among a network's results, and all that follow them.
-#[derive(Clone, Debug, Default)]
-pub struct Tail {
-    /// Whether it has a non-maximum suppression.
-    pub suppresses: bool,
-    /// Whether the number of its results depends on the data.
-    pub filters: bool,
-    /// The score that a candidate must pass, if that is a constant.
-    pub threshold: Option<f32>,
-    /// The overlap above which it suppresses, if that is a constant.
-    pub iou: Option<f32>,
-    /// The tensors that it reads.
-    pub reads: Vec<String>,
-}
-
-fn is_among(node: &proto::Node, operators: &[&str]) -> bool {
-    operators.contains(&node.op_type.as_str())
-}
-
-fn touches(names: &[String], set: &HashSet<&str>) -> bool {
-    names.iter().any(|name| !name.is_empty() && set.contains(name.as_str()))
-}
 
 fn dims(info: &proto::ValueInfo) -> Option<(i32, &[proto::Dimension])> {
     let tensor = info.r#type.as_ref()?.tensor_type.as_ref()?;
@@ -47,6 +17,29 @@ impl Source {
     /// The names of its outputs.
     pub fn output_names(&self) -> Vec<&str> {
         self.graph.output.iter().map(|info| info.name.as_str()).collect()
+    }
+
+    /// The shapes that it declares for its inputs and outputs, with `?` for an open length.
+    pub fn signature(&self) -> String {
+        let length = |dim: &proto::Dimension| {
+            dim.dim_value.filter(|&len| len > 0).map_or("?".into(), |len| len.to_string())
+        };
+        let port = |info: &proto::ValueInfo| match dims(info) {
+            Some((_, dims)) => dims.iter().map(length).collect::<Vec<_>>().join("x"),
+            None => "?".to_owned(),
+        };
+        let inputs: Vec<String> = self.inputs().map(port).collect();
+        let outputs: Vec<String> = self.graph.output.iter().map(port).collect();
+        format!("{} -> {}", inputs.join(", "), outputs.join(", "))
+    }
+
+    /// Whether the tensor `name` comes from a batch normalisation. Translating folds that into the layer before.
+    pub fn is_batch_normalised(&self, name: &str) -> bool {
+        let maker =
+            |name: &str| self.graph.node.iter().find(|node| node.output.iter().any(|own| own == name));
+        let mut chain = std::iter::successors(maker(name), |node| maker(node.input.first()?)).take(8);
+        let last = chain.find(|node| !is_among(node, &["Identity", "Cast", "Flatten", "Reshape", "Squeeze"]));
+        last.is_some_and(|node| node.op_type == "BatchNormalization")
     }
 
     /// Makes the input `name` a constant of ones, with 1 for each open length. Gives whether there is one.
@@ -71,8 +64,7 @@ impl Source {
     /// The model up to its tail, if it has one. It gives what the tail read, and those outputs that the
     /// tail had no part in. Inputs that only the tail read are gone.
     pub fn without_tail(&self) -> Result<Option<(Self, Tail)>> {
-        let starts = |node: &proto::Node| is_among(node, &SELECTING) || is_among(node, &SUPPRESSING);
-        if !self.graph.node.iter().any(starts) {
+        if !self.graph.node.iter().any(starts_a_tail) {
             return Ok(None);
         }
         let order = self.needed_nodes(&self.output_names())?;
@@ -89,7 +81,7 @@ impl Source {
             let (outputs, is_computed) =
                 (node.output.iter().map(String::as_str), touches(&node.input, &computed));
             if touches(&node.input, &late)
-                || is_computed && starts(node) && !touches(&node.output, &before_layers)
+                || is_computed && starts_a_tail(node) && !touches(&node.output, &before_layers)
             {
                 late.extend(outputs);
                 nodes.push(node);
@@ -106,21 +98,7 @@ impl Source {
             self.output_names().into_iter().filter(|name| !late.contains(name) && !reads.contains(name));
         let cut = self.giving(&reads.iter().copied().chain(kept).collect::<Vec<_>>())?;
 
-        let suppression = nodes.iter().find(|node| is_among(node, &SUPPRESSING));
-        let setting = |input: usize, attribute: &str| {
-            let given = suppression?.attribute.iter().find(|own| own.name == attribute).and_then(|own| own.f);
-            given.or_else(|| self.number(suppression?.input.get(input)?))
-        };
-        let comparison = order.iter().find(|node| {
-            node.op_type == "Greater" && node.output.iter().any(|name| reads.contains(name.as_str()))
-        });
-        let tail = Tail {
-            suppresses: suppression.is_some(),
-            filters: nodes.iter().any(|node| node.op_type != "TopK" && starts(node)),
-            threshold: setting(4, "score_threshold").or_else(|| self.number(comparison?.input.get(1)?)),
-            iou: setting(3, "iou_threshold"),
-            reads: reads.into_iter().map(str::to_owned).collect(),
-        };
+        let tail = self.describe_tail(&order, &nodes, reads.into_iter().map(str::to_owned).collect())?;
         Ok(Some((cut, tail)))
     }
 
@@ -136,7 +114,7 @@ impl Source {
     }
 
     /// The tensor `name`, if it is a constant of one element.
-    fn number(&self, name: &str) -> Option<f32> {
+    pub(super) fn number(&self, name: &str) -> Option<f32> {
         let graph = self.giving(&[name]).ok()?.translate(&Options::default()).ok()?.graph;
         graph.number(graph.output_values()[0])
     }

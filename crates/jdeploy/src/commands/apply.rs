@@ -116,8 +116,13 @@ fn carry_out(
     let said = |text: &str| Answer { text: format!("`{model}` {text}"), json: Value::Null };
     match (difference.action, plan.on(name).find(|wanted| wanted.name() == model)) {
         (Action::Push, Some(wanted)) => {
-            let mut answer =
-                wanted.entry.push.push(board, system, &wanted.shared, wanted.entry.serve.as_deref())?;
+            let mut answer = wanted.entry.push.push(
+                board,
+                system,
+                &wanted.shared,
+                &wanted.prepared,
+                wanted.entry.serve.as_deref(),
+            )?;
             // The command to try is of no use in a list of many.
             answer.text.truncate(answer.text.find("\n  for `import").unwrap_or(answer.text.len()));
             Ok(answer)

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use report::{Progress, Result, bytes, say, shell_word};
 use serde_json::json;
+use tasks::grounds::Grounds;
 
 use crate::model::ReleaseFlags;
 use crate::runner::{self, Runners};
@@ -47,11 +48,10 @@ pub struct Bundle {
 impl Bundle {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (runners, progress) = (Runners::new(self.runner.as_deref())?, Progress::new(""));
-        let draft = self.release.draft(&self.model, Some(&self.file), &progress)?.with(&runners.get(
-            &self.build.target,
-            false,
-            &progress,
-        )?);
+        let found = self.release.find(&self.model, &progress)?;
+        found.0.protect(&self.file)?;
+        let (draft, _) = self.release.draft(&self.model, found, Grounds::default(), &progress)?;
+        let draft = draft.with(&runners.get(&self.build.target, false, &progress)?);
         drop(progress);
         let (tar, size) = draft.bundle();
         output::write(&self.file, tar)?;

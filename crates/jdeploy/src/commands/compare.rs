@@ -135,20 +135,22 @@ impl Compare {
         };
         // The user's outputs are those of the whole model, and a detector's tail would be cut off.
         if !self.expect.is_empty() && tensors.is_some() {
-            spec.settings.task = Task::all().find(|task| task.takes_tensors).map(|task| task.name.to_owned());
+            let task = Task::all().find(|task| task.takes_tensors).map(|task| task.name.to_owned());
+            spec.add(vision::Origin::Command, Settings { task, ..Settings::default() });
         }
         let shapes =
             tensors.as_ref().map(|tensors| tensors.iter().map(|tensor| tensor.shape.clone()).collect());
         let options = graph::import::Options { shapes, ..spec.options() };
-        let graph = tasks::translate(&mut spec, &options)?.graph;
+        let network = tasks::translate(&mut spec, &options)?.network;
+        let graph = network.graph().expect("a model that was translated has a graph").clone();
         if let Some(tensors) = tensors {
             return Port::check_all(graph.inputs(), &tensors).map(|()| (graph, tensors));
         }
-        let interface = Interface::new(&spec, &Network::Graph(graph.clone()), None, &mut Vec::new())?;
+        let interface = Interface::new(&spec, &network, None, &mut Vec::new())?;
         let (picture, recipe) = (Picture::open(&self.input[0], true)?.0, interface.pictures()?);
         progress.note(format!(
             "preprocessing{}: {}",
-            if recipe.guessed { " (a guess)" } else { "" },
+            if recipe.guessed { ", for this comparison only" } else { "" },
             recipe.input
         ));
         Ok((graph, interface.tensors(Input::Frame(picture.frame()))?))

@@ -4,17 +4,16 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use engine::Network;
 use graph::export::{self, Format};
-use graph::import::Imported;
 use graph::{Graph, Port, rewrite};
 use release::choice::{drives_tensorrt, series};
 use report::word;
 use report::{Progress, Result, bytes, error, say, table};
 use serde_json::{Value, json};
 use targets::JetPack;
-use tasks::{Interface, Recipe};
-use vision::{Card, Settings, Spec};
+use tasks::grounds::{Grounds, Question, Subject};
+use tasks::{Interface, Model, Recipe, Translated};
+use vision::{Card, Origin, Settings, Spec};
 
 use crate::{Common, model};
 
@@ -47,25 +46,30 @@ fn counts(operators: &BTreeMap<String, usize>) -> String {
 impl Inspect {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let mut spec = model::find(&self.model, &self.card, &Progress::new(""))?;
-        let options = spec.options();
-        let Imported { graph, mut notes } = tasks::translate(&mut spec, &options)?;
-        let interface = match Interface::new(&spec, &Network::Graph(graph.clone()), None, &mut notes) {
-            // A model whose task is not known can still be described, and run with `jrun infer`.
+        let grounds = Grounds { leaves_open: true, ..Grounds::default() };
+        let (network, interface, mut notes) = match grounds.read(&mut spec, model::translate) {
+            Ok(Model { network, interface, notes }) => (network, Some(interface), notes),
+            // A model that fits no task can still be described, and run with `jrun infer`.
             Err(error)
                 if self.write_card.is_none()
                     && (error.kind == report::Kind::Unsupported || self.emit.is_some()) =>
             {
+                let Translated { network, mut notes, .. } = model::translate(&mut spec)?;
                 notes.push(
                     [Some(error.message), error.hint].into_iter().flatten().collect::<Vec<_>>().join("; "),
                 );
-                None
+                (network, None, notes)
             }
-            other => Some(other?),
+            Err(error) => return Err(error),
         };
+        let graph = network.graph().expect("a model that was translated has a graph");
+        let open = interface.as_ref().map_or(&[][..], |interface| &interface.open);
+        let is_open = |subject| interface.as_ref().is_some_and(|interface| interface.is_open(subject));
+        let mark = |subject| if is_open(subject) { " (not known)" } else { "" };
         let recipe = interface.as_ref().and_then(|interface| interface.recipe.as_ref());
         if let Some(path) = &self.emit {
             spec.protect(path)?;
-            notes.push(self.emit(&graph, path)?);
+            notes.push(self.emit(graph, path)?);
         }
         if let Some((path, interface)) = self.write_card.as_ref().zip(interface.as_ref()) {
             self.write_card(path, &spec, interface)?;
@@ -77,7 +81,7 @@ impl Inspect {
         let jetpacks = self.jetpack.map_or(targets::jetpacks(), std::slice::from_ref);
         let backend = |jetpack: &JetPack| {
             let version = series(&jetpack.tensorrt);
-            let is_taken = drives_tensorrt(version) && rewrite::for_tensorrt(&graph, version, false).is_ok();
+            let is_taken = drives_tensorrt(version) && rewrite::for_tensorrt(graph, version, false).is_ok();
             if is_taken { "tensorrt" } else { "cudnn" }
         };
         let (weights, activations) = (4 * graph.parameters() as u64, 4 * graph.peak_activations() as u64);
@@ -86,13 +90,13 @@ impl Inspect {
             let known = |part: fn(&Recipe) -> Value| recipe.map(part);
             let document = json!({
                 "ok": true, "model": spec.name, "opset": spec.source.opset(), "inputs": graph.inputs(), "outputs": graph.outputs(),
-                "head": spec.settings.head, "task": interface.as_ref().map(|interface| interface.task), "task_guessed": interface.as_ref().map(|interface| interface.task_guessed),
+                "head": spec.settings.head, "task": interface.as_ref().map(|interface| interface.task), "task_guessed": interface.as_ref().map(|_| is_open(Subject::Task)),
                 "classes": recipe.map(|recipe| recipe.labels.len()).filter(|&classes| classes > 0),
-                "preprocessing": known(|recipe| json!(recipe.input)), "guessed": known(|recipe| json!(recipe.guessed)),
+                "preprocessing": known(|recipe| json!(recipe.input)), "guessed": recipe.map(|_| is_open(Subject::Pixels)), "questions": open,
                 "output": known(|recipe| json!(recipe.output)), "operators": spec.source.operators(), "normalised_operators": normalised,
                 "parameters": graph.parameters(), "weight_bytes": weights, "activation_bytes": activations,
                 "multiply_adds": graph.multiply_adds(), "jetpacks": jetpacks.iter().map(row).collect::<Vec<_>>(), "notes": notes,
-                "origins": spec.origins.iter().flat_map(|(origin, keys)| keys.iter().map(move |key| (key, origin))).collect::<BTreeMap<_, _>>(),
+                "origins": spec.origins().iter().flat_map(|(origin, keys)| keys.iter().map(move |key| (key, origin))).collect::<BTreeMap<_, _>>(),
             });
             return say(document.to_string()).map(|()| true);
         }
@@ -112,19 +116,18 @@ impl Inspect {
             );
         }
         if let Some(interface) = &interface {
-            let guess = if interface.task_guessed { " (a guess)" } else { "" };
             let layouts = recipe.map_or(String::new(), |Recipe { input, output, labels, .. }| {
                 let scores =
                     if labels.is_empty() { String::new() } else { format!(" {}", word(output.scores)) };
                 format!("; {} in, {}{scores} out", word(input.layout), word(output.layout))
             });
-            rows.push(["task".into(), format!("{}{guess}{layouts}", interface.summary())]);
-        }
-        if let Some(Recipe { input, guessed, .. }) = recipe {
             rows.push([
-                "preprocessing".into(),
-                format!("{input}{}", if *guessed { " (a guess)" } else { "" }),
+                "task".into(),
+                format!("{}{}{layouts}{}", interface.summary(), mark(Subject::Task), mark(Subject::Scores)),
             ]);
+        }
+        if let Some(Recipe { input, .. }) = recipe {
+            rows.push(["preprocessing".into(), format!("{input}{}", mark(Subject::Pixels))]);
         }
         rows.extend(spec.origin_lines().map(|line| ["settings".into(), line]));
         rows.push(["operators".into(), counts(&spec.source.operators())]);
@@ -148,8 +151,16 @@ impl Inspect {
             let versions = if same.len() > 1 { format!("{} to {last}", first.version) } else { last.clone() };
             matrix.push(vec![versions, first.cudnn.clone(), first.tensorrt.clone(), backend(first).into()]);
         }
-        say(format!("{}\n\n{}", table(&rows.into_iter().map(Vec::from).collect::<Vec<_>>()), table(&matrix)))
-            .map(|()| true)
+        let ask = |question: &Question| {
+            format!("\n\nA push will ask, since {}:\n{}", question.doubt, question.lines())
+        };
+        let questions: String = open.iter().map(ask).collect();
+        say(format!(
+            "{}\n\n{}{questions}",
+            table(&rows.into_iter().map(Vec::from).collect::<Vec<_>>()),
+            table(&matrix)
+        ))
+        .map(|()| true)
     }
 
     fn emit(&self, graph: &Graph, path: &Path) -> Result<String> {
@@ -178,16 +189,33 @@ impl Inspect {
         })?;
         let (file, card) = (std::path::absolute(file)?, std::path::absolute(path)?);
         let relative = card.parent().and_then(|folder| file.strip_prefix(folder).ok()).unwrap_or(&file);
-        let settings = Settings {
+        let all = Settings {
             output: spec.settings.output.clone(),
             task: Some(interface.task.name.to_owned()),
             ..interface.settings()
         };
-        let warning = if interface.recipe.as_ref().is_some_and(|recipe| recipe.guessed) {
-            "# `mean`, `std` and `channels` are guesses: check them against the training code.\n"
-        } else {
-            ""
+        // A card states what it holds, so it gets no setting that rests on an open question.
+        let stated = spec.said_by(Origin::Flags).over(spec.said_by(Origin::Card));
+        let is_ungrounded = |key: &str| {
+            let rests_on = |subject| match subject {
+                Subject::Head => true,
+                Subject::Task => ["task", "scores", "labels", "colors", "output_layout"].contains(&key),
+                Subject::Scores => key == "scores",
+                Subject::Pixels => ["mean", "std", "channels"].contains(&key),
+            };
+            interface.open.iter().any(|question| rests_on(question.subject))
         };
-        Ok(fs_err::write(path, warning.to_owned() + &Card::text(&relative.to_string_lossy(), &settings)?)?)
+        let settings = all
+            .without(is_ungrounded)
+            .over(stated.without(|key| !is_ungrounded(key) || ["labels", "colors"].contains(&key)));
+        let mut text = Card::text(&relative.to_string_lossy(), &settings)?;
+        for Question { doubt, choices, .. } in &interface.open {
+            text += &format!("\n# Take the `#` from one choice, since {doubt}.\n");
+            for choice in choices {
+                text += &format!("\n## {}\n", choice.about);
+                text.extend(Card::lines(&choice.settings)?.lines().map(|line| format!("# {line}\n")));
+            }
+        }
+        Ok(fs_err::write(path, text)?)
     }
 }

@@ -1,24 +1,30 @@
 //! `jdeploy push`.
 
 use std::collections::HashMap;
+use std::io::Read;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use release::choice::{self, Choice};
 use release::manifest::Verdict;
 use release::protocol::{Installed, Order, Wanted};
+use release::succession::Terms;
 use release::{Draft, Libraries, Request};
 use report::{Kind, Progress, Result, bytes, shell_word};
 use serde_json::json;
 use targets::{Library, System};
+use tasks::grounds::Grounds;
+use vision::{Spec, Stated};
 
 use crate::Common;
 use crate::board::{Board, STORE};
 use crate::fleet::{self, Answer};
+use crate::live::Live;
 use crate::model::ReleaseFlags;
 use crate::runner::Runners;
+use crate::validation::{Packed, ValidationFlags, ValidationSet};
 
 #[derive(Args)]
 pub struct Push {
@@ -40,6 +46,11 @@ pub struct Push {
     /// Give up on a backend when one of its steps takes so many seconds
     #[arg(long, value_name = "SECONDS", value_parser = report::parse_seconds)]
     pub timeout: Option<Duration>,
+    /// Take nothing over from the live release, and switch even if that has another task or other classes, or is better
+    #[arg(long)]
+    replace: bool,
+    #[command(flatten)]
+    validation: ValidationFlags,
     #[command(flatten)]
     release: ReleaseFlags,
 }
@@ -49,11 +60,24 @@ type Engine = (Verdict, Arc<[u8]>);
 
 /// What all boards of one push share.
 pub struct Shared {
-    pub draft: Draft,
+    found: (Spec, String),
+    validation: Option<ValidationSet>,
     pub runners: Runners,
     /// By kind of board. The first board of a kind holds the inner lock while it builds.
     engines: Mutex<HashMap<String, Arc<Mutex<Option<Engine>>>>>,
 }
+
+/// A release, with the pictures that it is to be scored on.
+pub struct Prepared {
+    pub draft: Draft,
+    validation: Option<Packed>,
+}
+
+/// The outcome of preparing a release for each set of stated settings. Most fleets have one.
+type Releases = Mutex<Vec<(Stated, Result<Arc<Prepared>>)>>;
+
+/// After so long, a link that nothing has used may have been dropped.
+const IDLE: Duration = Duration::from_secs(20);
 
 /// One line on what a board is.
 fn describe(system: &System, libraries: Option<&Libraries>) -> String {
@@ -73,22 +97,77 @@ fn describe(system: &System, libraries: Option<&Libraries>) -> String {
 }
 
 impl Push {
-    /// Does the host's share, so that all that is wrong with a model shows before any board is touched.
-    pub fn prepare(&self) -> Result<Shared> {
+    /// Finds the model, the labelled pictures and the runner.
+    pub fn find(&self) -> Result<Shared> {
         let runners = Runners::new(self.runner.as_deref())?;
-        Ok(Shared {
-            draft: self.release.draft(&self.model, None, &Progress::new(""))?,
-            runners,
-            engines: Mutex::default(),
+        let found = self.release.find(&self.model, &Progress::new(""))?;
+        Ok(Shared { found, validation: self.validation.find()?, runners, engines: Mutex::default() })
+    }
+
+    /// Does the host's share, for a model that also takes over what the live release was `told`.
+    pub fn prepare(&self, shared: &Shared, told: Option<&Stated>) -> Result<Prepared> {
+        let mut found = shared.found.clone();
+        told.map_or(Ok(()), |told| found.0.inherit(told))?;
+        let has_inherited = found.0.settings != shared.found.0.settings;
+        let grounds = Grounds {
+            labelled: shared.validation.as_ref().map(ValidationSet::labelled),
+            ..Grounds::default()
+        };
+        let (draft, interface) =
+            self.release.draft(&self.model, found, grounds, &Progress::new("")).map_err(|mut error| {
+                if has_inherited {
+                    let own = error.hint.map_or(String::new(), |hint| hint + "\nhint: ");
+                    error.hint = Some(
+                        own + "it takes over what the live release was told, unless you add `--replace`",
+                    );
+                }
+                error
+            })?;
+        Ok(Prepared {
+            draft,
+            validation: shared.validation.as_ref().map(|set| set.pack(&interface)).transpose()?,
         })
     }
 
+    /// The release for a board that has `live`. Boards whose releases were told alike share one.
+    fn prepare_once(&self, shared: &Shared, live: &Live, releases: &Releases) -> Result<Arc<Prepared>> {
+        let told = live.stated.as_ref().filter(|_| !self.replace);
+        let mut spec = shared.found.0.clone();
+        told.map_or(Ok(()), |told| spec.inherit(told))?;
+        let stated = spec.stated()?;
+        let mut releases = releases.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, prepared)) = releases.iter().find(|(own, _)| *own == stated) {
+            return prepared.clone();
+        }
+        let prepared = self.prepare(shared, told).map(Arc::new);
+        releases.push((stated, prepared.clone()));
+        prepared
+    }
+
     pub fn run(&self, common: &Common) -> Result<bool> {
-        let (shared, boards) = (self.prepare()?, fleet::distinct(&self.boards));
+        let shared = self.find()?;
+        let fault = self.release.rehearse(shared.found.0.clone())?;
+        let boards = fleet::distinct(&self.boards);
+        let releases = Releases::default();
         let results = fleet::roll_out(&boards, self.canary, common, |name, progress| {
             let pushed = Board::connect(name, common, progress).and_then(|mut board| {
                 let system = board.probe(self.timeout)?;
-                self.push(&mut board, &system, &shared, None)
+                let live = Live::read(&mut board, &shared.found.1)?;
+                let idle_since = Instant::now();
+                progress.update("waiting for the host to prepare the release");
+                let prepared = self.prepare_once(&shared, &live, &releases)?;
+                if idle_since.elapsed() > IDLE {
+                    board = Board::connect(name, common, progress)?;
+                }
+                // In a real push the board does this, since only it can hold the live release still.
+                if let (true, Some(live)) = (self.dry_run, &live.outline) {
+                    let new = prepared.draft.outline()?;
+                    if !self.replace {
+                        new.admit_after(live)?;
+                    }
+                    new.differences(live).into_iter().for_each(|line| progress.note(line));
+                }
+                self.push(&mut board, &system, &shared, &prepared, None)
             });
             pushed.map_err(|error| match error.kind {
                 Kind::Failed => {
@@ -97,6 +176,11 @@ impl Push {
                 _ => error,
             })
         });
+        // Where no board got a release, the fault is the model's and not a board's.
+        let releases = releases.into_inner().unwrap_or_else(PoisonError::into_inner);
+        if releases.iter().all(|(_, prepared)| prepared.is_err()) {
+            releases.into_iter().next().map_or(fault, |(_, prepared)| prepared.map(drop))?;
+        }
         fleet::conclude(
             &boards,
             results,
@@ -111,10 +195,12 @@ impl Push {
         board: &mut Board,
         system: &System,
         shared: &Shared,
+        prepared: &Prepared,
         service: Option<&[String]>,
     ) -> Result<Answer> {
         let progress = board.progress;
-        let (manifest, timeout) = (&shared.draft.manifest, self.timeout.map(|timeout| timeout.as_secs_f64()));
+        let (manifest, timeout) =
+            (&prepared.draft.manifest, self.timeout.map(|timeout| timeout.as_secs_f64()));
         let surveyed =
             shared.runners.for_board(system, board.shell.is_local(), progress).and_then(|runner| {
                 board.stage(&runner, !self.dry_run)?;
@@ -130,7 +216,7 @@ impl Push {
         progress.note(describe(system, surveyed.as_ref().ok().map(|(libraries, _)| libraries)));
         let (libraries, runner) = surveyed?;
         let choice = choice::choose(system, &libraries, &manifest.request, manifest.unchecked.is_some())?;
-        let draft = shared.draft.with(&runner);
+        let draft = prepared.draft.with(&runner);
         let offer = Order::Offer(Box::new(draft.manifest.clone()));
         if self.dry_run {
             return Ok(plan(
@@ -140,7 +226,11 @@ impl Push {
             ));
         }
 
-        let kind = format!("{:?}", [&libraries.driver, &libraries.cudnn, &libraries.tensorrt]);
+        let kind = format!(
+            "{:?} {}",
+            [&libraries.driver, &libraries.cudnn, &libraries.tensorrt],
+            manifest.graph_hash()
+        );
         let slot = self.share_engine.then(|| {
             shared.engines.lock().unwrap_or_else(PoisonError::into_inner).entry(kind).or_default().clone()
         });
@@ -155,10 +245,21 @@ impl Push {
             seed.filter(|(file, _)| in_cache(board, "looking for the engine", "test ! -e", file).is_ok());
         let install = |board: &mut Board| {
             let wanted: Wanted = board.ask("offering the release", &offer)?;
-            let upload = draft.tar(&wanted, seed.clone());
+            let (tar, size) = draft.tar(&wanted, seed.clone());
             if let files @ 1.. = wanted.len() + usize::from(seed.is_some()) {
-                progress.step(format!("uploading {} ({})", report::count(files, "file"), bytes(upload.1)));
+                progress.step(format!("uploading {} ({})", report::count(files, "file"), bytes(size)));
             }
+            let validation = prepared.validation.as_ref().map(|packed| packed.validation.clone());
+            let upload: (Box<dyn Read + Send>, u64) = match &prepared.validation {
+                Some(packed) => {
+                    progress.step(format!(
+                        "uploading the pictures to score it on ({})",
+                        bytes(packed.validation.bytes)
+                    ));
+                    (Box::new(packed.open()?.chain(tar)), packed.validation.bytes + size)
+                }
+                None => (Box::new(tar), size),
+            };
             board.send::<Installed>(
                 "installing the release",
                 &Order::Install {
@@ -166,6 +267,7 @@ impl Push {
                     timeout,
                     service: service.map(<[String]>::to_vec),
                     precedent: precedent.clone(),
+                    terms: Terms { replace: self.replace, validation },
                 },
                 upload,
             )

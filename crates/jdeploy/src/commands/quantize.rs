@@ -6,6 +6,7 @@ use clap::Args;
 use report::{Progress, Result, error, has_ending, say};
 use serde_json::json;
 use tasks::Model;
+use tasks::grounds::Grounds;
 use vision::{Card, Settings, Spec};
 
 use crate::int8::{parse_share, quantise};
@@ -31,9 +32,9 @@ impl Quantize {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (progress, card) = (Progress::new(""), self.file.with_extension("toml"));
         progress.update("reading the model");
-        let spec = model::find(&self.model, &self.card, &progress)?;
+        let mut spec = model::find(&self.model, &self.card, &progress)?;
         let name = self.admit_files(&spec, &card)?;
-        let Model { network, interface, notes } = Model::read(spec)?;
+        let Model { network, interface, notes } = Grounds::default().read(&mut spec, model::translate)?;
         notes.iter().for_each(|note| progress.note(note));
         interface
             .recipe

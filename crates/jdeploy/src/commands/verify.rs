@@ -11,6 +11,7 @@ use release::{Draft, Folders, Libraries};
 use report::{Progress, Result, error, say};
 use serde_json::json;
 use targets::{Check, Status};
+use tasks::grounds::Grounds;
 use vision::Settings;
 
 use crate::board::Board;
@@ -58,7 +59,12 @@ impl Verify {
         };
         let model = self.model.as_deref().or((!self.quick && !self.full.full).then_some(Path::new("sample")));
         let draft = model
-            .map(|model| flags.draft(model, None, &Progress::new("")))
+            .map(|model| {
+                // A self-test compares numbers, and gives no answer.
+                let grounds = Grounds { leaves_open: true, ..Grounds::default() };
+                let progress = Progress::new("");
+                flags.draft(model, flags.find(model, &progress)?, grounds, &progress).map(|(draft, _)| draft)
+            })
             .transpose()?
             .filter(|_| !self.quick);
         let runners = Runners::new(self.runner.as_deref())?;
@@ -156,7 +162,7 @@ fn explain(log: &Path, json: bool) -> Result<bool> {
     } else {
         fs_err::File::open(log)?.read_to_end(&mut bytes)?
     };
-    let findings = targets::explain(&vision::labels::decode_text(&bytes));
+    let findings = targets::explain(&encoding_rs::UTF_8.decode(&bytes).0);
     if findings.is_empty() {
         return Err(error!(Input, "the log holds no failure that we know")
             .hint("`jdeploy verify BOARD` examines the board itself"));

@@ -20,7 +20,7 @@ use clap::{Parser, Subcommand};
 use report::Result;
 
 use crate::open::trial;
-use board::{agent, full, probe};
+use board::{agent, assess, full, probe};
 use commands::{bench, manage, task, verify};
 use serve::Serve;
 
@@ -63,6 +63,8 @@ enum Command {
     #[command(hide = true)]
     Rehearse { options: String, release: PathBuf },
     #[command(hide = true)]
+    Assess { order: String, release: PathBuf },
+    #[command(hide = true)]
     Exercise { exercise: String },
 }
 
@@ -85,6 +87,7 @@ pub fn main() -> ExitCode {
         Command::Probe { library, device } => Ok(probe::work(&library, device)),
         Command::Trial { order, model } => Ok(trial::work(&order, &model)),
         Command::Rehearse { options, release } => Ok(serve::rehearsal(&options, &release)),
+        Command::Assess { order, release } => Ok(assess::work(&order, &release)),
         Command::Exercise { exercise } => Ok(full::work(&exercise)),
     };
     outcome.map_or_else(|error| error.exit(), |ok| if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -44,9 +44,13 @@ pub struct OpenOptions {
     pub card: Settings,
     #[cfg_attr(feature = "cli", command(flatten))]
     pub tuning: Tuning,
-    /// The name of the task that the command is for, which settles what would be a guess.
+    /// The name of the task that the command is for, which states it for a model that shows none.
     #[cfg_attr(feature = "cli", arg(skip))]
     pub wanted: Option<String>,
+    /// Whether the model is only timed, so that its settings need no ground.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(default)]
+    pub is_only_timed: bool,
     /// The shapes of the tensors that will be given in place of pictures.
     #[cfg_attr(feature = "cli", arg(skip))]
     pub shapes: Option<Vec<Vec<usize>>>,
@@ -60,7 +64,7 @@ impl OpenOptions {
 
 /// Loads the model at `origin`. An engine or plan answers only once it has passed the check.
 pub fn open(store: &Store, origin: &Origin, options: &OpenOptions, say: &dyn Fn(Event)) -> Result<Session> {
-    let model = ReadModel::read(origin, &options.reading())?;
+    let model = ReadModel::read_with(origin, &options.reading(), !options.is_only_timed)?;
     model.notes.iter().for_each(|note| say(Event::Note(note.clone())));
     let verdicts = Verdicts::new(store, origin, &model, options);
     let opening = Opening { store, origin, model: &model, options, verdicts, say };
@@ -101,10 +105,13 @@ impl Opening<'_> {
     fn order(&self, backend: Backend, precision: Precision) -> TrialOrder {
         let named = &self.options.request;
         let deployed = self.origin.release().is_some() && self.options.card.output.is_none();
+        // The child needs the pixel values that a trial has shown. Labels would make its command line too long.
+        let shown = Settings { labels: None, ..self.model.shown.clone() };
+        let reading = Reading { flags: self.options.card.clone().over(shown), ..self.options.reading() };
         TrialOrder {
             deployed,
             // A release is checked as it was pushed.
-            reading: if deployed { Reading::default() } else { self.options.reading() },
+            reading: if deployed { Reading::default() } else { reading },
             backend,
             precision,
             device: self.options.device,

@@ -8,7 +8,8 @@ use release::manifest::{CARD, GRAPH, RUNNER};
 use release::store::Release;
 use report::Result;
 use serde::{Deserialize, Serialize};
-use tasks::{Interface, Task};
+use tasks::grounds::{self, Grounds};
+use tasks::{Interface, Model, Task, Translated};
 use vision::{Settings, Spec, catalog};
 
 /// Where a model is.
@@ -57,6 +58,8 @@ pub struct ReadModel {
     pub network: Network,
     pub interface: Interface,
     pub notes: Vec<String>,
+    /// The settings that a trial on the host has shown, which a child that checks the model must be told.
+    pub shown: Settings,
     hash: OnceCell<String>,
 }
 
@@ -65,43 +68,69 @@ impl ReadModel {
     #[cfg(feature = "cli")]
     pub fn for_tensors(name: &str, network: Network) -> Self {
         let interface = Interface::for_tensors(&network);
-        Self { name: name.to_owned(), network, interface, notes: Vec::new(), hash: OnceCell::new() }
+        Self {
+            name: name.to_owned(),
+            network,
+            interface,
+            notes: Vec::new(),
+            shown: Settings::default(),
+            hash: OnceCell::new(),
+        }
     }
 
+    /// Reads the model to check or to time it, for which its settings need no ground.
     pub fn read(origin: &Origin, reading: &Reading) -> Result<Self> {
+        Self::read_with(origin, reading, false)
+    }
+
+    /// The same, and if the model is to give `answers`, each of its settings gets a ground.
+    pub fn read_with(origin: &Origin, reading: &Reading, answers: bool) -> Result<Self> {
         let release = origin.release();
         release.map_or(Ok(()), |release| [GRAPH, CARD].iter().try_for_each(|file| release.check(file)))?;
         let path = origin.path(false);
         let mut spec = Spec::find(&path, &reading.flags, &catalog::offline)?;
         let wanted = reading.wanted.as_deref().map(Task::named).transpose()?;
         let for_tensors = reading.shapes.as_ref().and_then(|_| Task::all().find(|task| task.takes_tensors));
+        let task = |name: &str| Settings { task: Some(name.to_owned()), ..Settings::default() };
         if let Some(any_model) = wanted.filter(|task| task.takes_tensors).or(for_tensors) {
-            spec.settings.task = Some(any_model.name.to_owned());
+            spec.add(vision::Origin::Command, task(any_model.name));
         } else if let Some(release) = release.filter(|_| reading.flags.output.is_none()) {
-            spec.settings.task.get_or_insert_with(|| release.manifest.task.clone());
+            spec.add(vision::Origin::Card, task(&release.manifest.task));
         }
-        let (network, mut notes) = match release.and_then(|release| release.manifest.unchecked.clone()) {
+        // A release takes pictures only if its card, or a flag, says how.
+        let takes_no_pictures = release.is_some() && !spec.settings.has_pixel_values();
+        let translate = |spec: &mut Spec| match release.and_then(|release| release.manifest.unchecked.clone())
+        {
             Some(ports) => {
                 let onnx = fs_err::read(path.with_file_name(GRAPH))?;
-                (Network::Foreign { onnx, inputs: ports.inputs, outputs: ports.outputs }, Vec::new())
+                let network = Network::Foreign { onnx, inputs: ports.inputs, outputs: ports.outputs };
+                Ok(Translated { network, notes: Vec::new(), questions: Vec::new() })
             }
             None => {
                 let options = graph::import::Options { shapes: reading.shapes.clone(), ..spec.options() };
-                let imported = tasks::translate(&mut spec, &options)?;
-                (Network::Graph(imported.graph), imported.notes)
+                Ok(tasks::translate(spec, &options)?)
             }
         };
-        let interface = match reading.shapes {
-            Some(_) => Interface::for_tensors(&network),
-            None => Interface::new(&spec, &network, wanted, &mut notes)?,
+        let Model { network, interface, notes } = if reading.shapes.is_some() || takes_no_pictures {
+            let Translated { network, notes, .. } = translate(&mut spec)?;
+            Model { interface: Interface::for_tensors(&network), network, notes }
+        } else if answers && release.is_none() {
+            Grounds { wanted, ..Grounds::default() }.read(&mut spec, translate)?
+        } else {
+            let translated = translate(&mut spec)?;
+            Model::new(&spec, translated, wanted)?
         };
+        if answers && !interface.open.is_empty() {
+            return Err(grounds::refusal(&interface.open));
+        }
+        let shown = spec.said_by(vision::Origin::Trial);
         let Some(release) = release else {
-            return Ok(Self { name: spec.name, network, interface, notes, hash: OnceCell::new() });
+            return Ok(Self { name: spec.name, network, interface, notes, shown, hash: OnceCell::new() });
         };
         let stored = reading.flags.output.is_none().then(|| release.manifest.graph_hash().to_owned());
         let hash = stored.map_or_else(OnceCell::new, OnceCell::from);
         // What there was to say of a release was said when it was pushed.
-        Ok(Self { name: release.manifest.name.clone(), network, interface, notes: Vec::new(), hash })
+        Ok(Self { name: release.manifest.name.clone(), network, interface, notes: Vec::new(), shown, hash })
     }
 
     /// The SHA-256 of the network as a release stores it.

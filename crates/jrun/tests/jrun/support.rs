@@ -68,7 +68,7 @@ impl Place {
     pub fn label(&self, task: &str, labels: [&str; 3]) {
         self.write(
             format!("{task}.toml"),
-            format!("format = 1\nmodel = \"{task}.onnx\"\npreset = \"unit\"\nlabels = {labels:?}\n"),
+            format!("format = 1\nmodel = \"{task}.onnx\"\npreset = \"unit\"\nscores = \"logits\"\nlabels = {labels:?}\n"),
         );
     }
 

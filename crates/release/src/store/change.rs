@@ -59,6 +59,11 @@ impl Locked {
         Ok(clear(&path).map(|()| path)?)
     }
 
+    /// Where a push keeps files only while it runs. Whatever an earlier push left there is deleted.
+    pub fn scratch(&self) -> Result<PathBuf> {
+        self.aside("scratch")
+    }
+
     /// Deletes a folder so that it is never seen half gone.
     pub(super) fn discard(&self, folder: &Path) -> Result<()> {
         let trash = self.aside("trash")?;

@@ -73,10 +73,19 @@ impl Case {
         interface.decoding.0.parameters_for_check(&self.outputs)
     }
 
+    /// Whether the answer that a user would get for it holds nothing.
+    pub fn finds_nothing(&self, interface: &Interface) -> Result<bool> {
+        Ok(self.answer_with(interface, &Parameters::default())?.holds_nothing())
+    }
+
     /// The answer that the expected outputs decode to.
     fn answer(&self, interface: &Interface) -> Result<Prediction> {
+        self.answer_with(interface, &self.parameters(interface))
+    }
+
+    fn answer_with(&self, interface: &Interface, parameters: &Parameters) -> Result<Prediction> {
         let mut prediction = Prediction::blank(interface);
-        let query = Query { size: self.sample.input().size(), parameters: &self.parameters(interface) };
+        let query = Query { size: self.sample.input().size(), parameters };
         let outputs = self.outputs.iter().take(interface.decoding.0.outputs()).cloned().collect();
         interface.decoding.0.decode(outputs, query, &mut *prediction.answer).map(|()| prediction)
     }

@@ -48,8 +48,15 @@ pub static TASK: Definition = Definition {
         parameters: every_class,
         between: deviation,
     }),
+    presence: Some(presence),
     ..Definition::PLAIN
 };
+
+/// The probability of any of `classes`.
+fn presence(prediction: &Prediction, classes: &[usize]) -> f32 {
+    let ranked = prediction.top().into_iter().flatten().filter(|class| classes.contains(&class.id));
+    ranked.map(|class| class.probability.unwrap_or(1.0)).sum()
+}
 
 fn every_class() -> Parameters {
     let mut parameters = Parameters::default();

@@ -69,6 +69,9 @@ fn recognise(evidence: &Evidence) -> Claim {
     if evidence.is_magnitude() && evidence.is_unbounded() && !evidence.ending.is_ratio && !may_be_classes {
         return Claim::Shown("its one channel is never negative and has no upper bound".into());
     }
+    if evidence.is_called(&["depth", "disp", "disparity"]) && !evidence.names_classes() {
+        return Claim::Shown("its output's name says so".into());
+    }
     Claim::Possible
 }
 

@@ -9,8 +9,12 @@ use graph::{Binary, Builder, Graph, Node, Op, Unary, ValueId};
 use report::Result;
 use vision::card::Size;
 
+use super::columns::Columns;
 use super::table::Table;
 use crate::evidence::{after_layers, ancestors, only_moves};
+
+/// From 0 to 1, give or take a quantiser's step.
+pub const PROBABILITY: Bounds = Bounds::new(-0.02, 1.02);
 
 /// What is known of a model that may be a detector.
 pub struct Export<'a> {
@@ -22,6 +26,10 @@ pub struct Export<'a> {
     /// Whether it had inputs for the picture's size, which are ones now.
     pub was_told_size: bool,
     pub metadata: BTreeMap<String, String>,
+    /// What RF-DETR's exporter says of it; null for any other file.
+    pub rf_detr: serde_json::Value,
+    /// How many labels it has been given.
+    pub labels: Option<usize>,
     /// The program that wrote it, in lower case.
     pub producer: String,
     /// Whether the user has named its family, so that the right shapes are enough.
@@ -56,7 +64,7 @@ pub fn chooses_queries(graph: &Graph) -> bool {
     graph.nodes().iter().any(|node| matches!(node.op, Op::TopK { .. }))
 }
 
-impl Export<'_> {
+impl<'a> Export<'a> {
     /// Each output and its shape.
     pub fn outputs(&self) -> impl Iterator<Item = (ValueId, &[usize])> + Clone {
         self.graph.output_values().iter().map(|&value| (value, self.graph.shape(value)))
@@ -86,9 +94,14 @@ impl Export<'_> {
         self.graph.nodes().iter().any(|node| is(&node.op))
     }
 
-    /// Whether `value` lies from 0 to 1, give or take a quantiser's step.
+    /// The bounds of all elements of `value`.
+    pub fn bounds(&self, value: ValueId) -> Bounds {
+        self.bounds.get_or_init(|| bounds::of(self.graph))[value.0]
+    }
+
+    /// Whether the graph keeps all of `value` from 0 to 1.
     pub fn is_probability(&self, value: ValueId) -> bool {
-        self.bounds.get_or_init(|| bounds::of(self.graph))[value.0].is_within(Bounds::new(-0.02, 1.02))
+        self.bounds(value).is_within(PROBABILITY)
     }
 
     /// The nodes between the last layers that have weights and `values`, the latest first.
@@ -113,21 +126,56 @@ impl Export<'_> {
         ancestors(self.graph, value).find(|node| !only_moves(self.graph, node) && !quantises(node))
     }
 
-    /// The values of three axes that may hold both boxes and scores: its outputs, or where a tail was cut
-    /// off, what was last joined in front of that.
-    pub fn joined(&self) -> Vec<(ValueId, [usize; 2])> {
-        if self.tail.is_none() {
-            return self.matrices().collect();
-        }
-        let joins = self
-            .decoding(self.graph.output_values())
-            .into_iter()
-            .filter(|node| matches!(node.op, Op::Concat { .. }));
-        let wide = |node: &Node| match *self.graph.shape(node.output()) {
-            [1, a, b] if a.min(b) > 4 => Some((node.output(), [a, b])),
+    /// The tables that may hold both boxes and scores: its outputs, or where a tail was cut off, all that was
+    /// joined in front of that, the latest first.
+    pub fn joined(&'a self) -> Vec<Columns<'a>> {
+        let values: Vec<ValueId> = match self.tail {
+            None => self.graph.output_values().to_vec(),
+            Some(_) => {
+                let decoding = self.decoding(self.graph.output_values()).into_iter();
+                decoding.filter(|node| matches!(node.op, Op::Concat { .. })).map(Node::output).collect()
+            }
+        };
+        let either_way =
+            |value| [false, true].map(|is_by_candidate| Columns::along(self, value, is_by_candidate));
+        let matrices = values.into_iter().filter(|&value| matches!(self.graph.shape(value), [1, _, _]));
+        let mut tables: Vec<Columns> =
+            matrices.flat_map(either_way).filter(|table| table.len() > 4).collect();
+        tables.sort_by_key(|table| table.candidates < table.len());
+        tables
+    }
+
+    /// Its boxes and their scores for all classes, if those are tables of their own.
+    pub fn apart(&'a self) -> Option<[Columns<'a>; 2]> {
+        let with_candidates = |value: ValueId, candidates: usize| match *self.graph.shape(value) {
+            [1, first, second] if [first, second].contains(&candidates) => {
+                Some(Columns::along(self, value, first == candidates))
+            }
             _ => None,
         };
-        joins.filter_map(wide).take(1).collect()
+        if self.tail.is_some() {
+            let Lists { boxes, scores, .. } = self.boxes_and_scores()?;
+            let boxes = Columns::of(self, boxes)?;
+            let scores = with_candidates(scores, boxes.candidates)?;
+            // The scores that were found may be only one factor of the tail's.
+            return (!self.multiplies_scores(scores.value)).then_some([boxes, scores]);
+        }
+        let values = || self.graph.output_values().iter().copied();
+        let mut tables = values().filter_map(|value| Columns::of(self, value));
+        let boxes = tables.find(|table| table.len() == 4 && !self.is_probability(table.value))?;
+        let mut scores = values().filter(|&value| self.is_probability(value));
+        let scores = scores.find_map(|value| with_candidates(value, boxes.candidates))?;
+        Some([boxes, scores])
+    }
+
+    /// Whether two computed values are multiplied after `table`, as an objectness and a class's score are.
+    pub fn multiplies_scores(&self, table: ValueId) -> bool {
+        let is_product = |node: &Node| {
+            node.op == Op::Binary(Binary::Mul)
+                && node.inputs.iter().all(|&id| self.graph.constant(id).is_none())
+        };
+        let follows = |node: &Node| self.decoding(&[node.output()]).iter().any(|own| own.output() == table);
+        self.decoding(self.graph.output_values()).into_iter().any(|node| is_product(node) && follows(node))
     }
 
     /// What a tail read, if that is a list of boxes and each one's scores for all classes.
@@ -141,12 +189,15 @@ impl Export<'_> {
                 ancestors(graph, value).take_while(move |node| only_moves(graph, node) || reduces(node));
             std::iter::once(value).chain(picks.map(|node| node.inputs[0]))
         };
-        let mut lists =
+        let lists =
             self.outputs().filter(|_| self.tail.is_some()).filter_map(|(value, shape)| match *shape {
                 [candidates, 4] | [1, candidates, 4] => Some((value, candidates)),
                 _ => None,
             });
-        lists.find_map(|(boxes, candidates)| {
+        // The boxes that a suppression reads may have been shifted by their class.
+        let is_shifted =
+            |boxes| self.decoding(&[boxes]).iter().any(|node| matches!(node.op, Op::ArgMax { .. }));
+        lists.filter(|(boxes, _)| !is_shifted(*boxes)).find_map(|(boxes, candidates)| {
             let with_scores = |scores: ValueId| match *graph.shape(scores) {
                 [rows, classes] | [1, rows, classes] if rows == candidates => {
                     Some(Lists { boxes, scores, classes, is_turned: false })

@@ -7,7 +7,7 @@ use crate::parameters::{Parameter, Parameters};
 
 const FROM_THE_MODEL: &str = "the model's";
 /// The most detections that can be asked for.
-const MOST: usize = 10_000;
+pub const MOST: usize = 10_000;
 /// A tracker uses detections down to this score to carry on its tracks.
 const WEAKEST_TRACKED: f32 = 0.1;
 
@@ -25,11 +25,8 @@ const THRESHOLD: Parameter = Parameter {
     default: FROM_THE_MODEL,
     check: share,
 };
-const IOU: Parameter = Parameter {
-    name: "iou",
-    help: "Drop a box that overlaps a better one of its class by more than this",
-    ..THRESHOLD
-};
+const IOU: Parameter =
+    Parameter { name: "iou", help: "Drop a box that overlaps a better one by more than this", ..THRESHOLD };
 const MAX_DETECTIONS: Parameter = Parameter {
     name: "max-detections",
     value_name: "N",
@@ -71,6 +68,8 @@ pub struct Filter {
     pub threshold: f32,
     /// The overlap above which a box goes, if any does.
     pub iou: Option<f32>,
+    /// Whether a box yields to one of another class.
+    pub across_classes: bool,
     pub most: usize,
     pub every_class: bool,
     /// Whether each class is kept.
@@ -80,6 +79,11 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// How many detections are picked. The one past the limit shows that the answer is cut.
+    pub fn picked(&self) -> usize {
+        self.most + 1
+    }
+
     pub fn new(rules: &Rules, labels: &[String], parameters: &Parameters) -> Result<Self> {
         let (threshold, iou, every_class) = if parameters.scoring {
             rules.validation
@@ -104,6 +108,8 @@ impl Filter {
         Ok(Self {
             threshold: tracks_above.map_or(threshold, |_| threshold.min(WEAKEST_TRACKED)),
             iou: share(&IOU).or((rules.suppression != Suppression::None).then_some(iou as f32)),
+            across_classes: rules.suppression == Suppression::AcrossClasses
+                && !(parameters.scoring && rules.is_scored_by_class),
             most: parameters.given(&MAX_DETECTIONS).map_or(rules.most, |_| parameters.get(&MAX_DETECTIONS)),
             every_class,
             wanted,

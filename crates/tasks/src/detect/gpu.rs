@@ -89,7 +89,15 @@ impl GpuDecoder<Detections> for Detector {
         ];
         let mut table = floats.map(|number| number.to_bits().cast_signed()).to_vec();
         table.extend(
-            [width, height, filter.most, filter.every_class.into(), mask_words].map(|number| number as i32),
+            [
+                width,
+                height,
+                filter.picked(),
+                filter.every_class.into(),
+                filter.across_classes.into(),
+                mask_words,
+            ]
+            .map(|number| number as i32),
         );
         table.extend(filter.wanted.iter().map(|&wanted| i32::from(wanted)));
         if let Some((_, size)) = self.prototypes() {
@@ -99,7 +107,7 @@ impl GpuDecoder<Detections> for Detector {
                 table.extend((0..pixels).flat_map(|pixel| table_entry(span.inverse(pixel, cells, false))));
             }
         }
-        let records = HEADER + filter.most * self.record_words();
+        let records = HEADER + filter.picked() * self.record_words();
         Ok(AfterBuffers {
             table,
             result: 4 * (records + mask_words),
@@ -108,7 +116,7 @@ impl GpuDecoder<Detections> for Detector {
     }
 
     fn receive(&self, query: Query, result: Receive, answer: &mut Detections) -> Result<()> {
-        let (most, each) = (self.filter(query.parameters)?.most, self.record_words());
+        let (most, each) = (self.filter(query.parameters)?.picked(), self.record_words());
         let mut words = vec![0_u32; HEADER + most.min(FIRST_RECORDS) * each];
         result(0, bytemuck::cast_slice_mut(&mut words))?;
         // The masks follow the last record.
@@ -132,7 +140,7 @@ impl GpuDecoder<Detections> for Detector {
             detection.mask = self.prototypes().map(|_| mask(query.size, place, bits)).transpose()?;
             Ok(detection)
         };
-        *answer = self.answer(query, records.chunks_exact(each).map(detection).collect::<Result<_>>()?);
+        *answer = self.answer(query, records.chunks_exact(each).map(detection).collect::<Result<_>>()?)?;
         Ok(())
     }
 }

@@ -3,7 +3,8 @@
 //! A [family](families) rewrites the end of a detector's graph to give [the same outputs](outputs) as any
 //! other, so one decoder on the CPU and one set of kernels serve them all.
 
-mod coco_classes;
+pub(crate) mod coco_classes;
+mod columns;
 mod compare;
 mod detection;
 mod deviation;
@@ -12,6 +13,7 @@ mod families;
 mod filter;
 mod gpu;
 mod mask;
+mod network;
 mod outputs;
 mod overlap;
 mod overlay;
@@ -28,7 +30,7 @@ use std::path::Path;
 use graph::Tensor;
 use report::{Result, count, ensure, error};
 use serde_json::{Value, json};
-use vision::card::{Layout, Scores, Size};
+use vision::card::{Layout, Scores, Size, Suppress};
 use vision::{Picture, Settings, labels};
 
 use crate::check::Agreement;
@@ -62,11 +64,18 @@ pub static TASK: Definition = Definition {
         help: "Report COCO's mAP against this COCO JSON file, or this folder or data.yaml of YOLO labels",
     }),
     measure: Some(deviation::MEASURE),
+    presence: Some(presence),
     ..Definition::PLAIN
 };
 
 /// How many detections people are shown in a list.
 const MOST_ROWS: usize = 20;
+
+/// The best score of any of `classes`.
+fn presence(prediction: &Prediction, classes: &[usize]) -> f32 {
+    let best = prediction.detected().all.iter().find(|detection| classes.contains(&detection.id));
+    best.map_or(0.0, |detection| detection.score)
+}
 
 fn open(evidence: &Evidence) -> Result<Decoding> {
     let settings = evidence.settings;
@@ -81,7 +90,21 @@ fn open(evidence: &Evidence) -> Result<Decoding> {
             "the card's `{key}` must be from 0 to 1"
         );
     }
+    for (key, limit) in
+        [("max_detections", settings.max_detections), ("max_per_class", settings.max_per_class)]
+    {
+        let is_usable = limit.is_none_or(|limit| (1..=filter::MOST).contains(&limit));
+        ensure!(is_usable, Input, "the card's `{key}` must be from 1 to {}", filter::MOST);
+    }
     let rules = Rules {
+        suppression: match settings.suppress {
+            Some(Suppress::ByClass) => Suppression::ByClass,
+            Some(Suppress::AcrossClasses) => Suppression::AcrossClasses,
+            None => family.rules.suppression,
+        },
+        every_class: settings.every_class.unwrap_or(family.rules.every_class),
+        most: settings.max_detections.unwrap_or(family.rules.most),
+        most_per_class: settings.max_per_class,
         threshold: settings.threshold.unwrap_or(family.rules.threshold),
         iou: settings.iou.unwrap_or(family.rules.iou),
         ..family.rules
@@ -112,6 +135,9 @@ fn rows(json: &Value) -> Vec<Row> {
         more if more > MOST_ROWS => rows.push(Row::new(format!("and {} more", more - MOST_ROWS), "")),
         _ => {}
     }
+    if json["truncated"] == true {
+        rows.push(Row::new("cut at the limit; raise `--max-detections` for the rest", ""));
+    }
     rows
 }
 
@@ -122,6 +148,8 @@ pub(crate) struct Detections {
     size: [usize; 2],
     /// Best first.
     all: Vec<Detection>,
+    /// Whether there were more than the limit allows.
+    is_truncated: bool,
     /// The score above which a detection is drawn. Scoring asks for far weaker ones.
     drawn_above: f32,
 }
@@ -150,15 +178,24 @@ impl Detector {
         Filter::new(&self.rules, &self.recipe.labels, parameters)
     }
 
-    /// The answer that has `all` detections but those whose mask is empty.
-    fn answer(&self, query: Query, mut all: Vec<Detection>) -> Detections {
-        all.retain(|detection| detection.mask.as_ref().is_none_or(|mask| mask.area() > 0));
-        let (Size { width, height }, scoring) = (query.size, query.parameters.scoring);
-        Detections {
-            size: [width, height],
-            all,
-            drawn_above: if scoring { self.rules.threshold as f32 } else { 0.0 },
+    /// The answer that has `all` picked detections, but those past a limit and those whose mask is empty.
+    fn answer(&self, query: Query, mut all: Vec<Detection>) -> Result<Detections> {
+        let filter = self.filter(query.parameters)?;
+        // A tracker is given weak detections too, but those are no part of the answer.
+        let is_truncated =
+            all.get(filter.most).is_some_and(|next| next.score > filter.tracks_above.unwrap_or(0.0));
+        all.truncate(filter.most);
+        if let Some(limit) = self.rules.most_per_class {
+            let mut counts = vec![0; self.outputs.classes];
+            all.retain(|detection| {
+                counts[detection.id] += 1;
+                counts[detection.id] <= limit
+            });
         }
+        all.retain(|detection| detection.mask.as_ref().is_none_or(|mask| mask.area() > 0));
+        let Size { width, height } = query.size;
+        let drawn_above = if query.parameters.scoring { self.rules.threshold as f32 } else { 0.0 };
+        Ok(Detections { size: [width, height], all, is_truncated, drawn_above })
     }
 }
 
@@ -166,7 +203,7 @@ impl Decoder for Detector {
     type Answer = Detections;
 
     fn decode(&self, outputs: Vec<Tensor>, query: Query, answer: &mut Detections) -> Result<()> {
-        *answer = self.answer(query, select::detections(self, &outputs, query)?);
+        *answer = self.answer(query, select::detections(self, &outputs, query)?)?;
         Ok(())
     }
 
@@ -183,7 +220,12 @@ impl Decoder for Detector {
             json
         };
         let [width, height] = answer.size;
-        json!({"width": width, "height": height, "detections": answer.all.iter().map(each).collect::<Vec<_>>()})
+        let detections: Vec<Value> = answer.all.iter().map(each).collect();
+        let mut json = json!({"width": width, "height": height, "detections": detections});
+        if answer.is_truncated {
+            json["truncated"] = true.into();
+        }
+        json
     }
 
     fn outputs(&self) -> usize {
@@ -196,8 +238,11 @@ impl Decoder for Detector {
 
     fn summary(&self) -> Option<String> {
         let Rules { threshold, iou, suppression, .. } = self.rules;
-        let nms =
-            if suppression == Suppression::None { "no NMS".into() } else { format!("NMS at IoU {iou}") };
+        let nms = match suppression {
+            Suppression::None => "no NMS".into(),
+            Suppression::ByClass => format!("NMS at IoU {iou}"),
+            Suppression::AcrossClasses => format!("NMS at IoU {iou} across classes"),
+        };
         let classes = count(self.outputs.classes, "class");
         Some(format!(
             "{classes}{}, head `{}`, scores over {threshold}, {nms}",
@@ -210,9 +255,19 @@ impl Decoder for Detector {
     }
 
     fn settings(&self) -> Settings {
-        let Rules { threshold, iou, suppression, .. } = self.rules;
+        let Rules { threshold, iou, suppression, every_class, most, most_per_class, .. } = self.rules;
+        let usual = self.family.rules;
         let iou = (suppression != Suppression::None).then_some(iou);
+        let suppress = if suppression == Suppression::AcrossClasses {
+            Suppress::AcrossClasses
+        } else {
+            Suppress::ByClass
+        };
         Settings {
+            suppress: (suppression != usual.suppression).then_some(suppress),
+            every_class: (every_class != usual.every_class).then_some(every_class),
+            max_detections: (most != usual.most).then_some(most),
+            max_per_class: most_per_class,
             head: Some(self.family.name.into()),
             threshold: Some(threshold),
             iou,

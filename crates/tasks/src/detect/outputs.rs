@@ -50,6 +50,18 @@ pub struct Head {
 }
 
 impl Head {
+    /// The values that it is made of.
+    pub fn values(&self) -> Vec<ValueId> {
+        let (Boxes::Corners(boxes) | Boxes::Centres(boxes)) = self.boxes;
+        let mut values = vec![self.scores.value, boxes.value];
+        match self.part {
+            Some(Part::Keypoints(table, _) | Part::Angle(table)) => values.push(table.value),
+            Some(Part::Mask(table, prototypes)) => values.extend([table.value, prototypes]),
+            None => {}
+        }
+        values
+    }
+
     /// The graph that gives its outputs. `b` holds its tables.
     pub fn finish(&self, mut b: Builder) -> Result<Graph> {
         let mut outputs = vec![(SCORES, self.scores.value)];

@@ -1,36 +1,39 @@
 //! Finds a detector's family, and has it rewrite the graph.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 
 use graph::import::{Imported, Options, Tail};
-use graph::{Builder, Graph};
+use graph::{Builder, Graph, Op, ValueId};
 use report::{Error, Result, error};
-use vision::card::Listing;
-use vision::{Settings, Spec};
+use vision::card::Suppress;
+use vision::{Settings, Spec, labels, metadata};
 
-use super::coco_classes;
 use super::export::Export;
-use super::families::{self, FAMILIES, Family};
+use super::families::{self, FAMILIES, Family, Suppression};
+use super::filter::MOST;
+use super::network::{self, Network};
 use super::outputs::{Head, SCORES};
-use crate::evidence::picture_size;
+use crate::evidence::{after_layers, or_raw, picture_size};
+use crate::grounds::{Choice, Question, Subject};
+use crate::task::Adopted;
 
-/// Inputs that only scale the boxes to the picture. With ones in them, we do that.
-const SIZES: [&str; 3] = ["orig_target_sizes", "im_shape", "scale_factor"];
-/// Says which pixels of a batch are no padding, which for one picture is all.
-const PIXEL_MASK: &str = "pixel_mask";
+/// What a family makes of an export, and the builder that holds its tables.
+type Reading = (&'static Family, Head, Builder);
 
 /// The task's [`Adopt`](crate::task::Adopt).
 pub fn adopt(
     spec: &Spec,
     options: &Options,
     ordinary: &dyn Fn() -> Option<Imported>,
-) -> Result<Option<(Imported, Settings)>> {
+) -> Result<Option<Adopted>> {
     let named = spec.settings.head.as_deref().map(families::named).transpose()?;
-    // A release holds a graph that has been rewritten already.
-    if spec.source.output_names().first() == Some(&SCORES) && named.is_some() {
-        return Ok(None);
+    // A release holds a graph that has been rewritten already, and so does a file from `jdeploy quantize`.
+    if spec.source.output_names().first() == Some(&SCORES) {
+        return if named.is_some() { Ok(None) } else { Err(lacks_its_card()) };
     }
-    let Some((Imported { graph, mut notes }, tail, was_told_size)) = network(spec, options, ordinary)? else {
+    let Some(Network { graph, mut notes, tail, was_told_size }) = network::read(spec, options, ordinary)?
+    else {
         return Ok(None);
     };
     let Some(size) = picture_size(graph.inputs(), spec.settings.layout) else { return Ok(None) };
@@ -40,68 +43,41 @@ pub fn adopt(
         tail: tail.as_ref(),
         was_told_size,
         metadata: spec.source.metadata(),
+        rf_detr: metadata::rf_detr(&spec.source),
+        labels: spec.settings.labels.as_ref().map(labels::count).transpose()?,
         producer: spec.source.producer().to_lowercase(),
         is_named: named.is_some(),
         bounds: OnceCell::new(),
     };
-    let Some((family, head, builder)) = choose(&export, named)? else {
-        return match (named, &tail) {
-            (Some(family), _) => Err(unfit(&graph, family)),
-            (None, Some(tail)) if tail.suppresses => Err(unknown(tail)),
-            _ => Ok(None),
-        };
+    let readings = readings(&export, named)?;
+    let mut questions = Vec::from_iter(which_family(&readings));
+    let Some((family, head, builder)) = readings.into_iter().next() else {
+        return no_family(&export, named, options).map_or(Ok(None), Err);
     };
-    if named.is_none() {
+    if named.is_none() && questions.is_empty() {
         let by = if (family.is_signed)(&export) { "what the file says of itself" } else { "its structure" };
         notes.push(format!("it is a detector of the family `{}`, by {by}", family.name));
     }
     if tail.is_some() {
         notes.push("its tail is cut off where boxes and scores meet, and jrun picks the detections".into());
     }
-    let short = |number: Option<f32>| number?.to_string().parse().ok();
-    let (threshold, iou) = tail.map_or((None, None), |tail| (short(tail.threshold), short(tail.iou)));
-    let mut settings = head.settings.clone().over(Settings {
-        head: Some(family.name.into()),
-        threshold,
-        iou,
-        ..Settings::default()
-    });
-    if let Some(names) = coco_classes::names(head.scores.rows).filter(|_| spec.settings.labels.is_none()) {
-        notes.push("the names of its classes are a guess: COCO's; give your own with `--labels`".into());
-        settings.labels = Some(Listing::Inline(names));
-    }
-    Ok(Some((Imported { graph: head.finish(builder)?, notes }, settings)))
+    let (unread, read): (Vec<usize>, Vec<usize>) = (0..graph.outputs().len())
+        .partition(|&index| is_unread(&builder, &head, graph.output_values()[index]));
+    questions.extend(which_head(&graph, &read, &unread));
+    let own_names = spec.source.output_names();
+    let unread =
+        unread.iter().map(|&index| &*graph.outputs()[index].name).filter(|name| own_names.contains(name));
+    notes.extend(
+        unread.map(|name| format!("its output `{name}` is not read; `--task raw` gives every output")),
+    );
+
+    let of_tail = tail.as_ref().map(|tail| rules_of(tail, family)).unwrap_or_default();
+    let settings = head.settings.clone().over(Settings { head: Some(family.name.into()), ..of_tail });
+    Ok(Some(Adopted { imported: Imported { graph: head.finish(builder)?, notes }, settings, questions }))
 }
 
-/// The network with its extra inputs filled in and its tail cut off, if that can be translated. The last
-/// part says whether it had an input for the picture's size.
-fn network(
-    spec: &Spec,
-    options: &Options,
-    ordinary: &dyn Fn() -> Option<Imported>,
-) -> Result<Option<(Imported, Option<Tail>, bool)>> {
-    let (mut source, mut filled) = (spec.source.clone(), Vec::new());
-    for name in SIZES.into_iter().chain([PIXEL_MASK]) {
-        filled.extend(source.fill_with_ones(name)?.then_some(name));
-    }
-    let (source, tail) = match source.without_tail()?.filter(|_| options.output.is_none()) {
-        Some((cut, tail)) => (cut, Some(tail)),
-        None if filled.is_empty() => return Ok(ordinary().map(|imported| (imported, None, false))),
-        None => (source, None),
-    };
-    let mut imported = match source.import(options) {
-        Err(_) if ordinary().is_some() => return Ok(None),
-        other => other?,
-    };
-    imported.notes.extend(filled.iter().map(|name| format!("its input `{name}` is filled in")));
-    Ok(Some((imported, tail, filled.iter().any(|name| SIZES.contains(name)))))
-}
-
-/// The one family that `export` fits, with what it makes of it.
-fn choose(
-    export: &Export,
-    named: Option<&'static Family>,
-) -> Result<Option<(&'static Family, Head, Builder)>> {
+/// What each family that `export` fits makes of it.
+fn readings(export: &Export, named: Option<&'static Family>) -> Result<Vec<Reading>> {
     let mut fits = Vec::new();
     for &family in FAMILIES.iter().filter(|family| named.is_none_or(|named| named.name == family.name)) {
         let mut builder = Builder::extending(export.graph);
@@ -110,28 +86,99 @@ fn choose(
     if fits.iter().any(|(family, ..)| (family.is_signed)(export)) {
         fits.retain(|(family, ..)| (family.is_signed)(export));
     }
-    if fits.len() > 1 {
-        let flags: Vec<String> = fits
-            .iter()
-            .map(|(family, ..)| format!("`--head {}` for {}", family.name, family.about))
-            .collect();
-        return Err(error!(Input, "the detector fits more than one family, and each reads it differently")
-            .hint(format!("add {}", flags.join(", or "))));
+    Ok(fits)
+}
+
+fn which_family(readings: &[Reading]) -> Option<Question> {
+    let choice = |(family, ..): &Reading| {
+        Choice::new(Settings { head: Some(family.name.into()), ..Settings::default() }, family.about)
+    };
+    (readings.len() > 1).then(|| Question {
+        subject: Subject::Head,
+        doubt: "the detector fits more than one family, and each reads it differently".into(),
+        choices: readings.iter().map(choice).collect(),
+    })
+}
+
+/// Asks which output to read, if one that is `unread` has the shape of one that is `read`.
+fn which_head(graph: &Graph, read: &[usize], unread: &[usize]) -> Option<Question> {
+    let ports = graph.outputs();
+    let is_twin =
+        |a: usize, b: usize| ports[a].shape == ports[b].shape && matches!(ports[a].shape[..], [1, _, _]);
+    let own = *read.iter().find(|&&own| unread.iter().any(|&other| is_twin(own, other)))?;
+    // YOLOv9 lists the head that only helps its training first.
+    let twins = (0..ports.len()).rev().filter(|&other| is_twin(own, other));
+    let choice = |index: usize| {
+        let output = Settings { output: Some(ports[index].name.clone()), ..Settings::default() };
+        Choice::new(output, format!("output {} of {}", index + 1, ports.len()))
+    };
+    Some(Question {
+        subject: Subject::Head,
+        doubt: "the detector has more than one head; where one only helps the training, the main one is usually the last".into(),
+        choices: twins.map(choice).collect(),
+    })
+}
+
+/// Whether `head` reads none of the layers that `output` comes from.
+fn is_unread(graph: &Graph, head: &Head, output: ValueId) -> bool {
+    let last_layers = |values: &[ValueId]| -> BTreeSet<ValueId> {
+        let inputs = after_layers(graph, values).into_iter().flat_map(|node| &node.inputs);
+        let is_layer = |id: &ValueId| {
+            graph.producer(*id).is_some_and(|node| matches!(node.op, Op::Conv { .. } | Op::Linear))
+        };
+        inputs.chain(values).copied().filter(is_layer).collect()
+    };
+    last_layers(&[output]).is_disjoint(&last_layers(&head.values()))
+}
+
+/// The rules that a tail picks detections by, as far as they are not those of its `family`.
+fn rules_of(tail: &Tail, family: &Family) -> Settings {
+    let shortest = |number: f32| number.to_string().parse().ok();
+    let usable = |limit: &usize| (1..=MOST).contains(limit);
+    let mut rules = Settings {
+        threshold: tail.threshold.and_then(shortest),
+        max_detections: tail.most.filter(usable),
+        ..Settings::default()
+    };
+    if let Some(own) = tail.suppression {
+        let is_usual = !own.across_classes && family.rules.suppression == Suppression::ByClass;
+        let suppress = if own.across_classes { Suppress::AcrossClasses } else { Suppress::ByClass };
+        rules.suppress = (!is_usual).then_some(suppress);
+        rules.iou = own.iou.and_then(shortest);
+        rules.every_class = Some(own.every_class);
+        rules.max_per_class = own.most_per_class.filter(usable);
     }
-    Ok(fits.pop())
+    rules
 }
 
-fn unfit(graph: &Graph, family: &Family) -> Error {
-    let shapes: Vec<String> =
-        graph.outputs().iter().take(12).map(|port| format!("{:?}", port.shape)).collect();
-    error!(Input, "outputs of shape {} are not those of {}", shapes.join(", "), family.about)
-        .hint("leave `--head` out, or take the tensors as they are with `--task raw`")
+/// Why an export that fits no family is refused, if it is sure to be a detector.
+fn no_family(export: &Export, named: Option<&Family>, options: &Options) -> Option<Error> {
+    let shapes: Vec<String> = export.outputs().take(12).map(|(_, shape)| format!("{shape:?}")).collect();
+    let shapes = shapes.join(", ");
+    let declared =
+        export.ultralytics("task").filter(|task| ["detect", "segment", "pose", "obb"].contains(task));
+    match (named, export.tail, declared) {
+        (Some(family), ..) => Some(
+            error!(Input, "outputs of shape {shapes} are not those of {}", family.about)
+                .hint("leave `--head` out, or take the tensors as they are with `--task raw`"),
+        ),
+        (None, Some(tail), _) if tail.suppression.is_some() => {
+            let names: Vec<&str> = tail.reads.iter().take(6).map(String::as_str).collect();
+            Some(error!(Unsupported, "the model is an object detector of no family that we know").hint(format!(
+                "export it without its NMS and deploy that with `--task raw`; or with `--task raw --output NAME`, stop at one of: {}",
+                names.join(", ")
+            )))
+        }
+        (None, _, Some(task)) if options.output.is_none() => Some(or_raw(error!(
+            Unsupported,
+            "the model is Ultralytics' detector for `{task}`, but its heads are not decoded into boxes and \
+             scores: its outputs have shape {shapes}. Export it again with Ultralytics' own `format=onnx`"
+        ))),
+        _ => None,
+    }
 }
 
-fn unknown(tail: &Tail) -> Error {
-    let names: Vec<&str> = tail.reads.iter().take(6).map(String::as_str).collect();
-    error!(Unsupported, "the model is an object detector of no family that we know").hint(format!(
-        "export it without its NMS and deploy that with `--task raw`; or with `--task raw --output NAME`, stop at one of: {}",
-        names.join(", ")
-    ))
+fn lacks_its_card() -> Error {
+    error!(Input, "the model has the outputs that `jdeploy quantize` writes, and its card is missing")
+        .hint("put the `.toml` file that was written with it beside it, under the same name")
 }

@@ -60,7 +60,7 @@ pub fn detections(detector: &Detector, outputs: &[Tensor], query: Query) -> Resu
     let turned = |pair: &Pair| (bounds(pair), outputs[2].data[pair.candidate]);
     let mut kept: Vec<Pair> = Vec::new();
     for (rank, pair) in pairs.iter().enumerate() {
-        let is_rival = |other: &&Pair| other.class == pair.class;
+        let is_rival = |other: &&Pair| filter.across_classes || other.class == pair.class;
         let is_suppressed = filter.iou.is_some_and(|limit| match shapes.extra {
             // An oriented box yields even to one that has itself been dropped.
             Extra::Angle => pairs[..rank]
@@ -70,7 +70,7 @@ pub fn detections(detector: &Detector, outputs: &[Tensor], query: Query) -> Resu
             _ => kept.iter().filter(is_rival).any(|other| iou(bounds(pair), bounds(other)) > limit),
         });
         kept.extend((!is_suppressed).then_some(pair));
-        if kept.len() == filter.most {
+        if kept.len() == filter.picked() {
             break;
         }
     }

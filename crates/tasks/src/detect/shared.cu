@@ -8,7 +8,7 @@ struct Between { int low, high; float fraction; };  // `low` is negative where a
 struct Table {
   float threshold, iou;      // nothing is suppressed if `iou` is negative
   float scale[2], shift[2];  // from the model's input to the picture
-  int size[2], most, every_class, mask_room;
+  int size[2], most, every_class, across_classes, mask_room;
   int wanted[CLASSES];
 };
 

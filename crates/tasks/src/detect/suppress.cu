@@ -14,6 +14,9 @@ inline Box box_of(const Args& args, int candidate) {
   return {{a - 0.5f * c, b - 0.5f * d, a + 0.5f * c, b + 0.5f * d}};
 }
 
+// Whether one of two pairs can suppress the other.
+inline bool are_rivals(const Args& args, Key a, Key b) { return table_of(args).across_classes || class_of(a) == class_of(b); }
+
 inline float area(const Box& box) { return fmaxf(box.side[2] - box.side[0], 0.0f) * fmaxf(box.side[3] - box.side[1], 0.0f); }
 
 inline float iou(const Box& a, const Box& b) {
@@ -47,7 +50,7 @@ inline void suppress_oriented(const Args& args, Key* keys, int pairs, float limi
     const Gaussian own = gaussian_of(args, candidate_of(key));
     for (int other = 0; other < pairs; other++) {
       const Key rival = keys[other];
-      if (rival > key && class_of(rival) == class_of(key) && probiou(own, gaussian_of(args, candidate_of(rival))) > limit) {
+      if (rival > key && are_rivals(args, rival, key) && probiou(own, gaussian_of(args, candidate_of(rival))) > limit) {
         dropped |= 1u << slot / THREADS;
         break;
       }
@@ -112,7 +115,7 @@ KERNEL {
     for (int slot = threadIdx.x; slot < pairs; slot += THREADS) {
       const Key key = scratch.keys[slot];
       if (key == 0) continue;
-      if (key == last || (suppresses && class_of(key) == class_of(last) && iou(box_of(args, candidate_of(key)), winner) > limit)) {
+      if (key == last || (suppresses && are_rivals(args, key, last) && iou(box_of(args, candidate_of(key)), winner) > limit)) {
         scratch.keys[slot] = 0;
       } else if (key > best) {
         best = key;

@@ -1,6 +1,8 @@
 //! What a model's shapes, operators and settings say about its job. Each task judges it for itself.
 
+mod detector;
 mod ending;
+mod normalisation;
 mod picture;
 mod shape;
 
@@ -16,6 +18,7 @@ use vision::{Settings, Spec};
 use crate::{Output, Recipe};
 pub use ending::{Ending, LastLayer, scores_behind};
 pub(crate) use ending::{after_layers, ancestors, last_layer, only_moves};
+pub(crate) use normalisation::{own_normalisation, shown_pixels};
 pub use picture::PictureInput;
 pub use shape::OutputShape;
 
@@ -29,6 +32,10 @@ pub struct Evidence<'a> {
     pub outputs: &'a [Port],
     /// What its flags, card and metadata say.
     pub settings: &'a Settings,
+    /// Whether its export's folder says that a picture, or a pixel, has one class of several.
+    pub has_exclusive_classes: bool,
+    /// Whether its first output comes from a batch normalisation.
+    pub is_batch_normalised: bool,
     /// What the operators in front of its first output show.
     pub ending: Ending,
     /// The bounds of each value of the graph. They take a pass over all weights, and few models need them.
@@ -56,9 +63,11 @@ impl<'a> Evidence<'a> {
             inputs,
             outputs,
             settings: &spec.settings,
+            has_exclusive_classes: spec.has_exclusive_classes,
+            is_batch_normalised: spec.source.is_batch_normalised(&outputs[0].name),
             ending: graph.map(Ending::of).transpose()?.unwrap_or_default(),
             bounds: OnceCell::new(),
-            picture: PictureInput::new(spec, graph, inputs),
+            picture: PictureInput::new(&spec.settings, inputs),
         })
     }
 
@@ -85,7 +94,7 @@ impl<'a> Evidence<'a> {
 
     /// A recipe with no classes, for reading the first output as `output`.
     pub fn recipe(&self, output: Output) -> Result<Recipe> {
-        let PictureInput { preprocess, guessed, .. } = self.preprocess()?;
+        let PictureInput { preprocess, guessed } = self.preprocess()?;
         Ok(Recipe {
             input: preprocess.clone(),
             guessed: *guessed,
@@ -97,7 +106,21 @@ impl<'a> Evidence<'a> {
 
     /// Whether the settings speak of classes.
     pub fn names_classes(&self) -> bool {
-        self.settings.labels.is_some() || self.settings.colors.is_some() || self.settings.scores.is_some()
+        let Settings { labels, colors, scores, .. } = self.settings;
+        labels.is_some() || colors.is_some() || scores.is_some() || self.has_exclusive_classes
+    }
+
+    /// Whether one of `words` is a word in the first output's name.
+    pub fn is_called(&self, words: &[&str]) -> bool {
+        let name = self.outputs[0].name.to_lowercase();
+        // A name with a slash is that of a layer, which its exporter made up.
+        !name.contains('/') && name.split(|c: char| !c.is_alphabetic()).any(|word| words.contains(&word))
+    }
+
+    /// Whether the first output could also be the one grid of an object detector.
+    pub fn could_be_a_grid(&self) -> bool {
+        self.preprocess()
+            .is_ok_and(|picture| detector::could_be_a_grid(&self.outputs[0], picture.preprocess.size))
     }
 
     /// The bounds of a value of the graph.

@@ -1,9 +1,9 @@
-//! How a model takes its picture: what its settings say, and a guess for the rest.
+//! How a model takes its picture, by its settings.
 
-use graph::{Binary, Element, Graph, Op, Port};
-use report::{Result, bail, ensure, error, word};
+use graph::{Element, Port};
+use report::{Result, bail, ensure, error};
 use vision::card::{Channels, DeepPixels, Fit, Layout, Preset, Size};
-use vision::{Preprocess, Spec};
+use vision::{Preprocess, Settings};
 
 use super::or_raw;
 
@@ -11,26 +11,31 @@ use super::or_raw;
 pub struct PictureInput {
     /// How a picture is prepared for it.
     pub preprocess: Preprocess,
-    /// Whether nothing said how to normalise, so that that is a guess.
+    /// Whether no setting gives its pixel values, so that the commonest ones stand in.
     pub guessed: bool,
-    /// What the user should know of it.
-    pub note: Option<String>,
 }
 
 impl PictureInput {
-    pub(super) fn new(spec: &Spec, graph: Option<&Graph>, inputs: &[Port]) -> Result<Self> {
-        let settings = &spec.settings;
+    /// The commonest pixel values for an input of this type, layout and number of channels.
+    pub(crate) fn commonest(element: Element, layout: Layout, depth: usize) -> Preset {
+        match layout {
+            _ if !element.is_float() => Preset::Raw,
+            _ if depth == 1 => Preset::Unit,
+            Layout::Nhwc => Preset::Tf,
+            Layout::Nchw => Preset::Imagenet,
+        }
+    }
+
+    pub(crate) fn new(settings: &Settings, inputs: &[Port]) -> Result<Self> {
         let (layout, depth, size) = geometry(inputs, settings.layout)?;
         if let Some(asked) = settings.size.filter(|&asked| asked != size) {
             return Err(error!(Input, "the model's input is fixed at {size}, so it cannot take {asked}")
                 .hint("leave the size out, or export the model at that size"));
         }
         let element = inputs[0].element;
-        let inside = graph.and_then(own_normalisation);
-        let guessed = settings.preset.is_none() && settings.mean.is_none() && settings.std.is_none();
-        let (guess, why) = guess(spec.source.producer(), element, layout, depth, inside);
-        let (mean, std, order) =
-            settings.preset.unwrap_or(if guessed { guess } else { Preset::Raw }).values(depth);
+        let guessed = !settings.has_pixel_values();
+        let fallback = if guessed { Self::commonest(element, layout, depth) } else { Preset::Raw };
+        let (mean, std, order) = settings.preset.unwrap_or(fallback).values(depth);
         let each_channel = |given: &Option<Vec<f64>>, preset: Vec<f64>, what: &str| {
             let numbers = given.clone().unwrap_or(preset);
             ensure!(
@@ -70,39 +75,7 @@ impl PictureInput {
             return Err(error!(Input, "the model takes {element} pixels, which cannot be normalised first")
                 .hint("use `--preset raw`"));
         }
-        let note = if guessed {
-            Some(format!(
-                "preprocessing is a guess: `{}`, since {why}; set it with `--preset`, or `--mean` and `--std`",
-                word(guess)
-            ))
-        } else {
-            let warning = "warning: the model shifts or scales its input itself, so it may be normalised twice; \
-                           try `--preset raw` or `unit`";
-            (inside.is_some() && !plain).then(|| warning.to_owned())
-        };
-        Ok(Self { preprocess, guessed, note })
-    }
-}
-
-fn guess(
-    producer: &str,
-    element: Element,
-    layout: Layout,
-    depth: usize,
-    normalises: Option<Preset>,
-) -> (Preset, &'static str) {
-    let producer = producer.to_lowercase();
-    match () {
-        () if !element.is_float() => (Preset::Raw, "the input is an integer"),
-        () if normalises == Some(Preset::Unit) => {
-            (Preset::Unit, "the model normalises values from 0 to 1 itself")
-        }
-        () if normalises.is_some() => (Preset::Raw, "the model normalises its input itself"),
-        () if depth == 1 => (Preset::Unit, "the input is grey"),
-        () if producer.contains("matlab") => (Preset::Raw, "the model comes from MATLAB"),
-        () if producer.contains("caffe") => (Preset::Caffe, "the model comes from Caffe"),
-        () if layout == Layout::Nhwc => (Preset::Tf, "the input is NHWC"),
-        () => (Preset::Imagenet, "most NCHW models use it"),
+        Ok(Self { preprocess, guessed })
     }
 }
 
@@ -143,38 +116,4 @@ pub(super) fn geometry(inputs: &[Port], asked: Option<Layout>) -> Result<(Layout
         _ => Err(error!(Input, "the input's shape {shape:?} could be NCHW or NHWC")
             .hint("add `--layout nchw` or `--layout nhwc`")),
     }
-}
-
-/// If the graph shifts or scales its input by constants before anything else, the pixels that it expects.
-fn own_normalisation(graph: &Graph) -> Option<Preset> {
-    // The first channel becomes `scale * pixel + shift`.
-    let (mut at, mut line) = (graph.input_values()[0], None);
-    while let Some(node) = graph.nodes().iter().find(|node| node.inputs.contains(&at)) {
-        match node.op {
-            Op::Transpose { .. }
-            | Op::Reshape { .. }
-            | Op::Gather { .. }
-            | Op::Resize { .. }
-            | Op::Cast { .. } => {}
-            // Quantising the input also starts with a division.
-            Op::Binary(Binary::Div) if graph.is_quantised() => break,
-            Op::Binary(function @ (Binary::Add | Binary::Sub | Binary::Mul | Binary::Div)) => {
-                let Some(&number) = node.inputs.iter().find_map(|&id| graph.constant(id)?.first()) else {
-                    break;
-                };
-                let [scale, shift]: [f32; 2] = line.unwrap_or([1.0, 0.0]);
-                let scales = matches!(function, Binary::Mul | Binary::Div);
-                line = Some([
-                    if scales { function.apply(scale, number) } else { scale },
-                    function.apply(shift, number),
-                ]);
-            }
-            _ => break,
-        }
-        at = node.output();
-    }
-    // The pixel that becomes 0 is the mean.
-    line.map(
-        |[scale, shift]| if (0.05..1.0).contains(&(-shift / scale)) { Preset::Unit } else { Preset::Raw },
-    )
 }

@@ -4,6 +4,7 @@ use graph::{Graph, Op, Port};
 use report::{Result, error};
 use vision::card::{Layout, Size};
 
+use super::detector::looks_like_a_detector;
 use super::{Evidence, ancestors, or_raw};
 use crate::{Output, Task};
 
@@ -25,7 +26,7 @@ impl OutputShape {
         if let Some(map) = evidence.graph.and_then(|graph| flattened(graph, input)) {
             return Ok(map);
         }
-        if is_detector(evidence.outputs, input) && settings.output_layout.is_none() {
+        if looks_like_a_detector(evidence, input) && settings.output_layout.is_none() {
             return Err(or_raw(error!(
                 Unsupported,
                 "the model looks like an object detector of no family that we know: its output `{name}` has shape {shape:?}"
@@ -86,7 +87,7 @@ impl OutputShape {
 }
 
 /// Whether a map of `size` could be the input scaled down or up, give or take rounding.
-fn proportional(size: Size, input: Size) -> bool {
+pub(super) fn proportional(size: Size, input: Size) -> bool {
     let slack = input.width + input.height;
     size.width > 1
         && size.height > 1
@@ -122,26 +123,4 @@ fn flattened(graph: &Graph, input: Size) -> Option<OutputShape> {
         depth,
         size,
     })
-}
-
-fn is_detector(outputs: &[Port], input: Size) -> bool {
-    // A name counts only beside a shape that could hold boxes.
-    let holds_boxes = |port: &Port| match port.shape[..] {
-        [.., height, width @ 4..=7] if height > 1 => !proportional(Size { width, height }, input),
-        [.., 4] => outputs.len() > 1,
-        _ => false,
-    };
-    let is_named =
-        |port: &Port| ["box", "detection"].iter().any(|word| port.name.to_lowercase().contains(word));
-    let named = outputs.iter().any(is_named) && outputs.iter().any(holds_boxes);
-    let anchors = |port: &Port| match port.shape[..] {
-        [_, 3, _, _, values] => values > 5,
-        [_, depth, _, width] => {
-            depth >= 18 && depth.is_multiple_of(3) && 8 * width <= input.width && width > 1
-        }
-        _ => false,
-    };
-    let pyramid = outputs.len() > 1 && outputs.iter().all(anchors) && outputs[0].shape != outputs[1].shape;
-    let rows = matches!(outputs[0].shape[..], [1, height, width] if height > 1 && width > 1 && !proportional(Size { width, height }, input));
-    named || pyramid || rows
 }

@@ -52,8 +52,16 @@ pub static TASK: Definition = Definition {
         parameters: Parameters::default,
         between: deviation,
     }),
+    presence: Some(presence),
     ..Definition::PLAIN
 };
+
+/// The share of the picture that `classes` cover, against the quarter that a photo's subject covers at least.
+fn presence(prediction: &Prediction, classes: &[usize]) -> f32 {
+    let mask = prediction.mask().expect("it is a segmenter's");
+    let covered = mask.ids().filter(|id| classes.contains(id)).count();
+    (4.0 * covered as f32 / mask.ids().count() as f32).min(1.0)
+}
 
 /// The pixels that have changed class. So that a wide background cannot hide the loss of small objects,
 /// a mask counts for at most five times the pixels outside its commonest class.
@@ -72,7 +80,13 @@ fn recognise(evidence: &Evidence) -> Claim {
     };
     let refutation = (output.depth == 1 && evidence.is_magnitude())
         .then(|| "its one channel is never negative and is no probability".to_owned());
-    classes::claim(evidence, output.depth, refutation, "it gives a map")
+    let shape = match evidence.could_be_a_grid() {
+        true => {
+            "its coarse map may be a segmenter's, or the grid of an object detector of no family that we know"
+        }
+        false => "it gives a map",
+    };
+    classes::claim(evidence, output.depth, refutation, shape)
 }
 
 fn open(evidence: &Evidence) -> Result<Decoding> {

@@ -50,6 +50,11 @@ impl Engine for Scripted {
 
 /// A detector as a release stores it, which suppresses at an IoU of 0.45 and keeps scores over 0.25.
 fn model() -> Model {
+    model_with("")
+}
+
+/// The same with more `keys` in its card.
+fn model_with(keys: &str) -> Model {
     let mut b = Builder::default();
     b.input(port("x", &[1, 3, 64, 640]));
     for (name, tensor) in ["class_scores", "boxes_xyxy"].into_iter().zip(outputs(&[])) {
@@ -58,7 +63,7 @@ fn model() -> Model {
     }
     let folder = Folder::shaped(&[1], &[1]);
     folder.write("m.onnx", export::write(&b.finish(), Format::STORED).bytes);
-    folder.load("task = 'detect'\nhead = 'yolox'\nlabels = ['cat', 'big dog']").unwrap()
+    folder.load(&format!("task = 'detect'\nhead = 'yolox'\nlabels = ['cat', 'big dog']\n{keys}")).unwrap()
 }
 
 fn pipeline(frames: Vec<Vec<Candidate>>) -> Pipeline {
@@ -224,4 +229,24 @@ fn the_check_forgives_rounding_and_stops_a_wrong_decoding() {
     for wrong in [(0, 0.6, 400.0), (1, 0.7, 400.0), (1, 0.6, 406.0)] {
         refused(check(&[host[0], wrong]), "1 of them unlike any of its candidates");
     }
+}
+
+#[test]
+fn a_cards_rules_say_what_is_suppressed_and_how_many_stay() {
+    let kept = |keys: &str, parameters: Parameters| {
+        let frame = vec![(0, 0.9, 0.0), (1, 0.8, 2.0), (0, 0.7, 100.0), (0, 0.6, 200.0)];
+        let engine = Box::new(Scripted(vec![frame], 0));
+        let mut pipeline = Pipeline::new(engine, model_with(keys).interface, Precision::Fp32, &drop).unwrap();
+        let answer = pipeline.predict(Input::Frame(picture().frame()), &parameters).unwrap();
+        let scores: Vec<f32> = answer.detections().unwrap().iter().map(|one| one.score).collect();
+        (scores, answer.json()["truncated"] == true)
+    };
+    let across = "suppress = 'across-classes'";
+    assert_eq!(kept("", Parameters::default()), (vec![0.9, 0.8, 0.7, 0.6], false));
+    assert_eq!(kept(across, Parameters::default()), (vec![0.9, 0.7, 0.6], false));
+    // YOLOX's makers score it with suppression by class.
+    assert_eq!(kept(across, Parameters::for_scoring()).0.len(), 4);
+    assert_eq!(kept("max_per_class = 2", Parameters::default()), (vec![0.9, 0.8, 0.7], false));
+    assert_eq!(kept("max_detections = 4", Parameters::default()), (vec![0.9, 0.8, 0.7, 0.6], false));
+    assert_eq!(kept("max_detections = 3", Parameters::default()), (vec![0.9, 0.8, 0.7], true));
 }

@@ -55,8 +55,9 @@ fn a_processors_missing_keys_take_the_defaults_of_its_class() {
         ),
         (
             r#"{"image_processor_type": "MobileViTImageProcessor", "size": 256, "crop_size": 224}"#,
-            "crop to 224x224 (0.875 of the shorter side), BGR, mean 0,0,0, std 255,255,255".into(),
+            "crop to 224x224 (0.875 of the shorter side), bicubic resampling, BGR, mean 0,0,0, std 255,255,255".into(),
         ),
+        (r#"{"image_processor_type": "BeitImageProcessor"}"#, format!("stretch to 224x224, bicubic resampling, {HALF}")),
     ] {
         let recipe = processor(text, "").unwrap().recipe();
         assert_eq!(
@@ -66,6 +67,50 @@ fn a_processors_missing_keys_take_the_defaults_of_its_class() {
     }
     let flagged = processor("{}", "preset = 'unit'\nlabels = ['a', 'b']").unwrap().recipe();
     assert_eq!((flagged.input.std[0], &*flagged.labels[0]), (255.0, "a"));
+}
+
+#[test]
+fn a_processor_that_keeps_proportions_is_never_stretched() {
+    let input = |class: &str, keys: &str| {
+        processor(&format!(r#"{{"image_processor_type": "{class}ImageProcessor"{keys}}}"#), "")
+            .unwrap()
+            .recipe()
+            .input
+    };
+    for (class, keys, bars) in [
+        ("Detr", "", 115),
+        ("RfDetr", "", 115),
+        ("Yolos", r#", "size": {"shortest_edge": 512, "longest_edge": 864}"#, 115),
+        ("DPT", r#", "keep_aspect_ratio": true"#, 128),
+    ] {
+        let text = input(class, keys).to_string();
+        assert!(
+            text.starts_with(&format!("letterbox to 224x224 (top-left, bars of {bars})")),
+            "{class}: {text}"
+        );
+    }
+    // The library makes 224x126 of a white 16:9 frame, and pads that below with zeros.
+    let padded = r#", "size": {"max_height": 224, "max_width": 224}, "do_pad": true, "pad_size": {"height": 224, "width": 224}"#;
+    let tensor = input("RTDetr", padded).tensor(&Picture::new(640, 360, vec![255; 640 * 360 * 3]).unwrap());
+    assert_eq!(tensor.data[..224 * 224], [vec![1.0; 224 * 126], vec![0.0; 224 * 98]].concat());
+}
+
+#[test]
+fn a_whole_processors_file_outranks_the_image_processors() {
+    let nested =
+        r#"{"image_processor": {"image_processor_type": "SiglipImageProcessor", "image_std": 0.25}}"#;
+    let other = ("preprocessor_config.json", r#"{"image_processor_type": "ViTImageProcessor"}"#);
+    for files in [&[("processor_config.json", nested)][..], &[("processor_config.json", nested), other]] {
+        assert_eq!(load(files, "").unwrap().recipe().input.std, [63.75; 3]);
+    }
+}
+
+#[test]
+fn a_folder_of_a_classifier_says_that_its_classes_exclude_each_other() {
+    assert!(processor("{}", "").unwrap().interface.open.is_empty());
+    let timm = r#"{"num_classes": 2, "pretrained_cfg": {"mean": 0.5, "std": 0.5}}"#;
+    assert!(load(&[("config.json", timm)], "").unwrap().interface.open.is_empty());
+    assert_eq!(load(&[], "").unwrap().interface.open.len(), 2);
 }
 
 #[test]

@@ -6,9 +6,10 @@ use engine::{Cpu, Precision};
 use graph::export::{self, Format};
 use graph::{Binary, Builder, Element, Op, Port, Reduction, Tensor, Unary, ValueId, Window};
 use jdeploy_tasks::detect::Detection;
+use jdeploy_tasks::grounds::{self, Grounds};
 use jdeploy_tasks::parameters::Parameters;
 use jdeploy_tasks::{Input, Model, Pipeline};
-use vision::Picture;
+use vision::{Picture, Spec, catalog};
 
 use crate::support::{Folder, port, refused};
 
@@ -72,6 +73,20 @@ impl Made {
         self.op(Op::Concat { axis: 2 }, &levels)
     }
 
+    /// The middle of each cell of `strides` in pixels, as so many `rows` of x and y in turn.
+    fn grid(&mut self, strides: &[usize], rows: usize) -> ValueId {
+        let [width, height] = self.size;
+        let row = |row: usize| {
+            strides.iter().flat_map(move |&stride| {
+                let columns = width / stride;
+                (0..columns * (height / stride))
+                    .map(move |at| ([at % columns, at / columns][row % 2] as f32 + 0.5) * stride as f32)
+            })
+        };
+        let data: Vec<f32> = (0..rows).flat_map(row).collect();
+        self.b.tensor(Tensor::new([1, rows, data.len() / rows], data))
+    }
+
     fn scores(&mut self, strides: &[usize]) -> ValueId {
         let logits = self.table(strides, &self.logits(&[], &[]), 0);
         self.sigmoid(logits)
@@ -125,14 +140,15 @@ fn unnamed(values: Vec<ValueId>) -> Outputs {
     values.into_iter().map(|value| ("", value)).collect()
 }
 
-/// Boxes as a head makes them: a centre and a difference, or a corner and a sum.
+/// Boxes as a head makes them from four distances to the cell's middle: a centre and a size, or two corners.
 fn ultralytics(m: &mut Made, corners: bool, extra: Option<ValueId>) -> ValueId {
-    let [near, far] = [&BOX[..2], &BOX[2..]].map(|corner| m.table(&STRIDES, corner, 2));
+    let middles = m.grid(&STRIDES, 2);
+    let [near, far] = [Binary::Sub, Binary::Add].map(|function| {
+        let distances = m.table(&STRIDES, &[32.0, 16.0], 2);
+        m.b.binary(function, middles, distances).unwrap()
+    });
     let [sum, size] = [Binary::Add, Binary::Sub].map(|function| m.b.binary(function, far, near).unwrap());
-    let pairs = match corners {
-        true => [near, m.b.binary(Binary::Add, near, size).unwrap()],
-        false => [m.b.with_number(Binary::Div, sum, 2.0).unwrap(), size],
-    };
+    let pairs = if corners { [near, far] } else { [m.b.with_number(Binary::Div, sum, 2.0).unwrap(), size] };
     let parts = [m.op(Op::Concat { axis: 1 }, &pairs), m.scores(&STRIDES)];
     m.op(Op::Concat { axis: 1 }, &parts.into_iter().chain(extra).collect::<Vec<_>>())
 }
@@ -154,23 +170,44 @@ fn segmenting(m: &mut Made) -> Outputs {
     unnamed(vec![ultralytics(m, false, Some(weights)), prototypes])
 }
 
+/// Two points on the grids of `strides`, which lie at 30,31 and 70,50 for the white cell.
+fn points(m: &mut Made, strides: &[usize]) -> ValueId {
+    let offsets = m.table(strides, &[-26.0, -9.0, 14.0, 10.0], 4);
+    let middles = m.grid(strides, 4);
+    m.b.binary(Binary::Add, offsets, middles).unwrap()
+}
+
 fn posing(m: &mut Made) -> Outputs {
-    let points = m.table(&STRIDES, &[30.0, 31.0, 70.0, 50.0], 4);
+    let points = points(m, &STRIDES);
     unnamed(vec![ultralytics(m, false, Some(points))])
 }
 
-fn yolov5(m: &mut Made) -> Outputs {
-    let boxes = m.table(&[8, 8, 8, 16, 16, 16, 32, 32, 32], &[56.0, 40.0, 64.0, 32.0], 4);
-    let logits = m.table(&[8, 8, 8, 16, 16, 16, 32, 32, 32], &m.logits(&[20.0], &[]), 0);
-    let parts = [boxes, m.sigmoid(logits)];
-    let table = m.op(Op::Concat { axis: 1 }, &parts);
+const ANCHORS: [usize; 9] = [8, 8, 8, 16, 16, 16, 32, 32, 32];
+
+/// Centres and sizes for three anchors to a cell, the objectness, and the classes' scores.
+fn yolov5_parts(m: &mut Made) -> [ValueId; 4] {
+    let offsets = m.table(&ANCHORS, &[0.0; 2], 2);
+    let middles = m.grid(&ANCHORS, 2);
+    let centres = m.b.binary(Binary::Add, offsets, middles).unwrap();
+    let objectness = m.table(&ANCHORS, &[SURE], 0);
+    let classes = m.table(&ANCHORS, &[vec![NOT; m.classes - 1], vec![20.0]].concat(), 0);
+    [centres, m.table(&ANCHORS, &[64.0, 32.0], 2), m.sigmoid(objectness), m.sigmoid(classes)]
+}
+
+fn rows(m: &mut Made, parts: &[ValueId]) -> Outputs {
+    let table = m.op(Op::Concat { axis: 1 }, parts);
     unnamed(vec![m.turned(table)])
+}
+
+fn yolov5(m: &mut Made) -> Outputs {
+    let parts = yolov5_parts(m);
+    rows(m, &parts)
 }
 
 const OFFSETS: [f32; 4] = [0.5, 0.5, 2.0 * std::f32::consts::LN_2, std::f32::consts::LN_2];
 
 fn yolox(m: &mut Made, decoded: bool) -> Outputs {
-    let offsets = if decoded { [56_f32, 40.0, 64.0, 32.0].map(f32::ln) } else { OFFSETS };
+    let offsets = if decoded { [0.0, 0.0, 64_f32.ln(), 32_f32.ln()] } else { OFFSETS };
     let level = |stride| {
         let [objectness, scores] = [vec![20.0], m.logits(&[], &[])].map(|logits| m.level(stride, &logits, 0));
         let parts = [m.level(stride, &offsets, 4), m.sigmoid(objectness), m.sigmoid(scores)];
@@ -181,13 +218,15 @@ fn yolox(m: &mut Made, decoded: bool) -> Outputs {
     let mut table = m.op(Op::Concat { axis: 2 }, &levels);
     if decoded {
         let candidates = m.b.shape(table)[2];
-        let [boxes, rest] = [(0, 4), (4, 1 + m.classes)].map(|(start, len)| {
+        let [offsets, sizes, rest] = [(0, 2), (2, 2), (4, 1 + m.classes)].map(|(start, len)| {
             m.op(
                 Op::Slice { starts: vec![0, start, 0], steps: vec![1; 3], shape: vec![1, len, candidates] },
                 &[table],
             )
         });
-        let parts = [m.op(Op::Unary(Unary::Exp), &[boxes]), rest];
+        let middles = m.grid(&STRIDES, 2);
+        let parts =
+            [m.b.binary(Binary::Add, offsets, middles).unwrap(), m.op(Op::Unary(Unary::Exp), &[sizes]), rest];
         table = m.op(Op::Concat { axis: 1 }, &parts);
     }
     unnamed(vec![m.turned(table)])
@@ -373,7 +412,11 @@ fn each_family_is_recognised_and_decoded_at_any_size_and_class_count() {
 #[test]
 fn a_file_that_fits_two_families_asks_which() {
     let folder = make([128, 128], 2, false, |m| nanodet(m, &[8, 16, 32, 64]));
-    refused(folder.load(PLAIN), "`--head nanodet` for NanoDet and NanoDet-Plus, or `--head picodet`");
+    let said = grounds::refusal(&folder.load(PLAIN).unwrap().interface.open).render();
+    assert!(
+        said.contains("--head nanodet  NanoDet and NanoDet-Plus") && said.contains("--head picodet"),
+        "{said}"
+    );
     let input = |head: &str| {
         folder.load(&format!("head = '{head}'")).unwrap().interface.recipe.unwrap().input.to_string()
     };
@@ -454,10 +497,89 @@ fn a_detector_of_no_family_is_refused_and_can_be_raw() {
 }
 
 #[test]
-fn eighty_classes_with_no_names_get_cocos_as_a_guess() {
+fn eighty_classes_get_cocos_names_only_where_a_trial_shows_them() {
     let folder = make([128, 128], 80, false, yolov5);
-    let model = folder.load(PLAIN).unwrap();
-    assert!(model.notes.iter().any(|note| note.contains("are a guess: COCO's")), "{:?}", model.notes);
-    assert_eq!(detect(model, [128, 128])[0].label, "toothbrush");
+    let mut spec =
+        Spec::find(&folder.path("m.onnx"), &crate::support::settings(PLAIN), &catalog::offline).unwrap();
+    let translate = |spec: &mut Spec| Ok(jdeploy_tasks::translate(spec, &Default::default())?);
+    let model = Grounds::default().read(&mut spec, translate).unwrap();
+    assert_eq!(detect(model, [128, 128])[0].label, "class 79");
     refused(folder.load("labels = ['a', 'b']"), "2 labels, but the model has 80 classes");
+}
+
+#[test]
+fn a_yolov5s_points_are_read_before_or_after_its_classes_and_with_their_scores() {
+    type Make = fn(&mut Made) -> Outputs;
+    let before: Make = |m| {
+        let [centres, sizes, objectness, classes] = yolov5_parts(m);
+        let points = points(m, &ANCHORS);
+        rows(m, &[centres, sizes, objectness, points, classes])
+    };
+    let after: Make = |m| {
+        let parts = [&yolov5_parts(m)[..], &[points(m, &ANCHORS)]].concat();
+        rows(m, &parts)
+    };
+    let scored: Make = |m| {
+        let logits = m.table(&ANCHORS, &[20.0; 2], 2);
+        let parts = [points(m, &ANCHORS), m.sigmoid(logits)];
+        let apart = m.op(Op::Concat { axis: 1 }, &parts);
+        let parts = [&yolov5_parts(m)[..], &[m.b.gather(apart, 1, [0, 1, 4, 2, 3, 5]).unwrap()]].concat();
+        rows(m, &parts)
+    };
+    for outputs in [before, after, scored] {
+        let found = detect(make([192, 128], 2, false, outputs).load(PLAIN).unwrap(), [192, 128]);
+        assert_eq!((found.len(), found[0].id), (1, 1));
+        assert_eq!(found[0].keypoints, [[60.0, 62.0, 1.0], [140.0, 100.0, 1.0]]);
+    }
+}
+
+#[test]
+fn columns_that_are_neither_scores_nor_points_fit_no_family() {
+    let folder = make([128, 128], 2, false, |m| {
+        let parts = [&yolov5_parts(m)[..], &[m.table(&ANCHORS, &[3.0; 4], 4)]].concat();
+        rows(m, &parts)
+    });
+    refused(folder.load(PLAIN), "no family that we know");
+    refused(folder.load("head = 'yolov5'"), "are not those of YOLOv5");
+}
+
+#[test]
+fn boxes_and_points_from_0_to_1_become_pixels() {
+    let folder = make([192, 64], 2, false, |m| {
+        let table = posing(m)[0].1;
+        let sides = [192.0, 64.0, 192.0, 64.0, 1.0, 1.0, 192.0, 64.0, 192.0, 64.0];
+        let sides = m.b.tensor(Tensor::new([1, 10, 1], sides.to_vec()));
+        unnamed(vec![m.b.binary(Binary::Div, table, sides).unwrap()])
+    });
+    let found = detect(folder.load(PLAIN).unwrap(), [192, 64]);
+    assert_eq!(found[0].bounds.map(f32::round), BOX.map(|side| 2.0 * side));
+    assert_eq!(found[0].keypoints[1].map(f32::round), [140.0, 100.0, 1.0]);
+}
+
+#[test]
+fn an_output_that_no_family_reads_is_named() {
+    let folder = make([128, 128], 2, false, |m| vec![yolov5(m)[0], ("lanes", m.level(16, &[1.0; 2], 2))]);
+    let notes = folder.load(PLAIN).unwrap().notes.concat();
+    assert!(notes.contains("its output `lanes` is not read") && !notes.contains("`y0`"), "{notes}");
+}
+
+#[test]
+fn rf_detrs_metadata_names_its_slots_and_its_pixel_values() {
+    let folder = make([128, 128], 3, false, |m| sigmoid_detr(m, true, ["labels", "dets"]));
+    let said =
+        r#"{"means":[0.5],"stds":[0.25],"resize_antialias":true,"class_id_to_name":{"0":"a","1":"b"}}"#;
+    folder.annotate("rfdetr_inference", said);
+    let recipe = folder.load("").unwrap().interface.recipe.unwrap();
+    assert_eq!(recipe.labels, ["a", "b", "N/A"]);
+    assert_eq!(
+        recipe.input.to_string(),
+        "stretch to 128x128, RGB, mean 127.5,127.5,127.5, std 63.75,63.75,63.75"
+    );
+}
+
+#[test]
+fn yolox_suppresses_across_classes() {
+    let folder = make([128, 128], 2, false, |m| yolox(m, false));
+    let settings = folder.load(PLAIN).unwrap().interface.settings();
+    assert_eq!(settings.suppress, Some(vision::card::Suppress::AcrossClasses));
 }

@@ -32,9 +32,17 @@ fn every_spelling_gives_the_same_labels() {
         "{0: 'cat',\n 1: \"café table\",\n 2: 'dog'}\n",
     ];
     let wide = |unit: fn(u16) -> [u8; 2]| texts[1].encode_utf16().flat_map(unit).collect();
-    let encoded = [wide(u16::to_le_bytes), wide(u16::to_be_bytes), b"cat\ncaf\xe9 table\ndog".to_vec()];
+    let encoded = [wide(u16::to_le_bytes), wide(u16::to_be_bytes)];
     for bytes in texts.map(Vec::from).into_iter().chain(encoded) {
         assert_eq!(read("labels", &bytes, 3).unwrap().labels, ["cat", "café table", "dog"]);
+    }
+}
+
+#[test]
+fn bytes_of_no_declared_encoding_are_refused_by_their_line() {
+    // Latin-1, GBK, and UTF-16 with no byte order mark.
+    for bytes in [&b"cat\ncaf\xe9\n"[..], b"cat\n\xb9\xb7\n", b"a\n\0b\0"] {
+        refused(read("labels", bytes, 2), "list.txt`: line 2 is not UTF-8");
     }
 }
 

@@ -1,18 +1,23 @@
 //! Which task a model is taken for, and when the user is asked.
 
 use graph::{Binary, Builder, Op, Reduction, Tensor, Unary, ValueId};
+use jdeploy_tasks::grounds::{self, Subject};
 use report::Result;
 
 use crate::support::{Folder, refused};
 
 type Body = fn(&mut Builder, ValueId) -> Result<ValueId>;
 
-/// The task, with a question mark if it is a guess.
+/// The task, with a question mark if it has no ground.
 fn task(folder: &Folder, flags: &str) -> String {
-    let model = folder.load(flags).unwrap();
-    let guessed = model.interface.task_guessed;
-    assert_eq!(model.notes.concat().contains("the task is a guess"), guessed);
-    format!("{}{}", model.interface.task, if guessed { "?" } else { "" })
+    let interface = folder.load(flags).unwrap().interface;
+    format!("{}{}", interface.task, if interface.is_open(Subject::Task) { "?" } else { "" })
+}
+
+/// Fails the test unless what a script is told of the model holds `text`.
+#[track_caller]
+fn asks(folder: &Folder, flags: &str, text: &str) {
+    refused(Err::<(), _>(grounds::refusal(&folder.load(flags).unwrap().interface.open)), text);
 }
 
 /// A model whose output is what `body` makes of one channel of any sign.
@@ -55,11 +60,11 @@ fn one_channel_is_depth_only_where_the_graph_shows_it() {
 
 #[test]
 fn what_is_no_mask_asks_for_its_task() {
-    refused(map(scaled_sigmoid).load(""), "never negative and is no probability");
-    refused(map(scaled_sigmoid).load(""), "`--task depth` or `--task raw`");
-    refused(map(|b, x| b.unary(Unary::Relu, x)).load("labels = ['road']"), "--task depth");
+    asks(&map(scaled_sigmoid), "", "never negative and is no probability");
+    assert_eq!(task(&map(scaled_sigmoid), ""), "depth?");
+    asks(&map(|b, x| b.unary(Unary::Relu, x)), "labels = ['road']", "--task depth");
     let heads = map(|b, x| b.unary(Unary::Sigmoid, x).and_then(|p| b.push(Op::Concat { axis: 1 }, &[p, x])));
-    refused(heads.load("output_layout = 'nchw'"), "heads of different ranges");
+    asks(&heads, "output_layout = 'nchw'", "heads of different ranges");
     assert_eq!(task(&heads, "task = 'raw'"), "raw");
     let alike = map(|b, x| b.unary(Unary::Neg, x).and_then(|n| b.push(Op::Concat { axis: 1 }, &[n, x])));
     assert_eq!(task(&alike, "output_layout = 'nchw'"), "segment?");

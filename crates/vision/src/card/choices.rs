@@ -128,6 +128,16 @@ pub enum Scores {
     Multilabel,
 }
 
+/// Which boxes a detection suppresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Suppress {
+    /// Weaker ones of its own class
+    ByClass,
+    /// Weaker ones of any class
+    AcrossClasses,
+}
+
 impl Preset {
     /// Mean, deviation and order, in pixel units.
     pub fn values(self, channels: usize) -> (Vec<f64>, Vec<f64>, Channels) {

@@ -3,19 +3,22 @@
 mod choices;
 
 use std::fmt;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use report::{Result, ensure, error};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-pub use choices::{Anchor, Channels, DeepPixels, Fit, Layout, Preset, Resample, Rounding, Scores};
+pub use choices::{Anchor, Channels, DeepPixels, Fit, Layout, Preset, Resample, Rounding, Scores, Suppress};
 
 /// The version of the card format that this program writes, and the newest that it reads.
 pub const FORMAT: u32 = 1;
 
 /// The keys whose value is one of a few words, in any case.
-const WORDS: [&str; 12] = [
+const WORDS: [&str; 13] = [
+    "suppress",
     "task",
     "head",
     "preset",
@@ -89,7 +92,7 @@ fn listing() -> impl clap::builder::TypedValueParser<Value = Listing> {
     clap::builder::TypedValueParser::map(clap::builder::PathBufValueParser::new(), Listing::File)
 }
 
-/// What a card or the card flags say. All but `threshold` and `iou` are flags too.
+/// What a card or the card flags say. All but a detector's rules are flags too.
 ///
 /// An earlier runner that is handed these refuses a key that it does not know, so later keys are left
 /// out while they are unset.
@@ -114,6 +117,22 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(skip))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iou: Option<f64>,
+    /// Which boxes a detection suppresses.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suppress: Option<Suppress>,
+    /// Whether a candidate counts once for each class, and not only for its best.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub every_class: Option<bool>,
+    /// The most detections in a picture, unless a command says otherwise.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_detections: Option<usize>,
+    /// The most detections of one class in a picture.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_per_class: Option<usize>,
     /// A usual mean, deviation and channel order
     #[cfg_attr(feature = "cli", arg(long))]
     pub preset: Option<Preset>,
@@ -195,6 +214,10 @@ impl Settings {
             head: self.head.or(weaker.head),
             threshold: self.threshold.or(weaker.threshold),
             iou: self.iou.or(weaker.iou),
+            suppress: self.suppress.or(weaker.suppress),
+            every_class: self.every_class.or(weaker.every_class),
+            max_detections: self.max_detections.or(weaker.max_detections),
+            max_per_class: self.max_per_class.or(weaker.max_per_class),
             preset: self.preset.or(weaker.preset),
             mean: self.mean.or(weaker.mean),
             std: self.std.or(weaker.std),
@@ -216,10 +239,36 @@ impl Settings {
         }
     }
 
-    /// The keys that are set.
-    pub(crate) fn keys(&self) -> Vec<String> {
-        let Ok(serde_json::Value::Object(all)) = serde_json::to_value(self) else { return Vec::new() };
-        all.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, _)| key).collect()
+    /// The keys that are set, with their values.
+    pub fn entries(&self) -> Map<String, Value> {
+        let Ok(Value::Object(mut all)) = serde_json::to_value(self) else { return Map::new() };
+        all.retain(|_, value| !value.is_null());
+        all
+    }
+
+    /// These settings, less the keys that `is_dropped` names.
+    #[must_use]
+    pub fn without(&self, is_dropped: impl Fn(&str) -> bool) -> Self {
+        let mut entries = self.entries();
+        entries.retain(|key, _| !is_dropped(key));
+        serde_json::from_value(entries.into()).expect("every key is optional")
+    }
+
+    /// Whether they say what a pixel's values become.
+    pub fn has_pixel_values(&self) -> bool {
+        self.preset.is_some() || self.mean.is_some() || self.std.is_some()
+    }
+
+    /// The flags that say the same, such as `--preset raw --channels bgr`.
+    pub fn as_flags(&self) -> String {
+        let flag = |(key, value): (String, Value)| {
+            let text = match value {
+                Value::String(word) => word,
+                list => list.to_string().replace(['[', ']'], ""),
+            };
+            format!("--{} {}", key.replace('_', "-"), report::shell_word(&text))
+        };
+        self.entries().into_iter().map(flag).collect::<Vec<_>>().join(" ")
     }
 
     /// Checks mean and deviation, and turns torchvision's 0..1 units into pixel units. Each
@@ -247,6 +296,11 @@ impl Settings {
         }
         Ok(self)
     }
+}
+
+/// Settings as the text of a file.
+pub(crate) fn to_toml(settings: &impl Serialize) -> Result<String> {
+    toml::to_string(settings).map_err(|cause| error!(Input, "cannot write the settings: {cause}"))
 }
 
 /// A file that a card can fetch.
@@ -316,8 +370,23 @@ impl Card {
 
     /// The text of a card for the file `model`.
     pub fn text(model: &str, settings: &Settings) -> Result<String> {
-        let body =
-            toml::to_string(settings).map_err(|cause| error!(Input, "cannot write the card: {cause}"))?;
-        Ok(format!("format = {FORMAT}\nmodel = {}\n{body}", toml::Value::from(model)))
+        Ok(format!("format = {FORMAT}\nmodel = {}\n{}", toml::Value::from(model), to_toml(settings)?))
+    }
+
+    /// A card's lines for `settings`.
+    pub fn lines(settings: &Settings) -> Result<String> {
+        to_toml(settings)
+    }
+
+    /// Adds the keys of `settings`, which it must lack, to the card at `path`. Makes the card if there is none.
+    pub fn extend(path: &Path, settings: &Settings) -> Result<()> {
+        let old = if path.exists() { crate::labels::read_text(path)? } else { String::new() };
+        // A key that followed a `[[download]]` would belong to that.
+        let text = to_toml(settings)? + &old;
+        let mut partial = tempfile::Builder::new()
+            .make_in(std::path::absolute(path)?.with_file_name(""), |path| std::fs::File::create_new(path))?;
+        partial.write_all(text.as_bytes())?;
+        partial.persist(path).map_err(std::io::Error::from)?;
+        Ok(())
     }
 }

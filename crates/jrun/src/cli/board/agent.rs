@@ -89,13 +89,14 @@ fn carry_out(order: Order) -> Event {
             Event::done(Ok(survey::all(&Launcher::new(program, folders, store, seconds(timeout)), 0)))
         }
         Order::Offer(manifest) => Event::done(install::wanted(&store, &manifest)),
-        Order::Install { libraries, timeout, service, precedent } => Event::done(
+        Order::Install { libraries, timeout, service, precedent, terms } => Event::done(
             Installer {
                 store,
                 libraries: Some(*libraries),
                 timeout: seconds(timeout),
                 service,
                 precedent: precedent.map(|verdict| *verdict),
+                terms,
                 say,
             }
             .install(Upload),

@@ -9,11 +9,13 @@ use release::choice;
 use release::manifest::{CheckFiles, GRAPH, RUNNER, Verdict};
 use release::protocol::{Event, Installed, Inventory, Wanted};
 use release::store::{Locked, Store};
+use release::succession::Terms;
 use release::{Libraries, Manifest};
-use report::{Result, bytes, ensure, error, shell_word};
+use report::{Error, Result, bytes, ensure, error, shell_word};
 use tasks::Task;
 
 use super::service;
+use super::succession::Succession;
 use crate::open::child::Launcher;
 use crate::open::contest::Contest;
 use crate::open::survey;
@@ -29,6 +31,8 @@ pub struct Installer<'a> {
     pub service: Option<Vec<String>>,
     /// The verdict of an identical board, whose choice of backend serves here too.
     pub precedent: Option<Verdict>,
+    /// What the release must be to follow the live one.
+    pub terms: Terms,
     /// Passes an event on; `false` once nobody listens.
     pub say: &'a dyn Fn(Event) -> bool,
 }
@@ -118,21 +122,30 @@ fn example(store: &Store, manifest: &Manifest) -> String {
 
 impl Installer<'_> {
     /// Installs the release in `tar`. If anything fails, what was live stays live.
-    pub fn install(&self, tar: impl Read) -> Result<Installed> {
+    pub fn install(&self, mut tar: impl Read) -> Result<Installed> {
         let store = lock(&self.store, self.say)?;
+        let say = |event| _ = (self.say)(event);
+        let succession = Succession::receive(&store, &self.terms, &mut tar, &say)?;
         let manifest = store.receive(tar, &std::env::current_exe()?, |manifest| {
             tidy(&store, Some(manifest))?;
             wanted(&store, manifest).map(drop)
         })?;
         let name = &manifest.name;
-        let say = |event| _ = (self.say)(event);
         for file in store.mend(name, &manifest.files)? {
             say(Event::Note(format!("mended {file}")));
         }
         // What has arrived is whole, so after mending so is a live release of the same files.
-        let live = store.current(name).ok().filter(|live| live.manifest == manifest);
-        let unchanged = live.is_some();
-        let mut release = live.map_or_else(|| store.stage(&manifest), Ok)?;
+        let mut live = store.current(name).ok();
+        let same = live.take_if(|live| live.manifest == manifest);
+        let unchanged = same.is_some();
+        let mut release = same.map_or_else(|| store.stage(&manifest), Ok)?;
+        let not_switched = |mut error: Error| {
+            error.message += &store.current_number(name).map_or("\nnothing was deployed".into(), |live| {
+                format!("\nrelease {live} of `{name}` stays live")
+            });
+            error
+        };
+        succession.compare(&release, live.as_ref()).map_err(not_switched)?;
 
         let launcher =
             Launcher::new(release.path(RUNNER), manifest.folders.clone(), self.store.clone(), self.timeout);
@@ -150,24 +163,21 @@ impl Installer<'_> {
                     Contest { launcher: &launcher, model, order, choice, request, say: &say }
                         .run_after(recorded.as_ref().or(self.precedent.as_ref()))
                 });
-        let verdict = proved.map_err(|mut error| {
-            error.message += &store.current_number(name).map_or("\nnothing was deployed".into(), |live| {
-                format!("\nrelease {live} of `{name}` stays live")
-            });
-            error
-        })?;
-        // The engine is cached by now. But whoever lost the link was told that the push failed.
-        ensure!(
-            (self.say)(Event::Update("switching".into())),
-            Failed,
-            "the host is gone, so nothing is switched"
-        );
+        let verdict = proved.map_err(not_switched)?;
         // The record of the push that built the engine holds the time that building took.
         if !recorded.is_some_and(|old| {
             old.built && old.fingerprint == verdict.fingerprint && old.compared == verdict.compared
         }) {
             verdict.write(&release.verdict_path())?;
         }
+        let score = succession.judge(&launcher, &release, live.as_ref()).map_err(not_switched)?;
+        drop(succession);
+        // The engine is cached by now. But whoever lost the link was told that the push failed.
+        ensure!(
+            (self.say)(Event::Update("switching".into())),
+            Failed,
+            "the host is gone, so nothing is switched"
+        );
         if unchanged {
             store.publish(&release)?;
         } else {
@@ -198,6 +208,7 @@ impl Installer<'_> {
             command: example(&store, &manifest),
             python: store.python().display().to_string(),
             service,
+            score,
         })
     }
 }

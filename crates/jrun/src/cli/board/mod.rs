@@ -1,8 +1,10 @@
 //! The board's side of a push and of `verify`.
 
 pub mod agent;
+pub mod assess;
 pub mod full;
 pub mod install;
 pub mod probe;
 pub mod self_test;
 mod service;
+mod succession;

@@ -79,7 +79,8 @@ struct Figures {
 }
 
 impl Bench {
-    pub fn run(self, json: bool) -> Result<bool> {
+    pub fn run(mut self, json: bool) -> Result<bool> {
+        self.flags.options.is_only_timed = true;
         let tried = if self.all_backends {
             self.usable()?.into_iter().map(on_its_own).collect::<Result<_>>()?
         } else {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use release::protocol::Deployed;
 use release::store::{Hashes, Store};
+use release::succession::Terms;
 use report::{Progress, Result, say};
 
 use crate::cli::board::install::Installer;
@@ -29,6 +30,9 @@ pub struct Install {
     /// Give up on a backend when one of its steps takes so many seconds
     #[arg(long, value_name = "SECONDS", value_parser = report::parse_seconds)]
     timeout: Option<Duration>,
+    /// Switch even if the live release has another task or other classes, or finds what this one does not
+    #[arg(long)]
+    replace: bool,
 }
 
 impl Install {
@@ -43,6 +47,7 @@ impl Install {
             libraries: None,
             service: None,
             precedent: None,
+            terms: Terms { replace: self.replace, validation: None },
             timeout: self.timeout,
             say: &show,
         };

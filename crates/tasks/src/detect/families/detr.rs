@@ -1,13 +1,14 @@
 //! DETRs: a box from 0 to 1 and a row of scores for each query, with no suppression.
 
-use graph::{Builder, Op, Unary, ValueId};
-use report::Result;
+use graph::{Builder, Op, Tensor, Unary, ValueId};
+use report::{Result, error};
+use serde_json::Value;
 use vision::Settings;
-use vision::card::{Preset, Resample};
+use vision::card::{Listing, Preset, Resample};
 
 use super::{Family, Rules, stretched};
 use crate::detect::export::{Export, chooses_queries};
-use crate::detect::outputs::{Boxes, Head};
+use crate::detect::outputs::{Boxes, Head, Part};
 use crate::detect::table::Table;
 use crate::evidence::{LastLayer, last_layer};
 
@@ -46,7 +47,7 @@ pub const REAL_TIME: Family =
 pub const ROBOFLOW: Family = Family {
     name: "rf-detr",
     about: "RF-DETR",
-    read: |export, b| of_logits(export, b, (ROBOFLOW.is_signed)(export), stretched(Preset::Imagenet)),
+    read: read_roboflow,
     is_signed: |export| export.named("dets").is_some() && export.named("labels").is_some(),
     ..DEFORMABLE
 };
@@ -128,12 +129,39 @@ fn read_real_time(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     }))
 }
 
+fn read_roboflow(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
+    let Some(mut head) = of_logits(export, b, (ROBOFLOW.is_signed)(export), stretched(Preset::Imagenet))?
+    else {
+        return Ok(None);
+    };
+    let Table { rows: slots, candidates: queries, .. } = head.scores;
+    if let Some(by_id) = export.rf_detr["class_id_to_name"].as_object() {
+        let name = |id: usize| by_id.get(&id.to_string()).and_then(Value::as_str).unwrap_or("N/A").to_owned();
+        head.settings.labels = Some(Listing::Inline((0..slots).map(name).collect()));
+    }
+    if export.labels == Some(slots - 1) {
+        return Err(error!(Input, "there are {} labels, but RF-DETR has one more slot than it has classes", slots - 1).hint(
+            "if the first class had the ID 0 in training, the spare slot is the last: end the labels with a line \
+             `N/A`. Each name's line must be its ID in training, counted from 0",
+        ));
+    }
+    // Each query has a mask of its own, which is a prototype that only this query gives a weight.
+    if let Some(masks) =
+        export.named("masks").filter(|&masks| matches!(*b.shape(masks), [1, count, _, _] if count == queries))
+    {
+        let identity = (0..queries * queries).map(|at| f32::from(at / queries == at % queries)).collect();
+        let weights = b.tensor(Tensor::new([1, queries, queries], identity));
+        head.part = Some(Part::Mask(Table::of(b, weights), masks));
+    }
+    Ok(Some(head))
+}
+
 fn read_ultralytics(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     if !(export.is_named || samples(export) && (ULTRALYTICS.is_signed)(export)) {
         return Ok(None);
     }
     let settings = stretched(Preset::Unit);
-    if let Some(lists) = export.boxes_and_scores() {
+    if let Some(lists) = export.boxes_and_scores().filter(|lists| export.is_probability(lists.boxes)) {
         let scores = lists.tables(b)?[1];
         return head(export, b, lists.boxes, scores, settings);
     }

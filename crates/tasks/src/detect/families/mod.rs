@@ -1,12 +1,15 @@
 //! The families of detectors. Each knows its exports, their preprocessing, and how they pick detections.
 
 mod blazeface;
+mod decoded;
 mod detectnet;
 mod detr;
 mod nanodet;
 mod ssd;
 mod ultralytics;
+mod yolo_nas;
 mod yolov5;
+mod yolov6;
 mod yolox;
 mod yunet;
 
@@ -22,7 +25,10 @@ use super::outputs::Head;
 pub const FAMILIES: &[&Family] = &[
     &ultralytics::PLAIN,
     &ultralytics::END_TO_END,
-    &yolov5::FAMILY,
+    &yolov5::PLAIN,
+    &yolov5::ORIENTED,
+    &yolov6::FAMILY,
+    &yolo_nas::FAMILY,
     &yolox::FAMILY,
     &nanodet::NANODET,
     &nanodet::PICODET,
@@ -58,14 +64,18 @@ pub struct Rules {
     /// A score must be over this.
     pub threshold: f64,
     pub suppression: Suppression,
-    /// A box goes if it overlaps a better one of its class by more than this.
+    /// A box goes if it overlaps a better one by more than this.
     pub iou: f64,
     /// The most detections in a picture.
     pub most: usize,
+    /// The most detections of one class.
+    pub most_per_class: Option<usize>,
     /// Whether a candidate counts once for each class, and not only for its best.
     pub every_class: bool,
     /// The threshold, the IoU and `every_class` that its makers score it with.
     pub validation: (f64, f64, bool),
+    /// Whether its makers suppress within each class when they score it, whatever they do otherwise.
+    pub is_scored_by_class: bool,
 }
 
 /// What is done about boxes that overlap.
@@ -75,6 +85,8 @@ pub enum Suppression {
     None,
     /// Non-maximum suppression within each class.
     ByClass,
+    /// Non-maximum suppression among the boxes of all classes.
+    AcrossClasses,
 }
 
 impl Rules {
@@ -85,8 +97,10 @@ impl Rules {
             suppression: Suppression::ByClass,
             iou,
             most: 300,
+            most_per_class: None,
             every_class: false,
             validation: (0.001, iou, true),
+            is_scored_by_class: false,
         }
     }
 

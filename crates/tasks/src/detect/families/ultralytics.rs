@@ -1,15 +1,17 @@
 //! Ultralytics' YOLOs without objectness: v8 to 26, and v5u.
 //!
-//! One table holds a box in pixels, the classes' scores, and then mask coefficients, keypoints or an angle.
+//! A candidate has a box, the classes' scores, and then mask coefficients, keypoints or an angle. Most
+//! exports join them in one table, and some give each as an output of its own.
 
-use graph::{Binary, Builder, Op, Unary, ValueId};
-use report::{Result, ensure};
+use graph::{Builder, Unary};
+use report::Result;
 use vision::card::{Anchor, Preset};
 
-use super::{Family, Rules, letterboxed};
+use super::decoded::{Decoded, live_scores, starts_with_ones};
+use super::{Family, Rules, letterboxed, yolo_nas};
+use crate::detect::columns::{Columns, Unit};
 use crate::detect::export::Export;
-use crate::detect::outputs::{Boxes, Head, Part};
-use crate::detect::table::{Table, strides};
+use crate::detect::outputs::{Head, Part};
 
 pub const PLAIN: Family = Family {
     name: "ultralytics",
@@ -32,72 +34,66 @@ fn is_end_to_end(export: &Export) -> bool {
 }
 
 fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
-    let on_grids = |&(_, [rows, candidates]): &(ValueId, [usize; 2])| {
-        rows > 4 && (strides(export.size, candidates, 1).is_some() || export.is_named && candidates > rows)
-    };
-    let Some((value, [rows, _])) = export.joined().into_iter().find(on_grids) else { return Ok(None) };
-    // What the table was joined from: the boxes, the scores, and perhaps more.
-    let join = export
-        .source(value)
-        .filter(|node| node.op == Op::Concat { axis: 1 } && b.shape(node.output()) == b.shape(value));
-    let parts = join.map(|node| flattened(export, &node.inputs)).filter(|parts| b.shape(parts[0])[1] == 4);
-    let has_scores = parts.as_ref().is_some_and(|parts| export.is_probability(parts[1]));
-    if !(has_scores || export.is_named || export.tail.is_none() && export.ultralytics("task").is_some()) {
-        return Ok(None);
-    }
-    let rest = parts.as_ref().and_then(|parts| Some((*parts.get(2)?, rows - 4 - b.shape(parts[1])[1])));
-    let table = Table::of(b, value);
-    let (extra, kind) = extra(export, rest);
-    ensure!(4 + extra < rows, Input, "the output has {rows} rows, which leaves none for classes");
-    let scores = table.take(b, 4..rows - extra)?;
-    let part = match kind {
-        Some(kind) => Some(kind(table.take(b, rows - extra..rows)?)),
-        None => None,
-    };
-    let boxes = table.take(b, 0..4)?;
-    let has_corners = !matches!(part, Some(Part::Angle(_)))
-        && parts.and_then(|parts| has_corners(export, parts[0])).unwrap_or(is_end_to_end(export));
-    let boxes = if has_corners { Boxes::Corners(boxes) } else { Boxes::Centres(boxes) };
-    Ok(Some(Head { scores, boxes, part, settings: letterboxed(Preset::Unit, Anchor::Center, 114) }))
-}
-
-/// `parts`, with the first in its own parts if it holds both boxes and scores.
-fn flattened(export: &Export, parts: &[ValueId]) -> Vec<ValueId> {
-    match export.source(parts[0]).filter(|_| export.graph.shape(parts[0])[1] > 4) {
-        Some(node) if node.op == (Op::Concat { axis: 1 }) => [&node.inputs, &parts[1..]].concat(),
-        _ => parts.to_vec(),
-    }
-}
-
-type MakePart = Box<dyn Fn(Table) -> Part>;
-
-/// How many rows follow the scores, and what they are. `rest` is what was joined there, and its rows.
-fn extra(export: &Export, rest: Option<(ValueId, usize)>) -> (usize, Option<MakePart>) {
-    let declared: Option<[usize; 2]> =
-        export.ultralytics("kpt_shape").and_then(|shape| serde_json::from_str(shape).ok());
-    let points =
-        |rows, numbers| (rows, Some(Box::new(move |table| Part::Keypoints(table, numbers)) as MakePart));
-    match (export.prototypes(), declared, rest) {
-        (Some((prototypes, rows)), ..) => (rows, Some(Box::new(move |table| Part::Mask(table, prototypes)))),
-        (_, Some([count @ 1..=4096, numbers @ (2 | 3)]), _) => points(count * numbers, numbers),
-        _ if export.ultralytics("task") == Some("obb") || rest.is_some_and(|(_, rows)| rows == 1) => {
-            (1, Some(Box::new(Part::Angle)))
+    for table in export.joined() {
+        let Some(boxes) = Decoded::around_cells(export, &table, is_end_to_end(export)) else { continue };
+        let [_, rest] = table.split(4);
+        let classes = match (declared_extras(export), rest.leading_scores()) {
+            (Some(extras), _) => rest.len().saturating_sub(extras),
+            (None, 0) if export.is_named => rest.len(),
+            (None, shown) => shown,
+        };
+        let [scores, extras] = rest.split(classes);
+        let are_scores = scores.leading_scores() == classes && !starts_with_ones(&rest);
+        if classes > 0 && (are_scores || export.is_named) {
+            return head(export, b, &boxes, &scores, (extras.len() > 0).then_some(extras));
         }
-        // Only a point's visibility goes through a sigmoid.
-        (.., Some((value, rows))) if rows % 3 == 0 && export.decodes_with(value, Unary::Sigmoid) => {
-            points(rows, 3)
-        }
-        (.., Some((_, rows))) if rows % 2 == 0 => points(rows, 2),
-        _ => (rest.map_or(0, |(_, rows)| rows), None),
     }
+    let Some([boxes, scores]) = export.apart() else { return Ok(None) };
+    let decoded = Decoded::around_cells(export, &boxes, is_end_to_end(export));
+    let is_own = export.is_named || (PLAIN.is_signed)(export) || !yolo_nas::is_its_head(export, &boxes);
+    let Some(decoded) = decoded.filter(|_| is_own) else { return Ok(None) };
+    let is_third = |other: &Columns| {
+        other.candidates == boxes.candidates && ![boxes.value, scores.value].contains(&other.value)
+    };
+    let extras = export.outputs().filter_map(|(value, _)| Columns::of(export, value)).find(is_third);
+    head(export, b, &decoded, &scores, extras.filter(|extras| Some(extras.len()) == declared_extras(export)))
 }
 
-/// Whether `boxes` are two corners. The second pair of numbers is then a sum, and a size is a difference.
-fn has_corners(export: &Export, boxes: ValueId) -> Option<bool> {
-    let pairs = export.decoding(&[boxes]).into_iter().find(|node| matches!(node.op, Op::Concat { .. }))?;
-    match export.source(*pairs.inputs.get(1)?)?.op {
-        Op::Binary(Binary::Add) => Some(true),
-        Op::Binary(Binary::Sub) => Some(false),
-        _ => None,
+/// How many keypoints the metadata gives each candidate, and how many numbers each has.
+fn declared_points(export: &Export) -> Option<[usize; 2]> {
+    let shape: [usize; 2] = serde_json::from_str(export.ultralytics("kpt_shape")?).ok()?;
+    matches!(shape, [1..=4096, 2 | 3]).then_some(shape)
+}
+
+/// How many numbers follow the scores, if the prototypes or the metadata tell.
+fn declared_extras(export: &Export) -> Option<usize> {
+    let coefficients = export.prototypes().map(|(_, count)| count);
+    let points = declared_points(export).map(|[count, numbers]| count * numbers);
+    coefficients.or(points).or((export.ultralytics("task") == Some("obb")).then_some(1))
+}
+
+/// The head of these parts, unless the `extras` are of no kind that we know.
+fn head(
+    export: &Export,
+    b: &mut Builder,
+    boxes: &Decoded,
+    scores: &Columns,
+    extras: Option<Columns>,
+) -> Result<Option<Head>> {
+    let mut part = None;
+    if let Some(extras) = extras {
+        let table = extras.table(b)?;
+        let shown = boxes.stride.and_then(|stride| extras.point_form(stride));
+        let declared = declared_points(export).map(|[_, numbers]| (numbers, Unit::PIXELS));
+        let is_turned =
+            export.ultralytics("task") == Some("obb") || export.decodes_with(boxes.columns.value, Unary::Cos);
+        part = Some(match (export.prototypes(), shown.or(declared)) {
+            (Some((prototypes, _)), _) => Part::Mask(table, prototypes),
+            (None, Some((numbers, unit))) => Part::Keypoints(unit.in_pixels(b, table, numbers)?, numbers),
+            (None, None) if is_turned && extras.len() == 1 => Part::Angle(table),
+            (None, None) => return Ok(None),
+        });
     }
+    let settings = letterboxed(Preset::Unit, Anchor::Center, 114);
+    Ok(Some(Head { scores: live_scores(b, scores)?, boxes: boxes.boxes(b)?, part, settings }))
 }

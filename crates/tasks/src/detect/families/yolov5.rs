@@ -1,40 +1,113 @@
-//! YOLOv5 and v7: three anchors to a cell, each with a box in pixels, an objectness and the classes' scores.
+//! YOLOv5 and v7: three anchors to a cell, each with a decoded box, an objectness and the classes' scores.
+//!
+//! Their kin add points before or after the classes, mask coefficients, or the bins of an angle.
 
-use graph::{Builder, Unary};
+use std::f32::consts::PI;
+
+use graph::{Binary, Builder, DType, Op};
 use report::Result;
 use vision::card::{Anchor, Preset};
 
+use super::decoded::{Decoded, live_scores};
 use super::{Family, Rules, letterboxed};
-use crate::detect::export::Export;
-use crate::detect::outputs::{Boxes, Head, Part};
-use crate::detect::table::{Table, strides};
+use crate::detect::columns::Columns;
+use crate::detect::export::{Export, PROBABILITY};
+use crate::detect::outputs::{Head, Part};
+use crate::detect::table::Table;
 
-pub const FAMILY: Family = Family {
+pub const PLAIN: Family = Family {
     name: "yolov5",
     about: "YOLOv5 and v7",
-    read,
+    read: |export, b| read(export, b, 0),
     is_signed: |export| export.metadata.contains_key("stride") && !export.metadata.contains_key("task"),
     rules: Rules { validation: (0.001, 0.6, true), ..Rules::suppressing(0.25, 0.45) },
 };
 
-fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
-    let prototypes = export.prototypes();
-    let coefficients = prototypes.map_or(0, |(_, count)| count);
-    let [(value, [candidates, rows])] = export.joined()[..] else { return Ok(None) };
-    let has_anchors =
-        strides(export.size, candidates, 3).is_some() && export.decodes_with(value, Unary::Sigmoid);
-    if rows <= 5 + coefficients || !(has_anchors || export.is_named && candidates > rows) {
+pub const ORIENTED: Family = Family {
+    name: "yolov5-obb",
+    about: "YOLOv5 and v7 whose last 180 scores are the bins of an angle",
+    read: |export, b| read(export, b, ANGLE_BINS),
+    ..PLAIN
+};
+
+/// One for each degree, anticlockwise from -90.
+const ANGLE_BINS: usize = 180;
+
+/// Reads an export whose scores end in so many `bins` of an angle.
+fn read(export: &Export, b: &mut Builder, bins: usize) -> Result<Option<Head>> {
+    let fitting = export.joined().into_iter().filter(|table| table.len() > 5).find_map(|table| {
+        let boxes = Decoded::of(export, &table, 3, false)?;
+        (export.is_named || table.is_within(4, PROBABILITY)).then_some((table, boxes))
+    });
+    let Some((table, boxes)) = fitting else { return Ok(None) };
+    let Some((scores, mut part)) = after_objectness(export, b, &table.split(5)[1], boxes.stride)? else {
+        return Ok(None);
+    };
+    // The graph cannot tell bins from classes, so both readings fit unless the labels count the classes.
+    let other_reading = if bins == 0 { scores.len().checked_sub(ANGLE_BINS) } else { Some(scores.len()) };
+    let is_refuted = !export.is_named && export.labels.is_some() && export.labels == other_reading;
+    if scores.len() <= bins || bins > 0 && part.is_some() || is_refuted {
         return Ok(None);
     }
-    let (table, end) = (Table::by_candidate(b, value, rows)?, rows - coefficients);
-    let objectness = table.take(b, 4..5)?;
+    let [classes, angle] = scores.split(scores.len() - bins);
+    if bins > 0 {
+        part = Some(Part::Angle(best_angle(b, &angle)?));
+    }
+    let objectness = live_scores(b, &table.part(4..5))?;
+    // With one class, neither trains the class's score. YOLOv5 starts it near 1, and v7 ignores it.
+    let uses_class = match export.tail {
+        _ if classes.len() > 1 => true,
+        Some(_) => export.multiplies_scores(table.value),
+        None => (PLAIN.is_signed)(export),
+    };
     Ok(Some(Head {
-        scores: table.take(b, 5..end)?.times(b, objectness)?,
-        boxes: Boxes::Centres(table.take(b, 0..4)?),
-        part: match prototypes {
-            Some((prototypes, _)) => Some(Part::Mask(table.take(b, end..rows)?, prototypes)),
-            None => None,
-        },
+        scores: if uses_class { classes.table(b)?.times(b, objectness)? } else { objectness },
+        boxes: boxes.boxes(b)?,
+        part,
         settings: letterboxed(Preset::Unit, Anchor::Center, 114),
     }))
+}
+
+/// The scores among the `rest` of a candidate's numbers, and what the others are, if we know them.
+fn after_objectness<'a>(
+    export: &Export,
+    b: &mut Builder,
+    rest: &Columns<'a>,
+    stride: Option<usize>,
+) -> Result<Option<(Columns<'a>, Option<Part>)>> {
+    let are_scores = |columns: &Columns| {
+        columns.len() > 0 && (export.is_named || columns.leading_scores() == columns.len())
+    };
+    if let Some((prototypes, count)) = export.prototypes().filter(|&(_, count)| count < rest.len()) {
+        let [scores, coefficients] = rest.split(rest.len() - count);
+        let part = Part::Mask(coefficients.table(b)?, prototypes);
+        return Ok(are_scores(&scores).then_some((scores, Some(part))));
+    }
+    let [scores, points] = match rest.leading_scores() {
+        0 => {
+            let is_score = |column: &usize| rest.is_within(*column, PROBABILITY);
+            let trailing = (0..rest.len()).rev().take_while(is_score).count();
+            let [points, scores] = rest.split(rest.len() - trailing);
+            [scores, points]
+        }
+        leading => rest.split(leading),
+    };
+    match stride.and_then(|stride| points.point_form(stride)) {
+        Some((numbers, unit)) if scores.len() > 0 => {
+            let table = points.table(b)?;
+            Ok(Some((scores, Some(Part::Keypoints(unit.in_pixels(b, table, numbers)?, numbers)))))
+        }
+        _ if points.len() == 0 => Ok(Some((scores, None))),
+        // The graph bounds no column at all, so it has nothing to set against the user's word.
+        _ if export.is_named && scores.len() == 0 => Ok(Some((rest.clone(), None))),
+        _ => Ok(None),
+    }
+}
+
+/// The clockwise turn of each candidate's best bin.
+fn best_angle(b: &mut Builder, bins: &Columns) -> Result<Table> {
+    let table = bins.table(b)?;
+    let best = b.push(Op::ArgMax { axis: 1 }, &[table.value])?;
+    let degrees = b.cast(best, DType::Float);
+    Table::of(b, degrees).with(b, Binary::Mul, |_, _| -PI / 180.0)?.with(b, Binary::Add, |_, _| PI / 2.0)
 }

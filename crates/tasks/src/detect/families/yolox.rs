@@ -1,10 +1,13 @@
 //! YOLOX: one candidate to a cell, with a box, an objectness and the classes' scores.
 
-use graph::{Builder, Op, Unary};
+use graph::{Builder, Node, Op, Unary};
 use report::Result;
-use vision::card::{Anchor, Preset};
+use vision::Settings;
+use vision::card::{Anchor, Preset, Suppress};
 
+use super::decoded::{Decoded, live_scores};
 use super::{Family, Rules, in_bgr, letterboxed};
+use crate::detect::columns::Columns;
 use crate::detect::export::Export;
 use crate::detect::outputs::{Boxes, Head};
 use crate::detect::table::{Cell, Table, cells, strides};
@@ -14,7 +17,11 @@ pub const FAMILY: Family = Family {
     about: "YOLOX",
     read,
     is_signed: |_| false,
-    rules: Rules { validation: (0.001, 0.65, false), ..Rules::suppressing(0.25, 0.45) },
+    rules: Rules {
+        validation: (0.001, 0.65, false),
+        is_scored_by_class: true,
+        ..Rules::suppressing(0.25, 0.45)
+    },
 };
 
 /// Boxes from an offset within the cell, and the logarithm of a size in cells.
@@ -25,33 +32,42 @@ pub(super) fn from_cells(b: &mut Builder, offsets: Table, cells: &[Cell]) -> Res
 }
 
 fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
-    let on_grids = |(value, [candidates, rows]): (_, [usize; 2])| {
-        Some((value, rows, strides(export.size, candidates, 1)?))
-    };
-    let found =
-        export.matrices().filter_map(on_grids).find(|&(_, rows, _)| rows > 5 && export.tail.is_none());
-    let Some((value, rows, strides)) = found else { return Ok(None) };
-    // Each level joins a box straight from a convolution, an objectness and the scores.
-    let is_level = |node: &&graph::Node| match (&node.op, &node.inputs[..]) {
-        (Op::Concat { .. }, &[offsets, objectness, scores]) => {
-            export.source(offsets).is_some_and(|node| matches!(node.op, Op::Conv { .. }))
+    for table in export.joined().into_iter().filter(|table| table.len() > 5) {
+        let Some(strides) = strides(export.size, table.candidates, 1) else { continue };
+        if !export.is_named && levels(export, &table) != strides.len() {
+            continue;
+        }
+        let boxes = match Decoded::of(export, &table, 1, false) {
+            Some(decoded) if export.decodes_with(table.value, Unary::Exp) => decoded.boxes(b)?,
+            _ if export.decodes_with(table.value, Unary::Exp) => continue,
+            _ => {
+                let offsets = table.part(0..4).table(b)?;
+                from_cells(b, offsets, &cells(export.size, strides))?
+            }
+        };
+        let objectness = table.part(4..5).table(b)?;
+        let own = in_bgr(letterboxed(Preset::Raw, Anchor::TopLeft, 114));
+        // Its makers' demos suppress across classes. A tail has its own rule.
+        let has_own_rule = export.tail.is_some_and(|tail| tail.suppression.is_some());
+        return Ok(Some(Head {
+            scores: live_scores(b, &table.split(5)[1])?.times(b, objectness)?,
+            boxes,
+            part: None,
+            settings: Settings { suppress: (!has_own_rule).then_some(Suppress::AcrossClasses), ..own },
+        }));
+    }
+    Ok(None)
+}
+
+/// How many levels in front of `table` join a box straight from a convolution, an objectness and the scores.
+fn levels(export: &Export, table: &Columns) -> usize {
+    let is_level = |node: &&Node| match (&node.op, &node.inputs[..]) {
+        (&Op::Concat { axis }, &[offsets, objectness, scores]) => {
+            export.graph.shape(node.output())[axis] == table.len()
+                && export.source(offsets).is_some_and(|node| matches!(node.op, Op::Conv { .. }))
                 && [objectness, scores].into_iter().all(|part| export.is_probability(part))
         }
         _ => false,
     };
-    let levels = export.decoding(&[value]).into_iter().filter(is_level).count();
-    if levels != strides.len() && !export.is_named {
-        return Ok(None);
-    }
-    let table = Table::by_candidate(b, value, rows)?;
-    let (boxes, objectness) = (table.take(b, 0..4)?, table.take(b, 4..5)?);
-    Ok(Some(Head {
-        scores: table.take(b, 5..rows)?.times(b, objectness)?,
-        boxes: match export.decodes_with(value, Unary::Exp) {
-            true => Boxes::Centres(boxes),
-            false => from_cells(b, boxes, &cells(export.size, strides))?,
-        },
-        part: None,
-        settings: in_bgr(letterboxed(Preset::Raw, Anchor::TopLeft, 114)),
-    }))
+    export.decoding(&[table.value]).into_iter().filter(is_level).count()
 }

@@ -1,9 +1,14 @@
 //! Questions on the terminal, one at a time across threads.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::sync::{Mutex, PoisonError};
 
-use report::{Progress, printable};
+use crate::{Progress, printable};
+
+/// Whether somebody is there to see a question and to answer it.
+pub fn has_terminal() -> bool {
+    std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+}
 
 /// Runs `talk` with the terminal to itself. It must not print through `report`, which waits meanwhile.
 pub fn exclusively<T>(talk: impl FnOnce() -> T) -> T {
@@ -20,9 +25,4 @@ pub fn line(question: &str) -> String {
         drop(asked.and_then(|()| std::io::stdin().read_line(&mut answer)));
         answer.trim().to_owned()
     })
-}
-
-/// Asks for a line, without echo. A terminal that has gone answers with an empty one.
-pub fn secret(question: &str) -> String {
-    exclusively(|| rpassword::prompt_password(printable(question)).unwrap_or_default())
 }

@@ -1,0 +1,131 @@
+//! Holds a new release to the live one before the switch, and to the user's labelled pictures.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use release::manifest::CARD;
+use release::protocol::{Event, Phase};
+use release::store::{Locked, Release};
+use release::succession::{Outline, Score, Terms, needs_replace};
+use report::{Result, error};
+use serde::de::DeserializeOwned;
+use tasks::Task;
+
+use super::assess::{Assessment, Sight};
+use crate::open::child::Launcher;
+
+/// One push's terms, with its labelled pictures on the board's disk for as long as it lives.
+pub struct Succession<'a> {
+    terms: &'a Terms,
+    folder: PathBuf,
+    say: &'a dyn Fn(Event),
+}
+
+fn outline(release: &Release) -> Result<Outline> {
+    release.check(CARD)?;
+    Outline::new(&release.manifest, &fs_err::read(release.path(CARD))?)
+}
+
+impl<'a> Succession<'a> {
+    /// Takes the labelled pictures that `terms` announce from the front of `upload`.
+    pub fn receive(
+        store: &Locked,
+        terms: &'a Terms,
+        upload: &mut impl Read,
+        say: &'a dyn Fn(Event),
+    ) -> Result<Self> {
+        let succession = Self { terms, folder: store.scratch()?, say };
+        if let Some(validation) = &terms.validation {
+            let mut tar = upload.take(validation.bytes);
+            tar::Archive::new(&mut tar).unpack(&succession.folder).map_err(|cause| {
+                error!(Failed, "cannot store the pictures of `--validate`: {cause}")
+                    .hint("check the board's free disk space")
+            })?;
+            std::io::copy(&mut tar, &mut std::io::sink())?;
+        }
+        Ok(succession)
+    }
+
+    /// Says how `new` differs from `live`, and fails if it is another kind of model.
+    pub fn compare(&self, new: &Release, live: Option<&Release>) -> Result<()> {
+        // A push is the way to mend a damaged release, so that one has no say.
+        let Some(Ok(live)) = live.map(outline) else { return Ok(()) };
+        let new = outline(new)?;
+        if !self.terms.replace {
+            new.admit_after(&live)?;
+        }
+        new.differences(&live).into_iter().for_each(|line| (self.say)(Event::Note(line)));
+        Ok(())
+    }
+
+    /// Runs `new`, which has passed its check, and fails if it is worse than it may be.
+    pub fn judge(&self, launcher: &Launcher, new: &Release, live: Option<&Release>) -> Result<Option<Score>> {
+        let live = live.filter(|_| !self.terms.replace);
+        let Some(validation) = &self.terms.validation else {
+            return live.map_or(Ok(()), |live| self.refuse_blindness(launcher, new, live)).map(|()| None);
+        };
+        let [pictures, truth] = [&validation.pictures, &validation.truth].map(|path| self.folder.join(path));
+        let order = Assessment::Score { pictures, truth };
+        let mut score: Score = self.assess(launcher, &order, new, "scoring it")?;
+        if let (None, Some(live)) = (validation.at_least, live) {
+            let rival: Score =
+                self.assess(launcher, &order, live, "scoring the live release").map_err(|error| {
+                    error.within("cannot score the live release").hint("set your own bar with `--at-least`")
+                })?;
+            score.live = Some(rival.value);
+        }
+        score.admit(validation.at_least).map(|()| Some(score))
+    }
+
+    /// Fails if `new` finds nothing in any of the pictures where `live` is sure of something.
+    fn refuse_blindness(&self, launcher: &Launcher, new: &Release, live: &Release) -> Result<()> {
+        let has_classes = Task::named(&new.manifest.task)?.presence.is_some();
+        if !(has_classes && new.manifest.finds_nothing) {
+            return Ok(());
+        }
+        let of_checks = |release: &Release| {
+            let names =
+                (0..release.manifest.checks).filter_map(|index| release.manifest.check_picture(index));
+            names
+                .filter(|name| release.check(name).is_ok())
+                .map(|name| release.path(&name))
+                .collect::<Vec<_>>()
+        };
+        let order = Assessment::Look { pictures: [of_checks(live), of_checks(new)].concat() };
+        let found: Vec<Sight> = self.assess(launcher, &order, new, "looking whether it finds anything")?;
+        if found.iter().all(|sight| *sight != Sight::Nothing) {
+            return Ok(());
+        }
+        // A live release that no longer runs is no better than this one.
+        let known: Vec<Sight> =
+            self.assess(launcher, &order, live, "looking what the live release finds").unwrap_or_default();
+        let mut telling = found.iter().zip(known).filter(|(_, known)| *known == Sight::Sure).peekable();
+        if telling.peek().is_some() && telling.all(|(found, _)| *found == Sight::Nothing) {
+            return Err(needs_replace(
+                "it finds nothing in the check pictures and built-in photos where the live release finds something",
+            ));
+        }
+        Ok(())
+    }
+
+    fn assess<T: DeserializeOwned>(
+        &self,
+        launcher: &Launcher,
+        order: &Assessment,
+        release: &Release,
+        step: &str,
+    ) -> Result<T> {
+        (self.say)(Event::Update(step.into()));
+        let order = serde_json::to_string(order).map_err(std::io::Error::from)?;
+        let launcher = Launcher { folders: release.manifest.folders.clone(), ..launcher.clone() };
+        let arguments = ["assess".as_ref(), order.as_ref(), Path::as_os_str(&release.folder)];
+        Ok(launcher.run(&arguments, step, Phase::Preparing, self.say)?)
+    }
+}
+
+impl Drop for Succession<'_> {
+    fn drop(&mut self) {
+        // The next push deletes what stays.
+        drop(std::fs::remove_dir_all(&self.folder));
+    }
+}

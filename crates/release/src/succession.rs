@@ -1,0 +1,139 @@
+//! What a new release must be to follow the live one, whose answers programs rely on.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+
+use report::{Context, Error, Kind, Result, count, error};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use vision::card::Listing;
+use vision::{Card, Settings, labels};
+
+use crate::Manifest;
+
+/// A figure is clearly worse than the live release's if it is so by more than this share.
+const CLEARLY_WORSE: f64 = 0.05;
+
+/// What the user asks of the new release, beyond its check.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Terms {
+    /// Whether it may be another kind of model than the live one, or a worse one.
+    pub replace: bool,
+    /// The pictures to score it on.
+    pub validation: Option<Validation>,
+}
+
+/// Labelled pictures, which travel as a tar in front of the release's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Validation {
+    /// The size of that tar.
+    pub bytes: u64,
+    /// The picture, or the folder of them, within it.
+    pub pictures: PathBuf,
+    /// Their known answers within it.
+    pub truth: PathBuf,
+    /// The figure that the release must reach, in place of the live release's.
+    pub at_least: Option<f64>,
+}
+
+/// How a release scored on labelled pictures.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Score {
+    /// What the figure is called, such as "mAP".
+    pub name: String,
+    /// The figure.
+    pub value: f64,
+    /// Whether a better release has a higher one.
+    pub higher_is_better: bool,
+    /// How many pictures were scored.
+    pub pictures: usize,
+    /// The figure of the release that was live, if that was scored too.
+    pub live: Option<f64>,
+}
+
+impl Score {
+    /// Fails if it is worse than `at_least` or, without that, clearly worse than the live release's.
+    pub fn admit(&self, at_least: Option<f64>) -> Result<()> {
+        let sign = if self.higher_is_better { 1.0 } else { -1.0 };
+        let is_worse_than = |bar: f64| sign * self.value < sign * bar;
+        match (at_least, self.live) {
+            (Some(bar), _) if is_worse_than(bar) => {
+                Err(error!(Input, "its {self}, which misses the {bar} of `--at-least`")
+                    .hint("check its preprocessing with `jdeploy inspect`, or lower the bar"))
+            }
+            (None, Some(live)) if is_worse_than(live * (1.0 - sign * CLEARLY_WORSE)) => {
+                Err(error!(Input, "its {self}").hint(
+                    "check its preprocessing with `jdeploy inspect`, or set your own bar with `--at-least`",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Score {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {} is {:.4}", self.name, count(self.pictures, "picture"), self.value)?;
+        self.live.iter().try_for_each(|live| write!(f, ", against the live release's {live:.4}"))
+    }
+}
+
+/// A release's task and settings.
+pub struct Outline {
+    task: String,
+    settings: Settings,
+}
+
+/// The error for a release that may follow the live one only on request.
+pub fn needs_replace(why: impl fmt::Display) -> Error {
+    error!(Input, "{why}")
+        .hint("add `--replace` if that is what you mean, or give this model a name of its own with `--name`")
+}
+
+impl Outline {
+    /// That of the release with this `manifest` and this `card` file.
+    pub fn new(manifest: &Manifest, card: &[u8]) -> Result<Self> {
+        let text = str::from_utf8(card).context(Kind::Input, "the card is damaged")?;
+        Ok(Self { task: manifest.task.clone(), settings: Card::parse(text)?.settings })
+    }
+
+    fn classes(&self) -> &[String] {
+        if let Some(Listing::Inline(names)) = &self.settings.labels { names } else { &[] }
+    }
+
+    /// Fails if programs that were written for the `live` release would misread this one's answers.
+    pub fn admit_after(&self, live: &Self) -> Result<()> {
+        let [old, new] = [live.classes(), self.classes()];
+        // Giving a name to a class that had none changes no meaning.
+        let is_renamed = |id: &usize| old[*id] != new[*id] && old[*id] != labels::placeholder(*id);
+        let why = if self.task != live.task {
+            format!("its task is `{}`, and the live release's is `{}`", self.task, live.task)
+        } else if old.len() != new.len() {
+            format!("it has {}, and the live release has {}", count(new.len(), "class"), old.len())
+        } else if let Some(id) = (0..old.len()).find(is_renamed) {
+            format!("its class {id} is `{}`, and the live release's is `{}`", new[id], old[id])
+        } else if live.settings.has_pixel_values() && !self.settings.has_pixel_values() {
+            "it takes only tensors, and the live release takes pictures".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(needs_replace(why))
+    }
+
+    /// A line on the settings that are not those of the `live` release, if there are any.
+    pub fn differences(&self, live: &Self) -> Option<String> {
+        let [old, new] = [live, self].map(|outline| outline.settings.entries());
+        let keys: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
+        let text = |value: Option<&Value>| {
+            value.map_or("the default".into(), |value| value.to_string().replace('"', ""))
+        };
+        let change = |key: &String| match key.as_str() {
+            "labels" | "colors" => format!("other {key}"),
+            _ => format!("{key} {} (was {})", text(new.get(key)), text(old.get(key))),
+        };
+        let changes: Vec<String> =
+            keys.into_iter().filter(|&key| old.get(key) != new.get(key)).map(change).collect();
+        (!changes.is_empty()).then(|| format!("unlike the live release, it has {}", changes.join(", ")))
+    }
+}

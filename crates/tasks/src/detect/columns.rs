@@ -1,0 +1,151 @@
+//! The numbers that an export gives for each candidate, and what its graph shows them to be.
+
+use std::ops::Range;
+
+use graph::bounds::{self, Bounds};
+use graph::{Binary, Builder, ValueId};
+use report::Result;
+
+use super::export::{Export, PROBABILITY};
+use super::table::Table;
+
+/// Some adjacent numbers of each candidate, in a value of three axes.
+#[derive(Clone)]
+pub struct Columns<'a> {
+    export: &'a Export<'a>,
+    pub value: ValueId,
+    /// Whether the value is 1 x candidates x numbers, and not 1 x numbers x candidates.
+    is_by_candidate: bool,
+    pub candidates: usize,
+    range: Range<usize>,
+}
+
+/// What coordinates are multiplied by to give the input's pixels: along x, and along y.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Unit([f32; 2]);
+
+impl Unit {
+    pub const PIXELS: Self = Self([1.0; 2]);
+
+    /// `table` in pixels. Its rows come in groups of `numbers`, of which the first two are x and y.
+    pub fn in_pixels(self, b: &mut Builder, table: Table, numbers: usize) -> Result<Table> {
+        if self == Self::PIXELS {
+            return Ok(table);
+        }
+        table.with(b, Binary::Mul, |row, _| self.0.get(row % numbers).copied().unwrap_or(1.0))
+    }
+}
+
+/// How boxes that the graph has laid on their grid are written.
+#[derive(Clone, Copy)]
+pub struct BoxForm {
+    pub unit: Unit,
+    /// Whether they are two corners, and not a centre and a size.
+    pub has_corners: bool,
+    /// Whether a box whose four sides are equally far out is centred on the middle of its cell.
+    pub is_around_cell: bool,
+}
+
+impl<'a> Columns<'a> {
+    /// All numbers of `value`, if it is a table. Its longer axis is taken for the candidates.
+    pub fn of(export: &'a Export<'a>, value: ValueId) -> Option<Self> {
+        let &[1, first, second] = export.graph.shape(value) else { return None };
+        Some(Self::along(export, value, first > second))
+    }
+
+    /// All numbers of `value`, which has three axes.
+    pub fn along(export: &'a Export<'a>, value: ValueId, is_by_candidate: bool) -> Self {
+        let shape = export.graph.shape(value);
+        let [candidates, numbers] = if is_by_candidate { [shape[1], shape[2]] } else { [shape[2], shape[1]] };
+        Self { export, value, is_by_candidate, candidates, range: 0..numbers }
+    }
+
+    pub fn len(&self) -> usize {
+        self.range.len()
+    }
+
+    pub fn part(&self, range: Range<usize>) -> Self {
+        Self { range: self.range.start + range.start..self.range.start + range.end, ..self.clone() }
+    }
+
+    /// The first `count` columns, and the rest.
+    pub fn split(&self, count: usize) -> [Self; 2] {
+        [self.part(0..count), self.part(count..self.len())]
+    }
+
+    pub fn table(&self, b: &mut Builder) -> Result<Table> {
+        let whole = match self.is_by_candidate {
+            true => Table::by_candidate(b, self.value, b.shape(self.value)[2])?,
+            false => Table::of(b, self.value),
+        };
+        whole.take(b, self.range.clone())
+    }
+
+    fn element(&self, column: usize, candidate: usize, leaf: &dyn Fn(ValueId) -> Bounds) -> Bounds {
+        let column = self.range.start + column;
+        let position = if self.is_by_candidate { [0, candidate, column] } else { [0, column, candidate] };
+        bounds::of_element(self.export.graph, self.value, &position, leaf)
+    }
+
+    /// Whether the graph keeps a column within `limits`, on the finest grid and on the coarsest.
+    pub fn is_within(&self, column: usize, limits: Bounds) -> bool {
+        let bounds = |candidate| self.element(column, candidate, &|value| self.export.bounds(value));
+        [0, self.candidates - 1].into_iter().all(|candidate| bounds(candidate).is_within(limits))
+    }
+
+    /// How many columns, from the first, are kept from 0 to 1. No other column is a score.
+    pub fn leading_scores(&self) -> usize {
+        (0..self.len()).take_while(|&column| self.is_within(column, PROBABILITY)).count()
+    }
+
+    /// The number that the graph gives if its last layers give 1 everywhere. A coordinate then shows its grid.
+    fn at_rest(&self, column: usize, candidate: usize) -> f64 {
+        let Bounds { min, max } = self.element(column, candidate, &|_| Bounds::new(1.0, 1.0));
+        0.5 * (min + max)
+    }
+
+    /// How much a column grows from cell to cell along `axis` of the first grid, whose cells are `stride` pixels.
+    fn step(&self, column: usize, axis: usize, stride: usize) -> f64 {
+        let cells = [self.export.size.width, self.export.size.height].map(|side| side.div_ceil(stride));
+        let last = cells[axis] - 1;
+        let candidate = if axis == 0 { last } else { last * cells[0] };
+        (self.at_rest(column, candidate) - self.at_rest(column, 0)) / last as f64
+    }
+
+    /// The unit of the x and y that start at `column`, if the graph has added their cell's position to them.
+    fn unit(&self, column: usize, stride: usize) -> Option<Unit> {
+        let size = self.export.size;
+        let factor = |axis: usize| {
+            let step = self.step(column + axis, axis, stride);
+            let error = |factor: &usize| (step * *factor as f64 / stride as f64 - 1.0).abs();
+            let nearest =
+                [1, size.width, size.height].into_iter().min_by(|a, b| error(a).total_cmp(&error(b)))?;
+            (error(&nearest) < 0.1).then_some(nearest as f32)
+        };
+        Some(Unit([factor(0)?, factor(1)?]))
+    }
+
+    /// The form of the first four columns, if they are boxes on grids whose first has cells of `stride` pixels.
+    pub fn box_form(&self, stride: usize) -> Option<BoxForm> {
+        let unit = self.unit(0, stride)?;
+        let has_corners = self.unit(2, stride) == Some(unit);
+        let [x, third] = [0, 2].map(|column| self.at_rest(column, 0) * f64::from(unit.0[0]) / stride as f64);
+        let is_size = (self.step(2, 0, stride) * f64::from(unit.0[0])).abs() < 0.1 * stride as f64;
+        let centre = if has_corners { 0.5 * (x + third) } else { x };
+        // A quantiser's step may be a good part of a cell.
+        let is_around_cell = (centre - 0.5).abs() < 0.25;
+        (has_corners || is_size).then_some(BoxForm { unit, has_corners, is_around_cell })
+    }
+
+    /// If all columns are points on those grids: how many numbers each has, and their unit.
+    pub fn point_form(&self, stride: usize) -> Option<(usize, Unit)> {
+        let unit = if self.len() < 2 { None } else { self.unit(0, stride) }?;
+        let fits = |&numbers: &usize| {
+            self.len().is_multiple_of(numbers)
+                && (0..self.len()).step_by(numbers).all(|column| self.unit(column, stride) == Some(unit))
+                && (numbers == 2
+                    || (2..self.len()).step_by(3).all(|column| self.is_within(column, PROBABILITY)))
+        };
+        [2, 3].into_iter().find(fits).map(|numbers| (numbers, unit))
+    }
+}

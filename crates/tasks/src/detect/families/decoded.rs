@@ -1,0 +1,57 @@
+//! What the YOLOs share whose graphs decode their own boxes.
+
+use graph::Builder;
+use graph::bounds::Bounds;
+use report::{Result, error};
+
+use crate::detect::columns::{BoxForm, Columns, Unit};
+use crate::detect::export::Export;
+use crate::detect::outputs::Boxes;
+use crate::detect::table::{Table, strides};
+
+/// Boxes that the graph has decoded.
+pub struct Decoded<'a> {
+    pub columns: Columns<'a>,
+    pub form: BoxForm,
+    /// The side of a cell of the first grid, if the candidates lie on grids.
+    pub stride: Option<usize>,
+}
+
+impl<'a> Decoded<'a> {
+    /// The first four of `columns`, if the graph lays them on grids with `each` candidates to a cell.
+    ///
+    /// A family that the user has named is taken at its word: its boxes are pixels, and corners if `has_corners`.
+    pub fn of(export: &Export, columns: &Columns<'a>, each: usize, has_corners: bool) -> Option<Self> {
+        let stride = strides(export.size, columns.candidates, each).map(|strides| strides[0]);
+        let as_named = BoxForm { unit: Unit::PIXELS, has_corners, is_around_cell: true };
+        let may_be = export.is_named && (stride.is_some() || columns.candidates > columns.len());
+        let form = stride.and_then(|stride| columns.box_form(stride)).or(may_be.then_some(as_named))?;
+        Some(Self { columns: columns.part(0..4), form, stride })
+    }
+
+    /// The same for boxes that are made of distances from their cell's middle.
+    pub fn around_cells(export: &Export, columns: &Columns<'a>, has_corners: bool) -> Option<Self> {
+        Self::of(export, columns, 1, has_corners).filter(|boxes| boxes.form.is_around_cell || export.is_named)
+    }
+
+    /// The boxes in the input's pixels.
+    pub fn boxes(&self, b: &mut Builder) -> Result<Boxes> {
+        let table = self.columns.table(b)?;
+        let table = self.form.unit.in_pixels(b, table, 2)?;
+        Ok(if self.form.has_corners { Boxes::Corners(table) } else { Boxes::Centres(table) })
+    }
+}
+
+/// Whether the first of `columns` is always 1, as the objectness that YOLOv6 writes and never trains.
+pub fn starts_with_ones(columns: &Columns) -> bool {
+    columns.is_within(0, Bounds::new(0.98, 1.02))
+}
+
+/// The table of `scores`, unless the graph can only ever give 0 for them.
+pub fn live_scores(b: &mut Builder, scores: &Columns) -> Result<Table> {
+    if (0..scores.len()).all(|class| scores.is_within(class, Bounds::new(0.0, 0.0))) {
+        return Err(error!(Input, "the detector can never find anything: it rounds boxes and scores by one step, which makes every score 0")
+            .hint("push its float source with `--precision int8 --calibrate DIR`, which keeps the two apart"));
+    }
+    scores.table(b)
+}

@@ -1,0 +1,92 @@
+//! The signs of an object detector, by which one of no known family is kept from passing for another task.
+
+use graph::Port;
+use vision::card::Size;
+
+use super::Evidence;
+use super::shape::proportional;
+
+/// Whether the outputs of a model whose pictures have the size `input` are a detector's.
+pub fn looks_like_a_detector(evidence: &Evidence, input: Size) -> bool {
+    let outputs = evidence.outputs;
+    let is_plain_to_see =
+        names_its_boxes(outputs, input) || has_anchor_maps(outputs, input) || gives_rows(&outputs[0], input);
+    // Other models have such outputs too, though rarely. So the user's word on the task outranks these signs.
+    let is_likely = || {
+        has_scored_boxes(outputs)
+            || has_levels(outputs, input)
+            || has_centres_and_sizes(outputs, input)
+            || coarse_map(&outputs[0], input, 8).is_some() && evidence.joins_unlike_heads()
+    };
+    is_plain_to_see || evidence.settings.task.is_none() && is_likely()
+}
+
+/// Whether a map could be YOLOv2's or v3's one grid: three or five anchors, each with a box, an objectness and classes.
+pub fn could_be_a_grid(port: &Port, input: Size) -> bool {
+    coarse_map(port, input, 16)
+        .is_some_and(|(depth, _)| [3, 5].iter().any(|anchors| depth % anchors == 0 && depth / anchors > 5))
+}
+
+/// The channels and the size of a map whose cells are at least `stride` pixels wide.
+fn coarse_map(port: &Port, input: Size, stride: usize) -> Option<(usize, Size)> {
+    let &[1, a, b, c] = &port.shape[..] else { return None };
+    let readings = [(a, Size { width: c, height: b }), (c, Size { width: b, height: a })];
+    readings
+        .into_iter()
+        .find(|&(_, size)| proportional(size, input) && stride * (size.width - 1) < input.width)
+}
+
+/// A name counts only beside a shape that could hold boxes.
+fn names_its_boxes(outputs: &[Port], input: Size) -> bool {
+    let holds_boxes = |port: &Port| match port.shape[..] {
+        [.., height, width @ 4..=7] if height > 1 => !proportional(Size { width, height }, input),
+        [.., 4] => outputs.len() > 1,
+        _ => false,
+    };
+    let is_named =
+        |port: &Port| ["box", "detection"].iter().any(|word| port.name.to_lowercase().contains(word));
+    outputs.iter().any(is_named) && outputs.iter().any(holds_boxes)
+}
+
+/// A map of three anchors for each stride, as YOLOv3 to v7 give before decoding.
+fn has_anchor_maps(outputs: &[Port], input: Size) -> bool {
+    let has_anchors = |port: &Port| match port.shape[..] {
+        [_, 3, _, _, values] => values > 5,
+        [_, depth, _, width] => {
+            depth >= 18 && depth.is_multiple_of(3) && 8 * width <= input.width && width > 1
+        }
+        _ => false,
+    };
+    outputs.len() > 1 && outputs.iter().all(has_anchors) && outputs[0].shape != outputs[1].shape
+}
+
+/// A table that is no picture.
+fn gives_rows(port: &Port, input: Size) -> bool {
+    matches!(port.shape[..], [1, height, width] if height > 1 && width > 1 && !proportional(Size { width, height }, input))
+}
+
+/// A list of boxes, and another output with a row for each of them, as SCRFD gives.
+fn has_scored_boxes(outputs: &[Port]) -> bool {
+    let list = |port: &Port| match port.shape[..] {
+        [rows, numbers] | [1, rows, numbers] if rows > 1 => Some((rows, numbers)),
+        _ => None,
+    };
+    let lists: Vec<(usize, usize)> = outputs.iter().filter_map(list).collect();
+    lists
+        .iter()
+        .any(|&(rows, numbers)| numbers == 4 && lists.iter().filter(|other| other.0 == rows).count() > 1)
+}
+
+/// Coarse maps of several sizes, of which some could hold boxes.
+fn has_levels(outputs: &[Port], input: Size) -> bool {
+    let maps: Option<Vec<_>> = outputs.iter().map(|port| coarse_map(port, input, 4)).collect();
+    maps.is_some_and(|maps| maps.iter().any(|map| map.1 != maps[0].1) && maps.iter().any(|map| map.0 >= 4))
+}
+
+/// A coarse heat map with maps of sizes or offsets beside it, as CenterNet gives.
+fn has_centres_and_sizes(outputs: &[Port], input: Size) -> bool {
+    let maps: Vec<_> = outputs.iter().filter_map(|port| coarse_map(port, input, 4)).collect();
+    // A segmenter's auxiliary output has the shape of its main one.
+    let are_unlike = maps.len() > 2 || maps.iter().any(|map| map.0 != maps[0].0);
+    maps.len() == outputs.len() && are_unlike && maps.iter().any(|map| [2, 4].contains(&map.0))
+}

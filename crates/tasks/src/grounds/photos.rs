@@ -1,0 +1,204 @@
+//! The trial on the built-in photos: what it shows of a model's classes, scores and pixel values.
+
+use vision::card::{Listing, Scores};
+use vision::{Origin, Preprocess, Settings, Spec};
+
+use super::class_sets::{ClassSet, Photo};
+use super::recipes::{self, CONCEIVABLE, Candidate, FirstLayer, TRAINED};
+use super::runner::Runner;
+use super::{Question, Subject};
+use crate::check::Tolerance;
+use crate::parameters::Parameters;
+use crate::{Interface, Output, Recipe};
+
+/// A photo's content is found if the answer holds it with at least this certainty.
+const FOUND: f32 = 0.3;
+/// One way is clearly better than another if its mean certainty is higher by this much. Between the right
+/// mean and a near one, the classifiers that we have measured differ by less, and in either direction.
+const CLEAR_LEAD: f32 = 0.2;
+/// No probability and no class ID is this low.
+const SURELY_A_LOGIT: f32 = -1.0;
+
+/// What a trial has shown.
+#[derive(Default)]
+pub struct Findings {
+    /// The settings that now have a ground.
+    pub settings: Settings,
+    /// How it came to them.
+    pub note: Option<String>,
+    /// If the pixel values have no ground: the ways that are left, the likeliest first.
+    pub pixels: Option<Vec<Candidate>>,
+}
+
+impl Findings {
+    /// The question that is left about pixel values.
+    pub fn question(&self, spec: &Spec) -> Option<Question> {
+        let doubt = match spec.origin_of_pixels() {
+            Some(_) => "the model does not take the pixel values that are usual for its family",
+            None => "nothing shows which pixel values the model takes",
+        };
+        let choices = self.pixels.as_ref()?.iter().map(|candidate| candidate.choice.clone()).collect();
+        Some(Question { subject: Subject::Pixels, doubt: doubt.into(), choices })
+    }
+}
+
+/// Tries out the model of `spec`, which `interface` reads as things stand. One that only TensorRT can run has no `runner`.
+pub fn trial(spec: &Spec, interface: &Interface, runner: Option<&mut Runner>) -> Findings {
+    let run = |recipe: &Recipe| Trial { spec, interface, current: &recipe.input, runner }.run();
+    interface.recipe.as_ref().map(run).unwrap_or_default()
+}
+
+struct Trial<'a, 'b> {
+    spec: &'a Spec,
+    interface: &'a Interface,
+    current: &'a Preprocess,
+    runner: Option<&'a mut Runner<'b>>,
+}
+
+impl Trial<'_, '_> {
+    fn run(mut self) -> Findings {
+        let origin = self.spec.origin_of_pixels();
+        let mut first_layer = match (origin, &self.runner) {
+            (None | Some(Origin::Usual), Some(runner)) => FirstLayer::of(runner.graph),
+            _ => None,
+        };
+        let mut suits =
+            |range, input: &Preprocess| first_layer.as_mut().is_none_or(|layer| layer.gives(range, input));
+        let is_unnamed = self.spec.settings.labels.is_none();
+        let has_ground = origin.is_some() && suits(CONCEIVABLE, self.current);
+        let mut findings = Findings::default();
+
+        let set = self.class_set().filter(|_| !has_ground || is_unnamed || !self.interface.open.is_empty());
+        if has_ground
+            && let Some(set) = set.as_ref().filter(|set| self.certainty(set, self.current).is_some())
+        {
+            findings.settings = self.classes_of(set);
+            return findings;
+        }
+        // Where a family's usual values find nothing, other values may show that they are the wrong ones.
+        if has_ground && (origin != Some(Origin::Usual) || set.is_none()) {
+            findings.settings.scores = self.scores_by_range();
+            return findings;
+        }
+
+        let mut candidates = recipes::candidates(self.spec, self.interface, self.current);
+        let suited: Vec<Candidate> =
+            candidates.iter().filter(|own| suits(TRAINED, &own.input)).cloned().collect();
+        // A first layer that suits no way at all says nothing against any.
+        let is_contradicted = !has_ground && !suited.is_empty();
+        if !suited.is_empty() {
+            candidates = suited;
+        }
+        match set {
+            Some(set) if self.compare(&set, &candidates, &mut findings) => {}
+            _ if origin.is_none() || is_contradicted => findings.pixels = Some(candidates),
+            _ => {}
+        }
+        findings
+    }
+
+    /// The public set that has as many classes as the model.
+    fn class_set(&self) -> Option<ClassSet> {
+        self.interface.task.presence?;
+        ClassSet::of_size(self.interface.recipe.as_ref()?.labels.len())
+    }
+
+    /// How surely the model finds what the photos hold with `input`, on average; `None` unless it finds two different things.
+    fn certainty(&mut self, set: &ClassSet, input: &Preprocess) -> Option<f32> {
+        let presence = self.interface.task.presence?;
+        let parameters =
+            self.interface.task.measure.map_or_else(Parameters::default, |measure| (measure.parameters)());
+        let mut total = 0.0;
+        let mut found: Vec<&[usize]> = Vec::new();
+        for (index, (photo, classes)) in set.known.iter().enumerate() {
+            if index == 2 && found.is_empty() {
+                return None;
+            }
+            let answer =
+                self.runner.as_mut()?.answer(self.interface, input, &photo.picture(), &parameters).ok()?;
+            let certainty = presence(&answer, classes);
+            total += certainty;
+            if certainty >= FOUND && !found.contains(&&classes[..]) {
+                found.push(classes);
+            }
+        }
+        (found.len() >= 2).then_some(total / set.known.len() as f32)
+    }
+
+    /// Tries each of `candidates` on the photos of `set`. Says whether any finds what they hold.
+    fn compare(&mut self, set: &ClassSet, candidates: &[Candidate], findings: &mut Findings) -> bool {
+        let mut finders: Vec<(&Candidate, f32)> =
+            candidates.iter().filter_map(|own| Some((own, self.certainty(set, &own.input)?))).collect();
+        let Some(best) = finders.iter().map(|(_, certainty)| *certainty).reduce(f32::max) else {
+            return false;
+        };
+        finders.retain(|(_, certainty)| best - certainty < CLEAR_LEAD);
+        findings.settings = self.classes_of(set);
+
+        let graph = self.runner.as_ref().map(|runner| runner.graph);
+        let convention =
+            graph.and_then(|graph| recipes::convention(self.spec, graph, self.interface.task, self.current));
+        let conventional = convention.and_then(|(preset, kind)| {
+            let plain = Settings { preset: Some(preset), ..Settings::default() };
+            let (own, _) = finders.iter().find(|(own, _)| own.choice.settings == plain)?;
+            Some((*own, format!("is the convention of {kind}")))
+        });
+        let winner = match finders[..] {
+            [(only, _)] => Some((only, "does that clearly better than any other".to_owned())),
+            _ => conventional,
+        };
+        match winner {
+            Some((Candidate { choice, .. }, why)) => {
+                findings.settings = choice.settings.clone().over(std::mem::take(&mut findings.settings));
+                findings.note = Some(format!(
+                    "`{}` finds {}'s classes in the built-in photos, and {why}",
+                    choice.flags, set.name
+                ));
+            }
+            None => findings.pixels = Some(finders.into_iter().map(|(own, _)| own.clone()).collect()),
+        }
+        true
+    }
+
+    /// The settings of a model that has been shown to give the classes of `set`, which exclude each other.
+    fn classes_of(&self, set: &ClassSet) -> Settings {
+        Settings {
+            task: self.interface.is_open(Subject::Task).then(|| self.interface.task.name.to_owned()),
+            scores: self.interface.is_open(Subject::Scores).then_some(Scores::Logits),
+            labels: Some(Listing::Inline(set.labels.clone())),
+            ..Settings::default()
+        }
+    }
+
+    /// Logits, if the kind of the model's scores is open and their range on the photos shows it.
+    fn scores_by_range(&mut self) -> Option<Scores> {
+        let output = &self.interface.recipe.as_ref()?.output;
+        let is_asked = self.interface.is_open(Subject::Scores) && !self.interface.is_open(Subject::Task);
+        let is_row = output.depth > 1 && output.size == Output::POINT;
+        if !is_asked || is_row {
+            return None;
+        }
+        let (channel_step, position_step) = output.steps();
+        let mut best = Vec::new();
+        for photo in Photo::ALL {
+            let picture = self.current.in_own_units(photo.picture());
+            let scores = self.runner.as_mut()?.outputs(self.current, &picture).ok()?.swap_remove(0).data;
+            let at = |position: usize| {
+                (0..output.depth)
+                    .map(|class| scores[class * channel_step + position * position_step])
+                    .fold(f32::MIN, f32::max)
+            };
+            best.extend((0..output.size.width * output.size.height).map(at));
+        }
+        let are_logits = match output.depth {
+            1 => best.iter().any(|&score| score < SURELY_A_LOGIT),
+            // Classes with a sigmoid each leave most of a strange photo to none. If a class claims nearly
+            // every pixel, both readings give the same masks.
+            _ => {
+                best.iter().filter(|&&score| score >= 0.0).count() as f64
+                    >= Tolerance::EQUAL * best.len() as f64
+            }
+        };
+        are_logits.then_some(Scores::Logits)
+    }
+}
