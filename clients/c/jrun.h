@@ -86,7 +86,7 @@ typedef struct {
   const char *task; /* "classify", "segment", "detect", "depth", "embed" or "raw" */
   int64_t release;
   const char *json;    /* the answer as `jrun --json` prints it */
-  const char *warning; /* why the answer is doubtful; or NULL */
+  const char *warning; /* why an earlier release answers; or NULL */
   jrun_class *classes; /* a classifier's or a mask's, the first the likeliest or commonest */
   size_t class_count;
   jrun_detection *detections;

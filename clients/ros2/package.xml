@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>jrun_ros</name>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <description>Answers an image topic with a model that jdeploy has put on this board</description>
   <maintainer email="none@example.invalid">The jdeploy authors</maintainer>
   <license>MIT</license>

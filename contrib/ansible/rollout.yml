@@ -24,7 +24,9 @@
     - name: Prepare, check and switch
       ansible.builtin.script:
         cmd: "{{ [lookup('env', 'PWD'), bundle] | path_join | quote }}"
-        executable: sh -c 'tar xmf "$1" -C "${1%/*}" jrun && "${1%/*}/jrun" install --json "$1"' sh
+        executable: >-
+          sh -c 'tar xmf "$1" -C "${1%/*}" jrun && "${1%/*}/jrun" install --json "$1"
+          {{ '--replace' if replace | default(false) | bool else '' }}' sh
       register: install
       changed_when: '''"unchanged":false'' in install.stdout'
 

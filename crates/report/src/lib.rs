@@ -12,5 +12,6 @@ pub use error::{Context, Error, Kind, Result};
 pub use file::{has_ending, read_file, sha256};
 pub use progress::{Counter, Progress};
 pub use text::{
-    bytes, count, from_word, note, parse_bytes, parse_seconds, printable, say, shell_word, table, word,
+    bytes, count, from_word, note, note_once, parse_bytes, parse_seconds, printable, say, shell_word, table,
+    word,
 };

@@ -1,6 +1,8 @@
 //! Printing, and the small pieces of wording that every message shares.
 
+use std::collections::BTreeSet;
 use std::io::Write;
+use std::sync::{Mutex, PoisonError};
 
 use crate::progress::LINES;
 use crate::{Result, error};
@@ -17,6 +19,14 @@ pub fn note(line: impl AsRef<str>) {
     let line = printable(line.as_ref()) + "\n";
     // With stderr gone there is nowhere left to complain.
     LINES.suspend(|| drop(std::io::stderr().write_all(line.as_bytes())));
+}
+
+/// Prints a line on stderr, unless this process has printed it this way before.
+pub fn note_once(line: impl AsRef<str>) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(line.as_ref().to_owned()) {
+        note(line);
+    }
 }
 
 /// Replaces control characters, so that a label or a board's output cannot drive the terminal.

@@ -34,7 +34,7 @@ def wide(tools: Tools) -> str:
     model = save(tools, helper.make_graph(nodes, "wide", [x], [y], tensors))
     tools.store.mkdir(parents=True, exist_ok=True)
     without_cudnn = dataclasses.replace(tools, variables={"NVIDIA_CUDNN": str(tools.store)})
-    first, second = (push(without_cudnn, model, "--preset", "unit") for _ in range(2))
+    first, second = (push(without_cudnn, model, "--preset", "unit", "--scores", "logits") for _ in range(2))
     times = {each["backend"]: each["network_ms"] for each in first["compared"]}
     require(len(times) == 2 and all(times.values()), str(first))
     require(second["compared"] == first["compared"] and not second["built"], str(second))

@@ -56,7 +56,7 @@ def overflowing(path: Path) -> None:
 def overflow(tools: Tools, backend: str) -> str:
     model = tools.store.with_suffix(".onnx")
     overflowing(model)
-    result = push(tools, model, "--preset", "raw", "--backend", backend)
+    result = push(tools, model, "--preset", "raw", "--scores", "logits", "--backend", backend)
     reasons = [each["reason"] for each in result["passed_over"]]
     require(result["precision"] == "fp32" and reasons, str(result))
     return f"fp32, since {reasons[0]}"

@@ -71,7 +71,8 @@ fn sinet_on_the_nano() {
 fn the_other_models_on_this_machine() {
     let host = Host::new();
     let push = |file: &str, flags: &str| {
-        let mut command = host.jdeploy_command(&format!("push --name m --backend cpu --json {flags}"));
+        let mut command =
+            host.jdeploy_command(&format!("push --name m --replace --backend cpu --json {flags}"));
         Some(Outcome::of(command.arg(testkit::model(file)?).arg("local")).ok().board())
     };
     for file in ["squeezenet1.1_fp32.onnx", "squeezenet1.1_int8_qdq.onnx"] {

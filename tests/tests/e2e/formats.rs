@@ -19,7 +19,9 @@ fn a_store_answers_rolls_back_and_takes_a_push() {
     assert_eq!(label(), "four");
     host.jdeploy("rollback local").ok();
     assert_eq!(label(), "three");
-    host.jdeploy("push v5.onnx local --name colours --backend cpu").ok().says(&["release 3"]);
+    let push = "push v5.onnx local --name colours --backend cpu";
+    host.jdeploy(push).fails(&["the live release's is `zero`"]);
+    host.jdeploy(&format!("{push} --replace")).ok().says(&["release 3"]);
     assert_eq!(label(), "class 5");
 }
 

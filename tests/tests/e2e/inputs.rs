@@ -136,7 +136,10 @@ fn a_download_happens_once_and_is_held_to_its_hash() {
     let push = |path: &str, hash: &str| {
         let download =
             format!("file = 'm.onnx'\nurl = '{server}/{path}'\nsha256 = '{hash}'\nlicence = 'MIT'");
-        host.write("card.toml", format!("model = 'm.onnx'\npreset = 'unit'\n[[download]]\n{download}\n"));
+        host.write(
+            "card.toml",
+            format!("model = 'm.onnx'\npreset = 'unit'\nscores = 'logits'\n[[download]]\n{download}\n"),
+        );
         host.jdeploy("push card.toml local --backend cpu")
     };
     push("gone.onnx", &hash).fails(&["cannot download", "404", "JDEPLOY_MODELS"]);

@@ -34,8 +34,10 @@ fn a_model_is_judged_before_the_host_runs_it() {
     let host = Host::new();
     capped(&host, 4096, "jdeploy", "push act.onnx local --memory-limit 512M")
         .fails(&["GiB is needed", "512.0 MiB"]);
-    capped(&host, 4096, "jdeploy", "push act.onnx local").fails(&["7.2 GiB is needed", "smaller input"]);
-    capped(&host, 4096, "jrun", "classify 1x1000000.png --model act.onnx --backend cpu")
+    let flags = "--preset unit --scores logits --backend cpu";
+    capped(&host, 4096, "jdeploy", &format!("push act.onnx local {flags}"))
+        .fails(&["7.2 GiB is needed", "smaller input"]);
+    capped(&host, 4096, "jrun", &format!("classify 1x1000000.png --model act.onnx {flags}"))
         .fails(&["7.2 GiB is needed"]);
     capped(&host, 4096, "jdeploy", "inspect act.onnx").ok().says(&["7.2 GiB of activations"]);
     assert!(tree(&host.path("home")).is_empty());

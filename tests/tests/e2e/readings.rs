@@ -31,7 +31,7 @@ fn assert_top(answer: &Value, id: u64, probability: f64) {
 fn probabilities_are_known_by_their_range_and_stay_so_in_a_release() {
     let host = with("probability-read-as-logit");
     for model in ["averaged", "times255"] {
-        host.jdeploy(&format!("push {model}.onnx local --preset unit --backend cpu")).ok();
+        host.jdeploy(&format!("push {model}.onnx local --task segment --preset unit --backend cpu")).ok();
         let classes =
             ask(&host, &format!("segment quarter.png --model {model}")).ok().json()["classes"].clone();
         assert!(
@@ -49,11 +49,11 @@ fn probabilities_are_known_by_their_range_and_stay_so_in_a_release() {
 #[test]
 fn a_graph_that_normalises_is_given_the_units_of_its_mean() {
     let host = Host::new();
-    for (steps, guess) in [
-        ([(Binary::Sub, 0.485), (Binary::Div, 0.229)], "`unit`"),
-        ([(Binary::Mul, 2.0), (Binary::Sub, 1.0)], "`unit`"),
-        ([(Binary::Sub, 123.7), (Binary::Div, 58.4)], "`raw`"),
-        ([(Binary::Div, 255.0), (Binary::Sub, 0.5)], "`raw`"),
+    for (steps, std) in [
+        ([(Binary::Sub, 0.485), (Binary::Div, 0.229)], 255.0),
+        ([(Binary::Mul, 2.0), (Binary::Sub, 1.0)], 255.0),
+        ([(Binary::Sub, 123.7), (Binary::Div, 58.4)], 1.0),
+        ([(Binary::Div, 255.0), (Binary::Sub, 0.5)], 1.0),
     ] {
         let mut net = Builder::default();
         let x = net.input(Port { name: "x".into(), element: Element::Float32, shape: vec![1, 3, 8, 8] });
@@ -61,7 +61,9 @@ fn a_graph_that_normalises_is_given_the_units_of_its_mean() {
             steps.into_iter().fold(x, |y, (function, number)| net.with_number(function, y, number).unwrap());
         net.output("y", Element::Float32, y);
         host.write("m.onnx", export::write(&net.finish(), Format::STORED).bytes);
-        host.jdeploy("inspect m.onnx").ok().says(&[&format!("preprocessing is a guess: {guess}")]);
+        let facts = host.jdeploy("inspect m.onnx --json").ok().json();
+        let input = &facts["preprocessing"];
+        assert!(input["mean"][0] == 0.0 && input["std"][0] == std && facts["guessed"] == false, "{facts}");
     }
 }
 
@@ -72,15 +74,16 @@ fn a_classifier_is_cropped_as_it_was_evaluated() {
     assert_top(&ask(&host, "classify wide.png --model m.onnx --fit stretch").ok().json(), 2, 0.876);
 
     let host = with("eval-crop");
-    let classify =
-        |flags: &str| ask(&host, &format!("classify framed.png --model m.onnx --preset unit {flags}"));
+    let classify = |flags: &str| {
+        ask(&host, &format!("classify framed.png --model m.onnx --preset unit --scores logits {flags}"))
+    };
     for (flags, id) in
         [("--fit crop", 1), ("--fit crop --crop-fraction 0.875", 0), ("--crop-fraction 0.875", 0)]
     {
         assert_eq!(classify(flags).ok().json()["top"][0]["id"], id, "{flags}");
     }
     classify("--crop-fraction 87.5").fails(&["from 0.1 to 1"]);
-    host.jdeploy("push m.onnx local --preset unit --crop-fraction 0.875 --backend cpu").ok();
+    host.jdeploy("push m.onnx local --preset unit --scores logits --crop-fraction 0.875 --backend cpu").ok();
     assert_eq!(ask(&host, "classify framed.png").ok().json()["top"][0]["id"], 0);
 }
 
@@ -110,7 +113,7 @@ fn classes_that_are_named_by_numbers_are_scored_by_name_or_the_doubt_is_named() 
         ask(
             &host,
             &format!(
-                "classify {pictures} --labels labels.txt --truth truth.txt --model m.onnx --preset unit"
+                "classify {pictures} --labels labels.txt --truth truth.txt --model m.onnx --preset unit --scores logits"
             ),
         )
     };
@@ -124,7 +127,7 @@ fn classes_that_are_named_by_numbers_are_scored_by_name_or_the_doubt_is_named() 
 fn a_folders_pictures_are_found_by_their_content_and_the_rest_is_named() {
     let host = with("folder-skips-photos");
     ["photos/a.txt", "photos/b.txt"].iter().for_each(|name| host.write(name, "0 0.5 0.5 1 1\n"));
-    let answers = ask(&host, "classify photos --model m.onnx --preset unit").ok();
+    let answers = ask(&host, "classify photos --model m.onnx --preset unit --scores logits").ok();
     assert_eq!(answers.says(&["skipped 3 files", "`d.HEIC`", "`a.txt` and 1 more"]).lines().len(), 3);
 }
 
@@ -145,7 +148,7 @@ fn a_sigmoid_for_each_class_leaves_pixels_with_no_class() {
     let host = with("multilabel-mask");
     let right = [(0, 0.063), (1, 0.063)];
     let push = "push m.onnx local --preset unit --labels labels.txt --precision fp32";
-    host.jdeploy(push).ok().says(&["a pixel may have no class, which is a guess"]).lacks("does not exercise");
+    host.jdeploy(push).ok().lacks("one class everywhere");
     assert_eq!(shares(&host, "p.png --out-dir first"), right);
     assert_eq!(shares(&host, "p.png --model m.onnx --preset unit --scores probabilities")[0], (0, 0.938));
     // A class that is found where the truth has none counts against the model.
@@ -160,9 +163,13 @@ fn a_sigmoid_for_each_class_leaves_pixels_with_no_class() {
 #[test]
 fn multilabel_logits_get_a_sigmoid_each() {
     let host = with("multilabel-logits");
-    host.jdeploy("inspect logits.onnx").ok().says(&["which is a guess; else use `--scores multilabel`"]);
-    for flags in ["logits.onnx --scores multilabel", "sigmoid.onnx --scores multilabel", "sigmoid.onnx"] {
-        host.jdeploy(&format!("push {flags} local --name m --preset unit --backend cpu")).ok();
+    host.jdeploy("push logits.onnx local --preset unit").exits(2).says(&["--scores multilabel"]);
+    for flags in [
+        "logits.onnx --scores multilabel",
+        "sigmoid.onnx --scores multilabel",
+        "sigmoid.onnx --task classify",
+    ] {
+        host.jdeploy(&format!("push {flags} local --name m --replace --preset unit --backend cpu")).ok();
         let top = ask(&host, "classify both.png").ok().json()["top"].clone();
         let percent = [0, 1, 2].map(|at| (top[at]["probability"].as_f64().unwrap() * 1e3).round() / 10.0);
         assert_eq!(percent, [99.3, 99.3, 0.7], "{flags}");
@@ -173,7 +180,9 @@ fn multilabel_logits_get_a_sigmoid_each() {
 fn a_thermal_picture_keeps_its_values_for_a_model_that_wants_them() {
     let host = with("thermal-14-bit");
     let quarter = [(0, 0.75), (1, 0.25)];
-    host.jdeploy("push m.onnx local --mean 8045 --std 100 --backend cpu").ok().lacks("does not exercise");
+    host.jdeploy("push m.onnx local --mean 8045 --std 100 --scores logits --backend cpu")
+        .ok()
+        .lacks("one class everywhere");
     assert_eq!(shares(&host, "raw14.tiff"), quarter);
     host.shell("~/.local/bin/jrun verify").ok();
     image::open(host.path("raw14.tiff")).unwrap().save(host.path("raw14.png")).unwrap();
@@ -183,12 +192,15 @@ fn a_thermal_picture_keeps_its_values_for_a_model_that_wants_them() {
         host.shell("~/.local/bin/jrun segment - --frame 80x60 --pixels gray16 --json <frame").ok().json();
     assert_eq!(piped["classes"][1]["share"], 0.25);
     ask(&host, "segment red.png").fails(&["it has 8 bits, and the model is set up for 16-bit"]);
-    ask(&host, "segment raw14.tiff --model m.onnx --preset unit")
+    ask(&host, "segment raw14.tiff --model m.onnx --preset unit --scores logits")
         .fails(&["between 8000 and 8090", "`--deep-pixels keep`"]);
-    assert_eq!(shares(&host, "celsius.tiff --model m.onnx --mean 28 --std 8"), quarter);
+    assert_eq!(shares(&host, "celsius.tiff --model m.onnx --mean 28 --std 8 --scores logits"), quarter);
     let Some(gpu) = Emulator::new(ORIN) else { return };
     let on_gpu = host.on(&gpu);
-    on_gpu.jdeploy("push m.onnx local --mean 28 --std 8 --check-image celsius.tiff").ok().says(&["on cudnn"]);
+    on_gpu
+        .jdeploy("push m.onnx local --mean 28 --std 8 --scores logits --check-image celsius.tiff")
+        .ok()
+        .says(&["on cudnn"]);
     assert_eq!(on_gpu.jrun("segment celsius.tiff --json").ok().json()["classes"][1]["share"], 0.25);
 }
 
@@ -253,7 +265,9 @@ fn custom_visions_names_become_labels() {
 #[test]
 fn files_from_onnx_runtime_answer_as_their_source_or_point_to_it() {
     let host = with("ort-made");
-    let classify = |model: &str| ask(&host, &format!("classify red.png --model {model}.onnx --preset unit"));
+    let classify = |model: &str| {
+        ask(&host, &format!("classify red.png --model {model}.onnx --preset unit --scores logits"))
+    };
     // These are ONNX Runtime's own answers.
     for (model, probability) in
         [("float", 0.5919), ("basic", 0.5919), ("extended", 0.5919), ("qdq", 0.5827), ("qoperator", 0.5932)]
@@ -268,8 +282,12 @@ fn files_from_onnx_runtime_answer_as_their_source_or_point_to_it() {
 fn labels_come_from_yaml_and_from_deepstream() {
     let host = with("labels-yaml");
     for file in ["data.yaml", "three.yaml", "deepstream.txt"] {
-        let answer =
-            ask(&host, &format!("classify red.png --model m.onnx --preset unit --labels {file}")).ok().json();
+        let answer = ask(
+            &host,
+            &format!("classify red.png --model m.onnx --preset unit --scores logits --labels {file}"),
+        )
+        .ok()
+        .json();
         assert_eq!(answer["top"][0]["label"], "red", "{file}");
     }
 }
@@ -279,7 +297,7 @@ fn each_kind_of_tiff_is_read_or_named() {
     let host = with("tiff-kinds");
     let outcome = ask(
         &host,
-        "classify big.tiff float.tiff grey_alpha.tiff jpeg.tiff palette.tiff --model m.onnx --preset unit",
+        "classify big.tiff float.tiff grey_alpha.tiff jpeg.tiff palette.tiff --model m.onnx --preset unit --scores logits",
     );
     let answers =
         outcome.fails(&["a TIFF in YCbCr, as JPEG compression", "a TIFF with a palette", "2 of 5"]).lines();
@@ -297,7 +315,7 @@ fn truth_from_a_spreadsheet_scores_as_plain_lines_do() {
         host.write("t.csv", text);
         ask(
             &host,
-            "classify p0.png p1.png p2.png --labels labels.txt --truth t.csv --model m.onnx --preset unit",
+            "classify p0.png p1.png p2.png --labels labels.txt --truth t.csv --model m.onnx --preset unit --scores logits",
         )
     };
     for text in [
@@ -339,7 +357,7 @@ fn a_run_is_never_scored_against_its_own_earlier_output() {
 fn jdeploy_run_scores_a_folder_from_the_host() {
     let host = with("truth-0-255");
     host.shell("mkdir -p 'my set/deep' truth/deep && cp p.png 'my set' && cp p.png 'my set/deep' && cp truth/p.png truth/deep").ok();
-    host.jdeploy("push m.onnx local --preset unit --backend cpu").ok();
+    host.jdeploy("push m.onnx local --preset unit --scores logits --backend cpu").ok();
     let run = |flags: &str| Outcome::of(host.jdeploy_command(&format!("run local -r {flags}")).arg("my set"));
     let board = run("--truth truth --out-dir out --json").ok().board();
     assert!(board["scores"]["mean_iou"] == 0.375 && board["scores"]["pictures"] == 2, "{board}");
@@ -350,7 +368,7 @@ fn jdeploy_run_scores_a_folder_from_the_host() {
     run("--truth out --out-dir out").fails(&["its own earlier output"]);
 
     let host = with("truth-numeric-labels");
-    host.jdeploy("push m.onnx local --preset unit --labels labels.txt --backend cpu").ok();
+    host.jdeploy("push m.onnx local --preset unit --scores logits --labels labels.txt --backend cpu").ok();
     assert_eq!(
         host.jdeploy("run local p0.png p1.png p2.png --truth truth.txt --json").ok().board()["scores"]["top1"],
         1.0

@@ -54,7 +54,7 @@ fn a_service_follows_pushes_and_survives_a_bad_release_and_a_restart_of_the_mana
     // This model passes its check, but takes no camera's frames.
     host.write("pair.onnx", models::two_inputs());
     for runner in ["other", "jrun-own"] {
-        push(&host, &format!("pair.onnx --runner {runner}")).fails(&[
+        push(&host, &format!("pair.onnx --replace --runner {runner}")).fails(&[
             "not healthy",
             "tensors",
             "release 3 is live again",

@@ -26,8 +26,8 @@ fn five_releases_stay_and_rollback_walks_back_through_them() {
     host.jdeploy("rollback local").fails(&["jdeploy push"]);
     (1..=7).for_each(|version| assert_eq!(push(&host, version)["release"], version));
     assert_eq!(releases(&host), json!([7, [7, 6, 5, 4, 3]]));
-    // The runner, the card and the check picture are shared; each has its own graph and expected output.
-    assert_eq!(tree(&host.store("blobs")).len(), 3 + 2 * 5);
+    // The runner, the card, the stated settings and the check picture are shared; each has its own graph and expected output.
+    assert_eq!(tree(&host.store("blobs")).len(), 4 + 2 * 5);
     for version in [6, 5, 4, 3] {
         host.jdeploy("rollback local").ok().says(&[&format!("`m` is back at release {version}")]);
         assert_eq!(host.answer(""), version);

@@ -4,7 +4,7 @@ use std::env::consts::ARCH;
 use std::fs;
 
 use graph::proto;
-use jdeploy_tests::{Host, Peer, models};
+use jdeploy_tests::{Host, Outcome, Peer, binary, models};
 use prost::Message;
 
 use crate::truths::with_report;
@@ -92,7 +92,8 @@ fn another_task_or_other_classes_need_replace() {
     host.write("names.txt", "a\nb\nc\nd\ne\nf\ng\nh\n");
     host.write("swapped.txt", "b\na\nc\nd\ne\nf\ng\nh\n");
     push("v1.onnx --labels names.txt").ok();
-    host.jdeploy(&format!("bundle c.onnx -o c.tar --name m --backend cpu --target {ARCH}")).ok();
+    let bundle = format!("bundle c.onnx -o c.tar --name m --backend cpu --target {ARCH} --runner");
+    Outcome::of(host.jdeploy_command(&bundle).arg(binary("jrun"))).ok();
     host.write(
         "fleet.toml",
         "[[deploy]]\nmodel = 'c.onnx'\nname = 'm'\nbackend = 'cpu'\nboards = ['local']\n",

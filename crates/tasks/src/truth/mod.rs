@@ -7,7 +7,7 @@ mod spreadsheet;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use report::{Result, count, ensure, error, note};
+use report::{Result, count, ensure, error, note_once};
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
@@ -118,7 +118,7 @@ pub fn in_folder(
     };
     let found = pictures.iter().map(find).collect::<Result<_>>()?;
     if earlier > 0 {
-        note(format!(
+        note_once(format!(
             "the truth for {} is named as an earlier run's output, so the score may show agreement with that run",
             count(earlier, "picture")
         ));
@@ -192,7 +192,7 @@ pub fn in_lines<T: Clone + PartialEq>(
     let mut unused: Vec<String> = unused.map(|name| format!("`{}`", name.display())).collect();
     unused.sort();
     if !unused.is_empty() {
-        note(format!("not scored, since no picture goes with their lines: {}", some_of(&unused)));
+        note_once(format!("not scored, since no picture goes with their lines: {}", some_of(&unused)));
     }
     Ok(names.iter().map(|name| answers.get(name.as_ref()?).cloned()).collect())
 }

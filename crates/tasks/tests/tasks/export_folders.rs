@@ -78,9 +78,9 @@ fn a_processor_that_keeps_proportions_is_never_stretched() {
             .input
     };
     for (class, keys, bars) in [
-        ("Detr", "", 115),
-        ("RfDetr", "", 115),
-        ("Yolos", r#", "size": {"shortest_edge": 512, "longest_edge": 864}"#, 115),
+        ("Detr", "", 114),
+        ("RfDetr", "", 114),
+        ("Yolos", r#", "size": {"shortest_edge": 512, "longest_edge": 864}"#, 114),
         ("DPT", r#", "keep_aspect_ratio": true"#, 128),
     ] {
         let text = input(class, keys).to_string();

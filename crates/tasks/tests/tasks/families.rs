@@ -225,6 +225,7 @@ fn yolox(m: &mut Made, decoded: bool) -> Outputs {
             )
         });
         let middles = m.grid(&STRIDES, 2);
+        let offsets = m.b.with_number(Binary::Mul, offsets, 16.0).unwrap();
         let parts =
             [m.b.binary(Binary::Add, offsets, middles).unwrap(), m.op(Op::Unary(Unary::Exp), &[sizes]), rest];
         table = m.op(Op::Concat { axis: 1 }, &parts);

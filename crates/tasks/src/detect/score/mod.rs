@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use report::{Result, count, ensure, error, note, table};
+use report::{Result, count, ensure, error, note_once, table};
 use serde_json::{Value, json};
 use vision::card::Size;
 
@@ -120,9 +120,9 @@ impl MeanAp {
             ..truth.left_out()
         };
         if pairing.ground != Ground::Name {
-            note(describe(&pairing, truth.categories(), &labels));
+            note_once(describe(&pairing, truth.categories(), &labels));
         }
-        left_out.sentences().iter().for_each(note);
+        left_out.sentences().iter().for_each(note_once);
         pairing.classes.retain(|_, class| wanted[*class]);
         Ok(Self { truth, pairing, left_out, labels, extra, pictures: Mutex::default() })
     }
