@@ -1,7 +1,7 @@
 //! Runs `jrun`'s own commands on a board, with files that go there and come back.
 
 use std::collections::HashMap;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
@@ -14,15 +14,20 @@ use crate::board::{self, Board};
 const PATIENCE: Duration = Duration::from_secs(600);
 
 /// Files for a board's temporary folder.
-pub struct Upload(tar::Builder<Vec<u8>>);
+pub struct Upload<W: Write = Vec<u8>>(tar::Builder<W>);
 
 impl Default for Upload {
     fn default() -> Self {
-        Self(tar::Builder::new(Vec::new()))
+        Self::to(Vec::new())
     }
 }
 
-impl Upload {
+impl<W: Write> Upload<W> {
+    /// Files that are packed into `tar` as they are added.
+    pub fn to(tar: W) -> Self {
+        Self(tar::Builder::new(tar))
+    }
+
     pub fn add(&mut self, name: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
         let mut header = tar::Header::new_gnu();
         header.set_size(bytes.len() as u64);
@@ -30,7 +35,7 @@ impl Upload {
         Ok(self.0.append_data(&mut header, name, bytes)?)
     }
 
-    pub fn finish(self) -> Result<Vec<u8>> {
+    pub fn finish(self) -> Result<W> {
         Ok(self.0.into_inner()?)
     }
 }
@@ -52,29 +57,90 @@ pub fn json_lines(output: &[u8]) -> Vec<Value> {
 impl Board<'_> {
     /// Runs a script that uses `$jrun`, and gives its output.
     pub fn with_jrun(&mut self, step: &str, script: &str, input: &[u8]) -> Result<Vec<u8>> {
+        let mut output = Vec::new();
+        self.stream_jrun(step, script, input, input.len() as u64, &mut output).map(|()| output)
+    }
+
+    fn stream_jrun(
+        &mut self,
+        step: &str,
+        script: &str,
+        input: impl Read + Send,
+        size: u64,
+        output: &mut dyn Write,
+    ) -> Result<()> {
         self.progress.step(step);
-        let (mut output, script) = (Vec::new(), self.find_runner() + script);
-        let exit = self.stream(step, &script, input, input.len() as u64, &mut output, PATIENCE)?;
-        match exit.status {
-            0 => exit.stderr.lines().for_each(|line| self.progress.note(line)),
-            _ => return Err(board::failed(step, &exit)),
+        let script = self.find_runner() + script;
+        let exit = self.stream(step, &script, input, size, output, PATIENCE)?;
+        if exit.status != 0 {
+            return Err(board::failed(step, &exit));
         }
-        Ok(output)
+        exit.stderr.lines().for_each(|line| self.progress.note(line));
+        Ok(())
     }
 
     /// The same in a temporary folder that holds the files of `tar`. Gives the files that it left in `out/`.
     pub fn in_scratch(&mut self, step: &str, script: &str, tar: &[u8]) -> Result<HashMap<String, Vec<u8>>> {
+        let mut files = HashMap::new();
+        self.through_scratch(step, script, tar, tar.len() as u64, |name, content| {
+            Ok(content.read_to_end(files.entry(name.to_owned()).or_default()).map(drop)?)
+        })?;
+        Ok(files)
+    }
+
+    /// The same for a `tar` of `size` bytes, with no file held in memory: `receive` gets each as it arrives.
+    /// What lies directly in `out/` comes in the order of its names.
+    pub fn through_scratch(
+        &mut self,
+        step: &str,
+        script: &str,
+        tar: impl Read + Send,
+        size: u64,
+        mut receive: impl FnMut(&str, &mut dyn Read) -> Result<()> + Send,
+    ) -> Result<()> {
         let script = format!(
             "folder=$(mktemp -d) || exit\ntrap 'rm -rf \"$folder\"' EXIT; trap 'exit 1' HUP PIPE TERM\n\
              case $jrun in /*) ;; *) jrun=$PWD/$jrun JRUN_HOME=$PWD/$JRUN_HOME ;; esac\n\
-             cd \"$folder\" && mkdir out && tar xmf - && {{ {script}\n}} && tar cf - out"
+             cd \"$folder\" && mkdir out && tar xmf - && {{ {script}\n}} && tar cf - out/*"
         );
-        let mut files = HashMap::new();
-        for entry in tar::Archive::new(&self.with_jrun(step, &script, tar)?[..]).entries()? {
-            let (mut entry, mut bytes) = (entry?, Vec::new());
-            entry.read_to_end(&mut bytes)?;
-            files.insert(String::from_utf8_lossy(&entry.path_bytes()).into_owned(), bytes);
+        let (mut reader, mut writer) = std::io::pipe()?;
+        let mut unpack = move || {
+            let mut each_file = || -> Result<()> {
+                for entry in tar::Archive::new(&mut reader).entries()? {
+                    let mut entry = entry?;
+                    let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+                    let missing = entry.size();
+                    receive(&name, &mut Whole { content: &mut entry, missing })?;
+                }
+                Ok(())
+            };
+            let received = each_file();
+            // The board's side must be able to finish, or its broken pipe would hide our own error.
+            std::io::copy(&mut reader, &mut std::io::sink())?;
+            received
+        };
+        std::thread::scope(|scope| {
+            let unpacking = scope.spawn(&mut unpack);
+            let sent = self.stream_jrun(step, &script, tar, size, &mut writer);
+            drop(writer);
+            sent.and(unpacking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    }
+}
+
+/// A file of a tar, which fails where a lost link would make it pass for a shorter one.
+struct Whole<R> {
+    content: R,
+    missing: u64,
+}
+
+impl<R: Read> Read for Whole<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let read = self.content.read(buffer)?;
+        self.missing -= read as u64;
+        if read == 0 && self.missing > 0 && !buffer.is_empty() {
+            return Err(std::io::ErrorKind::UnexpectedEof.into());
         }
-        Ok(files)
+        Ok(read)
     }
 }

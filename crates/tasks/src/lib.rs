@@ -32,6 +32,7 @@ mod sequence;
 mod task;
 pub mod truth;
 mod upsample;
+pub mod written;
 
 pub use array::Array;
 pub use decoder::{Comparison, Decoder, Follow, GpuDecoder, Query, Receive};

@@ -20,6 +20,7 @@ mod library;
 mod limits;
 mod links;
 mod manual;
+mod outputs;
 mod promises;
 mod quantize;
 mod readings;

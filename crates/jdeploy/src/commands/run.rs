@@ -1,22 +1,26 @@
 //! `jdeploy run`: a task's command on a board, with the host's files.
 
-use std::collections::{HashMap, HashSet};
+mod results;
+
+use std::fs::File;
+use std::io::Seek;
 use std::path::{Component, Path, PathBuf};
 
 use clap::Args;
-use report::{Progress, Result, count, error, table};
-use serde_json::{Value, json};
-use tasks::folder::{self, PictureFile};
+use report::{Progress, Result, count, error};
+use tasks::folder;
 use tasks::parameters::{Parameter, Parameters};
 use tasks::truth::dataset::Dataset;
-use tasks::{Row, Task, truth};
+use tasks::written::OVERWRITE_HELP;
+use tasks::{Task, truth};
 use vision::Picture;
 
 use super::manage::{deployed, pick};
 use crate::Common;
 use crate::board::Board;
 use crate::fleet::{self, Answer};
-use crate::remote_jrun::{Upload, command_line, json_lines};
+use crate::remote_jrun::{Upload, command_line};
+use results::{ANSWERS, Results, Sent};
 
 #[derive(Args)]
 pub struct Run {
@@ -33,17 +37,13 @@ pub struct Run {
     /// Where the answers' files go
     #[arg(long, value_name = "DIR", default_value = ".")]
     out_dir: PathBuf,
+    #[arg(long, help = OVERWRITE_HELP)]
+    overwrite: bool,
     /// Score the answers against this file or folder, as the task's `jrun` command does
     #[arg(long, value_name = "PATH")]
     truth: Option<PathBuf>,
     #[command(flatten)]
     parameters: Parameters,
-}
-
-/// One input file, and its path on the board.
-struct Sent {
-    file: PictureFile,
-    remote: String,
 }
 
 fn is_tensor(path: &Path) -> bool {
@@ -65,7 +65,7 @@ fn on_the_board(root: &str, path: &Path) -> String {
 }
 
 /// Adds the file or the folder at `truth`, and the files of its dataset that lie outside it.
-fn add_truth(upload: &mut Upload, truth: &Path, pictures: &[&Path]) -> Result<()> {
+fn add_truth(upload: &mut Upload<File>, truth: &Path, pictures: &[&Path]) -> Result<()> {
     add_tree(upload, truth, Path::new(&on_the_board("truth", truth)))?;
     if !Dataset::has_labels(truth, pictures) {
         return Ok(());
@@ -78,7 +78,7 @@ fn add_truth(upload: &mut Upload, truth: &Path, pictures: &[&Path]) -> Result<()
 }
 
 /// Adds the file or the folder at `path` as `name`.
-fn add_tree(upload: &mut Upload, path: &Path, name: &Path) -> Result<()> {
+fn add_tree(upload: &mut Upload<File>, path: &Path, name: &Path) -> Result<()> {
     if !path.is_dir() {
         return upload.add(name, &fs_err::read(path)?);
     }
@@ -92,23 +92,15 @@ fn add_tree(upload: &mut Upload, path: &Path, name: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Each text in `value`, however deep.
-fn texts(value: &mut Value) -> Vec<&mut String> {
-    match value {
-        Value::String(text) => vec![text],
-        Value::Array(items) => items.iter_mut().flat_map(texts).collect(),
-        Value::Object(entries) => entries.values_mut().flat_map(texts).collect(),
-        _ => Vec::new(),
-    }
-}
-
 impl Run {
     fn has_tensors(&self) -> bool {
         self.pictures.iter().all(|path| is_tensor(path))
     }
 
     pub fn run(&self, common: &Common) -> Result<bool> {
-        let (mut upload, mut inputs, mut arguments) = (Upload::default(), Vec::new(), String::new());
+        let mut upload = Upload::to(tempfile::tempfile()?);
+        let mut inputs = Vec::new();
+        let mut arguments = String::new();
         for (index, argument) in self.pictures.iter().enumerate() {
             let root = format!("in/{index}");
             let (files, mut problems) = folder::expand(std::slice::from_ref(argument), self.recursive);
@@ -139,7 +131,7 @@ impl Run {
         &self,
         name: &str,
         inputs: &[Sent],
-        tar: &[u8],
+        mut tar: &File,
         common: &Common,
         progress: &Progress,
     ) -> Result<Answer> {
@@ -168,65 +160,17 @@ impl Run {
         // The user's file names come from a file, and so never meet the shell's parser.
         let script = format!(
             "set --; while IFS= read -r path; do set -- \"$@\" \"$path\"; done <arguments\n\
-             \"$jrun\" {} \"$@\" >out/results",
+             \"$jrun\" {} \"$@\" >{ANSWERS}",
             command_line(&words)
         );
         let step =
             format!("running {}", count(inputs.len(), if self.has_tensors() { "tensor" } else { "picture" }));
-        self.bring_home(task, inputs, &board.in_scratch(&step, &script, tar)?)
-    }
-
-    /// Writes the board's files under the pictures' own names.
-    fn bring_home(&self, task: Task, inputs: &[Sent], files: &HashMap<String, Vec<u8>>) -> Result<Answer> {
-        let lines = json_lines(files.get("out/results").map_or(&[], Vec::as_slice));
-        let answers: HashMap<_, _> = lines.iter().map(|line| (line["input"].as_str(), line)).collect();
-        let kept: HashSet<_> =
-            inputs.iter().filter_map(|input| input.file.path.canonicalize().ok()).collect();
-        let (mut results, mut text, mut taken) = (Vec::new(), String::new(), HashSet::new());
-        for Sent { file, remote } in inputs.iter().take(if self.has_tensors() { 1 } else { usize::MAX }) {
-            let lost = || error!(Failed, "the board gave no answer for `{}`", file.path.display());
-            let mut result = Value::clone(answers.get(&Some(remote)).ok_or_else(lost)?);
-            result["input"] = file.path.to_string_lossy().into();
-            text += &format!("\n{}", file.path.display());
-            let stem = file.relative.with_extension("").to_string_lossy().into_owned();
-            let stem = std::iter::once(stem.clone())
-                .chain((2..).map(|number| format!("{stem}-{number}")))
-                .find(|stem| taken.insert(stem.to_lowercase()))
-                .expect("there is no end to numbers");
-            let rows = Row::table(&(task.rows)(&result));
-            for place in texts(&mut result) {
-                let Some(bytes) = files.get(place) else { continue };
-                // The board is trusted with an ending only, such as `mask.png`.
-                let name = Path::new(place).file_name().unwrap_or_default().to_string_lossy();
-                let ending = name.rmatch_indices('.').nth(1).map(|(at, _)| &name[at..]);
-                let path =
-                    self.out_dir.join(ending.map_or(name.to_string(), |ending| format!("{stem}{ending}")));
-                if path.canonicalize().is_ok_and(|path| kept.contains(&path)) {
-                    return Err(
-                        error!(Usage, "`{}` is an input", path.display()).hint("name another `--out-dir`")
-                    );
-                }
-                path.parent()
-                    .map_or(Ok(()), fs_err::create_dir_all)
-                    .and_then(|()| fs_err::write(&path, bytes))?;
-                text += &format!("\n  -> {}", path.display());
-                *place = path.to_string_lossy().into();
-            }
-            text += &format!("\n{rows}");
-            results.push(result);
-        }
-        let word = |key: &str| results[0][key].as_str().unwrap_or_default().to_owned();
-        let mut answer = Answer {
-            text: format!("`{}` on {} {}{text}", word("model"), word("backend"), word("precision")),
-            json: json!({"results": results}),
-        };
-        if let Some(&scores) = answers.get(&None) {
-            let figures = scores.as_object().into_iter().flatten().filter(|(_, value)| value.is_number());
-            let shown = |value: &Value| if value.is_f64() { Row::figure(value) } else { value.to_string() };
-            let rows: Vec<_> = figures.map(|(key, value)| vec![format!("  {key}"), shown(value)]).collect();
-            answer.text += &format!("\nagainst the truth:\n{}", table(&rows));
-            answer.json["scores"] = scores.clone();
-        }
-        Ok(answer)
+        let answered = if self.has_tensors() { &inputs[..1] } else { inputs };
+        let mut results = Results::new(task, answered, inputs, &self.out_dir, self.overwrite)?;
+        tar.rewind()?;
+        board.through_scratch(&step, &script, tar, tar.metadata()?.len(), |name, content| {
+            results.receive(name, content)
+        })?;
+        results.finish()
     }
 }

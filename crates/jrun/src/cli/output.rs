@@ -1,11 +1,14 @@
 //! Output files: whole or absent, and never in an input's place.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::io::{ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use report::{Error, Result, ensure};
-use tempfile::TempPath;
+use tasks::written;
 
 /// What tells one file from another, whatever the path to it.
 pub fn identity(path: &Path) -> Option<(u64, u64)> {
@@ -43,50 +46,50 @@ impl Guard {
     }
 }
 
-/// A file that is written under a hidden name. Dropping it removes it.
-pub struct Partial {
-    hidden: TempPath,
-    target: PathBuf,
+/// The plain file that writing to `path` makes or replaces. The folders on the way to it are made.
+pub fn target(path: &Path) -> Result<PathBuf> {
+    // Through a link, the file that it leads to is replaced, and not the link.
+    let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    ensure!(
+        target.is_file() || !target.exists(),
+        Input,
+        "cannot write `{}`: it is not a plain file",
+        path.display()
+    );
+    target.parent().map_or(Ok(()), fs_err::create_dir_all).map_err(|cause| unwritable(path, cause))?;
+    Ok(target)
 }
 
-impl Partial {
-    /// Starts the file, and the folders on the way to it. The hidden name keeps its ending.
-    pub fn new(path: &Path) -> Result<Self> {
-        // Through a link, the file that it leads to is replaced, and not the link.
-        let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        ensure!(
-            target.is_file() || !target.exists(),
-            Input,
-            "cannot write `{}`: it is not a plain file",
-            path.display()
-        );
-        let folder = target.parent().unwrap_or(Path::new("/"));
-        let ending = format!(".{}", path.extension().unwrap_or_default().display());
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".jrun-").suffix(&ending).permissions(std::fs::Permissions::from_mode(0o666));
-        let file = fs_err::create_dir_all(folder).and_then(|()| builder.tempfile_in(folder));
-        Ok(Self { hidden: file.map_err(|cause| unwritable(path, cause))?.into_temp_path(), target })
-    }
-
-    /// Where to write.
-    pub fn path(&self) -> &Path {
-        &self.hidden
-    }
-
-    /// Gives the file its name.
-    pub fn finish(self) -> Result<()> {
-        self.hidden.persist(&self.target).map_err(|failure| unwritable(&self.target, failure.error))
-    }
-}
-
-/// Writes a file whole or not at all. A device or a pipe is written to as it is.
+/// Writes a file whole or not at all, and marks it as ours. A device or a pipe is written to as it is.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    let failed = |cause| unwritable(path, cause);
     if path.metadata().is_ok_and(|file| !file.is_file()) {
-        return std::fs::write(path, bytes).map_err(|cause| unwritable(path, cause));
+        return std::fs::write(path, bytes).map_err(failed);
     }
-    let file = Partial::new(path)?;
-    std::fs::write(file.path(), bytes).map_err(|cause| unwritable(path, cause))?;
-    file.finish()
+    let target = target(path)?;
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".jrun-").permissions(std::fs::Permissions::from_mode(0o666));
+    let mut hidden = builder.tempfile_in(target.parent().unwrap_or(Path::new("/"))).map_err(failed)?;
+    hidden.as_file_mut().write_all(bytes).map_err(failed)?;
+    hidden.persist(&target).map_err(|failure| failed(failure.error))?;
+    written::mark(path)
+}
+
+/// Makes an empty file at `path`, or if that is taken at `STEM-2.ENDING`, `STEM-3.ENDING` and so on.
+/// `ending` is the part of its name that stays last.
+pub fn claim_new(path: &Path, ending: &str) -> Result<PathBuf> {
+    target(path)?;
+    let whole = path.as_os_str().as_bytes();
+    let stem = Path::new(OsStr::from_bytes(whole.strip_suffix(ending.as_bytes()).unwrap_or(whole)));
+    let numbered = (2_u64..).map(|number| suffixed(stem, &format!("-{number}{ending}")));
+    for free in std::iter::once(path.to_owned()).chain(numbered) {
+        match std::fs::File::create_new(&free) {
+            Ok(_) => return Ok(free),
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
+            Err(cause) => return Err(unwritable(&free, cause)),
+        }
+    }
+    unreachable!("there is no end to numbers")
 }
 
 fn unwritable(path: &Path, cause: std::io::Error) -> Error {

@@ -8,6 +8,7 @@ mod limits;
 mod memory;
 mod page;
 mod pictures;
+mod recordings;
 mod serve;
 mod sources;
 mod support;

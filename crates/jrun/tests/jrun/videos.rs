@@ -149,7 +149,7 @@ fn a_child_that_fails_is_quoted_and_what_came_is_kept() {
     assert!(probe(&place, "v.overlay.mp4").ends_with(",3"));
     place.stand_in("ffmpeg", &fails("pipe:0"));
     refused(&mut place.task("segment", "v.mkv --video-tool ffmpeg --out-dir out"), 1, "the codec gave up");
-    assert_eq!(place.list("out"), [""; 0]);
+    assert!(probe(&place, "out/v.overlay.mp4").ends_with(",3"));
     refused(place.task("classify", "v.mkv").env("PATH", place.path("out")), 1, "apt-get install");
 }
 

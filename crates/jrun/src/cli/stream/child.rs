@@ -19,6 +19,9 @@ const LONGEST_LINE: u64 = 4096;
 /// How long a process gets to close its camera. One that is killed can leave Argus wedged.
 const GRACE: Duration = Duration::from_secs(3);
 
+/// The path by which a program from [`command`] opens its command's stdout.
+pub const OUTPUT: &str = "/dev/fd/3";
+
 /// A command for `program` whose descriptor 3 is the command's stdout, and whose own stdout joins
 /// its stderr. NVIDIA's elements print to stdout, so frames cannot travel there. Descriptor 4 is the
 /// command's stdin, which for a program that reads none can be a second pipe to write to.

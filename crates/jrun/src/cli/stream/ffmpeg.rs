@@ -95,25 +95,40 @@ impl Reader {
     }
 }
 
-/// A command that turns the recorder's stream on stdin into the video `name`.
+/// Whether a line from an encoding ffmpeg tells of a failed write. Before version 6, it still exits with 0.
+pub fn is_write_error(line: &str) -> bool {
+    ["av_interleaved_write_frame()", "Error writing trailer", "Error closing file"]
+        .iter()
+        .any(|start| line.starts_with(start))
+}
+
+/// A command that turns the recorder's stream on stdin into a video on its stdout, of the kind that `name` says.
 pub fn encoder(name: &Path, size: Size, format: Format) -> Command {
     let Format { rate, aspect: Aspect(wide, high) } = format;
     let codec = if has_ending(name, &["webm"]) {
         "-c:v libvpx -deadline realtime -b:v 4M"
     } else {
-        "-q:v 3 -preset veryfast"
+        "-q:v 3 -preset veryfast -bf 0"
     };
     let timing = if has_ending(name, &["avi"]) {
         format!("-vsync 1 -r {rate}")
     } else {
         format!("-vsync 0 -enc_time_base 1/{TICKS}")
     };
+    // A fragment or a cluster is written out each second, and plays without what follows it.
+    let container = match name.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("avi") => "avi",
+        Some("webm") => "webm -cluster_time_limit 1000",
+        Some("mkv") => "matroska -cluster_time_limit 1000",
+        Some("mov") => "mov -movflags empty_moov -frag_duration 1000000",
+        _ => "mp4 -movflags empty_moov+default_base_moof -frag_duration 1000000",
+    };
     let words = format!(
         "-v error -y -probesize 32 -f matroska -i pipe:0 {codec} {timing} -aspect {}:{} \
-         -pix_fmt yuv420p -colorspace smpte170m -color_range tv file:{}",
+         -pix_fmt yuv420p -colorspace smpte170m -color_range tv -flush_packets 1 -f {container} file:{}",
         size.width as u64 * u64::from(wide),
         size.height as u64 * u64::from(high),
-        name.display()
+        child::OUTPUT
     );
     let mut command = child::command(Tool::Ffmpeg.program());
     command.args(words.split(' '));

@@ -168,7 +168,7 @@ impl Probe {
     }
 }
 
-/// A command that turns the recorder's stream on stdin into the video `name`.
+/// A command that turns the recorder's stream on stdin into a video on its stdout, of the kind that `name` says.
 pub fn encoder(name: &Path, size: Size, format: Format) -> Command {
     let Size { width, height } = size;
     let Format { rate, aspect: Aspect(wide, high) } = format;
@@ -187,13 +187,15 @@ pub fn encoder(name: &Path, size: Size, format: Format) -> Command {
         format!("{} ! jpegenc", planar("1:4:0:0"))
     };
     let muxers = [("webm", "webmmux"), ("mkv", "matroskamux"), ("avi", "avimux")];
-    let muxer =
-        muxers.iter().find(|(ending, _)| has_ending(name, &[ending])).map_or("qtmux", |(_, muxer)| muxer);
+    let muxer = muxers
+        .iter()
+        .find(|(ending, _)| has_ending(name, &[ending]))
+        .map_or("qtmux fragment-duration=1000", |(_, muxer)| muxer);
     launch(&format!(
         "-q fdsrc fd=0 blocksize=1048576 ! matroskademux max-gap-time=0 ! rawvideoparse format=rgba \
          width={width} height={height} framerate={rate} pixel-aspect-ratio={wide}/{high} \
-         ! {codec} ! {muxer} ! filesink location={}",
-        name.display()
+         ! {codec} ! {muxer} ! filesink buffer-mode=unbuffered location={}",
+        child::OUTPUT
     ))
 }
 

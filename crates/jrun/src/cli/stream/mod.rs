@@ -129,6 +129,10 @@ impl StreamRun<'_> {
 
         let speed = answered as f64 / start.elapsed().as_secs_f64();
         let written = recorder.map_or(Ok(false), Recorder::finish)?;
+        // A file's overlay can be made again, so a later run may replace it. A camera's cannot.
+        if let (Some(path), Source::File(_), true) = (self.overlay, self.source, written) {
+            tasks::written::mark(path)?;
+        }
         let late = if self.options.live { format!(", {dropped} dropped") } else { String::new() };
         let video =
             self.overlay.filter(|_| written).map_or(String::new(), |path| format!(" -> {}", path.display()));

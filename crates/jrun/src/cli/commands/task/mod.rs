@@ -29,6 +29,9 @@ use crate::cli::stream::source::Source;
 use inputs::InputFlags;
 use outputs::OutputFlags;
 
+/// What follows the name of a stream in that of its recording.
+const VIDEO_ENDING: &str = ".overlay.mp4";
+
 pub struct TaskCommand {
     task: Task,
     inputs: InputFlags,
@@ -165,14 +168,23 @@ impl TaskCommand {
         let mut session = self.flags.load(&store, &origin)?;
         let (files, guard, name) =
             (session.pipeline.interface().files(), Guard::new(&self.tensors), Path::new(""));
-        files
-            .iter()
-            .filter_map(|&file| self.outputs.path(file, name))
-            .try_for_each(|path| guard.check(&path))?;
+        self.outputs.check_free(&files, name, &guard)?;
         let prediction = session.answer(Input::Tensors(&tensors), &self.parameters)?;
         let first = self.tensors.first().map(|path| path.to_string_lossy()).unwrap_or_default();
         self.show(&Stamp::of(&session), &first, self.finish(&files, name, &prediction, None)?, json)
             .map(|()| true)
+    }
+
+    /// Where the recording that is meant for `path` goes. What a camera showed cannot be recorded again, so
+    /// its recording takes a new name, unless the user names a file and asks for that to be replaced.
+    fn recording(&self, source: &Source, path: &Path) -> Result<PathBuf> {
+        let is_named = self.outputs.named().next().is_some();
+        let is_placeholder = path.metadata().is_ok_and(|file| file.len() == 0);
+        if matches!(source, Source::File(_)) || is_named && (self.outputs.overwrite || is_placeholder) {
+            return self.outputs.replacing.check(path).map(|()| path.to_owned());
+        }
+        let own_ending = format!(".{}", path.extension().unwrap_or_default().display());
+        output::claim_new(path, if is_named { &own_ending } else { VIDEO_ENDING })
     }
 
     fn on_stream(&self, source: &Source, json: bool) -> Result<bool> {
@@ -186,25 +198,29 @@ impl TaskCommand {
             Source::File(path) => (self.outputs.folder(), Path::new(path.file_stem().unwrap_or_default())),
             _ => (self.outputs.out_dir.as_deref(), Path::new("stream")),
         };
-        let usual = folder.map(|folder| suffixed(&folder.join(stem), ".overlay.mp4"));
-        let overlay = self.outputs.place(OVERLAY, usual).filter(|_| self.task.draws);
-        overlay.iter().try_for_each(|path| Guard::new(&self.inputs.input).check(path))?;
+        let usual = folder.map(|folder| suffixed(&folder.join(stem), VIDEO_ENDING));
+        let wanted = self.outputs.place(OVERLAY, usual).filter(|_| self.task.draws);
+        let inputs = Guard::new(&self.inputs.input);
+        wanted.iter().try_for_each(|path| inputs.check(path))?;
         let run = StreamRun {
             source,
             options: self.inputs.feed(source, self.flags.options.timeout),
             most_frames: self.inputs.max_frames,
             parameters: &self.parameters,
-            overlay: overlay.as_deref(),
+            overlay: wanted.as_deref(),
             json,
         };
         run.check()?;
         let mut session = self.open()?;
+        let overlay = wanted.as_deref().map(|path| self.recording(source, path)).transpose()?;
+        let run = StreamRun { overlay: overlay.as_deref(), ..run };
         let files = session.pipeline.interface().files();
         // Where there is no video to keep the answers, `--out-dir` gets each frame's own files.
         let keeps_frames = !self.task.draws && self.outputs.out_dir.is_some();
         run.run(&mut session, &|number, prediction| {
             if keeps_frames {
                 let name = suffixed(stem, &format!("-{number:06}"));
+                self.outputs.check_free(&files, &name, &inputs)?;
                 return Ok(self.finish(&files, &name, prediction, None)?.json);
             }
             let mut answer = prediction.json();
@@ -240,17 +256,17 @@ impl TaskCommand {
         let truths = scorer.as_ref().map(|scorer| scorer.sources()).unwrap_or_default();
         let guard = Guard::new(pictures.iter().map(|picture| &picture.path).chain(&truths));
         self.outputs.named().try_for_each(|(_, path)| guard.check(path))?;
-        reports.iter().flat_map(|report| report.paths()).try_for_each(|path| guard.check(&path))?;
+        for path in reports.iter().flat_map(|report| report.paths()) {
+            guard.check(&path)?;
+            self.outputs.replacing.check(&path)?;
+        }
         let (files, preprocess) = (interface.files(), interface.pictures()?.input.clone());
         let mut names = output_names(&pictures, |name| self.outputs.is_free(&files, name, &guard));
         if self.task.takes_tensors && self.inputs.is_one_file() {
             // As with `--input`.
             names[0] = PathBuf::new();
-            files
-                .iter()
-                .filter_map(|&file| self.outputs.path(file, &names[0]))
-                .try_for_each(|path| guard.check(&path))?;
         }
+        names.iter().try_for_each(|name| self.outputs.check_free(&files, name, &guard))?;
         self.outputs.out_dir.iter().try_for_each(fs_err::create_dir_all)?;
 
         let (mut sequence, mut numbers) = (Sequence::default(), 0..);

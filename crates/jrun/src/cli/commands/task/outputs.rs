@@ -6,6 +6,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use report::{Result, ensure, error, has_ending};
 use serde_json::Value;
 use tasks::files::{File, FileKind, OVERLAY};
+use tasks::written::{OVERWRITE_HELP, Replacing};
 use tasks::{Prediction, Task};
 use vision::Picture;
 
@@ -22,6 +23,8 @@ struct Wish {
 pub struct OutputFlags {
     wishes: Vec<Wish>,
     pub out_dir: Option<PathBuf>,
+    pub overwrite: bool,
+    pub replacing: Replacing,
 }
 
 /// The kinds of file that have flags of their own.
@@ -30,7 +33,7 @@ fn flagged(task: Task) -> impl Iterator<Item = FileKind> {
 }
 
 impl OutputFlags {
-    /// Adds `--KIND FILE` and `--no-KIND` for each kind of file that `task` writes, and `--out-dir`.
+    /// Adds `--KIND FILE` and `--no-KIND` for each kind of file that `task` writes, `--out-dir` and `--overwrite`.
     pub fn add_to(command: Command, task: Task) -> Command {
         let path = |name: &'static str| Arg::new(name).long(name).value_parser(value_parser!(PathBuf));
         let each = flagged(task).flat_map(|FileKind { name, about, .. }| {
@@ -44,7 +47,10 @@ impl OutputFlags {
         let names: Vec<String> =
             task.file_kinds().map(|kind| format!("NAME{}", kind.ending.replace("{}", "N"))).collect();
         let help = format!("The folder for {} [default: here, unless a file is named]", names.join(" and "));
-        command.args(each).args((!names.is_empty()).then(|| path("out-dir").value_name("DIR").help(help)))
+        let out_dir = path("out-dir").value_name("DIR").help(help);
+        let overwrite =
+            Arg::new("overwrite").long("overwrite").action(ArgAction::SetTrue).help(OVERWRITE_HELP);
+        if names.is_empty() { command } else { command.args(each).args([out_dir, overwrite]) }
     }
 
     pub fn read(matches: &ArgMatches, task: Task) -> Self {
@@ -54,7 +60,9 @@ impl OutputFlags {
             named: path(kind.name),
             unwanted: matches.get_flag(&format!("no-{}", kind.name)),
         };
-        Self { wishes: flagged(task).map(wish).collect(), out_dir: path("out-dir") }
+        let overwrite = matches!(matches.try_get_one("overwrite"), Ok(Some(true)));
+        let wishes = flagged(task).map(wish).collect();
+        Self { wishes, out_dir: path("out-dir"), overwrite, replacing: Replacing::new(overwrite) }
     }
 
     /// The files that were given by name, and their kinds.
@@ -91,6 +99,12 @@ impl OutputFlags {
             let path = suffixed(&folder.join(name), &file.ending());
             !guard.keeps(&path) && self.named().all(|(kind, named)| kind == file.kind || *named != path)
         })
+    }
+
+    /// Fails if any of `files` under `name` would replace what `guard` keeps, or another file of the user's.
+    pub fn check_free(&self, files: &[File], name: &Path, guard: &Guard) -> Result<()> {
+        let mut paths = files.iter().filter_map(|&file| self.path(file, name));
+        paths.try_for_each(|path| guard.check(&path).and_then(|()| self.replacing.check(&path)))
     }
 
     /// Fails if a named file has the wrong ending for a picture's answer, or is named twice.

@@ -1,0 +1,157 @@
+//! The board's answers to `jdeploy run`, and its files, which are written here as they arrive.
+
+use std::collections::{HashMap, HashSet};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use report::{Result, error, table};
+use serde_json::{Value, json};
+use tasks::folder::PictureFile;
+use tasks::written::{self, Replacing};
+use tasks::{Row, Task};
+
+use crate::fleet::Answer;
+use crate::output;
+use crate::remote_jrun::json_lines;
+
+/// The file on the board for the lines of `jrun`. Its name comes before that of the folder of the other files.
+pub const ANSWERS: &str = "out/answers";
+/// How the path of any other file on the board starts.
+const FILES: &str = "out/files/";
+
+/// One input file, and its path on the board.
+pub struct Sent {
+    pub file: PictureFile,
+    pub remote: String,
+}
+
+pub struct Results<'a> {
+    task: Task,
+    /// Each input that gets an answer, and the name of its files less their endings.
+    answered: Vec<(&'a Sent, String)>,
+    /// The inputs' real paths, which no result may replace.
+    inputs: HashSet<PathBuf>,
+    out_dir: &'a Path,
+    replacing: Replacing,
+    /// Where each of the board's files that is still to come goes.
+    places: HashMap<String, PathBuf>,
+    results: Vec<Value>,
+    scores: Option<Value>,
+    text: String,
+}
+
+/// Each text in `value`, however deep.
+fn texts(value: &mut Value) -> Vec<&mut String> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter_mut().flat_map(texts).collect(),
+        Value::Object(entries) => entries.values_mut().flat_map(texts).collect(),
+        _ => Vec::new(),
+    }
+}
+
+impl<'a> Results<'a> {
+    /// Fails, before the board does any work, if a picture's results would replace a file of the user's.
+    pub fn new(
+        task: Task,
+        answered: &'a [Sent],
+        inputs: &[Sent],
+        out_dir: &'a Path,
+        overwrite: bool,
+    ) -> Result<Self> {
+        let mut taken = HashSet::new();
+        let named = |input: &'a Sent| {
+            let stem = input.file.relative.with_extension("").to_string_lossy().into_owned();
+            let mut stems =
+                std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}")));
+            (input, stems.find(|stem| taken.insert(stem.to_lowercase())).expect("there is no end to numbers"))
+        };
+        let results = Self {
+            task,
+            answered: answered.iter().map(named).collect(),
+            inputs: inputs.iter().filter_map(|input| input.file.path.canonicalize().ok()).collect(),
+            out_dir,
+            replacing: Replacing::new(overwrite),
+            places: HashMap::new(),
+            results: Vec::new(),
+            scores: None,
+            text: String::new(),
+        };
+        for (_, stem) in &results.answered {
+            for kind in task.file_kinds().filter(|kind| !kind.is_numbered()) {
+                results.free_place(&format!("{stem}{}", kind.ending))?;
+            }
+        }
+        Ok(results)
+    }
+
+    /// The path for the file `name`, unless writing there would lose something.
+    fn free_place(&self, name: &str) -> Result<PathBuf> {
+        let path = self.out_dir.join(name);
+        if path.canonicalize().is_ok_and(|path| self.inputs.contains(&path)) {
+            return Err(error!(Usage, "`{}` is an input", path.display()).hint("name another `--out-dir`"));
+        }
+        self.replacing.check(&path).map(|()| path)
+    }
+
+    /// Takes the board's file `name`.
+    pub fn receive(&mut self, name: &str, content: &mut dyn Read) -> Result<()> {
+        if name == ANSWERS {
+            let mut bytes = Vec::new();
+            content.read_to_end(&mut bytes)?;
+            return self.take_answers(json_lines(&bytes));
+        }
+        let Some(path) = self.places.remove(name) else { return Ok(()) };
+        path.parent().map_or(Ok(()), fs_err::create_dir_all)?;
+        output::write(&path, content)?;
+        written::mark(&path)
+    }
+
+    /// Gives each answer, and each file that it names, the name of its input here.
+    fn take_answers(&mut self, lines: Vec<Value>) -> Result<()> {
+        let by_input = |line: Value| (line["input"].as_str().map(str::to_owned), line);
+        let mut answers: HashMap<_, _> = lines.into_iter().map(by_input).collect();
+        self.scores = answers.remove(&None);
+        for (Sent { file, remote }, stem) in &self.answered {
+            let lost = || error!(Failed, "the board gave no answer for `{}`", file.path.display());
+            let mut result = answers.remove(&Some(remote.clone())).ok_or_else(lost)?;
+            self.text += &format!("\n{}", file.path.display());
+            let rows = Row::table(&(self.task.rows)(&result));
+            for place in texts(&mut result).into_iter().filter(|text| text.starts_with(FILES)) {
+                // The board is trusted with an ending only, such as `mask.png`.
+                let name = Path::new(place).file_name().unwrap_or_default().to_string_lossy();
+                let ending = name.rmatch_indices('.').nth(1).map(|(at, _)| &name[at..]);
+                let path =
+                    self.free_place(&ending.map_or(name.to_string(), |ending| format!("{stem}{ending}")))?;
+                self.text += &format!("\n  -> {}", path.display());
+                let on_the_board = std::mem::replace(place, path.to_string_lossy().into());
+                self.places.insert(on_the_board, path);
+            }
+            self.text += &format!("\n{rows}");
+            result["input"] = file.path.to_string_lossy().into();
+            self.results.push(result);
+        }
+        Ok(())
+    }
+
+    /// What to say, once all has arrived.
+    pub fn finish(self) -> Result<Answer> {
+        let (Some(first), None) = (self.results.first(), self.places.values().next()) else {
+            return Err(error!(Failed, "the board did not send all of its results").hint("try again"));
+        };
+        let word = |key: &str| first[key].as_str().unwrap_or_default();
+        let mut answer = Answer {
+            text: format!("`{}` on {} {}{}", word("model"), word("backend"), word("precision"), self.text),
+            json: json!({}),
+        };
+        answer.json["results"] = self.results.into();
+        if let Some(scores) = self.scores {
+            let figures = scores.as_object().into_iter().flatten().filter(|(_, value)| value.is_number());
+            let shown = |value: &Value| if value.is_f64() { Row::figure(value) } else { value.to_string() };
+            let rows: Vec<_> = figures.map(|(key, value)| vec![format!("  {key}"), shown(value)]).collect();
+            answer.text += &format!("\nagainst the truth:\n{}", table(&rows));
+            answer.json["scores"] = scores;
+        }
+        Ok(answer)
+    }
+}
