@@ -8,6 +8,7 @@ mod deep;
 mod export_folder;
 mod frame;
 pub mod geometry;
+mod jpeg;
 pub mod labels;
 mod metadata;
 mod picture;

@@ -8,7 +8,7 @@ use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader};
 use report::{Context, Error, Kind, Result, ensure, error};
 
 use crate::card::Size;
-use crate::{Frame, PixelFormat, deep, tiff};
+use crate::{Frame, PixelFormat, deep, jpeg, tiff};
 
 /// The most pixels of a picture. GPU kernels index its bytes with 32-bit integers.
 const MOST_PIXELS: usize = 1 << 28;
@@ -87,12 +87,15 @@ impl Picture {
             )
             .hint(formats)
         })?;
-        if format == ImageFormat::Jpeg && !jpeg_is_whole(bytes) {
+        if format == ImageFormat::Jpeg && jpeg::is_cut(bytes) {
             return Err(error!(Input, "it is cut short").hint("copy it again"));
         }
         let special = if format == ImageFormat::Tiff { tiff::grey(bytes)? } else { None };
         let is_grey = special.is_some();
         let (mut image, orientation) = special.map_or_else(|| decode_as(format, bytes), Ok)?;
+        if format == ImageFormat::Jpeg && jpeg::has_lost_blocks(bytes, image.as_bytes()) {
+            return Err(error!(Input, "it is damaged: some of its blocks are lost").hint("copy it again"));
+        }
         if upright {
             image.apply_orientation(orientation);
         }
@@ -227,19 +230,4 @@ pub fn encode_png(
         .and_then(|mut writer| writer.write_image_data(data).and_then(|()| writer.finish()));
     written.context(Kind::Failed, "cannot encode a PNG")?;
     Ok(file)
-}
-
-/// Whether the end marker follows the first scan. The decoder would fill a missing rest with grey.
-fn jpeg_is_whole(bytes: &[u8]) -> bool {
-    let mut rest = &bytes[2..];
-    loop {
-        rest = match rest {
-            [0xff, 0xda, scan @ ..] => return scan.windows(2).rev().any(|pair| pair == [0xff, 0xd9]),
-            [0xff, 0xc0..=0xfe, high, low, ..] => {
-                rest.get(2 + usize::from(u16::from_be_bytes([*high, *low]))..).unwrap_or_default()
-            }
-            [_, more @ ..] => more,
-            [] => return false,
-        };
-    }
 }

@@ -69,6 +69,15 @@ impl Source {
         !matches!(self, Self::File(_) | Self::Stdin)
     }
 
+    /// Whether the [`Capture`] flag of this name has an effect on it.
+    pub fn takes(&self, flag: &str) -> bool {
+        match self {
+            Self::Camera(_) | Self::Csi(_) | Self::Stdin => true,
+            Self::File(_) => flag != "frame",
+            Self::Rtsp(_) | Self::Pipeline(_) => flag == "video-tool",
+        }
+    }
+
     /// Its name in answers and messages.
     pub fn name(&self) -> String {
         match self {
@@ -173,4 +182,33 @@ pub struct Capture {
     /// What decodes and encodes [default: GStreamer on a Jetson, else ffmpeg if it is there]
     #[arg(long, value_name = "TOOL", help_heading = "Video and cameras")]
     pub video_tool: Option<Tool>,
+}
+
+impl Capture {
+    /// Fails if a flag that was given would have no effect on any of `sources`.
+    pub fn check_for(&self, sources: &[Source]) -> Result<()> {
+        let given = [
+            ("frame", self.frame.is_some()),
+            ("fps", self.fps.is_some()),
+            ("video-tool", self.video_tool.is_some()),
+        ];
+        let is_ignored = |flag: &str| !sources.iter().any(|source| source.takes(flag));
+        if let Some((flag, _)) = given.into_iter().find(|(flag, is_given)| *is_given && is_ignored(flag)) {
+            let (input, hint) = match sources.first() {
+                None => ("pictures".to_owned(), "leave it out: it is for videos and cameras"),
+                Some(source) => (
+                    format!("`{}`", source.name()),
+                    "leave it out; a network camera is set in its own menu, and a `gst:` pipeline by its caps",
+                ),
+            };
+            return Err(error!(Usage, "`--{flag}` has no effect on {input}").hint(hint));
+        }
+        // Argus divides the fraction as whole numbers.
+        let has_csi = sources.iter().any(|source| matches!(source, Source::Csi(_)));
+        if has_csi && self.fps.is_some_and(|Rate(frames, seconds)| !frames.is_multiple_of(seconds)) {
+            return Err(error!(Usage, "a CSI camera takes only a whole number for `--fps`")
+                .hint("round it, as to 30"));
+        }
+        Ok(())
+    }
 }

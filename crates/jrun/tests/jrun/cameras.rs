@@ -67,7 +67,12 @@ fn a_csi_camera_is_asked_for_4_byte_pixels_and_closed_gently() {
 }
 
 /// Serves one RTSP client GStreamer's test `pattern` in VP8, over its own connection.
-pub fn serve_rtsp(mut stream: TcpStream, pattern: &str) -> Option<()> {
+pub fn serve_rtsp(stream: TcpStream, pattern: &str) -> Option<()> {
+    serve_rtsp_sizes(stream, pattern, &[(64, 48)])
+}
+
+/// The same at each of `sizes` in turn. All but the last get 60 frames.
+pub fn serve_rtsp_sizes(mut stream: TcpStream, pattern: &str, sizes: &[(u32, u32)]) -> Option<()> {
     let mut lines = BufReader::new(stream.try_clone().ok()?).lines().map_while(Result::ok);
     loop {
         let request: Vec<_> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
@@ -85,9 +90,16 @@ pub fn serve_rtsp(mut stream: TcpStream, pattern: &str) -> Option<()> {
             break;
         }
     }
+    let part = |(place, (width, height)): (usize, &(u32, u32))| {
+        let frames = if place + 1 < sizes.len() { 60 } else { -1 };
+        format!(
+            "videotestsrc num-buffers={frames} pattern={pattern} ! video/x-raw,width={width},height={height} ! parts."
+        )
+    };
     let words = format!(
-        "-q videotestsrc is-live=true pattern={pattern} ! video/x-raw,width=64,height=48 \
-        ! vp8enc deadline=1 keyframe-max-dist=5 ! rtpvp8pay pt=96 ! rtpstreampay ! fdsink"
+        "-q concat name=parts ! identity sync=true single-segment=true ! vp8enc deadline=1 keyframe-max-dist=5 \
+        ! rtpvp8pay pt=96 ! rtpstreampay ! fdsink sync=false {}",
+        sizes.iter().enumerate().map(part).collect::<Vec<_>>().join(" ")
     );
     let mut camera =
         Command::new("gst-launch-1.0").args(words.split(' ')).stdout(Stdio::piped()).spawn().unwrap();

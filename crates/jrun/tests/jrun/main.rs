@@ -1,6 +1,7 @@
 //! `jrun segment`, `classify` and `serve`, run as a user runs them.
 
 mod cameras;
+mod damage;
 mod footage;
 mod http;
 mod jetson;

@@ -226,7 +226,7 @@ impl Decoder for Detector {
 
     fn follower(&self, parameters: &Parameters, numbers: crate::TrackNumbers) -> Option<Follow<Detections>> {
         let mut tracker = track::Tracker::new(self.filter(parameters).ok()?.tracks_above?, numbers);
-        Some(Box::new(move |moment, answer| tracker.update(moment, &mut answer.all)))
+        Some(Box::new(move |moment, answer| tracker.update(moment, answer.size, &mut answer.all)))
     }
 
     fn keeps_order(&self) -> bool {

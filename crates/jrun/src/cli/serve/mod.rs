@@ -100,6 +100,7 @@ impl Serve {
     pub fn run(self, json: bool) -> Result<bool> {
         let (sources, options) = (self.serve.sources()?, self.flags.options.clone());
         let ServeFlags { listen, token_file, parameters, limits, capture, .. } = self.serve;
+        capture.check_for(&sources)?;
         let access = Access::read(listen, token_file.as_deref())?;
         let store = Store::locate()?;
         let origin = self.flags.origin(&store, None)?;

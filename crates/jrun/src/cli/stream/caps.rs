@@ -153,10 +153,8 @@ impl Reader {
     fn change(&mut self, caps: &Caps) -> Result<()> {
         let earlier = std::mem::replace(&mut self.caps, caps.size().map(|size| (size, caps.format())));
         match earlier.zip(self.caps) {
-            Some(((earlier, _), (size, _))) if earlier != size => {
-                Err(error!(Unsupported, "its frames changed from {earlier} to {size}")
-                    .hint("`--video-tool ffmpeg` scales them to the first size"))
-            }
+            Some(((earlier, _), (size, _))) if earlier != size => Err(frames::resized(earlier, size)
+                .hint("`--video-tool ffmpeg` scales a file's frames to the first size")),
             _ => Ok(()),
         }
     }

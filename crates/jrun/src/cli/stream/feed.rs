@@ -7,8 +7,9 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use image::metadata::Orientation;
-use report::{Error, Result, error};
+use report::{Error, Kind, Result, error, note};
 use vision::Picture;
+use vision::card::Size;
 
 use super::child::Child;
 use super::clock::Clock;
@@ -65,11 +66,27 @@ struct Shared {
     changed: Condvar,
     /// Whether the decoder has told of damage.
     complained: AtomicBool,
+    /// The sizes that ffmpeg has told of, of which it gives only the first: that one, and the latest.
+    sizes: Mutex<Option<[Size; 2]>>,
+}
+
+/// How far a source has come.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    frames: u64,
+    dropped: u64,
+    time: Duration,
 }
 
 /// The frames of a source. At most one waits to be taken.
 pub struct Feed {
     source: Source,
+    options: FeedOptions,
+    opened: Instant,
+    /// What the numbers and the time of this decoder's frames count from, after earlier decoders.
+    start: Position,
+    /// What the next decoder's would count from.
+    end: Position,
     shared: Arc<Shared>,
     child: Option<Child>,
     patience: Option<Duration>,
@@ -88,7 +105,17 @@ impl Feed {
             pump.start_tool().map(Some)
         }?;
         let patience = options.timeout.or(source.is_live().then_some(PATIENCE));
-        Ok(Self { source: source.clone(), shared, child, patience, length })
+        Ok(Self {
+            source: source.clone(),
+            options: options.clone(),
+            opened: Instant::now(),
+            start: Position::default(),
+            end: Position::default(),
+            shared,
+            child,
+            patience,
+            length,
+        })
     }
 
     /// The rate and aspect for a recording. They are known once a frame has been taken.
@@ -98,9 +125,41 @@ impl Feed {
 
     /// The next frame; `None` at the source's proper end, or after Ctrl-C.
     pub fn take(&mut self) -> Result<Option<Frame>> {
-        self.wait().map_err(|error| {
-            error.within(format!("cannot read `{}`", self.source.name())).or_hint(self.source.hint())
-        })
+        let source = self.source.clone();
+        let in_source =
+            |error: Error| error.within(format!("cannot read `{}`", source.name())).or_hint(source.hint());
+        let is_camera = matches!(source, Source::Camera(_) | Source::Csi(_) | Source::Rtsp(_));
+        loop {
+            match self.wait() {
+                Err(change) if is_camera && change.kind == Kind::Unsupported => {
+                    note(format!("`{}` is opened again, since {change}", source.name()));
+                    self.reopen().map_err(in_source)?;
+                }
+                outcome => {
+                    return outcome.map(|frame| frame.map(|frame| self.placed(frame))).map_err(in_source);
+                }
+            }
+        }
+    }
+
+    /// Starts another decoder, whose frames count on from those of this one.
+    fn reopen(&mut self) -> Result<()> {
+        // A camera may take only one client.
+        self.child = None;
+        let start = Position { time: self.end.time.max(self.start.time + self.opened.elapsed()), ..self.end };
+        *self = Self::open(&self.source, &self.options)?;
+        self.start = start;
+        self.end = start;
+        Ok(())
+    }
+
+    /// `frame`, counted from the source's very first.
+    fn placed(&mut self, mut frame: Frame) -> Frame {
+        frame.number += self.start.frames;
+        frame.dropped += self.start.dropped;
+        frame.time += self.start.time;
+        self.end = Position { frames: frame.number + 1, dropped: frame.dropped, time: frame.time + TICK };
+        frame
     }
 
     /// The next frame, if it has been read already; none after Ctrl-C.
@@ -214,8 +273,19 @@ impl Pump {
                     ffmpeg::decoder(&self.source, capture, *upright && tags.is_none())?;
                 let shared = self.shared.clone();
                 command.stdout(writer);
-                self.start_on_pipe(pipe, orientation, move |pipe| reader.next(pipe));
+                let told = shared.clone();
+                self.start_on_pipe(pipe, orientation, move |pipe| {
+                    let frame = reader.next(pipe)?;
+                    match *locked(&told.sizes) {
+                        Some([first, latest]) if first != latest => Err(frames::resized(first, latest)),
+                        _ => Ok(frame),
+                    }
+                });
                 Child::start(tool.program(), command, move |line| {
+                    if let Some(size) = ffmpeg::told_size(line) {
+                        locked(&shared.sizes).get_or_insert([size; 2])[1] = size;
+                        return false;
+                    }
                     shared.complained.fetch_or(ffmpeg::is_complaint(line), Relaxed);
                     true
                 })

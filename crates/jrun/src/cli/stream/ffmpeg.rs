@@ -57,8 +57,11 @@ pub fn decoder(source: &Source, capture: &Capture, rotate: bool) -> Result<(Comm
     };
     // The first output is a line with each frame's time, so that line never waits behind a frame.
     let each = format!("-map 0:v:0 -vsync 0 -enc_time_base 1/{TICKS} -flush_packets 1");
+    // ffmpeg scales all frames to the first one's size. But it sets its filters up again for a new size, and
+    // this one then logs the width and the height as one number, at the level of an error.
+    let tell_size = if source.is_live() { "-vf crop=w='iw+0*print(iw*100000+ih,16)' " } else { "" };
     let outputs = format!(
-        "{each} -c:v wrapped_avframe -f framecrc pipe:4 {each} -f image2pipe -c:v ppm -pix_fmt rgb24 pipe:3"
+        "{each} {tell_size}-c:v wrapped_avframe -f framecrc pipe:4 {each} -f image2pipe -c:v ppm -pix_fmt rgb24 pipe:3"
     );
     let (times, writer) = std::io::pipe()?;
     command.args(outputs.split(' ')).stdin(writer);
@@ -70,6 +73,12 @@ pub fn decoder(source: &Source, capture: &Capture, rotate: bool) -> Result<(Comm
 pub fn is_complaint(line: &str) -> bool {
     let from_output = line.starts_with("[framecrc @") || line.starts_with("[image2pipe @");
     !from_output && (line.contains(" @ 0x") || line.contains("Error while decoding"))
+}
+
+/// The size of a live source's frames, if `line` is the one in which the [`decoder`] tells it.
+pub fn told_size(line: &str) -> Option<Size> {
+    let number: usize = line.strip_suffix(".000000")?.parse().ok()?;
+    Some(Size { width: number / 100_000, height: number % 100_000 })
 }
 
 /// Pairs each frame with its line in the `framecrc` format.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use image::metadata::Orientation;
 use image::{DynamicImage, RgbImage};
-use report::{Result, ensure, error};
+use report::{Error, Result, ensure, error};
 use vision::card::Size;
 use vision::{Frame, Picture, PixelFormat};
 
@@ -36,6 +36,11 @@ impl Decoded {
         let picture = Picture::new(image.width() as usize, image.height() as usize, image.into_bytes())?;
         Ok(Self { picture, ..self })
     }
+}
+
+/// The error for a source whose frames change their size. Its kind tells it from any other of a decoder.
+pub fn resized(earlier: Size, now: Size) -> Error {
+    error!(Unsupported, "its frames changed from {earlier} to {now}")
 }
 
 /// The next frame of bare pixels, or `None` at a clean end.

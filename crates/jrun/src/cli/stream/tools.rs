@@ -41,6 +41,10 @@ pub fn check_access(source: &Source) -> Result<()> {
         }
         _ => return Ok(()),
     };
+    // GStreamer can wait for ever for the first byte.
+    if path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0) {
+        return Err(error!(Input, "cannot read `{}`: it is empty", path.display()).hint("copy it again"));
+    }
     // Opening a named pipe and closing it again would end the program that writes to it.
     let allowed = rustix::fs::access(path, rustix::fs::Access::READ_OK);
     allowed.map_err(|cause| error!(Input, "cannot open `{}`: {cause}", path.display()).hint(hint))

@@ -70,17 +70,24 @@ pub struct Tracker {
     numbers: TrackNumbers,
     tracks: Vec<Track>,
     last_frame: Option<Moment>,
+    /// The width and the height of that frame.
+    size: [usize; 2],
     /// The times between the last few answered frames, latest first.
     intervals: [Option<Duration>; 3],
 }
 
 impl Tracker {
     pub fn new(threshold: f32, numbers: TrackNumbers) -> Self {
-        Self { threshold, numbers, tracks: Vec::new(), last_frame: None, intervals: [None; 3] }
+        Self { threshold, numbers, tracks: Vec::new(), last_frame: None, size: [0; 2], intervals: [None; 3] }
     }
 
     /// Gives the `detections` of the frame at `now` their tracks, and drops the weak ones that continue none.
-    pub fn update(&mut self, now: Moment, detections: &mut Vec<Detection>) {
+    pub fn update(&mut self, now: Moment, size: [usize; 2], detections: &mut Vec<Detection>) {
+        // In frames of another size, the tracks' boxes lie on other things.
+        if std::mem::replace(&mut self.size, size) != size {
+            self.tracks.clear();
+            self.last_frame = None;
+        }
         let earlier = self.last_frame.replace(now);
         if let Some(earlier) = earlier {
             self.advance(earlier, now);

@@ -25,9 +25,9 @@ pub struct InputFlags {
     pub no_rotate: bool,
     #[command(flatten)]
     capture: Capture,
-    /// The pixels of raw frames on stdin
-    #[arg(long, default_value = "rgb", help_heading = "Video and cameras")]
-    pixels: Pixels,
+    /// The pixels of raw frames on stdin [default: rgb]
+    #[arg(long, help_heading = "Video and cameras")]
+    pixels: Option<Pixels>,
     /// Drop the frames on stdin that come while the model is busy, as a camera's are
     #[arg(long, help_heading = "Video and cameras")]
     live: bool,
@@ -67,6 +67,12 @@ impl InputFlags {
             Usage,
             "`--max-frames` is for videos and cameras"
         );
+        ensure!(
+            self.pixels.is_none() || source == Some(Source::Stdin),
+            Usage,
+            "`--pixels` is for frames on stdin"
+        );
+        self.capture.check_for(source.as_slice())?;
         Ok(source)
     }
 
@@ -74,7 +80,7 @@ impl InputFlags {
     pub fn feed(&self, source: &Source, timeout: Option<Duration>) -> FeedOptions {
         FeedOptions {
             capture: self.capture.clone(),
-            pixels: self.pixels,
+            pixels: self.pixels.unwrap_or(Pixels::Rgb),
             live: self.live || source.is_live(),
             upright: !self.no_rotate,
             timeout,

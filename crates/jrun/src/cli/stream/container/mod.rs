@@ -1,11 +1,13 @@
-//! What an MP4, Matroska or AVI file says of its video.
+//! What an MP4, Matroska, AVI, FLV or MPEG-TS file says of its video.
 //!
 //! The tools disagree on rotation and colour tags, and so do their versions. Most demuxers also take
 //! a cut or damaged file for a short one. So these facts are read here, once for both tools.
 
 mod avi;
+mod flv;
 mod matroska;
 mod mp4;
+mod transport;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -57,6 +59,7 @@ pub fn tags(path: &Path) -> Option<Tags> {
         Format::Avi => Some(Tags::default()),
         Format::Matroska => Some(matroska::tags(&file)),
         Format::Mp4 => mp4::tags(&file),
+        Format::Flv | Format::Transport(_) => None,
     }
 }
 
@@ -67,6 +70,8 @@ pub fn census(path: &Path) -> Option<Census> {
         Format::Avi => avi::census(&file),
         Format::Matroska => matroska::census(&file),
         Format::Mp4 => mp4::census(&file),
+        Format::Flv => flv::census(&file),
+        Format::Transport(spacing) => transport::census(&file, spacing),
     })
 }
 
@@ -74,6 +79,8 @@ enum Format {
     Avi,
     Matroska,
     Mp4,
+    Flv,
+    Transport(transport::Spacing),
 }
 
 struct Reader {
@@ -93,7 +100,8 @@ impl Reader {
             (b"RIFF", _, b"AVI ") => Some(Format::Avi),
             ([0x1a, 0x45, 0xdf, 0xa3], ..) => Some(Format::Matroska),
             (_, b"ftyp" | b"moov" | b"mdat" | b"wide" | b"free", _) => Some(Format::Mp4),
-            _ => None,
+            (b"FLV\x01", ..) => Some(Format::Flv),
+            _ => transport::spacing(self).map(Format::Transport),
         }
     }
 
