@@ -16,7 +16,7 @@ pub struct Systemd {
 
 impl Systemd {
     /// Adds the board `name` to the host's SSH config. It takes root and a cgroup that root may divide.
-    /// Where those are lacking this gives `None` loudly, and only `scripts/soak` counts that as a skip.
+    /// Where those are lacking the test skips loudly. CI may lack them too, so there only `scripts/soak` fails.
     pub fn start(host: &Host, name: &str) -> Option<Self> {
         testkit::program("systemctl", "systemd").and(testkit::program("ip", "iproute2"))?;
         let peer = Peer::new(host, name)?;
@@ -26,12 +26,13 @@ impl Systemd {
         wait_for("the machine", || peer.path("manager").exists() || machine.try_wait().unwrap().is_some());
         let systemd = Self { peer, host, machine };
         if !systemd.peer.path("manager").exists() {
-            std::io::stderr().write_all(b"LEFT TO THE SOAK: this machine cannot run systemd\n").unwrap();
-            return if testkit::rounds(0, 1) == 1 {
-                testkit::skip("root and a writable cgroup")
-            } else {
-                None
-            };
+            let needs = "systemd, which takes root and a writable cgroup";
+            if testkit::rounds(0, 1) == 1 {
+                return testkit::skip(needs);
+            }
+            let test = std::thread::current().name().unwrap_or("a test").to_owned();
+            std::io::stderr().write_all(format!("SKIPPED {test}: needs {needs}\n").as_bytes()).unwrap();
+            return None;
         }
         systemd.peer.login(&format!("exec {} sh -c \"$SSH_ORIGINAL_COMMAND\"", systemd.entry()));
         systemd.await_manager();
@@ -43,7 +44,8 @@ impl Systemd {
         format!("nsenter --target {} --mount --net --wd=\"$HOME\"", machine.trim())
     }
 
-    fn command(&self, script: &str) -> Command {
+    /// A shell command on the board.
+    pub fn command(&self, script: &str) -> Command {
         let mut command = self.host.command("sh");
         let enter = format!("XDG_RUNTIME_DIR=/run/user/0 exec {} sh -c \"$0\"", self.entry());
         command.args(["-c", &enter, script]);

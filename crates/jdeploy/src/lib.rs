@@ -71,6 +71,8 @@ enum Command {
     /// Start or stop a model's service
     #[command(subcommand)]
     Service(service::Service),
+    /// Keep a camera's password on each board, for sources to name as {secret:NAME}
+    Secret(commands::secret::Secret),
     /// Show the log of a model's service
     Logs(service::Logs),
     /// Show each board's models, releases and services
@@ -97,6 +99,7 @@ pub fn main() -> ExitCode {
         Command::Bench(command) => command.run(&common),
         Command::Apply(command) => command.run(&common),
         Command::Service(command) => command.run(&common),
+        Command::Secret(command) => command.run(&common),
         Command::Logs(command) => command.run(&common),
         Command::Status(command) => command.run(&common),
         Command::Rollback(command) => command.run(&common),

@@ -12,6 +12,7 @@
 pub mod cublas;
 pub mod cudnn;
 pub mod driver;
+pub mod gstreamer;
 mod library;
 pub mod nvrtc;
 mod shared_memory;

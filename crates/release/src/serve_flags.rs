@@ -9,6 +9,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use report::{Result, ensure, error};
 use tasks::parameters::Parameters;
+use vision::secret::masked;
 use vision::source::{Capture, Source};
 
 /// How to serve a model.
@@ -75,7 +76,7 @@ impl ServeFlags {
     pub fn sources(&self) -> Result<Vec<Source>> {
         let each = |input: &PathBuf| {
             Source::parse(input)?.filter(Source::is_live).ok_or_else(|| {
-                error!(Usage, "`{}` is no live source", input.display())
+                error!(Usage, "`{}` is no live source", masked(&input.to_string_lossy()))
                     .hint("use /dev/videoN, csi://N, rtsp://... or gst:PIPELINE")
             })
         };

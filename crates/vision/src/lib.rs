@@ -15,6 +15,7 @@ mod picture;
 mod preprocess;
 mod resize;
 #[cfg(feature = "cli")]
+pub mod secret;
 pub mod source;
 mod spec;
 mod tiff;

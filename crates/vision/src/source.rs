@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use report::{Result, ensure, error, has_ending};
 
 use crate::card::Size;
+use crate::secret::{self, masked};
 
 const VIDEOS: [&str; 17] = [
     "mp4", "m4v", "mov", "mkv", "webm", "avi", "ts", "mts", "mpg", "mpeg", "flv", "ogv", "wmv", "y4m",
@@ -42,18 +43,24 @@ impl Source {
                 }
             },
             Some(("rtsp" | "rtsps", _)) => {
-                let plain = text.chars().all(|c| c.is_ascii_graphic() && !"\"\\".contains(c));
+                let address = secret::with_encoded_login(&text);
+                let plain = address.chars().all(|c| c.is_ascii_graphic() && !"\"\\".contains(c));
                 ensure!(
                     plain,
                     Usage,
                     "write the spaces, quotes and other such letters of an RTSP address as %XX"
                 );
-                Self::Rtsp(text.into_owned())
+                Self::Rtsp(address)
             }
             Some(("gst", pipeline)) if !input.exists() => Self::Pipeline(pipeline.to_owned()),
             Some((scheme, rest)) if rest.starts_with("//") && !input.exists() => {
-                return Err(error!(Usage, "cannot read from `{scheme}://`")
+                return Err(error!(Usage, "cannot read from `{}://`", masked(scheme))
                     .hint("use a file, /dev/videoN, csi://N, rtsp:// or gst:PIPELINE"));
+            }
+            // The usual error for a missing file would quote the password.
+            _ if is_mistyped_address(&text) && !input.exists() => {
+                return Err(error!(Usage, "an input looks like a camera's address, but is none")
+                    .hint("write it as `rtsp://USER:PASSWORD@HOST/PATH`, or start a pipeline with `gst:`"));
             }
             _ if text == "-" => Self::Stdin,
             _ if text.starts_with("/dev/video") || text.starts_with("/dev/v4l/") => {
@@ -62,6 +69,11 @@ impl Source {
             _ if has_ending(input, &VIDEOS) && !input.is_dir() => Self::File(input.to_owned()),
             _ => return Ok(None),
         }))
+    }
+
+    /// Whether its text holds or names a secret.
+    pub fn has_secret(&self) -> bool {
+        matches!(self, Self::Rtsp(text) | Self::Pipeline(text) if secret::is_in(text))
     }
 
     /// Whether it goes on without waiting for us.
@@ -83,8 +95,8 @@ impl Source {
         match self {
             Self::File(path) | Self::Camera(path) => path.to_string_lossy().into_owned(),
             Self::Csi(sensor) => format!("csi://{sensor}"),
-            Self::Rtsp(address) => without_logins(address),
-            Self::Pipeline(pipeline) => without_logins(&format!("gst:{pipeline}")),
+            Self::Rtsp(address) => masked(address),
+            Self::Pipeline(pipeline) => masked(&format!("gst:{pipeline}")),
             Self::Stdin => "-".into(),
         }
     }
@@ -109,14 +121,9 @@ impl Source {
     }
 }
 
-/// `text` with the user and password of each address taken out.
-pub fn without_logins(text: &str) -> String {
-    let mut parts = text.split("://");
-    let start = parts.next().unwrap_or_default().to_owned();
-    parts.fold(start, |text, part| {
-        let word = part.split(char::is_whitespace).next().unwrap_or_default();
-        text + "://" + &part[word.rfind('@').map_or(0, |at| at + 1)..]
-    })
+/// Whether `text` has a login or a password, though it starts with no scheme that we know.
+fn is_mistyped_address(text: &str) -> bool {
+    secret::is_in(text) || text.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'))
 }
 
 /// The program that decodes and encodes.

@@ -25,6 +25,7 @@ mod promises;
 mod quantize;
 mod readings;
 mod scoring;
+mod secrets;
 mod services;
 mod store;
 mod tasks;

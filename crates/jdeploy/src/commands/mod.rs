@@ -9,6 +9,7 @@ pub mod manage;
 pub mod push;
 pub mod quantize;
 pub mod run;
+pub mod secret;
 pub mod service;
 pub mod status;
 pub mod verify;

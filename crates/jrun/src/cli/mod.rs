@@ -64,6 +64,8 @@ enum Command {
     Rehearse { options: String, release: PathBuf },
     #[command(hide = true)]
     Exercise { exercise: String },
+    #[command(hide = true)]
+    Launch { pipeline: PathBuf },
 }
 
 /// Whether all went well. A command that gives `false` has said what did not.
@@ -85,6 +87,7 @@ pub fn main() -> ExitCode {
         Command::Probe { library, device } => Ok(probe::work(&library, device)),
         Command::Trial { order, model } => Ok(trial::work(&order, &model)),
         Command::Rehearse { options, release } => Ok(serve::rehearsal(&options, &release)),
+        Command::Launch { pipeline } => stream::private::launch(&pipeline),
         Command::Exercise { exercise } => Ok(full::work(&exercise)),
     };
     outcome.map_or_else(|error| error.exit(), |ok| if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })

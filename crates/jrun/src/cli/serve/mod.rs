@@ -16,6 +16,8 @@ mod routes;
 
 use std::convert::Infallible;
 use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,13 +35,14 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::cli::batch::lanes;
-use crate::cli::commands::ModelFlags;
+use crate::cli::commands::{HANDED_OVER, ModelFlags};
 use crate::cli::interrupt;
 use crate::cli::local::Claim;
 use crate::cli::stream::feed::FeedOptions;
 use crate::cli::stream::source::Pixels;
 use crate::cli::worker::{Held, Worker};
 use crate::open::OpenOptions;
+use crate::open::child::library_environment;
 use access::Access;
 use clients::{Client, Clients};
 use events::Events;
@@ -57,6 +60,9 @@ pub struct Serve {
     serve: ServeFlags,
     #[command(flatten)]
     flags: ModelFlags,
+    /// A JSON list of more sources. A service has those with secrets there, and so off its command line
+    #[arg(long, hide = true)]
+    sources_from: Option<PathBuf>,
 }
 
 /// What all requests share.
@@ -97,12 +103,38 @@ fn claim(store: &Store, release: &Release, options: &OpenOptions) -> Option<Clai
 }
 
 impl Serve {
-    pub fn run(self, json: bool) -> Result<bool> {
+    /// Adds the sources of `--sources-from`.
+    ///
+    /// A runner before 0.3 takes sources only on its command line. So this program starts afresh as the
+    /// runner of such a release, and loads it as the library would.
+    fn read_sources(&mut self, store: &Store) -> Result<()> {
+        let Some(path) = &self.sources_from else { return Ok(()) };
+        let name = self.flags.model.as_ref().map(|name| name.to_string_lossy()).unwrap_or_default();
+        let is_early =
+            |release: &Release| ["0.1.", "0.2."].iter().any(|own| release.manifest.runner.starts_with(own));
+        if let Some(release) = store.current(&name).ok().filter(is_early)
+            && std::env::var_os(HANDED_OVER).is_none()
+        {
+            let mut command = std::process::Command::new(std::env::current_exe()?);
+            command.arg0("jrun").args(std::env::args_os().skip(1)).env(HANDED_OVER, &release.folder);
+            return Err(command.envs(library_environment(&release.manifest.folders)).exec().into());
+        }
+        // The parser's own message could quote a secret.
+        let listed: Vec<PathBuf> = serde_json::from_slice(&fs_err::read(path)?).map_err(|_| {
+            error!(Input, "`{}` is no list of sources", path.display())
+                .hint("give the service its `--source` flags again")
+        })?;
+        self.serve.source.extend(listed);
+        Ok(())
+    }
+
+    pub fn run(mut self, json: bool) -> Result<bool> {
+        let store = Store::locate()?;
+        self.read_sources(&store)?;
         let (sources, options) = (self.serve.sources()?, self.flags.options.clone());
         let ServeFlags { listen, token_file, parameters, limits, capture, .. } = self.serve;
         capture.check_for(&sources)?;
         let access = Access::read(listen, token_file.as_deref())?;
-        let store = Store::locate()?;
         let origin = self.flags.origin(&store, None)?;
         let listener = TcpListener::bind(listen).map_err(|cause| {
             error!(Unavailable, "cannot listen on {listen}: {cause}")

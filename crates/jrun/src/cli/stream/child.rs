@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use report::{Context, Error, Kind, Result, error};
 use rustix::process::{Pid, Signal, kill_process_group};
+use vision::secret::masked;
 
-use super::source::without_logins;
 use crate::locked;
 
 const KEPT_LINES: usize = 6;
@@ -46,6 +46,16 @@ impl Child {
     /// for an error message.
     pub fn start(
         program: &'static str,
+        command: Command,
+        hear: impl FnMut(&str) -> bool + Send + 'static,
+    ) -> Result<Self> {
+        Self::start_hiding(Vec::new(), program, command, hear)
+    }
+
+    /// The same for a command that knows `secrets`, which no error message may quote.
+    pub fn start_hiding(
+        secrets: Vec<String>,
+        program: &'static str,
         mut command: Command,
         mut hear: impl FnMut(&str) -> bool + Send + 'static,
     ) -> Result<Self> {
@@ -62,7 +72,9 @@ impl Child {
                 if kept.len() == KEPT_LINES {
                     kept.pop_front();
                 }
-                kept.push_back(without_logins(&line));
+                kept.push_back(
+                    secrets.iter().fold(masked(&line), |line, secret| line.replace(secret, "***")),
+                );
             }
         });
         Ok(Self { program, process, last_lines, listener })

@@ -15,6 +15,7 @@ use super::child::Child;
 use super::clock::Clock;
 use super::frames::{self, Decoded};
 use super::losses::{self, Tally};
+use super::private::Private;
 use super::source::{Capture, Format, Pixels, Source, Tool};
 use super::{caps, container, ffmpeg, gstreamer, tools};
 use crate::cli::interrupt;
@@ -89,6 +90,8 @@ pub struct Feed {
     end: Position,
     shared: Arc<Shared>,
     child: Option<Child>,
+    /// Where the child reads a source that has a secret.
+    _private: Option<Private>,
     patience: Option<Duration>,
     /// A file's length at the start. One that is still being written gains frames that are not owed.
     length: Option<u64>,
@@ -99,10 +102,11 @@ impl Feed {
         let shared = Arc::new(Shared::default());
         let pump = Pump { shared: shared.clone(), source: source.clone(), options: options.clone() };
         let length = if let Source::File(path) = source { length(path) } else { None };
+        let private = Private::of(source)?;
         let child = if *source == Source::Stdin {
             pump.start_on_stdin().map(|()| None)
         } else {
-            pump.start_tool().map(Some)
+            pump.start_tool(private.as_ref()).map(Some)
         }?;
         let patience = options.timeout.or(source.is_live().then_some(PATIENCE));
         Ok(Self {
@@ -113,6 +117,7 @@ impl Feed {
             end: Position::default(),
             shared,
             child,
+            _private: private,
             patience,
             length,
         })
@@ -258,7 +263,7 @@ impl Pump {
         Ok(())
     }
 
-    fn start_tool(self) -> Result<Child> {
+    fn start_tool(self, private: Option<&Private>) -> Result<Child> {
         let FeedOptions { capture, upright, .. } = &self.options;
         let tool = tools::choose(capture.video_tool, &self.source)?;
         tools::check_access(&self.source)?;
@@ -267,10 +272,12 @@ impl Pump {
         let (pipe, writer) = std::io::pipe()?;
         // A wider pipe takes fewer wake-ups a frame. The usual width works too.
         let _ = rustix::pipe::fcntl_setpipe_size(&pipe, 1 << 20);
+        let source = private.map_or(&self.source, |private| &private.source);
+        let secrets = private.map(|private| private.secrets.clone()).unwrap_or_default();
         match tool {
             Tool::Ffmpeg => {
                 let (mut command, mut reader) =
-                    ffmpeg::decoder(&self.source, capture, *upright && tags.is_none())?;
+                    ffmpeg::decoder(source, private, capture, *upright && tags.is_none())?;
                 let shared = self.shared.clone();
                 command.stdout(writer);
                 let told = shared.clone();
@@ -281,7 +288,7 @@ impl Pump {
                         _ => Ok(frame),
                     }
                 });
-                Child::start(tool.program(), command, move |line| {
+                Child::start_hiding(secrets, tool.program(), command, move |line| {
                     if let Some(size) = ffmpeg::told_size(line) {
                         locked(&shared.sizes).get_or_insert([size; 2])[1] = size;
                         return false;
@@ -292,11 +299,11 @@ impl Pump {
             }
             Tool::Gstreamer => {
                 let mut command =
-                    gstreamer::decoder(&self.source, capture, tags.unwrap_or_default().colorimetry)?;
+                    gstreamer::decoder(source, private, capture, tags.unwrap_or_default().colorimetry)?;
                 let (mut reader, listener) = caps::Reader::new(gstreamer::is_stamped(&self.source));
                 command.stdout(writer);
                 self.start_on_pipe(pipe, orientation, move |pipe| reader.next(pipe));
-                Child::start(tool.program(), command, move |line| listener.hear(line))
+                Child::start_hiding(secrets, tool.program(), command, move |line| listener.hear(line))
             }
         }
     }

@@ -11,10 +11,28 @@ use vision::card::Size;
 
 use super::child;
 use super::frames::{self, Decoded};
+use super::private::Private;
 use super::source::{Aspect, Capture, Format, Rate, Source, Tool};
 
 /// The ticks in a second of frames' times. The usual rates, NTSC's too, take a whole number of them.
 const TICKS: u32 = 60_000;
+
+const RTSP_OPTIONS: [(&str, &str); 2] = [("rtsp_transport", "tcp"), ("analyzeduration", "500000")];
+
+/// A list of the one input `address`, which is how ffmpeg takes an address from a file.
+/// Before version 5 such a list can hold no options, so there UDP is tried before TCP.
+fn playlist(address: &str) -> String {
+    let version = Command::new(Tool::Ffmpeg.program()).arg("-version").output().map(|output| output.stdout);
+    let version = String::from_utf8_lossy(&version.unwrap_or_default()).replace(' ', "");
+    let major = version
+        .lines()
+        .find_map(|line| line.strip_prefix("libavformat")?.split('.').next()?.parse::<u32>().ok());
+    let mut list = format!("file '{}'\n", address.replace('\'', r"'\''"));
+    if major >= Some(59) {
+        list.extend(RTSP_OPTIONS.map(|(key, value)| format!("option {key} {value}\n")));
+    }
+    list
+}
 
 /// Keeps ffmpeg from taking a name for an option or a protocol.
 fn file(path: &Path) -> OsString {
@@ -34,7 +52,12 @@ fn probe_rate(path: &Path) -> Option<Rate> {
 
 /// A command that gives the frames of `source` as PPM, and the reader for them. With `rotate`,
 /// ffmpeg applies a rotation tag itself.
-pub fn decoder(source: &Source, capture: &Capture, rotate: bool) -> Result<(Command, Reader)> {
+pub fn decoder(
+    source: &Source,
+    private: Option<&Private>,
+    capture: &Capture,
+    rotate: bool,
+) -> Result<(Command, Reader)> {
     let mut command = child::command(Tool::Ffmpeg.program());
     let mut format = Format::default();
     command.args(["-nostdin", "-v", "error"]).args((!rotate).then_some("-noautorotate"));
@@ -44,9 +67,21 @@ pub fn decoder(source: &Source, capture: &Capture, rotate: bool) -> Result<(Comm
             command.args(capture.fps.iter().flat_map(|rate| ["-framerate".into(), rate.to_string()]));
             command.args(["-f", "v4l2", "-i"]).arg(path)
         }
-        Source::Rtsp(address) => {
-            command.args(["-rtsp_transport", "tcp", "-analyzeduration", "500000", "-i", address])
-        }
+        Source::Rtsp(address) => match private {
+            Some(private) => command
+                .args([
+                    "-f",
+                    "concat",
+                    "-safe",
+                    "0",
+                    "-protocol_whitelist",
+                    "file,rtsp,rtsps,rtp,tcp,udp,tls,crypto,http,https",
+                ])
+                .args(["-analyzeduration", "500000", "-i", &private.hand_over(&playlist(address))?]),
+            None => command
+                .args(RTSP_OPTIONS.iter().flat_map(|(key, value)| [format!("-{key}"), (*value).into()]))
+                .args(["-i", address]),
+        },
         Source::File(path) => {
             format.rate = path.is_file().then(|| probe_rate(path)).flatten().unwrap_or(Rate::USUAL);
             command.arg("-i").arg(file(path))

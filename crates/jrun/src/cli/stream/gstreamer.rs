@@ -14,6 +14,7 @@ use vision::card::Size;
 use super::caps::{Caps, FRAMES, STAMPS};
 use super::child::{self, Child};
 use super::color::Colorimetry;
+use super::private::Private;
 use super::source::{Aspect, Capture, Format, Rate, Source, Tool};
 use crate::cli::interrupt;
 use crate::locked;
@@ -39,7 +40,13 @@ pub fn has_element(name: &str) -> bool {
 fn launch(words: &str) -> Command {
     let mut command = child::command(Tool::Gstreamer.program());
     // As one word, its spaces would be escaped; quoted parts come together again.
-    command.args(words.split(' ')).env_remove(DISPLAY).stdin(Stdio::null()).stdout(Stdio::null());
+    command.args(words.split(' '));
+    detached(command)
+}
+
+/// `command` with no display, and no input or output yet.
+fn detached(mut command: Command) -> Command {
+    command.env_remove(DISPLAY).stdin(Stdio::null()).stdout(Stdio::null());
     command
 }
 
@@ -56,7 +63,12 @@ fn trial(command: Command, hear: impl FnMut(&str) -> bool + Send + 'static) -> b
 }
 
 /// A command that gives the frames of `source` as bare RGBA. `tagged` is what its container says.
-pub fn decoder(source: &Source, capture: &Capture, tagged: Colorimetry) -> Result<Command> {
+pub fn decoder(
+    source: &Source,
+    private: Option<&Private>,
+    capture: &Capture,
+    tagged: Colorimetry,
+) -> Result<Command> {
     let size = |size: Size| format!(",width={},height={}", size.width, size.height);
     let rate = |rate: Rate| format!(",framerate={rate}");
     let start = match source {
@@ -80,9 +92,12 @@ pub fn decoder(source: &Source, capture: &Capture, tagged: Colorimetry) -> Resul
     };
     let stamps =
         if is_stamped(source) { format!("identity name={STAMPS} silent=false ! ") } else { String::new() };
-    let mut command = launch(&format!(
-        "-v {start} ! video/x-raw,format=RGBA ! {stamps}fdsink name={FRAMES} fd=3 sync=false"
-    ));
+    let pipeline =
+        format!("{start} ! video/x-raw,format=RGBA ! {stamps}fdsink name={FRAMES} fd=3 sync=false");
+    let mut command = match private {
+        Some(private) => detached(private.launcher(&pipeline)?),
+        None => launch(&format!("-v {pipeline}")),
+    };
     match (source, std::env::var_os(DISPLAY)) {
         (Source::File(path), _) => command.stdin(fs_err::File::open(path)?.into_file()),
         // The user's own pipeline may film the screen, or show a window.
@@ -221,7 +236,7 @@ mod tests {
         let capture =
             Capture { frame: "640x480".parse().ok(), fps: Rate::parse("15/1").ok(), video_tool: None };
         let command =
-            decoder(&Source::Camera("/dev/video1".into()), &capture, Colorimetry::default()).unwrap();
+            decoder(&Source::Camera("/dev/video1".into()), None, &capture, Colorimetry::default()).unwrap();
         let text = command.get_args().map(|word| word.to_str().unwrap()).collect::<Vec<_>>().join(" ");
         assert!(
             text.contains(

@@ -12,6 +12,7 @@ mod frames;
 mod gstreamer;
 mod losses;
 mod mux;
+pub mod private;
 mod recorder;
 pub mod self_test;
 pub mod source;

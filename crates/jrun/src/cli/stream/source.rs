@@ -1,7 +1,7 @@
 //! The form of a stream's frames.
 
 use clap::ValueEnum;
-pub use vision::source::{Capture, Rate, Source, Tool, without_logins};
+pub use vision::source::{Capture, Rate, Source, Tool};
 
 /// The bytes of one pixel.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

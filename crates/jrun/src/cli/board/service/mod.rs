@@ -104,7 +104,8 @@ impl Change<'_> {
             return Ok(describe(self.store, self.name));
         }
         let was_running = health(&unit).is_some();
-        let new_flags = flags.filter(|&flags| earlier.as_deref() != Some(flags) || !was_enabled);
+        let new_flags =
+            flags.filter(|&flags| earlier.as_deref() != Some(flags) || !was_enabled || unit.shows_a_secret());
         if flags.is_some() {
             unit::try_to_linger();
         }

@@ -1,4 +1,4 @@
-//! A model's systemd user unit. The unit's file is the only record of a service.
+//! A model's systemd user unit. The unit's file is the record of a service, but for sources that have secrets.
 
 use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -10,9 +10,14 @@ use release::serve_flags::ServeFlags;
 use release::service::unit_name;
 use release::store::Store;
 use report::{Result, error, shell_word};
+use vision::secret;
+use vision::source::Source;
 
 /// The key that holds the user's flags as JSON. systemd passes over keys that start so.
 const FLAGS: &str = "X-JrunFlags=";
+
+/// How the word of a source starts. In a unit, this alone stands for the next source in the private list.
+const SOURCE: &str = "--source=";
 
 /// The unit of one model, which need not exist.
 pub struct Unit<'a> {
@@ -30,7 +35,13 @@ pub struct Process {
 
 /// `word` as a unit file must have it.
 fn quoted(word: &str) -> String {
-    format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace('%', "%%"))
+    let escaped = |letter: char| match letter {
+        '\\' | '"' => format!("\\{letter}"),
+        '%' => "%%".to_owned(),
+        _ if letter.is_ascii_control() => format!("\\x{:02x}", u32::from(letter)),
+        _ => letter.to_string(),
+    };
+    format!("\"{}\"", word.chars().map(escaped).collect::<String>())
 }
 
 /// Runs one of systemd's programs, and gives its output or its complaint.
@@ -101,11 +112,40 @@ impl<'a> Unit<'a> {
         format!("Environment={}", quoted(&format!("JRUN_HOME={}", self.store.root().display())))
     }
 
-    /// The user's flags, if there is a unit.
-    pub fn flags(&self) -> Option<Vec<String>> {
+    /// The private list of the service's sources, which it has if any of them has a secret.
+    fn sources_file(&self) -> PathBuf {
+        self.store.root().join("sources").join(self.model)
+    }
+
+    /// The flags as the unit's file has them, if there is a unit.
+    fn recorded_flags(&self) -> Option<Vec<String>> {
         let text =
             std::fs::read_to_string(self.path("")).ok().filter(|text| text.contains(&self.environment()))?;
         serde_json::from_str(text.lines().find_map(|line| line.strip_prefix(FLAGS))?).ok()
+    }
+
+    /// The user's flags, if there is a unit. Sources whose list has been lost are left out.
+    pub fn flags(&self) -> Option<Vec<String>> {
+        let list = std::fs::read(self.sources_file()).unwrap_or_default();
+        let mut sources = serde_json::from_slice::<Vec<String>>(&list).unwrap_or_default().into_iter();
+        let whole = |word: String| if word == SOURCE { Some(word + &sources.next()?) } else { Some(word) };
+        Some(self.recorded_flags()?.into_iter().filter_map(whole).collect())
+    }
+
+    /// Whether the unit's own file holds a secret, as one that an earlier version wrote may.
+    pub fn shows_a_secret(&self) -> bool {
+        self.recorded_flags().is_some_and(|words| words.iter().any(|word| secret::is_in(word)))
+    }
+
+    /// Moves the sources in `words` to the private list, if any has a secret. Gives the words for the unit.
+    fn hide_sources(&self, words: &[String]) -> Result<Vec<String>> {
+        let sources: Vec<&str> = words.iter().filter_map(|word| word.strip_prefix(SOURCE)).collect();
+        if !ServeFlags::of_service(words)?.sources()?.iter().any(Source::has_secret) {
+            drop(std::fs::remove_file(self.sources_file()));
+            return Ok(words.to_vec());
+        }
+        write_private(&self.sources_file(), &serde_json::json!(sources).to_string())?;
+        Ok(words.iter().map(|word| if word.starts_with(SOURCE) { SOURCE } else { word }.to_owned()).collect())
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -131,12 +171,20 @@ impl<'a> Unit<'a> {
             fs_err::File::open("/dev/urandom")?.read_exact(&mut random)?;
             write_private(file, &(BASE64_URL_SAFE_NO_PAD.encode(random) + "\n"))?;
         }
+        // No file is left where there is no manager to read it.
+        systemctl(&["daemon-reload"])?;
+        let words = self.hide_sources(words)?;
         let mut command = vec![
             self.store.root().join("bin/jrun").display().to_string(),
             "serve".into(),
             format!("--model={}", self.model),
         ];
-        command.extend(words.iter().filter(|word| !word.starts_with("--token-file=")).cloned());
+        command.extend(
+            words.iter().filter(|word| *word != SOURCE && !word.starts_with("--token-file=")).cloned(),
+        );
+        if words.iter().any(|word| word == SOURCE) {
+            command.push(format!("--sources-from={}", self.sources_file().display()));
+        }
         command.extend(token_file.map(|file| format!("--token-file={}", file.display())));
         let command: Vec<String> = command.iter().map(|word| quoted(&word.replace('$', "$$"))).collect();
         let text = format!(
@@ -146,8 +194,6 @@ impl<'a> Unit<'a> {
             environment = self.environment(),
             command = command.join(" "),
         );
-        // No file is left where there is no manager to read it.
-        systemctl(&["daemon-reload"])?;
         write_private(&self.path(""), &text)?;
         systemctl(&["enable", &self.name]).map(drop)
     }
@@ -167,6 +213,7 @@ impl<'a> Unit<'a> {
     pub fn delete(&self) -> Result<()> {
         self.stop()?;
         fs_err::remove_file(self.path(""))?;
+        drop(std::fs::remove_file(self.sources_file()));
         drop(systemctl(&["daemon-reload"]));
         Ok(())
     }
