@@ -49,8 +49,14 @@ pub enum Order {
     Rollback { name: Option<String> },
     /// Delete a model: `()`.
     Remove { name: String },
-    /// Serve a model with `flags`, or else with those that it last had: [`Deployed`].
-    StartService { name: Option<String>, flags: Option<Vec<String>>, timeout: Option<f64> },
+    /// Serve a model with `flags`, and with those of its last flags that it `keeps`: [`Deployed`].
+    StartService {
+        name: Option<String>,
+        flags: Option<Vec<String>>,
+        #[serde(default)]
+        keeps: crate::serve_flags::Keeps,
+        timeout: Option<f64>,
+    },
     /// Stop a model's service, and with `forget` delete its unit: [`Deployed`].
     StopService { name: Option<String>, forget: bool },
 }

@@ -8,6 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use report::{Result, ensure, error};
+use serde::{Deserialize, Serialize};
 use tasks::parameters::Parameters;
 use vision::secret::masked;
 use vision::source::{Capture, Source};
@@ -81,6 +82,46 @@ impl ServeFlags {
             })
         };
         self.source.iter().map(each).collect()
+    }
+}
+
+/// Which of a service's last flags stay, where others are given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Keeps {
+    /// None of them.
+    #[default]
+    Nothing,
+    /// Each that is not given anew.
+    Others,
+    /// The same, but for its sources.
+    OthersButSources,
+}
+
+impl Keeps {
+    /// The words that are `given`, with those of the `last` that stay. Both are [`ServeWords`], and so is the result.
+    pub fn merge(self, last: &[String], given: &[String]) -> Result<Vec<String>> {
+        fn flag(word: &str) -> &str {
+            word.trim_start_matches('-').split('=').next().unwrap_or_default()
+        }
+        let stays = |word: &&String| match self {
+            Self::Nothing => false,
+            Self::OthersButSources if flag(word) == "source" => false,
+            _ => given.iter().all(|new| flag(new) != flag(word)),
+        };
+        let mut words: Vec<String> = last.iter().filter(stays).chain(given).cloned().collect();
+        // How the last sources were read goes with them.
+        let sources = ServeFlags::of_service(&words)?.sources()?;
+        words.retain(|word| {
+            !Capture::FLAGS.contains(&flag(word))
+                || given.contains(word)
+                || sources.iter().any(|source| source.takes(flag(word)))
+        });
+        let command = ServeFlags::command();
+        words.sort_by_cached_key(|word| {
+            command.get_arguments().position(|own| own.get_long() == Some(flag(word)))
+        });
+        Ok(words)
     }
 }
 

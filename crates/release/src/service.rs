@@ -26,6 +26,8 @@ pub struct SourceHealth {
     pub error: Option<String>,
     /// Whether that is the model's fault, and not the source's.
     pub model_failed: bool,
+    /// Whether the source cannot work until someone changes it, as with a wrong password or pipeline.
+    pub is_wrong: bool,
     /// The release that its last frame went to.
     pub release: Option<u64>,
     /// The number of the last frame that was answered.
@@ -34,6 +36,8 @@ pub struct SourceHealth {
     pub dropped: Option<u64>,
     /// How many frames it answers in a second.
     pub fps: Option<f64>,
+    /// The seconds since its last answered frame came.
+    pub age: Option<f64>,
 }
 
 /// A model's service.

@@ -192,15 +192,18 @@ pub struct Capture {
 }
 
 impl Capture {
+    /// The names of its flags.
+    pub const FLAGS: [&str; 3] = ["frame", "fps", "video-tool"];
+
     /// Fails if a flag that was given would have no effect on any of `sources`.
     pub fn check_for(&self, sources: &[Source]) -> Result<()> {
-        let given = [
-            ("frame", self.frame.is_some()),
-            ("fps", self.fps.is_some()),
-            ("video-tool", self.video_tool.is_some()),
-        ];
+        let mut given = Self::FLAGS.into_iter().zip([
+            self.frame.is_some(),
+            self.fps.is_some(),
+            self.video_tool.is_some(),
+        ]);
         let is_ignored = |flag: &str| !sources.iter().any(|source| source.takes(flag));
-        if let Some((flag, _)) = given.into_iter().find(|(flag, is_given)| *is_given && is_ignored(flag)) {
+        if let Some((flag, _)) = given.find(|(flag, is_given)| *is_given && is_ignored(flag)) {
             let (input, hint) = match sources.first() {
                 None => ("pictures".to_owned(), "leave it out: it is for videos and cameras"),
                 Some(source) => (

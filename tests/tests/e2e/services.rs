@@ -88,6 +88,31 @@ fn a_service_follows_pushes_and_survives_a_bad_release_and_a_restart_of_the_mana
 }
 
 #[test]
+fn one_flag_keeps_the_others_and_a_wrong_source_replaces_no_working_one() {
+    let Some((host, board)) = with_systemd() else { return };
+    push(&host, "v1.onnx").ok();
+    let start = |words: &str, source: &str| {
+        Outcome::of(host.jdeploy_command(&format!("service start board {words} --source")).arg(source))
+    };
+    let command = || board.shell("systemctl --user show --property=ExecStart jrun-m").ok();
+    start("--listen 127.0.0.1:8090 --video-tool gstreamer", CAMERA).ok();
+    host.jdeploy("service start board --queue 3")
+        .ok()
+        .says(&["127.0.0.1:8090", "source 0, gst:videotestsrc"]);
+    for wrong in ["gst:nosuchsrc", "gst:videotestsrc\rX", "rtsp://me:{secret:none}@127.0.0.1:9/"] {
+        start("", wrong).fails(&["can never work", "as it was before"]);
+        assert_eq!(service(&host)["sources"][0]["source"], CAMERA);
+    }
+    // A camera that is only down may come back.
+    start("", "rtsp://127.0.0.1:9/").ok();
+
+    host.jdeploy("service start board --no-source").ok().says(&["127.0.0.1:8090"]).lacks("source 0");
+    command().says(&["--queue=3"]).lacks("--video-tool");
+    host.jdeploy("service start board --reset").ok().says(&["127.0.0.1:8080"]);
+    command().lacks("--queue");
+}
+
+#[test]
 fn a_token_stays_in_its_file_and_a_log_can_be_followed() {
     let Some((host, board)) = with_systemd() else { return };
     push(&host, "v1.onnx").ok();

@@ -124,8 +124,12 @@ fn carry_out(
         }
         (Action::StartService, Some(wanted)) => {
             let timeout = wanted.entry.push.timeout.map(|timeout| timeout.as_secs_f64());
-            let order =
-                Order::StartService { name: Some(model.clone()), flags: wanted.entry.serve.clone(), timeout };
+            let order = Order::StartService {
+                name: Some(model.clone()),
+                flags: wanted.entry.serve.clone(),
+                keeps: Default::default(),
+                timeout,
+            };
             board.ask("starting the service", &order).map(super::service::answer)
         }
         (Action::RemoveService, _) => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use release::protocol::{Deployed, Order};
-use release::serve_flags::{ServeFlags, ServeWords};
+use release::serve_flags::{Keeps, ServeFlags, ServeWords};
 use release::service::unit_name;
 use report::{Progress, Result, error, say, shell_word};
 use serde_json::json;
@@ -17,13 +17,19 @@ use crate::fleet::{self, Answer};
 
 #[derive(Subcommand)]
 pub enum Service {
-    /// Run `jrun serve` for a model, now and at every boot. With no flags, a service keeps those that it had
+    /// Run `jrun serve` for a model, now and at every boot. A service keeps each flag that is not given anew
     Start {
         #[command(flatten)]
         model: Model,
         /// Give up if the service is not healthy after so many seconds [default: 180]
         #[arg(long, value_name = "SECONDS", value_parser = report::parse_seconds)]
         timeout: Option<Duration>,
+        /// Take the service's sources away
+        #[arg(long, conflicts_with = "source")]
+        no_source: bool,
+        /// Keep none of the flags that the service had
+        #[arg(long)]
+        reset: bool,
         #[command(flatten)]
         flags: ServeWords,
     },
@@ -49,14 +55,19 @@ pub fn answer(Deployed { name, service, .. }: Deployed) -> Answer {
 impl Service {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (model, step, order) = match self {
-            Self::Start { model, timeout, flags: ServeWords(words) } => {
+            Self::Start { model, timeout, no_source, reset, flags: ServeWords(words) } => {
                 ServeFlags::of_service(words)?;
-                let (flags, timeout) =
-                    ((!words.is_empty()).then(|| words.clone()), timeout.map(|own| own.as_secs_f64()));
+                let keeps = match (reset, no_source) {
+                    (true, _) => Keeps::Nothing,
+                    (false, true) => Keeps::OthersButSources,
+                    (false, false) => Keeps::Others,
+                };
+                let flags = (keeps != Keeps::Others || !words.is_empty()).then(|| words.clone());
+                let timeout = timeout.map(|own| own.as_secs_f64());
                 (
                     model,
                     "starting the service",
-                    Order::StartService { name: model.name.clone(), flags, timeout },
+                    Order::StartService { name: model.name.clone(), flags, keeps, timeout },
                 )
             }
             Self::Stop(model) => (
@@ -135,6 +146,10 @@ impl Logs {
             )?;
             return Err(board::failed("following the log", &exit));
         }
+        // A journal that lies only in memory makes `journalctl` fail for a user who may not read it.
+        let command = format!(
+            "command -v journalctl >/dev/null || {{ echo 'there is no journalctl' >&2; exit 1; }}\n{command} || true"
+        );
         let text =
             String::from_utf8_lossy(&board.output("reading the log", &command, &[], SILENCE)?).into_owned();
         if text.is_empty() {

@@ -1,5 +1,6 @@
 //! A loaded model on a thread of its own, which answers all who ask in the order that they came.
 
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -22,12 +23,22 @@ const MOST_FAILURES: usize = 3;
 /// Work for the session. It keeps the count of answers in a row for which the backend failed.
 type Job = Box<dyn FnOnce(&mut Session, &mut usize) + Send>;
 
+/// How far a worker has come with its jobs.
+#[derive(Default)]
+pub struct JobCounts {
+    pub queued: AtomicU64,
+    pub finished: AtomicU64,
+    /// Whether a watchdog finds that the present job takes far too long.
+    pub is_late: AtomicBool,
+}
+
 /// The way to one session. The session ends when the last of those who hold this lets go.
 pub struct Worker {
     pub stamp: Stamp,
     pub release: Option<u64>,
     pub interface: Interface,
     pub preprocesses_on_the_cpu: bool,
+    pub counts: Arc<JobCounts>,
     jobs: Sender<Job>,
     thread: std::thread::JoinHandle<()>,
 }
@@ -37,7 +48,9 @@ impl Worker {
     pub fn start(open: impl FnOnce() -> Result<Session> + Send + 'static) -> Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>();
         let (ready, opened) = mpsc::channel();
-        let thread = std::thread::spawn(move || {
+        let counts = Arc::new(JobCounts::default());
+        let own_counts = counts.clone();
+        let thread = std::thread::Builder::new().name("model".into()).spawn(move || {
             let mut session = match open() {
                 Ok(session) => session,
                 Err(error) => return drop(ready.send(Err(error))),
@@ -49,13 +62,14 @@ impl Worker {
             let mut failures = 0;
             for job in queue {
                 job(&mut session, &mut failures);
+                own_counts.finished.fetch_add(1, Relaxed);
                 if failures == MOST_FAILURES {
                     break;
                 }
             }
-        });
+        })?;
         let (stamp, release, interface, preprocesses_on_the_cpu) = opened.recv().map_err(|_| stopped())??;
-        Ok(Self { stamp, release, interface, preprocesses_on_the_cpu, jobs, thread })
+        Ok(Self { stamp, release, interface, preprocesses_on_the_cpu, counts, jobs, thread })
     }
 
     /// A worker for `release`.
@@ -73,6 +87,12 @@ impl Worker {
         self.ask(self.interface.example(Picture::built_in), Parameters::default()).map(drop)
     }
 
+    fn queue(&self, job: Job) -> Result<()> {
+        self.jobs.send(job).map_err(|_| stopped())?;
+        self.counts.queued.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
     /// Waits its turn, and does `job`.
     pub fn run<T: Send + 'static>(
         &self,
@@ -85,13 +105,13 @@ impl Worker {
             *failures = if failed { *failures + 1 } else { 0 };
             drop(reply.send(result));
         };
-        self.jobs.send(Box::new(job)).map_err(|_| stopped())?;
+        self.queue(Box::new(job))?;
         answer.recv().map_err(|_| stopped())?
     }
 
     /// Queues a `job` that only saves a later one time. If it fails, that one does the work, and says why.
     pub fn run_ahead(&self, job: impl FnOnce(&mut Session) -> Result<()> + Send + 'static) {
-        drop(self.jobs.send(Box::new(|session, _| drop(job(session)))));
+        drop(self.queue(Box::new(|session, _| drop(job(session)))));
     }
 
     /// Gives the input back with its answer.

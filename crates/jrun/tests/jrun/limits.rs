@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use graph::export::{self, Format};
-use graph::{Builder, Element, Port, Unary};
+use graph::{Builder, Element, Port, Reduction, Unary};
 use vision::Picture;
 
-use crate::http::Server;
+use crate::http::{Server, open};
 use crate::support::{COLORS, Place, best, eventually, plain};
 
 fn limit_file(name: &str) -> Vec<u8> {
@@ -25,14 +25,44 @@ fn chain(side: usize, length: usize) -> Vec<u8> {
     export::write(&builder.finish(), Format::STORED).bytes
 }
 
+/// A server for the model and flags in `words`, with no more memory than a Nano has.
+fn serve_in_4_gb(place: &Place, words: &str) -> Server {
+    let mut capped = Command::new("sh");
+    capped.args(["-c", "ulimit -v 4194304 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_jrun")]);
+    capped.args(["serve", "--json", "--backend", "cpu", "--model"]).args(words.split(' '));
+    Server::start(capped.current_dir(place.path("")).env("JRUN_HOME", place.path("store")))
+}
+
+#[test]
+fn answers_that_are_not_read_stay_within_a_budget() {
+    let place = Place::new();
+    let mut builder = Builder::default();
+    let x = builder.input(Port { name: "x".into(), shape: vec![1, 3, 8, 8], element: Element::Float32 });
+    let brightness = builder.reduce(Reduction::Mean, x, &[1]).unwrap();
+    builder.output("y", Element::Float32, brightness);
+    place.write("depth.onnx", export::write(&builder.finish(), Format::STORED).bytes);
+    let server = serve_in_4_gb(&place, "depth.onnx --task depth --preset unit");
+
+    // Each map takes 48 MB, so these would take 4.3 GB.
+    let picture = plain(0, 4000, 3000).png().unwrap();
+    let head =
+        format!("POST /depth/map HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n", picture.len());
+    let ask_and_stall = |_| {
+        let stream = open(&server.address, &[head.as_bytes(), &picture].concat());
+        stream.peek(&mut [0]).unwrap();
+        stream
+    };
+    let _stalled: Vec<_> = (0..90).map(ask_and_stall).collect();
+    assert!(server.running.peak_mib() < 700.0, "{} MiB", server.running.peak_mib());
+    let map = eventually(|| Some(server.post("/depth/map", &picture)).filter(|reply| reply.status != 503));
+    assert!(map.status == 200 && map.body.len() > 48_000_000);
+}
+
 #[test]
 fn memory_follows_a_pictures_pixels_whatever_its_shape() {
     let place = Place::new();
     place.write("segment.onnx", chain(512, 2));
-    let mut capped = Command::new("sh");
-    capped.args(["-c", "ulimit -v 4194304 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_jrun")]);
-    capped.args(["serve", "--json", "--backend", "cpu", "--model"]).arg(place.path("segment.onnx"));
-    let server = Server::start(capped.env("JRUN_HOME", place.path("store")));
+    let server = serve_in_4_gb(&place, "segment.onnx");
 
     assert_eq!(server.post("/segment", &limit_file("1x1000000.png")).json()["height"], 1_000_000);
     for (width, height) in [(1, 1_000_000), (1_000_000, 1), (3, 70_000)] {

@@ -3,6 +3,7 @@
 mod cameras;
 mod damage;
 mod footage;
+mod health;
 mod http;
 mod jetson;
 mod limits;

@@ -144,11 +144,13 @@ fn carry_out(order: Order) -> Event {
             service::stop(&store, &name, true)?;
             locked.remove(&name).and_then(|()| install::tidy(&locked, None))
         })),
-        Order::StartService { name, flags, timeout } => change(&store, name, seconds(timeout), |change| {
-            change
-                .make(Some(&flags.unwrap_or_else(|| service::last_flags(&store, change.name))), false)
-                .map(drop)
-        }),
+        Order::StartService { name, flags, keeps, timeout } => {
+            change(&store, name, seconds(timeout), |change| {
+                let last = service::last_flags(&store, change.name);
+                let flags = flags.map_or_else(|| Ok(last.clone()), |given| keeps.merge(&last, &given))?;
+                change.make(Some(&flags), false).map(drop)
+            })
+        }
         Order::StopService { name, forget } => {
             change(&store, name, None, |change| service::stop(&store, change.name, forget))
         }

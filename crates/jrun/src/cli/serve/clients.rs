@@ -1,15 +1,17 @@
 //! The open connections. A slow one holds no thread, and gives way when room runs out.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use hyper::body::Bytes;
 use tokio::task::AbortHandle;
 
 use crate::locked;
 
 const MOST_CONNECTIONS: usize = 256;
-/// An upload that has taken this long gives way to others when memory for uploads runs out.
-const SLOW_UPLOAD: Duration = Duration::from_secs(2);
+/// An upload or a download that has taken this long gives way to others when the memory for them runs out.
+const SLOW: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 struct Activity {
@@ -20,29 +22,51 @@ struct Activity {
 }
 
 /// One connection.
-pub struct Client(Mutex<Activity>);
+pub struct Client {
+    activity: Mutex<Activity>,
+    /// The bytes of responses that it has not taken yet.
+    unread: AtomicUsize,
+}
+
+/// A response's body, which counts against its client until the connection lets go of it.
+struct Unread(Bytes, Arc<Client>);
+
+impl AsRef<[u8]> for Unread {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        self.1.unread.fetch_sub(self.0.len(), Relaxed);
+    }
+}
 
 impl Client {
     pub fn new() -> Self {
-        Self(Mutex::new(Activity { since: Some(Instant::now()), held: 0 }))
+        Self {
+            activity: Mutex::new(Activity { since: Some(Instant::now()), held: 0 }),
+            unread: AtomicUsize::new(0),
+        }
     }
 
     /// It is the client's turn: to send a request or its body, or to take a response.
     pub fn their_turn(&self) {
-        *locked(&self.0) = Activity { since: Some(Instant::now()), held: 0 };
+        *locked(&self.activity) = Activity { since: Some(Instant::now()), held: 0 };
     }
 
     /// The client waits for us, which is not held against it.
     pub fn our_turn(&self) {
-        locked(&self.0).since = None;
+        locked(&self.activity).since = None;
     }
 
     fn waited(&self) -> Option<Duration> {
-        locked(&self.0).since.map(|since| since.elapsed())
+        locked(&self.activity).since.map(|since| since.elapsed())
     }
 
     fn held(&self) -> usize {
-        locked(&self.0).held
+        locked(&self.activity).held
     }
 }
 
@@ -77,12 +101,29 @@ impl Clients {
         };
         if !fits() {
             self.close(|other| {
-                !std::ptr::eq(other, client) && other.held() > 0 && other.waited() > Some(SLOW_UPLOAD)
+                !std::ptr::eq(other, client) && other.held() > 0 && other.waited() > Some(SLOW)
             });
         }
         let granted = fits();
-        locked(&client.0).held += if granted { more } else { 0 };
+        locked(&client.activity).held += if granted { more } else { 0 };
         granted
+    }
+
+    /// `body`, counted as unread by `client`, if all that is unread stays within `budget`.
+    /// One body always fits, whatever its size.
+    pub fn hold(&self, client: &Arc<Client>, body: Bytes, budget: usize) -> Option<Bytes> {
+        let unread = |client: &Client| client.unread.load(Relaxed);
+        let fits = || {
+            let total: usize = locked(&self.0).iter().map(|(client, _)| unread(client)).sum();
+            total == 0 || total + body.len() <= budget
+        };
+        if !fits() {
+            self.close(|other| unread(other) > 0 && other.waited() > Some(SLOW));
+        }
+        fits().then(|| {
+            client.unread.fetch_add(body.len(), Relaxed);
+            Bytes::from_owner(Unread(body, client.clone()))
+        })
     }
 
     fn close(&self, unwanted: impl Fn(&Client) -> bool) {

@@ -3,11 +3,12 @@
 //! Each source has one frame at most in the model's queue, so the sources take turns.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use release::service::SourceHealth;
-use report::{Result, error, note};
+use report::{Kind, Result, error, note};
 use serde_json::{Value, json};
 use tasks::{Moment, Prediction, Sample, Sequence};
 use tokio::sync::watch;
@@ -25,6 +26,15 @@ use crate::locked;
 const RETRY: Duration = Duration::from_secs(2);
 /// How many frames the frame rate is taken over.
 const WINDOW: usize = 30;
+/// An answer is stale once it is this old,
+const STALE: Duration = Duration::from_secs(3);
+/// and as old as so many of the usual intervals between answers.
+const STALE_INTERVALS: f64 = 4.0;
+/// The same for a source's first answer, which shows no interval yet.
+const FIRST_STALE: Duration = Duration::from_secs(10);
+/// What the tools say of a pipeline, a login or a path that is wrong.
+const WRONG: [&str; 5] =
+    ["erroneous pipeline", "Unauthorized", "Not Found (404)", "404 Not Found", "404 Stream Not Found"];
 
 /// A frame and its answer. It is drawn only if someone looks, and then once.
 pub struct Seen {
@@ -33,6 +43,8 @@ pub struct Seen {
     pub number: u64,
     dropped: u64,
     fps: Option<f64>,
+    /// When the frame went to the model.
+    taken: Instant,
     picture: Option<Picture>,
     prediction: Prediction,
     stamp: Stamp,
@@ -40,12 +52,19 @@ pub struct Seen {
 }
 
 impl Seen {
+    /// Whether the next answer is overdue.
+    fn is_stale(&self) -> bool {
+        let limit =
+            self.fps.map_or(FIRST_STALE.as_secs_f64(), |fps| STALE.as_secs_f64().max(STALE_INTERVALS / fps));
+        self.taken.elapsed().as_secs_f64() > limit
+    }
+
     /// The answer, and `with_image` what the page shows.
     pub fn json(&self, with_image: bool) -> Result<Value> {
         let draw = || view(self.picture.clone(), &self.prediction);
         let found = if with_image { self.drawn.get_or_init(draw).clone()? } else { self.prediction.json() };
         Ok(self.stamp.between(
-            json!({"source": self.source, "frame": self.number, "dropped": self.dropped, "fps": self.fps}),
+            json!({"source": self.source, "frame": self.number, "dropped": self.dropped, "fps": self.fps, "age": self.taken.elapsed().as_secs_f64()}),
             found,
         ))
     }
@@ -57,22 +76,46 @@ pub struct Live {
     options: FeedOptions,
     pub latest: watch::Sender<Option<Arc<Seen>>>,
     health: Mutex<SourceHealth>,
+    /// Whether a frame is with the model just now.
+    is_asking: AtomicBool,
 }
 
 impl Live {
     pub fn new(index: usize, source: Source, options: FeedOptions) -> Self {
         let health = Mutex::new(SourceHealth { source: source.name(), ..SourceHealth::default() });
-        Self { index, source, options, latest: watch::Sender::new(None), health }
+        Self {
+            index,
+            source,
+            options,
+            latest: watch::Sender::new(None),
+            health,
+            is_asking: AtomicBool::new(false),
+        }
     }
 
     /// Its part of `/health`.
     pub fn health(&self) -> SourceHealth {
-        locked(&self.health).clone()
+        let mut health = locked(&self.health).clone();
+        let Some(seen) = self.latest.borrow().clone() else { return health };
+        let age = seen.taken.elapsed().as_secs_f64();
+        health.age = Some(age);
+        if health.error.is_none() && seen.is_stale() {
+            let silent =
+                if self.is_asking.load(Relaxed) { "the model has not answered" } else { "no frame has come" };
+            health.error = Some(format!("{silent} for {age:.0} s"));
+            health.fps = None;
+        }
+        health
     }
 
-    /// Why there are no frames just now.
-    pub fn error(&self) -> Option<String> {
-        locked(&self.health).error.clone()
+    /// Whether `seen` is what the source shows now.
+    pub fn is_showing(&self, seen: &Seen) -> bool {
+        locked(&self.health).error.is_none() && !seen.is_stale()
+    }
+
+    /// Whether its frames are being answered.
+    pub fn is_up(&self) -> bool {
+        self.latest.borrow().as_ref().is_some_and(|seen| self.is_showing(seen))
     }
 
     /// Reads the source until the server stops, and opens it again whenever it fails.
@@ -82,11 +125,13 @@ impl Live {
             let Err(error) = self.watch(app, &mut model_failed) else { break };
             let mut health = locked(&self.health);
             (health.model_failed, health.fps) = (model_failed, None);
+            health.is_wrong = !model_failed
+                && (matches!(error.kind, Kind::Usage | Kind::Unavailable)
+                    || WRONG.iter().any(|words| error.message.contains(words)));
             if health.error.replace(error.message.clone()).is_none() {
                 note(error.render());
             }
             drop(health);
-            app.metrics.count_frames(self.index, 0, 0);
             app.events.send(self.index, "failure", || json!({"source": self.index, "error": error.message}));
             std::thread::sleep(RETRY);
         }
@@ -102,7 +147,13 @@ impl Live {
             (Feed::open(&self.source, &self.options)?, VecDeque::new(), 0);
         while let Some(Frame { number, dropped, picture, .. }) = feed.take()? {
             let worker = app.held.worker();
-            let answered = worker.ask(Sample::Picture(picture), app.parameters.clone());
+            let taken = Instant::now();
+            self.is_asking.store(true, Relaxed);
+            let answered =
+                worker.interface.pictures().and_then(|recipe| recipe.input.admit(&picture.frame()));
+            let answered =
+                answered.and_then(|()| worker.ask(Sample::Picture(picture), app.parameters.clone()));
+            self.is_asking.store(false, Relaxed);
             let answered =
                 answered.and_then(|answered| answered.1.fault().cloned().map_or(Ok(answered), Err));
             let (sample, mut prediction) = answered.inspect_err(|_| {
@@ -112,6 +163,7 @@ impl Live {
             })?;
             sequence.follow(Moment { number, time: opened.elapsed() }, &app.parameters, &mut prediction);
             app.metrics.count_frames(self.index, 1, dropped - std::mem::replace(&mut counted, dropped));
+            app.metrics.count_answer(taken.elapsed());
             times.truncate(WINDOW);
             let fps =
                 times.back().map(|oldest: &Instant| times.len() as f64 / oldest.elapsed().as_secs_f64());
@@ -135,6 +187,7 @@ impl Live {
                 number,
                 dropped,
                 fps,
+                taken,
                 picture,
                 prediction,
                 stamp,

@@ -36,7 +36,10 @@ impl Metrics {
         let counters = |name: &str, help: &str, labels: &[&str]| {
             registered(&registry, IntCounterVec::new(Opts::new(name, help), labels))
         };
-        let seconds = HistogramOpts::new("jrun_answer_seconds", "From a picture's last byte to its answer.");
+        let seconds = HistogramOpts::new(
+            "jrun_answer_seconds",
+            "From a picture's last byte, or from a live frame's turn, to its answer.",
+        );
         let up = Opts::new("jrun_source_up", "Whether a source's frames are being answered.");
         let metrics = Self {
             requests: counters("jrun_requests_total", "Requests, by route and status.", &["route", "status"]),
@@ -76,14 +79,18 @@ impl Metrics {
         self.reloads.with_label_values(&[if loaded { "loaded" } else { "failed" }]).inc();
     }
 
-    /// Counts a source's frames. With none `answered`, it is down.
+    /// Counts a source's frames.
     pub fn count_frames(&self, source: usize, answered: u64, dropped: u64) {
         let label = [source.to_string()];
         for (kind, count) in [answered, dropped].into_iter().enumerate() {
             self.frames[kind].inc_by(count);
             self.source_frames[kind].with_label_values(&label).inc_by(count);
         }
-        self.source_up.with_label_values(&label).set((answered > 0).into());
+    }
+
+    /// Records whether the frames of `source` are being answered.
+    pub fn set_up(&self, source: usize, is_up: bool) {
+        self.source_up.with_label_values(&[source.to_string()]).set(is_up.into());
     }
 
     /// The page for Prometheus. `model` is an object of the labels that describe the model.

@@ -13,6 +13,7 @@ mod reload;
 mod reply;
 mod request;
 mod routes;
+mod watchdog;
 
 use std::convert::Infallible;
 use std::net::TcpListener;
@@ -143,6 +144,8 @@ impl Serve {
         let (release, flags, own_store) = (origin.release().cloned(), self.flags, store.clone());
         let worker = Worker::start(move || flags.load(&own_store, &origin))?;
         admit(&worker, !sources.is_empty(), &parameters)?;
+        // A model that fails on one picture may answer others, and each request is told why it fails.
+        drop(watchdog::warm_up_and_watch(&worker, options.timeout));
         interrupt::catch()?;
         let claim = release.as_ref().and_then(|release| claim(&store, release, &options));
 

@@ -25,7 +25,7 @@ pub fn take_up(app: &App, store: &Store, release: &Release, options: &OpenOption
 
 fn load(store: &Store, release: &Release, options: &OpenOptions) -> Result<Worker> {
     let worker = Worker::load(store, release, options)?;
-    worker.warm_up().map(|()| worker)
+    super::watchdog::warm_up_and_watch(&worker, options.timeout).map(|()| worker)
 }
 
 /// Does just what [`load`] does in a child of this very program, so that a crash, an abort or a

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::MatchedPath;
+use axum::response::IntoResponse;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONTENT_TYPE, EXPECT};
@@ -20,6 +21,10 @@ use super::reply::{self, Refusal, Response};
 
 /// How many bodies of the largest size may be in memory at once.
 const UPLOADS: usize = 4;
+/// The bytes that responses may hold until their clients have read them.
+const UNREAD: usize = 256 << 20;
+/// A response up to this size needs no share of that: one for each connection takes little.
+const SMALL: u64 = 1 << 16;
 
 /// A request's connection and body. The body outlives the route, so that a refused one can be drained.
 #[derive(Clone)]
@@ -45,19 +50,35 @@ pub async fn respond(
     let (caller, waits_for_leave) =
         (Caller { client, body: Arc::new(Mutex::new(body)) }, head.headers.contains_key(EXPECT));
     head.extensions.insert(caller.clone());
-    let Ok(mut response) = router.oneshot(Request::from_parts(head, axum::body::Body::empty())).await;
+    let Ok(response) = router.oneshot(Request::from_parts(head, axum::body::Body::empty())).await;
     caller.client.their_turn();
+    let route =
+        response.extensions().get::<MatchedPath>().map_or("other".into(), |path| listed(path.as_str()));
+    let mut response = within_budget(&app, &caller.client, response).await;
     if !response.status().is_success() && !waits_for_leave {
         // A client that is still sending would see a reset connection, and not the reason.
         let mut body = caller.body.lock().await;
         let _ =
             timeout(Duration::from_secs(2), async { while let Some(Ok(_)) = body.frame().await {} }).await;
     }
-    let route =
-        response.extensions().get::<MatchedPath>().map_or("other".into(), |path| listed(path.as_str()));
     app.metrics.count_request(&route, response.status().as_u16());
     reply::secure(&mut response);
     response
+}
+
+/// `response`, or a refusal if there is no room to hold it until `client` has read it.
+async fn within_budget(app: &App, client: &Arc<Client>, response: Response) -> Response {
+    if response.body().size_hint().exact().is_none_or(|size| size <= SMALL) {
+        return response;
+    }
+    let (head, body) = response.into_parts();
+    // A body of known size is in memory already.
+    let body = body.collect().await.ok().and_then(|body| app.clients.hold(client, body.to_bytes(), UNREAD));
+    match body {
+        Some(body) => Response::from_parts(head, body.into()),
+        None => Refusal::busy("answers that are not read yet take all the memory that is set aside for them")
+            .into_response(),
+    }
 }
 
 /// The names and values in `query`, which may hold only `names`.

@@ -1,6 +1,7 @@
 //! What each path does.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use axum::Router;
@@ -8,6 +9,7 @@ use axum::extract::{Extension, MatchedPath, Path, RawQuery, Request, State};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::routing::{MethodRouter, get, post};
 use hyper::{HeaderMap, Method, StatusCode};
+use release::service::SourceHealth;
 use report::{Result, error};
 use serde_json::json;
 use tasks::Task;
@@ -141,7 +143,8 @@ fn order(task: Option<Task>, form: Form, query: &str, mut parameters: Parameters
 async fn health(State(app): Shared) -> Response {
     let (worker, refused) = (app.held.worker(), locked(&app.held.refused).clone());
     let sources: Vec<_> = app.sources.iter().map(Live::health).collect();
-    let ok = refused.is_none() && sources.iter().all(|source| source.error.is_none());
+    let is_answering = |source: &SourceHealth| source.error.is_none() && source.frame.is_some();
+    let ok = refused.is_none() && !worker.counts.is_late.load(Relaxed) && sources.iter().all(is_answering);
     let (refused_release, release_error) = refused.map(|refused| (refused.release, refused.reason)).unzip();
     let rest = json!({
         "task": worker.interface.task, "release_error": release_error, "refused_release": refused_release,
@@ -151,6 +154,7 @@ async fn health(State(app): Shared) -> Response {
 }
 
 async fn metrics(State(app): Shared) -> Result<Response, Refusal> {
+    app.sources.iter().for_each(|live| app.metrics.set_up(live.index, live.is_up()));
     let text =
         app.metrics.text(app.held.worker().stamp.json(), app.limits.queue - app.queue.available_permits())?;
     Ok(reply::bytes("text/plain; version=0.0.4; charset=utf-8", text))
@@ -180,10 +184,11 @@ async fn live(
     caller.client.our_turn();
     let mut latest = live.latest.subscribe();
     let fresh = latest.wait_for(|seen| {
-        seen.as_ref().is_some_and(|seen| Some(seen.number) != after && live.error().is_none())
+        seen.as_ref().is_some_and(|seen| Some(seen.number) != after && live.is_showing(seen))
     });
     let seen = timeout(LONG_POLL, fresh).await.ok().and_then(|seen| seen.ok()?.clone());
-    let seen = seen.ok_or_else(|| Refusal::busy(live.error().as_deref().unwrap_or("no new frame came")))?;
+    let seen =
+        seen.ok_or_else(|| Refusal::busy(live.health().error.as_deref().unwrap_or("no new frame came")))?;
     blocking(move || Ok(reply::json(&seen.json(with_image)?))).await
 }
 

@@ -66,8 +66,15 @@ pub fn last_flags(store: &Store, name: &str) -> Vec<String> {
     Unit::new(store, name).flags().unwrap_or_default()
 }
 
-/// Whether `release` answers each source that gives frames. A camera that is down is no fault of a release.
-fn judge(health: &Health, release: &Release) -> Result<bool> {
+/// Whether `release` answers each source that gives frames. A camera that is down is no fault of a release,
+/// but with `new_flags`, a source that can never work is a fault of those.
+fn judge(health: &Health, release: &Release, new_flags: bool) -> Result<bool> {
+    if let Some(wrong) = health.sources.iter().find(|source| new_flags && source.is_wrong) {
+        let reason = wrong.error.clone().unwrap_or_default();
+        return Err(
+            error!(Failed, "a source can never work: {reason}").hint("check its pipeline, address and login")
+        );
+    }
     let number = Some(release.number);
     if let Some(reason) = health.release_error.as_ref().filter(|_| health.refused_release == number) {
         return Err(error!(Failed, "it cannot take up the release: {reason}"));
@@ -79,6 +86,17 @@ fn judge(health: &Health, release: &Release) -> Result<bool> {
     let mut sources = health.sources.iter();
     Ok(health.release == number
         && sources.all(|source| !source.model_failed && (source.release == number || source.error.is_some())))
+}
+
+/// Why a service is started again.
+#[derive(Clone, Copy, PartialEq)]
+enum Start {
+    /// Only if it has another runner than its release.
+    IfNeeded,
+    /// To try new flags.
+    Trying,
+    /// To go back to its earlier flags.
+    GoingBack,
 }
 
 /// One change to a model's service.
@@ -110,7 +128,8 @@ impl Change<'_> {
             unit::try_to_linger();
         }
         new_flags.map_or(Ok(()), |flags| unit.write(flags))?;
-        let Err(error) = self.settle(&unit, new_flags.is_some()) else {
+        let with_new_flags = |start| if new_flags.is_some() { start } else { Start::IfNeeded };
+        let Err(error) = self.settle(&unit, with_new_flags(Start::Trying)) else {
             return Ok(describe(self.store, self.name));
         };
 
@@ -127,7 +146,7 @@ impl Change<'_> {
         let live = self.store.live_number(self.name)?;
         message += &format!("\nrelease {live} is live{}", if back.is_some() { " again" } else { "" });
         if was_running && was_enabled {
-            message += match self.settle(&unit, new_flags.is_some()) {
+            message += match self.settle(&unit, with_new_flags(Start::GoingBack)) {
                 Ok(()) => ", and the service is healthy as it was before",
                 Err(_) => ", but the service is not healthy with that either",
             };
@@ -136,9 +155,9 @@ impl Change<'_> {
     }
 
     /// Restarts the service if it must be, and waits until it is healthy.
-    fn settle(&self, unit: &Unit, has_new_flags: bool) -> Result<()> {
+    fn settle(&self, unit: &Unit, why: Start) -> Result<()> {
         let release = self.store.current(self.name)?;
-        if has_new_flags
+        if why != Start::IfNeeded
             || health(unit).and_then(|health| health.runner) != Some(release.manifest.runner_id())
         {
             (self.say)(Event::Step("starting the service".into()));
@@ -152,7 +171,7 @@ impl Change<'_> {
                 let words: String = unit.last_words().lines().map(|line| format!("\n  {line}")).collect();
                 return Err(error!(Failed, "its process has ended{words}"));
             }
-            if health(unit).map_or(Ok(false), |health| judge(&health, &release))? {
+            if health(unit).map_or(Ok(false), |health| judge(&health, &release, why == Start::Trying))? {
                 return Ok(());
             }
         }

@@ -1,0 +1,45 @@
+//! Ends the server when its model hangs, so that systemd starts one that works.
+//! A call into a GPU's driver cannot be broken off, so only a new process helps.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use report::{Result, note};
+
+use crate::cli::worker::Worker;
+
+/// A model hangs if work has waited this long with none finished,
+const HANG: Duration = Duration::from_secs(20);
+/// and so many times as long as its first answer took.
+const SLOWER: u32 = 20;
+const TICK: Duration = Duration::from_millis(500);
+
+/// Has `worker` answer once, which gives the result, and from then on watches it for as long as it lives.
+/// A `timeout` is the limit on any answer.
+pub fn warm_up_and_watch(worker: &Worker, timeout: Option<Duration>) -> Result<()> {
+    let start = Instant::now();
+    let outcome = worker.warm_up();
+    watch(worker, timeout.unwrap_or(HANG.max(SLOWER * start.elapsed())));
+    outcome
+}
+
+fn watch(worker: &Worker, limit: Duration) {
+    let jobs = Arc::downgrade(&worker.counts);
+    std::thread::spawn(move || {
+        let mut finished = 0;
+        // Counting ticks, and not reading the clock, keeps a suspended machine from passing for a hung model.
+        let mut stalled = Duration::ZERO;
+        while let Some(jobs) = jobs.upgrade() {
+            let before = std::mem::replace(&mut finished, jobs.finished.load(Relaxed));
+            let is_stuck = finished == before && jobs.queued.load(Relaxed) > finished;
+            stalled = if is_stuck { stalled + TICK } else { Duration::ZERO };
+            jobs.is_late.store(stalled > limit / 4, Relaxed);
+            if stalled > limit {
+                note(crate::watch::timed_out("running the network", limit).render());
+                nvidia::exit_now(1);
+            }
+            std::thread::sleep(TICK);
+        }
+    });
+}

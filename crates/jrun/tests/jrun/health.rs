@@ -1,0 +1,80 @@
+//! A server that says "ok" is answering.
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::cameras::BLUE_CAMERA;
+use crate::http::Server;
+use crate::support::{Place, Running, eventually};
+use crate::videos::with_tools;
+
+/// Holds the thread with this ID until it ends, as a GPU call that never returns would.
+const HOLD: &str = "import ctypes, os, sys
+thread, libc = int(sys.argv[1]), ctypes.CDLL(None)
+SEIZE, INTERRUPT, ALL_KINDS = 0x4206, 0x4207, 0x40000000
+assert libc.ptrace(SEIZE, thread, 0, 0) == 0 and libc.ptrace(INTERRUPT, thread, 0, 0) == 0
+while os.WIFSTOPPED(os.waitpid(thread, ALL_KINDS)[1]): pass";
+
+/// A server whose camera's frames are being answered.
+fn with_camera(place: &Place) -> Server {
+    let server = Server::start(
+        place.jrun("serve --json --backend cpu --model classify.onnx --source").arg(BLUE_CAMERA),
+    );
+    eventually(|| {
+        Some(server.get("/health").json())
+            .filter(|health| health["status"] == "ok" && health["live"]["fps"].is_f64())
+    });
+    server
+}
+
+/// The folders in `/proc` of the server's threads.
+fn threads(server: &Server) -> Vec<std::path::PathBuf> {
+    let folder = format!("/proc/{}/task", server.running.child.id());
+    std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
+}
+
+/// Waits until the source is reported as silent for this `cause`, and checks that nothing passes for live.
+#[track_caller]
+fn assert_goes_stale(server: &Server, cause: &str) {
+    let health = eventually(|| {
+        Some(server.get("/health").json()).filter(|health| health["live"]["error"].is_string())
+    });
+    let source = &health["live"];
+    assert!(
+        health["status"] == "degraded" && source["fps"].is_null() && source["age"].as_f64() > Some(3.0),
+        "{health}"
+    );
+    assert!(source["error"].as_str().unwrap().contains(cause), "{health}");
+    assert!(server.get("/metrics").text().contains("jrun_source_up{source=\"0\"} 0"));
+    assert_eq!(server.get("/live").status, 503);
+}
+
+#[test]
+fn a_stalled_camera_is_not_ok_and_its_old_frame_is_not_served() {
+    let Some(place) = with_tools() else { return };
+    let server = with_camera(&place);
+    assert!(server.get("/live").json()["age"].is_f64());
+    assert!(!server.get("/metrics").text().contains("jrun_answer_seconds_count 0"));
+    let children = threads(&server)
+        .into_iter()
+        .filter_map(|thread| std::fs::read_to_string(thread.join("children")).ok());
+    let decoder = Pid::from_raw(children.collect::<String>().trim().parse().unwrap()).unwrap();
+    kill_process(decoder, Signal::STOP).unwrap();
+    assert_goes_stale(&server, "no frame has come");
+    kill_process(decoder, Signal::CONT).unwrap();
+    eventually(|| (server.get("/health").json()["status"] == "ok").then_some(()));
+}
+
+#[test]
+fn a_hung_model_is_not_ok_and_ends_the_server() {
+    let (Some(place), Some(mut python)) = (with_tools(), testkit::python()) else { return };
+    let mut server = with_camera(&place);
+    let is_model = |thread: &std::path::PathBuf| {
+        std::fs::read_to_string(thread.join("comm")).is_ok_and(|name| name == "model\n")
+    };
+    // The threads that it starts bear its name too, and have later IDs.
+    let id = |thread: std::path::PathBuf| thread.file_name()?.to_str()?.parse::<u32>().ok();
+    let model = threads(&server).into_iter().filter(is_model).filter_map(id).min().unwrap();
+    let _holder = Running::start(python.args(["-c", HOLD, &model.to_string()]));
+    assert_goes_stale(&server, "the model has not answered");
+    assert_eq!(eventually(|| server.running.child.try_wait().unwrap()).code(), Some(1));
+}
