@@ -6,6 +6,7 @@
   <maintainer email="none@example.invalid">The jdeploy authors</maintainer>
   <license>MIT</license>
   <exec_depend>launch_ros</exec_depend>
+  <exec_depend>rcl_interfaces</exec_depend>
   <exec_depend>rclpy</exec_depend>
   <exec_depend>sensor_msgs</exec_depend>
   <exec_depend>vision_msgs</exec_depend>

@@ -6,6 +6,7 @@ import time
 from typing import Any, Dict, Optional, Tuple
 
 import rclpy
+from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.executors import ExternalShutdownException
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
@@ -35,12 +36,20 @@ def vision_messages() -> Any:
         raise jrun.Error("unavailable", "this model's answers need `vision_msgs`", hint) from None
 
 
+def any_type() -> Any:
+    """Lets `timeout:=60` and `classes:=0` through. After Foxy, a parameter is held to its default's type."""
+    descriptor = ParameterDescriptor()
+    if hasattr(descriptor, "dynamic_typing"):
+        descriptor.dynamic_typing = True
+    return descriptor
+
+
 class Answerer:
     def __init__(self, node: Any) -> None:
         self.node, self.log = node, node.get_logger()
         for name, usual in PARAMETERS.items():
-            node.declare_parameter(name, usual)
-        self.session = jrun.Session(self.setting("model") or None, timeout=self.setting("timeout"))
+            node.declare_parameter(name, usual, any_type())
+        self.session = jrun.Session(str(self.setting("model")) or None, timeout=self.setting("timeout"))
         self.publishers: Dict[str, Any] = {}
         model = self.session.describe()
         self.answers_of(model["task"])
@@ -103,7 +112,7 @@ class Answerer:
         numbers = {name: self.setting(name) for name in ("threshold", "iou", "max_detections", "top")}
         return dict(
             {name: number for name, number in numbers.items() if number >= 0},
-            classes=self.setting("classes") or None,
+            classes=None if self.setting("classes") == "" else self.setting("classes"),
             track=self.setting("track"),
             overlay=self.overlays.get_subscription_count() > 0,
         )

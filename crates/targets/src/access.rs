@@ -18,7 +18,9 @@ impl System {
     /// The command that puts this user in `groups`.
     pub(crate) fn join(&self, groups: &[&str]) -> String {
         let (groups, user) = (shell_word(&groups.join(",")), shell_word(&self.user));
-        format!("run `sudo usermod -aG {groups} {user}`, then log in again")
+        format!(
+            "run `sudo usermod -aG {groups} {user}`, then log in again; a service gets the group only after a reboot"
+        )
     }
 
     fn closed_nodes(&self) -> Option<(String, String)> {

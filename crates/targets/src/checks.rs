@@ -182,7 +182,9 @@ impl System {
         Some(match self.power_modes.iter().max_by_key(|(_, name)| watts(name)) {
             Some((id, best)) if watts(mode).is_some() && watts(mode) < watts(best) => warn(
                 format!("{mode}{clock}; {best} is faster"),
-                format!("if the power supply allows, run `sudo nvpmodel -m {id}`"),
+                format!(
+                    "if the power supply allows, run `sudo nvpmodel -m {id}`; an Orin may then tune each model again"
+                ),
             ),
             _ => pass(format!("{mode}{clock}")),
         })

@@ -87,7 +87,10 @@ fn planted_faults_get_their_own_verdicts() {
     );
     system.groups = vec!["jetson".into()];
     for id in ["device-nodes", "groups"] {
-        assert_eq!(check(&system, id).fix.unwrap(), "run `sudo usermod -aG video jetson`, then log in again");
+        assert_eq!(
+            check(&system, id).fix.unwrap(),
+            "run `sudo usermod -aG video jetson`, then log in again; a service gets the group only after a reboot"
+        );
     }
 
     fs::remove_file(root.join("etc/nv_tegra_release")).unwrap();

@@ -81,7 +81,7 @@ class Camera:
 
 @contextmanager
 def running(model: str, kind: Any, reliability: Any, topic: str = "mask") -> Iterator[Camera]:
-    words = ["--ros-args", "-p", "model:=" + model, "-p", "silence:=1.0", "-r", "image:=camera"]
+    words = ["--ros-args", "-p", "model:=" + model, "-p", "silence:=1", "-r", "image:=camera"]
     with open("node.log", "w") as log:
         process = subprocess.Popen([sys.executable, "-m", "jrun_ros.node", *words], stderr=log)
     node = rclpy.create_node("camera")

@@ -100,3 +100,22 @@ fn a_software_decoders_frames_stay_away_from_nvvidconv() {
     }
     assert_eq!(jetson.used(), [""; 0]);
 }
+
+#[test]
+fn a_profile_that_nvidias_decoder_claims_and_cannot_decode_goes_to_the_cpu() {
+    let Some(jetson) = Jetson::new() else { return };
+    paint(&jetson.place, "64x48", "out_range=tv", "-c:v libx264 -pix_fmt yuv444p 444.mp4");
+    assert_painted(&mut jetson.on(means(&jetson.place, "444.mp4")));
+    let (_, said) = finish(&mut jetson.on(means(&jetson.place, "444.mp4")), 0);
+    assert!(said.contains("so the CPU decodes it"), "{said}");
+}
+
+#[test]
+fn a_board_without_nvidias_plugins_is_told_their_package() {
+    let Some(place) = with_footage() else { return };
+    crate::support::refused(
+        &mut place.task("classify", "csi://0"),
+        1,
+        "apt-get install nvidia-l4t-gstreamer",
+    );
+}

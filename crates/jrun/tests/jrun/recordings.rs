@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{Place, Running, eventually, finish, refused};
+use crate::support::{Place, Running, behind, eventually, finish, refused};
 use crate::videos::{TOOLS, probe, with_tools};
 
 const FRAME: usize = 3 * 160 * 120;
@@ -25,15 +25,6 @@ fn playable(place: &Place, name: &str) -> usize {
     let words = "-v quiet -count_frames -show_entries stream=nb_read_frames -of csv=p=0";
     let output = Command::new("ffprobe").args(words.split(' ')).arg(place.path(name)).output().unwrap();
     String::from_utf8_lossy(&output.stdout).trim().parse().unwrap_or(0)
-}
-
-/// `command` behind the words of `wrapper`, in the same folder and environment.
-fn behind(wrapper: &[&str], command: &Command) -> Command {
-    let mut outer = Command::new(wrapper[0]);
-    outer.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
-    outer.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    outer.current_dir(command.get_current_dir().unwrap());
-    outer
 }
 
 /// Starts `command`, and has it answer so many `frames`.

@@ -225,3 +225,12 @@ impl Drop for Running {
         }
     }
 }
+
+/// `command` behind the words of `wrapper`, in the same folder and environment.
+pub fn behind(wrapper: &[&str], command: &Command) -> Command {
+    let mut outer = Command::new(wrapper[0]);
+    outer.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
+    outer.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    outer.current_dir(command.get_current_dir().unwrap());
+    outer
+}

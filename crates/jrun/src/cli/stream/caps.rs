@@ -61,6 +61,16 @@ impl Caps {
         self.field("colorimetry").map(Colorimetry::from_caps).unwrap_or_default()
     }
 
+    /// A camera's mode, for people.
+    pub fn describe(&self) -> String {
+        let size = self.size().map(|size| size.to_string()).unwrap_or_default();
+        let form = self.field("format").filter(|_| self.media() == "video/x-raw").unwrap_or("Motion JPEG");
+        format!(
+            "{size} in {form}, at {:.1} frames a second",
+            self.format().rate.time(1).as_secs_f64().recip()
+        )
+    }
+
     fn format(&self) -> Format {
         Format {
             rate: self.field("framerate").and_then(|rate| Rate::parse(rate).ok()).unwrap_or(Rate::USUAL),

@@ -131,8 +131,10 @@ impl Feed {
     /// The next frame; `None` at the source's proper end, or after Ctrl-C.
     pub fn take(&mut self) -> Result<Option<Frame>> {
         let source = self.source.clone();
-        let in_source =
-            |error: Error| error.within(format!("cannot read `{}`", source.name())).or_hint(source.hint());
+        let in_source = |error: Error| {
+            let hint = tools::missing_packages(&error.message).unwrap_or_else(|| source.hint().to_owned());
+            error.within(format!("cannot read `{}`", source.name())).or_hint(hint)
+        };
         let is_camera = matches!(source, Source::Camera(_) | Source::Csi(_) | Source::Rtsp(_));
         loop {
             match self.wait() {

@@ -19,16 +19,18 @@ const TICKS: u32 = 60_000;
 
 const RTSP_OPTIONS: [(&str, &str); 2] = [("rtsp_transport", "tcp"), ("analyzeduration", "500000")];
 
-/// A list of the one input `address`, which is how ffmpeg takes an address from a file.
-/// Before version 5 such a list can hold no options, so there UDP is tried before TCP.
-fn playlist(address: &str) -> String {
+/// Whether a [`playlist`] can hold options, as from version 5 on. Without them, UDP is tried before TCP.
+pub fn takes_listed_options() -> bool {
     let version = Command::new(Tool::Ffmpeg.program()).arg("-version").output().map(|output| output.stdout);
     let version = String::from_utf8_lossy(&version.unwrap_or_default()).replace(' ', "");
-    let major = version
-        .lines()
-        .find_map(|line| line.strip_prefix("libavformat")?.split('.').next()?.parse::<u32>().ok());
+    let major = |line: &str| line.strip_prefix("libavformat")?.split('.').next()?.parse::<u32>().ok();
+    version.lines().find_map(major) >= Some(59)
+}
+
+/// A list of the one input `address`, which is how ffmpeg takes an address from a file.
+fn playlist(address: &str) -> String {
     let mut list = format!("file '{}'\n", address.replace('\'', r"'\''"));
-    if major >= Some(59) {
+    if takes_listed_options() {
         list.extend(RTSP_OPTIONS.map(|(key, value)| format!("option {key} {value}\n")));
     }
     list

@@ -72,12 +72,12 @@ pub fn decoder(
     let size = |size: Size| format!(",width={},height={}", size.width, size.height);
     let rate = |rate: Rate| format!(",framerate={rate}");
     let start = match source {
-        Source::File(path) if path.is_file() => Probe::of(path)?.pipeline(tagged),
+        Source::File(path) if path.is_file() => file(path, tagged)?,
         Source::File(_) | Source::Stdin => format!("{FILE} ! {}", unprobed()),
         Source::Camera(path) => {
             let wanted =
                 capture.frame.map(size).unwrap_or_default() + &capture.fps.map(rate).unwrap_or_default();
-            format!("v4l2src device=\"{}\" ! video/x-raw{wanted} ! videoconvert", path.display())
+            webcam(path, &wanted, capture.fps.is_some())
         }
         Source::Csi(sensor) => {
             let wanted = size(capture.frame.unwrap_or(Size { width: 1280, height: 720 }))
@@ -109,6 +109,27 @@ pub fn decoder(
     Ok(command)
 }
 
+/// The pipeline from a Video4Linux device to the element that makes RGBA, in a mode with the `wanted` caps.
+///
+/// Before 1.24, `v4l2src` takes the largest mode, which on a USB camera gives 2 to 5 frames a second.
+/// So fast modes are tried first, unless the user `has_chosen` a rate. Large ones are fast only as Motion JPEG.
+fn webcam(path: &Path, wanted: &str, has_chosen: bool) -> String {
+    let forms = [("video/x-raw", "videoconvert"), ("image/jpeg", "jpegdec ! videoconvert")];
+    let rates = if has_chosen { &[""][..] } else { &[",framerate=[25/1,1000/1]", ""] };
+    let device = format!("v4l2src device=\"{}\"", path.display());
+    for (rate, (media, decode)) in rates.iter().flat_map(|rate| forms.map(|form| (rate, form))) {
+        let start = format!("{device} ! {media}{wanted}{rate}");
+        if let Some(mode) =
+            first_frame(launch(&format!("-v {start} ! fakesink name={FRAMES} num-buffers=1"))).decoded
+        {
+            note(format!("`{}` gives {}", path.display(), mode.describe()));
+            return format!("{start} ! {decode}");
+        }
+    }
+    // The real run says why no mode works.
+    format!("{device} ! video/x-raw{wanted} ! videoconvert")
+}
+
 /// Whether [`decoder`] prints each frame's time. A CSI sensor keeps the rate that it is asked for.
 pub fn is_stamped(source: &Source) -> bool {
     !matches!(source, Source::Csi(_))
@@ -125,42 +146,63 @@ fn unprobed() -> &'static str {
     }
 }
 
-/// What decoding a file's first frame showed.
+/// What a pipeline's first frame showed.
 #[derive(Default)]
 struct Probe {
     /// The last caps before the decoder.
     coded: Option<Caps>,
+    /// The caps at the sink, if a frame got there.
     decoded: Option<Caps>,
 }
 
-impl Probe {
-    /// If the file cannot be decoded, this learns little, and the real run says why.
-    fn of(path: &Path) -> Result<Self> {
-        let mut command =
-            launch(&format!("-v {FILE} ! video/x-raw(ANY) ! fakesink name={FRAMES} num-buffers=1"));
-        command.stdin(fs_err::File::open(path)?.into_file());
-        let probe = Arc::new(Mutex::new(Self::default()));
-        let heard = probe.clone();
-        trial(command, move |line| {
-            let mut probe = locked(&heard);
-            match Caps::in_line(line) {
-                Some(caps) if caps.is_at_the_end() => probe.decoded = Some(caps),
-                Some(caps) if caps.size().is_some() && caps.media() != "video/x-raw" => {
-                    probe.coded = Some(caps)
-                }
-                _ => {}
-            }
-            false
-        });
-        Ok(std::mem::take(&mut locked(&probe)))
-    }
+/// Runs `command`, which ends after one frame. If that fails, this learns little.
+fn first_frame(command: Command) -> Probe {
+    let probe = Arc::new(Mutex::new(Probe::default()));
+    let heard = probe.clone();
+    let ended_well = trial(command, move |line| {
+        let mut probe = locked(&heard);
+        match Caps::in_line(line) {
+            Some(caps) if caps.is_at_the_end() => probe.decoded = Some(caps),
+            Some(caps) if caps.size().is_some() && caps.media() != "video/x-raw" => probe.coded = Some(caps),
+            _ => {}
+        }
+        false
+    });
+    let Probe { coded, decoded } = std::mem::take(&mut *locked(&probe));
+    Probe { coded, decoded: decoded.filter(|_| ended_well) }
+}
 
-    /// The pipeline from the file to the element that makes RGBA.
+/// The pipeline from the video file at `path` to the element that makes RGBA.
+///
+/// NVIDIA's decoder claims all H.264 and H.265, also the profiles that it cannot decode, and `decodebin` then
+/// tries no other. So if a frame does not come through, the software decoder is named.
+fn file(path: &Path, tagged: Colorimetry) -> Result<String> {
+    let probe = |start: &str| -> Result<Probe> {
+        let mut command =
+            launch(&format!("-v {start} ! video/x-raw(ANY) ! fakesink name={FRAMES} num-buffers=1"));
+        command.stdin(fs_err::File::open(path)?.into_file());
+        Ok(first_frame(command))
+    };
+    let usual = probe(FILE)?;
+    let codec = usual.coded.as_ref().and_then(|caps| caps.media().strip_prefix("video/x-"));
+    if let (None, Some(codec @ ("h264" | "h265"))) = (&usual.decoded, codec) {
+        let start = format!("{FILE} caps=video/x-{codec} ! {codec}parse ! avdec_{codec}");
+        let software = probe(&start)?;
+        if software.decoded.is_some() {
+            note(format!("NVIDIA's decoder does not take `{}`, so the CPU decodes it", path.display()));
+            return Ok(software.pipeline(&start, tagged));
+        }
+    }
+    Ok(usual.pipeline(FILE, tagged))
+}
+
+impl Probe {
+    /// The pipeline from `start`, which was probed, to the element that makes RGBA.
     ///
     /// NVIDIA's decoder marks each surface with the stream's range and matrix, and `nvvidconv` follows
     /// that. In ordinary memory it takes few formats, and all YUV for limited BT.601, so the frames
     /// of a software decoder stay away from it.
-    fn pipeline(&self, tagged: Colorimetry) -> String {
+    fn pipeline(&self, start: &str, tagged: Colorimetry) -> String {
         let codec = self.coded.as_ref().map(Caps::media);
         match &self.decoded {
             // NVIDIA's JPEG decoders take only some kinds, and do not document the range that they mark.
@@ -176,9 +218,9 @@ impl Probe {
                 let caps = format!("video/x-raw,colorimetry=(string){}", colorimetry.to_caps());
                 // A decoder flags what it makes of frames whose references it lacks. ffmpeg leaves those out.
                 let whole = "identity drop-buffer-flags=corrupted";
-                format!("{FILE} ! video/x-raw ! {whole} ! capssetter caps=\"{caps}\" ! {CONVERT}")
+                format!("{start} ! video/x-raw ! {whole} ! capssetter caps=\"{caps}\" ! {CONVERT}")
             }
-            _ => format!("{FILE} ! videoconvert"),
+            _ => format!("{start} ! videoconvert"),
         }
     }
 }
@@ -222,27 +264,11 @@ fn encodes(codec: &str, size: Size) -> bool {
     let works =
         trial(launch(&format!("-q videotestsrc num-buffers=1 ! {frame} ! {codec} ! fakesink")), |_| false);
     if !works {
-        note(format!("NVIDIA's encoder is absent or does not take {size} pixels, so the CPU encodes"));
+        let cause = match has_element("h264parse") {
+            true => format!("is absent or does not take {size} pixels"),
+            false => "needs `h264parse`, from `gstreamer1.0-plugins-bad`".to_owned(),
+        };
+        note(format!("NVIDIA's encoder {cause}, so the CPU encodes"));
     }
     works
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_camera_is_asked_for_the_size_and_rate() {
-        let capture =
-            Capture { frame: "640x480".parse().ok(), fps: Rate::parse("15/1").ok(), video_tool: None };
-        let command =
-            decoder(&Source::Camera("/dev/video1".into()), None, &capture, Colorimetry::default()).unwrap();
-        let text = command.get_args().map(|word| word.to_str().unwrap()).collect::<Vec<_>>().join(" ");
-        assert!(
-            text.contains(
-                "v4l2src device=\"/dev/video1\" ! video/x-raw,width=640,height=480,framerate=15/1 !"
-            ),
-            "{text}"
-        );
-    }
 }

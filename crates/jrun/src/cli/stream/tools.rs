@@ -2,8 +2,27 @@
 
 use report::{Result, ensure, error};
 
+use super::ffmpeg;
 use super::gstreamer::has_element;
 use super::source::{Source, Tool};
+
+const GSTREAMER_PACKAGES: &str =
+    "gstreamer1.0-tools gstreamer1.0-plugins-good gstreamer1.0-plugins-bad gstreamer1.0-libav";
+
+/// What to install, if a decoder's failure, in its own `words`, is for lack of a plugin.
+pub fn missing_packages(words: &str) -> Option<String> {
+    let packages = if ["nvarguscamerasrc", "nvvidconv", "nvv4l2"]
+        .iter()
+        .any(|own| words.contains(&format!("no element \"{own}")))
+    {
+        "nvidia-l4t-gstreamer"
+    } else if words.contains("missing a plug-in") || words.contains("Missing element") {
+        GSTREAMER_PACKAGES
+    } else {
+        return None;
+    };
+    Some(format!("run `sudo apt-get install {packages}`"))
+}
 
 pub fn is_installed(tool: Tool) -> bool {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
@@ -19,12 +38,13 @@ pub fn choose(asked: Option<Tool>, source: &Source) -> Result<Tool> {
         "only GStreamer can read `{}`",
         source.name()
     );
+    let would_lose_tcp = || source.has_secret() && !ffmpeg::takes_listed_options() && has_element("rtspsrc");
     let tool = asked.unwrap_or_else(|| {
-        let gstreamer = only_gstreamer || !is_installed(Tool::Ffmpeg) || has_element("nvvidconv");
+        let gstreamer =
+            only_gstreamer || !is_installed(Tool::Ffmpeg) || has_element("nvvidconv") || would_lose_tcp();
         if gstreamer { Tool::Gstreamer } else { Tool::Ffmpeg }
     });
-    let packages =
-        if tool == Tool::Ffmpeg { "ffmpeg" } else { "gstreamer1.0-tools gstreamer1.0-plugins-good" };
+    let packages = if tool == Tool::Ffmpeg { "ffmpeg" } else { GSTREAMER_PACKAGES };
     let missing = || {
         error!(Unavailable, "video needs `{}`, which is not installed", tool.program())
             .hint(format!("run `sudo apt-get install {packages}`"))

@@ -1,0 +1,60 @@
+//! The real `v4l2src`, on the stand-in webcam of `tests/gstreamer/webcam.c`.
+
+use std::process::Command;
+
+use crate::support::{Place, behind, best, finish, plain, refused};
+use crate::videos::with_tools;
+
+/// Puts `/dev/full` in the place of `/dev/video0`, in a `/dev` of the command's own.
+const DEVICES: &str = r#"mkdir -p dev && mount -t tmpfs none dev && ln -s /proc/self/fd dev/fd &&
+    for name in null:null urandom:urandom full:video0; do
+        touch "dev/${name#*:}" && mount --bind "/dev/${name%:*}" "dev/${name#*:}" || exit 9
+    done && mount --rbind dev /dev && LD_PRELOAD=$PWD/webcam.so WEBCAM_JPEG=$PWD/frame.jpg exec "$@""#;
+
+fn on_the_webcam(place: &Place, words: &str) -> Command {
+    let command =
+        place.task("segment", &format!("/dev/video0 --video-tool gstreamer --max-frames 2 {words}"));
+    behind(&["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", DEVICES, "sh"], &command)
+}
+
+/// A place that has the webcam's library and its Motion JPEG frame, which is blue.
+fn with_webcam() -> Option<Place> {
+    let place = with_tools()?;
+    let mut compiler = Command::new(testkit::program("cc", "gcc")?);
+    compiler.args(["-shared", "-fPIC", "-Wall", "-o"]).arg(place.path("webcam.so"));
+    testkit::run(compiler.arg(testkit::checkout("tests/gstreamer/webcam.c")));
+    place.write("frame.jpg", plain(2, 1920, 1080).jpeg().unwrap());
+    Some(place)
+}
+
+#[test]
+fn jetpack_4s_gstreamer_opens_a_webcam_in_a_fast_mode() {
+    let (Some(place), Some(old)) = (with_webcam(), testkit::tool("gstreamer-1.14/bin", "clients")) else {
+        return;
+    };
+    let mut command = on_the_webcam(&place, "");
+    command
+        .env("PATH", format!("{}:/usr/bin:/bin", old.display()))
+        .env("GST_REGISTRY", place.path("registry"));
+    let (lines, said) = finish(&mut command, 0);
+    assert!(said.contains("640x480 in YUY2, at 30.0") && lines[1]["width"] == 640, "{said}");
+}
+
+#[test]
+fn a_webcam_opens_in_a_fast_mode_unless_a_slow_one_is_asked_for() {
+    let Some(place) = with_webcam() else { return };
+    // Zeros in YUY2 are green.
+    for (words, mode, width, colour) in [
+        ("", "640x480 in YUY2, at 30.0", 640, "green"),
+        ("--frame 1920x1080", "1920x1080 in Motion JPEG, at 30.0", 1920, "blue"),
+        ("--frame 2304x1536", "2304x1536 in YUY2, at 2.0", 2304, "green"),
+        ("--fps 10", "1280x720 in YUY2, at 10.0", 1280, "green"),
+    ] {
+        let (lines, said) = finish(&mut on_the_webcam(&place, words), 0);
+        assert!(
+            said.contains(mode) && lines[1]["width"] == width && best(&lines[1])["label"] == colour,
+            "{words}: {said}"
+        );
+    }
+    refused(&mut on_the_webcam(&place, "--frame 100x100"), 1, "v4l2-ctl");
+}
