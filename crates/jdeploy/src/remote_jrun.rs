@@ -58,15 +58,14 @@ impl Board<'_> {
     /// Runs a script that uses `$jrun`, and gives its output.
     pub fn with_jrun(&mut self, step: &str, script: &str, input: &[u8]) -> Result<Vec<u8>> {
         let mut output = Vec::new();
-        self.stream_jrun(step, script, input, input.len() as u64, &mut output).map(|()| output)
+        self.stream_jrun(step, script, (input, input.len() as u64), &mut output).map(|()| output)
     }
 
     fn stream_jrun(
         &mut self,
         step: &str,
         script: &str,
-        input: impl Read + Send,
-        size: u64,
+        (input, size): (impl Read + Send, u64),
         output: &mut dyn Write,
     ) -> Result<()> {
         self.progress.step(step);
@@ -121,7 +120,7 @@ impl Board<'_> {
         };
         std::thread::scope(|scope| {
             let unpacking = scope.spawn(&mut unpack);
-            let sent = self.stream_jrun(step, &script, tar, size, &mut writer);
+            let sent = self.stream_jrun(step, &script, (tar, size), &mut writer);
             drop(writer);
             sent.and(unpacking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })

@@ -54,7 +54,7 @@ pub enum Order {
         name: Option<String>,
         flags: Option<Vec<String>>,
         #[serde(default)]
-        keeps: crate::serve_flags::Keeps,
+        keeps: crate::service::Keeps,
         timeout: Option<f64>,
     },
     /// Stop a model's service, and with `forget` delete its unit: [`Deployed`].

@@ -8,10 +8,11 @@ use clap::builder::RangedU64ValueParser;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use report::{Result, ensure, error};
-use serde::{Deserialize, Serialize};
 use tasks::parameters::Parameters;
 use vision::secret::masked;
 use vision::source::{Capture, Source};
+
+use crate::service::Keeps;
 
 /// How to serve a model.
 #[derive(Args, Clone)]
@@ -83,19 +84,6 @@ impl ServeFlags {
         };
         self.source.iter().map(each).collect()
     }
-}
-
-/// Which of a service's last flags stay, where others are given.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Keeps {
-    /// None of them.
-    #[default]
-    Nothing,
-    /// Each that is not given anew.
-    Others,
-    /// The same, but for its sources.
-    OthersButSources,
 }
 
 impl Keeps {

@@ -16,6 +16,19 @@ pub enum State {
     Stopped,
 }
 
+/// Which of a service's last flags stay, where others are given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Keeps {
+    /// None of them.
+    #[default]
+    Nothing,
+    /// Each that is not given anew.
+    Others,
+    /// The same, but for its sources.
+    OthersButSources,
+}
+
 /// One live source of a server, as `/health` gives it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -10,9 +10,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use report::{Result, error, has_ending};
+use vision::{Picture, encode_png};
+
+use crate::files::OVERLAY;
 
 const ATTRIBUTE: &str = "user.jrun.written";
 const LEDGER: &str = ".jrun-written";
+/// No larger picture is decoded to see whose it is.
+const MOST_PIXELS: usize = 1 << 26;
 
 /// The help of the flag that [`Replacing::new`] takes.
 pub const OVERWRITE_HELP: &str = "Replace files that no earlier run wrote, or that have been changed since";
@@ -48,6 +53,32 @@ pub fn mark(path: &Path) -> Result<()> {
         .or_else(|_| add_to_ledger(path, &fingerprint))?)
 }
 
+/// Whether `path` is a mask or an overlay that our encoder gives again byte for byte, as no other program's is.
+/// Those lose their mark when they are copied, and the runner of an earlier release gives them none.
+fn is_our_png(path: &Path) -> bool {
+    let is_overlay = path.as_os_str().as_encoded_bytes().ends_with(OVERLAY.ending.as_bytes());
+    let is_encoded_alike = || {
+        let file = has_ending(path, &["png"]).then(|| Picture::read(path).ok())??;
+        let size = Picture::declared_size(&file).filter(|size| size.width * size.height <= MOST_PIXELS)?;
+        let mut reader = png::Decoder::new(std::io::Cursor::new(&file)).read_info().ok()?;
+        let palette = reader.info().palette.as_deref().map(<[u8]>::to_vec);
+        let mut pixels = vec![0; reader.output_buffer_size()?];
+        reader.next_frame(&mut pixels).ok()?;
+        let again = match palette {
+            Some(palette) => encode_png(size, &pixels, |encoder| {
+                encoder.set_color(png::ColorType::Indexed);
+                encoder.set_palette(palette);
+            }),
+            None if is_overlay => {
+                Picture::new(size.width, size.height, pixels).and_then(|picture| picture.png())
+            }
+            None => return None,
+        };
+        Some(again.ok()? == file)
+    };
+    is_encoded_alike() == Some(true)
+}
+
 /// Says which files one run may replace.
 pub struct Replacing {
     overwrite: bool,
@@ -66,14 +97,18 @@ impl Replacing {
         // An empty label file says that its picture shows nothing. Any other empty file says nothing.
         let holds_data =
             |file: std::fs::Metadata| file.is_file() && (file.len() > 0 || has_ending(path, &["txt"]));
-        if self.overwrite || !path.metadata().is_ok_and(holds_data) || self.is_ours(path) {
+        if self.overwrite
+            || !path.metadata().is_ok_and(holds_data)
+            || self.is_marked(path)
+            || is_our_png(path)
+        {
             return Ok(());
         }
         Err(error!(Usage, "`{}` is there already, and is not as an earlier run wrote it", path.display())
             .hint("name another place for the output, or replace the file with `--overwrite`"))
     }
 
-    fn is_ours(&self, path: &Path) -> bool {
+    fn is_marked(&self, path: &Path) -> bool {
         let Ok(fingerprint) = fingerprint(path) else { return false };
         if xattr::get_deref(path, ATTRIBUTE).is_ok_and(|mark| mark.as_deref() == Some(fingerprint.as_bytes()))
         {

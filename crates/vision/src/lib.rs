@@ -16,6 +16,7 @@ mod preprocess;
 mod resize;
 #[cfg(feature = "cli")]
 pub mod secret;
+#[cfg(feature = "cli")]
 pub mod source;
 mod spec;
 mod tiff;

@@ -2,7 +2,8 @@
 
 usage: camera.py PASSWORD_FILE
 
-The password may come as the login of `admin`, or as `password=...` in the address. The camera ends with its stdin.
+The password may come as the login of `admin`, or as `password=...` in the address.
+The camera ends with its stdin.
 """
 
 import base64

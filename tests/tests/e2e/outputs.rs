@@ -57,3 +57,15 @@ fn jdeploy_run_spares_them_too() {
     host.jrun("segment red.png").ok();
     host.jdeploy("run local red.png").ok();
 }
+
+#[test]
+fn a_copy_of_our_mask_is_ours_and_the_same_mask_from_another_program_is_not() {
+    let (host, Some(mut python)) = (Host::new(), testkit::python()) else { return };
+    let segment = || host.jrun("segment red.png --model sample --backend cpu --out-dir copy");
+    host.jrun("segment red.png --model sample --backend cpu --out-dir out").ok();
+    host.shell("cp -R out copy").ok();
+    segment().ok();
+    let save_again = "import sys, PIL.Image; PIL.Image.open(sys.argv[1]).copy().save(sys.argv[1])";
+    testkit::run(python.args(["-c", save_again]).arg(host.path("copy/red.mask.png")));
+    segment().exits(2).says(&["copy/red.mask.png"]);
+}

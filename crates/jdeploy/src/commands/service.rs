@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use release::protocol::{Deployed, Order};
-use release::serve_flags::{Keeps, ServeFlags, ServeWords};
-use release::service::unit_name;
+use release::serve_flags::{ServeFlags, ServeWords};
+use release::service::{Keeps, unit_name};
 use report::{Progress, Result, error, say, shell_word};
 use serde_json::json;
 
