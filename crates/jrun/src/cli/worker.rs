@@ -1,6 +1,6 @@
 //! A loaded model on a thread of its own, which answers all who ask in the order that they came.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use serde_json::json;
 use tasks::parameters::Parameters;
 use tasks::{Interface, Prediction, Sample};
 use vision::Picture;
+use vision::card::Size;
 
 use crate::cli::stamp::Stamp;
 use crate::open::model::Origin;
@@ -28,6 +29,8 @@ type Job = Box<dyn FnOnce(&mut Session, &mut usize) + Send>;
 pub struct JobCounts {
     pub queued: AtomicU64,
     pub finished: AtomicU64,
+    /// The pixels of the pictures that wait or are being answered. A large one takes longer.
+    pub pixels: AtomicUsize,
     /// Whether a watchdog finds that the present job takes far too long.
     pub is_late: AtomicBool,
 }
@@ -106,7 +109,22 @@ impl Worker {
             drop(reply.send(result));
         };
         self.queue(Box::new(job))?;
-        answer.recv().map_err(|_| stopped())?
+        let result = answer.recv().map_err(|_| stopped())?;
+        self.counts.is_late.store(false, Relaxed);
+        result
+    }
+
+    /// The same for a `job` on a picture of `size`.
+    pub fn run_on<T: Send + 'static>(
+        &self,
+        size: Size,
+        job: impl FnOnce(&mut Session) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let pixels = size.width * size.height;
+        self.counts.pixels.fetch_add(pixels, Relaxed);
+        let result = self.run(job);
+        self.counts.pixels.fetch_sub(pixels, Relaxed);
+        result
     }
 
     /// Queues a `job` that only saves a later one time. If it fails, that one does the work, and says why.
@@ -116,7 +134,13 @@ impl Worker {
 
     /// Gives the input back with its answer.
     pub fn ask(&self, sample: Sample, parameters: Parameters) -> Result<(Sample, Prediction)> {
-        self.run(move |session| session.answer(sample.input(), &parameters).map(|answer| (sample, answer)))
+        let size = match &sample {
+            Sample::Picture(picture) => picture.size(),
+            Sample::Tensors(_) => Size { width: 0, height: 0 },
+        };
+        self.run_on(size, move |session| {
+            session.answer(sample.input(), &parameters).map(|answer| (sample, answer))
+        })
     }
 
     /// Fails once the session has given up.

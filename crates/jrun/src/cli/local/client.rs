@@ -125,6 +125,7 @@ fn predict(
     let pixels = Pixels::receive(&locked(client).connection, &request, worker)?;
     let (own, Predict { early, overlay, parameters, .. }) = (pixels.frame()?, request);
     worker.interface.pictures()?.input.admit(&own)?;
+    let size = own.size();
     let picture = (overlay && worker.interface.task.draws).then(|| own.to_rgb());
     let (recycled, chosen) = (locked(client).recycle(), parameters.clone());
     let compute = move |session: &mut Session| session.answer_with(pixels.input()?, &chosen, recycled);
@@ -135,7 +136,11 @@ fn predict(
         Ok(client.connection.send(&reply, SendFlags::DONTWAIT).is_err().then_some(reply))
     };
     // The worker has the answer in its cache, and is awake. But no other client should wait for a drawing.
-    if draws { finish(worker.run(compute)?) } else { worker.run(|session| compute(session).map(finish))? }
+    if draws {
+        finish(worker.run_on(size, compute)?)
+    } else {
+        worker.run_on(size, |session| compute(session).map(finish))?
+    }
 }
 
 impl Client {

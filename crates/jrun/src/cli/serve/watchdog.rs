@@ -13,6 +13,8 @@ use crate::cli::worker::Worker;
 const HANG: Duration = Duration::from_secs(20);
 /// and so many times as long as its first answer took.
 const SLOWER: u32 = 20;
+/// On top of that, a picture gets this for each million pixels: a small CPU takes long to enlarge a mask.
+const EACH_MEGAPIXEL: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(500);
 
 /// Has `worker` answer once, which gives the result, and from then on watches it for as long as it lives.
@@ -24,7 +26,7 @@ pub fn warm_up_and_watch(worker: &Worker, timeout: Option<Duration>) -> Result<(
     outcome
 }
 
-fn watch(worker: &Worker, limit: Duration) {
+fn watch(worker: &Worker, least: Duration) {
     let jobs = Arc::downgrade(&worker.counts);
     std::thread::spawn(move || {
         let mut finished = 0;
@@ -34,6 +36,7 @@ fn watch(worker: &Worker, limit: Duration) {
             let before = std::mem::replace(&mut finished, jobs.finished.load(Relaxed));
             let is_stuck = finished == before && jobs.queued.load(Relaxed) > finished;
             stalled = if is_stuck { stalled + TICK } else { Duration::ZERO };
+            let limit = least + EACH_MEGAPIXEL * (jobs.pixels.load(Relaxed) / 1_000_000) as u32;
             jobs.is_late.store(stalled > limit / 4, Relaxed);
             if stalled > limit {
                 note(crate::watch::timed_out("running the network", limit).render());
