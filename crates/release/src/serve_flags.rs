@@ -9,7 +9,10 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use report::{Result, ensure, error};
 use tasks::parameters::Parameters;
+use vision::secret::masked;
 use vision::source::{Capture, Source};
+
+use crate::service::Keeps;
 
 /// How to serve a model.
 #[derive(Args, Clone)]
@@ -75,11 +78,38 @@ impl ServeFlags {
     pub fn sources(&self) -> Result<Vec<Source>> {
         let each = |input: &PathBuf| {
             Source::parse(input)?.filter(Source::is_live).ok_or_else(|| {
-                error!(Usage, "`{}` is no live source", input.display())
+                error!(Usage, "`{}` is no live source", masked(&input.to_string_lossy()))
                     .hint("use /dev/videoN, csi://N, rtsp://... or gst:PIPELINE")
             })
         };
         self.source.iter().map(each).collect()
+    }
+}
+
+impl Keeps {
+    /// The words that are `given`, with those of the `last` that stay. Both are [`ServeWords`], and so is the result.
+    pub fn merge(self, last: &[String], given: &[String]) -> Result<Vec<String>> {
+        fn flag(word: &str) -> &str {
+            word.trim_start_matches('-').split('=').next().unwrap_or_default()
+        }
+        let stays = |word: &&String| match self {
+            Self::Nothing => false,
+            Self::OthersButSources if flag(word) == "source" => false,
+            _ => given.iter().all(|new| flag(new) != flag(word)),
+        };
+        let mut words: Vec<String> = last.iter().filter(stays).chain(given).cloned().collect();
+        // How the last sources were read goes with them.
+        let sources = ServeFlags::of_service(&words)?.sources()?;
+        words.retain(|word| {
+            !Capture::FLAGS.contains(&flag(word))
+                || given.contains(word)
+                || sources.iter().any(|source| source.takes(flag(word)))
+        });
+        let command = ServeFlags::command();
+        words.sort_by_cached_key(|word| {
+            command.get_arguments().position(|own| own.get_long() == Some(flag(word)))
+        });
+        Ok(words)
     }
 }
 

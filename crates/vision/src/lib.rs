@@ -8,11 +8,14 @@ mod deep;
 mod export_folder;
 mod frame;
 pub mod geometry;
+mod jpeg;
 pub mod labels;
 pub mod metadata;
 mod picture;
 mod preprocess;
 mod resize;
+#[cfg(feature = "cli")]
+pub mod secret;
 #[cfg(feature = "cli")]
 pub mod source;
 mod spec;

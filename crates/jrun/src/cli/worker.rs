@@ -1,5 +1,6 @@
 //! A loaded model on a thread of its own, which answers all who ask in the order that they came.
 
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use serde_json::json;
 use tasks::parameters::Parameters;
 use tasks::{Interface, Prediction, Sample};
 use vision::Picture;
+use vision::card::Size;
 
 use crate::cli::stamp::Stamp;
 use crate::open::model::Origin;
@@ -22,12 +24,24 @@ const MOST_FAILURES: usize = 3;
 /// Work for the session. It keeps the count of answers in a row for which the backend failed.
 type Job = Box<dyn FnOnce(&mut Session, &mut usize) + Send>;
 
+/// How far a worker has come with its jobs.
+#[derive(Default)]
+pub struct JobCounts {
+    pub queued: AtomicU64,
+    pub finished: AtomicU64,
+    /// The pixels of the pictures that wait or are being answered. A large one takes longer.
+    pub pixels: AtomicUsize,
+    /// Whether a watchdog finds that the present job takes far too long.
+    pub is_late: AtomicBool,
+}
+
 /// The way to one session. The session ends when the last of those who hold this lets go.
 pub struct Worker {
     pub stamp: Stamp,
     pub release: Option<u64>,
     pub interface: Interface,
     pub preprocesses_on_the_cpu: bool,
+    pub counts: Arc<JobCounts>,
     jobs: Sender<Job>,
     thread: std::thread::JoinHandle<()>,
 }
@@ -37,7 +51,9 @@ impl Worker {
     pub fn start(open: impl FnOnce() -> Result<Session> + Send + 'static) -> Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>();
         let (ready, opened) = mpsc::channel();
-        let thread = std::thread::spawn(move || {
+        let counts = Arc::new(JobCounts::default());
+        let own_counts = counts.clone();
+        let thread = std::thread::Builder::new().name("model".into()).spawn(move || {
             let mut session = match open() {
                 Ok(session) => session,
                 Err(error) => return drop(ready.send(Err(error))),
@@ -49,13 +65,14 @@ impl Worker {
             let mut failures = 0;
             for job in queue {
                 job(&mut session, &mut failures);
+                own_counts.finished.fetch_add(1, Relaxed);
                 if failures == MOST_FAILURES {
                     break;
                 }
             }
-        });
+        })?;
         let (stamp, release, interface, preprocesses_on_the_cpu) = opened.recv().map_err(|_| stopped())??;
-        Ok(Self { stamp, release, interface, preprocesses_on_the_cpu, jobs, thread })
+        Ok(Self { stamp, release, interface, preprocesses_on_the_cpu, counts, jobs, thread })
     }
 
     /// A worker for `release`.
@@ -73,6 +90,12 @@ impl Worker {
         self.ask(self.interface.example(Picture::built_in), Parameters::default()).map(drop)
     }
 
+    fn queue(&self, job: Job) -> Result<()> {
+        self.jobs.send(job).map_err(|_| stopped())?;
+        self.counts.queued.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
     /// Waits its turn, and does `job`.
     pub fn run<T: Send + 'static>(
         &self,
@@ -85,18 +108,39 @@ impl Worker {
             *failures = if failed { *failures + 1 } else { 0 };
             drop(reply.send(result));
         };
-        self.jobs.send(Box::new(job)).map_err(|_| stopped())?;
-        answer.recv().map_err(|_| stopped())?
+        self.queue(Box::new(job))?;
+        let result = answer.recv().map_err(|_| stopped())?;
+        self.counts.is_late.store(false, Relaxed);
+        result
+    }
+
+    /// The same for a `job` on a picture of `size`.
+    pub fn run_on<T: Send + 'static>(
+        &self,
+        size: Size,
+        job: impl FnOnce(&mut Session) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let pixels = size.width * size.height;
+        self.counts.pixels.fetch_add(pixels, Relaxed);
+        let result = self.run(job);
+        self.counts.pixels.fetch_sub(pixels, Relaxed);
+        result
     }
 
     /// Queues a `job` that only saves a later one time. If it fails, that one does the work, and says why.
     pub fn run_ahead(&self, job: impl FnOnce(&mut Session) -> Result<()> + Send + 'static) {
-        drop(self.jobs.send(Box::new(|session, _| drop(job(session)))));
+        drop(self.queue(Box::new(|session, _| drop(job(session)))));
     }
 
     /// Gives the input back with its answer.
     pub fn ask(&self, sample: Sample, parameters: Parameters) -> Result<(Sample, Prediction)> {
-        self.run(move |session| session.answer(sample.input(), &parameters).map(|answer| (sample, answer)))
+        let size = match &sample {
+            Sample::Picture(picture) => picture.size(),
+            Sample::Tensors(_) => Size { width: 0, height: 0 },
+        };
+        self.run_on(size, move |session| {
+            session.answer(sample.input(), &parameters).map(|answer| (sample, answer))
+        })
     }
 
     /// Fails once the session has given up.

@@ -132,8 +132,9 @@ fn write_corners(place: &Place) {
 
 /// The quarters of the first frame, from the brightest to the darkest.
 fn corners(place: &Place, words: &str) -> Vec<Value> {
-    let words =
-        format!("classify --json --backend cpu --model corners.onnx --preset unit --fit stretch {words}");
+    let words = format!(
+        "classify --json --backend cpu --model corners.onnx --preset unit --scores logits --fit stretch {words}"
+    );
     let lines = finish(&mut place.jrun(&words), 0).0;
     lines[0]["top"].as_array().unwrap().iter().map(|class| class["id"].clone()).collect()
 }
@@ -306,7 +307,8 @@ fn a_recording_keeps_the_timing_and_the_aspect() {
     let source = times(&place, "vfr.webm");
     for tool in TOOLS {
         let record = |input: &str, name: &str| {
-            let words = format!("segment {input} --json --backend cpu --model s3.onnx --preset unit");
+            let words =
+                format!("segment {input} --json --backend cpu --model s3.onnx --preset unit --scores logits");
             finish(&mut place.jrun(&format!("{words} --overlay {name} --video-tool {tool}")), 0);
         };
         for name in ["o.mp4", "o.mkv", "o.webm", "o.avi"] {

@@ -124,8 +124,8 @@ fn the_page_shows_every_camera_for_each_task() {
     let Some(browser) = Browser::start(&place) else { return };
     // Each task's model, and what its legend says of the astronaut and of the cat.
     for (task, model, flags, legends) in [
-        ("classify", "squeezenet1.1_fp32.onnx", "--task classify", ["class", "class 28"]),
-        ("segment", "deeplabv3_mnv2_voc_257_nhwc.onnx", "--task segment", ["class 15", "class 8"]),
+        ("classify", "squeezenet1.1_fp32.onnx", "--task classify", ["%", "cat"]),
+        ("segment", "deeplabv3_mnv2_voc_257_nhwc.onnx", "--task segment", ["person", "cat"]),
         ("detect", "yolov8n_seg_320_fp32.onnx", "--track", ["person", "cat"]),
         ("depth", "tcmonodepth_192x320.onnx", "--preset raw", ["max", "min"]),
         ("embed", "osnet_x0_25.onnx", "--preset imagenet", ["512", "512"]),

@@ -146,7 +146,7 @@ impl Place {
         draft.manifest.request.backend = gpu.is_none().then_some(engine::Backend::Cpu);
         std::io::copy(&mut draft.bundle().0, &mut std::fs::File::create(self.path("bundle.tar")).unwrap())
             .unwrap();
-        let mut install = self.jrun("install bundle.tar");
+        let mut install = self.jrun("install bundle.tar --replace");
         gpu.iter().for_each(|gpu| _ = gpu.apply(&mut install));
         testkit::run(&mut install);
     }
@@ -224,4 +224,13 @@ impl Drop for Running {
             let _ = self.child.wait();
         }
     }
+}
+
+/// `command` behind the words of `wrapper`, in the same folder and environment.
+pub fn behind(wrapper: &[&str], command: &Command) -> Command {
+    let mut outer = Command::new(wrapper[0]);
+    outer.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
+    outer.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    outer.current_dir(command.get_current_dir().unwrap());
+    outer
 }

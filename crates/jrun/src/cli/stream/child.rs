@@ -10,14 +10,17 @@ use std::time::{Duration, Instant};
 
 use report::{Context, Error, Kind, Result, error};
 use rustix::process::{Pid, Signal, kill_process_group};
+use vision::secret::masked;
 
-use super::source::without_logins;
 use crate::locked;
 
 const KEPT_LINES: usize = 6;
 const LONGEST_LINE: u64 = 4096;
 /// How long a process gets to close its camera. One that is killed can leave Argus wedged.
 const GRACE: Duration = Duration::from_secs(3);
+
+/// The path by which a program from [`command`] opens its command's stdout.
+pub const OUTPUT: &str = "/dev/fd/3";
 
 /// A command for `program` whose descriptor 3 is the command's stdout, and whose own stdout joins
 /// its stderr. NVIDIA's elements print to stdout, so frames cannot travel there. Descriptor 4 is the
@@ -43,6 +46,16 @@ impl Child {
     /// for an error message.
     pub fn start(
         program: &'static str,
+        command: Command,
+        hear: impl FnMut(&str) -> bool + Send + 'static,
+    ) -> Result<Self> {
+        Self::start_hiding(Vec::new(), program, command, hear)
+    }
+
+    /// The same for a command that knows `secrets`, which no error message may quote.
+    pub fn start_hiding(
+        secrets: Vec<String>,
+        program: &'static str,
         mut command: Command,
         mut hear: impl FnMut(&str) -> bool + Send + 'static,
     ) -> Result<Self> {
@@ -59,7 +72,9 @@ impl Child {
                 if kept.len() == KEPT_LINES {
                     kept.pop_front();
                 }
-                kept.push_back(without_logins(&line));
+                kept.push_back(
+                    secrets.iter().fold(masked(&line), |line, secret| line.replace(secret, "***")),
+                );
             }
         });
         Ok(Self { program, process, last_lines, listener })
