@@ -5,6 +5,7 @@ mod board;
 mod commands;
 mod fleet;
 mod fleet_file;
+mod identity;
 mod int8;
 mod live;
 mod model;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use commands::{
-    apply, bench, bundle, compare, inspect, manage, push, quantize, run, service, status, verify,
+    apply, bench, bundle, compare, inspect, manage, push, quantize, rollback, run, service, status, verify,
 };
 
 /// Puts vision models on NVIDIA Jetsons
@@ -80,7 +81,7 @@ enum Command {
     /// Show each board's models, releases and services
     Status(status::Status),
     /// Go back to a model's previous release
-    Rollback(manage::Rollback),
+    Rollback(rollback::Rollback),
     /// Delete a model from each board
     Remove(manage::Remove),
     /// Write a release as one tar, which `jrun install` takes

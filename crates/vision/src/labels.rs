@@ -5,7 +5,7 @@ use std::path::Path;
 
 use report::{Result, bail, error};
 use serde_json::Value;
-use yaml_rust2::{Yaml, YamlLoader};
+use yaml_rust2::Yaml;
 
 use crate::Settings;
 use crate::card::Listing;
@@ -75,18 +75,16 @@ fn by_their_numbers<'a>(lines: &[&'a str]) -> Result<Option<Vec<&'a str>>> {
 
 /// The `names` of a data.yaml: a list, or a map from class numbers.
 fn yaml_names(text: &str) -> Result<Vec<String>> {
-    let documents = YamlLoader::load_from_str(text).map_err(|cause| {
-        error!(Input, "it is not valid YAML: {cause}").hint("mend it, or give one name a line")
-    })?;
+    let document = crate::yaml::parse(text)?;
     let word = |entry: &Yaml| match entry {
         Yaml::String(word) | Yaml::Real(word) => Some(word.trim().to_owned()),
         Yaml::Integer(number) => Some(number.to_string()),
         Yaml::Boolean(truth) => Some(truth.to_string()),
         _ => None,
     };
-    let names: Option<Vec<String>> = match documents.first().map(|document| &document["names"]) {
-        Some(Yaml::Array(list)) => list.iter().map(word).collect(),
-        Some(Yaml::Hash(map)) => {
+    let names: Option<Vec<String>> = match &document["names"] {
+        Yaml::Array(list) => list.iter().map(word).collect(),
+        Yaml::Hash(map) => {
             let by_id: BTreeMap<_, _> = map.iter().map(|(id, name)| (word(id), name)).collect();
             (0..map.len()).map(|id| word(by_id.get(&Some(id.to_string()))?)).collect()
         }

@@ -21,6 +21,7 @@ pub mod source;
 mod spec;
 mod stated;
 mod tiff;
+pub mod yaml;
 
 pub use canvas::{Canvas, blend};
 pub use card::{Card, Settings};

@@ -231,7 +231,9 @@ fn drawn_objects_that_cross_and_hide_each_other_keep_their_ids() {
     push(&host, "yolov8_obb_drawn_128", "");
     // The model has never seen shapes overlap, and finds second ovals there with scores of up to 0.6.
     let lines = host
-        .shell("~/.local/bin/jrun detect - --frame 384x256 --track --threshold 0.7 --json <frames")
+        .shell(
+            "~/.local/bin/jrun detect - --frame 384x256 --pixels rgb --track --threshold 0.7 --json <frames",
+        )
         .ok()
         .lines();
     let seen = |line: &Value| {

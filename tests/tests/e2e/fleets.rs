@@ -93,3 +93,43 @@ fn identical_boards_share_an_engine_and_each_checks_it() {
         .says(&["b: uploading 1 file"]);
     host.jdeploy("push v2.onnx a b --backend tensorrt --share-engine --canary").ok().lacks("uploading");
 }
+
+#[test]
+fn a_rollback_leaves_alone_a_board_that_never_got_the_release() {
+    let host = Host::new();
+    let Some([a, b]) = peers(&host, ["a", "b"]) else { return };
+    let push = |words: &str| host.jdeploy(&format!("push {words} --name m --backend cpu")).ok();
+    let classes = || [&a, &b].map(|peer| peer.segment().class());
+    for words in ["v1.onnx a b", "v2.onnx a b", "v3.onnx a"] {
+        push(words);
+    }
+    host.jdeploy("rollback a b").ok().says(&["a: `m` is back at release 2", "b: `m` stays at release 2"]);
+    assert_eq!(classes(), [2, 2]);
+
+    // A rollback that missed a board is finished by the next one.
+    host.jdeploy("rollback a").ok();
+    host.jdeploy("rollback a b").ok();
+    assert_eq!(classes(), [1, 1]);
+
+    for words in ["v4.onnx a", "v5.onnx a b", "v4.onnx b"] {
+        push(words);
+    }
+    host.jdeploy("rollback a b").fails(&["different orders"]);
+    assert_eq!(classes(), [5, 4]);
+}
+
+#[test]
+fn a_board_with_two_names_is_neither_emptied_nor_rolled_back_twice() {
+    let Some((host, board)) = Host::with_board("jetpack-6.2") else { return };
+    host.know("alias", &board);
+    let entry = |model: &str, board: &str| {
+        format!("[[deploy]]\nmodel = '{model}.onnx'\nbackend = 'cpu'\nboards = ['{board}']\n")
+    };
+    host.write("fleet.toml", entry("v1", "board") + &entry("v2", "alias"));
+    let (apply, twins) = ("apply fleet.toml --runner jrun-aarch64", ["`board` and `alias` are one board"]);
+    host.jdeploy(&format!("{apply} --prune")).fails(&twins);
+    host.jdeploy(&format!("{apply} --jobs 1")).ok();
+    host.jdeploy(&format!("{apply} --prune")).fails(&twins);
+    host.jdeploy("rollback board alias --name v1").fails(&twins);
+    assert_eq!(host.jdeploy("status board --json").ok().board()["models"].as_array().unwrap().len(), 2);
+}

@@ -108,7 +108,7 @@ fn a_running_jrun_is_not_disturbed() {
     push(&host, 1);
     let mut jrun = host.command(host.path("home/.local/bin/jrun"));
     let mut jrun = jrun
-        .args(["segment", "-", "--frame", "4x4", "--json"])
+        .args(["segment", "-", "--frame", "4x4", "--pixels", "rgb", "--json"])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()

@@ -97,7 +97,7 @@ fn depth_is_streamed_served_scored_and_timed_on_a_gpu_with_no_cudnn() {
     assert_eq!(map.shape, [18, 24]);
 
     host.write("frames", [[51, 0, 0].repeat(12), [102, 0, 0].repeat(12)].concat());
-    let lines = host.shell("~/.local/bin/jrun depth - --frame 4x3 --json <frames").ok().lines();
+    let lines = host.shell("~/.local/bin/jrun depth - --frame 4x3 --pixels rgb --json <frames").ok().lines();
     [(&lines[0], 51), (&lines[1], 102)].into_iter().for_each(|(line, red)| assert_depth(line, red));
 
     let (server, red) = (Server::start(&host, ""), std::fs::read(host.path("red.png")).unwrap());
@@ -159,8 +159,10 @@ fn any_picture_model_can_be_raw() {
     assert_near(read(&host, "out/0.npy").data[2 * 256], 250.0 / 255.0, 0.005);
 
     host.write("frames", [[255, 0, 0].repeat(12), [0; 3].repeat(12)].concat());
-    let lines =
-        host.shell("~/.local/bin/jrun infer - --frame 4x3 --out-dir frames.d --json <frames").ok().lines();
+    let lines = host
+        .shell("~/.local/bin/jrun infer - --frame 4x3 --pixels rgb --out-dir frames.d --json <frames")
+        .ok()
+        .lines();
     let peak = |line: &Value| read(&host, line["outputs"][0]["file"].as_str().unwrap()).data[2 * 256].round();
     assert_eq!([peak(&lines[0]), peak(&lines[1])], [1.0, 0.0]);
 }

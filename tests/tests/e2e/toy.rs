@@ -28,7 +28,7 @@ fn a_task_of_one_module_works_through_push_run_stream_and_serve() {
     assert!(is_marked(image::open(host.path("out/spot.overlay.png")).unwrap()));
 
     host.write("frames", [spotted(1, 2), spotted(15, 9)].map(image::RgbImage::into_raw).concat());
-    let lines = host.shell("toy/jrun spot - --frame 16x16 --json <frames").ok().lines();
+    let lines = host.shell("toy/jrun spot - --frame 16x16 --pixels rgb --json <frames").ok().lines();
     assert_eq!([&lines[0]["spot"], &lines[1]["spot"]], [&json!([1, 2]), &json!([15, 9])]);
 
     let (server, picture) = (Server::start(&host, ""), std::fs::read(host.path("spot.png")).unwrap());

@@ -12,6 +12,7 @@ use super::manage;
 use crate::Common;
 use crate::board::{Board, Installed};
 use crate::fleet::{self, Answer};
+use crate::identity;
 use crate::plan::{Action, Difference, Plan};
 
 #[derive(Args)]
@@ -39,7 +40,18 @@ impl Apply {
         let (canary, dry_run) =
             (pushes.clone().any(|push| push.canary), pushes.clone().any(|push| push.dry_run));
         let boards = fleet::distinct(&boards);
+        // A board with two names would lose under each what the file gives it under the other.
+        let surveyed = if self.prune && boards.len() > 1 {
+            identity::survey(&boards, common, |_| Ok(()))?
+        } else {
+            Vec::new()
+        };
         let results = fleet::roll_out(&boards, self.canary || canary, common, |name, progress| {
+            boards
+                .iter()
+                .zip(&surveyed)
+                .filter(|(own, _)| **own == name)
+                .try_for_each(|(_, seen)| seen.clone())?;
             self.on_board(name, &plan, self.dry_run || dry_run, common, progress)
         });
         fleet::conclude(&boards, results, &json!({}), common)

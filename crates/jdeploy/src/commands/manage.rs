@@ -1,11 +1,11 @@
-//! `jdeploy rollback` and `remove`, and what `status` shares with them. They talk to the runner that the board already has,
+//! `jdeploy remove`, and what `rollback` and `status` share with it. They talk to the runner that the board already has,
 //! and bring their own only where that one is damaged.
 
 use std::path::PathBuf;
 
 use clap::Args;
 use release::protocol::{Deployed, Order};
-use report::{Progress, Result, error};
+use report::{Result, error};
 use serde_json::json;
 
 use crate::Common;
@@ -23,25 +23,16 @@ pub struct Boards {
 #[derive(Args)]
 pub struct Stores {
     #[command(flatten)]
-    on: Boards,
+    pub on: Boards,
     /// Where a board's own `jrun` is damaged, use this one in place of building one
     #[arg(long, value_name = "PATH")]
     runner: Option<PathBuf>,
 }
 
 impl Stores {
-    /// Does `work` on each board, and tells it what state the board's own runner is in.
-    fn each(
-        &self,
-        common: &Common,
-        work: impl Fn(&mut Board, Installed) -> Result<Answer> + Sync,
-    ) -> Result<bool> {
-        let runners = Runners::new(self.runner.as_deref())?;
-        fleet::run(&self.on.boards, common, |name, progress: &Progress| {
-            let mut board = Board::connect(name, common, progress)?;
-            let installed = replace_damaged_runner(&mut board, &runners)?;
-            work(&mut board, installed)
-        })
+    /// The runners that may stand in for a damaged one.
+    pub fn runners(&self) -> Result<Runners> {
+        Runners::new(self.runner.as_deref())
     }
 }
 
@@ -89,36 +80,9 @@ pub fn pick<'a>(models: &'a [Deployed], name: Option<&str>, flag: &str) -> Resul
 }
 
 #[derive(Args)]
-pub struct Rollback {
-    #[command(flatten)]
-    on: Stores,
-    /// The model [default: the only one]
-    #[arg(long)]
-    name: Option<String>,
-}
-
-impl Rollback {
-    pub fn run(&self, common: &Common) -> Result<bool> {
-        self.on.each(common, |board, installed| {
-            let model: Deployed = board.ask("rolling back", &Order::Rollback { name: self.name.clone() })?;
-            if installed == Installed::Damaged {
-                let live = model.current.unwrap_or_default();
-                return Err(error!(
-                    Failed,
-                    "`{}` is back at release {live}, but the board's runner is damaged", model.name
-                )
-                .hint("push the model again"));
-            }
-            let text = format!("`{}` is back at release {}", model.name, model.current.unwrap_or_default());
-            Ok(Answer { text, json: json!({"model": model.name, "release": model.current}) })
-        })
-    }
-}
-
-#[derive(Args)]
 pub struct Remove {
     #[command(flatten)]
-    on: Stores,
+    stores: Stores,
     /// The model
     #[arg(long)]
     name: String,
@@ -126,7 +90,10 @@ pub struct Remove {
 
 impl Remove {
     pub fn run(&self, common: &Common) -> Result<bool> {
-        self.on.each(common, |board, _| {
+        let runners = self.stores.runners()?;
+        fleet::run(&self.stores.on.boards, common, |name, progress| {
+            let mut board = Board::connect(name, common, progress)?;
+            replace_damaged_runner(&mut board, &runners)?;
             board.ask::<()>("removing the model", &Order::Remove { name: self.name.clone() })?;
             Ok(Answer { text: format!("`{}` is removed", self.name), json: json!({"model": self.name}) })
         })

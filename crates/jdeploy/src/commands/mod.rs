@@ -8,6 +8,7 @@ pub mod inspect;
 pub mod manage;
 pub mod push;
 pub mod quantize;
+pub mod rollback;
 pub mod run;
 pub mod secret;
 pub mod service;

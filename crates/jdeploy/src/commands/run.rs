@@ -4,7 +4,7 @@ mod results;
 
 use std::fs::File;
 use std::io::Seek;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use report::{Progress, Result, count, error};
@@ -20,6 +20,7 @@ use crate::Common;
 use crate::board::Board;
 use crate::fleet::{self, Answer};
 use crate::remote_jrun::{Upload, command_line};
+use crate::validation::mirrored;
 use results::{ANSWERS, Results, Sent};
 
 #[derive(Args)]
@@ -53,15 +54,9 @@ fn is_tensor(path: &Path) -> bool {
 /// Where `path` goes within the folder `root` on the board. It keeps the names of all its folders, since a
 /// truth may use them, and may have files that lie above it.
 fn on_the_board(root: &str, path: &Path) -> String {
-    let mut names = vec![root.to_owned()];
-    for part in std::path::absolute(path).unwrap_or_default().components() {
-        match part {
-            Component::Normal(name) => names.push(name.to_string_lossy().replace('\n', " ")),
-            Component::ParentDir if names.len() > 1 => _ = names.pop(),
-            _ => {}
-        }
-    }
-    names.join("/")
+    let place = mirrored(path);
+    let names = place.iter().map(|name| name.to_string_lossy().replace('\n', " "));
+    std::iter::once(root.to_owned()).chain(names).collect::<Vec<_>>().join("/")
 }
 
 /// Adds the file or the folder at `truth`, and the files of its dataset that lie outside it.

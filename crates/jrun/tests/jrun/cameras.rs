@@ -22,7 +22,8 @@ pub fn still(photo: &str, then: &str) -> String {
 #[test]
 fn late_frames_are_dropped_and_counted() {
     let place = Place::new();
-    let mut running = Running::start(place.task("classify", "- --frame 8x8 --live").stdin(Stdio::piped()));
+    let mut running =
+        Running::start(place.task("classify", "- --frame 8x8 --pixels rgb --live").stdin(Stdio::piped()));
     // Nothing reads the answers meanwhile, so this ends only if frames are dropped.
     running.child.stdin.take().unwrap().write_all(&vec![0; 5000 * 8 * 8 * 3]).unwrap();
     let lines: Vec<_> = running.lines.by_ref().map(Result::unwrap).collect();

@@ -129,7 +129,7 @@ fn the_page_shows_every_camera_for_each_task() {
         ("detect", "yolov8n_seg_320_fp32.onnx", "--track", ["person", "cat"]),
         ("depth", "tcmonodepth_192x320.onnx", "--preset raw", ["max", "min"]),
         ("embed", "osnet_x0_25.onnx", "--preset imagenet", ["512", "512"]),
-        ("raw", "squeezenet1.1_fp32.onnx", "--task raw", ["1000", "1000"]),
+        ("raw", "squeezenet1.1_fp32.onnx", "--task raw --preset caffe", ["1000", "1000"]),
     ] {
         let Some(model) = testkit::model(model) else { return };
         let mut command = place.jrun(&format!("serve --json --backend cpu {flags} --model"));

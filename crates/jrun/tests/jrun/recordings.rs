@@ -17,7 +17,7 @@ fn noise(frames: usize) -> Vec<u8> {
 }
 
 fn record(place: &Place, words: &str) -> Command {
-    place.task("segment", &format!("- --frame 160x120 --fps 10 {words}"))
+    place.task("segment", &format!("- --frame 160x120 --pixels rgb --fps 10 {words}"))
 }
 
 /// How many frames of a video play. A file that does not open has none.

@@ -159,7 +159,9 @@ fn ctrl_c_finishes_the_video() {
     for tool in TOOLS {
         let mut command = place.task(
             "segment",
-            &format!("- --frame {WIDTH}x{HEIGHT} --fps 10 --overlay {tool}.mp4 --video-tool {tool}"),
+            &format!(
+                "- --frame {WIDTH}x{HEIGHT} --pixels rgb --fps 10 --overlay {tool}.mp4 --video-tool {tool}"
+            ),
         );
         let mut running = Running::start(command.stdin(std::process::Stdio::piped()));
         let mut stdin = running.child.stdin.take().unwrap();
@@ -175,7 +177,8 @@ fn ctrl_c_finishes_the_video() {
 fn on_a_gpu_each_frame_gets_its_own_answer_at_once() {
     let Some(gpu) = Emulator::new(ORIN) else { return };
     let place = Place::new();
-    let mut command = place.jrun("classify --json --backend cudnn --model classify.onnx - --frame 8x8");
+    let mut command =
+        place.jrun("classify --json --backend cudnn --model classify.onnx - --frame 8x8 --pixels rgb");
     let mut running = Running::start(gpu.apply(&mut command).stdin(Stdio::piped()));
     for burst in [&[0, 1, 2, 2, 0, 1][..], &[2], &[0, 1]] {
         let frames: Vec<u8> = burst.iter().flat_map(|&color| plain(color, 8, 8).pixels().to_vec()).collect();
@@ -210,6 +213,7 @@ fn raw_frames_come_in_any_pixel_order() {
         let (lines, _) = finish(&mut run(&format!("--pixels {pixels}"), &pixel.repeat(6)), 0);
         assert_eq!(lines.iter().map(|line| &best(line)["label"]).collect::<Vec<_>>(), [label; 2]);
     }
-    assert_eq!(refused(&mut run("", &[0; 13]), 1, "after 4 of the 9 bytes").len(), 1);
-    refused(&mut run("", &[]), 1, "no frame");
+    assert_eq!(refused(&mut run("--pixels rgb", &[0; 13]), 1, "after 4 of the 9 bytes").len(), 1);
+    refused(&mut run("--pixels rgb", &[]), 1, "no frame");
+    refused(&mut run("", &[0; 9]), 2, "OpenCV's frames are `--pixels bgr`");
 }

@@ -94,3 +94,12 @@ fn the_usual_colours_differ_and_spare_the_background() {
     assert_eq!(usual[..2], [[0, 0, 0, 0], [255, 87, 30, 150]]);
     assert_eq!(usual.iter().collect::<std::collections::BTreeSet<_>>().len(), 150);
 }
+
+#[test]
+fn yaml_aliases_have_a_limit() {
+    let aliased = read("labels", "pets: &pets [cat, dog]\nnames: *pets\n", 2);
+    assert_eq!(aliased.unwrap().labels, ["cat", "dog"]);
+    let level = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
+    let laughs = format!("a0: &a0 [x]\n{}names: [cat, dog]\n", (1..12).map(level).collect::<String>());
+    refused(read("labels", laughs, 2), "aliases stand for more than 16.0 MiB");
+}

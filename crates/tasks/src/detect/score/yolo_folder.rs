@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use report::{Context, Error, Kind, Result, error};
+use report::{Error, Result, error};
 use vision::card::Size;
 use vision::labels::read_text;
-use yaml_rust2::{Yaml, YamlLoader};
+use yaml_rust2::Yaml;
 
 use super::classes::Category;
 use super::left_out::LeftOut;
@@ -85,8 +85,8 @@ impl LabelFile {
 /// The `kpt_shape` of a dataset's YAML file, if it has one.
 fn stated_keypoints(yaml: &Path) -> Result<Option<KeypointShape>> {
     let what = format!("cannot use `{}`", yaml.display());
-    let documents = YamlLoader::load_from_str(&read_text(yaml)?).context(Kind::Input, &what)?;
-    let Some(shape) = documents.first().map(|document| &document["kpt_shape"]) else { return Ok(None) };
+    let document = vision::yaml::parse(&read_text(yaml)?).map_err(|error| error.within(&what))?;
+    let shape = &document["kpt_shape"];
     match (shape, &shape[0], &shape[1]) {
         (Yaml::BadValue | Yaml::Null, ..) => Ok(None),
         (_, &Yaml::Integer(points @ 1..10_000), &Yaml::Integer(numbers @ (2 | 3))) => {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use report::{Result, ensure, note};
+use report::{Result, ensure, error, note};
 use tasks::folder::{self, PictureFile};
 
 use crate::cli::commands::at_least_one;
@@ -25,7 +25,7 @@ pub struct InputFlags {
     pub no_rotate: bool,
     #[command(flatten)]
     capture: Capture,
-    /// The pixels of raw frames on stdin [default: rgb]
+    /// The pixels of raw frames on stdin
     #[arg(long, help_heading = "Video and cameras")]
     pixels: Option<Pixels>,
     /// Drop the frames on stdin that come while the model is busy, as a camera's are
@@ -72,6 +72,10 @@ impl InputFlags {
             Usage,
             "`--pixels` is for frames on stdin"
         );
+        if source == Some(Source::Stdin) && self.pixels.is_none() {
+            return Err(error!(Usage, "raw frames on stdin need `--frame WxH` and `--pixels FORMAT`")
+                .hint("OpenCV's frames are `--pixels bgr`, and ffmpeg's `rgb24` is `--pixels rgb`"));
+        }
         self.capture.check_for(source.as_slice())?;
         Ok(source)
     }

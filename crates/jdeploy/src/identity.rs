@@ -1,0 +1,37 @@
+//! Tells whether two names, such as `nano01` and `root@nano01`, lead to one store.
+
+use std::collections::HashMap;
+
+use report::{Result, error};
+
+use crate::Common;
+use crate::board::{Board, SILENCE, STORE};
+use crate::fleet;
+
+/// Prints the machine's boot and the store's inode, or the home folder's until there is a store.
+/// An ID that lay in the store would be copied with the board's image, and so would not tell clones apart.
+const IDENTITY: &str = "cat /proc/sys/kernel/random/boot_id && \
+    { stat -Lc %d:%i \"$store\" 2>/dev/null || echo \"$(stat -Lc %d:%i \"$HOME\") $store\"; }";
+
+/// Does `look` on each of `boards`, before any is changed. Fails if two of them are one.
+pub fn survey<T: Send>(
+    boards: &[&str],
+    common: &Common,
+    look: impl Fn(&mut Board) -> Result<T> + Sync,
+) -> Result<Vec<Result<T>>> {
+    let found = fleet::each(boards, common.jobs.into(), |name, progress| -> Result<(Vec<u8>, T)> {
+        let mut board = Board::connect(name, common, progress)?;
+        let identity = board.output("identifying the board", &format!("{STORE}{IDENTITY}"), &[], SILENCE)?;
+        Ok((identity, look(&mut board)?))
+    });
+    let mut names = HashMap::new();
+    for (name, (identity, _)) in
+        boards.iter().zip(&found).filter_map(|(name, own)| Some((name, own.as_ref().ok()?)))
+    {
+        if let Some(first) = names.insert(identity, name) {
+            return Err(error!(Input, "`{first}` and `{name}` are one board, so nothing is changed")
+                .hint("name each board in one way"));
+        }
+    }
+    Ok(found.into_iter().map(|own| own.map(|(_, seen)| seen)).collect())
+}

@@ -1,0 +1,49 @@
+//! Reads YAML, whose aliases could otherwise make gigabytes of a few lines.
+
+use std::collections::HashMap;
+
+use report::{Result, error};
+use yaml_rust2::parser::Parser;
+use yaml_rust2::{Event, ScanError, Yaml, YamlLoader};
+
+/// The most memory that the copies which aliases stand for may take, in bytes.
+const MOST_COPIED: usize = 16 << 20;
+
+/// The first document in `text`.
+pub fn parse(text: &str) -> Result<Yaml> {
+    let invalid = |cause| error!(Input, "it is not valid YAML: {cause}").hint("mend that line");
+    if copies_too_much(text).map_err(invalid)? {
+        let limit = report::bytes(MOST_COPIED as u64);
+        return Err(error!(Input, "its YAML aliases stand for more than {limit}")
+            .hint("write the names out, without `&` and `*`"));
+    }
+    Ok(YamlLoader::load_from_str(text).map_err(invalid)?.into_iter().next().unwrap_or(Yaml::Null))
+}
+
+fn copies_too_much(text: &str) -> Result<bool, ScanError> {
+    let mut parser = Parser::new_from_str(text);
+    // The size of each anchor's node, and the anchor and the start of each list or map that is open.
+    let (mut sizes, mut open) = (HashMap::new(), Vec::new());
+    let (mut total, mut copied) = (0, 0);
+    while copied <= MOST_COPIED {
+        total += size_of::<Yaml>();
+        match parser.next_token()?.0 {
+            Event::StreamEnd => return Ok(false),
+            Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => open.push((anchor, total)),
+            Event::SequenceEnd | Event::MappingEnd => {
+                sizes.extend(open.pop().map(|(anchor, start)| (anchor, total - start)));
+            }
+            Event::Scalar(value, _, anchor, _) => {
+                total += value.len();
+                sizes.insert(anchor, value.len());
+            }
+            Event::Alias(anchor) => {
+                let size = sizes.get(&anchor).copied().unwrap_or_default();
+                total += size;
+                copied += size;
+            }
+            _ => {}
+        }
+    }
+    Ok(true)
+}
