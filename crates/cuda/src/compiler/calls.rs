@@ -9,7 +9,7 @@ use nvidia::driver::{Address, Arguments, Buffer, Function, Gpu};
 use report::{Result, error};
 
 use super::emit::{Action, Operand, Work};
-use super::schedule::{Head, Step};
+use super::ir::{Head, Step};
 use super::view::Place;
 use super::weights;
 use crate::kernel::{Compiler, Kernel};

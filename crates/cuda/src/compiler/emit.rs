@@ -4,7 +4,7 @@ use graph::{Op, Pooling, Reduction, Resize, Window};
 use nvidia::cudnn::Problem;
 
 use super::epilogue::Rounded;
-use super::schedule::{Head, Step};
+use super::ir::{Head, Step};
 use super::view::{Place, View, power_in};
 use super::weights::Packing;
 use super::{Target, lines, products};

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use super::Target;
 use super::emit::{Action, Operand, Work};
+use super::ir::{Head, Schedule, Step};
 use super::method::{self, Method};
-use super::schedule::{Head, Schedule, Step};
 use crate::kernel::PRELUDE;
 
 /// The methods that tuning could choose among; with `all`, the unlikely ones too. Only a convolution has any.

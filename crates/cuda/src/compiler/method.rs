@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Target;
 use super::emit::{self, Action, Operand, Work, Writer};
+use super::ir::{Conv, Head, Step};
 use super::patch::{Layer, Patch};
-use super::schedule::{Conv, Head, Step};
 use super::tiling::{Gemm, Tiling};
 use super::view::{Place, View, power_in};
 use super::weights::Packing;

@@ -9,6 +9,7 @@ mod calls;
 mod emit;
 mod epilogue;
 mod fuse;
+mod ir;
 mod key;
 mod lines;
 mod lower;
@@ -38,9 +39,9 @@ use crate::gpu_engine::Program;
 use crate::kernel::{Compiler, Kernel};
 use crate::{Artefact, Convolutions, Setup, Status};
 use calls::Loader;
+use ir::Schedule;
 use method::Method;
 use program::Loaded;
-use schedule::Schedule;
 
 /// What a plan depends on: the GPU's limits, and the precision.
 #[derive(Clone, Copy, Debug)]

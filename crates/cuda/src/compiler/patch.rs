@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Target;
 use super::emit::{Action, Operand, Writer};
-use super::schedule::{Conv, Step};
+use super::ir::{Conv, Step};
 use super::tiling::Gemm;
 use super::view::power_in;
 use super::weights::{Fragments, Packing};

@@ -2,7 +2,7 @@
 
 use super::Target;
 use super::emit::{Action, Writer};
-use super::schedule::Step;
+use super::ir::Step;
 use super::view::View;
 
 /// The longest query or value whose sums a warp can keep in its registers.

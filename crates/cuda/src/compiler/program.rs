@@ -7,8 +7,8 @@ use report::Result;
 
 use super::arena::{self, Claim};
 use super::calls::{self, Calls, Constants, Loader};
+use super::ir::{Head, Memory, Schedule};
 use super::method::{self, Method};
-use super::schedule::{Head, Memory, Schedule};
 use super::view::Place;
 use super::{Target, weights};
 use crate::gpu_engine::Program;

@@ -8,7 +8,7 @@ use std::ops::Range;
 use graph::{Element, Op};
 
 use super::epilogue::Rounded;
-use super::schedule::{Head, Memory, Schedule, Step};
+use super::ir::{Head, Memory, Schedule, Step};
 use super::view::{Place, View};
 
 /// No kernel stores more neighbouring channels at once.

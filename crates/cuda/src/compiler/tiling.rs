@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Target;
-use super::schedule::{Conv, Step};
+use super::ir::{Conv, Step};
 use super::view::power_in;
 
 /// A convolution as a matrix product for each group.

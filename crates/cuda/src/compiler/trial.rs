@@ -8,7 +8,7 @@ use half::f16;
 use nvidia::driver::{Address, Buffer, Gpu};
 use report::Result;
 
-use super::schedule::{Conv, Memory, Step};
+use super::ir::{Conv, Memory, Step};
 use super::view::{Place, View};
 use super::weights::encode;
 

@@ -4,8 +4,8 @@ use report::{Kind, Result, error};
 
 use super::Target;
 use super::calls::{self, Constants, Loader};
+use super::ir::{Conv, Head, Memory, Schedule, Step};
 use super::method::{self, Method};
-use super::schedule::{Conv, Head, Memory, Schedule, Step};
 use super::trial::Trial;
 use super::view::View;
 use crate::{Convolutions, Setup, Status};

@@ -5,7 +5,7 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
 
-use super::schedule::Conv;
+use super::ir::Conv;
 
 /// An order of the weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
