@@ -3,27 +3,115 @@
 use report::Result;
 
 use crate::op::swap_last_two;
-use crate::rewrite::layout;
+use crate::rewrite::{layout, rebuild};
 use crate::{Binary, Builder, Graph, Op, Unary, ValueId};
 
+/// The most sums and reshapes that are followed from a softmax back to its product.
+const MOST_STEPS: usize = 5;
+
+/// The usual spelling, with at most one mask.
 /// A scale that the model applies to queries or keys stays there, where it keeps the scores within fp16.
 pub(super) fn rule(b: &mut Builder, y: ValueId) -> Result<Option<ValueId>> {
     let Some([weights, values]) = b.operands(y, &Op::MatMul) else { return Ok(None) };
-    let rank = b.shape(y).len();
+    attend(b, weights, values, 1)
+}
+
+/// `graph` with the attentions made whole that import leaves spelt out: those with their channels first, and
+/// those with several masks or with reshapes between them. That pays only where an attention is one kernel,
+/// so it takes none whose queries or values are longer than `max_head_size`.
+pub fn join_attentions(graph: &Graph, max_head_size: usize) -> Result<Graph> {
+    rebuild(graph, |b, node, inputs| {
+        let (Op::MatMul, &[left, right]) = (&node.op, inputs) else { return Ok(None) };
+        let swap = Op::Transpose { perm: swap_last_two(b.shape(left).len()) };
+        let (weights, values, channels_first) = match b.operands(right, &swap) {
+            Some([weights]) if softmax_input(b, weights).is_some() => {
+                (weights, layout::push(b, &swap, &[left])?, true)
+            }
+            _ => (left, right, false),
+        };
+        let Some(y) = attend(b, weights, values, MOST_STEPS)? else { return Ok(None) };
+        let operands = b.producer(y).map_or(&[][..], |node| &node.inputs[..3]);
+        if operands.iter().any(|&id| b.shape(id).last() > Some(&max_head_size)) {
+            return Ok(None);
+        }
+        if channels_first { layout::push(b, &swap, &[y]).map(Some) } else { Ok(Some(y)) }
+    })
+}
+
+/// What a softmax is taken of: `scale * queries * keys`, plus some masks.
+struct Scores {
+    queries: ValueId,
+    /// With a column for each key.
+    keys: ValueId,
+    scale: f32,
+    /// The product's shape.
+    shape: Vec<usize>,
+    /// Each mask, and the shape of the scores where it is added.
+    masks: Vec<(ValueId, Vec<usize>)>,
+    is_reshaped: bool,
+}
+
+impl Scores {
+    /// Follows at most so many `steps` back from `y`. A reshape may only regroup the matrices.
+    fn behind(graph: &Graph, y: ValueId, steps: usize) -> Option<Self> {
+        let (product, scale) = graph.scaled(y).unwrap_or((y, 1.0));
+        if let Some([queries, keys]) = graph.operands(product, &Op::MatMul) {
+            let shape = graph.shape(y).to_vec();
+            return Some(Self { queries, keys, scale, shape, masks: Vec::new(), is_reshaped: false });
+        }
+        let steps = steps.checked_sub(1)?;
+        let shape = graph.shape(y);
+        if let Some([x]) = graph.operands(y, &Op::Reshape { shape: shape.to_vec() }) {
+            let keeps_matrices = graph.shape(x).last_chunk::<2>()? == shape.last_chunk()?;
+            let scores = if keeps_matrices { Self::behind(graph, x, steps) } else { None };
+            return scores.map(|scores| Self { is_reshaped: true, ..scores });
+        }
+        graph.either_way(y, Binary::Add).find_map(|[x, mask]| {
+            let mut scores = Self::behind(graph, x, steps)?;
+            scores.masks.push((mask, graph.shape(x).to_vec()));
+            Some(scores)
+        })
+    }
+
+    /// The sum of the masks, which broadcasts against the product.
+    fn mask(&self, b: &mut Builder) -> Result<Option<ValueId>> {
+        let mut sum = None;
+        for (mask, added_to) in &self.masks {
+            let mut mask = *mask;
+            if self.is_reshaped && *added_to != self.shape {
+                let matrix = b.shape(mask)[added_to.len() - 2..].to_vec();
+                let with_matrix = |shape: &[usize]| [&shape[..shape.len() - 2], &matrix].concat();
+                mask = b.push(Op::Expand { shape: with_matrix(added_to) }, &[mask])?;
+                mask = b.reshape(mask, with_matrix(&self.shape))?;
+            }
+            sum = Some(sum.map_or(Ok(mask), |sum| b.binary(Binary::Add, sum, mask))?);
+        }
+        Ok(sum)
+    }
+}
+
+/// What `y` is the softmax of, along its last axis.
+fn softmax_input(graph: &Graph, y: ValueId) -> Option<ValueId> {
+    let [scores] = graph.operands(y, &Op::Softmax { axis: graph.shape(y).len() - 1 })?;
+    Some(scores)
+}
+
+/// `weights * values` as one operator, if the weights are a softmax at most so many `steps` after a product.
+fn attend(b: &mut Builder, weights: ValueId, values: ValueId, steps: usize) -> Result<Option<ValueId>> {
     let softmax = without_nan(b, weights).unwrap_or(weights);
-    let Some([scores]) = b.operands(softmax, &Op::Softmax { axis: rank - 1 }) else { return Ok(None) };
-    let masked = b.either_way(scores, Binary::Add).map(|[product, mask]| (product, Some(mask)));
-    let found = masked.chain([(scores, None)]).find_map(|(product, mask)| {
-        let (product, scale) = b.scaled(product).unwrap_or((product, 1.0));
-        Some((b.operands(product, &Op::MatMul)?, scale, mask))
-    });
-    let Some(([queries, keys], scale, mask)) = found else { return Ok(None) };
+    let scores = softmax_input(b, softmax).and_then(|scores| Scores::behind(b, scores, steps));
+    let Some(scores) = scores else { return Ok(None) };
+    // A mask may have more matrices than the product, but not where they are regrouped.
+    if scores.is_reshaped && b.shape(softmax) != scores.shape {
+        return Ok(None);
+    }
+    let mask = scores.mask(b)?;
     if softmax != weights && mask.is_some_and(|mask| may_hide_a_row(b, mask)) {
         return Ok(None);
     }
-    let keys = layout::push(b, &Op::Transpose { perm: swap_last_two(rank) }, &[keys])?;
-    let inputs: Vec<ValueId> = [queries, keys, values].into_iter().chain(mask).collect();
-    b.push(Op::Attention { scale }, &inputs).map(Some)
+    let keys = layout::push(b, &Op::Transpose { perm: swap_last_two(scores.shape.len()) }, &[scores.keys])?;
+    let inputs: Vec<ValueId> = [scores.queries, keys, values].into_iter().chain(mask).collect();
+    b.push(Op::Attention { scale: scores.scale }, &inputs).map(Some)
 }
 
 /// `x`, if `y` is `x` with 0 for NaN. PyTorch writes that for the sake of rows that are masked whole.

@@ -7,6 +7,8 @@ mod norm;
 
 use report::Result;
 
+pub use attention::join_attentions;
+
 use crate::rewrite::rebuild;
 use crate::{Binary, Builder, Graph, Op, Unary, ValueId};
 

@@ -27,11 +27,15 @@ fn view_of(graph: &Graph, id: ValueId) -> Option<&Node> {
     graph.producer(id).filter(|node| matches!(node.op, Op::Reshape { .. } | Op::Transpose { .. }))
 }
 
+fn is_kernel(op: &Op) -> bool {
+    !op.only_moves() || matches!(op, Op::Gather { .. })
+}
+
 /// The computed value that `id` is, or is a transpose or reshape of.
 fn layer_behind(graph: &Graph, id: ValueId) -> Option<ValueId> {
     match view_of(graph, id) {
         Some(view) => layer_behind(graph, view.inputs[0]),
-        None => graph.producer(id).filter(|node| !node.op.only_moves()).map(|_| id),
+        None => graph.producer(id).filter(|node| is_kernel(&node.op)).map(|_| id),
     }
 }
 

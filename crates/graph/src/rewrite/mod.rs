@@ -3,23 +3,28 @@
 mod attention;
 mod epilogues;
 mod fold;
+mod gathers;
 mod guards;
 mod indices;
 mod integers;
 pub(crate) mod layout;
 mod overflow;
+mod phases;
 mod tensorrt;
 
 use report::Result;
 
 pub use attention::gather_attention_scales;
 pub use epilogues::join_epilogues;
+pub use gathers::join_moves;
 pub use guards::keep_guards;
 pub use indices::guard_indices;
 pub use layout::inverse;
 pub use overflow::expose_overflow;
+pub use phases::put_phases_first;
 pub use tensorrt::for_tensorrt;
 
+pub use crate::recognise::join_attentions;
 use crate::{Builder, Graph, Node, Op, ValueId, recognise};
 
 /// Copies `graph`. For each node of one result, `rule` gets the copies of its inputs, and either builds
