@@ -29,11 +29,20 @@ struct alignas(16) uint4 {
 };
 
 template <typename T> INTRINSIC const T& __ldg(const T* at) { return machine->check(at, sizeof(T), true), *at; }
+template <typename T> INTRINSIC void store_if(char* to, bool valid, const T& bits) {
+  if (valid) machine->check(to, sizeof(T), true), *(T*)to = bits;
+}
+INTRINSIC void prefetch_if(const void* address, bool valid) {
+  if (valid) machine->check(address, 1, true);
+}
 INTRINSIC float load_fresh(const float* from) { return __ldg(from); }
+INTRINSIC float widen_one_of(unsigned pair, bool high) { return widen(high ? pair >> 16 : pair & 0xffff); }
+INTRINSIC const char* opaque(const char* address) { return address; }
 INTRINSIC float power_of_two(float x) { return __builtin_exp2f(x); }
 INTRINSIC float reciprocal(float x) { return 1.0f / x; }
 // It errs as far as a GPU may.
-INTRINSIC float rough_silu(float x) { return 0.5f * x * (1.0f + __builtin_tanhf(0.5f * x) * (1.0f - 1.0f / 2048)); }
+INTRINSIC float rough_tanh(float x) { return __builtin_tanhf(x) * (1.0f - 1.0f / 2048); }
+INTRINSIC float rough_silu(float x) { return 0.5f * x * (1.0f + rough_tanh(0.5f * x)); }
 INTRINSIC unsigned narrow_four(float a, float b, float c, float d) {
   const auto byte = [](float x) { return x != x ? 0 : unsigned(x < -128 ? -128 : x > 127 ? 127 : int(__builtin_rintf(x))) & 255; };
   return byte(a) | byte(b) << 8 | byte(c) << 16 | byte(d) << 24;

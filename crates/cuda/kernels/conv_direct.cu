@@ -5,7 +5,7 @@ template <int N> inline Vec<N> produce(const Args& args, const At& at) {
   constexpr bool DEPTHWISE = DEPTH == 1 && FILTERS == 1;
   const int first = at.i[1] / FILTERS * DEPTH;
   Vec<N> sums = splat<N>(0.0f);
-  UNROLL_TAPS for (int tap = 0; tap < KH * KW; tap++) {
+  _Pragma("unroll UNROLLED_TAPS") for (int tap = 0; tap < KH * KW; tap++) {
     At from = {{at.i[0], first, at.i[2] * SH - TOP + tap / KW * DH, at.i[3] * SW - LEFT + tap % KW * DW}};
     const bool inside = within(from.i[2], IH) && within(from.i[3], IW);
     if (DEPTHWISE) {

@@ -10,10 +10,23 @@ inline float widen(unsigned short bits) {
   return value;
 }
 
+// The low or the high fp16 number of a pair.
+inline float widen_one_of(unsigned pair, bool high) {
+  float values[2];
+  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }" : "=f"(values[0]), "=f"(values[1]) : "r"(pair));
+  return high ? values[1] : values[0];
+}
+
 inline unsigned short narrow(float value) {
   unsigned short bits;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;
+}
+
+// Hides how an address came about. The compiler then adds constants to it, and does not work each one out anew.
+inline const char* opaque(const char* address) {
+  asm("" : "+l"(address));
+  return address;
 }
 
 // a * b + c on two fp16 numbers at once.
@@ -34,12 +47,21 @@ inline float reciprocal(float x) {
   return x;
 }
 
-// x times its sigmoid, off by no more than rounding x to fp16 would be. An Orin's tanh halves the work.
+// Off by no more than rounding to fp16 would be. An Orin has an instruction for it.
+inline float rough_tanh(float x) {
+#if __CUDA_ARCH__ >= 800
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return 1.0f - 2.0f * reciprocal(1.0f + power_of_two(x * 2.88539008f));
+#endif
+}
+
+// x times its sigmoid, off by no more than rounding x to fp16 would be.
 inline float rough_silu(float x) {
 #if __CUDA_ARCH__ >= 800
-  float half = 0.5f * x, gate;
-  asm("tanh.approx.f32 %0, %1;" : "=f"(gate) : "f"(half));
-  return half + half * gate;
+  const float half = 0.5f * x;
+  return half + half * rough_tanh(half);
 #else
   return x * reciprocal(1.0f + power_of_two(x * -1.44269504f));
 #endif
@@ -53,6 +75,35 @@ inline unsigned narrow_four(float a, float b, float c, float d) {
       "  cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2; cvt.pack.sat.s8.s32.b32 %0, b, a, high; }" : "=r"(bytes) : "f"(a), "f"(b), "f"(c), "f"(d));
 #endif
   return bytes;
+}
+
+// Stores that happen only if `valid`, without a branch. The compiler would move the loads that a value needs
+// into such a branch, where each waits for the last.
+#define IF_VALID(instruction) "{ .reg .pred valid; setp.ne.s32 valid, %1, 0; @valid " instruction "; }"
+
+inline void store_if(char* to, bool valid, unsigned char bits) {
+  asm volatile(IF_VALID("st.global.b8 [%0], %2") ::"l"(to), "r"(int(valid)), "h"((unsigned short)bits));
+}
+
+inline void store_if(char* to, bool valid, unsigned short bits) {
+  asm volatile(IF_VALID("st.global.b16 [%0], %2") ::"l"(to), "r"(int(valid)), "h"(bits));
+}
+
+inline void store_if(char* to, bool valid, unsigned bits) {
+  asm volatile(IF_VALID("st.global.b32 [%0], %2") ::"l"(to), "r"(int(valid)), "r"(bits));
+}
+
+inline void store_if(char* to, bool valid, uint2 bits) {
+  asm volatile(IF_VALID("st.global.v2.b32 [%0], {%2, %3}") ::"l"(to), "r"(int(valid)), "r"(bits.x), "r"(bits.y));
+}
+
+inline void store_if(char* to, bool valid, uint4 bits) {
+  asm volatile(IF_VALID("st.global.v4.b32 [%0], {%2, %3, %4, %5}") ::"l"(to), "r"(int(valid)), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
+}
+
+// Asks for the line at `address` to be brought into the L2 cache.
+inline void prefetch_if(const void* address, bool valid) {
+  asm volatile(IF_VALID("prefetch.global.L2 [%0]") ::"l"(address), "r"(int(valid)));
 }
 
 // Reads what another block of this launch wrote, past this multiprocessor's own cache.

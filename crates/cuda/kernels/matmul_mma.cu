@@ -19,17 +19,17 @@ KERNEL {
     commit_copies();
   };
 
-  float sums[BN / 8][4] = {};
+  float sums[1][BN / 8][4] = {};
   load(0);
   _Pragma("unroll 1") for (int tile = 0; tile < TILES; tile++) {
     await_copies<0>();
     __syncthreads();
     if (tile + 1 < TILES) load(tile + 1);
     UNROLL for (int term = 0; term < BK; term += 16) {
-      unsigned left[4];
-      LeftTile::fragment<true>(left, stage(tile), warp_row, term);
+      unsigned left[1][4];
+      LeftTile::fragment<true>(left[0], stage(tile), warp_row, term);
       RightTile::multiply(sums, left, stage(tile) + LeftTile::SIZE, term);
     }
   }
-  store_sums(args, at, first_row + warp_row, first_column, sums);
+  store_sums(args, at, first_row + warp_row, first_column, sums[0]);
 }

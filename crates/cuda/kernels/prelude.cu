@@ -29,6 +29,19 @@ inline float not_a_number() { return __int_as_float(0x7fc00000); }
 
 inline float exponential(float x) { return power_of_two(x * 1.44269504f); }
 
+// GELU in a third of the instructions of `erff`. The polynomial errs by 3e-5, which is less than the tanh does.
+inline float rough_gelu(float x) {
+  const float square = fminf(x * x, 50.0f);
+  const float half = 0.5f * x;
+  return half + half * rough_tanh(x * (0.797507884f + square * (0.037005646f - 0.000351516789f * square)));
+}
+
+// The GELU that a model defines by tanh.
+inline float rough_tanh_gelu(float x) {
+  const float half = 0.5f * x;
+  return half + half * rough_tanh(x * (0.797884561f + 0.0356774081f * x * x));
+}
+
 // Unlike fmaxf and fminf these pass NaN on, so that an fp16 overflow cannot vanish in a ReLU.
 #if __CUDA_ARCH__ < 800
 inline float larger(float a, float b) { return a > b || a != a ? a : b; }
@@ -47,7 +60,11 @@ template <int BYTES> union Bits {
   typename Word<BYTES>::Type word;
   signed char bytes[BYTES];
   unsigned short halves[ceil_div(BYTES, 2)];
+  unsigned pairs[ceil_div(BYTES, 4)];
   float floats[ceil_div(BYTES, 4)];
+
+  // The fp16 number at `index`. Going by `halves`, the compiler would part each pair and then pack it again.
+  float half(int index) const { return BYTES < 4 ? widen(halves[0]) : widen_one_of(pairs[index / 2], index % 2); }
 };
 
 // A strided tensor behind pointer SLOT, of INT8, fp16 or fp32 by the bytes of an element. Along its dense
@@ -70,23 +87,27 @@ struct Tensor {
 
   static constexpr int width(int axis, int count) { return stride(axis) == 1 ? min(min(count & -count, ALIGN), 16 / SIZE) : 1; }
 
-  // `at` must be a multiple of V along AXIS, here and in `store`.
-  template <int AXIS, int V> static Vec<V> load(const Args& args, const At& at) {
+  // The V elements along AXIS that start at the address `from`, or zeros unless `valid`.
+  template <int AXIS, int V> static Vec<V> read(const char* from, bool valid) {
     constexpr int W = width(AXIS, V);
     Vec<V> result;
     UNROLL for (int first = 0; first < V; first += W) {
-      Bits<W * SIZE> bits;
-      bits.word = __ldg((const typename Word<W * SIZE>::Type*)address(args, offset(at) + first * stride(AXIS)));
+      Bits<W * SIZE> bits = {};
+      if (valid) bits.word = __ldg((const typename Word<W * SIZE>::Type*)(from + (long long)first * stride(AXIS) * SIZE));
       UNROLL for (int l = 0; l < W; l++) {
-        result.v[first + l] = SIZE == 1 ? bits.bytes[l] : SIZE == 2 ? widen(bits.halves[SIZE == 2 ? l : 0]) : bits.floats[SIZE == 4 ? l : 0];
+        result.v[first + l] = SIZE == 1 ? bits.bytes[l] : SIZE == 2 ? bits.half(SIZE == 2 ? l : 0) : bits.floats[SIZE == 4 ? l : 0];
       }
     }
     return result;
   }
 
+  // `at` must be a multiple of V along AXIS, here and in `store`.
+  template <int AXIS, int V> static Vec<V> load(const Args& args, const At& at) { return read<AXIS, V>(address(args, offset(at)), true); }
+
   static float get(const Args& args, const At& at) { return load<0, 1>(args, at).v[0]; }
 
-  template <int AXIS, int V> static void store(const Args& args, const At& at, const Vec<V>& values) {
+  // It stores nothing unless `valid`.
+  template <int AXIS, int V> static void store(const Args& args, const At& at, const Vec<V>& values, bool valid = true) {
     constexpr int W = width(AXIS, V);
     UNROLL for (int first = 0; first < V; first += W) {
       Bits<W * SIZE> bits;
@@ -97,13 +118,19 @@ struct Tensor {
         else if (SIZE == 2) bits.halves[SIZE == 2 ? l : 0] = narrow(*value);
         else bits.floats[SIZE == 4 ? l : 0] = *value;
       }
-      *(typename Word<W * SIZE>::Type*)address(args, offset(at) + first * stride(AXIS)) = bits.word;
+      store_if(address(args, offset(at) + first * stride(AXIS)), valid, bits.word);
     }
   }
 };
 
+// Stands for a tensor that a kernel may lack.
+struct Zeros {
+  template <int AXIS, int V> static Vec<V> load(const Args&, const At&) { return splat<V>(0.0f); }
+};
+
 // Stores `values` times `factor` in T, which holds COUNT channels of the result from FIRST on.
-template <typename T, int AXIS, int FIRST, int COUNT, int V> inline void store_copy(const Args& args, At at, Vec<V> values, float factor) {
+template <typename T, int AXIS, int FIRST, int COUNT, int V> inline void store_copy(const Args& args, At at, Vec<V> values, float factor, bool valid) {
   UNROLL for (int l = 0; l < V; l++) values.v[l] *= factor;
-  if (within(at.i[1] -= FIRST, COUNT)) T::template store<AXIS, V>(args, at, values);
+  at.i[1] -= FIRST;
+  T::template store<AXIS, V>(args, at, values, valid && within(at.i[1], COUNT));
 }

@@ -25,7 +25,7 @@ template <typename T, int ALL_ROWS, int ALL_TERMS, int ROWS, int TERMS> struct T
       at.i[RANK - 1] = term + (TURNED ? line : place);
       const bool valid = (ALL_ROWS % ROWS == 0 || at.i[RANK - 2] < ALL_ROWS) && (ALL_TERMS % TERMS == 0 || at.i[RANK - 1] < ALL_TERMS);
       Half* to = tile + line * PITCH + place;
-      if (CHUNK == 1) *to = valid ? narrow(T::get(args, at)) : 0;
+      if (CHUNK == 1) *to = narrow(T::template read<0, 1>(T::address(args, T::offset(at)), valid).v[0]);
       else copy_async<CHUNK == 1 ? 4 : 2 * CHUNK>(to, T::address(args, T::offset(at)), valid);
     }
   }
@@ -39,30 +39,53 @@ template <typename T, int ALL_ROWS, int ALL_TERMS, int ROWS, int TERMS> struct T
     else load_matrices(to, tile + (row + lane % 8) * PITCH + term);
   }
 
-  // Adds `left`, which is 16 terms from `term` on, times each row of the tile to `sums`.
-  static void multiply(float (&sums)[ROWS / 8][4], const unsigned (&left)[4], const Half* tile, int term) {
+  // Adds each of `left`, which are 16 terms from `term` on, times each row of the tile to its `sums`.
+  template <int M> static void multiply(float (&sums)[M][ROWS / 8][4], const unsigned (&left)[M][4], const Half* tile, int term) {
     UNROLL for (int n = 0; n < ROWS / 16; n++) {
       unsigned right[4];
       fragment<false>(right, tile, 16 * n, term);
-      multiply_matrices(sums[2 * n], left, right[0], right[1]);
-      multiply_matrices(sums[2 * n + 1], left, right[2], right[3]);
+      UNROLL for (int m = 0; m < M; m++) {
+        multiply_matrices(sums[m][2 * n], left[m], right[0], right[1]);
+        multiply_matrices(sums[m][2 * n + 1], left[m], right[2], right[3]);
+      }
     }
   }
 };
 
-// Applies the epilogue to a warp's sums, which start at `row` and `column`, and stores them. The result's
+// Applies the epilogue to V neighbours in a row of the result, and stores them if they exist. The result's
 // HEIGHT rows lie along its axis DOWN, and its WIDTH columns along ACROSS.
-template <int N> inline void store_sums(const Args& args, At at, int row, int column, const float (&sums)[N][4]) {
-  constexpr int V = WIDTH % 2 ? 1 : 2;
+template <int V> inline void store_row(const Args& args, At at, int row, int column, const Vec<V>& values) {
+  At nearest = at;
+  nearest.i[DOWN] = min(row, HEIGHT - 1);
+  nearest.i[ACROSS] = min(column, WIDTH - V);
+  at.i[DOWN] = row;
+  at.i[ACROSS] = column;
+  finish<ACROSS, V>(args, at, values, fetch<ACROSS, V>(args, nearest), row < HEIGHT && column < WIDTH);
+}
+
+// The same for all of a warp's sums, which start at `row` and `column`. A lane has two neighbours in each fragment.
+template <int N> inline void store_sums(const Args& args, const At& at, int row, int column, const float (&sums)[N][4]) {
   const int lane = threadIdx.x % 32;
-  UNROLL for (int n = 0; n < N; n++) {
-    UNROLL for (int i = 0; i < 4; i += V) {
-      at.i[DOWN] = row + lane / 4 + i / 2 * 8;
-      at.i[ACROSS] = column + 8 * n + lane % 4 * 2 + i % 2;
-      if (at.i[DOWN] >= HEIGHT || at.i[ACROSS] >= WIDTH) continue;
-      Vec<V> values;
-      UNROLL for (int l = 0; l < V; l++) values.v[l] = sums[n][i + l];
-      finish<ACROSS, V>(args, at, values, fetch<ACROSS, V>(args, at));
+  UNROLL for (int lower = 0; lower < 2; lower++) {
+    const int own_row = row + lane / 4 + 8 * lower;
+    if (WIDTH % 4 != 0) {
+      UNROLL for (int i = 0; i < 2 * N; i++) {
+        store_row(args, at, own_row, column + i / 2 * 8 + lane % 4 * 2 + i % 2, splat<1>(sums[i / 2][2 * lower + i % 2]));
+      }
+      continue;
+    }
+    // Two lanes swap halves, so that each has four neighbours of one fragment, and a store fills whole sectors.
+    const bool odd = lane % 2;
+    UNROLL for (int n = 0; n < N; n += 2) {
+      Vec<4> values;
+      UNROLL for (int l = 0; l < 2; l++) {
+        const float first = sums[n][2 * lower + l];
+        const float second = sums[n + 1][2 * lower + l];
+        const float theirs = __shfl_xor_sync(0xffffffff, odd ? first : second, 1);
+        values.v[l] = odd ? theirs : first;
+        values.v[2 + l] = odd ? second : theirs;
+      }
+      store_row(args, at, own_row, column + 8 * (n + odd) + lane % 4 / 2 * 4, values);
     }
   }
 }

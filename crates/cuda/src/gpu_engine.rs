@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use engine::accelerator::{Accelerator, Buffers, KernelSource, Stages};
-use engine::{Engine, Timing};
+use engine::{Engine, LayerTiming};
 use graph::{Element, Port, Tensor};
 use nvidia::driver::{Address, CudaGraph, Gpu};
 use report::{Result, ensure};
@@ -25,7 +25,7 @@ pub(crate) trait Program {
     fn enqueue(&self) -> Result<()>;
 
     /// The time of each layer, if the program can tell.
-    fn layers(&self) -> Result<Vec<Timing>> {
+    fn layers(&self) -> Result<Vec<LayerTiming>> {
         Ok(Vec::new())
     }
 }
@@ -96,7 +96,7 @@ impl Engine for GpuEngine {
         self.program.outputs().iter().take(count).map(download).collect()
     }
 
-    fn layers(&mut self) -> Result<Vec<Timing>> {
+    fn layers(&mut self) -> Result<Vec<LayerTiming>> {
         self.program.layers()
     }
 

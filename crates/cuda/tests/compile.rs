@@ -26,7 +26,7 @@ const MODELS: [&str; 5] = [
     "squeezenet1.1_fp32.onnx",
 ];
 
-const SHARED_FILES: [&str; 12] = [
+const SHARED_FILES: [&str; 14] = [
     "machine",
     "prelude",
     "upsample",
@@ -37,8 +37,22 @@ const SHARED_FILES: [&str; 12] = [
     "parts",
     "conv_gemm",
     "conv_blocks",
+    "patch",
+    "depthwise",
     "tiles",
     "words",
+];
+
+/// Those that need an Orin's tensor cores.
+const ORIN_FILES: [&str; 8] = [
+    "conv_mma",
+    "conv_patch",
+    "conv_prologue",
+    "conv_expansion",
+    "patch",
+    "matmul_mma",
+    "attention",
+    "tiles",
 ];
 
 fn device(sm: u32) -> Device {
@@ -91,12 +105,12 @@ fn sample(sm: u32, precision: Precision) -> Option<Vec<(String, Kernel)>> {
     // These only serve other files, and come last so that a kernel is named after its own.
     let serves = |name: &str| SHARED_FILES.contains(&name.trim_end_matches(".cu"));
     marks.sort_by_key(|(name, _)| (serves(name), name.clone()));
-    let unused: &[&str] = match (sm, precision) {
+    let unused = match (sm, precision) {
         (..70, _) | (_, Fp32) => {
-            &["conv_blocks", "conv_mma", "conv_patch", "conv_wmma", "matmul_mma", "attention", "tiles"]
+            [&ORIN_FILES[..], &["conv_blocks", "conv_wmma", "gate_squeeze", "gate_excite"]].concat()
         }
-        (..80, _) => &["conv_mma", "conv_patch", "matmul_mma", "attention", "tiles"],
-        _ => &["conv_tiled", "conv_wmma", "matmul_tiled", "words"],
+        (..80, _) => ORIN_FILES.to_vec(),
+        _ => vec!["conv_tiled", "conv_wmma", "matmul_tiled", "words"],
     };
     marks.retain(|(name, _)| !unused.contains(&name.trim_end_matches(".cu")));
     if !unused.contains(&"conv_blocks") {

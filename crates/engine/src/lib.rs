@@ -65,14 +65,34 @@ impl fmt::Display for Precision {
     }
 }
 
-/// The time of one part of the work.
+/// The time of one stage of a frame.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Timing {
-    /// A stage of the frame, or a layer.
+    /// The stage.
     pub name: String,
-    /// How a layer is computed.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
+    /// Milliseconds.
+    pub ms: f64,
+}
+
+/// What one layer of a prepared network does. A layer may stand for several of the model's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Work {
+    /// The name of the model's node that it starts with.
+    pub name: String,
+    /// How it is computed.
     pub method: String,
+    /// Those of its convolutions and matrix products.
+    pub multiply_adds: u64,
+    /// The size of the tensors and weights that it reads and writes, each counted once.
+    pub bytes: u64,
+}
+
+/// The time of one layer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LayerTiming {
+    /// What the layer does.
+    #[serde(flatten)]
+    pub work: Work,
     /// Milliseconds.
     pub ms: f64,
 }
@@ -101,7 +121,7 @@ pub trait Engine {
     }
 
     /// The time of each layer, for an engine that can tell.
-    fn layers(&mut self) -> Result<Vec<Timing>> {
+    fn layers(&mut self) -> Result<Vec<LayerTiming>> {
         Ok(Vec::new())
     }
 
@@ -120,10 +140,6 @@ pub trait Engine {
 pub fn timed<T>(times: &mut Vec<Timing>, name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let start = std::time::Instant::now();
     let result = work()?;
-    times.push(Timing {
-        name: name.to_owned(),
-        method: String::new(),
-        ms: start.elapsed().as_secs_f64() * 1e3,
-    });
+    times.push(Timing { name: name.to_owned(), ms: start.elapsed().as_secs_f64() * 1e3 });
     Ok(result)
 }

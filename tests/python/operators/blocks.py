@@ -1,6 +1,7 @@
 """The patterns of real networks, and the awkward ones for a planner that fuses and writes in place."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -100,6 +101,43 @@ def concats() -> Net:
     return n
 
 
+def mobile_blocks() -> Net:
+    """Chains of layers that a GPU may run as one kernel, large enough for several blocks of threads."""
+    n = Net(14)
+    x = n.input("x", n.uniform(2, 16, 21, 19))
+
+    def silu(y: str) -> str:
+        return n("Mul", y, n("Sigmoid", y))
+
+    def expanded(channels: int, kernel: int, **more: Any) -> str:
+        wide = n("Clip", n.conv(x, 16, channels), 0.0, 6.0)
+        return n("HardSwish", n.conv(wide, channels, channels, kernel, channels, **more))
+
+    n["inverted_residual"] = n("Add", n.conv(expanded(96, 3), 96, 16), x)
+    n["strided"] = expanded(72, 5, strides=[2, 2])
+    n["dilated"] = expanded(40, 3, dilations=[2, 2], pads=[2] * 4)
+    n["large_window"] = n.conv(x, 16, 16, 7, 16)
+    wide = expanded(136, 3, strides=[2, 2], auto_pad="SAME_UPPER")
+    gate = n("Sigmoid", n.conv(silu(n.conv(n("GlobalAveragePool", wide), 136, 6)), 6, 136))
+    n["squeeze_and_excite"] = n.conv(n("Mul", wide, gate), 136, 24)
+    return n
+
+
+def dense_block() -> Net:
+    """As torchvision writes it: each layer joins all the pieces before it anew."""
+    n = Net()
+    pieces = [n.conv(n.input("x", n.uniform(1, 8, 9, 10)), 8, 16)]
+    for depth, kernel in [(16, 1), (24, 3), (32, 1)]:
+        joined = n("Concat", *pieces, axis=1)
+        pieces.append(n.conv(n("Relu", n.batch_norm(joined, depth)), depth, 8, kernel))
+    n["block"] = n.conv(n("Concat", *pieces, axis=1), 40, 8)
+    # These pieces are copied to their places.
+    moved = [n.input("y", n.uniform(1, 8, 9, 10)), n("Slice", pieces[0], [0], [8], [1]), n("Neg", pieces[1])]
+    first_two = n.conv(n("Concat", *moved[:2], axis=1), 16, 24)
+    n["copied_pieces"] = n("Add", first_two, n("Concat", *moved, axis=1))
+    return n
+
+
 def nhwc_uint8() -> Net:
     """As tf2onnx writes a network: bytes in, and two transposes around each window."""
     n = Net(11)
@@ -141,4 +179,4 @@ def ports_fp16() -> Net:
     return n
 
 
-MODELS = [fusions, concats, nhwc_uint8, ports_fp16]
+MODELS = [fusions, concats, mobile_blocks, dense_block, nhwc_uint8, ports_fp16]

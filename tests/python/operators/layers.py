@@ -87,12 +87,57 @@ def attentions() -> Net:
     queries, keys = n("Mul", heads(70, 2, 64, rows), 0.7), n("Mul", heads(133, 2, 64, columns), 0.9)
     n["three_tiles_of_keys"] = attend(queries, keys, heads(133, 2, 64, rows))
     n["whole_tiles"] = attend(computed(64, 32), computed(32, 128), computed(128, 128))
+    n["two_blocks_of_queries"] = attend(computed(150, 24), computed(24, 70), computed(70, 40))
     n["odd_sizes"] = attend(computed(2, 19, 26), computed(1, 26, 7), computed(1, 7, 5))
     # Some queries see no key of the first tile, and one has them hidden by the least number, as in PyTorch.
     mask = np.tril(np.full((20, 90), -np.inf), 60)
     mask[3, :80] = np.finfo(np.float32).min
     n["masked"] = attend(computed(2, 20, 8), computed(2, 8, 90), computed(2, 90, 8), mask)
     n["wide_heads"] = attend(computed(9, 136), computed(136, 10), computed(10, 8))
+    return n
+
+
+def picture_attentions() -> Net:
+    """Attentions that import leaves spelt out, and that our kernels take whole."""
+    n = Net(20)
+    x = n.conv(n.input("x", n.uniform(1, 8, 9, 10)), 8, 64)
+    queries, keys, values = n.many(3, "Split", n("Reshape", x, [1, 2, 32, 90]), [8, 8, 16], axis=2)
+    weights = n("Softmax", n("Mul", n("MatMul", n("Transpose", queries, perm=[0, 1, 3, 2]), keys), 0.35))
+    mixed = n("MatMul", values, n("Transpose", weights, perm=[0, 1, 3, 2]))
+    n["channels_first"] = n.conv(n("Reshape", mixed, [1, 32, 9, 10]), 32, 8)
+
+    # Two pictures of three windows, with a bias for each head and a mask for each window.
+    tokens = n("Neg", n.input("tokens", n.uniform(6, 2, 9, 8)))
+    scores = n("Add", n("MatMul", tokens, n("Transpose", tokens, perm=[0, 1, 3, 2])), n.uniform(1, 2, 9, 9))
+    mask = np.where(n.uniform(1, 3, 1, 9, 9) > 1, -100.0, 0.0)
+    scores = n("Reshape", n("Add", n("Reshape", scores, [2, 3, 2, 9, 9]), mask), [6, 2, 9, 9])
+    n["shifted_windows"] = n("MatMul", n("Softmax", scores), tokens)
+    return n
+
+
+def moved_tokens() -> Net:
+    """Rearrangements that our kernels do as one gather."""
+    n = Net(20)
+    x = n("LayerNormalization", n.input("x", n.uniform(2, 4, 6, 16)), n.uniform(16))
+
+    def part(y: str, axis: int, start: int, end: int) -> str:
+        return n("Slice", y, [start], [end], [axis])
+
+    def rolled(y: str, shift: int) -> str:
+        for axis in (1, 2):
+            y = n("Concat", part(y, axis, shift, 100), part(y, axis, 0, shift), axis=axis)
+        return y
+
+    def regrouped(y: str, split: list[int], joined: list[int]) -> str:
+        return n("Reshape", n("Transpose", n("Reshape", y, split), perm=[0, 1, 3, 2, 4, 5]), joined)
+
+    windows = n("MatMul", regrouped(rolled(x, 1), [2, 2, 2, 2, 3, 16], [8, 6, 16]), n.weights(16, 16))
+    n["shifted_windows"] = n("Add", x, rolled(regrouped(windows, [2, 2, 2, 2, 3, 16], [2, 4, 6, 16]), -1))
+    for half in (8, 3):
+        tokens = part(x, 3, 0, 2 * half)
+        turned = n("Concat", n("Neg", part(x, 3, half, 2 * half)), part(x, 3, 0, half), axis=3)
+        angles = n.uniform(6, 2 * half)
+        n[f"rotary_{half}"] = n("Add", n("Mul", tokens, np.cos(angles)), n("Mul", turned, np.sin(angles)))
     return n
 
 
@@ -110,4 +155,4 @@ def tiled_products() -> Net:
     return n
 
 
-MODELS = [spellings, transformer_block, attentions, tiled_products]
+MODELS = [spellings, transformer_block, attentions, picture_attentions, moved_tokens, tiled_products]

@@ -70,6 +70,7 @@ def grouped_and_transposed() -> Net:
         each = 1 if groups == 12 else 3
         weights, bias = n.weights(12, each, kernel, kernel) / 2, n.uniform(each * groups)
         n[f"transposed_{name}"] = n("ConvTranspose", x, weights, bias, **attributes)
+    n["transposed_wide"] = n("ConvTranspose", x, n.weights(12, 16, 2, 3), n.uniform(16), strides=[2, 3])
     return n
 
 

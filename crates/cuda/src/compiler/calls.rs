@@ -1,4 +1,4 @@
-//! One step's actions, loaded on the GPU and given their addresses.
+//! One chain's actions, loaded on the GPU and given their addresses.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use nvidia::driver::{Address, Arguments, Buffer, Function, Gpu};
 use report::{Result, error};
 
 use super::emit::{Action, Operand, Work};
-use super::ir::{Head, Step};
+use super::ir::Step;
 use super::view::Place;
 use super::weights;
 use crate::kernel::{Compiler, Kernel};
@@ -26,7 +26,7 @@ enum Callee {
     Cudnn(Convolution),
 }
 
-/// A step's packed weights and tables on the GPU. Methods that pack alike share them.
+/// A chain's packed weights and tables on the GPU. Methods that pack alike share them.
 pub(super) type Constants = HashMap<Operand, Buffer>;
 
 /// What loading takes.
@@ -49,13 +49,13 @@ pub(super) struct Calls {
 
 impl Loader<'_> {
     /// With `keep`, compiled kernels go into the cache.
-    pub fn load(&mut self, step: &Step, actions: Vec<Action>, keep: bool) -> Result<Calls> {
+    pub fn load(&mut self, chain: &[&Step], actions: Vec<Action>, keep: bool) -> Result<Calls> {
         let mut calls = Calls { calls: Vec::new(), staging: 0, workspace: 0, scratch_at: 0 };
         for Action { work, operands } in actions {
             for operand in &operands {
                 match operand {
                     Operand::At(Place::Staging, _) => {
-                        calls.staging = (step.out.elements() * self.float.size()).next_multiple_of(256)
+                        calls.staging = (chain[0].out.elements() * self.float.size()).next_multiple_of(256)
                     }
                     Operand::Scratch(bytes) => calls.workspace = calls.workspace.max(*bytes),
                     _ => {}
@@ -79,11 +79,11 @@ impl Loader<'_> {
     }
 
     /// Fixes every address: `buffers` has one for each `Place::Buffer`, and `scratch` holds
-    /// [`Calls::scratch`] bytes. What the step needs besides is added to `constants`.
+    /// [`Calls::scratch`] bytes. What the chain needs besides is added to `constants`.
     pub fn bind(
         &self,
         calls: &mut Calls,
-        step: &Step,
+        chain: &[&Step],
         buffers: &[Address],
         scratch: Address,
         constants: &mut Constants,
@@ -92,10 +92,13 @@ impl Loader<'_> {
         for (_, operands, arguments) in &mut calls.calls {
             assert!(operands.len() <= arguments.len(), "fusion leaves a pointer for each operand");
             for (operand, argument) in operands.iter().zip(arguments) {
-                let bytes = match (operand, &step.head) {
+                let bytes = match operand {
                     _ if constants.contains_key(operand) => Vec::new(),
-                    (Operand::Packed(packing), Head::Conv(conv)) => weights::pack(conv, *packing, self.float),
-                    (Operand::Own(bytes), _) => bytes.clone(),
+                    Operand::Packed(position, packing) => {
+                        let conv = chain[*position].conv().expect("only convolutions have weights");
+                        weights::pack(conv, *packing, self.float)
+                    }
+                    Operand::Own(bytes) => bytes.clone(),
                     _ => Vec::new(),
                 };
                 if !bytes.is_empty() {
@@ -105,7 +108,9 @@ impl Loader<'_> {
                     Operand::At(Place::Buffer(index), offset) => buffers[index] + offset as Address,
                     Operand::At(Place::Staging, offset) => scratch + offset as Address,
                     Operand::Scratch(_) => calls.scratch_at,
-                    Operand::Packed(_) | Operand::Own(_) => constants.get(operand).map_or(0, Buffer::address),
+                    Operand::Packed(..) | Operand::Own(_) => {
+                        constants.get(operand).map_or(0, Buffer::address)
+                    }
                 };
             }
         }

@@ -2,7 +2,9 @@
 
 use graph::{Op, Pooling, Reduction, Resize, Window};
 use nvidia::cudnn::Problem;
+use nvidia::driver::Arguments;
 
+use super::attention::Blocking;
 use super::epilogue::Rounded;
 use super::ir::{Head, Step};
 use super::view::{Place, View, power_in};
@@ -17,8 +19,8 @@ const MAP_THREADS: usize = 128;
 pub(super) enum Operand {
     /// So many bytes into some memory.
     At(Place, usize),
-    /// The step's weights or bias, in some order.
-    Packed(Packing),
+    /// The weights or bias of the step with that position in the chain, in some order.
+    Packed(usize, Packing),
     /// Memory of the call's own, which starts out as these bytes.
     Own(Vec<u8>),
     /// So many bytes of scratch memory.
@@ -44,28 +46,65 @@ pub(super) struct Action {
     pub operands: Vec<Operand>,
 }
 
-/// A kernel being written for a step.
+/// Whether one kernel has a pointer for each tensor of `chain`, and for each step's weights.
+pub(super) fn has_pointers_for(chain: &[&Step]) -> bool {
+    chain.iter().map(|step| step.views().count() + 1).sum::<usize>() <= Arguments::default().len()
+}
+
+/// A kernel being written for a step, or for each step of a chain in turn.
 pub(super) struct Writer<'a> {
     pub text: Text,
     pub step: &'a Step,
+    /// The position of `step` in its chain.
+    position: usize,
     operands: Vec<Operand>,
 }
 
 impl<'a> Writer<'a> {
     /// Starts with the step's tensors: `X`, `Y`, `Side0`.., `Copy0`.. and `Out`, and its epilogue.
     pub fn new(step: &'a Step) -> Self {
-        let mut writer = Self { text: Text::default(), step, operands: Vec::new() };
+        let mut writer = Self { text: Text::default(), step, position: 0, operands: Vec::new() };
+        writer.declare_step();
+        writer
+    }
+
+    /// Starts with the first step of a chain. What is written for each step stands in a namespace of its own.
+    pub fn for_chain(namespace: &str, step: &'a Step) -> Self {
+        let mut writer = Self { text: Text::default(), step, position: 0, operands: Vec::new() };
+        writer.text.line(format!("namespace {namespace} {{"));
+        writer.declare_step();
+        writer
+    }
+
+    pub fn next_step(&mut self, namespace: &str, step: &'a Step) {
+        self.step = step;
+        self.position += 1;
+        self.text.line(format!("}}\nnamespace {namespace} {{"));
+        self.declare_step();
+    }
+
+    /// Closes the last step's namespace.
+    pub fn end_chain(&mut self) {
+        self.text.line("}");
+    }
+
+    fn declare_step(&mut self) {
+        let step = self.step;
         for (name, view) in ["X", "Y"].iter().zip(&step.inputs).chain([(&"Out", &step.out)]) {
-            writer.tensor(name, view, view.into());
+            self.tensor(name, view, view.into());
         }
         for (index, view) in step.epilogue.sides.iter().enumerate() {
-            writer.tensor(&format!("Side{index}"), view, view.into());
+            self.tensor(&format!("Side{index}"), view, view.into());
         }
         for (index, Rounded { view, .. }) in step.epilogue.copies.iter().enumerate() {
-            writer.tensor(&format!("Copy{index}"), view, view.into());
+            self.tensor(&format!("Copy{index}"), view, view.into());
         }
-        writer.text.line(step.epilogue.code());
-        writer
+        self.text.line(step.epilogue.code());
+    }
+
+    /// The step's weights in the order of `packing`.
+    pub fn packed(&self, packing: Packing) -> Operand {
+        Operand::Packed(self.position, packing)
     }
 
     pub fn tensor(&mut self, name: &str, view: &View, operand: Operand) {
@@ -100,10 +139,7 @@ impl<'a> Writer<'a> {
             self.text.ints(&[(down, height), (across, width)]);
         }
         let taps = window.kernel[0] * window.kernel[1];
-        self.text.line(format!(
-            "#define UNROLL_TAPS _Pragma(\"unroll {}\")",
-            if taps <= 25 { taps } else { window.kernel[1].min(8) }
-        ));
+        self.text.ints(&[("UNROLLED_TAPS", if taps <= 25 { taps } else { window.kernel[1].min(8) })]);
     }
 
     /// Writes `name(index)`, which counts through `shape` along `axes`, fastest first, taking
@@ -173,6 +209,11 @@ fn turned(step: &Step, axis: usize) -> Option<(usize, usize)> {
         .then_some((along, width))
 }
 
+/// Whether `positions` count up in runs of 8 from multiples of 8, so that whole vectors can be gathered.
+fn are_aligned_runs(positions: &[i32]) -> bool {
+    positions.chunks(8).all(|run| run[0] % 8 == 0 && run.iter().copied().eq(run[0]..run[0] + 8))
+}
+
 /// The kernel for any step but a convolution.
 pub(super) fn action(step: &Step, target: &Target) -> Action {
     let (mut writer, x, out) = (Writer::new(step), &step.inputs[0], &step.out);
@@ -206,7 +247,7 @@ pub(super) fn action(step: &Step, target: &Target) -> Action {
                 Operand::Own(positions.iter().flat_map(|position| position.to_le_bytes()).collect()),
             );
             writer.text.ints(&[("ALONG", *along)]);
-            (include_str!("../../kernels/gather.cu"), axis != *along)
+            (include_str!("../../kernels/gather.cu"), axis != *along || are_aligned_runs(positions))
         }
         Head::Other(op @ (Op::Gather { axis: along } | Op::GatherElements { axis: along })) => {
             let elements = matches!(op, Op::GatherElements { .. });
@@ -248,7 +289,7 @@ pub(super) fn action(step: &Step, target: &Target) -> Action {
             (include_str!("../../kernels/argmax.cu"), false)
         }
         Head::MatMul { narrow } => return products::matmul(step, *narrow, target),
-        Head::Other(Op::Attention { scale }) => return products::attention(step, *scale),
+        Head::Other(Op::Attention { .. }) => return Blocking::plain(step).action(step),
         Head::Copy => (include_str!("../../kernels/copy.cu"), true),
         Head::Conv(_) | Head::Other(_) => {
             unreachable!("convolutions are tuned, and the rest are views, epilogues or decomposed")

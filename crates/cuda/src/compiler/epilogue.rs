@@ -106,14 +106,36 @@ impl Epilogue {
         [(a, b), (b, a)].into_iter().find(gates).map(|(x, _)| x)
     }
 
-    /// Whether it has a SiLU, which kernels approximate unless they store fp32.
-    pub fn has_silu(&self) -> bool {
-        (0..self.ops.len()).any(|index| self.silu_input(index).is_some())
+    /// What kernels compute for operator `index` unless they store fp32: a function's name, and its input.
+    fn approximation(&self, index: usize) -> Option<(&'static str, Term)> {
+        match &self.ops[index] {
+            (Op::Unary(Unary::Gelu { tanh: false }), terms) => Some(("rough_gelu", terms[0])),
+            (Op::Unary(Unary::Gelu { tanh: true }), terms) => Some(("rough_tanh_gelu", terms[0])),
+            _ => Some(("rough_silu", self.silu_input(index)?)),
+        }
+    }
+
+    /// Whether it has an activation that kernels approximate.
+    pub fn is_approximate(&self) -> bool {
+        (0..self.ops.len()).any(|index| self.approximation(index).is_some())
+    }
+
+    /// Whether it has no operator that jumps or grows without bound, such as a rounding or a division by a tensor.
+    pub fn is_smooth(&self) -> bool {
+        use Binary::{Add, Div, Max, Min, Mul, PRelu, Sub};
+        use Unary::{Abs, Clip, Elu, Gelu, HardSigmoid, LeakyRelu, Neg, Relu, Sigmoid, Tanh};
+        self.ops.iter().all(|(op, terms)| match op {
+            Op::Binary(Add | Sub | Mul | Max | Min | PRelu) => true,
+            Op::Binary(Div) => matches!(terms[1], Term::Number(_)),
+            Op::Unary(Relu | Clip { .. } | LeakyRelu { .. } | HardSigmoid { .. } | Abs | Neg) => true,
+            Op::Unary(Sigmoid | Tanh | Elu { .. } | Gelu { .. }) => true,
+            _ => false,
+        })
     }
 
     /// What is left once the first `done` operators are computed; `None` if it needs their inner values.
     pub fn after(&self, done: usize) -> Option<Self> {
-        let mut rest = Self::default();
+        let mut rest = Self { copies: self.copies.clone(), ..Self::default() };
         for (op, terms) in &self.ops[done..] {
             let terms = terms.iter().map(|&term| match term {
                 Term::Head => (done == 0).then_some(term),
@@ -145,7 +167,7 @@ impl Epilogue {
         results.pop().unwrap_or(head)
     }
 
-    /// CUDA C for `Sides`, `fetch` and `finish`, given the tensors `Side0`.., `Copy0`.. and `Out`.
+    /// CUDA C for `Sides`, `fetch`, `apply` and `finish`, given the tensors `Side0`.., `Copy0`.. and `Out`.
     pub fn code(&self) -> String {
         let count = self.sides.len();
         let loads: String =
@@ -159,8 +181,8 @@ impl Epilogue {
         let mut body = String::new();
         for (index, (op, terms)) in self.ops.iter().enumerate() {
             let mut value = expression(op, &terms.iter().map(name).collect::<Vec<_>>());
-            if let Some(x) = self.silu_input(index) {
-                value = format!("Out::SIZE < 4 ? rough_silu({}) : {value}", name(&x));
+            if let Some((function, x)) = self.approximation(index) {
+                value = format!("Out::SIZE < 4 ? {function}({}) : {value}", name(&x));
             }
             body += &format!("    const float t{index} = {value};\n");
         }
@@ -170,7 +192,7 @@ impl Epilogue {
         }
         let copy = |(index, Rounded { view, first, factor }): (usize, &Rounded)| {
             format!(
-                "  store_copy<Copy{index}, A, {first}, {}>(args, at, values, {});\n",
+                "  store_copy<Copy{index}, A, {first}, {}>(args, at, values, {}, exists);\n",
                 view.shape[1],
                 literal(*factor)
             )
@@ -180,9 +202,11 @@ impl Epilogue {
             "template <int N> struct Sides {{ Vec<N> of[{}]; }};\n\
              template <int A, int N> inline Sides<N> fetch(const Args& args, const At& at) {{\n  \
                Sides<N> sides = {{}};\n{loads}  return sides;\n}}\n\
-             template <int A, int N> inline void finish(const Args& args, const At& at, Vec<N> values, const Sides<N>& sides) {{\n  \
-               UNROLL for (int l = 0; l < N; l++) {{\n{body}    values.v[l] = {result};\n  }}\n  \
-               Out::store<A, N>(args, at, values);\n{copies}}}",
+             template <int N> inline Vec<N> apply(Vec<N> values, const Sides<N>& sides) {{\n  \
+               UNROLL for (int l = 0; l < N; l++) {{\n{body}    values.v[l] = {result};\n  }}\n  return values;\n}}\n\
+             template <int A, int N> inline void finish(const Args& args, const At& at, Vec<N> values, const Sides<N>& sides, bool exists = true) {{\n  \
+               values = apply(values, sides);\n  \
+               Out::store<A, N>(args, at, values, exists);\n{copies}}}",
             count.max(1)
         )
     }

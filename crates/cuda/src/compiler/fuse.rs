@@ -40,6 +40,15 @@ pub(super) fn residuals(graph: &Graph) -> HashMap<ValueId, (ValueId, f32)> {
     addends.iter().filter_map(quantised).collect()
 }
 
+/// The pointwise node that computes `id` for one reader, if all that it reads lies in memory anyway.
+/// It would be a kernel of its own, so the kernel of that reader takes it.
+fn loose_producer(graph: &Graph, uses: &[usize], id: ValueId) -> Option<usize> {
+    let node = graph.producer(id).filter(|node| node.op.is_pointwise() && !is_view(&node.op))?;
+    let is_stored = |id: &ValueId| uses[id.0] > 1 || graph.producer(*id).is_none_or(|node| is_view(&node.op));
+    let position = graph.nodes().partition_point(|earlier| earlier.output() < id);
+    (uses[id.0] == 1 && node.inputs.iter().all(is_stored)).then_some(position)
+}
+
 /// Groups the nodes into kernels, in an order in which they can run. A group is one node and
 /// the pointwise nodes that follow it, as far as only the last result is needed elsewhere.
 pub(super) fn groups(graph: &Graph, residuals: &HashMap<ValueId, (ValueId, f32)>) -> Vec<Vec<usize>> {
@@ -49,29 +58,43 @@ pub(super) fn groups(graph: &Graph, residuals: &HashMap<ValueId, (ValueId, f32)>
         node.inputs.iter().for_each(|id| readers[id.0].push(index));
     }
     let mut taken: Vec<bool> = nodes.iter().map(|node| residuals.contains_key(&result(node))).collect();
+    // A pointwise node starts a kernel only if no other kernel has taken it.
+    let mut heads: Vec<usize> = (0..nodes.len()).collect();
+    heads.sort_by_key(|&index| nodes[index].op.is_pointwise());
     let mut groups = Vec::new();
-    for (first, head) in nodes.iter().enumerate() {
+    for first in heads {
         if taken[first] {
             continue;
         }
-        let (mut group, mut closed, mut sides) = (vec![first], 1, head.inputs.len());
+        let head = &nodes[first];
+        let fits = |&index: &usize| {
+            let node = &nodes[index];
+            node.op.is_pointwise()
+                && graph.shape(node.output()) == graph.shape(head.output())
+                && !taken[index]
+        };
+        let mut group = vec![first];
+        let mut closed = 1;
+        let mut sides = head.inputs.len();
         while !is_view(&head.op) && group.len() < MAX_NODES {
-            let made = |id: &ValueId| group.iter().any(|&member| result(&nodes[member]) == *id);
-            let joins = |&&next: &&usize| {
-                let node = &nodes[next];
-                let fits = node.op.is_pointwise() && graph.shape(node.output()) == graph.shape(head.output());
-                fits && !taken[next] && next > group[group.len() - 1]
-            };
-            let Some(&next) =
-                group.iter().flat_map(|&member| &readers[result(&nodes[member]).0]).filter(joins).min()
-            else {
+            let later = group.iter().flat_map(|&member| &readers[result(&nodes[member]).0]).copied();
+            let Some(next) = later.filter(|next| fits(next) && *next > group[group.len() - 1]).min() else {
                 break;
             };
-            sides += nodes[next].inputs.iter().filter(|id| !made(id) && graph.number(**id).is_none()).count();
+            let loose = nodes[next].inputs.iter().filter_map(|&id| loose_producer(graph, &uses, id));
+            let joining: Vec<usize> = loose.filter(|index| fits(index) && !group.contains(index)).collect();
+            for member in joining.into_iter().chain([next]) {
+                let is_made = |id: &ValueId| group.iter().any(|&earlier| result(&nodes[earlier]) == *id);
+                sides += nodes[member]
+                    .inputs
+                    .iter()
+                    .filter(|id| !is_made(id) && graph.number(**id).is_none())
+                    .count();
+                group.push(member);
+            }
             if sides > MAX_SIDES {
                 break;
             }
-            group.push(next);
             let private = |&member: &usize| {
                 let id = result(&nodes[member]).0;
                 readers[id].iter().filter(|reader| group.contains(reader)).count() == uses[id]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use graph::{Op, Window};
+use graph::{Element, Op, Window};
 
 use super::epilogue::Epilogue;
 use super::view::View;
@@ -41,7 +41,7 @@ pub(super) enum Head {
     Other(Op),
 }
 
-/// One kernel's worth of work.
+/// An operator and the element-wise ones after it. It is one kernel, unless it runs as part of a chain.
 #[derive(Clone)]
 pub(super) struct Step {
     pub name: String,
@@ -54,6 +54,61 @@ pub(super) struct Step {
 }
 
 impl Step {
+    pub fn conv(&self) -> Option<&Conv> {
+        if let Head::Conv(conv) = &self.head { Some(conv) } else { None }
+    }
+
+    /// A short name for what it computes.
+    pub fn operation(&self) -> String {
+        match &self.head {
+            Head::Conv(_) => "Conv".into(),
+            Head::Other(op) => op.name(),
+            Head::MatMul { .. } => "MatMul".into(),
+            Head::Lookup(..) => "Gather".into(),
+            Head::Copy if self.epilogue.ops.is_empty() => "copy".into(),
+            Head::Copy => "element-wise".into(),
+        }
+    }
+
+    /// Its multiply-adds, if it is a convolution, a product or an attention.
+    pub fn multiply_adds(&self) -> u64 {
+        let inputs: Vec<&[usize]> = self.inputs.iter().map(|view| &view.shape[..]).collect();
+        match &self.head {
+            Head::Conv(conv) => (self.out.elements() / self.out.shape[1]) as u64 * conv.weights.len() as u64,
+            Head::MatMul { .. } => Op::MatMul.work(&inputs, &self.out.shape),
+            Head::Other(op @ Op::Attention { .. }) => op.work(&inputs, &self.out.shape),
+            _ => 0,
+        }
+    }
+
+    /// A convolution without its bias, for a kernel whose sums start from that, and the bias.
+    pub fn without_bias(&self) -> (Self, View) {
+        let epilogue = self.epilogue.after(1).expect("only the bias is added to a convolution's own result");
+        (Self { epilogue, ..self.clone() }, self.epilogue.sides[0].clone())
+    }
+
+    /// Whether a small change in its head's result changes what it stores only a little.
+    pub fn is_smooth(&self) -> bool {
+        self.out.element != Element::Int8 && self.epilogue.is_smooth()
+    }
+
+    /// A step that treats each pixel on its own, with its pixels in another shape: images, rows, columns.
+    /// `None` if those of some tensor do not lie evenly enough.
+    pub fn with_pixels(&self, [images, rows, columns]: [usize; 3]) -> Option<Self> {
+        const CHANNELS_FIRST: [usize; 4] = [1, 0, 2, 3];
+        let &[batch, _, height, width] = &self.out.shape[..] else { return None };
+        if batch * height * width != images * rows * columns {
+            return None;
+        }
+        let mut step = self.clone();
+        for view in step.views_mut() {
+            let channels = view.shape[1];
+            let by_channel = view.expanded(&[batch, channels, height, width]).transposed(&CHANNELS_FIRST);
+            *view = by_channel.reshaped(&[channels, images, rows, columns])?.transposed(&CHANNELS_FIRST);
+        }
+        Some(step)
+    }
+
     pub fn views(&self) -> impl Iterator<Item = &View> {
         self.inputs.iter().chain(self.epilogue.views()).chain([&self.out])
     }
@@ -70,4 +125,11 @@ pub(super) struct Schedule {
     pub steps: Vec<Step>,
     /// By `Place::Buffer`. The inputs come first, then the outputs.
     pub memory: Vec<Memory>,
+}
+
+impl Schedule {
+    /// The steps at `positions`.
+    pub fn chain(&self, positions: &[usize]) -> Vec<&Step> {
+        positions.iter().map(|&position| &self.steps[position]).collect()
+    }
 }

@@ -3,19 +3,30 @@
 use std::io::Write;
 
 use super::Target;
+use super::chains::{self, Job};
 use super::emit::{Action, Operand, Work};
 use super::ir::{Head, Schedule, Step};
 use super::method::{self, Method};
 use crate::kernel::PRELUDE;
 
-/// The methods that tuning could choose among; with `all`, the unlikely ones too. Only a convolution has any.
-pub(super) fn candidates(step: &Step, target: &Target, all: bool) -> Vec<Option<Method>> {
-    let Head::Conv(conv) = &step.head else { return vec![None] };
-    method::own(step, conv, target, all)
-        .into_iter()
-        .chain(method::cudnn(step, conv, target))
-        .map(Some)
-        .collect()
+/// The jobs that tuning could choose among; with `all`, the unlikely ones too.
+pub(super) fn candidates<'a>(schedule: &'a Schedule, target: &Target, all: bool) -> Vec<Job<'a>> {
+    let mut jobs = Vec::new();
+    for positions in chains::all(schedule) {
+        let chain = schedule.chain(&positions);
+        let mut methods = chains::candidates(&chain, target, all);
+        if let [step] = chain[..] {
+            match step.conv() {
+                Some(conv) => {
+                    methods.extend(method::own(step, conv, target, all));
+                    methods.extend(method::cudnn(step, conv, target));
+                }
+                None => jobs.push(Job { chain: chain.clone(), method: None }),
+            }
+        }
+        jobs.extend(methods.into_iter().map(|method| Job { chain: chain.clone(), method: Some(method) }));
+    }
+    jobs
 }
 
 /// The order of the steps, which of them take a method, and where their tensors lie.
@@ -33,19 +44,15 @@ pub(super) fn layout(schedule: &Schedule) -> String {
 
 /// Every call that tuning could choose.
 pub(super) fn source(schedule: &Schedule, target: &Target, all: bool) -> Vec<u8> {
-    let choices = schedule
-        .steps
-        .iter()
-        .flat_map(|step| candidates(step, target, all).into_iter().map(move |method| (step, method)));
-    describe(choices, target)
+    describe(&candidates(schedule, target, all), target)
 }
 
 /// The hash of the calls that `methods` make. It costs a fraction of [`source`], so a start can afford it.
 pub(super) fn chosen(schedule: &Schedule, methods: &[Option<Method>], target: &Target) -> String {
-    report::sha256(&describe(schedule.steps.iter().zip(methods.iter().copied()), target))
+    report::sha256(&describe(&chains::jobs(schedule, methods), target))
 }
 
-fn describe<'a>(choices: impl Iterator<Item = (&'a Step, Option<Method>)>, target: &Target) -> Vec<u8> {
+fn describe(jobs: &[Job], target: &Target) -> Vec<u8> {
     let mut text = PRELUDE.as_bytes().to_vec();
     let mut add = |Action { work, operands }| {
         match work {
@@ -57,7 +64,7 @@ fn describe<'a>(choices: impl Iterator<Item = (&'a Step, Option<Method>)>, targe
             other => writeln!(text, "{other:?}"),
         })
     };
-    let mut actions = choices.flat_map(|(step, method)| method::actions(step, method, target));
+    let mut actions = jobs.iter().flat_map(|job| job.actions(target));
     actions.try_for_each(&mut add).expect("a vector takes any bytes");
     text
 }

@@ -4,16 +4,23 @@ use graph::{Graph, Node, Op, Tensor, Unary, ValueId, int8, rewrite};
 use report::Result;
 
 use super::Target;
-use super::products::MAX_HEAD_SIZE;
+use super::attention::MAX_HEAD_SIZE;
 
 pub(super) fn for_kernels(graph: &Graph, target: &Target) -> Result<Graph> {
     let mut graph = if target.half { rewrite::expose_overflow(graph)? } else { graph.clone() };
+    if target.channels_last() {
+        graph = rewrite::put_phases_first(&graph)?;
+    }
     if target.int8 {
         graph = int8::mark(&graph)?;
+    }
+    if target.has_mma() {
+        graph = rewrite::join_attentions(&graph, MAX_HEAD_SIZE)?;
     }
     let is_layer = |node: &Node| matches!(node.op, Op::Linear | Op::Attention { .. } | Op::Norm { .. });
     if graph.nodes().iter().any(is_layer) {
         graph = rewrite::gather_attention_scales(&graph, |node| fuses(&graph, node, target))?;
+        graph = rewrite::join_moves(&graph)?;
         // The convolutions' tuned kernels serve fully connected layers too.
         let lacks = |graph: &Graph, node: &Node| match node.op {
             Op::Attention { .. } => !fuses(graph, node, target),

@@ -1,4 +1,4 @@
-//! The ways to compute a convolution, and the calls that each makes.
+//! The ways to compute a convolution or a chain of steps, and the calls that each makes.
 
 use std::fmt;
 
@@ -6,15 +6,18 @@ use graph::{Element, Op, Unary};
 use nvidia::cudnn::{ALGORITHMS, Extent, Fusion, Problem};
 use serde::{Deserialize, Serialize};
 
-use super::Target;
+use super::attention::Blocking;
+use super::depthwise::{self, Tile};
 use super::emit::{self, Action, Operand, Work, Writer};
+use super::expansion::Expansion;
 use super::ir::{Conv, Head, Step};
 use super::patch::{Layer, Patch};
 use super::tiling::{Gemm, Tiling};
 use super::view::{Place, View, power_in};
 use super::weights::Packing;
+use super::{Target, gate, prologue};
 
-/// One way to compute a convolution.
+/// One way to compute a convolution, or a chain of steps.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Method {
@@ -28,9 +31,34 @@ pub(super) enum Method {
     Mma(Tiling),
     /// `conv_patch.cu`.
     Patch(Patch),
+    /// `conv_depthwise.cu`.
+    Depthwise(Tile),
+    /// `conv_prologue.cu`, for an element-wise step and a convolution.
+    Prologue(Patch),
+    /// `conv_expansion.cu`, for a convolution and a depthwise one.
+    Expansion(Expansion),
+    /// `gate_squeeze.cu` and `gate_excite.cu`, for a mean and two fully connected layers.
+    Gate,
+    /// `attention.cu`.
+    Attention(Blocking),
     /// cuDNN, with as much of the epilogue as it can take if `fused`. If `staged`, it writes to
     /// dense scratch memory. A kernel of ours does whatever is left.
     Cudnn { algorithm: u8, fused: bool, staged: bool, half_sums: bool },
+}
+
+impl Method {
+    /// The length of the chain that it computes.
+    pub fn steps(self) -> usize {
+        match self {
+            Self::Prologue(_) | Self::Expansion(_) => 2,
+            Self::Gate => 3,
+            _ => 1,
+        }
+    }
+
+    pub fn is_cudnn(self) -> bool {
+        matches!(self, Self::Cudnn { .. })
+    }
 }
 
 impl fmt::Display for Method {
@@ -42,6 +70,11 @@ impl fmt::Display for Method {
             Self::Tiled { filters, pairs } => write!(f, "tiled {filters}{}", word(pairs, " half2")),
             Self::Mma(tiling) => write!(f, "mma {tiling}"),
             Self::Patch(patch) => write!(f, "patch {patch}"),
+            Self::Depthwise(tile) => write!(f, "depthwise {tile}"),
+            Self::Prologue(patch) => write!(f, "prologue {patch}"),
+            Self::Expansion(expansion) => write!(f, "expansion {expansion}"),
+            Self::Gate => f.write_str("gate"),
+            Self::Attention(blocking) => write!(f, "Attention {blocking}"),
             Self::Cudnn { algorithm, fused, staged, half_sums } => {
                 let name = ALGORITHMS.get(usize::from(algorithm)).unwrap_or(&"?");
                 write!(
@@ -70,7 +103,14 @@ fn layer(step: &Step, conv: &Conv) -> Option<Layer> {
 pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<Method> {
     let gemm = Gemm::of(step, conv);
     if step.inputs[0].shape[1] == conv.groups && conv.groups > 1 {
-        return vec![Method::Direct];
+        let tiles = depthwise::Layer::new(step).map(|layer| Tile::ranked(&layer, target));
+        let tiles = tiles.into_iter().flatten().take(if all { 12 } else { 2 });
+        let mut methods: Vec<Method> = tiles.map(Method::Depthwise).collect();
+        // With channels last, a tile is several times as fast.
+        if all || methods.is_empty() || !target.channels_last() {
+            methods.push(Method::Direct);
+        }
+        return methods;
     }
     let mut methods = Vec::new();
     let pointwise = conv.window.kernel == [1, 1] && conv.window == conv.window.unpadded() && conv.groups == 1;
@@ -80,15 +120,32 @@ pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<M
             return methods;
         }
     }
-    // Without reuse this is slow on a large layer: slow enough for a Nano's watchdog.
-    if gemm.terms <= 64 && (all || gemm.terms <= 32 || !target.has_mma()) || gemm.filters <= 4 {
-        methods.push(Method::Direct);
-    }
     let layer = layer(step, conv).filter(|_| target.has_mma());
     let patches = layer.map_or_else(Vec::new, |layer| Patch::ranked(&layer, target));
-    // Where patches can do a layer, a tiling seldom wins.
-    let [most_patches, most_tilings] =
-        if all { [20, usize::MAX] } else { [4, if patches.is_empty() { 4 } else { 2 }] };
+    // Without reuse this is slow on a large layer: slow enough for a Nano's watchdog.
+    let most_direct_terms = match (all || !target.has_mma(), patches.is_empty()) {
+        (true, _) => 64,
+        (false, true) => 32,
+        (false, false) => 0,
+    };
+    if gemm.terms <= most_direct_terms || gemm.filters <= 4 {
+        methods.push(Method::Direct);
+    }
+    // Each candidate takes about as long to compile, so the layers with most to gain get most.
+    let most_patches = match step.multiply_adds() {
+        _ if all => 20,
+        ..20_000_000 => 3,
+        20_000_000..100_000_000 => 4,
+        _ => 6,
+    };
+    // Where patches can do a layer, a tiling wins only with wide strides, or with few rows of many terms.
+    let suits_tilings = conv.window.strides[1] > 2 || pointwise && gemm.rows <= gemm.terms;
+    let most_tilings = match (patches.is_empty(), suits_tilings) {
+        _ if all => usize::MAX,
+        (true, _) => 4,
+        (false, true) => 2,
+        (false, false) => 1,
+    };
     methods.extend(patches.into_iter().take(most_patches).map(Method::Patch));
     if target.has_tensor_cores() {
         let tilings = Tiling::ranked(&Gemm::of(&paired(step), conv), target);
@@ -125,17 +182,30 @@ pub(super) fn cudnn(step: &Step, conv: &Conv, target: &Target) -> Vec<Method> {
     methods
 }
 
-/// The calls that compute `step`. Only a convolution has a `method`.
-pub(super) fn actions(step: &Step, method: Option<Method>, target: &Target) -> Vec<Action> {
-    let (Head::Conv(conv), Some(method)) = (&step.head, method) else {
-        return vec![emit::action(step, target)];
-    };
-    if let Method::Cudnn { algorithm, fused, staged, half_sums } = method {
-        return through_cudnn(step, conv, target, algorithm, [fused, staged, half_sums]);
-    }
-    if let Method::Patch(patch) = method {
-        return vec![patch.action(&layer(step, conv).expect("it was offered for this step"), target)];
-    }
+/// The calls that compute `chain`. A single step needs no `method`, unless it is a convolution.
+pub(super) fn actions(chain: &[&Step], method: Option<Method>, target: &Target) -> Vec<Action> {
+    const OFFERED: &str = "the method was offered for this step";
+    let step = chain[0];
+    let Some(method) = method else { return vec![emit::action(step, target)] };
+    let conv = || step.conv().expect(OFFERED);
+    vec![match method {
+        Method::Cudnn { algorithm, fused, staged, half_sums } => {
+            return through_cudnn(step, conv(), target, algorithm, [fused, staged, half_sums]);
+        }
+        Method::Patch(patch) => patch.action(&layer(step, conv()).expect(OFFERED), target),
+        Method::Depthwise(tile) => tile.action(&depthwise::Layer::new(step).expect(OFFERED), target),
+        Method::Prologue(patch) => prologue::action(chain, patch, target),
+        Method::Expansion(expansion) => expansion.action(chain, target),
+        Method::Gate => return gate::actions(chain, target),
+        Method::Attention(blocking) => blocking.action(step),
+        Method::Direct | Method::Dot | Method::Tiled { .. } | Method::Mma(_) => {
+            with_weight_matrix(step, conv(), method, target)
+        }
+    }]
+}
+
+/// The kernel of one of the methods that read their weights as a plain matrix.
+fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target) -> Action {
     let in_pairs = matches!(method, Method::Mma(_)) && step.inputs[0].element == Element::Int8;
     let step = if in_pairs { &paired(step) } else { step };
     let (mut writer, gemm) = (Writer::new(step), Gemm::of(step, conv));
@@ -155,10 +225,10 @@ pub(super) fn actions(step: &Step, method: Option<Method>, target: &Target) -> V
     writer.tensor(
         "Weights",
         &View::dense(Place::Staging, target.float(), &shape, false),
-        Operand::Packed(packing),
+        writer.packed(packing),
     );
     let matrix_view = include_str!("../../kernels/conv_gemm.cu");
-    vec![match method {
+    match method {
         Method::Dot => {
             let items = writer.locator("locate", &step.out.shape, &[3, 2, 0, 1], (0, 1));
             let lanes = depth.div_ceil(2 * gemm.chunk).next_power_of_two().min(32);
@@ -221,7 +291,7 @@ pub(super) fn actions(step: &Step, method: Option<Method>, target: &Target) -> V
                 ),
             }
         }
-    }]
+    }
 }
 
 fn through_cudnn(
@@ -276,8 +346,8 @@ fn through_cudnn(
     let weights = if channels_last { Packing::Rows(Gemm::of(step, conv).terms) } else { Packing::Planar };
     let operands = vec![
         x.into(),
-        Operand::Packed(weights),
-        Operand::Packed(Packing::Bias),
+        Operand::Packed(0, weights),
+        Operand::Packed(0, Packing::Bias),
         residual.unwrap_or(&y).into(),
         (&y).into(),
     ];

@@ -1,14 +1,20 @@
 //! Our kernel compiler, which users know as `--backend cudnn`. It writes a kernel for every step of a
 //! graph. Where cuDNN is installed, its convolutions are timed against ours.
 //!
-//! `lower`, `fuse` and `schedule` turn the graph into steps over strided views; `emit` and `method` write
-//! each step's calls; `tune` chooses among them; `program` lays out memory and runs them.
+//! `lower`, `fuse` and `schedule` turn the graph into the steps of `ir`. `emit` and `method` write each step's
+//! calls, and `chains` offers kernels for several steps at once. `tune` chooses among them all, and `program`
+//! lays out memory and runs them.
 
 mod arena;
+mod attention;
 mod calls;
+mod chains;
+mod depthwise;
 mod emit;
 mod epilogue;
+mod expansion;
 mod fuse;
+mod gate;
 mod ir;
 mod key;
 mod lines;
@@ -17,16 +23,20 @@ mod method;
 mod patch;
 mod products;
 mod program;
+mod prologue;
+mod ranking;
 mod roundings;
 mod schedule;
+mod specimen;
 mod storage;
 mod tiling;
+mod timer;
 mod trial;
 mod tune;
 mod view;
 mod weights;
 
-use engine::Precision;
+use engine::{Precision, Work};
 use graph::{Element, Graph};
 use nvidia::Version;
 use nvidia::cudnn::Cudnn;
@@ -74,6 +84,13 @@ impl Target {
         if self.half { Element::Float16 } else { Element::Float32 }
     }
 
+    /// The blocks of so many `threads` that fit on one multiprocessor, given a thread's `registers` and a block's
+    /// `shared` bytes.
+    fn resident(&self, threads: usize, registers: usize, shared: usize) -> usize {
+        let by_registers = self.registers / (registers.clamp(80, 256).next_multiple_of(8) * threads);
+        by_registers.min((self.shared_memory + 1024) / (shared + 1024))
+    }
+
     /// Tensor cores want NHWC. Without them, cuDNN's fast kernels are the NCHW ones.
     fn channels_last(&self) -> bool {
         self.has_tensor_cores()
@@ -96,19 +113,24 @@ impl Target {
 
 /// Every kernel that tuning `graph` for `target` could compile. This needs no GPU.
 pub fn kernels(graph: &Graph, target: &Target) -> Result<Vec<Kernel>> {
-    let mut actions = Vec::new();
-    for step in &schedule::plan(graph, target)?.steps {
-        let methods = key::candidates(step, target, false);
-        actions.extend(methods.into_iter().flat_map(|method| method::actions(step, method, target)));
-    }
+    let schedule = schedule::plan(graph, target)?;
+    let jobs = key::candidates(&schedule, target, false);
+    let actions: Vec<_> = jobs.iter().flat_map(|job| job.actions(target)).collect();
     let mut seen = std::collections::HashSet::new();
     Ok(calls::kernels(&actions).filter(|kernel| seen.insert(*kernel)).cloned().collect())
+}
+
+/// The steps of `graph` for `target`, before tuning joins any of them. This needs no GPU.
+pub fn steps(graph: &Graph, target: &Target) -> Result<Vec<Work>> {
+    let schedule = schedule::plan(graph, target)?;
+    let jobs = chains::jobs(&schedule, &vec![None; schedule.steps.len()]);
+    Ok(jobs.iter().map(|job| job.work(target)).collect())
 }
 
 /// The result of tuning.
 #[derive(Serialize, Deserialize)]
 struct Plan {
-    /// For each step, its method if it is a convolution.
+    /// For each step, its method if it has one. A chain's method stands at its last step.
     methods: Vec<Option<Method>>,
     /// The hash of the calls that those methods stood for.
     calls: String,
@@ -215,7 +237,7 @@ fn tune(
         program.enqueue()?;
         times[usize::from(branches)] = calls::time(gpu, !setup.tuning.no_cuda_graph, || program.enqueue())?;
     }
-    let cudnn = version.filter(|_| methods.iter().any(|method| matches!(method, Some(Method::Cudnn { .. }))));
+    let cudnn = version.filter(|_| methods.iter().flatten().any(|method| method.is_cudnn()));
     let plan = Plan {
         calls: key::chosen(schedule, &methods, target),
         methods,

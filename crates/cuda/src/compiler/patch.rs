@@ -1,4 +1,4 @@
-//! How `conv_patch.cu` divides a convolution among blocks and warps, and which ways are worth timing.
+//! How `patch.cu` divides a convolution among blocks and warps, and which ways are worth timing.
 
 use std::fmt;
 
@@ -6,10 +6,11 @@ use graph::Window;
 use serde::{Deserialize, Serialize};
 
 use super::Target;
-use super::emit::{Action, Operand, Writer};
+use super::emit::{Action, Writer};
 use super::ir::{Conv, Step};
+use super::ranking::{self, BlockTime};
 use super::tiling::Gemm;
-use super::view::power_in;
+use super::view::{View, power_in};
 use super::weights::{Fragments, Packing};
 
 /// The most steps of 16 terms that one tile may unroll into, and the most copies that a thread makes for it.
@@ -27,27 +28,31 @@ const WARPS: [[usize; 3]; 11] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Patch {
     /// The rows and columns of a block's results.
-    size: [usize; 2],
+    pub size: [usize; 2],
     /// A warp's pixels and filters, in sixteens.
-    fragments: [usize; 2],
-    warps: [usize; 3],
+    pub fragments: [usize; 2],
+    pub warps: [usize; 3],
     /// The terms of one tap in a tile.
-    terms: usize,
-    /// Whether the weights go through shared memory.
-    staged: bool,
+    pub terms: usize,
+    /// The buffers in shared memory that the tiles stream through.
+    pub stages: usize,
+    /// Whether the weights go through those too.
+    pub staged: bool,
 }
 
 impl fmt::Display for Patch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { size: [rows, columns], warps: [a, b, c], terms, staged, .. } = self;
+        let Self { size: [rows, columns], warps: [a, b, c], terms, stages, staged, .. } = self;
         let (filters, staged) = (self.filters(), if *staged { ", staged" } else { "" });
-        write!(f, "{rows}x{columns}x{filters}x{terms}, warps {a}x{b}x{c}{staged}")
+        write!(f, "{rows}x{columns}x{filters}x{terms}, warps {a}x{b}x{c}, {stages} stages{staged}")
     }
 }
 
 /// A convolution as the kernel sees it.
 pub(super) struct Layer {
     step: Step,
+    /// What the sums start from. Whole sums start from 0, and leave the bias in the step's epilogue.
+    bias: Option<View>,
     window: Window,
     groups: usize,
     depth: usize,
@@ -56,22 +61,60 @@ pub(super) struct Layer {
     /// Whether a whole row of the window counts as one tap.
     thin: bool,
     int8: bool,
+    /// Whether each block applies element-wise operators to its patch.
+    prologue: bool,
 }
 
 impl Layer {
     /// With `int8`, each term of `step` stands for two. Gives `None` where the channels cannot move in pairs.
     pub fn new(step: &Step, conv: &Conv, int8: bool) -> Option<Self> {
-        let (mut step, mut window) = (step.clone(), conv.window);
-        if window.kernel == [1, 1] && window == window.unpadded() {
-            let (x, out) = (&step.inputs[0], &step.out.shape);
-            let steps = [1, 1, window.strides[0], window.strides[1]];
-            step.inputs[0] = x.sliced(&[0; 4], &steps, &[out[0], x.shape[1], out[2], out[3]]);
-            (step, window) = (in_one_row(&step).unwrap_or(step), Window::dense([1, 1]));
+        let mut layer = Self::with_rows(step, conv, int8)?;
+        // With all pixels in one row, every patch is full. A fully connected layer has its tokens in the batch.
+        if layer.window == Window::dense([1, 1]) {
+            let pixels = step.out.elements() / step.out.shape[1];
+            layer.step = layer.step.with_pixels([1, 1, pixels]).unwrap_or(layer.step);
         }
-        let Gemm { filters, chunk, .. } = Gemm::of(&step, conv);
-        let depth = step.inputs[0].shape[1] / conv.groups;
+        Some(layer)
+    }
+
+    /// An fp16 layer whose images and rows stay apart, even if its window is one pixel.
+    pub fn keeping_rows(step: &Step, conv: &Conv) -> Option<Self> {
+        Self::with_rows(step, conv, false)
+    }
+
+    fn with_rows(step: &Step, conv: &Conv, int8: bool) -> Option<Self> {
+        let (mut step, bias) = if int8 {
+            (step.clone(), None)
+        } else {
+            let (step, bias) = step.without_bias();
+            (step, Some(bias))
+        };
+        let mut window = conv.window;
+        if window.kernel == [1, 1] && window == window.unpadded() {
+            let out = &step.out.shape;
+            let steps = [1, 1, window.strides[0], window.strides[1]];
+            let shape = [out[0], step.inputs[0].shape[1], out[2], out[3]];
+            step.inputs[0] = step.inputs[0].sliced(&[0; 4], &steps, &shape);
+            window = Window::dense([1, 1]);
+        }
+        let Gemm { filters, chunk, groups, .. } = Gemm::of(&step, conv);
+        let depth = step.inputs[0].shape[1] / groups;
         let thin = depth < 16 && (window.strides[1] * depth).is_multiple_of(8) && window.dilations[1] == 1;
-        (chunk > 1).then_some(Self { step, window, groups: conv.groups, depth, filters, chunk, thin, int8 })
+        let layer = Self { step, bias, window, groups, depth, filters, chunk, thin, int8, prologue: false };
+        (chunk > 1).then_some(layer)
+    }
+
+    pub fn with_prologue(self) -> Self {
+        Self { prologue: true, ..self }
+    }
+
+    pub fn step(&self) -> &Step {
+        &self.step
+    }
+
+    /// The side tensors that differ from pixel to pixel.
+    fn residuals(&self) -> usize {
+        self.step.epilogue.sides.iter().filter(|side| side.strides[2..] != [0, 0]).count()
     }
 
     fn taps(&self) -> usize {
@@ -108,23 +151,17 @@ impl Layer {
     }
 }
 
-/// `step` with all pixels of each tensor in one row, if they all lie evenly. A fully connected layer has
-/// its tokens in the batch.
-fn in_one_row(step: &Step) -> Option<Step> {
-    let (mut step, &[batch, _, height, width]) = (step.clone(), &step.out.shape[..]) else { return None };
-    for view in step.views_mut() {
-        let by_channel = view.expanded(&[batch, view.shape[1], height, width]).transposed(&[1, 0, 2, 3]);
-        *view = by_channel.reshaped(&[1, view.shape[1], 1, batch * height * width])?;
-    }
-    Some(step)
-}
-
 impl Patch {
-    fn filters(&self) -> usize {
+    pub fn filters(&self) -> usize {
         16 * self.fragments[1] * self.warps[1]
     }
 
-    fn threads(&self) -> usize {
+    /// The neighbouring filters whose sums a lane ends with.
+    pub fn neighbours(&self) -> usize {
+        Fragments::width(16 * self.fragments[1])
+    }
+
+    pub fn threads(&self) -> usize {
         32 * self.warps.iter().product::<usize>()
     }
 
@@ -148,10 +185,6 @@ impl Patch {
         (1..=most).rfind(fits).filter(|_| !self.staged).unwrap_or(1)
     }
 
-    fn stages(&self, layer: &Layer) -> usize {
-        if layer.taps() == 1 { 3 } else { 2 }
-    }
-
     /// The bytes from one row of the patch to the next, and from one pixel to the next.
     fn pitches(&self, layer: &Layer) -> [usize; 2] {
         let ([down, across], width) = (layer.window.strides, layer.reach(self.size)[1]);
@@ -172,19 +205,23 @@ impl Patch {
     }
 
     /// The stages, whose space then holds the sums of all slices but the first.
-    fn shared_memory(&self, layer: &Layer) -> usize {
+    pub fn shared_memory(&self, layer: &Layer) -> usize {
         let patch = (layer.reach(self.size)[0] * self.pitches(layer)[0]).next_multiple_of(128);
         let stage = patch + if self.staged { self.weight_bytes(layer) } else { 0 };
         let sums = 4 * 16 * self.fragments[0] * self.warps[0] * self.filters() * (self.warps[2] - 1);
-        (stage * self.stages(layer).min(self.tiles(layer))).max(sums)
+        (stage * self.stages.min(self.tiles(layer))).max(sums)
+    }
+
+    /// A thread's registers, roughly.
+    pub fn registers(&self, layer: &Layer) -> usize {
+        let [pixels, filters] = self.fragments;
+        let prologue = if layer.prologue { 24 } else { 0 };
+        8 * pixels * filters + 5 * pixels + 4 * filters * self.ring(layer).max(2) + 28 + prologue
     }
 
     /// The blocks that fit on one multiprocessor. The compiler is told to leave registers for so many.
-    fn resident(&self, layer: &Layer, target: &Target) -> usize {
-        let [pixels, filters] = self.fragments;
-        let registers = 8 * pixels * filters + 5 * pixels + 4 * filters * self.ring(layer).max(2) + 28;
-        let by_registers = target.registers / (registers.clamp(80, 256).next_multiple_of(8) * self.threads());
-        by_registers.min((target.shared_memory + 1024) / (self.shared_memory(layer) + 1024))
+    pub fn resident(&self, layer: &Layer, target: &Target) -> usize {
+        target.resident(self.threads(), self.registers(layer), self.shared_memory(layer))
     }
 
     fn patch_bytes(&self, layer: &Layer) -> usize {
@@ -192,30 +229,45 @@ impl Patch {
             * if layer.thin { layer.depth } else { self.terms }
     }
 
-    /// Clock cycles, roughly: it only has to bring good ways near the top.
-    fn cost(&self, layer: &Layer, target: &Target) -> f64 {
+    /// What one block takes of a multiprocessor. The factors are fitted to measured times.
+    pub fn block_time(&self, layer: &Layer) -> BlockTime {
         let [pixels, filters] = self.fragments.map(|count| count as f64);
-        let (tiles, warps) = (self.tiles(layer) as f64, self.threads() as f64 / 32.0);
-        let steps = tiles * warps * self.steps(layer) as f64;
-        let (patch, weights) =
-            (tiles * self.patch_bytes(layer) as f64, tiles * self.weight_bytes(layer) as f64);
-        let results = 16.0 * pixels * (self.warps[0] * self.filters()) as f64;
-        let multiplying = 3.2 * pixels * filters * steps;
-        let reading =
-            4.0 * (pixels + filters) * steps + (patch + if self.staged { weights } else { 0.0 }) / 64.0;
+        let tiles = self.tiles(layer) as f64;
+        let steps_a_warp = tiles * self.steps(layer) as f64;
+        let steps = steps_a_warp * self.threads() as f64 / 32.0;
+        let patch = tiles * self.patch_bytes(layer) as f64;
+        let weights = tiles * self.weight_bytes(layer) as f64;
+        let epilogue = &layer.step.epilogue;
+        let residuals = layer.residuals() as f64;
+
+        let multiplying = 2.8 * pixels * filters * steps;
+        let copied = patch + if self.staged { weights } else { 0.0 };
+        let reading = 2.9 * (pixels + filters) * steps + copied / 64.0;
         let cached = !self.staged && weights * (layer.filters as f64 / self.filters() as f64) < 64e3;
-        let loading = (patch * (8.0 / layer.chunk as f64).sqrt() + if cached { 0.0 } else { weights }) / 45.0;
-        let busiest = multiplying.max(reading).max(loading);
-        let busy =
-            0.75 * busiest + 0.25 * (multiplying + reading + loading) + results * self.warps[2] as f64 / 16.0;
-        let turns = self.blocks(layer).div_ceil(target.multiprocessors) as f64;
-        let together = turns.min(self.resident(layer, target) as f64);
-        turns * (busy * (1.0 + 1.0 / (together * warps)) + (2000.0 + 150.0 * tiles) / together)
+        let loading = (patch * (8.0 / layer.chunk as f64).sqrt() + if cached { 0.0 } else { weights }) / 64.0;
+        let main_loop = 0.55 * multiplying.max(reading).max(loading) + 0.45 * (multiplying + reading);
+        let prologue = if layer.prologue { patch / 48.0 } else { 0.0 };
+        let results = 16.0 * pixels * (self.warps[0] * self.filters()) as f64;
+        let joining = 0.07 * (self.warps[2] - 1) as f64;
+        let storing = results * (0.025 + 0.009 * epilogue.ops.len() as f64 + 0.016 * residuals + joining);
+
+        // Weights that are not staged come from memory once for each turn of the ring.
+        let ring_turns = if self.staged { 0.0 } else { steps_a_warp / self.ring(layer) as f64 };
+        let waiting =
+            220.0 + 210.0 * tiles + 100.0 * ring_turns + (80.0 + 40.0 * residuals) * pixels * filters;
+        BlockTime { threads: self.threads(), busy: main_loop + prologue + storing, waiting }
     }
 
-    fn fits(&self, layer: &Layer, target: &Target) -> bool {
+    /// Clock cycles, roughly: it only has to bring good ways near the top.
+    fn cost(&self, layer: &Layer, target: &Target) -> f64 {
+        self.block_time(layer).of_grid(self.blocks(layer), self.resident(layer, target), target)
+    }
+
+    pub fn fits(&self, layer: &Layer, target: &Target) -> bool {
         let (whole, one_pass) = (layer.terms().next_multiple_of(16), layer.chunk * self.threads());
-        let divides = self.terms == whole || !layer.thin && whole.is_multiple_of(self.terms);
+        // Zeros fill the last tile, but not much of the whole.
+        let padded = whole.next_multiple_of(self.terms);
+        let divides = self.terms == whole || !layer.thin && padded <= whole + whole / 6;
         divides
             && self.terms.is_multiple_of(16 * self.warps[2])
             && self.steps(layer) <= MOST_STEPS
@@ -235,29 +287,33 @@ impl Patch {
             }
             for filters in 1..=(16 / pixels).min(5) {
                 for staged in [false, true] {
-                    let with = |terms| Self { size, fragments: [pixels, filters], warps, terms, staged };
-                    let fitting = (16..=128).step_by(16).map(with).filter(|own| own.fits(layer, target));
+                    let with = |terms, stages| Self {
+                        size,
+                        fragments: [pixels, filters],
+                        warps,
+                        terms,
+                        stages,
+                        staged,
+                    };
+                    // A third stage is taken only where it leaves room for as many blocks.
+                    let depths: &[usize] = if layer.taps() == 1 { &[3, 2] } else { &[2] };
+                    let ways = (16..=128)
+                        .step_by(16)
+                        .flat_map(|terms| depths.iter().map(move |&stages| with(terms, stages)));
+                    let fitting = ways.filter(|own| own.fits(layer, target));
                     let costs = fitting.map(|patch| (patch.cost(layer, target), patch));
                     all.extend(costs.min_by(|a, b| a.0.total_cmp(&b.0)));
                 }
             }
         }
-        all.sort_by(|a, b| a.0.total_cmp(&b.0));
-        // The guess cannot tell like ways apart, so unlike ones come first.
-        let kind = |patch: &Self| {
+        ranking::varied(all, |patch| {
             (patch.staged, patch.threads(), patch.fragments[0] * patch.fragments[1] / 5, patch.warps[2] > 1)
-        };
-        let mut ranked: Vec<(f64, Self)> = Vec::new();
-        for (cost, patch) in all {
-            let alike = ranked.iter().filter(|(_, other)| kind(other) == kind(&patch)).count();
-            ranked.push((cost * (1.0 + 0.08 * alike as f64), patch));
-        }
-        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        ranked.into_iter().map(|(_, patch)| patch).collect()
+        })
     }
 
-    pub fn action(&self, layer: &Layer, target: &Target) -> Action {
-        let (mut writer, [pixels, filters]) = (Writer::new(&layer.step), self.fragments);
+    /// Writes `patch.cu` and its constants for the writer's step, which is the layer's.
+    pub fn describe(&self, writer: &mut Writer, layer: &Layer, resident: usize) {
+        let [pixels, filters] = self.fragments;
         let fragments = Fragments {
             groups: layer.groups,
             filters: 16 * filters,
@@ -267,8 +323,19 @@ impl Patch {
             int8: layer.int8,
         };
         let ([height, width], [line, pixel]) = (layer.reach(self.size), self.pitches(layer));
+        let ahead = match layer.residuals() {
+            0 | 1 => 2 * pixels,
+            2 => pixels,
+            _ => 1,
+        };
         writer.window(&layer.window);
-        writer.pointer("WEIGHTS", Operand::Packed(Packing::Fragments(fragments)));
+        match &layer.bias {
+            Some(bias) => writer.tensor("Bias", bias, bias.into()),
+            None => {
+                writer.text.line("typedef Zeros Bias;");
+            }
+        }
+        writer.pointer("WEIGHTS", writer.packed(Packing::Fragments(fragments)));
         writer
             .text
             .ints(&[("GROUPS", layer.groups), ("DEPTH", layer.depth), ("FILTERS", layer.filters)])
@@ -281,21 +348,22 @@ impl Patch {
             ])
             .ints(&[("WM", self.warps[0]), ("WN", self.warps[1]), ("WK", self.warps[2])])
             .ints(&[("PH", height), ("PW", width), ("LINE", line), ("PIXEL", pixel), ("CHUNK", layer.chunk)])
-            .ints(&[
-                ("THIN", layer.thin.into()),
-                ("STAGED", self.staged.into()),
-                ("STAGES", self.stages(layer)),
-            ])
-            .ints(&[("RING", self.ring(layer)), ("RESIDENT", self.resident(layer, target))])
-            .ints(&[("V", fragments.width()), ("STORED", power_in(layer.filters, fragments.width()))])
-            .ints(&[("AHEAD", if layer.step.epilogue.sides.len() > 3 { 1 } else { power_in(2 * pixels, 4) })])
-            .line(if layer.int8 { "typedef int Sum;" } else { "typedef float Sum;" });
-        let blocks = [self.blocks(layer), 1, 1];
-        writer.finish(
-            include_str!("../../kernels/conv_patch.cu"),
-            blocks,
-            self.threads(),
-            self.shared_memory(layer),
-        )
+            .ints(&[("THIN", layer.thin.into()), ("STAGED", self.staged.into()), ("STAGES", self.stages)])
+            .ints(&[("RING", self.ring(layer)), ("RESIDENT", resident)])
+            .ints(&[("V", self.neighbours()), ("STORED", power_in(layer.filters, self.neighbours()))])
+            .ints(&[("AHEAD", ahead)])
+            .line(if layer.int8 { "typedef int Sum;" } else { "typedef float Sum;" })
+            .line(include_str!("../../kernels/patch.cu"));
+    }
+
+    /// Ends with the `kernel`, which has a block for each patch and its filters.
+    pub fn finish(&self, writer: Writer, layer: &Layer, kernel: &str) -> Action {
+        writer.finish(kernel, [self.blocks(layer), 1, 1], self.threads(), self.shared_memory(layer))
+    }
+
+    pub fn action(&self, layer: &Layer, target: &Target) -> Action {
+        let mut writer = Writer::new(&layer.step);
+        self.describe(&mut writer, layer, self.resident(layer, target));
+        self.finish(writer, layer, include_str!("../../kernels/conv_patch.cu"))
     }
 }

@@ -1,34 +1,31 @@
-//! The kernels that multiply computed matrices: `MatMul`, and the two products of an attention.
+//! The kernels that multiply two computed matrices, and the tiles that an attention shares with them.
 
 use super::Target;
 use super::emit::{Action, Writer};
 use super::ir::Step;
 use super::view::View;
 
-/// The longest query or value whose sums a warp can keep in its registers.
-pub(super) const MAX_HEAD_SIZE: usize = 128;
-
 /// The most rows or columns of a tile.
 const TILE: usize = 64;
 
 /// The size of the fewest equal tiles that cover `length`, in the tensor cores' steps of 16.
-fn tile(length: usize) -> usize {
+pub(super) fn tile(length: usize) -> usize {
     length.div_ceil(length.div_ceil(TILE)).next_multiple_of(16)
 }
 
 /// The shared memory of a `Tile` of `tiles.cu`.
-fn bytes(rows: usize, terms: usize) -> usize {
+pub(super) fn tile_bytes(rows: usize, terms: usize) -> usize {
     2 * (rows * terms + 8 * (rows + terms))
 }
 
-fn transposed(view: &View) -> View {
+pub(super) fn transposed(view: &View) -> View {
     let mut perm: Vec<usize> = (0..view.shape.len()).collect();
     perm.swap(view.shape.len() - 2, view.shape.len() - 1);
     view.transposed(&perm)
 }
 
 /// Describes the result's matrices, whose columns lie along the axis `across`, and gives their number.
-fn matrices(writer: &mut Writer, down: usize, across: usize) -> usize {
+pub(super) fn matrices(writer: &mut Writer, down: usize, across: usize) -> usize {
     let shape = &writer.step.out.shape;
     let rank = shape.len();
     writer.text.ints(&[
@@ -71,31 +68,6 @@ pub(super) fn matmul(step: &Step, narrow: bool, target: &Target) -> Action {
     let terms = tile(depth);
     let stages = depth.div_ceil(terms).min(2);
     writer.text.ints(&[("BK", terms), ("STAGES", stages)]).line(include_str!("../../kernels/tiles.cu"));
-    let shared = stages * (bytes(rows, terms) + bytes(columns, terms));
+    let shared = stages * (tile_bytes(rows, terms) + tile_bytes(columns, terms));
     writer.finish(include_str!("../../kernels/matmul_mma.cu"), blocks, 2 * rows, shared)
-}
-
-pub(super) fn attention(step: &Step, scale: f32) -> Action {
-    let (mut writer, last) = (Writer::new(step), step.out.shape.len() - 1);
-    let values = transposed(&step.inputs[2]);
-    writer.tensor("Values", &values, (&values).into());
-    // The compiler may drop an addition of -0, but not one of 0.
-    let bias = step.inputs.get(3).map_or("-0.0f", |mask| {
-        writer.tensor("Mask", mask, mask.into());
-        "Mask::get(args, at)"
-    });
-    let count = matrices(&mut writer, last - 1, last);
-    let (height, keys, depth) = (step.out.shape[last - 1], values.shape[last], step.inputs[0].shape[last]);
-    let (rows, columns) = (tile(height), tile(keys));
-    let stages = keys.div_ceil(columns).min(2);
-    writer
-        .text
-        .ints(&[("DEPTH", depth), ("KEYS", keys), ("BM", rows), ("BN", columns), ("STAGES", stages)])
-        .float("SCALE", scale)
-        .line(format!("inline float bias(const Args& args, const At& at) {{ return {bias}; }}"))
-        .line(include_str!("../../kernels/tiles.cu"));
-    let [depth, width] = [depth, step.out.shape[last]].map(|length| length.next_multiple_of(16));
-    let shared = bytes(rows, depth) + stages * (bytes(columns, depth) + bytes(width, columns));
-    let blocks = [count * height.div_ceil(rows), 1, 1];
-    writer.finish(include_str!("../../kernels/attention.cu"), blocks, 2 * rows, shared)
 }

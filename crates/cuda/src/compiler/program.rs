@@ -1,14 +1,15 @@
 //! A schedule with its methods chosen, laid out in GPU memory and ready to run.
 
-use engine::Timing;
+use engine::{LayerTiming, Work};
 use graph::{Element, Graph, Port};
 use nvidia::driver::{Address, Buffer, Gpu};
 use report::Result;
 
 use super::arena::{self, Claim};
 use super::calls::{self, Calls, Constants, Loader};
-use super::ir::{Head, Memory, Schedule};
-use super::method::{self, Method};
+use super::chains::{self, Job};
+use super::ir::{Memory, Schedule};
+use super::method::Method;
 use super::view::Place;
 use super::{Target, weights};
 use crate::gpu_engine::Program;
@@ -17,8 +18,7 @@ use crate::gpu_engine::Program;
 const LANES: usize = 4;
 
 struct Layer {
-    name: String,
-    method: String,
+    work: Work,
     wave: usize,
     calls: Calls,
     _constants: Constants,
@@ -35,12 +35,13 @@ pub(super) struct Loaded {
 }
 
 /// When each of the schedule's buffers is needed.
-fn claims(schedule: &Schedule) -> Vec<Claim> {
+fn claims(schedule: &Schedule, jobs: &[Job]) -> Vec<Claim> {
     let mut waves = vec![None; schedule.memory.len()];
-    for step in &schedule.steps {
-        for view in step.views() {
+    for job in jobs {
+        let wave = job.last().wave;
+        for view in job.views() {
             if let Place::Buffer(index) = view.place {
-                waves[index] = Some((waves[index].map_or(step.wave, |(first, _)| first), step.wave));
+                waves[index] = Some((waves[index].map_or(wave, |(first, _)| first), wave));
             }
         }
     }
@@ -53,13 +54,12 @@ fn claims(schedule: &Schedule) -> Vec<Claim> {
     schedule.memory.iter().zip(waves).map(claim).collect()
 }
 
-/// The GPU memory that a schedule takes, less scratch memory.
+/// The GPU memory that a schedule takes if each step runs on its own, less scratch memory.
 pub(super) fn footprint(schedule: &Schedule, target: &Target) -> u64 {
-    let weights = schedule
-        .steps
-        .iter()
-        .map(|step| if let Head::Conv(conv) = &step.head { conv.weights.len() } else { 0 });
-    (weights.sum::<usize>() * target.float().size() + arena::pack(&claims(schedule)).1) as u64
+    let weights: usize =
+        schedule.steps.iter().filter_map(|step| step.conv()).map(|conv| conv.weights.len()).sum();
+    let jobs = chains::jobs(schedule, &vec![None; schedule.steps.len()]);
+    (weights * target.float().size() + arena::pack(&claims(schedule, &jobs)).1) as u64
 }
 
 impl Loaded {
@@ -70,21 +70,19 @@ impl Loaded {
         target: &Target,
         loader: &mut Loader,
     ) -> Result<Self> {
-        let steps = &schedule.steps;
+        let jobs = chains::jobs(schedule, methods);
         let in_layer =
-            |index: usize| move |error: report::Error| error.within(format!("layer `{}`", steps[index].name));
-        let actions: Vec<_> =
-            steps.iter().zip(methods).map(|(step, &method)| method::actions(step, method, target)).collect();
+            |error: report::Error, job: &Job| error.within(format!("layer `{}`", job.chain[0].name));
+        let actions: Vec<_> = jobs.iter().map(|job| job.actions(target)).collect();
         loader.compiler.compile(actions.iter().flat_map(|actions| calls::kernels(actions)))?;
-        let loaded = actions
-            .into_iter()
-            .enumerate()
-            .map(|(index, actions)| loader.load(&steps[index], actions, true).map_err(in_layer(index)));
-        let loaded = loaded.collect::<Result<Vec<_>>>()?;
+        let mut loaded = Vec::new();
+        let mut claims = claims(schedule, &jobs);
+        for (job, actions) in jobs.iter().zip(actions) {
+            let calls = loader.load(&job.chain, actions, true).map_err(|error| in_layer(error, job))?;
+            claims.push((calls.scratch(), job.last().wave..=job.last().wave));
+            loaded.push(calls);
+        }
 
-        let mut claims = claims(schedule);
-        claims
-            .extend(steps.iter().zip(&loaded).map(|(step, calls)| (calls.scratch(), step.wave..=step.wave)));
         let (offsets, size) = arena::pack(&claims);
         let arena = loader.gpu.allocate(size, "the network's activations")?;
         let addresses: Vec<Address> =
@@ -96,23 +94,15 @@ impl Loaded {
         }
 
         let mut layers = Vec::new();
-        for (index, (step, mut calls)) in steps.iter().zip(loaded).enumerate() {
+        let scratch = &addresses[schedule.memory.len()..];
+        for ((job, mut calls), &scratch) in jobs.iter().zip(loaded).zip(scratch) {
             let mut constants = Constants::new();
             loader
-                .bind(&mut calls, step, &addresses, addresses[schedule.memory.len() + index], &mut constants)
-                .map_err(in_layer(index))?;
-            let method = match (&step.head, methods[index]) {
-                (_, Some(method)) if step.inputs[0].element == Element::Int8 => format!("{method}, int8"),
-                (_, Some(method)) => method.to_string(),
-                (Head::Other(op), _) => op.name(),
-                (Head::MatMul { .. }, _) => "MatMul".to_owned(),
-                (Head::Lookup(..), _) => "Gather".to_owned(),
-                _ => if step.epilogue.ops.is_empty() { "copy" } else { "element-wise" }.to_owned(),
-            };
+                .bind(&mut calls, &job.chain, &addresses, scratch, &mut constants)
+                .map_err(|error| in_layer(error, job))?;
             layers.push(Layer {
-                name: step.name.clone(),
-                method,
-                wave: step.wave,
+                work: job.work(target),
+                wave: job.last().wave,
                 calls,
                 _constants: constants,
             });
@@ -130,7 +120,8 @@ impl Loaded {
 
 impl Layer {
     fn enqueue(&self) -> Result<()> {
-        self.calls.enqueue().map_err(|error| error.within(format!("layer `{}` ({})", self.name, self.method)))
+        let Work { name, method, .. } = &self.work;
+        self.calls.enqueue().map_err(|error| error.within(format!("layer `{name}` ({method})")))
     }
 }
 
@@ -155,10 +146,10 @@ impl Program for Loaded {
         })
     }
 
-    fn layers(&self) -> Result<Vec<Timing>> {
+    fn layers(&self) -> Result<Vec<LayerTiming>> {
         let time = |layer: &Layer| {
             let ms = calls::time(&self.gpu, true, || layer.enqueue())?.into();
-            Ok(Timing { name: layer.name.clone(), method: layer.method.clone(), ms })
+            Ok(LayerTiming { work: layer.work.clone(), ms })
         };
         self.layers.iter().map(time).collect()
     }

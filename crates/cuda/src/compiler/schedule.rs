@@ -119,6 +119,21 @@ impl Planner<'_> {
         dense.map_or(view.clone(), |axis| view.dense_along(axis))
     }
 
+    /// The result of `concat`, if a later concatenation has its inputs side by side already, as in a DenseNet.
+    fn side_by_side(&self, concat: &Node, axis: usize) -> Option<View> {
+        let whole = self.homes.get(&concat.inputs[0])?.expanded(self.graph.shape(concat.output()));
+        let mut start = 0;
+        for id in &concat.inputs {
+            let home = self.homes.get(id)?;
+            if *home != whole.part(axis, start, &home.shape) {
+                return None;
+            }
+            start += home.shape[axis];
+        }
+        // An axis of length 1 has no stride, so the same value twice would seem to lie side by side.
+        (whole.strides[axis] > 0).then_some(whole)
+    }
+
     /// Works back from the outputs, so that results are written where they are wanted in the end.
     fn find_homes(&mut self, outputs: &[(ValueId, View)]) {
         let (graph, uses) = (self.graph, self.graph.uses());
@@ -127,9 +142,14 @@ impl Planner<'_> {
         }
         for node in graph.nodes().iter().rev() {
             let (source, home) = (node.inputs[0], self.homes.get(&node.output()));
+            let is_dense_wanted = self.dense_axes.contains_key(&node.output());
+            let writer = graph.producer(behind_views(graph, source));
+            let follows_product = writer.is_some_and(|writer| is_product(&writer.op));
             let inherited = match &node.op {
                 Op::Concat { axis } => {
-                    let (whole, mut start) = (self.home(node.output()), 0);
+                    let shared = if home.is_none() { self.side_by_side(node, *axis) } else { None };
+                    let whole = shared.unwrap_or_else(|| self.home(node.output()));
+                    let mut start = 0;
                     for (index, &id) in node.inputs.iter().enumerate() {
                         for id in
                             storage::rejoined(graph, &node.inputs[index..], *axis).into_iter().chain([id])
@@ -141,15 +161,16 @@ impl Planner<'_> {
                     self.homes.insert(node.output(), whole);
                     None
                 }
+                // An attention writes its heads side by side, as the layers after it read them.
+                Op::Reshape { .. } if home.is_none() && is_dense_wanted && follows_product => {
+                    let whole = self.home(node.output());
+                    whole.reshaped(graph.shape(source))
+                }
+                Op::Conv { .. } if follows_product => Some(self.home(source)),
                 Op::Reshape { .. } | Op::Cast { .. } => {
                     home.and_then(|home| home.reshaped(graph.shape(source)))
                 }
                 Op::Transpose { perm } => home.map(|home| home.transposed(&rewrite::inverse(perm))),
-                // An attention writes its heads side by side, as the layer after it reads them.
-                Op::Conv { .. } => {
-                    let writer = graph.producer(behind_views(graph, source));
-                    writer.is_some_and(|node| is_product(&node.op)).then(|| self.home(source))
-                }
                 _ => None,
             };
             if let Some(view) = inherited.filter(|_| uses[source.0] == 1) {
@@ -171,6 +192,10 @@ impl Planner<'_> {
     fn copy(&mut self, name: &str, Ready(from, wave): Ready, to: View) -> Ready {
         if from == to {
             return Ready(to, wave);
+        }
+        // Concatenations that share their memory ask for the same copies.
+        if let Some(earlier) = self.schedule.steps.iter().find(|step| step.out == to) {
+            return Ready(to, earlier.wave + 1);
         }
         let step = Step {
             name: name.to_owned(),

@@ -69,6 +69,8 @@ pub(super) fn dense_axes(graph: &Graph, target: &Target) -> HashMap<ValueId, usi
                 }),
                 Op::Norm { .. }
                 | Op::Softmax { .. }
+                | Op::Reduce { .. }
+                | Op::Gather { .. }
                 | Op::Concat { .. }
                 | Op::Slice { .. }
                 | Op::Pad { .. } => own,

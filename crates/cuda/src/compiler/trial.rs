@@ -1,127 +1,137 @@
-//! A convolution on made-up data, with some of its results worked out on the host.
+//! What a method must give on a [`Specimen`] before it is timed.
 //!
 //! cuDNN has shipped algorithms that give wrong results, and does not promise to honour every
 //! stride, so no method is timed before it has been seen to be right.
 
 use graph::Element;
 use half::f16;
-use nvidia::driver::{Address, Buffer, Gpu};
-use report::Result;
 
-use super::ir::{Conv, Memory, Step};
-use super::view::{Place, View};
-use super::weights::encode;
+use super::ir::{Conv, Step};
+use super::specimen::{Contents, Specimen};
+use super::view::View;
 
-const SAMPLES: usize = 96;
+/// The results of a convolution that the host works out.
+const HOST_SAMPLES: usize = 96;
 
-/// The length of the pattern that fills the inputs: a prime, so that no stride repeats it.
-const PERIOD: usize = 8191;
+/// The results of a chain that are compared with those of its steps' own kernels.
+const CHAIN_SAMPLES: usize = 4096;
 
-pub(super) struct Trial {
-    /// The step, with a buffer of its own for each view.
-    pub step: Step,
-    pub addresses: Vec<Address>,
-    buffers: Vec<Buffer>,
-    /// Positions in the result, and the range that the value there must be in.
-    expected: Vec<(usize, f32, f32)>,
+/// A result beyond this may overflow in fp16, and is not compared.
+const LARGEST: f32 = 6e4;
+
+/// Some results, and the range that each must be in.
+pub(super) struct Expected {
+    element: Element,
+    /// Each one's position in the result's buffer, and its least and its greatest value.
+    ranges: Vec<(usize, f32, f32)>,
 }
 
-impl Trial {
-    pub fn new(gpu: &Gpu, step: &Step, conv: &Conv, memory: &[Memory]) -> Result<Self> {
-        let mut random = fastrand::Rng::with_seed(7);
-        let pattern: Vec<f32> = (0..PERIOD).map(|_| f32::from(random.i16(-1024..=1024)) / 1024.0).collect();
-        // Larger steps would leave most results at the ends of their own range.
-        let steps: Vec<f32> = pattern.iter().map(|x| (32.0 * x).round()).collect();
-        let content = |view: &View| match view.place {
-            _ if view.element == Element::Int8 => &steps[..],
-            Place::Buffer(index) => {
-                if let Memory::Constant(data) = &memory[index] {
-                    &data[..]
-                } else {
-                    &pattern[..]
-                }
-            }
-            Place::Staging => &pattern[..],
+/// Places in a tensor of `shape`. The corners come first, where padding and partial tiles go wrong.
+fn places(shape: &[usize], count: usize) -> impl Iterator<Item = Vec<usize>> {
+    let mut random = fastrand::Rng::with_seed(7);
+    (0..count).map(move |number| {
+        let is_corner = number < 1 << shape.len();
+        let pick = |(axis, &len): (usize, &usize)| {
+            if is_corner { (number >> axis & 1) * (len - 1) } else { random.usize(..len) }
         };
-        let (mut own, mut buffers) = (step.clone(), Vec::new());
-        for view in own.views_mut() {
-            // Sixteen elements keep the alignment, without the rest of a large shared buffer.
-            let (data, size) = (encode(content(view), view.element), view.element_size());
-            let (skipped, len) =
-                ((view.offset - view.offset % 16) * size, (view.offset % 16 + view.span()) * size);
-            buffers.push(gpu.store(
-                &data.repeat((skipped % data.len() + len).div_ceil(data.len()))[skipped % data.len()..]
-                    [..len],
-                "tuning",
-            )?);
-            (view.place, view.offset) = (Place::Buffer(buffers.len() - 1), view.offset % 16);
-        }
+        shape.iter().enumerate().map(pick).collect()
+    })
+}
 
-        let read = |view: &View, index: &[usize]| {
-            content(view)[(view.offset + view.position(index)) % content(view).len()]
-        };
-        let (x, shape, half) = (&step.inputs[0], &step.out.shape, step.inputs[0].element != Element::Float32);
-        let (depth, [height, width]) = (x.shape[1] / conv.groups, conv.window.kernel);
-        let sample = |number: usize| {
-            // The first sixteen are the corners, where padding and partial tiles go wrong.
-            let mut pick = |axis: usize| {
-                if number < 16 {
-                    (number >> axis & 1) * (shape[axis] - 1)
-                } else {
-                    random.usize(..shape[axis])
-                }
-            };
-            let at = [0, 1, 2, 3].map(&mut pick);
-            let (mut sum, mut energy) = (0.0_f32, 0.0_f32);
-            for (term, &weight) in
-                conv.weights[at[1] * depth * height * width..][..depth * height * width].iter().enumerate()
-            {
-                let weight = if half { f16::from_f32(weight).to_f32() } else { weight };
-                let row = conv.window.source(0, at[2], term / width % height, x.shape[2]);
-                if let Some((row, column)) = row.zip(conv.window.source(1, at[3], term % width, x.shape[3])) {
-                    sum += weight
-                        * read(
-                            x,
-                            &[
-                                at[0],
-                                at[1] / (shape[1] / conv.groups) * depth + term / (height * width),
-                                row,
-                                column,
-                            ],
-                        );
-                }
-                energy += weight * weight;
-            }
-            let sides: Vec<f32> = step.epilogue.sides.iter().map(|side| read(side, &at)).collect();
-            let tolerance = if half { 6e-3 } else { 1e-4 };
+fn value(element: Element, bytes: &[u8], position: usize) -> f32 {
+    element.floats(&bytes[position * element.size()..][..element.size()])[0]
+}
+
+/// The sum of a convolution's products at `at`, and the sum of the squares of its weights.
+fn convolve(step: &Step, conv: &Conv, contents: &Contents, at: &[usize]) -> (f32, f32) {
+    let x = &step.inputs[0];
+    let depth = x.shape[1] / conv.groups;
+    let [height, width] = conv.window.kernel;
+    let first_channel = at[1] / (step.out.shape[1] / conv.groups) * depth;
+    let terms = depth * height * width;
+    let mut sum = 0.0;
+    let mut energy = 0.0;
+    for (term, &weight) in conv.weights[at[1] * terms..][..terms].iter().enumerate() {
+        let weight = if x.element == Element::Float32 { weight } else { f16::from_f32(weight).to_f32() };
+        let row = conv.window.source(0, at[2], term / width % height, x.shape[2]);
+        let column = conv.window.source(1, at[3], term % width, x.shape[3]);
+        if let Some((row, column)) = row.zip(column) {
+            sum +=
+                weight * contents.element(x, &[at[0], first_channel + term / (height * width), row, column]);
+        }
+        energy += weight * weight;
+    }
+    (sum, energy)
+}
+
+/// The least and the greatest that `function` gives within `slack` of `x`. `None` if that may overflow.
+fn bounds(function: impl Fn(f32) -> f32, x: f32, slack: f32) -> Option<(f32, f32)> {
+    let results = [-1.0, -0.5, 0.0, 0.5, 1.0].map(|part| function(x + part * slack));
+    if !results.iter().all(|result| result.abs() < LARGEST) {
+        return None;
+    }
+    let changes = || results.windows(2).map(|pair| pair[1] - pair[0]);
+    // Where the function turns, as a PReLU with a negative slope does, its extreme lies between two results.
+    let turns = changes().any(|change| change > 0.0) && changes().any(|change| change < 0.0);
+    let beyond = if turns { changes().fold(0.0, |most, change| change.abs().max(most)) } else { 0.0 };
+    let low = results.into_iter().fold(f32::MAX, f32::min);
+    let high = results.into_iter().fold(f32::MIN, f32::max);
+    Some((low - beyond, high + beyond))
+}
+
+impl Expected {
+    /// The results of a convolution by the host's arithmetic. `out` is where its specimen stores them.
+    pub fn on_the_host(step: &Step, conv: &Conv, contents: &Contents, out: &View) -> Self {
+        let input = step.inputs[0].element;
+        let half = input != Element::Float32;
+        let tolerance = if half { 6e-3 } else { 1e-4 };
+        let range = |at: Vec<usize>| {
+            let (sum, energy) = convolve(step, conv, contents, &at);
+            let sides: Vec<f32> =
+                step.epilogue.sides.iter().map(|side| contents.element(side, &at)).collect();
             let slack =
                 tolerance * (energy.sqrt() + sum.abs() + sides[0].abs() + f32::from(sides.len() > 1)) + 1e-6;
-            let results =
-                [-1.0, -0.5, 0.0, 0.5, 1.0].map(|part| step.epilogue.apply(sum + part * slack, &sides));
-            let (low, high) =
-                (results.into_iter().fold(f32::MAX, f32::min), results.into_iter().fold(f32::MIN, f32::max));
-            // The approximate SiLU errs by a share of its input, even where it is flat.
-            let least = if half && step.epilogue.has_silu() { 0.1 * slack } else { 1e-6 };
+            let (low, high) = bounds(|sum| step.epilogue.apply(sum, &sides), sum, slack)?;
+            // An approximate activation errs by a share of its input, even where it is flat.
+            let least = if half && step.epilogue.is_approximate() { 0.1 * slack } else { 1e-6 };
             let margin = tolerance * low.abs().max(high.abs()) + least;
             // Only cuDNN may hold the sum itself in fp16.
-            let held = Some(&sum).filter(|_| x.element != Element::Int8);
-            let comparable = results.iter().chain(held).all(|result| result.abs() < 6e4);
-            comparable.then(|| (own.out.offset + step.out.position(&at), low - margin, high + margin))
+            let comparable = input == Element::Int8 || sum.abs() < LARGEST;
+            comparable.then(|| (out.offset + out.position(&at), low - margin, high + margin))
         };
-        let expected = (0..SAMPLES).filter_map(sample).collect();
-        Ok(Self { addresses: buffers.iter().map(Buffer::address).collect(), step: own, buffers, expected })
+        Self { element: out.element, ranges: places(&out.shape, HOST_SAMPLES).filter_map(range).collect() }
     }
 
-    /// Whether `work` gives the expected results. The output starts as NaN, and its first run may
-    /// not lean on that either: a frame finds anything there.
-    pub fn passes(&self, gpu: &Gpu, work: impl Fn() -> Result<()>) -> Result<bool> {
-        let out = &self.buffers[self.buffers.len() - 1];
-        gpu.fill(out.address(), 0xff, out.size())?;
-        work()?;
-        let element = self.step.out.element;
-        let mut bytes = vec![0; out.size()];
-        gpu.download(out.address(), &mut bytes)?;
-        let value = |at: usize| element.floats(&bytes[at * element.size()..][..element.size()])[0];
-        Ok(self.expected.iter().all(|&(at, low, high)| (low..=high).contains(&value(at))))
+    /// Results like `bytes`, which other kernels gave for the specimen. `None` if those overflowed.
+    pub fn like(specimen: &Specimen, bytes: &[u8]) -> Option<Self> {
+        let out = specimen.out();
+        let positions = places(&out.shape, CHAIN_SAMPLES).map(|at| out.offset + out.position(&at));
+        let samples: Vec<(usize, f32)> = positions.map(|at| (at, value(out.element, bytes, at))).collect();
+        if !samples.iter().all(|(_, value)| value.abs() < LARGEST) {
+            return None;
+        }
+        // Sums in another order are rounded differently, and the next layer may scale that up.
+        let peak = samples.iter().fold(0.0_f32, |peak, (_, value)| peak.max(value.abs()));
+        let margin = 0.01 * peak + 1e-4;
+        let ranges = samples.into_iter().map(|(at, value)| (at, value - margin, value + margin)).collect();
+        Some(Self { element: out.element, ranges })
+    }
+
+    /// Whether the result's buffer, whose `bytes` these are, holds the expected values.
+    pub fn holds_for(&self, bytes: &[u8]) -> bool {
+        self.ranges.iter().all(|&(at, low, high)| (low..=high).contains(&value(self.element, bytes, at)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bounds_hold_the_turning_point_of_a_function() {
+        let (low, high) = bounds(f32::abs, 0.2, 1.0).unwrap();
+        assert!(low <= 0.0 && high >= 1.2, "{low} {high}");
+        assert_eq!(bounds(|x| x.max(0.0), 0.25, 1.0), Some((0.0, 1.25)));
+        assert_eq!(bounds(f32::exp, 20.0, 1.0), None);
     }
 }

@@ -1,13 +1,16 @@
-//! Chooses each convolution's method by timing them on this GPU.
+//! Chooses each convolution's method, and the chains that run as one kernel, by timing them on this GPU.
 
-use report::{Kind, Result, error};
+use std::collections::HashMap;
 
-use super::Target;
-use super::calls::{self, Constants, Loader};
-use super::ir::{Conv, Head, Memory, Schedule, Step};
+use report::{Kind, Result};
+
+use super::calls::{self, Loader};
+use super::ir::{Head, Schedule, Step};
 use super::method::{self, Method};
-use super::trial::Trial;
+use super::specimen::Contents;
+use super::timer::{Timer, Times};
 use super::view::View;
+use super::{Target, chains};
 use crate::{Convolutions, Setup, Status};
 
 /// The part of the convolutions' time that cuDNN must save on a GPU with so much `memory`. Loading it costs
@@ -22,36 +25,165 @@ const WORTH_TELLING: f32 = 0.05;
 /// The most scratch memory that a method may ask for.
 const MAX_SCRATCH: u64 = 256 << 20;
 
-/// Convolutions that are alike in all but their weights and addresses.
-struct Family<'a> {
-    step: &'a Step,
-    conv: &'a Conv,
-    members: Vec<usize>,
+/// Chains that are alike in all but their weights and addresses. Only the first is timed.
+struct Class {
+    /// The positions of each chain's steps.
+    members: Vec<Vec<usize>>,
     candidates: Vec<Method>,
-    /// The milliseconds of each candidate that worked.
-    times: Vec<(Method, f32)>,
 }
 
-impl Family<'_> {
-    /// The fastest method of cuDNN's, or of ours, or of all.
-    fn best(&self, cudnn: Option<bool>) -> Option<(Method, f32)> {
-        let eligible = self
-            .times
-            .iter()
-            .filter(|(method, _)| cudnn.is_none_or(|cudnn| cudnn == matches!(method, Method::Cudnn { .. })));
-        eligible.copied().min_by(|a, b| a.1.total_cmp(&b.1))
+fn signature(chain: &[&Step]) -> String {
+    let form = |view: &View| (view.element, view.offset % 16, view.shape.clone(), view.strides.clone());
+    let describe = |step: &&Step| {
+        let head = match &step.head {
+            Head::Conv(conv) => format!("{:?} {}", conv.window, conv.groups),
+            Head::Other(op) => format!("{op:?}"),
+            _ => step.operation(),
+        };
+        format!("{head} {:?} {:?}\n", step.epilogue.ops, step.views().map(form).collect::<Vec<_>>())
+    };
+    chain.iter().map(describe).collect()
+}
+
+/// The classes of those `chains` that have any `candidates`.
+fn classes(
+    schedule: &Schedule,
+    chains: impl IntoIterator<Item = Vec<usize>>,
+    candidates: impl Fn(&[&Step]) -> Vec<Method>,
+) -> Vec<Class> {
+    let mut classes: Vec<Class> = Vec::new();
+    let mut by_signature = HashMap::new();
+    for positions in chains {
+        let chain = schedule.chain(&positions);
+        let index = *by_signature.entry(signature(&chain)).or_insert_with(|| {
+            classes.push(Class { members: Vec::new(), candidates: candidates(&chain) });
+            classes.len() - 1
+        });
+        classes[index].members.push(positions);
+    }
+    classes.retain(|class| !class.candidates.is_empty());
+    classes
+}
+
+/// The methods that the user allows for a step on its own. Only a convolution has any.
+fn allowed_methods(step: &Step, target: &Target, allowed: Convolutions, has_cudnn: bool) -> Vec<Method> {
+    let Some(conv) = step.conv() else { return Vec::new() };
+    let mut candidates = method::own(step, conv, target, allowed == Convolutions::All);
+    if allowed == Convolutions::Cudnn {
+        candidates.truncate(1);
+    }
+    let likeliest_only = matches!(allowed, Convolutions::Auto | Convolutions::Fastest);
+    if has_cudnn && !(likeliest_only && candidates == [Method::Dot]) {
+        candidates.extend(method::cudnn(step, conv, target));
+    }
+    candidates
+}
+
+/// Whose convolutions a plan takes, where that side has one.
+#[derive(Clone, Copy)]
+enum Preference {
+    Own,
+    Cudnn,
+    Fastest,
+}
+
+/// A method for a chain, and the milliseconds that it saves against our fastest methods for its steps.
+struct Saving<'a> {
+    positions: &'a [usize],
+    method: Method,
+    ms: f32,
+}
+
+/// All that was timed.
+struct Measurements<'a> {
+    /// For each step.
+    times: Vec<Times>,
+    savings: Vec<Saving<'a>>,
+}
+
+impl Measurements<'_> {
+    fn best(&self, step: usize, preference: Preference) -> Option<(Method, f32)> {
+        let is_passed_over = |method: Method| match preference {
+            Preference::Own => method.is_cudnn(),
+            Preference::Cudnn => !method.is_cudnn(),
+            Preference::Fastest => false,
+        };
+        let times = self.times[step].iter().copied();
+        times.min_by(|a, b| is_passed_over(a.0).cmp(&is_passed_over(b.0)).then(a.1.total_cmp(&b.1)))
+    }
+
+    fn ms(&self, steps: impl IntoIterator<Item = usize>, preference: Preference) -> f32 {
+        steps.into_iter().filter_map(|step| self.best(step, preference)).map(|(_, ms)| ms).sum()
+    }
+
+    /// A method for each step that takes one, and the time of the convolutions less what the chains save.
+    fn plan(&self, preference: Preference) -> (Vec<Option<Method>>, f32) {
+        let steps = 0..self.times.len();
+        let mut total = self.ms(steps.clone(), preference);
+        let mut methods: Vec<_> = steps.map(|step| self.best(step, preference).map(|best| best.0)).collect();
+        let gain = |saving: &Saving| {
+            let steps = || saving.positions.iter().copied();
+            saving.ms + self.ms(steps(), preference) - self.ms(steps(), Preference::Own)
+        };
+        // Where chains overlap, the one that gains most is taken.
+        let mut savings: Vec<&Saving> = self.savings.iter().filter(|saving| gain(saving) > 0.0).collect();
+        savings.sort_by(|a, b| gain(b).total_cmp(&gain(a)));
+        let mut is_taken = vec![false; methods.len()];
+        for saving in savings {
+            if saving.positions.iter().any(|&step| is_taken[step]) {
+                continue;
+            }
+            for &step in saving.positions {
+                is_taken[step] = true;
+                methods[step] = None;
+            }
+            methods[saving.positions[saving.positions.len() - 1]] = Some(saving.method);
+            total -= gain(saving);
+        }
+        (methods, total)
     }
 }
 
-fn signature(step: &Step, conv: &Conv) -> String {
-    let form = |view: &View| (view.element, view.offset % 16, view.shape.clone(), view.strides.clone());
-    format!(
-        "{:?}",
-        (conv.window, conv.groups, &step.epilogue.ops, step.views().map(form).collect::<Vec<_>>())
-    )
+fn measure<'a>(
+    schedule: &Schedule,
+    convolutions: &[Class],
+    fusions: &'a [Class],
+    timer: &mut Timer,
+) -> Result<Measurements<'a>> {
+    let status = timer.setup.status;
+    let in_layer = |error: report::Error, step: &Step| error.within(format!("layer `{}`", step.name));
+    let mut measured = Measurements { times: vec![Times::new(); schedule.steps.len()], savings: Vec::new() };
+    status(Status::Step(&format!("timing {}", report::count(convolutions.len(), "convolution"))));
+    for (index, class) in convolutions.iter().enumerate() {
+        status(Status::Update(&format!("timing convolution {} of {}", index + 1, convolutions.len())));
+        let step = &schedule.steps[class.members[0][0]];
+        let conv = step.conv().expect("only convolutions have candidates");
+        let times =
+            timer.convolution(step, conv, &class.candidates).map_err(|error| in_layer(error, step))?;
+        class.members.iter().for_each(|member| measured.times[member[0]].clone_from(&times));
+    }
+    for (index, class) in fusions.iter().enumerate() {
+        status(Status::Update(&format!("timing fusion {} of {}", index + 1, fusions.len())));
+        let chain = schedule.chain(&class.members[0]);
+        let own_method = |&step: &usize| measured.best(step, Preference::Own).map(|best| best.0);
+        let own: Vec<_> = class.members[0].iter().map(own_method).collect();
+        match timer.chain(&chain, &own, &class.candidates) {
+            Ok(Some((method, ms))) => {
+                measured.savings.extend(class.members.iter().map(|positions| Saving {
+                    positions,
+                    method,
+                    ms,
+                }));
+            }
+            // A chain's tensors take more memory than any one step's, and the steps can run on their own.
+            Err(error) if error.kind != Kind::OutOfMemory => return Err(in_layer(error, chain[0])),
+            _ => {}
+        }
+    }
+    Ok(measured)
 }
 
-/// A method for each step that is a convolution. `reserved` bytes of the memory limit are spoken for.
+/// A method for each step that takes one. `reserved` bytes of the memory limit are spoken for.
 pub(super) fn choose(
     schedule: &Schedule,
     target: &Target,
@@ -59,130 +191,48 @@ pub(super) fn choose(
     reserved: u64,
     setup: &Setup,
 ) -> Result<Vec<Option<Method>>> {
+    let gpu = loader.gpu;
     let allowed = setup.tuning.convolutions;
-    let likeliest = matches!(allowed, Convolutions::Auto | Convolutions::Fastest);
-    let mut families: Vec<Family> = Vec::new();
-    let mut signatures: Vec<String> = Vec::new();
-    let mut actions = Vec::new();
-    for (index, step) in schedule.steps.iter().enumerate() {
-        let Head::Conv(conv) = &step.head else {
-            actions.extend(method::actions(step, None, target));
-            continue;
-        };
-        let signature = signature(step, conv);
-        if let Some(known) = signatures.iter().position(|known| *known == signature) {
-            families[known].members.push(index);
-            continue;
-        }
-        let mut candidates = method::own(step, conv, target, allowed == Convolutions::All);
-        if allowed == Convolutions::Cudnn {
-            candidates.truncate(1);
-        }
-        if loader.cudnn.is_some() && (!likeliest || candidates != [Method::Dot]) {
-            candidates.extend(method::cudnn(step, conv, target));
-        }
-        actions.extend(candidates.iter().flat_map(|&method| method::actions(step, Some(method), target)));
-        signatures.push(signature);
-        families.push(Family { step, conv, members: vec![index], candidates, times: Vec::new() });
+    let has_cudnn = loader.cudnn.is_some();
+    let singles = (0..schedule.steps.len()).map(|step| vec![step]);
+    let convolutions =
+        classes(schedule, singles, |chain| allowed_methods(chain[0], target, allowed, has_cudnn));
+    let fusions = classes(schedule, chains::all(schedule), |chain| match allowed {
+        Convolutions::Cudnn => Vec::new(),
+        _ => chains::candidates(chain, target, allowed == Convolutions::All),
+    });
+
+    let untuned = schedule.steps.iter().filter(|step| step.conv().is_none());
+    let mut actions: Vec<_> = untuned.flat_map(|step| method::actions(&[step], None, target)).collect();
+    for class in convolutions.iter().chain(&fusions) {
+        let chain = schedule.chain(&class.members[0]);
+        actions.extend(
+            class.candidates.iter().flat_map(|&method| method::actions(&chain, Some(method), target)),
+        );
     }
     (setup.status)(Status::Step(&format!("compiling kernels ({})", setup.precision)));
     loader.compiler.compile(calls::kernels(&actions))?;
 
-    (setup.status)(Status::Step(&format!("timing {}", report::count(families.len(), "convolution"))));
-    let max_scratch =
-        loader.gpu.headroom().map_or(MAX_SCRATCH, |left| left.saturating_sub(reserved) / 2).min(MAX_SCRATCH);
-    let (max_scratch, count) = (max_scratch.min(loader.gpu.free_memory()? / 4), families.len());
-    for (index, family) in families.iter_mut().enumerate() {
-        (setup.status)(Status::Update(&format!("timing convolution {} of {count}", index + 1)));
-        let timed = measure(family, &schedule.memory, target, loader, max_scratch, setup);
-        timed.map_err(|error| error.within(format!("layer `{}`", family.step.name)))?;
-    }
+    let within_limit = gpu.headroom().map_or(u64::MAX, |left| left.saturating_sub(reserved) / 2);
+    let max_scratch = MAX_SCRATCH.min(within_limit).min(gpu.free_memory()? / 4);
+    let mut timer = Timer { loader, target, setup, contents: Contents::new(&schedule.memory), max_scratch };
+    let measured = measure(schedule, &convolutions, &fusions, &mut timer)?;
 
-    let total = |cudnn| {
-        families
-            .iter()
-            .map(|family| family.best(cudnn).map_or(f32::MAX, |best| best.1 * family.members.len() as f32))
-            .sum::<f32>()
-    };
-    let saving = 1.0 - total(None) / total(Some(false));
-    let wanted = match allowed {
-        Convolutions::Cudnn => Some(true),
-        Convolutions::Auto if saving < worth_loading(loader.gpu.device().memory) => Some(false),
-        _ => None,
-    };
-    if wanted == Some(false) && saving >= WORTH_TELLING {
-        (setup.status)(Status::Note(&format!(
-            "cuDNN would save {:.0}% of the convolutions' time, but is left out for a quick start and less \
-             memory; jrun's `--convolutions fastest` takes it",
-            100.0 * saving
-        )));
-    }
-    let mut methods = vec![None; schedule.steps.len()];
-    for family in &families {
-        let best = family.best(wanted).or(family.best(None)).map(|(method, _)| method);
-        family.members.iter().for_each(|&member| methods[member] = best);
-    }
-    Ok(methods)
-}
-
-fn measure(
-    family: &mut Family,
-    memory: &[Memory],
-    target: &Target,
-    loader: &mut Loader,
-    max_scratch: u64,
-    setup: &Setup,
-) -> Result<()> {
-    let (gpu, name) = (loader.gpu, &family.step.name);
-    let (trial, mut constants) = (Trial::new(gpu, family.step, family.conv, memory)?, Constants::new());
-    let mut scratch = gpu.allocate(0, "tuning")?;
-    for &method in &family.candidates {
-        let is_cudnn = matches!(method, Method::Cudnn { .. });
-        let mut attempt = || {
-            let mut calls =
-                loader.load(&trial.step, method::actions(&trial.step, Some(method), target), false)?;
-            if calls.scratch() as u64 > max_scratch {
-                return Ok(None);
-            }
-            if calls.scratch() > scratch.size() {
-                scratch = gpu.allocate(0, "tuning")?;
-                scratch = gpu.allocate(calls.scratch(), "tuning")?;
-            }
-            loader.bind(&mut calls, &trial.step, &trial.addresses, scratch.address(), &mut constants)?;
-            gpu.fill(scratch.address(), 0xff, calls.scratch())?;
-            if trial.passes(gpu, || calls.enqueue())? {
-                return calls::time(gpu, !setup.tuning.no_cuda_graph, || calls.enqueue()).map(Some);
-            } else if !is_cudnn {
-                (setup.status)(Status::WrongKernel(&format!(
-                    "layer `{name}`: the kernel `{method}` gave wrong results and is not used"
+    let (own, own_ms) = measured.plan(Preference::Own);
+    let (fastest, fastest_ms) = measured.plan(Preference::Fastest);
+    let saving = (own_ms - fastest_ms) / measured.ms(0..schedule.steps.len(), Preference::Own);
+    Ok(match allowed {
+        Convolutions::Cudnn => measured.plan(Preference::Cudnn).0,
+        Convolutions::Auto if saving < worth_loading(gpu.device().memory) => {
+            if saving >= WORTH_TELLING {
+                (setup.status)(Status::Note(&format!(
+                    "cuDNN would save {:.0}% of the convolutions' time, but is left out for a quick start and \
+                     less memory; jrun's `--convolutions fastest` takes it",
+                    100.0 * saving
                 )));
             }
-            Ok(None)
-        };
-        match attempt() {
-            Ok(time) => family.times.extend(time.map(|ms| (method, ms))),
-            // cuDNN refuses many combinations, in several ways. That is harmless if the GPU still works.
-            Err(error) if is_cudnn || error.kind == Kind::OutOfMemory && !family.times.is_empty() => {
-                gpu.wait().map_err(|_| error.within(method))?
-            }
-            Err(error) => return Err(error.within(method)),
+            own
         }
-    }
-    if setup.tuning.convolutions == Convolutions::All {
-        let times: Vec<String> =
-            family.times.iter().map(|(method, ms)| format!("{method}: {:.1}", ms * 1e3)).collect();
-        let (x, y, kernel) =
-            (&family.step.inputs[0].shape, &family.step.out.shape, family.conv.window.kernel);
-        (setup.status)(Status::Note(&format!(
-            "`{name}` {x:?} to {y:?} by {kernel:?}, in microseconds: {}",
-            times.join("; ")
-        )));
-    }
-    match family.times.is_empty() {
-        true if target.half => {
-            Err(error!(NotFinite, "no method gives right results in fp16").hint("use `--precision fp32`"))
-        }
-        true => Err(error!(Failed, "no method gives right results")),
-        false => Ok(()),
-    }
+        _ => fastest,
+    })
 }

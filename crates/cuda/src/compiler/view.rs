@@ -64,6 +64,11 @@ impl View {
         self.shape.iter().product()
     }
 
+    /// The elements, less the repeats of a broadcast.
+    pub fn distinct_elements(&self) -> usize {
+        self.shape.iter().zip(&self.strides).filter(|(_, stride)| **stride > 0).map(|(len, _)| len).product()
+    }
+
     /// The position of `index` from the view's own start.
     pub fn position(&self, index: &[usize]) -> usize {
         index.iter().zip(&self.strides).map(|(i, stride)| i * stride).sum()

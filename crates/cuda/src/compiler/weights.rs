@@ -24,7 +24,7 @@ pub(super) enum Packing {
     Bias,
 }
 
-/// The order of `conv_patch.cu`: `[group][column][tile][tap][16 terms][16 filters][lane]`, where a lane has
+/// The order of `patch.cu`: `[group][column][tile][tap][16 terms][16 filters][lane]`, where a lane has
 /// the 16 bytes that it gives to two products. Zeros fill what lies past the filters and the terms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Fragments {
@@ -42,15 +42,15 @@ impl Fragments {
     /// A warp reads so many steps ahead at most.
     const PADDING: usize = 4;
 
-    /// A warp's filters are shuffled, so that each lane ends with the sums of so many neighbours.
-    pub fn width(&self) -> usize {
-        if self.filters.is_multiple_of(32) { 8 } else { 4 }
+    /// A warp's `filters` are shuffled, so that each lane ends with the sums of so many neighbours.
+    pub fn width(filters: usize) -> usize {
+        if filters.is_multiple_of(32) { 8 } else { 4 }
     }
 
     /// Reorders `rows`, which are `[filter][tap][term]` with two terms to a word.
     fn order(&self, rows: &[[u8; 4]], filters: usize) -> Vec<u8> {
         let (per_tap, per_group, width) =
-            (rows.len() / filters / self.taps, filters / self.groups, self.width());
+            (rows.len() / filters / self.taps, filters / self.groups, Self::width(self.filters));
         let (per_tile, step) = (self.terms / 2, 8 * self.filters);
         let column = per_tap.div_ceil(per_tile) * self.taps * per_tile * self.filters;
         let mut words =

@@ -117,7 +117,7 @@ fn a_transformer_block_has_one_kernel_for_each_layer() {
         {
             let graph = block.ending_at(block.output_values()[output]);
             let layers = Opener::new(Fp16, Own).open(&graph).unwrap().0.layers().unwrap();
-            let methods = layers.iter().filter_map(|layer| layer.method.split(' ').next());
+            let methods = layers.iter().filter_map(|layer| layer.work.method.split(' ').next());
             let others: Vec<&str> =
                 methods.filter(|name| !["mma", "patch", "direct"].contains(name)).collect();
             assert_eq!((layers.len(), &others[..]), (count, expected), "{layers:?}");

@@ -7,11 +7,7 @@ use jdeploy_cuda::Convolutions::{All, Own};
 use testkit::emulator::ORIN;
 use testkit::rounds;
 
-use crate::{Opener, noise, on};
-
-fn pick<const N: usize>(random: &mut Rng, among: [usize; N]) -> usize {
-    among[random.usize(..N)]
-}
+use crate::{Opener, noise, on, pick};
 
 /// One layer. It may read some channels of a wider tensor, and have a residual and an activation.
 fn graph(seed: usize) -> Graph {

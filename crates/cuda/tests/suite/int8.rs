@@ -22,15 +22,21 @@ fn quantised_layers_read_int8_and_give_the_results_of_the_file() {
             assert!(error < 0.02, "{error}");
         }
         let layers = engine.layers().unwrap();
-        let in_int8: Vec<_> = layers.iter().filter(|layer| layer.method.ends_with("int8")).collect();
+        let in_int8: Vec<_> = layers.iter().filter(|layer| layer.work.method.ends_with("int8")).collect();
         // The layer `odd` has 10 channels, which are no multiple of 4, and `stem` has a picture's few.
         assert_eq!(in_int8.len(), QUANTISED_LAYERS - 2, "{layers:#?}");
         assert!(
-            in_int8.iter().any(|layer| ["mma", "patch"].iter().any(|name| layer.method.starts_with(name))),
+            in_int8
+                .iter()
+                .any(|layer| ["mma", "patch"].iter().any(|name| layer.work.method.starts_with(name))),
             "{layers:#?}"
         );
         // Each rounding is in an epilogue, but for that of a result which is an output too.
-        assert_eq!(layers.iter().filter(|layer| layer.method == "element-wise").count(), 1, "{layers:#?}");
+        assert_eq!(
+            layers.iter().filter(|layer| layer.work.method == "element-wise").count(),
+            1,
+            "{layers:#?}"
+        );
         assert!(!ledger().contains_key("cudnn"));
 
         let error = opener.open(&fire(8, 16, 6)).err().unwrap();

@@ -1,6 +1,7 @@
 //! The cuDNN backend, with its real kernels, on the emulated GPU.
 
 mod answers;
+mod chains;
 mod convolutions;
 mod detections;
 mod engines;
@@ -12,6 +13,7 @@ mod plans;
 mod products;
 #[path = "../recipes/mod.rs"]
 mod recipes;
+mod steps;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -80,7 +82,13 @@ impl Opener {
     }
 
     fn open(&self, graph: &Graph) -> Result<(Box<dyn Engine>, Artefact)> {
-        let opened = jdeploy_cuda::open(&Setup {
+        let opened = self.open_despite_wrong_kernels(graph);
+        assert!(!self.noted("gave wrong results"), "{}", self.notes.take());
+        opened
+    }
+
+    fn open_despite_wrong_kernels(&self, graph: &Graph) -> Result<(Box<dyn Engine>, Artefact)> {
+        jdeploy_cuda::open(&Setup {
             network: &Network::Graph(graph.clone()),
             hash: &report::sha256(format!("{:?} {:?}", graph.inputs(), graph.nodes()).as_bytes()),
             without_cudnn: self.without_cudnn,
@@ -97,9 +105,7 @@ impl Opener {
                     *self.notes.borrow_mut() += &format!("{note}\n");
                 }
             },
-        });
-        assert!(!self.noted("gave wrong results"), "{}", self.notes.take());
-        opened
+        })
     }
 
     fn noted(&self, text: &str) -> bool {
@@ -121,7 +127,7 @@ impl Opener {
         let (actual, expected) =
             (backend.infer(inputs.to_vec()).unwrap(), reference::run(graph, &inputs).unwrap());
         cases::compare(graph.outputs(), &actual, &expected, self.tolerance()).unwrap();
-        (backend.layers().unwrap().into_iter().map(|layer| layer.method + "\n").collect(), artefact)
+        (backend.layers().unwrap().into_iter().map(|layer| layer.work.method + "\n").collect(), artefact)
     }
 }
 
@@ -129,6 +135,10 @@ fn noise(shape: &[usize], scale: f32) -> Tensor {
     let len: usize = shape.iter().product();
     let mut random = fastrand::Rng::with_seed(len as u64);
     Tensor::new(shape, (0..len).map(|_| (2.0 * random.f32() - 1.0) * scale).collect())
+}
+
+fn pick<T: Copy, const N: usize>(random: &mut fastrand::Rng, among: [T; N]) -> T {
+    among[random.usize(..N)]
 }
 
 /// Two branches, a 3x3 and a 1x1 convolution with ReLU, joined as in a fire module.

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use engine::{Backend, Precision, Timing, timed};
+use engine::{Backend, LayerTiming, Precision, Timing, Work, timed};
 use release::store::Store;
 use release::{Request, choice};
 use report::{Context, Result, note, say, table};
@@ -72,7 +72,7 @@ struct Figures {
     frame: Size,
     /// Medians, each stage waited for on its own.
     stages: Vec<Timing>,
-    layers: Vec<Timing>,
+    layers: Vec<LayerTiming>,
     power_mode: Option<String>,
     gpu_clock_mhz: Option<u64>,
     temperature_c: Option<f64>,
@@ -179,6 +179,9 @@ impl Bench {
             medians(&self.repeat(|| pipeline.stages(sample.input(), &mut prediction))?),
         );
         let layers = if self.layers { pipeline.engine().layers()? } else { Vec::new() };
+        if self.layers && layers.is_empty() {
+            note(format!("the {} backend cannot time its layers; `--backend cudnn` can", session.backend()));
+        }
         Ok(Figures {
             model: session.name().to_owned(),
             backend: session.backend(),
@@ -266,8 +269,30 @@ fn text(all: &[Figures]) -> String {
     rows.push(row("power mode", &|f| known(f.power_mode.clone())));
     rows.push(row("GPU clock", &|f| known(f.gpu_clock_mhz.map(|mhz| format!("{mhz} MHz")))));
     rows.push(row("temperature", &|f| known(f.temperature_c.map(|celsius| format!("{celsius:.0} C")))));
-    let layer =
-        |layer: &Timing| vec![format!("{:8.1} us", layer.ms * 1e3), layer.method.clone(), layer.name.clone()];
-    let layers: Vec<_> = all.iter().flat_map(|figures| &figures.layers).map(layer).collect();
+    let layers: Vec<_> = all.iter().flat_map(|figures| layer_rows(&figures.layers)).collect();
     [table(&rows), table(&layers)].join("\n\n").trim_end().to_owned()
+}
+
+/// Each layer's time, multiply-adds and bytes, and their totals.
+fn layer_rows(layers: &[LayerTiming]) -> Vec<Vec<String>> {
+    let row = |LayerTiming { work, ms }: &LayerTiming| {
+        vec![
+            format!("{:8.1} us", ms * 1e3),
+            format!("{:9.2} M multiply-adds", work.multiply_adds as f64 / 1e6),
+            format!("{:8.2} MB", work.bytes as f64 / 1e6),
+            work.method.clone(),
+            work.name.clone(),
+        ]
+    };
+    if layers.is_empty() {
+        return Vec::new();
+    }
+    let work = Work {
+        name: report::count(layers.len(), "layer"),
+        method: "total".into(),
+        multiply_adds: layers.iter().map(|layer| layer.work.multiply_adds).sum(),
+        bytes: layers.iter().map(|layer| layer.work.bytes).sum(),
+    };
+    let total = LayerTiming { work, ms: layers.iter().map(|layer| layer.ms).sum() };
+    layers.iter().chain([&total]).map(row).collect()
 }

@@ -1,0 +1,145 @@
+//! Finds the chains of steps that one of our kernel families could compute at once.
+//!
+//! In a chain, each step but the last gives its result to the next step only. A kernel for the whole chain
+//! never stores those results. The tuner times it against the steps on their own.
+
+use std::collections::HashMap;
+
+use engine::Work;
+use graph::Element;
+
+use super::Target;
+use super::emit::Action;
+use super::ir::{Memory, Schedule, Step};
+use super::method::{self, Method};
+use super::view::{Place, View};
+use super::{attention, expansion, gate, prologue};
+
+/// A kind of kernel that takes the place of a chain.
+struct Family {
+    /// The steps of such a chain.
+    length: usize,
+    /// Its methods for a chain, the likeliest first. There are none if the chain is not of its kind.
+    candidates: fn(&[&Step], &Target) -> Vec<Method>,
+    /// How many of those are worth timing.
+    likely: usize,
+}
+
+const FAMILIES: [Family; 4] = [
+    Family { length: 1, candidates: attention::candidates, likely: 2 },
+    Family { length: 2, candidates: expansion::candidates, likely: 2 },
+    Family { length: 2, candidates: prologue::candidates, likely: 2 },
+    Family { length: 3, candidates: gate::candidates, likely: 1 },
+];
+
+/// The most methods of a family that are timed when the unlikely ones are wanted too.
+const MOST_CANDIDATES: usize = 12;
+
+/// The methods that could compute `chain` in place of its steps' own; with `all`, the unlikely ones too.
+pub(super) fn candidates(chain: &[&Step], target: &Target, all: bool) -> Vec<Method> {
+    let mut methods = Vec::new();
+    // The tuner holds these methods to the steps' own results, from which they differ by roundings.
+    if !chain.iter().all(|step| step.is_smooth()) {
+        return methods;
+    }
+    for family in FAMILIES.iter().filter(|family| family.length == chain.len()) {
+        let count = if all { MOST_CANDIDATES } else { family.likely };
+        methods.extend((family.candidates)(chain, target).into_iter().take(count));
+    }
+    methods
+}
+
+/// For each step, the step that computes its first input, if no other view of that buffer exists.
+fn private_producers(schedule: &Schedule) -> Vec<Option<usize>> {
+    let mut views: HashMap<Place, usize> = HashMap::new();
+    let mut writers: HashMap<Place, usize> = HashMap::new();
+    for (index, step) in schedule.steps.iter().enumerate() {
+        step.views().for_each(|view| *views.entry(view.place).or_default() += 1);
+        writers.insert(step.out.place, index);
+    }
+    let producer = |step: &Step| {
+        let place = step.inputs[0].place;
+        let Place::Buffer(buffer) = place else { return None };
+        let is_private = views[&place] == 2 && matches!(schedule.memory[buffer], Memory::Temporary(_));
+        if is_private { writers.get(&place).copied() } else { None }
+    };
+    schedule.steps.iter().map(producer).collect()
+}
+
+/// The positions of the chain of `length` steps that ends at the step `last`.
+fn ending_at(producers: &[Option<usize>], last: usize, length: usize) -> Option<Vec<usize>> {
+    let mut chain: Vec<usize> =
+        std::iter::successors(Some(last), |&step| producers[step]).take(length).collect();
+    chain.reverse();
+    (chain.len() == length).then_some(chain)
+}
+
+/// The positions of the steps of every chain that is short enough for some family, single steps included.
+pub(super) fn all(schedule: &Schedule) -> Vec<Vec<usize>> {
+    let producers = private_producers(schedule);
+    let longest = FAMILIES.iter().map(|family| family.length).max().unwrap_or(1);
+    let mut chains = Vec::new();
+    for last in 0..schedule.steps.len() {
+        chains.extend((1..=longest).filter_map(|length| ending_at(&producers, last, length)));
+    }
+    chains
+}
+
+/// A chain, most often of one step, and how it is computed.
+pub(super) struct Job<'a> {
+    pub chain: Vec<&'a Step>,
+    pub method: Option<Method>,
+}
+
+impl<'a> Job<'a> {
+    /// The step whose result is stored, and in whose wave the job runs.
+    pub fn last(&self) -> &'a Step {
+        self.chain[self.chain.len() - 1]
+    }
+
+    /// The tensors that it reads from memory or writes there.
+    pub fn views(&self) -> impl Iterator<Item = &'a View> {
+        let inner = &self.chain[..self.chain.len() - 1];
+        let is_stored = |view: &&View| inner.iter().all(|step| step.out.place != view.place);
+        self.chain.iter().flat_map(|step| step.views()).filter(is_stored)
+    }
+
+    pub fn actions(&self, target: &Target) -> Vec<Action> {
+        method::actions(&self.chain, self.method, target)
+    }
+
+    /// What it does, for a profile. A chain has the name of its first step.
+    pub fn work(&self, target: &Target) -> Work {
+        let first = self.chain[0];
+        let is_int8 = first.conv().is_some() && first.inputs[0].element == Element::Int8;
+        let method = self.method.map_or_else(|| first.operation(), |method| method.to_string());
+        let weight_size = if is_int8 { 1 } else { target.float().size() };
+        let weights: usize =
+            self.chain.iter().filter_map(|step| step.conv()).map(|conv| conv.weights.len()).sum();
+        let tensors: usize = self.views().map(|view| view.distinct_elements() * view.element_size()).sum();
+        Work {
+            name: first.name.clone(),
+            method: if is_int8 { format!("{method}, int8") } else { method },
+            multiply_adds: self.chain.iter().map(|step| step.multiply_adds()).sum(),
+            bytes: (tensors + weights * weight_size) as u64,
+        }
+    }
+}
+
+/// The jobs of a plan, in order of their waves. A chain's method stands at its last step in `methods`.
+pub(super) fn jobs<'a>(schedule: &'a Schedule, methods: &[Option<Method>]) -> Vec<Job<'a>> {
+    let producers = private_producers(schedule);
+    let mut is_taken = vec![false; schedule.steps.len()];
+    let mut jobs = Vec::new();
+    for (last, &method) in methods.iter().enumerate().rev() {
+        if is_taken[last] {
+            continue;
+        }
+        let length = method.map_or(1, |method| method.steps());
+        let positions = ending_at(&producers, last, length).expect("the method was offered for a chain");
+        positions.iter().for_each(|&position| is_taken[position] = true);
+        jobs.push(Job { chain: schedule.chain(&positions), method });
+    }
+    jobs.reverse();
+    jobs
+}

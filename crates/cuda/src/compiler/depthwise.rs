@@ -1,0 +1,195 @@
+//! Depthwise convolutions in which each thread has a tile of results: `depthwise.cu` and `conv_depthwise.cu`.
+
+use std::fmt;
+
+use graph::Window;
+use serde::{Deserialize, Serialize};
+
+use super::Target;
+use super::emit::{Action, Writer};
+use super::ir::{Conv, Step};
+use super::ranking;
+use super::view::{Place, View};
+use super::weights::Packing;
+
+const THREADS: usize = 128;
+
+/// The most multiply-adds that a tile may unroll into.
+const MOST_PRODUCTS: usize = 2048;
+const MOST_REGISTERS: usize = 168;
+
+/// The rows and columns that a tile may have. Many networks' pictures are multiples of 7.
+const SIZES: [[usize; 2]; 14] = [
+    [1, 1],
+    [1, 2],
+    [2, 2],
+    [1, 4],
+    [4, 1],
+    [2, 4],
+    [4, 2],
+    [4, 4],
+    [4, 8],
+    [1, 7],
+    [7, 1],
+    [2, 7],
+    [7, 2],
+    [4, 7],
+];
+
+/// One thread's results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Tile {
+    /// Its rows and columns.
+    pub size: [usize; 2],
+    pub channels: usize,
+}
+
+impl fmt::Display for Tile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}x{}", self.size[0], self.size[1], self.channels)
+    }
+}
+
+/// A convolution with one filter for each channel.
+pub(super) struct Layer {
+    /// The step without its bias.
+    pub step: Step,
+    bias: View,
+    pub window: Window,
+}
+
+impl Layer {
+    /// `None` for any other step, and for a window that is both strided and dilated along an axis.
+    pub fn new(step: &Step) -> Option<Self> {
+        let &Conv { window, groups, .. } = step.conv()?;
+        let is_depthwise = groups > 1 && [step.inputs[0].shape[1], step.out.shape[1]] == [groups; 2];
+        let shares_pixels = (0..2).all(|axis| window.strides[axis] == 1 || window.dilations[axis] == 1);
+        let (step, bias) = step.without_bias();
+        (is_depthwise && shares_pixels).then_some(Self { step, bias, window })
+    }
+
+    fn channels(&self) -> usize {
+        self.step.out.shape[1]
+    }
+
+    fn is_channels_last(&self) -> bool {
+        self.step.inputs[0].strides[1] == 1
+    }
+
+    /// The channels that neighbouring threads cover before they go on to the next tile.
+    fn group(&self) -> usize {
+        if !self.is_channels_last() {
+            return 1;
+        }
+        let divisor = [64, 32, 48].into_iter().find(|&group| self.channels().is_multiple_of(group));
+        divisor.unwrap_or(self.channels())
+    }
+}
+
+impl Tile {
+    /// The tiles that cover the result along each axis. Those of a dilated window interleave.
+    pub fn counts(&self, layer: &Layer) -> [usize; 2] {
+        [0, 1].map(|axis| {
+            let dilation = layer.window.dilations[axis];
+            layer.step.out.shape[2 + axis].div_ceil(dilation * self.size[axis]) * dilation
+        })
+    }
+
+    /// The rows and columns of pixels that it reads.
+    fn pixels(&self, window: &Window) -> [usize; 2] {
+        [0, 1].map(|axis| (self.size[axis] - 1) * window.strides[axis] + window.kernel[axis])
+    }
+
+    fn products(&self, window: &Window) -> usize {
+        self.size[0] * self.size[1] * self.channels * window.kernel[0] * window.kernel[1]
+    }
+
+    /// The registers for the sums, a line of pixels, the next line on its way, and the weights in use.
+    pub fn registers(&self, layer: &Layer) -> usize {
+        let Window { kernel, strides, .. } = layer.window;
+        let line = self.pixels(&layer.window)[1];
+        let weights = kernel[0].min((self.size[0] - 1) * strides[0] + 1) * kernel[1];
+        self.channels * (self.size[0] * self.size[1] + line + line / 2 + weights) + 24
+    }
+
+    fn loads(&self, window: &Window) -> usize {
+        self.pixels(window).iter().product::<usize>() + window.kernel[0] * window.kernel[1]
+    }
+
+    /// A thread's instructions, roughly.
+    pub fn instructions(&self, layer: &Layer) -> f64 {
+        let loading = self.loads(&layer.window) * (2 + self.channels * 3 / 2);
+        let storing = self.size[0] * self.size[1] * (5 + self.channels * (1 + layer.step.epilogue.ops.len()));
+        (self.products(&layer.window) + loading + storing + 60) as f64
+    }
+
+    fn threads(&self, layer: &Layer) -> usize {
+        let [down, across] = self.counts(layer);
+        layer.step.out.shape[0] * down * across * layer.channels() / self.channels
+    }
+
+    /// The blocks that fit on one multiprocessor. The compiler is told to leave registers for so many.
+    fn resident(&self, layer: &Layer, target: &Target) -> usize {
+        target.resident(THREADS, self.registers(layer), 0)
+    }
+
+    /// Clock cycles, roughly: it only has to bring good tiles near the top.
+    fn cost(&self, layer: &Layer, target: &Target) -> f64 {
+        let blocks = self.threads(layer).div_ceil(THREADS).div_ceil(target.multiprocessors) as f64;
+        // A warp's load takes a cycle for each 128 bytes that it spans.
+        let span =
+            if layer.is_channels_last() { self.channels } else { self.size[1] * layer.window.strides[1] };
+        let cycles_a_load = (span * layer.step.inputs[0].element_size()).div_ceil(4);
+        let loading = (THREADS / 32 * self.loads(&layer.window) * cycles_a_load) as f64;
+        let issuing = self.instructions(layer);
+        let together = blocks.min(self.resident(layer, target) as f64);
+        blocks * (issuing.max(loading) + 0.5 * loading + (1200.0 + issuing) / together)
+    }
+
+    /// The tiles that suit the layer, and that a thread has the registers for.
+    pub fn fitting(layer: &Layer) -> Vec<Self> {
+        let widths: &[usize] = if layer.is_channels_last() { &[8, 4, 2] } else { &[1] };
+        let mut tiles = Vec::new();
+        for &channels in widths.iter().filter(|&&width| layer.channels().is_multiple_of(width)) {
+            tiles.extend(SIZES.map(|size| Self { size, channels }));
+        }
+        tiles.retain(|tile| {
+            tile.products(&layer.window) <= MOST_PRODUCTS
+                && tile.registers(layer) <= MOST_REGISTERS
+                && (0..2).all(|axis| tile.size[axis] < 2 * layer.step.out.shape[2 + axis])
+        });
+        tiles
+    }
+
+    /// The fitting tiles, the likeliest first.
+    pub fn ranked(layer: &Layer, target: &Target) -> Vec<Self> {
+        let costs = Self::fitting(layer).into_iter().map(|tile| (tile.cost(layer, target), tile));
+        ranking::varied(costs.collect(), |tile| tile.channels)
+    }
+
+    /// Writes `depthwise.cu` and its constants for the writer's step, which is the layer's.
+    pub fn describe(&self, writer: &mut Writer, layer: &Layer, target: &Target) {
+        let taps = layer.window.kernel[0] * layer.window.kernel[1];
+        let weights = View::dense(Place::Staging, target.float(), &[taps, layer.channels()], false);
+        writer.window(&layer.window);
+        writer.tensor("Bias", &layer.bias, (&layer.bias).into());
+        writer.tensor("Weights", &weights, writer.packed(Packing::Columns));
+        writer
+            .text
+            .ints(&[("ROWS", self.size[0]), ("COLUMNS", self.size[1]), ("V", self.channels)])
+            .line(include_str!("../../kernels/depthwise.cu"));
+    }
+
+    pub fn action(&self, layer: &Layer, target: &Target) -> Action {
+        let mut writer = Writer::new(&layer.step);
+        self.describe(&mut writer, layer, target);
+        let [down, across] = self.counts(layer);
+        writer.text.ints(&[("CHANNELS", layer.channels()), ("GROUP", layer.group())]).ints(&[
+            ("DOWN", down),
+            ("ACROSS", across),
+            ("RESIDENT", self.resident(layer, target)),
+        ]);
+        let blocks = [self.threads(layer).div_ceil(THREADS), 1, 1];
+        writer.finish(include_str!("../../kernels/conv_depthwise.cu"), blocks, THREADS, 0)
+    }
+}

@@ -1,0 +1,194 @@
+//! A convolution and the depthwise one after it in one kernel, `conv_expansion.cu`.
+//!
+//! In a mobile block the tensor between those two is the largest. A block needs only its own channels of it,
+//! so even a small picture gives work to every multiprocessor.
+
+use std::fmt;
+
+use graph::Window;
+use serde::{Deserialize, Serialize};
+
+use super::Target;
+use super::depthwise::{self, Tile};
+use super::emit::{Action, Writer, has_pointers_for};
+use super::ir::Step;
+use super::method::Method;
+use super::patch::{self, Patch};
+use super::ranking;
+
+/// The ways in which a block's warps may split the dense layer's pixels and filters.
+const WARPS: [[usize; 2]; 7] = [[4, 1], [2, 2], [1, 4], [8, 1], [4, 2], [2, 4], [1, 8]];
+
+/// The most pixels of the dense layer that a block computes.
+const MOST_PIXELS: usize = 640;
+
+/// How many of the depthwise layer's best tiles are tried with each patch.
+const TILES_TRIED: usize = 10;
+
+/// One way to divide the work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Expansion {
+    /// The dense layer's part.
+    patch: Patch,
+    /// A thread's part of the depthwise layer.
+    tile: Tile,
+    /// A block's tiles, down and across.
+    tiles: [usize; 2],
+}
+
+impl fmt::Display for Expansion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, then {}x{} of {}", self.patch, self.tiles[0], self.tiles[1], self.tile)
+    }
+}
+
+struct Layers {
+    dense: patch::Layer,
+    depthwise: depthwise::Layer,
+}
+
+impl Layers {
+    fn new(chain: &[&Step], target: &Target) -> Option<Self> {
+        let &[first, second] = chain else { return None };
+        let depthwise = depthwise::Layer::new(second)?;
+        let conv = first.conv()?;
+        let between = &second.inputs[0];
+        // A fully connected layer has its tokens in one row.
+        let first = if conv.window == Window::dense([1, 1]) {
+            first.with_pixels([between.shape[0], between.shape[2], between.shape[3]])?
+        } else {
+            first.clone()
+        };
+        let suits = target.has_mma()
+            && conv.groups == 1
+            && first.out == *between
+            && between.shape[1].is_multiple_of(8)
+            && [first.inputs[0].element, between.element] == [target.float(); 2]
+            && first.epilogue.copies.is_empty()
+            && has_pointers_for(chain);
+        if !suits {
+            return None;
+        }
+        Some(Self { dense: patch::Layer::keeping_rows(&first, conv)?, depthwise })
+    }
+
+    /// The dense layer's results that so many `tiles` read along `axis`, less the padding.
+    fn reach(&self, tile: Tile, tiles: usize, axis: usize) -> usize {
+        let window = &self.depthwise.window;
+        let reach = (tiles * tile.size[axis] - 1) * window.strides[axis] + window.span(axis);
+        reach.min(self.depthwise.step.inputs[0].shape[2 + axis])
+    }
+
+    /// The numbers of tiles along `axis` that divide the result among blocks most evenly.
+    fn block_lengths(&self, tile: Tile, axis: usize) -> Vec<usize> {
+        let dilation = self.depthwise.window.dilations[axis];
+        let total = tile.counts(&self.depthwise)[axis];
+        let mut lengths: Vec<usize> =
+            (1..=total).map(|blocks| total.div_ceil(blocks).next_multiple_of(dilation)).collect();
+        lengths.dedup();
+        // A short block computes mostly its neighbours' pixels.
+        lengths.retain(|&length| length == total || length * tile.size[axis] >= 4);
+        lengths
+    }
+}
+
+impl Expansion {
+    fn blocks(&self, layers: &Layers) -> usize {
+        let shape = &layers.depthwise.step.out.shape;
+        let [down, across] =
+            [0, 1].map(|axis| shape[2 + axis].div_ceil(self.tiles[axis] * self.tile.size[axis]));
+        shape[0] * down * across * shape[1].div_ceil(self.patch.filters())
+    }
+
+    /// The bytes from one pixel of the dense results to the next. A warp's stores then meet different banks.
+    fn pitch(&self) -> usize {
+        let one_store = 8 * self.patch.neighbours();
+        (2 * self.patch.filters()) | one_store
+    }
+
+    fn shared_memory(&self, layers: &Layers) -> usize {
+        let results = 16 * self.patch.fragments[0] * self.patch.warps[0] * self.pitch();
+        results.max(self.patch.shared_memory(&layers.dense))
+    }
+
+    fn resident(&self, layers: &Layers, target: &Target) -> usize {
+        let registers = self.patch.registers(&layers.dense).max(self.tile.registers(&layers.depthwise));
+        target.resident(self.patch.threads(), registers, self.shared_memory(layers))
+    }
+
+    /// Clock cycles, roughly: it only has to bring good ways near the top.
+    fn cost(&self, layers: &Layers, target: &Target) -> f64 {
+        let items = self.tiles[0] * self.tiles[1] * self.patch.filters() / self.tile.channels;
+        // Four schedulers take a warp each, and the block ends with its last warp.
+        let passes = items.div_ceil(self.patch.threads()) as f64;
+        let turns = 0.5 * (items.div_ceil(128) as f64 + passes * (self.patch.threads() / 128) as f64);
+        let mut time = self.patch.block_time(&layers.dense);
+        time.busy += turns * self.tile.instructions(&layers.depthwise);
+        time.waiting += 320.0 * passes;
+        time.of_grid(self.blocks(layers), self.resident(layers, target), target)
+    }
+
+    /// The ways with so many `tiles` a block that fit the GPU.
+    fn fitting(layers: &Layers, tile: Tile, tiles: [usize; 2], target: &Target) -> Vec<Self> {
+        let size = [0, 1].map(|axis| layers.reach(tile, tiles[axis], axis));
+        let mut fitting = Vec::new();
+        if size[0] * size[1] > MOST_PIXELS {
+            return fitting;
+        }
+        for [down, across] in WARPS {
+            let pixels = (size[0] * size[1]).div_ceil(16 * down);
+            if pixels > 8 {
+                continue;
+            }
+            for filters in 1..=(16 / pixels).min(4) {
+                let fragments = [pixels, filters];
+                let with = |terms| Patch {
+                    size,
+                    fragments,
+                    warps: [down, across, 1],
+                    terms,
+                    stages: 2,
+                    staged: false,
+                };
+                let patch = (1..=7)
+                    .rev()
+                    .map(|steps| with(16 * steps))
+                    .find(|patch| patch.fits(&layers.dense, target));
+                fitting.extend(patch.map(|patch| Self { patch, tile, tiles }));
+            }
+        }
+        fitting.retain(|expansion| expansion.resident(layers, target) > 0);
+        fitting
+    }
+
+    pub fn action(&self, chain: &[&Step], target: &Target) -> Action {
+        let layers = Layers::new(chain, target).expect("it was offered for this chain");
+        let mut writer = Writer::for_chain("dense", layers.dense.step());
+        self.patch.describe(&mut writer, &layers.dense, self.resident(&layers, target));
+        writer.next_step("depthwise", &layers.depthwise.step);
+        self.tile.describe(&mut writer, &layers.depthwise, target);
+        writer.end_chain();
+        writer.text.ints(&[("DOWN", self.tiles[0]), ("ACROSS", self.tiles[1]), ("PITCH", self.pitch())]);
+        writer.finish(
+            include_str!("../../kernels/conv_expansion.cu"),
+            [self.blocks(&layers), 1, 1],
+            self.patch.threads(),
+            self.shared_memory(&layers),
+        )
+    }
+}
+
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
+    let Some(layers) = Layers::new(chain, target) else { return Vec::new() };
+    let mut costs = Vec::new();
+    for tile in Tile::ranked(&layers.depthwise, target).into_iter().take(TILES_TRIED) {
+        let widths = layers.block_lengths(tile, 1);
+        for down in layers.block_lengths(tile, 0) {
+            let ways =
+                widths.iter().flat_map(|&across| Expansion::fitting(&layers, tile, [down, across], target));
+            costs.extend(ways.map(|way| (way.cost(&layers, target), way)));
+        }
+    }
+    let kind = |way: &Expansion| (way.patch.threads(), way.patch.filters() / 64, way.tile.channels);
+    ranking::varied(costs, kind).into_iter().map(Method::Expansion).collect()
+}

@@ -1,0 +1,91 @@
+//! The gate of a squeeze-and-excitation in two kernels, `gate_squeeze.cu` and `gate_excite.cu`.
+//!
+//! Its three steps are a mean over the pixels and two fully connected layers.
+
+use graph::{Op, Reduction, Window};
+
+use super::Target;
+use super::emit::{Action, Operand, Writer, has_pointers_for};
+use super::ir::{Head, Step};
+use super::method::Method;
+use super::weights::Packing;
+
+const THREADS: usize = 256;
+
+/// The most hidden units, and the most channels. A thread keeps its share of the weights in registers.
+const MOST_UNITS: usize = 512;
+const MOST_CHANNELS: usize = 4096;
+
+/// The most pieces of 8 weights that a thread of the second kernel takes.
+const MOST_PIECES: usize = 8;
+
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
+    let &[pool, hidden, gate] = chain else { return Vec::new() };
+    let x = &pool.inputs[0];
+    let is_mean =
+        matches!(&pool.head, Head::Other(Op::Reduce { axes, reduction: Reduction::Mean }) if axes == &[2, 3]);
+    let is_layer = |step: &Step| {
+        step.conv().is_some_and(|conv| conv.groups == 1 && conv.window == Window::dense([1, 1]))
+    };
+    let suits = target.has_tensor_cores()
+        && is_mean
+        && pool.epilogue.ops.is_empty()
+        && is_layer(hidden)
+        && is_layer(gate)
+        && pool.out == hidden.inputs[0]
+        && hidden.out == gate.inputs[0]
+        && chain.iter().all(|step| step.epilogue.copies.is_empty())
+        && x.strides[1] == 1
+        && x.shape[1].is_multiple_of(8)
+        && x.shape[1] <= MOST_CHANNELS
+        && hidden.out.shape[1] <= MOST_UNITS
+        && has_pointers_for(chain);
+    if suits { vec![Method::Gate] } else { Vec::new() }
+}
+
+pub(super) fn actions(chain: &[&Step], target: &Target) -> Vec<Action> {
+    let &[images, channels, height, width] = &chain[0].inputs[0].shape[..] else {
+        unreachable!("a convolution reads the mean")
+    };
+    let units = chain[1].out.shape[1];
+    let gates = chain[2].out.shape[1];
+    let pitch = units.next_multiple_of(8);
+    // Both kernels aim at two blocks for each multiprocessor.
+    let blocks_an_image = (2 * target.multiprocessors).div_ceil(images);
+
+    let wide = (channels / 8).next_power_of_two().min(8);
+    let pixel_lanes = THREADS / wide;
+    let groups = channels.div_ceil(8 * wide);
+    let splits = (blocks_an_image / groups).min(height * width / (2 * pixel_lanes)).clamp(1, 32);
+    let parts = groups * splits;
+
+    let start = |lanes: usize| {
+        let mut writer = Writer::for_chain("pool", chain[0]);
+        writer.next_step("hidden", chain[1]);
+        writer.pointer("WEIGHTS", writer.packed(Packing::Rows(channels)));
+        writer.next_step("gate", chain[2]);
+        writer.pointer("WEIGHTS", writer.packed(Packing::Rows(pitch)));
+        writer.end_chain();
+        // The mean has no weights, which leaves a pointer for this.
+        writer.pointer("PARTIALS", Operand::Scratch(4 * images * parts * units));
+        writer
+            .text
+            .ints(&[("HIDDEN", units), ("PARTS", parts), ("LANES", lanes)])
+            .line(include_str!("../../kernels/lanes.cu"));
+        writer
+    };
+
+    let mut squeeze = start(pixel_lanes);
+    squeeze.text.ints(&[("CHANNELS", channels), ("HEIGHT", height), ("WIDTH", width)]);
+    squeeze.text.ints(&[("WIDE", wide), ("SPLITS", splits)]);
+
+    let filling = (blocks_an_image * THREADS / gates / 2 + 1).min(pitch / 8);
+    let lanes = filling.max((pitch / 8).div_ceil(MOST_PIECES)).next_power_of_two().min(32);
+    let mut excite = start(lanes);
+    excite.text.ints(&[("GATES", gates), ("PITCH", pitch)]);
+    let excite_blocks = images * gates.div_ceil(THREADS / lanes);
+    vec![
+        squeeze.finish(include_str!("../../kernels/gate_squeeze.cu"), [images * parts, 1, 1], THREADS, 0),
+        excite.finish(include_str!("../../kernels/gate_excite.cu"), [excite_blocks, 1, 1], THREADS, 0),
+    ]
+}

@@ -1,0 +1,47 @@
+//! An element-wise step and the convolution after it in one kernel, `conv_prologue.cu`.
+//!
+//! That serves a normalisation in front of a layer, and the gate of a squeeze-and-excitation.
+
+use super::Target;
+use super::emit::{Action, Writer, has_pointers_for};
+use super::ir::{Head, Step};
+use super::method::Method;
+use super::patch::{Layer, Patch};
+
+/// The convolution, reading the element-wise step's input in place of its own.
+fn layer(chain: &[&Step], target: &Target) -> Option<Layer> {
+    let &[first, second] = chain else { return None };
+    let sides = &first.epilogue.sides;
+    let suits = target.has_mma()
+        && matches!(first.head, Head::Copy)
+        && first.out == second.inputs[0]
+        && first.inputs[0].element == target.float()
+        && first.out.element == target.float()
+        && first.epilogue.copies.is_empty()
+        && sides.len() <= 4
+        && has_pointers_for(chain);
+    let conv = second.conv().filter(|conv| suits && conv.groups == 1)?;
+    if sides.iter().any(|side| side.strides[2..] != [0, 0]) {
+        return None;
+    }
+    let step = Step { inputs: first.inputs.clone(), ..second.clone() };
+    // A block reads the side tensors of one image only.
+    let varies_by_image = sides.iter().any(|side| side.strides[0] != 0);
+    let layer =
+        if varies_by_image { Layer::keeping_rows(&step, conv) } else { Layer::new(&step, conv, false) };
+    layer.map(Layer::with_prologue)
+}
+
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
+    let patches = layer(chain, target).map(|layer| Patch::ranked(&layer, target));
+    patches.into_iter().flatten().map(Method::Prologue).collect()
+}
+
+pub(super) fn action(chain: &[&Step], patch: Patch, target: &Target) -> Action {
+    let layer = layer(chain, target).expect("it was offered for this chain");
+    let mut writer = Writer::for_chain("prologue", chain[0]);
+    writer.next_step("dense", layer.step());
+    patch.describe(&mut writer, &layer, patch.resident(&layer, target));
+    writer.end_chain();
+    patch.finish(writer, &layer, include_str!("../../kernels/conv_prologue.cu"))
+}
