@@ -35,8 +35,8 @@ WITH_TENSORRT = [
     "yolov8n",
 ]
 IN_INT8 = ["fcn_resnet18", "yolov8n"]
-# No task takes these on pictures.
-ON_TENSORS = ["resnet50_batch8", "mobilenet_v3_batch8", "yolo26n", "rtdetr_r18"]
+# No other task reads the outputs of these.
+RAW = ["resnet50_batch8", "mobilenet_v3_batch8", "yolo26n", "rtdetr_r18"]
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class Bench:
         return figures | stages | {"prepare_s": first["prepare_s"], "layers": first["layers"]}
 
     def network_alone(self, name: str, programs: Path) -> Any:
-        """One start on tensors, with our own convolutions."""
+        """One start with raw outputs, and with our own convolutions."""
         store = self.work / f"store-{name}-{'ours' if programs == self.programs else 'baseline'}"
         words = ["bench", "--model", self.model(name), "--backend", "cudnn", "--precision", "fp16"]
         flags = ["--task", "raw", "--convolutions", "own", "--layers", "--runs", 50]
@@ -179,7 +179,7 @@ class Bench:
         )
 
     def measure(self, name: str, with_tensorrt: bool) -> Any:
-        task = ["--task", "raw"] if name in ON_TENSORS else ["--preset", "imagenet"]
+        task = ["--task", "raw"] if name in RAW else ["--preset", "imagenet"]
         usual = partial(self.ours, self.model(name), "fp16", *task)
         result = {"ours": usual()}
         if any("cuDNN" in layer["method"] for layer in result["ours"]["layers"]):

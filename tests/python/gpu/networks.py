@@ -90,7 +90,8 @@ class UNet(nn.Module):  # type: ignore[misc]
 def from_timm(name: str) -> nn.Module:
     import timm
 
-    size = {"img_size": SIZES[name][1]} if name == "dinov3_s" else {}
+    # With an open size, DINOv3 works out its positions on the CPU at each run, which no CUDA graph can hold.
+    size = {"img_size": SIZES[name][1], "dynamic_img_size": False} if name == "dinov3_s" else {}
     return timm.create_model(TIMM[name], **size)
 
 
