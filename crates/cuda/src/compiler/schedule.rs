@@ -1,80 +1,15 @@
 //! From a graph to a list of kernels over strided views. Nothing here touches a GPU.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
-use graph::{Binary, DType, Element, Graph, Node, Op, ValueId, Window, rewrite};
+use graph::{Binary, DType, Element, Graph, Node, Op, ValueId, rewrite};
 use report::Result;
 
 use super::epilogue::{Epilogue, Term};
+use super::ir::{Conv, Head, Memory, Schedule, Step};
 use super::storage::{self, behind_views, is_product, reads_int8};
 use super::view::{Place, View};
 use super::{Target, fuse, lower, roundings};
-
-/// Some memory that steps read or write.
-pub(super) enum Memory {
-    /// An input or output, as dense fp32. It keeps its content between runs.
-    Port(usize),
-    /// Bytes that are needed from their first step to their last only.
-    Temporary(usize),
-    Constant(Arc<Vec<f32>>),
-}
-
-/// A convolution, less its bias, which is the first operator of its epilogue.
-#[derive(Clone)]
-pub(super) struct Conv {
-    pub window: Window,
-    pub groups: usize,
-    /// `[filter, channel, row, column]`.
-    pub weights: Arc<Vec<f32>>,
-    pub bias: Arc<Vec<f32>>,
-}
-
-/// What a step computes before its epilogue.
-#[derive(Clone)]
-pub(super) enum Head {
-    Copy,
-    Conv(Conv),
-    /// A gather along an axis whose positions are known, and all inside it.
-    Lookup(usize, Vec<i32>),
-    /// With `narrow`, its operands may be rounded to fp16.
-    MatMul {
-        narrow: bool,
-    },
-    /// Any other operator that is neither a view nor pointwise.
-    Other(Op),
-}
-
-/// One kernel's worth of work.
-#[derive(Clone)]
-pub(super) struct Step {
-    pub name: String,
-    pub head: Head,
-    pub inputs: Vec<View>,
-    pub epilogue: Epilogue,
-    pub out: View,
-    /// Steps of one wave depend on earlier waves only.
-    pub wave: usize,
-}
-
-impl Step {
-    pub fn views(&self) -> impl Iterator<Item = &View> {
-        self.inputs.iter().chain(self.epilogue.views()).chain([&self.out])
-    }
-
-    pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
-        self.inputs.iter_mut().chain(self.epilogue.views_mut()).chain([&mut self.out])
-    }
-}
-
-/// A whole network.
-#[derive(Default)]
-pub(super) struct Schedule {
-    /// In order of their waves.
-    pub steps: Vec<Step>,
-    /// By `Place::Buffer`. The inputs come first, then the outputs.
-    pub memory: Vec<Memory>,
-}
 
 /// A view, and the first wave that may read it.
 #[derive(Clone)]
@@ -184,6 +119,21 @@ impl Planner<'_> {
         dense.map_or(view.clone(), |axis| view.dense_along(axis))
     }
 
+    /// The result of `concat`, if a later concatenation has its inputs side by side already, as in a DenseNet.
+    fn side_by_side(&self, concat: &Node, axis: usize) -> Option<View> {
+        let whole = self.homes.get(&concat.inputs[0])?.expanded(self.graph.shape(concat.output()));
+        let mut start = 0;
+        for id in &concat.inputs {
+            let home = self.homes.get(id)?;
+            if *home != whole.part(axis, start, &home.shape) {
+                return None;
+            }
+            start += home.shape[axis];
+        }
+        // An axis of length 1 has no stride, so the same value twice would seem to lie side by side.
+        (whole.strides[axis] > 0).then_some(whole)
+    }
+
     /// Works back from the outputs, so that results are written where they are wanted in the end.
     fn find_homes(&mut self, outputs: &[(ValueId, View)]) {
         let (graph, uses) = (self.graph, self.graph.uses());
@@ -192,9 +142,14 @@ impl Planner<'_> {
         }
         for node in graph.nodes().iter().rev() {
             let (source, home) = (node.inputs[0], self.homes.get(&node.output()));
+            let is_dense_wanted = self.dense_axes.contains_key(&node.output());
+            let writer = graph.producer(behind_views(graph, source));
+            let follows_product = writer.is_some_and(|writer| is_product(&writer.op));
             let inherited = match &node.op {
                 Op::Concat { axis } => {
-                    let (whole, mut start) = (self.home(node.output()), 0);
+                    let shared = if home.is_none() { self.side_by_side(node, *axis) } else { None };
+                    let whole = shared.unwrap_or_else(|| self.home(node.output()));
+                    let mut start = 0;
                     for (index, &id) in node.inputs.iter().enumerate() {
                         for id in
                             storage::rejoined(graph, &node.inputs[index..], *axis).into_iter().chain([id])
@@ -206,15 +161,16 @@ impl Planner<'_> {
                     self.homes.insert(node.output(), whole);
                     None
                 }
+                // An attention writes its heads side by side, as the layers after it read them.
+                Op::Reshape { .. } if home.is_none() && is_dense_wanted && follows_product => {
+                    let whole = self.home(node.output());
+                    whole.reshaped(graph.shape(source))
+                }
+                Op::Conv { .. } if follows_product => Some(self.home(source)),
                 Op::Reshape { .. } | Op::Cast { .. } => {
                     home.and_then(|home| home.reshaped(graph.shape(source)))
                 }
                 Op::Transpose { perm } => home.map(|home| home.transposed(&rewrite::inverse(perm))),
-                // An attention writes its heads side by side, as the layer after it reads them.
-                Op::Conv { .. } => {
-                    let writer = graph.producer(behind_views(graph, source));
-                    writer.is_some_and(|node| is_product(&node.op)).then(|| self.home(source))
-                }
                 _ => None,
             };
             if let Some(view) = inherited.filter(|_| uses[source.0] == 1) {
@@ -236,6 +192,10 @@ impl Planner<'_> {
     fn copy(&mut self, name: &str, Ready(from, wave): Ready, to: View) -> Ready {
         if from == to {
             return Ready(to, wave);
+        }
+        // Concatenations that share their memory ask for the same copies.
+        if let Some(earlier) = self.schedule.steps.iter().find(|step| step.out == to) {
+            return Ready(to, earlier.wave + 1);
         }
         let step = Step {
             name: name.to_owned(),
