@@ -121,7 +121,8 @@ class Bench:
         quantised = self.model(f"{name}_int8")
         if calibration and name in IN_INT8 and not quantised.exists():
             # Random weights have no accuracy to keep, so no layer is spared.
-            flags = ["--preset", "imagenet", "--calibrate", calibration, "--tolerance", 0.99, "-o", quantised]
+            flags = ["--calibrate", calibration, "--tolerance", 0.99, "-o", quantised, "--preset", "imagenet"]
+            flags += [] if name.startswith("yolo") else ["--scores", "logits"]
             Tools(self.programs, self.work).run("jdeploy", "quantize", self.model(name), *flags)
 
     def ours(self, model: Path, precision: str, *flags: object) -> Any:
