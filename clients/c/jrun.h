@@ -280,10 +280,9 @@ static inline jrun_status_ jrun_exchange_(jrun_session *session, const char *req
   return jrun_fail_(error, session->reply + 6, "%.2000s", rest + 1);
 }
 
-static inline jrun_status_ jrun_connect_(jrun_session *session, jrun_error *error) {
-  char path[2400];
+/* Connects to the socket in the folder `path`. */
+static inline jrun_status_ jrun_connect_in_(jrun_session *session, const char *path, jrun_error *error) {
   struct sockaddr_un address;
-  snprintf(path, sizeof path, "%s/run/%s", session->store, session->model);
   const int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (folder < 0 && errno == EACCES) {
     return jrun_fail_(error, "unavailable", "this user may not use `%s`\nhint: run as the user who pushed the model",
@@ -297,9 +296,26 @@ static inline jrun_status_ jrun_connect_(jrun_session *session, jrun_error *erro
   session->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   const int failed = connect(session->socket, (struct sockaddr *)&address, sizeof address);
   close(folder);
-  if (failed) return JRUN_UNSENT_;
+  if (!failed) return JRUN_OK_;
+  close(session->socket);
+  session->socket = -1;
+  return JRUN_UNSENT_;
+}
+
+static inline jrun_status_ jrun_connect_(jrun_session *session, jrun_error *error) {
+  char path[2400];
+  struct stat store;
+  snprintf(path, sizeof path, "%s/run/%s", session->store, session->model);
+  jrun_status_ status = jrun_connect_in_(session, path, error);
+  if (status == JRUN_UNSENT_ && stat(session->store, &store) == 0) {
+    /* The runner of a read-only store listens in the user's runtime folder. */
+    snprintf(path, sizeof path, "/run/user/%u/jrun/%ju-%ju/%s", (unsigned)getuid(), (uintmax_t)store.st_dev,
+             (uintmax_t)store.st_ino, session->model);
+    status = jrun_connect_in_(session, path, error);
+  }
+  if (status != JRUN_OK_) return status;
   /* This shows that the runner has taken the connection, and is not just leaving. */
-  const jrun_status_ status = jrun_exchange_(session, "version=1&call=describe", error);
+  status = jrun_exchange_(session, "version=1&call=describe", error);
   return status == JRUN_LOST_ ? JRUN_UNSENT_ : status;
 }
 

@@ -227,6 +227,9 @@ struct Builder : Object {
     if (build_does("kill")) raise(SIGKILL);
     while (build_does("hang")) pause();
     if (build_does("out-of-memory")) return logger->log(ERROR, "Cuda Runtime (out of memory)"), "";
+    static const size_t first_pool = config.tactic_memory;
+    if (build_does("needs-pool") && config.tactic_memory <= first_pool)
+      return logger->log(ERROR, "Could not find any implementation for node"), "";
     const bool cudnn = config.tactics & CUDNN_TACTICS, no_handle = build_does("plugin") && !cudnn;
     if (build_does("fail") || (build_does("needs-libraries") && !(cudnn && version() < 8600)) || (no_handle && MAJOR >= 10))
       return logger->log(ERROR, "Could not find any implementation for node"), "";

@@ -86,13 +86,13 @@ class Connection:
         self._request: Tuple[_arrays.Fields, bytes] = ({}, b"")
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         try:
-            # An address has room for about 100 bytes, so it goes through the open folder.
-            folder = os.open(os.path.join(store, "run", model), os.O_RDONLY | os.O_DIRECTORY)
+            self._socket.settimeout(left(deadline))
             try:
-                self._socket.settimeout(left(deadline))
-                self._socket.connect(f"/proc/self/fd/{folder}/socket")
-            finally:
-                os.close(folder)
+                self._connect(os.path.join(store, "run", model))
+            except (FileNotFoundError, ConnectionRefusedError):
+                # The runner of a read-only store listens in the user's runtime folder.
+                found = os.stat(store)
+                self._connect(f"/run/user/{os.getuid()}/jrun/{found.st_dev}-{found.st_ino}/{model}")
         except PermissionError:
             self.close()
             hint = "run as the user who pushed the model"
@@ -100,6 +100,14 @@ class Connection:
         except OSError:
             self.close()
             raise Unsent() from None
+
+    def _connect(self, path: str) -> None:
+        # An address has room for about 100 bytes, so it goes through the open folder.
+        folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            self._socket.connect(f"/proc/self/fd/{folder}/socket")
+        finally:
+            os.close(folder)
 
     def close(self) -> None:
         self._socket.close()

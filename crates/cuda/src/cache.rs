@@ -127,6 +127,18 @@ impl Entry {
         Ok(self.artefact(&header, true))
     }
 
+    /// Sets the file aside if it is for another GPU, and brings back this GPU's if that was set aside before.
+    /// An Orin has another number of multiprocessors in each power mode, and its user may switch to and fro.
+    fn swap_for_this_gpu(&self) -> Option<()> {
+        let (stem, ending) = (self.path.file_stem()?.to_str()?, self.path.extension()?.to_str()?);
+        let aside =
+            |gpu: &String| self.path.with_file_name(format!("{stem}_{:.8}.{ending}", sha256(gpu.as_bytes())));
+        let (header, ..) = self.read_whole().ok()?;
+        let (then, now) = header.key.get("GPU").zip(self.key.get("GPU")).filter(|(then, now)| then != now)?;
+        fs_err::rename(&self.path, aside(then)).ok()?;
+        fs_err::rename(aside(now), &self.path).ok()
+    }
+
     /// Loads the cached payload. If there is none, or `load` finds it `Stale`, makes and stores one
     /// with `build`, where the setup allows that.
     pub fn load_or_build<S, T>(
@@ -137,9 +149,14 @@ impl Entry {
         load: impl Fn(&mut S, &[u8]) -> Result<T>,
         build: impl FnOnce(&mut S) -> Result<Vec<u8>>,
     ) -> Result<(T, Artefact)> {
-        match self.read().and_then(|(payload, artefact)| Ok((load(state, &payload)?, artefact))) {
+        let was_there = self.path.exists();
+        let mut cached = self.read();
+        if setup.build && cached.is_err() && self.swap_for_this_gpu().is_some() {
+            cached = self.read();
+        }
+        match cached.and_then(|(payload, artefact)| Ok((load(state, &payload)?, artefact))) {
             Err(stale) if stale.kind == Kind::Stale && setup.build => {
-                if self.path.exists() {
+                if was_there {
                     (setup.status)(Status::Remaking(&format!("making the {what} again: {stale}")));
                 }
                 // Find out now, not after minutes of work, that the result could not be kept.

@@ -86,7 +86,7 @@ fn sample(sm: u32, precision: Precision) -> Option<Vec<(String, Kernel)>> {
     {
         all.extend(after.iter().chain([&before]).map(|source| Kernel::attached(source, &device)));
     }
-    if (sm, precision) == (87, Fp16) {
+    if sm >= 87 && precision == Fp16 {
         all.extend(kernels(&testkit::int8::network(), &Target::new(&device, Int8)).unwrap());
     }
     fastrand::Rng::with_seed(sm.into()).shuffle(&mut all);
@@ -211,10 +211,10 @@ fn fits(ptxas: &Path, ptx: &str, kernel: &Kernel, sm: u32) -> Result<(), String>
     if stack <= allowed || assemble(&["--minnctapersm=1"])?.0 <= allowed { Ok(()) } else { Err(report) }
 }
 
-fn orin(precision: Precision) {
+fn from_orin_on(sm: u32, precision: Precision) {
     let Some(nvrtc) = nvrtc("nvrtc-13/libnvrtc.so.13") else { return };
-    each(87, precision, |kernel| {
-        let image = nvrtc.compile(&kernel.source(), 87).map_err(|error| error.message)?;
+    each(sm, precision, |kernel| {
+        let image = nvrtc.compile(&kernel.source(), sm).map_err(|error| error.message)?;
         image.starts_with(b"\x7fELF").then_some(()).ok_or("it is not machine code".into())
     });
 }
@@ -238,12 +238,17 @@ fn before_orin(sm: u32, precision: Precision) {
 
 #[test]
 fn nvrtc_13_makes_machine_code_for_orin_in_fp16() {
-    orin(Fp16);
+    from_orin_on(87, Fp16);
+}
+
+#[test]
+fn nvrtc_13_makes_machine_code_for_thor() {
+    from_orin_on(110, Fp16);
 }
 
 #[test]
 fn nvrtc_13_makes_machine_code_for_orin_in_fp32() {
-    orin(Fp32);
+    from_orin_on(87, Fp32);
 }
 
 #[test]

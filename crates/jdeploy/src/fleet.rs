@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::Common;
 
 /// What a command found or did on one board.
+#[derive(Clone)]
 pub struct Answer {
     /// Its keys in the board's JSON object.
     pub json: Value,

@@ -8,6 +8,7 @@ pub mod health;
 mod libraries;
 pub mod manifest;
 pub mod protocol;
+pub mod provenance;
 mod request;
 #[cfg(feature = "cli")]
 pub mod serve_flags;

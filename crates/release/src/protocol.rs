@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{Candidate, Verdict};
+use crate::provenance::Provenance;
 use crate::service::Service;
 use crate::succession::{Score, Terms};
 use crate::{Folders, Libraries, Manifest};
@@ -39,6 +40,7 @@ pub enum Order {
         service: Option<Vec<String>>,
         precedent: Option<Box<Verdict>>,
         terms: Terms,
+        provenance: Box<Provenance>,
     },
     /// Check the tar that follows on every usable backend, and keep nothing: `Vec<targets::Check>`.
     SelfTest { libraries: Box<Libraries>, timeout: Option<f64> },
@@ -50,6 +52,8 @@ pub enum Order {
     Status,
     /// Go back one release: [`Deployed`].
     Rollback { name: Option<String> },
+    /// Make this release the live one: [`Deployed`].
+    Switch { name: String, release: u64 },
     /// Delete a model: `()`.
     Remove { name: String },
     /// Serve a model with `flags`, and with those of its last flags that it `keeps`: [`Deployed`].
@@ -167,6 +171,8 @@ pub struct Inventory {
     pub unsealed: Vec<(String, u64)>,
     /// The damaged or missing files of the cache, each after the name of a model that uses it.
     pub stale: Vec<(String, String)>,
+    /// Whether its file system is read-only.
+    pub is_read_only: bool,
 }
 
 /// One release in a board's store. Little is known of one whose manifest is damaged.
@@ -189,6 +195,8 @@ pub struct Kept {
     /// Its damaged files.
     #[serde(default)]
     pub damaged: Vec<String>,
+    /// Where it came from, if that is on record.
+    pub provenance: Option<Provenance>,
 }
 
 impl Deployed {
@@ -204,7 +212,9 @@ impl Deployed {
         }
         let text = |cell: Option<String>| cell.unwrap_or_else(|| "?".into());
         let mut rows = vec![
-            ["model", "release", "state", "hash", "task", "backend", "source"].map(String::from).to_vec(),
+            ["model", "release", "state", "hash", "task", "backend", "source", "pushed", "by", "note"]
+                .map(String::from)
+                .to_vec(),
         ];
         for (model, kept) in
             models.iter().flat_map(|model| model.releases.iter().map(move |kept| (model, kept)))
@@ -231,6 +241,9 @@ impl Deployed {
                         .map(|(backend, precision)| format!("{backend} {precision}")),
                 ),
                 text(kept.source.clone()),
+                text(kept.provenance.as_ref().map(|own| own.time.clone())),
+                text(kept.provenance.as_ref().map(|own| own.by.clone())),
+                kept.provenance.as_ref().and_then(|own| own.note.clone()).unwrap_or_default(),
             ]);
         }
         report::table(&rows)

@@ -71,6 +71,7 @@ impl System {
             ("temperature", on_jetson(self.check_temperature())),
             ("device-nodes", Some(self.check_nodes())),
             ("groups", on_jetson(self.check_groups())),
+            ("video", on_jetson(Some(self.check_video()))),
             ("path", self.check_path()),
         ];
         let check = |(id, verdict): (&str, Option<Verdict>)| {
@@ -216,11 +217,44 @@ impl System {
         lacking.sort_unstable();
         lacking.dedup();
         let held: Vec<&str> = ["video", "render"].into_iter().filter(|group| member(group)).collect();
+        let is_needed = |group: &&String| self.gpu_nodes().any(|node| node.group == **group);
+        let unknown = self.groups_unknown_to_services.iter().find(is_needed);
+        if let (Some(group), []) = (unknown, &lacking[..]) {
+            let detail = format!(
+                "`{}` is in {group}, but its services are not: their manager started before that",
+                self.user
+            );
+            return Some(warn(detail, "reboot the board"));
+        }
         Some(match (&lacking[..], &held[..]) {
             ([], []) => pass(format!("`{}` needs no further group", self.user)),
             ([], _) => pass(format!("`{}` is in {}", self.user, held.join(" and "))),
             _ => fail(format!("`{}` is not in {}", self.user, lacking.join(" or ")), self.join(&lacking)),
         })
+    }
+
+    fn check_video(&self) -> Verdict {
+        // Each element, its plugin, and the package that has it.
+        const ELEMENTS: [[&str; 3]; 4] = [
+            ["nvvidconv", "libgstnvvidconv.so", "nvidia-l4t-gstreamer"],
+            ["nvv4l2decoder", "libgstnvvideo4linux2.so", "nvidia-l4t-gstreamer"],
+            ["nvarguscamerasrc", "libgstnvarguscamerasrc.so", "nvidia-l4t-gstreamer"],
+            ["h264parse", "libgstvideoparsersbad.so", "gstreamer1.0-plugins-bad"],
+        ];
+        let missing = ELEMENTS.iter().filter(|[_, file, _]| !self.plugins.iter().any(|own| own == file));
+        let (elements, mut packages): (Vec<&str>, Vec<&str>) =
+            missing.map(|[element, _, package]| (element, package)).unzip();
+        packages.dedup();
+        if elements.is_empty() {
+            return pass(format!("GStreamer has {}", ELEMENTS.map(|[element, ..]| element).join(", ")));
+        }
+        warn(
+            format!(
+                "GStreamer lacks {}, which CSI cameras or the hardware decoder need",
+                elements.join(", ")
+            ),
+            format!("for video, run `sudo apt-get install {}`", packages.join(" ")),
+        )
     }
 
     fn check_path(&self) -> Option<Verdict> {

@@ -67,6 +67,7 @@ impl System {
             host: facts.text("host").unwrap_or_default(),
             user,
             groups,
+            groups_unknown_to_services: unknown_to_services(&facts),
             home: facts.text("home").unwrap_or_default(),
             path: facts.text("path").unwrap_or_default(),
             jrun_home: facts.text("jrun_home"),
@@ -91,6 +92,7 @@ impl System {
             cudnn_header: header(&facts, ["CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL"]),
             tensorrt_header: header(&facts, ["NV_TENSORRT_MAJOR", "NV_TENSORRT_MINOR", "NV_TENSORRT_PATCH"]),
             libraries: facts.lines("libraries").iter().filter_map(library).collect(),
+            plugins: facts.lines("plugins").iter().map(|line| (*line).to_owned()).collect(),
             packages,
         }
     }
@@ -107,6 +109,19 @@ fn identity(id: &str) -> (String, Vec<String>) {
     groups.sort();
     groups.dedup();
     (names("uid=").pop().unwrap_or_default(), groups)
+}
+
+/// The user's groups whose numbers the service manager's process lacks, if there is a manager.
+fn unknown_to_services(facts: &Sections) -> Vec<String> {
+    let held: Vec<&str> = facts.rows("manager").flatten().collect();
+    let groups =
+        facts.lines("id").iter().flat_map(|id| id.split(' ')).find_map(|field| field.strip_prefix("groups="));
+    let numbered =
+        groups.into_iter().flat_map(|list| list.split(',')).filter_map(|entry| entry.split_once('('));
+    numbered
+        .filter(|(number, _)| !held.is_empty() && !held.contains(number))
+        .map(|(_, name)| name.trim_end_matches(')').to_owned())
+        .collect()
 }
 
 fn release(facts: &Sections) -> Option<String> {

@@ -18,6 +18,12 @@
     fact uname && uname -sm
     file host /proc/sys/kernel/hostname
     fact id && id
+    fact manager
+    user=$(id -u)
+    for tree in /sys/fs/cgroup /sys/fs/cgroup/systemd; do
+        first "$tree/user.slice/user-$user.slice/user@$user.service/init.scope/cgroup.procs" &&
+            grep -E '^(Gid|Groups):' "/proc/$line/status" && break
+    done
     fact clock && date +%s
     fact glibc && getconf GNU_LIBC_VERSION
     file release /etc/nv_tegra_release
@@ -77,6 +83,11 @@
                 printf 'empty %s\n' "$library"
             fi
         done
+    done
+
+    fact plugins
+    for plugin in /usr/lib/aarch64-linux-gnu/gstreamer-1.0/libgst*.so; do
+        [ ! -s "$plugin" ] || echo "${plugin##*/}"
     done
 
     file cuda_text /usr/local/cuda/version.txt

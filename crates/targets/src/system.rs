@@ -20,6 +20,8 @@ pub struct System {
     pub user: String,
     /// The groups of this login.
     pub groups: Vec<String>,
+    /// Those of the groups that the user's service manager lacks, since it started before the user joined them.
+    pub groups_unknown_to_services: Vec<String>,
     /// `$HOME`.
     pub home: String,
     /// `$PATH`.
@@ -70,6 +72,8 @@ pub struct System {
     pub packages: BTreeMap<String, String>,
     /// NVIDIA's libraries in the usual folders.
     pub libraries: Vec<LibraryFile>,
+    /// The file names of a Jetson's GStreamer plugins.
+    pub plugins: Vec<String>,
 }
 
 /// A device node.

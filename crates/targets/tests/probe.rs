@@ -167,3 +167,38 @@ fn only_an_nvidia_gpu_counts_as_one() {
         "@@ pci\n0x060400\n@@ nodes\ncrw-rw---- 1 root render 226, 128 Jan 1 /dev/dri/renderD128\n"
     ));
 }
+
+#[test]
+fn the_managers_groups_are_read_from_its_process() {
+    let scope = "/sys/fs/cgroup/user.slice/user-0.slice/user@0.service/init.scope";
+    let manager =
+        format!("mount -t tmpfs none /sys/fs/cgroup && mkdir -p {scope} && echo $$ >{scope}/cgroup.procs");
+    let output =
+        Command::new("unshare").args(["-Urm", "sh", "-c", &format!("{manager} || exit 9\n{PROBE}")]).output();
+    let Some(output) = output.ok().filter(|output| output.status.success()) else {
+        return testkit::skip("user namespaces").unwrap_or_default();
+    };
+    let output = String::from_utf8(output.stdout).unwrap();
+    assert!(output.contains("@@ manager\n\nGid:\t0\t"), "{output}");
+}
+
+#[test]
+fn a_manager_without_the_gpus_group_and_missing_plugins_are_named() {
+    let Some(board) = Board::start("jetpack-6.2") else { return };
+    let facts = output(&board);
+    let with = |section: &str, lines: &str| {
+        let heading = format!("@@ {section}\n");
+        System::parse(&facts.replace(&heading, &format!("{heading}{lines}\n")))
+    };
+    let video = facts.split("(video)").next().unwrap().rsplit([',', '=']).next().unwrap();
+    assert_eq!(check(&with("manager", &format!("Groups:\t27 {video}")), "groups").status, Status::Pass);
+    let stale = check(&with("manager", "Groups:\t27"), "groups");
+    assert!(stale.status == Status::Warn && stale.fix.unwrap().contains("reboot"));
+
+    let nvidia = "libgstnvvidconv.so\nlibgstnvvideo4linux2.so\nlibgstnvarguscamerasrc.so";
+    let lacking = check(&with("plugins", nvidia), "video");
+    assert!(lacking.detail.contains("lacks h264parse,"), "{lacking:?}");
+    assert_eq!(lacking.fix.unwrap(), "for video, run `sudo apt-get install gstreamer1.0-plugins-bad`");
+    let whole = with("plugins", &format!("{nvidia}\nlibgstvideoparsersbad.so"));
+    assert_eq!(check(&whole, "video").status, Status::Pass);
+}

@@ -133,6 +133,14 @@ fn library_tactics_are_used_only_after_a_build_fails() {
 }
 
 #[test]
+fn a_build_that_its_pool_starves_gets_all_memory() {
+    let Some(host) = machine(ORIN, 10) else { return };
+    push(&host.with(BUILD, "needs-pool"), "--backend tensorrt --precision fp16")
+        .ok()
+        .says(&["again with all available memory", "on tensorrt fp16"]);
+}
+
+#[test]
 fn without_nvrtc_the_cpu_handles_the_pictures() {
     let Some(host) = machine(Model { nvrtc: false, ..ORIN }, 10) else { return };
     push(&host, "").ok().says(&["processed on the CPU", "NVRTC is not installed", "on tensorrt fp16"]);

@@ -83,6 +83,13 @@ fn a_bundle_that_is_not_what_it_claims_is_refused() {
         (changed(&|entries| entries[graph].2.push(0)), "not of the size"),
         (extra("../../../../../escaped", EntryType::Regular), "does not list"),
         (extra("cache/../../../../../escaped", EntryType::Regular), "does not list"),
+        (
+            extra(
+                &format!("cache/{:.24}-fp16.engine", report::sha256(&entries[graph].2)),
+                EntryType::Regular,
+            ),
+            "does not list",
+        ),
         (extra(&outside, EntryType::Regular), "does not list"),
         (extra("graph.onnx", EntryType::Symlink), "is a link"),
         (extra("graph.onnx", EntryType::Link), "is a link"),

@@ -355,3 +355,30 @@ fn the_ros_node_answers_a_camera() {
         .ok()
         .says(&["RELIABLE", "BEST_EFFORT"]);
 }
+
+#[test]
+fn programs_work_from_a_read_only_store_and_verify_names_it() {
+    let Some(python) = testkit::tool("python/bin/python", "python") else { return };
+    let host = Host::new().with("JRUN_IDLE", "1");
+    if host.shell("unshare -Urm mount -t tmpfs none tmp").status != Some(0) {
+        return testkit::skip("user namespaces").unwrap_or_default();
+    }
+    push(&host, "v3.onnx --name m");
+    compile(&host, "gcc", "tests/c/dump.c", "dump");
+    write_ppm(&host, &image::RgbImage::from_pixel(4, 4, image::Rgb([255, 0, 0])));
+    host.write("ask.py", "import jrun\nprint(jrun.Session('m').predict('red.png').classes[0].label)\n");
+    let read_only = |script: &str| {
+        let mounts = "store=~/.local/share/jrun; mount --bind $store $store && mount -o remount,bind,ro $store && \
+                      mount -t tmpfs none /run && mkdir -p /run/user/0 || exit 9";
+        let mut command = host.command("unshare");
+        command.env("PYTHONPATH", host.store("python")).env("PYTHON", &python);
+        Outcome::of(command.args(["-Urm", "sh", "-c", &format!("{mounts}; {script}")]))
+    };
+    read_only("$PYTHON -B ask.py").ok().says(&["class 3"]);
+    read_only("./dump m p.ppm").ok().says(&["class 3"]);
+    let beside_a_server = "$store/bin/jrun serve --listen 127.0.0.1:0 >log 2>&1 & server=$!
+        until grep -q serving log; do sleep 0.1; done
+        $PYTHON -B ask.py; kill $server; wait; ls /run/user/0/jrun/*/m";
+    read_only(beside_a_server).ok().says(&["class 3", "served"]).lacks("starting");
+    read_only("$store/bin/jrun verify --quick").says(&["on a read-only file system", "dmesg"]);
+}

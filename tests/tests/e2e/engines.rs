@@ -96,6 +96,19 @@ fn a_changed_board_or_a_damaged_engine_is_rebuilt_once_and_checked() {
 }
 
 #[test]
+fn each_power_mode_keeps_its_engine() {
+    let Some(host) = counting() else { return };
+    push(&host, "").ok();
+    for multiprocessors in ["16", "8", "16"] {
+        let mode = host.with("EMULATOR_MULTIPROCESSORS", multiprocessors);
+        assert_eq!(mode.jrun("segment red.png --json").says(&["checking its answers"]).class(), 1);
+        assert_eq!(builds(&host), 2);
+    }
+    host.jdeploy("remove local --name m").ok();
+    assert!(engines(&host).is_empty());
+}
+
+#[test]
 fn after_an_upgrade_a_wrong_engine_never_answers() {
     let Some(host) = counting() else { return };
     push(&host, "--backend tensorrt").ok();

@@ -116,6 +116,17 @@ fn a_rollback_leaves_alone_a_board_that_never_got_the_release() {
     }
     host.jdeploy("rollback a b").fails(&["different orders"]);
     assert_eq!(classes(), [5, 4]);
+
+    // The boards have counted differently, so only a hash names one release on both.
+    host.jdeploy("rollback a b --to 4").fails(&["not the same on all boards"]);
+    host.jdeploy("rollback a b --to 5").fails(&["no release `5` on `b`"]);
+    assert_eq!(classes(), [5, 4]);
+    let releases = host.jdeploy("status b --json").ok().board()["models"][0]["releases"].clone();
+    let second = releases.as_array().unwrap().iter().find(|kept| kept["release"] == 2).unwrap();
+    host.jdeploy(&format!("rollback a b --to {}", second["id"].as_str().unwrap())).ok();
+    assert_eq!(classes(), [2, 2]);
+    host.jdeploy("rollback a --to 3").ok();
+    assert_eq!(classes(), [3, 2]);
 }
 
 #[test]

@@ -42,3 +42,22 @@ fn a_model_is_judged_before_the_host_runs_it() {
     capped(&host, 4096, "jdeploy", "inspect act.onnx").ok().says(&["7.2 GiB of activations"]);
     assert!(tree(&host.path("home")).is_empty());
 }
+
+#[test]
+fn the_entries_of_a_fleet_file_share_one_runner() {
+    let host = Host::new();
+    let entry = |number| {
+        format!("[[deploy]]\nmodel = 'v1.onnx'\nname = 'm{number}'\nbackend = 'cpu'\nboards = ['local']\n")
+    };
+    // A copy of the runner for each would take over 2 GiB.
+    host.write("fleet.toml", (0..100).map(entry).collect::<String>());
+    let (file, runner) = (host.path("fleet.toml"), binary("jrun"));
+    capped(
+        &host,
+        1024,
+        "jdeploy",
+        &format!("apply '{}' --dry-run --runner '{}'", file.display(), runner.display()),
+    )
+    .ok()
+    .says(&["`m99` is not deployed"]);
+}

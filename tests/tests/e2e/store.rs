@@ -172,3 +172,26 @@ fn a_full_disk_is_found_before_the_upload() {
     let outcome = Outcome::of(host.command("unshare").args(["-Urm", "sh", "-c", &script]));
     assert_eq!(outcome.says(&["of disk space", "is free", "jdeploy remove"]).lacks("uploading").class(), 1);
 }
+
+#[test]
+fn a_release_records_where_it_came_from() {
+    let host = Host::new();
+    let push = |flags: &str| host.jdeploy(&format!("push v1.onnx local --name m --backend cpu {flags}")).ok();
+    let live = || host.jdeploy("status local --json").ok().board()["models"][0]["releases"][0].clone();
+    let today = || host.shell("date -u +%F").ok().stdout.trim().to_owned();
+    let before = today();
+    push("--note night-set");
+    let first = live();
+    let record = &first["provenance"];
+    let by = host.shell("echo $(id -un)@$(uname -n)").ok().stdout;
+    assert!(record["by"] == by.trim() && record["note"] == "night-set", "{first}");
+    assert_eq!(record["file"], host.path("v1.onnx").canonicalize().unwrap().to_str().unwrap());
+    assert!([before, today()].iter().any(|day| record["time"].as_str().unwrap().starts_with(day)), "{first}");
+    host.jdeploy("status local").ok().says(&[by.trim(), "night-set"]);
+
+    // The record is no part of the release, so another note makes no new one.
+    push("").says(&["unchanged"]);
+    assert_eq!(live(), first);
+    push("--note approved").says(&["unchanged"]);
+    assert!(live()["id"] == first["id"] && live()["provenance"]["note"] == "approved");
+}

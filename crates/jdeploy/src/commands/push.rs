@@ -10,6 +10,7 @@ use clap::Args;
 use release::choice::{self, Choice};
 use release::manifest::Verdict;
 use release::protocol::{Installed, Order, Wanted};
+use release::provenance::Provenance;
 use release::succession::Terms;
 use release::{Draft, Libraries, Request};
 use report::{Kind, Progress, Result, bytes, shell_word};
@@ -49,6 +50,9 @@ pub struct Push {
     /// Take nothing over from the live release, and switch even if that has another task or other classes, or is better
     #[arg(long)]
     replace: bool,
+    /// A line to keep with the release, which `status` shows
+    #[arg(long, value_name = "TEXT", value_parser = release::provenance::parse_note)]
+    note: Option<String>,
     #[command(flatten)]
     validation: ValidationFlags,
     #[command(flatten)]
@@ -61,6 +65,7 @@ type Engine = (Verdict, Arc<[u8]>);
 /// What all boards of one push share.
 pub struct Shared {
     found: (Spec, String),
+    provenance: Provenance,
     validation: Option<ValidationSet>,
     pub runners: Runners,
     /// By kind of board. The first board of a kind holds the inner lock while it builds.
@@ -101,7 +106,14 @@ impl Push {
     pub fn find(&self) -> Result<Shared> {
         let runners = Runners::new(self.runner.as_deref())?;
         let found = self.release.find(&self.model, &Progress::new(""))?;
-        Ok(Shared { found, validation: self.validation.find()?, runners, engines: Mutex::default() })
+        let provenance = Provenance::now(&self.model, self.note.clone());
+        Ok(Shared {
+            found,
+            provenance,
+            validation: self.validation.find()?,
+            runners,
+            engines: Mutex::default(),
+        })
     }
 
     /// Does the host's share, for a model that also takes over what the live release was `told`.
@@ -268,6 +280,7 @@ impl Push {
                     service: service.map(<[String]>::to_vec),
                     precedent: precedent.clone(),
                     terms: Terms { replace: self.replace, validation },
+                    provenance: Box::new(shared.provenance.clone()),
                 },
                 upload,
             )

@@ -1,5 +1,7 @@
 //! `jdeploy rollback`: undoes the last release, on the boards that have it.
 
+use std::collections::{BTreeSet, HashMap};
+
 use clap::Args;
 use release::protocol::{Deployed, Kept, Order};
 use report::{Result, error};
@@ -18,6 +20,19 @@ pub struct Rollback {
     /// The model [default: the only one]
     #[arg(long)]
     name: Option<String>,
+    /// The release to make live, by its number or its hash, as `status` shows them [default: the one before]
+    #[arg(long, value_name = "RELEASE")]
+    to: Option<String>,
+}
+
+/// What happens on one board.
+enum Move {
+    /// It goes back one release.
+    Back,
+    /// It goes to this release of this model.
+    To(String, u64),
+    /// It stays as it is, and says this.
+    Stay(Answer),
 }
 
 /// Whether the live release of `model` is one that `other` has gone on from.
@@ -35,6 +50,51 @@ fn answer(model: &Deployed, what: &str) -> Answer {
     }
 }
 
+/// The moves that undo the last release on the boards that have `models`.
+fn undoing(models: Vec<Result<Deployed>>) -> Result<Vec<Result<Move>>> {
+    let stays = |model: &Deployed| models.iter().flatten().any(|other| is_behind(model, other));
+    if models.iter().any(Result::is_ok) && models.iter().flatten().all(stays) {
+        return Err(error!(
+            Input,
+            "the boards got their releases in different orders, so no one release is the last"
+        )
+        .hint("name one by its hash with `--to`; `jdeploy status` lists them"));
+    }
+    let of = |model: Deployed| {
+        let live = model.current.unwrap_or_default();
+        let stay = format!("stays at release {live}, since the one that is undone is not live here");
+        if stays(&model) { Move::Stay(answer(&model, &stay)) } else { Move::Back }
+    };
+    Ok(models.iter().map(|model| model.clone().map(of)).collect())
+}
+
+/// The moves that bring `boards`, which have `models`, to the release that `to` names. It must be the same on all.
+fn going_to(to: &str, boards: &[&str], models: Vec<Result<Deployed>>) -> Result<Vec<Result<Move>>> {
+    let mut ids = BTreeSet::new();
+    let mut moves = Vec::new();
+    for (board, model) in boards.iter().zip(models) {
+        let model = match model {
+            Ok(model) => model,
+            Err(error) => {
+                moves.push(Err(error));
+                continue;
+            }
+        };
+        let is_named = |kept: &&Kept| kept.release.to_string() == to || kept.id.as_deref() == Some(to);
+        let kept = model.releases.iter().find(is_named).ok_or_else(|| {
+            error!(Input, "`{}` has no release `{to}` on `{board}`, so nothing is changed", model.name)
+                .hint("`jdeploy status` lists the releases")
+        })?;
+        ids.insert(kept.id.clone());
+        moves.push(Ok(Move::To(model.name.clone(), kept.release)));
+    }
+    if ids.len() > 1 {
+        return Err(error!(Input, "release {to} is not the same on all boards, so nothing is changed")
+            .hint("name it by its hash, which `jdeploy status` shows"));
+    }
+    Ok(moves)
+}
+
 impl Rollback {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (boards, runners) = (fleet::distinct(&self.stores.on.boards), self.stores.runners()?);
@@ -42,39 +102,32 @@ impl Rollback {
             let installed = replace_damaged_runner(board, &runners)?;
             pick(&list(board, &installed)?, self.name.as_deref(), "--name").cloned()
         };
-        let models = if boards.len() > 1 { identity::survey(&boards, common, look)? } else { Vec::new() };
-        let stays = |model: &Deployed| models.iter().flatten().any(|other| is_behind(model, other));
-        if models.iter().any(Result::is_ok) && models.iter().flatten().all(stays) {
-            return Err(error!(
-                Input,
-                "the boards got their releases in different orders, so no one release is the last"
-            )
-            .hint("see `jdeploy status`, and roll each board back on its own"));
-        }
+        let moves = match &self.to {
+            Some(to) => going_to(to, &boards, identity::survey(&boards, common, look)?)?,
+            None if boards.len() > 1 => undoing(identity::survey(&boards, common, look)?)?,
+            None => vec![Ok(Move::Back)],
+        };
+        let moves: HashMap<&str, Result<Move>> = boards.iter().copied().zip(moves).collect();
         let results = fleet::each(&boards, common.jobs.into(), |name, progress| {
-            let seen = boards.iter().zip(&models).find(|(own, _)| **own == name);
-            match seen.map(|(_, model)| model.clone()).transpose()? {
-                Some(model) if stays(&model) => {
-                    let live = model.current.unwrap_or_default();
-                    Ok(answer(
-                        &model,
-                        &format!("stays at release {live}, since the one that is undone is not live here"),
-                    ))
-                }
-                _ => self.on_board(&mut Board::connect(name, common, progress)?, &runners),
-            }
+            let order = match moves[name].as_ref().map_err(Clone::clone)? {
+                Move::Back => Order::Rollback { name: self.name.clone() },
+                Move::To(name, release) => Order::Switch { name: name.clone(), release: *release },
+                Move::Stay(answer) => return Ok(answer.clone()),
+            };
+            switch(&mut Board::connect(name, common, progress)?, &order, &runners)
         });
         fleet::conclude(&boards, results, &json!({}), common)
     }
+}
 
-    fn on_board(&self, board: &mut Board, runners: &Runners) -> Result<Answer> {
-        let installed = replace_damaged_runner(board, runners)?;
-        let model: Deployed = board.ask("rolling back", &Order::Rollback { name: self.name.clone() })?;
-        let done = answer(&model, &format!("is back at release {}", model.current.unwrap_or_default()));
-        if installed == Installed::Damaged {
-            return Err(error!(Failed, "{}, but the board's runner is damaged", done.text)
-                .hint("push the model again"));
-        }
-        Ok(done)
+fn switch(board: &mut Board, order: &Order, runners: &Runners) -> Result<Answer> {
+    let installed = replace_damaged_runner(board, runners)?;
+    let model: Deployed = board.ask("rolling back", order)?;
+    let done = answer(&model, &format!("is back at release {}", model.current.unwrap_or_default()));
+    if installed == Installed::Damaged {
+        return Err(
+            error!(Failed, "{}, but the board's runner is damaged", done.text).hint("push the model again")
+        );
     }
+    Ok(done)
 }

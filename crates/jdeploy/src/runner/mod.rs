@@ -2,7 +2,7 @@
 
 mod cross;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -44,7 +44,14 @@ pub struct Runners {
     found: Mutex<HashMap<(String, bool), Result<Runner>>>,
 }
 
+/// The runner at `path`. It is held once, however many entries of a fleet file use it.
 fn read(path: &Path) -> Result<Runner> {
+    static READ: Mutex<BTreeMap<PathBuf, Result<Runner>>> = Mutex::new(BTreeMap::new());
+    let mut read = READ.lock().unwrap_or_else(PoisonError::into_inner);
+    read.entry(path.to_owned()).or_insert_with(|| load(path)).clone()
+}
+
+fn load(path: &Path) -> Result<Runner> {
     let bytes = fs_err::read(path)?;
     let arch = ARCHES
         .iter()

@@ -110,3 +110,21 @@ fn the_name_of_a_live_recording_is_never_used_again() {
     refused(&mut place.task("segment", "day-2.mkv --overlay day.mkv"), 2, "--overwrite");
     assert_eq!((run("--overlay day.mkv --overwrite", 3), playable(&place, "day.mkv")), ("day.mkv".into(), 3));
 }
+
+#[test]
+fn an_ffmpeg_without_x264_records() {
+    let Some((place, real)) = with_tools().zip(testkit::program("ffmpeg", "ffmpeg")) else { return };
+    let real = testkit::run(Command::new("sh").args(["-c", "command -v \"$0\""]).arg(real));
+    let script = format!(
+        "case $* in\n\
+         -encoders) {real} -encoders | grep -v x264 ;;\n\
+         *-preset*) echo \"Unrecognized option 'preset'.\" >&2; exit 1 ;;\n\
+         *) exec {real} \"$@\" ;;\nesac",
+        real = real.trim()
+    );
+    place.stand_in("ffmpeg", &script);
+    place.write("frames", noise(5));
+    let mut command = record(&place, "--overlay day.mkv --video-tool ffmpeg");
+    finish(command.stdin(std::fs::File::open(place.path("frames")).unwrap()), 0);
+    assert_eq!(playable(&place, "day.mkv"), 5);
+}

@@ -43,6 +43,12 @@ impl Report {
                 );
             }
         }
+        if inventory.is_read_only {
+            let fix =
+                "if you did not mount it so, look for the disk's errors in `dmesg`, and replace the card";
+            let detail = "the store is on a read-only file system, so no push can change it";
+            checks.push(check("store", Status::Warn, detail, Some(fix.into())));
+        }
         if checks.is_empty() {
             let releases = count(inventory.models.iter().map(|model| model.releases.len()).sum(), "release");
             let models = count(inventory.models.len(), "model");

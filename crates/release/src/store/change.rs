@@ -125,6 +125,13 @@ impl Locked {
         self.switch(&release).map(|()| release)
     }
 
+    /// Makes the release `number` of `name` the live one, if it is whole.
+    pub fn switch_to(&self, name: &str, number: u64) -> Result<()> {
+        let release = self.release(name, number)?;
+        release.manifest.files.keys().try_for_each(|file| release.check(file))?;
+        self.switch(&release)
+    }
+
     /// Deletes a model with all its releases.
     pub fn remove(&self, name: &str) -> Result<()> {
         self.expect(name)?;

@@ -30,6 +30,7 @@ impl Store {
             precision: verdict.map(|verdict| verdict.precision),
             unchecked: release.manifest.unchecked.is_some(),
             damaged: [release.damaged_files(hashes), release.damaged_records()].concat(),
+            provenance: release.provenance(),
             source: Some(release.manifest.source),
         }
     }
@@ -59,7 +60,11 @@ impl Store {
     /// Checks every file of the store but the cache's.
     pub fn inventory(&self) -> Inventory {
         let hashes = &mut Hashes::default();
-        let mut inventory = Inventory { models: self.list(hashes), ..Inventory::default() };
+        let mut inventory = Inventory {
+            models: self.list(hashes),
+            is_read_only: self.is_read_only(),
+            ..Inventory::default()
+        };
         if inventory.models.is_empty() {
             return inventory;
         }

@@ -13,6 +13,7 @@ mod launcher;
 mod receive;
 mod release;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use report::{Result, error};
@@ -79,9 +80,22 @@ impl Store {
         self.root.join("cache")
     }
 
-    /// The folder for the socket, the locks and the log of a model's running runner.
+    /// Whether its file system is read-only, as one becomes after an SD card's error.
+    pub fn is_read_only(&self) -> bool {
+        use rustix::fs::{StatVfsMountFlags, statvfs};
+        statvfs(&self.root).is_ok_and(|disk| disk.f_flag.contains(StatVfsMountFlags::RDONLY))
+    }
+
+    /// The folder for the socket, the locks and the log of a model's running runner. That of a read-only
+    /// store is in the user's runtime folder, where clients look next.
     pub fn run_folder(&self, name: &str) -> PathBuf {
-        self.root.join("run").join(name)
+        match self.root.metadata().ok().filter(|_| self.is_read_only()) {
+            Some(store) => {
+                let user = rustix::process::getuid().as_raw();
+                Path::new(&format!("/run/user/{user}/jrun/{}-{}", store.dev(), store.ino())).join(name)
+            }
+            None => self.root.join("run").join(name),
+        }
     }
 
     fn blob(&self, content: &Content) -> PathBuf {

@@ -37,10 +37,12 @@ fn unreadable(cause: std::io::Error) -> Error {
 impl Locked {
     /// Takes a release's tar into the store. `admit` sees the manifest first, and may refuse it.
     /// `runner` is a file that stands in for the release's runner, if it is the same.
+    /// Of files for the cache it takes only the `engine` that the host has announced.
     pub fn receive(
         &self,
         tar: impl Read,
         runner: &Path,
+        engine: Option<&str>,
         admit: impl FnOnce(&Manifest) -> Result<()>,
     ) -> Result<Manifest> {
         let mut archive = tar::Archive::new(tar);
@@ -77,7 +79,10 @@ impl Locked {
         }
         for entry in entries {
             let (name, mut entry) = entry?;
-            if let Some(seed) = name.strip_prefix("cache/").filter(|seed| is_engine_of(seed, &manifest)) {
+            if let Some(seed) = name
+                .strip_prefix("cache/")
+                .filter(|seed| engine == Some(seed) && is_engine_of(seed, &manifest))
+            {
                 let mut bytes = Vec::new();
                 entry.read_to_end(&mut bytes).map_err(unreadable)?;
                 write_whole(&self.cache().join(seed), &bytes)?;

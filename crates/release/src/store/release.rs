@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::checksum;
 use super::files::{Hashes, is_executable, write_whole};
 use crate::manifest::{MANIFEST, Manifest, RUNNER, Verdict};
+use crate::provenance::Provenance;
 
 pub(super) const VERDICT: &str = "verdict.json";
+const PROVENANCE: &str = "provenance.json";
 pub(super) const SEAL: &str = "seal.json";
 /// Holds the number of the release that was live before this one, for runners that know no seal.
 pub(super) const PREVIOUS: &str = "previous.json";
@@ -86,6 +88,21 @@ impl Release {
     /// Where its verdict is kept.
     pub fn verdict_path(&self) -> PathBuf {
         self.path(VERDICT)
+    }
+
+    /// Where it came from, if the record of that is whole.
+    pub fn provenance(&self) -> Option<Provenance> {
+        checksum::decode(&std::fs::read(self.path(PROVENANCE)).ok()?, None)
+    }
+
+    /// Records where it came from. A release that has a record keeps it, but for a new note.
+    pub fn record(&self, provenance: &Provenance) -> Result<()> {
+        let record = match self.provenance() {
+            Some(_) if provenance.note.is_none() => return Ok(()),
+            Some(first) => Provenance { note: provenance.note.clone(), ..first },
+            None => provenance.clone(),
+        };
+        write_whole(&self.path(PROVENANCE), &checksum::encode(&record))
     }
 
     pub(super) fn is_whole(&self, file: &str, hashes: &mut Hashes) -> bool {

@@ -63,7 +63,9 @@ fn read() -> Result<Order> {
     let own = env!("CARGO_PKG_VERSION");
     match serde_json::from_value(order) {
         // These go to whichever runner a board has, so every version must take them.
-        Ok(order @ (Order::Status | Order::Rollback { .. } | Order::Remove { .. })) => Ok(order),
+        Ok(
+            order @ (Order::Status | Order::Rollback { .. } | Order::Switch { .. } | Order::Remove { .. }),
+        ) => Ok(order),
         Ok(order) if version == own => Ok(order),
         _ => Err(error!(Input, "this runner ({own}) does not match this jdeploy ({version})")
             .hint("use the runner that came with this jdeploy")),
@@ -89,7 +91,7 @@ fn carry_out(order: Order) -> Event {
             Event::done(Ok(survey::all(&Launcher::new(program, folders, store, seconds(timeout)), 0)))
         }
         Order::Offer(manifest) => Event::done(install::wanted(&store, &manifest)),
-        Order::Install { libraries, timeout, service, precedent, terms } => Event::done(
+        Order::Install { libraries, timeout, service, precedent, terms, provenance } => Event::done(
             Installer {
                 store,
                 libraries: Some(*libraries),
@@ -97,6 +99,7 @@ fn carry_out(order: Order) -> Event {
                 service,
                 precedent: precedent.map(|verdict| *verdict),
                 terms,
+                provenance: *provenance,
                 say,
             }
             .install(Upload),
@@ -104,7 +107,7 @@ fn carry_out(order: Order) -> Event {
         Order::SelfTest { libraries, timeout } => Event::done((|| {
             let (store, _folder) = scratch_store(&store, &program)?;
             let locked = install::lock(&store, say)?;
-            let release = locked.stage(&locked.receive(Upload, &program, |_| Ok(()))?)?;
+            let release = locked.stage(&locked.receive(Upload, &program, None, |_| Ok(()))?)?;
             let launcher = Launcher::new(
                 release.path(RUNNER),
                 release.manifest.folders.clone(),
@@ -138,6 +141,10 @@ fn carry_out(order: Order) -> Event {
         }
         Order::Rollback { name } => change(&store, name, None, |change| {
             change.store.rollback(change.name)?;
+            change.make(None, false).map(drop)
+        }),
+        Order::Switch { name, release } => change(&store, Some(name), None, |change| {
+            change.store.switch_to(change.name, release)?;
             change.make(None, false).map(drop)
         }),
         Order::Remove { name } => Event::done(store.expect(&name).and_then(|()| {

@@ -8,6 +8,7 @@ use cuda::cache;
 use release::choice;
 use release::manifest::{CheckFiles, GRAPH, RUNNER, Verdict};
 use release::protocol::{Event, Installed, Inventory, Wanted};
+use release::provenance::Provenance;
 use release::store::{Locked, Store};
 use release::succession::Terms;
 use release::{Libraries, Manifest};
@@ -33,6 +34,7 @@ pub struct Installer<'a> {
     pub precedent: Option<Verdict>,
     /// What the release must be to follow the live one.
     pub terms: Terms,
+    pub provenance: Provenance,
     /// Passes an event on; `false` once nobody listens.
     pub say: &'a dyn Fn(Event) -> bool,
 }
@@ -126,7 +128,8 @@ impl Installer<'_> {
         let store = lock(&self.store, self.say)?;
         let say = |event| _ = (self.say)(event);
         let succession = Succession::receive(&store, &self.terms, &mut tar, &say)?;
-        let manifest = store.receive(tar, &std::env::current_exe()?, |manifest| {
+        let engine = self.precedent.as_ref().map(|verdict| verdict.artefact.as_str());
+        let manifest = store.receive(tar, &std::env::current_exe()?, engine, |manifest| {
             tidy(&store, Some(manifest))?;
             wanted(&store, manifest).map(drop)
         })?;
@@ -178,6 +181,7 @@ impl Installer<'_> {
             Failed,
             "the host is gone, so nothing is switched"
         );
+        release.record(&self.provenance)?;
         if unchanged {
             store.publish(&release)?;
         } else {

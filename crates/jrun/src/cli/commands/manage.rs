@@ -33,6 +33,9 @@ pub struct Install {
     /// Switch even if the live release has another task or other classes, or finds what this one does not
     #[arg(long)]
     replace: bool,
+    /// A line to keep with the release, which `status` shows
+    #[arg(long, value_name = "TEXT", value_parser = release::provenance::parse_note)]
+    note: Option<String>,
 }
 
 impl Install {
@@ -48,6 +51,7 @@ impl Install {
             service: None,
             precedent: None,
             terms: Terms { replace: self.replace, validation: None },
+            provenance: release::provenance::Provenance::now(&self.bundle, self.note),
             timeout: self.timeout,
             say: &show,
         };

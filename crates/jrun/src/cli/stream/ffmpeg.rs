@@ -148,13 +148,21 @@ pub fn is_write_error(line: &str) -> bool {
         .any(|start| line.starts_with(start))
 }
 
+/// Whether ffmpeg has x264. NVIDIA's build lacks it, and refuses `-preset` as an unknown option.
+fn has_x264() -> bool {
+    let listed = Command::new(Tool::Ffmpeg.program()).arg("-encoders").output();
+    listed.is_ok_and(|listed| String::from_utf8_lossy(&listed.stdout).contains(" libx264 "))
+}
+
 /// A command that turns the recorder's stream on stdin into a video on its stdout, of the kind that `name` says.
 pub fn encoder(name: &Path, size: Size, format: Format) -> Command {
     let Format { rate, aspect: Aspect(wide, high) } = format;
     let codec = if has_ending(name, &["webm"]) {
         "-c:v libvpx -deadline realtime -b:v 4M"
-    } else {
+    } else if has_x264() {
         "-q:v 3 -preset veryfast -bf 0"
+    } else {
+        "-q:v 3 -bf 0"
     };
     let timing = if has_ending(name, &["avi"]) {
         format!("-vsync 1 -r {rate}")

@@ -1,0 +1,40 @@
+//! Where a release came from. It lies beside the manifest, which must be the same on every board.
+
+use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+/// The push or the installation that made a release.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Provenance {
+    /// When, in UTC, by the clock of the machine where the command was typed.
+    pub time: String,
+    /// Who typed it, as `user@host`.
+    pub by: String,
+    /// The model or the bundle on that machine.
+    pub file: String,
+    /// What `--note` said.
+    pub note: Option<String>,
+}
+
+impl Provenance {
+    /// That of a release which this user makes from `file` now.
+    pub fn now(file: &Path, note: Option<String>) -> Self {
+        let [user, host] = [whoami::fallible::username(), whoami::fallible::hostname()]
+            .map(|name| name.unwrap_or_else(|_| "?".into()));
+        Self {
+            time: humantime::format_rfc3339_seconds(SystemTime::now().max(UNIX_EPOCH)).to_string(),
+            by: format!("{user}@{host}"),
+            // A built-in model has a name and no path.
+            file: file.canonicalize().unwrap_or_else(|_| file.to_owned()).display().to_string(),
+            note,
+        }
+    }
+}
+
+/// Reads `--note`.
+pub fn parse_note(text: &str) -> Result<String, &'static str> {
+    let is_short_line = text.chars().count() <= 200 && !text.contains(char::is_control);
+    is_short_line.then(|| text.to_owned()).ok_or("write one line of at most 200 characters")
+}
