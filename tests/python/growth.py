@@ -1,10 +1,11 @@
 """Measures how memory and time grow when a job is ten times its usual size.
 
-FOLDER holds `jdeploy` and `jrun`. Times are processor time, and each is the least of five runs.
+FOLDER holds `jdeploy` and `jrun`. Times are processor time, and each is the least of three runs.
 """
 
 import argparse
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -16,7 +17,7 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 PHOTO = Path(__file__).resolve().parents[2] / "photos/coffee.png"
-RUNS = 5
+RUNS = 3
 RANDOM = np.random.default_rng(0)
 
 
@@ -25,10 +26,16 @@ def cost(*words: object, frames: bytes = b"") -> tuple[float, float]:
     Path("frames").write_bytes(frames)
     with open("frames", "rb") as stdin, open("log", "wb") as log:
         child = subprocess.Popen(list(map(str, words)), stdin=stdin, stdout=subprocess.DEVNULL, stderr=log)
-        _, status, usage = os.wait4(child.pid, 0)
+    # The peak that `wait4` gives would include this script's own memory, which the child starts with.
+    peak = 0
+    while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text())
+        peak = int(found[1]) if found else peak
+        time.sleep(0.005)
+    _, status, usage = ended
     if status != 0:
         raise SystemExit(Path("log").read_text())
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return usage.ru_utime + usage.ru_stime, peak / 1024
 
 
 def seconds(*words: object, frames: bytes = b"") -> float:

@@ -118,7 +118,7 @@ fn a_rollback_leaves_alone_a_board_that_never_got_the_release() {
     assert_eq!(classes(), [5, 4]);
 
     // The boards have counted differently, so only a hash names one release on both.
-    host.jdeploy("rollback a b --to 4").fails(&["not the same on all boards"]);
+    host.jdeploy("rollback a b --to 3").fails(&["not the same on all boards"]);
     host.jdeploy("rollback a b --to 5").fails(&["no release `5` on `b`"]);
     assert_eq!(classes(), [5, 4]);
     let releases = host.jdeploy("status b --json").ok().board()["models"][0]["releases"].clone();

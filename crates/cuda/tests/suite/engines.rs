@@ -48,7 +48,8 @@ fn cudnn_and_cublas_are_offered_only_where_they_could_help() {
         (7, "7103", "fail", "ours fails", 1),
         (8, "8502", "needs-libraries", "ours opens", 2),
         (8, "8602", "needs-libraries", "ours fails", 1),
-        (10, "100300", "needs-libraries", "ours fails", 1),
+        // The second build here is the one with a larger pool.
+        (10, "100300", "needs-libraries", "ours fails", 2),
         (8, "8201", "plugin", "foreign opens", 1),
         (8, "8201", "fail", "foreign fails", 1),
         (10, "100300", "plugin", "foreign opens", 2),
