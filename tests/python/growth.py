@@ -63,8 +63,10 @@ def write_detector(count: int) -> str:
     """Writes a detector that always finds so many boxes, of which no two overlap."""
     side = int(np.ceil(count**0.5))
     cell, at = 4 / side, np.arange(count)
-    rows = [(at % side + 0.5) * cell, (at // side + 0.5) * cell, *np.full((2, count), 0.8 * cell)]
-    write_model(f"d{count}", np.array([*rows, np.full(count, 0.9)], np.float32), 0, 'head = "ultralytics"')
+    x, y = (at % side + 0.5) * cell, (at // side + 0.5) * cell
+    rows = [x, y, *np.full((2, count), 0.8 * cell), np.full(count, 0.9)]
+    # This family has no suppression, whose time would drown the tracker's.
+    write_model(f"d{count}", np.array(rows, np.float32), 0, 'head = "ultralytics-end2end"')
     return f"d{count}.onnx"
 
 
@@ -117,7 +119,7 @@ def tracking(programs: Path, frames: int = 300) -> None:
             "--backend",
             "cpu",
         ]
-        words += ["--model", write_detector(count), "--max-detections", "10000", "--iou", "1"]
+        words += ["--model", write_detector(count), "--max-detections", "10000", "--no-overlay"]
         stream = bytes(320 * 180 * frames)
         each.append(
             (seconds(*words, "--track", frames=stream) - seconds(*words, frames=stream)) / frames * 1e3

@@ -102,7 +102,7 @@ fn planted_faults_get_their_own_verdicts() {
     assert_eq!(system.jetpack().unwrap(), "6.2");
     assert!(system.access_problem().unwrap().0.starts_with("/dev/nvhost-ctrl-gpu is missing"));
     for end in (0..whole.len()).step_by(7).filter(|&end| whole.is_char_boundary(end)) {
-        assert_eq!(System::parse(&whole[..end]).checks(Some(0)).len(), 12);
+        assert_eq!(System::parse(&whole[..end]).checks(Some(0)).len(), 13);
     }
 }
 

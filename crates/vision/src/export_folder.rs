@@ -234,17 +234,21 @@ fn keeps_proportions(all: &Value) -> bool {
     (is_bounded || is_shorter_side || all["keep_aspect_ratio"] == true) && !crops
 }
 
-/// `plain` with a letterbox, since shapes are fixed. A processor pads below and to the right, with zeros
-/// after it has normalised. So the bars have the mean's grey level.
+/// `plain` with a letterbox below and to the right, since shapes are fixed.
+///
+/// A processor pads with zeros after it has normalised, so with a `pad_size` the bars have the mean's grey.
+/// Any other model gets black bars. A DETR takes that grey for a batch's padding, and scales its boxes to
+/// the picture within it.
 fn padded(all: &Value, plain: Settings) -> Settings {
     let bounds = json!([all["size"]["max_height"], all["size"]["max_width"]]);
     let fixed = if all["size"].is_object() || all["square"] == true { size(&all["size"]) } else { None };
-    let mean = plain.mean.as_deref().unwrap_or_default();
+    let (padded_to, mean) = (size(&all["pad_size"]), plain.mean.as_deref().unwrap_or_default());
+    let grey = (mean.iter().sum::<f64>() / mean.len() as f64).round() as u8;
     Settings {
-        size: size(&all["pad_size"]).or(size(&bounds)).or(fixed),
+        size: padded_to.or(size(&bounds)).or(fixed),
         fit: Some(Fit::Letterbox),
         anchor: Some(Anchor::TopLeft),
-        fill: Some((mean.iter().sum::<f64>() / mean.len() as f64).round() as u8),
+        fill: Some(if padded_to.is_some() { grey } else { 0 }),
         ..plain
     }
 }

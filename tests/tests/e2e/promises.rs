@@ -170,7 +170,9 @@ fn every_command_flag_and_value_is_still_there() {
             Outcome::of(host.command(host.program(program)).args(words)).ok().stdout
         };
         for command in commands(&help(&old, &["-h"])) {
-            let [then, now] = [&old, &new].map(|host| flags(&help(host, &[&command, "-h"])));
+            let [mut then, now] = [&old, &new].map(|host| flags(&help(host, &[&command, "-h"])));
+            // This default swapped red and blue in OpenCV's frames. CHANGELOG.md has the upgrade step.
+            then.remove("--pixels default rgb");
             assert!(then.is_subset(&now), "{program} {command} lost {:?}", &then - &now);
             compared += then.len();
         }

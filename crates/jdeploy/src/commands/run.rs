@@ -161,7 +161,7 @@ impl Run {
         let step =
             format!("running {}", count(inputs.len(), if self.has_tensors() { "tensor" } else { "picture" }));
         let answered = if self.has_tensors() { &inputs[..1] } else { inputs };
-        let mut results = Results::new(task, answered, inputs, &self.out_dir, self.overwrite)?;
+        let mut results = Results::new(task, answered, inputs, &self.out_dir, self.overwrite, common.json)?;
         tar.rewind()?;
         board.through_scratch(&step, &script, tar, tar.metadata()?.len(), |name, content| {
             results.receive(name, content)

@@ -78,10 +78,11 @@ fn a_processor_that_keeps_proportions_is_never_stretched() {
             .input
     };
     for (class, keys, bars) in [
-        ("Detr", "", 114),
-        ("RfDetr", "", 114),
-        ("Yolos", r#", "size": {"shortest_edge": 512, "longest_edge": 864}"#, 114),
-        ("DPT", r#", "keep_aspect_ratio": true"#, 128),
+        ("Detr", "", 0),
+        ("Detr", r#", "pad_size": {"height": 224, "width": 224}"#, 114),
+        ("RfDetr", "", 0),
+        ("Yolos", r#", "size": {"shortest_edge": 512, "longest_edge": 864}"#, 0),
+        ("DPT", r#", "keep_aspect_ratio": true"#, 0),
     ] {
         let text = input(class, keys).to_string();
         assert!(

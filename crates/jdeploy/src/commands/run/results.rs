@@ -35,6 +35,8 @@ pub struct Results<'a> {
     replacing: Replacing,
     /// Where each of the board's files that is still to come goes.
     places: HashMap<String, PathBuf>,
+    /// Whether every answer is kept, for `--json`, and not only the first.
+    keeps_all: bool,
     results: Vec<Value>,
     scores: Option<Value>,
     text: String,
@@ -58,6 +60,7 @@ impl<'a> Results<'a> {
         inputs: &[Sent],
         out_dir: &'a Path,
         overwrite: bool,
+        keeps_all: bool,
     ) -> Result<Self> {
         let mut taken = HashSet::new();
         let named = |input: &'a Sent| {
@@ -73,6 +76,7 @@ impl<'a> Results<'a> {
             out_dir,
             replacing: Replacing::new(overwrite),
             places: HashMap::new(),
+            keeps_all,
             results: Vec::new(),
             scores: None,
             text: String::new(),
@@ -99,7 +103,7 @@ impl<'a> Results<'a> {
         if name == ANSWERS {
             let mut bytes = Vec::new();
             content.read_to_end(&mut bytes)?;
-            return self.take_answers(json_lines(&bytes));
+            return self.take_answers(&bytes);
         }
         let Some(path) = self.places.remove(name) else { return Ok(()) };
         path.parent().map_or(Ok(()), fs_err::create_dir_all)?;
@@ -108,13 +112,15 @@ impl<'a> Results<'a> {
     }
 
     /// Gives each answer, and each file that it names, the name of its input here.
-    fn take_answers(&mut self, lines: Vec<Value>) -> Result<()> {
-        let by_input = |line: Value| (line["input"].as_str().map(str::to_owned), line);
-        let mut answers: HashMap<_, _> = lines.into_iter().map(by_input).collect();
-        self.scores = answers.remove(&None);
+    fn take_answers(&mut self, lines: &[u8]) -> Result<()> {
+        // A parsed line takes many times its text, so each is parsed again when its turn comes.
+        let parse = |line: &[u8]| json_lines(line).pop();
+        let by_input = |line| Some((parse(line)?["input"].as_str().map(str::to_owned), line));
+        let mut answers: HashMap<_, _> = lines.split(|&byte| byte == b'\n').filter_map(by_input).collect();
+        self.scores = answers.remove(&None).and_then(parse);
         for (Sent { file, remote }, stem) in &self.answered {
             let lost = || error!(Failed, "the board gave no answer for `{}`", file.path.display());
-            let mut result = answers.remove(&Some(remote.clone())).ok_or_else(lost)?;
+            let mut result = answers.remove(&Some(remote.clone())).and_then(parse).ok_or_else(lost)?;
             self.text += &format!("\n{}", file.path.display());
             let rows = Row::table(&(self.task.rows)(&result));
             for place in texts(&mut result).into_iter().filter(|text| text.starts_with(FILES)) {
@@ -129,7 +135,9 @@ impl<'a> Results<'a> {
             }
             self.text += &format!("\n{rows}");
             result["input"] = file.path.to_string_lossy().into();
-            self.results.push(result);
+            if self.keeps_all || self.results.is_empty() {
+                self.results.push(result);
+            }
         }
         Ok(())
     }
