@@ -118,7 +118,7 @@ fn build(tensorrt: &TensorRt, gpu: &Gpu, file: &Exported, timings: &Entry, setup
             options.libraries = true;
             tensorrt.build(gpu, &options)?
         }
-        // On a Jetson the pool also counts the builder's own libraries, which take about 1 GiB.
+        // On a Jetson the tactics' memory pool also counts the builder's own libraries, which take about 1 GiB.
         Err(first) if first.kind == Kind::Failed && version.0 >= 10 && gpu.device().integrated => {
             (setup.status)(Status::Note(&format!("trying again with all available memory: {first}")));
             options.tactic_memory *= 4;

@@ -86,7 +86,7 @@ fn texts(value: &DeValue) -> Option<Vec<String>> {
 fn complaint(cause: &clap::Error) -> Error {
     let text = cause.to_string();
     let first = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-    // It quotes the value, which may hold a camera's password.
+    // Clap's message quotes the rejected value, which may hold a camera's password.
     error!(Input, "{}", vision::secret::masked(&first.split_whitespace().collect::<Vec<_>>().join(" ")))
 }
 

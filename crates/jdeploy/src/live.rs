@@ -8,7 +8,8 @@ use vision::Stated;
 
 use crate::board::{Board, SILENCE, STORE};
 
-/// What is whole of it. A board with no such model has neither part.
+/// The live release's task and card, and the settings that were stated for it.
+/// A part is `None` if its file is damaged or absent, or if the board has no such model.
 #[derive(Default)]
 pub struct Live {
     pub outline: Option<Outline>,
@@ -16,7 +17,7 @@ pub struct Live {
 }
 
 impl Live {
-    /// Reads that of the model `name`. It takes only a shell, since the board's runner may be of any version.
+    /// Reads the live release of the model `name`. It takes only a shell, since the board's runner may be of any version.
     pub fn read(board: &mut Board, name: &str) -> Result<Self> {
         let script = format!(
             "{STORE}cd \"$store\"/models/{}/current 2>/dev/null || exit 0\n\

@@ -19,7 +19,7 @@ pub struct Provenance {
 }
 
 impl Provenance {
-    /// That of a release which this user makes from `file` now.
+    /// The provenance of a release which this user makes from `file` now.
     pub fn now(file: &Path, note: Option<String>) -> Self {
         let [user, host] = [whoami::fallible::username(), whoami::fallible::hostname()]
             .map(|name| name.unwrap_or_else(|_| "?".into()));

@@ -92,7 +92,7 @@ pub fn needs_replace(why: impl fmt::Display) -> Error {
 }
 
 impl Outline {
-    /// That of the release with this `manifest` and this `card` file.
+    /// The outline of the release with this `manifest` and this `card` file.
     pub fn new(manifest: &Manifest, card: &[u8]) -> Result<Self> {
         let text = str::from_utf8(card).context(Kind::Input, "the card is damaged")?;
         Ok(Self { task: manifest.task.clone(), settings: Card::parse(text)?.settings })

@@ -86,8 +86,8 @@ impl Store {
         statvfs(&self.root).is_ok_and(|disk| disk.f_flag.contains(StatVfsMountFlags::RDONLY))
     }
 
-    /// The folder for the socket, the locks and the log of a model's running runner. That of a read-only
-    /// store is in the user's runtime folder, where clients look next.
+    /// The folder for the socket, the locks and the log of a model's running runner.
+    /// For a read-only store it is under `/run/user`, where clients look if the store has no live socket.
     pub fn run_folder(&self, name: &str) -> PathBuf {
         match self.root.metadata().ok().filter(|_| self.is_read_only()) {
             Some(store) => {

@@ -75,7 +75,7 @@ pub fn candidates(spec: &Spec, interface: &Interface, current: &Preprocess) -> V
 pub struct FirstLayer(Cpu);
 
 impl FirstLayer {
-    /// That of `graph`, if the size of its results means something. Before a normalisation it does not.
+    /// The first convolution of `graph`. `None` if a normalisation follows, since its scale is then arbitrary.
     pub fn of(graph: &Graph) -> Option<Self> {
         let place = graph.nodes().iter().position(|node| matches!(node.op, Op::Conv { .. }))?;
         if graph.nodes()[place..].iter().take(4).any(|node| matches!(node.op, Op::Norm { .. })) {
