@@ -5,6 +5,9 @@ use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
 
+use crate::foreign::for_error;
+use crate::text::HINT;
+
 /// The result of anything that can fail in front of a user.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -45,34 +48,34 @@ pub struct Error {
 impl Error {
     /// An error with no hint.
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None }
+        Self { kind, message: for_error(&message.into()), hint: None }
     }
 
     /// Sets what to try.
     #[must_use]
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
-        self.hint = Some(hint.into());
+        self.hint = Some(for_error(&hint.into()));
         self
     }
 
     /// Sets what to try, unless a more specific hint is already there.
     #[must_use]
     pub fn or_hint(mut self, hint: impl Into<String>) -> Self {
-        self.hint.get_or_insert_with(|| hint.into());
+        self.hint.get_or_insert_with(|| for_error(&hint.into()));
         self
     }
 
     /// Puts what was being done in front of the message.
     #[must_use]
     pub fn within(mut self, what: impl Display) -> Self {
-        self.message = format!("{what}: {}", self.message);
+        self.message = format!("{}: {}", for_error(&what.to_string()), self.message);
         self
     }
 
     /// The `error:` and `hint:` lines.
     pub fn render(&self) -> String {
         match &self.hint {
-            Some(hint) => format!("error: {}\nhint: {hint}", self.message),
+            Some(hint) => format!("error: {}{HINT}{hint}", self.message),
             None => format!("error: {}", self.message),
         }
     }

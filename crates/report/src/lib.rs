@@ -3,6 +3,7 @@
 
 mod error;
 mod file;
+mod foreign;
 pub mod memory;
 mod progress;
 pub mod prompt;
@@ -10,8 +11,8 @@ mod text;
 
 pub use error::{Context, Error, Kind, Result};
 pub use file::{has_ending, read_file, sha256};
+pub use foreign::{one_line, printable};
 pub use progress::{Counter, Progress};
 pub use text::{
-    bytes, count, from_word, note, note_once, parse_bytes, parse_seconds, printable, say, shell_word, table,
-    word,
+    bytes, count, from_word, note, note_once, parse_bytes, parse_seconds, say, shell_word, table, word,
 };

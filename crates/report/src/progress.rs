@@ -81,7 +81,7 @@ impl Progress {
     }
 
     fn show(&self, text: &str, new_step: bool) {
-        let text = format!("{}{}", self.prefix, crate::printable(text));
+        let text = format!("{}{}", self.prefix, crate::one_line(text));
         match &self.display {
             Display::Terminal(bar) => {
                 if new_step {

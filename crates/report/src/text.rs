@@ -4,8 +4,12 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::{Mutex, PoisonError};
 
+use crate::foreign::{one_line, printable, unbroken_quotes};
 use crate::progress::LINES;
 use crate::{Result, error};
+
+/// What stands between an error's message and its hint.
+pub(crate) const HINT: &str = "\nhint: ";
 
 /// Prints a line of data on stdout. Unlike `println!`, a closed pipe is an error and no panic.
 pub fn say(line: impl AsRef<str>) -> Result<()> {
@@ -16,7 +20,9 @@ pub fn say(line: impl AsRef<str>) -> Result<()> {
 
 /// Prints a line on stderr.
 pub fn note(line: impl AsRef<str>) {
-    let line = printable(line.as_ref()) + "\n";
+    // A stray backtick in an error's message must not pair with one in its hint.
+    let parts: Vec<String> = line.as_ref().split(HINT).map(unbroken_quotes).collect();
+    let line = printable(&parts.join(HINT)) + "\n";
     // With stderr gone there is nowhere left to complain.
     LINES.suspend(|| drop(std::io::stderr().write_all(line.as_bytes())));
 }
@@ -27,11 +33,6 @@ pub fn note_once(line: impl AsRef<str>) {
     if SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(line.as_ref().to_owned()) {
         note(line);
     }
-}
-
-/// Replaces control characters, so that a label or a board's output cannot drive the terminal.
-pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() && !matches!(c, '\n' | '\t') { '\u{fffd}' } else { c }).collect()
 }
 
 /// Quotes `word` for a POSIX shell. Every command that we run or print is built with this.
@@ -94,13 +95,13 @@ pub fn parse_seconds(text: &str) -> Result<std::time::Duration, String> {
     seconds.map(std::time::Duration::from_secs_f64).ok_or_else(|| "write a number of seconds above 0".into())
 }
 
-/// Lines up `rows` in columns.
+/// Lines up `rows` in columns, each row on one line.
 pub fn table(rows: &[Vec<String>]) -> String {
     let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
     let widths: Vec<usize> = (0..).map_while(width).collect();
     let line = |row: &Vec<String>| {
         let cells: Vec<String> =
-            row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
+            row.iter().zip(&widths).map(|(cell, &width)| format!("{:width$}", one_line(cell))).collect();
         cells.join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
@@ -132,7 +133,8 @@ mod tests {
     }
 
     #[test]
-    fn escape_sequences_are_disarmed() {
-        assert_eq!(printable("a\x1b[2Jb\n"), "a\u{fffd}[2Jb\n");
+    fn a_cell_cannot_start_a_row() {
+        let rows = [["a\nb", "1"], ["c", "2"]].map(|row| row.map(String::from).to_vec());
+        assert_eq!(table(&rows), "a\u{fffd}b  1\nc    2");
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use alphanumeric_sort::compare_os_str;
-use report::{Result, count, error, has_ending, note};
+use report::{Result, count, error, has_ending, note, one_line};
 use vision::Picture;
 
 use crate::Task;
@@ -41,7 +41,7 @@ pub fn expand(arguments: &[PathBuf], recursive: bool) -> (Vec<PictureFile>, Vec<
             Ok(()) => {}
         }
         if !skipped.is_empty() {
-            note(format!("`{}`: skipped {}", argument.display(), summary(&skipped)));
+            note(one_line(&format!("`{}`: skipped {}", argument.display(), summary(&skipped))));
         }
     }
     (inputs, problems)

@@ -50,7 +50,7 @@ impl Row {
     /// All of `rows` on one line.
     pub fn line(rows: &[Self]) -> String {
         let words = |row: &Self| format!("{} {} {}", row.id(), row.label, row.value).trim().to_owned();
-        rows.iter().map(words).collect::<Vec<_>>().join("; ")
+        report::one_line(&rows.iter().map(words).collect::<Vec<_>>().join("; "))
     }
 
     /// A line for each of `rows`, indented.
