@@ -121,7 +121,7 @@ impl<'a> Results<'a> {
         for (Sent { file, remote }, stem) in &self.answered {
             let lost = || error!(Failed, "the board gave no answer for `{}`", file.path.display());
             let mut result = answers.remove(&Some(remote.clone())).and_then(parse).ok_or_else(lost)?;
-            self.text += &format!("\n{}", file.path.display());
+            self.text += &format!("\n{}", report::one_line(&file.path.to_string_lossy()));
             let rows = Row::table(&(self.task.rows)(&result));
             for place in texts(&mut result).into_iter().filter(|text| text.starts_with(FILES)) {
                 // The board is trusted with an ending only, such as `mask.png`.
@@ -129,7 +129,7 @@ impl<'a> Results<'a> {
                 let ending = name.rmatch_indices('.').nth(1).map(|(at, _)| &name[at..]);
                 let path =
                     self.free_place(&ending.map_or(name.to_string(), |ending| format!("{stem}{ending}")))?;
-                self.text += &format!("\n  -> {}", path.display());
+                self.text += &format!("\n  -> {}", report::one_line(&path.to_string_lossy()));
                 let on_the_board = std::mem::replace(place, path.to_string_lossy().into());
                 self.places.insert(on_the_board, path);
             }

@@ -137,7 +137,8 @@ impl StreamRun<'_> {
         let late = if self.options.live { format!(", {dropped} dropped") } else { String::new() };
         let video =
             self.overlay.filter(|_| written).map_or(String::new(), |path| format!(" -> {}", path.display()));
-        note(format!("{name}: {} at {speed:.1} a second{late}{video}", count(answered, "frame")));
+        let summary = format!("{name}: {} at {speed:.1} a second{late}{video}", count(answered, "frame"));
+        note(report::one_line(&summary));
         outcome?;
         let cut_off = interrupt::asked() && matches!(self.source, Source::File(_));
         ensure!(!cut_off, Failed, "interrupted before the end of `{name}`");

@@ -26,6 +26,7 @@ use crate::cli::output::{self, Guard, suffixed};
 use crate::cli::stamp::{Stamp, merged};
 use crate::cli::stream::StreamRun;
 use crate::cli::stream::source::Source;
+use crate::open::model::Origin;
 use inputs::InputFlags;
 use outputs::OutputFlags;
 
@@ -123,10 +124,14 @@ impl TaskCommand {
         }
     }
 
-    /// Finds and loads the model, for pictures. See [`ModelFlags::origin`].
-    fn open(&self) -> Result<Session> {
-        let store = Store::locate()?;
-        let session = self.flags.load(&store, &self.flags.origin(&store, Some(self.task))?)?;
+    /// Finds the model. See [`ModelFlags::origin`].
+    fn origin(&self) -> Result<Origin> {
+        self.flags.origin(&Store::locate()?, Some(self.task))
+    }
+
+    /// Loads the model, for pictures.
+    fn open(&self, origin: &Origin) -> Result<Session> {
+        let session = self.flags.load(&Store::locate()?, origin)?;
         session.pipeline.interface().task.expect(self.task, session.name())?;
         session.recipe()?;
         session.pipeline.interface().admit(&self.parameters)?;
@@ -157,7 +162,8 @@ impl TaskCommand {
         }
         let arrow = if finished.written.is_empty() { "" } else { " -> " };
         let rows = Row::table(&(self.task.rows)(&finished.json));
-        say(format!("{input}{arrow}{}\n{rows}", finished.written.join(", ")))
+        let heading = report::one_line(&format!("{input}{arrow}{}", finished.written.join(", ")));
+        say(format!("{heading}\n{rows}"))
     }
 
     fn on_tensors(mut self, json: bool) -> Result<bool> {
@@ -211,7 +217,7 @@ impl TaskCommand {
             json,
         };
         run.check()?;
-        let mut session = self.open()?;
+        let mut session = self.open(&self.origin()?)?;
         let overlay = wanted.as_deref().map(|path| self.recording(source, path)).transpose()?;
         let run = StreamRun { overlay: overlay.as_deref(), ..run };
         let files = session.pipeline.interface().files();
@@ -233,12 +239,14 @@ impl TaskCommand {
 
     fn on_pictures(&self, json: bool) -> Result<bool> {
         self.outputs.check_names()?;
+        // A release's runner starts the command afresh, and would repeat the notes about folders.
+        let origin = self.origin()?;
         let (mut pictures, complete) = self.inputs.files()?;
         let are_frames = self.parameters != self.parameters.clone().for_one_input();
         if are_frames {
             folder::sort_frames(&mut pictures);
         }
-        let mut session = self.open()?;
+        let mut session = self.open(&origin)?;
         let (interface, stamp) = (session.pipeline.interface(), Stamp::of(&session));
         let known = |(picture, output_name): (&PictureFile, PathBuf)| Known {
             path: picture.path.clone(),
