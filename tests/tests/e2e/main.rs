@@ -32,6 +32,7 @@ mod services;
 mod store;
 mod succession;
 mod tasks;
+mod terminal;
 mod tools;
 mod toy;
 mod tracks;
