@@ -134,7 +134,9 @@ impl File<'_> {
                 None => self.words(self.table(serve, "serve")?, &ServeFlags::command(), false)?,
             };
             let ServeWords(words) = self.parse(ServeFlags::command(), &words, serve.span().start)?;
-            ServeFlags::of_service(&words).map(|_| words).map_err(|error| self.at(serve.span().start, error))
+            ServeFlags::check_service(&words)
+                .map(|()| words)
+                .map_err(|error| self.at(serve.span().start, error))
         });
         Ok(Entry {
             line: self.line(start),

@@ -74,6 +74,14 @@ impl ServeFlags {
         flags.sources().map(|_| flags)
     }
 
+    /// Fails unless a server would start with `words` as its service's flags.
+    ///
+    /// [`Self::of_service`] is more lenient, since it also reads the units that earlier versions wrote.
+    pub fn check_service(words: &[String]) -> Result<()> {
+        let flags = Self::of_service(words)?;
+        flags.capture.check_for(&flags.sources()?)
+    }
+
     /// The live sources.
     pub fn sources(&self) -> Result<Vec<Source>> {
         let each = |input: &PathBuf| {
@@ -109,7 +117,7 @@ impl Keeps {
         words.sort_by_cached_key(|word| {
             command.get_arguments().position(|own| own.get_long() == Some(flag(word)))
         });
-        Ok(words)
+        ServeFlags::check_service(&words).map(|()| words)
     }
 }
 

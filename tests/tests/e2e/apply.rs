@@ -111,7 +111,7 @@ fn a_wrong_file_is_named_with_its_line_before_any_board_is_touched() {
     // The second entry starts on line 7, and its last key is on line 11.
     let sound = entry("first", 1, &["a"]) + entry("second", 2, &["a"]).trim_end();
     let last = "backend = \"cpu\"";
-    let cases: [(&str, &str, &[&str]); 13] = [
+    let cases: [(&str, &str, &[&str]); 14] = [
         (last, "bakend = 'cpu'", &["line 11", "no key `bakend`", "backend"]),
         (last, "backend = 'gpu'", &["line 11", "gpu", "tensorrt"]),
         (last, "backend = cpu", &["line 11", "TOML"]),
@@ -121,6 +121,11 @@ fn a_wrong_file_is_named_with_its_line_before_any_board_is_touched() {
         (last, "serve = { token = 'secret' }", &["line 11", "a token stays out of this file"]),
         (last, "serve = { source = 'clip.mp4' }", &["line 11", "no live source"]),
         (last, "serve = { source = 'rtsp://me:secret@camera/ }", &["line 11"]),
+        (
+            last,
+            "serve = { source = 'rtsp://camera/', frame = '64x48' }",
+            &["line 11", "`--frame` has no effect"],
+        ),
         ("boards", "bords", &["line 10", "no key `bords`"]),
         ("second", "first", &["line 7", "line 1 has the name `first`"]),
         ("v2.onnx", "lost.onnx", &["line 7", "lost.onnx"]),

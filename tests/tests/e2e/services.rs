@@ -103,6 +103,8 @@ fn one_flag_keeps_the_others_and_a_wrong_source_replaces_no_working_one() {
         start("", wrong).fails(&["can never work", "as it was before"]);
         assert_eq!(service(&host)["sources"][0]["source"], CAMERA);
     }
+    host.jdeploy("service start board --fps 2").fails(&["`--fps` has no effect"]);
+    assert_eq!(service(&host)["state"], "running");
     // A camera that is only down may come back.
     start("", "rtsp://127.0.0.1:9/").ok();
 
