@@ -43,6 +43,29 @@ fn a_holed_or_cut_transport_stream_or_flv_is_a_failure_and_a_pause_is_none() {
 }
 
 #[test]
+fn a_decoder_that_stays_after_its_error_is_not_waited_for() {
+    let place = Place::new();
+    place.write("v.ts", "no video");
+    let error =
+        "ERROR: from element /GstPipeline:pipeline0/GstDecodeBin:decodebin0: Could not determine type.";
+    place.stand_in("gst-launch-1.0", &format!("echo '{error}'; sleep 15; touch outwaited"));
+    refused(&mut place.task("classify", "v.ts --video-tool gstreamer"), 1, "Could not determine type");
+    assert!(!place.path("outwaited").exists());
+}
+
+#[test]
+fn a_jpeg_with_lost_blocks_is_a_failure() {
+    let place = Place::new();
+    let mut jpeg = vision::Picture::built_in().jpeg().unwrap();
+    place.write("whole.jpg", &jpeg);
+    let middle = jpeg.len() / 2;
+    jpeg[middle..middle + 2048].fill(0);
+    place.write("hole.jpg", &jpeg);
+    let answers = refused(&mut place.task("classify", "whole.jpg hole.jpg"), 1, "hole.jpg");
+    assert_eq!(answers.len(), 1);
+}
+
+#[test]
 fn a_camera_that_changes_size_is_opened_again_at_its_new_size() {
     let Some(place) = with_tools() else { return };
     for tool in TOOLS {

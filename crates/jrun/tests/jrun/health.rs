@@ -1,6 +1,6 @@
 //! A server that says "ok" is answering.
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getpgid, kill_process};
 
 use crate::cameras::BLUE_CAMERA;
 use crate::http::Server;
@@ -32,6 +32,18 @@ fn threads(server: &Server) -> Vec<std::path::PathBuf> {
     std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
+/// The server's child processes.
+fn children(server: &Server) -> Vec<Pid> {
+    let lists = threads(server)
+        .into_iter()
+        .filter_map(|thread| std::fs::read_to_string(thread.join("children")).ok());
+    lists
+        .collect::<String>()
+        .split_whitespace()
+        .map(|id| Pid::from_raw(id.parse().unwrap()).unwrap())
+        .collect()
+}
+
 /// Waits until the source is reported as silent for this `cause`, and checks that nothing passes for live.
 #[track_caller]
 fn assert_goes_stale(server: &Server, cause: &str) {
@@ -54,10 +66,8 @@ fn a_stalled_camera_is_not_ok_and_its_old_frame_is_not_served() {
     let server = with_camera(&place);
     assert!(server.get("/live").json()["age"].is_f64());
     assert!(!server.get("/metrics").text().contains("jrun_answer_seconds_count 0"));
-    let children = threads(&server)
-        .into_iter()
-        .filter_map(|thread| std::fs::read_to_string(thread.join("children")).ok());
-    let decoder = Pid::from_raw(children.collect::<String>().trim().parse().unwrap()).unwrap();
+    let leads_a_group = |child: &Pid| getpgid(Some(*child)) == Ok(*child);
+    let decoder = children(&server).into_iter().find(leads_a_group).unwrap();
     kill_process(decoder, Signal::STOP).unwrap();
     assert_goes_stale(&server, "no frame has come");
     kill_process(decoder, Signal::CONT).unwrap();
@@ -77,4 +87,28 @@ fn a_hung_model_is_not_ok_and_ends_the_server() {
     let _holder = Running::start(python.args(["-c", HOLD, &model.to_string()]));
     assert_goes_stale(&server, "the model has not answered");
     assert_eq!(eventually(|| server.running.child.try_wait().unwrap()).code(), Some(1));
+}
+
+#[test]
+fn the_decoder_of_a_stalled_camera_ends_when_its_server_is_killed() {
+    // The first decoder closes its camera when it is asked to, and the second has to be killed.
+    for on_interrupt in ["touch closed; exit", ""] {
+        let place = Place::new();
+        let stalled = "touch open; for i in $(seq 1500); do sleep 0.1; done";
+        place.stand_in(
+            "gst-launch-1.0",
+            &format!("exec >/dev/null 2>&1; trap '{on_interrupt}' INT; {stalled}"),
+        );
+        let words = "serve --json --backend cpu --model classify.onnx --source csi://0 --timeout 600";
+        let mut server = Server::start(&mut place.jrun(words));
+        let left = eventually(|| {
+            Some(children(&server)).filter(|all| all.len() == 2 && place.path("open").exists())
+        });
+        server.running.child.kill().unwrap();
+        // A process that has ended has no program, even while nobody has reaped it.
+        let has_ended =
+            |child: &Pid| std::fs::read_link(format!("/proc/{}/exe", child.as_raw_nonzero())).is_err();
+        eventually(|| left.iter().all(has_ended).then_some(()));
+        assert_eq!(place.path("closed").exists(), !on_interrupt.is_empty());
+    }
 }

@@ -106,7 +106,7 @@ impl Feed {
         let child = if *source == Source::Stdin {
             pump.start_on_stdin().map(|()| None)
         } else {
-            pump.start_tool(private.as_ref()).map(Some)
+            pump.start_tool(private.as_ref()).and_then(Child::tethered).map(Some)
         }?;
         let patience = options.timeout.or(source.is_live().then_some(PATIENCE));
         Ok(Self {
@@ -191,6 +191,9 @@ impl Feed {
             if let Some(end) = state.end.clone() {
                 drop(state);
                 return self.judge(end).map(|()| None);
+            }
+            if self.child.as_ref().is_some_and(Child::has_given_up) {
+                return Err(self.failure("its decoder failed"));
             }
             if let Some(patience) = self.patience.filter(|patience| start.elapsed() > *patience) {
                 return Err(self.failure(&format!("no frame came for {} s", patience.as_secs_f64())));

@@ -52,9 +52,10 @@ fn detached(mut command: Command) -> Command {
 
 /// Runs a short pipeline, and gives whether it ended well.
 fn trial(command: Command, hear: impl FnMut(&str) -> bool + Send + 'static) -> bool {
-    let Ok(mut child) = Child::start(Tool::Gstreamer.program(), command, hear) else { return false };
+    let started = Child::start(Tool::Gstreamer.program(), command, hear).and_then(Child::tethered);
+    let Ok(mut child) = started else { return false };
     let start = Instant::now();
-    while start.elapsed() < TRIAL && !interrupt::asked() {
+    while start.elapsed() < TRIAL && !interrupt::asked() && !child.has_given_up() {
         if child.wait(Duration::from_millis(100)).is_some() {
             return child.succeed(Duration::from_secs(1)).is_ok();
         }

@@ -1,10 +1,12 @@
 //! A GStreamer or ffmpeg process, and what it prints.
 
+mod tether;
+
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, PipeReader, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -13,11 +15,14 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use vision::secret::masked;
 
 use crate::locked;
+use tether::Tether;
 
 const KEPT_LINES: usize = 6;
 const LONGEST_LINE: u64 = 4096;
 /// How long a process gets to close its camera. One that is killed can leave Argus wedged.
 const GRACE: Duration = Duration::from_secs(3);
+/// How `gst-launch-1.0` starts the line of an error that ends its pipeline.
+const FATAL: &str = "ERROR: from element ";
 
 /// The path by which a program from [`command`] opens its command's stdout.
 pub const OUTPUT: &str = "/dev/fd/3";
@@ -38,7 +43,10 @@ pub struct Child {
     program: &'static str,
     process: std::process::Child,
     last_lines: Arc<Mutex<VecDeque<String>>>,
+    /// When the process printed a [`FATAL`] line.
+    failed_at: Arc<OnceLock<Instant>>,
     listener: JoinHandle<()>,
+    tether: Option<Tether>,
 }
 
 impl Child {
@@ -52,7 +60,7 @@ impl Child {
         Self::start_hiding(Vec::new(), program, command, hear)
     }
 
-    /// The same for a command that knows `secrets`, which no error message may quote.
+    /// Starts a command that knows `secrets`, which no error message may quote.
     pub fn start_hiding(
         secrets: Vec<String>,
         program: &'static str,
@@ -66,8 +74,16 @@ impl Child {
             .context(Kind::Unavailable, format_args!("cannot start {program}"))?;
         let last_lines = Arc::new(Mutex::new(VecDeque::new()));
         let kept = last_lines.clone();
+        let failed_at = Arc::new(OnceLock::new());
+        let heard_at = failed_at.clone();
         let listener = thread::spawn(move || {
-            for line in lines(reader).filter(|line| !line.is_empty() && hear(line)) {
+            for line in lines(reader) {
+                if line.starts_with(FATAL) {
+                    heard_at.get_or_init(Instant::now);
+                }
+                if line.is_empty() || !hear(&line) {
+                    continue;
+                }
                 let mut kept = locked(&kept);
                 if kept.len() == KEPT_LINES {
                     kept.pop_front();
@@ -77,7 +93,20 @@ impl Child {
                 );
             }
         });
-        Ok(Self { program, process, last_lines, listener })
+        Ok(Self { program, process, last_lines, failed_at, listener, tether: None })
+    }
+
+    /// Makes the process end even if ours is killed. An encoder needs no tether: it finishes when its input ends.
+    pub fn tethered(mut self) -> Result<Self> {
+        self.tether = Some(Tether::new(&self.process, GRACE)?);
+        Ok(self)
+    }
+
+    /// Whether the process told of a fatal error a while ago, and so should have ended.
+    ///
+    /// `gst-launch-1.0` can wait for ever after an error that comes before its main loop runs.
+    pub fn has_given_up(&self) -> bool {
+        self.failed_at.get().is_some_and(|time| time.elapsed() > GRACE)
     }
 
     /// Waits up to `patience` for it to end and for its last words.
