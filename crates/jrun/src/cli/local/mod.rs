@@ -20,6 +20,7 @@ use release::manifest::RUNNER;
 use release::protocol::{Event, Phase};
 use release::store::{Release, Store};
 use report::{Context, Error, Kind, Result, error, note};
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::cli::commands::HANDED_OVER;
 use crate::cli::interrupt;
@@ -33,6 +34,8 @@ const IDLE: Duration = Duration::from_secs(30);
 /// An answer that takes this long, and [`SLOWER`] times as long as the first, is taken to hang.
 const HANG: Duration = Duration::from_secs(10);
 const SLOWER: u32 = 20;
+/// The file, beside the socket, with the process ID of the last runner that a client started.
+const PID: &str = "pid";
 
 #[derive(Args)]
 pub struct Listen {
@@ -112,7 +115,23 @@ impl Listen {
         crate::watch::arm(Phase::Preparing.patience());
         worker.warm_up()?;
         crate::watch::arm(HANG.max(SLOWER * start.elapsed()));
-        Ok(Some((Socket::take(&folder)?, release, worker)))
+        let socket = Socket::take(&folder)?;
+        wake_last_runner(&folder);
+        fs_err::write(folder.join(PID), std::process::id().to_string())?;
+        Ok(Some((socket, release, worker)))
+    }
+}
+
+/// Lets the runner that had the socket in `folder` go on, in case a signal has stopped it.
+/// The runner then sees that the socket is another's, and ends, which frees its model's memory.
+fn wake_last_runner(folder: &Path) {
+    let recorded = std::fs::read_to_string(folder.join(PID)).unwrap_or_default();
+    let Ok(id) = recorded.parse::<u32>() else { return };
+    // The ID may have passed to another program.
+    let arguments = std::fs::read(format!("/proc/{id}/cmdline")).unwrap_or_default();
+    let is_runner = arguments.split(|&byte| byte == 0).any(|argument| argument == b"--stay");
+    if is_runner && let Some(runner) = Pid::from_raw(id.cast_signed()) {
+        let _ = kill_process(runner, Signal::CONT);
     }
 }
 
@@ -158,6 +177,7 @@ impl Claim {
     fn renew(&mut self) -> Result<()> {
         if !self.socket.as_ref().is_some_and(Socket::is_own) && self.lock.try_lock().is_ok() {
             self.socket = Some(Socket::take(&self.folder)?);
+            wake_last_runner(&self.folder);
         }
         Ok(())
     }
