@@ -44,8 +44,7 @@ def a_runner_that_dies_or_hangs_is_replaced(session: jrun.Session) -> None:
         session.predict(plain(1))
     session.timeout = 120
     assert len({first, second, works(session)}) == 3
-    # Once it wakes, it sees that its socket is another's.
-    os.kill(second, signal.SIGCONT)
+    # The third runner wakes the second, which sees that its socket is another's.
     wait_for(lambda: not is_alive(second))
 
 
