@@ -135,7 +135,8 @@ typedef GstBinClass DecoderClass;
 G_DEFINE_TYPE(Decoder, decoder, GST_TYPE_BIN)
 
 static void decoder_class_init(DecoderClass *type) {
-    describe(type, "Codec/Decoder/Video", "video/x-h264,stream-format=byte-stream,alignment=au", NVMM("NV12"));
+    describe(type, "Codec/Decoder/Video", "video/x-h264,stream-format=byte-stream,alignment=au;image/jpeg",
+             NVMM("NV12"));
 }
 
 static void decoder_init(Decoder *self) {

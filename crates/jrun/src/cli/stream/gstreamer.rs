@@ -22,6 +22,8 @@ use crate::locked;
 const FILE: &str = "filesrc location=/dev/stdin ! decodebin";
 /// `videoconvert`'s 8-bit arithmetic makes colours up to 5 levels too dark. By way of 16 bits they are right.
 const CONVERT: &str = "videoconvert ! video/x-raw,format=ARGB64 ! videoconvert dither=none";
+/// Where the probe of a file stops decoding. NVIDIA's decoder claims JPEG, but by default not as a video's frames.
+const PROBED: &str = "video/x-raw(ANY);image/jpeg";
 /// How long a trial of one frame may take.
 const TRIAL: Duration = Duration::from_secs(20);
 
@@ -179,12 +181,11 @@ fn first_frame(command: Command) -> Probe {
 /// tries no other. So if a frame does not come through, the software decoder is named.
 fn file(path: &Path, tagged: Colorimetry) -> Result<String> {
     let probe = |start: &str| -> Result<Probe> {
-        let mut command =
-            launch(&format!("-v {start} ! video/x-raw(ANY) ! fakesink name={FRAMES} num-buffers=1"));
+        let mut command = launch(&format!("-v {start} ! {PROBED} ! fakesink name={FRAMES} num-buffers=1"));
         command.stdin(fs_err::File::open(path)?.into_file());
         Ok(first_frame(command))
     };
-    let usual = probe(FILE)?;
+    let usual = probe(&format!("{FILE} caps=\"{PROBED};audio/x-raw\""))?;
     let codec = usual.coded.as_ref().and_then(|caps| caps.media().strip_prefix("video/x-"));
     if let (None, Some(codec @ ("h264" | "h265"))) = (&usual.decoded, codec) {
         let start = format!("{FILE} caps=video/x-{codec} ! {codec}parse ! avdec_{codec}");
