@@ -11,7 +11,7 @@ use testkit::emulator::{Emulator, ORIN};
 use testkit::{checkout, rounds};
 
 use crate::detectors::with_detectors;
-use crate::promises::released;
+use crate::promises::{FIRST, released};
 
 /// A Python, and whether it may see NumPy.
 struct Python(PathBuf, bool);
@@ -50,7 +50,7 @@ fn push(host: &Host, words: &str) {
     host.jdeploy(&format!("push {words} local --backend cpu")).ok();
 }
 
-fn write_ppm(host: &Host, picture: &image::RgbImage) {
+pub fn write_ppm(host: &Host, picture: &image::RgbImage) {
     let header = format!("P6 {} {} 255\n", picture.width(), picture.height());
     host.write("p.ppm", [header.as_bytes(), picture].concat());
 }
@@ -302,7 +302,7 @@ fn a_server_takes_over_the_clients_and_none_loads_the_model_again() {
 #[test]
 fn a_release_of_6fad5ef_answers_once_the_store_has_had_a_new_push() {
     let host = Host::new();
-    let (Some(old), Some([python, ..])) = (released(&host), Python::all()) else { return };
+    let (Some(old), Some([python, ..])) = (released(&host, FIRST), Python::all()) else { return };
     push(&old, "v1.onnx --name m");
     let mut with_wheel = host.command(&python.0);
     with_wheel.env("PYTHONPATH", checkout("clients/python")).args(["-Bc", "import jrun; jrun.Session('m')"]);

@@ -5,9 +5,9 @@ use std::fs;
 use jdeploy_tests::{Host, Outcome, Systemd, binary, models, wait_for};
 use serde_json::{Value, json};
 
-const CAMERA: &str = "gst:videotestsrc is-live=true ! video/x-raw,width=64,height=48,framerate=10/1";
+pub const CAMERA: &str = "gst:videotestsrc is-live=true ! video/x-raw,width=64,height=48,framerate=10/1";
 
-fn with_systemd() -> Option<(Host, Systemd)> {
+pub fn with_systemd() -> Option<(Host, Systemd)> {
     let host = Host::new();
     testkit::program("gst-launch-1.0", "gstreamer1.0-tools").and(testkit::program("curl", "curl"))?;
     let board = Systemd::start(&host, "board")?;
