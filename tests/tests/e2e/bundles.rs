@@ -95,7 +95,7 @@ fn a_bundle_that_is_not_what_it_claims_is_refused() {
         (extra("graph.onnx", EntryType::Link), "is a link"),
         (manifest("\"m\"", "\"../../../../../escaped\""), "no plain name"),
         (manifest("\"card.toml\"", "\"../card.toml\""), "no plain file"),
-        (manifest("\"format\": 1", "\"format\": 3"), "format 3"),
+        (manifest("\"format\": ", "\"format\": 9"), "format 9"),
         (good[..good.len() / 2].to_vec(), "cut short"),
         (Vec::new(), "jdeploy bundle"),
         (fs::read(host.path("photos/camera.png")).unwrap(), "jdeploy bundle"),

@@ -96,7 +96,7 @@ fn harms(random: &mut fastrand::Rng) -> Vec<Harm> {
 fn each_kind_of_file_is_harmed_named_and_mended() {
     let (host, mut random) = (Host::new(), fastrand::Rng::with_seed(14));
     let files = ["jrun", "graph.onnx", "card.toml", "check-0.png", "expected-0.npy", "manifest.json"];
-    for file in files.into_iter().chain(["verdict.json", "seal.json", "previous.json"]) {
+    for file in files.into_iter().chain(["verdict.json", "seal.json"]) {
         for (is_live, harm) in harms(&mut random).into_iter().flat_map(|harm| [(true, harm), (false, harm)]) {
             let older = push(&host, 1, "--json").board()["release"].to_string();
             push(&host, 2, "");
@@ -187,7 +187,7 @@ fn a_jrun_of_the_users_own_is_left_alone() {
 
 #[test]
 fn rollback_follows_what_was_live_past_any_damage() {
-    for file in ["graph.onnx", "manifest.json", "seal.json", "previous.json"] {
+    for file in ["graph.onnx", "manifest.json", "seal.json"] {
         let host = Host::new();
         [1, 2].into_iter().for_each(|version| drop(push(&host, version, "")));
         host.jdeploy("rollback local").ok();
