@@ -1,6 +1,7 @@
 """Measures how memory and time grow when a job is ten times its usual size.
 
-FOLDER holds `jdeploy` and `jrun`. Times are processor time, and each is the least of three runs.
+FOLDER holds `jdeploy` and `jrun`. Times are processor time: the least of three runs, or for tracking
+the median of 21.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from PIL import Image
 
 PHOTO = Path(__file__).resolve().parents[2] / "photos/coffee.png"
 RUNS = 3
+TRACKING_RUNS = 21
 RANDOM = np.random.default_rng(0)
 
 
@@ -59,12 +61,14 @@ def write_model(name: str, bias: np.typing.NDArray[np.float32], gain: float, car
     Path(f"{name}.toml").write_text(f'preset = "unit"\nlayout = "nchw"\n{card}\n')
 
 
-def write_detector(count: int) -> str:
-    """Writes a detector that always finds so many boxes, of which no two overlap."""
+def write_detector(count: int, heaped: bool = False) -> str:
+    """Writes a detector that always finds so many boxes. No two overlap, or if they are `heaped`, all do."""
     side = int(np.ceil(count**0.5))
     cell, at = 4 / side, np.arange(count)
     x, y = (at % side + 0.5) * cell, (at // side + 0.5) * cell
     rows = [x, y, *np.full((2, count), 0.8 * cell), np.full(count, 0.9)]
+    if heaped:
+        rows[:4] = [*RANDOM.uniform(1.8, 2.2, (2, count)), *RANDOM.uniform(2, 2.4, (2, count))]
     # This family has no suppression, whose time would drown the tracker's.
     write_model(f"d{count}", np.array(rows, np.float32), 0, 'head = "ultralytics-end2end"')
     return f"d{count}.onnx"
@@ -105,28 +109,27 @@ def retrieval(programs: Path, count: int = 6000, width: int = 512) -> None:
     )
 
 
-def tracking(programs: Path, frames: int = 300) -> None:
-    each = []
-    for count in (300, 3000):
-        words = [
-            programs / "jrun",
-            "detect",
-            "-",
-            "--frame",
-            "320x180",
-            "--pixels",
-            "gray",
-            "--backend",
-            "cpu",
-        ]
-        words += ["--model", write_detector(count), "--max-detections", "10000", "--no-overlay"]
+def tracking_ms(programs: Path, jobs: list[tuple[str, int]]) -> list[float]:
+    """What `--track` adds to a frame, for each detector and number of frames in `jobs`.
+
+    That is a small difference of two large times. So the runs are many and short, and take turns.
+    """
+    flags = "--frame 320x180 --pixels gray --backend cpu --max-detections 10000 --no-overlay"
+
+    def added(detector: str, frames: int) -> float:
+        words = [programs / "jrun", "detect", "-", "--model", detector, *flags.split()]
         stream = bytes(320 * 180 * frames)
-        each.append(
-            (seconds(*words, "--track", frames=stream) - seconds(*words, frames=stream)) / frames * 1e3
-        )
-    print(
-        f"tracking: {each[0]:.2f} ms a frame for 300 tracks, {each[1]:.2f} for 3,000: {each[1] / each[0]:.1f}"
-    )
+        return (cost(*words, "--track", frames=stream)[0] - cost(*words, frames=stream)[0]) / frames * 1e3
+
+    rounds = [[added(*job) for job in jobs] for _ in range(TRACKING_RUNS)]
+    return [float(median) for median in np.median(rounds, axis=0)]
+
+
+def tracking(programs: Path) -> None:
+    few, many = tracking_ms(programs, [(write_detector(300), 500), (write_detector(3000), 50)])
+    print(f"tracking: {few:.2f} ms a frame for 300 tracks, {many:.2f} for 3,000: {many / few:.1f}")
+    [heap] = tracking_ms(programs, [(write_detector(3000, heaped=True), 10)])
+    print(f"tracking: {heap:.0f} ms a frame for 3,000 that all overlap")
 
 
 def main() -> None:

@@ -1,132 +1,213 @@
-//! Matches tracks with detections. Only boxes that overlap are compared, so a crowd costs little more for each
-//! object than a few objects do.
+//! Matches detections with tracks for the greatest total gain, by shortest augmenting paths.
+//!
+//! No table of gains is built, since a crowd's would take its size squared.
+//! A detection whose best track is free costs one look at its neighbours.
 
-use std::collections::BTreeMap;
+/// A track that a detection could continue, and how good that match is. The gain must be above 0.
+pub type Candidate = (usize, f32);
 
-use crate::detect::overlap::shared;
-
-/// A box, with the place of its track or detection.
-pub type Placed = (usize, [f32; 4]);
-
-/// A possible match.
-pub struct Candidate {
-    pub track: usize,
-    pub detection: usize,
-    /// How good it is. It must be above 0.
-    pub gain: f32,
-}
-
-/// The places of each box of `first` and each of `second` that overlap.
-pub fn overlapping(mut first: Vec<Placed>, mut second: Vec<Placed>) -> Vec<(usize, usize)> {
-    for boxes in [&mut first, &mut second] {
-        boxes.sort_by(|a, b| a.1[0].total_cmp(&b.1[0]));
-    }
-    // Of two boxes that overlap, the one whose left side comes first finds the other within its own width.
-    let mut pairs = Vec::new();
-    for &(place, bounds) in &first {
-        let start = second.partition_point(|(_, other)| other[0] < bounds[0]);
-        pairs.extend(met_by(bounds, &second[start..]).map(|other| (place, other)));
-    }
-    for &(place, bounds) in &second {
-        let start = first.partition_point(|(_, other)| other[0] <= bounds[0]);
-        pairs.extend(met_by(bounds, &first[start..]).map(|other| (other, place)));
-    }
-    pairs
-}
-
-/// The places of those `others`, which are sorted by their left sides, that `bounds` overlaps.
-fn met_by(bounds: [f32; 4], others: &[Placed]) -> impl Iterator<Item = usize> {
-    let within_reach = others.iter().take_while(move |(_, other)| other[0] < bounds[2]);
-    within_reach.filter(move |(_, other)| shared(bounds, *other) > 0.0).map(|(place, _)| *place)
-}
-
-/// The pairs of track and detection with the greatest total gain, in which none appears twice.
-pub fn best_matches(candidates: &[Candidate]) -> Vec<(usize, usize)> {
-    rivals(candidates).values().flat_map(|group| solve(group)).collect()
-}
-
-/// The candidates in groups that share no track and no detection, and so can each be solved alone.
-fn rivals(candidates: &[Candidate]) -> BTreeMap<usize, Vec<&Candidate>> {
-    // A disjoint-set forest. Tracks have the even nodes, and detections the odd ones.
-    let nodes = |candidate: &Candidate| [2 * candidate.track, 2 * candidate.detection + 1];
-    let last_node = candidates.iter().flat_map(nodes).max().unwrap_or(0);
-    let mut parents: Vec<usize> = (0..=last_node).collect();
-    for candidate in candidates {
-        let [track, detection] = nodes(candidate).map(|node| root(&mut parents, node));
-        parents[detection] = track;
-    }
-    let mut groups: BTreeMap<usize, Vec<&Candidate>> = BTreeMap::new();
-    for candidate in candidates {
-        groups.entry(root(&mut parents, nodes(candidate)[0])).or_default().push(candidate);
-    }
-    groups
-}
-
-fn root(parents: &mut [usize], mut node: usize) -> usize {
-    while parents[node] != node {
-        parents[node] = parents[parents[node]];
-        node = parents[node];
-    }
-    node
-}
-
-/// Solves the assignment problem of one group.
-fn solve(group: &[&Candidate]) -> Vec<(usize, usize)> {
-    if let [only] = group {
-        return vec![(only.track, only.detection)];
-    }
-    let distinct = |place: fn(&Candidate) -> usize| {
-        let mut places: Vec<usize> = group.iter().map(|candidate| place(candidate)).collect();
-        places.sort_unstable();
-        places.dedup();
-        places
+/// For each of `detections`, its track among `tracks`, if it gets one.
+/// `candidates` adds the candidates of a detection to a list, and may be asked more than once.
+pub fn best_matches(
+    detections: usize,
+    tracks: usize,
+    candidates: impl Fn(usize, &mut Vec<Candidate>),
+) -> Vec<Option<usize>> {
+    let mut matching = Matching {
+        matches: vec![None; detections],
+        tracks: vec![Claim::default(); tracks],
+        steps: vec![None; tracks],
     };
-    let tracks = distinct(|candidate| candidate.track);
-    let detections = distinct(|candidate| candidate.detection);
-    let mut gains = vec![0.0; tracks.len() * detections.len()];
-    for candidate in group {
-        let row = tracks.partition_point(|&track| track < candidate.track);
-        let column = detections.partition_point(|&detection| detection < candidate.detection);
-        gains[row * detections.len() + column] = f64::from(candidate.gain);
+    let mut list = Vec::new();
+    for detection in 0..detections {
+        list.clear();
+        candidates(detection, &mut list);
+        if !matching.take_free_track(detection, &list) {
+            matching.displace_others(detection, &mut list, &candidates);
+        }
     }
-    let (rows, columns) =
-        lsap::solve(tracks.len(), detections.len(), &gains, true).expect("every gain is finite");
-    let chosen =
-        rows.into_iter().zip(columns).filter(|(row, column)| gains[row * detections.len() + column] > 0.0);
-    chosen.map(|(row, column)| (tracks[row], detections[column])).collect()
+    matching.matches
+}
+
+/// Each matched detection holds the track with its greatest profit, which is the gain less the track's price.
+struct Matching {
+    matches: Vec<Option<usize>>,
+    tracks: Vec<Claim>,
+    /// For each track that the running search has reached, the cheapest way there.
+    steps: Vec<Option<Step>>,
+}
+
+/// Who holds a track.
+#[derive(Clone, Copy, Default)]
+struct Claim {
+    holder: Option<usize>,
+    /// The holder's gain.
+    gain: f32,
+    /// The track's dual variable, which rises as detections contend for the track.
+    price: f64,
+}
+
+/// The move of a detection to a track, as the last of a chain in which each displaces the next.
+#[derive(Clone, Copy)]
+struct Step {
+    detection: usize,
+    gain: f32,
+    /// The profit that the whole chain gives up.
+    cost: f64,
+    /// Whether no cheaper chain can lead to the track.
+    is_final: bool,
+}
+
+impl Matching {
+    /// Gives `detection` its most profitable track, if that is free. False if another detection holds it.
+    fn take_free_track(&mut self, detection: usize, candidates: &[Candidate]) -> bool {
+        let mut best = None;
+        let mut best_profit = 0.0;
+        let mut is_free = true;
+        for &(track, gain) in candidates {
+            let claim = &self.tracks[track];
+            let profit = f64::from(gain) - claim.price;
+            if profit > best_profit || profit == best_profit && !is_free && claim.holder.is_none() {
+                best = Some((track, gain));
+                best_profit = profit;
+                is_free = claim.holder.is_none();
+            }
+        }
+        if is_free && let Some((track, gain)) = best {
+            self.give(track, detection, gain);
+        }
+        is_free
+    }
+
+    /// Gives `track` to `detection`, and returns the track that the detection held before.
+    fn give(&mut self, track: usize, detection: usize, gain: f32) -> Option<usize> {
+        self.tracks[track].holder = Some(detection);
+        self.tracks[track].gain = gain;
+        self.matches[detection].replace(track)
+    }
+
+    /// Finds the cheapest chain of moves that starts with `newcomer`, by Dijkstra's search, and makes those moves.
+    /// A chain ends at a free track, or with a detection that goes without. `list` has the newcomer's candidates.
+    fn displace_others(
+        &mut self,
+        newcomer: usize,
+        list: &mut Vec<Candidate>,
+        candidates: impl Fn(usize, &mut Vec<Candidate>),
+    ) {
+        let mut open = Vec::new();
+        let mut settled = Vec::new();
+        // The detection that is cheapest to leave with no track, and the cost of that chain.
+        let mut loser = newcomer;
+        let mut end_cost = 0.0;
+        let mut free_track = None;
+        self.reach(newcomer, 0.0, list, &mut open);
+        while let Some((track, cost)) = self.settle_cheapest(&mut open, end_cost) {
+            settled.push((track, cost));
+            let Claim { holder, gain, price } = self.tracks[track];
+            let Some(holder) = holder else {
+                free_track = Some(track);
+                end_cost = cost;
+                break;
+            };
+            let cost_without_track = cost + f64::from(gain) - price;
+            if cost_without_track < end_cost {
+                loser = holder;
+                end_cost = cost_without_track;
+            }
+            list.clear();
+            candidates(holder, list);
+            self.reach(holder, cost_without_track, list, &mut open);
+        }
+
+        let mut vacant = free_track.or_else(|| self.matches[loser].take());
+        while let Some(track) = vacant {
+            let Step { detection, gain, .. } = self.steps[track].expect("the search came this way");
+            vacant = self.give(track, detection, gain);
+        }
+        for (track, cost) in settled {
+            self.tracks[track].price += end_cost - cost;
+            self.steps[track] = None;
+        }
+        open.into_iter().for_each(|track| self.steps[track] = None);
+    }
+
+    /// Records the moves of `detection`, which a chain has left with no track at `cost_so_far`.
+    fn reach(&mut self, detection: usize, cost_so_far: f64, candidates: &[Candidate], open: &mut Vec<usize>) {
+        for &(track, gain) in candidates {
+            let cost = cost_so_far - f64::from(gain) + self.tracks[track].price;
+            match &self.steps[track] {
+                Some(known) if known.is_final || known.cost <= cost => continue,
+                Some(_) => {}
+                None => open.push(track),
+            }
+            self.steps[track] = Some(Step { detection, gain, cost, is_final: false });
+        }
+    }
+
+    /// Takes the cheapest track out of `open`, if its cost is under `limit`. Of equals, a free track comes first.
+    fn settle_cheapest(&mut self, open: &mut Vec<usize>, limit: f64) -> Option<(usize, f64)> {
+        let mut cheapest = None;
+        let mut least = limit;
+        for (at, &track) in open.iter().enumerate() {
+            let cost = self.steps[track].as_ref()?.cost;
+            if cost < least || cost == least && self.tracks[track].holder.is_none() {
+                cheapest = Some(at);
+                least = cost;
+            }
+        }
+        let track = open.swap_remove(cheapest?);
+        self.steps[track].as_mut()?.is_final = true;
+        Some((track, least))
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+
     use super::*;
 
     #[test]
-    fn the_sweep_finds_what_comparing_every_pair_finds() {
-        let mut dice = fastrand::Rng::with_seed(1);
-        let mut boxes = || -> Vec<Placed> {
-            let mut one = |place| {
-                let [x, y, width, height] = [60, 60, 25, 25].map(|most| f32::from(dice.u8(..most)));
-                (place, [x, y, x + width, y + height])
-            };
-            (0..200).map(&mut one).collect()
-        };
-        let first = boxes();
-        let second = boxes();
-        let every_pair = first.iter().flat_map(|a| second.iter().map(move |b| (a, b)));
-        let expected: Vec<_> =
-            every_pair.filter(|(a, b)| shared(a.1, b.1) > 0.0).map(|(a, b)| (a.0, b.0)).collect();
-        let mut found = overlapping(first, second);
-        found.sort_unstable();
-        assert!(found.len() > 1000);
-        assert_eq!(found, expected);
+    fn the_total_gain_is_the_greatest_though_the_best_pair_is_given_up() {
+        let gains: [&[Candidate]; 5] =
+            [&[(0, 0.9), (1, 0.6)], &[(0, 0.6)], &[], &[(7, 0.1), (8, 0.2)], &[(8, 0.05)]];
+        let matches = best_matches(5, 9, |detection, list| list.extend(gains[detection]));
+        assert_eq!(matches, [Some(1), Some(0), None, Some(8), None]);
     }
 
     #[test]
-    fn the_total_gain_is_the_greatest_though_the_best_pair_is_given_up() {
-        let gains = [(0, 0, 0.9), (0, 1, 0.6), (1, 0, 0.6), (7, 3, 0.1), (8, 3, 0.2), (9, 9, 0.5)];
-        let mut matches =
-            best_matches(&gains.map(|(track, detection, gain)| Candidate { track, detection, gain }));
-        matches.sort_unstable();
-        assert_eq!(matches, [(0, 1), (1, 0), (8, 3), (9, 9)]);
+    fn the_total_gain_is_that_of_a_dense_solver() {
+        let mut dice = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let detections = dice.usize(1..20);
+            let tracks = dice.usize(1..20);
+            let density = dice.f32();
+            // Few levels make many ties.
+            let levels = [3, 1000][dice.usize(..2)];
+            let mut gain = |_| if dice.f32() < density { f64::from(dice.u16(1..levels)) } else { 0.0 };
+            let table: Vec<f64> = (0..detections * tracks).map(&mut gain).collect();
+            let gain = |(detection, track): (usize, usize)| table[detection * tracks + track];
+            let matches = best_matches(detections, tracks, |detection, list| {
+                let all = (0..tracks).map(|track| (track, gain((detection, track)) as f32));
+                list.extend(all.filter(|(_, gain)| *gain > 0.0));
+            });
+            let pairs =
+                matches.iter().enumerate().filter_map(|(detection, track)| Some((detection, (*track)?)));
+            let (rows, columns) = lsap::solve(detections, tracks, &table, true).unwrap();
+            assert_eq!(pairs.map(gain).sum::<f64>(), rows.into_iter().zip(columns).map(gain).sum::<f64>());
+            let mut taken: Vec<usize> = matches.into_iter().flatten().collect();
+            taken.sort_unstable();
+            assert!(taken.is_sorted_by(|a, b| a < b));
+        }
+    }
+
+    #[test]
+    fn a_heap_of_equal_boxes_takes_one_look_for_each_detection() {
+        let looks = Cell::new(0);
+        let matches = best_matches(300, 300, |_, list| {
+            looks.set(looks.get() + 1);
+            list.extend((0..300).map(|track| (track, 0.5)));
+        });
+        assert_eq!((matches.iter().flatten().count(), looks.get()), (300, 300));
     }
 }

@@ -1,5 +1,6 @@
 //! ByteTrack: strong detections are matched with the tracks first, and weak ones carry on the rest.
 
+mod index;
 mod kalman;
 mod matching;
 
@@ -8,8 +9,8 @@ use std::time::Duration;
 use super::Detection;
 use super::overlap::iou;
 use crate::{Moment, TrackNumbers};
+use index::BoxIndex;
 use kalman::Motion;
-use matching::{Candidate, Placed};
 
 /// A track ends once it has gone unmatched in so many answered frames,
 const MOST_MISSES: u64 = 30;
@@ -138,43 +139,54 @@ impl Tracker {
         }
     }
 
-    /// The boxes of the tracks whose place `is_chosen`.
-    fn boxes(&self, is_chosen: impl Fn(usize, &Track) -> bool) -> Vec<Placed> {
+    /// An index of the tracks whose place `is_chosen`.
+    fn index(&self, is_chosen: impl Fn(usize, &Track) -> bool) -> BoxIndex {
         let chosen = self.tracks.iter().enumerate().filter(|(place, track)| is_chosen(*place, track));
-        chosen.map(|(place, track)| (place, track.motion.bounds())).collect()
+        BoxIndex::new(chosen.map(|(place, track)| (place, track.motion.bounds())))
     }
 
     /// Matches the round's detections and tracks that are still free. A higher score wins a contested track.
     fn assign(&self, round: &Round, detections: &[Detection], places: &mut [Option<usize>]) {
-        let mut is_taken = vec![false; self.tracks.len()];
-        places.iter().flatten().for_each(|&place| is_taken[place] = true);
-        let free_tracks = self.boxes(|place, track| !is_taken[place] && (round.takes_part)(track));
         let is_free =
             |&at: &usize| places[at].is_none() && (detections[at].score > self.threshold) == round.strong;
-        let free_detections =
-            (0..detections.len()).filter(is_free).map(|at| (at, detections[at].bounds)).collect();
-        let candidate = |(track, detection): (usize, usize)| {
-            let Detection { bounds, score, .. } = detections[detection];
-            let gain = (iou(self.tracks[track].motion.bounds(), bounds) - round.least_iou) * score;
-            (gain > 0.0).then_some(Candidate { track, detection, gain })
-        };
-        let pairs = matching::overlapping(free_tracks, free_detections);
-        let candidates: Vec<Candidate> = pairs.into_iter().filter_map(candidate).collect();
-        for (track, detection) in matching::best_matches(&candidates) {
-            places[detection] = Some(track);
+        let free_detections: Vec<usize> = (0..detections.len()).filter(is_free).collect();
+        if free_detections.is_empty() {
+            return;
+        }
+        let mut is_taken = vec![false; self.tracks.len()];
+        places.iter().flatten().for_each(|&place| is_taken[place] = true);
+        let free_tracks = self.index(|place, track| !is_taken[place] && (round.takes_part)(track));
+        let matches = matching::best_matches(free_detections.len(), self.tracks.len(), |free, candidates| {
+            let Detection { bounds, score, .. } = detections[free_detections[free]];
+            free_tracks.near(bounds, |tracks| {
+                for &(track, own) in tracks {
+                    let gain = (iou(own, bounds) - round.least_iou) * score;
+                    if gain > 0.0 {
+                        candidates.push((track, gain));
+                    }
+                }
+            });
+        });
+        for (detection, track) in free_detections.into_iter().zip(matches) {
+            places[detection] = track;
         }
     }
 
     /// Where a lost track and a live one lie on each other, drops the one that has been followed for less long.
     fn drop_duplicates(&mut self) {
-        let lost = self.boxes(|_, track| track.is_lost());
-        let live = self.boxes(|_, track| !track.is_lost());
+        if !self.tracks.iter().any(Track::is_lost) {
+            return;
+        }
+        let live_tracks = self.index(|_, track| !track.is_lost());
         let mut stays = vec![true; self.tracks.len()];
-        for (a, b) in matching::overlapping(lost, live) {
-            if iou(self.tracks[a].motion.bounds(), self.tracks[b].motion.bounds()) > DUPLICATE {
-                stays[a] &= !self.tracks[a].yields_to(&self.tracks[b]);
-                stays[b] &= !self.tracks[b].yields_to(&self.tracks[a]);
-            }
+        for (place, lost) in self.tracks.iter().enumerate().filter(|(_, track)| track.is_lost()) {
+            let bounds = lost.motion.bounds();
+            live_tracks.near(bounds, |tracks| {
+                for &(live, _) in tracks.iter().filter(|(_, own)| iou(bounds, *own) > DUPLICATE) {
+                    stays[place] &= !lost.yields_to(&self.tracks[live]);
+                    stays[live] &= !self.tracks[live].yields_to(lost);
+                }
+            });
         }
         let mut stays = stays.into_iter();
         self.tracks.retain(|_| stays.next().unwrap_or(true));
