@@ -180,3 +180,13 @@ fn a_fleet_file_gives_services_and_removes_them_only_when_asked() {
     board.shell("curl -sS --noproxy '*' 127.0.0.1:8080/health").exits(7);
     assert_eq!(apply(""), json!([]));
 }
+
+#[test]
+fn a_journal_that_the_user_may_not_read_is_explained() {
+    let Some((host, board)) = with_systemd() else { return };
+    push(&host, "v1.onnx").ok();
+    host.jdeploy("service start board").ok();
+    // A journal that lies only in memory makes `journalctl` fail. The mount stays in the board's namespace.
+    board.shell("mount --bind /bin/false \"$(command -v journalctl)\"").ok();
+    host.jdeploy("logs board").fails(&["shows no line", "usermod -aG systemd-journal"]);
+}
