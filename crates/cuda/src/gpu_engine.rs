@@ -1,17 +1,15 @@
-//! Makes an [`Engine`] of a network on the GPU: transfers, CUDA graphs and attached kernels.
+//! Makes an [`Engine`] and a [`Plan`] of a network on the GPU, which replays as one CUDA graph.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::rc::Rc;
 
-use engine::accelerator::{Accelerator, Buffers, KernelSource, Stages};
+use engine::device::{Binding, Buffer, Device, Memory, Plan};
 use engine::{Engine, LayerTiming};
-use graph::{Element, Port, Tensor};
+use graph::{Port, Tensor};
 use nvidia::driver::{Address, CudaGraph, Gpu};
-use report::{Result, ensure};
+use report::Result;
 
-use crate::attached::Attached;
-use crate::kernel::Compiler;
-use crate::{Setup, Status, Transfer};
+use crate::device::Cuda;
+use crate::{Setup, Status};
 
 /// A network that reads and writes dense tensors at fixed places on the GPU.
 pub(crate) trait Program {
@@ -30,28 +28,56 @@ pub(crate) trait Program {
     }
 }
 
-/// Fields drop in order: CUDA graphs before what they refer to.
-pub(crate) struct GpuEngine {
-    /// Each is captured at its first use. `None` where kernels are launched one by one.
-    graphs: Option<HashMap<Stages, CudaGraph>>,
-    attached: Option<Attached>,
-    compiler: Compiler,
-    program: Box<dyn Program>,
+/// The memory of one of a program's ports.
+struct PortMemory {
     gpu: Gpu,
-    transfer: Transfer,
+    address: Address,
+    /// Owns the memory.
+    _program: Rc<dyn Program>,
+}
+
+impl Memory for PortMemory {
+    fn address(&self) -> Address {
+        self.address
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.gpu.upload(self.address + offset as Address, bytes)
+    }
+
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.gpu.download(self.address + offset as Address, bytes)
+    }
+}
+
+/// Fields drop in order: the CUDA graph before what it refers to.
+pub(crate) struct GpuEngine {
+    /// `None` where kernels are launched one by one.
+    graph: Option<CudaGraph>,
+    inputs: Vec<Binding>,
+    outputs: Vec<Binding>,
+    program: Rc<dyn Program>,
+    device: Rc<Cuda>,
+    /// Holds an output on its way to the host.
     bytes: Vec<u8>,
 }
 
 impl GpuEngine {
-    pub fn new(gpu: Gpu, program: Box<dyn Program>, compiler: Compiler, setup: &Setup) -> Result<Self> {
+    pub fn new(device: Rc<Cuda>, program: Rc<dyn Program>, setup: &Setup) -> Result<Self> {
+        let gpu = &device.gpu;
+        let bind = |(address, port): &(Address, Port)| {
+            let memory = PortMemory { gpu: gpu.clone(), address: *address, _program: program.clone() };
+            Binding { port: port.clone(), buffer: Buffer::new(memory, port.elements() * port.element.size()) }
+        };
+        let inputs: Vec<Binding> = program.inputs().iter().map(bind).collect();
+        let outputs = program.outputs().iter().map(bind).collect();
+
         // Libraries allocate on their first run, which a capture forbids.
         (setup.status)(Status::Update("running the network"));
-        for (address, port) in program.inputs() {
-            gpu.fill(*address, 0, port.elements() * port.element.size())?;
-        }
+        inputs.iter().try_for_each(|input| device.clear(&input.buffer))?;
         program.enqueue().and_then(|()| gpu.wait())?;
-        let graphs = match (!setup.tuning.no_cuda_graph).then(|| gpu.capture(|| program.enqueue())) {
-            Some(Ok(graph)) => Some(HashMap::from([(Stages::Network, graph)])),
+        let graph = match (!setup.tuning.no_cuda_graph).then(|| gpu.capture(|| program.enqueue())) {
+            Some(Ok(graph)) => Some(graph),
             Some(Err(error)) => {
                 let note = format!("kernels are launched one by one, without a CUDA graph: {error}");
                 (setup.status)(Status::Note(&note));
@@ -59,41 +85,31 @@ impl GpuEngine {
             }
             None => None,
         };
-        let transfer = setup.tuning.transfer;
-        Ok(Self { graphs, attached: None, compiler, program, gpu, transfer, bytes: Vec::new() })
-    }
-
-    fn attached(&mut self) -> &mut Attached {
-        self.attached.as_mut().expect("`attach` comes first")
-    }
-
-    /// Drops the CUDA graphs that hold the attached kernels and their addresses.
-    fn forget_attached_graphs(&mut self) {
-        self.graphs.iter_mut().for_each(|graphs| graphs.retain(|stages, _| *stages == Stages::Network));
+        Ok(Self { graph, inputs, outputs, program, device, bytes: Vec::new() })
     }
 }
 
 impl Engine for GpuEngine {
     fn set_inputs(&mut self, inputs: Vec<Tensor>) -> Result<()> {
-        let (addresses, ports): (Vec<Address>, Vec<Port>) = self.program.inputs().iter().cloned().unzip();
+        let ports: Vec<Port> = self.inputs.iter().map(|input| input.port.clone()).collect();
         Port::check_all(&ports, &inputs)?;
-        let mut all = addresses.into_iter().zip(ports).zip(inputs);
-        all.try_for_each(|((address, port), tensor)| {
-            self.gpu.upload(address, &port.element.encode(&tensor.data))
+        let mut all = self.inputs.iter().zip(inputs);
+        all.try_for_each(|(Binding { port, buffer }, tensor)| {
+            buffer.write(&port.element.encode(&tensor.data))
         })
     }
 
     fn run(&mut self) -> Result<()> {
-        self.launch(Stages::Network).and_then(|()| self.gpu.wait())
+        self.enqueue().and_then(|()| self.device.wait())
     }
 
     fn outputs(&mut self, count: usize) -> Result<Vec<Tensor>> {
-        let download = |(address, port): &(Address, Port)| {
-            self.bytes.resize(port.elements() * port.element.size(), 0);
-            self.gpu.download(*address, &mut self.bytes)?;
+        let download = |Binding { port, buffer }: &Binding| {
+            self.bytes.resize(buffer.size(), 0);
+            buffer.read(0, &mut self.bytes)?;
             Ok(Tensor::new(port.shape.clone(), port.element.floats(&self.bytes)))
         };
-        self.program.outputs().iter().take(count).map(download).collect()
+        self.outputs.iter().take(count).map(download).collect()
     }
 
     fn layers(&mut self) -> Result<Vec<LayerTiming>> {
@@ -104,9 +120,10 @@ impl Engine for GpuEngine {
         /// A Jetson raises its clocks only under load, so the first half of this time does not count.
         const BUSY_MS: f32 = 1000.0;
         const MOST_RUNS: usize = 2000;
-        let (gpu, mut times, mut total) = (self.gpu.clone(), Vec::new(), 0.0);
+        let mut times = Vec::new();
+        let mut total = 0.0;
         while times.len() < 3 || total < BUSY_MS && times.len() < MOST_RUNS {
-            let ms = gpu.time(|| self.launch(Stages::Network))?;
+            let ms = self.device.gpu.time(|| self.enqueue())?;
             total += ms;
             times.push(ms);
         }
@@ -115,74 +132,25 @@ impl Engine for GpuEngine {
         Ok(Some(warm[warm.len() / 2]))
     }
 
-    fn accelerator(&mut self) -> Option<&mut dyn Accelerator> {
+    fn plan(&self) -> Option<&dyn Plan> {
         Some(self)
     }
 }
 
-impl Accelerator for GpuEngine {
-    fn attach(&mut self, before: &KernelSource, after: &[KernelSource], outputs: usize) -> Result<()> {
-        let read = self.program.outputs().iter().take(outputs);
-        for (_, Port { name, element, .. }) in self.program.inputs().first().into_iter().chain(read) {
-            ensure!(*element == Element::Float32, Unsupported, "the engine's `{name}` is {element}");
-        }
-        self.forget_attached_graphs();
-        self.attached = Some(Attached::new(&self.gpu, before, after, &mut self.compiler, self.transfer)?);
-        Ok(())
+impl Plan for GpuEngine {
+    fn device(&self) -> Rc<dyn Device> {
+        self.device.clone()
     }
 
-    fn configure(&mut self, buffers: &Buffers) -> Result<()> {
-        if !self.attached().has_room_for(buffers) {
-            self.forget_attached_graphs();
-        }
-        self.attached().configure(buffers)
+    fn inputs(&self) -> &[Binding] {
+        &self.inputs
     }
 
-    fn send(&mut self, offset: usize, part: &[u8]) -> Result<()> {
-        self.attached().send(offset, part)
+    fn outputs(&self) -> &[Binding] {
+        &self.outputs
     }
 
-    fn send_ahead(&mut self, source: &[u8]) -> Result<()> {
-        let len = 4 * self.program.inputs()[0].1.elements();
-        self.attached().send_ahead(source, len)
-    }
-
-    fn take_ahead(&mut self) -> Result<()> {
-        let input = self.program.inputs()[0].0;
-        self.attached().take_ahead(input)
-    }
-
-    fn launch(&mut self, stages: Stages) -> Result<()> {
-        let attached = || self.attached.as_ref().expect("`attach` comes first");
-        let enqueue = || {
-            if matches!(stages, Stages::Before | Stages::ThroughNetwork | Stages::All) {
-                attached().enqueue_before(self.program.inputs()[0].0)?;
-            }
-            if matches!(stages, Stages::Network | Stages::ThroughNetwork | Stages::All) {
-                self.program.enqueue()?;
-            }
-            if matches!(stages, Stages::After | Stages::All) {
-                attached().enqueue_after(self.program.outputs().iter().map(|(address, _)| *address))?;
-            }
-            Ok(())
-        };
-        let is_one_kernel = matches!(stages, Stages::Before | Stages::After);
-        match self.graphs.as_mut().filter(|_| !is_one_kernel).map(|graphs| graphs.entry(stages)) {
-            Some(Entry::Occupied(graph)) => graph.get().launch(),
-            Some(Entry::Vacant(place)) => place.insert(self.gpu.capture(enqueue)?).launch(),
-            None => enqueue(),
-        }
-    }
-
-    fn wait(&mut self) -> Result<()> {
-        self.gpu.wait()
-    }
-
-    fn receive(&mut self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        self.attached().receive(offset, bytes)
-    }
-
-    fn take_fault(&mut self) -> Result<bool> {
-        self.attached().take_fault()
+    fn enqueue(&self) -> Result<()> {
+        self.graph.as_ref().map_or_else(|| self.program.enqueue(), CudaGraph::launch)
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use engine::accelerator::KernelSource;
+use engine::device::KernelSource;
 use nvidia::Version;
 use nvidia::driver::{Device, Function, Gpu, Grid, Module};
 use nvidia::nvrtc::Nvrtc;
@@ -27,9 +27,9 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// The kernel that a caller attaches to a network on `device`.
-    pub fn attached(source: &KernelSource, device: &Device) -> Self {
-        const THREADS: usize = 256;
+    /// The kernel of a pipeline's `source`, on `device`.
+    pub fn of(source: &KernelSource, device: &Device) -> Self {
+        const THREADS: usize = KernelSource::THREADS;
         let mut text = Text::default();
         text.ints(&source.integers);
         for (name, value) in &source.floats {

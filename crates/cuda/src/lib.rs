@@ -1,15 +1,16 @@
 //! The GPU engines: our own kernel compiler, which may call cuDNN's convolutions, and TensorRT.
 //! This crate is internal: only the `jrun` crate is a stable interface.
 
-mod attached;
 pub mod cache;
 pub mod compiler;
+mod device;
 mod gpu_engine;
 mod kernel;
 mod staging;
 mod tensorrt;
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use engine::{Backend, Engine, Network, Precision};
 use graph::int8;
@@ -17,7 +18,9 @@ use nvidia::driver::{Driver, Gpu};
 use report::{Result, error};
 use serde::{Deserialize, Serialize};
 
+use device::Cuda;
 pub use kernel::Kernel;
+pub use staging::copy;
 
 /// Which convolutions the tuner may choose among.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,31 +132,61 @@ pub struct Artefact {
     pub built: bool,
 }
 
-/// Prepares a network on a GPU backend.
+/// Prepares a network on a GPU backend, with a queue and a memory limit of its own.
 pub fn open(setup: &Setup) -> Result<(Box<dyn Engine>, Artefact)> {
-    let graph = match (setup.backend, setup.network.graph()) {
-        (Backend::Tensorrt, _) => None,
-        (Backend::Cudnn, Some(graph)) => Some(graph),
-        (Backend::Cudnn, None) => {
-            return Err(error!(Unsupported, "only TensorRT can run an unchecked model"));
+    Runtime::default().prepare(setup)
+}
+
+/// Prepares networks that share one queue, one memory limit and their buffers.
+#[derive(Default)]
+pub struct Runtime {
+    /// Opened for the first network, whose setup gives the GPU's number, the limit and the way of transfers.
+    device: Option<Rc<Cuda>>,
+}
+
+impl Runtime {
+    fn device(&mut self, setup: &Setup) -> Result<Rc<Cuda>> {
+        if let Some(device) = &self.device {
+            return Ok(device.clone());
         }
-        (Backend::Cpu, _) => return Err(error!(Usage, "the CPU is no GPU backend")),
-    };
-    // An engine that has passed the check has such layers.
-    if setup.precision == Precision::Int8
-        && setup.build
-        && setup.network.graph().map_or(Ok(0), int8::layers)? == 0
-    {
-        return Err(error!(Unsupported, "no layer of the model is quantised to INT8 with a zero point of 0")
-            .hint("use `--precision fp16`, or quantise the float model with `jdeploy quantize`"));
+        (setup.status)(Status::Update("starting the GPU"));
+        let gpu = Gpu::open(setup.device, setup.memory_limit)?;
+        let compiler = kernel::Compiler::new(&gpu, Driver::get()?.version()?, &setup.cache).into();
+        Ok(self.device.insert(Rc::new(Cuda { gpu, compiler, transfer: setup.tuning.transfer })).clone())
     }
-    (setup.status)(Status::Update("starting the GPU"));
-    let gpu = Gpu::open(setup.device, setup.memory_limit)?;
-    let driver = Driver::get()?.version()?;
-    let nvrtc = || kernel::Compiler::new(&gpu, driver, &setup.cache);
-    let (program, artefact) = match graph {
-        Some(graph) => compiler::open(graph, &gpu, &mut nvrtc(), setup)?,
-        None => tensorrt::open(&gpu, setup)?,
-    };
-    Ok((Box::new(gpu_engine::GpuEngine::new(gpu.clone(), program, nvrtc(), setup)?), artefact))
+
+    /// Prepares a network on a GPU backend.
+    pub fn prepare(&mut self, setup: &Setup) -> Result<(Box<dyn Engine>, Artefact)> {
+        let graph = match (setup.backend, setup.network.graph()) {
+            (Backend::Tensorrt, _) => None,
+            (Backend::Cudnn, Some(graph)) => Some(graph),
+            (Backend::Cudnn, None) => {
+                return Err(error!(Unsupported, "only TensorRT can run an unchecked model"));
+            }
+            (Backend::Cpu, _) => return Err(error!(Usage, "the CPU is no GPU backend")),
+        };
+        // An engine that has passed the check has such layers.
+        if setup.precision == Precision::Int8
+            && setup.build
+            && setup.network.graph().map_or(Ok(0), int8::layers)? == 0
+        {
+            return Err(error!(
+                Unsupported,
+                "no layer of the model is quantised to INT8 with a zero point of 0"
+            )
+            .hint("use `--precision fp16`, or quantise the float model with `jdeploy quantize`"));
+        }
+        let device = self.device(setup)?;
+        let gpu = &device.gpu;
+        let (program, artefact) = match graph {
+            // The tuner's many kernels are unloaded with a compiler of their own.
+            Some(graph) => {
+                let mut compiler =
+                    kernel::Compiler::new(gpu, device.compiler.borrow().driver(), &setup.cache);
+                compiler::open(graph, gpu, &mut compiler, setup)?
+            }
+            None => tensorrt::open(gpu, setup)?,
+        };
+        Ok((Box::new(gpu_engine::GpuEngine::new(device, program.into(), setup)?), artefact))
+    }
 }

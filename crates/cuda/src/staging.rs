@@ -1,73 +1,86 @@
-//! Staging buffers: memory that the CPU writes and the GPU reads, or the other way round.
+//! The memory behind a device's buffers, and the way that bytes take between it and the host.
 
+use std::cell::RefCell;
 use std::sync::Mutex;
 
-use nvidia::driver::{Address, Buffer, Gpu, Mapped};
+use engine::device::{Memory, Usage};
+use nvidia::driver::{Address, Buffer, Device, Gpu, Mapped};
 use report::Result;
 
 use crate::Transfer;
 
 pub(crate) enum Staging {
     Copied(Gpu, Buffer),
-    Staged(Mapped, Buffer),
-    Mapped(Mapped),
+    Staged(RefCell<Mapped>, Buffer),
+    Mapped(RefCell<Mapped>),
+}
+
+impl Transfer {
+    /// The way for a buffer of this `usage` on `device`.
+    pub(crate) fn for_usage(self, usage: Usage, device: &Device) -> Self {
+        match (usage, self) {
+            (Usage::Device, _) => Self::Copy,
+            (Usage::Flag, _) => Self::Mapped,
+            (Usage::Upload, Self::Auto) if !device.integrated => Self::Staged,
+            // A kernel's stores cross to the host while it runs, where a copy would follow it.
+            (Usage::Download, Self::Auto) if !device.integrated => Self::Mapped,
+            // Before Xavier (sm_72) the CPU reads pinned memory uncached, which is ten times slower.
+            (_, Self::Auto) if device.sm >= 72 => Self::Mapped,
+            (_, named) => named,
+        }
+    }
 }
 
 impl Staging {
     pub fn new(gpu: &Gpu, transfer: Transfer, len: usize, what: &str) -> Result<Self> {
-        let device = gpu.device();
         Ok(match transfer {
-            Transfer::Auto if !device.integrated => return Self::new(gpu, Transfer::Staged, len, what),
-            // Before Xavier (sm_72) the CPU reads pinned memory uncached, which is ten times slower.
-            Transfer::Auto if device.sm >= 72 => return Self::new(gpu, Transfer::Mapped, len, what),
             Transfer::Auto | Transfer::Copy => Self::Copied(gpu.clone(), gpu.allocate(len, what)?),
-            Transfer::Staged => Self::Staged(gpu.map(len, what)?, gpu.allocate(len, what)?),
-            Transfer::Mapped => Self::Mapped(gpu.map(len, what)?),
+            Transfer::Staged => Self::Staged(gpu.map(len, what)?.into(), gpu.allocate(len, what)?),
+            Transfer::Mapped => Self::Mapped(gpu.map(len, what)?.into()),
         })
     }
+}
 
-    /// For what kernels only write. Their stores cross to the host while they run, where a copy would follow them.
-    pub fn for_result(gpu: &Gpu, transfer: Transfer, len: usize) -> Result<Self> {
-        let is_separate = transfer == Transfer::Auto && !gpu.device().integrated;
-        Self::new(gpu, if is_separate { Transfer::Mapped } else { transfer }, len, "the answer")
-    }
-
-    /// Where kernels find it.
-    pub fn address(&self) -> Address {
+impl Memory for Staging {
+    fn address(&self) -> Address {
         match self {
             Self::Copied(_, buffer) | Self::Staged(_, buffer) => buffer.address(),
-            Self::Mapped(mapped) => mapped.address(),
+            Self::Mapped(mapped) => mapped.borrow().address(),
         }
     }
 
-    /// Puts `data` in from `offset` on, for the kernels that are queued next.
-    pub fn send(&mut self, offset: usize, data: &[u8]) -> Result<()> {
+    fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
         let part = offset..offset + data.len();
         match self {
             Self::Copied(gpu, buffer) => gpu.upload(buffer.address() + offset as Address, data),
             Self::Staged(pinned, buffer) => {
-                pinned.with(|to| copy(data, &mut to[part.clone()])).and_then(|()| pinned.push(buffer, part))
+                let mut pinned = pinned.borrow_mut();
+                pinned.with(|to| copy(data, &mut to[part.clone()]))?;
+                pinned.push(buffer, part)
             }
-            Self::Mapped(mapped) => mapped.with(|to| copy(data, &mut to[part])),
+            Self::Mapped(mapped) => mapped.borrow_mut().with(|to| copy(data, &mut to[part])),
         }
     }
 
-    /// Waits for the queued kernels, and fills `data` from `offset` on.
-    pub fn receive(&mut self, offset: usize, data: &mut [u8]) -> Result<()> {
+    fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         let part = offset..offset + data.len();
         match self {
             Self::Copied(gpu, buffer) => gpu.download(buffer.address() + offset as Address, data),
             Self::Staged(pinned, buffer) => {
-                pinned.pull(buffer, part.clone()).and_then(|()| pinned.with(|from| copy(&from[part], data)))
+                let mut pinned = pinned.borrow_mut();
+                pinned.pull(buffer, part.clone())?;
+                pinned.with(|from| copy(&from[part], data))
             }
-            Self::Mapped(mapped) => mapped.with(|from| copy(&from[part], data)),
+            Self::Mapped(mapped) => mapped.borrow_mut().with(|from| copy(&from[part], data)),
         }
     }
 }
 
+/// Copies between two slices of one length.
+///
 /// One core takes longer to copy a 720p frame than a small network takes over it, so large copies get
 /// helpers. This thread works too, and takes what they are late for.
-fn copy(from: &[u8], to: &mut [u8]) {
+pub fn copy(from: &[u8], to: &mut [u8]) {
     /// The bytes that a helper could copy in the time that it takes to wake.
     const WORTH_A_THREAD: usize = 256 << 10;
     let threads = (from.len() / WORTH_A_THREAD).min(4).min(rayon::current_num_threads());

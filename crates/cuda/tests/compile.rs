@@ -14,6 +14,7 @@ use jdeploy_cuda::Kernel;
 use jdeploy_cuda::compiler::{Target, kernels};
 use nvidia::driver::Device;
 use nvidia::nvrtc::Nvrtc;
+use pipeline::PipelineInterface;
 use testkit::cases::{self, Set};
 
 mod recipes;
@@ -81,10 +82,9 @@ fn sample(sm: u32, precision: Precision) -> Option<Vec<(String, Kernel)>> {
     let (device, mut seen, mut sample) = (device(sm), HashSet::new(), Vec::new());
     let target = Target::new(&device, precision);
     let mut all: Vec<Kernel> = graphs()?.iter().flat_map(|graph| kernels(graph, &target).unwrap()).collect();
-    for (before, after) in
-        recipes::all().iter().chain(&recipes::detectors()).filter_map(|(_, _, interface)| interface.kernels())
-    {
-        all.extend(after.iter().chain([&before]).map(|source| Kernel::attached(source, &device)));
+    for (_, _, model) in recipes::all().into_iter().chain(recipes::detectors()).chain(recipes::readers()) {
+        let stage = PipelineInterface::of_model("model", model).stages.remove(0);
+        all.extend(pipeline::kernels(&stage).iter().map(|source| Kernel::of(source, &device)));
     }
     if sm >= 87 && precision == Fp16 {
         all.extend(kernels(&testkit::int8::network(), &Target::new(&device, Int8)).unwrap());

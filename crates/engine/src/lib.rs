@@ -1,8 +1,8 @@
 //! Engines run tensors, and know nothing of pictures or tasks. This crate has their interface, and
 //! the CPU engine that host and board share. It is internal: only the `jrun` crate is a stable interface.
 
-pub mod accelerator;
 mod cpu;
+pub mod device;
 mod network;
 
 use std::fmt;
@@ -11,8 +11,8 @@ use graph::Tensor;
 use report::Result;
 use serde::{Deserialize, Serialize};
 
-use accelerator::Accelerator;
 pub use cpu::Cpu;
+use device::Plan;
 pub use network::Network;
 
 /// A way to run networks.
@@ -130,8 +130,8 @@ pub trait Engine {
         Ok(None)
     }
 
-    /// The way to run further kernels beside the network, for an engine on a GPU.
-    fn accelerator(&mut self) -> Option<&mut dyn Accelerator> {
+    /// The network with its ports as buffers, for an engine on a GPU.
+    fn plan(&self) -> Option<&dyn Plan> {
         None
     }
 }

@@ -184,6 +184,12 @@ impl Graph {
         Self { outputs: vec![port], output_values: vec![value], ..self.clone() }.pruned()
     }
 
+    /// Takes its last `count` outputs off, with their values. The nodes behind them stay.
+    pub fn take_outputs(&mut self, count: usize) -> Vec<(Port, ValueId)> {
+        let first = self.outputs.len() - count;
+        self.outputs.split_off(first).into_iter().zip(self.output_values.split_off(first)).collect()
+    }
+
     /// The graph less whatever no output depends on. Its values keep their numbers.
     pub(crate) fn pruned(mut self) -> Self {
         let mut live = vec![false; self.values.len()];

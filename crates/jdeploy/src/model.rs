@@ -8,10 +8,11 @@ use clap::Args;
 use engine::Network;
 use graph::import::Refusal;
 use graph::{Port, npy};
+use pipeline::{PipelineInterface, PipelineSpec, StageSpec};
 use release::{Draft, Folders, Request};
 use report::{Kind, Progress, Result, bytes, error};
 use tasks::grounds::Grounds;
-use tasks::{Interface, Model, Sample, Translated};
+use tasks::{Input, Model, Sample, Translated};
 use vision::card::Download;
 use vision::{Picture, Settings, Spec};
 
@@ -42,9 +43,9 @@ pub struct ReleaseFlags {
     pub card: Settings,
 }
 
-/// Finds a model, and downloads what its card names.
-pub fn find(model: &Path, flags: &Settings, progress: &Progress) -> Result<Spec> {
-    Spec::find(model, flags, &|download| fetch(download, progress))
+/// Finds a model or a pipeline, and downloads what its cards name.
+pub fn find(model: &Path, flags: &Settings, progress: &Progress) -> Result<PipelineSpec> {
+    PipelineSpec::find(model, flags, &|download| fetch(download, progress))
 }
 
 /// The network of `spec`, with the shapes that its settings give.
@@ -81,17 +82,33 @@ fn fetch(download: &Download, progress: &Progress) -> Result<Vec<u8>> {
 }
 
 impl ReleaseFlags {
-    /// Finds `model`, and gives the name that it will have on a board.
-    pub fn find(&self, model: &Path, progress: &Progress) -> Result<(Spec, String)> {
+    /// Finds `model`, under the name that it will have on a board.
+    pub fn find(&self, model: &Path, progress: &Progress) -> Result<PipelineSpec> {
         self.name.as_deref().map_or(Ok(()), release::manifest::check_name)?;
         self.int8.admit(&self.request)?;
         progress.update("reading the model");
-        let spec = find(model, &self.card, progress)?;
+        let mut spec = find(model, &self.card, progress)?;
+        let for_one_model = [
+            (
+                self.int8.calibrates(),
+                "calibrate",
+                "quantise a stage's model with `jdeploy quantize`, and give that stage `precision = \"int8\"`",
+            ),
+            (self.allow_unchecked, "allow-unchecked", "leave it out: every stage of a pipeline is checked"),
+            (!self.check_input.is_empty(), "check-input", "use `--check-image`"),
+        ];
+        if let Some((_, flag, hint)) =
+            for_one_model.into_iter().find(|(is_given, ..)| *is_given && spec.is_pipeline())
+        {
+            return Err(error!(Usage, "`--{flag}` is for one model, and this is a pipeline").hint(hint));
+        }
         let name = self.name.clone().unwrap_or_else(|| spec.name.trim_start_matches(['.', '-']).to_owned());
-        release::manifest::check_name(&name).map(|()| (spec, name))
+        release::manifest::check_name(&name)?;
+        spec.rename(&name);
+        Ok(spec)
     }
 
-    /// Reads the model with no trial, to meet its faults before any board is touched. The inner error is one
+    /// Reads a single model with no trial, to meet its faults before any board is touched. The inner error is one
     /// that other settings may mend.
     pub fn rehearse(&self, mut spec: Spec) -> Result<Result<()>> {
         let samples = self.samples()?;
@@ -103,60 +120,116 @@ impl ReleaseFlags {
         }
     }
 
-    /// The release `name` of `spec`, which was found as `model`, and the way to use it.
-    pub fn draft(
+    /// Reads one stage's model, and says what it is.
+    fn read(
         &self,
-        model: &Path,
-        (mut spec, name): (Spec, String),
+        spec: &mut Spec,
+        samples: &[Sample],
         grounds: Grounds,
-        progress: &Progress,
-    ) -> Result<(Draft, Interface)> {
-        let source = model.file_name().unwrap_or_default().to_string_lossy();
-        let mut samples = self.samples()?;
-        progress.update("trying the model out");
-        let grounds = Grounds { gives_tensors: !self.check_input.is_empty(), ..grounds };
-        let mut read = grounds.read(&mut spec, |spec| {
-            let translated = self.translate(spec, &samples)?;
+        say: &dyn Fn(&str),
+    ) -> Result<Model> {
+        let model = grounds.read(spec, |spec| {
+            let translated = self.translate(spec, samples)?;
             translated.network.graph().map_or(Ok(()), |graph| self.judge_memory(graph)).map(|()| translated)
         })?;
-        let say = |note: &str| progress.note(format!("{name}: {note}"));
-        read.notes.iter().for_each(|note| say(note));
-        let interface = &read.interface;
+        model.notes.iter().for_each(|note| say(note));
+        let interface = &model.interface;
         say(&interface
             .recipe
             .iter()
             .fold(interface.summary(), |line, recipe| format!("{line}; {}", recipe.input)));
-        for (path, sample) in self.check_image.iter().zip(&samples) {
-            if let (Sample::Picture(picture), Some(recipe)) = (sample, &interface.recipe) {
-                recipe
-                    .input
-                    .admit(&picture.frame())
-                    .map_err(|error| error.within(format!("`{}`", path.display())))?;
-            }
-        }
         spec.origin_lines().for_each(|line| say(&line));
-        samples.iter().try_for_each(|sample| check_fit(sample, interface))?;
+        Ok(model)
+    }
+
+    /// The release of `spec`, which was found as `model`, and the way to use it.
+    pub fn draft(
+        &self,
+        model: &Path,
+        mut spec: PipelineSpec,
+        grounds: Grounds,
+        progress: &Progress,
+    ) -> Result<(Draft, PipelineInterface)> {
+        let source = model.file_name().unwrap_or_default().to_string_lossy();
+        let mut samples = self.samples()?;
+        progress.update("trying the model out");
+        let name = spec.name.clone();
+        let say = |note: &str| progress.note(format!("{name}: {note}"));
+        let is_pipeline = spec.is_pipeline();
+        // Labelled pictures are about one stage, and could mislead the others.
+        let grounds = Grounds {
+            gives_tensors: !self.check_input.is_empty(),
+            labelled: grounds.labelled.filter(|_| !is_pipeline),
+            ..grounds
+        };
         let mut request = self.request.clone();
-        let float = self.int8.prepare(&mut read, &mut request, &mut samples, progress, &say)?;
+        let mut float = None;
+        let read = spec.read(|_, stage: &mut StageSpec| {
+            let prefix = stage.labelled("");
+            let say = |note: &str| say(&format!("{prefix}{note}"));
+            let mut read = self.read(&mut stage.model, &samples, grounds, &say)?;
+            if is_pipeline {
+                let mut own = request.or(stage.keys.backend, stage.keys.precision);
+                self.int8.prepare(&mut read, &mut own, &mut samples, progress, &say)?;
+                stage.keys.precision = stage.keys.precision.filter(|_| own.precision.is_some());
+            } else {
+                // Calibration takes long, and uses the samples.
+                self.admit_samples(&samples, &PipelineInterface::of_model(&name, read.interface.clone()))?;
+                float = self.int8.prepare(&mut read, &mut request, &mut samples, progress, &say)?;
+            }
+            Ok(read)
+        })?;
         let interface = &read.interface;
+        self.admit_samples(&samples, interface)?;
+        let takes_pictures = interface.first().recipe.is_some();
         if samples.is_empty() {
             samples.push(interface.example(|| vision::catalog::check_picture(model)));
-            if interface.recipe.is_none() {
+            if !takes_pictures {
                 say("it is checked on random tensors; `--check-input X.npy` gives it real ones");
             }
         }
         progress.update("computing the expected output");
         let mut draft = Draft::new(&name, &source, &read, float.as_ref(), samples)?;
-        if let Some(why) = draft.blind {
-            let flag = if interface.recipe.is_some() { "--check-image" } else { "--check-input" };
-            say(&format!(
+        for (stage, why) in
+            spec.stages.iter().zip(&draft.blind).filter_map(|(stage, why)| Some((stage, (*why)?)))
+        {
+            let flag = if takes_pictures { "--check-image" } else { "--check-input" };
+            say(&stage.labelled(&format!(
                 "the model gives {why} on the check's input, so the check judges the scores behind that \
                  answer; `{flag}` gives it inputs like your own"
-            ));
+            )));
         }
-        draft.record(&spec.stated()?)?;
+        spec.single().map_or(Ok(()), |model| draft.record(&model.stated()?))?;
         draft.ask(request, self.folders.clone());
         Ok((draft, read.interface))
+    }
+
+    /// Fails unless a pipeline of this `interface` can be checked on `samples`.
+    fn admit_samples(&self, samples: &[Sample], interface: &PipelineInterface) -> Result<()> {
+        let first = interface.first();
+        for (index, sample) in samples.iter().enumerate() {
+            match sample {
+                Sample::Picture(_) if first.recipe.is_none() => {
+                    return Err(error!(Usage, "the model takes tensors, and no picture")
+                        .hint("use `--check-input X.npy`"));
+                }
+                Sample::Tensors(_) if !first.task.takes_tensors => {
+                    return Err(error!(Usage, "a model for `{}` is checked on pictures", first.task)
+                        .hint("use `--check-image`"));
+                }
+                Sample::Tensors(tensors) => Port::check_all(&first.inputs, tensors)?,
+                Sample::Picture(picture) => {
+                    let named = |error: report::Error| {
+                        self.check_image
+                            .get(index)
+                            .into_iter()
+                            .fold(error, |error, path| error.within(format!("`{}`", path.display())))
+                    };
+                    interface.admit_input(Input::Frame(picture.frame())).map_err(named)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The network of `spec`, translated or, where that is allowed, as it is. `samples` fix its open shapes.
@@ -206,20 +279,5 @@ impl ReleaseFlags {
             return Ok(vec![Sample::Tensors(tensors)]);
         }
         self.check_image.iter().map(|path| Ok(Sample::Picture(Picture::open(path, true)?.0))).collect()
-    }
-}
-
-/// Fails unless the model can be checked on `sample`.
-fn check_fit(sample: &Sample, interface: &Interface) -> Result<()> {
-    match sample {
-        Sample::Picture(_) if interface.recipe.is_none() => {
-            Err(error!(Usage, "the model takes tensors, and no picture").hint("use `--check-input X.npy`"))
-        }
-        Sample::Tensors(_) if !interface.task.takes_tensors => {
-            Err(error!(Usage, "a model for `{}` is checked on pictures", interface.task)
-                .hint("use `--check-image`"))
-        }
-        Sample::Tensors(tensors) => Port::check_all(&interface.inputs, tensors),
-        Sample::Picture(_) => Ok(()),
     }
 }

@@ -70,7 +70,10 @@ impl Plan {
             // A setting with no ground ends the command as it ends a push.
             let on_line =
                 |error: Error| Error { kind: error.kind, ..fleet_file::on_line(path, entry.line, error) };
-            let shared = entry.push.find().map_err(|error| fleet_file::on_line(path, entry.line, error))?;
+            let mut shared =
+                entry.push.find().map_err(|error| fleet_file::on_line(path, entry.line, error))?;
+            let flags = entry.serve.as_deref().map(ServeFlags::of_service).transpose()?;
+            shared.found.batch_cameras(flags.map_or(0, |flags| flags.source.len()));
             let prepared = entry.push.prepare(&shared, None).map_err(on_line)?;
             Ok(Wanted { entry, shared, prepared })
         };

@@ -5,9 +5,9 @@ use std::io::{BufWriter, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
 use clap::Args;
+use pipeline::PipelineInterface;
 use release::succession::Validation;
-use report::{Context, Kind, Result, error};
-use tasks::Interface;
+use report::{Context, Kind, Result};
 use tasks::grounds::Labelled;
 use tasks::parameters::Parameters;
 use tasks::truth::Known;
@@ -78,12 +78,9 @@ impl ValidationSet {
     }
 
     /// Packs the files that scoring a model of `interface` reads. Known answers that do not suit it fail here.
-    pub fn pack(&self, interface: &Interface) -> Result<Packed> {
-        if interface.task.truth.is_none() {
-            return Err(error!(Usage, "the answers of a model for `{}` cannot be scored", interface.task)
-                .hint("leave `--validate` out"));
-        }
-        let sources = interface.scorer(&self.truth, &self.pictures, &Parameters::for_scoring())?.sources();
+    pub fn pack(&self, interface: &PipelineInterface) -> Result<Packed> {
+        let (_, model) = interface.scored().map_err(|error| error.hint("leave `--validate` out"))?;
+        let sources = model.scorer(&self.truth, &self.pictures, &Parameters::for_scoring())?.sources();
         let files: BTreeSet<&PathBuf> =
             self.pictures.iter().map(|picture| &picture.path).chain(&sources).collect();
         let tar = NamedTempFile::new()?;

@@ -13,26 +13,27 @@
 //! # Ok::<(), jrun::Error>(())
 //! ```
 //!
-//! What this crate exports keeps working in every later version, but for items that these pages
-//! hide. Its default feature `cli` is the program `jrun`; a library needs none of that.
+//! The names that `docs/library.md` shows keep working in every later version.
+//! The crate's default feature `cli` is the program `jrun`; a library needs none of that.
 
+mod backend;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod open;
-mod precision;
 mod session;
 mod watch;
 
-pub use engine::Backend;
+pub use backend::{Backend, Precision};
 pub use graph::Tensor;
-pub use precision::Precision;
 pub use report::{Error, Kind as ErrorKind, Result};
 pub use session::Session;
 pub use tasks::classify::Ranked;
 pub use tasks::depth::DepthMap;
 pub use tasks::detect::{Detection, InstanceMask};
 pub use tasks::segment::{Mask, Share};
+pub use tasks::stages::Stages;
+pub use tasks::text::Text;
 pub use tasks::{Prediction, Recipe};
 pub use vision::{Frame, Picture, PixelFormat};
 

@@ -1,31 +1,55 @@
-//! A model that is loaded and answers.
+//! A model or a pipeline that is loaded and answers.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use engine::Backend;
 use graph::Tensor;
+use pipeline::{Pipeline, Request, Stream, View};
 use release::manifest::Verdict;
 use release::store::Store;
 use report::Result;
 use tasks::classify::{self, Ranked};
-use tasks::parameters::Parameters;
+use tasks::parameters::{Parameters, Value};
 use tasks::segment::{self, Mask};
-use tasks::{Definition, Input, Pipeline, Prediction, Recipe, Task};
+use tasks::{Definition, Input, Moment, Prediction, Recipe, Task, detect};
 use vision::{Frame, Picture};
 
 use crate::open::model::Origin;
 use crate::open::{self, OpenOptions};
-use crate::{Precision, watch};
+use crate::{Backend, Precision, watch};
 
-/// A loaded model. It stays on the thread that opened it.
+/// A loaded model or pipeline. It stays on the thread that opened it.
 pub struct Session {
     pub(crate) name: String,
     pub(crate) release: Option<u64>,
     pub(crate) pipeline: Pipeline,
-    pub(crate) verdict: Verdict,
+    /// Each stage's.
+    pub(crate) verdicts: Vec<Verdict>,
     /// The time that opening spent on preparing and checking.
     #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only `jrun bench` reads it"))]
     pub(crate) proving: Duration,
+    pub(crate) memory: Memory,
+}
+
+/// What a session remembers of the frames that a program has given it.
+pub(crate) struct Memory {
+    stream: Stream,
+    parameters: Parameters,
+    frames: u64,
+    start: Instant,
+    /// Holds the memory of the mask that `segment` was last given.
+    spare: Option<Prediction>,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self {
+            stream: Stream::default(),
+            parameters: Parameters::default(),
+            frames: 0,
+            start: Instant::now(),
+            spare: None,
+        }
+    }
 }
 
 impl Session {
@@ -49,86 +73,114 @@ impl Session {
         self.release
     }
 
-    /// The name of its task, such as `segment`.
+    /// The name of its task, such as `segment` or `pipeline`.
     pub fn task(&self) -> &'static str {
-        self.pipeline.interface().task.name
+        self.pipeline.interface().task().name
     }
 
-    /// The backend that it runs on.
+    /// The backend that it runs on, or that a pipeline's first stage does.
     pub fn backend(&self) -> Backend {
-        self.verdict.backend
+        Backend::of(self.verdicts[0].backend)
     }
 
-    /// The precision of its floats.
+    /// The precision of its floats, or of those of a pipeline's first stage.
     pub fn precision(&self) -> Precision {
-        if self.verdict.precision.is_half() { Precision::Fp16 } else { Precision::Fp32 }
+        if self.verdicts[0].precision.is_half() { Precision::Fp16 } else { Precision::Fp32 }
     }
 
     /// Whether its quantised layers run in INT8.
     pub fn is_int8(&self) -> bool {
-        self.verdict.precision == engine::Precision::Int8
+        self.verdicts[0].precision == engine::Precision::Int8
     }
 
-    /// Its preprocessing, labels and colours. A model that takes only tensors has none.
+    /// Its preprocessing, labels and colours, or those of a pipeline's first stage.
+    /// A model that takes only tensors has none.
     pub fn recipe(&self) -> Result<&Recipe> {
-        self.pipeline.interface().pictures()
+        self.pipeline.interface().first().pictures()
     }
 
-    /// The answer for `frame`, whatever the model's task.
+    /// The answer for `frame`, whatever the model's task. A recurrent model goes on from the frame before.
     pub fn predict(&mut self, frame: Frame) -> Result<Prediction> {
-        self.answer(self.input(frame)?, &Parameters::default())
+        self.next(self.input(frame)?, self.pipeline.interface().own_view(), None, None)
     }
 
-    /// The same into an earlier `prediction`, which saves an allocation a frame.
+    /// The answer for `frame` in an earlier `prediction`, which saves an allocation a frame.
     pub fn predict_into(&mut self, frame: Frame, prediction: &mut Prediction) -> Result<()> {
         let input = self.input(frame)?;
-        running(|| self.pipeline.predict_into(input, &Parameters::default(), prediction))
+        let spare = std::mem::replace(prediction, Prediction::empty());
+        self.next(input, self.pipeline.interface().own_view(), None, Some(spare)).map(|new| *prediction = new)
     }
 
-    /// `frame` as an input, unless its pixels are in other units than the model was trained on.
-    pub(crate) fn input<'a>(&self, frame: Frame<'a>) -> Result<Input<'a>> {
-        self.recipe()?.input.admit(&frame).map(|()| Input::Frame(frame))
+    /// A stereo model's answer for its `left` and its `right` picture.
+    pub fn predict_pair(&mut self, left: Frame, right: Frame) -> Result<Prediction> {
+        let input = Input::Pair([left, right]);
+        self.pipeline.interface().admit_input(input)?;
+        self.next(input, self.pipeline.interface().own_view(), None, None)
     }
 
-    pub(crate) fn answer(&mut self, input: Input, parameters: &Parameters) -> Result<Prediction> {
-        running(|| self.pipeline.predict(input, parameters))
+    /// From now on, gives each detection a track. A pipeline's later stages then vote on each track.
+    pub fn track(&mut self) -> Result<()> {
+        let parameters = Parameters::default().with(&detect::TRACK, Value::On);
+        let interface = self.pipeline.interface();
+        interface.admit(interface.own_view(), &parameters).map(|()| self.memory.parameters = parameters)
     }
 
-    /// The same, in the memory of a `recycled` answer if there is one.
-    #[cfg(feature = "cli")]
-    pub(crate) fn answer_with(
-        &mut self,
-        input: Input,
-        parameters: &Parameters,
-        recycled: Option<Prediction>,
-    ) -> Result<Prediction> {
-        let Some(mut recycled) = recycled else { return self.answer(input, parameters) };
-        running(|| self.pipeline.predict_into(input, parameters, &mut recycled)).map(|()| recycled)
+    /// Forgets the frames so far: a recurrent model's state, and all tracks.
+    pub fn reset(&mut self) {
+        self.memory.stream.reset();
     }
 
     /// Fills `mask` with the class of each pixel. Reusing one mask saves an allocation a frame.
     pub fn segment(&mut self, picture: &Picture, mask: &mut Mask) -> Result<()> {
-        self.expect(&segment::TASK)?;
+        let view = self.view(&segment::TASK)?;
         let input = self.input(picture.frame())?;
-        running(|| self.pipeline.fill(input, &Parameters::default(), mask))
+        let spare = self.memory.spare.take();
+        let mut prediction = self.next(input, view, Some(Parameters::default()), spare)?;
+        std::mem::swap(mask, prediction.mask_mut().expect("a segmenter's new answer is a mask"));
+        self.memory.spare = Some(prediction);
+        Ok(())
     }
 
     /// The `count` likeliest classes, best first.
     pub fn classify(&mut self, picture: &Picture, count: usize) -> Result<Vec<Ranked>> {
-        self.expect(&classify::TASK)?;
-        let mut parameters = Parameters::default();
-        parameters.set(&classify::TOP, &count.max(1).to_string())?;
-        let prediction = self.answer(self.input(picture.frame())?, &parameters)?;
+        let view = self.view(&classify::TASK)?;
+        let parameters = Parameters::default().with(&classify::TOP, Value::Count(count.max(1)));
+        let prediction = self.next(self.input(picture.frame())?, view, Some(parameters), None)?;
         Ok(prediction.top().into_iter().flatten().take(count).cloned().collect())
     }
 
     /// The network's raw outputs, in the source model's order, shapes and layouts.
     pub fn infer(&mut self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        running(|| self.pipeline.engine().infer(inputs))
+        running(|| self.pipeline.engine()?.infer(inputs))
     }
 
-    fn expect(&self, task: &'static Definition) -> Result<()> {
-        self.pipeline.interface().task.expect(Task::new(task), &self.name)
+    fn view(&self, task: &'static Definition) -> Result<View> {
+        self.pipeline.interface().view(Task::new(task), &self.name)
+    }
+
+    /// `frame` as an input, unless its pixels are in other units than the model was trained on.
+    pub(crate) fn input<'a>(&self, frame: Frame<'a>) -> Result<Input<'a>> {
+        self.pipeline.interface().admit_input(Input::Frame(frame)).map(|()| Input::Frame(frame))
+    }
+
+    /// The answer for the program's next frame, with the session's own parameters unless others are given.
+    fn next(
+        &mut self,
+        input: Input,
+        view: View,
+        parameters: Option<Parameters>,
+        spare: Option<Prediction>,
+    ) -> Result<Prediction> {
+        let Memory { stream, parameters: own, frames, start, .. } = &mut self.memory;
+        let moment = Moment { number: *frames, time: start.elapsed() };
+        *frames += 1;
+        let request = Request::new(input, parameters.as_ref().unwrap_or(own), view);
+        running(|| self.pipeline.answer(Request { stream: Some((stream, moment)), spare, ..request }))
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn answer(&mut self, request: Request) -> Result<Prediction> {
+        running(|| self.pipeline.answer(request))
     }
 }
 

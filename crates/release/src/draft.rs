@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::Arc;
 
-use engine::Precision;
 use graph::import::{Options, Source};
 use graph::{Element, Graph, Port, Tensor, npy};
+use pipeline::PipelineModel;
+use pipeline::check::{Case, Checks, Reference};
 use report::Result;
-use tasks::check::{self, Case};
-use tasks::{Model, Sample};
+use tasks::Sample;
 use vision::{Card, Stated};
 
 use crate::manifest::{
-    self, CARD, CheckFiles, Content, FORMAT, GRAPH, MANIFEST, Manifest, RUNNER, STATED, Unchecked,
+    self, CARD, CheckFiles, Content, FORMAT, MANIFEST, Manifest, RUNNER, STATED, StageFiles, StageRecord,
+    Unchecked,
 };
 use crate::succession::Outline;
 use crate::{Folders, Request};
@@ -34,66 +35,107 @@ pub struct Runner {
 pub struct Draft {
     /// The manifest.
     pub manifest: Manifest,
-    /// Why its checks would let a wrong answer pass, if none of their inputs exercises the model.
-    pub blind: Option<&'static str>,
+    /// For each stage, why its checks would let a wrong answer pass, if none of their inputs exercises the model.
+    pub blind: Vec<Option<&'static str>>,
     files: BTreeMap<String, Arc<[u8]>>,
 }
 
 impl Draft {
-    /// A release of `model` that is checked on `samples`, against the CPU's outputs in fp32: those of
-    /// `float`, if it was quantised from that. A model that we could not translate has no such outputs.
+    /// A release of `model` that is checked on `samples`, against the CPU's outputs in fp32: those of `float`,
+    /// if a single model was quantised from that. A model that we could not translate has no such outputs.
     pub fn new(
         name: &str,
         source: &str,
-        model: &Model,
+        model: &PipelineModel,
         float: Option<&Graph>,
         samples: Vec<Sample>,
     ) -> Result<Self> {
         manifest::check_name(name)?;
-        let Model { network, interface, .. } = model;
-        let ports = || Unchecked { inputs: interface.inputs.clone(), outputs: interface.outputs.clone() };
+        let PipelineModel { networks, interface, .. } = model;
+        let first = interface.first();
+        let ports = || Unchecked { inputs: first.inputs.clone(), outputs: first.outputs.clone() };
         let manifest = Manifest {
-            format: if interface.task.is_original() { 1 } else { FORMAT },
+            format: FORMAT,
             name: name.to_owned(),
-            task: interface.task.name.to_owned(),
+            task: interface.task().name.to_owned(),
             source: source.to_owned(),
             runner: env!("CARGO_PKG_VERSION").to_owned(),
             arch: String::new(),
             request: Request::default(),
             folders: Folders::default(),
-            checks: samples.len(),
-            unchecked: network.graph().is_none().then(ports),
+            checks: 0,
+            stages: Vec::new(),
+            unchecked: networks[0].graph().is_none().then(ports),
             finds_nothing: false,
             files: BTreeMap::new(),
         };
-        let mut draft = Self { manifest, blind: None, files: BTreeMap::new() };
-        draft.add(GRAPH, network.stored());
-        draft.add(CARD, Card::text(GRAPH, &interface.settings())?.into_bytes());
-        let mut cases = match float.or(network.graph()) {
-            Some(graph) => Case::compute(graph, interface, samples, &check::on_the_cpu)?,
-            None => {
-                samples.into_iter().map(|sample| Case { sample, outputs: Vec::new(), scores: None }).collect()
-            }
+        let mut draft = Self { manifest, blind: Vec::new(), files: BTreeMap::new() };
+        let stages = interface.stages.iter().enumerate();
+        let card = match interface.single() {
+            Some(model) => Card::text(&StageFiles(0).graph(), &model.settings())?,
+            None => pipeline::file::text(
+                stages.map(|(index, stage)| (&stage.keys, StageFiles(index).graph(), stage.model.settings())),
+            )?,
         };
-        if network.graph().is_some() {
-            draft.blind = check::blindness(&cases, interface)?;
-            let empty = cases.iter().map(|case| case.finds_nothing(interface)).collect::<Result<Vec<_>>>()?;
-            draft.manifest.finds_nothing = !empty.contains(&false);
+        draft.add(CARD, card.into_bytes());
+        let mut checks = Checks::new(interface, samples, Reference::Cpu);
+        for index in 0..networks.len() {
+            draft
+                .add_stage(model, index, float, &mut checks)
+                .map_err(|error| interface.in_stage(index, error))?;
         }
-        if draft.blind.is_some() {
-            // The board finds the scores in the graph that it reads, so the host looks in the same one.
-            let stored = Source::parse(draft.files[GRAPH].to_vec())?.import(&Options::default())?.graph;
-            Case::add_scores(&mut cases, &stored, interface, &check::on_the_cpu)?;
-        }
-        for (index, case) in cases.iter().enumerate() {
-            draft.add_case(CheckFiles(index), case, &interface.inputs)?;
+        draft.manifest.finds_nothing =
+            draft.manifest.unchecked.is_none() && checks.of(0).finds_nothing(first)?;
+        draft.manifest.checks = checks.samples.len();
+        for (index, sample) in checks.samples.iter().enumerate() {
+            draft.add_sample(CheckFiles(index), sample, &first.inputs)?;
         }
         Ok(draft)
     }
 
-    fn add_case(&mut self, files: CheckFiles, case: &Case, inputs: &[Port]) -> Result<()> {
+    /// Adds the network of the stage `index`, and its cases, which it works out in `checks`.
+    fn add_stage(
+        &mut self,
+        model: &PipelineModel,
+        index: usize,
+        float: Option<&Graph>,
+        checks: &mut Checks,
+    ) -> Result<()> {
+        let network = &model.networks[index];
+        let stage = &model.interface.stages[index];
+        let files = StageFiles(index);
+        self.add(&files.graph(), network.stored());
+        checks.add_stage(float.or(network.graph()))?;
+        let blind = network.graph().map_or(Ok(None), |_| checks.of(index).blindness(&stage.model))?;
+        if blind.is_some() {
+            // The board finds the scores in the graph that it reads, so the host looks in the same one.
+            let stored =
+                Source::parse(self.files[&files.graph()].to_vec())?.import(&Options::default())?.graph;
+            checks.add_scores(index, &stored)?;
+        }
+        self.blind.push(blind);
+        let cases = &checks.stages[index];
         let floats = |tensor: &Tensor| npy::encode(tensor, Element::Float32);
-        match &case.sample {
+        for (case, Case { outputs, scores, .. }) in cases.iter().enumerate() {
+            outputs
+                .iter()
+                .enumerate()
+                .for_each(|(output, tensor)| self.add(&files.expected(case, output), floats(tensor)));
+            scores.iter().for_each(|scores| self.add(&files.scores(case), floats(scores)));
+        }
+        self.manifest.stages.push(StageRecord {
+            name: stage.name.to_string(),
+            task: stage.model.task.name.to_owned(),
+            backend: stage.keys.backend,
+            precision: stage.keys.precision,
+            batches: stage.batch_sizes(),
+            cases: cases.iter().map(|case| case.input).collect(),
+        });
+        Ok(())
+    }
+
+    fn add_sample(&mut self, files: CheckFiles, sample: &Sample, inputs: &[Port]) -> Result<()> {
+        match sample {
             // As PNG, since JPEG decoders differ between processors by a level or two.
             Sample::Picture(picture) => match picture.deep_tiff() {
                 Some(tiff) => self.add(&files.deep_picture(), tiff?),
@@ -107,10 +149,6 @@ impl Draft {
                 }
             }
         }
-        for (index, output) in case.outputs.iter().enumerate() {
-            self.add(&files.expected(index), floats(output));
-        }
-        case.scores.iter().for_each(|scores| self.add(&files.scores(), floats(scores)));
         Ok(())
     }
 
@@ -131,9 +169,6 @@ impl Draft {
 
     /// Says what is asked of the board.
     pub fn ask(&mut self, request: Request, folders: Folders) {
-        if request.precision == Some(Precision::Int8) {
-            self.manifest.format = FORMAT;
-        }
         (self.manifest.request, self.manifest.folders) = (request, folders);
     }
 
@@ -149,24 +184,24 @@ impl Draft {
 
     /// The whole release as a tar, and its size.
     pub fn bundle(&self) -> (impl Read + Send, u64) {
-        self.tar(&self.files.keys().map(|name| (name.clone(), 0)).collect(), None)
+        self.tar(&self.files.keys().map(|name| (name.clone(), 0)).collect(), Vec::new())
     }
 
     /// A tar of the manifest and of each `wanted` file from the given offset on, and its size.
-    /// A file that resumes is named `NAME@OFFSET`. A `seed` is a file for the board's cache.
+    /// A file that resumes is named `NAME@OFFSET`. The `seeds` are files for the board's cache.
     pub fn tar(
         &self,
         wanted: &BTreeMap<String, u64>,
-        seed: Option<(String, Arc<[u8]>)>,
+        seeds: Vec<(String, Arc<[u8]>)>,
     ) -> (impl Read + Send + use<>, u64) {
         let files = wanted.iter().filter_map(|(name, &offset)| {
             let entry = if offset == 0 { name.clone() } else { format!("{name}@{offset}") };
             Some((entry, self.files.get(name).filter(|bytes| offset <= bytes.len() as u64)?.clone(), offset))
         });
-        let seed = seed.map(|(name, bytes)| (format!("cache/{name}"), bytes, 0));
+        let seeds = seeds.into_iter().map(|(name, bytes)| (format!("cache/{name}"), bytes, 0));
         let (mut stream, mut total): (Box<dyn Read + Send>, u64) = (Box::new(std::io::empty()), 1024);
         for (name, bytes, offset) in
-            [(MANIFEST.to_owned(), self.manifest.to_bytes().into(), 0)].into_iter().chain(files).chain(seed)
+            [(MANIFEST.to_owned(), self.manifest.to_bytes().into(), 0)].into_iter().chain(files).chain(seeds)
         {
             // No owner and no time, so that the same release is always the same tar.
             let (mut header, size) = (tar::Header::new_ustar(), bytes.len() as u64 - offset);

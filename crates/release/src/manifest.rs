@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use engine::{Backend, Precision};
 use graph::Port;
+use pipeline::check::CaseInput;
 use report::{Context, Result, ensure, error};
 use serde::{Deserialize, Serialize};
 use tasks::check::Agreement;
@@ -11,23 +12,20 @@ use tasks::check::Agreement;
 use crate::choice::PassedOver;
 use crate::{Folders, Request};
 
-/// The newest format of a manifest. Format 2 adds tasks, checks on tensors, and INT8. A release that needs
-/// none of those is written as format 1, which every runner reads.
-pub const FORMAT: u32 = 2;
+/// The format of the manifests that are written. Format 2 added tasks, checks on tensors and INT8, and format 3 stages.
+pub const FORMAT: u32 = 3;
 
 /// The manifest's own file name.
 pub const MANIFEST: &str = "manifest.json";
 /// The runner's file name.
 pub const RUNNER: &str = "jrun";
-/// The network's file name.
-pub const GRAPH: &str = "graph.onnx";
-/// The card's file name.
+/// The file name of the card, or of a pipeline's file.
 pub const CARD: &str = "card.toml";
 
 /// The file name of what was stated for the model. Releases before version 0.3 have none.
 pub const STATED: &str = "stated.toml";
 
-/// The names of the files of one check, by its number.
+/// The names of the files of one of the check's samples, by its number.
 #[derive(Clone, Copy, Debug)]
 pub struct CheckFiles(pub usize);
 
@@ -46,19 +44,57 @@ impl CheckFiles {
     pub fn input(self, input: usize) -> String {
         format!("input-{}-{input}.npy", self.0)
     }
+}
 
-    /// What the host got for the network's output number `output`.
-    pub fn expected(self, output: usize) -> String {
+/// The names of the files of one stage, by its number.
+#[derive(Clone, Copy, Debug)]
+pub struct StageFiles(pub usize);
+
+impl StageFiles {
+    /// The first stage's files have plain names, as those of the releases before stages have.
+    fn named(self, name: &str) -> String {
+        if self.0 == 0 { name.to_owned() } else { format!("stage-{}.{name}", self.0) }
+    }
+
+    /// Its network.
+    pub fn graph(self) -> String {
+        self.named("graph.onnx")
+    }
+
+    /// What the host got in the case number `case`, for the network's output number `output`.
+    pub fn expected(self, case: usize, output: usize) -> String {
         match output {
-            0 => format!("expected-{}.npy", self.0),
-            _ => format!("expected-{}-{output}.npy", self.0),
+            0 => self.named(&format!("expected-{case}.npy")),
+            _ => self.named(&format!("expected-{case}-{output}.npy")),
         }
     }
 
-    /// The scores behind the answer, if they are needed.
-    pub fn scores(self) -> String {
-        format!("scores-{}.npy", self.0)
+    /// The scores behind the answer in that `case`, if they are needed.
+    pub fn scores(self, case: usize) -> String {
+        self.named(&format!("scores-{case}.npy"))
     }
+
+    /// Its verdict, which the board writes.
+    pub fn verdict(self) -> String {
+        self.named("verdict.json")
+    }
+}
+
+/// One stage of a release.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StageRecord {
+    /// Its name.
+    pub name: String,
+    /// The name of its task.
+    pub task: String,
+    /// The backend that its table names.
+    pub backend: Option<Backend>,
+    /// The precision that its table names.
+    pub precision: Option<Precision>,
+    /// The batch sizes above 1 that a GPU prepares.
+    pub batches: Vec<usize>,
+    /// What it is checked on.
+    pub cases: Vec<CaseInput>,
 }
 
 /// One file's identity.
@@ -105,8 +141,11 @@ pub struct Manifest {
     pub request: Request,
     /// Where the board's libraries are.
     pub folders: Folders,
-    /// The number of checks.
+    /// The number of the check's samples.
     pub checks: usize,
+    /// As it is stored. Read it through [`Self::stages`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) stages: Vec<StageRecord>,
     /// Set if we could not translate the model.
     pub unchecked: Option<Unchecked>,
     /// Whether the host found nothing in any check's picture, as a user would have asked.
@@ -141,7 +180,28 @@ impl Manifest {
             .to_owned()
     }
 
-    /// The picture of check number `index`, if it has one.
+    /// Its stages. A release before format 3 has one, which is checked on the whole of each sample.
+    pub fn stages(&self) -> Vec<StageRecord> {
+        if !self.stages.is_empty() {
+            return self.stages.clone();
+        }
+        let cases = (0..self.checks).map(CaseInput::whole).collect();
+        vec![StageRecord {
+            name: self.name.clone(),
+            task: self.task.clone(),
+            backend: None,
+            precision: None,
+            batches: Vec::new(),
+            cases,
+        }]
+    }
+
+    /// Whether its card is a pipeline file.
+    pub fn is_pipeline(&self) -> bool {
+        self.task == tasks::stages::TASK.name
+    }
+
+    /// The picture of the sample number `index`, if it has one.
     pub fn check_picture(&self, index: usize) -> Option<String> {
         [CheckFiles(index).picture(), CheckFiles(index).deep_picture()]
             .into_iter()
@@ -184,14 +244,29 @@ impl Manifest {
             );
         }
         ensure!(manifest.checks > 0, Input, "the manifest lists no check picture");
-        let checks = (0..manifest.checks).map(CheckFiles).flat_map(|files| {
+        ensure!(manifest.checks <= manifest.files.len(), Input, "the manifest lacks the files of its checks");
+        let sample = |files: CheckFiles| {
             let input = Some(files.input(0)).filter(|name| manifest.files.contains_key(name));
-            let expected = manifest.unchecked.is_none().then(|| files.expected(0));
-            [input.or(manifest.check_picture(files.0)).unwrap_or_else(|| files.picture())]
-                .into_iter()
-                .chain(expected)
-        });
-        for name in [RUNNER, GRAPH, CARD].map(String::from).into_iter().chain(checks) {
+            input.or(manifest.check_picture(files.0)).unwrap_or_else(|| files.picture())
+        };
+        let mut needed = vec![RUNNER.to_owned(), CARD.to_owned()];
+        needed.extend((0..manifest.checks).map(CheckFiles).map(sample));
+        for (stage, files) in manifest.stages().iter().zip((0..).map(StageFiles)) {
+            let is_sound = |case: &CaseInput| {
+                case.sample < manifest.checks && case.region.is_none_or(|region| region.is_sound())
+            };
+            ensure!(
+                !stage.cases.is_empty() && stage.cases.iter().all(is_sound),
+                Input,
+                "the manifest's checks of `{}` are damaged",
+                stage.name
+            );
+            needed.push(files.graph());
+            if manifest.unchecked.is_none() {
+                needed.extend((0..stage.cases.len()).map(|case| files.expected(case, 0)));
+            }
+        }
+        for name in needed {
             ensure!(manifest.files.contains_key(&name), Input, "the manifest lacks `{name}`");
         }
         Ok(manifest)
@@ -207,9 +282,9 @@ impl Manifest {
         serde_json::to_vec_pretty(self).expect("a manifest is plain data")
     }
 
-    /// The hash of the network, which names its engines and plans.
-    pub fn graph_hash(&self) -> &str {
-        &self.files[GRAPH].sha256
+    /// The hash of each stage's network, which names its engines and plans.
+    pub fn graph_hashes(&self) -> Vec<&str> {
+        (0..self.stages.len().max(1)).map(|stage| &*self.files[&StageFiles(stage).graph()].sha256).collect()
     }
 
     /// A short hash of the whole release: the same on every board that got the same push.
@@ -218,7 +293,7 @@ impl Manifest {
     }
 }
 
-/// The backend that was proved for a model on this board.
+/// The backend that was proved for a stage on this board.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     /// The backend.
@@ -240,6 +315,34 @@ pub struct Verdict {
     /// Each backend that had a turn, if there were several.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub compared: Vec<Candidate>,
+    /// The engine or plan of each batch size above 1 that has passed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub batches: Vec<Batch>,
+}
+
+/// A stage's engine or plan for one batch size.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    /// The batch size.
+    pub size: usize,
+    /// Its file in the cache.
+    pub artefact: String,
+    /// Identifies the one that was checked.
+    pub fingerprint: String,
+}
+
+impl Verdict {
+    /// Its engine or plan for each batch size, from 1 on. The CPU's has no file.
+    pub fn networks(&self) -> Vec<Batch> {
+        let single =
+            Batch { size: 1, artefact: self.artefact.clone(), fingerprint: self.fingerprint.clone() };
+        [single].into_iter().chain(self.batches.iter().cloned()).collect()
+    }
+
+    /// Those of [`Self::networks`] that are files of the cache.
+    pub fn artefacts(&self) -> impl Iterator<Item = Batch> + use<> {
+        self.networks().into_iter().filter(|batch| !batch.artefact.is_empty())
+    }
 }
 
 /// How one backend did, where several were compared.

@@ -32,13 +32,13 @@ pub enum Order {
     /// Say what is missing of this release: [`Wanted`].
     Offer(Box<Manifest>),
     /// Install the tar that follows, and with `service` serve it with those flags: [`Installed`].
-    /// A `precedent` is the verdict of an identical board, whose engine comes along.
+    /// The `precedents` are the verdicts of an identical board, whose engines come along.
     /// `terms` say what the release must be to follow the live one.
     Install {
         libraries: Box<Libraries>,
         timeout: Option<f64>,
         service: Option<Vec<String>>,
-        precedent: Option<Box<Verdict>>,
+        precedents: Vec<Verdict>,
         terms: Terms,
         provenance: Box<Provenance>,
     },
@@ -89,8 +89,10 @@ pub struct Installed {
     pub release: u64,
     /// Whether that was live already.
     pub unchanged: bool,
-    /// The backend, and how the check went.
-    pub verdict: Verdict,
+    /// Each stage's backend, and how its check went.
+    pub verdicts: Vec<Verdict>,
+    /// The stages' names, if the release is a pipeline.
+    pub stages: Vec<String>,
     /// A command that runs the model on this board, as it is.
     pub command: String,
     /// The folder that Python imports `jrun` from.
@@ -102,36 +104,72 @@ pub struct Installed {
     pub score: Option<Score>,
 }
 
-impl Installed {
-    /// The result for programs.
-    pub fn json(&self) -> serde_json::Value {
-        let Verdict { backend, precision, built, prepare_s, checks, passed_over, compared, .. } =
-            &self.verdict;
+impl Verdict {
+    fn json(&self) -> serde_json::Value {
+        let Self { backend, precision, built, prepare_s, checks, passed_over, compared, .. } = self;
+        let batches: Vec<usize> = self.networks().iter().map(|batch| batch.size).collect();
         serde_json::json!({
-            "model": self.name, "backend": backend, "precision": precision, "release": self.release, "unchanged": self.unchanged,
-            "built": built, "prepare_s": prepare_s, "checks": checks, "passed_over": passed_over, "command": self.command,
-            "compared": compared, "python": self.python, "service": self.service, "score": self.score,
+            "backend": backend, "precision": precision, "built": built, "prepare_s": prepare_s, "checks": checks,
+            "passed_over": passed_over, "compared": compared, "batches": batches,
         })
+    }
+
+    /// Where it runs, such as "cudnn fp16, in batches of up to 16".
+    fn place(&self) -> String {
+        let batches = self.batches.last().map(|batch| format!(", in batches of up to {}", batch.size));
+        format!("{} {}{}", self.backend, self.precision, batches.unwrap_or_default())
+    }
+
+    /// The lines on its check, and the line on the backends' times if several were compared.
+    fn lines(&self) -> (Vec<String>, Option<String>) {
+        let mut checked: Vec<String> =
+            self.checks.iter().map(|agreement| format!("checked against the host: {agreement}")).collect();
+        if checked.is_empty() {
+            checked.push("unchecked: its answers were not compared with the host's".into());
+        }
+        let time =
+            |own: &Candidate| Some(format!("{} {} {:.2} ms", own.backend, own.precision?, own.network_ms?));
+        let times: Vec<String> = self.compared.iter().filter_map(time).collect();
+        (checked, (times.len() > 1).then(|| format!("the network takes: {}", times.join(", "))))
+    }
+}
+
+impl Installed {
+    /// The result for programs. A pipeline's own keys are those of its first stage.
+    pub fn json(&self) -> serde_json::Value {
+        let mut json =
+            serde_json::json!({"model": self.name, "release": self.release, "unchanged": self.unchanged});
+        let rest = serde_json::json!({"command": self.command, "python": self.python, "service": self.service, "score": self.score});
+        for (key, value) in
+            [self.verdicts[0].json(), rest].iter().filter_map(|part| part.as_object()).flatten()
+        {
+            json[key] = value.clone();
+        }
+        for (name, verdict) in self.stages.iter().zip(&self.verdicts) {
+            json["stages"][name] = verdict.json();
+        }
+        json
     }
 
     /// The result for people. Its last line is the command.
     pub fn text(&self) -> String {
-        let Verdict { backend, precision, checks, compared, .. } = &self.verdict;
-        let time =
-            |own: &Candidate| Some(format!("{} {} {:.2} ms", own.backend, own.precision?, own.network_ms?));
-        let times: Vec<String> = compared.iter().filter_map(time).collect();
-        let times = if times.len() > 1 {
-            format!("  the network takes: {}\n", times.join(", "))
-        } else {
-            String::new()
-        };
-        let checked: String =
-            checks.iter().map(|agreement| format!("  checked against the host: {agreement}\n")).collect();
-        let checked = if checked.is_empty() {
-            "  unchecked: its answers were not compared with the host's\n"
-        } else {
-            &checked
-        };
+        let mut place = String::new();
+        let mut proof = String::new();
+        for (index, verdict) in self.verdicts.iter().enumerate() {
+            let (checked, times) = verdict.lines();
+            match self.stages.get(index) {
+                Some(name) => {
+                    let cases = report::count(verdict.checks.len(), "case");
+                    proof +=
+                        &format!("  `{name}` on {}, checked against the host in {cases}\n", verdict.place());
+                    proof.extend(times.map(|times| format!("    {times}\n")));
+                }
+                None => {
+                    place = format!(", on {}", verdict.place());
+                    proof.extend(checked.iter().chain(&times).map(|line| format!("  {line}\n")));
+                }
+            }
+        }
         let state = if self.unchanged { "is unchanged and live" } else { "is live" };
         let service: String = self.service.iter().map(|service| format!("  {}\n", service.text())).collect();
         let score: String = self.score.iter().map(|score| format!("  its {score}\n")).collect();
@@ -140,7 +178,7 @@ impl Installed {
             report::shell_word(&self.python)
         );
         format!(
-            "`{}` release {} {state}, on {backend} {precision}\n{checked}{score}{times}{service}{python}  try it on the board:\n{}",
+            "`{}` release {} {state}{place}\n{proof}{score}{service}{python}  try it on the board:\n{}",
             self.name, self.release, self.command
         )
     }
@@ -186,10 +224,13 @@ pub struct Kept {
     pub source: Option<String>,
     /// The name of its task.
     pub task: Option<String>,
-    /// The backend that was proved.
+    /// The backend that was proved, for its first stage.
     pub backend: Option<engine::Backend>,
-    /// The precision that was proved.
+    /// The precision that was proved, for its first stage.
     pub precision: Option<engine::Precision>,
+    /// Its stages, if it is a pipeline.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<KeptStage>,
     /// Whether its answers were never compared with the host's.
     pub unchecked: bool,
     /// Its damaged files.
@@ -197,6 +238,34 @@ pub struct Kept {
     pub damaged: Vec<String>,
     /// Where it came from, if that is on record.
     pub provenance: Option<Provenance>,
+}
+
+/// One stage of a pipeline in a board's store.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeptStage {
+    /// Its name.
+    pub name: String,
+    /// The name of its task.
+    pub task: String,
+    /// The backend that was proved.
+    pub backend: Option<engine::Backend>,
+    /// The precision that was proved.
+    pub precision: Option<engine::Precision>,
+}
+
+impl Kept {
+    /// Each backend and precision that its stages run on, if all are known.
+    fn backends(&self) -> Option<String> {
+        let later = self.stages.iter().map(|stage| stage.backend.zip(stage.precision));
+        let mut all: Vec<String> = Vec::new();
+        for pair in [self.backend.zip(self.precision)].into_iter().chain(later) {
+            let text = pair.map(|(backend, precision)| format!("{backend} {precision}"))?;
+            if !all.contains(&text) {
+                all.push(text);
+            }
+        }
+        Some(all.join(", "))
+    }
 }
 
 impl Deployed {
@@ -235,11 +304,7 @@ impl Deployed {
                     .join(", "),
                 text(kept.id.clone()),
                 text(kept.task.clone()),
-                text(
-                    kept.backend
-                        .zip(kept.precision)
-                        .map(|(backend, precision)| format!("{backend} {precision}")),
-                ),
+                text(kept.backends()),
                 text(kept.source.clone()),
                 text(kept.provenance.as_ref().map(|own| own.time.clone())),
                 text(kept.provenance.as_ref().map(|own| own.by.clone())),

@@ -96,6 +96,16 @@ pub struct Request {
     pub tensorrt_wait: Option<u32>,
 }
 
+impl Request {
+    /// This request, with what a stage's table or an earlier request names where it names nothing itself.
+    #[must_use]
+    pub fn or(&self, backend: Option<Backend>, precision: Option<Precision>) -> Self {
+        // The CPU has one precision, whatever was named for a GPU.
+        let precision = precision.filter(|_| self.backend != Some(Backend::Cpu));
+        Self { backend: self.backend.or(backend), precision: self.precision.or(precision), ..self.clone() }
+    }
+}
+
 /// Where a board keeps libraries that its loader does not find.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::Args))]

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 
+use pipeline::file::{self, Entry};
 use report::{Context, Error, Kind, Result, count, error};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,6 +12,7 @@ use vision::card::Listing;
 use vision::{Card, Settings, labels};
 
 use crate::Manifest;
+use crate::manifest::CARD;
 
 /// A figure is clearly worse than the live release's if it is so by more than this share.
 const CLEARLY_WORSE: f64 = 0.05;
@@ -79,8 +81,18 @@ impl fmt::Display for Score {
     }
 }
 
-/// A release's task and settings.
+/// A release's task and stages.
 pub struct Outline {
+    task: String,
+    stages: Vec<StageOutline>,
+}
+
+/// What programs rely on in one stage's answers.
+struct StageOutline {
+    /// `None` for a single model.
+    name: Option<String>,
+    /// The stage that it runs on.
+    from: Option<String>,
     task: String,
     settings: Settings,
 }
@@ -95,20 +107,77 @@ impl Outline {
     /// The outline of the release with this `manifest` and this `card` file.
     pub fn new(manifest: &Manifest, card: &[u8]) -> Result<Self> {
         let text = str::from_utf8(card).context(Kind::Input, "the card is damaged")?;
-        Ok(Self { task: manifest.task.clone(), settings: Card::parse(text)?.settings })
+        let task = manifest.task.clone();
+        if !manifest.is_pipeline() {
+            let stage = StageOutline {
+                name: None,
+                from: None,
+                task: task.clone(),
+                settings: Card::parse(text)?.settings,
+            };
+            return Ok(Self { task, stages: vec![stage] });
+        }
+        let stage = |Entry { keys, card, .. }| StageOutline {
+            name: Some(keys.name),
+            from: keys.from,
+            task: card.settings.task.clone().unwrap_or_default(),
+            settings: card.settings,
+        };
+        Ok(Self { task, stages: file::parse(CARD.as_ref(), text)?.into_iter().map(stage).collect() })
+    }
+
+    fn stage_like(&self, other: &StageOutline) -> Option<&StageOutline> {
+        self.stages.iter().find(|own| own.name == other.name)
+    }
+
+    /// Fails if programs that were written for the `live` release would misread this one's answers.
+    /// A pipeline may gain stages.
+    pub fn admit_after(&self, live: &Self) -> Result<()> {
+        if self.task != live.task {
+            return Err(needs_replace(format!(
+                "its task is `{}`, and the live release's is `{}`",
+                self.task, live.task
+            )));
+        }
+        for old in &live.stages {
+            let Some(new) = self.stage_like(old) else {
+                return Err(needs_replace(format!(
+                    "it lacks the live release's stage `{}`",
+                    old.name.as_deref().unwrap_or_default()
+                )));
+            };
+            new.break_with(old).map_or(Ok(()), |why| Err(needs_replace(new.labelled(why))))?;
+        }
+        Ok(())
+    }
+
+    /// A line for each stage whose settings are not those of the `live` release.
+    pub fn differences(&self, live: &Self) -> Vec<String> {
+        self.stages
+            .iter()
+            .filter_map(|new| Some(new.labelled(new.differences(live.stage_like(new)?)?)))
+            .collect()
+    }
+}
+
+impl StageOutline {
+    fn labelled(&self, line: String) -> String {
+        self.name.iter().fold(line, |line, name| format!("stage `{name}`: {line}"))
     }
 
     fn classes(&self) -> &[String] {
         if let Some(Listing::Inline(names)) = &self.settings.labels { names } else { &[] }
     }
 
-    /// Fails if programs that were written for the `live` release would misread this one's answers.
-    pub fn admit_after(&self, live: &Self) -> Result<()> {
+    /// Why programs that were written for the `live` stage would misread this one's answers, if they would.
+    fn break_with(&self, live: &Self) -> Option<String> {
         let [old, new] = [live.classes(), self.classes()];
         // Giving a name to a class that had none changes no meaning.
         let is_renamed = |id: &usize| old[*id] != new[*id] && old[*id] != labels::placeholder(*id);
         let why = if self.task != live.task {
             format!("its task is `{}`, and the live release's is `{}`", self.task, live.task)
+        } else if self.from != live.from {
+            "it has another `from` than in the live release".to_owned()
         } else if old.len() != new.len() {
             format!("it has {}, and the live release has {}", count(new.len(), "class"), old.len())
         } else if let Some(id) = (0..old.len()).find(is_renamed) {
@@ -116,20 +185,20 @@ impl Outline {
         } else if live.settings.has_pixel_values() && !self.settings.has_pixel_values() {
             "it takes only tensors, and the live release takes pictures".to_owned()
         } else {
-            return Ok(());
+            return None;
         };
-        Err(needs_replace(why))
+        Some(why)
     }
 
     /// A line on the settings that are not those of the `live` release, if there are any.
-    pub fn differences(&self, live: &Self) -> Option<String> {
+    fn differences(&self, live: &Self) -> Option<String> {
         let [old, new] = [live, self].map(|outline| outline.settings.entries());
         let keys: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
         let text = |value: Option<&Value>| {
             value.map_or("the default".into(), |value| value.to_string().replace('"', ""))
         };
         let change = |key: &String| match key.as_str() {
-            "labels" | "colors" => format!("other {key}"),
+            "labels" | "colors" | "alphabet" => format!("other {key}"),
             _ => format!("{key} {} (was {})", text(new.get(key)), text(old.get(key))),
         };
         let changes: Vec<String> =

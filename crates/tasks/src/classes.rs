@@ -7,7 +7,7 @@ use vision::{Settings, labels};
 
 use crate::evidence::Evidence;
 use crate::grounds::{Choice, Question, Subject};
-use crate::{Claim, Output, Recipe, Task};
+use crate::{Claim, Output, Recipe};
 
 /// What the first output's numbers are, if the settings, its type or the last operators tell.
 pub fn known_scores(evidence: &Evidence, depth: usize) -> Option<Scores> {
@@ -81,9 +81,9 @@ pub fn claim(evidence: &Evidence, depth: usize, refutation: Option<String>, shap
 }
 
 /// The recipe of a model whose first output stands for classes, of which there are fewer than `most`.
-pub fn recipe(evidence: &Evidence, task: Task, most: usize) -> Result<Recipe> {
+pub fn recipe(evidence: &Evidence, most: usize) -> Result<Recipe> {
     let (settings, port) = (evidence.settings, &evidence.outputs[0]);
-    let mut output: Output = evidence.first_output()?.for_task(task);
+    let mut output: Output = evidence.first_output()?.plain();
     let depth = output.depth;
     if !port.element.is_float()
         && depth == 1
@@ -133,7 +133,7 @@ pub fn recipe(evidence: &Evidence, task: Task, most: usize) -> Result<Recipe> {
 
 impl Recipe {
     /// The class that an output of class IDs names.
-    pub fn class_of(&self, id: f32) -> Result<usize> {
+    pub(crate) fn class_of(&self, id: f32) -> Result<usize> {
         let known = id >= 0.0 && (id.round() as usize) < self.labels.len();
         ensure!(
             known,

@@ -1,75 +1,30 @@
 //! What a task implements for each of its models.
 
-use std::path::Path;
+use std::any::Any;
 
-use engine::accelerator::{AfterBuffers, KernelSource};
+use engine::device::KernelSource;
 use graph::Tensor;
-use report::{Result, error};
-use serde_json::Value;
+use report::Result;
 use vision::card::Size;
-use vision::{Picture, Settings};
+use vision::{Region, Settings};
 
 use crate::check::{Agreement, Tolerance};
-use crate::files::{Report, ReportKind};
 use crate::parameters::Parameters;
-use crate::truth::{Known, Scorer};
-use crate::{Array, Floats, Moment, Recipe, TrackNumbers};
+use crate::{Answer, Recipe, Spare};
 
 /// What an answer is asked for.
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
-    /// The size of the picture; 0x0 if the input was tensors.
+    /// The size of the picture or the crop; 0x0 if the input was tensors.
     pub size: Size,
     /// What the user chose.
     pub parameters: &'a Parameters,
 }
 
-/// A board's answer and the host's, for one input.
-pub struct Comparison<'a, Answer: ?Sized> {
-    /// The board's answer.
-    pub actual: &'a Answer,
-    /// The host's.
-    pub expected: &'a Answer,
-    /// The board's outputs, and the host's.
-    pub outputs: [&'a [Tensor]; 2],
-    /// What both were asked for.
-    pub query: Query<'a>,
-    /// How far apart they may be.
-    pub limits: Tolerance,
-}
-
-/// Changes the answer for the frame at this moment, in the light of the earlier ones.
-pub type Follow<Answer> = Box<dyn FnMut(Moment, &mut Answer) + Send>;
-
-/// Fills bytes from a kernel's result, starting at an offset.
-pub type Receive<'a> = &'a mut dyn FnMut(usize, &mut [u8]) -> Result<()>;
-
-/// Turns one model's outputs into answers, and knows what to do with those.
-pub trait Decoder: Send + Sync + 'static {
-    /// An answer. One value is filled again and again, so that a stream allocates little.
-    type Answer: Default + Send + Sync + 'static;
-
-    /// Fills `answer` from the outputs that are read, which are finite unless the task takes tensors.
-    fn decode(&self, outputs: Vec<Tensor>, query: Query, answer: &mut Self::Answer) -> Result<()>;
-
-    /// The answer's keys. The `page` may get more, such as colours.
-    fn json(&self, answer: &Self::Answer, page: bool) -> Value;
-
-    /// The answer's array with a number for each pixel, for Python and C.
-    fn map<'a>(&self, _answer: &'a Self::Answer) -> Option<Array<'a>> {
-        None
-    }
-
-    /// The numbers of that array, if they can be made in a client's memory. Classes cannot: they index
-    /// tables, and the client could change them.
-    fn map_memory<'a>(&self, _answer: &'a mut Self::Answer) -> Option<&'a mut Floats> {
-        None
-    }
-
-    /// Its other numbers.
-    fn arrays<'a>(&self, _answer: &'a Self::Answer) -> Vec<Array<'a>> {
-        Vec::new()
-    }
+/// Turns one model's outputs into answers.
+pub trait Decoder: Compare + Any + Send + Sync {
+    /// The answer in the outputs that are read, which are finite unless the task takes tensors.
+    fn decode(&self, outputs: Vec<Tensor>, query: Query, spare: Spare) -> Result<Box<dyn Answer>>;
 
     /// How many of the network's outputs it reads, from the first.
     fn outputs(&self) -> usize {
@@ -86,11 +41,6 @@ pub trait Decoder: Send + Sync + 'static {
         None
     }
 
-    /// The way to decode on the GPU, if that is worth a kernel.
-    fn on_gpu(&self) -> Option<&dyn GpuDecoder<Self::Answer>> {
-        None
-    }
-
     /// Its own settings, beyond those of its recipe.
     fn settings(&self) -> Settings {
         Settings::default()
@@ -101,14 +51,51 @@ pub trait Decoder: Send + Sync + 'static {
         Ok(())
     }
 
-    /// What carries answers from frame to frame, if `parameters` ask for that.
-    fn follower(&self, _parameters: &Parameters, _numbers: TrackNumbers) -> Option<Follow<Self::Answer>> {
+    /// The way to decode on the GPU, if that is worth a kernel.
+    fn on_gpu(&self) -> Option<&dyn GpuDecoder> {
         None
     }
 
-    /// Whether two correct engines give the outputs' elements in the same order. If so, the check
-    /// compares the outputs themselves.
-    fn keeps_order(&self) -> bool {
+    /// The way to answer a large picture in parts, if the model does that.
+    fn in_parts(&self) -> Option<&dyn InParts> {
+        None
+    }
+}
+
+impl dyn Decoder {
+    /// The decoder, if it is a `D`.
+    pub fn get<D: Decoder>(&self) -> Option<&D> {
+        (self as &dyn Any).downcast_ref()
+    }
+
+    /// The decoder, which a task's own code knows to be a `D`.
+    pub fn own<D: Decoder>(&self) -> &D {
+        self.get().expect("a task is given its own decoder")
+    }
+}
+
+/// A board's answer and the host's, for one input.
+#[derive(Clone, Copy)]
+pub struct Comparison<'a> {
+    /// The board's answer.
+    pub actual: &'a dyn Answer,
+    /// The host's.
+    pub expected: &'a dyn Answer,
+    /// The board's outputs, and the host's.
+    pub outputs: [&'a [Tensor]; 2],
+    /// What both were asked for.
+    pub query: Query<'a>,
+    /// How far apart they may be.
+    pub limits: Tolerance,
+}
+
+/// A decoder's part in the check of a board.
+pub trait Compare {
+    /// Notes in `agreement` how near a board's answer is to the host's, and says whether that is near enough.
+    fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool>;
+
+    /// Whether the check holds the outputs themselves to the host's too, element by element.
+    fn compares_outputs(&self) -> bool {
         true
     }
 
@@ -116,50 +103,48 @@ pub trait Decoder: Send + Sync + 'static {
     fn parameters_for_check(&self, _outputs: &[Tensor]) -> Parameters {
         Parameters::default()
     }
+}
 
-    /// Notes in `agreement` how near a board's answer is to the host's, and says whether that is near enough.
-    fn compare(&self, answers: Comparison<Self::Answer>, agreement: &mut Agreement) -> Result<bool>;
+/// Fills bytes from a kernel's result, starting at an offset.
+pub type Receive<'a> = &'a mut dyn FnMut(usize, &mut [u8]) -> Result<()>;
 
-    /// Why this answer would agree with that of a wrong engine too, such as "one class everywhere".
-    fn blindness(&self, _answer: &Self::Answer) -> Option<&'static str> {
-        None
-    }
-
-    /// The content of the answer's file with this [`index`](crate::files::File::index).
-    fn file(&self, _answer: &Self::Answer, index: usize) -> Result<Vec<u8>> {
-        Err(error!(Usage, "the task writes no file {index}"))
-    }
-
-    /// `picture` with the answer drawn on it, and with `legend` its key.
-    fn draw(&self, _answer: &Self::Answer, picture: Picture, _legend: bool) -> Picture {
-        picture
-    }
-
-    /// What scores the answers for `pictures`, which are made with `parameters`, against the known ones at `path`.
-    fn scorer(&self, _path: &Path, _pictures: &[Known], _parameters: &Parameters) -> Result<Box<dyn Scorer>> {
-        Err(error!(Usage, "the task's answers cannot be scored"))
-    }
-
-    /// What writes the answers for `pictures` to `path`. `truth` is the path of their known answers.
-    fn report(
-        &self,
-        kind: ReportKind,
-        _path: &Path,
-        _pictures: &[Known],
-        _truth: Option<&Path>,
-    ) -> Result<Box<dyn Report>> {
-        Err(error!(Usage, "the task writes no `--{}`", kind.name))
-    }
+/// The memory that a decoder's kernels need for one answer.
+#[derive(Clone, Debug, Default)]
+pub struct Needs {
+    /// The table that they read.
+    pub table: Vec<i32>,
+    /// The bytes of their result.
+    pub result: usize,
+    /// The bytes that they pass among themselves, which start as zeros.
+    pub scratch: usize,
 }
 
 /// Decodes in kernels after the network, so that only the answer comes back.
-pub trait GpuDecoder<Answer> {
-    /// The kernels, in order. [`engine::accelerator::Accelerator::attach`] lists their pointers.
+pub trait GpuDecoder {
+    /// The kernels, in order. Their pointers are the table, the result, an `int` to set if the host must
+    /// decode, the scratch memory, and then the outputs that the decoder reads.
     fn kernels(&self) -> Vec<KernelSource>;
 
     /// Their memory for `query`.
-    fn buffers(&self, query: Query) -> Result<AfterBuffers>;
+    fn needs(&self, query: Query) -> Result<Needs>;
 
-    /// Fills `answer` from their result.
-    fn receive(&self, query: Query, result: Receive, answer: &mut Answer) -> Result<()>;
+    /// The answer in their `result`.
+    fn receive(&self, query: Query, result: Receive, spare: Spare) -> Result<Box<dyn Answer>>;
+}
+
+/// The answer for one part of a picture, in that part's coordinates.
+pub struct Part<'a> {
+    /// The part; `None` for the whole picture.
+    pub region: Option<Region>,
+    /// Its answer.
+    pub answer: &'a mut dyn Answer,
+}
+
+/// Answers a picture in parts, each of which is one run of the network: a detector's tiles, or a long line's windows.
+pub trait InParts {
+    /// The parts of a picture of this size. `None` is the whole picture.
+    fn split(&self, size: Size) -> Result<Vec<Option<Region>>>;
+
+    /// The picture's answer, from those for its several `parts`.
+    fn join(&self, parts: Vec<Part>, query: Query) -> Result<Box<dyn Answer>>;
 }

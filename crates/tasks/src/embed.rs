@@ -1,6 +1,6 @@
 //! `embed`: one vector a picture, as the model gives it.
 
-use std::path::Path;
+use std::sync::Arc;
 
 use graph::import::{Imported, Options};
 use graph::{Builder, Element, Op, Tensor};
@@ -12,9 +12,10 @@ use crate::check::Agreement;
 use crate::evidence::{Ending, Evidence, LastLayer};
 use crate::parameters::Parameters;
 use crate::task::Adopted;
-use crate::truth::{Known, Retrieval, Scorer, TruthFlag};
+use crate::truth::{Retrieval, TruthFlag};
 use crate::{
-    Array, Claim, Comparison, Decoder, Decoding, Definition, Deviation, Measure, Prediction, Query, Row,
+    Answer, Array, Claim, Compare, Comparison, Decoder, Definition, Deviation, Measure, Prediction, Query,
+    Row, Spare,
 };
 
 /// The task.
@@ -29,6 +30,7 @@ pub static TASK: Definition = Definition {
     truth: Some(TruthFlag {
         value_name: "FILE",
         help: "Report how often a picture's nearest neighbour has its identity, by this file's lines: a picture's name, then one word",
+        scorer: |_, path, pictures, _| Ok(Box::new(Retrieval::new(path, pictures)?)),
     }),
     measure: Some(Measure {
         about: "the vectors' directions",
@@ -101,14 +103,14 @@ fn recognise(evidence: &Evidence) -> Claim {
     }
 }
 
-fn open(evidence: &Evidence) -> Result<Decoding> {
+fn open(evidence: &Evidence) -> Result<Arc<dyn Decoder>> {
     let port = &evidence.outputs[0];
     if port.shape.iter().filter(|&&len| len > 1).count() > 1 {
         return Err(error!(Input, "`{}` has shape {:?}, which is no vector", port.name, port.shape).hint(
             "name the pooled output with `--output NAME`, or take the tensor as it is with `--task raw`",
         ));
     }
-    Ok(Decoding::by(Embedder { length: port.elements() }))
+    Ok(Arc::new(Embedder { length: port.elements() }))
 }
 
 fn rows(json: &Value) -> Vec<Row> {
@@ -120,7 +122,6 @@ fn rows(json: &Value) -> Vec<Row> {
 }
 
 /// A picture's vector.
-#[derive(Default)]
 struct Embedding(Vec<f32>);
 
 impl Prediction {
@@ -140,34 +141,31 @@ struct Embedder {
     length: usize,
 }
 
+impl Answer for Embedding {
+    fn json(&self, _page: bool) -> Value {
+        json!({"embedding": self.0})
+    }
+
+    fn arrays(&self) -> Vec<Array<'_>> {
+        vec![Array::floats("embedding", &[self.0.len()], &self.0)]
+    }
+}
+
 impl Decoder for Embedder {
-    type Answer = Embedding;
-
-    fn decode(&self, mut outputs: Vec<Tensor>, _query: Query, answer: &mut Embedding) -> Result<()> {
-        answer.0 = outputs.swap_remove(0).data;
-        Ok(())
-    }
-
-    fn arrays<'a>(&self, embedding: &'a Embedding) -> Vec<Array<'a>> {
-        vec![Array::floats("embedding", &[self.length], &embedding.0)]
-    }
-
-    fn json(&self, answer: &Embedding, _page: bool) -> Value {
-        json!({"embedding": answer.0})
+    fn decode(&self, mut outputs: Vec<Tensor>, _: Query, _: Spare) -> Result<Box<dyn Answer>> {
+        Ok(Box::new(Embedding(outputs.swap_remove(0).data)))
     }
 
     fn summary(&self) -> Option<String> {
         Some(count(self.length, "number"))
     }
+}
 
-    fn compare(&self, answers: Comparison<Embedding>, agreement: &mut Agreement) -> Result<bool> {
+impl Compare for Embedder {
+    fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
         let Comparison { actual, expected, limits, .. } = answers;
-        let cosine = cosine(&actual.0, &expected.0);
+        let cosine = cosine(&actual.own::<Embedding>().0, &expected.own::<Embedding>().0);
         agreement.answer = Some(format!("cosine {cosine:.6}"));
         Ok(1.0 - cosine <= limits.error.powi(2))
-    }
-
-    fn scorer(&self, path: &Path, pictures: &[Known], _: &Parameters) -> Result<Box<dyn Scorer>> {
-        Ok(Box::new(Retrieval::new(path, pictures)?))
     }
 }

@@ -1,11 +1,13 @@
 //! The files that answers are written to.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use report::Result;
 use serde_json::Value;
 
-use crate::{Prediction, Task};
+use crate::truth::Known;
+use crate::{Decoder, Prediction, Task};
 
 /// The ending of a known answer that lies beside its picture.
 pub const TRUTH: &str = ".truth";
@@ -50,12 +52,14 @@ impl Task {
 }
 
 /// One of the files that a model's answer is written to.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct File {
     /// Its kind.
     pub kind: FileKind,
     /// Its place among the task's kinds of file, or for a numbered kind the output's number.
     pub index: usize,
+    /// In a pipeline's answer, the stage that it belongs to.
+    pub stage: Option<Arc<str>>,
 }
 
 impl File {
@@ -70,11 +74,16 @@ impl File {
 
     /// What follows the picture's name in its own.
     pub fn ending(&self) -> String {
-        self.filled(self.kind.ending)
+        let stage = self.stage.as_ref().map_or(String::new(), |stage| format!(".{stage}"));
+        stage + &self.filled(self.kind.ending)
     }
 
     /// Puts `place`, which says where this file is, into an answer's JSON.
     pub fn record(&self, answer: &mut Value, place: Value) {
+        let answer = match &self.stage {
+            Some(stage) => &mut answer["stages"][&**stage],
+            None => answer,
+        };
         *self.filled(self.kind.key).split('/').fold(answer, |part, key| match key.parse::<usize>() {
             Ok(position) => &mut part[position],
             Err(_) => &mut part[key],
@@ -83,7 +92,7 @@ impl File {
 }
 
 /// A form that a whole run's answers are written in, on request.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy)]
 pub struct ReportKind {
     /// Its flag.
     pub name: &'static str,
@@ -91,7 +100,12 @@ pub struct ReportKind {
     pub value_name: &'static str,
     /// The flag's line of help.
     pub help: &'static str,
+    /// Starts one.
+    pub start: StartReport,
 }
+
+/// Gives what writes a model's answers for some pictures to a path. The last path is that of their known answers.
+pub type StartReport = fn(&dyn Decoder, &Path, &[Known], Option<&Path>) -> Result<Box<dyn Report>>;
 
 /// Collects the answers of one run. Several threads add to it, in any order.
 pub trait Report: Send + Sync {

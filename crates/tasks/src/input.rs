@@ -1,32 +1,16 @@
 //! What a model is given for one answer.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use graph::{Port, Tensor};
 use vision::card::Size;
 use vision::{Frame, Picture};
 
-/// Tells one frame that comes in parts from all others, even if they lie in the same memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket(u64);
-
-impl Ticket {
-    /// One that no other frame has.
-    pub fn draw() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self(NEXT.fetch_add(1, Ordering::Relaxed))
-    }
-}
-
 /// A borrowed input.
 #[derive(Clone, Copy, Debug)]
 pub enum Input<'a> {
-    /// Pixels, which are preprocessed first.
+    /// Pixels, which are preprocessed first. For a stereo model they are both pictures, side by side.
     Frame(Frame<'a>),
-    /// The same, after [`crate::Pipeline::begin`] has had its top.
-    Begun(Frame<'a>, Ticket),
-    /// What a [`vision::Resizer`] has made of a frame of this size.
-    Resized(&'a [[u8; 3]], Size),
+    /// A stereo model's left and right picture.
+    Pair([Frame<'a>; 2]),
     /// A tensor for each of the network's inputs.
     Tensors(&'a [Tensor]),
 }
@@ -35,8 +19,7 @@ impl Input<'_> {
     /// The size of a frame; 0x0 for tensors.
     pub fn size(&self) -> Size {
         match self {
-            Self::Frame(frame) | Self::Begun(frame, _) => frame.size(),
-            Self::Resized(_, size) => *size,
+            Self::Frame(frame) | Self::Pair([frame, _]) => frame.size(),
             Self::Tensors(_) => Size { width: 0, height: 0 },
         }
     }
@@ -44,7 +27,7 @@ impl Input<'_> {
     /// Whether it holds neither NaN nor infinity.
     pub fn is_finite(&self) -> bool {
         match self {
-            Self::Frame(_) | Self::Begun(..) | Self::Resized(..) => true,
+            Self::Frame(_) | Self::Pair(_) => true,
             Self::Tensors(tensors) => tensors.iter().flat_map(|tensor| &tensor.data).all(|x| x.is_finite()),
         }
     }

@@ -1,54 +1,62 @@
-//! One module for each task, and the pipeline and check that serve them all.
+//! What a network's outputs mean: one module for each task.
 //!
 //! A task's module recognises its models, decodes their outputs, compares two answers, scores them
-//! and draws them. Nothing else knows one task from another. This crate is internal: only the `jrun`
-//! crate is a stable interface.
+//! and draws them. This crate is internal: only the `jrun` crate is a stable interface.
 
+mod answer;
 mod array;
 pub mod check;
 mod classes;
 pub mod classify;
 mod decoder;
-mod decoding;
 pub mod depth;
 pub mod detect;
 mod deviation;
 pub mod embed;
 pub mod evidence;
 pub mod files;
-mod floats;
 pub mod folder;
 pub mod grounds;
 mod input;
 mod model;
+mod moment;
 pub mod parameters;
-mod pipeline;
+pub mod points;
 mod prediction;
-mod preprocess;
 pub mod raw;
 mod recipe;
+mod roles;
 mod row;
 pub mod segment;
-mod sequence;
+pub mod stages;
 mod task;
+pub mod text;
 pub mod truth;
 mod upsample;
 pub mod written;
 
+pub use answer::{Answer, Spare};
 pub use array::Array;
-pub use decoder::{Comparison, Decoder, Follow, GpuDecoder, Query, Receive};
-pub use decoding::Decoding;
+pub use decoder::{Compare, Comparison, Decoder, GpuDecoder, InParts, Needs, Part, Query, Receive};
 pub use deviation::{Deviation, Measure};
-pub use floats::{Floats, Loan};
-pub use input::{Input, Sample, Ticket};
-pub use model::{Interface, Model, Translated, translate};
-pub use pipeline::{Ahead, Pipeline};
-pub use prediction::Prediction;
+pub use input::{Input, Sample};
+pub use model::{Interface, Model, Translated, translate, with_zeros};
+pub use moment::{Moment, TrackNumbers};
+pub use prediction::{Prediction, Tally};
 pub use recipe::{Output, Recipe};
+pub use roles::Roles;
 pub use row::Row;
-pub use sequence::{Moment, Sequence, TrackNumbers};
 pub use task::{Claim, Definition, Task, install};
 
 /// The tasks. Where the evidence is equal, the earlier one is taken.
-pub const BUILT_IN: [&Definition; 6] =
-    [&classify::TASK, &segment::TASK, &detect::TASK, &depth::TASK, &embed::TASK, &raw::TASK];
+pub const BUILT_IN: [&Definition; 9] = [
+    &classify::TASK,
+    &segment::TASK,
+    &detect::TASK,
+    &depth::TASK,
+    &embed::TASK,
+    &text::TASK,
+    &points::TASK,
+    &raw::TASK,
+    &stages::TASK,
+];

@@ -2,21 +2,24 @@
 
 use std::cell::OnceCell;
 use std::path::Path;
+use std::sync::Arc;
 
 use engine::Network;
-use engine::accelerator::KernelSource;
 use graph::import::{Imported, Options, Refusal};
 use graph::{Port, Tensor};
-use report::{Result, error};
-use vision::{Origin, Picture, Settings, Spec};
+use report::{Result, ensure, error};
+use vision::{Frame, Origin, Settings, Spec};
 
 use crate::evidence::{Evidence, or_raw, picture_size, shown_pixels};
-use crate::files::{File, Report, ReportKind};
+use crate::files::File;
 use crate::grounds::{Choice, Question, Subject};
 use crate::parameters::Parameters;
 use crate::task::Adopted;
 use crate::truth::{Known, Scorer};
-use crate::{Claim, Decoding, Input, Output, Recipe, Sample, Task, classes};
+use crate::{Claim, Decoder, Output, Prediction, Query, Recipe, Roles, Spare, Task, classes, roles};
+
+/// The largest batch that can be asked for.
+const LARGEST_BATCH: usize = 64;
 
 /// A model that is ready to be run or pushed.
 pub struct Model {
@@ -41,20 +44,27 @@ pub struct Translated {
 /// Translates the network of `spec`, and adds to its settings what the graph shows or its family implies.
 pub fn translate(spec: &mut Spec, options: &Options) -> Result<Translated, Refusal> {
     let named = spec.settings.task.as_deref().map(Task::named).transpose()?;
+    // Tensors go in as the file takes them.
+    let one_picture = options.shapes.is_none() && !named.is_some_and(|task| task.takes_tensors);
+    let mut options = Options { one_picture, ..options.clone() };
+    let mut own = spec.clone();
+    roles::apply(&mut own.source, &spec.settings, &mut options)?;
     let ordinary = OnceCell::new();
-    let get = || ordinary.get_or_init(|| spec.source.try_import(options)).as_ref().ok().cloned();
+    let get = || ordinary.get_or_init(|| own.source.try_import(&options)).as_ref().ok().cloned();
     let mut tasks = Task::all().filter(|task| named.is_none_or(|named| named == *task));
-    let adopted = tasks.find_map(|task| Some((task, (task.adopt)(spec, options, &get).transpose()?)));
+    let adopted = tasks.find_map(|task| Some((task, (task.adopt)(&own, &options, &get).transpose()?)));
     let (Imported { graph, notes }, questions) = match adopted {
         Some((task, adopted)) => {
             let Adopted { imported, settings, questions } = adopted?;
             spec.add(Origin::Usual, Settings { task: Some(task.name.to_owned()), ..settings });
             (imported, questions)
         }
-        None => (ordinary.into_inner().unwrap_or_else(|| spec.source.try_import(options))?, Vec::new()),
+        None => (ordinary.into_inner().unwrap_or_else(|| own.source.try_import(&options))?, Vec::new()),
     };
+    let roles = Roles::of(&spec.settings);
+    roles.admit(graph.inputs(), graph.outputs())?;
     if spec.origin_of_pixels().is_none_or(|origin| origin > Origin::Graph)
-        && picture_size(graph.inputs(), spec.settings.layout).is_some()
+        && picture_size(roles.own_inputs(graph.inputs()), spec.settings.layout).is_some()
         && let Some(shown) = shown_pixels(&graph)
     {
         spec.add(Origin::Graph, shown);
@@ -93,7 +103,12 @@ pub struct Interface {
     pub inputs: Vec<Port>,
     /// The network's outputs.
     pub outputs: Vec<Port>,
-    pub(crate) decoding: Decoding,
+    /// What those ports are for.
+    pub roles: Roles,
+    /// The largest batch, if the settings name one.
+    pub batch: Option<usize>,
+    /// What turns its outputs into answers.
+    pub decoder: Arc<dyn Decoder>,
 }
 
 /// The task that `evidence` points to. If nothing shows one, it is the likeliest, and comes with a question.
@@ -136,33 +151,76 @@ impl Interface {
         let named = spec.settings.task.as_deref().map(Task::named).transpose()?;
         let (task, which_task) =
             named.map_or_else(|| recognise(&evidence, wanted), |task| Ok((task, None)))?;
-        let decoding = (task.open)(&evidence)?;
-        let recipe = match decoding.0.recipe() {
+        let decoder = (task.open)(&evidence)?;
+        let recipe = match decoder.recipe() {
             Some(recipe) => Some(recipe.clone()),
             None if task.takes_tensors && !evidence.takes_a_picture() => None,
-            None => {
-                let depth = network.outputs()[0].elements();
-                Some(evidence.recipe(Output::new(task, vision::card::Layout::Nchw, depth, Output::POINT))?)
-            }
+            None => Some(evidence.recipe(Output::row(network.outputs()[0].elements()))?),
         };
-        if let [first, _, ..] = network.outputs()
-            && decoding.0.outputs() == 1
+        if let [first, _, ..] = evidence.outputs
+            && decoder.outputs() == 1
         {
             notes.push(format!(
                 "the model has {} outputs and `{}` is used; `--output NAME` keeps just one",
-                network.outputs().len(),
+                evidence.outputs.len(),
                 first.name
             ));
         }
         let scores = recipe.as_ref().and_then(|recipe| classes::question(&evidence, recipe));
-        let open = which_task.into_iter().chain(scores).collect();
-        Ok(Self { open, ..Self::of(task, recipe, network, decoding) })
+        let interface = Self {
+            open: which_task.into_iter().chain(scores).chain((task.doubt)(&evidence)).collect(),
+            roles: Roles::of(&spec.settings),
+            batch: spec.settings.batch,
+            ..Self::of(task, recipe, network, decoder)
+        };
+        interface.admit_settings(&spec.settings).map(|()| interface)
     }
 
-    fn of(task: Task, recipe: Option<Recipe>, network: &Network, decoding: Decoding) -> Self {
+    fn of(task: Task, recipe: Option<Recipe>, network: &Network, decoder: Arc<dyn Decoder>) -> Self {
         let inputs = network.inputs().to_vec();
         let outputs = network.outputs().to_vec();
-        Self { task, open: Vec::new(), recipe, inputs, outputs, decoding }
+        Self {
+            task,
+            open: Vec::new(),
+            recipe,
+            inputs,
+            outputs,
+            roles: Roles::default(),
+            batch: None,
+            decoder,
+        }
+    }
+
+    /// Fails if one of `settings` would have no effect.
+    fn admit_settings(&self, settings: &Settings) -> Result<()> {
+        let is_usable = self.batch.is_none_or(|batch| (1..=LARGEST_BATCH).contains(&batch));
+        ensure!(is_usable, Input, "`batch` must be from 1 to {LARGEST_BATCH}");
+        let asked = settings.entries();
+        let used = self.decoder.settings().entries();
+        let is_unused =
+            |key: &&str| asked.get(*key).is_some_and(|value| *value != false) && !used.contains_key(*key);
+        if let Some(key) = ["tiles", "tile_size", "points"].into_iter().find(is_unused) {
+            return Err(error!(Input, "`{key}` has no effect on this model, whose task is `{}`", self.task)
+                .hint("leave it out; tiles are for detectors, and `tile_size` needs `tiles`"));
+        }
+        if self.decoder.in_parts().is_some() { self.admit_regions("in parts") } else { Ok(()) }
+    }
+
+    /// Fails unless the model can run on regions of a frame, which `how` puts in words.
+    pub fn admit_regions(&self, how: &str) -> Result<()> {
+        let is_deep = self.pictures()?.input.deep_pixels == vision::card::DeepPixels::Keep;
+        let obstacles = [
+            (self.roles.states > 0, "has state"),
+            (self.roles.views > 1, "takes a stereo pair"),
+            (is_deep, "keeps 16-bit or float pixels"),
+        ];
+        match obstacles.into_iter().find(|(holds, _)| *holds) {
+            Some((_, what)) => {
+                Err(error!(Unsupported, "a model that {what} cannot run {how}")
+                    .hint("run it on the whole frame"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Whether its setting of this kind has no ground.
@@ -174,8 +232,12 @@ impl Interface {
 
     /// The interface of a network that is given tensors, whatever it was made for.
     pub fn for_tensors(network: &Network) -> Self {
-        let decoding = Decoding::by(crate::raw::Tensors::new(network.outputs()));
-        Self::of(Task::new(&crate::raw::TASK), None, network, decoding)
+        Self::of(
+            Task::new(&crate::raw::TASK),
+            None,
+            network,
+            Arc::new(crate::raw::Raw::new(network.outputs())),
+        )
     }
 
     /// Its recipe, or why it has none.
@@ -186,46 +248,51 @@ impl Interface {
         })
     }
 
-    /// The network's inputs for `input`, made on the CPU.
-    pub fn tensors(&self, input: Input) -> Result<Vec<Tensor>> {
-        self.tensors_in(input, Vec::new())
+    /// The network's inputs for a stream's first `frame`, made on the CPU.
+    pub fn tensors(&self, frame: Frame) -> Result<Vec<Tensor>> {
+        let input = &self.pictures()?.input;
+        let views = if self.roles.views == 2 { frame.halves()?.to_vec() } else { vec![frame] };
+        Ok(with_zeros(&self.inputs, views.iter().map(|view| input.apply(view)).collect()))
     }
 
-    /// The same, with a picture's in the `memory` of an earlier one.
-    pub(crate) fn tensors_in(&self, input: Input, memory: Vec<f32>) -> Result<Vec<Tensor>> {
-        Ok(match input {
-            Input::Frame(frame) | Input::Begun(frame, _) => {
-                vec![self.pictures()?.input.apply_in(&frame, memory)]
-            }
-            Input::Resized(pixels, _) => vec![self.pictures()?.input.apply_to_resized(pixels, memory)],
-            Input::Tensors(tensors) => tensors.to_vec(),
-        })
-    }
-
-    /// An input that it can take: `picture`, or else random tensors.
-    pub fn example(&self, picture: impl FnOnce() -> Picture) -> Sample {
-        match &self.recipe {
-            Some(recipe) => Sample::Picture(recipe.input.in_own_units(picture())),
-            None => Sample::random(&self.inputs),
+    /// The answer in the network's `outputs`, decoded on the CPU.
+    pub fn decode(&self, mut outputs: Vec<Tensor>, query: Query, spare: Spare) -> Result<Prediction> {
+        outputs.truncate(self.decoder.outputs());
+        let is_finite = || outputs.iter().flat_map(|tensor| &tensor.data).all(|number| number.is_finite());
+        if !self.task.takes_tensors && !is_finite() {
+            return Err(Recipe::not_finite());
         }
+        Ok(Prediction::new(self.task, self.decoder.decode(outputs, query, spare)?))
+    }
+
+    /// Whether its `prediction` holds something that the model takes to be likelier there than not.
+    pub fn is_sure_of_something(&self, prediction: &Prediction) -> bool {
+        let classes: Vec<usize> = (0..self.recipe.as_ref().map_or(0, |recipe| recipe.labels.len())).collect();
+        let is_sure = self.task.presence.is_some_and(|presence| presence(prediction, &classes) >= 0.5);
+        is_sure && !prediction.holds_nothing()
     }
 
     /// The task, and a few words on what the model gives.
     pub fn summary(&self) -> String {
-        self.decoding.0.summary().map_or(self.task.to_string(), |what| format!("{}, {what}", self.task))
+        self.decoder.summary().map_or(self.task.to_string(), |what| format!("{}, {what}", self.task))
     }
 
     /// Settings that give this interface again, with nothing left to work out or to look up.
     pub fn settings(&self) -> Settings {
-        let bare = || Settings { task: Some(self.task.name.to_owned()), ..Settings::default() };
-        self.decoding.0.settings().over(self.recipe.as_ref().map_or_else(bare, Recipe::settings))
+        let own = Settings {
+            task: Some(self.task.name.to_owned()),
+            batch: self.batch,
+            inputs: self.roles.table(&self.inputs, &self.outputs),
+            ..self.decoder.settings()
+        };
+        own.over(self.recipe.as_ref().map(Recipe::settings).unwrap_or_default())
     }
 
     /// The files that each answer is written to, with the overlay last.
     pub fn files(&self) -> Vec<File> {
         let each = |(place, kind): (usize, crate::files::FileKind)| {
-            let indices = if kind.is_numbered() { 0..self.outputs.len() } else { place..place + 1 };
-            indices.map(move |index| File { kind, index })
+            let indices = if kind.is_numbered() { 0..self.decoder.outputs() } else { place..place + 1 };
+            indices.map(move |index| File { kind, index, stage: None })
         };
         self.task.file_kinds().enumerate().flat_map(each).collect()
     }
@@ -237,27 +304,17 @@ impl Interface {
         pictures: &[Known],
         parameters: &Parameters,
     ) -> Result<Box<dyn Scorer>> {
-        self.decoding.0.scorer(path, pictures, parameters)
+        let truth = self
+            .task
+            .truth
+            .ok_or_else(|| error!(Usage, "the answers of a model for `{}` cannot be scored", self.task))?;
+        (truth.scorer)(&*self.decoder, path, pictures, parameters)
     }
+}
 
-    /// What writes the answers for `pictures` to `path`. `truth` is the path of their known answers.
-    pub fn report(
-        &self,
-        kind: ReportKind,
-        path: &Path,
-        pictures: &[Known],
-        truth: Option<&Path>,
-    ) -> Result<Box<dyn Report>> {
-        self.decoding.0.report(kind, path, pictures, truth)
-    }
-
-    /// Fails if `parameters` do not suit this model.
-    pub fn admit(&self, parameters: &Parameters) -> Result<()> {
-        self.decoding.0.admit(parameters)
-    }
-
-    /// The kernels that a GPU runs before and after the network, if the model takes pictures.
-    pub fn kernels(&self) -> Option<(KernelSource, Vec<KernelSource>)> {
-        Some((crate::preprocess::kernel(&self.recipe.as_ref()?.input), self.decoding.0.kernels()))
-    }
+/// The tensors for `ports` that start with `first`, and are zeros after those.
+pub fn with_zeros(ports: &[Port], mut first: Vec<Tensor>) -> Vec<Tensor> {
+    let zeros = |port: &Port| Tensor::new(port.shape.clone(), vec![0.0; port.elements()]);
+    first.extend(ports.iter().skip(first.len()).map(zeros));
+    first
 }

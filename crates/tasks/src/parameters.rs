@@ -1,9 +1,32 @@
 //! What can be chosen for each answer, as a flag or in a route's query.
 
-use std::str::FromStr;
+use std::fmt;
 
 use report::{Result, error};
-use serde::{Deserialize, Serialize};
+
+/// What a parameter has been given.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    /// A whole number.
+    Count(usize),
+    /// A number from 0 to 1.
+    Share(f32),
+    /// Names or numbers.
+    Words(Vec<String>),
+    /// A switch is on.
+    On,
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Count(count) => count.fmt(f),
+            Self::Share(share) => share.fmt(f),
+            Self::Words(words) => f.write_str(&words.join(",")),
+            Self::On => f.write_str("on"),
+        }
+    }
+}
 
 /// One choice that a task offers.
 #[derive(Clone, Copy, Debug)]
@@ -14,21 +37,16 @@ pub struct Parameter {
     pub value_name: &'static str,
     /// Its line of help.
     pub help: &'static str,
-    /// Its value unless one is given, or for the help, where that comes from.
+    /// For the help: its value unless one is given, or where that comes from.
     pub default: &'static str,
-    /// Says what to write in place of a value that will not do.
-    pub check: fn(&str) -> Result<(), &'static str>,
-}
-
-/// The [`Parameter::check`] of a count.
-pub fn above_zero(text: &str) -> Result<(), &'static str> {
-    text.parse::<usize>().is_ok_and(|count| count > 0).then_some(()).ok_or("write a whole number above 0")
+    /// Reads its value, or says what to write instead.
+    pub parse: fn(&str) -> Result<Value, &'static str>,
 }
 
 /// The values that were given, by the parameters' names.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Parameters {
-    given: Vec<(String, String)>,
+    given: Vec<(&'static str, Value)>,
     /// Whether the answers are to be scored, which some tasks have other defaults for.
     pub scoring: bool,
 }
@@ -39,44 +57,57 @@ impl Parameters {
         Self { scoring: true, ..Self::default() }
     }
 
-    /// Gives `parameter` a value, if that is one that it can take.
-    pub fn set(&mut self, parameter: &Parameter, value: &str) -> Result<()> {
-        (parameter.check)(value)
-            .map_err(|fix| error!(Input, "`{}` cannot be `{value}`: {fix}", parameter.name))?;
-        self.given.push((parameter.name.to_owned(), value.to_owned()));
+    /// These, with `parameter` given `value`.
+    #[must_use]
+    pub fn with(mut self, parameter: &Parameter, value: Value) -> Self {
+        self.given.retain(|(name, _)| *name != parameter.name);
+        self.given.push((parameter.name, value));
+        self
+    }
+
+    /// Gives `parameter` the value in `text`, if that is one that it can take.
+    pub fn set(&mut self, parameter: &Parameter, text: &str) -> Result<()> {
+        let value = (parameter.parse)(text)
+            .map_err(|fix| error!(Input, "`{}` cannot be `{text}`: {fix}", parameter.name))?;
+        *self = std::mem::take(self).with(parameter, value);
         Ok(())
+    }
+
+    /// Those whose name `is_kept`.
+    #[must_use]
+    pub fn only(&self, is_kept: impl Fn(&str) -> bool) -> Self {
+        Self { given: self.given.iter().filter(|(name, _)| is_kept(name)).cloned().collect(), ..*self }
     }
 
     /// Those that apply to an input that is no part of a stream.
     #[must_use]
-    pub fn for_one_input(mut self) -> Self {
-        let switches: Vec<Parameter> =
-            Parameter::all().into_iter().filter(Parameter::is_for_streams).collect();
-        self.given.retain(|(name, _)| switches.iter().all(|switch| switch.name != name));
-        self
+    pub fn for_one_input(&self) -> Self {
+        Self { given: self.given.iter().filter(|(_, value)| *value != Value::On).cloned().collect(), ..*self }
     }
 
-    /// Fails if one that was given would have no effect on `task`.
-    pub fn check_for(&self, task: crate::Task) -> Result<()> {
-        let mut names = self.given.iter().map(|(name, _)| name);
-        let Some(name) = names.find(|name| task.parameters.iter().all(|own| own.name != *name)) else {
-            return Ok(());
-        };
-        Err(error!(Input, "`{name}` does not apply to a model whose task is `{}`", task.name)
-            .hint("leave it out"))
+    /// The names of those that were given.
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.given.iter().map(|(name, _)| *name)
     }
 
     /// The value that was given to `parameter`.
-    pub fn given(&self, parameter: &Parameter) -> Option<&str> {
-        self.given.iter().rfind(|(name, _)| name == parameter.name).map(|(_, value)| value.as_str())
+    pub fn given(&self, parameter: &Parameter) -> Option<&Value> {
+        self.given.iter().find(|(name, _)| *name == parameter.name).map(|(_, value)| value)
     }
 
-    /// The value of `parameter`.
-    ///
-    /// # Panics
-    /// If the parameter's check lets a value pass that is no `T`.
-    pub fn get<T: FromStr>(&self, parameter: &Parameter) -> T {
-        self.given(parameter).unwrap_or(parameter.default).parse().ok().expect("the value has been checked")
+    /// The whole number that was given to `parameter`.
+    pub fn count(&self, parameter: &Parameter) -> Option<usize> {
+        if let Value::Count(count) = self.given(parameter)? { Some(*count) } else { None }
+    }
+
+    /// The share that was given to `parameter`.
+    pub fn share(&self, parameter: &Parameter) -> Option<f32> {
+        if let Value::Share(share) = self.given(parameter)? { Some(*share) } else { None }
+    }
+
+    /// The words that were given to `parameter`.
+    pub fn words(&self, parameter: &Parameter) -> Option<&[String]> {
+        if let Value::Words(words) = self.given(parameter)? { Some(words) } else { None }
     }
 }
 
@@ -95,21 +126,18 @@ impl Parameter {
     }
 
     /// The word of a command line that gives it `value`.
-    pub fn word(&self, value: &str) -> String {
+    pub fn word(&self, value: &Value) -> String {
         if self.is_for_streams() { format!("--{}", self.name) } else { format!("--{}={value}", self.name) }
     }
 
     /// Its flag.
     #[cfg(feature = "cli")]
     pub fn flag(&self) -> clap::Arg {
-        let check = self.check;
-        let flag = clap::Arg::new(self.name).long(self.name);
+        let flag = clap::Arg::new(self.name).long(self.name).value_parser(self.parse);
         if self.is_for_streams() {
             return flag.help(self.help).action(clap::ArgAction::Set).num_args(0).default_missing_value("on");
         }
-        flag.value_name(self.value_name)
-            .help(format!("{} [default: {}]", self.help, self.default))
-            .value_parser(move |text: &str| check(text).map(|()| text.to_owned()))
+        flag.value_name(self.value_name).help(format!("{} [default: {}]", self.help, self.default))
     }
 }
 
@@ -130,13 +158,13 @@ impl clap::Args for Parameters {
 impl clap::FromArgMatches for Parameters {
     fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
         let given = |parameter: Parameter| {
-            let value = matches.try_get_one::<String>(parameter.name).ok()??;
-            Some((parameter.name.to_owned(), value.clone()))
+            let value = matches.try_get_one::<Value>(parameter.name).ok()??;
+            Some((parameter.name, value.clone()))
         };
         Ok(Self { given: Parameter::all().into_iter().filter_map(given).collect(), scoring: false })
     }
 
     fn update_from_arg_matches(&mut self, matches: &clap::ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|given| self.given.extend(given.given))
+        Self::from_arg_matches(matches).map(|given| *self = given)
     }
 }

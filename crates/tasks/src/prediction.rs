@@ -1,26 +1,57 @@
 //! One answer of any task.
 
+use std::fmt;
+use std::sync::Arc;
+
 use report::{Error, Result};
 use serde_json::Value;
-use vision::Picture;
+use vision::card::Size;
+use vision::{Picture, Region};
 
-use crate::decoding::AnyAnswer;
 use crate::files::{File, OVERLAY};
-use crate::{Array, Decoding, Floats, Interface, Task};
+use crate::{Answer, Array, Task};
+
+/// How a track has voted on its class or its text.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tally {
+    /// The frames that gave the leading answer.
+    pub votes: u32,
+    /// Whether that answer leads clearly.
+    pub is_settled: bool,
+}
 
 /// A model's answer for one input. Each task has a method that gives its own kind of answer.
+#[derive(Clone)]
 pub struct Prediction {
-    pub(crate) task: Task,
-    pub(crate) decoding: Decoding,
-    pub(crate) answer: Box<AnyAnswer>,
-    pub(crate) fault: Option<Error>,
+    task: Task,
+    answer: Arc<dyn Answer>,
+    /// Whether the answer's coordinates, if it has any, are those of the frame.
+    lies_in_frame: bool,
+    #[doc(hidden)]
+    pub fault: Option<Error>,
+    /// The crop that a later stage ran on, in this frame.
+    #[doc(hidden)]
+    pub crop: Option<Region>,
+    #[doc(hidden)]
+    pub tally: Option<Tally>,
+    /// Whether the input was a stereo pair side by side, whose left half the answer is about.
+    #[doc(hidden)]
+    pub is_of_left_half: bool,
 }
 
 impl Prediction {
-    /// One that is not filled yet.
-    pub(crate) fn blank(interface: &Interface) -> Self {
-        let decoding = interface.decoding.clone();
-        Self { task: interface.task, answer: decoding.0.blank(), decoding, fault: None }
+    #[doc(hidden)]
+    pub fn new(task: Task, answer: Box<dyn Answer>) -> Self {
+        let answer = answer.into();
+        Self {
+            task,
+            answer,
+            lies_in_frame: true,
+            fault: None,
+            crop: None,
+            tally: None,
+            is_of_left_half: false,
+        }
     }
 
     /// The name of the model's task.
@@ -30,13 +61,28 @@ impl Prediction {
 
     /// The answer as `jrun` prints it, less the names of the input, the model and the files.
     pub fn json(&self) -> Value {
-        self.decoding.0.json(&*self.answer, false)
+        self.json_for(false)
+    }
+
+    pub(crate) fn json_for(&self, page: bool) -> Value {
+        let mut json = self.answer.json(page);
+        if let Some(Tally { votes, is_settled }) = self.tally {
+            json["votes"] = votes.into();
+            json["settled"] = is_settled.into();
+        }
+        json
     }
 
     /// `picture`, which must be the one that was asked about, with the answer and its legend drawn on
     /// it. A task that draws nothing gives it back as it is.
     pub fn overlay(&self, picture: Picture) -> Picture {
-        self.decoding.0.draw(&*self.answer, picture, true)
+        self.draw(picture, true)
+    }
+
+    pub(crate) fn draw(&self, picture: Picture, legend: bool) -> Picture {
+        let halves = self.is_of_left_half.then(|| picture.frame().halves().ok()).flatten();
+        let picture = halves.map(|[left, _]| left.to_rgb()).unwrap_or(picture);
+        if self.lies_in_frame { self.answer.draw(picture, legend) } else { picture }
     }
 
     /// Why the answer should not be trusted: raw tensors may hold NaN, which other tasks refuse.
@@ -44,58 +90,68 @@ impl Prediction {
         self.fault.as_ref()
     }
 
-    /// Whether it holds no object, or one class everywhere.
     #[doc(hidden)]
-    pub fn holds_nothing(&self) -> bool {
-        self.decoding.0.blindness(&*self.answer).is_some()
+    pub fn definition(&self) -> Task {
+        self.task
     }
 
-    /// Whether it holds something that the model takes to be likelier there than not.
     #[doc(hidden)]
-    pub fn is_sure_of_something(&self) -> bool {
-        let classes: Vec<usize> =
-            (0..self.decoding.0.recipe().map_or(0, |recipe| recipe.labels.len())).collect();
-        !self.holds_nothing() && self.task.presence.is_some_and(|presence| presence(self, &classes) >= 0.5)
+    pub fn answer(&self) -> &dyn Answer {
+        &*self.answer
+    }
+
+    /// The answer to change, unless a clone shares it.
+    #[doc(hidden)]
+    pub fn answer_mut(&mut self) -> Option<&mut dyn Answer> {
+        Arc::get_mut(&mut self.answer)
     }
 
     /// The answer, if it is an `A`.
     #[doc(hidden)]
-    pub fn get<A: 'static>(&self) -> Option<&A> {
-        self.answer.downcast_ref()
+    pub fn get<A: Answer>(&self) -> Option<&A> {
+        self.answer.get()
     }
 
-    /// Its array with a number for each pixel, for Python and C.
+    /// Says that a new answer is about `crop` of a frame of this size, and takes its coordinates to that frame.
     #[doc(hidden)]
-    pub fn map(&self) -> Option<Array<'_>> {
-        self.decoding.0.map(&*self.answer)
+    pub fn place(&mut self, crop: &Region, frame: Size) {
+        self.lies_in_frame = self.answer_mut().is_some_and(|answer| answer.place(crop, frame));
+        self.crop = Some(*crop);
     }
 
-    /// The numbers of that array, if the next answer's can be made in a client's memory.
+    /// Whether it holds no object, or one class everywhere.
     #[doc(hidden)]
-    pub fn map_memory(&mut self) -> Option<&mut Floats> {
-        self.decoding.0.map_memory(&mut *self.answer)
+    pub fn holds_nothing(&self) -> bool {
+        self.answer.blindness().is_some()
     }
 
-    /// Its other numbers.
+    /// Its numbers, for Python and C.
     #[doc(hidden)]
     pub fn arrays(&self) -> Vec<Array<'_>> {
-        self.decoding.0.arrays(&*self.answer)
+        self.answer.arrays()
     }
 
     /// What the page shows: the answer's keys with a `legend`, and the drawing without one.
     #[doc(hidden)]
     pub fn view(&self, picture: Option<Picture>) -> (Value, Option<Picture>) {
-        let mut json = self.decoding.0.json(&*self.answer, true);
+        let mut json = self.json_for(true);
         json["legend"] = serde_json::json!((self.task.rows)(&json));
-        (json, picture.map(|picture| self.decoding.0.draw(&*self.answer, picture, false)))
+        (json, picture.map(|picture| self.draw(picture, false)))
     }
 
     /// The content of one of its files. Only the overlay needs the `picture`.
     #[doc(hidden)]
-    pub fn file(&self, file: File, picture: Option<&Picture>) -> Result<Vec<u8>> {
+    pub fn file(&self, file: &File, picture: Option<&Picture>) -> Result<Vec<u8>> {
+        let own = file.stage.as_ref().and_then(|name| self.stage(name)).unwrap_or(self);
         match picture.filter(|_| file.kind == OVERLAY) {
             Some(picture) => self.overlay(picture.clone()).png(),
-            None => self.decoding.0.file(&*self.answer, file.index),
+            None => own.answer.file(file.index),
         }
+    }
+}
+
+impl fmt::Debug for Prediction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.task, self.json())
     }
 }

@@ -1,5 +1,7 @@
 //! `raw`: any model's output tensors, as they are.
 
+use std::sync::Arc;
+
 use graph::{Port, Tensor, npy};
 use report::{Result, count};
 use serde_json::{Value, json};
@@ -9,7 +11,8 @@ use crate::evidence::Evidence;
 use crate::files::FileKind;
 use crate::parameters::Parameters;
 use crate::{
-    Array, Claim, Comparison, Decoder, Decoding, Definition, Deviation, Measure, Prediction, Query, Row,
+    Answer, Array, Claim, Compare, Comparison, Decoder, Definition, Deviation, Measure, Prediction, Query,
+    Row, Spare,
 };
 
 /// The task.
@@ -18,7 +21,7 @@ pub static TASK: Definition = Definition {
     command: "infer",
     about: "Run any model on tensors or pictures: writes each output as a .npy file",
     recognise,
-    open: |evidence| Ok(Decoding::by(Tensors::new(evidence.outputs))),
+    open: |evidence| Ok(Arc::new(Raw::new(evidence.outputs))),
     rows,
     files: &[FileKind {
         name: "{}",
@@ -37,7 +40,7 @@ pub static TASK: Definition = Definition {
     ..Definition::PLAIN
 };
 
-/// That of the worst output, since one of great numbers would hide the others.
+/// The deviation of the worst output, since one of great numbers would hide the others.
 fn deviation(actual: &Prediction, expected: &Prediction) -> Deviation {
     let [actual, expected] = [actual, expected].map(|answer| answer.tensors().expect("it is a raw model's"));
     let shares = actual.iter().zip(expected).map(|(a, b)| Deviation::of_numbers(&a.data, &b.data).share());
@@ -63,36 +66,44 @@ fn rows(json: &Value) -> Vec<Row> {
 impl Prediction {
     /// A raw model's outputs, in the source model's order, shapes and layouts.
     pub fn tensors(&self) -> Option<&[Tensor]> {
-        self.get::<Vec<Tensor>>().map(Vec::as_slice)
+        self.get::<Tensors>().map(|answer| &answer.tensors[..])
     }
 }
 
-pub(crate) struct Tensors(Vec<Port>);
-
-impl Tensors {
-    pub fn new(outputs: &[Port]) -> Self {
-        Self(outputs.to_vec())
-    }
+struct Tensors {
+    ports: Arc<[Port]>,
+    tensors: Vec<Tensor>,
 }
 
-impl Decoder for Tensors {
-    type Answer = Vec<Tensor>;
-
-    fn decode(&self, outputs: Vec<Tensor>, _query: Query, answer: &mut Vec<Tensor>) -> Result<()> {
-        *answer = outputs;
-        Ok(())
-    }
-
-    fn arrays<'a>(&self, answer: &'a Vec<Tensor>) -> Vec<Array<'a>> {
-        Array::outputs(&self.0, answer)
-    }
-
-    fn json(&self, answer: &Vec<Tensor>, _page: bool) -> Value {
+impl Answer for Tensors {
+    fn json(&self, _page: bool) -> Value {
         let output = |(port, tensor): (&Port, &Tensor)| {
             let [min, max] = [f32::min, f32::max].map(|pick| tensor.data.iter().copied().reduce(pick));
             json!({"name": port.name, "shape": port.shape, "type": port.element, "min": min, "max": max})
         };
-        json!({"outputs": self.0.iter().zip(answer).map(output).collect::<Vec<_>>()})
+        json!({"outputs": self.ports.iter().zip(&self.tensors).map(output).collect::<Vec<_>>()})
+    }
+
+    fn arrays(&self) -> Vec<Array<'_>> {
+        Array::outputs(&self.ports, &self.tensors)
+    }
+
+    fn file(&self, index: usize) -> Result<Vec<u8>> {
+        Ok(npy::encode(&self.tensors[index], self.ports[index].element))
+    }
+}
+
+pub(crate) struct Raw(Arc<[Port]>);
+
+impl Raw {
+    pub fn new(outputs: &[Port]) -> Self {
+        Self(outputs.into())
+    }
+}
+
+impl Decoder for Raw {
+    fn decode(&self, tensors: Vec<Tensor>, _: Query, _: Spare) -> Result<Box<dyn Answer>> {
+        Ok(Box::new(Tensors { ports: self.0.clone(), tensors }))
     }
 
     fn outputs(&self) -> usize {
@@ -102,13 +113,11 @@ impl Decoder for Tensors {
     fn summary(&self) -> Option<String> {
         Some(count(self.0.len(), "output"))
     }
+}
 
-    /// The answer is the outputs, and nothing more.
-    fn compare(&self, _: Comparison<Vec<Tensor>>, _: &mut Agreement) -> Result<bool> {
+impl Compare for Raw {
+    /// The answer is the outputs, which the check compares itself.
+    fn compare(&self, _: Comparison, _: &mut Agreement) -> Result<bool> {
         Ok(true)
-    }
-
-    fn file(&self, answer: &Vec<Tensor>, index: usize) -> Result<Vec<u8>> {
-        Ok(npy::encode(&answer[index], self.0[index].element))
     }
 }

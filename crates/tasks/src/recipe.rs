@@ -2,11 +2,9 @@
 
 use report::{Error, error};
 use serde::Serialize;
-use vision::card::{DeepPixels, Layout, Listing, Scores, Size};
+use vision::card::{Layout, Listing, Scores, Size};
 use vision::labels::{self, Color};
 use vision::{Preprocess, Settings};
-
-use crate::Task;
 
 /// Everything but the network: how pictures go in, and how answers come out.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,22 +35,20 @@ pub struct Output {
     /// Among probabilities, the number that stands for certainty. Logits have none.
     #[serde(skip)]
     pub(crate) full_scale: Option<f32>,
-    #[serde(skip)]
-    task: Task,
 }
 
 impl Output {
     /// The size of an output that is no map.
     pub const POINT: Size = Size { width: 1, height: 1 };
 
-    /// An output of plain numbers.
-    pub fn new(task: Task, layout: Layout, depth: usize, size: Size) -> Self {
-        Self { size, depth, layout, scores: Scores::Logits, full_scale: None, task }
+    /// An output that a decoder reads in its own way, with so many numbers.
+    pub fn row(depth: usize) -> Self {
+        Self::new(Layout::Nchw, depth, Self::POINT)
     }
 
-    /// The job that the output stands for.
-    pub fn task(&self) -> Task {
-        self.task
+    /// An output of plain numbers.
+    pub fn new(layout: Layout, depth: usize, size: Size) -> Self {
+        Self { size, depth, layout, scores: Scores::Logits, full_scale: None }
     }
 
     /// The steps of the tensor from one channel, and from one position, to the next.
@@ -74,11 +70,6 @@ impl Output {
     }
 }
 
-/// A key that earlier versions do not know is written only where it says something.
-fn unless_usual<T: Default + PartialEq>(value: T) -> Option<T> {
-    (value != T::default()).then_some(value)
-}
-
 impl Recipe {
     /// The error for an output that holds NaN or infinity.
     pub fn not_finite() -> Error {
@@ -93,18 +84,17 @@ impl Recipe {
         let usual = labels::colors(None, &self.labels).is_ok_and(|colors| colors == self.colors);
         let colors = self.colors.iter().map(|color| color.map(|part| part.to_string()).join(" "));
         Settings {
-            task: (!output.task.is_original()).then(|| output.task.name.to_owned()),
             mean: Some(input.mean.clone()),
             std: Some(input.std.clone()),
             channels: Some(input.channels),
             size: Some(input.size),
             fit: Some(input.fit),
             crop_fraction: input.crop_fraction,
-            crop_rounding: unless_usual(input.crop_rounding),
-            resample: unless_usual(input.resample),
-            fill: unless_usual(input.fill),
-            anchor: unless_usual(input.anchor),
-            deep_pixels: Some(input.deep_pixels).filter(|&own| own != DeepPixels::implied_by(&input.mean)),
+            crop_rounding: input.crop_fraction.map(|_| input.crop_rounding),
+            resample: Some(input.resample),
+            fill: Some(input.fill),
+            anchor: Some(input.anchor),
+            deep_pixels: Some(input.deep_pixels),
             layout: Some(input.layout),
             output_layout: (has_classes || output.size != Output::POINT).then_some(output.layout),
             scores: has_classes.then_some(output.scores),

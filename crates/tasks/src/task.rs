@@ -1,8 +1,9 @@
 //! What a task is, and the list of them.
 
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
+use graph::Tensor;
 use graph::import::{Imported, Options};
 use report::{Result, error};
 use serde::{Serialize, Serializer};
@@ -14,7 +15,7 @@ use crate::files::{FileKind, ReportKind};
 use crate::grounds::Question;
 use crate::parameters::Parameter;
 use crate::truth::TruthFlag;
-use crate::{BUILT_IN, Decoding, Measure, Prediction, Row, classify, segment};
+use crate::{BUILT_IN, Decoder, Measure, Prediction, Row};
 
 /// How well a model fits a task. Each text is a reason, and completes a sentence after "since".
 #[derive(Clone, Debug, PartialEq)]
@@ -57,7 +58,11 @@ pub struct Definition {
     /// Judges whether a model is one for this task.
     pub recognise: fn(&Evidence) -> Claim,
     /// Makes the decoder for a model, or says why it cannot be read so.
-    pub open: fn(&Evidence) -> Result<Decoding>,
+    pub open: fn(&Evidence) -> Result<Arc<dyn Decoder>>,
+    /// Asks for a setting of the decoder's that has no ground.
+    pub doubt: fn(&Evidence) -> Option<Question>,
+    /// The settings that answer that question, if the model's outputs for some photos show them.
+    pub trial: fn(&dyn Decoder, &[Vec<Tensor>]) -> Option<Settings>,
     /// What people are shown of an answer's JSON.
     pub rows: fn(&Value) -> Vec<Row>,
     /// The files that an answer is written to.
@@ -74,6 +79,8 @@ pub struct Definition {
     pub measure: Option<Measure>,
     /// How surely an answer holds any of some classes, from 0 to 1, if the task has classes.
     pub presence: Option<fn(&Prediction, &[usize]) -> f32>,
+    /// Whether each answer has a [label](crate::Answer::label), on which a track can vote.
+    pub has_label: bool,
     /// Whether it runs any model, and on tensors too. NaN is then an answer, though a doubtful one.
     pub takes_tensors: bool,
 }
@@ -87,6 +94,8 @@ impl Definition {
         adopt: |_, _, _| Ok(None),
         recognise: |_| Claim::No,
         open: |_| Err(error!(Unsupported, "the task has no decoder")),
+        doubt: |_| None,
+        trial: |_, _| None,
         rows: |_| Vec::new(),
         files: &[],
         reports: &[],
@@ -95,6 +104,7 @@ impl Definition {
         truth: None,
         measure: None,
         presence: None,
+        has_label: false,
         takes_tensors: false,
     };
 }
@@ -137,19 +147,26 @@ impl Task {
         self.0.command
     }
 
-    /// Whether version 0.1 knew it. That version refuses a card with the key `task`, and a manifest
-    /// with another task, so what is stored for these two stays as it can read it.
-    pub fn is_original(self) -> bool {
-        [&classify::TASK, &segment::TASK].map(Self).contains(&self)
+    /// Whether it is the task of a pipeline, in whose form any model can answer.
+    pub fn is_pipeline(self) -> bool {
+        self == Self(&crate::stages::TASK)
     }
 
-    /// Fails unless a model `name` of this task can do what is `asked`.
+    /// Whether it offers the parameter `name`.
+    pub fn takes(self, name: &str) -> bool {
+        self.parameters.iter().any(|own| own.name == name)
+    }
+
+    /// Fails if a model `name` of this task cannot do what is `asked`. A pipeline may have a stage that can.
     pub fn expect(self, asked: Self, name: &str) -> Result<()> {
-        if self == asked || asked.takes_tensors {
-            return Ok(());
-        }
-        Err(error!(Input, "`{name}` is not a model for `{}`: its task is `{self}`", asked.command)
-            .hint(format!("use `jrun {}`", self.command)))
+        let may_fit = self == asked || asked.takes_tensors || asked.is_pipeline() || self.is_pipeline();
+        if may_fit { Ok(()) } else { Err(self.refusal(asked, name)) }
+    }
+
+    /// The error for a model `name` of this task that cannot do what is `asked`.
+    pub fn refusal(self, asked: Self, name: &str) -> report::Error {
+        error!(Input, "`{name}` is not a model for `{}`: its task is `{self}`", asked.command)
+            .hint(format!("use `jrun {}`", self.command))
     }
 }
 
@@ -177,7 +194,7 @@ impl fmt::Display for Task {
 
 impl fmt::Debug for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.name[..1].to_uppercase(), &self.name[1..])
+        self.name.fmt(f)
     }
 }
 

@@ -1,5 +1,5 @@
 // Reads the network's first output at a pixel of the picture, enlarged bilinearly.
-// A kernel's grid is fixed and strides over the picture, so one CUDA graph serves every size.
+// A kernel's grid is fixed and strides over the picture, so one kernel serves every size.
 
 struct Between { int low, high; float fraction; };  // `low` is negative where a crop cut the pixel off
 

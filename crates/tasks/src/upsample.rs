@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use engine::accelerator::{AfterBuffers, KernelSource};
+use engine::device::KernelSource;
 use report::Result;
 use vision::card::{Scores, Size};
 use vision::geometry::{Between, spans};
 
-use crate::Recipe;
+use crate::{Needs, Recipe};
 
 /// How many of the picture's columns are worked on at a time, which bounds the memory for any shape.
 const STRIP: usize = 1 << 14;
@@ -63,8 +63,8 @@ impl<'a> InverseMap<'a> {
     }
 
     /// The memory of a kernel that writes `pixel_bytes` for each pixel.
-    pub fn buffers(&self, pixel_bytes: usize) -> AfterBuffers {
-        AfterBuffers {
+    pub fn needs(&self, pixel_bytes: usize) -> Needs {
+        Needs {
             table: self.table(),
             result: self.picture.width * self.picture.height * pixel_bytes,
             scratch: 0,

@@ -3,6 +3,7 @@
 pub mod board;
 pub mod cases;
 pub mod emulator;
+pub mod folder;
 pub mod int8;
 pub mod tensorrt;
 

@@ -167,6 +167,26 @@ impl<'a> Frame<'a> {
         self.planes[0].stride
     }
 
+    /// Its left half and its right half, as a stereo camera puts them side by side.
+    #[doc(hidden)]
+    pub fn halves(&self) -> Result<[Self; 2]> {
+        let Size { width, height } = self.size;
+        let shares_colours = matches!(self.format, PixelFormat::Nv12 | PixelFormat::Uyvy | PixelFormat::Yuyv);
+        if !width.is_multiple_of(if shares_colours { 4 } else { 2 }) {
+            return Err(error!(Input, "a frame that is {width} pixels wide has no two equal halves")
+                .hint("a stereo model takes the left and the right picture side by side in one frame"));
+        }
+        let row = width / 2 * self.format.bytes();
+        let half = |index: usize| {
+            let part = |plane: Plane<'a>| {
+                let end = plane.bytes.len().saturating_sub((1 - index) * row);
+                Plane { bytes: plane.bytes.get(index * row..end).unwrap_or_default(), ..plane }
+            };
+            Self { size: Size { width: width / 2, height }, planes: self.planes.map(part), ..*self }
+        };
+        Ok([half(0), half(1)])
+    }
+
     /// A copy that owns its pixels.
     pub fn to_picture(&self) -> Picture {
         let picture = self.to_rgb();

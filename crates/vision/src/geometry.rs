@@ -136,6 +136,11 @@ impl Span {
         filters
     }
 
+    /// The first of the input's positions that the picture covers, and the one after the last.
+    pub fn covered(&self) -> [usize; 2] {
+        self.to
+    }
+
     /// The scale and the shift that take a coordinate in the model's input to the picture.
     pub fn to_picture(&self) -> [f32; 2] {
         let scale = (self.from[1] - self.from[0]) / (self.to[1] - self.to[0]) as f64;

@@ -183,8 +183,23 @@ pub(crate) fn written_out(settings: &Settings) -> Result<Settings> {
     Ok(Settings {
         labels: inline(&settings.labels, parse_names)?,
         colors: inline(&settings.colors, color_lines)?,
+        alphabet: settings.alphabet.as_ref().map(alphabet).transpose()?.map(Listing::Inline),
         ..settings.clone()
     })
+}
+
+/// The characters in `text`, one a line. A line that is a space stays one.
+pub(crate) fn characters(text: &str) -> Vec<String> {
+    let character = |line: &str| match line.trim_matches([' ', '\t']) {
+        "" => line.chars().take(1).collect(),
+        trimmed => trimmed.to_owned(),
+    };
+    text.trim_end_matches('\n').lines().map(character).collect()
+}
+
+/// The entries of a text reader's alphabet.
+pub fn alphabet(listing: &Listing) -> Result<Vec<String>> {
+    Ok(entries(listing, |text| Ok(characters(text)))?.0)
 }
 
 /// What a class with no name is called.

@@ -1,4 +1,4 @@
-//! Pixels and cards: pictures, frames, preprocessing, labels and drawing. It knows no task.
+//! Pixels and cards: pictures, frames, regions, preprocessing, labels and drawing. It knows no task.
 //! This crate is internal: only the `jrun` crate is a stable interface.
 
 mod canvas;
@@ -13,6 +13,7 @@ pub mod labels;
 pub mod metadata;
 mod picture;
 mod preprocess;
+pub mod region;
 mod resize;
 #[cfg(feature = "cli")]
 pub mod secret;
@@ -21,6 +22,7 @@ pub mod source;
 mod spec;
 mod stated;
 mod tiff;
+mod warp;
 pub mod yaml;
 
 pub use canvas::{Canvas, blend};
@@ -28,6 +30,7 @@ pub use card::{Card, Settings};
 pub use frame::{Frame, PixelFormat};
 pub use picture::{Picture, encode_png};
 pub use preprocess::Preprocess;
-pub use resize::Resizer;
+pub use region::Region;
 pub use spec::{Origin, Spec};
 pub use stated::Stated;
+pub use warp::Warp;

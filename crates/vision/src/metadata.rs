@@ -5,7 +5,7 @@ use report::from_word;
 use serde_json::Value;
 
 use crate::Settings;
-use crate::card::{Fit, Listing, Preset, Resample};
+use crate::card::{Anchor, Blank, Channels, Fit, Listing, Preset, Resample, Size};
 
 /// Reads our own keys, the image keys of the ONNX standard, and those of Ultralytics and RF-DETR. Metadata
 /// is free text that other tools also write, so a value that we cannot read is passed over.
@@ -24,7 +24,7 @@ pub(crate) fn settings(source: &Source) -> Settings {
         "normalized_1_1" => Some(Preset::Tf),
         _ => None,
     });
-    let ultralytics = usual(source).preset;
+    let ultralytics = is_ultralytics(source).then_some(Preset::Unit);
     // A file may have been given another fixed size since it was exported.
     let is_open = source.input_ports(&Options::default()).is_err();
     let trained_at = ultralytics
@@ -53,15 +53,49 @@ pub(crate) fn settings(source: &Source) -> Settings {
             .filter(|_| task != Some("depth"))
             .and_then(names)
             .map(Listing::Inline),
+        alphabet: paddle_alphabet(source).map(Listing::Inline),
         ..Settings::default()
     }
     .over(of_rf_detr(source))
 }
 
-/// The pixel values that the file's exporter trains with, which the file does not say.
+fn is_ultralytics(source: &Source) -> bool {
+    source.metadata().get("author").is_some_and(|author| author.trim() == "Ultralytics")
+}
+
+/// The alphabet that RapidOCR puts into its copies of PaddleOCR's readers.
+fn paddle_alphabet(source: &Source) -> Option<Vec<String>> {
+    source.metadata().get("character").map(|text| crate::labels::characters(text)).filter(|all| all.len() > 1)
+}
+
+/// What the file's makers train with, which the file does not say.
 pub(crate) fn usual(source: &Source) -> Settings {
-    let is_ultralytics = source.metadata().get("author").is_some_and(|author| author.trim() == "Ultralytics");
-    Settings { preset: is_ultralytics.then_some(Preset::Unit), ..Settings::default() }
+    if paddle_alphabet(source).is_none() {
+        return Settings { preset: is_ultralytics(source).then_some(Preset::Unit), ..Settings::default() };
+    }
+    let lengths = source.input_names().first().and_then(|name| source.input_lengths(name).ok());
+    let size = match lengths.as_deref() {
+        Some(&[_, _, height, None]) => Some(Size { width: 320, height: height.unwrap_or(48) }),
+        _ => None,
+    };
+    Settings {
+        preset: Some(Preset::Tf),
+        channels: Some(Channels::Bgr),
+        size,
+        blank: Some(Blank::First),
+        ..line_of_text()
+    }
+}
+
+/// How a line of text goes into a reader that is not to squeeze it: at the left, with grey after it.
+pub fn line_of_text() -> Settings {
+    Settings {
+        fit: Some(Fit::Letterbox),
+        anchor: Some(Anchor::TopLeft),
+        fill: Some(128),
+        resample: Some(Resample::Opencv),
+        ..Settings::default()
+    }
 }
 
 /// What RF-DETR's exporter says of the file; null for any other file.

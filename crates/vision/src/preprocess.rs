@@ -6,8 +6,9 @@ use graph::Tensor;
 use report::word;
 use serde::Serialize;
 
+use crate::Frame;
 use crate::card::{Anchor, Channels, DeepPixels, Fit, Layout, Resample, Rounding, Size};
-use crate::{Frame, Picture, Resizer};
+use crate::resize::resize;
 
 /// How a model wants its pictures.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -47,55 +48,37 @@ impl Preprocess {
         }
     }
 
-    /// The input tensor for `picture`.
-    pub fn tensor(&self, picture: &Picture) -> Tensor {
-        self.apply(&picture.frame())
+    /// The shape of the input tensor.
+    pub fn shape(&self) -> [usize; 4] {
+        let Size { width, height } = self.size;
+        match self.layout {
+            Layout::Nchw => [1, self.mean.len(), height, width],
+            Layout::Nhwc => [1, height, width, self.mean.len()],
+        }
     }
 
     /// The input tensor for `frame`.
     pub fn apply(&self, frame: &Frame) -> Tensor {
-        self.apply_in(frame, Vec::new())
+        let mut data = vec![0.0; self.shape().iter().product()];
+        self.fill_from(frame, &mut data);
+        Tensor::new(self.shape(), data)
     }
 
-    /// The same, in the `memory` of an earlier one.
-    pub fn apply_in(&self, frame: &Frame, memory: Vec<f32>) -> Tensor {
-        let mut tensor = self.blank(memory);
+    /// Fills `data` with the input for `frame`.
+    pub fn fill_from(&self, frame: &Frame, data: &mut [f32]) {
         if self.keeps(frame) {
-            let grey = |[red, green, blue]: [f32; 3]| green + 0.299 * (red - green) + 0.114 * (blue - green);
-            let pixels = self.resize_deep(frame).into_iter();
-            let is_grey = self.mean.len() == 1;
-            self.normalise(pixels.map(|rgb| if is_grey { [grey(rgb); 3] } else { rgb }), 0, &mut tensor.data);
+            self.normalise(self.resize_deep(frame).into_iter().map(|rgb| self.greyed(rgb)), 0, data);
         } else {
-            let take = |y, row: &[_]| self.normalise(self.levels(row), y * self.size.width, &mut tensor.data);
-            Resizer::new(self, frame.size()).advance(frame, take);
+            resize(self, frame, |y, row| self.normalise(self.levels(row), y * self.size.width, data));
         }
-        tensor
     }
 
-    /// `frame` at the input's size, unless the model takes more than 8 bits of it.
-    pub fn resized(&self, frame: &Frame) -> Option<Vec<[u8; 3]>> {
-        (!self.keeps(frame)).then(|| {
-            let mut pixels = Vec::with_capacity(self.size.width * self.size.height);
-            Resizer::new(self, frame.size()).advance(frame, |_, row| pixels.extend(row));
-            pixels
-        })
-    }
-
-    /// The input tensor for the `pixels` that a [`Resizer`] gave, in the `memory` of an earlier one.
-    pub fn apply_to_resized(&self, pixels: &[[u8; 3]], memory: Vec<f32>) -> Tensor {
-        let mut tensor = self.blank(memory);
-        self.normalise(self.levels(pixels), 0, &mut tensor.data);
-        tensor
-    }
-
-    /// A tensor of the input's shape, in `memory`.
-    fn blank(&self, mut memory: Vec<f32>) -> Tensor {
-        let (Size { width, height }, depth) = (self.size, self.mean.len());
-        memory.resize(depth * width * height, 0.0);
-        Tensor::new(
-            if self.layout == Layout::Nchw { [1, depth, height, width] } else { [1, height, width, depth] },
-            memory,
-        )
+    /// A pixel as it is, or its brightness for a grey model.
+    pub(crate) fn greyed(&self, [red, green, blue]: [f32; 3]) -> [f32; 3] {
+        match self.mean.len() {
+            1 => [green + 0.299 * (red - green) + 0.114 * (blue - green); 3],
+            _ => [red, green, blue],
+        }
     }
 
     /// RGB `pixels` as numbers, and grey for a grey model.
@@ -107,7 +90,7 @@ impl Preprocess {
     }
 
     /// Puts RGB `pixels` into the input's `data`, from the pixel `first` on.
-    fn normalise(&self, pixels: impl Iterator<Item = [f32; 3]>, first: usize, data: &mut [f32]) {
+    pub(crate) fn normalise(&self, pixels: impl Iterator<Item = [f32; 3]>, first: usize, data: &mut [f32]) {
         let (channel_step, pixel_step) = self.steps();
         for (at, [red, green, blue]) in (first..).zip(pixels) {
             let levels = if self.channels == Channels::Bgr { [blue, green, red] } else { [red, green, blue] };

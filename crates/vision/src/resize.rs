@@ -7,55 +7,34 @@ use crate::card::{Resample, Size};
 use crate::geometry::{Filter, WEIGHT_BITS, spans};
 use crate::{Frame, Preprocess};
 
-/// Resizes one frame from the top down, so it can start before the lower rows are there.
-pub struct Resizer<'a> {
-    input: &'a Preprocess,
-    frame: Size,
-    across: Vec<Filter>,
-    down: Vec<Filter>,
-    /// The number of the input's rows that have been made.
-    made: usize,
-}
-
-impl<'a> Resizer<'a> {
-    /// A resizer for a frame of this size.
-    pub fn new(input: &'a Preprocess, frame: Size) -> Self {
-        let [across, down] = spans(input, frame).map(|span| span.filters());
-        Self { input, frame, across, down, made: 0 }
-    }
-
-    /// Gives `take` each further row of the input that `top` is enough for, with its number. `top` is the
-    /// frame, or its upper rows. Like Pillow we go across first, and round to 8 bits in between.
-    pub fn advance(&mut self, top: &Frame, mut take: impl FnMut(usize, &[[u8; 3]])) {
-        let (Self { input, across, .. }, Size { width, height }) = (&*self, self.frame);
-        let end = |rows: &Filter| rows.start + rows.weights.len();
-        let ready = self.down[self.made..].iter().take_while(|rows| end(rows) <= top.size().height);
-        let needed = ready.clone().filter(|rows| !rows.weights.is_empty());
-        let first = needed.clone().map(|rows| rows.start).min().unwrap_or(0);
-        let pixels = top.rgb_rows(first..needed.map(end).max().unwrap_or(0));
-        let is_opencv = input.resample == Resample::Opencv;
-        // Widening a tall, thin picture first would take memory and time out of all proportion to it.
-        let is_thin = input.size.width * height > (4 * width * height).max(1 << 24);
-        let widen = |pixels: &[u8]| Across { pixels, width, filters: across }.dispatch();
-        let widened = (!is_opencv && !is_thin).then(|| widen(&pixels));
-        let mut y = self.made;
-        for Filter { start, weights } in ready {
-            let from = |width: usize| 3 * width * start.saturating_sub(first);
-            let mut row = match &widened {
-                Some(widened) => mix_rows(&widened[from(input.size.width)..], input.size.width, weights),
-                None if is_opencv => resize_as_opencv(&pixels[from(width)..], width, across, weights),
-                None => widen(&mix_rows(&pixels[from(width)..], width, weights)),
-            };
-            let row = row.as_chunks_mut().0;
-            for (pixel, columns) in row.iter_mut().zip(across) {
-                if weights.is_empty() || columns.weights.is_empty() {
-                    *pixel = [input.fill; 3];
-                }
+/// Gives `take` each row of `frame` at the size of `input`, with its number.
+/// Like Pillow we go across first, and round to 8 bits in between.
+pub fn resize(input: &Preprocess, frame: &Frame, mut take: impl FnMut(usize, &[[u8; 3]])) {
+    let Size { width, height } = frame.size();
+    let [across, down] = spans(input, frame.size()).map(|span| span.filters());
+    let needed = down.iter().filter(|rows| !rows.weights.is_empty());
+    let first = needed.clone().map(|rows| rows.start).min().unwrap_or(0);
+    let end = needed.map(|rows| rows.start + rows.weights.len()).max().unwrap_or(0);
+    let pixels = frame.rgb_rows(first..end);
+    let is_opencv = input.resample == Resample::Opencv;
+    // Widening a tall, thin picture first would take memory and time out of all proportion to it.
+    let is_thin = input.size.width * height > (4 * width * height).max(1 << 24);
+    let widen = |pixels: &[u8]| Across { pixels, width, filters: &across }.dispatch();
+    let widened = (!is_opencv && !is_thin).then(|| widen(&pixels));
+    for (y, Filter { start, weights }) in down.iter().enumerate() {
+        let from = |width: usize| 3 * width * start.saturating_sub(first);
+        let mut row = match &widened {
+            Some(widened) => mix_rows(&widened[from(input.size.width)..], input.size.width, weights),
+            None if is_opencv => resize_as_opencv(&pixels[from(width)..], width, &across, weights),
+            None => widen(&mix_rows(&pixels[from(width)..], width, weights)),
+        };
+        let row = row.as_chunks_mut().0;
+        for (pixel, columns) in row.iter_mut().zip(&across) {
+            if weights.is_empty() || columns.weights.is_empty() {
+                *pixel = [input.fill; 3];
             }
-            take(y, row);
-            y += 1;
         }
-        self.made = y;
+        take(y, row);
     }
 }
 

@@ -20,6 +20,8 @@ pub enum Origin {
     Flags,
     /// The flags that the live release was pushed with.
     LiveFlags,
+    /// The model's stage in a pipeline file.
+    Stage,
     /// The card.
     Card,
     /// The ONNX file's metadata.
@@ -42,6 +44,7 @@ impl fmt::Display for Origin {
             Self::Command => "the command",
             Self::Flags => "flags",
             Self::LiveFlags | Self::LiveFiles => "the live release",
+            Self::Stage => "its stage",
             Self::Card => "the card",
             Self::Metadata => "the file's metadata",
             Self::Folder(name) => return write!(f, "`{name}`"),
@@ -108,11 +111,10 @@ impl Spec {
                 .map_err(|error| error.or_hint("the card names no `model`, so that is the file beside it"))?,
             _ => Source::open(model)?,
         };
-        for (listing, flag) in
-            [(&mut card.settings.labels, &flags.labels), (&mut card.settings.colors, &flags.colors)]
-        {
+        let mut flags = flags.clone();
+        for (listing, flag) in card.settings.listings().into_iter().zip(flags.listings()) {
             if let (Some(Listing::File(file)), None) = (listing, flag) {
-                *file = locate(file)?;
+                *file = catalog::locate(file, folder, &card.downloads, fetch)?;
             }
         }
         let embedded = metadata::settings(&source);
@@ -120,11 +122,6 @@ impl Spec {
             embedded.clone().in_pixel_units().unwrap_or(Settings { mean: None, std: None, ..embedded });
         let mut files = source.side_files();
         files.extend([Some(model), Some(&beside), source.path()].into_iter().flatten().map(Path::to_owned));
-        for listing in [&flags.labels, &flags.colors, &card.settings.labels, &card.settings.colors] {
-            if let Some(Listing::File(file)) = listing {
-                files.push(file.clone());
-            }
-        }
         let mut spec = Self {
             name,
             settings: Settings::default(),
@@ -135,15 +132,35 @@ impl Spec {
             files,
             source,
         };
-        spec.add(Origin::Flags, flags.clone().in_pixel_units()?);
+        spec.add(Origin::Flags, flags.in_pixel_units()?);
         spec.add(Origin::Card, card.settings.in_pixel_units()?);
         spec.add(Origin::Metadata, embedded);
         spec.add(Origin::Usual, metadata::usual(&spec.source));
         Ok(spec)
     }
 
+    /// Finds `model` for a pipeline's stage, whose keys are `stage` and whose file lies in `folder`.
+    pub fn of_stage(model: &Path, mut stage: Card, folder: &Path, fetch: Fetch) -> Result<Self> {
+        let locate = |file: &Path| catalog::locate(file, Some(folder), &stage.downloads, fetch);
+        let path = locate(model)?;
+        let is_built_in = !path.is_file() && catalog::CARDS.iter().any(|(name, _)| model == Path::new(name));
+        let mut spec = Self::find(if is_built_in { model } else { &path }, &Settings::default(), fetch)?;
+        for listing in stage.settings.listings() {
+            if let Some(Listing::File(file)) = listing {
+                *file = locate(file)?;
+            }
+        }
+        spec.add(Origin::Stage, stage.settings.in_pixel_units()?);
+        Ok(spec)
+    }
+
     /// Takes in what `origin` says.
-    pub fn add(&mut self, origin: Origin, settings: Settings) {
+    pub fn add(&mut self, origin: Origin, mut settings: Settings) {
+        for listing in settings.listings() {
+            if let Some(Listing::File(file)) = listing {
+                self.files.push(file.clone());
+            }
+        }
         self.layers = self.layers_with(origin, settings);
         self.settings = stacked(&self.layers);
     }
@@ -210,6 +227,11 @@ impl Spec {
         spec.has_exclusive_classes = has_exclusive_classes;
         let name = std::path::absolute(folder)?.file_name().map(|name| name.to_string_lossy().into_owned());
         Ok(Self { name: name.unwrap_or(spec.name), channels: spec.channels.or(channels), ..spec })
+    }
+
+    /// Counts `file` among those that it is read from.
+    pub fn depend_on(&mut self, file: &Path) {
+        self.files.push(file.to_owned());
     }
 
     /// Fails if writing to `output` would replace the model, its weights, card, labels or colours.

@@ -1,11 +1,13 @@
 //! `hotspot`: the place in a picture where a model's first channel is greatest.
 
+use std::sync::Arc;
+
 use graph::Tensor;
 use report::Result;
 use serde_json::{Value, json};
 use tasks::check::Agreement;
 use tasks::evidence::Evidence;
-use tasks::{Claim, Comparison, Decoder, Decoding, Definition, Query, Row};
+use tasks::{Answer, Claim, Compare, Comparison, Decoder, Definition, Query, Row, Spare};
 use vision::card::Size;
 use vision::{Canvas, Picture};
 
@@ -14,7 +16,7 @@ pub static TASK: Definition = Definition {
     command: "spot",
     about: "Find each picture's hottest place",
     recognise,
-    open: |evidence| Ok(Decoding::by(Spotter(evidence.first_output()?.size))),
+    open: |evidence| Ok(Arc::new(Spotter(evidence.first_output()?.size))),
     rows: |json| vec![Row::new("is the hottest place", json["spot"].to_string())],
     draws: true,
     ..Definition::PLAIN
@@ -27,31 +29,34 @@ fn recognise(evidence: &Evidence) -> Claim {
 /// Reads a map of this size.
 struct Spotter(Size);
 
-impl Decoder for Spotter {
-    /// A pixel's column and row.
-    type Answer = [usize; 2];
+/// A pixel's column and row.
+struct Spot([usize; 2]);
 
-    fn decode(&self, outputs: Vec<Tensor>, query: Query, spot: &mut [usize; 2]) -> Result<()> {
+impl Decoder for Spotter {
+    fn decode(&self, outputs: Vec<Tensor>, query: Query, _: Spare) -> Result<Box<dyn Answer>> {
         let Size { width, height } = self.0;
         let heat = &outputs[0].data;
         let at = (0..width * height).max_by(|&a, &b| heat[a].total_cmp(&heat[b])).unwrap_or(0);
-        *spot = [at % width * query.size.width / width, at / width * query.size.height / height];
-        Ok(())
+        Ok(Box::new(Spot([at % width * query.size.width / width, at / width * query.size.height / height])))
     }
+}
 
-    fn json(&self, spot: &[usize; 2], _page: bool) -> Value {
-        json!({"spot": spot})
-    }
-
-    fn compare(&self, answers: Comparison<[usize; 2]>, agreement: &mut Agreement) -> Result<bool> {
-        let Comparison { actual, expected, .. } = answers;
+impl Compare for Spotter {
+    fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
+        let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.own::<Spot>().0);
         agreement.answer = Some(format!("the spot at {actual:?}"));
         Ok(actual == expected)
     }
+}
 
-    fn draw(&self, spot: &[usize; 2], picture: Picture, _legend: bool) -> Picture {
+impl Answer for Spot {
+    fn json(&self, _page: bool) -> Value {
+        json!({"spot": self.0})
+    }
+
+    fn draw(&self, picture: Picture, _legend: bool) -> Picture {
         let mut canvas = Canvas::new(picture);
-        canvas.fill(*spot, [1, 1], [0, 255, 0, 255]);
+        canvas.fill(self.0, [1, 1], [0, 255, 0, 255]);
         canvas.picture
     }
 }

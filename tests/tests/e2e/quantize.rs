@@ -3,12 +3,13 @@
 use std::fs;
 use std::process::Command;
 
+use engine::{Cpu, Engine};
 use graph::export::{self, Format};
 use graph::{Builder, Element, Op, Port, Tensor, Unary, Window, int8, npy};
 use image::{Rgb, RgbImage};
 use jdeploy_tests::{Host, Outcome, models};
 use serde_json::Value;
-use tasks::{Input, Model, check};
+use tasks::{Model, check};
 use vision::{Picture, Settings, Spec};
 
 use crate::scoring::with_coco;
@@ -70,13 +71,13 @@ fn assert_standard(host: &Host, picture: &str, error: f64) {
     let model =
         Model::read(Spec::find(&file, &Settings::default(), &vision::catalog::offline).unwrap()).unwrap();
     let picture = Picture::open(&host.path(picture), true).unwrap().0;
-    let inputs = model.interface.tensors(Input::Frame(picture.frame())).unwrap();
+    let inputs = model.interface.tensors(picture.frame()).unwrap();
     fs::copy(&file, folder.path().join("model.onnx")).unwrap();
     fs::write(folder.path().join("input_0.npy"), npy::encode(&inputs[0], Element::Float32)).unwrap();
     testkit::run(python.arg(testkit::checkout("tests/python/evaluate.py")).arg("--check").arg(folder.path()));
-    let ours = check::on_the_cpu(model.network.graph().unwrap(), vec![inputs]).unwrap();
+    let ours = Cpu::new(model.network.graph().unwrap()).unwrap().infer(inputs).unwrap();
     let theirs = npy::read(&folder.path().join("expected_0.npy")).unwrap();
-    assert!(check::relative_error(&ours[0][0].data, &theirs.data) < error);
+    assert!(check::relative_error(&ours[0].data, &theirs.data) < error);
     let (marked, lowered) =
         (int8::mark(model.network.graph().unwrap()).unwrap(), folder.path().join("lowered.onnx"));
     fs::write(&lowered, export::for_tensorrt(&marked, (10, 3), true).unwrap().bytes).unwrap();

@@ -131,3 +131,25 @@ pub fn detectors() -> Vec<(&'static str, Graph, Interface)> {
     ];
     all.into_iter().map(detector).collect()
 }
+
+/// Text readers, which take long lines in windows, with an input of each layout and depth.
+pub fn readers() -> Vec<(&'static str, Graph, Interface)> {
+    let reader = |(name, shape, keys): (&'static str, [usize; 4], &str)| {
+        let mut b = Builder::default();
+        let x = b.input(Port { name: "x".into(), element: Element::Float32, shape: shape.into() });
+        let y = b.reshape(x, [1, shape.iter().product::<usize>() / 5, 5]).unwrap();
+        b.output("y", Element::Float32, y);
+        let text = format!(
+            "task = 'text'\nalphabet = ['a', 'b', 'c', 'd']\nblank = 'first'\nfit = 'letterbox'\nfill = 114\n{keys}"
+        );
+        let graph = b.finish();
+        let interface = interface(&graph, vision::Card::parse(&text).unwrap().settings);
+        (name, graph, interface)
+    };
+    let all = [
+        ("planes, BGR", [1, 3, 6, 20], "mean = [120, 110, 100]\nstd = [58, 40, 70]\nchannels = 'bgr'"),
+        ("pixels, OpenCV", [1, 6, 20, 3], "preset = 'tf'\nresample = 'opencv'"),
+        ("grey", [1, 1, 6, 20], "mean = 120\nstd = 60"),
+    ];
+    all.into_iter().map(reader).collect()
+}

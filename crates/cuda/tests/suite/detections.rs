@@ -3,20 +3,50 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use engine::accelerator::Accelerator;
+use engine::device::{Binding, Buffer, Device, Memory, Plan};
 use engine::{Engine, Precision::Fp32};
 use graph::Tensor;
 use jdeploy_cuda::{Convolutions, Transfer};
+use pipeline::Pipeline;
 use report::Result;
+use tasks::Input;
 use tasks::parameters::{Parameter, Parameters};
-use tasks::{Input, Pipeline};
 use testkit::emulator::{NANO, XAVIER};
 
 use crate::pictures::picture;
 use crate::{Opener, on, recipes};
 
-/// A GPU that counts how often its outputs are fetched.
-struct Watched(Box<dyn Engine>, Rc<Cell<usize>>);
+/// A buffer that counts how often the host reads it.
+struct Counted(Buffer, Rc<Cell<usize>>);
+
+impl Memory for Counted {
+    fn address(&self) -> u64 {
+        self.0.address()
+    }
+
+    fn write(&self, _: usize, _: &[u8]) -> Result<()> {
+        unreachable!("the host writes no output")
+    }
+
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.1.set(self.1.get() + 1);
+        self.0.read(offset, bytes)
+    }
+}
+
+/// A GPU engine whose plan counts how often its outputs are fetched.
+struct Watched(Box<dyn Engine>, Vec<Binding>);
+
+impl Watched {
+    fn new(engine: Box<dyn Engine>, fetches: &Rc<Cell<usize>>) -> Self {
+        let counted = |Binding { port, buffer }: &Binding| Binding {
+            port: port.clone(),
+            buffer: Buffer::new(Counted(buffer.clone(), fetches.clone()), buffer.size()),
+        };
+        let outputs = engine.plan().unwrap().outputs().iter().map(counted).collect();
+        Self(engine, outputs)
+    }
+}
 
 impl Engine for Watched {
     fn set_inputs(&mut self, inputs: Vec<Tensor>) -> Result<()> {
@@ -28,12 +58,29 @@ impl Engine for Watched {
     }
 
     fn outputs(&mut self, count: usize) -> Result<Vec<Tensor>> {
-        self.1.set(self.1.get() + 1);
         self.0.outputs(count)
     }
 
-    fn accelerator(&mut self) -> Option<&mut dyn Accelerator> {
-        self.0.accelerator()
+    fn plan(&self) -> Option<&dyn Plan> {
+        Some(self)
+    }
+}
+
+impl Plan for Watched {
+    fn device(&self) -> Rc<dyn Device> {
+        self.0.plan().unwrap().device()
+    }
+
+    fn inputs(&self) -> &[Binding] {
+        self.0.plan().unwrap().inputs()
+    }
+
+    fn outputs(&self) -> &[Binding] {
+        &self.1
+    }
+
+    fn enqueue(&self) -> Result<()> {
+        self.0.plan().unwrap().enqueue()
     }
 }
 
@@ -61,11 +108,11 @@ fn agree(transfer: Transfer) {
     for (name, graph, interface) in recipes::detectors() {
         let (fetches, outputs) = (Rc::default(), Rc::default());
         let engines: [Box<dyn Engine>; 2] = [
-            Box::new(Watched(opener.open(&graph).unwrap().0, Rc::clone(&fetches))),
+            Box::new(Watched::new(opener.open(&graph).unwrap().0, &fetches)),
             Box::new(Replayed(Rc::clone(&outputs))),
         ];
-        let [mut gpu, mut cpu] = engines
-            .map(|engine| Pipeline::new(engine, interface.clone(), Fp32, &|note| panic!("{note}")).unwrap());
+        let [mut gpu, mut cpu] =
+            engines.map(|engine| Pipeline::of_model(interface.clone(), engine, Fp32).unwrap());
         let mut counts = Vec::new();
         // A picture of one pixel gives every candidate the same scores.
         for (words, size) in [
@@ -85,7 +132,7 @@ fn agree(transfer: Transfer) {
             fetches.set(0);
             let actual = gpu.predict(input, &parameters).unwrap();
             left_to_the_host.extend((fetches.get() > 0).then(|| format!("{name}: {words}")));
-            outputs.replace(gpu.outputs(input).unwrap());
+            outputs.replace(gpu.engine().unwrap().outputs(usize::MAX).unwrap());
             let expected = cpu.predict(input, &parameters).unwrap();
             assert!(
                 actual.json() == expected.json(),

@@ -4,11 +4,12 @@ use engine::Cpu;
 use engine::Precision::Fp32;
 use graph::{Binary, Builder, Element, Graph, Op, Port, Tensor, Unary};
 use jdeploy_cuda::{Convolutions, Transfer};
+use pipeline::{Pipeline, Request, View};
 use report::Kind;
 use tasks::check::relative_error;
 use tasks::parameters::Parameters;
 use tasks::segment::Mask;
-use tasks::{Input, Interface, Pipeline, Ticket};
+use tasks::{Input, Interface};
 use testkit::cases;
 use testkit::emulator::{NANO, OLD_NANO, XAVIER};
 use vision::card::{Fit, Preset, Resample};
@@ -25,9 +26,21 @@ pub fn picture(width: usize, height: usize) -> Picture {
 }
 
 pub fn pipelines(opener: &Opener, graph: &Graph, interface: &Interface) -> [Pipeline; 2] {
-    let on_the_cpu = |note| panic!("{note}");
-    [opener.open(graph).unwrap().0, Box::new(Cpu::new(graph).unwrap())]
-        .map(|engine| Pipeline::new(engine, interface.clone(), Fp32, &on_the_cpu).unwrap())
+    let both = [opener.open(graph).unwrap().0, Box::new(Cpu::new(graph).unwrap())]
+        .map(|engine| Pipeline::of_model(interface.clone(), engine, Fp32).unwrap());
+    assert!(both[0].preprocesses_on_a_gpu());
+    both
+}
+
+/// The network's outputs for `input`, as `pipeline` preprocesses it.
+pub fn outputs(pipeline: &mut Pipeline, input: Input) -> Vec<Tensor> {
+    pipeline.predict(input, &Parameters::default()).unwrap();
+    let engine = pipeline.engine().unwrap();
+    // The CPU has handed its outputs over already.
+    if engine.plan().is_none() {
+        engine.run().unwrap();
+    }
+    engine.outputs(usize::MAX).unwrap()
 }
 
 fn agree(transfer: Transfer, no_cuda_graph: bool) -> Opener {
@@ -40,8 +53,8 @@ fn agree(transfer: Transfer, no_cuda_graph: bool) -> Opener {
             let (picture, place) = (picture(width, height), format!("{name}, {width}x{height}"));
             let input = Input::Frame(picture.frame());
             // The answer comes first, so that it cannot lean on what the other call leaves.
-            let mut actual = gpu.predict(input, usual).unwrap();
-            let (scores, reference) = (gpu.outputs(input).unwrap(), cpu.outputs(input).unwrap());
+            let actual = gpu.predict(input, usual).unwrap();
+            let (scores, reference) = (outputs(&mut gpu, input), outputs(&mut cpu, input));
             assert_eq!(cases::compare(graph.outputs(), &scores, &reference, 1e-5), Ok(()), "{place}");
             if let Some(map) = actual.depth() {
                 let expected = cpu.predict(input, usual).unwrap();
@@ -51,7 +64,7 @@ fn agree(transfer: Transfer, no_cuda_graph: bool) -> Opener {
                 expected.fill(interface.pictures().unwrap(), &scores[0].data, picture.size()).unwrap();
                 assert!(actual.mask() == Some(&expected), "{place}");
             }
-            assert_eq!(gpu.stages(input, &mut actual).unwrap().len(), 4);
+            assert_eq!(gpu.profile(Request::new(input, usual, View::Stage(0))).unwrap().1.len(), 4);
         }
     }
     opener
@@ -68,8 +81,8 @@ fn frames_of_each_format_and_stride_are_read_where_they_lie() {
             [(Rgb, 70), (Bgr, 70), (Bgr, 63), (Rgba, 84), (Bgra, 97), (Gray, 25), (Nv12, 32)]
         {
             let frame = Frame::new(format, 21, 17, noise.pixels(), stride).unwrap();
-            let actual = gpu.outputs(Input::Frame(frame)).unwrap();
-            let expected = cpu.outputs(Input::Frame(frame.to_picture().frame())).unwrap();
+            let actual = outputs(&mut gpu, Input::Frame(frame));
+            let expected = outputs(&mut cpu, Input::Frame(frame.to_picture().frame()));
             assert_eq!(cases::compare(graph.outputs(), &actual, &expected, 1e-5), Ok(()), "{format:?}");
         }
     });
@@ -97,8 +110,7 @@ fn each_filter_gives_the_grey_levels_of_the_cpu() {
             let mut both = pipelines(&Opener::new(Fp32, Convolutions::Own), &graph, &interface);
             for (width, height) in [(41, 75), (300, 20), (97, 410), (5, 9)] {
                 let picture = picture(width, height);
-                let [gpu, cpu] =
-                    both.each_mut().map(|own| own.outputs(Input::Frame(picture.frame())).unwrap());
+                let [gpu, cpu] = both.each_mut().map(|own| outputs(own, Input::Frame(picture.frame())));
                 assert!(gpu[0].data == cpu[0].data, "{resample:?}, {width}x{height}");
             }
         }
@@ -150,40 +162,16 @@ fn a_stream_gives_each_frame_its_own_answer_whether_it_was_sent_ahead_or_not() {
             for (at, &frame) in frames.iter().enumerate() {
                 // The last but one of the larger frames is late.
                 let next = || frames.get(at + 1).copied().filter(|_| at != 3);
-                let answer = stream.predict_in_stream(frame, usual, &mut ahead, next).unwrap();
+                let request = Request {
+                    surface: ahead.take(),
+                    ..Request::new(Input::Frame(frame), usual, View::Stage(0))
+                };
+                let (answer, surface) = stream.answer_and_upload(request, next).unwrap();
+                ahead = surface;
                 assert!(answer.mask() == single.predict(Input::Frame(frame), usual).unwrap().mask(), "{at}");
                 sent.push(ahead.is_some());
             }
-            assert_eq!(sent, [true, true, false, false, true, false, false]);
-        }
-    });
-}
-
-#[test]
-fn a_begun_frame_is_uploaded_once_and_again_only_after_another() {
-    on(XAVIER, || {
-        let (_, graph, interface) = recipes::all().swap_remove(0);
-        let (noise, usual) = (picture(21, 34), &Parameters::default());
-        let (own, other) = noise.pixels().split_at(63 * 17);
-        let mixed = [&own[..700], &other[700..]].concat();
-        let [own, other, mixed] =
-            [own, other, &mixed].map(|bytes| Frame::new(PixelFormat::Rgb, 21, 17, bytes, 63).unwrap());
-        for transfer in [Transfer::Copy, Transfer::Staged, Transfer::Mapped] {
-            let mut opener = Opener::new(Fp32, Convolutions::Own);
-            opener.tuning.transfer = transfer;
-            let [mut gpu, _] = pipelines(&opener, &graph, &interface);
-            let [of_other, of_mixed] = [other, mixed].map(|frame| gpu.outputs(Input::Frame(frame)).unwrap());
-            assert!(of_other != of_mixed);
-            // Each step is given other pixels, so the outputs show where each byte came from.
-            let mut outputs = |between: Option<Input>| {
-                let ticket = Ticket::draw();
-                [301, 700].into_iter().for_each(|len| gpu.begin(own, ticket, len, usual).unwrap());
-                between.into_iter().for_each(|input| _ = gpu.outputs(input).unwrap());
-                gpu.outputs(Input::Begun(other, ticket)).unwrap()
-            };
-            assert!(outputs(None) == of_mixed);
-            assert!(outputs(Some(Input::Frame(own))) == of_other);
-            assert!(outputs(Some(Input::Begun(own, Ticket::draw()))) == of_other);
+            assert_eq!(sent, [true, true, true, false, true, true, false]);
         }
     });
 }

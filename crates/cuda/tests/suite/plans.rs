@@ -98,11 +98,11 @@ fn a_frame_is_one_replay_and_allocates_nothing() {
         let mut segment = |width, height| {
             gpu.predict(Input::Frame(picture(width, height).frame()), &Parameters::default()).unwrap()
         };
-        segment(40, 30);
+        // Each size gets its tables once.
+        let sizes = [(40, 30), (20, 30), (40, 7)];
+        sizes.into_iter().for_each(|(width, height)| _ = segment(width, height));
         let mut expected = ledger();
-        for (width, height) in [(40, 30), (20, 30), (40, 7)] {
-            segment(width, height);
-        }
+        sizes.into_iter().for_each(|(width, height)| _ = segment(width, height));
         expected.get_mut("replays").unwrap().made += 3;
         assert_eq!(ledger(), expected);
     });

@@ -14,6 +14,7 @@ mod math;
 mod norm;
 mod onnxruntime;
 mod pool;
+mod ports;
 mod reduce;
 mod refusals;
 mod resize;
@@ -51,6 +52,8 @@ pub struct Options {
     pub shapes: Option<Vec<Vec<usize>>>,
     /// Keep this output only, and whatever it needs.
     pub output: Option<String>,
+    /// Whether a fixed batch of pictures is cut to one picture.
+    pub one_picture: bool,
     /// The steps that computing constants may take, beyond what the file's size accounts for.
     /// A step makes one element at most, so this also bounds the memory that they take.
     pub budget: u64,
@@ -58,7 +61,14 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { size: None, channels: None, shapes: None, output: None, budget: 80_000_000 }
+        Self {
+            size: None,
+            channels: None,
+            shapes: None,
+            output: None,
+            one_picture: false,
+            budget: 80_000_000,
+        }
     }
 }
 
@@ -102,7 +112,18 @@ impl Source {
 
     /// As [`Self::import`], for a caller that treats the reasons for a refusal differently.
     pub fn try_import(&self, options: &Options) -> Result<Imported, Refusal> {
-        let Imported { graph, notes } = self.translate(options)?;
+        let Imported { graph, mut notes } = self.translate(options)?;
+        let graph = rewrite::simplify(&graph)?;
+        let Some(batch) = pictures_in_a_batch(&graph).filter(|_| options.one_picture) else {
+            return Ok(Imported { graph, notes });
+        };
+        let (graph, runs_all) = rewrite::without_batch(&graph, batch)?;
+        notes.push(match runs_all {
+            true => {
+                format!("its fixed batch of {batch} cannot be cut, so each picture costs as much as {batch}")
+            }
+            false => format!("its fixed batch of {batch} is cut to 1"),
+        });
         Ok(Imported { graph: rewrite::simplify(&graph)?, notes })
     }
 
@@ -262,6 +283,15 @@ impl Source {
         });
         declared.collect()
     }
+}
+
+/// How many pictures the first input holds, if there are several and every port has a share for each.
+fn pictures_in_a_batch(graph: &Graph) -> Option<usize> {
+    let (&[batch, 1 | 3, _, _] | &[batch, _, _, 1 | 3]) = &graph.inputs().first()?.shape[..] else {
+        return None;
+    };
+    let has_shares = |port: &Port| port.shape.first().is_some_and(|length| length.is_multiple_of(batch));
+    (batch > 1 && graph.inputs().iter().chain(graph.outputs()).all(has_shares)).then_some(batch)
 }
 
 fn add_output(builder: &mut Builder, name: &str, item: Option<&Item>) -> Result<()> {

@@ -1,38 +1,15 @@
-//! Changes to a model before it is translated: inputs made constant, and a detector's tail cut off.
+//! Cuts a model before it is translated: at a detector's tail, or at any tensors.
 
 use std::collections::{BTreeSet, HashSet};
 
 use report::Result;
 
+use super::ports::dims;
 use super::tail::{LAYERS, Tail, is_among, starts_a_tail, touches};
 use super::{Options, Source};
-use crate::{Element, proto};
-
-fn dims(info: &proto::ValueInfo) -> Option<(i32, &[proto::Dimension])> {
-    let tensor = info.r#type.as_ref()?.tensor_type.as_ref()?;
-    Some((tensor.elem_type, &tensor.shape.as_ref()?.dim))
-}
+use crate::proto;
 
 impl Source {
-    /// The names of its outputs.
-    pub fn output_names(&self) -> Vec<&str> {
-        self.graph.output.iter().map(|info| info.name.as_str()).collect()
-    }
-
-    /// The shapes that it declares for its inputs and outputs, with `?` for an open length.
-    pub fn signature(&self) -> String {
-        let length = |dim: &proto::Dimension| {
-            dim.dim_value.filter(|&len| len > 0).map_or("?".into(), |len| len.to_string())
-        };
-        let port = |info: &proto::ValueInfo| match dims(info) {
-            Some((_, dims)) => dims.iter().map(length).collect::<Vec<_>>().join("x"),
-            None => "?".to_owned(),
-        };
-        let inputs: Vec<String> = self.inputs().map(port).collect();
-        let outputs: Vec<String> = self.graph.output.iter().map(port).collect();
-        format!("{} -> {}", inputs.join(", "), outputs.join(", "))
-    }
-
     /// Whether the tensor `name` comes from a batch normalisation. Translating folds that into the layer before.
     pub fn is_batch_normalised(&self, name: &str) -> bool {
         let maker =
@@ -40,25 +17,6 @@ impl Source {
         let mut chain = std::iter::successors(maker(name), |node| maker(node.input.first()?)).take(8);
         let last = chain.find(|node| !is_among(node, &["Identity", "Cast", "Flatten", "Reshape", "Squeeze"]));
         last.is_some_and(|node| node.op_type == "BatchNormalization")
-    }
-
-    /// Makes the input `name` a constant of ones, with 1 for each open length. Gives whether there is one.
-    pub fn fill_with_ones(&mut self, name: &str) -> Result<bool> {
-        let Some((data_type, dims)) = self.inputs().find(|info| info.name == name).and_then(dims) else {
-            return Ok(false);
-        };
-        let dims: Vec<i64> = dims.iter().map(|dim| dim.dim_value.unwrap_or(1).max(1)).collect();
-        let len = crate::tensor::checked_len(&dims.iter().map(|&len| len as usize).collect::<Vec<_>>())?;
-        report::ensure!(len <= 1 << 24, Unsupported, "the input `{name}` is too large to fill in");
-        let raw_data = Some(Element::from_onnx(data_type.into())?.encode(&vec![1.0; len]).into());
-        self.graph.initializer.push(proto::Tensor {
-            name: name.into(),
-            dims,
-            data_type,
-            raw_data,
-            ..Default::default()
-        });
-        Ok(true)
     }
 
     /// The model up to its tail, if it has one. It gives what the tail read, and those outputs that the
@@ -103,7 +61,7 @@ impl Source {
     }
 
     /// The model that gives the tensors `names`, from those inputs that they need.
-    fn giving(&self, names: &[&str]) -> Result<Self> {
+    pub fn giving(&self, names: &[&str]) -> Result<Self> {
         let needed = self.needed_nodes(names)?;
         let read: HashSet<&str> = needed.iter().flat_map(|node| &node.input).map(String::as_str).collect();
         let mut source = self.clone();

@@ -1,6 +1,7 @@
 //! Rewrites that keep a graph's result. Each is a rule that a fresh copy of the graph is built through.
 
 mod attention;
+mod batch;
 mod epilogues;
 mod fold;
 mod gathers;
@@ -15,6 +16,7 @@ mod tensorrt;
 use report::Result;
 
 pub use attention::gather_attention_scales;
+pub use batch::{with_batch, without_batch};
 pub use epilogues::join_epilogues;
 pub use gathers::join_moves;
 pub use guards::keep_guards;

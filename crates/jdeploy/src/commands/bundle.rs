@@ -49,7 +49,7 @@ impl Bundle {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (runners, progress) = (Runners::new(self.runner.as_deref())?, Progress::new(""));
         let found = self.release.find(&self.model, &progress)?;
-        found.0.protect(&self.file)?;
+        found.protect(&self.file)?;
         let (draft, _) = self.release.draft(&self.model, found, Grounds::default(), &progress)?;
         let draft = draft.with(&runners.get(&self.build.target, false, &progress)?);
         drop(progress);

@@ -3,16 +3,19 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use engine::{Backend, Network, Precision};
+use engine::{Backend, Cpu, Engine, Network, Precision};
 use graph::{Element, Graph, Port, Tensor, npy};
+use pipeline::check::{Checks, Reference};
+use pipeline::{PipelineInterface, PipelineSpec};
 use release::protocol::Order;
 use release::{Folders, Libraries, Request, choice};
 use report::{Progress, Result, count, error, say, table};
 use serde::Serialize;
-use serde_json::json;
-use tasks::check::{self, Tolerance, tensor_error};
-use tasks::{Input, Interface, Task};
-use vision::{Picture, Settings};
+use serde_json::{Value, json};
+use targets::System;
+use tasks::check::{Tolerance, tensor_error};
+use tasks::{Model, Sample, Task};
+use vision::{Picture, Settings, Spec};
 
 use crate::board::Board;
 use crate::remote_jrun::{Upload, command_line};
@@ -29,6 +32,9 @@ pub struct Compare {
     /// Compare with these saved outputs, in the model's order, in place of the host's
     #[arg(long, num_args = 1.., value_name = "Y.npy")]
     expect: Vec<PathBuf>,
+    /// Of a pipeline, compare only this stage; `--expect` needs that [default: each in turn]
+    #[arg(long, value_name = "NAME")]
+    stage: Option<String>,
     /// Compare every tensor with the host's too, and name the first that differs
     #[arg(long)]
     layers: bool,
@@ -76,15 +82,15 @@ fn listing(differences: &[Difference]) -> String {
 }
 
 /// A board that runs graphs on one set of inputs, and keeps nothing of them.
-struct Bench<'a> {
-    board: Board<'a>,
+struct Bench<'a, 'b> {
+    board: &'a mut Board<'b>,
     inputs: &'a [Tensor],
     folders: &'a Folders,
     backend: Backend,
     precision: Precision,
 }
 
-impl Bench<'_> {
+impl Bench<'_, '_> {
     fn run(&mut self, step: &str, graph: &Graph) -> Result<Vec<Tensor>> {
         let mut upload = Upload::default();
         upload.add("model.onnx", &Network::Graph(graph.clone()).stored())?;
@@ -121,39 +127,104 @@ impl Bench<'_> {
     }
 }
 
+fn graph_of(network: &Network) -> Graph {
+    network.graph().expect("a model that was translated has a graph").clone()
+}
+
 fn on_the_host(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    Ok(check::on_the_cpu(graph, vec![inputs.to_vec()])?.swap_remove(0))
+    Cpu::new(graph)?.infer(inputs.to_vec())
+}
+
+/// One network to compare.
+struct Subject {
+    /// Its stage's name, if it is a pipeline's.
+    stage: Option<String>,
+    /// The graph that a push would deploy.
+    graph: Graph,
+    inputs: Vec<Tensor>,
+    request: Request,
+}
+
+/// What came of one comparison.
+struct Finding {
+    json: Value,
+    text: String,
 }
 
 impl Compare {
-    /// The graph that a push would deploy, and its inputs.
-    fn read(&self, progress: &Progress) -> Result<(Graph, Vec<Tensor>)> {
-        let mut spec = model::find(&self.model, &self.card, progress)?;
-        let tensors = match &self.input[..] {
-            [picture] if !report::has_ending(picture, &["npy"]) => None,
-            files => Some(files.iter().map(|path| npy::read(path)).collect::<Result<Vec<_>>>()?),
-        };
+    /// The model of `spec`, on `tensors`.
+    fn on_tensors(&self, spec: &mut Spec, tensors: Vec<Tensor>) -> Result<Subject> {
         // The user's outputs are those of the whole model, and a detector's tail would be cut off.
-        if !self.expect.is_empty() && tensors.is_some() {
+        if !self.expect.is_empty() {
             let task = Task::all().find(|task| task.takes_tensors).map(|task| task.name.to_owned());
             spec.add(vision::Origin::Command, Settings { task, ..Settings::default() });
         }
-        let shapes =
-            tensors.as_ref().map(|tensors| tensors.iter().map(|tensor| tensor.shape.clone()).collect());
+        let shapes = Some(tensors.iter().map(|tensor| tensor.shape.clone()).collect());
         let options = graph::import::Options { shapes, ..spec.options() };
-        let network = tasks::translate(&mut spec, &options)?.network;
-        let graph = network.graph().expect("a model that was translated has a graph").clone();
-        if let Some(tensors) = tensors {
-            return Port::check_all(graph.inputs(), &tensors).map(|()| (graph, tensors));
+        let graph = graph_of(&tasks::translate(spec, &options)?.network);
+        Port::check_all(graph.inputs(), &tensors)?;
+        Ok(Subject { stage: None, graph, inputs: tensors, request: self.request.clone() })
+    }
+
+    /// Each stage of `spec`, on `picture` or on the first crop that the host takes from it.
+    fn on_a_picture(
+        &self,
+        mut spec: PipelineSpec,
+        picture: Picture,
+        progress: &Progress,
+    ) -> Result<Vec<Subject>> {
+        let read = spec.read(|_, stage| {
+            let translated = model::translate(&mut stage.model)?;
+            let model = Model::new(&stage.model, translated, None)?;
+            let recipe = model.interface.pictures()?;
+            let remark = if recipe.guessed { ", for this comparison only" } else { "" };
+            progress.note(stage.labelled(&format!("preprocessing{remark}: {}", recipe.input)));
+            Ok(model)
+        })?;
+        let pipeline = &read.interface;
+        let mut checks = Checks::new(pipeline, vec![Sample::Picture(picture)], Reference::Cpu);
+        let mut subjects = Vec::new();
+        for (index, (stage, network)) in pipeline.stages.iter().zip(&read.networks).enumerate() {
+            // Only a stage that others run on needs its outputs here.
+            checks.add_stage(network.graph().filter(|_| pipeline.is_source(index)))?;
+            subjects.push(Subject {
+                stage: pipeline.is_pipeline.then(|| stage.name.to_string()),
+                graph: graph_of(network),
+                inputs: checks.stages[index][0].input.tensors(
+                    pipeline,
+                    &stage.model,
+                    &checks.samples,
+                    Vec::new(),
+                )?,
+                request: self.request.or(stage.keys.backend, stage.keys.precision),
+            });
         }
-        let interface = Interface::new(&spec, &network, None, &mut Vec::new())?;
-        let (picture, recipe) = (Picture::open(&self.input[0], true)?.0, interface.pictures()?);
-        progress.note(format!(
-            "preprocessing{}: {}",
-            if recipe.guessed { ", for this comparison only" } else { "" },
-            recipe.input
-        ));
-        Ok((graph, interface.tensors(Input::Frame(picture.frame()))?))
+        Ok(subjects)
+    }
+
+    fn read(&self, progress: &Progress) -> Result<Vec<Subject>> {
+        let mut spec = model::find(&self.model, &self.card, progress)?;
+        let mut subjects = match &self.input[..] {
+            [picture] if !report::has_ending(picture, &["npy"]) => {
+                self.on_a_picture(spec, Picture::open(picture, true)?.0, progress)?
+            }
+            files => {
+                let tensors = files.iter().map(|path| npy::read(path)).collect::<Result<_>>()?;
+                vec![
+                    self.on_tensors(spec.single().ok_or_else(PipelineInterface::takes_no_tensors)?, tensors)?,
+                ]
+            }
+        };
+        subjects.retain(|subject| self.stage.is_none() || subject.stage == self.stage);
+        match (subjects.len(), &self.stage) {
+            (0, Some(name)) => {
+                Err(error!(Usage, "there is no stage `{name}`").hint("name one of a pipeline file's stages"))
+            }
+            (2.., _) if !self.expect.is_empty() => {
+                Err(error!(Usage, "`--expect` holds the outputs of one stage").hint("name it with `--stage`"))
+            }
+            _ => Ok(subjects),
+        }
     }
 
     /// The user's own outputs, which must be those of the first of `ports`.
@@ -179,8 +250,8 @@ impl Compare {
 
     pub fn run(&self, common: &Common) -> Result<bool> {
         let progress = Progress::new(&self.board);
-        let (graph, inputs) = self.read(&progress)?;
-        let (saved, host) = (self.expected(graph.outputs())?, on_the_host(&graph, &inputs)?);
+        let subjects = self.read(&progress)?;
+        let saved = self.expected(subjects[0].graph.outputs())?;
         let mut board = Board::connect(&self.board, common, &progress)?;
         let system = board.probe(None)?;
         board.stage(
@@ -189,23 +260,50 @@ impl Compare {
         )?;
         let survey = Order::Survey { folders: self.folders.clone(), timeout: None };
         let libraries: Libraries = board.ask("loading NVIDIA's libraries", &survey)?;
-        let choice = choice::choose(&system, &libraries, &self.request, false)?;
-        let (backend, precision) = choice.preferred(&self.request);
+        let compare = |subject| self.compare(subject, &saved, &mut board, &system, &libraries);
+        let findings = subjects.iter().map(compare).collect::<Result<Vec<_>>>()?;
+        drop(board);
+
+        let ok = findings.iter().all(|finding| finding.json["ok"] == true);
+        let mut json = json!({"ok": ok});
+        let mut texts = Vec::new();
+        for (subject, finding) in subjects.iter().zip(findings) {
+            *subject.stage.iter().fold(&mut json, |json, name| &mut json["stages"][name]) = finding.json;
+            texts.push(
+                subject.stage.iter().fold(finding.text, |text, name| format!("stage `{name}`\n{text}")),
+            );
+        }
+        say(if common.json { json.to_string() } else { texts.join("\n\n") }).map(|()| ok)
+    }
+
+    /// Compares `subject` on `board` with the host, or with the user's `saved` outputs.
+    fn compare(
+        &self,
+        subject: &Subject,
+        saved: &[Tensor],
+        board: &mut Board,
+        system: &System,
+        libraries: &Libraries,
+    ) -> Result<Finding> {
+        let Subject { graph, inputs, request, .. } = subject;
+        let host = on_the_host(graph, inputs)?;
+        let choice = choice::choose(system, libraries, request, false)?;
+        let (backend, precision) = choice.preferred(request);
         if choice.backends().len() > 1 {
-            progress.note(format!(
+            board.progress.note(format!(
                 "this tests {backend} only; if a push took the other backend, name that with `--backend`"
             ));
         }
         let tolerance = self.tolerance.unwrap_or(Tolerance::new(precision, graph.is_quantised()).error);
-        let mut bench = Bench { board, inputs: &inputs, folders: &self.folders, backend, precision };
+        let mut bench = Bench { board, inputs, folders: &self.folders, backend, precision };
 
-        let actual = bench.run(&format!("running on {backend} {precision}"), &graph)?;
+        let actual = bench.run(&format!("running on {backend} {precision}"), graph)?;
         let from_host = differences(graph.outputs(), &actual, &host, tolerance);
         let board_is_right = first_wrong(&from_host).is_none();
         let outputs = if saved.is_empty() {
             from_host
         } else {
-            differences(graph.outputs(), &actual, &saved, tolerance)
+            differences(graph.outputs(), &actual, saved, tolerance)
         };
         let mut layers = Vec::new();
         if self.layers {
@@ -213,9 +311,8 @@ impl Compare {
                 graph.with_outputs(&graph.named_values().map(|(name, _)| name).collect::<Vec<_>>())?;
             let actual = bench
                 .run(&format!("running with {} tapped", count(tapped.outputs().len(), "tensor")), &tapped)?;
-            layers = differences(tapped.outputs(), &actual, &on_the_host(&tapped, &inputs)?, tolerance);
+            layers = differences(tapped.outputs(), &actual, &on_the_host(&tapped, inputs)?, tolerance);
         }
-        drop(bench);
 
         let first = first_wrong(&outputs)
             .map(|output| first_wrong(&layers).filter(|_| !board_is_right).unwrap_or(output));
@@ -233,26 +330,22 @@ impl Compare {
             Some(name) if self.layers => format!("the first tensor that differs is `{name}`"),
             Some(name) => format!("`{name}` differs; `--layers` finds the tensor where that starts"),
         };
-        if common.json {
-            let error = outputs.iter().map(|output| output.error).fold(0.0, f64::max);
-            let document = json!({
-                "ok": first.is_none(), "error": error, "first_difference": first, "tolerance": tolerance,
-                "backend": backend, "precision": precision, "agrees_with_host": board_is_right,
-                "hidden_by_tapping": is_hidden, "outputs": outputs, "layers": layers,
-            });
-            say(document.to_string())?;
+        let error = outputs.iter().map(|output| output.error).fold(0.0, f64::max);
+        let json = json!({
+            "ok": first.is_none(), "error": error, "first_difference": first, "tolerance": tolerance,
+            "backend": backend, "precision": precision, "agrees_with_host": board_is_right,
+            "hidden_by_tapping": is_hidden, "outputs": outputs, "layers": layers,
+        });
+        let layers = if self.layers {
+            format!("each tensor, against the host:\n{}\n", listing(&layers))
         } else {
-            let layers = if self.layers {
-                format!("each tensor, against the host:\n{}\n", listing(&layers))
-            } else {
-                String::new()
-            };
-            let whose = if saved.is_empty() { "the host's" } else { "yours" };
-            say(format!(
-                "{layers}outputs on {backend} {precision}, against {whose}:\n{}\n{verdict}",
-                listing(&outputs)
-            ))?;
-        }
-        Ok(first.is_none())
+            String::new()
+        };
+        let whose = if saved.is_empty() { "the host's" } else { "yours" };
+        let text = format!(
+            "{layers}outputs on {backend} {precision}, against {whose}:\n{}\n{verdict}",
+            listing(&outputs)
+        );
+        Ok(Finding { json, text })
     }
 }

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use engine::Network;
 use graph::export::{self, Format};
 use graph::{Graph, Port, rewrite};
+use pipeline::{PipelineSpec, StageInterface};
 use release::choice::{drives_tensorrt, series};
 use report::word;
 use report::{Progress, Result, bytes, error, say, table};
@@ -43,18 +45,64 @@ fn counts(operators: &BTreeMap<String, usize>) -> String {
     operators.iter().map(|(name, count)| format!("{name} {count}")).collect::<Vec<_>>().join(", ")
 }
 
+/// What there is to say of a model or a pipeline.
+struct Description {
+    json: Value,
+    text: String,
+}
+
+/// What `stage` runs on, in words.
+fn source(StageInterface { keys, .. }: &StageInterface) -> String {
+    let Some(from) = &keys.from else { return "on the whole frame".into() };
+    let classes = keys.classes.as_ref().map_or("detection".into(), |classes| classes.join(" or "));
+    format!("on each {classes} of `{from}`, cropped by {}", word(keys.crop.unwrap_or_default()))
+}
+
 impl Inspect {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let mut spec = model::find(&self.model, &self.card, &Progress::new(""))?;
         let grounds = Grounds { leaves_open: true, ..Grounds::default() };
-        let (network, interface, mut notes) = match grounds.read(&mut spec, model::translate) {
+        let Description { json, text } = match spec.single() {
+            Some(model) => self.of_model(model, grounds)?,
+            None => self.of_pipeline(spec, grounds)?,
+        };
+        say(if common.json { json.to_string() } else { text }).map(|()| true)
+    }
+
+    fn of_pipeline(&self, mut spec: PipelineSpec, grounds: Grounds) -> Result<Description> {
+        if self.emit.is_some() || self.write_card.is_some() {
+            return Err(error!(
+                Usage,
+                "`--emit` and `--write-card` are for one model, and this is a pipeline"
+            )
+            .hint("name a stage's model"));
+        }
+        let mut notes = Vec::new();
+        let read = spec.read(|_, stage| {
+            grounds.read(&mut stage.model, model::translate).inspect(|model| notes.push(model.notes.clone()))
+        })?;
+        let mut json = json!({"ok": true, "model": spec.name, "task": read.interface.task()});
+        let mut texts = Vec::new();
+        for (index, (stage, notes)) in read.interface.stages.iter().zip(notes).enumerate() {
+            let mut own =
+                self.describe(&spec.stages[index].model, &read.networks[index], Some(&stage.model), notes);
+            own.json["stage"] = json!(stage.keys);
+            own.json["batches"] = json!(stage.batch_sizes());
+            json["stages"][&*stage.name] = own.json;
+            texts.push(format!("stage `{}`, {}\n{}", stage.name, source(stage), own.text));
+        }
+        Ok(Description { json, text: texts.join("\n\n") })
+    }
+
+    fn of_model(&self, spec: &mut Spec, grounds: Grounds) -> Result<Description> {
+        let (network, interface, mut notes) = match grounds.read(spec, model::translate) {
             Ok(Model { network, interface, notes }) => (network, Some(interface), notes),
             // A model that fits no task can still be described, and run with `jrun infer`.
             Err(error)
                 if self.write_card.is_none()
                     && (error.kind == report::Kind::Unsupported || self.emit.is_some()) =>
             {
-                let Translated { network, mut notes, .. } = model::translate(&mut spec)?;
+                let Translated { network, mut notes, .. } = model::translate(spec)?;
                 notes.push(
                     [Some(error.message), error.hint].into_iter().flatten().collect::<Vec<_>>().join("; "),
                 );
@@ -63,19 +111,29 @@ impl Inspect {
             Err(error) => return Err(error),
         };
         let graph = network.graph().expect("a model that was translated has a graph");
-        let open = interface.as_ref().map_or(&[][..], |interface| &interface.open);
-        let is_open = |subject| interface.as_ref().is_some_and(|interface| interface.is_open(subject));
-        let mark = |subject| if is_open(subject) { " (not known)" } else { "" };
-        let recipe = interface.as_ref().and_then(|interface| interface.recipe.as_ref());
         if let Some(path) = &self.emit {
             spec.protect(path)?;
             notes.push(self.emit(graph, path)?);
         }
         if let Some((path, interface)) = self.write_card.as_ref().zip(interface.as_ref()) {
-            self.write_card(path, &spec, interface)?;
+            self.write_card(path, spec, interface)?;
             notes.push(format!("wrote the card {}", path.display()));
         }
+        Ok(self.describe(spec, &network, interface.as_ref(), notes))
+    }
 
+    fn describe(
+        &self,
+        spec: &Spec,
+        network: &Network,
+        interface: Option<&Interface>,
+        notes: Vec<String>,
+    ) -> Description {
+        let graph = network.graph().expect("a model that was translated has a graph");
+        let open = interface.map_or(&[][..], |interface| &interface.open);
+        let is_open = |subject| interface.is_some_and(|interface| interface.is_open(subject));
+        let mark = |subject| if is_open(subject) { " (not known)" } else { "" };
+        let recipe = interface.and_then(|interface| interface.recipe.as_ref());
         let mut normalised = BTreeMap::new();
         graph.nodes().iter().for_each(|node| *normalised.entry(node.op.name()).or_default() += 1);
         let jetpacks = self.jetpack.map_or(targets::jetpacks(), std::slice::from_ref);
@@ -85,21 +143,18 @@ impl Inspect {
             if is_taken { "tensorrt" } else { "cudnn" }
         };
         let (weights, activations) = (4 * graph.parameters() as u64, 4 * graph.peak_activations() as u64);
-        if common.json {
-            let row = |j: &JetPack| json!({"jetpack": j.version, "cudnn": j.cudnn, "tensorrt": j.tensorrt, "backend": backend(j)});
-            let known = |part: fn(&Recipe) -> Value| recipe.map(part);
-            let document = json!({
-                "ok": true, "model": spec.name, "opset": spec.source.opset(), "inputs": graph.inputs(), "outputs": graph.outputs(),
-                "head": spec.settings.head, "task": interface.as_ref().map(|interface| interface.task), "task_guessed": interface.as_ref().map(|_| is_open(Subject::Task)),
-                "classes": recipe.map(|recipe| recipe.labels.len()).filter(|&classes| classes > 0),
-                "preprocessing": known(|recipe| json!(recipe.input)), "guessed": recipe.map(|_| is_open(Subject::Pixels)), "questions": open,
-                "output": known(|recipe| json!(recipe.output)), "operators": spec.source.operators(), "normalised_operators": normalised,
-                "parameters": graph.parameters(), "weight_bytes": weights, "activation_bytes": activations,
-                "multiply_adds": graph.multiply_adds(), "jetpacks": jetpacks.iter().map(row).collect::<Vec<_>>(), "notes": notes,
-                "origins": spec.origins().iter().flat_map(|(origin, keys)| keys.iter().map(move |key| (key, origin))).collect::<BTreeMap<_, _>>(),
-            });
-            return say(document.to_string()).map(|()| true);
-        }
+        let row = |j: &JetPack| json!({"jetpack": j.version, "cudnn": j.cudnn, "tensorrt": j.tensorrt, "backend": backend(j)});
+        let known = |part: fn(&Recipe) -> Value| recipe.map(part);
+        let json = json!({
+            "ok": true, "model": spec.name, "opset": spec.source.opset(), "inputs": graph.inputs(), "outputs": graph.outputs(),
+            "head": spec.settings.head, "task": interface.map(|interface| interface.task), "task_guessed": interface.map(|_| is_open(Subject::Task)),
+            "classes": recipe.map(|recipe| recipe.labels.len()).filter(|&classes| classes > 0),
+            "preprocessing": known(|recipe| json!(recipe.input)), "guessed": recipe.map(|_| is_open(Subject::Pixels)), "questions": open,
+            "output": known(|recipe| json!(recipe.output)), "operators": spec.source.operators(), "normalised_operators": normalised,
+            "parameters": graph.parameters(), "weight_bytes": weights, "activation_bytes": activations,
+            "multiply_adds": graph.multiply_adds(), "jetpacks": jetpacks.iter().map(row).collect::<Vec<_>>(), "notes": notes,
+            "origins": spec.origins().iter().flat_map(|(origin, keys)| keys.iter().map(move |key| (key, origin))).collect::<BTreeMap<_, _>>(),
+        });
 
         let mut rows = vec![
             [
@@ -115,7 +170,7 @@ impl Inspect {
                 }),
             );
         }
-        if let Some(interface) = &interface {
+        if let Some(interface) = interface {
             let layouts = recipe.map_or(String::new(), |Recipe { input, output, labels, .. }| {
                 let scores =
                     if labels.is_empty() { String::new() } else { format!(" {}", word(output.scores)) };
@@ -155,12 +210,8 @@ impl Inspect {
             format!("\n\nA push will ask, since {}:\n{}", question.doubt, question.lines())
         };
         let questions: String = open.iter().map(ask).collect();
-        say(format!(
-            "{}\n\n{}{questions}",
-            table(&rows.into_iter().map(Vec::from).collect::<Vec<_>>()),
-            table(&matrix)
-        ))
-        .map(|()| true)
+        let rows: Vec<_> = rows.into_iter().map(Vec::from).collect();
+        Description { json, text: format!("{}\n\n{}{questions}", table(&rows), table(&matrix)) }
     }
 
     fn emit(&self, graph: &Graph, path: &Path) -> Result<String> {
@@ -191,7 +242,8 @@ impl Inspect {
         let relative = card.parent().and_then(|folder| file.strip_prefix(folder).ok()).unwrap_or(&file);
         let all = Settings {
             output: spec.settings.output.clone(),
-            task: Some(interface.task.name.to_owned()),
+            // The interface has no constants left, and names a pair's halves apart.
+            inputs: spec.settings.inputs.clone(),
             ..interface.settings()
         };
         // A card states what it holds, so it gets no setting that rests on an open question.
@@ -200,6 +252,7 @@ impl Inspect {
             let rests_on = |subject| match subject {
                 Subject::Head => true,
                 Subject::Task => ["task", "scores", "labels", "colors", "output_layout"].contains(&key),
+                Subject::Decoding => ["blank", "points", "point_units"].contains(&key),
                 Subject::Scores => key == "scores",
                 Subject::Pixels => ["mean", "std", "channels"].contains(&key),
             };

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use pipeline::PipelineSpec;
 use release::choice::{self, Choice};
-use release::manifest::Verdict;
+use release::manifest::{Batch, Verdict};
 use release::protocol::{Installed, Order, Wanted};
 use release::provenance::Provenance;
 use release::succession::Terms;
@@ -17,7 +18,7 @@ use report::{Kind, Progress, Result, bytes, shell_word};
 use serde_json::json;
 use targets::{Library, System};
 use tasks::grounds::Grounds;
-use vision::{Spec, Stated};
+use vision::Stated;
 
 use crate::Common;
 use crate::board::{Board, STORE};
@@ -59,17 +60,17 @@ pub struct Push {
     release: ReleaseFlags,
 }
 
-/// The verdict of the board that built an engine, and the engine's file.
-type Engine = (Verdict, Arc<[u8]>);
+/// The verdicts of the board that built the engines, and the name and content of each engine's file.
+type Engines = (Vec<Verdict>, Vec<(String, Arc<[u8]>)>);
 
 /// What all boards of one push share.
 pub struct Shared {
-    found: (Spec, String),
+    pub found: PipelineSpec,
     provenance: Provenance,
     validation: Option<ValidationSet>,
     pub runners: Runners,
     /// By kind of board. The first board of a kind holds the inner lock while it builds.
-    engines: Mutex<HashMap<String, Arc<Mutex<Option<Engine>>>>>,
+    engines: Mutex<HashMap<String, Arc<Mutex<Option<Engines>>>>>,
 }
 
 /// A release, with the pictures that it is to be scored on.
@@ -78,8 +79,8 @@ pub struct Prepared {
     validation: Option<Packed>,
 }
 
-/// The outcome of preparing a release for each set of stated settings. Most fleets have one.
-type Releases = Mutex<Vec<(Stated, Result<Arc<Prepared>>)>>;
+/// The outcome of preparing a release for each set of stated settings. Most fleets have one, and a pipeline has none.
+type Releases = Mutex<Vec<(Option<Stated>, Result<Arc<Prepared>>)>>;
 
 /// After so long, a link that nothing has used may have been dropped.
 const IDLE: Duration = Duration::from_secs(20);
@@ -119,8 +120,8 @@ impl Push {
     /// Does the host's share, for a model that also takes over what the live release was `told`.
     pub fn prepare(&self, shared: &Shared, told: Option<&Stated>) -> Result<Prepared> {
         let mut found = shared.found.clone();
-        told.map_or(Ok(()), |told| found.0.inherit(told))?;
-        let has_inherited = found.0.settings != shared.found.0.settings;
+        found.single().zip(told).map_or(Ok(()), |(model, told)| model.inherit(told))?;
+        let has_inherited = found.stages[0].model.settings != shared.found.stages[0].model.settings;
         let grounds = Grounds {
             labelled: shared.validation.as_ref().map(ValidationSet::labelled),
             ..Grounds::default()
@@ -144,9 +145,10 @@ impl Push {
     /// The release for a board that has `live`. Boards whose releases were told alike share one.
     fn prepare_once(&self, shared: &Shared, live: &Live, releases: &Releases) -> Result<Arc<Prepared>> {
         let told = live.stated.as_ref().filter(|_| !self.replace);
-        let mut spec = shared.found.0.clone();
-        told.map_or(Ok(()), |told| spec.inherit(told))?;
-        let stated = spec.stated()?;
+        let inherit = |model: &mut vision::Spec| {
+            told.map_or(Ok(()), |told| model.inherit(told)).and_then(|()| model.stated())
+        };
+        let stated = shared.found.clone().single().map(inherit).transpose()?;
         let mut releases = releases.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, prepared)) = releases.iter().find(|(own, _)| *own == stated) {
             return prepared.clone();
@@ -158,13 +160,17 @@ impl Push {
 
     pub fn run(&self, common: &Common) -> Result<bool> {
         let shared = self.find()?;
-        let fault = self.release.rehearse(shared.found.0.clone())?;
-        let boards = fleet::distinct(&self.boards);
         let releases = Releases::default();
+        let fault = match shared.found.clone().single() {
+            Some(model) => self.release.rehearse(model.clone())?,
+            // A pipeline takes nothing over from a board, so all its faults show before any board is touched.
+            None => Ok(self.prepare_once(&shared, &Live::default(), &releases).map(drop)?),
+        };
+        let boards = fleet::distinct(&self.boards);
         let results = fleet::roll_out(&boards, self.canary, common, |name, progress| {
             let pushed = Board::connect(name, common, progress).and_then(|mut board| {
                 let system = board.probe(self.timeout)?;
-                let live = Live::read(&mut board, &shared.found.1)?;
+                let live = Live::read(&mut board, &shared.found.name)?;
                 let idle_since = Instant::now();
                 progress.update("waiting for the host to prepare the release");
                 let prepared = self.prepare_once(&shared, &live, &releases)?;
@@ -227,21 +233,30 @@ impl Push {
             });
         progress.note(describe(system, surveyed.as_ref().ok().map(|(libraries, _)| libraries)));
         let (libraries, runner) = surveyed?;
-        let choice = choice::choose(system, &libraries, &manifest.request, manifest.unchecked.is_some())?;
+        let mut choices = Vec::new();
+        for stage in manifest.stages() {
+            let request = manifest.request.or(stage.backend, stage.precision);
+            let choice = choice::choose(system, &libraries, &request, manifest.unchecked.is_some());
+            let name = manifest.is_pipeline().then_some(stage.name);
+            let choice = choice.map_err(|error| {
+                name.iter().fold(error, |error, name| error.within(format!("stage `{name}`")))
+            })?;
+            choices.push((name, choice));
+        }
         let draft = prepared.draft.with(&runner);
         let offer = Order::Offer(Box::new(draft.manifest.clone()));
         if self.dry_run {
             return Ok(plan(
-                &choice,
+                &choices,
                 &manifest.request,
-                draft.tar(&board.ask("offering the release", &offer)?, None).1,
+                draft.tar(&board.ask("offering the release", &offer)?, Vec::new()).1,
             ));
         }
 
         let kind = format!(
-            "{:?} {}",
+            "{:?} {:?}",
             [&libraries.driver, &libraries.cudnn, &libraries.tensorrt],
-            manifest.graph_hash()
+            manifest.graph_hashes()
         );
         let slot = self.share_engine.then(|| {
             shared.engines.lock().unwrap_or_else(PoisonError::into_inner).entry(kind).or_default().clone()
@@ -251,14 +266,12 @@ impl Push {
             slot.lock().unwrap_or_else(PoisonError::into_inner)
         });
         let built = builder.take_if(|engine| engine.is_some()).and_then(|engine| engine.clone());
-        let precedent = built.as_ref().map(|(verdict, _)| Box::new(verdict.clone()));
-        let seed = built.map(|(verdict, bytes)| (verdict.artefact, bytes));
-        let seed =
-            seed.filter(|(file, _)| in_cache(board, "looking for the engine", "test ! -e", file).is_ok());
+        let (precedents, mut seeds) = built.unwrap_or_default();
+        seeds.retain(|(file, _)| in_cache(board, "looking for the engine", "test ! -e", file).is_ok());
         let install = |board: &mut Board| {
             let wanted: Wanted = board.ask("offering the release", &offer)?;
-            let (tar, size) = draft.tar(&wanted, seed.clone());
-            if let files @ 1.. = wanted.len() + usize::from(seed.is_some()) {
+            let (tar, size) = draft.tar(&wanted, seeds.clone());
+            if let files @ 1.. = wanted.len() + seeds.len() {
                 progress.step(format!("uploading {} ({})", report::count(files, "file"), bytes(size)));
             }
             let validation = prepared.validation.as_ref().map(|packed| packed.validation.clone());
@@ -278,7 +291,7 @@ impl Push {
                     libraries: Box::new(libraries.clone()),
                     timeout,
                     service: service.map(<[String]>::to_vec),
-                    precedent: precedent.clone(),
+                    precedents: precedents.clone(),
                     terms: Terms { replace: self.replace, validation },
                     provenance: Box::new(shared.provenance.clone()),
                 },
@@ -297,10 +310,17 @@ impl Push {
                 "no release is ever half installed, and `jdeploy status` names the live one; push again to resume",
             )
         })?;
-        if let Some(mut engine) = builder.filter(|_| !installed.verdict.artefact.is_empty()) {
-            let file = &installed.verdict.artefact;
-            let fetched = in_cache(board, "fetching the engine", "cat", file);
-            *engine = fetched.ok().map(|bytes| (installed.verdict.clone(), bytes.into()));
+        if let Some(mut engines) = builder {
+            let fetch = |batch: Batch| {
+                Ok((
+                    batch.artefact.clone(),
+                    in_cache(board, "fetching the engine", "cat", &batch.artefact)?.into(),
+                ))
+            };
+            let files: Result<Vec<_>> =
+                installed.verdicts.iter().flat_map(Verdict::artefacts).map(fetch).collect();
+            *engines =
+                files.ok().filter(|files| !files.is_empty()).map(|files| (installed.verdicts.clone(), files));
         }
         let mut json = installed.json();
         json["uploaded_bytes"] = board.sent.into();
@@ -314,23 +334,33 @@ fn in_cache(board: &mut Board, step: &str, command: &str, file: &str) -> Result<
     board.output(step, &script, &[], Duration::from_secs(60))
 }
 
-/// What a push would do.
-fn plan(choice: &Choice, request: &Request, upload: u64) -> Answer {
-    let attempts: Vec<String> =
-        choice.attempts.iter().map(|(backend, precision)| format!("{backend} {precision}")).collect();
+/// What a push would do, with these `choices` for its stages. Only a pipeline's stages have names.
+fn plan(choices: &[(Option<String>, Choice)], request: &Request, upload: u64) -> Answer {
+    let attempts = |(name, choice): &(Option<String>, Choice)| {
+        let all: Vec<String> =
+            choice.attempts.iter().map(|(backend, precision)| format!("{backend} {precision}")).collect();
+        let stage = name.as_ref().map_or(String::new(), |name| format!(" for `{name}`"));
+        let keep = if choice.backends().len() > 1 { ", and keep the faster backend" } else { "" };
+        format!("{}{stage}{keep}", all.join(", then "))
+    };
+    let first = &choices[0].1;
     let reasons: String =
-        choice.passed_over.iter().map(|each| format!("\n  not {}: {}", each.backend, each.reason)).collect();
-    let (backend, precision) = choice.preferred(request);
-    let keep = if choice.backends().len() > 1 { ", and keep the faster backend" } else { "" };
+        first.passed_over.iter().map(|each| format!("\n  not {}: {}", each.backend, each.reason)).collect();
+    let (backend, precision) = first.preferred(request);
+    let mut json = json!({
+        "backend": backend, "precision": precision, "release": null, "uploaded_bytes": 0,
+        "dry_run": true, "would_upload_bytes": upload, "attempts": first.attempts, "passed_over": first.passed_over,
+    });
+    for (name, choice) in choices.iter().filter_map(|(name, choice)| Some((name.as_ref()?, choice))) {
+        json["stages"][name] = json!({"attempts": choice.attempts, "passed_over": choice.passed_over});
+    }
+    let attempts: Vec<String> = choices.iter().map(attempts).collect();
     Answer {
         text: format!(
-            "would upload {} and try {}{keep}{reasons}\n  nothing was changed",
+            "would upload {} and try {}{reasons}\n  nothing was changed",
             bytes(upload),
-            attempts.join(", then ")
+            attempts.join("; ")
         ),
-        json: json!({
-            "backend": backend, "precision": precision, "release": null, "uploaded_bytes": 0,
-            "dry_run": true, "would_upload_bytes": upload, "attempts": choice.attempts, "passed_over": choice.passed_over,
-        }),
+        json,
     }
 }

@@ -32,9 +32,13 @@ impl Quantize {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (progress, card) = (Progress::new(""), self.file.with_extension("toml"));
         progress.update("reading the model");
-        let mut spec = model::find(&self.model, &self.card, &progress)?;
+        let mut found = model::find(&self.model, &self.card, &progress)?;
+        let spec = found.single().ok_or_else(|| {
+            report::error!(Usage, "`quantize` takes one model, and this is a pipeline")
+                .hint("quantise each stage's model on its own")
+        })?;
         let name = self.admit_files(&spec, &card)?;
-        let Model { network, interface, notes } = Grounds::default().read(&mut spec, model::translate)?;
+        let Model { network, interface, notes } = Grounds::default().read(spec, model::translate)?;
         notes.iter().for_each(|note| progress.note(note));
         interface
             .recipe

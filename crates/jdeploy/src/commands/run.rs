@@ -43,6 +43,9 @@ pub struct Run {
     /// Score the answers against this file or folder, as the task's `jrun` command does
     #[arg(long, value_name = "PATH")]
     truth: Option<PathBuf>,
+    /// Run a detector on overlapping tiles of each large picture too, to find small objects
+    #[arg(long)]
+    tiles: bool,
     #[command(flatten)]
     parameters: Parameters,
 }
@@ -136,7 +139,13 @@ impl Run {
         let task = model.live().and_then(|kept| kept.task.as_deref()).ok_or_else(|| {
             error!(Failed, "the live release of `{}` is damaged", model.name).hint("push the model again")
         })?;
-        let task = Task::named(task).map_err(|error| error.hint("upgrade jdeploy"))?;
+        let mut task = Task::named(task).map_err(|error| error.hint("upgrade jdeploy"))?;
+        // A pipeline is scored by its first stage.
+        if let Some(first) =
+            model.live().and_then(|kept| kept.stages.first()).filter(|_| self.truth.is_some())
+        {
+            task = Task::named(&first.task)?;
+        }
         if self.has_tensors() && !task.takes_tensors {
             return Err(error!(Input, "`{}` is a model for `{task}`, which takes pictures", model.name));
         }
@@ -150,6 +159,7 @@ impl Run {
         words.extend(writes_files.then(|| "--out-dir=out/files".to_owned()));
         let given = |parameter: &Parameter| Some(parameter.word(self.parameters.given(parameter)?));
         words.extend(task.parameters.iter().filter_map(given));
+        words.extend(self.tiles.then(|| "--tiles".to_owned()));
         words.extend(self.truth.iter().map(|path| format!("--truth={}", on_the_board("truth", path))));
         words.push(if self.has_tensors() { "--input" } else { "--recursive" }.into());
         // The user's file names come from a file, and so never meet the shell's parser.

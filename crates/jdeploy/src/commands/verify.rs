@@ -147,7 +147,7 @@ impl Verify {
             let order = Order::SelfTest { libraries: Box::new(libraries), timeout };
             report.add(
                 board
-                    .send::<Vec<Check>>("the self-test", &order, draft.tar(&wanted, None))
+                    .send::<Vec<Check>>("the self-test", &order, draft.tar(&wanted, Vec::new()))
                     .map_err(|error| ("self-test", error))?,
             );
         }

@@ -7,7 +7,7 @@ use engine::{Cpu, Engine};
 use graph::export::{INT8_STEPS, Int8Layer, residual, weighted_layers};
 use graph::{Builder, Element, Graph, Node, Op, Tensor, ValueId};
 use report::{Progress, Result, count, error};
-use tasks::{Input, Interface};
+use tasks::Interface;
 
 use super::pictures;
 
@@ -104,7 +104,7 @@ pub fn calibrate(
     let (mut cpu, mut means) = (Cpu::new(&taps.finish())?, vec![Vec::new(); layers.len()]);
     for (done, path) in paths.iter().enumerate() {
         progress.update(format!("calibrating on picture {} of {}", done + 1, paths.len()));
-        let tensors = cpu.infer(interface.tensors(Input::Frame(pictures::open(path)?.frame()))?)?;
+        let tensors = cpu.infer(interface.tensors(pictures::open(path)?.frame())?)?;
         let inputs: BTreeMap<ValueId, Tensor> = histograms.keys().copied().zip(tensors).collect();
         for (layer, means) in layers.iter().zip(&mut means) {
             let own = channel_means(layer, &inputs[&layer.inputs[0]]);

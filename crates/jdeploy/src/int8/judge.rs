@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use engine::{Cpu, Precision};
 use graph::Graph;
 use graph::import::{Options, Source};
+use pipeline::Pipeline;
 use report::{Kind, Result, error};
-use tasks::{Deviation, Input, Interface, Measure, Pipeline, Prediction};
+use tasks::{Deviation, Input, Interface, Measure, Prediction};
 
 use super::pictures;
 
@@ -22,7 +23,7 @@ pub fn import(file: Vec<u8>) -> Result<Graph> {
 }
 
 pub fn pipeline(graph: &Graph, interface: &Interface) -> Result<Pipeline> {
-    Pipeline::new(Box::new(Cpu::new(graph)?), interface.clone(), Precision::Fp32, &drop)
+    Pipeline::of_model(interface.clone(), Box::new(Cpu::new(graph)?), Precision::Fp32)
 }
 
 impl<'a> Judge<'a> {

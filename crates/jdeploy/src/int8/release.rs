@@ -6,9 +6,10 @@ use clap::Args;
 use engine::{Cpu, Network, Precision};
 use graph::export::weighted_layers;
 use graph::{Graph, int8};
+use pipeline::check::{Checks, Reference};
 use release::Request;
 use report::{Progress, Result, count, ensure, error};
-use tasks::check::{self, Case, Tolerance};
+use tasks::check::Tolerance;
 use tasks::{Interface, Model, Sample};
 
 use super::{judge, parse_share, pictures, quantise};
@@ -24,6 +25,10 @@ pub struct Int8Flags {
 }
 
 impl Int8Flags {
+    pub fn calibrates(&self) -> bool {
+        self.calibrate.is_some()
+    }
+
     pub fn admit(&self, request: &Request) -> Result<()> {
         if self.calibrate.is_some() && request.precision != Some(Precision::Int8) {
             return Err(error!(Usage, "`--calibrate` is for INT8 only").hint("add `--precision int8`"));
@@ -85,9 +90,13 @@ fn as_it_is(graph: &Graph, request: &mut Request, say: &dyn Fn(&str)) -> Result<
 
 /// Runs the board's check on the CPU, so that what quantising has cost is not blamed on a board.
 fn rehearse(float: &Graph, int8: &Graph, interface: &Interface, samples: &[Sample]) -> Result<()> {
-    let cases = Case::compute(float, interface, samples.to_vec(), &check::on_the_cpu)?;
-    let (mut pipeline, limits) = (judge::pipeline(int8, interface)?, Tolerance::new(Precision::Int8, true));
-    let checked = check::check(&mut pipeline, int8, &cases, limits, &|graph| Ok(Box::new(Cpu::new(&graph)?)));
+    let mut pipeline = judge::pipeline(int8, interface)?;
+    let whole = pipeline.interface().clone();
+    let mut checks = Checks::new(&whole, samples.to_vec(), Reference::Cpu);
+    checks.add_stage(Some(float))?;
+    let limits = Tolerance::new(Precision::Int8, true);
+    let checked =
+        checks.of(0).run(&mut pipeline.stages()[0], int8, limits, &|graph| Ok(Box::new(Cpu::new(&graph)?)));
     checked.map(drop).map_err(|error| {
         error!(Failed, "the quantised model fails the check against the float one, even on the CPU: {error}")
             .hint("calibrate on pictures like the one that it is checked on, or lower `--tolerance`")

@@ -3,6 +3,7 @@
 mod batch;
 mod board;
 mod commands;
+mod held;
 mod interrupt;
 mod local;
 mod output;

@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 
 use crate::Session;
 
-/// Which model answered, and how it ran.
+/// Which model answered, and how it ran: for a pipeline, how its first stage did.
 #[derive(Clone)]
 pub struct Stamp(Value);
 
 impl Stamp {
     pub fn of(session: &Session) -> Self {
         Self(
-            json!({"model": session.name(), "backend": session.backend(), "precision": session.verdict.precision}),
+            json!({"model": session.name(), "backend": session.backend(), "precision": session.verdicts[0].precision}),
         )
     }
 

@@ -1,28 +1,68 @@
 //! A loaded model on a thread of its own, which answers all who ask in the order that they came.
+//! Questions that wait together share a batch. None waits for another to come.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
+use engine::Precision;
+use graph::Tensor;
+use pipeline::{PipelineInterface, Request, StageCounts, Stream, View};
 use release::store::{Release, Store};
-use report::{Error, Kind, Result, error, note};
+use report::{Error, Kind, Result, error};
 use serde_json::json;
 use tasks::parameters::Parameters;
-use tasks::{Interface, Prediction, Sample};
+use tasks::{Input, Moment, Prediction, Sample};
 use vision::Picture;
-use vision::card::Size;
 
 use crate::cli::stamp::Stamp;
 use crate::open::model::Origin;
 use crate::open::{self, OpenOptions};
+use crate::session::running;
 use crate::{Session, locked};
 
 /// A GPU context that has faulted fails for good, and only a new process gets another.
 const MOST_FAILURES: usize = 3;
 
-/// Work for the session. It keeps the count of answers in a row for which the backend failed.
-type Job = Box<dyn FnOnce(&mut Session, &mut usize) + Send>;
+/// Owns an input, wherever that lies.
+pub trait InputOwner: Send + Sync + 'static {
+    fn input(&self) -> Result<Input<'_>>;
+}
+
+impl InputOwner for Sample {
+    fn input(&self) -> Result<Input<'_>> {
+        Ok(Self::input(self))
+    }
+}
+
+/// What is asked about an input. The fields are those of a [`Request`].
+pub struct Question {
+    pub parameters: Parameters,
+    pub view: View,
+    /// No two questions of one stream wait at once.
+    pub stream: Option<(Arc<Mutex<Stream>>, Moment)>,
+    pub spare: Option<Prediction>,
+}
+
+impl Question {
+    /// The question about an input that stands alone.
+    pub fn new(parameters: Parameters, view: View) -> Self {
+        Self { parameters, view, stream: None, spare: None }
+    }
+}
+
+/// A question that waits, and the way back to whoever asked.
+struct Asked {
+    owner: Arc<dyn InputOwner>,
+    question: Question,
+    reply: Sender<Result<Prediction>>,
+}
+
+enum Job {
+    Answer(Asked),
+    /// Run the bare network.
+    Infer(Vec<Tensor>, Sender<Result<Vec<Tensor>>>),
+}
 
 /// How far a worker has come with its jobs.
 #[derive(Default)]
@@ -35,21 +75,91 @@ pub struct JobCounts {
     pub is_late: AtomicBool,
 }
 
-/// The way to one session. The session ends when the last of those who hold this lets go.
-pub struct Worker {
+/// What other threads need to know of a session.
+pub struct Loaded {
     pub stamp: Stamp,
     pub release: Option<u64>,
-    pub interface: Interface,
-    pub preprocesses_on_the_cpu: bool,
+    pub interface: Arc<PipelineInterface>,
+    /// The precision of its first stage.
+    pub precision: Precision,
+    pub stage_counts: Vec<Arc<StageCounts>>,
+}
+
+/// The way to one session. The session ends when the last of those who hold this lets go.
+pub struct Worker {
+    loaded: Loaded,
     pub counts: Arc<JobCounts>,
     jobs: Sender<Job>,
     thread: std::thread::JoinHandle<()>,
 }
 
+impl std::ops::Deref for Worker {
+    type Target = Loaded;
+
+    fn deref(&self) -> &Loaded {
+        &self.loaded
+    }
+}
+
+fn is_failure<T>(result: &Result<T>) -> bool {
+    result.as_ref().is_err_and(|error| error.kind == Kind::Failed)
+}
+
+/// Answers all that was `asked` in one run, and gives whether the backend failed.
+fn answer(session: &mut Session, asked: Vec<Asked>) -> bool {
+    let (mut asked, replies): (Vec<_>, Vec<_>) =
+        asked.into_iter().map(|own| ((own.owner, own.question), own.reply)).unzip();
+    let spares: Vec<_> = asked.iter_mut().map(|(_, question)| question.spare.take()).collect();
+    let mut streams: Vec<_> = asked
+        .iter()
+        .map(|(_, question)| question.stream.as_ref().map(|(stream, moment)| (locked(stream), *moment)))
+        .collect();
+    let mut requests = Vec::new();
+    for (((owner, question), stream), spare) in asked.iter().zip(&mut streams).zip(spares) {
+        let input = owner.input().expect("whoever asked has read the input");
+        let stream = stream.as_mut().map(|(stream, moment)| (&mut **stream, *moment));
+        requests.push(Request { stream, spare, ..Request::new(input, &question.parameters, question.view) });
+    }
+    let answers = running(|| session.pipeline.answer_all(requests));
+    // Whoever asked takes the input back once the answer is there.
+    drop(streams);
+    drop(asked);
+    let has_failed = answers.iter().any(is_failure);
+    replies.into_iter().zip(answers).for_each(|(reply, answer)| drop(reply.send(answer)));
+    has_failed
+}
+
+/// Does the jobs in `queue` until that closes, or until the backend has failed too often in a row.
+fn work(session: &mut Session, queue: &Receiver<Job>, counts: &JobCounts) {
+    let mut failures = 0;
+    let largest_batch = session.pipeline.largest_batch();
+    while failures < MOST_FAILURES
+        && let Ok(first) = queue.recv()
+    {
+        let jobs: Vec<Job> = [first].into_iter().chain(queue.try_iter().take(largest_batch - 1)).collect();
+        let count = jobs.len();
+        let mut has_failed = false;
+        let mut asked = Vec::new();
+        for job in jobs {
+            match job {
+                Job::Answer(own) => asked.push(own),
+                Job::Infer(tensors, reply) => {
+                    let outputs = session.infer(tensors);
+                    has_failed |= is_failure(&outputs);
+                    drop(reply.send(outputs));
+                }
+            }
+        }
+        has_failed |= !asked.is_empty() && answer(session, asked);
+        failures = if has_failed { failures + 1 } else { 0 };
+        counts.finished.fetch_add(count as u64, Relaxed);
+    }
+}
+
 impl Worker {
     /// Runs `open` on a new thread, and waits for it.
     pub fn start(open: impl FnOnce() -> Result<Session> + Send + 'static) -> Result<Self> {
-        let (jobs, queue) = mpsc::channel::<Job>();
+        let (jobs, queue) = mpsc::channel();
         let (ready, opened) = mpsc::channel();
         let counts = Arc::new(JobCounts::default());
         let own_counts = counts.clone();
@@ -58,21 +168,16 @@ impl Worker {
                 Ok(session) => session,
                 Err(error) => return drop(ready.send(Err(error))),
             };
-            let stamp = Stamp::of(&session).with(json!({"release": session.release()}));
-            let (interface, on_cpu) =
-                (session.pipeline.interface(), session.pipeline.preprocesses_on_the_cpu());
-            drop(ready.send(Ok((stamp, session.release(), interface.clone(), on_cpu))));
-            let mut failures = 0;
-            for job in queue {
-                job(&mut session, &mut failures);
-                own_counts.finished.fetch_add(1, Relaxed);
-                if failures == MOST_FAILURES {
-                    break;
-                }
-            }
+            drop(ready.send(Ok(Loaded {
+                stamp: Stamp::of(&session).with(json!({"release": session.release()})),
+                release: session.release(),
+                interface: session.pipeline.interface().clone(),
+                precision: session.verdicts[0].precision,
+                stage_counts: session.pipeline.counts(),
+            })));
+            work(&mut session, &queue, &own_counts);
         })?;
-        let (stamp, release, interface, preprocesses_on_the_cpu) = opened.recv().map_err(|_| stopped())??;
-        Ok(Self { stamp, release, interface, preprocesses_on_the_cpu, counts, jobs, thread })
+        Ok(Self { loaded: opened.recv().map_err(|_| stopped())??, counts, jobs, thread })
     }
 
     /// A worker for `release`.
@@ -87,60 +192,34 @@ impl Worker {
 
     /// Answers once, which shows that it can and makes the next answer quick.
     pub fn warm_up(&self) -> Result<()> {
-        self.ask(self.interface.example(Picture::built_in), Parameters::default()).map(drop)
+        let question = Question::new(Parameters::default(), self.interface.own_view());
+        self.ask(self.interface.example(Picture::built_in), question).map(drop)
     }
 
-    fn queue(&self, job: Job) -> Result<()> {
-        self.jobs.send(job).map_err(|_| stopped())?;
-        self.counts.queued.fetch_add(1, Relaxed);
-        Ok(())
-    }
-
-    /// Waits its turn, and does `job`.
-    pub fn run<T: Send + 'static>(
-        &self,
-        job: impl FnOnce(&mut Session) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    /// Queues the job that `make` gives for a reply, and waits for that reply.
+    fn wait_for<T>(&self, make: impl FnOnce(Sender<Result<T>>) -> Job) -> Result<T> {
         let (reply, answer) = mpsc::channel();
-        let job = move |session: &mut Session, failures: &mut usize| {
-            let result = job(session);
-            let failed = result.as_ref().is_err_and(|error| error.kind == Kind::Failed);
-            *failures = if failed { *failures + 1 } else { 0 };
-            drop(reply.send(result));
-        };
-        self.queue(Box::new(job))?;
+        self.jobs.send(make(reply)).map_err(|_| stopped())?;
+        self.counts.queued.fetch_add(1, Relaxed);
         let result = answer.recv().map_err(|_| stopped())?;
         self.counts.is_late.store(false, Relaxed);
         result
     }
 
-    /// The same for a `job` on a picture of `size`.
-    pub fn run_on<T: Send + 'static>(
-        &self,
-        size: Size,
-        job: impl FnOnce(&mut Session) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    /// Waits its turn, and gives `owner` back with the answer for its input.
+    pub fn ask<T: InputOwner>(&self, owner: T, question: Question) -> Result<(T, Prediction)> {
+        let size = owner.input()?.size();
         let pixels = size.width * size.height;
+        let owner = Arc::new(owner);
         self.counts.pixels.fetch_add(pixels, Relaxed);
-        let result = self.run(job);
+        let answer = self.wait_for(|reply| Job::Answer(Asked { owner: owner.clone(), question, reply }));
         self.counts.pixels.fetch_sub(pixels, Relaxed);
-        result
+        answer.map(|answer| (Arc::into_inner(owner).expect("the worker lets go before it replies"), answer))
     }
 
-    /// Queues a `job` that only saves a later one time. If it fails, that one does the work, and says why.
-    pub fn run_ahead(&self, job: impl FnOnce(&mut Session) -> Result<()> + Send + 'static) {
-        drop(self.queue(Box::new(|session, _| drop(job(session)))));
-    }
-
-    /// Gives the input back with its answer.
-    pub fn ask(&self, sample: Sample, parameters: Parameters) -> Result<(Sample, Prediction)> {
-        let size = match &sample {
-            Sample::Picture(picture) => picture.size(),
-            Sample::Tensors(_) => Size { width: 0, height: 0 },
-        };
-        self.run_on(size, move |session| {
-            session.answer(sample.input(), &parameters).map(|answer| (sample, answer))
-        })
+    /// Waits its turn, and gives the bare network's outputs.
+    pub fn infer(&self, tensors: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        self.wait_for(|reply| Job::Infer(tensors, reply))
     }
 
     /// Fails once the session has given up.
@@ -157,71 +236,4 @@ impl Worker {
 
 fn stopped() -> Error {
     error!(Failed, "the model has stopped answering").hint("start it again; `jrun verify` checks the GPU")
-}
-
-/// Why the live release is not the one that answers.
-#[derive(Clone)]
-pub struct Refused {
-    pub release: Option<u64>,
-    pub reason: String,
-}
-
-/// The model that a process holds, which a later release may replace.
-pub struct Held {
-    worker: Mutex<Arc<Worker>>,
-    pub refused: Mutex<Option<Refused>>,
-}
-
-impl Held {
-    pub fn new(worker: Worker) -> Arc<Self> {
-        Arc::new(Self { worker: Mutex::new(Arc::new(worker)), refused: Mutex::default() })
-    }
-
-    pub fn worker(&self) -> Arc<Worker> {
-        locked(&self.worker).clone()
-    }
-
-    pub fn replace(&self, worker: Worker) {
-        *locked(&self.refused) = None;
-        *locked(&self.worker) = Arc::new(worker);
-    }
-
-    /// Calls `take_up` with each release that goes live after `loaded`, until `is_done`.
-    pub fn follow(
-        &self,
-        store: &Store,
-        mut loaded: Release,
-        is_done: impl Fn() -> bool,
-        take_up: impl Fn(&Release) -> Result<()>,
-    ) {
-        const POLL: Duration = Duration::from_millis(250);
-        /// How long to leave a release that would not load. It may only have lacked memory.
-        const RETRY: Duration = Duration::from_secs(60);
-        let (name, mut tried) = (loaded.manifest.name.clone(), None::<(Result<Release>, Instant)>);
-        while !is_done() {
-            std::thread::sleep(POLL);
-            let current = store.current(&name);
-            if current.as_ref() == Ok(&loaded) {
-                (tried, *locked(&self.refused)) = (None, None);
-                continue;
-            }
-            if tried.as_ref().is_some_and(|(release, since)| *release == current && since.elapsed() < RETRY) {
-                continue;
-            }
-            match current.clone().and_then(|release| take_up(&release).map(|()| release)) {
-                Ok(release) => loaded = release,
-                Err(error) => {
-                    note(
-                        error
-                            .clone()
-                            .within(format!("still serving `{name}` release {}", loaded.number))
-                            .render(),
-                    );
-                    let release = current.as_ref().ok().map(|release| release.number);
-                    *locked(&self.refused) = Some(Refused { release, reason: error.message });
-                    tried = Some((current, Instant::now()));
-                }
-            }
-        }
-    }
 }

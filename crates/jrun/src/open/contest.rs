@@ -61,7 +61,7 @@ impl Contest<'_> {
         let Ok(again) = self.attempt(&self.bounded(wait), earlier.backend, earlier.precision, false) else {
             return self.run();
         };
-        if again.fingerprint == earlier.fingerprint {
+        if again.networks() == earlier.networks() {
             let Verdict { passed_over, compared, .. } = earlier.clone();
             if compared.iter().any(|own| own.precision.is_none()) {
                 let note = "a backend that gave no answer before is not tried again, unless `--tensorrt-wait` changes";

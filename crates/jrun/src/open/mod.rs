@@ -1,8 +1,9 @@
-//! Opens a model: reads it, finds the verdict that says which engine has passed the check, and loads
+//! Opens a model: reads it, finds each stage's verdict, which says what engine has passed the check, and loads
 //! that engine. Where there is no such verdict, a child process prepares and checks one first.
 
 pub mod child;
 pub mod contest;
+pub mod engines;
 pub mod model;
 pub mod survey;
 pub mod trial;
@@ -10,8 +11,9 @@ mod verdicts;
 
 use std::time::{Duration, Instant};
 
-use cuda::Tuning;
+use cuda::{Runtime, Tuning};
 use engine::{Backend, Precision};
+use pipeline::{Pipeline, Stage};
 use release::Request;
 use release::choice;
 use release::manifest::{RUNNER, Verdict};
@@ -24,6 +26,7 @@ use vision::Settings;
 use crate::{Session, watch};
 use child::Launcher;
 use contest::Contest;
+use engines::Engines;
 use model::{Origin, ReadModel, Reading};
 use trial::TrialOrder;
 use verdicts::Verdicts;
@@ -58,7 +61,12 @@ pub struct OpenOptions {
 
 impl OpenOptions {
     fn reading(&self) -> Reading {
-        Reading { flags: self.card.clone(), shapes: self.shapes.clone(), wanted: self.wanted.clone() }
+        Reading {
+            flags: self.card.clone(),
+            shapes: self.shapes.clone(),
+            wanted: self.wanted.clone(),
+            shown: Vec::new(),
+        }
     }
 }
 
@@ -66,50 +74,81 @@ impl OpenOptions {
 pub fn open(store: &Store, origin: &Origin, options: &OpenOptions, say: &dyn Fn(Event)) -> Result<Session> {
     let model = ReadModel::read_with(origin, &options.reading(), !options.is_only_timed)?;
     model.notes.iter().for_each(|note| say(Event::Note(note.clone())));
-    let verdicts = Verdicts::new(store, origin, &model, options);
-    let opening = Opening { store, origin, model: &model, options, verdicts, say };
-
-    let known = opening.verdicts.known();
-    if let Some(verdict) = &known {
-        let on_gpu = verdict.backend != Backend::Cpu;
-        match opening.load(verdict) {
-            Err(stale) if stale.kind == Kind::Stale || stale.kind == Kind::Unavailable && on_gpu => {
-                say(Event::Note(format!("preparing `{}` again: {stale}", model.name)));
-            }
-            other => return other,
-        }
+    let mut runtime = Runtime::default();
+    let mut stages = Vec::new();
+    let mut verdicts = Vec::new();
+    let mut proving = Duration::ZERO;
+    for stage in 0..model.networks.len() {
+        let own = Verdicts::new(store, origin, &model, stage, options);
+        let opening = Opening { store, origin, model: &model, stage, options, verdicts: own, say };
+        let (loaded, verdict) = opening
+            .open(&mut runtime, &mut proving)
+            .map_err(|error| model.interface.in_stage(stage, error))?;
+        stages.push(loaded);
+        verdicts.push(verdict);
     }
-    let start = Instant::now();
-    let (verdict, order) = opening.prove(known.as_ref())?;
-    let mut proving = start.elapsed();
-    let mut loaded = opening.load(&verdict);
-    // The release's runner has just proved its plan, so a stale one means that this program has other kernels.
-    if verdict.backend == Backend::Cudnn && loaded.as_ref().is_err_and(|error| error.kind == Kind::Stale) {
-        opening.prove_own_plan(&verdict, &order)?;
-        proving = start.elapsed();
-        loaded = opening.load(&verdict);
-    }
-    loaded.map(|session| Session { proving, ..session })
+    let ReadModel { name, interface, .. } = model;
+    let release = origin.release().map(|release| release.number);
+    Ok(Session {
+        name,
+        release,
+        pipeline: Pipeline::new(interface, stages),
+        verdicts,
+        proving,
+        memory: Default::default(),
+    })
 }
 
+/// The opening of one stage.
 struct Opening<'a> {
     store: &'a Store,
     origin: &'a Origin,
     model: &'a ReadModel,
+    stage: usize,
     options: &'a OpenOptions,
     verdicts: Verdicts<'a>,
     say: &'a dyn Fn(Event),
 }
 
 impl Opening<'_> {
+    /// Loads the stage, and gives its verdict too. The time that it spends on preparing and checking goes to `proving`.
+    fn open(&self, runtime: &mut Runtime, proving: &mut Duration) -> Result<(Stage, Verdict)> {
+        let known = self.verdicts.known();
+        if let Some(verdict) = &known {
+            let on_gpu = verdict.backend != Backend::Cpu;
+            match self.load(verdict, runtime) {
+                Err(stale) if stale.kind == Kind::Stale || stale.kind == Kind::Unavailable && on_gpu => {
+                    (self.say)(Event::Note(format!(
+                        "preparing `{}` again: {stale}",
+                        self.model.interface.stages[self.stage].name
+                    )));
+                }
+                other => return other.map(|stage| (stage, verdict.clone())),
+            }
+        }
+        let start = Instant::now();
+        let (verdict, order) = self.prove(known.as_ref())?;
+        *proving += start.elapsed();
+        let mut loaded = self.load(&verdict, runtime);
+        // The release's runner has just proved its plan, so a stale one means that this program has other kernels.
+        if verdict.backend == Backend::Cudnn && loaded.as_ref().is_err_and(|error| error.kind == Kind::Stale)
+        {
+            let start = Instant::now();
+            self.prove_own_plans(&verdict, &order)?;
+            *proving += start.elapsed();
+            loaded = self.load(&verdict, runtime);
+        }
+        loaded.map(|stage| (stage, verdict))
+    }
+
     fn order(&self, backend: Backend, precision: Precision) -> TrialOrder {
         let named = &self.options.request;
         let deployed = self.origin.release().is_some() && self.options.card.output.is_none();
-        // The child needs the pixel values that a trial has shown. Labels would make its command line too long.
-        let shown = Settings { labels: None, ..self.model.shown.clone() };
-        let reading = Reading { flags: self.options.card.clone().over(shown), ..self.options.reading() };
+        let reading = Reading { shown: self.model.shown.clone(), ..self.options.reading() };
         TrialOrder {
             deployed,
+            stage: self.stage,
+            batches: self.model.interface.stages[self.stage].batch_sizes(),
             // A release is checked as it was pushed.
             reading: if deployed { Reading::default() } else { reading },
             backend,
@@ -133,7 +172,8 @@ impl Opening<'_> {
         let launcher =
             Launcher::new(self.origin.runner()?, folders, self.store.clone(), self.options.timeout);
         let (system, libraries) = (survey::system()?, survey::all(&launcher, self.options.device));
-        let choice = choice::choose(&system, &libraries, request, self.model.network.graph().is_none())?;
+        let choice =
+            choice::choose(&system, &libraries, request, self.model.networks[self.stage].graph().is_none())?;
         let (backend, precision) = choice.attempts[0];
         let order = TrialOrder { without_cudnn: choice.without_cudnn, ..self.order(backend, precision) };
         if backend == Backend::Cpu {
@@ -143,7 +183,7 @@ impl Opening<'_> {
                 "`{}` was deployed on a GPU that is gone; `--backend cpu` runs it without one",
                 self.model.name
             );
-            if request.backend.is_none() {
+            if request.backend.is_none() && self.stage == 0 {
                 (self.say)(Event::Note("running on the CPU, since this machine has no NVIDIA GPU".into()));
             }
             return Ok((self.verdicts.take_the_cpu(), order));
@@ -159,38 +199,35 @@ impl Opening<'_> {
         verdict.write(&self.verdicts.path()).map(|()| (verdict, order))
     }
 
-    /// Tunes and checks a plan for this program's kernels, and leaves `verdict` and its plan as they are.
+    /// Tunes and checks plans for this program's kernels, and leaves `verdict` and its plans as they are.
     /// That happens in this process, since a program that uses the library has no runner of its own.
-    fn prove_own_plan(&self, verdict: &Verdict, order: &TrialOrder) -> Result<()> {
-        let order = TrialOrder { backend: verdict.backend, precision: verdict.precision, ..order.clone() };
+    fn prove_own_plans(&self, verdict: &Verdict, order: &TrialOrder) -> Result<()> {
+        let batches = verdict.batches.iter().map(|batch| batch.size).collect();
+        let order =
+            TrialOrder { backend: verdict.backend, precision: verdict.precision, batches, ..order.clone() };
         (self.say)(Event::Note(
             "the release's plan is for other kernels, so this program tunes its own".into(),
         ));
         let own = trial::attempt(&order, &self.origin.path(order.deployed), self.store, &mut None, self.say)?;
-        own.write(&self.verdicts.of_own_plan(verdict, &own.fingerprint))
+        own.write(&self.verdicts.of_own_plans(verdict, &own.networks()))
     }
 
-    fn load(&self, verdict: &Verdict) -> Result<Session> {
+    fn load(&self, verdict: &Verdict, runtime: &mut Runtime) -> Result<Stage> {
         let say = |event: Event| match event {
             Event::Step(step) | Event::Update(step) => watch::set(Some(&step)),
             other => (self.say)(other),
         };
         let order = self.order(verdict.backend, verdict.precision);
-        let (pipeline, artefact) = watch::during("loading the model", || {
-            order.pipeline(self.model, self.store, Some(&verdict.artefact), &say)
-        })?;
+        let mut engines = Engines { order: &order, model: self.model, store: self.store, runtime, say: &say };
+        let checked = verdict.networks();
+        let (stage, loaded) = watch::during("loading the model", || engines.load(&checked))?;
+        let is_checked =
+            loaded.iter().zip(&checked).all(|(loaded, checked)| loaded.fingerprint == checked.fingerprint);
         ensure!(
-            artefact.fingerprint == verdict.fingerprint
-                || Verdict::read(&self.verdicts.of_own_plan(verdict, &artefact.fingerprint)).is_some(),
+            is_checked || Verdict::read(&self.verdicts.of_own_plans(verdict, &loaded)).is_some(),
             Stale,
             "its engine or plan is not the one that was checked"
         );
-        Ok(Session {
-            name: self.model.name.clone(),
-            release: self.origin.release().map(|release| release.number),
-            pipeline,
-            verdict: verdict.clone(),
-            proving: Duration::ZERO,
-        })
+        Ok(stage)
     }
 }

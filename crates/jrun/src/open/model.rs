@@ -4,7 +4,8 @@ use std::cell::OnceCell;
 use std::path::PathBuf;
 
 use engine::Network;
-use release::manifest::{CARD, GRAPH, RUNNER};
+use pipeline::{PipelineInterface, PipelineModel, PipelineSpec, StageSpec};
+use release::manifest::{CARD, RUNNER, StageFiles};
 use release::store::Release;
 use report::Result;
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,7 @@ use vision::{Settings, Spec, catalog};
 #[derive(Clone, Debug)]
 pub enum Origin {
     Release(Box<Release>),
-    /// An ONNX file, a card, or a built-in card's name.
+    /// An ONNX file, a card, a pipeline file, or a built-in card's name.
     File(PathBuf),
 }
 
@@ -50,31 +51,74 @@ pub struct Reading {
     /// The name of the task that the command is for.
     #[serde(default)]
     pub wanted: Option<String>,
+    /// For each stage, the settings that a trial on the host has shown.
+    #[serde(default)]
+    pub shown: Vec<Settings>,
 }
 
-/// A model in memory, not yet on any engine.
+/// A model or a pipeline in memory, not yet on any engine.
 pub struct ReadModel {
     pub name: String,
-    pub network: Network,
-    pub interface: Interface,
+    /// Each stage's network.
+    pub networks: Vec<Network>,
+    pub interface: PipelineInterface,
     pub notes: Vec<String>,
-    /// The settings that a trial on the host has shown, which a child that checks the model must be told.
-    pub shown: Settings,
-    hash: OnceCell<String>,
+    /// For each stage, the settings that a trial on the host has shown. A child that checks the model is told them.
+    pub shown: Vec<Settings>,
+    hashes: Vec<OnceCell<String>>,
+}
+
+impl Reading {
+    /// Reads one stage's model from `spec`. If it is to give `answers`, each of its settings gets a ground.
+    fn read(
+        &self,
+        spec: &mut Spec,
+        release: Option<&Release>,
+        wanted: Option<Task>,
+        answers: bool,
+    ) -> Result<Model> {
+        // A release takes pictures only if its card, or a flag, says how.
+        let takes_no_pictures = release.is_some() && !spec.settings.has_pixel_values();
+        let translate = |spec: &mut Spec| match release
+            .and_then(|release| Some((release, release.manifest.unchecked.clone()?)))
+        {
+            Some((release, ports)) => {
+                let onnx = fs_err::read(release.path(&StageFiles(0).graph()))?;
+                let network = Network::Foreign { onnx, inputs: ports.inputs, outputs: ports.outputs };
+                Ok(Translated { network, notes: Vec::new(), questions: Vec::new() })
+            }
+            None => {
+                let options = graph::import::Options { shapes: self.shapes.clone(), ..spec.options() };
+                Ok(tasks::translate(spec, &options)?)
+            }
+        };
+        let model = if self.shapes.is_some() || takes_no_pictures {
+            let Translated { network, notes, .. } = translate(spec)?;
+            Model { interface: Interface::for_tensors(&network), network, notes }
+        } else if answers && release.is_none() {
+            Grounds { wanted, ..Grounds::default() }.read(spec, translate)?
+        } else {
+            let translated = translate(spec)?;
+            Model::new(spec, translated, wanted)?
+        };
+        if answers && !model.interface.open.is_empty() {
+            return Err(grounds::refusal(&model.interface.open));
+        }
+        Ok(model)
+    }
 }
 
 impl ReadModel {
     /// A network that is given tensors.
     #[cfg(feature = "cli")]
     pub fn for_tensors(name: &str, network: Network) -> Self {
-        let interface = Interface::for_tensors(&network);
         Self {
             name: name.to_owned(),
-            network,
-            interface,
+            interface: PipelineInterface::of_model(name, Interface::for_tensors(&network)),
+            networks: vec![network],
             notes: Vec::new(),
-            shown: Settings::default(),
-            hash: OnceCell::new(),
+            shown: Vec::new(),
+            hashes: vec![OnceCell::new()],
         }
     }
 
@@ -83,58 +127,65 @@ impl ReadModel {
         Self::read_with(origin, reading, false)
     }
 
-    /// The same, and if the model is to give `answers`, each of its settings gets a ground.
+    /// Reads the model. If it is to give `answers`, each of its settings gets a ground.
     pub fn read_with(origin: &Origin, reading: &Reading, answers: bool) -> Result<Self> {
         let release = origin.release();
-        release.map_or(Ok(()), |release| [GRAPH, CARD].iter().try_for_each(|file| release.check(file)))?;
-        let path = origin.path(false);
-        let mut spec = Spec::find(&path, &reading.flags, &catalog::offline)?;
-        let wanted = reading.wanted.as_deref().map(Task::named).transpose()?;
-        let for_tensors = reading.shapes.as_ref().and_then(|_| Task::all().find(|task| task.takes_tensors));
+        if let Some(release) = release {
+            let graphs = (0..release.manifest.stages().len()).map(|stage| StageFiles(stage).graph());
+            graphs.chain([CARD.to_owned()]).try_for_each(|file| release.check(&file))?;
+        }
+        let mut spec = PipelineSpec::find(&origin.path(false), &reading.flags, &catalog::offline)?;
+        release.iter().for_each(|release| spec.rename(&release.manifest.name));
+        // A command's task says nothing of a pipeline's stages, and `predict` nothing of any model.
+        let wanted = reading
+            .wanted
+            .as_deref()
+            .map(Task::named)
+            .transpose()?
+            .filter(|task| !task.is_pipeline() && !spec.is_pipeline());
         let task = |name: &str| Settings { task: Some(name.to_owned()), ..Settings::default() };
-        if let Some(any_model) = wanted.filter(|task| task.takes_tensors).or(for_tensors) {
-            spec.add(vision::Origin::Command, task(any_model.name));
-        } else if let Some(release) = release.filter(|_| reading.flags.output.is_none()) {
-            spec.add(vision::Origin::Card, task(&release.manifest.task));
-        }
-        // A release takes pictures only if its card, or a flag, says how.
-        let takes_no_pictures = release.is_some() && !spec.settings.has_pixel_values();
-        let translate = |spec: &mut Spec| match release.and_then(|release| release.manifest.unchecked.clone())
-        {
-            Some(ports) => {
-                let onnx = fs_err::read(path.with_file_name(GRAPH))?;
-                let network = Network::Foreign { onnx, inputs: ports.inputs, outputs: ports.outputs };
-                Ok(Translated { network, notes: Vec::new(), questions: Vec::new() })
+        match spec.single() {
+            Some(model) => {
+                let for_tensors =
+                    reading.shapes.as_ref().and_then(|_| Task::all().find(|task| task.takes_tensors));
+                if let Some(any_model) = wanted.filter(|task| task.takes_tensors).or(for_tensors) {
+                    model.add(vision::Origin::Command, task(any_model.name));
+                } else if let Some(release) = release.filter(|_| reading.flags.output.is_none()) {
+                    model.add(vision::Origin::Card, task(&release.manifest.task));
+                }
             }
-            None => {
-                let options = graph::import::Options { shapes: reading.shapes.clone(), ..spec.options() };
-                Ok(tasks::translate(spec, &options)?)
-            }
-        };
-        let Model { network, interface, notes } = if reading.shapes.is_some() || takes_no_pictures {
-            let Translated { network, notes, .. } = translate(&mut spec)?;
-            Model { interface: Interface::for_tensors(&network), network, notes }
-        } else if answers && release.is_none() {
-            Grounds { wanted, ..Grounds::default() }.read(&mut spec, translate)?
-        } else {
-            let translated = translate(&mut spec)?;
-            Model::new(&spec, translated, wanted)?
-        };
-        if answers && !interface.open.is_empty() {
-            return Err(grounds::refusal(&interface.open));
+            None if reading.shapes.is_some() => return Err(PipelineInterface::takes_no_tensors()),
+            None => {}
         }
-        let shown = spec.said_by(vision::Origin::Trial);
-        let Some(release) = release else {
-            return Ok(Self { name: spec.name, network, interface, notes, shown, hash: OnceCell::new() });
+        let read = |index: usize, stage: &mut StageSpec| {
+            reading
+                .shown
+                .get(index)
+                .into_iter()
+                .for_each(|shown| stage.model.add(vision::Origin::Trial, shown.clone()));
+            reading.read(&mut stage.model, release, wanted, answers)
         };
-        let stored = reading.flags.output.is_none().then(|| release.manifest.graph_hash().to_owned());
-        let hash = stored.map_or_else(OnceCell::new, OnceCell::from);
-        // What there was to say of a release was said when it was pushed.
-        Ok(Self { name: release.manifest.name.clone(), network, interface, notes: Vec::new(), shown, hash })
+        let PipelineModel { networks, interface, mut notes } = spec.read(read)?;
+        let shown = |(index, stage): (usize, &StageSpec)| {
+            let shown = stage.model.said_by(vision::Origin::Trial);
+            // Labels would make a child's command line too long, and only a later stage's `classes` need them.
+            shown.without(|key| key == "labels" && !interface.is_source(index))
+        };
+        let shown = spec.stages.iter().enumerate().map(shown).collect();
+        let mut hashes = vec![OnceCell::new(); networks.len()];
+        if let Some(release) = release {
+            // What there was to say of a release was said when it was pushed.
+            notes.clear();
+            if reading.flags.output.is_none() {
+                hashes =
+                    release.manifest.graph_hashes().into_iter().map(|hash| hash.to_owned().into()).collect();
+            }
+        }
+        Ok(Self { name: spec.name, networks, interface, notes, shown, hashes })
     }
 
-    /// The SHA-256 of the network as a release stores it.
-    pub fn hash(&self) -> &str {
-        self.hash.get_or_init(|| report::sha256(&self.network.stored()))
+    /// The SHA-256 of the network of `stage`, as a release stores it.
+    pub fn hash(&self, stage: usize) -> &str {
+        self.hashes[stage].get_or_init(|| report::sha256(&self.networks[stage].stored()))
     }
 }

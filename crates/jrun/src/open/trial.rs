@@ -1,21 +1,23 @@
-//! Prepares a model on one backend in one precision, and checks its answers.
+//! Prepares one stage on one backend in one precision, and checks its answers.
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::time::Instant;
 
-use cuda::{Artefact, Setup, Status, Tuning};
-use engine::{Backend, Cpu, Engine, Network, Precision};
-use graph::{Graph, Tensor};
+use cuda::{Runtime, Tuning};
+use engine::{Backend, Network, Precision};
+use graph::Graph;
+use pipeline::Stage;
+use pipeline::check::{Check, Checks, Prepare, Reference};
 use release::Limit;
-use release::manifest::{Candidate, Verdict};
+use release::manifest::{Batch, Candidate, Verdict};
 use release::protocol::{Event, Phase};
 use release::store::{Release, Store};
-use report::{Result, ensure, error};
+use report::Result;
 use serde::{Deserialize, Serialize};
-use tasks::Pipeline;
-use tasks::check::{self, Agreement, Case, Reference, Tolerance};
-use tasks::parameters::Parameters;
+use tasks::check::{Agreement, Tolerance};
 
+use super::engines::Engines;
 use super::model::{Origin, ReadModel, Reading};
 
 /// One backend to prepare and check. Runners of different versions give each other these, so no key
@@ -25,6 +27,12 @@ pub struct TrialOrder {
     /// Whether the model's path is a release's folder.
     pub deployed: bool,
     pub reading: Reading,
+    /// The stage's number.
+    #[serde(default)]
+    pub stage: usize,
+    /// The batch sizes above 1 that a GPU is to prepare.
+    #[serde(default)]
+    pub batches: Vec<usize>,
     pub backend: Backend,
     pub precision: Precision,
     pub device: usize,
@@ -45,6 +53,8 @@ impl TrialOrder {
         Self {
             deployed,
             reading: Reading::default(),
+            stage: 0,
+            batches: Vec::new(),
             backend: Backend::Cpu,
             precision: Precision::Fp32,
             device: 0,
@@ -54,71 +64,6 @@ impl TrialOrder {
             without_cudnn: false,
             timed: false,
         }
-    }
-
-    /// Opens `model` in this process. A missing engine or plan is made only if none was `checked`.
-    pub fn pipeline(
-        &self,
-        model: &ReadModel,
-        store: &Store,
-        checked: Option<&str>,
-        say: &dyn Fn(Event),
-    ) -> Result<(Pipeline, Artefact)> {
-        let (engine, artefact) = self.engine(&model.network, model, store, checked, say)?;
-        let note = |text| say(Event::Note(text));
-        Ok((Pipeline::new(engine, model.interface.clone(), self.precision, &note)?, artefact))
-    }
-
-    /// The engine for `network`, which is that of `model` or a part of it.
-    fn engine(
-        &self,
-        network: &Network,
-        model: &ReadModel,
-        store: &Store,
-        checked: Option<&str>,
-        say: &dyn Fn(Event),
-    ) -> Result<(Box<dyn Engine>, Artefact)> {
-        if self.backend == Backend::Cpu {
-            return Ok((Box::new(self.cpu(network)?), Artefact::default()));
-        }
-        let total = || Ok::<_, report::Error>(nvidia::driver::Driver::get()?.device(self.device)?.memory);
-        let status = |status: Status| match status {
-            Status::Step(text) => say(Event::Step(text.to_owned())),
-            Status::Building(text) => {
-                say(Event::Phase(Phase::Building));
-                say(Event::Step(text.to_owned()));
-            }
-            Status::Remaking(text) => say(Event::Remaking(text.to_owned())),
-            Status::Update(text) => say(Event::Update(text.to_owned())),
-            Status::Note(text) => say(Event::Note(text.to_owned())),
-            Status::WrongKernel(text) => say(Event::WrongKernel(text.to_owned())),
-        };
-        let opened = cuda::open(&Setup {
-            network,
-            hash: model.hash(),
-            backend: self.backend,
-            precision: self.precision,
-            device: self.device,
-            memory_limit: self.memory_limit.map(|limit| total().map(|total| limit.of(total))).transpose()?,
-            tuning: self.tuning.clone(),
-            without_cudnn: self.without_cudnn,
-            cache: store.cache(),
-            build: checked.is_none(),
-            checked,
-            status: &status,
-        });
-        say(Event::Phase(Phase::Preparing));
-        opened
-    }
-
-    fn cpu(&self, network: &Network) -> Result<Cpu> {
-        let graph =
-            network.graph().ok_or_else(|| error!(Unsupported, "only TensorRT can run an unchecked model"))?;
-        ensure!(self.precision == Precision::Fp32, Unsupported, "the CPU backend computes in fp32 only");
-        // The CPU engine allocates for itself, so its limit is held against what the graph needs.
-        let total = report::memory::figure("/proc/meminfo", "MemTotal").unwrap_or(u64::MAX);
-        self.memory_limit.map_or(Ok(()), |limit| limit.admit(Cpu::footprint(graph), total))?;
-        Cpu::new(graph)
     }
 }
 
@@ -139,7 +84,7 @@ pub fn attempt(
     order: &TrialOrder,
     path: &Path,
     store: &Store,
-    open: &mut Option<Pipeline>,
+    open: &mut Option<Stage>,
     say: &dyn Fn(Event),
 ) -> Result<Verdict> {
     say(Event::Phase(Phase::Preparing));
@@ -150,38 +95,41 @@ pub fn attempt(
     };
     let model = ReadModel::read(&origin, &order.reading)?;
     let start = Instant::now();
-    let (pipeline, Artefact { file, fingerprint, built }) = order.pipeline(&model, store, None, say)?;
-    let (pipeline, prepare_s) = (open.insert(pipeline), start.elapsed().as_secs_f64());
+    let mut engines = Engines { order, model: &model, store, runtime: &mut Runtime::default(), say };
+    let (stage, mut batches, built) = engines.build()?;
+    let stage = open.insert(stage);
+    let prepare_s = start.elapsed().as_secs_f64();
     let mut checks = Vec::new();
     if order.check && order.reading.shapes.is_none() {
         say(Event::Step("checking its answers".into()));
+        let engines = RefCell::new(engines);
         let prepare = |inner: Graph| {
             say(Event::Step("checking the scores behind its answers".into()));
-            Ok(order.engine(&Network::Graph(inner), &model, store, None, say)?.0)
+            Ok(engines.borrow_mut().engine(&Network::Graph(inner), None)?.0)
         };
-        checks = run_checks(order, &origin, &model, pipeline, &prepare)?;
+        checks = run_checks(order, &origin, &model, stage, &prepare)?;
     }
     let TrialOrder { backend, precision, .. } = *order;
     let mut compared = Vec::new();
     if order.timed {
         say(Event::Update("timing it".into()));
-        compared.push(Candidate {
-            backend,
-            version: None,
-            precision: Some(precision),
-            network_ms: pipeline.engine().latency()?,
-        });
+        // Backends are compared on one picture's share of the largest batch.
+        let largest = stage.networks().last_mut().expect("a stage has a network");
+        let network_ms = largest.engine.latency()?.map(|ms| ms / largest.batch as f32);
+        compared.push(Candidate { backend, version: None, precision: Some(precision), network_ms });
     }
+    let Batch { artefact, fingerprint, .. } = batches.remove(0);
     Ok(Verdict {
         backend,
         precision,
-        artefact: file,
+        artefact,
         fingerprint,
         built,
         prepare_s,
         checks,
         passed_over: Vec::new(),
         compared,
+        batches,
     })
 }
 
@@ -189,33 +137,37 @@ fn run_checks(
     order: &TrialOrder,
     origin: &Origin,
     model: &ReadModel,
-    pipeline: &mut Pipeline,
-    prepare: check::Prepare,
+    stage: &mut Stage,
+    prepare: Prepare,
 ) -> Result<Vec<Agreement>> {
-    let interface = &model.interface;
-    let Some(graph) = model.network.graph() else {
-        // Nothing to compare with, but it must at least run and give numbers.
-        for case in origin.release().map_or(Ok(Vec::new()), Release::cases)? {
-            let prediction = pipeline.predict(case.sample.input(), &Parameters::default())?;
-            prediction.fault().cloned().map_or(Ok(()), Err)?;
-        }
-        return Ok(Vec::new());
-    };
-    let cases = match origin {
-        Origin::Release(release) => release.cases()?,
+    let pipeline = &model.interface;
+    let graph = model.networks[order.stage].graph();
+    let (samples, cases) = match origin {
+        Origin::Release(release) => (release.samples()?, release.cases(order.stage)?),
         Origin::File(path) => {
-            let interpreter = |graph: &Graph, inputs: Vec<Vec<Tensor>>| {
-                inputs.iter().map(|inputs| graph::reference::run(graph, inputs)).collect()
-            };
-            let reference: Reference =
-                if order.backend == Backend::Cpu { &interpreter } else { &check::on_the_cpu };
-            let sample = interface.example(|| vision::catalog::check_picture(path));
-            let mut cases = Case::compute(graph, interface, vec![sample], reference)?;
-            if check::blindness(&cases, interface)?.is_some() {
-                Case::add_scores(&mut cases, graph, interface, reference)?;
+            let reference =
+                if order.backend == Backend::Cpu { Reference::Interpreter } else { Reference::Cpu };
+            let mut checks = Checks::new(
+                pipeline,
+                vec![pipeline.example(|| vision::catalog::check_picture(path))],
+                reference,
+            );
+            model.networks[..=order.stage]
+                .iter()
+                .try_for_each(|network| checks.add_stage(network.graph()))?;
+            if let Some(graph) = graph
+                && checks.of(order.stage).blindness(&pipeline.stages[order.stage].model)?.is_some()
+            {
+                checks.add_scores(order.stage, graph)?;
             }
-            cases
+            (checks.samples, checks.stages.swap_remove(order.stage))
         }
     };
-    check::check(pipeline, graph, &cases, Tolerance::new(order.precision, graph.is_quantised()), prepare)
+    let check = Check { pipeline, samples: &samples, cases: &cases };
+    match graph {
+        Some(graph) => {
+            check.run(stage, graph, Tolerance::new(order.precision, graph.is_quantised()), prepare)
+        }
+        None => check.run_unchecked(stage).map(|()| Vec::new()),
+    }
 }

@@ -1,11 +1,11 @@
-//! Where the verdict for a model under some options is kept.
+//! Where the verdict for a stage under some options is kept.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use engine::{Backend, Precision};
 use release::Request;
-use release::manifest::Verdict;
+use release::manifest::{Batch, Verdict};
 use release::store::Store;
 
 use super::OpenOptions;
@@ -15,40 +15,53 @@ pub struct Verdicts<'a> {
     store: &'a Store,
     origin: &'a Origin,
     model: &'a ReadModel,
+    stage: usize,
     options: &'a OpenOptions,
-    /// The flags, over what the release was pushed with.
+    /// The flags, over what the release was pushed with, over the stage's table.
     pub request: Request,
     /// The release's own verdict, if the flags leave it standing.
     own: Option<PathBuf>,
 }
 
 impl<'a> Verdicts<'a> {
-    pub fn new(store: &'a Store, origin: &'a Origin, model: &'a ReadModel, options: &'a OpenOptions) -> Self {
+    pub fn new(
+        store: &'a Store,
+        origin: &'a Origin,
+        model: &'a ReadModel,
+        stage: usize,
+        options: &'a OpenOptions,
+    ) -> Self {
         let (flags, release) = (&options.request, origin.release());
         let pushed = release.map(|release| release.manifest.request.clone()).unwrap_or_default();
-        let verdict = release.and_then(|release| Verdict::read(&release.verdict_path()));
+        let verdict = release.and_then(|release| Verdict::read(&release.verdict_path(stage)));
         let agrees = |verdict: &Verdict| {
             flags.backend.is_none_or(|backend| backend == verdict.backend)
                 && flags.precision.is_none_or(|precision| precision == verdict.precision)
         };
+        let interface = &model.interface.stages[stage];
+        // Flags such as `--tiles` can ask for other batches than the push did.
+        let has_its_batches = release
+            .and_then(|release| release.manifest.stages().into_iter().nth(stage))
+            .is_some_and(|record| interface.batch_sizes().iter().all(|size| record.batches.contains(size)))
+            || verdict.as_ref().is_some_and(|verdict| verdict.backend == Backend::Cpu);
         let same_engine = options.device == 0
             && options.tuning.convolutions == Default::default()
             && options.tuning.plan_for_sm.is_none()
             && options.card.output.is_none()
+            && has_its_batches
             && flags.memory_limit.is_none_or(|limit| Some(limit) == pushed.memory_limit);
         let stands = same_engine && verdict.as_ref().map_or(*flags == Request::default(), agrees);
         let mut request = Request {
-            backend: flags.backend.or(pushed.backend),
-            precision: flags.precision.or(pushed.precision.filter(|_| flags.backend != Some(Backend::Cpu))),
             memory_limit: flags.memory_limit.or(pushed.memory_limit),
             tensorrt_wait: flags.tensorrt_wait.or(pushed.tensorrt_wait),
+            ..flags.or(pushed.backend, pushed.precision).or(interface.keys.backend, interface.keys.precision)
         };
         if release.is_none() && options.shapes.is_some() {
             // With nothing to check on, nothing would notice what fp16 costs.
             request.precision = request.precision.or(Some(Precision::Fp32));
         }
-        let own = release.filter(|_| stands).map(|release| release.verdict_path());
-        Self { store, origin, model, options, request, own }
+        let own = release.filter(|_| stands).map(|release| release.verdict_path(stage));
+        Self { store, origin, model, stage, options, request, own }
     }
 
     /// The verdict that there is already.
@@ -71,25 +84,32 @@ impl<'a> Verdicts<'a> {
     pub fn path(&self) -> PathBuf {
         self.own.clone().unwrap_or_else(|| {
             let OpenOptions { device, tuning, .. } = self.options;
-            let interface = &self.model.interface;
-            let (task, input) = (interface.task, interface.recipe.as_ref().map(|recipe| &recipe.input));
+            let stage = &self.model.interface.stages[self.stage];
+            let task = stage.model.task;
+            let input = stage.model.recipe.as_ref().map(|recipe| &recipe.input);
+            let regions = (stage.takes_regions(), stage.batch_sizes());
             // A verdict names its engine, and another runner may lower the graph differently. Taking one
             // runner for two costs only a check: the engine is found again by its content.
             let runner = self.origin.runner().and_then(|path| Ok(path.metadata()?)).ok();
             let runner = runner.map(|file| (file.ino(), file.len(), file.mtime(), file.mtime_nsec()));
-            self.in_cache(&format!("{:?} {device} {tuning:?} {task} {input:?} {runner:?}", self.request))
+            self.in_cache(&format!(
+                "{:?} {device} {tuning:?} {task} {input:?} {regions:?} {runner:?}",
+                self.request
+            ))
         })
     }
 
-    /// Where the verdict on this program's own plan is, if the runner's plan in `verdict` is no use to it.
-    pub fn of_own_plan(&self, verdict: &Verdict, fingerprint: &str) -> PathBuf {
+    /// Where the verdict on this program's own plans is, if the runner's plans in `verdict` are no use to it.
+    /// `networks` are its own.
+    pub fn of_own_plans(&self, verdict: &Verdict, networks: &[Batch]) -> PathBuf {
+        let fingerprint: String = networks.iter().map(|batch| &*batch.fingerprint).collect();
         self.in_cache(&format!("{} {} {fingerprint}", self.path().display(), verdict.fingerprint))
     }
 
     fn in_cache(&self, key: &str) -> PathBuf {
         self.store.cache().join(format!(
             "{:.24}-{:.8}.verdict",
-            self.model.hash(),
+            self.model.hash(self.stage),
             report::sha256(key.as_bytes())
         ))
     }
@@ -106,5 +126,6 @@ fn on_the_cpu() -> Verdict {
         checks: Vec::new(),
         passed_over: Vec::new(),
         compared: Vec::new(),
+        batches: Vec::new(),
     }
 }

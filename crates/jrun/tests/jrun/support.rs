@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use graph::export::{self, Format};
 use graph::{Builder, Element, Port, Reduction, ValueId};
+use pipeline::PipelineSpec;
 use release::manifest::Content;
 use release::store::Store;
 use release::{Draft, Runner};
@@ -17,7 +18,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use tasks::{Model, Sample};
 use tempfile::TempDir;
-use vision::{Picture, Settings, Spec, catalog};
+use vision::{Picture, Settings, catalog};
 
 const JRUN: &str = env!("CARGO_BIN_EXE_jrun");
 pub const COLORS: [&str; 3] = ["red", "green", "blue"];
@@ -132,12 +133,13 @@ impl Place {
             Runner { arch: std::env::consts::ARCH.into(), content: Content::of(&bytes), bytes: bytes.into() }
         });
         self.label(task, labels);
-        let spec =
-            Spec::find(&self.path(format!("{task}.onnx")), &Settings::default(), &catalog::offline).unwrap();
+        let mut spec =
+            PipelineSpec::find(&self.path(format!("{task}.onnx")), &Settings::default(), &catalog::offline)
+                .unwrap();
         let mut draft = Draft::new(
             "colors",
             task,
-            &Model::read(spec).unwrap(),
+            &spec.read(|_, stage| Model::read(stage.model.clone())).unwrap(),
             None,
             vec![Sample::Picture(plain(1, 8, 8))],
         )

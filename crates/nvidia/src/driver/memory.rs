@@ -136,10 +136,10 @@ impl Gpu {
         queued.and(self.wait())
     }
 
-    /// Queues a copy of all of `from` to another place on the GPU.
-    pub fn copy(&self, from: &Buffer, to: Address) -> Result<()> {
+    /// Queues a copy of `len` bytes from one place on the GPU to another.
+    pub fn copy(&self, from: Address, to: Address, len: usize) -> Result<()> {
         // SAFETY: only device memory is touched.
-        unsafe { call!(self.driver(), cuMemcpyDtoDAsync_v2(to, from.address, from.len, self.stream())) }
+        unsafe { call!(self.driver(), cuMemcpyDtoDAsync_v2(to, from, len, self.stream())) }
     }
 
     /// Queues setting `len` bytes to `byte`.

@@ -1,13 +1,13 @@
 //! A release's checks, read back from its files.
 
 use graph::{Tensor, npy};
+use pipeline::check::Case;
 use report::Result;
 use tasks::Sample;
-use tasks::check::Case;
 use vision::Picture;
 
 use super::Release;
-use crate::manifest::CheckFiles;
+use crate::manifest::{CheckFiles, StageFiles};
 
 impl Release {
     fn tensor(&self, file: &str) -> Result<Tensor> {
@@ -18,8 +18,7 @@ impl Release {
         self.manifest.series(name).iter().map(|file| self.tensor(file)).collect()
     }
 
-    /// The input of check number `index`.
-    pub fn sample(&self, index: usize) -> Result<Sample> {
+    fn sample(&self, index: usize) -> Result<Sample> {
         let Some(picture) = self.manifest.check_picture(index) else {
             return self.tensors(|input| CheckFiles(index).input(input)).map(Sample::Tensors);
         };
@@ -27,17 +26,22 @@ impl Release {
         Ok(Sample::Picture(Picture::open(&self.path(&picture), false)?.0))
     }
 
-    /// Its checks. Those of an unchecked release expect no output.
-    pub fn cases(&self) -> Result<Vec<Case>> {
-        let case = |index: usize| {
-            let files = CheckFiles(index);
-            let scores = Some(files.scores()).filter(|name| self.manifest.files.contains_key(name));
+    /// The pictures or tensors that it is checked on.
+    pub fn samples(&self) -> Result<Vec<Sample>> {
+        (0..self.manifest.checks).map(|index| self.sample(index)).collect()
+    }
+
+    /// The cases of the stage with this number. Those of an unchecked release expect no output.
+    pub fn cases(&self, stage: usize) -> Result<Vec<Case>> {
+        let files = StageFiles(stage);
+        let case = |(index, &input)| {
+            let scores = Some(files.scores(index)).filter(|name| self.manifest.files.contains_key(name));
             Ok(Case {
-                sample: self.sample(index)?,
-                outputs: self.tensors(|output| files.expected(output))?,
+                input,
+                outputs: self.tensors(|output| files.expected(index, output))?,
                 scores: scores.map(|name| self.tensor(&name)).transpose()?,
             })
         };
-        (0..self.manifest.checks).map(case).collect()
+        self.manifest.stages()[stage].cases.iter().enumerate().map(case).collect()
     }
 }

@@ -7,10 +7,10 @@ use std::os::unix::fs::PermissionsExt;
 use report::{Kind, Result};
 
 use super::files::{Hashes, link_or_copy, replace};
-use super::release::{PREVIOUS, SEAL, Seal};
+use super::release::{SEAL, Seal};
 use super::{FORMAT_FILE, Locked, Release, Store};
-use crate::manifest::{Content, MANIFEST, RUNNER, Verdict};
-use crate::protocol::{Deployed, Inventory, Kept};
+use crate::manifest::{Content, MANIFEST, RUNNER, StageRecord, Verdict};
+use crate::protocol::{Deployed, Inventory, Kept, KeptStage};
 
 impl Store {
     fn describe_release(&self, name: &str, number: u64, hashes: &mut Hashes) -> Kept {
@@ -21,13 +21,21 @@ impl Store {
             }
             Err(_) => return Kept { release: number, damaged: vec![MANIFEST.into()], ..Kept::default() },
         };
-        let verdict = Verdict::read(&release.verdict_path());
+        let describe = |(stage, verdict): (StageRecord, Option<Verdict>)| KeptStage {
+            name: stage.name,
+            task: stage.task,
+            backend: verdict.as_ref().map(|verdict| verdict.backend),
+            precision: verdict.map(|verdict| verdict.precision),
+        };
+        let stages: Vec<KeptStage> =
+            release.manifest.stages().into_iter().zip(release.verdicts()).map(describe).collect();
         Kept {
             release: number,
             id: Some(release.manifest.id()),
             task: Some(release.manifest.task.clone()),
-            backend: verdict.as_ref().map(|verdict| verdict.backend),
-            precision: verdict.map(|verdict| verdict.precision),
+            backend: stages[0].backend,
+            precision: stages[0].precision,
+            stages: if release.manifest.is_pipeline() { stages } else { Vec::new() },
             unchecked: release.manifest.unchecked.is_some(),
             damaged: [release.damaged_files(hashes), release.damaged_records()].concat(),
             provenance: release.provenance(),
@@ -105,9 +113,7 @@ impl Locked {
             mended.extend(self.restore(content, &holders.collect::<Vec<_>>())?);
         }
         for release in own {
-            if Seal::read(&release.folder).is_none()
-                || release.damaged_records().iter().any(|file| file == PREVIOUS)
-            {
+            if Seal::read(&release.folder).is_none() {
                 Seal::write(&release.folder, self.history(name, release.number))?;
             }
         }

@@ -23,7 +23,7 @@ pub use change::Locked;
 pub use files::Hashes;
 pub use release::Release;
 
-use crate::manifest::Content;
+use crate::manifest::{Content, Manifest};
 use files::names_in;
 use release::Seal;
 
@@ -191,13 +191,18 @@ impl Store {
     }
 
     /// The name of the only deployed model, or of the only one for `task`. `flag` is how to name one.
+    /// Where no model has that task, a pipeline counts whose first stage has.
     pub fn only(&self, task: Option<Task>, flag: &str) -> Result<String> {
-        let mut names = self.names();
-        names.retain(|name| {
-            task.is_none_or(|task| {
-                self.current(name).map_or(true, |release| release.manifest.task == task.name)
-            })
-        });
+        let those = |fits: fn(&Manifest, &str) -> bool| -> Vec<String> {
+            let is_for = |name: &String, task: Task| {
+                self.current(name).map_or(true, |release| fits(&release.manifest, task.name))
+            };
+            self.names().into_iter().filter(|name| task.is_none_or(|task| is_for(name, task))).collect()
+        };
+        let mut names = those(|manifest, task| manifest.task == task);
+        if names.is_empty() {
+            names = those(|manifest, task| manifest.stages()[0].task == task);
+        }
         // A first push that was cut just before its switch must not make the live model ambiguous.
         if names.iter().any(|name| self.current_number(name).is_some()) {
             names.retain(|name| self.current_number(name).is_some());

@@ -37,12 +37,12 @@ fn unreadable(cause: std::io::Error) -> Error {
 impl Locked {
     /// Takes a release's tar into the store. `admit` sees the manifest first, and may refuse it.
     /// `runner` is a file that stands in for the release's runner, if it is the same.
-    /// Of files for the cache it takes only the `engine` that the host has announced.
+    /// Of files for the cache it takes only the `engines` that the host has announced.
     pub fn receive(
         &self,
         tar: impl Read,
         runner: &Path,
-        engine: Option<&str>,
+        engines: &[String],
         admit: impl FnOnce(&Manifest) -> Result<()>,
     ) -> Result<Manifest> {
         let mut archive = tar::Archive::new(tar);
@@ -81,7 +81,7 @@ impl Locked {
             let (name, mut entry) = entry?;
             if let Some(seed) = name
                 .strip_prefix("cache/")
-                .filter(|seed| engine == Some(seed) && is_engine_of(seed, &manifest))
+                .filter(|seed| engines.iter().any(|engine| engine == seed) && is_engine_of(seed, &manifest))
             {
                 let mut bytes = Vec::new();
                 entry.read_to_end(&mut bytes).map_err(unreadable)?;
@@ -138,8 +138,8 @@ impl Locked {
     }
 }
 
-/// Whether `name` is one that the cache gives to an engine or plan of this release's network.
+/// Whether `name` is one that the cache gives to an engine or plan of one of this release's networks.
 fn is_engine_of(name: &str, manifest: &Manifest) -> bool {
-    name.starts_with(&manifest.graph_hash()[..24])
+    manifest.graph_hashes().iter().any(|hash| name.starts_with(&hash[..24]))
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
 }

@@ -7,14 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::checksum;
 use super::files::{Hashes, is_executable, write_whole};
-use crate::manifest::{MANIFEST, Manifest, RUNNER, Verdict};
+use crate::manifest::{MANIFEST, Manifest, RUNNER, StageFiles, Verdict};
 use crate::provenance::Provenance;
 
-pub(super) const VERDICT: &str = "verdict.json";
 const PROVENANCE: &str = "provenance.json";
 pub(super) const SEAL: &str = "seal.json";
-/// Holds the number of the release that was live before this one, for runners that know no seal.
-pub(super) const PREVIOUS: &str = "previous.json";
+/// A release of version 0.1 has no seal. This file holds the number of the release that was live before it.
+const PREVIOUS: &str = "previous.json";
 
 const MEND: &str = "push the model again, or go back with `jdeploy rollback`";
 
@@ -46,7 +45,6 @@ impl Seal {
 
     /// Seals the release in `folder`.
     pub fn write(folder: &Path, history: Vec<u64>) -> Result<()> {
-        write_whole(&folder.join(PREVIOUS), history.first().unwrap_or(&0).to_string().as_bytes())?;
         let manifest = report::sha256(&fs_err::read(folder.join(MANIFEST))?);
         write_whole(&folder.join(SEAL), &checksum::encode(&Self { manifest, history }))
     }
@@ -85,9 +83,14 @@ impl Release {
         self.folder.join(file)
     }
 
-    /// Where its verdict is kept.
-    pub fn verdict_path(&self) -> PathBuf {
-        self.path(VERDICT)
+    /// Where the verdict of the stage with this number is kept.
+    pub fn verdict_path(&self, stage: usize) -> PathBuf {
+        self.path(&StageFiles(stage).verdict())
+    }
+
+    /// Each stage's verdict, if it has a whole one.
+    pub fn verdicts(&self) -> Vec<Option<Verdict>> {
+        (0..self.manifest.stages().len()).map(|stage| Verdict::read(&self.verdict_path(stage))).collect()
     }
 
     /// Where it came from, if the record of that is whole.
@@ -126,15 +129,15 @@ impl Release {
 
     /// The damaged files among those that the board wrote itself. The release answers without them.
     pub(super) fn damaged_records(&self) -> Vec<String> {
-        let (seal, previous) = (Seal::read(&self.folder), previous(&self.folder));
-        let agrees =
-            |previous| seal.as_ref().is_none_or(|seal| *seal.history.first().unwrap_or(&0) == previous);
-        let records = [
-            (VERDICT, Verdict::read(&self.verdict_path()).is_some()),
-            (SEAL, seal.is_some() || !self.path(SEAL).exists()),
-            (PREVIOUS, previous.is_some_and(agrees)),
-        ];
-        records.iter().filter(|(_, whole)| !whole).map(|(file, _)| (*file).to_owned()).collect()
+        let lost = self.verdicts().into_iter().enumerate().filter(|(_, verdict)| verdict.is_none());
+        let mut files: Vec<String> = lost.map(|(stage, _)| StageFiles(stage).verdict()).collect();
+        // A release that is not sealed yet, or that is older than seals, has no such file.
+        if self.path(SEAL).exists() {
+            files.extend(Seal::read(&self.folder).is_none().then(|| SEAL.to_owned()));
+        } else if self.path(PREVIOUS).exists() && previous(&self.folder).is_none() {
+            files.push(PREVIOUS.to_owned());
+        }
+        files
     }
 }
 

@@ -4,7 +4,7 @@ mod accuracy;
 mod ranking;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::sync::Arc;
 
 use graph::Tensor;
 use report::{Result, count, ensure};
@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 
 use crate::check::Agreement;
 use crate::evidence::Evidence;
-use crate::parameters::{Parameter, Parameters, above_zero};
-use crate::truth::{Known, Scorer, TruthFlag};
+use crate::parameters::{self, Parameter, Parameters};
+use crate::truth::TruthFlag;
 use crate::{
-    Array, Claim, Comparison, Decoder, Decoding, Definition, Deviation, Measure, Prediction, Query, Recipe,
-    Row, Task, classes,
+    Answer, Array, Claim, Compare, Comparison, Decoder, Definition, Deviation, Measure, Prediction, Query,
+    Recipe, Row, Spare, classes,
 };
 pub use ranking::{Ranked, top};
 
@@ -26,8 +26,14 @@ pub const TOP: Parameter = Parameter {
     value_name: "K",
     help: "How many classes to give",
     default: "5",
-    check: above_zero,
+    parse: |text| {
+        let count = text.parse().ok().filter(|count| *count > 0);
+        count.map(parameters::Value::Count).ok_or("write a whole number above 0")
+    },
 };
+
+/// How many classes an answer gives unless [`TOP`] says. Scoring needs as many.
+const USUAL: usize = 5;
 
 /// The task.
 pub static TASK: Definition = Definition {
@@ -41,6 +47,9 @@ pub static TASK: Definition = Definition {
     truth: Some(TruthFlag {
         value_name: "FILE",
         help: "Report top-1 and top-5 against this file's lines: a picture's name, then its class's ID or label",
+        scorer: |decoder, path, pictures, _| {
+            Ok(Box::new(accuracy::Accuracy::new(path, pictures, &decoder.own::<Classifier>().0.labels)?))
+        },
     }),
     measure: Some(Measure {
         about: "the classes' probabilities",
@@ -49,6 +58,7 @@ pub static TASK: Definition = Definition {
         between: deviation,
     }),
     presence: Some(presence),
+    has_label: true,
     ..Definition::PLAIN
 };
 
@@ -59,9 +69,7 @@ fn presence(prediction: &Prediction, classes: &[usize]) -> f32 {
 }
 
 fn every_class() -> Parameters {
-    let mut parameters = Parameters::default();
-    parameters.set(&TOP, &usize::MAX.to_string()).expect("it is above 0");
-    parameters
+    Parameters::default().with(&TOP, parameters::Value::Count(usize::MAX))
 }
 
 /// The share of the probability that has gone to other classes.
@@ -84,7 +92,7 @@ fn recognise(evidence: &Evidence) -> Claim {
     }
 }
 
-fn open(evidence: &Evidence) -> Result<Decoding> {
+fn open(evidence: &Evidence) -> Result<Arc<dyn Decoder>> {
     let port = &evidence.outputs[0];
     ensure!(
         !evidence.first_output()?.is_map(),
@@ -93,11 +101,10 @@ fn open(evidence: &Evidence) -> Result<Decoding> {
         port.name,
         port.shape
     );
-    Ok(Decoding::by(Classifier(classes::recipe(evidence, Task::new(&TASK), 1 << 20)?)))
+    Ok(Arc::new(Classifier(classes::recipe(evidence, 1 << 20)?)))
 }
 
 /// A classifier's answer.
-#[derive(Default)]
 pub struct Ranking {
     /// The best classes: as many as were asked for, and at least the five that scoring needs.
     best: Vec<Ranked>,
@@ -118,28 +125,28 @@ impl Prediction {
     }
 }
 
+impl Answer for Ranking {
+    fn json(&self, _page: bool) -> Value {
+        json!({"top": self.shown()})
+    }
+
+    fn arrays(&self) -> Vec<Array<'_>> {
+        let shown = self.shown().iter();
+        Array::classes(shown.map(|class| (class.id, &*class.label, class.probability.unwrap_or(f32::NAN))))
+    }
+
+    fn label(&self) -> Option<(&str, f32)> {
+        self.best.first().map(|class| (&*class.label, class.probability.unwrap_or(1.0)))
+    }
+}
+
 struct Classifier(Recipe);
 
 impl Decoder for Classifier {
-    type Answer = Ranking;
-
-    fn decode(&self, mut outputs: Vec<Tensor>, query: Query, answer: &mut Ranking) -> Result<()> {
-        let (scores, asked) = (outputs.swap_remove(0).data, query.parameters.get::<usize>(&TOP));
-        *answer = Ranking { best: top(&self.0, &scores, asked.max(5))?, asked, scores };
-        Ok(())
-    }
-
-    fn arrays<'a>(&self, answer: &'a Ranking) -> Vec<Array<'a>> {
-        Array::classes(
-            answer
-                .shown()
-                .iter()
-                .map(|class| (class.id, &*class.label, class.probability.unwrap_or(f32::NAN))),
-        )
-    }
-
-    fn json(&self, answer: &Ranking, _page: bool) -> Value {
-        json!({"top": answer.shown()})
+    fn decode(&self, mut outputs: Vec<Tensor>, query: Query, _: Spare) -> Result<Box<dyn Answer>> {
+        let scores = outputs.swap_remove(0).data;
+        let asked = query.parameters.count(&TOP).unwrap_or(USUAL);
+        Ok(Box::new(Ranking { best: top(&self.0, &scores, asked.max(USUAL))?, asked, scores }))
     }
 
     fn recipe(&self) -> Option<&Recipe> {
@@ -149,18 +156,15 @@ impl Decoder for Classifier {
     fn summary(&self) -> Option<String> {
         Some(count(self.0.labels.len(), "class"))
     }
+}
 
-    fn compare(&self, answers: Comparison<Ranking>, agreement: &mut Agreement) -> Result<bool> {
-        let Comparison { actual, expected, limits, .. } = answers;
-        let (got, want) = (actual.best[0].id, top(&self.0, &expected.scores, usize::MAX)?);
+impl Compare for Classifier {
+    fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
+        let got = answers.actual.own::<Ranking>().best[0].id;
+        let want = top(&self.0, &answers.expected.own::<Ranking>().scores, usize::MAX)?;
         agreement.top = Some([got, want[0].id]);
         let probability = |class: &Ranked| class.probability.unwrap_or(1.0);
-        Ok(want
-            .iter()
-            .any(|class| class.id == got && probability(&want[0]) - probability(class) <= limits.tie))
-    }
-
-    fn scorer(&self, path: &Path, pictures: &[Known], _: &Parameters) -> Result<Box<dyn Scorer>> {
-        Ok(Box::new(accuracy::Accuracy::new(path, pictures, &self.0.labels)?))
+        let ties = |class: &Ranked| probability(&want[0]) - probability(class) <= answers.limits.tie;
+        Ok(want.iter().any(|class| class.id == got && ties(class)))
     }
 }

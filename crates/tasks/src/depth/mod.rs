@@ -3,9 +3,9 @@
 mod errors;
 mod view;
 
-use std::path::Path;
+use std::sync::Arc;
 
-use engine::accelerator::{AfterBuffers, KernelSource};
+use engine::device::KernelSource;
 use graph::{Element, Tensor, npy};
 use rayon::prelude::*;
 use report::{Result, ensure};
@@ -17,11 +17,11 @@ use crate::check::{Agreement, relative_error};
 use crate::evidence::Evidence;
 use crate::files::FileKind;
 use crate::parameters::Parameters;
-use crate::truth::{Known, Scorer, TruthFlag};
+use crate::truth::TruthFlag;
 use crate::upsample::{self, InverseMap};
 use crate::{
-    Array, Claim, Comparison, Decoder, Decoding, Definition, Deviation, Floats, GpuDecoder, Measure,
-    Prediction, Query, Receive, Recipe, Row, Task, classes,
+    Answer, Array, Claim, Compare, Comparison, Decoder, Definition, Deviation, GpuDecoder, Measure, Needs,
+    Prediction, Query, Receive, Recipe, Row, Spare, classes,
 };
 
 const MAP: FileKind = FileKind {
@@ -45,6 +45,7 @@ pub static TASK: Definition = Definition {
     truth: Some(TruthFlag {
         value_name: "DIR",
         help: "Report errors against the maps in this folder: NAME.truth.npy, NAME.depth.npy or NAME.npy",
+        scorer: |_, folder, pictures, _| Ok(Box::new(errors::Errors::new(folder, pictures)?)),
     }),
     measure: Some(Measure {
         about: "the depths",
@@ -75,7 +76,7 @@ fn recognise(evidence: &Evidence) -> Claim {
     Claim::Possible
 }
 
-fn open(evidence: &Evidence) -> Result<Decoding> {
+fn open(evidence: &Evidence) -> Result<Arc<dyn Decoder>> {
     let (output, port) = (evidence.first_output()?, &evidence.outputs[0]);
     ensure!(
         output.is_map() && output.depth == 1,
@@ -84,7 +85,7 @@ fn open(evidence: &Evidence) -> Result<Decoding> {
         port.name,
         port.shape
     );
-    Ok(Decoding::by(Depth(evidence.recipe(output.for_task(Task::new(&TASK)))?)))
+    Ok(Arc::new(Depth(evidence.recipe(output.plain())?)))
 }
 
 fn rows(json: &Value) -> Vec<Row> {
@@ -98,7 +99,7 @@ fn rows(json: &Value) -> Vec<Row> {
 pub struct DepthMap {
     width: usize,
     height: usize,
-    values: Floats,
+    values: Vec<f32>,
 }
 
 impl DepthMap {
@@ -121,9 +122,12 @@ impl DepthMap {
         if min <= max { [min, max] } else { [f32::NAN; 2] }
     }
 
-    fn reset(&mut self, size: Size) -> &mut [f32] {
-        (self.width, self.height) = (size.width, size.height);
-        self.values.reset(size.width * size.height)
+    /// A map of `size` with any values, in the memory of `spare` if that is a map.
+    fn blank(Size { width, height }: Size, spare: Spare) -> Self {
+        let spare = spare.and_then(|answer| answer.get_mut::<Self>());
+        let mut values = spare.map(|map| std::mem::take(&mut map.values)).unwrap_or_default();
+        values.resize(width * height, 0.0);
+        Self { width, height, values }
     }
 }
 
@@ -146,74 +150,69 @@ impl Prediction {
     }
 }
 
+impl Answer for DepthMap {
+    fn json(&self, _page: bool) -> Value {
+        let [min, max] = self.range();
+        json!({"width": self.width, "height": self.height, "min": min, "max": max})
+    }
+
+    fn arrays(&self) -> Vec<Array<'_>> {
+        vec![Array::floats("depth", &[self.height, self.width], &self.values)]
+    }
+
+    fn file(&self, _index: usize) -> Result<Vec<u8>> {
+        Ok(npy::encode(&Tensor::new([self.height, self.width], self.values.clone()), Element::Float32))
+    }
+
+    fn draw(&self, picture: Picture, legend: bool) -> Picture {
+        view::draw(self, picture, legend)
+    }
+}
+
 struct Depth(Recipe);
 
 impl Decoder for Depth {
-    type Answer = DepthMap;
-
-    fn decode(&self, outputs: Vec<Tensor>, query: Query, map: &mut DepthMap) -> Result<()> {
-        let values = map.reset(query.size);
-        values.fill(f32::NAN);
+    fn decode(&self, outputs: Vec<Tensor>, query: Query, spare: Spare) -> Result<Box<dyn Answer>> {
+        let mut map = DepthMap::blank(query.size, spare);
+        map.values.fill(f32::NAN);
         InverseMap::new(&self.0, query.size).for_each(&outputs[0].data, |run| {
-            values[run.pixels.clone()]
-                .iter_mut()
-                .zip(run.values(0))
-                .for_each(|(depth, value)| *depth = value);
+            let depths = map.values[run.pixels.clone()].iter_mut();
+            depths.zip(run.values(0)).for_each(|(depth, value)| *depth = value);
             Ok(())
-        })
-    }
-
-    fn map<'a>(&self, map: &'a DepthMap) -> Option<Array<'a>> {
-        Some(Array::floats("depth", &[map.height, map.width], &map.values))
-    }
-
-    fn map_memory<'a>(&self, map: &'a mut DepthMap) -> Option<&'a mut Floats> {
-        Some(&mut map.values)
-    }
-
-    fn json(&self, map: &DepthMap, _page: bool) -> Value {
-        let [min, max] = map.range();
-        json!({"width": map.width, "height": map.height, "min": min, "max": max})
+        })?;
+        Ok(Box::new(map))
     }
 
     fn recipe(&self) -> Option<&Recipe> {
         Some(&self.0)
     }
 
-    fn on_gpu(&self) -> Option<&dyn GpuDecoder<DepthMap>> {
+    fn on_gpu(&self) -> Option<&dyn GpuDecoder> {
         Some(self)
-    }
-
-    fn compare(&self, answers: Comparison<DepthMap>, agreement: &mut Agreement) -> Result<bool> {
-        let Comparison { actual, expected, limits, .. } = answers;
-        let error = relative_error(&actual.values, &expected.values);
-        agreement.answer = Some(format!("depth map within {error:.1e}"));
-        Ok(error <= limits.error)
-    }
-
-    fn file(&self, map: &DepthMap, _index: usize) -> Result<Vec<u8>> {
-        Ok(npy::encode(&Tensor::new([map.height, map.width], map.values.to_vec()), Element::Float32))
-    }
-
-    fn draw(&self, map: &DepthMap, picture: Picture, legend: bool) -> Picture {
-        view::draw(map, picture, legend)
-    }
-
-    fn scorer(&self, folder: &Path, pictures: &[Known], _: &Parameters) -> Result<Box<dyn Scorer>> {
-        Ok(Box::new(errors::Errors::new(folder, pictures)?))
     }
 }
 
-impl GpuDecoder<DepthMap> for Depth {
+impl Compare for Depth {
+    fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
+        let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.own::<DepthMap>());
+        let error = relative_error(&actual.values, &expected.values);
+        agreement.answer = Some(format!("depth map within {error:.1e}"));
+        Ok(error <= answers.limits.error)
+    }
+}
+
+impl GpuDecoder for Depth {
     fn kernels(&self) -> Vec<KernelSource> {
         vec![upsample::kernel(&self.0, concat!(include_str!("../upsample.cu"), include_str!("map.cu")))]
     }
 
-    fn buffers(&self, query: Query) -> Result<AfterBuffers> {
-        Ok(InverseMap::new(&self.0, query.size).buffers(size_of::<f32>()))
+    fn needs(&self, query: Query) -> Result<Needs> {
+        Ok(InverseMap::new(&self.0, query.size).needs(size_of::<f32>()))
     }
 
-    fn receive(&self, query: Query, result: Receive, map: &mut DepthMap) -> Result<()> {
-        result(0, bytemuck::cast_slice_mut(map.reset(query.size)))
+    fn receive(&self, query: Query, result: Receive, spare: Spare) -> Result<Box<dyn Answer>> {
+        let mut map = DepthMap::blank(query.size, spare);
+        result(0, bytemuck::cast_slice_mut(&mut map.values))?;
+        Ok(Box::new(map))
     }
 }

@@ -24,12 +24,9 @@ fn distance(a: [f32; 4], b: [f32; 4], pixel: f32) -> f32 {
 }
 
 /// The task's comparison.
-pub fn compare(
-    detector: &Detector,
-    answers: &Comparison<Detections>,
-    agreement: &mut Agreement,
-) -> Result<bool> {
-    let Comparison { actual, expected, outputs, query, limits } = *answers;
+pub fn compare(detector: &Detector, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
+    let Comparison { outputs, query, limits, .. } = answers;
+    let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.own::<Detections>());
     let (shapes, filter) = (&detector.outputs, detector.filter(query.parameters)?);
     let placement = Placement::new(detector, query.size);
     let (slack, pixel) =

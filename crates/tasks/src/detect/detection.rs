@@ -1,12 +1,14 @@
 //! One detection, in the picture's pixels.
 
 use serde::Serialize;
+use vision::Region;
 use vision::card::Size;
 use vision::geometry::spans;
 
 use super::outputs::Extra;
 use super::{Detector, InstanceMask};
 use crate::Array;
+use crate::stages::Stages;
 
 /// One object that a detector found. Coordinates are the picture's, and (0, 0) is its top left corner.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -33,6 +35,58 @@ pub struct Detection {
     /// The number that it keeps from frame to frame.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub track: Option<u64>,
+    /// In a pipeline, the answers of the later stages that ran on it.
+    #[serde(skip_serializing_if = "Stages::is_empty")]
+    pub stages: Stages,
+}
+
+impl Detection {
+    /// Takes it from `region` to the frame, which has this size.
+    pub(super) fn place(&mut self, region: &Region, frame: Size) {
+        let sides = [frame.width as f32, frame.height as f32];
+        let [x1, y1, x2, y2] = self.bounds;
+        let outline = self.oriented.map_or([[x1, y1], [x2, y1], [x2, y2], [x1, y2]], corners);
+        let [a, b, c, d] = outline.map(|corner| region.to_frame(corner));
+        let bounds = around(&[a, b, c, d]);
+        self.bounds = std::array::from_fn(|at| bounds[at].clamp(0.0, sides[at % 2]));
+        if self.oriented.is_some() {
+            let centre = [0, 1].map(|axis| (a[axis] + b[axis] + c[axis] + d[axis]) / 4.0);
+            let along = [0, 1].map(|axis| (b[axis] - a[axis] + c[axis] - d[axis]) / 2.0);
+            let across = [0, 1].map(|axis| (d[axis] - a[axis] + c[axis] - b[axis]) / 2.0);
+            let [width, height] = [along, across].map(|[x, y]| x.hypot(y));
+            self.oriented = Some([centre[0], centre[1], width, height, along[1].atan2(along[0])]);
+        }
+        for [x, y, _] in &mut self.keypoints {
+            let placed = region.to_frame([*x, *y]);
+            *x = placed[0].clamp(0.0, sides[0]);
+            *y = placed[1].clamp(0.0, sides[1]);
+        }
+        self.mask = self.mask.as_ref().map(|mask| mask.placed(region, frame, self.bounds));
+    }
+}
+
+/// For each later stage, which detections it ran on, and a row of its answer for each.
+fn later_arrays(all: &[Detection]) -> Vec<Array<'static>> {
+    let mut names: Vec<&str> = all.iter().flat_map(|one| one.stages.iter().map(|(name, _)| name)).collect();
+    names.sort_unstable();
+    names.dedup();
+    let mut arrays = Vec::new();
+    for name in names {
+        let rows = || all.iter().zip(0..).filter_map(|(one, row)| Some((row, one.stages.get(name)?)));
+        let labels = || rows().map(|(_, later)| later.answer().label().unwrap_or(("", f32::NAN)));
+        let count = rows().count();
+        let points = rows().flat_map(|(_, later)| later.points().unwrap_or_default().as_flattened());
+        let embeddings = rows().flat_map(|(_, later)| later.embedding().unwrap_or_default());
+        let own = [
+            Array::integers("rows", rows().map(|(row, _)| row)),
+            Array::texts("labels", labels().map(|(label, _)| label)),
+            Array::table("scores", count, labels().map(|(_, score)| score)),
+            Array::table("keypoints", count, points.copied()),
+            Array::table("embedding", count, embeddings.copied()),
+        ];
+        arrays.extend(own.map(|array| array.within(name)));
+    }
+    arrays
 }
 
 /// The arrays of docs/protocol.md. Those that no detection has numbers for have no columns.
@@ -51,6 +105,7 @@ pub fn arrays(all: &[Detection]) -> Vec<Array<'static>> {
         Array::integers("run_counts", runs().map(|runs| runs.len() as i64)),
         Array::integers("runs", runs().flatten().flatten().map(|&at| at.into())),
     ]);
+    arrays.extend(later_arrays(all));
     arrays
 }
 

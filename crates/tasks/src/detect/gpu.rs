@@ -1,6 +1,6 @@
 //! Picks the detections on the GPU: `select.cu`, `suppress.cu` and `masks.cu`, whose memory `shared.cu` lays out.
 
-use engine::accelerator::{AfterBuffers, KernelSource};
+use engine::device::KernelSource;
 use report::{Result, ensure};
 use vision::card::Size;
 use vision::geometry::spans;
@@ -8,9 +8,9 @@ use vision::geometry::spans;
 use super::detection::{Kept, Placement};
 use super::outputs::{Extra, Outputs};
 use super::select::HIGHEST_SCORE;
-use super::{Detections, Detector, InstanceMask};
+use super::{Detector, InstanceMask};
 use crate::upsample::table_entry;
-use crate::{GpuDecoder, Query, Receive};
+use crate::{Answer, GpuDecoder, Needs, Query, Receive, Spare};
 
 /// The words before the records, in the result and in the scratch memory.
 const HEADER: usize = 2;
@@ -42,7 +42,7 @@ impl Detector {
     }
 }
 
-impl GpuDecoder<Detections> for Detector {
+impl GpuDecoder for Detector {
     fn kernels(&self) -> Vec<KernelSource> {
         let Outputs { classes, candidates, has_corners, extra } = self.outputs;
         let (prototypes, size) = self.prototypes().unwrap_or((0, Size { width: 0, height: 0 }));
@@ -74,7 +74,7 @@ impl GpuDecoder<Detections> for Detector {
         kernels
     }
 
-    fn buffers(&self, query: Query) -> Result<AfterBuffers> {
+    fn needs(&self, query: Query) -> Result<Needs> {
         let (filter, Size { width, height }) = (self.filter(query.parameters)?, query.size);
         let mask_words =
             self.prototypes().map_or(0, |_| (MASK_ROOM.0 * width * height.div_ceil(32)).min(MASK_ROOM.1));
@@ -108,14 +108,14 @@ impl GpuDecoder<Detections> for Detector {
             }
         }
         let records = HEADER + filter.picked() * self.record_words();
-        Ok(AfterBuffers {
+        Ok(Needs {
             table,
             result: 4 * (records + mask_words),
             scratch: 4 * (2 + 2 * self.capacity() + records),
         })
     }
 
-    fn receive(&self, query: Query, result: Receive, answer: &mut Detections) -> Result<()> {
+    fn receive(&self, query: Query, result: Receive, _: Spare) -> Result<Box<dyn Answer>> {
         let (most, each) = (self.filter(query.parameters)?.picked(), self.record_words());
         let mut words = vec![0_u32; HEADER + most.min(FIRST_RECORDS) * each];
         result(0, bytemuck::cast_slice_mut(&mut words))?;
@@ -140,8 +140,7 @@ impl GpuDecoder<Detections> for Detector {
             detection.mask = self.prototypes().map(|_| mask(query.size, place, bits)).transpose()?;
             Ok(detection)
         };
-        *answer = self.answer(query, records.chunks_exact(each).map(detection).collect::<Result<_>>()?)?;
-        Ok(())
+        Ok(Box::new(self.answer(query, records.chunks_exact(each).map(detection).collect::<Result<_>>()?)?))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The pixels of one object, as runs down the picture's columns.
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
+use vision::Region;
 use vision::card::Size;
 
 /// The pixels of a picture that belong to one detection.
@@ -64,6 +65,27 @@ impl InstanceMask {
             mask.add(0, start, end.saturating_sub(start));
         }
         mask
+    }
+
+    /// The mask of a picture that is `region` of a frame of this size, as a mask of that frame within `bounds`.
+    pub(super) fn placed(&self, region: &Region, frame: Size, bounds: [f32; 4]) -> Self {
+        let back = region.matrix.inverse();
+        let [left, top] = [bounds[0], bounds[1]].map(|at| at as usize);
+        let [right, bottom] = [bounds[2], bounds[3]].map(|at| at.ceil() as usize);
+        let mut mask = Self::empty(frame);
+        for (x, y) in (left..right).flat_map(|x| (top..bottom).map(move |y| (x, y))) {
+            let [u, v] = back.apply([x as f64 + 0.5, y as f64 + 0.5]);
+            if u >= 0.0 && v >= 0.0 && self.contains(u as usize, v as usize) {
+                mask.add(x, y, 1);
+            }
+        }
+        mask
+    }
+
+    /// The pixels of both it and `other`, a mask of the same picture.
+    pub(super) fn union(&self, other: &Self) -> Self {
+        let runs = self.runs.iter().chain(&other.runs).map(|run| run.map(|at| at as usize));
+        Self::of_runs(self.size, runs.collect())
     }
 
     /// The mask of COCO's run lengths, which start with pixels that are not its own.

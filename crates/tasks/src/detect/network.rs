@@ -30,7 +30,10 @@ pub fn read(
     let mut source = spec.source.clone();
     let mut filled = Vec::new();
     for name in SIZES.into_iter().chain([PIXEL_MASK]) {
-        filled.extend(source.fill_with_ones(name)?.then_some(name));
+        if source.input_lengths(name).is_ok() {
+            source.fill_input(name, &[1.0])?;
+            filled.push(name);
+        }
     }
     let cut = if options.output.is_none() { source.without_tail()? } else { None };
     let (source, tail) = cut.map_or((source, None), |(source, tail)| (source, Some(tail)));

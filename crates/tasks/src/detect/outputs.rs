@@ -62,8 +62,8 @@ impl Head {
         values
     }
 
-    /// The graph that gives its outputs. `b` holds its tables.
-    pub fn finish(&self, mut b: Builder) -> Result<Graph> {
+    /// The graph that gives its outputs, and then the model's `states`. `b` holds its tables.
+    pub fn finish(&self, mut b: Builder, states: &[(Port, ValueId)]) -> Result<Graph> {
         let mut outputs = vec![(SCORES, self.scores.value)];
         outputs.push(match self.boxes {
             Boxes::Corners(table) => (CORNERS, table.value),
@@ -83,6 +83,7 @@ impl Head {
             None => {}
         }
         outputs.into_iter().for_each(|(name, value)| b.output(name, Element::Float32, value));
+        states.iter().for_each(|(port, value)| b.output(&port.name, port.element, *value));
         rewrite::simplify(&b.finish())
     }
 }

@@ -3,8 +3,8 @@
 use vision::labels::Color;
 use vision::{Canvas, Picture, blend};
 
+use super::Detection;
 use super::detection::corners;
-use super::{Detection, Detections};
 
 const GLYPH: usize = Canvas::GLYPH;
 const MOST_LETTERS: usize = 24;
@@ -31,9 +31,9 @@ const LIMBS: [[usize; 2]; 16] = [
     [14, 16],
 ];
 
-/// Draws the masks, then the outlines and points, then the labels, each with the best detection on top.
-pub fn draw(answer: &Detections, colors: &[Color], mut picture: Picture) -> Picture {
-    let shown = || answer.all.iter().rev().filter(|detection| detection.score > answer.drawn_above);
+/// Draws the masks, what later stages found, the outlines and points, and the labels, each with the best detection on top.
+pub fn draw(detections: &[&Detection], colors: &[Color], mut picture: Picture) -> Picture {
+    let shown = || detections.iter().rev().copied();
     let color = |detection: &Detection, opacity| {
         let [red, green, blue, _] = colors[detection.id];
         [red, green, blue, opacity]
@@ -46,6 +46,9 @@ pub fn draw(answer: &Detections, colors: &[Color], mut picture: Picture) -> Pict
     {
         mask.pixels()
             .for_each(|[x, y]| blend(&mut pixels[y * size.width + x], color(detection, MASK_OPACITY)));
+    }
+    for (_, later) in shown().flat_map(|detection| detection.stages.iter()) {
+        picture = later.draw(picture, false);
     }
     let mut canvas = Canvas::new(picture);
     shown().for_each(|detection| outline(&mut canvas, detection, color(detection, 255)));
@@ -75,11 +78,14 @@ fn outline(canvas: &mut Canvas, detection: &Detection, color: Color) {
     }
 }
 
-/// Writes the track, the class and the score above the box, or inside it at the picture's edge.
+/// Writes the track, the class, the score and what later stages say above the box, or inside it at the picture's edge.
 fn label(canvas: &mut Canvas, detection: &Detection, color: Color) {
     let name: String = detection.label.chars().take(MOST_LETTERS).collect();
     let track = detection.track.map_or(String::new(), |track| format!("#{track} "));
-    let text = format!("{track}{name} {:.0}%", 100.0 * detection.score);
+    let mut text = format!("{track}{name} {:.0}%", 100.0 * detection.score);
+    for (label, _) in detection.stages.iter().filter_map(|(_, later)| later.answer().label()) {
+        text.extend(" ".chars().chain(label.chars().take(MOST_LETTERS)));
+    }
     let extent = [text.chars().count() * GLYPH + 4, GLYPH + 4];
     let highest = shape(detection).into_iter().min_by(|a, b| a[1].total_cmp(&b[1])).unwrap_or_default();
     let [x, y] = highest.map(|at| at as usize / canvas.dot);

@@ -14,6 +14,8 @@ use super::families::{self, FAMILIES, Family, Suppression};
 use super::filter::MOST;
 use super::network::{self, Network};
 use super::outputs::{Head, SCORES};
+use super::text_lines;
+use crate::Roles;
 use crate::evidence::{after_layers, or_raw, picture_size};
 use crate::grounds::{Choice, Question, Subject};
 use crate::task::Adopted;
@@ -32,11 +34,18 @@ pub fn adopt(
     if spec.source.output_names().first() == Some(&SCORES) {
         return if named.is_some() { Ok(None) } else { Err(lacks_its_card()) };
     }
-    let Some(Network { graph, mut notes, tail, was_told_size }) = network::read(spec, options, ordinary)?
+    if named.is_some_and(|family| family.name == text_lines::FAMILY.name) {
+        return ordinary().map(text_lines::adopt).transpose();
+    }
+    let Some(Network { mut graph, mut notes, tail, was_told_size }) = network::read(spec, options, ordinary)?
     else {
         return Ok(None);
     };
-    let Some(size) = picture_size(graph.inputs(), spec.settings.layout) else { return Ok(None) };
+    let roles = Roles::of(&spec.settings);
+    let Some(size) = picture_size(roles.own_inputs(graph.inputs()), spec.settings.layout) else {
+        return Ok(None);
+    };
+    let states = graph.take_outputs(roles.states);
     let export = Export {
         graph: &graph,
         size,
@@ -73,7 +82,11 @@ pub fn adopt(
 
     let of_tail = tail.as_ref().map(|tail| rules_of(tail, family)).unwrap_or_default();
     let settings = head.settings.clone().over(Settings { head: Some(family.name.into()), ..of_tail });
-    Ok(Some(Adopted { imported: Imported { graph: head.finish(builder)?, notes }, settings, questions }))
+    Ok(Some(Adopted {
+        imported: Imported { graph: head.finish(builder, &states)?, notes },
+        settings,
+        questions,
+    }))
 }
 
 /// What each family that `export` fits makes of it.

@@ -16,30 +16,35 @@ use crate::Prediction;
 use crate::files::{Report, ReportKind};
 use crate::truth::Known;
 
-pub const COCO: ReportKind =
-    ReportKind { name: "coco", value_name: "OUT.json", help: "Write all detections here, as COCO's results" };
+pub const COCO: ReportKind = ReportKind {
+    name: "coco",
+    value_name: "OUT.json",
+    help: "Write all detections here, as COCO's results",
+    start: |decoder, path, pictures, truth| coco(decoder.own(), path, pictures, truth),
+};
 pub const YOLO: ReportKind = ReportKind {
     name: "yolo",
     value_name: "DIR",
     help: "Write NAME.txt for each picture here, as YOLO's labels",
+    start: |_, path, pictures, _| Ok(yolo(path, pictures)),
 };
 
-/// What writes `kind`. COCO's results take their IDs from the file `truth`, if there is one.
-pub fn new(
-    kind: ReportKind,
+fn yolo(folder: &Path, pictures: &[Known]) -> Box<dyn Report> {
+    let file = |picture: &Known| {
+        let mut name = folder.join(&picture.output_name).into_os_string();
+        name.push(".txt");
+        name.into()
+    };
+    Box::new(Yolo { paths: pictures.iter().map(file).collect(), texts: Mutex::default() })
+}
+
+/// COCO's results take their IDs from the file `truth`, if there is one.
+fn coco(
+    detector: &Detector,
     path: &Path,
     pictures: &[Known],
     truth: Option<&Path>,
-    detector: &Detector,
 ) -> Result<Box<dyn Report>> {
-    if kind == YOLO {
-        let file = |picture: &Known| {
-            let mut name = path.join(&picture.output_name).into_os_string();
-            name.push(".txt");
-            name.into()
-        };
-        return Ok(Box::new(Yolo { paths: pictures.iter().map(file).collect(), texts: Mutex::default() }));
-    }
     let labels = &detector.recipe.labels;
     let truth = truth.filter(|path| !is_yolo(path)).map(|path| CocoFile::open(path, pictures)).transpose()?;
     let image = |(index, picture): (usize, &Known)| {

@@ -15,7 +15,7 @@ use report::{Error, Result, ensure};
 use vision::card::{Layout, Size};
 use vision::{Settings, Spec};
 
-use crate::{Output, Recipe};
+use crate::{Output, Recipe, Roles};
 pub use ending::{Ending, LastLayer, scores_behind};
 pub(crate) use ending::{after_layers, ancestors, last_layer, only_moves};
 pub(crate) use normalisation::{own_normalisation, shown_pixels};
@@ -26,9 +26,9 @@ pub use shape::OutputShape;
 pub struct Evidence<'a> {
     /// Its graph, unless we could not translate it.
     pub graph: Option<&'a Graph>,
-    /// Its inputs.
+    /// Its inputs, less a right picture and its states.
     pub inputs: &'a [Port],
-    /// Its outputs; at least one.
+    /// Its outputs, less its states; at least one.
     pub outputs: &'a [Port],
     /// What its flags, card and metadata say.
     pub settings: &'a Settings,
@@ -56,7 +56,10 @@ pub(crate) fn picture_size(inputs: &[Port], layout: Option<Layout>) -> Option<Si
 impl<'a> Evidence<'a> {
     /// Looks at `network`, which is that of `spec`.
     pub fn new(spec: &'a Spec, network: &'a Network) -> Result<Self> {
-        let (graph, inputs, outputs) = (network.graph(), network.inputs(), network.outputs());
+        let roles = Roles::of(&spec.settings);
+        let graph = network.graph();
+        let inputs = roles.own_inputs(network.inputs());
+        let outputs = roles.own_outputs(network.outputs());
         ensure!(!outputs.is_empty(), Input, "the model has no output");
         Ok(Self {
             graph,
@@ -126,6 +129,12 @@ impl<'a> Evidence<'a> {
     /// The bounds of a value of the graph.
     pub fn bounds(&self, value: ValueId) -> Bounds {
         self.graph.map_or(Bounds::ANY, |graph| self.bounds.get_or_init(|| bounds::of(graph))[value.0])
+    }
+
+    /// Whether the graph keeps its output number `index` from 0 to 1.
+    pub fn gives_probabilities(&self, index: usize) -> bool {
+        let limits = Bounds::new(-0.001, 1.001);
+        self.graph.is_some_and(|graph| self.bounds(graph.output_values()[index]).is_within(limits))
     }
 
     fn output_bounds(&self) -> Bounds {

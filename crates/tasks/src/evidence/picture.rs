@@ -82,11 +82,11 @@ impl PictureInput {
 /// The layout, channel count and size of a model's one picture input.
 pub(super) fn geometry(inputs: &[Port], asked: Option<Layout>) -> Result<(Layout, usize, Size)> {
     let [Port { name, shape, .. }] = inputs else {
-        return Err(or_raw(error!(
-            Unsupported,
-            "the model has {}, not one picture",
-            report::count(inputs.len(), "input")
-        )));
+        let error =
+            error!(Unsupported, "the model has {}, not one picture", report::count(inputs.len(), "input"));
+        return Err(error.hint(
+            "give the others their roles in a card's `[inputs]`; or `--task raw` deploys any model, and `jrun infer` gives its tensors",
+        ));
     };
     let &[batch, a, b, c] = &shape[..] else {
         return Err(or_raw(error!(

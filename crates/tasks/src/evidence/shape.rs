@@ -6,7 +6,7 @@ use vision::card::{Layout, Size};
 
 use super::detector::looks_like_a_detector;
 use super::{Evidence, ancestors, or_raw};
-use crate::{Output, Task};
+use crate::Output;
 
 /// So many numbers at each position of a map. A row of numbers is a map of one position.
 #[derive(Clone, Copy, Debug)]
@@ -80,9 +80,9 @@ impl OutputShape {
         self.size != Output::POINT
     }
 
-    /// The output as plain numbers for `task`.
-    pub fn for_task(self, task: Task) -> Output {
-        Output::new(task, self.layout, self.depth, self.size)
+    /// The output as plain numbers.
+    pub fn plain(self) -> Output {
+        Output::new(self.layout, self.depth, self.size)
     }
 }
 

@@ -80,6 +80,13 @@ impl Grounds<'_> {
                 trial = None;
                 continue;
             }
+            if findings.pixels.is_none()
+                && let Some(shown) = runner.as_mut().and_then(|runner| photos::decoding(&interface, runner))
+            {
+                notes.push(format!("its outputs for the built-in photos show `{}`", shown.as_flags()));
+                spec.add(Origin::Trial, shown);
+                continue;
+            }
             interface.open.extend(findings.question(spec));
             if interface.open.is_empty() || self.leaves_open {
                 interface.open.splice(0..0, questions);
@@ -123,7 +130,7 @@ fn refuse_twice(spec: &Spec, interface: &Interface, graph: &Graph) -> Result<()>
     };
     let plain = Settings { preset: Some(own.takes), ..Settings::default() };
     let expected =
-        PictureInput::new(&plain.clone().over(spec.settings.clone()), &interface.inputs)?.preprocess;
+        PictureInput::new(&plain.clone().over(spec.settings.clone()), &interface.inputs[..1])?.preprocess;
     let is_shifted_twice = own.subtracts_a_mean && recipe.input.mean.iter().any(|&mean| mean != 0.0);
     // Some models were really trained with two divisions, and their first layer shows that.
     let is_scaled_twice = || {

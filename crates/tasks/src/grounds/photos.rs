@@ -48,6 +48,14 @@ pub fn trial(spec: &Spec, interface: &Interface, runner: Option<&mut Runner>) ->
     interface.recipe.as_ref().map(run).unwrap_or_default()
 }
 
+/// The settings of the decoder that the photos show, if those are the only ones that have no ground.
+pub fn decoding(interface: &Interface, runner: &mut Runner) -> Option<Settings> {
+    let [Question { subject: Subject::Decoding, .. }] = interface.open[..] else { return None };
+    let input = &interface.recipe.as_ref()?.input;
+    let outputs = Photo::ALL.map(|photo| runner.outputs(input, &input.in_own_units(photo.picture())).ok());
+    (interface.task.trial)(&*interface.decoder, &outputs.into_iter().collect::<Option<Vec<_>>>()?)
+}
+
 struct Trial<'a, 'b> {
     spec: &'a Spec,
     interface: &'a Interface,

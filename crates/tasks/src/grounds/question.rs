@@ -16,6 +16,8 @@ pub enum Subject {
     Scores,
     /// What a pixel's values become.
     Pixels,
+    /// How a task's decoder reads the outputs, such as where a reader's blank is.
+    Decoding,
 }
 
 /// One answer to a question.

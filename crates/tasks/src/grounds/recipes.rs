@@ -53,7 +53,7 @@ pub fn candidates(spec: &Spec, interface: &Interface, current: &Preprocess) -> V
     let mut all: Vec<Candidate> = Vec::new();
     for (settings, about) in signed.into_iter().chain(both_orders) {
         let Ok(picture) =
-            PictureInput::new(&spec.supposing(Origin::Trial, settings.clone()), &interface.inputs)
+            PictureInput::new(&spec.supposing(Origin::Trial, settings.clone()), &interface.inputs[..1])
         else {
             continue;
         };
@@ -71,8 +71,8 @@ pub fn candidates(spec: &Spec, interface: &Interface, current: &Preprocess) -> V
     all
 }
 
-/// A network's first convolution, on the CPU.
-pub struct FirstLayer(Cpu);
+/// A network's first convolution on the CPU, and the network's inputs.
+pub struct FirstLayer(Cpu, Vec<graph::Port>);
 
 impl FirstLayer {
     /// The first convolution of `graph`. `None` if a normalisation follows, since its scale is then arbitrary.
@@ -81,12 +81,15 @@ impl FirstLayer {
         if graph.nodes()[place..].iter().take(4).any(|node| matches!(node.op, Op::Norm { .. })) {
             return None;
         }
-        Cpu::new(&graph.ending_at(graph.nodes()[place].output())).ok().map(Self)
+        Cpu::new(&graph.ending_at(graph.nodes()[place].output()))
+            .ok()
+            .map(|cpu| Self(cpu, graph.inputs().to_vec()))
     }
 
     /// Whether the median deviation of its channels is within `range`, for a photo that is prepared as `input`.
     pub fn gives(&mut self, range: Range<f64>, input: &Preprocess) -> bool {
-        let Ok(outputs) = self.0.infer(vec![input.apply(&Photo::Astronaut.picture().frame())]) else {
+        let picture = input.apply(&Photo::Astronaut.picture().frame());
+        let Ok(outputs) = self.0.infer(crate::model::with_zeros(&self.1, vec![picture])) else {
             return false;
         };
         let deviation = |channel: &[f32]| {

@@ -5,8 +5,9 @@ use graph::{Graph, Tensor};
 use report::Result;
 use vision::{Picture, Preprocess};
 
+use crate::model::with_zeros;
 use crate::parameters::Parameters;
-use crate::{Interface, Prediction, Query, Recipe};
+use crate::{Interface, Prediction, Query};
 
 /// A graph on the CPU. It is loaded when it is first asked, since many models need no trial.
 pub struct Runner<'a> {
@@ -25,7 +26,7 @@ impl<'a> Runner<'a> {
             Some(cpu) => cpu,
             empty => empty.insert(Cpu::new(self.graph)?),
         };
-        cpu.infer(vec![input.apply(&picture.frame())])
+        cpu.infer(with_zeros(self.graph.inputs(), vec![input.apply(&picture.frame())]))
     }
 
     /// What `interface` makes of those outputs.
@@ -36,13 +37,6 @@ impl<'a> Runner<'a> {
         picture: &Picture,
         parameters: &Parameters,
     ) -> Result<Prediction> {
-        let mut outputs = self.outputs(input, picture)?;
-        outputs.truncate(interface.decoding.0.outputs());
-        if !outputs.iter().flat_map(|tensor| &tensor.data).all(|number| number.is_finite()) {
-            return Err(Recipe::not_finite());
-        }
-        let mut prediction = Prediction::blank(interface);
-        let query = Query { size: picture.size(), parameters };
-        interface.decoding.0.decode(outputs, query, &mut *prediction.answer).map(|()| prediction)
+        interface.decode(self.outputs(input, picture)?, Query { size: picture.size(), parameters }, None)
     }
 }

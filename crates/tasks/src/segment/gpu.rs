@@ -1,12 +1,12 @@
 //! A segmenter's mask on the GPU: the kernels' constants and their memory.
 
-use engine::accelerator::{AfterBuffers, KernelSource};
+use engine::device::KernelSource;
 use report::Result;
 use vision::card::Scores;
 
-use super::{Mask, Segmenter};
+use super::Segmenter;
 use crate::upsample::{self, InverseMap};
-use crate::{GpuDecoder, Query, Receive, Recipe};
+use crate::{Answer, GpuDecoder, Needs, Query, Receive, Recipe, Spare};
 
 /// The grid that `nodes.cu` describes.
 struct Nodes {
@@ -35,9 +35,9 @@ impl Nodes {
     }
 }
 
-impl GpuDecoder<Mask> for Segmenter {
+impl GpuDecoder for Segmenter {
     fn kernels(&self) -> Vec<KernelSource> {
-        let (Recipe { output, labels, .. }, nodes) = (&self.0, Nodes::new(&self.0));
+        let (Recipe { output, labels, .. }, nodes) = (&*self.0, Nodes::new(&self.0));
         let kernel = |text, threads| {
             let mut kernel = KernelSource { threads, ..upsample::kernel(&self.0, text) };
             kernel.integers.extend([
@@ -61,14 +61,16 @@ impl GpuDecoder<Mask> for Segmenter {
         leaders.into_iter().chain([kernel(mask, None)]).collect()
     }
 
-    fn buffers(&self, query: Query) -> Result<AfterBuffers> {
-        let buffers = InverseMap::new(&self.0, query.size).buffers(1 + usize::from(self.0.wide_masks()));
+    fn needs(&self, query: Query) -> Result<Needs> {
+        let needs = InverseMap::new(&self.0, query.size).needs(1 + usize::from(self.0.wide_masks()));
         let nodes = Nodes::new(&self.0);
         let scratch = if self.0.output.depth > 1 { 4 * 2 * nodes.ranks * nodes.plane() } else { 0 };
-        Ok(AfterBuffers { scratch, ..buffers })
+        Ok(Needs { scratch, ..needs })
     }
 
-    fn receive(&self, query: Query, result: Receive, mask: &mut Mask) -> Result<()> {
-        result(0, mask.reset(&self.0, query.size))
+    fn receive(&self, query: Query, result: Receive, spare: Spare) -> Result<Box<dyn Answer>> {
+        let mut answer = self.blank(spare);
+        result(0, answer.mask.reset(&self.0, query.size))?;
+        Ok(answer)
     }
 }

@@ -7,7 +7,6 @@ use report::Result;
 use serde::Serialize;
 use vision::card::{Fit, Scores, Size};
 use vision::encode_png;
-use vision::geometry::Between;
 
 use crate::upsample::InverseMap;
 use crate::{Array, Recipe};
@@ -48,7 +47,7 @@ impl Default for Mask {
 
 impl Recipe {
     /// Whether masks need 16 bits. The highest ID is kept for pixels with no class, if there can be any.
-    pub fn wide_masks(&self) -> bool {
+    pub(crate) fn wide_masks(&self) -> bool {
         self.labels.len()
             + usize::from(
                 self.input.fit == Fit::Crop || self.input.crop_fraction.is_some() || self.is_multilabel(),
@@ -66,11 +65,6 @@ impl Recipe {
         let mut palette: Vec<u8> = self.colors.iter().flat_map(|color| &color[..3]).copied().collect();
         palette.resize(3 * 256, 255);
         palette
-    }
-
-    /// Where each column and each row of a picture lies in the output.
-    pub fn way_back(&self, picture: Size) -> [Vec<Option<Between>>; 2] {
-        [0, 1].map(|axis| InverseMap::new(self, picture).axis(axis).collect())
     }
 }
 
@@ -90,17 +84,15 @@ fn leaders(recipe: &Recipe, scores: &[f32]) -> Vec<usize> {
 
 impl Mask {
     /// Makes this a mask for a picture of `size`, and gives the bytes to fill.
-    pub fn reset(&mut self, recipe: &Recipe, size: Size) -> &mut [u8] {
+    pub(super) fn reset(&mut self, recipe: &Recipe, size: Size) -> &mut [u8] {
         (self.size, self.wide, self.counts) = (size, recipe.wide_masks(), OnceLock::new());
         self.bytes.resize(size.width * size.height * (1 + usize::from(self.wide)), 0);
         &mut self.bytes
     }
 
     /// Fills the mask from a segmenter's output: scores are enlarged first, then the best is taken.
+    #[doc(hidden)]
     pub fn fill(&mut self, recipe: &Recipe, scores: &[f32], size: Size) -> Result<()> {
-        if !scores.iter().all(|score| score.is_finite()) {
-            return Err(Recipe::not_finite());
-        }
         let (threshold, holds_ids) = (recipe.output.threshold(), recipe.output.scores == Scores::Ids);
         let floor = if recipe.is_multilabel() { recipe.output.even_odds() } else { f32::NEG_INFINITY };
         let needs_scores = threshold.is_some() || holds_ids || recipe.is_multilabel();

@@ -5,7 +5,7 @@ mod iou;
 mod mask;
 mod overlay;
 
-use std::path::Path;
+use std::sync::Arc;
 
 use graph::Tensor;
 use report::{Result, count, ensure};
@@ -16,10 +16,10 @@ use crate::check::{Agreement, Tolerance};
 use crate::evidence::Evidence;
 use crate::files::FileKind;
 use crate::parameters::Parameters;
-use crate::truth::{Known, Scorer, TruthFlag};
+use crate::truth::TruthFlag;
 use crate::{
-    Array, Claim, Comparison, Decoder, Decoding, Definition, Deviation, GpuDecoder, Measure, Prediction,
-    Query, Recipe, Row, Task, classes,
+    Answer, Array, Claim, Compare, Comparison, Decoder, Definition, Deviation, GpuDecoder, Measure,
+    Prediction, Query, Recipe, Row, Spare, classes,
 };
 pub use mask::{Mask, Share};
 pub use overlay::overlay;
@@ -45,6 +45,9 @@ pub static TASK: Definition = Definition {
     truth: Some(TruthFlag {
         value_name: "DIR",
         help: "Report mean IoU against the masks in this folder: NAME.truth.png, NAME.mask.png or NAME.png",
+        scorer: |decoder, folder, pictures, _| {
+            Ok(Box::new(iou::MeanIou::new(folder, pictures, &decoder.own::<Segmenter>().0)?))
+        },
     }),
     measure: Some(Measure {
         about: "the masks",
@@ -89,7 +92,7 @@ fn recognise(evidence: &Evidence) -> Claim {
     classes::claim(evidence, output.depth, refutation, shape)
 }
 
-fn open(evidence: &Evidence) -> Result<Decoding> {
+fn open(evidence: &Evidence) -> Result<Arc<dyn Decoder>> {
     let port = &evidence.outputs[0];
     ensure!(
         evidence.first_output()?.is_map(),
@@ -98,44 +101,84 @@ fn open(evidence: &Evidence) -> Result<Decoding> {
         port.name,
         port.shape
     );
-    Ok(Decoding::by(Segmenter(classes::recipe(evidence, Task::new(&TASK), 65535)?)))
+    Ok(Arc::new(Segmenter(classes::recipe(evidence, 65535)?.into())))
+}
+
+/// A segmenter's answer.
+struct Segmented {
+    mask: Mask,
+    recipe: Arc<Recipe>,
 }
 
 impl Prediction {
     /// A segmenter's mask.
     pub fn mask(&self) -> Option<&Mask> {
-        self.get()
+        self.get::<Segmented>().map(|answer| &answer.mask)
+    }
+
+    /// A segmenter's mask to change, unless a clone shares it.
+    #[doc(hidden)]
+    pub fn mask_mut(&mut self) -> Option<&mut Mask> {
+        Some(&mut self.answer_mut()?.get_mut::<Segmented>()?.mask)
     }
 }
 
-struct Segmenter(Recipe);
-
-impl Decoder for Segmenter {
-    type Answer = Mask;
-
-    fn decode(&self, outputs: Vec<Tensor>, query: Query, mask: &mut Mask) -> Result<()> {
-        mask.fill(&self.0, &outputs[0].data, query.size)
-    }
-
-    fn map<'a>(&self, mask: &'a Mask) -> Option<Array<'a>> {
-        Some(mask.array())
-    }
-
-    fn arrays<'a>(&self, mask: &'a Mask) -> Vec<Array<'a>> {
-        let shares = mask.shares(&self.0);
-        Array::classes(shares.iter().map(|class| (class.id, &*class.label, class.share as f32)))
-    }
-
-    fn json(&self, mask: &Mask, page: bool) -> Value {
+impl Answer for Segmented {
+    fn json(&self, page: bool) -> Value {
         let class = |share: Share| {
             let mut class = json!(share);
             if page {
-                class["color"] = json!(self.0.colors[share.id]);
+                class["color"] = json!(self.recipe.colors[share.id]);
             }
             class
         };
-        let classes: Vec<Value> = mask.shares(&self.0).into_iter().map(class).collect();
-        json!({"width": mask.size().width, "height": mask.size().height, "classes": classes})
+        let classes: Vec<Value> = self.mask.shares(&self.recipe).into_iter().map(class).collect();
+        json!({"width": self.mask.size().width, "height": self.mask.size().height, "classes": classes})
+    }
+
+    fn arrays(&self) -> Vec<Array<'_>> {
+        let shares = self.mask.shares(&self.recipe);
+        let classes =
+            Array::classes(shares.iter().map(|class| (class.id, &*class.label, class.share as f32)));
+        [self.mask.array()].into_iter().chain(classes).collect()
+    }
+
+    fn file(&self, _index: usize) -> Result<Vec<u8>> {
+        self.mask.png(&self.recipe)
+    }
+
+    fn draw(&self, picture: Picture, legend: bool) -> Picture {
+        let shares = if legend { self.mask.shares(&self.recipe) } else { Vec::new() };
+        overlay(picture, &self.mask, &self.recipe, &shares)
+    }
+
+    fn blindness(&self) -> Option<&'static str> {
+        // A mask of the commonest class alone would be near enough to this one to pass.
+        let mut shares: Vec<f64> = self.mask.shares(&self.recipe).iter().map(|class| class.share).collect();
+        if self.recipe.is_multilabel() {
+            shares.push(1.0 - shares.iter().sum::<f64>());
+        }
+        let commonest = shares.iter().copied().reduce(f64::max)? / shares.iter().sum::<f64>();
+        (commonest >= Tolerance::EQUAL).then_some("one class everywhere")
+    }
+}
+
+struct Segmenter(Arc<Recipe>);
+
+impl Segmenter {
+    /// An answer whose mask is yet to be filled, in the memory of `spare` if that has a mask.
+    fn blank(&self, spare: Spare) -> Box<Segmented> {
+        let spare = spare.and_then(|answer| answer.get_mut::<Segmented>());
+        let mask = spare.map(|answer| std::mem::take(&mut answer.mask)).unwrap_or_default();
+        Box::new(Segmented { mask, recipe: self.0.clone() })
+    }
+}
+
+impl Decoder for Segmenter {
+    fn decode(&self, outputs: Vec<Tensor>, query: Query, spare: Spare) -> Result<Box<dyn Answer>> {
+        let mut answer = self.blank(spare);
+        answer.mask.fill(&self.0, &outputs[0].data, query.size)?;
+        Ok(answer)
     }
 
     fn recipe(&self) -> Option<&Recipe> {
@@ -146,35 +189,16 @@ impl Decoder for Segmenter {
         Some(count(self.0.labels.len(), "class"))
     }
 
-    fn on_gpu(&self) -> Option<&dyn GpuDecoder<Mask>> {
+    fn on_gpu(&self) -> Option<&dyn GpuDecoder> {
         Some(self)
     }
+}
 
-    fn compare(&self, answers: Comparison<Mask>, agreement: &mut Agreement) -> Result<bool> {
-        let Comparison { actual, expected, limits, .. } = answers;
+impl Compare for Segmenter {
+    fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
+        let [actual, expected] =
+            [answers.actual, answers.expected].map(|answer| &answer.own::<Segmented>().mask);
         let equal = actual.ids().zip(expected.ids()).filter(|(a, b)| a == b).count();
-        Ok(*agreement.mask.insert(equal as f64 / expected.ids().count() as f64) >= limits.equal)
-    }
-
-    fn blindness(&self, mask: &Mask) -> Option<&'static str> {
-        // A mask of the commonest class alone would be near enough to this one to pass.
-        let mut shares: Vec<f64> = mask.shares(&self.0).iter().map(|class| class.share).collect();
-        if self.0.is_multilabel() {
-            shares.push(1.0 - shares.iter().sum::<f64>());
-        }
-        let commonest = shares.iter().copied().reduce(f64::max)? / shares.iter().sum::<f64>();
-        (commonest >= Tolerance::EQUAL).then_some("one class everywhere")
-    }
-
-    fn file(&self, mask: &Mask, _index: usize) -> Result<Vec<u8>> {
-        mask.png(&self.0)
-    }
-
-    fn draw(&self, mask: &Mask, picture: Picture, legend: bool) -> Picture {
-        overlay(picture, mask, &self.0, &if legend { mask.shares(&self.0) } else { Vec::new() })
-    }
-
-    fn scorer(&self, folder: &Path, pictures: &[Known], _: &Parameters) -> Result<Box<dyn Scorer>> {
-        Ok(Box::new(iou::MeanIou::new(folder, pictures, &self.0)?))
+        Ok(*agreement.mask.insert(equal as f64 / expected.ids().count() as f64) >= answers.limits.equal)
     }
 }

@@ -11,8 +11,9 @@ use report::{Result, count, ensure, error, note_once};
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
-use crate::Prediction;
 use crate::files::TRUTH;
+use crate::parameters::Parameters;
+use crate::{Decoder, Prediction};
 pub(crate) use retrieval::Retrieval;
 
 /// No picture's name and answer take more bytes than this.
@@ -25,7 +26,12 @@ pub struct TruthFlag {
     pub value_name: &'static str,
     /// The flag's line of help.
     pub help: &'static str,
+    /// Starts scoring.
+    pub scorer: StartScorer,
 }
+
+/// Gives what scores a model's answers for some pictures, made with some parameters, against the known ones at a path.
+pub type StartScorer = fn(&dyn Decoder, &Path, &[Known], &Parameters) -> Result<Box<dyn Scorer>>;
 
 /// A picture whose answer is known.
 #[derive(Clone, Debug)]

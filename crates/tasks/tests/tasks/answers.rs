@@ -7,7 +7,7 @@ use report::Result;
 use vision::Picture;
 use vision::card::Size;
 
-use crate::support::{Folder, HasRecipe, refused};
+use testkit::folder::{Folder, HasRecipe, refused};
 
 fn recipe(output: &[usize], flags: &str) -> Recipe {
     Folder::shaped(&[1, 3, 2, 2], output).load(flags).unwrap().recipe()
@@ -50,7 +50,9 @@ fn a_cell_with_one_leader_gives_what_comparing_every_class_would() {
     let (recipe, mut random) = (recipe(&[1, 3, 6, 8], "output_layout = 'nchw'"), fastrand::Rng::with_seed(1));
     // Class 0 leads at about half of the positions, so cells have it at any number of their corners.
     let scores: Vec<f32> = (0..3 * 48).map(|at| random.f32() + if at < 48 { 0.3 } else { 0.0 }).collect();
-    let [columns, rows] = recipe.way_back(Size { width: 61, height: 47 });
+    let [across, down] = vision::geometry::spans(&recipe.input, Size { width: 61, height: 47 });
+    let columns: Vec<_> = (0..61).map(|pixel| across.inverse(pixel, 8, false)).collect();
+    let rows: Vec<_> = (0..47).map(|pixel| down.inverse(pixel, 6, false)).collect();
     let mut expected = Vec::new();
     for (row, column) in rows.iter().flatten().flat_map(|row| columns.iter().flatten().map(move |x| (row, x)))
     {

@@ -9,7 +9,7 @@ use report::sha256;
 use vision::card::{Channels, Download, Fit};
 use vision::{Card, Settings, Spec, catalog};
 
-use crate::support::{Folder, HasRecipe, refused};
+use testkit::folder::{Folder, HasRecipe, refused};
 
 fn classifier() -> Folder {
     Folder::shaped(&[1, 3, 4, 6], &[1, 2])
@@ -92,7 +92,7 @@ fn the_built_in_cards_are_valid() {
     let model =
         Model::read(Spec::find(Path::new("sample"), &Settings::default(), &catalog::offline).unwrap())
             .unwrap();
-    assert_eq!((model.recipe().output.task().command(), model.recipe().labels.len()), ("segment", 4));
+    assert_eq!((model.interface.task.command(), model.recipe().labels.len()), ("segment", 4));
 }
 
 #[test]

@@ -1,23 +1,24 @@
-//! Picking, tracking and checking detections, with an engine that gives whatever candidates a test names.
+//! Picking, tracking and checking detections, from outputs that hold whatever candidates a test names.
 
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use engine::{Engine, Precision};
+use engine::Precision;
 use graph::export::{self, Format};
 use graph::{Builder, Element, Tensor};
-use jdeploy_tasks::check::{self, Case, Tolerance};
-use jdeploy_tasks::detect::Detection;
+use jdeploy_tasks::check::{Agreement, Tolerance};
+use jdeploy_tasks::detect::{Detection, Detector};
 use jdeploy_tasks::parameters::{Parameter, Parameters};
 use jdeploy_tasks::truth::{Headline, Known};
-use jdeploy_tasks::{Input, Model, Moment, Pipeline, Prediction, Sample, Sequence};
+use jdeploy_tasks::{Comparison, Model, Moment, Prediction, Query, TrackNumbers};
 use report::Result;
-use vision::Picture;
+use vision::card::Size;
 
-use crate::support::{Folder, port, refused};
+use testkit::folder::{Folder, port, refused};
 
 const SLOTS: usize = 4;
+const SIZE: Size = Size { width: 640, height: 64 };
 /// A class, a score, and the left edge of a box of 40x40 pixels.
 type Candidate = (usize, f32, f32);
 
@@ -28,24 +29,6 @@ fn outputs(candidates: &[Candidate]) -> Vec<Tensor> {
         (0..4).for_each(|side| boxes[side * SLOTS + slot] = [left, 10.0, left + 40.0, 50.0][side]);
     }
     vec![Tensor::new([1, 2, SLOTS], scores), Tensor::new([1, 4, SLOTS], boxes)]
-}
-
-/// Gives the next of its frames on each run, and then the last one again.
-struct Scripted(Vec<Vec<Candidate>>, usize);
-
-impl Engine for Scripted {
-    fn set_inputs(&mut self, _: Vec<Tensor>) -> Result<()> {
-        Ok(())
-    }
-
-    fn run(&mut self) -> Result<()> {
-        self.1 = self.0.len().min(self.1 + 1);
-        Ok(())
-    }
-
-    fn outputs(&mut self, _: usize) -> Result<Vec<Tensor>> {
-        Ok(outputs(&self.0[self.1 - 1]))
-    }
 }
 
 /// A detector as a release stores it, which suppresses at an IoU of 0.45 and keeps scores over 0.25.
@@ -66,14 +49,6 @@ fn model_with(keys: &str) -> Model {
     folder.load(&format!("task = 'detect'\nhead = 'yolox'\nlabels = ['cat', 'big dog']\n{keys}")).unwrap()
 }
 
-fn pipeline(frames: Vec<Vec<Candidate>>) -> Pipeline {
-    Pipeline::new(Box::new(Scripted(frames, 0)), model().interface, Precision::Fp16, &drop).unwrap()
-}
-
-fn picture() -> Picture {
-    Picture::new(640, 64, vec![0; 640 * 64 * 3]).unwrap()
-}
-
 fn parameters(pairs: &[(&str, &str)]) -> Parameters {
     let mut parameters = Parameters::default();
     for (name, value) in pairs {
@@ -82,16 +57,15 @@ fn parameters(pairs: &[(&str, &str)]) -> Parameters {
     parameters
 }
 
-fn predict(pipeline: &mut Pipeline, parameters: &Parameters) -> Result<Prediction> {
-    pipeline.predict(Input::Frame(picture().frame()), parameters)
+fn predict(model: &Model, candidates: &[Candidate], parameters: &Parameters) -> Result<Prediction> {
+    model.interface.decode(outputs(candidates), Query { size: SIZE, parameters }, None)
 }
 
 #[test]
 fn each_parameter_changes_what_is_kept() {
-    let mut pipeline =
-        pipeline(vec![vec![(0, 0.8, 105.0), (0, 0.9, 100.0), (1, 0.7, 100.0), (0, 0.25, 620.0)]]);
-    let mut kept = |pairs: &[(&str, &str)]| {
-        let prediction = predict(&mut pipeline, &parameters(pairs))?;
+    let candidates = [(0, 0.8, 105.0), (0, 0.9, 100.0), (1, 0.7, 100.0), (0, 0.25, 620.0)];
+    let kept = |pairs: &[(&str, &str)]| {
+        let prediction = predict(&model(), &candidates, &parameters(pairs))?;
         Ok(prediction.detections().unwrap().iter().map(|own| (own.score, own.bounds[2])).collect::<Vec<_>>())
     };
     assert_eq!(kept(&[]), Ok(vec![(0.9, 140.0), (0.7, 140.0)]));
@@ -102,32 +76,33 @@ fn each_parameter_changes_what_is_kept() {
         assert_eq!(kept(&[("classes", classes)]), Ok(vec![(0.7, 140.0)]));
     }
     refused(kept(&[("classes", "cat, 2")]), "no class `2`");
-    refused(
-        predict(&mut self::pipeline(vec![vec![(0, 37.0, 0.0)]]), &Parameters::default()),
-        "a score of 37",
-    );
+    refused(predict(&model(), &[(0, 37.0, 0.0)], &Parameters::default()), "a score of 37");
 }
 
 /// The tracks in each of the frames with these numbers, of which `scene` gives the candidates.
-fn tracks(
-    numbers: impl Iterator<Item = u64> + Clone,
-    scene: impl Fn(f32) -> Vec<Candidate>,
-) -> Vec<Vec<Detection>> {
+fn tracks(numbers: impl Iterator<Item = u64>, scene: impl Fn(f32) -> Vec<Candidate>) -> Vec<Vec<Detection>> {
     tracks_at(Duration::from_secs(1) / 30, numbers, scene)
 }
 
 /// The same, in a stream that has a frame each `interval`.
 fn tracks_at(
     interval: Duration,
-    numbers: impl Iterator<Item = u64> + Clone,
+    numbers: impl Iterator<Item = u64>,
     scene: impl Fn(f32) -> Vec<Candidate>,
 ) -> Vec<Vec<Detection>> {
-    let mut pipeline = pipeline(numbers.clone().map(|number| scene(number as f32)).collect());
-    let (mut sequence, parameters) = (Sequence::default(), parameters(&[("track", "on")]));
-    let follow = |number| {
-        let mut prediction = predict(&mut pipeline, &parameters).unwrap();
-        sequence.follow(Moment { number, time: interval * number as u32 }, &parameters, &mut prediction);
-        prediction.detections().unwrap().to_vec()
+    let model = model();
+    let parameters = parameters(&[("track", "on")]);
+    let mut tracker =
+        model.interface.decoder.own::<Detector>().tracker(&parameters, TrackNumbers::default()).unwrap();
+    let follow = |number: u64| {
+        let mut all =
+            predict(&model, &scene(number as f32), &parameters).unwrap().detections().unwrap().to_vec();
+        tracker.update(
+            Moment { number, time: interval * number as u32 },
+            [SIZE.width, SIZE.height],
+            &mut all,
+        );
+        all
     };
     numbers.map(follow).collect()
 }
@@ -177,23 +152,9 @@ fn a_track_ends_by_the_time_that_has_passed_and_a_slow_stream_still_has_tracks()
 }
 
 #[test]
-fn another_model_or_other_parameters_never_get_a_used_track_number() {
-    let mut sequence = Sequence::default();
-    let mut models = [0, 1].map(|_| pipeline(vec![vec![(0, 0.9, 100.0)]; 3]));
-    let mut track = |number: u64, model: usize, threshold: &str| {
-        let parameters = parameters(&[("track", "on"), ("threshold", threshold)]);
-        let mut prediction = predict(&mut models[model], &parameters).unwrap();
-        sequence.follow(Moment { number, time: Duration::ZERO }, &parameters, &mut prediction);
-        prediction.detections().unwrap()[0].track
-    };
-    let numbers = [track(0, 0, "0.5"), track(1, 0, "0.5"), track(2, 1, "0.5"), track(3, 1, "0.6")];
-    assert_eq!(numbers, [Some(1), Some(1), Some(2), Some(3)]);
-}
-
-#[test]
 fn a_copy_of_a_scorers_sources_has_the_same_headline() {
     let parameters = Parameters::default();
-    let prediction = predict(&mut pipeline(vec![vec![(1, 0.9, 300.0)]]), &parameters).unwrap();
+    let prediction = predict(&model(), &[(1, 0.9, 300.0)], &parameters).unwrap();
     let score = |root: &Path| {
         let path = root.join("valid/images/a.png");
         let known = [Known { path, relative: "a.png".into(), output_name: "a".into(), output_folder: None }];
@@ -217,14 +178,29 @@ fn a_copy_of_a_scorers_sources_has_the_same_headline() {
 fn the_check_forgives_rounding_and_stops_a_wrong_decoding() {
     let host = [(0, 0.9, 100.0), (0, 0.895, 108.0), (1, 0.251, 300.0), (1, 0.6, 400.0)];
     let (model, limits) = (model(), Tolerance::new(Precision::Fp16, false));
-    let cases = [Case { sample: Sample::Picture(picture()), outputs: outputs(&host), scores: None }];
-    // The check reads the outputs of the first run, and the answer of the second.
+    let known = outputs(&host);
+    let decoder = &model.interface.decoder;
+    let parameters = &decoder.parameters_for_check(&known);
+    // The outputs are the host's, and only the decoded answer differs.
     let check = |answered: &[Candidate]| {
-        let mut pipeline = pipeline(vec![host.to_vec(), answered.to_vec()]);
-        check::check(&mut pipeline, model.network.graph().unwrap(), &cases, limits, &|_| unreachable!())
+        let [actual, expected] = [answered, &host].map(|own| predict(&model, own, parameters).unwrap());
+        let query = Query { size: SIZE, parameters };
+        let answers = Comparison {
+            actual: actual.answer(),
+            expected: expected.answer(),
+            outputs: [&known; 2],
+            query,
+            limits,
+        };
+        let mut agreement = Agreement::default();
+        if decoder.compare(answers, &mut agreement)? {
+            Ok(agreement)
+        } else {
+            Err(report::error!(Failed, "{agreement}"))
+        }
     };
     let rounded = check(&[(0, 0.894, 100.0), (0, 0.896, 108.5), (1, 0.249, 300.0), (1, 0.6, 400.0)]).unwrap();
-    assert_eq!(rounded[0].answer.as_deref(), Some("2 detections where the host has 3"));
+    assert_eq!(rounded.answer.as_deref(), Some("2 detections where the host has 3"));
     refused(check(&host[..3]), "1 of its own missing");
     for wrong in [(0, 0.6, 400.0), (1, 0.7, 400.0), (1, 0.6, 406.0)] {
         refused(check(&[host[0], wrong]), "1 of them unlike any of its candidates");
@@ -234,10 +210,8 @@ fn the_check_forgives_rounding_and_stops_a_wrong_decoding() {
 #[test]
 fn a_cards_rules_say_what_is_suppressed_and_how_many_stay() {
     let kept = |keys: &str, parameters: Parameters| {
-        let frame = vec![(0, 0.9, 0.0), (1, 0.8, 2.0), (0, 0.7, 100.0), (0, 0.6, 200.0)];
-        let engine = Box::new(Scripted(vec![frame], 0));
-        let mut pipeline = Pipeline::new(engine, model_with(keys).interface, Precision::Fp32, &drop).unwrap();
-        let answer = pipeline.predict(Input::Frame(picture().frame()), &parameters).unwrap();
+        let frame = [(0, 0.9, 0.0), (1, 0.8, 2.0), (0, 0.7, 100.0), (0, 0.6, 200.0)];
+        let answer = predict(&model_with(keys), &frame, &parameters).unwrap();
         let scores: Vec<f32> = answer.detections().unwrap().iter().map(|one| one.score).collect();
         (scores, answer.json()["truncated"] == true)
     };

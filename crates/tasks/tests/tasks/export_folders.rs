@@ -6,7 +6,7 @@ use report::Result;
 use vision::card::Rounding;
 use vision::{Picture, Spec, catalog};
 
-use crate::support::{Folder, HasRecipe, refused, settings};
+use testkit::folder::{Folder, HasRecipe, refused, settings};
 
 /// Reads a folder with a classifier of 224x224 and these files.
 fn load(files: &[(&str, &str)], flags: &str) -> Result<Model> {
@@ -92,7 +92,8 @@ fn a_processor_that_keeps_proportions_is_never_stretched() {
     }
     // The library makes 224x126 of a white 16:9 frame, and pads that below with zeros.
     let padded = r#", "size": {"max_height": 224, "max_width": 224}, "do_pad": true, "pad_size": {"height": 224, "width": 224}"#;
-    let tensor = input("RTDetr", padded).tensor(&Picture::new(640, 360, vec![255; 640 * 360 * 3]).unwrap());
+    let tensor =
+        input("RTDetr", padded).apply(&Picture::new(640, 360, vec![255; 640 * 360 * 3]).unwrap().frame());
     assert_eq!(tensor.data[..224 * 224], [vec![1.0; 224 * 126], vec![0.0; 224 * 98]].concat());
 }
 
@@ -124,7 +125,7 @@ fn timm_and_hugging_face_start_a_crop_a_pixel_apart() {
     // Each pixel is its column's number, and the margin is a pixel and a half.
     let picture =
         Picture::new(227, 224, (0..227 * 224).flat_map(|at| [(at % 227) as u8; 3]).collect()).unwrap();
-    assert_eq!(inputs.map(|input| (255.0 * input.tensor(&picture).data[0]).round()), [2.0, 1.0]);
+    assert_eq!(inputs.map(|input| (255.0 * input.apply(&picture.frame()).data[0]).round()), [2.0, 1.0]);
 }
 
 #[test]

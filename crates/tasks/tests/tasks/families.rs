@@ -2,16 +2,16 @@
 //!
 //! Each graph finds one object of its last class, where a white cell lies in a black picture.
 
-use engine::{Cpu, Precision};
+use engine::{Cpu, Engine};
 use graph::export::{self, Format};
 use graph::{Binary, Builder, Element, Op, Port, Reduction, Tensor, Unary, ValueId, Window};
 use jdeploy_tasks::detect::Detection;
 use jdeploy_tasks::grounds::{self, Grounds};
 use jdeploy_tasks::parameters::Parameters;
-use jdeploy_tasks::{Input, Model, Pipeline};
+use jdeploy_tasks::{Model, Query};
 use vision::{Picture, Spec, catalog};
 
-use crate::support::{Folder, port, refused};
+use testkit::folder::{Folder, port, refused};
 
 const STRIDES: [usize; 3] = [8, 16, 32];
 /// The white cell's column and row at a stride of 16, and the box around it that each graph gives.
@@ -336,10 +336,11 @@ fn detect(model: Model, [width, height]: [usize; 2]) -> Vec<Detection> {
     let is_white = |at: usize| [at % (2 * width) / 32, at / (2 * width) / 32] == CELL;
     let pixels = (0..4 * width * height).flat_map(|at| [255 * u8::from(is_white(at)); 3]).collect();
     let picture = Picture::new(2 * width, 2 * height, pixels).unwrap();
-    let cpu = Box::new(Cpu::new(model.network.graph().unwrap()).unwrap());
-    let mut pipeline = Pipeline::new(cpu, model.interface, Precision::Fp32, &drop).unwrap();
-    pipeline
-        .predict(Input::Frame(picture.frame()), &Parameters::default())
+    let inputs = model.interface.tensors(picture.frame()).unwrap();
+    let outputs = Cpu::new(model.network.graph().unwrap()).unwrap().infer(inputs).unwrap();
+    model
+        .interface
+        .decode(outputs, Query { size: picture.size(), parameters: &Parameters::default() }, None)
         .unwrap()
         .detections()
         .unwrap()
@@ -501,7 +502,7 @@ fn a_detector_of_no_family_is_refused_and_can_be_raw() {
 fn eighty_classes_get_cocos_names_only_where_a_trial_shows_them() {
     let folder = make([128, 128], 80, false, yolov5);
     let mut spec =
-        Spec::find(&folder.path("m.onnx"), &crate::support::settings(PLAIN), &catalog::offline).unwrap();
+        Spec::find(&folder.path("m.onnx"), &testkit::folder::settings(PLAIN), &catalog::offline).unwrap();
     let translate = |spec: &mut Spec| Ok(jdeploy_tasks::translate(spec, &Default::default())?);
     let model = Grounds::default().read(&mut spec, translate).unwrap();
     assert_eq!(detect(model, [128, 128])[0].label, "class 79");

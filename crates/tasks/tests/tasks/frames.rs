@@ -2,7 +2,7 @@
 
 use vision::{Frame, Picture, PixelFormat};
 
-use crate::support::refused;
+use testkit::folder::refused;
 
 #[test]
 fn every_format_and_stride_gives_the_same_pixels() {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use vision::catalog;
 
-use crate::support::{Folder, HasRecipe};
+use testkit::folder::{Folder, HasRecipe};
 
 const CARD: &str = "format = 1\npreset = 'tf'\nmean = [0.5, 0.4, 0.3]\nstd = [0.2]\nsize = '6x4'\nfit = 'crop'\n\
                     labels = 'labels'\ncolors = 'colors'\n";

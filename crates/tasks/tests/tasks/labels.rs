@@ -3,7 +3,7 @@
 use jdeploy_tasks::Recipe;
 use report::Result;
 
-use crate::support::{Folder, HasRecipe, refused};
+use testkit::folder::{Folder, HasRecipe, refused};
 
 fn read(key: &str, content: impl AsRef<[u8]>, classes: usize) -> Result<Recipe> {
     let folder = Folder::shaped(&[1, 3, 4, 4], &[1, classes]);

@@ -2,7 +2,6 @@
 
 mod answers;
 mod cards;
-mod checks;
 mod detections;
 mod export_folders;
 mod families;
@@ -12,4 +11,3 @@ mod labels;
 mod models;
 mod pictures;
 mod recognition;
-mod support;

@@ -7,7 +7,7 @@ use jdeploy_tasks::grounds::Subject;
 use vision::card::{Layout, Scores};
 use vision::{Settings, Spec, catalog};
 
-use crate::support::{Folder, HasRecipe, port, refused};
+use testkit::folder::{Folder, HasRecipe, port, refused};
 
 #[test]
 fn input_and_output_layouts_are_inferred_apart() {

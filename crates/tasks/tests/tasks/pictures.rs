@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 use vision::card::{Channels, Fit, Layout, Size};
-use vision::{Frame, Picture, PixelFormat, Preprocess, Resizer};
+use vision::{Picture, Preprocess};
 
-use crate::support::{Folder, HasRecipe, refused};
+use testkit::folder::{Folder, HasRecipe, refused};
 
 /// A set of files from Pillow, and those of them with this ending.
 fn from_pillow(set: &str, ending: &str) -> Option<(TempDir, Vec<PathBuf>)> {
@@ -47,18 +47,8 @@ fn every_fit_and_filter_is_within_one_level_of_pillow_or_opencv() {
             fill: words[4].parse().unwrap(),
         };
         let picture = Picture::open(&folder.path().join(format!("{}.png", words[0])), true).unwrap().0;
-        let levels = input.tensor(&picture).data.into_iter().map(|level| level as u8);
+        let levels = input.apply(&picture.frame()).data.into_iter().map(|level| level as u8);
         assert!(distance(levels, &fs::read(&file).unwrap()) <= 1, "{words:?}");
-        for format in [PixelFormat::Rgb, PixelFormat::Bgr] {
-            let Size { width, height } = picture.size();
-            let top = |rows| Frame::new(format, width, rows, picture.pixels(), 3 * width).unwrap();
-            let (mut resizer, mut pixels) = (Resizer::new(&input, picture.size()), Vec::new());
-            for rows in [1, height.div_ceil(3), height.div_ceil(3), height] {
-                resizer.advance(&top(rows), |_, row| pixels.extend(row));
-            }
-            let in_parts = input.apply_to_resized(&pixels, Vec::new());
-            assert!(in_parts == input.apply(&top(height)), "{words:?} in parts");
-        }
     }
 }
 
@@ -113,7 +103,8 @@ fn each_preset_gives_its_numbers_for_orange() {
         ("unit", [1.0, 0.502, 0.0]),
         ("raw", [255.0, 128.0, 0.0]),
     ] {
-        let tensor = folder.load(&format!("preset = '{preset}'")).unwrap().recipe().input.tensor(&orange);
+        let tensor =
+            folder.load(&format!("preset = '{preset}'")).unwrap().recipe().input.apply(&orange.frame());
         assert!((0..12).all(|at| (tensor.data[at] - expected[at / 4]).abs() < 1e-3), "{preset}: {tensor:?}");
     }
 }

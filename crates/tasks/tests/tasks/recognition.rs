@@ -4,7 +4,7 @@ use graph::{Binary, Builder, Op, Reduction, Tensor, Unary, ValueId};
 use jdeploy_tasks::grounds::{self, Subject};
 use report::Result;
 
-use crate::support::{Folder, refused};
+use testkit::folder::{Folder, refused};
 
 type Body = fn(&mut Builder, ValueId) -> Result<ValueId>;
 

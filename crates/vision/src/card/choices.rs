@@ -153,3 +153,82 @@ impl Preset {
         (fit(mean), fit(std), if self == Self::Caffe { Channels::Bgr } else { Channels::Rgb })
     }
 }
+
+/// Which of a text reader's classes stands for no character.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+pub enum Blank {
+    /// As in PaddleOCR and PyTorch
+    First,
+    /// As in TensorFlow
+    Last,
+}
+
+/// How a model gives its points.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+pub enum PointForm {
+    /// x and y
+    Xy,
+    /// x, y and a depth
+    Xyz,
+    /// x, y and a score
+    Xys,
+    /// y, x and a score
+    Yxs,
+    /// A map for each point, with its peak there
+    Heatmap,
+    /// Scores along x in one output, and along y in the next
+    Simcc,
+}
+
+/// What the coordinates of a model's points count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+pub enum PointUnits {
+    /// The pixels of its input
+    Pixels,
+    /// From 0 to 1 across its input
+    Shares,
+    /// From -1 to 1 across its input
+    Centred,
+}
+
+/// Which pictures of a stereo pair an input takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum View {
+    /// The left one.
+    Left,
+    /// The right one.
+    Right,
+    /// The channels of the left one, then those of the right one.
+    Pair,
+}
+
+/// What one of a model's inputs is given.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "a number, a list of numbers, \"left\", \"right\", \"pair\" or { state = \"OUTPUT\" }"
+)]
+pub enum Role {
+    /// This number, in each of its elements.
+    Number(f64),
+    /// These numbers.
+    Numbers(Vec<f64>),
+    /// A part of a stereo pair.
+    View(View),
+    /// Zeros at a stream's first frame, and then what an output gave at the frame before.
+    State {
+        /// That output's name.
+        state: String,
+        /// The shape of both, where the file leaves it open.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        shape: Option<Vec<usize>>,
+    },
+}

@@ -2,6 +2,7 @@
 
 mod choices;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -11,13 +12,19 @@ use report::{Result, ensure, error};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use choices::{Anchor, Channels, DeepPixels, Fit, Layout, Preset, Resample, Rounding, Scores, Suppress};
+pub use choices::{
+    Anchor, Blank, Channels, DeepPixels, Fit, Layout, PointForm, PointUnits, Preset, Resample, Role,
+    Rounding, Scores, Suppress, View,
+};
 
 /// The version of the card format that this program writes, and the newest that it reads.
 pub const FORMAT: u32 = 1;
 
 /// The keys whose value is one of a few words, in any case.
-const WORDS: [&str; 13] = [
+const WORDS: [&str; 16] = [
+    "blank",
+    "points",
+    "point_units",
     "suppress",
     "task",
     "head",
@@ -196,6 +203,38 @@ pub struct Settings {
     /// Class colours, `R G B [A]` on each line
     #[cfg_attr(feature = "cli", arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath, value_parser = listing()))]
     pub colors: Option<Listing>,
+    /// A text reader's characters, one a line
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath, value_parser = listing()))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alphabet: Option<Listing>,
+    /// Which of a text reader's classes is the blank
+    #[cfg_attr(feature = "cli", arg(long))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blank: Option<Blank>,
+    /// How the model gives its points, where that is not shown
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FORM"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub points: Option<PointForm>,
+    /// What the points' coordinates count, where that is not shown
+    #[cfg_attr(feature = "cli", arg(long, value_name = "UNITS"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub point_units: Option<PointUnits>,
+    /// Run a detector on overlapping tiles of each large picture too, to find small objects
+    #[cfg_attr(feature = "cli", arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tiles: Option<bool>,
+    /// A tile's size in the picture's pixels [default: the model's input size]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "WxH"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tile_size: Option<Size>,
+    /// The most cameras, crops or tiles in one run on a GPU [default: 1; for crops and tiles, up to 16]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<usize>,
+    /// The role of each input that is not the model's one picture.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<BTreeMap<String, Role>>,
 }
 
 impl Settings {
@@ -236,7 +275,36 @@ impl Settings {
             scores: self.scores.or(weaker.scores),
             labels: self.labels.or(weaker.labels),
             colors: self.colors.or(weaker.colors),
+            alphabet: self.alphabet.or(weaker.alphabet),
+            blank: self.blank.or(weaker.blank),
+            points: self.points.or(weaker.points),
+            point_units: self.point_units.or(weaker.point_units),
+            tiles: self.tiles.or(weaker.tiles),
+            tile_size: self.tile_size.or(weaker.tile_size),
+            batch: self.batch.or(weaker.batch),
+            inputs: self.inputs.or(weaker.inputs),
         }
+    }
+
+    /// Reads the keys of a card's `table`. Unknown keys are refused, since a misspelt one would change answers.
+    fn of_table(mut table: toml::Table) -> Result<Self, toml::de::Error> {
+        for (key, value) in &mut table {
+            match (key.as_str(), value) {
+                ("mean" | "std", one @ (toml::Value::Float(_) | toml::Value::Integer(_))) => {
+                    *one = toml::Value::Array(vec![one.clone()]);
+                }
+                (key, toml::Value::String(word)) if WORDS.contains(&key) => {
+                    *word = word.trim().to_lowercase()
+                }
+                _ => {}
+            }
+        }
+        table.try_into()
+    }
+
+    /// Its lists, each of which may be a file.
+    pub(crate) fn listings(&mut self) -> [&mut Option<Listing>; 3] {
+        [&mut self.labels, &mut self.colors, &mut self.alphabet]
     }
 
     /// The keys that are set, with their values.
@@ -328,6 +396,11 @@ pub struct Card {
     pub settings: Settings,
 }
 
+fn wrong(cause: toml::de::Error) -> report::Error {
+    error!(Input, "{}", cause.to_string().trim_end())
+        .hint("`jdeploy inspect MODEL --write-card FILE` writes a valid card")
+}
+
 impl Card {
     /// Reads the card at `path`.
     pub fn open(path: &Path) -> Result<Self> {
@@ -335,28 +408,17 @@ impl Card {
         Self::parse(&text).map_err(|error| error.within(format!("cannot read the card `{}`", path.display())))
     }
 
-    /// Reads a card's text. Unknown keys are refused, since a misspelt one would change answers.
+    /// Reads a card's text.
     pub fn parse(text: &str) -> Result<Self> {
-        let wrong = |cause: toml::de::Error| {
-            error!(Input, "{}", cause.to_string().trim_end())
-                .hint("`jdeploy inspect MODEL --write-card FILE` writes a valid card")
-        };
-        let mut table: toml::Table = toml::from_str(text).map_err(wrong)?;
+        Self::of_table(toml::from_str(text).map_err(wrong)?)
+    }
+
+    /// Reads a card's keys.
+    pub fn of_table(mut table: toml::Table) -> Result<Self> {
         let format: u32 = table.remove("format").map_or(Ok(FORMAT), toml::Value::try_into).map_err(wrong)?;
         if format > FORMAT {
             return Err(error!(Unsupported, "it has format {format}, and this program reads up to {FORMAT}")
                 .hint("upgrade jdeploy"));
-        }
-        for (key, value) in &mut table {
-            match (key.as_str(), value) {
-                ("mean" | "std", one @ (toml::Value::Float(_) | toml::Value::Integer(_))) => {
-                    *one = toml::Value::Array(vec![one.clone()]);
-                }
-                (key, toml::Value::String(word)) if WORDS.contains(&key) => {
-                    *word = word.trim().to_lowercase()
-                }
-                _ => {}
-            }
         }
         let model = table.remove("model").map(toml::Value::try_into).transpose().map_err(wrong)?;
         let downloads: Vec<Download> =
@@ -365,7 +427,7 @@ impl Card {
             let valid = sha256.len() == 64 && sha256.bytes().all(|digit| digit.is_ascii_hexdigit());
             ensure!(valid, Input, "the `sha256` of `{file}` is not 64 hexadecimal digits");
         }
-        Ok(Self { model, downloads, settings: table.try_into().map_err(wrong)? })
+        Ok(Self { model, downloads, settings: Settings::of_table(table).map_err(wrong)? })
     }
 
     /// The text of a card for the file `model`.

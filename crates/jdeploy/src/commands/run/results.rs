@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use report::{Result, error, table};
 use serde_json::{Value, json};
+use tasks::files::OVERLAY;
 use tasks::folder::PictureFile;
 use tasks::written::{self, Replacing};
 use tasks::{Row, Task};
@@ -124,9 +125,11 @@ impl<'a> Results<'a> {
             self.text += &format!("\n{}", report::one_line(&file.path.to_string_lossy()));
             let rows = Row::table(&(self.task.rows)(&result));
             for place in texts(&mut result).into_iter().filter(|text| text.starts_with(FILES)) {
-                // The board is trusted with an ending only, such as `mask.png`.
+                // The board is trusted with an ending only, such as `mask.png`. A stage's file has the stage's name before that.
                 let name = Path::new(place).file_name().unwrap_or_default().to_string_lossy();
-                let ending = name.rmatch_indices('.').nth(1).map(|(at, _)| &name[at..]);
+                let is_of_a_stage = self.task.is_pipeline() && !name.ends_with(OVERLAY.ending);
+                let ending =
+                    name.rmatch_indices('.').nth(1 + usize::from(is_of_a_stage)).map(|(at, _)| &name[at..]);
                 let path =
                     self.free_place(&ending.map_or(name.to_string(), |ending| format!("{stem}{ending}")))?;
                 self.text += &format!("\n  -> {}", report::one_line(&path.to_string_lossy()));

@@ -3,22 +3,23 @@
 pub mod lanes;
 pub mod names;
 
+use pipeline::PipelineInterface;
 use report::{Counter, Result, count, note};
+use tasks::Input;
 use tasks::folder::PictureFile;
-use vision::{Picture, Preprocess};
+use vision::Picture;
 
 use crate::cli::interrupt;
 
-/// Decodes each input and has it `prepare`d, gives it to `infer` on this thread, then to `finish`, and
+/// Decodes each input, gives it to `infer` on this thread, then to `finish`, and
 /// shows the results in order. An input that fails is named and the rest go on. Gives whether all went well.
 ///
 /// A failure of `infer` that the picture cannot have caused ends the run, as one of `show` does.
-pub fn run<P: Send, A: Send, B: Send>(
+pub fn run<A: Send, B: Send>(
     inputs: &[PictureFile],
     upright: bool,
-    preprocess: &Preprocess,
-    prepare: impl Fn(Picture) -> P + Sync,
-    mut infer: impl FnMut(P) -> Result<A>,
+    interface: &PipelineInterface,
+    mut infer: impl FnMut(Picture) -> Result<A>,
     finish: impl Fn(usize, A) -> Result<B> + Sync,
     mut show: impl FnMut(usize, B) -> Result<()> + Send,
 ) -> Result<bool> {
@@ -28,12 +29,12 @@ pub fn run<P: Send, A: Send, B: Send>(
         |index: usize, error: report::Error| error.within(format!("`{}`", inputs[index].path.display()));
     let decode = |index: usize| {
         let admitted = |(picture, _): (Picture, _)| {
-            preprocess.admit(&picture.frame()).map_err(|error| named(index, error))?;
-            Ok(prepare(picture))
+            interface.admit_input(Input::Frame(picture.frame())).map_err(|error| named(index, error))?;
+            Ok(picture)
         };
         (index, Picture::open(&inputs[index].path, upright).and_then(admitted))
     };
-    let infer = |(index, decoded): (usize, Result<P>)| match decoded.map(&mut infer) {
+    let infer = |(index, decoded): (usize, Result<Picture>)| match decoded.map(&mut infer) {
         Ok(Err(error)) if error.kind == report::Kind::Failed => Err(named(index, error)),
         Ok(answer) => Ok((index, answer.map_err(|error| named(index, error)))),
         Err(error) => Ok((index, Err(error))),

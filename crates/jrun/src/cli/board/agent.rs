@@ -13,6 +13,7 @@ use report::{Context, Kind, Result, error};
 use super::install::{self, Installer};
 use super::{full, self_test, service};
 use crate::open::child::Launcher;
+use crate::open::model::Origin;
 use crate::open::survey;
 use crate::open::trial::TrialOrder;
 use crate::watch;
@@ -91,13 +92,13 @@ fn carry_out(order: Order) -> Event {
             Event::done(Ok(survey::all(&Launcher::new(program, folders, store, seconds(timeout)), 0)))
         }
         Order::Offer(manifest) => Event::done(install::wanted(&store, &manifest)),
-        Order::Install { libraries, timeout, service, precedent, terms, provenance } => Event::done(
+        Order::Install { libraries, timeout, service, precedents, terms, provenance } => Event::done(
             Installer {
                 store,
                 libraries: Some(*libraries),
                 timeout: seconds(timeout),
                 service,
-                precedent: precedent.map(|verdict| *verdict),
+                precedents,
                 terms,
                 provenance: *provenance,
                 say,
@@ -107,7 +108,7 @@ fn carry_out(order: Order) -> Event {
         Order::SelfTest { libraries, timeout } => Event::done((|| {
             let (store, _folder) = scratch_store(&store, &program)?;
             let locked = install::lock(&store, say)?;
-            let release = locked.stage(&locked.receive(Upload, &program, None, |_| Ok(()))?)?;
+            let release = locked.stage(&locked.receive(Upload, &program, &[], |_| Ok(()))?)?;
             let launcher = Launcher::new(
                 release.path(RUNNER),
                 release.manifest.folders.clone(),
@@ -115,9 +116,10 @@ fn carry_out(order: Order) -> Event {
                 seconds(timeout),
             );
             let order = TrialOrder::usual(true, None);
-            Ok(self_test::run(&launcher, &survey::system()?, &libraries, &release.folder, &order, &|event| {
+            let origin = Origin::Release(Box::new(release));
+            self_test::run(&launcher, &survey::system()?, &libraries, &origin, &order, &|event| {
                 _ = event.send()
-            }))
+            })
         })()),
         Order::FullTest { folders, libraries, timeout, budget } => Event::done((|| {
             let (store, _folder) = scratch_store(&store, &program)?;

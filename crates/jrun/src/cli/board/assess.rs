@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use pipeline::{Request, View};
 use release::protocol::Event;
 use release::store::{Release, Store};
 use release::succession::Score;
@@ -23,9 +24,11 @@ pub enum Assessment {
     Score { pictures: PathBuf, truth: PathBuf },
     /// Say what there is in these picture files, and then in the built-in photos: `Vec<Sight>`.
     Look { pictures: Vec<PathBuf> },
+    /// Load all stages together, and answer the first picture of the check: `()`.
+    Answer,
 }
 
-/// How much a release finds in one picture.
+/// How much a release's first stage finds in one picture.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Sight {
     Nothing,
@@ -43,23 +46,31 @@ pub fn work(order: &str, folder: &Path) -> bool {
 
 fn carry_out(order: &str, folder: &Path, session: &mut Option<Session>) -> Result<Value> {
     let order = serde_json::from_str(order).context(Kind::Input, "the order is damaged")?;
-    let origin = Origin::Release(Box::new(Release::open(folder)?));
+    let release = Release::open(folder)?;
+    let origin = Origin::Release(Box::new(release.clone()));
     let opened = open::open(&Store::locate()?, &origin, &OpenOptions::default(), &|event| _ = event.send())?;
     let session = session.insert(opened);
     Ok(match order {
         Assessment::Score { pictures, truth } => json!(score(session, &pictures, &truth)?),
         Assessment::Look { pictures } => json!(look(session, &pictures)?),
+        Assessment::Answer => {
+            json!(session.pipeline.predict(release.samples()?[0].input(), &Parameters::default()).map(drop)?)
+        }
     })
 }
 
 fn score(session: &mut Session, pictures: &Path, truth: &Path) -> Result<Score> {
     let pictures = grounds::Labelled::pictures_at(pictures)?;
     let parameters = Parameters::for_scoring();
-    let scorer = session.pipeline.interface().scorer(truth, &pictures, &parameters)?;
+    let (view, model) = session.pipeline.interface().scored()?;
+    let scorer = model.scorer(truth, &pictures, &parameters)?;
     for (index, known) in pictures.iter().enumerate() {
         Event::Update(format!("scoring picture {} of {}", index + 1, pictures.len())).send();
         let scored = Picture::open(&known.path, true).and_then(|(picture, _)| {
-            scorer.add(index, &session.answer(session.input(picture.frame())?, &parameters)?)
+            scorer.add(
+                index,
+                &session.answer(Request::new(session.input(picture.frame())?, &parameters, view))?,
+            )
         });
         scored.map_err(|error| error.within(format!("`{}`", known.relative.display())))?;
     }
@@ -76,14 +87,22 @@ fn score(session: &mut Session, pictures: &Path, truth: &Path) -> Result<Score> 
 
 fn look(session: &mut Session, files: &[PathBuf]) -> Result<Vec<Sight>> {
     let own = files.iter().map(|path| Ok(Picture::open(path, true)?.0));
-    let input = session.recipe()?.input.clone();
-    let photos = grounds::built_in_photos().map(|photo| Ok(input.in_own_units(photo)));
+    let interface = session.pipeline.interface().clone();
+    interface.first().pictures()?;
+    let photos =
+        grounds::built_in_photos().filter_map(|photo| interface.example(|| photo).into_picture()).map(Ok);
     let sight = |picture: Result<Picture>| {
-        Ok(match session.answer(Input::Frame(picture?.frame()), &Parameters::default())? {
-            answer if answer.holds_nothing() => Sight::Nothing,
-            answer if answer.is_sure_of_something() => Sight::Sure,
-            _ => Sight::Unsure,
-        })
+        Ok(
+            match session.answer(Request::new(
+                Input::Frame(picture?.frame()),
+                &Parameters::default(),
+                View::Stage(0),
+            ))? {
+                answer if answer.holds_nothing() => Sight::Nothing,
+                answer if interface.first().is_sure_of_something(&answer) => Sight::Sure,
+                _ => Sight::Unsure,
+            },
+        )
     };
     own.chain(photos).map(sight).collect()
 }

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use cuda::cache;
 use release::choice;
-use release::manifest::{CheckFiles, GRAPH, RUNNER, Verdict};
+use release::manifest::{Batch, CheckFiles, RUNNER, StageFiles, StageRecord, Verdict};
 use release::protocol::{Event, Installed, Inventory, Wanted};
 use release::provenance::Provenance;
-use release::store::{Locked, Store};
+use release::store::{Locked, Release, Store};
 use release::succession::Terms;
 use release::{Libraries, Manifest};
 use report::{Error, Result, bytes, ensure, error, shell_word};
+use targets::System;
 use tasks::Task;
 
 use super::service;
@@ -30,8 +31,8 @@ pub struct Installer<'a> {
     pub timeout: Option<Duration>,
     /// The flags for the model's service, if it is to have one with these.
     pub service: Option<Vec<String>>,
-    /// The verdict of an identical board, whose choice of backend serves here too.
-    pub precedent: Option<Verdict>,
+    /// Each stage's verdict on an identical board, whose choice of backend serves here too.
+    pub precedents: Vec<Verdict>,
     /// What the release must be to follow the live one.
     pub terms: Terms,
     pub provenance: Provenance,
@@ -52,15 +53,17 @@ pub fn tidy(store: &Locked, arriving: Option<&Manifest>) -> Result<()> {
 /// The files of the cache that the model `name` uses, and that are damaged or, for its live release, missing.
 fn damaged_in_cache(store: &Store, name: &str) -> Vec<PathBuf> {
     let releases = store.releases(name);
-    let graphs: Vec<&str> = releases.iter().map(|release| release.manifest.graph_hash()).collect();
+    let graphs: Vec<&str> = releases.iter().flat_map(|release| release.manifest.graph_hashes()).collect();
     let mut files = cache::files_of(&store.cache(), &graphs);
-    let live = store.current(name).ok().and_then(|live| Verdict::read(&live.verdict_path()));
-    let live = live.filter(|verdict| !verdict.artefact.is_empty());
-    let checked = live.as_ref().map(|verdict| store.cache().join(&verdict.artefact));
-    files.extend(checked.clone().filter(|file| !file.exists()));
-    files.retain(|file| match (cache::fingerprint(file), &live) {
-        (Some(found), Some(verdict)) => checked.as_ref() == Some(file) && found != verdict.fingerprint,
-        (found, _) => found.is_none(),
+    let live = store.current(name).map(|live| live.verdicts()).unwrap_or_default();
+    let checked: Vec<Batch> = live.iter().flatten().flat_map(Verdict::artefacts).collect();
+    files.extend(
+        checked.iter().map(|batch| store.cache().join(&batch.artefact)).filter(|file| !file.exists()),
+    );
+    files.retain(|file| {
+        cache::fingerprint(file).is_none_or(|found| {
+            checked.iter().any(|batch| file.ends_with(&batch.artefact) && batch.fingerprint != found)
+        })
     });
     files
 }
@@ -93,9 +96,11 @@ pub fn wanted(store: &Store, manifest: &Manifest) -> Result<Wanted> {
     let upload =
         wanted.iter().map(|(name, arrived)| manifest.files[name].size - arrived).fold(0, u64::saturating_add);
     // An engine is about as large as its weights. The rest is slack, so that a push never fills the card.
-    let needed = upload
-        .saturating_add(if wanted.contains_key(GRAPH) { manifest.files[GRAPH].size } else { 0 })
-        .saturating_add(16 << 20);
+    let mut needed = upload.saturating_add(16 << 20);
+    for (stage, graph) in manifest.stages().iter().zip((0..).map(|stage| StageFiles(stage).graph())) {
+        let engines = if wanted.contains_key(&graph) { 1 + stage.batches.len() as u64 } else { 0 };
+        needed = needed.saturating_add(engines.saturating_mul(manifest.files[&graph].size));
+    }
     let disk = store.root().ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
     match disk.map(|disk| disk.f_bavail * disk.f_frsize).filter(|&free| free < needed && upload > 0) {
         Some(free) => Err(error!(
@@ -123,13 +128,53 @@ fn example(store: &Store, manifest: &Manifest) -> String {
 }
 
 impl Installer<'_> {
+    /// Prepares and checks the stage `index` of `release`, and records its verdict.
+    fn prove(
+        &self,
+        release: &Release,
+        index: usize,
+        launcher: &Launcher,
+        libraries: &Libraries,
+        system: &System,
+    ) -> Result<Verdict> {
+        let say = |event| _ = (self.say)(event);
+        let manifest = &release.manifest;
+        let stage = manifest.stages().swap_remove(index);
+        if manifest.is_pipeline() {
+            say(Event::Step(format!("stage `{}`", stage.name)));
+        }
+        let request = &manifest.request.or(stage.backend, stage.precision);
+        let choice = choice::choose(system, libraries, request, manifest.unchecked.is_some())?;
+        // Later stages would mostly repeat the first one's reasons.
+        for each in choice.passed_over.iter().filter(|_| index == 0) {
+            say(Event::Note(format!("not {}: {}", each.backend, each.reason)));
+        }
+        let order = TrialOrder {
+            stage: index,
+            batches: stage.batches,
+            ..TrialOrder::usual(true, request.memory_limit)
+        };
+        let path = release.verdict_path(index);
+        let recorded = Verdict::read(&path);
+        let contest = Contest { launcher, model: &release.folder, order, choice, request, say: &say };
+        let verdict = contest.run_after(recorded.as_ref().or(self.precedents.get(index)))?;
+        // The record of the push that built the engine holds the time that building took.
+        if !recorded.is_some_and(|old| {
+            old.built && old.networks() == verdict.networks() && old.compared == verdict.compared
+        }) {
+            verdict.write(&path)?;
+        }
+        Ok(verdict)
+    }
+
     /// Installs the release in `tar`. If anything fails, what was live stays live.
     pub fn install(&self, mut tar: impl Read) -> Result<Installed> {
         let store = lock(&self.store, self.say)?;
         let say = |event| _ = (self.say)(event);
         let succession = Succession::receive(&store, &self.terms, &mut tar, &say)?;
-        let engine = self.precedent.as_ref().map(|verdict| verdict.artefact.as_str());
-        let manifest = store.receive(tar, &std::env::current_exe()?, engine, |manifest| {
+        let engines: Vec<String> =
+            self.precedents.iter().flat_map(Verdict::artefacts).map(|batch| batch.artefact).collect();
+        let manifest = store.receive(tar, &std::env::current_exe()?, &engines, |manifest| {
             tidy(&store, Some(manifest))?;
             wanted(&store, manifest).map(drop)
         })?;
@@ -153,26 +198,20 @@ impl Installer<'_> {
         let launcher =
             Launcher::new(release.path(RUNNER), manifest.folders.clone(), self.store.clone(), self.timeout);
         let libraries = self.libraries.clone().unwrap_or_else(|| survey::all(&launcher, 0));
-        let recorded = Verdict::read(&release.verdict_path());
-        let proved =
-            choice::choose(&survey::system()?, &libraries, &manifest.request, manifest.unchecked.is_some())
-                .and_then(|choice| {
-                    choice
-                        .passed_over
-                        .iter()
-                        .for_each(|each| say(Event::Note(format!("not {}: {}", each.backend, each.reason))));
-                    let (request, model) = (&manifest.request, &*release.folder);
-                    let order = TrialOrder::usual(true, request.memory_limit);
-                    Contest { launcher: &launcher, model, order, choice, request, say: &say }
-                        .run_after(recorded.as_ref().or(self.precedent.as_ref()))
-                });
-        let verdict = proved.map_err(not_switched)?;
-        // The record of the push that built the engine holds the time that building took.
-        if !recorded.is_some_and(|old| {
-            old.built && old.fingerprint == verdict.fingerprint && old.compared == verdict.compared
-        }) {
-            verdict.write(&release.verdict_path())?;
-        }
+        let system = survey::system()?;
+        let prove = |(index, stage): (usize, &StageRecord)| {
+            let verdict = self.prove(&release, index, &launcher, &libraries, &system);
+            verdict.map_err(|error| {
+                if manifest.is_pipeline() { error.within(format!("stage `{}`", stage.name)) } else { error }
+            })
+        };
+        let verdicts = manifest
+            .stages()
+            .iter()
+            .enumerate()
+            .map(prove)
+            .collect::<Result<Vec<_>>>()
+            .map_err(not_switched)?;
         let score = succession.judge(&launcher, &release, live.as_ref()).map_err(not_switched)?;
         drop(succession);
         // The engine is cached by now. But whoever lost the link was told that the push failed.
@@ -196,7 +235,9 @@ impl Installer<'_> {
                 )));
             }
             // The trial has made again what the live release needs. The rest is made when it is needed.
-            let is_live = |file: &PathBuf| file.ends_with(&verdict.artefact) && !verdict.artefact.is_empty();
+            let is_live = |file: &PathBuf| {
+                verdicts.iter().flat_map(Verdict::artefacts).any(|batch| file.ends_with(batch.artefact))
+            };
             let damaged = damaged_in_cache(&store, name).into_iter().filter(|file| !is_live(file));
             damaged.for_each(|file| drop(fs_err::remove_file(file)));
             tidy(&store, None)
@@ -208,7 +249,13 @@ impl Installer<'_> {
             name: name.clone(),
             release: release.number,
             unchanged,
-            verdict,
+            verdicts,
+            stages: manifest
+                .stages()
+                .into_iter()
+                .filter(|_| manifest.is_pipeline())
+                .map(|stage| stage.name)
+                .collect(),
             command: example(&store, &manifest),
             python: store.python().display().to_string(),
             service,

@@ -12,22 +12,41 @@ use targets::{Check, Status, System};
 
 use crate::open::child::Launcher;
 use crate::open::contest::Contest;
+use crate::open::model::{Origin, ReadModel};
 use crate::open::trial::TrialOrder;
 
-/// Prepares and checks `model` on every backend that this board can use.
+/// The order for each stage of the model at `origin`, with the stage's name if it is a pipeline's.
+fn orders(origin: &Origin, order: &TrialOrder) -> Result<Vec<(Option<String>, TrialOrder)>> {
+    let stages: Vec<(String, Vec<usize>)> = match origin {
+        Origin::Release(release) => {
+            release.manifest.stages().into_iter().map(|stage| (stage.name, stage.batches)).collect()
+        }
+        Origin::File(_) => {
+            let interface = ReadModel::read(origin, &order.reading)?.interface;
+            interface.stages.iter().map(|stage| (stage.name.to_string(), stage.batch_sizes())).collect()
+        }
+    };
+    let has_several = stages.len() > 1;
+    let each = |(stage, (name, batches))| {
+        (has_several.then_some(name), TrialOrder { stage, batches, ..order.clone() })
+    };
+    Ok(stages.into_iter().enumerate().map(each).collect())
+}
+
+/// Prepares and checks each stage of the model at `origin` on every backend that this board can use.
 pub fn run(
     launcher: &Launcher,
     system: &System,
     libraries: &Libraries,
-    model: &Path,
+    origin: &Origin,
     order: &TrialOrder,
     say: &dyn Fn(Event),
-) -> Vec<Check> {
-    let foreign = order.deployed
-        && release::store::Release::open(model).is_ok_and(|release| release.manifest.unchecked.is_some());
-    let test = |backend: Backend| {
-        let (id, request) =
-            (&format!("self-test-{backend}"), Request { backend: Some(backend), ..Request::default() });
+) -> Result<Vec<Check>> {
+    let foreign = origin.release().is_some_and(|release| release.manifest.unchecked.is_some());
+    let model = &origin.path(order.deployed);
+    let test = |backend: Backend, (stage, order): &(Option<String>, TrialOrder)| {
+        let id = &stage.iter().fold(format!("self-test-{backend}"), |id, stage| format!("{id}-{stage}"));
+        let request = Request { backend: Some(backend), ..Request::default() };
         let Ok(choice) = choice::choose(system, libraries, &request, foreign) else {
             return check(id, Status::Skip, "this backend is not usable", None);
         };
@@ -49,7 +68,9 @@ pub fn run(
             Err(error) => failure(id, error),
         }
     };
-    [Backend::Tensorrt, Backend::Cudnn, Backend::Cpu].map(test).to_vec()
+    let orders = orders(origin, order)?;
+    let backends = [Backend::Tensorrt, Backend::Cudnn, Backend::Cpu].into_iter();
+    Ok(backends.flat_map(|backend| orders.iter().map(move |order| test(backend, order))).collect())
 }
 
 /// A store that is deleted with the folder that comes with it, made inside `parent`.

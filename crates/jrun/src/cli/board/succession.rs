@@ -60,6 +60,10 @@ impl<'a> Succession<'a> {
 
     /// Runs `new`, which has passed its check, and fails if it is worse than it may be.
     pub fn judge(&self, launcher: &Launcher, new: &Release, live: Option<&Release>) -> Result<Option<Score>> {
+        if new.manifest.stages().len() > 1 {
+            // Each stage was checked alone, and together they may not fit the memory.
+            self.assess::<()>(launcher, &Assessment::Answer, new, "running its stages together")?;
+        }
         let live = live.filter(|_| !self.terms.replace);
         let Some(validation) = &self.terms.validation else {
             return live.map_or(Ok(()), |live| self.refuse_blindness(launcher, new, live)).map(|()| None);
@@ -79,7 +83,7 @@ impl<'a> Succession<'a> {
 
     /// Fails if `new` finds nothing in any of the pictures where `live` is sure of something.
     fn refuse_blindness(&self, launcher: &Launcher, new: &Release, live: &Release) -> Result<()> {
-        let has_classes = Task::named(&new.manifest.task)?.presence.is_some();
+        let has_classes = Task::named(&new.manifest.stages()[0].task)?.presence.is_some();
         if !(has_classes && new.manifest.finds_nothing) {
             return Ok(());
         }

@@ -1,19 +1,21 @@
 //! `jrun bench`: how long a model takes here, and where the time goes.
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use clap::Args;
 use engine::{Backend, LayerTiming, Precision, Timing, Work, timed};
+use pipeline::{Pipeline, Stream};
 use release::store::Store;
 use release::{Request, choice};
 use report::{Context, Result, note, say, table};
 use serde::{Deserialize, Serialize};
-use tasks::Sample;
 use tasks::files::OVERLAY;
 use tasks::parameters::Parameters;
-use vision::Picture;
+use tasks::{Input, Moment, Sample};
 use vision::card::Size;
+use vision::{Frame, Picture};
 
 use super::ModelFlags;
 use crate::open::child::Launcher;
@@ -25,6 +27,9 @@ pub struct Bench {
     /// The size of the test frame
     #[arg(long, default_value = "1280x720", value_name = "WxH")]
     frame: Size,
+    /// Time this picture, in place of the test frame; a pipeline's time depends on what is in it
+    #[arg(long, value_name = "PICTURE", conflicts_with = "frame")]
+    input: Option<PathBuf>,
     /// How often to run each part [default: 200, or what fits in 3 seconds]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
@@ -52,6 +57,15 @@ impl Spread {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+struct NetworkTime {
+    stage: String,
+    batch: usize,
+    ms: f64,
+    /// How many frames or crops the stage ran on for the timed frame.
+    inputs: u64,
+}
+
 /// Times are the wall clock's and include the wait for the GPU.
 #[derive(Serialize, Deserialize)]
 struct Figures {
@@ -62,7 +76,11 @@ struct Figures {
     prepare_s: f64,
     /// From the process's start to the first answer, less any preparing.
     cold_start_ms: f64,
+    /// For a pipeline, this is the first stage's.
     network_ms: Spread,
+    /// Each stage's network at each of its batch sizes, if there is more than one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    networks: Vec<NetworkTime>,
     /// From decoded pixels, or from tensors, to the task's answer.
     frame_ms: Spread,
     /// The same for each frame of a video, where the next one's upload overlaps the network.
@@ -70,7 +88,7 @@ struct Figures {
     /// Up to the first answer.
     peak_rss_mib: f64,
     frame: Size,
-    /// Medians, each stage waited for on its own.
+    /// Medians, each step waited for on its own.
     stages: Vec<Timing>,
     layers: Vec<LayerTiming>,
     power_mode: Option<String>,
@@ -139,61 +157,99 @@ impl Bench {
         self.repeat(once).map(Spread::of)
     }
 
+    /// The time of each stage's network at each of its batch sizes. `inputs` is each stage's count for one frame.
+    fn networks(&self, pipeline: &mut Pipeline, inputs: &[u64]) -> Result<Vec<NetworkTime>> {
+        let mut times = Vec::new();
+        for (stage, &inputs) in pipeline.stages().iter_mut().zip(inputs) {
+            let name = stage.interface().name.to_string();
+            for network in stage.networks() {
+                let ms = self.spread(|| network.engine.run())?.p50;
+                times.push(NetworkTime { stage: name.clone(), batch: network.batch, ms, inputs });
+            }
+        }
+        Ok(times)
+    }
+
+    /// The time of each frame of a video that shows `frame` throughout.
+    fn in_stream(&self, pipeline: &mut Pipeline, frame: Frame) -> Result<Spread> {
+        let parameters = Parameters::default();
+        let view = pipeline.interface().own_view();
+        let mut stream = Stream::default();
+        let mut uploaded = None;
+        self.spread(|| {
+            let request = pipeline::Request {
+                stream: Some((&mut stream, Moment { number: 0, time: Duration::ZERO })),
+                surface: uploaded.take(),
+                ..pipeline::Request::new(Input::Frame(frame), &parameters, view)
+            };
+            pipeline.answer_and_upload(request, || Some(frame)).map(|(_, surface)| uploaded = surface)
+        })
+    }
+
     fn measure(&self) -> Result<Figures> {
         let store = Store::locate()?;
-        let mut session = self.flags.load(&store, &self.flags.origin(&store, None)?)?;
+        let origin = self.flags.origin(&store, None)?;
+        let mut session = self.flags.load(&store, &origin)?;
         let opened = crate::cli::START.elapsed() - session.proving;
-        let (pipeline, frame, parameters) =
-            (&mut session.pipeline, test_frame(self.frame)?, Parameters::default());
-        let sample = pipeline.interface().example(|| frame);
-        let (on_gpu, first) = (!pipeline.preprocesses_on_the_cpu(), Instant::now());
-        let mut prediction =
-            watch::during("running the network", || pipeline.predict(sample.input(), &parameters))?;
-        let (cold_start_ms, peak_rss_mib) = ((opened + first.elapsed()).as_secs_f64() * 1e3, peak_rss_mib());
-
-        let frame_ms = self.spread(|| pipeline.predict_into(sample.input(), &parameters, &mut prediction))?;
-        let mut ahead = None;
-        let in_stream = |frame| {
-            self.spread(|| {
-                pipeline.predict_in_stream(frame, &parameters, &mut ahead, || Some(frame)).map(drop)
-            })
+        let pipeline = &mut session.pipeline;
+        let interface = pipeline.interface().clone();
+        let sample = match &self.input {
+            Some(path) => Sample::Picture(Picture::open(path, true)?.0),
+            None => test_frame(self.frame).map(|frame| interface.example(|| frame))?,
         };
+        interface.admit_input(sample.input())?;
         let picture = if let Sample::Picture(picture) = &sample { Some(picture) } else { None };
-        let stream_ms = picture.map(Picture::frame).filter(|_| on_gpu).map(in_stream).transpose()?;
-        let network_ms = self.spread(|| pipeline.engine().run())?;
+        let parameters = Parameters::default();
+        let request = |spare| pipeline::Request {
+            spare,
+            ..pipeline::Request::new(sample.input(), &parameters, interface.own_view())
+        };
+        let first = Instant::now();
+        let prediction = watch::during("running the network", || pipeline.answer(request(None)))?;
+        let cold_start_ms = (opened + first.elapsed()).as_secs_f64() * 1e3;
+        let peak_rss_mib = peak_rss_mib();
+        let inputs: Vec<u64> = pipeline.counts().iter().map(|counts| counts.inputs()).collect();
+
+        let mut spare = None;
+        let frame_ms =
+            self.spread(|| pipeline.answer(request(spare.take())).map(|answer| spare = Some(answer)))?;
+        let streamed = picture.filter(|_| pipeline.preprocesses_on_a_gpu());
+        let stream_ms = streamed.map(|picture| self.in_stream(pipeline, picture.frame())).transpose()?;
+        let network_ms = self.spread(|| pipeline.stages()[0].engine().run())?;
+        let has_several = pipeline.stages().iter_mut().map(|stage| stage.networks().len()).sum::<usize>() > 1;
+        let networks = if has_several { self.networks(pipeline, &inputs)? } else { Vec::new() };
         let system = survey::system()?;
         let jpeg = picture.map(Picture::jpeg).transpose()?;
-        let file = pipeline.interface().files().into_iter().find(|file| file.kind != OVERLAY);
+        let file = interface.files(interface.own_view()).into_iter().find(|file| file.kind != OVERLAY);
         let codec = (0..9).map(|_| {
             let mut times = Vec::new();
             jpeg.iter()
                 .try_for_each(|jpeg| timed(&mut times, "decode", || Picture::decode(jpeg, true).map(drop)))?;
-            file.iter().try_for_each(|&file| {
-                timed(&mut times, "encode", || prediction.file(file, None).map(drop))
-            })?;
+            file.iter()
+                .try_for_each(|file| timed(&mut times, "encode", || prediction.file(file, None).map(drop)))?;
             Ok(times)
         });
         let mut stages = medians(&codec.collect::<Result<Vec<_>>>()?);
         let place = usize::from(jpeg.is_some());
-        stages.splice(
-            place..place,
-            medians(&self.repeat(|| pipeline.stages(sample.input(), &mut prediction))?),
-        );
-        let layers = if self.layers { pipeline.engine().layers()? } else { Vec::new() };
-        if self.layers && layers.is_empty() {
-            note(format!("the {} backend cannot time its layers; `--backend cudnn` can", session.backend()));
-        }
+        let profile = || {
+            let (answer, times) = pipeline.profile(request(spare.take()))?;
+            spare = Some(answer);
+            Ok(times)
+        };
+        stages.splice(place..place, medians(&self.repeat(profile)?));
+        let layers = if self.layers { layers(pipeline)? } else { Vec::new() };
         Ok(Figures {
             model: session.name().to_owned(),
-            backend: session.backend(),
-            precision: session.verdict.precision,
-            prepare_s: session.verdict.prepare_s,
+            backend: session.verdicts[0].backend,
+            precision: session.verdicts[0].precision,
+            prepare_s: session.verdicts.iter().map(|verdict| verdict.prepare_s).sum(),
             cold_start_ms,
             network_ms,
+            networks,
             frame_ms,
             stream_ms,
             peak_rss_mib,
-            frame: self.frame,
+            frame: picture.filter(|_| self.input.is_some()).map_or(self.frame, Picture::size),
             stages,
             layers,
             power_mode: system.power_mode,
@@ -201,6 +257,24 @@ impl Bench {
             temperature_c: system.temperature_c,
         })
     }
+}
+
+/// The layers of each stage's network for a batch of 1.
+fn layers(pipeline: &mut Pipeline) -> Result<Vec<LayerTiming>> {
+    let is_pipeline = pipeline.interface().is_pipeline;
+    let mut all = Vec::new();
+    for stage in pipeline.stages() {
+        let mut own = stage.engine().layers()?;
+        let name = &stage.interface().name;
+        if own.is_empty() {
+            note(format!("the backend of `{name}` cannot time its layers; `--backend cudnn` can"));
+        }
+        own.iter_mut()
+            .filter(|_| is_pipeline)
+            .for_each(|layer| layer.work.name.insert_str(0, &format!("{name}: ")));
+        all.extend(own);
+    }
+    Ok(all)
 }
 
 fn medians(runs: &[Vec<Timing>]) -> Vec<Timing> {
@@ -251,8 +325,16 @@ fn text(all: &[Figures]) -> String {
         row("prepare", &|f| format!("{:.1} s", f.prepare_s)),
         row("cold start", &|f| format!("{:.0} ms", f.cold_start_ms)),
         row("network", &|f| spread(f.network_ms)),
-        row(&format!("{} frame", all[0].frame), &|f| spread(f.frame_ms)),
     ];
+    let most_networks = all.iter().map(|f| &f.networks).max_by_key(|networks| networks.len());
+    for NetworkTime { stage, batch, inputs, .. } in most_networks.into_iter().flatten() {
+        let cell = |f: &Figures| {
+            let own = f.networks.iter().find(|own| own.stage == *stage && own.batch == *batch);
+            own.map_or("-".into(), |own| format!("{:.3} ms", own.ms))
+        };
+        rows.push(row(&format!("  {stage} ({inputs} in this frame), batch of {batch}"), &cell));
+    }
+    rows.push(row(&format!("{} frame", all[0].frame), &|f| spread(f.frame_ms)));
     for stage in &all[0].stages {
         let cell = |f: &Figures| {
             f.stages

@@ -49,7 +49,7 @@ impl Install {
             store: Store::locate()?,
             libraries: None,
             service: None,
-            precedent: None,
+            precedents: Vec::new(),
             terms: Terms { replace: self.replace, validation: None },
             provenance: release::provenance::Provenance::now(&self.bundle, self.note),
             timeout: self.timeout,

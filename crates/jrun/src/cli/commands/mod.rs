@@ -24,10 +24,14 @@ use crate::open::{self, OpenOptions};
 /// Names the release that a `jrun` handed over to, so that a push meanwhile changes nothing.
 pub const HANDED_OVER: &str = "JRUN_HANDED_OVER";
 
+/// The card flags that came with that format of the manifest.
+const NEW_IN_FORMAT_3: [&str; 7] =
+    ["alphabet", "blank", "points", "point_units", "tiles", "tile_size", "batch"];
+
 /// Which model to run, and how.
 #[derive(Args, Clone)]
 pub struct ModelFlags {
-    /// A deployed name, an ONNX file or a card [default: the one deployed model for the task]
+    /// A deployed name, an ONNX file, a card or a pipeline file [default: the one deployed model for the task]
     #[arg(long)]
     pub model: Option<PathBuf>,
     #[command(flatten)]
@@ -39,7 +43,7 @@ pub struct ModelFlags {
 fn find(store: &Store, model: Option<&Path>, task: Option<Task>) -> Result<Origin> {
     let name = match model {
         Some(model) => model.to_string_lossy().into_owned(),
-        None if task.is_some_and(|task| task.takes_tensors) => {
+        None if task.is_some_and(|task| task.takes_tensors || task.is_pipeline()) => {
             store.only(task, "--model").or_else(|_| store.only(None, "--model"))?
         }
         None => store.only(task, "--model")?,
@@ -71,7 +75,13 @@ impl ModelFlags {
             let own_task = Task::named(&release.manifest.task).ok().filter(|_| as_pushed);
             own_task.zip(task).map_or(Ok(()), |(own, asked)| own.expect(asked, &release.manifest.name))?;
         }
-        let runner = release.map_or(own.clone(), |release| release.path(RUNNER));
+        // A runner before format 3 knows neither `predict` nor these flags, so this program loads its release.
+        let flags = self.options.card.entries();
+        let is_new =
+            task.is_some_and(Task::is_pipeline) || NEW_IN_FORMAT_3.iter().any(|key| flags.contains_key(*key));
+        let runner = release
+            .filter(|release| release.manifest.format >= 3 || !is_new)
+            .map_or(own.clone(), |release| release.path(RUNNER));
         let variables =
             library_environment(&release.map(|release| release.manifest.folders.clone()).unwrap_or_default());
         if std::env::var_os(HANDED_OVER).is_some()

@@ -44,11 +44,12 @@ impl Verify {
             .model
             .as_deref()
             .map_or(Ok(Origin::File("sample".into())), |model| super::find(&store, Some(model), None))?;
-        let (model, reading) = match &origin {
-            Origin::Release(release) => (&release.folder, Reading::default()),
-            Origin::File(path) => (path, Reading { flags: self.card, ..Reading::default() }),
+        let reading = match &origin {
+            Origin::Release(_) => Reading::default(),
+            Origin::File(_) => Reading { flags: self.card, ..Reading::default() },
         };
-        let foreign = self.model.is_some() && ReadModel::read(&origin, &reading)?.network.graph().is_none();
+        let foreign =
+            self.model.is_some() && ReadModel::read(&origin, &reading)?.networks[0].graph().is_none();
         let folders: Folders =
             origin.release().map(|release| release.manifest.folders.clone()).unwrap_or_default();
         let program = std::env::current_exe()?;
@@ -73,7 +74,7 @@ impl Verify {
                     device: self.device,
                     ..TrialOrder::usual(origin.release().is_some(), None)
                 };
-                self_test::run(&launcher, &system, &libraries, model, &order, say)
+                self_test::run(&launcher, &system, &libraries, &origin, &order, say)?
             });
         }
         drop(progress);

@@ -5,45 +5,41 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use graph::{Element, Port, npy};
+use pipeline::{StageInterface, Stream};
 use report::{Error, Result, error};
 use rustix::io::retry_on_intr;
-use rustix::net::{RecvFlags, SendFlags, recv};
+use rustix::net::{RecvFlags, recv};
 use serde_json::{Value, json};
-use tasks::parameters::Parameters;
-use tasks::{Array, Input, Moment, Prediction, Recipe, Sequence};
-use vision::Picture;
+use tasks::{Array, Input, Interface, Moment, Prediction, Recipe};
 
 use super::connection::Connection;
 use super::memory::Memory;
 use super::pixels::Pixels;
-use super::request::{MEMORIES, Predict, Progress, Request};
+use super::request::{Predict, Progress, Request};
+use crate::cli::held::Held;
 use crate::cli::stamp::merged;
-use crate::cli::worker::{Held, Worker};
-use crate::{Session, locked};
+use crate::cli::worker::{InputOwner, Question, Worker};
+use crate::locked;
 
 const LONGEST_REQUEST: usize = 1 << 14;
 
 /// What is kept from one request to the next.
 struct Client {
     connection: Connection,
-    /// For each shared memory, the last answer, whose buffers the next one uses.
-    recycled: [Option<Prediction>; MEMORIES],
+    /// The last answer, whose memory the next one uses.
+    spare: Option<Prediction>,
     connected: Instant,
     /// The number of frames so far.
     frames: u64,
-    /// What tracking remembers of them.
-    sequence: Sequence,
+    /// The tracks and the recurrent state of those frames.
+    stream: Arc<Mutex<Stream>>,
 }
 
 /// Answers requests until the client leaves.
 pub fn serve(socket: &Arc<OwnedFd>, held: &Held) {
-    let client = Arc::new(Mutex::new(Client {
-        connection: Connection::new(socket.clone()),
-        recycled: Default::default(),
-        connected: Instant::now(),
-        frames: 0,
-        sequence: Sequence::default(),
-    }));
+    let connection = Connection::new(socket.clone());
+    let mut client =
+        Client { connection, spare: None, connected: Instant::now(), frames: 0, stream: Arc::default() };
     let mut message = vec![0; LONGEST_REQUEST];
     while let Ok((read @ 1.., length)) = retry_on_intr(|| recv(socket, &mut message[..], RecvFlags::TRUNC)) {
         // Its request was refused before that came.
@@ -55,13 +51,11 @@ pub fn serve(socket: &Arc<OwnedFd>, held: &Held) {
         } else {
             Request::parse(&message[..read])
         };
-        let unsent = request
-            .and_then(|(request, memory)| {
-                locked(&client).connection.chosen = memory;
-                answer(&client, request, held)
-            })
-            .unwrap_or_else(|error| Some(refusal(&error)));
-        if unsent.is_some_and(|reply| locked(&client).connection.send(&reply, SendFlags::empty()).is_err()) {
+        let reply = request.and_then(|(request, memory)| {
+            client.connection.chosen = memory;
+            client.answer(request, held)
+        });
+        if client.connection.send(&reply.unwrap_or_else(|error| refusal(&error))).is_err() {
             return;
         }
     }
@@ -73,106 +67,86 @@ pub fn refusal(error: &Error) -> String {
     format!("error {}\n{message}{hint}", report::word(error.kind))
 }
 
-/// Gives the reply, unless that has been sent.
-fn answer(client: &Arc<Mutex<Client>>, request: Request, held: &Held) -> Result<Option<String>> {
-    let worker = held.worker();
-    let stale = locked(&held.refused).as_ref().map(|refused| {
-        format!("an earlier release answers, since the live one does not load: {}", refused.reason)
-    });
-    let reply = match request {
-        Request::Describe => locked(client).connection.publish(&worker, description(&worker), Vec::new()),
-        Request::Reserve(size) => {
-            *locked(client).connection.memory() = Memory::new(size)?;
-            Ok("ok".to_owned())
-        }
-        Request::Infer(size) => infer(&mut locked(client).connection, &worker, size, stale),
-        Request::Predict(request) => return predict(client, &worker, request, stale),
-    };
-    reply.map(Some)
+fn describe(model: &Interface) -> Value {
+    let [labels, colors] = [|recipe: &Recipe| json!(recipe.labels), |recipe: &Recipe| json!(recipe.colors)]
+        .map(|part| model.recipe.as_ref().map_or(json!([]), part));
+    json!({"labels": labels, "colors": colors, "inputs": model.inputs, "outputs": model.outputs})
 }
 
+/// The model's keys, which for a pipeline are those of its first stage, and then each of its stages.
 fn description(worker: &Worker) -> Value {
     let interface = &worker.interface;
-    let [labels, colors] = [|recipe: &Recipe| json!(recipe.labels), |recipe: &Recipe| json!(recipe.colors)]
-        .map(|part| interface.recipe.as_ref().map_or(json!([]), part));
-    json!({
-        "labels": labels, "colors": colors, "inputs": interface.inputs, "outputs": interface.outputs,
-        "draws": interface.task.draws, "pid": std::process::id(),
-    })
-}
-
-fn infer(connection: &mut Connection, worker: &Worker, size: usize, stale: Option<String>) -> Result<String> {
-    let copy = connection.input(size)?[..size].to_vec();
-    let tensors = npy::decode_all(&copy)?;
-    Port::check_all(&worker.interface.inputs, &tensors)?;
-    let is_finite = Input::Tensors(&tensors).is_finite();
-    let (outputs, precision) =
-        worker.run(|session| Ok((session.infer(tensors)?, session.verdict.precision)))?;
-    if is_finite && outputs.iter().any(|output| precision.is_spoilt(output)) {
-        return Err(Recipe::not_finite());
+    let mut json = merged([
+        describe(interface.first()),
+        json!({"draws": interface.task().draws, "pid": std::process::id()}),
+    ]);
+    for StageInterface { name, keys, model, .. } in interface.stages.iter().filter(|_| interface.is_pipeline)
+    {
+        json["stages"][&**name] = merged([json!({"task": model.task, "from": keys.from}), describe(model)]);
     }
-    connection.publish(worker, warned(json!({}), stale), Array::outputs(&worker.interface.outputs, &outputs))
-}
-
-fn predict(
-    client: &Arc<Mutex<Client>>,
-    worker: &Arc<Worker>,
-    request: Predict,
-    stale: Option<String>,
-) -> Result<Option<String>> {
-    request.parameters.check_for(worker.interface.task)?;
-    worker.interface.admit(&request.parameters)?;
-    let pixels = Pixels::receive(&locked(client).connection, &request, worker)?;
-    let (own, Predict { early, overlay, parameters, .. }) = (pixels.frame()?, request);
-    worker.interface.pictures()?.input.admit(&own)?;
-    let size = own.size();
-    let picture = (overlay && worker.interface.task.draws).then(|| own.to_rgb());
-    let (recycled, chosen) = (locked(client).recycle(), parameters.clone());
-    let compute = move |session: &mut Session| session.answer_with(pixels.input()?, &chosen, recycled);
-    let (draws, client, own_worker) = (picture.is_some(), client.clone(), worker.clone());
-    let finish = move |prediction| {
-        let mut client = locked(&client);
-        let reply = client.publish(&own_worker, prediction, parameters, early, picture, stale)?;
-        Ok(client.connection.send(&reply, SendFlags::DONTWAIT).is_err().then_some(reply))
-    };
-    // The worker has the answer in its cache, and is awake. But no other client should wait for a drawing.
-    if draws {
-        finish(worker.run_on(size, compute)?)
-    } else {
-        worker.run_on(size, |session| compute(session).map(finish))?
-    }
+    json
 }
 
 impl Client {
-    /// The last answer, made ready to hold the next.
-    fn recycle(&mut self) -> Option<Prediction> {
-        let mut recycled = self.recycled[self.connection.chosen].take()?;
-        if let Some(floats) = recycled.map_memory() {
-            self.connection.memory().lend_to(floats);
+    /// Gives the reply.
+    fn answer(&mut self, request: Request, held: &Held) -> Result<String> {
+        let worker = held.worker();
+        let stale = locked(&held.refused).as_ref().map(|refused| {
+            json!({"warning": format!("an earlier release answers, since the live one does not load: {}", refused.reason)})
+        });
+        match request {
+            Request::Describe => self.connection.publish(&worker, description(&worker), Vec::new()),
+            Request::Reserve(size) => {
+                *self.connection.memory() = Memory::new(size)?;
+                Ok("ok".to_owned())
+            }
+            Request::Reset => {
+                locked(&self.stream).reset();
+                Ok("ok".to_owned())
+            }
+            Request::Infer(size) => self.infer(&worker, size, stale),
+            Request::Predict(request) => self.predict(&worker, request, stale),
         }
-        Some(recycled)
     }
 
-    /// Puts `prediction` into the shared memory, drawn on `picture` too if there is one, and gives the reply.
-    fn publish(
-        &mut self,
-        worker: &Worker,
-        mut prediction: Prediction,
-        parameters: Parameters,
-        early: bool,
-        picture: Option<Picture>,
-        warning: Option<String>,
-    ) -> Result<String> {
-        prediction.fault().cloned().map_or(Ok(()), Err)?;
+    fn infer(&mut self, worker: &Worker, size: usize, warning: Option<Value>) -> Result<String> {
+        let copy = self.connection.input(size)?[..size].to_vec();
+        let tensors = npy::decode_all(&copy)?;
+        let model = worker.interface.first();
+        worker.interface.admit_input(Input::Tensors(&tensors))?;
+        Port::check_all(&model.inputs, &tensors)?;
+        let is_finite = Input::Tensors(&tensors).is_finite();
+        let outputs = worker.infer(tensors)?;
+        if is_finite && outputs.iter().any(|output| worker.precision.is_spoilt(output)) {
+            return Err(Recipe::not_finite());
+        }
+        self.connection.publish(worker, merged(warning), Array::outputs(&model.outputs, &outputs))
+    }
+
+    fn predict(&mut self, worker: &Worker, request: Predict, warning: Option<Value>) -> Result<String> {
+        let interface = &worker.interface;
+        interface.admit(interface.own_view(), &request.parameters)?;
+        interface.first().pictures()?;
+        let pixels = Pixels::receive(&self.connection, &request)?;
+        interface.admit_input(pixels.input()?)?;
         let moment = Moment { number: self.frames, time: self.connected.elapsed() };
-        self.sequence.follow(moment, &parameters, &mut prediction);
         self.frames += 1;
-        let mut arrays = match prediction.map() {
-            Some(map) if early && self.connection.send_early(&map)? => Vec::new(),
-            map => Vec::from_iter(map),
+        let question = Question {
+            stream: Some((self.stream.clone(), moment)),
+            spare: self.spare.take(),
+            ..Question::new(request.parameters, interface.own_view())
         };
-        let drawn = picture.map(|picture| prediction.overlay(picture));
-        arrays.extend(prediction.arrays());
+        let (pixels, prediction) = worker.ask(pixels, question)?;
+        prediction.fault().cloned().map_or(Ok(()), Err)?;
+        let drawn = match pixels.input()? {
+            Input::Frame(frame) | Input::Pair([frame, _]) if request.overlay && interface.task().draws => {
+                Some(prediction.overlay(frame.to_rgb()))
+            }
+            _ => None,
+        };
+        // The answer goes where the picture lay.
+        drop(pixels);
+        let mut arrays = prediction.arrays();
         arrays.extend(drawn.iter().map(|drawn| {
             Array::new(
                 "overlay",
@@ -181,12 +155,9 @@ impl Client {
                 drawn.pixels(),
             )
         }));
-        let reply = self.connection.publish(worker, warned(prediction.json(), warning), arrays);
-        self.recycled[self.connection.chosen] = Some(prediction);
+        let reply =
+            self.connection.publish(worker, merged([prediction.json()].into_iter().chain(warning)), arrays);
+        self.spare = Some(prediction);
         reply
     }
-}
-
-fn warned(json: Value, warning: Option<String>) -> Value {
-    merged([json, warning.map_or(Value::Null, |warning| json!({"warning": warning}))])
 }

@@ -22,22 +22,16 @@ use crate::cli::worker::Worker;
 /// Each array starts at a multiple of this.
 const ALIGNMENT: usize = 64;
 
-fn room(array: &Array) -> usize {
-    array.bytes.len().next_multiple_of(ALIGNMENT)
-}
-
 pub struct Connection {
     socket: Arc<OwnedFd>,
     memories: [Memory; MEMORIES],
     /// Which of them the current request is about.
     pub chosen: usize,
-    /// The bytes at its start that hold what was sent ahead of the reply.
-    sent_early: usize,
 }
 
 impl Connection {
     pub fn new(socket: Arc<OwnedFd>) -> Self {
-        Self { socket, memories: Default::default(), chosen: 0, sent_early: 0 }
+        Self { socket, memories: Default::default(), chosen: 0 }
     }
 
     pub fn memory(&mut self) -> &mut Memory {
@@ -45,7 +39,7 @@ impl Connection {
     }
 
     /// Sends `reply`, with the shared memory if that is new.
-    pub fn send(&mut self, reply: &str, flags: SendFlags) -> rustix::io::Result<()> {
+    pub fn send(&mut self, reply: &str) -> rustix::io::Result<()> {
         let memory = &self.memories[self.chosen];
         let descriptors =
             memory.is_new.then(|| memory.holding(0).ok()).flatten().map(|shared| [shared.as_fd()]);
@@ -55,7 +49,7 @@ impl Connection {
             control.push(SendAncillaryMessage::ScmRights(descriptors));
         }
         let message = [IoSlice::new(reply.as_bytes())];
-        retry_on_intr(|| sendmsg(&self.socket, &message, &mut control, flags | SendFlags::NOSIGNAL))?;
+        retry_on_intr(|| sendmsg(&self.socket, &message, &mut control, SendFlags::NOSIGNAL))?;
         self.memory().is_new = false;
         Ok(())
     }
@@ -65,12 +59,10 @@ impl Connection {
         self.memories[self.chosen].holding(size).cloned()
     }
 
-    /// Waits until the client has written all of its frame. `advance` hears of each count of the bytes
-    /// that are there, from `written` on.
-    pub fn await_rest(&self, mut written: usize, mut advance: impl FnMut(usize) -> Result<()>) -> Result<()> {
+    /// Waits until the client has written all of its frame, of which so many bytes are `written`.
+    pub fn await_rest(&self, mut written: usize) -> Result<()> {
         let deadline = Instant::now() + PATIENCE;
         loop {
-            advance(written)?;
             match self.progress(deadline) {
                 Some(Progress::Rest) => return Ok(()),
                 Some(Progress::Wrote(more)) if more >= written => written = more,
@@ -92,34 +84,23 @@ impl Connection {
         Progress::parse(message.get(..received.ok()?.1)?)
     }
 
-    /// Sends `array` ahead of the reply, so that the client copies it while the rest is worked out. Gives
-    /// whether that went without waiting.
-    pub fn send_early(&mut self, array: &Array) -> Result<bool> {
-        let message = self.write("more", 0, std::slice::from_ref(array))?;
-        Ok(self.send(&message, SendFlags::DONTWAIT).map(|()| self.sent_early = room(array)).is_ok())
-    }
-
     /// Puts `json` and `arrays` into the shared memory, and gives the reply that says where they are.
     pub fn publish(&mut self, worker: &Worker, json: Value, mut arrays: Vec<Array>) -> Result<String> {
-        let task = worker.interface.task.name;
+        let task = worker.interface.task().name;
         arrays.extend(json["warning"].as_str().map(|warning| Array::texts("warning", [warning])));
         arrays.extend([
             Array::texts("json", [&*worker.stamp.between(json!({"task": task}), json).to_string()]),
             Array::texts("task", [task]),
             Array::integers("release", worker.release.into_iter().map(|release| release as i64)),
         ]);
-        let offset = std::mem::take(&mut self.sent_early);
-        self.write("ok", offset, &arrays)
-    }
-
-    /// Puts `arrays` into the shared memory from `offset` on, and gives the message that lists them.
-    fn write(&mut self, status: &str, mut offset: usize, arrays: &[Array]) -> Result<String> {
-        let (mut reply, mut parts) = (status.to_owned(), Vec::new());
-        for array @ Array { name, element, shape, bytes } in arrays {
+        let mut reply = "ok".to_owned();
+        let mut parts = Vec::new();
+        let mut offset = 0;
+        for Array { name, element, shape, bytes } in &arrays {
             parts.push((offset, &bytes[..]));
             reply += &format!("\n{name} {} {offset} {}", element.numpy(), bytes.len());
             reply.extend(shape.iter().map(|length| format!(" {length}")));
-            offset += room(array);
+            offset += bytes.len().next_multiple_of(ALIGNMENT);
         }
         self.memory().write(offset, &parts).map(|()| reply)
     }

@@ -23,8 +23,9 @@ use report::{Context, Error, Kind, Result, error, note};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::cli::commands::HANDED_OVER;
+use crate::cli::held::Held;
 use crate::cli::interrupt;
-use crate::cli::worker::{Held, Worker};
+use crate::cli::worker::Worker;
 use crate::open::OpenOptions;
 use crate::open::child::library_environment;
 use socket::{Socket, private_file};

@@ -49,8 +49,8 @@ pub struct Predict {
     pub size: usize,
     /// How many of those are there so far, if the client is still writing.
     pub written: Option<usize>,
-    /// Whether a mask or a depth map may come ahead of the reply.
-    pub early: bool,
+    /// Whether those bytes are a stereo pair: the left frame, and then the right one.
+    pub is_pair: bool,
     pub overlay: bool,
     pub parameters: Parameters,
 }
@@ -60,6 +60,7 @@ pub struct Predict {
 pub enum Request {
     Describe,
     Reserve(usize),
+    Reset,
     Predict(Predict),
     Infer(usize),
 }
@@ -124,9 +125,14 @@ impl Fields {
                 .filter(is_on)
                 .map_or(Ok(()), |value| parameters.set(&parameter, &value))?;
         }
-        let (written, early, overlay) =
-            (self.optional("written")?, self.switch("early")?, self.switch("overlay")?);
-        Ok(Predict { layout: self.layout()?, size: self.size()?, written, early, overlay, parameters })
+        // The protocol lets a runner send a map ahead of its reply. This one never does.
+        self.switch("early")?;
+        let written = self.optional("written")?;
+        let overlay = self.switch("overlay")?;
+        let is_pair = self.switch("pair")?;
+        let layout = self.layout()?;
+        ensure!(layout.is_some() || !is_pair, Input, "a stereo pair is two frames, and no picture file");
+        Ok(Predict { layout, size: self.size()?, written, is_pair, overlay, parameters })
     }
 }
 
@@ -153,6 +159,7 @@ impl Request {
         let request = match fields.take("call").unwrap_or_default().as_str() {
             "describe" => Self::Describe,
             "reserve" => Self::Reserve(fields.size()?),
+            "reset" => Self::Reset,
             "predict" => Self::Predict(fields.predict()?),
             "infer" => Self::Infer(fields.size()?),
             other => return Err(error!(Input, "there is no call `{other}`")),

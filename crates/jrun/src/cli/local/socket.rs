@@ -15,8 +15,8 @@ use rustix::net::{
 
 use super::client;
 use super::request::VERSION;
+use crate::cli::held::Held;
 use crate::cli::output::identity;
-use crate::cli::worker::Held;
 
 const NAME: &str = "socket";
 const MOST_CLIENTS: usize = 256;

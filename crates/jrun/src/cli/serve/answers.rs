@@ -4,14 +4,16 @@ use base64::Engine;
 use graph::{Port, npy};
 use hyper::StatusCode;
 use hyper::header::HeaderValue;
+use pipeline::PipelineInterface;
 use report::{Result, error};
 use serde_json::Value;
 use tasks::parameters::Parameters;
-use tasks::{Interface, Prediction, Sample, Task};
+use tasks::{Input, Prediction, Sample, Task};
 use vision::Picture;
 
 use super::App;
 use super::reply::{self, Refusal, Response};
+use crate::cli::worker::Question;
 
 /// What a request wants back.
 #[derive(Clone, PartialEq)]
@@ -39,14 +41,14 @@ fn data_url(media_type: &str, bytes: &[u8]) -> Value {
 }
 
 /// The input in `body`.
-fn decode(app: &App, interface: &Interface, body: &[u8], upright: bool) -> Result<Sample, Refusal> {
-    if interface.task.takes_tensors && (interface.recipe.is_none() || npy::is_npy(body)) {
+fn decode(app: &App, interface: &PipelineInterface, body: &[u8], upright: bool) -> Result<Sample, Refusal> {
+    if interface.task().takes_tensors && (interface.first().recipe.is_none() || npy::is_npy(body)) {
         let tensors = npy::decode_all(body).map_err(|error| {
             error
                 .within("cannot read the tensors")
                 .or_hint("post one .npy file for each input, one after the other")
         })?;
-        Port::check_all(&interface.inputs, &tensors)?;
+        Port::check_all(&interface.first().inputs, &tensors)?;
         return Ok(Sample::Tensors(tensors));
     }
     let limit = app.limits.max_pixels;
@@ -59,22 +61,26 @@ fn decode(app: &App, interface: &Interface, body: &[u8], upright: bool) -> Resul
     }
     let (picture, _) =
         Picture::decode(body, upright).map_err(|error| error.within("cannot read the picture"))?;
-    interface.pictures()?.input.admit(&picture.frame())?;
+    interface.admit_input(Input::Frame(picture.frame()))?;
     Ok(Sample::Picture(picture))
 }
 
 /// Decodes `body`, runs the model and encodes the answer. This blocks.
 pub fn answer(app: &App, order: &Order, body: &[u8]) -> Result<Response, Refusal> {
     let worker = app.held.worker();
-    let (task, files) = (worker.interface.task, worker.interface.files());
-    if let Some(asked) = order.task.filter(|asked| *asked != task) {
-        let error = error!(Input, "this is not a model for /{}: its task is `{task}`", asked.command);
-        return Err(error.hint(format!("post to /{}", task.command)).into());
-    }
-    worker.interface.admit(&order.parameters)?;
+    let task = worker.interface.task();
+    let asked = order.task.unwrap_or(task);
+    let wanted = worker.interface.view_for(asked).ok_or_else(|| {
+        error!(Input, "this is not a model for /{}: its task is `{task}`", asked.command)
+            .hint(format!("post to /{}", task.command))
+    })?;
+    let files = worker.interface.files(wanted);
+    // The server's own parameters may be meant for other stages than this route's.
+    let parameters = order.parameters.only(|name| worker.interface.takes(wanted, name));
+    worker.interface.admit(wanted, &parameters)?;
     let sample = decode(app, &worker.interface, body, order.upright)?;
     let failed = |error| Refusal(StatusCode::INTERNAL_SERVER_ERROR, error);
-    let (sample, prediction) = worker.ask(sample, order.parameters.clone()).map_err(failed)?;
+    let (sample, prediction) = worker.ask(sample, Question::new(parameters, wanted)).map_err(failed)?;
     prediction.fault().cloned().map_or(Ok(()), Err).map_err(failed)?;
     let picture = sample.into_picture();
     let json = |found: Value| reply::json(&worker.stamp.between(Value::Null, found));
@@ -85,7 +91,7 @@ pub fn answer(app: &App, order: &Order, body: &[u8]) -> Result<Response, Refusal
             for file in files {
                 file.record(
                     &mut found,
-                    data_url(file.kind.media_type, &prediction.file(file, picture.as_ref())?),
+                    data_url(file.kind.media_type, &prediction.file(&file, picture.as_ref())?),
                 );
             }
             json(found)
@@ -95,7 +101,7 @@ pub fn answer(app: &App, order: &Order, body: &[u8]) -> Result<Response, Refusal
             let file = file.ok_or_else(|| {
                 Refusal(StatusCode::NOT_FOUND, error!(Input, "the model has no output {name}"))
             })?;
-            reply::bytes(file.kind.media_type, prediction.file(file, picture.as_ref())?)
+            reply::bytes(file.kind.media_type, prediction.file(&file, picture.as_ref())?)
         }
         Form::View => json(view(picture, &prediction)?),
     };

@@ -1,16 +1,17 @@
 //! A live source: its frames go through the model, and the latest is kept for whoever asks.
 //!
-//! Each source has one frame at most in the model's queue, so the sources take turns.
+//! Each source has one frame at most in the model's queue, so the sources take turns or share a batch.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use pipeline::Stream;
 use release::service::SourceHealth;
 use report::{Kind, Result, error, note};
 use serde_json::{Value, json};
-use tasks::{Moment, Prediction, Sample, Sequence};
+use tasks::{Input, Moment, Prediction, Sample};
 use tokio::sync::watch;
 use vision::Picture;
 
@@ -20,6 +21,7 @@ use crate::cli::interrupt;
 use crate::cli::stamp::Stamp;
 use crate::cli::stream::feed::{Feed, FeedOptions, Frame};
 use crate::cli::stream::source::Source;
+use crate::cli::worker::Question;
 use crate::locked;
 
 /// The pause before a source that failed is opened again.
@@ -138,8 +140,8 @@ impl Live {
     }
 
     fn watch(&self, app: &App, model_failed: &mut bool) -> Result<()> {
-        // No track outlives an outage: whoever stands there afterwards may be someone else.
-        let mut sequence = Sequence::numbered_by(app.track_numbers.clone());
+        // No track or state outlives an outage: whoever stands there afterwards may be someone else.
+        let stream = Arc::new(Mutex::new(Stream::numbered_by(app.track_numbers.clone())));
         let opened = Instant::now();
         let (first, dropped_before) =
             self.latest.borrow().as_ref().map_or((0, 0), |seen| (seen.number + 1, seen.dropped));
@@ -149,19 +151,20 @@ impl Live {
             let worker = app.held.worker();
             let taken = Instant::now();
             self.is_asking.store(true, Relaxed);
-            let answered =
-                worker.interface.pictures().and_then(|recipe| recipe.input.admit(&picture.frame()));
-            let answered =
-                answered.and_then(|()| worker.ask(Sample::Picture(picture), app.parameters.clone()));
+            let question = Question {
+                stream: Some((stream.clone(), Moment { number, time: opened.elapsed() })),
+                ..Question::new(app.parameters.clone(), worker.interface.own_view())
+            };
+            let admitted = worker.interface.admit_input(Input::Frame(picture.frame()));
+            let answered = admitted.and_then(|()| worker.ask(Sample::Picture(picture), question));
             self.is_asking.store(false, Relaxed);
             let answered =
                 answered.and_then(|answered| answered.1.fault().cloned().map_or(Ok(answered), Err));
-            let (sample, mut prediction) = answered.inspect_err(|_| {
+            let (sample, prediction) = answered.inspect_err(|_| {
                 *model_failed = true;
                 let mut health = locked(&self.health);
                 (health.release, health.model_failed) = (worker.release, true);
             })?;
-            sequence.follow(Moment { number, time: opened.elapsed() }, &app.parameters, &mut prediction);
             app.metrics.count_frames(self.index, 1, dropped - std::mem::replace(&mut counted, dropped));
             app.metrics.count_answer(taken.elapsed());
             times.truncate(WINDOW);

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use pipeline::Skip;
 use prometheus::core::Collector;
 use prometheus::{
     Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
 };
 use report::{Context, Kind, Result};
-use serde_json::Value;
+
+use crate::cli::worker::Loaded;
 
 /// The upper bounds of the histogram, in seconds.
 const BUCKETS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
@@ -27,6 +29,30 @@ fn registered<M: Collector + Clone + 'static>(registry: &Registry, metric: prome
     metric
         .and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
         .expect("its name is valid, and its own")
+}
+
+/// What each stage of the `loaded` release has been given, and what it has left out.
+fn of_stages(loaded: &Loaded) -> Registry {
+    let registry = Registry::new();
+    let counters = |name: &str, help: &str, labels: &[&str]| {
+        registered(&registry, IntCounterVec::new(Opts::new(name, help), labels))
+    };
+    let inputs =
+        counters("jrun_stage_inputs_total", "The frames or crops that a stage has run on.", &["stage"]);
+    let batches = counters("jrun_stage_batches_total", "The runs of a stage's network.", &["stage"]);
+    let skipped = counters(
+        "jrun_stage_skipped_total",
+        "The detections that a stage has left out.",
+        &["stage", "reason"],
+    );
+    for (stage, counts) in loaded.interface.stages.iter().zip(&loaded.stage_counts) {
+        inputs.with_label_values(&[&*stage.name]).inc_by(counts.inputs());
+        batches.with_label_values(&[&*stage.name]).inc_by(counts.batches());
+        for (reason, word) in Skip::ALL.into_iter().filter(|_| stage.keys.from.is_some()) {
+            skipped.with_label_values(&[&*stage.name, word]).inc_by(counts.skipped(reason));
+        }
+    }
+    registry
 }
 
 impl Metrics {
@@ -93,8 +119,9 @@ impl Metrics {
         self.source_up.with_label_values(&[source.to_string()]).set(is_up.into());
     }
 
-    /// The page for Prometheus. `model` is an object of the labels that describe the model.
-    pub fn text(&self, model: &Value, queued: usize) -> Result<String> {
+    /// The page for Prometheus.
+    pub fn text(&self, loaded: &Loaded, queued: usize) -> Result<String> {
+        let model = loaded.stamp.json();
         let (now, labels) =
             (Registry::new(), model.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()));
         let info =
@@ -109,7 +136,7 @@ impl Metrics {
         ] {
             registered(&now, IntGauge::with_opts(gauge)).set(value);
         }
-        let mut families = [now.gather(), self.registry.gather()].concat();
+        let mut families = [now.gather(), self.registry.gather(), of_stages(loaded).gather()].concat();
         // The library sorts labels by name, and a script may match these in the order that they have always had.
         for info in families[0].mut_metric() {
             let mut labels = info.take_label();

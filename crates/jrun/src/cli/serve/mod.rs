@@ -37,11 +37,12 @@ use tokio::time::{sleep, timeout};
 
 use crate::cli::batch::lanes;
 use crate::cli::commands::{HANDED_OVER, ModelFlags};
+use crate::cli::held::Held;
 use crate::cli::interrupt;
 use crate::cli::local::Claim;
 use crate::cli::stream::feed::FeedOptions;
 use crate::cli::stream::source::Pixels;
-use crate::cli::worker::{Held, Worker};
+use crate::cli::worker::Worker;
 use crate::open::OpenOptions;
 use crate::open::child::library_environment;
 use access::Access;
@@ -88,10 +89,9 @@ struct App {
 /// Fails unless the model of `worker` can do what the server was started for.
 fn admit(worker: &Worker, has_sources: bool, parameters: &Parameters) -> Result<()> {
     if has_sources {
-        worker.interface.pictures()?;
+        worker.interface.first().pictures()?;
     }
-    parameters.check_for(worker.interface.task)?;
-    worker.interface.admit(parameters)
+    worker.interface.admit(worker.interface.own_view(), parameters)
 }
 
 /// The local socket of `release`, unless flags make the server answer otherwise than the release does.

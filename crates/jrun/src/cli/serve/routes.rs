@@ -113,7 +113,7 @@ async fn answer(
     form: Form,
 ) -> Result<Response, Refusal> {
     let form = output.map_or(form, |Path(number)| Form::File(number));
-    let order = order(task, form, &query.unwrap_or_default(), app.parameters.clone().for_one_input())?;
+    let order = order(task, form, &query.unwrap_or_default(), app.parameters.for_one_input())?;
     let file = upload(&app, &caller, &headers).await?;
     caller.client.our_turn();
     let place = app.queue.clone().try_acquire_owned().map_err(|_| Refusal::busy("the queue is full"))?;
@@ -147,7 +147,7 @@ async fn health(State(app): Shared) -> Response {
     let ok = refused.is_none() && !worker.counts.is_late.load(Relaxed) && sources.iter().all(is_answering);
     let (refused_release, release_error) = refused.map(|refused| (refused.release, refused.reason)).unzip();
     let rest = json!({
-        "task": worker.interface.task, "release_error": release_error, "refused_release": refused_release,
+        "task": worker.interface.task(), "release_error": release_error, "refused_release": refused_release,
         "live": sources.first(), "sources": sources, "runner": app.runner, "pid": std::process::id(),
     });
     reply::json(&worker.stamp.between(json!({"status": if ok { "ok" } else { "degraded" }}), rest))
@@ -155,8 +155,7 @@ async fn health(State(app): Shared) -> Response {
 
 async fn metrics(State(app): Shared) -> Result<Response, Refusal> {
     app.sources.iter().for_each(|live| app.metrics.set_up(live.index, live.is_up()));
-    let text =
-        app.metrics.text(app.held.worker().stamp.json(), app.limits.queue - app.queue.available_permits())?;
+    let text = app.metrics.text(&app.held.worker(), app.limits.queue - app.queue.available_permits())?;
     Ok(reply::bytes("text/plain; version=0.0.4; charset=utf-8", text))
 }
 

@@ -21,10 +21,12 @@ pub mod tools;
 use std::path::Path;
 use std::time::Instant;
 
+use pipeline::{Request, Stream, View};
 use report::{Counter, Result, count, ensure, has_ending, note, say};
 use serde_json::{Value, json};
 use tasks::parameters::Parameters;
-use tasks::{Moment, Prediction, Row, Sequence};
+use tasks::{Input, Moment, Prediction, Row};
+use vision::Picture;
 
 use crate::Session;
 use crate::cli::batch::lanes;
@@ -58,13 +60,15 @@ impl StreamRun<'_> {
     }
 
     /// Answers each frame with a line, until the source ends or Ctrl-C. Gives whether all went well.
-    /// `describe` gives the JSON for the prediction of the frame with this number.
+    /// `describe` gives the JSON for the frame with this number, from its picture and its prediction in `view`.
     pub fn run(
         &self,
         session: &mut Session,
-        describe: &(dyn Fn(u64, &Prediction) -> Result<Value> + Sync),
+        view: View,
+        describe: &(dyn Fn(u64, &Picture, &Prediction) -> Result<Value> + Sync),
     ) -> Result<bool> {
-        let (stamp, task, name) = (Stamp::of(session), session.pipeline.interface().task, self.source.name());
+        let (stamp, task, name) =
+            (Stamp::of(session), session.pipeline.interface().task_of(view), self.source.name());
         let in_frame =
             |number: u64, error: report::Error| error.within(format!("frame {number} of `{name}`"));
         interrupt::catch()?;
@@ -74,38 +78,42 @@ impl StreamRun<'_> {
         let mut feed = Feed::open(self.source, &self.options)?;
         let first = feed.take()?;
         if let Some(first) = &first {
-            session
-                .recipe()?
-                .input
-                .admit(&first.picture.frame())
-                .map_err(|error| in_frame(first.number, error))?;
+            session.input(first.picture.frame()).map_err(|error| in_frame(first.number, error))?;
         }
         let format = feed.format();
         let start = Instant::now();
         let (counter, mut answered, mut dropped) = (Counter::new(None), 0, 0);
 
-        let (mut sequence, mut next, mut ahead) = (Sequence::default(), first, None);
+        let mut stream = Stream::default();
+        let mut next = first;
+        // The pixels of `next`, once they are on the GPU.
+        let mut uploaded = None;
         let infer = move || {
             let Some(frame) = next.take().map_or_else(|| feed.take(), |frame| Ok(Some(frame)))? else {
                 return Ok(None);
             };
+            // A camera's own times may not show that it was silent for a while.
+            let time = if self.options.live { start.elapsed() } else { frame.time };
+            let request = Request {
+                stream: Some((&mut stream, Moment { number: frame.number, time })),
+                surface: uploaded.take(),
+                ..Request::new(Input::Frame(frame.picture.frame()), self.parameters, view)
+            };
             let answer = running(|| {
                 let next = &mut next;
-                session.pipeline.predict_in_stream(frame.picture.frame(), self.parameters, &mut ahead, || {
+                session.pipeline.answer_and_upload(request, || {
                     // A camera's frame would only grow stale while it waits.
                     *next = if self.options.live { None } else { feed.take_ready() };
                     Option::as_ref(next).map(|next| next.picture.frame())
                 })
             });
-            let mut prediction = answer.map_err(|error| in_frame(frame.number, error))?;
-            // A camera's own times may not show that it was silent for a while.
-            let time = if self.options.live { start.elapsed() } else { frame.time };
-            sequence.follow(Moment { number: frame.number, time }, self.parameters, &mut prediction);
+            let (prediction, surface) = answer.map_err(|error| in_frame(frame.number, error))?;
+            uploaded = surface;
             Ok(Some((prediction, frame)))
         };
         let answers = std::iter::repeat_with(infer).map_while(Result::transpose);
         let finish = |(prediction, Frame { number, dropped, time, picture }): (Prediction, Frame)| {
-            let line = describe(number, &prediction).map(|answer| match self.json {
+            let line = describe(number, &picture, &prediction).map(|answer| match self.json {
                 true => stamp
                     .between(json!({"input": name, "frame": number, "dropped": dropped}), answer)
                     .to_string(),

@@ -13,8 +13,9 @@ pub const FAMILY: Family = Family {
     name: "blazeface",
     about: "BlazeFace with its NMS",
     read,
-    is_signed: |_| false,
     rules: Rules::suppressing(0.5, 0.3),
+    turn: |_| Some(super::Turn::LEVEL_EYES),
+    ..Family::PLAIN
 };
 
 /// Two anchors on each cell of a 16x16 grid, and six on an 8x8 one.

@@ -13,8 +13,8 @@ pub const FAMILY: Family = Family {
     name: "detectnet",
     about: "TAO's DetectNet_v2",
     read,
-    is_signed: |_| false,
     rules: Rules::suppressing(0.4, 0.5),
+    ..Family::PLAIN
 };
 
 const STRIDE: usize = 16;

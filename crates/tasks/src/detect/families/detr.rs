@@ -24,8 +24,8 @@ pub const PLAIN: Family = Family {
         let scores = Table::by_candidate(b, shares, slots)?.take(b, 0..slots - 1)?;
         head(export, b, boxes, scores, by_pillow(Preset::Imagenet))
     },
-    is_signed: |_| false,
     rules: Rules { every_class: false, validation: (0.001, 1.0, false), ..Rules::ranking(0.5) },
+    ..Family::PLAIN
 };
 
 pub const DEFORMABLE: Family = Family {
@@ -37,8 +37,8 @@ pub const DEFORMABLE: Family = Family {
         let fits = if samples(export) { !chooses_queries(export.graph) } else { has_many };
         of_logits(export, b, fits, by_pillow(Preset::Imagenet))
     },
-    is_signed: |_| false,
     rules: Rules::ranking(0.5),
+    ..Family::PLAIN
 };
 
 pub const REAL_TIME: Family =
@@ -58,6 +58,7 @@ pub const ULTRALYTICS: Family = Family {
     read: read_ultralytics,
     is_signed: |export| export.ultralytics("task").is_some(),
     rules: Rules::ranking(0.25),
+    ..Family::PLAIN
 };
 
 fn by_pillow(preset: Preset) -> Settings {

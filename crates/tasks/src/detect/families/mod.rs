@@ -4,7 +4,9 @@ mod blazeface;
 mod decoded;
 mod detectnet;
 mod detr;
+mod mediapipe;
 mod nanodet;
+mod scrfd;
 mod ssd;
 mod ultralytics;
 mod yolo_nas;
@@ -33,7 +35,9 @@ pub const FAMILIES: &[&Family] = &[
     &nanodet::NANODET,
     &nanodet::PICODET,
     &yunet::FAMILY,
+    &scrfd::FAMILY,
     &blazeface::FAMILY,
+    &mediapipe::FAMILY,
     &ssd::PLAIN,
     &ssd::ULTRAFACE,
     &ssd::TORCHVISION,
@@ -43,6 +47,7 @@ pub const FAMILIES: &[&Family] = &[
     &detr::ROBOFLOW,
     &detr::ULTRALYTICS,
     &detectnet::FAMILY,
+    &super::text_lines::FAMILY,
 ];
 
 /// Detectors that are read alike.
@@ -56,6 +61,36 @@ pub struct Family {
     /// Whether the export says that it is one of its own. That decides where several families fit.
     pub is_signed: fn(&Export) -> bool,
     pub rules: Rules,
+    /// How its makers turn a crop, for a member with so many keypoints.
+    pub turn: fn(usize) -> Option<Turn>,
+}
+
+impl Family {
+    /// What a family has unless it says otherwise.
+    pub const PLAIN: Self = Self {
+        name: "",
+        about: "",
+        read: |_, _| Ok(None),
+        is_signed: |_| false,
+        rules: Rules::ranking(0.5),
+        turn: |_| None,
+    };
+}
+
+/// How a square crop is turned by two keypoints.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Turn {
+    /// The keypoints at the start and at the end of a line.
+    pub points: [usize; 2],
+    /// Whether that line points up in the crop, and not to the right.
+    pub points_up: bool,
+    /// How far the crop moves to its own right and down, in widths and heights of the box.
+    pub shift: [f64; 2],
+}
+
+impl Turn {
+    /// A face whose first two keypoints are its eyes, from the left of the picture to the right.
+    const LEVEL_EYES: Self = Self { points: [0, 1], points_up: false, shift: [0.0; 2] };
 }
 
 /// How detections are picked from the candidates.
@@ -105,7 +140,7 @@ impl Rules {
     }
 
     /// The best pairs of candidate and class, with no suppression.
-    const fn ranking(threshold: f64) -> Self {
+    pub const fn ranking(threshold: f64) -> Self {
         Self { suppression: Suppression::None, every_class: true, ..Self::suppressing(threshold, 1.0) }
     }
 }
@@ -130,15 +165,15 @@ fn stretched(preset: Preset) -> Settings {
 }
 
 /// A picture that OpenCV fits between bars of `fill`.
-fn letterboxed(preset: Preset, anchor: Anchor, fill: u8) -> Settings {
+pub fn letterboxed(preset: Preset, anchor: Anchor, fill: u8) -> Settings {
     Settings { fit: Some(Fit::Letterbox), anchor: Some(anchor), fill: Some(fill), ..stretched(preset) }
 }
 
-fn in_bgr(settings: Settings) -> Settings {
+pub fn in_bgr(settings: Settings) -> Settings {
     Settings { channels: Some(Channels::Bgr), ..settings }
 }
 
-fn labelled(names: &[&str], settings: Settings) -> Settings {
+pub fn labelled(names: &[&str], settings: Settings) -> Settings {
     Settings {
         labels: Some(Listing::Inline(names.iter().map(|&name| name.to_owned()).collect())),
         ..settings

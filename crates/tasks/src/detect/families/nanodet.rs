@@ -25,8 +25,8 @@ pub const NANODET: Family = Family {
             _ => Ok(None),
         }
     },
-    is_signed: |_| false,
     rules: Rules { most: 100, ..Rules::suppressing(0.4, 0.6) },
+    ..Family::PLAIN
 };
 
 pub const PICODET: Family = Family {

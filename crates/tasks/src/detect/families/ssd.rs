@@ -14,8 +14,8 @@ pub const PLAIN: Family = Family {
     name: "ssd",
     about: "the SSDs of jetson-inference and pytorch-ssd",
     read: |export, b| read(export, b, false),
-    is_signed: |_| false,
     rules: Rules { every_class: true, most: 200, ..Rules::suppressing(0.5, 0.45) },
+    ..Family::PLAIN
 };
 
 pub const ULTRAFACE: Family = Family {

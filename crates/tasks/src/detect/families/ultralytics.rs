@@ -19,6 +19,7 @@ pub const PLAIN: Family = Family {
     read: |export, b| if export.is_named || !is_end_to_end(export) { read(export, b) } else { Ok(None) },
     is_signed: |export| export.ultralytics("task").is_some(),
     rules: Rules::suppressing(0.25, 0.7),
+    ..Family::PLAIN
 };
 
 pub const END_TO_END: Family = Family {

@@ -14,8 +14,8 @@ pub const FAMILY: Family = Family {
     name: "yolo-nas",
     about: "YOLO-NAS",
     read,
-    is_signed: |_| false,
     rules: Rules::suppressing(0.25, 0.7),
+    ..Family::PLAIN
 };
 
 /// A side's distance is a distribution over so many bins. Ultralytics' has 16.

@@ -21,6 +21,7 @@ pub const PLAIN: Family = Family {
     read: |export, b| read(export, b, 0),
     is_signed: |export| export.metadata.contains_key("stride") && !export.metadata.contains_key("task"),
     rules: Rules { validation: (0.001, 0.6, true), ..Rules::suppressing(0.25, 0.45) },
+    ..Family::PLAIN
 };
 
 pub const ORIENTED: Family = Family {

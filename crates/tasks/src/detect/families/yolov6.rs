@@ -13,8 +13,8 @@ pub const FAMILY: Family = Family {
     name: "yolov6",
     about: "YOLOv6",
     read,
-    is_signed: |_| false,
     rules: Rules { validation: (0.001, 0.65, true), ..Rules::suppressing(0.4, 0.45) },
+    ..Family::PLAIN
 };
 
 fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {

@@ -16,12 +16,12 @@ pub const FAMILY: Family = Family {
     name: "yolox",
     about: "YOLOX",
     read,
-    is_signed: |_| false,
     rules: Rules {
         validation: (0.001, 0.65, false),
         is_scored_by_class: true,
         ..Rules::suppressing(0.25, 0.45)
     },
+    ..Family::PLAIN
 };
 
 /// Boxes from an offset within the cell, and the logarithm of a size in cells.

@@ -11,8 +11,14 @@ use crate::detect::export::Export;
 use crate::detect::outputs::{Head, Part};
 use crate::detect::table::{Table, cells, strides};
 
-pub const FAMILY: Family =
-    Family { name: "yunet", about: "YuNet", read, is_signed: |_| false, rules: Rules::suppressing(0.6, 0.3) };
+pub const FAMILY: Family = Family {
+    name: "yunet",
+    about: "YuNet",
+    read,
+    rules: Rules::suppressing(0.6, 0.3),
+    turn: |_| Some(super::Turn::LEVEL_EYES),
+    ..Family::PLAIN
+};
 
 fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     // Only the product of the class score and the objectness counts, so they need not be told apart.

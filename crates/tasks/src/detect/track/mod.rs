@@ -78,8 +78,13 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn new(threshold: f32, numbers: TrackNumbers) -> Self {
+    pub(super) fn new(threshold: f32, numbers: TrackNumbers) -> Self {
         Self { threshold, numbers, tracks: Vec::new(), last_frame: None, size: [0; 2], intervals: [None; 3] }
+    }
+
+    /// The numbers of the tracks that have not ended.
+    pub fn numbers(&self) -> impl Iterator<Item = u64> {
+        self.tracks.iter().filter_map(|track| track.id)
     }
 
     /// Gives the `detections` of the frame at `now` their tracks, and drops the weak ones that continue none.

@@ -3,16 +3,19 @@
 //! Inputs are numbers that fp16 holds exactly, and a discontinuous operator reads only those, so
 //! each graph is fair in both precisions.
 
+use cuda::Runtime;
 use engine::{Network, Precision};
 use graph::{
     Binary, Builder, Coordinates, DType, Element, Graph, Op, Pooling, Port, Reduction, Resize, Tensor, Unary,
     ValueId, Window, reference, rewrite,
 };
+use pipeline::Stage;
+use release::protocol::Event;
 use release::store::Store;
 use report::{Result, count, ensure, error};
-use tasks::Pipeline;
 use tasks::check::relative_error;
 
+use crate::open::engines::Engines;
 use crate::open::model::ReadModel;
 use crate::open::trial::TrialOrder;
 
@@ -245,7 +248,7 @@ pub fn refusal(family: Family, version: (u32, u32), order: &TrialOrder) -> Optio
 }
 
 /// Runs one family's graph as `order` says, and fails unless every output is right. `open` keeps the engine.
-pub fn check(order: &TrialOrder, family: &str, open: &mut Option<Pipeline>) -> Result<String> {
+pub fn check(order: &TrialOrder, family: &str, open: &mut Option<Stage>) -> Result<String> {
     let found = FAMILIES.iter().find(|(name, _)| *name == family);
     let half = order.precision == Precision::Fp16;
     let (graph, inputs) =
@@ -254,13 +257,20 @@ pub fn check(order: &TrialOrder, family: &str, open: &mut Option<Pipeline>) -> R
         graph.output_values().iter().map(|&id| graph.dtype(id) != DType::Float).collect();
     let expected = reference::run(&graph, &inputs)?;
     let model = ReadModel::for_tensors(family, Network::Graph(graph));
-    let (pipeline, _) = order.pipeline(&model, &Store::locate()?, None, &|event| _ = event.send())?;
-    let actual = open.insert(pipeline).engine().infer(inputs)?;
+    let say = |event: Event| _ = event.send();
+    let mut engines = Engines {
+        order,
+        model: &model,
+        store: &Store::locate()?,
+        runtime: &mut Runtime::default(),
+        say: &say,
+    };
+    let actual = open.insert(engines.build()?.0).engine().infer(inputs)?;
 
     let limit = if half { 1e-2 } else { 1e-4 };
     let errors =
         actual.iter().zip(&expected).map(|(actual, expected)| relative_error(&actual.data, &expected.data));
-    let errors: Vec<_> = model.network.outputs().iter().zip(errors).collect();
+    let errors: Vec<_> = model.networks[0].outputs().iter().zip(errors).collect();
     let wrong = errors
         .iter()
         .zip(is_exact)

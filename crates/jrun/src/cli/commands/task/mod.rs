@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Subcommand, value_parser};
 use graph::npy;
+use pipeline::{PipelineInterface, Request, Stream, View};
 use release::store::Store;
 use report::{Error, Result, error, say};
 use serde_json::{Value, json};
@@ -15,7 +16,7 @@ use tasks::files::{File, OVERLAY, ReportKind};
 use tasks::folder::{self, PictureFile};
 use tasks::parameters::{Parameter, Parameters};
 use tasks::truth::Known;
-use tasks::{Input, Moment, Prediction, Row, Sequence, Task};
+use tasks::{Input, Moment, Prediction, Row, Task, detect};
 use vision::Picture;
 
 use super::ModelFlags;
@@ -39,6 +40,8 @@ pub struct TaskCommand {
     /// The files of `--input`.
     tensors: Vec<PathBuf>,
     outputs: OutputFlags,
+    /// The folder of `--crops`.
+    crops: Option<PathBuf>,
     truth: Option<PathBuf>,
     reports: Vec<(ReportKind, PathBuf)>,
     parameters: Parameters,
@@ -54,6 +57,10 @@ fn command(task: Task) -> Command {
     let mut command =
         OutputFlags::add_to(Command::new(task.command), task).args(task.reports.iter().map(report));
     command = InputFlags::augment_args(command.args(task.parameters.iter().map(Parameter::flag)).args(truth));
+    if task.is_pipeline() || task == Task::new(&detect::TASK) {
+        let help = "Save each picture that a pipeline's later stages are given into this folder";
+        command = command.arg(path("crops").long("crops").value_name("DIR").help(help));
+    }
     if task.takes_tensors {
         let tensors = path("tensors").long("input").value_name("X.npy").num_args(1..).conflicts_with("input");
         command = command
@@ -89,6 +96,7 @@ impl FromArgMatches for TaskCommand {
             inputs: InputFlags::from_arg_matches(matches)?,
             tensors: paths("tensors").collect(),
             outputs: OutputFlags::read(matches, task),
+            crops: paths("crops").next(),
             truth: paths("truth").next(),
             reports: task.reports.iter().filter_map(|&kind| Some((kind, paths(kind.name).next()?))).collect(),
             parameters: Parameters::from_arg_matches(matches)?,
@@ -129,13 +137,35 @@ impl TaskCommand {
         self.flags.origin(&Store::locate()?, Some(self.task))
     }
 
-    /// Loads the model, for pictures.
-    fn open(&self, origin: &Origin) -> Result<Session> {
+    /// Loads the model, for pictures, and gives the view of this command.
+    fn open(&self, origin: &Origin) -> Result<(Session, View)> {
         let session = self.flags.load(&Store::locate()?, origin)?;
-        session.pipeline.interface().task.expect(self.task, session.name())?;
+        let interface = session.pipeline.interface();
+        let view = interface.view(self.task, session.name())?;
         session.recipe()?;
-        session.pipeline.interface().admit(&self.parameters)?;
-        Ok(session)
+        interface.admit(view, &self.parameters)?;
+        if self.crops.is_some() && interface.stages.iter().all(|stage| stage.keys.from.is_none()) {
+            return Err(
+                error!(Usage, "no stage of `{}` runs on crops", session.name()).hint("leave `--crops` out")
+            );
+        }
+        Ok((session, view))
+    }
+
+    /// With `--crops`, saves what the later stages were given of `picture`, whose outputs are called `name`.
+    fn save_crops(
+        &self,
+        interface: &PipelineInterface,
+        name: &Path,
+        picture: &Picture,
+        prediction: &Prediction,
+    ) -> Result<()> {
+        let Some(folder) = &self.crops else { return Ok(()) };
+        interface.crops(picture.frame(), prediction)?.into_iter().try_for_each(|(own, crop)| {
+            let path = suffixed(&folder.join(name), &format!(".{own}.png"));
+            self.outputs.replacing.check(&path)?;
+            output::write(&path, &crop.png()?)
+        })
     }
 
     /// Writes the files of `prediction`. One with a fault is an error, but its files are there to look at.
@@ -172,10 +202,12 @@ impl TaskCommand {
         let tensors = self.tensors.iter().map(|path| npy::read(path)).collect::<Result<Vec<_>>>()?;
         self.flags.options.shapes = Some(tensors.iter().map(|tensor| tensor.shape.clone()).collect());
         let mut session = self.flags.load(&store, &origin)?;
-        let (files, guard, name) =
-            (session.pipeline.interface().files(), Guard::new(&self.tensors), Path::new(""));
+        let view = session.pipeline.interface().own_view();
+        let files = session.pipeline.interface().files(view);
+        let guard = Guard::new(&self.tensors);
+        let name = Path::new("");
         self.outputs.check_free(&files, name, &guard)?;
-        let prediction = session.answer(Input::Tensors(&tensors), &self.parameters)?;
+        let prediction = session.answer(Request::new(Input::Tensors(&tensors), &self.parameters, view))?;
         let first = self.tensors.first().map(|path| path.to_string_lossy()).unwrap_or_default();
         self.show(&Stamp::of(&session), &first, self.finish(&files, name, &prediction, None)?, json)
             .map(|()| true)
@@ -217,15 +249,17 @@ impl TaskCommand {
             json,
         };
         run.check()?;
-        let mut session = self.open(&self.origin()?)?;
+        let (mut session, view) = self.open(&self.origin()?)?;
         let overlay = wanted.as_deref().map(|path| self.recording(source, path)).transpose()?;
         let run = StreamRun { overlay: overlay.as_deref(), ..run };
-        let files = session.pipeline.interface().files();
+        let interface = session.pipeline.interface().clone();
+        let files = interface.files(view);
         // Where there is no video to keep the answers, `--out-dir` gets each frame's own files.
         let keeps_frames = !self.task.draws && self.outputs.out_dir.is_some();
-        run.run(&mut session, &|number, prediction| {
+        run.run(&mut session, view, &|number, picture, prediction| {
+            let name = suffixed(stem, &format!("-{number:06}"));
+            self.save_crops(&interface, &name, picture, prediction)?;
             if keeps_frames {
-                let name = suffixed(stem, &format!("-{number:06}"));
                 self.outputs.check_free(&files, &name, &inputs)?;
                 return Ok(self.finish(&files, &name, prediction, None)?.json);
             }
@@ -242,12 +276,15 @@ impl TaskCommand {
         // A release's runner starts the command afresh, and would repeat the notes about folders.
         let origin = self.origin()?;
         let (mut pictures, complete) = self.inputs.files()?;
-        let are_frames = self.parameters != self.parameters.clone().for_one_input();
+        let are_frames = self.parameters != self.parameters.for_one_input();
         if are_frames {
             folder::sort_frames(&mut pictures);
         }
-        let mut session = self.open(&origin)?;
-        let (interface, stamp) = (session.pipeline.interface(), Stamp::of(&session));
+        let (mut session, view) = self.open(&origin)?;
+        let interface = session.pipeline.interface().clone();
+        let stamp = Stamp::of(&session);
+        // Only a task's own command has `--truth` and reports.
+        let model = interface.model_of(view).unwrap_or(interface.first());
         let known = |(picture, output_name): (&PictureFile, PathBuf)| Known {
             path: picture.path.clone(),
             relative: picture.relative.clone(),
@@ -256,9 +293,9 @@ impl TaskCommand {
         };
         let known: Vec<Known> = pictures.iter().zip(output_names(&pictures, |_| true)).map(known).collect();
         let scorer =
-            self.truth.as_ref().map(|path| interface.scorer(path, &known, &self.parameters)).transpose()?;
+            self.truth.as_ref().map(|path| model.scorer(path, &known, &self.parameters)).transpose()?;
         let report = |(kind, path): &(ReportKind, PathBuf)| {
-            interface.report(*kind, path, &known, self.truth.as_deref())
+            (kind.start)(&*model.decoder, path, &known, self.truth.as_deref())
         };
         let reports = self.reports.iter().map(report).collect::<Result<Vec<_>>>()?;
         let truths = scorer.as_ref().map(|scorer| scorer.sources()).unwrap_or_default();
@@ -268,7 +305,7 @@ impl TaskCommand {
             guard.check(&path)?;
             self.outputs.replacing.check(&path)?;
         }
-        let (files, preprocess) = (interface.files(), interface.pictures()?.input.clone());
+        let files = interface.files(view);
         let mut names = output_names(&pictures, |name| self.outputs.is_free(&files, name, &guard));
         if self.task.takes_tensors && self.inputs.is_one_file() {
             // As with `--input`.
@@ -277,29 +314,26 @@ impl TaskCommand {
         names.iter().try_for_each(|name| self.outputs.check_free(&files, name, &guard))?;
         self.outputs.out_dir.iter().try_for_each(fs_err::create_dir_all)?;
 
-        let (mut sequence, mut numbers) = (Sequence::default(), 0..);
-        let on_the_cpu = session.pipeline.preprocesses_on_the_cpu();
-        let prepare =
-            |picture: Picture| (on_the_cpu.then(|| preprocess.resized(&picture.frame())).flatten(), picture);
-        let infer = |(resized, picture): (Option<Vec<_>>, Picture)| {
-            let input = resized
-                .as_ref()
-                .map_or(Input::Frame(picture.frame()), |own| Input::Resized(own, picture.size()));
-            let mut prediction = session.answer(input, &self.parameters)?;
+        let mut stream = are_frames.then(Stream::default);
+        let mut numbers = 0..;
+        let infer = |picture: Picture| {
             let moment = Moment { number: numbers.next().unwrap_or_default(), time: Duration::ZERO };
-            sequence.follow(moment, &self.parameters, &mut prediction);
+            let request = Request::new(Input::Frame(picture.frame()), &self.parameters, view);
+            let prediction = session
+                .answer(Request { stream: stream.as_mut().map(|stream| (stream, moment)), ..request })?;
             Ok((prediction, picture))
         };
         let finish = |index: usize, (prediction, picture): (Prediction, Picture)| {
             let scored = scorer.as_ref().map(|scorer| scorer.add(index, &prediction)).transpose()?;
             reports.iter().for_each(|report| report.add(index, &prediction));
+            self.save_crops(&interface, &names[index], &picture, &prediction)?;
             let finished = self.finish(&files, &names[index], &prediction, Some(picture))?;
             Ok(Finished { json: merged([finished.json, scored.unwrap_or_default()]), ..finished })
         };
         let show = |index: usize, finished| {
             self.show(&stamp, &pictures[index].path.to_string_lossy(), finished, json)
         };
-        let ok = batch::run(&pictures, !self.inputs.no_rotate, &preprocess, prepare, infer, finish, show)?;
+        let ok = batch::run(&pictures, !self.inputs.no_rotate, &interface, infer, finish, show)?;
         for report in &reports {
             report.finish()?.iter().try_for_each(|(path, bytes)| output::write(path, bytes))?;
         }

@@ -84,7 +84,7 @@ impl OutputFlags {
     }
 
     /// Where `file` goes for the input whose outputs are called `name`. An empty one adds nothing to the ending.
-    pub fn path(&self, file: File, name: &Path) -> Option<PathBuf> {
+    pub fn path(&self, file: &File, name: &Path) -> Option<PathBuf> {
         let usual = self.folder().map(|folder| match name == "" {
             true => folder.join(file.ending().trim_start_matches('.')),
             false => suffixed(&folder.join(name), &file.ending()),
@@ -103,7 +103,7 @@ impl OutputFlags {
 
     /// Fails if any of `files` under `name` would replace what `guard` keeps, or another file of the user's.
     pub fn check_free(&self, files: &[File], name: &Path, guard: &Guard) -> Result<()> {
-        let mut paths = files.iter().filter_map(|&file| self.path(file, name));
+        let mut paths = files.iter().filter_map(|file| self.path(file, name));
         paths.try_for_each(|path| guard.check(&path).and_then(|()| self.replacing.check(&path)))
     }
 
@@ -145,7 +145,7 @@ impl OutputFlags {
         answer: &mut Value,
     ) -> Result<Vec<String>> {
         let mut written = Vec::new();
-        for &file in files {
+        for file in files {
             let path = self.path(file, name);
             if let Some(path) = &path {
                 let bytes = match picture

@@ -3,12 +3,14 @@
 use engine::{Cpu, Engine, Precision};
 use graph::export::{self, Format};
 use graph::{Binary, Builder, Element, Graph, Op, Tensor, Unary, ValueId, Window};
-use jdeploy_tasks::check::{self, Agreement, Case, Tolerance};
-use jdeploy_tasks::{Model, Pipeline, Sample};
+use jdeploy_pipeline::Pipeline;
+use jdeploy_pipeline::check::{Checks, Reference};
 use report::Result;
+use tasks::Model;
+use tasks::check::{Agreement, Tolerance};
 use vision::Picture;
 
-use crate::support::{Folder, port, refused};
+use testkit::folder::{Folder, port, refused};
 
 /// Changes the outputs of a graph.
 type Fault = fn(&mut [Tensor]);
@@ -34,15 +36,16 @@ impl Engine for Faulty {
 
 /// Checks `model` in fp16's wide limits. `fault` spoils its engine, and `inner` the one for the scores behind.
 fn check(model: &Model, fault: Fault, inner: Fault) -> Result<Agreement> {
-    let (graph, interface) = (model.network.graph().unwrap(), &model.interface);
-    let samples: Vec<Sample> = vec![interface.example(Picture::built_in)];
-    let mut cases = Case::compute(graph, interface, samples, &check::on_the_cpu)?;
-    Case::add_scores(&mut cases, graph, interface, &check::on_the_cpu)?;
+    let graph = model.network.graph().unwrap();
     let engine = Box::new(Faulty(Cpu::new(graph)?, fault));
-    let mut pipeline = Pipeline::new(engine, interface.clone(), Precision::Fp16, &drop)?;
+    let mut pipeline = Pipeline::of_model(model.interface.clone(), engine, Precision::Fp16)?;
+    let interface = pipeline.interface().clone();
+    let mut checks = Checks::new(&interface, vec![interface.example(Picture::built_in)], Reference::Cpu);
+    checks.add_stage(Some(graph))?;
+    checks.add_scores(0, graph)?;
     let prepare = |graph: Graph| Ok(Box::new(Faulty(Cpu::new(&graph)?, inner)) as Box<dyn Engine>);
     let limits = Tolerance::new(Precision::Fp16, false);
-    Ok(check::check(&mut pipeline, graph, &cases, limits, &prepare)?.remove(0))
+    Ok(checks.of(0).run(&mut pipeline.stages()[0], graph, limits, &prepare)?.remove(0))
 }
 
 const SOUND: Fault = |_| ();

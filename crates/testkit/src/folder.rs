@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use graph::export::{self, Format};
 use graph::{Builder, Element, Port, Tensor, ValueId};
-use jdeploy_tasks::{Model, Recipe};
 use report::Result;
+use tasks::{Model, Recipe};
 use tempfile::TempDir;
 use vision::{Card, Settings, Spec, catalog};
 
@@ -39,10 +39,12 @@ impl Folder {
         self.write("m.onnx", [fs::read(self.path("m.onnx")).unwrap(), entry].concat());
     }
 
+    /// The path of the file `name` in it.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.0.path().join(name)
     }
 
+    /// Writes the file `name`.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::write(self.path(name), content).unwrap();
     }
@@ -59,7 +61,9 @@ impl Folder {
     }
 }
 
+/// A model that takes pictures.
 pub trait HasRecipe {
+    /// Its recipe.
     fn recipe(&self) -> Recipe;
 }
 
@@ -69,10 +73,12 @@ impl HasRecipe for Model {
     }
 }
 
+/// A port of floats.
 pub fn port(name: &str, shape: &[usize]) -> Port {
     Port { name: name.into(), element: Element::Float32, shape: shape.to_vec() }
 }
 
+/// The settings in the `text` of a card.
 pub fn settings(text: &str) -> Settings {
     Card::parse(text).unwrap().settings
 }

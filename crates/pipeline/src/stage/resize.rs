@@ -1,9 +1,9 @@
-//! Preprocessing on the GPU: the kernel's constants and its table.
+//! Resizes a whole frame on the GPU: the constants and the table of `resize.cu`.
 
-use engine::accelerator::KernelSource;
-use vision::card::{Channels, Resample};
+use engine::device::KernelSource;
+use vision::card::{Channels, Resample, Size};
 use vision::geometry::{Filter, WEIGHT_BITS, spans};
-use vision::{Frame, Preprocess};
+use vision::{Frame, PixelFormat, Preprocess};
 
 /// One thread sums all the pixels behind one input value. Past this many, the table grows out of
 /// proportion to the picture, and the kernel could outlast a Nano's watchdog.
@@ -16,37 +16,32 @@ const BAND: usize = 32;
 /// How many pixels of a filter the kernel loads at once.
 const GROUP: usize = 3;
 
-/// The bytes that the kernel may read for `frame`: a filter's last group can reach past the last pixel.
-pub fn source_bytes(frame: &Frame) -> usize {
-    frame.bytes().len() + 4 * (GROUP + 1)
+/// A frame's size, format and stride, which decide its table.
+pub type Form = (Size, PixelFormat, usize);
+
+pub fn form(frame: &Frame) -> Form {
+    (frame.size(), frame.format(), frame.stride())
 }
 
-/// Whether the kernel can read `frame`, and should.
-pub fn suits(input: &Preprocess, frame: &Frame) -> bool {
+/// Whether the kernel should resize a frame of this `size`.
+pub fn suits(input: &Preprocess, size: Size) -> bool {
     let fits = |side: usize, model: usize| side <= (MOST_SHRINKING * model).clamp(1 << 13, LONGEST_SIDE);
-    fits(frame.size().width, input.size.width)
-        && fits(frame.size().height, input.size.height)
-        && i32::try_from(source_bytes(frame).max(frame.stride())).is_ok()
-        && frame.format().offsets().is_some()
+    fits(size.width, input.size.width) && fits(size.height, input.size.height)
 }
 
-pub fn kernel(input: &Preprocess) -> KernelSource {
+/// A kernel of this `text` that writes the network's `input`, with the constants that describe that.
+pub fn writing(input: &Preprocess, text: &'static str) -> KernelSource {
     let (channel_step, pixel_step) = input.steps();
     let channels = |numbers: &[f64]| numbers.iter().cycle().take(3).map(|&number| number as f32).collect();
     let floats: [Vec<f32>; 2] = [channels(&input.mean), channels(&input.std)];
     KernelSource {
-        text: include_str!("preprocess.cu"),
+        text,
         integers: vec![
             ("WIDTH", input.size.width),
             ("HEIGHT", input.size.height),
-            ("BAND", BAND),
-            ("GROUP", GROUP),
             ("DEPTH", input.mean.len()),
             ("CHANNEL_STEP", channel_step),
             ("PIXEL_STEP", pixel_step),
-            ("WEIGHT_BITS", WEIGHT_BITS as usize),
-            ("OPENCV", (input.resample == Resample::Opencv).into()),
-            ("BICUBIC", (input.resample == Resample::Bicubic).into()),
             ("FILL", input.fill.into()),
             ("BGR", (input.channels == Channels::Bgr).into()),
         ],
@@ -54,11 +49,25 @@ pub fn kernel(input: &Preprocess) -> KernelSource {
             .into_iter()
             .zip(floats.concat())
             .collect(),
-        threads: Some(input.size.width.next_multiple_of(32) * input.size.height.next_multiple_of(BAND) / 4),
+        threads: None,
     }
 }
 
-/// The table that `preprocess.cu` describes, for a frame that [`suits`].
+pub fn kernel(input: &Preprocess) -> KernelSource {
+    let mut kernel = writing(input, include_str!("../../kernels/resize.cu"));
+    kernel.integers.extend([
+        ("BAND", BAND),
+        ("GROUP", GROUP),
+        ("WEIGHT_BITS", WEIGHT_BITS as usize),
+        ("OPENCV", (input.resample == Resample::Opencv).into()),
+        ("BICUBIC", (input.resample == Resample::Bicubic).into()),
+    ]);
+    kernel.threads =
+        Some(input.size.width.next_multiple_of(32) * input.size.height.next_multiple_of(BAND) / 4);
+    kernel
+}
+
+/// The table that `resize.cu` describes, for a frame that [`suits`].
 pub fn table(input: &Preprocess, frame: &Frame) -> Vec<i32> {
     let axes = spans(input, frame.size()).map(|span| span.filters());
     let longest = |filters: &Vec<Filter>| filters.iter().map(|filter| filter.weights.len()).max();

@@ -1,10 +1,9 @@
 //! Judges the scores behind an answer that shows little itself.
 
 use graph::{Graph, Tensor};
+use tasks::Interface;
+use tasks::evidence::scores_behind;
 use vision::card::{Layout, Scores};
-
-use crate::Interface;
-use crate::evidence::scores_behind;
 
 /// Where the scores behind a model's answer are.
 pub enum Tap {

@@ -1,0 +1,77 @@
+//! The model that a long-lived process holds, and how it follows pushes and rollbacks.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use release::store::{Release, Store};
+use report::{Result, note};
+
+use crate::cli::worker::Worker;
+use crate::locked;
+
+/// Why the live release is not the one that answers.
+#[derive(Clone)]
+pub struct Refused {
+    pub release: Option<u64>,
+    pub reason: String,
+}
+
+/// The model that a process holds, which a later release may replace.
+pub struct Held {
+    worker: Mutex<Arc<Worker>>,
+    pub refused: Mutex<Option<Refused>>,
+}
+
+impl Held {
+    pub fn new(worker: Worker) -> Arc<Self> {
+        Arc::new(Self { worker: Mutex::new(Arc::new(worker)), refused: Mutex::default() })
+    }
+
+    pub fn worker(&self) -> Arc<Worker> {
+        locked(&self.worker).clone()
+    }
+
+    pub fn replace(&self, worker: Worker) {
+        *locked(&self.refused) = None;
+        *locked(&self.worker) = Arc::new(worker);
+    }
+
+    /// Calls `take_up` with each release that goes live after `loaded`, until `is_done`.
+    pub fn follow(
+        &self,
+        store: &Store,
+        mut loaded: Release,
+        is_done: impl Fn() -> bool,
+        take_up: impl Fn(&Release) -> Result<()>,
+    ) {
+        const POLL: Duration = Duration::from_millis(250);
+        /// How long to leave a release that would not load. It may only have lacked memory.
+        const RETRY: Duration = Duration::from_secs(60);
+        let (name, mut tried) = (loaded.manifest.name.clone(), None::<(Result<Release>, Instant)>);
+        while !is_done() {
+            std::thread::sleep(POLL);
+            let current = store.current(&name);
+            if current.as_ref() == Ok(&loaded) {
+                (tried, *locked(&self.refused)) = (None, None);
+                continue;
+            }
+            if tried.as_ref().is_some_and(|(release, since)| *release == current && since.elapsed() < RETRY) {
+                continue;
+            }
+            match current.clone().and_then(|release| take_up(&release).map(|()| release)) {
+                Ok(release) => loaded = release,
+                Err(error) => {
+                    note(
+                        error
+                            .clone()
+                            .within(format!("still serving `{name}` release {}", loaded.number))
+                            .render(),
+                    );
+                    let release = current.as_ref().ok().map(|release| release.number);
+                    *locked(&self.refused) = Some(Refused { release, reason: error.message });
+                    tried = Some((current, Instant::now()));
+                }
+            }
+        }
+    }
+}

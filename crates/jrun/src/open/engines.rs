@@ -1,0 +1,132 @@
+//! Prepares a stage's networks in this process, on the backend that an order names.
+
+use cuda::{Artefact, Runtime, Setup, Status};
+use engine::{Backend, Cpu, Engine, Network, Precision};
+use graph::rewrite::with_batch;
+use pipeline::{Prepared, Stage};
+use release::manifest::Batch;
+use release::protocol::{Event, Phase};
+use release::store::Store;
+use report::{Kind, Result, ensure, error};
+
+use super::model::ReadModel;
+use super::trial::TrialOrder;
+
+pub struct Engines<'a> {
+    pub order: &'a TrialOrder,
+    pub model: &'a ReadModel,
+    pub store: &'a Store,
+    /// The GPU, which all stages share.
+    pub runtime: &'a mut Runtime,
+    pub say: &'a dyn Fn(Event),
+}
+
+impl Engines<'_> {
+    /// The stage with the engines or plans that were `checked`, and those that it has found for them.
+    pub fn load(&mut self, checked: &[Batch]) -> Result<(Stage, Vec<Batch>)> {
+        let networks = checked.iter().map(|batch| self.prepare(batch.size, Some(&batch.artefact)));
+        let networks = networks.collect::<Result<_>>()?;
+        self.stage(networks).map(|(stage, batches, _)| (stage, batches))
+    }
+
+    /// The stage, its engines or plans, and whether any of those was made just now.
+    /// A batch size that the backend or the memory cannot take is left out.
+    pub fn build(&mut self) -> Result<(Stage, Vec<Batch>, bool)> {
+        let mut networks = vec![self.prepare(1, None)?];
+        let is_batched =
+            self.order.backend != Backend::Cpu && self.model.networks[self.order.stage].graph().is_some();
+        for &size in self.order.batches.iter().filter(|_| is_batched) {
+            (self.say)(Event::Step(format!("preparing batches of {size}")));
+            match self.prepare(size, None) {
+                Err(error) if matches!(error.kind, Kind::Unsupported | Kind::OutOfMemory) => {
+                    (self.say)(Event::Note(format!("no batches of {size} or more: {error}")));
+                    break;
+                }
+                prepared => networks.push(prepared?),
+            }
+        }
+        self.stage(networks)
+    }
+
+    fn stage(&self, networks: Vec<(Prepared, Artefact)>) -> Result<(Stage, Vec<Batch>, bool)> {
+        let is_built = networks.iter().any(|(_, artefact)| artefact.built);
+        let split = |(prepared, Artefact { file, fingerprint, .. }): (Prepared, Artefact)| {
+            let size = prepared.batch;
+            (prepared, Batch { size, artefact: file, fingerprint })
+        };
+        let (networks, batches) = networks.into_iter().map(split).unzip();
+        let interface = self.model.interface.stages[self.order.stage].clone();
+        Ok((
+            Stage::new(interface, networks, self.order.precision, &|text| (self.say)(Event::Note(text)))?,
+            batches,
+            is_built,
+        ))
+    }
+
+    /// The stage's network for a `batch`. A missing engine or plan is made only if none was `checked`.
+    fn prepare(&mut self, batch: usize, checked: Option<&str>) -> Result<(Prepared, Artefact)> {
+        let single = &self.model.networks[self.order.stage];
+        let batched = single
+            .graph()
+            .filter(|_| batch > 1)
+            .map(|graph| with_batch(graph, batch))
+            .transpose()?
+            .map(Network::Graph);
+        let (engine, artefact) = self.engine(batched.as_ref().unwrap_or(single), checked)?;
+        Ok((Prepared { batch, engine }, artefact))
+    }
+
+    /// The engine for `network`, which is made from the stage's.
+    pub fn engine(
+        &mut self,
+        network: &Network,
+        checked: Option<&str>,
+    ) -> Result<(Box<dyn Engine>, Artefact)> {
+        let (order, say) = (self.order, self.say);
+        if order.backend == Backend::Cpu {
+            return Ok((Box::new(self.cpu(network)?), Artefact::default()));
+        }
+        let total = || Ok::<_, report::Error>(nvidia::driver::Driver::get()?.device(order.device)?.memory);
+        let status = |status: Status| match status {
+            Status::Step(text) => say(Event::Step(text.to_owned())),
+            Status::Building(text) => {
+                say(Event::Phase(Phase::Building));
+                say(Event::Step(text.to_owned()));
+            }
+            Status::Remaking(text) => say(Event::Remaking(text.to_owned())),
+            Status::Update(text) => say(Event::Update(text.to_owned())),
+            Status::Note(text) => say(Event::Note(text.to_owned())),
+            Status::WrongKernel(text) => say(Event::WrongKernel(text.to_owned())),
+        };
+        let opened = self.runtime.prepare(&Setup {
+            network,
+            hash: self.model.hash(order.stage),
+            backend: order.backend,
+            precision: order.precision,
+            device: order.device,
+            memory_limit: order.memory_limit.map(|limit| total().map(|total| limit.of(total))).transpose()?,
+            tuning: order.tuning.clone(),
+            without_cudnn: order.without_cudnn,
+            cache: self.store.cache(),
+            build: checked.is_none(),
+            checked,
+            status: &status,
+        });
+        say(Event::Phase(Phase::Preparing));
+        opened
+    }
+
+    fn cpu(&self, network: &Network) -> Result<Cpu> {
+        let graph =
+            network.graph().ok_or_else(|| error!(Unsupported, "only TensorRT can run an unchecked model"))?;
+        ensure!(
+            self.order.precision == Precision::Fp32,
+            Unsupported,
+            "the CPU backend computes in fp32 only"
+        );
+        // The CPU engine allocates for itself, so its limit is held against what the graph needs.
+        let total = report::memory::figure("/proc/meminfo", "MemTotal").unwrap_or(u64::MAX);
+        self.order.memory_limit.map_or(Ok(()), |limit| limit.admit(Cpu::footprint(graph), total))?;
+        Cpu::new(graph)
+    }
+}

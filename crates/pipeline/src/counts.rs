@@ -1,0 +1,66 @@
+//! What each stage has been given, and what it has left out.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Why a stage did not run on a detection.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Skip {
+    /// Its class is not among the stage's `classes`.
+    Class,
+    /// Its box is under `min_size`.
+    Size,
+    /// Its box or its corners enclose no picture.
+    Shape,
+    /// Better detections have taken all of `max_crops`.
+    Limit,
+    /// Its track has settled on an answer.
+    Settled,
+}
+
+impl Skip {
+    /// Each reason, and its word in the metrics.
+    pub const ALL: [(Self, &str); 5] = [
+        (Self::Class, "class"),
+        (Self::Size, "min_size"),
+        (Self::Shape, "shape"),
+        (Self::Limit, "max_crops"),
+        (Self::Settled, "settled"),
+    ];
+}
+
+/// One stage's counts since it was loaded. Any thread may read them.
+#[derive(Debug, Default)]
+pub struct StageCounts {
+    inputs: AtomicU64,
+    batches: AtomicU64,
+    skipped: [AtomicU64; Skip::ALL.len()],
+}
+
+impl StageCounts {
+    /// The frames or crops that it has run on.
+    pub fn inputs(&self) -> u64 {
+        self.inputs.load(Relaxed)
+    }
+
+    /// The runs of its network.
+    pub fn batches(&self) -> u64 {
+        self.batches.load(Relaxed)
+    }
+
+    /// The detections that it has left out for this `reason`.
+    pub fn skipped(&self, reason: Skip) -> u64 {
+        self.skipped[reason as usize].load(Relaxed)
+    }
+
+    pub(crate) fn add_inputs(&self, count: usize) {
+        self.inputs.fetch_add(count as u64, Relaxed);
+    }
+
+    pub(crate) fn add_batch(&self) {
+        self.batches.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn add_skip(&self, reason: Skip) {
+        self.skipped[reason as usize].fetch_add(1, Relaxed);
+    }
+}

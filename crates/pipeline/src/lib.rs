@@ -1,0 +1,25 @@
+//! Runs models as the stages of a pipeline. A single model is a pipeline of one stage.
+//!
+//! A [`PipelineSpec`] is what the user names. Reading its models gives each stage's network and a
+//! [`PipelineInterface`]. Once the networks are prepared, they are the [`Stage`]s of a [`Pipeline`].
+//! This crate is internal: only the `jrun` crate is a stable interface.
+
+pub mod check;
+mod counts;
+mod crop;
+pub mod file;
+mod interface;
+mod run;
+mod source;
+mod spec;
+mod stage;
+mod stream;
+mod votes;
+
+pub use counts::{Skip, StageCounts};
+pub use interface::{PipelineInterface, StageInterface, View};
+pub use run::{Pipeline, Request};
+pub use source::Surface;
+pub use spec::{PipelineModel, PipelineSpec, StageSpec};
+pub use stage::{Prepared, Stage, kernels};
+pub use stream::Stream;

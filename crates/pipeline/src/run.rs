@@ -1,0 +1,355 @@
+//! The way of a frame through the stages.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use engine::{Engine, Precision, Timing};
+use report::{Error, Kind, Result, error};
+use tasks::detect::{Detections, Detector};
+use tasks::parameters::Parameters;
+use tasks::stages::{Staged, Stages};
+use tasks::{Input, Interface, Moment, Prediction};
+use vision::card::Size;
+use vision::{Frame, Region};
+
+use crate::source::{Source, Surfaces, suits_kernels};
+use crate::stage::{Feed, Job, Observer};
+use crate::{PipelineInterface, Prepared, Skip, Stage, StageCounts, Stream, Surface, View};
+
+/// One input, and what is asked about it.
+pub struct Request<'a> {
+    /// The input.
+    pub input: Input<'a>,
+    /// What the user chose, which [`PipelineInterface::admit`] has let through.
+    pub parameters: &'a Parameters,
+    /// Which answers are wanted.
+    pub view: View,
+    /// The stream that the input is a frame of, and its place there.
+    pub stream: Option<(&'a mut Stream, Moment)>,
+    /// An earlier answer, whose memory may serve again.
+    pub spare: Option<Prediction>,
+    /// The frame's pixels, if [`Pipeline::answer_and_upload`] has put them on the GPU.
+    pub surface: Option<Surface>,
+}
+
+impl<'a> Request<'a> {
+    /// The request for an input that stands alone.
+    pub fn new(input: Input<'a>, parameters: &'a Parameters, view: View) -> Self {
+        Self { input, parameters, view, stream: None, spare: None, surface: None }
+    }
+}
+
+/// One stage's answer for a frame or for a crop.
+struct Found {
+    /// For a crop: its source stage's answer, by its place among that stage's, and its detection there.
+    origin: Option<[usize; 2]>,
+    /// For a crop: the track that it is part of.
+    track: Option<u64>,
+    prediction: Prediction,
+}
+
+/// A request on its way through the stages.
+struct Work<'a> {
+    request: Request<'a>,
+    sources: Vec<Source<'a>>,
+    /// The answers of each stage so far, or why the request has failed.
+    found: Result<Vec<Vec<Found>>>,
+}
+
+/// A frame or a crop that a stage is to run on.
+struct Order {
+    /// The number of its request.
+    work: usize,
+    origin: Option<[usize; 2]>,
+    track: Option<u64>,
+    region: Option<Region>,
+    spare: Option<Prediction>,
+}
+
+/// Loaded stages that answer.
+pub struct Pipeline {
+    interface: Arc<PipelineInterface>,
+    stages: Vec<Stage>,
+    /// `None` if no stage runs on a GPU.
+    surfaces: Option<Surfaces>,
+}
+
+impl Pipeline {
+    /// The pipeline of `stages`, which are those of `interface`. All that run on a GPU must share one device.
+    pub fn new(interface: PipelineInterface, stages: Vec<Stage>) -> Self {
+        assert_eq!(interface.stages.len(), stages.len(), "each stage is loaded");
+        let surfaces = stages.iter().find_map(Stage::device).map(Surfaces::new);
+        Self { interface: Arc::new(interface), stages, surfaces }
+    }
+
+    /// The pipeline of one `model`, whose `engine` computes in `precision` and takes no batches.
+    pub fn of_model(model: Interface, engine: Box<dyn Engine>, precision: Precision) -> Result<Self> {
+        let interface = PipelineInterface::of_model("model", model);
+        let stage =
+            Stage::new(interface.stages[0].clone(), vec![Prepared { batch: 1, engine }], precision, &drop)?;
+        Ok(Self::new(interface, vec![stage]))
+    }
+
+    /// How it is used.
+    pub fn interface(&self) -> &Arc<PipelineInterface> {
+        &self.interface
+    }
+
+    /// Its stages.
+    pub fn stages(&mut self) -> &mut [Stage] {
+        &mut self.stages
+    }
+
+    /// Each stage's counts.
+    pub fn counts(&self) -> Vec<Arc<StageCounts>> {
+        self.stages.iter().map(|stage| stage.counts.clone()).collect()
+    }
+
+    /// The network alone, of a single model.
+    pub fn engine(&mut self) -> Result<&mut dyn Engine> {
+        if self.interface.is_pipeline {
+            Err(PipelineInterface::takes_no_tensors())
+        } else {
+            Ok(self.stages[0].engine())
+        }
+    }
+
+    /// Whether a GPU preprocesses its frames.
+    pub fn preprocesses_on_a_gpu(&self) -> bool {
+        self.stages.iter().any(Stage::preprocesses_on_a_gpu)
+    }
+
+    /// How many requests are worth answering together.
+    pub fn largest_batch(&self) -> usize {
+        let whole_frame =
+            self.interface.whole_frame(View::All).filter(|(_, stage)| stage.model.batch.is_some());
+        whole_frame.map(|(index, _)| self.stages[index].largest_batch()).max().unwrap_or(1)
+    }
+
+    /// The answer for `input` in the pipeline's own view.
+    pub fn predict(&mut self, input: Input, parameters: &Parameters) -> Result<Prediction> {
+        self.answer(Request::new(input, parameters, self.interface.own_view()))
+    }
+
+    /// The answer to `request`.
+    pub fn answer(&mut self, request: Request) -> Result<Prediction> {
+        self.answer_all(vec![request]).remove(0)
+    }
+
+    /// The answer to each of `requests`. Their frames share batches, as their crops do.
+    pub fn answer_all(&mut self, requests: Vec<Request>) -> Vec<Result<Prediction>> {
+        run(&self.interface, &mut self.stages, requests, &mut Observer::new(self.surfaces.as_ref()))
+    }
+
+    /// The answer to `request`. While a GPU computes it, the frame that `next` gives is uploaded.
+    pub fn answer_and_upload<'a>(
+        &mut self,
+        request: Request,
+        next: impl FnOnce() -> Option<Frame<'a>>,
+    ) -> Result<(Prediction, Option<Surface>)> {
+        let uploaded = OnceCell::new();
+        let mut observer = Observer::new(self.surfaces.as_ref());
+        if let Some(surfaces) = self.surfaces.as_ref().filter(|_| !self.interface.is_stereo()) {
+            observer.meanwhile = Some(Box::new(|| {
+                uploaded.get_or_init(|| {
+                    next().filter(suits_kernels).map(|frame| surfaces.upload_meanwhile(&frame))
+                });
+            }));
+        }
+        let answer = run(&self.interface, &mut self.stages, vec![request], &mut observer).remove(0)?;
+        drop(observer);
+        match uploaded.into_inner().flatten() {
+            // The frame is then uploaded in its turn.
+            Some(Err(error)) if error.kind == Kind::OutOfMemory => Ok((answer, None)),
+            surface => Ok((answer, surface.transpose()?)),
+        }
+    }
+
+    /// Answers `request` step by step, waiting after each, and gives their times with the answer.
+    pub fn profile(&mut self, request: Request) -> Result<(Prediction, Vec<Timing>)> {
+        let mut observer = Observer::new(self.surfaces.as_ref());
+        observer.start_timing(self.interface.is_pipeline);
+        let answer = run(&self.interface, &mut self.stages, vec![request], &mut observer).remove(0)?;
+        Ok((answer, observer.into_timings()))
+    }
+}
+
+fn run(
+    interface: &Arc<PipelineInterface>,
+    stages: &mut [Stage],
+    requests: Vec<Request>,
+    observer: &mut Observer,
+) -> Vec<Result<Prediction>> {
+    let mut works: Vec<Work> = requests.into_iter().map(|request| Work::begin(interface, request)).collect();
+    for (index, stage) in stages.iter_mut().enumerate() {
+        let mut orders = Vec::new();
+        for (number, work) in works.iter_mut().enumerate() {
+            work.order(interface, index, number, &stage.counts, &mut orders);
+        }
+        if orders.is_empty() {
+            continue;
+        }
+        let parameters: Vec<Parameters> = works
+            .iter()
+            .map(|work| interface.parameters_of(index, work.request.view, work.request.parameters))
+            .collect();
+        let jobs =
+            orders.iter_mut().map(|order| works[order.work].job(order, &parameters[order.work])).collect();
+        let answers = stage.answer(jobs, observer);
+        for (order, answer) in orders.into_iter().zip(answers) {
+            let parameters = &parameters[order.work];
+            works[order.work].take(interface, index, order, parameters, answer);
+        }
+    }
+    works.into_iter().map(|work| work.finish(interface)).collect()
+}
+
+impl<'a> Work<'a> {
+    fn begin(interface: &Arc<PipelineInterface>, mut request: Request<'a>) -> Self {
+        let frames = match interface.pictures(request.input) {
+            Ok(frames) => frames,
+            Err(error) => return Self { request, sources: Vec::new(), found: Err(error) },
+        };
+        let sources = frames.into_iter().map(|frame| Source::new(frame, request.surface.take())).collect();
+        let mut work =
+            Self { request, sources, found: Ok(interface.stages.iter().map(|_| Vec::new()).collect()) };
+        let size = work.size();
+        if let Some((stream, _)) = &mut work.request.stream {
+            stream.begin(size, interface, work.request.view, work.request.parameters);
+        }
+        work
+    }
+
+    /// The size of its picture; 0x0 for tensors.
+    fn size(&self) -> Size {
+        self.sources.first().map_or(self.request.input.size(), |source| source.frame.size())
+    }
+
+    /// Adds to `orders` what the stage `index` is to run on for this request, which has this `number`.
+    fn order(
+        &mut self,
+        interface: &PipelineInterface,
+        index: usize,
+        number: usize,
+        counts: &StageCounts,
+        orders: &mut Vec<Order>,
+    ) {
+        let Ok(found) = &mut self.found else { return };
+        let stage = &interface.stages[index];
+        if interface.running(self.request.view).all(|(running, _)| running != index) {
+            return;
+        }
+        let Some(cropper) = &stage.cropper else {
+            let staged =
+                self.request.spare.as_mut().and_then(|spare| spare.answer_mut()?.get_mut::<Staged>());
+            let spare = staged.and_then(|staged| staged.stages.take(&stage.name));
+            let spare = spare.or_else(|| self.request.spare.take_if(|_| self.request.view != View::All));
+            return orders.push(Order { work: number, origin: None, track: None, region: None, spare });
+        };
+        // A score is about the whole-frame stage alone, whose hundreds of weak detections need no crops.
+        if self.request.parameters.scoring {
+            return;
+        }
+        let stream = self.request.stream.as_ref().filter(|_| stage.keys.until_settled == Some(true));
+        let (earlier, own) = found.split_at_mut(index);
+        let mut room = stage.keys.max_crops.unwrap_or(usize::MAX);
+        for (place, source) in earlier[cropper.source].iter().enumerate() {
+            for (rank, detection) in source.prediction.detections().unwrap_or_default().iter().enumerate() {
+                // The best detection within a tracked one stands for that track, as a plate does for its car.
+                let track = detection.track.or(source.track.filter(|_| rank == 0));
+                let origin = Some([place, rank]);
+                let settled = stream.zip(track).and_then(|((stream, _), track)| stream.settled(index, track));
+                match (cropper.region(detection), settled) {
+                    (Err(reason @ Skip::Class), _) | (Err(reason), None) => counts.add_skip(reason),
+                    (_, Some(prediction)) => {
+                        counts.add_skip(Skip::Settled);
+                        own[0].push(Found { origin, track, prediction });
+                    }
+                    (Ok(_), None) if room == 0 => counts.add_skip(Skip::Limit),
+                    (Ok(region), None) => {
+                        room -= 1;
+                        orders.push(Order { work: number, origin, track, region: Some(region), spare: None });
+                    }
+                }
+            }
+        }
+    }
+
+    fn job<'b>(&'b self, order: &mut Order, parameters: &'b Parameters) -> Job<'b> {
+        let feed = match self.request.input {
+            Input::Tensors(tensors) => Feed::Tensors(tensors),
+            _ => Feed::Pictures { views: &self.sources, region: order.region },
+        };
+        let stream = self.request.stream.as_ref().map(|(stream, _)| &stream.id);
+        Job { feed, parameters, stream, spare: order.spare.take() }
+    }
+
+    /// Takes the `answer` of the stage `index` for `order`.
+    fn take(
+        &mut self,
+        interface: &PipelineInterface,
+        index: usize,
+        order: Order,
+        parameters: &Parameters,
+        answer: Result<Prediction>,
+    ) {
+        let size = self.size();
+        let Ok(found) = &mut self.found else { return };
+        let mut prediction = match answer {
+            Ok(prediction) => prediction,
+            Err(error) => return self.found = Err(interface.in_stage(index, error)),
+        };
+        let model = &interface.stages[index].model;
+        if let Some(region) = &order.region {
+            prediction.place(region, size);
+        }
+        if let Some((stream, moment)) = &mut self.request.stream {
+            match (order.origin, order.track, model.decoder.get::<Detector>()) {
+                (None, _, Some(detector)) => {
+                    stream.track(index, detector, parameters, *moment, &mut prediction)
+                }
+                (Some(_), Some(track), _) if model.task.has_label => {
+                    prediction = stream.vote(index, track, prediction)
+                }
+                _ => {}
+            }
+        }
+        found[index].push(Found { origin: order.origin, track: order.track, prediction });
+    }
+
+    /// Puts each later answer into its detection, and gives the whole.
+    fn finish(self, interface: &PipelineInterface) -> Result<Prediction> {
+        let size = self.size();
+        let mut found = self.found?;
+        let mut whole_frame = Stages::default();
+        let mut fault: Option<Error> = None;
+        for (index, stage) in interface.stages.iter().enumerate().rev() {
+            for Found { origin, prediction, .. } in found.pop().unwrap_or_default() {
+                fault = prediction.fault.clone().map(|own| interface.in_stage(index, own)).or(fault);
+                let stages = match stage.cropper.as_ref().zip(origin) {
+                    Some((cropper, [place, rank])) => {
+                        let source = found[cropper.source][place].prediction.answer_mut();
+                        let detections = source.and_then(|source| source.get_mut::<Detections>());
+                        &mut detections.expect("a crop's source holds detections of its own").all[rank].stages
+                    }
+                    None => &mut whole_frame,
+                };
+                stages.put_first(stage.name.clone(), prediction);
+            }
+        }
+        let mut prediction = match self.request.view {
+            View::All => {
+                Prediction::new(interface.task_of(View::All), Box::new(Staged { size, stages: whole_frame }))
+            }
+            View::Stage(index) => {
+                let name = &interface.stages[index].name;
+                whole_frame
+                    .take(name)
+                    .ok_or_else(|| error!(Usage, "`{name}` does not run on the whole frame"))?
+            }
+        };
+        prediction.fault = fault;
+        prediction.is_of_left_half = interface.is_stereo() && matches!(self.request.input, Input::Frame(_));
+        Ok(prediction)
+    }
+}

@@ -1,0 +1,64 @@
+//! Runs a stage whose network takes and gives tensors in the host's memory.
+
+use engine::Engine;
+use graph::Tensor;
+use report::Result;
+use tasks::with_zeros;
+
+use super::{Decoding, Feed, Job, Observer, Outcome, preprocess};
+use crate::stream::States;
+
+#[derive(Default)]
+pub(super) struct Host {
+    states: States<Vec<Tensor>>,
+}
+
+impl Host {
+    /// Runs `jobs` on `engine`, whose `batch` is 1: a batch saves a CPU nothing.
+    pub fn run(
+        &mut self,
+        decoding: &Decoding,
+        engine: &mut dyn Engine,
+        batch: usize,
+        jobs: &mut [Job],
+        observer: &mut Observer,
+    ) -> Result<Vec<Outcome>> {
+        let ([job], 1) = (jobs, batch) else { unreachable!("only a GPU is given batches") };
+        let model = &decoding.interface.model;
+        let stream = job.stream_with_state(model);
+        // Freeing so large a block for every frame would let smaller ones break up the heap.
+        let mut memories = engine.take_inputs().into_iter().map(|tensor| tensor.data);
+        let inputs = match job.feed {
+            Feed::Tensors(tensors) => tensors.to_vec(),
+            Feed::Pictures { views, region } => {
+                let input = &model.pictures()?.input;
+                let tensor = |source| {
+                    let mut data = memories.next().unwrap_or_default();
+                    data.resize(input.shape().iter().product(), 0.0);
+                    preprocess(input, source, region.as_ref(), &mut data);
+                    Tensor::new(input.shape(), data)
+                };
+                let pictures = views[..model.roles.views].iter().map(tensor);
+                with_zeros(
+                    &model.inputs,
+                    pictures.chain(self.states.take(stream).into_iter().flatten()).collect(),
+                )
+            }
+        };
+        engine.set_inputs(inputs)?;
+        observer.lap("preprocess")?;
+        engine.run()?;
+        observer.lap("network")?;
+
+        let wanted =
+            if observer.keeps_outputs || stream.is_some() { usize::MAX } else { model.decoder.outputs() };
+        let outputs = engine.outputs(wanted)?;
+        let kept = if observer.keeps_outputs { outputs.clone() } else { Vec::new() };
+        let state = stream.map(|stream| (stream, outputs[outputs.len() - model.roles.states..].to_vec()));
+        let outcome = Outcome { answer: decoding.decode(outputs, job), outputs: kept };
+        if let Some((stream, state)) = state.filter(|_| outcome.is_sound()) {
+            self.states.put(stream, state);
+        }
+        observer.lap("postprocess").map(|()| vec![outcome])
+    }
+}

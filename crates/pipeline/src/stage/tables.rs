@@ -1,0 +1,87 @@
+//! Buffers that grow to what is asked of them, and the tables that kernels read.
+
+use engine::device::{Buffer, Device, Usage};
+use report::Result;
+
+/// A buffer that is replaced when it is too small. It never shrinks, so mixed sizes do not allocate again and again.
+#[derive(Default)]
+pub(super) struct Growing(Option<Buffer>);
+
+impl Growing {
+    /// The buffer, with at least `size` bytes. A new one for the device's own use starts as zeros.
+    pub fn at_least(
+        &mut self,
+        size: usize,
+        device: &dyn Device,
+        usage: Usage,
+        what: &str,
+    ) -> Result<&Buffer> {
+        /// Sizes are rounded up to this, which spares the crops of one frame a buffer each.
+        const STEP: usize = 4096;
+        if let Some(small) = self.0.take_if(|buffer| buffer.size() < size) {
+            // Queued kernels may still use the buffer.
+            device.wait()?;
+            drop(small);
+        }
+        if self.0.is_none() {
+            let buffer = device.allocate(size.max(1).next_multiple_of(STEP), usage, what)?;
+            if usage == Usage::Device {
+                device.clear(&buffer)?;
+            }
+            self.0 = Some(buffer);
+        }
+        Ok(self.get())
+    }
+
+    /// The buffer, which has been asked for before.
+    pub fn get(&self) -> &Buffer {
+        self.0.as_ref().expect("`at_least` comes first")
+    }
+}
+
+/// The tables that were used last, each with what it was made for and what came with it.
+pub(super) struct Tables<K, V> {
+    /// The latest comes last.
+    entries: Vec<(K, V, Growing)>,
+}
+
+impl<K, V> Default for Tables<K, V> {
+    fn default() -> Self {
+        Self { entries: Vec::new() }
+    }
+}
+
+impl<K: PartialEq, V> Tables<K, V> {
+    /// Enough for the cameras of one board, whatever their sizes.
+    const KEPT: usize = 8;
+
+    /// The table for `key`, which `make` gives if it is not on the `device` yet.
+    pub fn get(
+        &mut self,
+        key: K,
+        device: &dyn Device,
+        make: impl FnOnce() -> Result<(Vec<i32>, V)>,
+    ) -> Result<(&Buffer, &V)> {
+        let entry = match self.entries.iter().position(|(own, ..)| *own == key) {
+            Some(place) => self.entries.remove(place),
+            None => {
+                let (table, value) = make()?;
+                // The write is queued, so kernels that are queued already read the buffer's old table.
+                let mut buffer = if self.entries.len() < Self::KEPT {
+                    Growing::default()
+                } else {
+                    self.entries.remove(0).2
+                };
+                let target =
+                    buffer.at_least(size_of_val(&table[..]), device, Usage::Device, "a kernel's table")?;
+                if !table.is_empty() {
+                    target.write(bytemuck::cast_slice(&table))?;
+                }
+                (key, value, buffer)
+            }
+        };
+        self.entries.push(entry);
+        let (_, value, buffer) = &self.entries[self.entries.len() - 1];
+        Ok((buffer.get(), value))
+    }
+}

@@ -1,0 +1,36 @@
+//! Cuts a batch of regions out of their frames on the GPU: the constants and the table of `warp.cu`.
+
+use engine::device::{Buffer, KernelSource};
+use vision::{Frame, Preprocess, Region, Warp};
+
+pub fn kernel(input: &Preprocess) -> KernelSource {
+    super::resize::writing(input, include_str!("../../kernels/warp.cu"))
+}
+
+/// One region, as the words of the kernel's `Region`.
+pub struct Entry(Vec<u32>);
+
+impl Entry {
+    /// The entry that fills this `place` of the batch with `region` of `frame`, whose bytes are in `pixels`.
+    pub fn new(input: &Preprocess, frame: &Frame, pixels: &Buffer, region: &Region, place: usize) -> Self {
+        let Warp { matrix, window, samples } = Warp::new(input, region);
+        let [red, _, blue] = frame.format().offsets().expect("the frame suits the kernel");
+        let address = pixels.address();
+        let mut words = vec![address as u32, (address >> 32) as u32];
+        let size = frame.size();
+        words.extend(
+            [size.width, size.height, frame.stride(), frame.format().bytes(), (blue < red).into(), place]
+                .map(|n| n as u32),
+        );
+        words.extend(window.into_iter().chain(samples).chain(matrix.map(f32::to_bits)).chain([0]));
+        Self(words)
+    }
+}
+
+/// The table for `entries`: their count, a word that aligns them, and the entries.
+pub fn table(entries: &[Entry]) -> Vec<u32> {
+    [entries.len() as u32, 0]
+        .into_iter()
+        .chain(entries.iter().flat_map(|entry| entry.0.iter().copied()))
+        .collect()
+}

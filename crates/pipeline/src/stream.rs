@@ -1,0 +1,124 @@
+//! What is remembered from one frame of a stream to the next.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
+
+use tasks::detect::{Detections, Detector, Tracker};
+use tasks::parameters::Parameters;
+use tasks::{Moment, Prediction, TrackNumbers};
+use vision::card::Size;
+
+use crate::votes::Ballot;
+use crate::{PipelineInterface, View};
+
+/// Tells one stream's recurrent state from another's. A stage drops a state once its stream's ID is gone.
+#[derive(Clone, Default)]
+pub(crate) struct StreamId(Arc<()>);
+
+/// One stage's recurrent states, one for each stream.
+pub(crate) struct States<T>(Vec<(Weak<()>, T)>);
+
+impl<T> Default for States<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> States<T> {
+    /// Takes out the state of `stream`, so that a frame that fails leaves none behind.
+    pub fn take(&mut self, stream: Option<&StreamId>) -> Option<T> {
+        self.0.retain(|(id, _)| id.strong_count() > 0);
+        let wanted = Arc::as_ptr(&stream?.0);
+        let place = self.0.iter().position(|(id, _)| id.as_ptr() == wanted)?;
+        Some(self.0.swap_remove(place).1)
+    }
+
+    pub fn put(&mut self, stream: &StreamId, state: T) {
+        self.0.push((Arc::downgrade(&stream.0), state));
+    }
+}
+
+/// One camera's or video's tracks and votes, and the key to its recurrent state.
+#[derive(Default)]
+pub struct Stream {
+    pub(crate) id: StreamId,
+    /// The size of its frames, which the state is about.
+    size: Option<Size>,
+    numbers: TrackNumbers,
+    /// What the tracks were made with.
+    made_with: Option<(Weak<PipelineInterface>, View, Parameters)>,
+    /// By the number of a whole-frame detector's stage.
+    trackers: HashMap<usize, Option<Tracker>>,
+    /// By the number of a later stage, and that of a track.
+    ballots: HashMap<(usize, u64), Ballot>,
+}
+
+impl Stream {
+    /// A stream whose tracks take their numbers from `numbers`.
+    pub fn numbered_by(numbers: TrackNumbers) -> Self {
+        Self { numbers, ..Self::default() }
+    }
+
+    /// Forgets its state and its tracks. No number of a track comes again.
+    pub fn reset(&mut self) {
+        *self = Self::numbered_by(self.numbers.clone());
+    }
+
+    /// Begins a frame of this size. Another pipeline, view or parameters end all tracks.
+    pub(crate) fn begin(
+        &mut self,
+        size: Size,
+        pipeline: &Arc<PipelineInterface>,
+        view: View,
+        parameters: &Parameters,
+    ) {
+        if self.size.replace(size) != Some(size) {
+            self.id = StreamId::default();
+        }
+        let is_alike = self.made_with.as_ref().is_some_and(|(own, own_view, own_parameters)| {
+            own.as_ptr() == Arc::as_ptr(pipeline) && *own_view == view && own_parameters == parameters
+        });
+        if !is_alike {
+            self.made_with = Some((Arc::downgrade(pipeline), view, parameters.clone()));
+            self.trackers.clear();
+            self.ballots.clear();
+        }
+    }
+
+    /// Gives tracks to the `prediction` of the detector in `stage`, if `parameters` ask for them.
+    pub(crate) fn track(
+        &mut self,
+        stage: usize,
+        detector: &Detector,
+        parameters: &Parameters,
+        moment: Moment,
+        prediction: &mut Prediction,
+    ) {
+        let tracker =
+            self.trackers.entry(stage).or_insert_with(|| detector.tracker(parameters, self.numbers.clone()));
+        let detections = prediction.answer_mut().and_then(|answer| answer.get_mut::<Detections>());
+        let Some((tracker, detections)) = tracker.as_mut().zip(detections) else { return };
+        tracker.update(moment, detections.size, &mut detections.all);
+        if !self.ballots.is_empty() {
+            let live: HashSet<u64> = self.trackers.values().flatten().flat_map(Tracker::numbers).collect();
+            self.ballots.retain(|(_, track), _| live.contains(track));
+        }
+    }
+
+    /// The answer that `track` has settled on in `stage`, if it has.
+    pub(crate) fn settled(&self, stage: usize, track: u64) -> Option<Prediction> {
+        self.ballots
+            .get(&(stage, track))?
+            .leader()
+            .filter(|leader| leader.tally.is_some_and(|tally| tally.is_settled))
+    }
+
+    /// Counts `prediction` for `track` in `stage`, and gives the answer that leads then.
+    pub(crate) fn vote(&mut self, stage: usize, track: u64, prediction: Prediction) -> Prediction {
+        let ballot = self.ballots.entry((stage, track)).or_default();
+        ballot.cast(&prediction);
+        let Some(mut leader) = ballot.leader() else { return prediction };
+        leader.crop = prediction.crop;
+        leader
+    }
+}

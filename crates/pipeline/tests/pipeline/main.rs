@@ -1,0 +1,3 @@
+//! Pipeline files, stages and the check, on the CPU.
+
+mod checks;

@@ -1,0 +1,66 @@
+//! What a task's answer can do by itself.
+
+use std::any::Any;
+
+use report::{Result, error};
+use serde_json::Value;
+use vision::card::Size;
+use vision::{Picture, Region};
+
+use crate::Array;
+
+/// One model's answer for one picture. Only its JSON is needed.
+pub trait Answer: Any + Send + Sync {
+    /// The answer's keys. The `page` may get more, such as colours.
+    fn json(&self, page: bool) -> Value;
+
+    /// Its numbers, for Python and C.
+    fn arrays(&self) -> Vec<Array<'_>> {
+        Vec::new()
+    }
+
+    /// The content of its file with this [`index`](crate::files::File::index).
+    fn file(&self, index: usize) -> Result<Vec<u8>> {
+        Err(error!(Usage, "the task writes no file {index}"))
+    }
+
+    /// `picture` with the answer drawn on it, and with `legend` its key.
+    fn draw(&self, picture: Picture, _legend: bool) -> Picture {
+        picture
+    }
+
+    /// Why this answer would agree with that of a wrong engine too, such as "one class everywhere".
+    fn blindness(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The one class or text that it comes down to, with its score. A track votes on these, and a box shows them.
+    fn label(&self) -> Option<(&str, f32)> {
+        None
+    }
+
+    /// Takes its coordinates from `region` to the frame, which has this size. Gives whether it has any.
+    fn place(&mut self, _region: &Region, _frame: Size) -> bool {
+        false
+    }
+}
+
+impl dyn Answer {
+    /// The answer, if it is an `A`.
+    pub fn get<A: Answer>(&self) -> Option<&A> {
+        (self as &dyn Any).downcast_ref()
+    }
+
+    /// The answer to change, if it is an `A`.
+    pub fn get_mut<A: Answer>(&mut self) -> Option<&mut A> {
+        (self as &mut dyn Any).downcast_mut()
+    }
+
+    /// The answer, which a task's own code knows to be an `A`.
+    pub fn own<A: Answer>(&self) -> &A {
+        self.get().expect("a task is given answers of its own type")
+    }
+}
+
+/// An earlier answer that is no longer needed. A decoder may take its memory, so that a stream allocates little.
+pub type Spare<'a> = Option<&'a mut dyn Answer>;

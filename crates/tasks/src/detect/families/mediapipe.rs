@@ -1,0 +1,61 @@
+//! MediaPipe's face and palm detectors: offsets from fixed anchors for a box and its points, and a logit.
+
+use graph::{Binary, Builder, Unary};
+use report::Result;
+use vision::card::{Anchor, Preset, Size};
+
+use super::{Family, Rules, Turn, labelled, letterboxed};
+use crate::detect::export::Export;
+use crate::detect::outputs::{Boxes, Head, Part};
+use crate::detect::table::{Table, cells};
+
+const FACE_POINTS: usize = 6;
+const PALM_POINTS: usize = 7;
+
+pub const FAMILY: Family = Family {
+    name: "mediapipe",
+    about: "MediaPipe's face and palm detectors",
+    read,
+    rules: Rules::suppressing(0.5, 0.3),
+    turn: |points| Some(if points == PALM_POINTS { HAND } else { Turn::LEVEL_EYES }),
+    ..Family::PLAIN
+};
+
+/// The line from the wrist to the middle finger points up, and the crop moves toward the fingers.
+const HAND: Turn = Turn { points: [0, 2], points_up: true, shift: [0.0, -0.5] };
+
+/// Each model's grids: the stride, and the anchors in a cell. The last is the face detector of full range.
+const GRIDS: [&[(usize, usize)]; 3] = [&[(8, 2), (16, 6)], &[(16, 2), (32, 6)], &[(4, 1)]];
+
+/// The centre of each anchor, in the input's pixels.
+fn anchors(size: Size, grids: &[(usize, usize)]) -> Vec<[f32; 2]> {
+    let grid = |&(stride, each): &(usize, usize)| {
+        let centres =
+            cells(size, &[stride]).into_iter().map(|cell| cell.position.map(|at| (at + 0.5) * cell.stride));
+        centres.flat_map(move |centre| std::iter::repeat_n(centre, each))
+    };
+    grids.iter().flat_map(grid).collect()
+}
+
+fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
+    let mut outputs: Vec<_> = export.matrices().collect();
+    outputs.sort_by_key(|(_, [_, numbers])| *numbers);
+    let [(logits, [candidates, 1]), (rows, [also, numbers])] = outputs[..] else { return Ok(None) };
+    let (label, preset) = match numbers {
+        _ if numbers == 4 + 2 * FACE_POINTS => ("face", Preset::Tf),
+        _ if numbers == 4 + 2 * PALM_POINTS => ("palm", Preset::Unit),
+        _ => return Ok(None),
+    };
+    let anchors = GRIDS.iter().map(|grids| anchors(export.size, grids)).find(|all| all.len() == candidates);
+    let is_raw = export.tail.is_none() && !export.is_probability(logits);
+    let Some(anchors) = anchors.filter(|_| also == candidates && is_raw) else { return Ok(None) };
+    // The width and the height are the only numbers that are no offsets.
+    let origin = |row: usize, at: usize| if (2..4).contains(&row) { 0.0 } else { anchors[at][row % 2] };
+    let table = Table::by_candidate(b, rows, numbers)?.with(b, Binary::Add, origin)?;
+    Ok(Some(Head {
+        scores: Table::by_candidate(b, logits, 1)?.map(b, Unary::Sigmoid)?,
+        boxes: Boxes::Centres(table.take(b, 0..4)?),
+        part: Some(Part::Keypoints(table.take(b, 4..numbers)?, 2)),
+        settings: labelled(&[label], letterboxed(preset, Anchor::Center, 0)),
+    }))
+}

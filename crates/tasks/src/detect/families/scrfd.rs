@@ -1,0 +1,60 @@
+//! SCRFD: for each stride a score, the distances to a box's four sides, and perhaps the five points of a face.
+
+use std::cmp::Reverse;
+
+use graph::{Binary, Builder};
+use report::Result;
+use vision::Settings;
+use vision::card::{Anchor, Preset};
+
+use super::{Family, Rules, Turn, labelled, letterboxed};
+use crate::detect::export::Export;
+use crate::detect::outputs::{Boxes, Head, Part};
+use crate::detect::table::{Cell, Table, cells, strides};
+
+pub const FAMILY: Family = Family {
+    name: "scrfd",
+    about: "SCRFD",
+    read,
+    rules: Rules::suppressing(0.5, 0.4),
+    turn: |points| (points > 0).then_some(Turn::LEVEL_EYES),
+    ..Family::PLAIN
+};
+
+fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
+    let list = |(value, shape): (_, &[usize])| match *shape {
+        [candidates, numbers] | [1, candidates, numbers] => Some((value, candidates, numbers)),
+        _ => None,
+    };
+    let Some(mut outputs) = export.outputs().map(list).collect::<Option<Vec<_>>>() else { return Ok(None) };
+    // Files order their outputs by kind or by stride.
+    outputs.sort_by_key(|&(_, candidates, numbers)| (Reverse(candidates), numbers));
+    let levels: Vec<_> = outputs.chunk_by(|a, b| a.1 == b.1).collect();
+    let kinds = &[1, 4, 10][..levels[0].len().clamp(2, 3)];
+    let is_level = |level: &&[(_, usize, usize)]| {
+        level.iter().map(|output| &output.2).eq(kinds) && export.is_probability(level[0].0)
+    };
+    // The models of three strides have two anchors to a cell, and those of five have one.
+    let each = if levels.len() == 3 { 2 } else { 1 };
+    let strides = strides(export.size, levels.iter().map(|level| level[0].1).sum(), each);
+    let fits =
+        |strides: &&[usize]| strides[0] == 8 && strides.len() == levels.len() && levels.iter().all(is_level);
+    let Some(strides) = strides.filter(fits) else { return Ok(None) };
+    let cells: Vec<Cell> =
+        cells(export.size, strides).into_iter().flat_map(|cell| vec![cell; each]).collect();
+    let mut tables = Vec::new();
+    for (kind, &numbers) in kinds.iter().enumerate() {
+        let own = levels.iter().map(|level| Table::by_candidate(b, level[kind].0, numbers));
+        let own = own.collect::<Result<Vec<_>>>()?;
+        tables.push(Table::join(b, &own, 2)?);
+    }
+    let sides = tables[1].with(b, Binary::Mul, |row, _| if row < 2 { -1.0 } else { 1.0 })?;
+    let points = tables.get(2).map(|table| table.on_grid(b, &cells)).transpose()?;
+    let pixels = Settings { std: Some(vec![128.0]), ..letterboxed(Preset::Tf, Anchor::TopLeft, 0) };
+    Ok(Some(Head {
+        scores: tables[0],
+        boxes: Boxes::Corners(sides.on_grid(b, &cells)?),
+        part: points.map(|table| Part::Keypoints(table, 2)),
+        settings: labelled(&["face"], pixels),
+    }))
+}

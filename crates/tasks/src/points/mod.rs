@@ -1,0 +1,262 @@
+//! `points`: the landmarks of the one face, hand or body that fills a picture.
+
+mod form;
+
+use std::sync::Arc;
+
+use graph::Tensor;
+use report::{Result, count};
+use serde_json::{Value, json};
+use vision::card::{PointForm, PointUnits, Size};
+use vision::geometry::spans;
+use vision::region::distance;
+use vision::{Canvas, Picture, Region, Settings};
+
+use crate::check::Agreement;
+use crate::evidence::Evidence;
+use crate::{
+    Answer, Array, Claim, Compare, Comparison, Decoder, Definition, Output, Prediction, Query, Recipe, Row,
+    Spare,
+};
+
+/// The task.
+pub static TASK: Definition = Definition {
+    name: "points",
+    command: "points",
+    about: "Find the landmarks of the one face, hand or body in each picture",
+    recognise,
+    open: |evidence| Ok(Arc::new(Locator::open(evidence)?)),
+    doubt: form::doubt,
+    trial: |decoder, outputs| {
+        let locator: &Locator = decoder.own();
+        form::trial(&locator.forms, locator.units, locator.recipe.input.size, outputs)
+    },
+    rows,
+    draws: true,
+    ..Definition::PLAIN
+};
+
+/// A point with a lower score is not drawn.
+const VISIBLE: f32 = 0.3;
+
+fn recognise(evidence: &Evidence) -> Claim {
+    match &form::possible(evidence)[..] {
+        [] => Claim::No,
+        _ if evidence.settings.points.is_some() => {
+            Claim::Shown("its settings say how it gives its points".into())
+        }
+        [PointForm::Simcc] => Claim::Shown("it gives scores along x and along y".into()),
+        _ => Claim::Possible,
+    }
+}
+
+fn rows(json: &Value) -> Vec<Row> {
+    let all = json["keypoints"].as_array().map_or(&[][..], Vec::as_slice);
+    let mean =
+        |at: usize| all.iter().filter_map(|point| point[at].as_f64()).sum::<f64>() / all.len().max(1) as f64;
+    let label = format!("{} around {:.0},{:.0}", count(all.len(), "point"), mean(0), mean(1));
+    vec![Row::new(label, format!("{:.1}%", 100.0 * mean(2)))]
+}
+
+struct Points {
+    /// Each one's x, y and score.
+    all: Vec<[f32; 3]>,
+    /// Each one's depth, at the scale of x, if the model gives that.
+    depths: Vec<f32>,
+}
+
+impl Prediction {
+    /// A landmark model's points: x, y and score, in the picture's pixels.
+    pub fn points(&self) -> Option<&[[f32; 3]]> {
+        self.get::<Points>().map(|points| &points.all[..])
+    }
+}
+
+impl Answer for Points {
+    fn json(&self, _page: bool) -> Value {
+        let mut json = json!({"keypoints": self.all});
+        if !self.depths.is_empty() {
+            json["z"] = json!(self.depths);
+        }
+        json
+    }
+
+    fn arrays(&self) -> Vec<Array<'_>> {
+        vec![Array::floats("keypoints", &[self.all.len(), 3], self.all.as_flattened())]
+    }
+
+    fn draw(&self, picture: Picture, _legend: bool) -> Picture {
+        let mut canvas = Canvas::new(picture);
+        // The dots of a dense mesh would run together.
+        let side = if self.all.len() > 100 { 1 } else { 3 };
+        for &[x, y, _] in self.all.iter().filter(|&&[x, y, score]| score >= VISIBLE && x >= 0.0 && y >= 0.0) {
+            let corner = [x, y].map(|at| (at.min(1e6) as usize / canvas.dot).saturating_sub(side / 2));
+            canvas.fill(corner, [side; 2], [0, 255, 128, 255]);
+        }
+        canvas.picture
+    }
+
+    fn place(&mut self, region: &Region, _: Size) -> bool {
+        for [x, y, _] in &mut self.all {
+            [*x, *y] = region.to_frame([*x, *y]);
+        }
+        let [left, right, ..] = region.corners();
+        let scale = (distance(left, right) / region.size.width as f64) as f32;
+        self.depths.iter_mut().for_each(|depth| *depth *= scale);
+        true
+    }
+}
+
+/// Reads a model's points.
+struct Locator {
+    recipe: Recipe,
+    /// The forms that the outputs can have. Only the first is read, and a model that answers has no other.
+    forms: Vec<PointForm>,
+    /// What regressed coordinates count, if that is known.
+    units: Option<PointUnits>,
+    /// For points with no score, the output that says whether the object is there, and whether it is a logit.
+    presence: Option<(usize, bool)>,
+    count: usize,
+}
+
+/// The place and the value of the greatest of `values`; the first of equals.
+fn peak(values: impl Iterator<Item = f32>) -> (usize, f32) {
+    values.enumerate().fold((0, f32::MIN), |best, next| if next.1 > best.1 { next } else { best })
+}
+
+impl Locator {
+    fn open(evidence: &Evidence) -> Result<Self> {
+        let forms = form::admitted(evidence)?;
+        let first = &evidence.outputs[0];
+        let (output, count) = match forms[0] {
+            PointForm::Heatmap => evidence.first_output().map(|map| (map.plain(), map.depth))?,
+            PointForm::Simcc => (Output::row(first.elements()), first.shape[1]),
+            regressed => (Output::row(first.elements()), first.elements() / form::numbers(regressed)),
+        };
+        let lacks_scores = matches!(forms[0], PointForm::Xy | PointForm::Xyz);
+        let presence = evidence.outputs.iter().position(|port| lacks_scores && port.elements() == 1);
+        Ok(Self {
+            recipe: evidence.recipe(output)?,
+            forms,
+            units: evidence.settings.point_units,
+            presence: presence.map(|index| (index, !evidence.gives_probabilities(index))),
+            count,
+        })
+    }
+
+    /// Each map's peak, moved a quarter of a cell toward its higher neighbour, as the makers of such models do.
+    fn peaks(&self, maps: &[f32]) -> Vec<[f32; 3]> {
+        let Recipe { input, output, .. } = &self.recipe;
+        let (channel_step, step) = output.steps();
+        let Size { width, height } = output.size;
+        let point = |channel: usize| {
+            let value = |at: usize| maps[channel * channel_step + at * step];
+            let (at, score) = peak((0..width * height).map(value));
+            let refined = |position: usize, side: usize, apart: usize| {
+                let is_inside = position > 0 && position + 1 < side;
+                let slope = if is_inside { value(at + apart) - value(at - apart) } else { 0.0 };
+                position as f32 + if slope == 0.0 { 0.0 } else { 0.25 * slope.signum() }
+            };
+            let x = refined(at % width, width, 1) * input.size.width as f32 / width as f32;
+            let y = refined(at / width, height, width) * input.size.height as f32 / height as f32;
+            // A cell's number counts from the centre of the first pixel.
+            [x + 0.5, y + 0.5, score]
+        };
+        (0..self.count).map(point).collect()
+    }
+
+    /// The best bin along each axis. The score is the lower of the two.
+    fn bins(&self, outputs: &[Tensor]) -> Vec<[f32; 3]> {
+        let sides = [self.recipe.input.size.width, self.recipe.input.size.height];
+        let point = |index: usize| {
+            let [(x, across), (y, down)] = [0, 1].map(|axis| {
+                let bins = outputs[axis].shape[2];
+                let (at, score) = peak(outputs[axis].data[index * bins..][..bins].iter().copied());
+                (at as f32 * sides[axis] as f32 / bins as f32 + 0.5, score)
+            });
+            [x, y, across.min(down)]
+        };
+        (0..self.count).map(point).collect()
+    }
+
+    /// The points that the first output lists, and their depths.
+    fn regressed(&self, outputs: &[Tensor]) -> Points {
+        let sides = [self.recipe.input.size.width as f32, self.recipe.input.size.height as f32];
+        let (scale, shift) = match self.units.unwrap_or(PointUnits::Pixels) {
+            PointUnits::Pixels => ([1.0; 2], [0.0; 2]),
+            PointUnits::Shares => (sides, [0.0; 2]),
+            PointUnits::Centred => (sides.map(|side| side / 2.0), sides.map(|side| side / 2.0)),
+        };
+        let presence = self.presence.map_or(1.0, |(index, is_logit)| {
+            let number = outputs[index].data[0];
+            if is_logit { 1.0 / (1.0 + (-number).exp()) } else { number }
+        });
+        let form = self.forms[0];
+        let rows = outputs[0].data.chunks_exact(form::numbers(form));
+        let point = |row: &[f32]| {
+            let [x, y, score] = match form {
+                PointForm::Yxs => [row[1], row[0], row[2]],
+                PointForm::Xys => [row[0], row[1], row[2]],
+                _ => [row[0], row[1], presence],
+            };
+            [x * scale[0] + shift[0], y * scale[1] + shift[1], score]
+        };
+        let depths = if form == PointForm::Xyz {
+            rows.clone().map(|row| row[2] * scale[0]).collect()
+        } else {
+            Vec::new()
+        };
+        Points { all: rows.map(point).collect(), depths }
+    }
+}
+
+impl Decoder for Locator {
+    fn decode(&self, outputs: Vec<Tensor>, query: Query, _: Spare) -> Result<Box<dyn Answer>> {
+        let mut points = match self.forms[0] {
+            PointForm::Heatmap => Points { all: self.peaks(&outputs[0].data), depths: Vec::new() },
+            PointForm::Simcc => Points { all: self.bins(&outputs), depths: Vec::new() },
+            _ => self.regressed(&outputs),
+        };
+        let [across, down] = spans(&self.recipe.input, query.size).map(|span| span.to_picture());
+        for [x, y, score] in &mut points.all {
+            *x = *x * across[0] + across[1];
+            *y = *y * down[0] + down[1];
+            *score = score.clamp(0.0, 1.0);
+        }
+        points.depths.iter_mut().for_each(|depth| *depth *= across[0]);
+        Ok(Box::new(points))
+    }
+
+    fn outputs(&self) -> usize {
+        match self.forms[0] {
+            PointForm::Simcc => 2,
+            _ => self.presence.map_or(1, |(index, _)| index + 1),
+        }
+    }
+
+    fn recipe(&self) -> Option<&Recipe> {
+        Some(&self.recipe)
+    }
+
+    fn summary(&self) -> Option<String> {
+        Some(format!("{} as {}", count(self.count, "point"), report::word(self.forms[0])))
+    }
+
+    fn settings(&self) -> Settings {
+        Settings { points: Some(self.forms[0]), point_units: self.units, ..Settings::default() }
+    }
+}
+
+impl Compare for Locator {
+    /// Regressed points must be near the host's. Two peaks may tie, so there only the outputs themselves count.
+    fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
+        let [actual, expected] = [answers.actual, answers.expected].map(|answer| &answer.own::<Points>().all);
+        let mut distances: Vec<f32> =
+            actual.iter().zip(expected).map(|(a, b)| (a[0] - b[0]).hypot(a[1] - b[1])).collect();
+        distances.sort_by(f32::total_cmp);
+        let median = distances[(distances.len() - 1) / 2];
+        agreement.answer = Some(format!("half the points within {median:.2} pixels"));
+        let side = answers.query.size.width.max(answers.query.size.height) as f64;
+        Ok(form::is_peaked(self.forms[0]) || f64::from(median) <= answers.limits.error * side)
+    }
+}

@@ -1,0 +1,200 @@
+//! A card's `[inputs]`: constants, a stereo pair, and state that goes from one frame to the next.
+//!
+//! They give every network one order of ports. Its inputs are its one or two pictures and then its states.
+//! Its outputs are those that the task reads and then the next states, in the same order. A constant is no input.
+
+use std::collections::BTreeMap;
+
+use graph::Port;
+use graph::import::{Options, Source};
+use report::{Result, ensure, error};
+use vision::Settings;
+use vision::card::{Role, View};
+
+/// How many of a network's ports have each role.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Roles {
+    /// The pictures that it takes at once: two for a stereo model, else one.
+    pub views: usize,
+    /// The tensors that it carries from frame to frame.
+    pub states: usize,
+}
+
+impl Default for Roles {
+    fn default() -> Self {
+        Self { views: 1, states: 0 }
+    }
+}
+
+/// A state's input and output, and the shape that its card gives it.
+type State<'a> = (&'a str, &'a str, Option<&'a [usize]>);
+
+impl Roles {
+    /// The roles that `settings` give.
+    pub fn of(settings: &Settings) -> Self {
+        let all = || settings.inputs.iter().flat_map(BTreeMap::values);
+        let is_stereo = all().any(|role| matches!(role, Role::View(_)));
+        let states = all().filter(|role| matches!(role, Role::State { .. })).count();
+        Self { views: 1 + usize::from(is_stereo), states }
+    }
+
+    /// The inputs that a task judges a model by: all but a right picture and the states.
+    pub fn own_inputs(self, inputs: &[Port]) -> &[Port] {
+        &inputs[..inputs.len().saturating_sub(self.states + self.views - 1)]
+    }
+
+    /// The outputs that are no states.
+    pub fn own_outputs(self, outputs: &[Port]) -> &[Port] {
+        &outputs[..outputs.len().saturating_sub(self.states)]
+    }
+
+    /// Each state's input and output.
+    fn states<'a>(
+        self,
+        inputs: &'a [Port],
+        outputs: &'a [Port],
+    ) -> impl Iterator<Item = (&'a Port, &'a Port)> {
+        inputs.iter().rev().zip(outputs.iter().rev()).take(self.states)
+    }
+
+    /// The `[inputs]` that give a network with these ports its roles again.
+    pub(crate) fn table(self, inputs: &[Port], outputs: &[Port]) -> Option<BTreeMap<String, Role>> {
+        let state = |(input, output): (&Port, &Port)| {
+            (input.name.clone(), Role::State { state: output.name.clone(), shape: None })
+        };
+        let mut table: BTreeMap<String, Role> = self.states(inputs, outputs).map(state).collect();
+        if self.views == 2 {
+            let views = inputs.iter().zip([View::Left, View::Right]);
+            table.extend(views.map(|(input, view)| (input.name.clone(), Role::View(view))));
+        }
+        (!table.is_empty()).then_some(table)
+    }
+
+    /// Fails unless the translated network's ports can have these roles.
+    pub(crate) fn admit(self, inputs: &[Port], outputs: &[Port]) -> Result<()> {
+        let has_all = inputs.len() >= self.views + self.states && outputs.len() > self.states;
+        ensure!(
+            self == Self::default() || has_all,
+            Input,
+            "the answer does not depend on all of the card's `[inputs]`"
+        );
+        if self.views == 2 {
+            let [left, right] = [&inputs[0], &inputs[1]];
+            let is_alike = left.shape == right.shape && left.element == right.element;
+            ensure!(
+                is_alike,
+                Input,
+                "`{}` and `{}` differ in shape or type, so they are no pair",
+                left.name,
+                right.name
+            );
+        }
+        for (input, output) in self.states(inputs, outputs) {
+            ensure!(
+                input.element == output.element,
+                Input,
+                "the state `{}` is {}, but `{}` is {}",
+                input.name,
+                input.element,
+                output.name,
+                output.element
+            );
+            if input.shape != output.shape {
+                return Err(error!(
+                    Input,
+                    "the state `{}` has shape {:?}, but `{}` gives {:?}",
+                    input.name,
+                    input.shape,
+                    output.name,
+                    output.shape
+                )
+                .hint("name the output that carries this state, or give its `shape`"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Gives the ports of `source` the roles that `settings` name, and their order.
+pub(crate) fn apply(source: &mut Source, settings: &Settings, options: &mut Options) -> Result<()> {
+    let mut views: [Vec<String>; 2] = Default::default();
+    let mut states: Vec<State> = Vec::new();
+    for (name, role) in settings.inputs.iter().flatten() {
+        source.input_lengths(name)?;
+        match role {
+            Role::Number(number) => source.fill_input(name, &[*number as f32])?,
+            Role::Numbers(all) => {
+                source.fill_input(name, &all.iter().map(|&x| x as f32).collect::<Vec<_>>())?
+            }
+            Role::View(View::Left) => views[0].push(name.clone()),
+            Role::View(View::Right) => views[1].push(name.clone()),
+            Role::View(View::Pair) => {
+                let halves = ["left", "right"].map(|side| format!("{name}_{side}"));
+                source.split_input(name, [&halves[0], &halves[1]])?;
+                views.iter_mut().zip(halves).for_each(|(view, half)| view.push(half));
+            }
+            Role::State { state, shape } => states.push((name, state, shape.as_deref())),
+        }
+    }
+    let views: Vec<&str> = match &views {
+        [left, right] if left.len() == right.len() && left.len() <= 1 => {
+            views.iter().flatten().map(String::as_str).collect()
+        }
+        _ => {
+            return Err(error!(Input, "the card's `[inputs]` do not name one left and one right picture")
+                .hint("write `NAME = \"left\"` and `NAME = \"right\"`, or `NAME = \"pair\"` for one input that takes both"));
+        }
+    };
+    let with_roles: Vec<&str> = views.iter().copied().chain(states.iter().map(|state| state.0)).collect();
+    if let Some(other) =
+        source.input_names().into_iter().find(|name| !views.is_empty() && !with_roles.contains(name))
+    {
+        return Err(error!(Input, "the stereo model's input `{other}` has no role")
+            .hint("add it to the card's `[inputs]`"));
+    }
+    source.put_inputs_last(&with_roles);
+    if states.is_empty() { Ok(()) } else { carry(source, &states, options) }
+}
+
+/// Puts the outputs of `states` last, and gives each of their inputs a fixed shape.
+fn carry(source: &mut Source, states: &[State], options: &mut Options) -> Result<()> {
+    let all = source.output_names();
+    let next: Vec<&str> = states.iter().map(|state| state.1).collect();
+    if let Some(name) = next.iter().find(|name| !all.contains(name)) {
+        return Err(error!(Input, "the model has no output `{name}`")
+            .hint(format!("its outputs are: {}", all.join(", "))));
+    }
+    let chosen = options.output.take();
+    let mut own: Vec<&str> = match &chosen {
+        Some(name) => vec![name],
+        None => all.iter().copied().filter(|name| !next.contains(name)).collect(),
+    };
+    // A running mean is its own answer.
+    if own.is_empty() {
+        own.push(all[0]);
+    }
+    let first = own.len();
+    *source = source.giving(&[own, next].concat())?;
+
+    let mut open = Vec::new();
+    for (index, &(input, _, shape)) in states.iter().enumerate() {
+        let lengths = source.input_lengths(input)?;
+        if shape.is_none() && lengths.iter().skip(1).any(Option::is_none) {
+            open.push((input, first + index));
+        }
+        let least: Vec<usize> = lengths.iter().map(|length| length.unwrap_or(1)).collect();
+        source.set_input_shape(input, shape.unwrap_or(&least))?;
+    }
+    if open.is_empty() {
+        return Ok(());
+    }
+    // Such models start from one zero, which they repeat as far as they need.
+    let first_frame = source.import(options).map_err(|error| {
+        error
+            .within("cannot find the shape of its states")
+            .hint("give each, as in `{ state = \"NAME\", shape = [1, 16, 32, 32] }`")
+    })?;
+    open.into_iter().try_for_each(|(input, output)| {
+        source.set_input_shape(input, &first_frame.graph.outputs()[output].shape)
+    })
+}
