@@ -27,21 +27,32 @@ static jrun_frame read_picture(const char *path) {
   return frame;
 }
 
-static void print_answer(const jrun_answer *answer) {
-  printf("%s, release %d\n", answer->task, (int)answer->release);
+/* Prints an answer, `indent` columns in. The answers of a pipeline's stages go further in. */
+static void print_answer(const jrun_answer *answer, int indent) {
+  if (answer->stage) {
+    printf("%*s%s:\n", indent, "", answer->stage);
+    indent += 2;
+  }
   for (size_t at = 0; at < answer->class_count; at++) {
-    printf("%s %.3f\n", answer->classes[at].label, answer->classes[at].score);
+    printf("%*s%s %.3f\n", indent, "", answer->classes[at].label, answer->classes[at].score);
   }
   for (size_t at = 0; at < answer->detection_count; at++) {
     const jrun_detection *one = &answer->detections[at];
-    printf("%s %.3f at %.0f %.0f %.0f %.0f\n", one->label, one->score, one->box[0], one->box[1], one->box[2], one->box[3]);
+    const float *box = one->box;
+    printf("%*s%s %.3f at %.0f %.0f %.0f %.0f\n", indent, "", one->label, one->score, box[0], box[1], box[2], box[3]);
+    for (size_t later = 0; later < one->stage_count; later++) print_answer(&one->stages[later], indent + 2);
   }
   if (answer->mask.data && strcmp(answer->mask.type, "u1") == 0) {
-    printf("the top left pixel is class %d\n", *(const uint8_t *)answer->mask.data);
+    printf("%*sthe top left pixel is class %d\n", indent, "", *(const uint8_t *)answer->mask.data);
   }
-  if (answer->depth.data) printf("the top left pixel has depth %g\n", *(const float *)answer->depth.data);
-  if (answer->embedding.data) printf("the embedding has %zu numbers\n", answer->embedding.shape[0]);
-  if (answer->warning) fprintf(stderr, "warning: %s\n", answer->warning);
+  if (answer->depth.data) printf("%*sthe top left pixel has depth %g\n", indent, "", *(const float *)answer->depth.data);
+  if (answer->embedding.data) printf("%*sthe embedding has %zu numbers\n", indent, "", answer->embedding.shape[0]);
+  if (answer->text) printf("%*s\"%s\" %.3f\n", indent, "", answer->text, answer->score);
+  if (answer->keypoint_count > 0) {
+    const float *first = answer->keypoints;
+    printf("%*s%zu points, the first at %.0f %.0f\n", indent, "", answer->keypoint_count, first[0], first[1]);
+  }
+  for (size_t at = 0; at < answer->stage_count; at++) print_answer(&answer->stages[at], indent);
 }
 
 int main(int count, char **words) {
@@ -59,7 +70,9 @@ int main(int count, char **words) {
     fprintf(stderr, "error: %s\n", error.message);
     return 1;
   }
-  print_answer(answer);
+  if (answer->warning) fprintf(stderr, "warning: %s\n", answer->warning);
+  printf("%s, release %d\n", answer->task, (int)answer->release);
+  print_answer(answer, 0);
   jrun_free(answer);
   return 0;
 }

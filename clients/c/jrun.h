@@ -3,8 +3,8 @@
  *     cc -I ~/.local/share/jrun/include program.c
  *
  * The model is loaded once for all programs, in a runner that starts when it is needed. Each function
- * that can fail returns NULL, and fills `error` unless that is NULL. You own each session and each answer
- * until you close or free it. An answer owns all that it points to, and outlives its session.
+ * that can fail returns NULL or 0, and fills `error` unless that is NULL. You own each session and each
+ * answer until you close or free it. An answer owns all that it points to, and outlives its session.
  * One thread at a time may use a session. After `fork`, it connects anew by itself.
  *
  * With `-std=c99` or `-std=c11`, include this header before any other.
@@ -69,6 +69,8 @@ typedef struct {
   float score;
 } jrun_class;
 
+typedef struct jrun_answer jrun_answer;
+
 typedef struct {
   int id;
   const char *label;
@@ -80,12 +82,15 @@ typedef struct {
   size_t keypoint_count;
   const int64_t *runs;    /* its mask: the start and end of each run of pixels, counted as x * height + y */
   size_t run_count;
+  const jrun_answer *stages; /* in a pipeline, the answers of the later stages that ran on this object */
+  size_t stage_count;
 } jrun_detection;
 
-typedef struct {
-  const char *task; /* "classify", "segment", "detect", "depth", "embed" or "raw" */
+/* What a model, a pipeline or one of its stages made of a frame. The fields of other tasks are zero. */
+struct jrun_answer {
+  const char *task; /* "classify", "segment", "detect", "depth", "embed", "text", "points", "raw" or "pipeline" */
   int64_t release;
-  const char *json;    /* the answer as `jrun --json` prints it */
+  const char *json;    /* the answer as `jrun --json` prints it; NULL for a stage, which is part of that */
   const char *warning; /* why an earlier release answers; or NULL */
   jrun_class *classes; /* a classifier's or a mask's, the first the likeliest or commonest */
   size_t class_count;
@@ -97,7 +102,16 @@ typedef struct {
   jrun_array overlay;   /* height x width x 3, "u1" in RGB, with the option `overlay=1` */
   jrun_array *outputs;  /* raw tensors, in the model's order */
   size_t output_count;
-} jrun_answer;
+  const char *text;       /* a reader's line, in UTF-8 */
+  float score;            /* the mean probability of the characters in `text` */
+  const float *keypoints; /* a landmark model's x, y and score for each point */
+  size_t keypoint_count;
+  const jrun_answer *stages; /* the answers of a pipeline's whole-frame stages */
+  size_t stage_count;
+  const char *stage; /* the name of the stage that gave this answer; or NULL */
+  int64_t votes;     /* for the class or text of a tracked object, the frames that gave this answer */
+  int settled;       /* whether those votes are a clear lead */
+};
 
 typedef struct jrun_session jrun_session;
 
@@ -106,6 +120,15 @@ static inline jrun_session *jrun_open(const char *model, const jrun_options *opt
 /* The answer for a frame. `query` is NULL, or options as in "threshold=0.5&track=1&overlay=1". */
 static inline jrun_answer *jrun_predict(jrun_session *session, const jrun_frame *frame, const char *query,
                                         jrun_error *error);
+/* A stereo model's answer for two frames of one size, stride and format. */
+static inline jrun_answer *jrun_predict_pair(jrun_session *session, const jrun_frame *left, const jrun_frame *right,
+                                             const char *query, jrun_error *error);
+/* Forgets the session's tracks, votes and recurrent state. Returns 1 on success. */
+static inline int jrun_reset(jrun_session *session, jrun_error *error);
+/* The answer of the stage `name` for a whole frame or for one object; NULL if that stage did not run on it.
+ * The pipeline's answer owns the result, so do not free the result. */
+static inline const jrun_answer *jrun_stage(const jrun_answer *answer, const char *name);
+static inline const jrun_answer *jrun_later_stage(const jrun_detection *detection, const char *name);
 /* The network's outputs for an array for each of its inputs, with no preprocessing. */
 static inline jrun_answer *jrun_infer(jrun_session *session, const jrun_array *inputs, size_t count,
                                       jrun_error *error);
@@ -319,7 +342,7 @@ static inline jrun_status_ jrun_connect_(jrun_session *session, jrun_error *erro
   return status == JRUN_LOST_ ? JRUN_UNSENT_ : status;
 }
 
-/* Puts `parts` into the shared memory, and sends `fields` with their size. */
+/* Puts `parts` into the shared memory, and sends `fields` with the size of the parts, if there are any. */
 static inline jrun_status_ jrun_send_(jrun_session *session, const char *fields, const jrun_part_ *parts,
                                       size_t count, jrun_error *error) {
   char request[8192];
@@ -333,7 +356,8 @@ static inline jrun_status_ jrun_send_(jrun_session *session, const char *fields,
   for (size_t at = 0, offset = 0; at < count; offset += parts[at++].size) {
     memcpy(session->memory + offset, parts[at].data, parts[at].size);
   }
-  snprintf(request, sizeof request, "%.8000s&version=1&size=%zu", fields, size);
+  if (count > 0) snprintf(request, sizeof request, "%.8000s&version=1&size=%zu", fields, size);
+  else snprintf(request, sizeof request, "%.8000s&version=1", fields);
   return jrun_exchange_(session, request, error);
 }
 
@@ -409,17 +433,92 @@ static inline void jrun_read_objects_(jrun_answer *answer, const char *reply, co
   }
 }
 
-/* The session's last reply as an answer, which is one block of memory. */
-static inline jrun_answer *jrun_read_(const jrun_session *session, jrun_error *error) {
-  const char *reply = session->reply;
-  size_t size = 0, outputs = 0, objects = jrun_find_(reply, session->memory, "ids", 0).shape[0];
+/* The number of arrays of this name in `reply`. */
+static inline size_t jrun_count_(const char *reply, const unsigned char *base, const char *name) {
+  size_t count = 0;
+  while (jrun_find_(reply, base, name, count).data) count++;
+  return count;
+}
+
+/* The bytes for the structs that the answer of `reply` points to. Raises `*end` to the end of its arrays. */
+static inline size_t jrun_measure_(const char *reply, const unsigned char *base, size_t *end) {
   for (const char *line = strchr(reply, '\n'); line; line = strchr(line + 1, '\n')) {
     size_t offset, length;
-    if (sscanf(line, "%*s %*s %zu %zu", &offset, &length) == 2 && offset + length > size) size = offset + length;
-    outputs += strncmp(line, "\noutput ", 8) == 0;
+    if (sscanf(line, "%*s %*s %zu %zu", &offset, &length) == 2 && offset + length > *end) *end = offset + length;
   }
-  const size_t head =
-      sizeof(jrun_answer) + objects * (sizeof(jrun_class) + sizeof(jrun_detection)) + outputs * sizeof(jrun_array);
+  size_t size = jrun_find_(reply, base, "ids", 0).shape[0] * (sizeof(jrun_class) + sizeof(jrun_detection));
+  size += jrun_count_(reply, base, "output") * sizeof(jrun_array);
+  const size_t stages = jrun_find_(reply, base, "stage_rows", 0).shape[0];
+  const char *inner = (const char *)jrun_find_(reply, base, "stage_replies", 0).data;
+  for (size_t at = 0; at < stages; at++, inner += strlen(inner) + 1) {
+    size += sizeof(jrun_answer) + jrun_measure_(inner, base, end);
+  }
+  return size;
+}
+
+/* Takes `size` bytes from the start of `*room`. */
+static inline void *jrun_take_(unsigned char **room, size_t size) {
+  *room += size;
+  return *room - size;
+}
+
+static inline void jrun_fill_(jrun_answer *answer, const char *reply, const unsigned char *base, unsigned char **room);
+
+/* Gives the answer of each stage in `reply` to `answer`, or to the detection that the stage ran on. */
+static inline void jrun_read_stages_(jrun_answer *answer, const char *reply, const unsigned char *base,
+                                     unsigned char **room) {
+  const jrun_array rows = jrun_find_(reply, base, "stage_rows", 0);
+  const char *name = (const char *)jrun_find_(reply, base, "stages", 0).data;
+  const char *inner = (const char *)jrun_find_(reply, base, "stage_replies", 0).data;
+  jrun_answer *stages = (jrun_answer *)jrun_take_(room, rows.shape[0] * sizeof *stages);
+  for (size_t at = 0; at < rows.shape[0]; at++, name += strlen(name) + 1, inner += strlen(inner) + 1) {
+    stages[at].stage = name;
+    stages[at].release = answer->release;
+    jrun_fill_(&stages[at], inner, base, room);
+    const int64_t row = ((const int64_t *)rows.data)[at];
+    if (row < 0) {
+      if (answer->stage_count++ == 0) answer->stages = &stages[at];
+    } else if (answer->detections[row].stage_count++ == 0) {
+      answer->detections[row].stages = &stages[at];
+    }
+  }
+}
+
+/* Fills `answer` from the arrays in `reply`. The structs that it points to are taken from `*room`, which is zeroed. */
+static inline void jrun_fill_(jrun_answer *answer, const char *reply, const unsigned char *base, unsigned char **room) {
+  const size_t objects = jrun_find_(reply, base, "ids", 0).shape[0];
+  answer->output_count = jrun_count_(reply, base, "output");
+  answer->classes = (jrun_class *)jrun_take_(room, objects * sizeof(jrun_class));
+  answer->detections = (jrun_detection *)jrun_take_(room, objects * sizeof(jrun_detection));
+  answer->outputs = (jrun_array *)jrun_take_(room, answer->output_count * sizeof(jrun_array));
+  answer->task = (const char *)jrun_find_(reply, base, "task", 0).data;
+  answer->json = (const char *)jrun_find_(reply, base, "json", 0).data;
+  answer->warning = (const char *)jrun_find_(reply, base, "warning", 0).data;
+  answer->mask = jrun_find_(reply, base, "mask", 0);
+  answer->depth = jrun_find_(reply, base, "depth", 0);
+  answer->embedding = jrun_find_(reply, base, "embedding", 0);
+  answer->overlay = jrun_find_(reply, base, "overlay", 0);
+  for (size_t at = 0; at < answer->output_count; at++) answer->outputs[at] = jrun_find_(reply, base, "output", at);
+  answer->text = (const char *)jrun_find_(reply, base, "text", 0).data;
+  if (answer->text) answer->score = *(const float *)jrun_find_(reply, base, "score", 0).data;
+  if (strcmp(answer->task, "points") == 0) {
+    const jrun_array points = jrun_find_(reply, base, "keypoints", 0);
+    answer->keypoints = (const float *)points.data;
+    answer->keypoint_count = points.shape[0];
+  }
+  const int64_t *tally = (const int64_t *)jrun_find_(reply, base, "tally", 0).data;
+  if (tally) {
+    answer->votes = tally[0];
+    answer->settled = tally[1] != 0;
+  }
+  jrun_read_objects_(answer, reply, base);
+  jrun_read_stages_(answer, reply, base, room);
+}
+
+/* The session's last reply as an answer, which is one block of memory. */
+static inline jrun_answer *jrun_read_(const jrun_session *session, jrun_error *error) {
+  size_t size = 0;
+  const size_t head = sizeof(jrun_answer) + jrun_measure_(session->reply, session->memory, &size);
   jrun_answer *answer = (jrun_answer *)malloc(head + size);
   if (!answer) {
     jrun_fail_(error, "out_of_memory", "there is no memory for the answer");
@@ -427,21 +526,9 @@ static inline jrun_answer *jrun_read_(const jrun_session *session, jrun_error *e
   }
   memset(answer, 0, head);
   const unsigned char *base = (unsigned char *)memcpy((unsigned char *)answer + head, session->memory, size);
-  answer->classes = (jrun_class *)(void *)(answer + 1);
-  answer->detections = (jrun_detection *)(void *)(answer->classes + objects);
-  answer->outputs = (jrun_array *)(void *)(answer->detections + objects);
-  answer->task = (const char *)jrun_find_(reply, base, "task", 0).data;
-  answer->release = *(const int64_t *)jrun_find_(reply, base, "release", 0).data;
-  answer->json = (const char *)jrun_find_(reply, base, "json", 0).data;
-  answer->warning = (const char *)jrun_find_(reply, base, "warning", 0).data;
-  answer->mask = jrun_find_(reply, base, "mask", 0);
-  answer->depth = jrun_find_(reply, base, "depth", 0);
-  answer->embedding = jrun_find_(reply, base, "embedding", 0);
-  answer->overlay = jrun_find_(reply, base, "overlay", 0);
-  for (; answer->output_count < outputs; answer->output_count++) {
-    answer->outputs[answer->output_count] = jrun_find_(reply, base, "output", answer->output_count);
-  }
-  jrun_read_objects_(answer, reply, base);
+  unsigned char *room = (unsigned char *)(answer + 1);
+  answer->release = *(const int64_t *)jrun_find_(session->reply, base, "release", 0).data;
+  jrun_fill_(answer, session->reply, base, &room);
   return answer;
 }
 
@@ -469,33 +556,86 @@ static inline jrun_session *jrun_open(const char *model, const jrun_options *opt
   return NULL;
 }
 
-static inline jrun_answer *jrun_predict(jrun_session *session, const jrun_frame *frame, const char *query,
-                                        jrun_error *error) {
+/* The answer for one frame, or with a `count` of 2 for a stereo pair. */
+static inline jrun_answer *jrun_predict_frames_(jrun_session *session, const jrun_frame *const *frames, size_t count,
+                                                const char *query, jrun_error *error) {
   static const struct {
     const char *format;
     size_t bytes;
   } known[] = {{"rgb", 3},   {"bgr", 3},     {"rgba", 4},    {"bgra", 4}, {"gray", 1}, {"gray16", 2},
                {"rgb16", 6}, {"grayf32", 4}, {"rgbf32", 12}, {"nv12", 1}, {"uyvy", 2}, {"yuyv", 2}};
-  size_t row = 0;
-  if (!session || !frame || !frame->data || !frame->format || frame->width <= 0 || frame->height <= 0) {
+  for (size_t at = 0; at < count; at++) {
+    const jrun_frame *one = frames[at];
+    if (session && one && one->data && one->format && one->width > 0 && one->height > 0) continue;
     jrun_fail_(error, "input", "the session or the frame is empty\nhint: see whether the camera gave a frame");
     return NULL;
   }
+  const jrun_frame *frame = frames[0];
+  const jrun_frame *last = frames[count - 1];
+  size_t row = 0;
   for (size_t at = 0; at < sizeof known / sizeof *known; at++) {
     if (strcmp(frame->format, known[at].format) == 0) row = known[at].bytes * (size_t)frame->width;
   }
   const size_t stride = frame->stride ? frame->stride : row, height = (size_t)frame->height;
+  if (last->width != frame->width || last->height != frame->height || strcmp(last->format, frame->format) != 0 ||
+      (last->stride ? last->stride : row) != stride) {
+    jrun_fail_(error, "input", "the two frames differ\nhint: a stereo pair has one size, one stride and one format");
+    return NULL;
+  }
   const size_t rows = strcmp(frame->format, "nv12") == 0 ? height + (height + 1) / 2 : height;
   /* Nothing is read of a frame whose form is wrong, and the runner says what is wrong with it. */
   const int is_sound = row > 0 && stride >= row && stride < (size_t)1 << 30;
-  const jrun_part_ pixels = {frame->data, is_sound ? stride * (rows - 1) + row : 0};
+  const size_t size = is_sound ? stride * (rows - 1) + row : 0;
+  const jrun_part_ pixels[] = {{frame->data, size}, {last->data, size}};
   char fields[8000];
-  if (snprintf(fields, sizeof fields, "%s&call=predict&format=%.32s&width=%d&height=%d&stride=%zu", query ? query : "",
-               frame->format, frame->width, frame->height, stride) >= (int)sizeof fields) {
+  if (snprintf(fields, sizeof fields, "%s&call=predict&format=%.32s&width=%d&height=%d&stride=%zu%s", query ? query : "",
+               frame->format, frame->width, frame->height, stride, count == 2 ? "&pair=1" : "") >= (int)sizeof fields) {
     jrun_fail_(error, "input", "the options are too long");
     return NULL;
   }
-  return jrun_call_(session, fields, &pixels, 1, error) == JRUN_OK_ ? jrun_read_(session, error) : NULL;
+  return jrun_call_(session, fields, pixels, count, error) == JRUN_OK_ ? jrun_read_(session, error) : NULL;
+}
+
+static inline jrun_answer *jrun_predict(jrun_session *session, const jrun_frame *frame, const char *query,
+                                        jrun_error *error) {
+  return jrun_predict_frames_(session, &frame, 1, query, error);
+}
+
+static inline jrun_answer *jrun_predict_pair(jrun_session *session, const jrun_frame *left, const jrun_frame *right,
+                                             const char *query, jrun_error *error) {
+  const jrun_frame *const frames[] = {left, right};
+  return jrun_predict_frames_(session, frames, 2, query, error);
+}
+
+static inline int jrun_reset(jrun_session *session, jrun_error *error) {
+  jrun_error cause;
+  if (!session) {
+    jrun_fail_(error, "input", "the session is empty");
+    return 0;
+  }
+  if (jrun_call_(session, "call=reset", NULL, 0, &cause) == JRUN_OK_) return 1;
+  if (strcmp(cause.kind, "input") == 0) {
+    /* A runner of version 0.2 lacks the call, and forgets a connection's tracks when it ends. */
+    jrun_disconnect_(session);
+    return 1;
+  }
+  if (error) *error = cause;
+  return 0;
+}
+
+static inline const jrun_answer *jrun_named_(const jrun_answer *stages, size_t count, const char *name) {
+  for (size_t at = 0; name && at < count; at++) {
+    if (strcmp(stages[at].stage, name) == 0) return &stages[at];
+  }
+  return NULL;
+}
+
+static inline const jrun_answer *jrun_stage(const jrun_answer *answer, const char *name) {
+  return answer ? jrun_named_(answer->stages, answer->stage_count, name) : NULL;
+}
+
+static inline const jrun_answer *jrun_later_stage(const jrun_detection *detection, const char *name) {
+  return detection ? jrun_named_(detection->stages, detection->stage_count, name) : NULL;
 }
 
 static inline jrun_answer *jrun_infer(jrun_session *session, const jrun_array *inputs, size_t count,

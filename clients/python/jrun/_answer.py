@@ -1,11 +1,13 @@
 """An answer. Its attributes bear the names of the JSON that `jrun` prints."""
 
-from typing import Any, Dict, Generic, List, NamedTuple, Optional, TypeVar, cast
+from typing import Any, Dict, Generic, List, Mapping, NamedTuple, Optional, TypeVar, cast
 
 from ._arrays import shaped
-from ._connection import Reply, read_json
+from ._connection import Reply
 
 T = TypeVar("T")
+# In place of a detection's number, for a stage that ran on the whole frame.
+WHOLE_FRAME = -1
 
 
 class Ranked(NamedTuple):
@@ -35,6 +37,8 @@ class Detection(NamedTuple):
     keypoints: Optional[List[List[float]]]
     oriented: Optional[List[float]]
     track: Optional[int]
+    # In a pipeline, the answers of the later stages that ran on this object.
+    stages: Mapping[str, "StageAnswer"] = {}
 
 
 class _Field(Generic[T]):
@@ -46,7 +50,7 @@ class _Field(Generic[T]):
     def __set_name__(self, _: object, name: str) -> None:
         self._name = name
 
-    def __get__(self, answer: Optional["Answer"], _: object) -> T:
+    def __get__(self, answer: Optional["StageAnswer"], _: object) -> T:
         if answer is None:
             return cast(T, self)
         value, record = answer.json.get(self._name), self._record
@@ -55,49 +59,69 @@ class _Field(Generic[T]):
         return cast(T, vars(answer).setdefault(self._name, value))
 
 
-class Answer:
-    """What a model made of one frame. What belongs to another task is None. It owns all its memory."""
+def _take_array(reply: Reply, name: str) -> Any:
+    """The array leaves `reply`, since a view of shared memory cannot be pickled."""
+    return shaped(*reply.arrays.pop(name)[0]) if name in reply.arrays else None
 
-    model = _Field[str]()
-    release = _Field[int]()
+
+class StageAnswer:
+    """What one stage made of a frame or of a detection. What belongs to another task is None."""
+
     task = _Field[str]()
-    backend = _Field[str]()
-    precision = _Field[str]()
     width = _Field[Optional[int]]()
     height = _Field[Optional[int]]()
     top = _Field[Optional[List[Ranked]]](Ranked)
     classes = _Field[Optional[List[Share]]](Share)
-    detections = _Field[Optional[List[Detection]]](Detection)
     min = _Field[Optional[float]]()
     max = _Field[Optional[float]]()
+    text = _Field[Optional[str]]()
+    score = _Field[Optional[float]]()
+    keypoints = _Field[Optional[List[List[float]]]]()
+    z = _Field[Optional[List[float]]]()
+    votes = _Field[Optional[int]]()
+    settled = _Field[Optional[bool]]()
 
     def __init__(self, reply: Reply) -> None:
-        # Arrays leave `reply`, since a view of shared memory cannot be pickled.
-        def array(name: str) -> Any:
-            return shaped(*reply.pop(name)[0]) if name in reply else None
-
         self._reply = reply
         self._json: Optional[Dict[str, Any]] = None
-        self.warning: Optional[str] = self.json["warning"] if "warning" in reply else None
-        self.mask = array("mask")
-        self.depth = array("depth")
-        self.embedding = array("embedding")
-        self.overlay = array("overlay")
-        self.outputs = [shaped(*output) for output in reply.pop("output", [])] or None
+        self._detections: Optional[List[Detection]] = None
+        self._stages = {place: StageAnswer(own) for place, own in reply.stages.items()}
+        self.mask = _take_array(reply, "mask")
+        self.depth = _take_array(reply, "depth")
+        self.embedding = _take_array(reply, "embedding")
+        self.outputs = [shaped(*output) for output in reply.arrays.pop("output", [])] or None
 
     @property
     def json(self) -> Dict[str, Any]:
         """All but the arrays. A program that wants only a mask or a depth map never pays for reading it."""
         if self._json is None:
-            self._json = read_json(self._reply)
+            self._json = self._reply.json()
         return self._json
+
+    @property
+    def detections(self) -> Optional[List[Detection]]:
+        """The objects that a detector found."""
+        if self._detections is None and "detections" in self.json:
+            self._detections = [
+                Detection._make([*map(entry.get, Detection._fields[:-1]), self._stages_of(row, entry)])
+                for row, entry in enumerate(self.json["detections"])
+            ]
+        return self._detections
+
+    def _stages_of(self, row: int, entry: Dict[str, Any]) -> Dict[str, "StageAnswer"]:
+        """The answers of the stages in `entry`, the JSON of detection number `row` or of the whole frame."""
+        answers = {}
+        for name, part in entry.get("stages", {}).items():
+            answers[name] = self._stages[row, name]
+            answers[name]._json = part
+        return answers
 
     def instance_mask(self, index: int) -> Any:
         """The mask of detection number `index`, as height x width ones and zeros; None if it has none."""
         if not self.detections or self.detections[index].mask is None:
             return None
         width, height = self.json["width"], self.json["height"]
-        counts, runs = (memoryview(self._reply[name][0][0]).cast("q") for name in ("run_counts", "runs"))
+        counts, runs = map(self._reply.integers, ("run_counts", "runs"))
         first, pixels = 2 * sum(counts[:index]), bytearray(width * height)
         for at in range(first, first + 2 * counts[index], 2):
             start, end = runs[at], runs[at + 1]
@@ -110,4 +134,23 @@ class Answer:
         return shaped(pixels, "u1", (height, width))
 
     def __repr__(self) -> str:
-        return f"<jrun.Answer {self.json}>"
+        return f"<jrun.{type(self).__name__} {self.json}>"
+
+
+class Answer(StageAnswer):
+    """What a model or a pipeline made of one frame. An answer owns all its memory."""
+
+    model = _Field[str]()
+    release = _Field[int]()
+    backend = _Field[str]()
+    precision = _Field[str]()
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(reply)
+        self.warning: Optional[str] = self.json["warning"] if "warning" in reply.arrays else None
+        self.overlay = _take_array(reply, "overlay")
+
+    @property
+    def stages(self) -> Optional[Dict[str, StageAnswer]]:
+        """The answers of a pipeline's whole-frame stages. Those of later stages are in each detection."""
+        return self._stages_of(WHOLE_FRAME, self.json) or None

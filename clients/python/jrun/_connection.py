@@ -16,24 +16,36 @@ from ._memory import Memory, has_room
 
 VERSION = 1
 # The other arrays repeat what the JSON says, for C.
-NEEDED = {"json", "warning", "mask", "depth", "embedding", "overlay", "output", "run_counts", "runs"}
+NEEDED = {
+    "json", "warning", "mask", "depth", "embedding", "overlay", "output", "run_counts", "runs",
+    "stages", "stage_rows", "stage_replies",
+}  # fmt: skip
 # From so many bytes on, these stay where they are if they can.
 LARGE, LEAST_KEPT = {"mask", "depth", "overlay", "output"}, 1 << 18
 # A connection has so many memories. One is always left for the next call.
 MEMORIES = 3
-# The runner hears when these shares of a frame are there. It resizes or uploads them as the rest is written.
-MARKS = (0.125, 0.6)
 # For the descriptor that a reply may bring.
 ROOM = socket.CMSG_SPACE(4)
 
 
-# The bytes, the type and the shape of the arrays of each name.
-Reply = Dict[str, List[Tuple[_arrays.Data, str, List[int]]]]
+class Reply:
+    """The arrays of one answer, and the replies of the stages within that answer."""
 
+    def __init__(self) -> None:
+        # The bytes, the type and the shape of the arrays of each name.
+        self.arrays: Dict[str, List[Tuple[_arrays.Data, str, List[int]]]] = {}
+        # By the number of the detection that a stage ran on, or -1 for the whole frame, and the stage's name.
+        self.stages: Dict[Tuple[int, str], Reply] = {}
 
-def read_json(reply: Reply) -> Dict[str, Any]:
-    found: Dict[str, Any] = json.loads(bytes(reply["json"][0][0][:-1]))
-    return found
+    def json(self) -> Dict[str, Any]:
+        found: Dict[str, Any] = json.loads(self.texts("json")[0])
+        return found
+
+    def texts(self, name: str) -> List[str]:
+        return str(self.arrays[name][0][0], "utf-8").split("\0")[:-1]
+
+    def integers(self, name: str) -> Sequence[int]:
+        return memoryview(self.arrays[name][0][0]).cast("q")
 
 
 class Unsent(Exception):
@@ -122,49 +134,33 @@ class Connection:
         kept = [number for number, memory in self._memories.items() if memory.is_kept()]
         self._chosen = min(set(range(MEMORIES)).difference(kept))
         may_keep = len(kept) < MEMORIES - 1 and has_room()
-        if fields["call"] == "predict" and not may_keep:
-            fields = dict(fields, early=1)
         size, memory = sum(map(_arrays.length, parts)), self._memories.get(self._chosen)
         if memory is None or memory.is_private or len(memory.map) < size:
             self._send(self._encoded({"call": "reserve", "size": size}), deadline)
             self._receive()
         if parts:
-            self._send_with(fields, parts, size, deadline)
-        else:
-            self._send(self._encoded(fields), deadline)
-        reply: Reply = {}
-        while True:
-            is_last, lines = self._receive()
-            self._take(lines, reply, may_keep)
-            if is_last:
-                return reply
-            self._socket.settimeout(left(deadline))
+            _arrays.write(parts, self._memories[self._chosen].map)
+            fields = dict(fields, size=size)
+        self._send(self._encoded(fields), deadline)
+        return self._take(self._receive(), may_keep)
 
-    def _take(self, lines: List[str], reply: Reply, may_keep: bool) -> None:
+    def _take(self, text: str, may_keep: bool) -> Reply:
+        """The arrays that the reply `text` lists. The next call leaves them as they are."""
         memory = self._memories[self._chosen]
-        for line in lines:
+        reply = Reply()
+        for line in text.split("\n")[1:]:
             name, _, place = line.partition(" ")
             if name in NEEDED:
                 code, *numbers = place.split(" ")
                 offset, length, *shape = map(int, numbers)
                 kept = memory.keep() if may_keep and name in LARGE and length >= LEAST_KEPT else None
                 view = (kept or memoryview(memory.map))[offset : offset + length]
-                reply.setdefault(name, []).append((view if kept else bytearray(view), code, shape))
-
-    def _send_with(
-        self, fields: _arrays.Fields, parts: Sequence[_arrays.Part], size: int, deadline: float
-    ) -> None:
-        view, memory = memoryview(parts[0]), self._memories[self._chosen].map
-        if "width" in fields and size and view.format == "B" and view.c_contiguous:
-            pixels, ends = view.cast("B"), [int(mark * size) for mark in MARKS]
-            request = self._encoded({**fields, "size": size, "written": ends[0]})
-            messages = [request, *(b"wrote %d" % end for end in ends[1:]), b"rest"]
-            for start, end, message in zip([0, *ends], [*ends, size], messages):
-                memory[start:end] = pixels[start:end]
-                self._send(message, deadline)
-        else:
-            _arrays.write(parts, memory)
-            self._send(self._encoded(dict(fields, size=size)), deadline)
+                reply.arrays.setdefault(name, []).append((view if kept else bytearray(view), code, shape))
+        if "stages" in reply.arrays:
+            places = zip(reply.integers("stage_rows"), reply.texts("stages"))
+            for stage, listing in zip(places, reply.texts("stage_replies")):
+                reply.stages[stage] = self._take(listing, may_keep)
+        return reply
 
     def _encoded(self, fields: _arrays.Fields) -> bytes:
         if fields != self._request[0]:
@@ -181,8 +177,8 @@ class Connection:
         except ConnectionError:
             raise Unsent() from None
 
-    def _receive(self) -> Tuple[bool, List[str]]:
-        """Whether a message ends the reply, and its lines."""
+    def _receive(self) -> str:
+        """The text of a reply that tells of success."""
         try:
             length, extras, flags, _ = self._socket.recvmsg_into(
                 [self._buffer], ROOM, socket.MSG_CMSG_CLOEXEC
@@ -197,7 +193,8 @@ class Connection:
             self._memories[self._chosen] = Memory(*struct.unpack("i", data))
         if length == 0:
             raise Lost()
-        status, _, rest = self._buffer[:length].decode(errors="replace").partition("\n")
-        if status not in ("ok", "more"):
+        text = self._buffer[:length].decode(errors="replace")
+        status, _, rest = text.partition("\n")
+        if status != "ok":
             raise _errors.parse(status.rpartition(" ")[2], rest)
-        return status == "ok", rest.splitlines()
+        return text

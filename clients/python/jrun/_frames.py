@@ -4,7 +4,7 @@ import array
 from functools import lru_cache
 from typing import Any, NamedTuple, Optional, Tuple
 
-from ._arrays import LETTERS, Fields, Part, code_of, numpy, view_of
+from ._arrays import LETTERS, Fields, Part, code_of, length, numpy, view_of
 from ._errors import Error
 
 # The orders of a colour frame's channels.
@@ -63,6 +63,20 @@ def picture(
         stride = view.nbytes // max(len(view), 1)
     fields, picks = _reading(view.shape or (), code, channels, order, size, stride or 0)
     return fields, view if picks is None else _converted(view, code, picks)
+
+
+def check_pair(left: Tuple[Fields, Part], right: Tuple[Fields, Part]) -> None:
+    """Fails unless two results of `picture` are frames of one layout."""
+    if FILE in (left[0], right[0]):
+        hint = "give two arrays or Pillow images, or one file with both pictures side by side"
+        raise Error("input", "a stereo pair is two frames, and no picture file", hint)
+    if left[0] != right[0] or length(left[1]) != length(right[1]):
+        forms = [
+            "{width}x{height} {format} in {0} bytes".format(length(pixels), **fields)
+            for fields, pixels in (left, right)
+        ]
+        message = f"the left frame is {forms[0]}, and the right one is {forms[1]}"
+        raise Error("input", message, "a stereo pair has one size and one pixel format")
 
 
 def _upright_pixels(image: Any) -> Any:

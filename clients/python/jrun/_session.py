@@ -8,7 +8,7 @@ from typing import Any, Dict, Iterable, List, Optional, Sequence, Tuple, Union
 
 from . import _arrays, _frames
 from ._answer import Answer
-from ._connection import Connection, Lost, Reply, Unsent, left, read_json, start_runner
+from ._connection import Connection, Lost, Reply, Unsent, left, start_runner
 from ._errors import Error, Timeout
 
 # A runner may leave just as a client comes, for a new release or for lack of work.
@@ -88,14 +88,18 @@ class Session:
         self.describe()
 
     def describe(self) -> Dict[str, Any]:
-        """The `release` that answers now, with its `task`, `labels`, `colors`, `inputs` and `outputs`."""
-        return read_json(self._call({"call": "describe"}, []))
+        """The `release` that answers now, with its `task`, `labels`, `colors`, `inputs` and `outputs`.
+
+        A pipeline also has `stages`, which gives those keys and `from` for each stage's name.
+        """
+        return self._call({"call": "describe"}, []).json()
 
     def predict(
         self,
         frame: Any,
         channels: Optional[str] = None,
         *,
+        right: Any = None,
         size: Optional[Tuple[int, int]] = None,
         stride: Optional[int] = None,
         overlay: bool = False,
@@ -111,6 +115,7 @@ class Session:
         A colour array needs its order in `channels`, here or on the session: "bgr" for OpenCV's frames, or
         "rgb". Flat pixels need their `size`, as (width, height), and their `stride` in bytes if rows are
         padded. With `overlay`, the answer has the frame with its drawing.
+        For a stereo model, `frame` is the left picture and `right` the other, or else has both side by side.
         The rest are the flags of `jrun classify` and `jrun detect`.
         """
         layout, pixels = _frames.picture(frame, channels, self.channels, size, stride)
@@ -125,7 +130,15 @@ class Session:
         for name, value in (*options, ("classes", names)):
             if value is not None:
                 fields[name] = str(value)
-        return self._answer(fields, [pixels])
+        if right is None:
+            return self._answer(fields, [pixels])
+        right_layout, right_pixels = _frames.picture(right, channels, self.channels, size, stride)
+        _frames.check_pair((layout, pixels), (right_layout, right_pixels))
+        return self._answer(dict(fields, pair=1), [pixels, right_pixels])
+
+    def reset(self) -> None:
+        """Forgets the session's tracks, votes and recurrent state, as after a cut to another scene."""
+        self._call({"call": "reset"}, [])
 
     def infer(self, tensors: Sequence[Any]) -> List[Any]:
         """The network's outputs for a list with an array for each of its inputs, with no preprocessing."""
@@ -188,6 +201,10 @@ class Session:
         try:
             return self._attempts(state, fields, parts, deadline)
         except BaseException as cause:
+            if fields["call"] == "reset" and isinstance(cause, Error) and cause.kind == "input":
+                # A runner of version 0.2 lacks the call, and forgets a connection's tracks when it ends.
+                state.disconnect()
+                return Reply()
             # A reply may still be on its way, and must not be taken for the next call's.
             state.timed_out = isinstance(cause, Timeout)
             if state.timed_out or not isinstance(cause, Error):

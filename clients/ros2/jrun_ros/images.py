@@ -1,7 +1,8 @@
 """Between `sensor_msgs` and frames."""
 
 import array
-from typing import Any, Dict, Tuple
+import math
+from typing import Any, Dict, Optional, Sequence, Tuple
 
 import jrun
 
@@ -32,14 +33,25 @@ def frame_of(message: Any) -> Tuple[Any, Dict[str, Any]]:
 
 
 def fill(image: Any, pixels: Any) -> Any:
-    """Makes `image` hold a mask, a depth map, an overlay, or an embedding as one row."""
+    """Makes `image` hold a mask, a depth map or an overlay."""
     view = memoryview(pixels)
     shape = tuple(view.shape or ())
-    image.height, image.width = shape[:2] if len(shape) > 1 else (1, shape[0])
+    image.height, image.width = shape[:2]
     image.encoding = "rgb8" if len(shape) == 3 else ENCODINGS[view.format]
     image.step = view.nbytes // image.height
     # rclpy checks any other type byte by byte.
     data = array.array("B")
     data.frombytes(view.cast("B"))
     image.data = data
+    return image
+
+
+def fill_rows(image: Any, rows: Sequence[Optional[bytes]], channels: int) -> Any:
+    """Makes `image` hold `rows` of floats, with so many `channels` to a pixel. A row that is None is NaN."""
+    image.height = len(rows)
+    image.step = max((len(row) for row in rows if row is not None), default=0)
+    image.width = image.step // (4 * channels)
+    image.encoding = f"32FC{channels}"
+    missing = array.array("f", [math.nan]).tobytes() * (image.step // 4)
+    image.data = array.array("B", b"".join(missing if row is None else row for row in rows))
     return image

@@ -1,6 +1,5 @@
-"""The node: frames from the topic `image`, and each one's answer on the topics of the model's task."""
+"""The node: frames from the topic `image`, and each one's answer on the topics of the model or its stages."""
 
-import importlib
 import sys
 import time
 from typing import Any, Dict, Optional, Tuple
@@ -12,28 +11,13 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 
 import jrun
-from jrun_ros import images, vision
+from jrun_ros import images, topics
 
 # Each parameter's default. A number below zero leaves the model's own setting.
 PARAMETERS = {
     "model": "", "threshold": -1.0, "iou": -1.0, "max_detections": -1, "top": -1, "classes": "",
     "track": False, "class_numbers": False, "timeout": 30.0, "silence": 5.0,
 }  # fmt: skip
-TOPICS = {
-    "detect": "detections",
-    "classify": "classification",
-    "segment": "mask",
-    "depth": "depth",
-    "embed": "embedding",
-}
-
-
-def vision_messages() -> Any:
-    try:
-        return importlib.import_module("vision_msgs.msg")
-    except ImportError:
-        hint = "run `sudo apt-get install ros-$ROS_DISTRO-vision-msgs`"
-        raise jrun.Error("unavailable", "this model's answers need `vision_msgs`", hint) from None
 
 
 def any_type() -> Any:
@@ -50,9 +34,9 @@ class Answerer:
         for name, usual in PARAMETERS.items():
             node.declare_parameter(name, usual, any_type())
         self.session = jrun.Session(str(self.setting("model")) or None, timeout=self.setting("timeout"))
-        self.publishers: Dict[str, Any] = {}
+        self.publishers: Dict[topics.Topic, Any] = {}
         model = self.session.describe()
-        self.answers_of(model["task"])
+        self.advertise(model)
         self.overlays = node.create_publisher(Image, "overlay", 1)
         # A subscription shows what the name is after remapping.
         self.subscription = node.create_subscription(Image, "image", self.answer, self.quality(False))
@@ -73,17 +57,15 @@ class Answerer:
         policy = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
         return QoSProfile(depth=1, reliability=policy)
 
-    def answers_of(self, task: str) -> Any:
-        """The publisher for `task`. A new release may have another task than the last."""
-        if task not in TOPICS:
-            raise jrun.Error("unsupported", f"a `{task}` model has no ROS message", "use it from Python")
-        if task not in self.publishers:
-            kind = Image
-            if task in ("detect", "classify"):
-                messages = vision_messages()
-                kind = messages.Detection2DArray if task == "detect" else vision.classification_type(messages)
-            self.publishers[task] = self.node.create_publisher(kind, TOPICS[task], 10)
-        return self.publishers[task]
+    def advertise(self, model: Dict[str, Any]) -> None:
+        """Keeps a publisher for each topic of `model`. A new release may have other stages and tasks."""
+        wanted = topics.of(model)
+        for topic in set(self.publishers).difference(wanted):
+            self.node.destroy_publisher(self.publishers.pop(topic))
+        for topic in wanted:
+            if topic not in self.publishers:
+                self.publishers[topic] = self.node.create_publisher(topic.message_type(), topic.name, 10)
+        self.release = model["release"]
 
     def match_publishers(self) -> None:
         """A reliable subscriber never meets a best-effort publisher, and best effort loses large frames."""
@@ -126,13 +108,13 @@ class Answerer:
         self.heard = time.monotonic()
 
     def publish(self, header: Any, answer: jrun.Answer) -> None:
-        publisher, numbers = self.answers_of(answer.task), self.setting("class_numbers")
-        if answer.detections is not None:
-            publisher.publish(vision.detections(vision_messages(), header, answer.detections, numbers))
-        elif answer.top is not None:
-            publisher.publish(vision.classification(vision_messages(), header, answer.top, numbers))
-        else:
-            publisher.publish(images.fill(Image(header=header), getattr(answer, TOPICS[answer.task])))
+        if answer.release != self.release:
+            self.advertise(self.session.describe())
+        # Yet another release may have gone live between the answer and the description.
+        if answer.release != self.release:
+            return
+        for topic, publisher in self.publishers.items():
+            publisher.publish(topic.message(header, answer, self.setting("class_numbers")))
         if answer.overlay is not None:
             self.overlays.publish(images.fill(Image(header=header), answer.overlay))
 

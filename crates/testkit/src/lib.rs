@@ -5,6 +5,7 @@ pub mod cases;
 pub mod emulator;
 pub mod folder;
 pub mod int8;
+pub mod squares;
 pub mod tensorrt;
 
 use std::io::Write;

@@ -75,7 +75,8 @@ pub(crate) fn usual(source: &Source) -> Settings {
     }
     let lengths = source.input_names().first().and_then(|name| source.input_lengths(name).ok());
     let size = match lengths.as_deref() {
-        Some(&[_, _, height, None]) => Some(Size { width: 320, height: height.unwrap_or(48) }),
+        // In windows of the usual 320 pixels, PaddleOCR's readers drop many of a long line's spaces.
+        Some(&[_, _, height, None]) => Some(Size { width: 768, height: height.unwrap_or(48) }),
         _ => None,
     };
     Settings {

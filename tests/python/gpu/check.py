@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gpu import answers, clients, contests, deploys, detectors, preprocessing, tasks
+from gpu import answers, clients, contests, deploys, detectors, pipelines, preprocessing, tasks
 from gpu.tools import ROOT, Failure, Tools
 
 Check = tuple[str, Callable[[Tools], str]]
@@ -75,6 +75,8 @@ def checks(backend: str, models: Path, cases: Path | None) -> Iterator[Check]:
             f"python {backend} {command}",
             partial(clients.same_answers, models=models, command=command, backend=backend),
         )
+    for pipeline in pipelines.ALL if backend == "cudnn" else [pipelines.recurrent]:
+        yield f"pipeline {backend} {pipeline.__name__}", partial(pipeline, models=models, flags=["--backend", backend])
     yield f"preprocessing {backend}", partial(preprocessing.levels, models=models, backend=backend)
     yield f"push {backend}", partial(deploys.choice, backend=backend)
     yield f"overflow {backend}", partial(deploys.overflow, backend=backend)

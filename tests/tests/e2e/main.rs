@@ -23,6 +23,7 @@ mod limits;
 mod links;
 mod manual;
 mod outputs;
+mod pipelines;
 mod promises;
 mod quantize;
 mod readings;

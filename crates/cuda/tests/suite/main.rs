@@ -13,6 +13,7 @@ mod plans;
 mod products;
 #[path = "../recipes/mod.rs"]
 mod recipes;
+mod regions;
 mod steps;
 
 use std::cell::RefCell;
@@ -21,7 +22,7 @@ use std::path::PathBuf;
 
 use engine::{Backend, Engine, Network, Precision};
 use graph::{Builder, Element, Graph, Op, Port, Tensor, Unary, Window, reference};
-use jdeploy_cuda::{Artefact, Convolutions, Setup, Status, Tuning};
+use jdeploy_cuda::{Artefact, Convolutions, Runtime, Setup, Status, Tuning};
 use report::Result;
 use testkit::cases;
 use testkit::emulator::{self, Count, Emulator, Model};
@@ -88,7 +89,11 @@ impl Opener {
     }
 
     fn open_despite_wrong_kernels(&self, graph: &Graph) -> Result<(Box<dyn Engine>, Artefact)> {
-        jdeploy_cuda::open(&Setup {
+        self.prepare(&mut Runtime::default(), graph)
+    }
+
+    fn prepare(&self, runtime: &mut Runtime, graph: &Graph) -> Result<(Box<dyn Engine>, Artefact)> {
+        runtime.prepare(&Setup {
             network: &Network::Graph(graph.clone()),
             hash: &report::sha256(format!("{:?} {:?}", graph.inputs(), graph.nodes()).as_bytes()),
             without_cudnn: self.without_cudnn,

@@ -91,7 +91,7 @@ fn a_wrong_cudnn_algorithm_is_dropped() {
 }
 
 #[test]
-fn a_frame_is_one_replay_and_allocates_nothing() {
+fn a_frame_is_one_replay_between_its_kernels_and_allocates_nothing() {
     on(XAVIER, || {
         let (_, graph, interface) = recipes::all().swap_remove(0);
         let [mut gpu, _] = pipelines(&Opener::new(Fp32, Cudnn), &graph, &interface);
@@ -104,6 +104,7 @@ fn a_frame_is_one_replay_and_allocates_nothing() {
         let mut expected = ledger();
         sizes.into_iter().for_each(|(width, height)| _ = segment(width, height));
         expected.get_mut("replays").unwrap().made += 3;
+        expected.get_mut("launches").unwrap().made += 3 * pipeline::kernels(&gpu.interface().stages[0]).len() as i64;
         assert_eq!(ledger(), expected);
     });
 }

@@ -18,7 +18,8 @@ const FILES: &[(&str, &str)] = files![
     "ros2/" => "ros2/": [
         "package.xml", "setup.py", "setup.cfg", "resource/jrun_ros", "launch/jrun.launch.py",
         "config/large_frames.xml",
-        "jrun_ros/__init__.py", "jrun_ros/images.py", "jrun_ros/vision.py", "jrun_ros/node.py"
+        "jrun_ros/__init__.py", "jrun_ros/images.py", "jrun_ros/vision.py", "jrun_ros/topics.py",
+        "jrun_ros/node.py"
     ]
 ];
 

@@ -13,9 +13,20 @@ use crate::{Answer, InParts, Part, Query};
 const MOST_WINDOWS: usize = 256;
 
 impl Reader {
-    /// The steps that two windows share. A character near a window's end is cut, and the other window reads it.
-    fn shared_steps(&self) -> usize {
-        2 * self.steps / 5
+    /// For a line of this `size`: its length in steps, and the step at which each window starts.
+    /// The windows are spread evenly, and the last ends with the line: readers lose spaces next to padding.
+    fn windows(&self, size: Size) -> Result<(usize, Vec<usize>)> {
+        let input = self.recipe.input.size;
+        let inputs = (size.width * input.height) as f64 / (size.height * input.width) as f64;
+        let length = (inputs * self.steps as f64).round() as usize;
+        let excess = length.saturating_sub(self.steps);
+        // A character near a window's end is cut, and the other window reads it. So two share 2/5 of their steps.
+        let gaps = excess.div_ceil(self.steps - 2 * self.steps / 5);
+        if gaps >= MOST_WINDOWS {
+            return Err(error!(Input, "a line of {size} takes {} windows, and the limit is {MOST_WINDOWS}", gaps + 1)
+                .hint("cut it into shorter lines"));
+        }
+        Ok((length, (0..=gaps).map(|index| index * excess / gaps.max(1)).collect()))
     }
 }
 
@@ -32,37 +43,22 @@ fn seam(before: &[Step], after: &[Step]) -> usize {
 
 impl InParts for Reader {
     fn split(&self, size: Size) -> Result<Vec<Option<Region>>> {
-        let input = self.recipe.input.size;
-        let scale = size.height as f64 / input.height as f64;
-        let width = size.width as f64 / scale;
-        let excess = width - input.width as f64;
-        if excess < 1.0 {
+        let (length, starts) = self.windows(size)?;
+        if starts.len() == 1 {
             return Ok(vec![None]);
         }
-        let hop = (self.steps - self.shared_steps()) as f64 * input.width as f64 / self.steps as f64;
-        let count = (excess / hop).ceil() as usize + 1;
-        if count > MOST_WINDOWS {
-            return Err(error!(
-                Input,
-                "a line of {size} takes {count} windows, and the limit is {MOST_WINDOWS}"
-            )
-            .hint("cut it into shorter lines"));
-        }
-        let window = |index: usize| {
-            let start = index as f64 * hop;
-            let size = Size { width: ((width - start).round() as usize).clamp(1, input.width), ..input };
-            Some(Region { size, matrix: Matrix::scaling([scale; 2], [start * scale, 0.0]) })
-        };
-        Ok((0..count).map(window).collect())
+        let input = self.recipe.input.size;
+        let step = size.width as f64 / length as f64;
+        let scale = [step * self.steps as f64 / input.width as f64, size.height as f64 / input.height as f64];
+        let window = |start: usize| Some(Region { size: input, matrix: Matrix::scaling(scale, [start as f64 * step, 0.0]) });
+        Ok(starts.into_iter().map(window).collect())
     }
 
-    fn join(&self, parts: Vec<Part>, _: Query) -> Result<Box<dyn Answer>> {
+    fn join(&self, parts: Vec<Part>, query: Query) -> Result<Box<dyn Answer>> {
         let mut line: Vec<Step> = Vec::new();
-        for part in parts {
+        for (part, start) in parts.into_iter().zip(self.windows(query.size)?.1) {
             let window = &part.answer.own::<Text>().steps;
-            let shared = self.shared_steps().min(line.len());
-            let start = line.len() - shared;
-            let seam = seam(&line[start..], &window[..shared]);
+            let seam = seam(&line[start..], &window[..line.len() - start]);
             line.truncate(start + seam);
             line.extend(&window[seam..]);
         }

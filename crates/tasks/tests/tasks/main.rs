@@ -10,4 +10,6 @@ mod fuzz;
 mod labels;
 mod models;
 mod pictures;
+mod points;
 mod recognition;
+mod text;

@@ -15,6 +15,7 @@ use tasks::{Array, Input, Interface, Moment, Prediction, Recipe};
 use super::connection::Connection;
 use super::memory::Memory;
 use super::pixels::Pixels;
+use super::reply::Contents;
 use super::request::{Predict, Progress, Request};
 use crate::cli::held::Held;
 use crate::cli::stamp::merged;
@@ -95,7 +96,7 @@ impl Client {
             json!({"warning": format!("an earlier release answers, since the live one does not load: {}", refused.reason)})
         });
         match request {
-            Request::Describe => self.connection.publish(&worker, description(&worker), Vec::new()),
+            Request::Describe => self.connection.publish(&worker, description(&worker), Vec::new(), Contents::default()),
             Request::Reserve(size) => {
                 *self.connection.memory() = Memory::new(size)?;
                 Ok("ok".to_owned())
@@ -120,7 +121,8 @@ impl Client {
         if is_finite && outputs.iter().any(|output| worker.precision.is_spoilt(output)) {
             return Err(Recipe::not_finite());
         }
-        self.connection.publish(worker, merged(warning), Array::outputs(&model.outputs, &outputs))
+        let arrays = Array::outputs(&model.outputs, &outputs);
+        self.connection.publish(worker, merged(warning), arrays, Contents::default())
     }
 
     fn predict(&mut self, worker: &Worker, request: Predict, warning: Option<Value>) -> Result<String> {
@@ -146,7 +148,8 @@ impl Client {
         };
         // The answer goes where the picture lay.
         drop(pixels);
-        let mut arrays = prediction.arrays();
+        let mut contents = Contents::default();
+        let mut arrays = contents.add_stages(&prediction);
         arrays.extend(drawn.iter().map(|drawn| {
             Array::new(
                 "overlay",
@@ -155,8 +158,8 @@ impl Client {
                 drawn.pixels(),
             )
         }));
-        let reply =
-            self.connection.publish(worker, merged([prediction.json()].into_iter().chain(warning)), arrays);
+        let json = merged([prediction.json()].into_iter().chain(warning));
+        let reply = self.connection.publish(worker, json, arrays, contents);
         self.spare = Some(prediction);
         reply
     }

@@ -15,12 +15,10 @@ use serde_json::{Value, json};
 use tasks::Array;
 
 use super::memory::Memory;
+use super::reply::Contents;
 use super::request::{MEMORIES, Progress};
 use super::socket::PATIENCE;
 use crate::cli::worker::Worker;
-
-/// Each array starts at a multiple of this.
-const ALIGNMENT: usize = 64;
 
 pub struct Connection {
     socket: Arc<OwnedFd>,
@@ -84,8 +82,14 @@ impl Connection {
         Progress::parse(message.get(..received.ok()?.1)?)
     }
 
-    /// Puts `json` and `arrays` into the shared memory, and gives the reply that says where they are.
-    pub fn publish(&mut self, worker: &Worker, json: Value, mut arrays: Vec<Array>) -> Result<String> {
+    /// Puts `contents`, `json` and `arrays` into the shared memory, and gives the reply that says where they are.
+    pub fn publish<'a>(
+        &mut self,
+        worker: &Worker,
+        json: Value,
+        mut arrays: Vec<Array<'a>>,
+        mut contents: Contents<'a>,
+    ) -> Result<String> {
         let task = worker.interface.task().name;
         arrays.extend(json["warning"].as_str().map(|warning| Array::texts("warning", [warning])));
         arrays.extend([
@@ -93,15 +97,7 @@ impl Connection {
             Array::texts("task", [task]),
             Array::integers("release", worker.release.into_iter().map(|release| release as i64)),
         ]);
-        let mut reply = "ok".to_owned();
-        let mut parts = Vec::new();
-        let mut offset = 0;
-        for Array { name, element, shape, bytes } in &arrays {
-            parts.push((offset, &bytes[..]));
-            reply += &format!("\n{name} {} {offset} {}", element.numpy(), bytes.len());
-            reply.extend(shape.iter().map(|length| format!(" {length}")));
-            offset += bytes.len().next_multiple_of(ALIGNMENT);
-        }
-        self.memory().write(offset, &parts).map(|()| reply)
+        let reply = contents.add(arrays);
+        self.memory().write(&contents).map(|()| reply)
     }
 }

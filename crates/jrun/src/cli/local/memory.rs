@@ -5,6 +5,7 @@ use std::sync::Arc;
 use nvidia::SharedMemory;
 use report::{Result, ensure, error};
 
+use super::reply::Contents;
 use super::request::MOST_MEMORY;
 
 /// Once it is replaced, nothing writes to it again: a client's answer may still lie there.
@@ -34,13 +35,16 @@ impl Memory {
         })
     }
 
-    /// Puts each of `parts` at its offset, in new memory if this has fewer than `size` bytes.
-    pub fn write(&mut self, size: usize, parts: &[(usize, &[u8])]) -> Result<()> {
+    /// Writes `contents`, to new memory if the present one is too small.
+    pub fn write(&mut self, contents: &Contents) -> Result<()> {
+        let size = contents.size;
         if self.shared.as_mut().and_then(Arc::get_mut).is_none_or(|shared| shared.len() < size) {
             *self = Self::new(size)?;
         }
         let shared = self.shared.as_mut().and_then(Arc::get_mut).expect("no job holds it");
-        parts.iter().for_each(|&(offset, bytes)| cuda::copy(bytes, &mut shared[offset..][..bytes.len()]));
+        for (offset, bytes) in &contents.parts {
+            cuda::copy(bytes, &mut shared[*offset..][..bytes.len()]);
+        }
         Ok(())
     }
 }
