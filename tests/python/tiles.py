@@ -43,17 +43,28 @@ def mosaics(coco: Path, folder: Path) -> dict[str, Any]:
             for own in (own for own in known["annotations"] if own["image_id"] == image["id"]):
                 box = (np.array(own["bbox"]) * scale + [*corner, 0, 0]).tolist()
                 kept = {key: own[key] for key in ("id", "category_id", "iscrowd")}
-                truth["annotations"].append({**kept, "image_id": number, "bbox": box, "area": box[2] * box[3]})
+                truth["annotations"].append(
+                    {**kept, "image_id": number, "bbox": box, "area": box[2] * box[3]}
+                )
         mosaic.save(folder / f"{number}.ppm")
         truth["images"].append({"id": number, "file_name": f"{number}.ppm", "width": WIDTH, "height": HEIGHT})
     return truth
 
 
 def detect(pictures: list[Path], threshold: float, *flags: str) -> list[list[Box]]:
-    words = ["--model", sys.argv[2], *sys.argv[4:], *flags, f"--threshold={threshold}", "--max-detections=1000"]
+    words = [
+        "--model",
+        sys.argv[2],
+        *sys.argv[4:],
+        *flags,
+        f"--threshold={threshold}",
+        "--max-detections=1000",
+    ]
     command = [sys.argv[1], "detect", *map(str, pictures), *words, "--no-overlay", "--json"]
     lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
-    return [[[*one["box"], one["score"], one["id"]] for one in json.loads(line)["detections"]] for line in lines]
+    return [
+        [[*one["box"], one["score"], one["id"]] for one in json.loads(line)["detections"]] for line in lines
+    ]
 
 
 def starts(side: int) -> list[int]:
@@ -88,13 +99,18 @@ def sliced(path: Path, whole: list[Box], threshold: float) -> list[Box]:
     for (x, y), tile in zip(corners, tiles, strict=True):
         picture.crop((x, y, x + TILE, y + TILE)).save(tile)
     found = zip(corners, detect(tiles, threshold), strict=True)
-    return whole + [(np.array(box) + [x, y, x, y, 0, 0]).tolist() for (x, y), own in found for box in own]
+    return whole + [np.add(box, [x, y, x, y, 0, 0]).tolist() for (x, y), own in found for box in own]
 
 
 def mean_precision(truth: dict[str, Any], answers: list[list[Box]]) -> float:
     categories = sorted(category["id"] for category in truth["categories"])
     results = [
-        {"image_id": n, "category_id": categories[int(kind)], "bbox": [x, y, right - x, low - y], "score": score}
+        {
+            "image_id": n,
+            "category_id": categories[int(kind)],
+            "bbox": [x, y, right - x, low - y],
+            "score": score,
+        }
         for n, boxes in enumerate(answers)
         for x, y, right, low, score, kind in boxes
     ]

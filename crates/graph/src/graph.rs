@@ -5,7 +5,7 @@ use std::sync::Arc;
 use report::{Result, ensure, error};
 use serde::{Deserialize, Serialize};
 
-use crate::bounds::Bounds;
+use crate::interval::Bounds;
 use crate::{DType, Element, Op, Tensor, Unary};
 
 /// Names a value of one graph.

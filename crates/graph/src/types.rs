@@ -1,27 +1,6 @@
-//! The element types of values, and those that each operator takes and gives.
+//! The element types that each operator takes and gives.
 
-use crate::{Binary, Element, Op, Unary, ValueId};
-
-/// What a value's elements are. Each type holds all the numbers of those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum DType {
-    /// 0 or 1.
-    Bool,
-    /// Whole numbers, such as indices and class IDs. They are exact at any precision.
-    Int,
-    /// Real numbers, in the precision that the backend runs in.
-    Float,
-}
-
-impl From<Element> for DType {
-    fn from(element: Element) -> Self {
-        match element {
-            Element::Bool => Self::Bool,
-            _ if element.is_float() => Self::Float,
-            _ => Self::Int,
-        }
-    }
-}
+use crate::{Binary, DType, Op, Unary, ValueId};
 
 impl Op {
     /// Whether it only picks and arranges the elements of its data, and so takes any type.

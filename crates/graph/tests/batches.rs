@@ -12,7 +12,8 @@ fn in_a_batch(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let other: Vec<f32> = own.data.iter().rev().copied().collect();
         Tensor::new(port.shape.clone(), [&other[..], &own.data, &other].concat())
     };
-    let outputs = reference::run(&batched, &inputs.iter().zip(batched.inputs()).map(among_others).collect::<Vec<_>>())?;
+    let outputs =
+        reference::run(&batched, &inputs.iter().zip(batched.inputs()).map(among_others).collect::<Vec<_>>())?;
     let middle = |(all, port): (Tensor, &jdeploy_graph::Port)| {
         Tensor::new(port.shape.clone(), all.data[port.elements()..][..port.elements()].to_vec())
     };
@@ -36,8 +37,11 @@ fn an_exports_batch_is_taken_out_again() {
     cases::random::check(0..testkit::rounds(1000, 50_000), FP32, |graph, inputs| {
         let (single, repeats) = without_batch(&with_batch(graph, 4)?, 4)?;
         lean += usize::from(!repeats);
-        let shaped = |(tensor, port): (&Tensor, &jdeploy_graph::Port)| Tensor::new(port.shape.clone(), tensor.data.clone());
-        let outputs = reference::run(&single, &inputs.iter().zip(single.inputs()).map(shaped).collect::<Vec<_>>())?;
+        let shaped = |(tensor, port): (&Tensor, &jdeploy_graph::Port)| {
+            Tensor::new(port.shape.clone(), tensor.data.clone())
+        };
+        let outputs =
+            reference::run(&single, &inputs.iter().zip(single.inputs()).map(shaped).collect::<Vec<_>>())?;
         Ok(outputs.iter().zip(graph.outputs()).map(shaped).collect())
     });
     assert!(lean > 0, "every graph still does the work of its whole batch");

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use board::serve_flags::{ServeFlags, ServeWords};
 use clap::error::ErrorKind;
 use clap::{ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueHint};
-use release::serve_flags::{ServeFlags, ServeWords};
 use report::{Error, Result, error};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -27,7 +27,7 @@ struct File<'a> {
 
 /// The entries of the fleet file at `path`.
 pub fn read(path: &Path) -> Result<Vec<Entry>> {
-    let text = &vision::labels::read_text(path)?;
+    let text = &vision::text::read_text(path)?;
     let file = File { path, text };
     let table = DeTable::parse(text).map_err(|cause| {
         // The parser's own text quotes the line, which may hold a camera's password.
@@ -87,7 +87,7 @@ fn complaint(cause: &clap::Error) -> Error {
     let text = cause.to_string();
     let first = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
     // Clap's message quotes the rejected value, which may hold a camera's password.
-    error!(Input, "{}", vision::secret::masked(&first.split_whitespace().collect::<Vec<_>>().join(" ")))
+    error!(Input, "{}", media::secret::masked(&first.split_whitespace().collect::<Vec<_>>().join(" ")))
 }
 
 impl File<'_> {

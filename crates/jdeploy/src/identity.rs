@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use report::{Result, error};
 
 use crate::Common;
-use crate::board::{Board, SILENCE, STORE};
+use crate::connection::{Board, SILENCE, STORE};
 use crate::fleet;
 
 /// Prints the machine's boot and the store's inode, or the home folder's until there is a store.

@@ -1,8 +1,8 @@
 //! The host's command line: probes a board, cross-compiles the runner, deploys a model and proves it.
 //! This crate is internal: only the `jrun` crate is a stable interface.
 
-mod board;
 mod commands;
+mod connection;
 mod fleet;
 mod fleet_file;
 mod identity;

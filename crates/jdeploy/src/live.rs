@@ -6,7 +6,7 @@ use release::succession::Outline;
 use report::{Result, shell_word};
 use vision::Stated;
 
-use crate::board::{Board, SILENCE, STORE};
+use crate::connection::{Board, SILENCE, STORE};
 
 /// The live release's task and card, and the settings that were stated for it.
 /// A part is `None` if its file is damaged or absent, or if the board has no such model.

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use release::protocol::Deployed;
-use release::serve_flags::ServeFlags;
+use board::serve_flags::ServeFlags;
+use release::inventory::Deployed;
 use release::service::{State, settings_id};
 use report::{Error, Result, error};
 use serde::Serialize;
 use targets::System;
 
-use crate::board::Board;
 use crate::commands::push::{Prepared, Shared};
+use crate::connection::Board;
 use crate::fleet_file::{self, Entry};
 
 /// One model of a fleet file, ready to be pushed.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use report::{Result, shell_word};
 use serde_json::Value;
 
-use crate::board::{self, Board};
+use crate::connection::{self, Board};
 
 /// `jrun` says nothing on stdout while it works, but reports a long rebuild on stderr.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -72,7 +72,7 @@ impl Board<'_> {
         let script = self.find_runner() + script;
         let exit = self.stream(step, &script, input, size, output, PATIENCE)?;
         if exit.status != 0 {
-            return Err(board::failed(step, &exit));
+            return Err(connection::failed(step, &exit));
         }
         exit.stderr.lines().for_each(|line| self.progress.note(line));
         Ok(())

@@ -28,16 +28,11 @@ pub use backend::{Backend, Precision};
 pub use graph::Tensor;
 pub use report::{Error, Kind as ErrorKind, Result};
 pub use session::Session;
+pub use tasks::Stages;
 pub use tasks::classify::Ranked;
 pub use tasks::depth::DepthMap;
 pub use tasks::detect::{Detection, InstanceMask};
 pub use tasks::segment::{Mask, Share};
-pub use tasks::stages::Stages;
 pub use tasks::text::Text;
 pub use tasks::{Prediction, Recipe};
 pub use vision::{Frame, Picture, PixelFormat};
-
-/// Locks `mutex`, whose data stays sound even if a thread panicked while it held it.
-fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

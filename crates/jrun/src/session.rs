@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use board::protocol::Event;
 use graph::Tensor;
 use pipeline::{Pipeline, Request, Stream, View};
 use release::manifest::Verdict;
@@ -14,7 +15,7 @@ use tasks::{Definition, Input, Moment, Prediction, Recipe, Task, detect};
 use vision::{Frame, Picture};
 
 use crate::open::model::Origin;
-use crate::open::{self, OpenOptions};
+use crate::open::{self, OpenOptions, Opened};
 use crate::{Backend, Precision, watch};
 
 /// A loaded model or pipeline. It stays on the thread that opened it.
@@ -27,11 +28,11 @@ pub struct Session {
     /// The time that opening spent on preparing and checking.
     #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only `jrun bench` reads it"))]
     pub(crate) proving: Duration,
-    pub(crate) memory: Memory,
+    memory: Memory,
 }
 
 /// What a session remembers of the frames that a program has given it.
-pub(crate) struct Memory {
+struct Memory {
     stream: Stream,
     parameters: Parameters,
     frames: u64,
@@ -60,7 +61,17 @@ impl Session {
     pub fn deployed(name: &str) -> Result<Self> {
         let (store, progress) = (Store::locate()?, report::Progress::new(name));
         let origin = Origin::Release(Box::new(store.current(name)?));
-        open::open(&store, &origin, &OpenOptions::default(), &|event| event.show(&progress))
+        Self::open(&store, &origin, &OpenOptions::default(), &|event| event.show(&progress))
+    }
+
+    pub(crate) fn open(
+        store: &Store,
+        origin: &Origin,
+        options: &OpenOptions,
+        say: &dyn Fn(Event),
+    ) -> Result<Self> {
+        let Opened { name, release, pipeline, verdicts, proving } = open::open(store, origin, options, say)?;
+        Ok(Self { name, release, pipeline, verdicts, proving, memory: Memory::default() })
     }
 
     /// The model's name.

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
-use crate::locked;
+use report::locked;
 
 /// The step that each thread runs, and its start. A server loads one model while another answers.
 static STEPS: Mutex<Vec<(ThreadId, String, Instant)>> = Mutex::new(Vec::new());

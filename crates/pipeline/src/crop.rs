@@ -9,8 +9,8 @@ use vision::Region;
 use vision::card::Size;
 use vision::region::Point;
 
+use crate::Skip;
 use crate::file::{CropKind, Direction, Place, StageKeys};
-use crate::{Skip, StageInterface};
 
 /// Where ArcFace and its kin have the eyes, the nose and the corners of the mouth, in a square of this side.
 const FACE: (f64, [Point; 5]) = (
@@ -108,37 +108,28 @@ fn admit(keys: &StageKeys, place: &Place, shape: Shape, model: &Interface) -> Re
 }
 
 impl Cropper {
-    /// The cropper that `keys` describe for `model`, if it runs on one of the `earlier` stages.
+    /// The cropper that `keys` describe for `model`. It runs on the stage number `source`, whose model is `from`.
     pub fn new(
         keys: &StageKeys,
         place: &Place,
-        earlier: &[StageInterface],
+        source: usize,
+        from: &Interface,
         model: &Interface,
-    ) -> Result<Option<Self>> {
-        let Some(source) = earlier.iter().position(|stage| Some(&*stage.name) == keys.from.as_deref()) else {
-            return Ok(None);
-        };
-        let from = &earlier[source];
-        let Some(detector) = from.model.decoder.get::<Detector>() else {
-            let error = error!(
-                Input,
-                "`{}` gives no detections to run on: its task is `{}`", from.name, from.model.task
-            );
+    ) -> Result<Self> {
+        let name = keys.from.as_deref().unwrap_or_default();
+        let Some(detector) = from.decoder.get::<Detector>() else {
+            let error = error!(Input, "`{name}` gives no detections to run on: its task is `{}`", from.task);
             return Err(place.at("from", error.hint("name a detector's stage")));
         };
         model.admit_regions("on crops").map_err(|error| place.at("from", error))?;
         let shape = shape(keys, detector).map_err(|(key, error)| place.at(key, error))?;
         admit(keys, place, shape, model)?;
-        let classes =
-            classes_named(&from.model.pictures()?.labels, keys.classes.as_deref()).map_err(|error| {
-                place.at(
-                    "classes",
-                    Error { kind: Kind::Input, ..error }.within(format!("stage `{}`", from.name)),
-                )
-            })?;
+        let classes = classes_named(&from.pictures()?.labels, keys.classes.as_deref()).map_err(|error| {
+            place.at("classes", Error { kind: Kind::Input, ..error }.within(format!("stage `{name}`")))
+        })?;
         let scale = keys.scale.unwrap_or(1.0);
         let min_size = keys.min_size.unwrap_or(0.0);
-        Ok(Some(Self { source, classes, shape, scale, min_size, input: model.pictures()?.input.size }))
+        Ok(Self { source, classes, shape, scale, min_size, input: model.pictures()?.input.size })
     }
 
     /// The region for `detection`, or why it has none.

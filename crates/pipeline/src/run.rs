@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use engine::{Engine, Precision, Timing};
 use report::{Error, Kind, Result, error};
+use tasks::Stages;
 use tasks::detect::{Detections, Detector};
 use tasks::parameters::Parameters;
-use tasks::stages::{Staged, Stages};
+use tasks::stages::Staged;
 use tasks::{Input, Interface, Moment, Prediction};
 use vision::card::Size;
 use vision::{Frame, Region};

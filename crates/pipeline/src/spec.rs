@@ -7,7 +7,7 @@ use report::{Error, Kind, Result, error, has_ending};
 use tasks::detect::Detector;
 use tasks::{Interface, Model};
 use vision::catalog::Fetch;
-use vision::labels::read_text;
+use vision::text::read_text;
 use vision::{Origin, Settings, Spec};
 
 use crate::crop::Cropper;
@@ -169,7 +169,13 @@ impl PipelineSpec {
             let mut cropper = None;
             if let Some(place) = &stage.place {
                 interface.pictures().map_err(|error| stage.named_in(Error { kind: Kind::Input, ..error }))?;
-                cropper = Cropper::new(&stage.keys, place, &whole.interface.stages, &interface)?;
+                let earlier = &whole.interface.stages;
+                if let Some(source) =
+                    earlier.iter().position(|own| Some(&*own.name) == stage.keys.from.as_deref())
+                {
+                    cropper =
+                        Some(Cropper::new(&stage.keys, place, source, &earlier[source].model, &interface)?);
+                }
             }
             whole.notes.extend(notes.iter().map(|note| stage.labelled(note)));
             whole.networks.push(network);

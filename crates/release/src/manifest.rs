@@ -9,7 +9,6 @@ use report::{Context, Result, ensure, error};
 use serde::{Deserialize, Serialize};
 use tasks::check::Agreement;
 
-use crate::choice::PassedOver;
 use crate::{Folders, Request};
 
 /// The format of the manifests that are written. Format 2 added tasks, checks on tensors and INT8, and format 3 stages.
@@ -356,4 +355,18 @@ pub struct Candidate {
     pub precision: Option<Precision>,
     /// The milliseconds of one run of the network then.
     pub network_ms: Option<f32>,
+}
+
+/// The files that a board lacks, each with the number of its bytes that have arrived already.
+pub type Wanted = BTreeMap<String, u64>;
+
+/// Why a backend is not used.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PassedOver {
+    /// The backend.
+    pub backend: Backend,
+    /// The reason.
+    pub reason: String,
+    /// What would make it usable.
+    pub fix: Option<String>,
 }

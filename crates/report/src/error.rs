@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use serde::{Deserialize, Serialize};
 
 use crate::foreign::for_error;
-use crate::text::HINT;
+use crate::stderr::HINT;
 
 /// The result of anything that can fail in front of a user.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,9 +1,9 @@
-//! Reads a file that a user named, which may be anything, and names content by its hash.
+//! Files that a user named, which may be anything: reading one, placing one, and naming content by its hash.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::{Result, bytes, error};
+use crate::{Error, Result, bytes, ensure, error};
 
 /// The content of `path`, which should be `what`, such as "a picture". A file over `limit` bytes is
 /// refused unread, and a pipe or device once it has given that much.
@@ -34,4 +34,23 @@ pub fn sha256(bytes: &[u8]) -> String {
 /// Whether the name of `path` ends in one of `endings`, in any case.
 pub fn has_ending(path: &Path, endings: &[&str]) -> bool {
     path.extension().is_some_and(|own| endings.iter().any(|ending| own.eq_ignore_ascii_case(ending)))
+}
+
+/// The plain file that writing to `path` makes or replaces. The folders on the way to it are made.
+pub fn file_to_write(path: &Path) -> Result<PathBuf> {
+    // Through a link, the file that it leads to is replaced, and not the link.
+    let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    ensure!(
+        target.is_file() || !target.exists(),
+        Input,
+        "cannot write `{}`: it is not a plain file",
+        path.display()
+    );
+    target.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|cause| unwritable(path, cause))?;
+    Ok(target)
+}
+
+/// The error for a file that cannot be written.
+pub fn unwritable(path: &Path, cause: std::io::Error) -> Error {
+    Error::from(cause).within(format!("cannot write `{}`", path.display()))
 }

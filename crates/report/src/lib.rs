@@ -4,15 +4,22 @@
 mod error;
 mod file;
 mod foreign;
+#[cfg(feature = "signals")]
+pub mod interrupt;
 pub mod memory;
 mod progress;
 pub mod prompt;
+mod stderr;
 mod text;
 
 pub use error::{Context, Error, Kind, Result};
-pub use file::{has_ending, read_file, sha256};
+pub use file::{file_to_write, has_ending, read_file, sha256, unwritable};
 pub use foreign::{one_line, printable};
 pub use progress::{Counter, Progress};
-pub use text::{
-    bytes, count, from_word, note, note_once, parse_bytes, parse_seconds, say, shell_word, table, word,
-};
+pub use stderr::{note, note_once};
+pub use text::{bytes, count, from_word, parse_bytes, parse_seconds, say, shell_word, table, word};
+
+/// Locks `mutex`, whose data stays sound even if a thread panicked while it held it.
+pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,16 +1,15 @@
 //! Progress on stderr: a live line on a terminal, plain lines with a heartbeat in a log.
 
 use std::io::IsTerminal;
-use std::sync::LazyLock;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::stderr::LINES;
 
 /// How long a log may stay silent while a step runs.
 const HEARTBEAT: Duration = Duration::from_secs(10);
-
-pub(crate) static LINES: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 fn live_line(bar: ProgressBar, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is a constant");

@@ -1,38 +1,16 @@
 //! Printing, and the small pieces of wording that every message shares.
 
-use std::collections::BTreeSet;
 use std::io::Write;
-use std::sync::{Mutex, PoisonError};
 
-use crate::foreign::{one_line, printable, unbroken_quotes};
-use crate::progress::LINES;
+use crate::foreign::{one_line, printable};
+use crate::stderr::LINES;
 use crate::{Result, error};
-
-/// What stands between an error's message and its hint.
-pub(crate) const HINT: &str = "\nhint: ";
 
 /// Prints a line of data on stdout. Unlike `println!`, a closed pipe is an error and no panic.
 pub fn say(line: impl AsRef<str>) -> Result<()> {
     LINES
         .suspend(|| writeln!(std::io::stdout().lock(), "{}", printable(line.as_ref())))
         .map_err(|cause| error!(Failed, "cannot write to stdout: {cause}"))
-}
-
-/// Prints a line on stderr.
-pub fn note(line: impl AsRef<str>) {
-    // A stray backtick in an error's message must not pair with one in its hint.
-    let parts: Vec<String> = line.as_ref().split(HINT).map(unbroken_quotes).collect();
-    let line = printable(&parts.join(HINT)) + "\n";
-    // With stderr gone there is nowhere left to complain.
-    LINES.suspend(|| drop(std::io::stderr().write_all(line.as_bytes())));
-}
-
-/// Prints a line on stderr, unless this process has printed it this way before.
-pub fn note_once(line: impl AsRef<str>) {
-    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(line.as_ref().to_owned()) {
-        note(line);
-    }
 }
 
 /// Quotes `word` for a POSIX shell. Every command that we run or print is built with this.

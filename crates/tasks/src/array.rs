@@ -22,12 +22,6 @@ impl<'a> Array<'a> {
         Self { name: name.to_owned(), element, shape: shape.to_vec(), bytes: bytes.into() }
     }
 
-    /// The array under the name that it has in the answer of `stage`.
-    #[must_use]
-    pub fn within(self, stage: &str) -> Self {
-        Self { name: format!("{stage}/{}", self.name), ..self }
-    }
-
     /// One that borrows `numbers`.
     pub fn floats(name: &str, shape: &[usize], numbers: &'a [f32]) -> Self {
         Self::new(name, Element::Float32, shape, bytemuck::cast_slice(numbers))

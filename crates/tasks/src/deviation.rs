@@ -2,7 +2,7 @@
 
 use std::iter::Sum;
 
-use crate::Prediction;
+use crate::Answer;
 use crate::parameters::Parameters;
 
 /// A task's way to tell how much of an answer has changed.
@@ -15,7 +15,7 @@ pub struct Measure {
     /// What both answers are asked for with.
     pub parameters: fn() -> Parameters,
     /// Compares an answer with the expected one.
-    pub between: fn(&Prediction, &Prediction) -> Deviation,
+    pub between: fn(&dyn Answer, &dyn Answer) -> Deviation,
 }
 
 /// How much of some answers has changed. In a sum, an answer that holds more counts for more.

@@ -7,10 +7,7 @@ use report::Result;
 use serde_json::Value;
 
 use crate::truth::Known;
-use crate::{Decoder, Prediction, Task};
-
-/// The ending of a known answer that lies beside its picture.
-pub const TRUTH: &str = ".truth";
+use crate::{Answer, Decoder};
 
 /// A kind of file that a task writes. Where its texts hold `{}`, there is one file for each of the
 /// network's outputs, with the output's number in that place.
@@ -41,13 +38,6 @@ impl FileKind {
     /// Whether there is one for each of the network's outputs.
     pub fn is_numbered(&self) -> bool {
         self.name.contains("{}")
-    }
-}
-
-impl Task {
-    /// The kinds of file that it writes, with the overlay last.
-    pub fn file_kinds(self) -> impl Iterator<Item = FileKind> {
-        self.files.iter().copied().chain(self.draws.then_some(OVERLAY))
     }
 }
 
@@ -113,7 +103,7 @@ pub trait Report: Send + Sync {
     fn paths(&self) -> Vec<PathBuf>;
 
     /// Takes the answer for picture `index`.
-    fn add(&self, index: usize, prediction: &Prediction);
+    fn add(&self, index: usize, answer: &dyn Answer);
 
     /// Each file, and its content.
     fn finish(&self) -> Result<Vec<(PathBuf, Vec<u8>)>>;

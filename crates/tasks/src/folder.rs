@@ -9,7 +9,7 @@ use report::{Result, count, error, has_ending, note, one_line};
 use vision::Picture;
 
 use crate::Task;
-use crate::files::TRUTH;
+use crate::truth::TRUTH;
 
 /// A file with one of these endings is taken whatever it holds, so that a damaged one is an error.
 const PICTURES: [&str; 11] = ["png", "jpg", "jpeg", "bmp", "tif", "tiff", "webp", "pnm", "ppm", "pgm", "pbm"];

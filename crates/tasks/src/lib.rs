@@ -42,7 +42,7 @@ pub use deviation::{Deviation, Measure};
 pub use input::{Input, Sample};
 pub use model::{Interface, Model, Translated, translate, with_zeros};
 pub use moment::{Moment, TrackNumbers};
-pub use prediction::{Prediction, Tally};
+pub use prediction::{Prediction, Stages, Tally};
 pub use recipe::{Output, Recipe};
 pub use roles::Roles;
 pub use row::Row;

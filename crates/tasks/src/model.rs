@@ -268,7 +268,8 @@ impl Interface {
     /// Whether its `prediction` holds something that the model takes to be likelier there than not.
     pub fn is_sure_of_something(&self, prediction: &Prediction) -> bool {
         let classes: Vec<usize> = (0..self.recipe.as_ref().map_or(0, |recipe| recipe.labels.len())).collect();
-        let is_sure = self.task.presence.is_some_and(|presence| presence(prediction, &classes) >= 0.5);
+        let is_sure =
+            self.task.presence.is_some_and(|presence| presence(prediction.answer(), &classes) >= 0.5);
         is_sure && !prediction.holds_nothing()
     }
 

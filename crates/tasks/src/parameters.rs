@@ -112,14 +112,6 @@ impl Parameters {
 }
 
 impl Parameter {
-    /// Those of all tasks, each name once.
-    pub fn all() -> Vec<Self> {
-        let mut all: Vec<Self> = crate::Task::all().flat_map(|task| task.parameters).copied().collect();
-        all.sort_by_key(|parameter| parameter.name);
-        all.dedup_by_key(|parameter| parameter.name);
-        all
-    }
-
     /// Whether it is a switch that makes an answer depend on the earlier ones.
     pub fn is_for_streams(&self) -> bool {
         self.value_name.is_empty()

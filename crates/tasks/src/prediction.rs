@@ -4,12 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use report::{Error, Result};
-use serde_json::Value;
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value};
 use vision::card::Size;
 use vision::{Picture, Region};
 
 use crate::files::{File, OVERLAY};
-use crate::{Answer, Array, Task};
+use crate::{Answer, Array, Row, Task};
 
 /// How a track has voted on its class or its text.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -153,5 +154,70 @@ impl Prediction {
 impl fmt::Debug for Prediction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.task, self.json())
+    }
+}
+
+/// The answers of the stages that ran on one frame, or on one detection, in the pipeline's order.
+#[derive(Clone, Debug, Default)]
+pub struct Stages(Vec<(Arc<str>, Prediction)>);
+
+impl Stages {
+    /// The answer of the stage `name`, if it ran.
+    pub fn get(&self, name: &str) -> Option<&Prediction> {
+        self.iter().find(|(own, _)| *own == name).map(|(_, prediction)| prediction)
+    }
+
+    /// Each stage's name and answer.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Prediction)> {
+        self.0.iter().map(|(name, prediction)| (&**name, prediction))
+    }
+
+    /// Whether no stage ran.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Adds the answer of a stage that comes before all that it has.
+    #[doc(hidden)]
+    pub fn put_first(&mut self, name: Arc<str>, prediction: Prediction) {
+        self.0.insert(0, (name, prediction));
+    }
+
+    /// Takes out the answer of the stage `name`.
+    #[doc(hidden)]
+    pub fn take(&mut self, name: &str) -> Option<Prediction> {
+        let place = self.0.iter().position(|(own, _)| **own == *name)?;
+        Some(self.0.remove(place).1)
+    }
+
+    pub(crate) fn json(&self, page: bool) -> Value {
+        let each = |(name, prediction): (&str, &Prediction)| {
+            let mut json = prediction.json_for(page);
+            json["task"] = prediction.task().into();
+            (name.to_owned(), json)
+        };
+        self.iter().map(each).collect::<Map<_, _>>().into()
+    }
+
+    /// For people: the name and the rows of each stage in the JSON of some stages.
+    pub(crate) fn rows(json: &Value) -> Vec<(&str, Vec<Row>)> {
+        let mut all = Vec::new();
+        for (name, answer) in json.as_object().into_iter().flatten() {
+            let task = answer["task"].as_str().and_then(|task| Task::named(task).ok());
+            all.push((name.as_str(), task.map(|task| (task.rows)(answer)).unwrap_or_default()));
+        }
+        all
+    }
+}
+
+impl PartialEq for Stages {
+    fn eq(&self, other: &Self) -> bool {
+        self.json(false) == other.json(false)
+    }
+}
+
+impl Serialize for Stages {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.json(false).serialize(serializer)
     }
 }

@@ -41,8 +41,8 @@ pub static TASK: Definition = Definition {
 };
 
 /// The deviation of the worst output, since one of great numbers would hide the others.
-fn deviation(actual: &Prediction, expected: &Prediction) -> Deviation {
-    let [actual, expected] = [actual, expected].map(|answer| answer.tensors().expect("it is a raw model's"));
+fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
+    let [actual, expected] = [actual, expected].map(|answer| &answer.own::<Tensors>().tensors);
     let shares = actual.iter().zip(expected).map(|(a, b)| Deviation::of_numbers(&a.data, &b.data).share());
     Deviation { changed: shares.fold(0.0, f64::max), total: 1.0 }
 }

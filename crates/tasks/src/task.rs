@@ -11,11 +11,14 @@ use serde_json::Value;
 use vision::{Settings, Spec};
 
 use crate::evidence::Evidence;
-use crate::files::{FileKind, ReportKind};
+use crate::files::{FileKind, OVERLAY, ReportKind};
 use crate::grounds::Question;
 use crate::parameters::Parameter;
 use crate::truth::TruthFlag;
-use crate::{BUILT_IN, Decoder, Measure, Prediction, Row};
+use crate::{Answer, BUILT_IN, Decoder, Measure, Row};
+
+/// The name of a pipeline's task.
+pub(crate) const PIPELINE: &str = "pipeline";
 
 /// How well a model fits a task. Each text is a reason, and completes a sentence after "since".
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +47,9 @@ pub struct Adopted {
 
 /// Translates a model in a task's own way. The last argument makes the ordinary translation, if that can be made.
 pub type Adopt = fn(&Spec, &Options, &dyn Fn() -> Option<Imported>) -> Result<Option<Adopted>>;
+
+/// How surely an answer holds any of some classes, from 0 to 1.
+pub type Presence = fn(&dyn Answer, &[usize]) -> f32;
 
 /// All that is known of a task before there is a model.
 pub struct Definition {
@@ -77,8 +83,8 @@ pub struct Definition {
     pub truth: Option<TruthFlag>,
     /// How a quantised model is held to its source, if its models can be quantised.
     pub measure: Option<Measure>,
-    /// How surely an answer holds any of some classes, from 0 to 1, if the task has classes.
-    pub presence: Option<fn(&Prediction, &[usize]) -> f32>,
+    /// How to find classes in an answer, if the task has classes.
+    pub presence: Option<Presence>,
     /// Whether each answer has a [label](crate::Answer::label), on which a track can vote.
     pub has_label: bool,
     /// Whether it runs any model, and on tensors too. NaN is then an answer, though a doubtful one.
@@ -149,7 +155,12 @@ impl Task {
 
     /// Whether it is the task of a pipeline, in whose form any model can answer.
     pub fn is_pipeline(self) -> bool {
-        self == Self(&crate::stages::TASK)
+        self.name == PIPELINE
+    }
+
+    /// The kinds of file that it writes, with the overlay last.
+    pub fn file_kinds(self) -> impl Iterator<Item = FileKind> {
+        self.files.iter().copied().chain(self.draws.then_some(OVERLAY))
     }
 
     /// Whether it offers the parameter `name`.
@@ -201,5 +212,15 @@ impl fmt::Debug for Task {
 impl Serialize for Task {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.name)
+    }
+}
+
+impl Parameter {
+    /// Those of all tasks, each name once.
+    pub fn all() -> Vec<Self> {
+        let mut all: Vec<Self> = Task::all().flat_map(|task| task.parameters).copied().collect();
+        all.sort_by_key(|parameter| parameter.name);
+        all.dedup_by_key(|parameter| parameter.name);
+        all
     }
 }

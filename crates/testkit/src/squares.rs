@@ -85,7 +85,8 @@ fn stereo() -> Graph {
 
 /// Writes the models `finder`, `shade`, `counter` and `stereo` with their cards, and [`PIPELINE`] as `both.toml`.
 pub fn write_all(folder: &Path) {
-    let detector = "task = 'detect'\nhead = 'yolox'\nfit = 'stretch'\nthreshold = 0.6\nlabels = ['red', 'green']";
+    let detector =
+        "task = 'detect'\nhead = 'yolox'\nfit = 'stretch'\nthreshold = 0.6\nlabels = ['red', 'green']";
     let all = [
         ("finder", finder(), detector),
         ("shade", shade(), "task = 'classify'\nscores = 'logits'\nlabels = ['dark', 'light']"),
@@ -93,7 +94,8 @@ pub fn write_all(folder: &Path) {
         ("stereo", stereo(), "task = 'depth'\ninputs = { first = 'left', second = 'right' }"),
     ];
     for (name, graph, card) in all {
-        std::fs::write(folder.join(format!("{name}.onnx")), export::write(&graph, Format::STORED).bytes).unwrap();
+        std::fs::write(folder.join(format!("{name}.onnx")), export::write(&graph, Format::STORED).bytes)
+            .unwrap();
         std::fs::write(folder.join(format!("{name}.toml")), format!("preset = 'unit'\n{card}\n")).unwrap();
     }
     std::fs::write(folder.join("both.toml"), PIPELINE).unwrap();

@@ -33,7 +33,7 @@ pub(crate) fn read(folder: &Path) -> Result<Export> {
         if !path.is_file() {
             return Ok(Value::Null);
         }
-        serde_json::from_str(&crate::labels::read_text(&path)?).map_err(|cause| {
+        serde_json::from_str(&crate::text::read_text(&path)?).map_err(|cause| {
             error!(Input, "cannot read `{}`: {cause}", path.display()).hint("copy it again from the export")
         })
     };

@@ -1,13 +1,9 @@
 //! Pixels that belong to someone else, such as a camera's buffer, as they lie in memory.
 
-use std::borrow::Cow;
-use std::ops::Range;
-
 use report::{Result, ensure, error};
 
-use crate::Picture;
 use crate::card::Size;
-use crate::picture::checked_area;
+use crate::limits::checked_area;
 
 /// The bytes of a frame's pixels. A channel has 8 bits unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
@@ -71,7 +67,7 @@ impl PixelFormat {
 
 /// Rows of bytes, from the first byte of the first row to the last of the last.
 #[derive(Clone, Copy, Debug, Default)]
-struct Plane<'a> {
+pub(crate) struct Plane<'a> {
     bytes: &'a [u8],
     stride: usize,
 }
@@ -92,7 +88,7 @@ impl<'a> Plane<'a> {
         Ok(Self { bytes: &bytes[..needed], stride })
     }
 
-    fn row(&self, y: usize) -> &'a [u8] {
+    pub fn row(&self, y: usize) -> &'a [u8] {
         &self.bytes[y * self.stride..]
     }
 }
@@ -102,7 +98,7 @@ impl<'a> Plane<'a> {
 pub struct Frame<'a> {
     size: Size,
     format: PixelFormat,
-    planes: [Plane<'a>; 2],
+    pub(crate) planes: [Plane<'a>; 2],
 }
 
 impl<'a> Frame<'a> {
@@ -187,69 +183,9 @@ impl<'a> Frame<'a> {
         Ok([half(0), half(1)])
     }
 
-    /// A copy that owns its pixels.
-    pub fn to_picture(&self) -> Picture {
-        let picture = self.to_rgb();
-        if self.format.is_deep() {
-            picture.with_deep(self.format, self.rows().flatten().copied().collect())
-        } else {
-            picture
-        }
-    }
-
-    /// A copy in 8-bit RGB.
-    pub fn to_rgb(&self) -> Picture {
-        let Size { width, height } = self.size;
-        Picture::new(width, height, self.rgb_rows(0..height).into_owned()).expect("a frame is whole")
-    }
-
     /// The rows of its first plane, with no padding.
     pub(crate) fn rows(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let (plane, length) = (self.planes[0], self.size.width * self.format.bytes());
         (0..self.size.height).map(move |y| &plane.row(y)[..length])
     }
-
-    /// These `rows` as RGB with no padding, copied only if they are not that already.
-    pub(crate) fn rgb_rows(&self, rows: Range<usize>) -> Cow<'a, [u8]> {
-        let width = self.size.width;
-        let part = 3 * width * rows.start..3 * width * rows.end;
-        if self.format == PixelFormat::Rgb && self.stride() == 3 * width {
-            return Cow::Borrowed(&self.bytes()[part]);
-        }
-        if self.format.is_deep() {
-            let mut pixels = crate::deep::eight_bits(self);
-            pixels.truncate(part.end);
-            pixels.drain(..part.start);
-            return Cow::Owned(pixels);
-        }
-        let mut pixels = Vec::with_capacity(width * rows.len());
-        for y in rows {
-            let row = self.planes[0].row(y).chunks_exact(self.format.bytes()).take(width);
-            match self.format.offsets() {
-                Some(offsets) => pixels.extend(row.map(|pixel| offsets.map(|offset| pixel[offset]))),
-                None if self.format != PixelFormat::Nv12 => {
-                    let luma = usize::from(self.format == PixelFormat::Uyvy);
-                    for pair in &self.planes[0].row(y).as_chunks::<4>().0[..width / 2] {
-                        pixels.extend(
-                            [luma, luma + 2].map(|own| bt601(pair[own], pair[1 - luma], pair[3 - luma])),
-                        );
-                    }
-                }
-                None => {
-                    let chroma = self.planes[1].row(y / 2);
-                    pixels.extend(
-                        row.enumerate().map(|(x, luma)| bt601(luma[0], chroma[x & !1], chroma[x | 1])),
-                    );
-                }
-            }
-        }
-        Cow::Owned(pixels.into_flattened())
-    }
-}
-
-/// The colour of limited-range BT.601, with weights in 16-bit fixed point.
-fn bt601(y: u8, u: u8, v: u8) -> [u8; 3] {
-    let luma = 76309 * (i32::from(y) - 16) + (1 << 15);
-    let [u, v] = [u, v].map(|level| i32::from(level) - 128);
-    [104_597 * v, -25675 * u - 53279 * v, 132_201 * u].map(|tint| ((luma + tint) >> 16).clamp(0, 255) as u8)
 }

@@ -5,22 +5,22 @@ mod canvas;
 pub mod card;
 pub mod catalog;
 mod deep;
+mod deep_input;
 mod export_folder;
 mod frame;
 pub mod geometry;
 mod jpeg;
 pub mod labels;
+mod limits;
 pub mod metadata;
 mod picture;
 mod preprocess;
 pub mod region;
 mod resize;
-#[cfg(feature = "cli")]
-pub mod secret;
-#[cfg(feature = "cli")]
-pub mod source;
+mod rgb;
 mod spec;
 mod stated;
+pub mod text;
 mod tiff;
 mod warp;
 pub mod yaml;

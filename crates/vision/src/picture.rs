@@ -4,14 +4,12 @@ use std::io::{Cursor, Read};
 use std::path::Path;
 
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
 use report::{Context, Error, Kind, Result, ensure, error};
 
 use crate::card::Size;
+use crate::limits::{admit, checked_area, unreadable};
 use crate::{Frame, PixelFormat, deep, jpeg, tiff};
-
-/// The most pixels of a picture. GPU kernels index its bytes with 32-bit integers.
-const MOST_PIXELS: usize = 1 << 28;
 
 /// An 8-bit RGB picture, row by row with no padding. One that had 16 bits or floats keeps those too.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -190,31 +188,6 @@ fn decode_as(format: ImageFormat, bytes: &[u8]) -> Result<(DynamicImage, Orienta
     Ok((DynamicImage::from_decoder(decoder).map_err(unreadable)?, orientation))
 }
 
-/// Fails if a decoded picture of so many bytes is too large.
-pub(crate) fn admit(bytes: u64) -> Result<()> {
-    image::Limits::default().reserve(bytes).map_err(unreadable)
-}
-
-/// The number of pixels of a picture of this size, if we take one.
-pub(crate) fn checked_area(width: usize, height: usize) -> Result<usize> {
-    match width.saturating_mul(height) {
-        area @ 1..=MOST_PIXELS => Ok(area),
-        0 => Err(error!(Input, "a picture of {width}x{height} has no pixels")),
-        _ => Err(error!(Input, "the picture is {width}x{height}, and the limit is {MOST_PIXELS} pixels")
-            .hint("scale it down first")),
-    }
-}
-
-fn unreadable(cause: ImageError) -> Error {
-    match cause {
-        ImageError::Limits(_) => {
-            error!(Input, "it takes more than 512 MiB decoded").hint("scale it down first")
-        }
-        ImageError::Unsupported(_) => error!(Input, "{cause}").hint("save it as a plain PNG or JPEG"),
-        _ => error!(Input, "it is damaged or cut short: {cause}").hint("copy it again"),
-    }
-}
-
 /// A PNG file of `data`, whose form `describe` sets.
 pub fn encode_png(
     size: Size,
@@ -230,4 +203,22 @@ pub fn encode_png(
         .and_then(|mut writer| writer.write_image_data(data).and_then(|()| writer.finish()));
     written.context(Kind::Failed, "cannot encode a PNG")?;
     Ok(file)
+}
+
+impl Frame<'_> {
+    /// A copy that owns its pixels.
+    pub fn to_picture(&self) -> Picture {
+        let picture = self.to_rgb();
+        if self.format().is_deep() {
+            picture.with_deep(self.format(), self.rows().flatten().copied().collect())
+        } else {
+            picture
+        }
+    }
+
+    /// A copy in 8-bit RGB.
+    pub fn to_rgb(&self) -> Picture {
+        let Size { width, height } = self.size();
+        Picture::new(width, height, self.rgb_rows(0..height).into_owned()).expect("a frame is whole")
+    }
 }

@@ -2,13 +2,10 @@
 
 use std::fmt;
 
-use graph::Tensor;
 use report::word;
 use serde::Serialize;
 
-use crate::Frame;
 use crate::card::{Anchor, Channels, DeepPixels, Fit, Layout, Resample, Rounding, Size};
-use crate::resize::resize;
 
 /// How a model wants its pictures.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -57,22 +54,6 @@ impl Preprocess {
         }
     }
 
-    /// The input tensor for `frame`.
-    pub fn apply(&self, frame: &Frame) -> Tensor {
-        let mut data = vec![0.0; self.shape().iter().product()];
-        self.fill_from(frame, &mut data);
-        Tensor::new(self.shape(), data)
-    }
-
-    /// Fills `data` with the input for `frame`.
-    pub fn fill_from(&self, frame: &Frame, data: &mut [f32]) {
-        if self.keeps(frame) {
-            self.normalise(self.resize_deep(frame).into_iter().map(|rgb| self.greyed(rgb)), 0, data);
-        } else {
-            resize(self, frame, |y, row| self.normalise(self.levels(row), y * self.size.width, data));
-        }
-    }
-
     /// A pixel as it is, or its brightness for a grey model.
     pub(crate) fn greyed(&self, [red, green, blue]: [f32; 3]) -> [f32; 3] {
         match self.mean.len() {
@@ -82,7 +63,7 @@ impl Preprocess {
     }
 
     /// RGB `pixels` as numbers, and grey for a grey model.
-    fn levels(&self, pixels: &[[u8; 3]]) -> impl Iterator<Item = [f32; 3]> {
+    pub(crate) fn levels(&self, pixels: &[[u8; 3]]) -> impl Iterator<Item = [f32; 3]> {
         let is_grey = self.mean.len() == 1;
         pixels.iter().map(move |&[red, green, blue]| {
             if is_grey { [luma(red, green, blue); 3] } else { [red, green, blue] }.map(f32::from)

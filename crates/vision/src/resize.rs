@@ -1,11 +1,30 @@
 //! Brings 8-bit pixels to the input's size, with the very grey levels of Pillow or OpenCV.
 
+use graph::Tensor;
 use rten_simd::ops::{BitOps, IntOps, NarrowSaturate, NumOps};
 use rten_simd::{Isa, Simd, SimdOp};
 
 use crate::card::{Resample, Size};
 use crate::geometry::{Filter, WEIGHT_BITS, spans};
 use crate::{Frame, Preprocess};
+
+impl Preprocess {
+    /// The input tensor for `frame`.
+    pub fn apply(&self, frame: &Frame) -> Tensor {
+        let mut data = vec![0.0; self.shape().iter().product()];
+        self.fill_from(frame, &mut data);
+        Tensor::new(self.shape(), data)
+    }
+
+    /// Fills `data` with the input for `frame`.
+    pub fn fill_from(&self, frame: &Frame, data: &mut [f32]) {
+        if self.keeps(frame) {
+            self.normalise(self.resize_deep(frame).into_iter().map(|rgb| self.greyed(rgb)), 0, data);
+        } else {
+            resize(self, frame, |y, row| self.normalise(self.levels(row), y * self.size.width, data));
+        }
+    }
+}
 
 /// Gives `take` each row of `frame` at the size of `input`, with its number.
 /// Like Pillow we go across first, and round to 8 bits in between.

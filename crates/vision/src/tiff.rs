@@ -10,7 +10,7 @@ use tiff::decoder::{Decoder, DecodingResult};
 use tiff::encoder::{TiffEncoder, colortype};
 use tiff::tags::Tag;
 
-use crate::picture::{admit, checked_area};
+use crate::limits::{admit, checked_area};
 use crate::{Frame, PixelFormat, deep};
 
 pub(crate) fn dimensions(bytes: &[u8]) -> Option<(u32, u32)> {

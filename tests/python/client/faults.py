@@ -81,7 +81,7 @@ def mangled_requests_get_a_reply(session: jrun.Session, count: int) -> None:
     raw, dice = Raw(session), random.Random(1)
     seeds = [PREDICT, b"version=1&call=infer&size=4000", b"version=1&call=predict&format=file&size=200"]
     seeds.append(PREDICT + b"&written=600&early=1")
-    names = b"version call format width height stride size written early overlay memory".split()
+    names = b"version call format width height stride size written early overlay memory pair".split()
     names += b"top classes track threshold".split()
     values = b"0 1 2 3 7 -1 1e9 nan 65536 4294967296 9223372036854775808 18446744073709551615 %ff %00".split()
     values += b"nv12 uyvy yuyv gray16 rgbf32 bgra file reserve describe".split()
@@ -103,7 +103,6 @@ def mangled_requests_get_a_reply(session: jrun.Session, count: int) -> None:
         fields = [dice.choice(names) + b"=" + dice.choice(values) for _ in range(dice.randrange(4))]
         progress = [b"wrote %d" % dice.choice([0, 600, 1000, 2**64 - 1]) for _ in range(dice.randrange(3))]
         reply = raw.ask(mangled(b"&".join([dice.choice(seeds), *fields])), *progress, b"rest")
-        reply = raw.ask() if reply.startswith(b"more") else reply
         assert reply.startswith((b"ok", b"error ")), reply
         answered += reply.startswith(b"ok")
     assert 0 < answered < count

@@ -1,4 +1,4 @@
-"""A frame may come in parts, and so may an answer. `m` calls red 1."""
+"""A frame may come in parts. `m` calls red 1."""
 
 import mmap
 import os
@@ -50,27 +50,14 @@ def the_rest_of_a_frame_is_waited_for(session: jrun.Session) -> None:
     assert session.predict(b"\0", "gray", size=(1, 1)).width == 1
 
 
-def a_mask_can_come_early(session: jrun.Session) -> None:
-    raw = Raw(session)
-    # The second mask fills the memory, so the reply itself needs a larger one.
-    for width, height in ((24, 18), (512, 256)):
-        size = width * height
-        raw.ask(b"version=1&call=reserve&size=%d" % size)
-        request = b"version=1&call=predict&format=gray&width=%d&height=%d&size=%d" % (width, height, size)
-        assert raw.memory is not None
-        memory = mmap.mmap(raw.memory, 0)
-        memory[:size] = b"\xc8" * size
-        assert raw.ask(request + b"&early=1") == b"more\nmask u1 0 %d %d %d" % (size, height, width)
-        status, *lines = raw.ask().split(b"\n")
-        assert status == b"ok" and not any(line.startswith(b"mask") for line in lines)
-        assert min(int(line.split()[2]) for line in lines) >= size
-        whole = session.predict(b"\xc8" * size, "gray", size=(width, height))
-        assert memory[:size] == bytes(whole.mask) and whole.classes
-    with jrun.Session("m", channels="rgb") as fresh:
-        assert fresh.predict(b"\xc8" * size, "gray", size=(width, height)).json == whole.json
+def a_client_that_takes_a_mask_early_gets_it_with_the_reply(session: jrun.Session) -> None:
+    raw, memory = reserved(session, 1296)
+    memory[:1296] = bytes(plain(1))
+    reply = raw.ask(PREDICT + b"&early=1")
+    assert reply.startswith(b"ok\n") and b"\nmask u1 " in reply, reply
 
 
 os.environ["JRUN_IDLE"] = "2"
 with jrun.Session("m", channels="rgb", timeout=120) as shared:
     the_rest_of_a_frame_is_waited_for(shared)
-    a_mask_can_come_early(shared)
+    a_client_that_takes_a_mask_early_gets_it_with_the_reply(shared)

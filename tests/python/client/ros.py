@@ -2,6 +2,7 @@
 
 usage: ros.py FRAMES    how many to publish under each reliability
 `m` is a segmenter that calls red 1, `far` gives depth, `c` is a classifier and `yolox` a detector.
+`both` is a pipeline that finds squares, gives the red ones a shade and all a vector, and segments the frame.
 """
 
 import array
@@ -13,7 +14,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from typing import Any, Callable, Dict, Iterator, Tuple
+from typing import Any, Callable, Dict, Iterator
 
 import numpy
 import rclpy
@@ -167,20 +168,20 @@ def vision_messages_have_each_distributions_form() -> None:
         0.5,
         4,
     )
-    top = foxy.round_trip(vision.classification(foxy.messages, header, [jrun.Ranked(3, "dog", 0.25)], False))
+    top = foxy.round_trip(vision.classification(foxy.messages, header, [("dog", 0.25)]))
     assert (top.results[0].id, top.results[0].score) == ("dog", 0.25)
 
 
-def published(model: str, picture: str) -> Tuple[str, Any]:
-    """The topic and message of the node's answer. rclpy cannot publish a stand-in, so it is caught."""
-    node, sent = rclpy.create_node("caught", parameter_overrides=[Parameter("model", value=model)]), []
+def published(model: str, picture: str) -> Dict[str, Any]:
+    """The message on each topic, for the node's answer. rclpy cannot publish a stand-in, so it is caught."""
+    node, sent = rclpy.create_node("caught", parameter_overrides=[Parameter("model", value=model)]), {}
 
     class Caught:
         def __init__(self, _kind: Any, topic: str, _depth: int) -> None:
             self.topic = topic
 
         def publish(self, message: Any) -> None:
-            sent.append((self.topic, PEER.round_trip(message)))
+            sent[self.topic] = message if isinstance(message, Image) else PEER.round_trip(message)
 
         def get_subscription_count(self) -> int:
             return 0
@@ -190,19 +191,30 @@ def published(model: str, picture: str) -> Tuple[str, Any]:
         frame = CompressedImage(data=array.array("B", file.read()))
     frame.header.frame_id = "cam"
     jrun_node.Answerer(node).answer(frame)
-    assert len(sent) == 1 and sent[0][1].header.frame_id == "cam"
-    return sent[0]
+    assert all(message.header.frame_id == "cam" for message in sent.values())
+    return sent
 
 
 def detections_and_classes_are_published() -> None:
     module: Any = PEER.messages
     sys.modules["vision_msgs.msg"] = module
-    topic, message = published("yolox", "photos/astronaut.png")
+    ((topic, message),) = published("yolox", "photos/astronaut.png").items()
     (person,) = message.detections
     assert (topic, person.results[0].hypothesis.class_id) == ("detections", "person")
     assert abs(person.bbox.center.position.x - 190) < 2 and abs(person.bbox.size_y - 487) < 2
-    topic, message = published("c", "red.png")
+    ((topic, message),) = published("c", "red.png").items()
     assert (topic, message.results[0].class_id) == ("classification", "class 3")
+
+
+def each_stage_has_its_topic() -> None:
+    sent = published("both", "three.png")
+    assert sorted(sent) == ["colors/mask", "looks/embedding", "squares/detections"]
+    squares = sent["squares/detections"].detections
+    names = [[result.hypothesis.class_id for result in square.results] for square in squares]
+    assert names == [["red", "shade:dark"], ["red", "shade:light"], ["green"]]
+    vectors = numpy.frombuffer(sent["looks/embedding"].data, "f4").reshape(3, 2)
+    assert list(vectors[:, 1].round()) == [-2, 2, -2]
+    assert (sent["colors/mask"].width, sent["colors/mask"].encoding) == (80, "mono8")
 
 
 def main() -> None:
@@ -216,6 +228,7 @@ def main() -> None:
     each_encoding_is_read()
     vision_messages_have_each_distributions_form()
     detections_and_classes_are_published()
+    each_stage_has_its_topic()
 
 
 main()

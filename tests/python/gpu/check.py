@@ -76,7 +76,10 @@ def checks(backend: str, models: Path, cases: Path | None) -> Iterator[Check]:
             partial(clients.same_answers, models=models, command=command, backend=backend),
         )
     for pipeline in pipelines.ALL if backend == "cudnn" else [pipelines.recurrent]:
-        yield f"pipeline {backend} {pipeline.__name__}", partial(pipeline, models=models, flags=["--backend", backend])
+        yield (
+            f"pipeline {backend} {pipeline.__name__}",
+            partial(pipeline, models=models, flags=["--backend", backend]),
+        )
     yield f"preprocessing {backend}", partial(preprocessing.levels, models=models, backend=backend)
     yield f"push {backend}", partial(deploys.choice, backend=backend)
     yield f"overflow {backend}", partial(deploys.overflow, backend=backend)

@@ -68,6 +68,16 @@ assert len(job()) == {CROPS}
 print(median_ms(job, lambda: None))
 """
 
+# A 720p frame through one model, from Python.
+ONE_FRAME = """
+import sys, numpy, jrun
+from PIL import Image
+from gpu.tools import PHOTOS, median_ms
+frame = numpy.tile(Image.open(PHOTOS / "chelsea.png").convert("RGB"), (3, 3, 1))[:720, :1280].copy()
+session = jrun.Session(sys.argv[1])
+print(median_ms(lambda: session.predict(frame, "rgb"), lambda: None, 300))
+"""
+
 
 def say(measure: str, **figures: Any) -> None:
     print(json.dumps({"measure": measure, **figures}), flush=True)
@@ -87,7 +97,10 @@ def pipeline(ours: Tools, baseline: Tools, picture: Path) -> None:
     both = networks["people", 1]["ms"] + networks["looks", CROPS]["ms"]
     say("pipeline", frame=frame, networks=both, beyond=frame - both - steps["upload"], steps=steps)
     say("pipeline from Python", ms=float(python(ours, "-c", JOB, picture, "people")))
-    say("two models from the baseline's Python", ms=float(python(baseline, "-c", JOB, picture, "detect", "embed")))
+    say(
+        "two models from the baseline's Python",
+        ms=float(python(baseline, "-c", JOB, picture, "detect", "embed")),
+    )
 
 
 def single(builds: dict[str, Tools], name: str) -> None:
@@ -96,11 +109,14 @@ def single(builds: dict[str, Tools], name: str) -> None:
         for build, tools in builds.items():
             runs[build].append(tools.json("jrun", "bench", "--model", name))
     for key in ("network_ms", "frame_ms", "stream_ms"):
-        say(f"{name} {key}", **{b: statistics.median(run[key]["p50"] for run in own) for b, own in runs.items()})
-    timing = "import sys, numpy, jrun\nfrom PIL import Image\nfrom gpu.tools import PHOTOS, median_ms\n"
-    timing += 'frame = numpy.tile(Image.open(PHOTOS / "chelsea.png").convert("RGB"), (3, 3, 1))[:720, :1280].copy()\n'
-    timing += 'session = jrun.Session(sys.argv[1])\nprint(median_ms(lambda: session.predict(frame, "rgb"), lambda: 0, 300))'
-    say(f"{name} from Python", **{build: float(python(own, "-c", timing, name)) for build, own in builds.items()})
+        say(
+            f"{name} {key}",
+            **{b: statistics.median(run[key]["p50"] for run in own) for b, own in runs.items()},
+        )
+    say(
+        f"{name} from Python",
+        **{build: float(python(own, "-c", ONE_FRAME, name)) for build, own in builds.items()},
+    )
 
 
 def main() -> None:

@@ -52,7 +52,9 @@ def deploy(tools: Tools, models: Path, name: str, flags: list[str]) -> str:
 
 def predict(tools: Tools, pictures: list[Path]) -> list[dict[str, Any]]:
     """The whole-frame stages' answers for each picture."""
-    lines = tools.run("jrun", "predict", *pictures, "--no-overlay", "--out-dir", tools.store / "out", "--json")
+    lines = tools.run(
+        "jrun", "predict", *pictures, "--no-overlay", "--out-dir", tools.store / "out", "--json"
+    )
     return [json.loads(line)["stages"] for line in lines.splitlines()]
 
 
@@ -104,7 +106,9 @@ def aligned(picture: Image.Image, keypoints: list[list[float]]) -> NDArray[np.fl
     slope, shift = np.polyfit([complex(x, y) for x, y, _ in keypoints], template + 0.5 + 0.5j, 1)
     back, corner = 1 / slope, -shift / slope
     matrix = (back.real, -back.imag, corner.real, back.imag, back.real, corner.imag)
-    return np.array(picture.transform((112, 112), Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR), "f4")
+    return np.array(
+        picture.transform((112, 112), Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR), "f4"
+    )
 
 
 def faces(tools: Tools, models: Path, flags: list[str]) -> str:
@@ -116,7 +120,9 @@ def faces(tools: Tools, models: Path, flags: list[str]) -> str:
         face = answer["faces"]["detections"][0]
         vectors.append(face["stages"]["who"]["embedding"])
         crop = aligned(Image.open(models / f"../data/faces/{name}.jpg"), face["keypoints"])
-        [[known]] = network.run(None, {network.get_inputs()[0].name: (crop / 127.5 - 1).transpose(2, 0, 1)[None]})
+        [[known]] = network.run(
+            None, {network.get_inputs()[0].name: (crop / 127.5 - 1).transpose(2, 0, 1)[None]}
+        )
         require(cosine(known, vectors[-1]) > 0.98, f"`{name}` has a cosine of {cosine(known, vectors[-1])}")
     same, *others = (cosine(*pair) for pair in itertools.combinations(vectors, 2))
     require(same > 0.7 and max(others) < 0.2, f"cosines of {same} and {others}")
@@ -177,7 +183,9 @@ def recurrent_model() -> onnx.ModelProto:
         return [helper.make_tensor_value_info(n, TensorProto.FLOAT, shape) for n, shape in shapes.items()]
 
     inputs = ports(r1i=[1, 4, 12, 16], frame=[1, 3, 12, 16], ratio=[1])
-    graph = helper.make_graph(nodes, "cell", inputs, ports(r1o=[1, 4, 12, 16], answer=[1, 1, 12, 16]), weights)
+    graph = helper.make_graph(
+        nodes, "cell", inputs, ports(r1o=[1, 4, 12, 16], answer=[1, 1, 12, 16]), weights
+    )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
 
 
@@ -222,4 +230,6 @@ if __name__ == "__main__":
     onnxruntime.disable_telemetry_events()
     [check] = (check for check in ALL if check.__name__ == sys.argv[3])
     with tempfile.TemporaryDirectory() as scratch:
-        print(check(Tools(Path(sys.argv[1]), Path(scratch, "store")), Path(sys.argv[2]), ["--backend", "cpu"]))
+        print(
+            check(Tools(Path(sys.argv[1]), Path(scratch, "store")), Path(sys.argv[2]), ["--backend", "cpu"])
+        )

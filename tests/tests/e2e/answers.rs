@@ -105,7 +105,7 @@ fn the_runner_is_small_and_starts_on_any_jetpack() {
     let facts = testkit::run(std::process::Command::new(readelf).args(["-W", "-h", "-d", "-V"]).arg(runner));
     assert!(facts.contains("AArch64"), "{facts}");
     let versions = facts.split_whitespace().filter_map(|word| word.strip_prefix("GLIBC_"));
-    assert!(versions.map(release::choice::series).max().unwrap() <= (2, 17), "{facts}");
+    assert!(versions.map(board::series).max().unwrap() <= (2, 17), "{facts}");
     let needed: Vec<&str> = facts.lines().filter(|line| line.contains("(NEEDED)")).collect();
     let of_glibc = |line: &&str| {
         ["[libc.", "[libm.", "[libdl.", "[libpthread.", "[ld-linux"].iter().any(|name| line.contains(name))

@@ -170,6 +170,31 @@ fn the_c_example_compiles_as_c_and_as_cpp_and_tensors_keep_their_types() {
     );
 }
 
+/// Deploys the squares' pipeline as `both`, with a shade for the red ones, a vector for all and a mask beside them.
+fn push_squares(host: &Host) {
+    crate::pipelines::add_squares(host);
+    let looks =
+        "[[stage]]\nname = 'looks'\nmodel = 'looks.onnx'\nfrom = 'squares'\ntask = 'embed'\npreset = 'unit'";
+    let colors = "[[stage]]\nname = 'colors'\nmodel = 'v1.onnx'";
+    fs::copy(host.path("shade.onnx"), host.path("looks.onnx")).unwrap();
+    host.write("both.toml", format!("{}classes = ['red']\n{looks}\n{colors}", testkit::squares::PIPELINE));
+    push(host, "both.toml");
+}
+
+#[test]
+fn python_and_c_get_each_stage_of_a_pipeline_and_give_stereo_pairs() {
+    let (host, Some(pythons)) = (Host::new(), Python::all()) else { return };
+    push_squares(&host);
+    ["counter.onnx", "stereo.onnx"].iter().for_each(|words| push(&host, words));
+    pythons.iter().for_each(|python| _ = python.run(&host, "stages"));
+
+    write_ppm(&host, &image::open(host.path("three.png")).unwrap().into_rgb8());
+    compile(&host, "cc -std=c99", "tests/c/stages.c", "stages");
+    host.shell("./stages").ok();
+    compile(&host, "cc", "clients/c/example.c", "example");
+    host.shell("./example both p.ppm").ok().says(&["pipeline, release 1", "    shade:\n      light"]);
+}
+
 #[test]
 fn a_session_explains_its_errors_and_survives_threads_and_fork() {
     let (host, Some(pythons)) = (Host::new(), Python::all()) else { return };
@@ -345,6 +370,7 @@ fn the_ros_node_answers_a_camera() {
     models::write(&host.path(""), "c", &models::classifier(3));
     models::write(&host.path(""), "far", &models::depth());
     ["v1.onnx --name m", "far.onnx", "c.onnx", "yolox"].iter().for_each(|words| push(&host, words));
+    push_squares(&host);
     let inner = Python(python, true).command(&host, &format!("ros {}", rounds(30, 900)));
     let network = "PATH=$PATH:/usr/sbin; ip link set lo up multicast on && ip route add 224.0.0.0/4 dev lo \
         && mount -t tmpfs none /dev/shm && exec \"$@\"";

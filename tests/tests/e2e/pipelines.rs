@@ -6,11 +6,18 @@ use testkit::emulator::{Emulator, NANO, XAVIER};
 use testkit::squares::{self, GREEN, PINK, PIPELINE, RED};
 use vision::Picture;
 
-/// A host with the squares' models, `both.toml` and `three.png`.
+/// Gives `host` the squares' models, `both.toml` and `three.png`.
+pub fn add_squares(host: &Host) {
+    squares::write_all(&host.path(""));
+    host.write(
+        "three.png",
+        squares::picture(20, &[([0, 0], RED), ([2, 1], PINK), ([1, 3], GREEN)]).png().unwrap(),
+    );
+}
+
 fn with_squares() -> Host {
     let host = Host::new();
-    squares::write_all(&host.path(""));
-    host.write("three.png", squares::picture(20, &[([0, 0], RED), ([2, 1], PINK), ([1, 3], GREEN)]).png().unwrap());
+    add_squares(&host);
     host
 }
 
@@ -52,13 +59,19 @@ fn a_pipeline_is_one_release_and_one_rollback() {
 fn a_wrong_file_or_an_ungrounded_stage_stops_before_any_board_is_touched() {
     let host = with_squares();
     host.write("both.toml", format!("{PIPELINE}classes = ['blue']\n"));
-    for command in ["push both.toml unreachable", "inspect both.toml", "bundle both.toml -o b.tar --target x86_64"] {
+    for command in
+        ["push both.toml unreachable", "inspect both.toml", "bundle both.toml -o b.tar --target x86_64"]
+    {
         host.jdeploy(command).fails(&["`both.toml`, line 9", "no class `blue`"]).lacks("error: unreachable");
     }
     host.write("both.toml", PIPELINE);
     host.jdeploy("push both.toml local --preset raw").exits(2).says(&["`--preset` is for one model"]);
     edit(&host.path("shade.toml"), "preset = 'unit'", "");
-    host.jdeploy("push both.toml local").exits(2).says(&["line 5: stage `shade`", "--preset unit", "as a key"]);
+    host.jdeploy("push both.toml local").exits(2).says(&[
+        "line 5: stage `shade`",
+        "--preset unit",
+        "as a key",
+    ]);
     assert!(tree(&host.store("")).is_empty());
 }
 
@@ -68,14 +81,23 @@ fn the_commands_that_take_a_model_take_a_pipeline() {
     host.write("both.toml", format!("{PIPELINE}\n[[stage]]\nname = 'colors'\nmodel = 'v1.onnx'\n"));
     let described = host.jdeploy("inspect both.toml --json").ok().json();
     assert_eq!(described["stages"]["shade"]["stage"]["from"], "squares");
-    host.jdeploy("inspect both.toml").ok().says(&["stage `shade`, on each detection of `squares`, cropped by box"]);
+    host.jdeploy("inspect both.toml")
+        .ok()
+        .says(&["stage `shade`, on each detection of `squares`, cropped by box"]);
     let compared = host.jdeploy("compare both.toml local --input three.png --backend cpu --json").ok().json();
     assert_eq!(["squares", "shade", "colors"].map(|stage| &compared["stages"][stage]["ok"]), [true; 3]);
 
     let runner = binary("jrun");
-    host.jdeploy(&format!("bundle both.toml -o b.tar --backend cpu --target x86_64 --runner {}", runner.display())).ok();
+    host.jdeploy(&format!(
+        "bundle both.toml -o b.tar --backend cpu --target x86_64 --runner {}",
+        runner.display()
+    ))
+    .ok();
     host.jrun("install b.tar").ok();
-    assert_eq!(shades(&host.jrun("detect three.png --no-overlay --json").ok().json()), json!(["dark", "light", "dark"]));
+    assert_eq!(
+        shades(&host.jrun("detect three.png --no-overlay --json").ok().json()),
+        json!(["dark", "light", "dark"])
+    );
     host.jrun("segment --model both three.png --no-overlay").ok().says(&["three.mask.png"]);
     host.jrun("depth --model both three.png").fails(&["use `jrun predict`"]);
     host.jrun("infer --model both three.png").fails(&["use `jrun predict`"]);
@@ -84,10 +106,16 @@ fn the_commands_that_take_a_model_take_a_pipeline() {
     assert_eq!(ran["results"][0]["stages"]["colors"]["mask"], "out/three.colors.mask.png");
     assert!(host.path("out/three.colors.mask.png").is_file() && host.path("out/three.overlay.png").is_file());
     let timed = &host.jdeploy("bench local --input three.png --json").ok().board()["results"][0];
-    assert_eq!(timed["networks"].as_array().unwrap().iter().map(|own| &own["inputs"]).collect::<Vec<_>>(), [1, 3, 1]);
+    assert_eq!(
+        timed["networks"].as_array().unwrap().iter().map(|own| &own["inputs"]).collect::<Vec<_>>(),
+        [1, 3, 1]
+    );
     host.jrun("verify --model both").says(&["self-test-cpu-shade"]);
 
-    host.write("fleet.toml", "[[deploy]]\nmodel = 'both.toml'\nname = 'fleet'\nboards = ['local']\nbackend = 'cpu'\n");
+    host.write(
+        "fleet.toml",
+        "[[deploy]]\nmodel = 'both.toml'\nname = 'fleet'\nboards = ['local']\nbackend = 'cpu'\n",
+    );
     host.jdeploy("apply fleet.toml").ok();
     let answer = host.jrun("predict --model fleet three.png --no-overlay --json").ok().json();
     assert_eq!(shades(&answer["stages"]["squares"]), json!(["dark", "light", "dark"]));
@@ -101,7 +129,8 @@ fn any_model_answers_as_a_pipeline_and_only_crops_can_be_saved() {
     host.jrun("predict --model finder.onnx three.png --crops c").exits(2).says(&["runs on crops"]);
 
     host.jrun("predict --model both.toml three.png --backend cpu --crops c").ok();
-    let middle = |name: &str| Picture::open(&host.path(name), false).unwrap().0.pixels()[3 * 36..][..3].to_vec();
+    let middle =
+        |name: &str| Picture::open(&host.path(name), false).unwrap().0.pixels()[3 * 36..][..3].to_vec();
     assert_eq!([0, 1, 2].map(|place| middle(&format!("c/three.shade-{place}.png"))), [RED, PINK, GREEN]);
     host.write("c/three.shade-1.png", "mine");
     host.jrun("predict --model both.toml three.png --backend cpu --crops c").says(&["--overwrite"]);
@@ -122,8 +151,13 @@ fn the_server_answers_with_a_pipeline_and_counts_each_stage() {
     assert!(view["legend"][1]["label"].as_str().unwrap().contains("shade: light"), "{view}");
     assert_eq!(server.post("/depth", &picture).status, 400);
     let metrics = server.get("/metrics").text();
-    let count = |line: &str| metrics.lines().find_map(|own| own.strip_prefix(line)).unwrap_or_else(|| panic!("{metrics}"));
-    assert_eq!(count("jrun_stage_skipped_total{reason=\"class\",stage=\"shade\"} ").parse::<u64>().unwrap(), 3);
+    let count = |line: &str| {
+        metrics.lines().find_map(|own| own.strip_prefix(line)).unwrap_or_else(|| panic!("{metrics}"))
+    };
+    assert_eq!(
+        count("jrun_stage_skipped_total{reason=\"class\",stage=\"shade\"} ").parse::<u64>().unwrap(),
+        3
+    );
     // The server warms up on a photo, which has red cells too.
     assert!(count("jrun_stage_inputs_total{stage=\"shade\"} ").parse::<u64>().unwrap() >= 6);
 }
@@ -133,10 +167,16 @@ fn each_camera_of_a_server_has_its_own_state() {
     let Some(_) = testkit::program("gst-launch-1.0", "gstreamer1.0-tools") else { return };
     let host = with_squares();
     let cameras = [255, 51].map(|level: u8| {
-        host.write(&format!("{level}.png"), Picture::new(8, 8, [level, 0, 0].repeat(64)).unwrap().png().unwrap());
-        format!("--source=gst:filesrc location={level}.png ! pngdec ! videoconvert ! imagefreeze is-live=true")
+        host.write(
+            &format!("{level}.png"),
+            Picture::new(8, 8, [level, 0, 0].repeat(64)).unwrap().png().unwrap(),
+        );
+        format!(
+            "--source=gst:filesrc location={level}.png ! pngdec ! videoconvert ! imagefreeze is-live=true"
+        )
     });
-    let server = Server::start_with(&host, &["--model=counter.onnx", "--backend=cpu", &cameras[0], &cameras[1]]);
+    let server =
+        Server::start_with(&host, &["--model=counter.onnx", "--backend=cpu", &cameras[0], &cameras[1]]);
     for (source, red) in [1.0, 0.2].into_iter().enumerate() {
         wait_for("20 frames", || {
             let reply = server.get(&format!("/sources/{source}/live"));
@@ -153,14 +193,19 @@ fn each_camera_of_a_server_has_its_own_state() {
 fn tiles_work_with_tracks_scores_and_the_server() {
     let host = with_squares();
     let is_red = |at: usize| (48..56).contains(&(at % 80)) && (24..32).contains(&(at / 80));
-    let small = Picture::new(80, 56, (0..80 * 56).flat_map(|at| if is_red(at) { RED } else { [0; 3] }).collect()).unwrap();
+    let small =
+        Picture::new(80, 56, (0..80 * 56).flat_map(|at| if is_red(at) { RED } else { [0; 3] }).collect())
+            .unwrap();
     ["images", "labels"].iter().for_each(|folder| std::fs::create_dir(host.path(folder)).unwrap());
     for name in ["1", "2"] {
         host.write(&format!("images/{name}.png"), small.png().unwrap());
         host.write(&format!("labels/{name}.txt"), format!("0 0.65 0.5 0.1 {}", 8.0 / 56.0));
     }
     host.jdeploy("push finder.onnx local --backend cpu").ok();
-    let score = |flags: &str| host.jrun(&format!("detect images --truth labels --no-overlay --json {flags}")).ok().lines()[2]["map"].as_f64();
+    let score = |flags: &str| {
+        host.jrun(&format!("detect images --truth labels --no-overlay --json {flags}")).ok().lines()[2]["map"]
+            .as_f64()
+    };
     assert!(score("") < Some(0.5) && score("--tiles") > Some(0.99));
     let tracked = host.jrun("detect images --tiles --track --no-overlay --json").ok().lines();
     assert_eq!(tracked.iter().map(|answer| &answer["detections"][0]["track"]).collect::<Vec<_>>(), [1, 1]);
@@ -177,14 +222,22 @@ fn each_stage_has_its_own_backend_precision_and_batches() {
     let scene = "[[stage]]\nname = 'scene'\nmodel = 'shade.onnx'\nbackend = 'cpu'";
     host.write("both.toml", format!("{PIPELINE}precision = 'fp32'\n{scene}"));
     let stages = &host.jdeploy("push both.toml local --json").ok().board()["stages"];
-    let place = |stage: &str| json!([stages[stage]["backend"], stages[stage]["precision"], stages[stage]["batches"]]);
-    assert_eq!(["squares", "shade", "scene"].map(place), [json!(["cudnn", "fp16", [1]]), json!(["cudnn", "fp32", [1, 4, 16]]), json!(["cpu", "fp32", [1]])]);
+    let place =
+        |stage: &str| json!([stages[stage]["backend"], stages[stage]["precision"], stages[stage]["batches"]]);
+    assert_eq!(
+        ["squares", "shade", "scene"].map(place),
+        [json!(["cudnn", "fp16", [1]]), json!(["cudnn", "fp32", [1, 4, 16]]), json!(["cpu", "fp32", [1]])]
+    );
     assert_eq!(predict(&host), json!(["dark", "light", "dark"]));
     host.jdeploy("status local").ok().says(&["cudnn fp16, cudnn fp32, cpu fp32"]);
 
     // A lost plan of one batch size is made and checked again.
-    let verdict: Value = serde_json::from_slice(&std::fs::read(host.store("models/both/current/stage-1.verdict.json")).unwrap()).unwrap();
-    std::fs::remove_file(host.store("cache").join(verdict["batches"][1]["artefact"].as_str().unwrap())).unwrap();
+    let verdict: Value = serde_json::from_slice(
+        &std::fs::read(host.store("models/both/current/stage-1.verdict.json")).unwrap(),
+    )
+    .unwrap();
+    std::fs::remove_file(host.store("cache").join(verdict["batches"][1]["artefact"].as_str().unwrap()))
+        .unwrap();
     host.jrun("predict three.png --no-overlay").ok().says(&["preparing `shade` again"]);
     host.jrun("predict three.png --no-overlay").ok().lacks("preparing");
 }
@@ -196,7 +249,8 @@ fn a_later_stage_is_checked_though_the_check_picture_holds_no_object() {
     // No cell of this picture is red enough to be a square.
     host.write("dull.png", Picture::new(40, 40, [130, 0, 0].repeat(1600)).unwrap().png().unwrap());
     host.write("both.toml", PIPELINE.replace("shade.onnx'", "overflowing.onnx'\nprecision = 'fp16'"));
-    host.jdeploy("push both.toml local --check-image dull.png").fails(&["stage `shade`", "nothing was deployed"]);
+    host.jdeploy("push both.toml local --check-image dull.png")
+        .fails(&["stage `shade`", "nothing was deployed"]);
     host.write("both.toml", PIPELINE);
     let stages = &host.jdeploy("push both.toml local --check-image dull.png --json").ok().board()["stages"];
     assert_eq!(stages["shade"]["checks"].as_array().unwrap().len(), 2);

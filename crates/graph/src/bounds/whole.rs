@@ -6,11 +6,7 @@ use super::{Bounds, rules};
 use crate::Binary::{Add, Max, Min, Mul, Quotient, Sub};
 use crate::Unary::{Abs, Ceil, Clip, Floor, Neg, Relu, Round};
 use crate::{DType, Element, Graph, Op, Pooling, Reduction, Resize, ValueId};
-
-/// fp16 holds every whole number up to this size.
-pub const EXACT_IN_FP16: f64 = 2048.0;
-/// fp32 holds every whole number up to this size.
-pub const EXACT_IN_FP32: f64 = 16_777_216.0;
+use crate::{EXACT_IN_FP16, EXACT_IN_FP32};
 
 impl Bounds {
     /// The bounds of a value's whole numbers, as far as they follow from its type.

@@ -7,7 +7,6 @@ use std::rc::Rc;
 use report::{Result, bail, ensure, error};
 
 use super::Source;
-use super::unpool::{ONLY_UNPOOL, Peaks};
 use crate::reference::{Operand, rearrange};
 use crate::tensor::checked_len;
 use crate::{Builder, DType, Element, Op, Tensor, ValueId, proto};
@@ -324,4 +323,44 @@ pub(super) fn lengths(list: &[i64]) -> Result<Vec<usize>> {
     let shape: Vec<usize> = list.iter().map(|&len| len as usize).collect();
     checked_len(&shape)?;
     Ok(shape)
+}
+
+pub(super) const ONLY_UNPOOL: &str = "a MaxPool's positions can only be used to unpool";
+
+/// Where the maxima of a pool with windows side by side lie.
+#[derive(Clone)]
+pub(super) struct Peaks {
+    /// The first tap that holds each window's maximum, counted by rows.
+    pub taps: ValueId,
+    pub kernel: [usize; 2],
+    pub input: [usize; 4],
+    /// The shape that the model has given the positions.
+    pub shape: Vec<usize>,
+    /// What the model has added to them. PyTorch counts from each plane's start, and then back.
+    pub offset: Item,
+}
+
+impl Peaks {
+    pub fn is_shifted(&self) -> bool {
+        !matches!(&self.offset, Item::Integers(offset, _) if offset.data.iter().all(|&n| n == 0))
+    }
+
+    pub fn reshaped(&self, shape: Vec<usize>) -> Result<Item> {
+        let same = crate::tensor::checked_len(&shape)? == self.shape.iter().product::<usize>();
+        ensure!(same, Input, "cannot reshape {:?} to {shape:?}", self.shape);
+        ensure!(!self.is_shifted(), Unsupported, "{ONLY_UNPOOL}");
+        Ok(Item::Peaks(Rc::new(Self { shape, offset: zero(), ..self.clone() })))
+    }
+
+    /// The positions with another `offset`, whose `shape` must not widen theirs.
+    pub fn with_offset(&self, shape: &[usize], offset: Item) -> Result<Item> {
+        let within =
+            shape.iter().rev().zip(self.shape.iter().rev()).all(|(len, own)| *len == 1 || len == own);
+        ensure!(within && shape.len() <= self.shape.len(), Unsupported, "{ONLY_UNPOOL}");
+        Ok(Item::Peaks(Rc::new(Self { offset, ..self.clone() })))
+    }
+}
+
+pub(super) fn zero() -> Item {
+    Item::integers(Tensor::new([], vec![0]), Element::Int64)
 }

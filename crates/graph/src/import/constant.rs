@@ -1,23 +1,11 @@
 //! Tensors stored in the file.
 
-use report::{Result, bail, ensure};
+use report::{Result, ensure};
 
 use super::Source;
 use super::call::Item;
-use crate::tensor::checked_len;
+use super::stored::{shape, stored_size};
 use crate::{Builder, Element, Tensor, proto};
-
-fn shape(tensor: &proto::Tensor) -> Result<Vec<usize>> {
-    let Ok(shape) = tensor.dims.iter().map(|&len| usize::try_from(len)).collect::<Result<Vec<_>, _>>() else {
-        bail!(Input, "its shape {:?} has a negative length", tensor.dims);
-    };
-    Ok(shape)
-}
-
-/// The bytes that the tensor's elements take.
-pub(super) fn stored_size(tensor: &proto::Tensor) -> Result<usize> {
-    Ok(checked_len(&shape(tensor)?)? * Element::from_onnx(tensor.data_type.into())?.size())
-}
 
 /// Decodes a tensor from whichever field or side file holds it.
 pub(super) fn read(tensor: &proto::Tensor, source: &Source, builder: &mut Builder) -> Result<Item> {

@@ -12,7 +12,6 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
         "Conv" => conv,
         "ConvTranspose" => conv_transpose,
         "Gemm" => gemm,
-        "Einsum" => super::einsum::einsum,
         "MatMul" => |call| {
             let (a, b) = (call.float(0)?, call.float(1)?);
             let y = matmul(call.b, a, b)?;

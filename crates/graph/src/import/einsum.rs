@@ -2,9 +2,13 @@
 
 use report::{Result, ensure, error};
 
-use super::call::{Call, Item};
+use super::call::{Call, Handler, Item};
 use super::conv::matmul;
 use crate::{Builder, MAX_RANK, Reduction, ValueId};
+
+pub(super) fn find(operator: &str) -> Option<Handler> {
+    (operator == "Einsum").then_some(einsum)
+}
 
 /// A value with a letter for each axis. The axes of an ellipsis get small numbers, counted from its end.
 struct Term {
@@ -24,7 +28,7 @@ fn letters(text: &str, batch: usize) -> Result<Vec<u8>> {
     Ok(all)
 }
 
-pub(super) fn einsum(call: &mut Call) -> Result<Vec<Item>> {
+fn einsum(call: &mut Call) -> Result<Vec<Item>> {
     let equation = call.text("equation", "").replace(' ', "");
     let (left, right) = equation.split_once("->").map_or((&*equation, None), |(l, r)| (l, Some(r)));
     ensure!(left.split(',').count() == call.arity(), Input, "`{equation}` does not fit its inputs");

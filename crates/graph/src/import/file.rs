@@ -100,7 +100,7 @@ impl Source {
             );
         }
         for tensor in graph.initializer.iter_mut().filter(|tensor| tensor.data_location == 1) {
-            tensor.raw_data = Some(self.side_data(tensor, super::constant::stored_size(tensor)?)?.into());
+            tensor.raw_data = Some(self.side_data(tensor, super::stored::stored_size(tensor)?)?.into());
             (tensor.data_location, tensor.external_data) = (0, Vec::new());
         }
         for info in &mut graph.input {

@@ -22,6 +22,7 @@ mod sample;
 mod select;
 mod sequence;
 mod shape;
+mod stored;
 mod surgery;
 mod tail;
 mod unpool;
@@ -85,6 +86,7 @@ pub struct Imported {
 fn handler(node: &proto::Node) -> Option<Handler> {
     let tables = [
         conv::find,
+        einsum::find,
         pool::find,
         resize::find,
         math::find,

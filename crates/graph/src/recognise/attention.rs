@@ -3,7 +3,8 @@
 use report::Result;
 
 use crate::op::swap_last_two;
-use crate::rewrite::{layout, rebuild};
+use crate::rebuild::rebuild;
+use crate::rewrite::layout;
 use crate::{Binary, Builder, Graph, Op, Unary, ValueId};
 
 /// The most sums and reshapes that are followed from a softmax back to its product.

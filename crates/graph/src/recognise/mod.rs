@@ -9,7 +9,7 @@ use report::Result;
 
 pub use attention::join_attentions;
 
-use crate::rewrite::rebuild;
+use crate::rebuild::rebuild;
 use crate::{Binary, Builder, Graph, Op, Unary, ValueId};
 
 /// `graph` with each operator that it spells out made whole.

@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
+use board::protocol::Order;
 use clap::Args;
-use release::protocol::{Deployed, Order};
+use release::inventory::Deployed;
 use report::{Error, Progress, Result};
 use serde_json::{Value, json};
 use targets::System;
 
 use super::manage;
 use crate::Common;
-use crate::board::{Board, Installed};
+use crate::connection::{Board, Installed};
 use crate::fleet::{self, Answer};
 use crate::identity;
 use crate::plan::{Action, Difference, Plan};

@@ -10,7 +10,7 @@ use vision::card::Size;
 
 use super::manage::Boards;
 use crate::Common;
-use crate::board::Board;
+use crate::connection::Board;
 use crate::fleet::{self, Answer};
 use crate::remote_jrun::{Upload, command_line, json_lines};
 

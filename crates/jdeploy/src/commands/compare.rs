@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use board::protocol::Order;
+use board::{Libraries, choice};
 use clap::Args;
 use engine::{Backend, Cpu, Engine, Network, Precision};
 use graph::{Element, Graph, Port, Tensor, npy};
 use pipeline::check::{Checks, Reference};
 use pipeline::{PipelineInterface, PipelineSpec};
-use release::protocol::Order;
-use release::{Folders, Libraries, Request, choice};
+use release::{Folders, Request};
 use report::{Progress, Result, count, error, say, table};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -17,7 +18,7 @@ use tasks::check::{Tolerance, tensor_error};
 use tasks::{Model, Sample, Task};
 use vision::{Picture, Settings, Spec};
 
-use crate::board::Board;
+use crate::connection::Board;
 use crate::remote_jrun::{Upload, command_line};
 use crate::runner::Runners;
 use crate::{Common, model};

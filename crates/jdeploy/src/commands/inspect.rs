@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use board::choice::drives_tensorrt;
+use board::series;
 use clap::Args;
 use engine::Network;
 use graph::export::{self, Format};
 use graph::{Graph, Port, rewrite};
 use pipeline::{PipelineSpec, StageInterface};
-use release::choice::{drives_tensorrt, series};
 use report::word;
 use report::{Progress, Result, bytes, error, say, table};
 use serde_json::{Value, json};

@@ -3,13 +3,14 @@
 
 use std::path::PathBuf;
 
+use board::protocol::Order;
 use clap::Args;
-use release::protocol::{Deployed, Order};
+use release::inventory::Deployed;
 use report::{Result, error};
 use serde_json::json;
 
 use crate::Common;
-use crate::board::{Board, Installed};
+use crate::connection::{Board, Installed};
 use crate::fleet::{self, Answer};
 use crate::runner::Runners;
 

@@ -6,14 +6,16 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use board::Libraries;
+use board::choice::{self, Choice};
+use board::protocol::{Installed, Order};
 use clap::Args;
 use pipeline::PipelineSpec;
-use release::choice::{self, Choice};
+use release::manifest::Wanted;
 use release::manifest::{Batch, Verdict};
-use release::protocol::{Installed, Order, Wanted};
 use release::provenance::Provenance;
 use release::succession::Terms;
-use release::{Draft, Libraries, Request};
+use release::{Draft, Request};
 use report::{Kind, Progress, Result, bytes, shell_word};
 use serde_json::json;
 use targets::{Library, System};
@@ -21,7 +23,7 @@ use tasks::grounds::Grounds;
 use vision::Stated;
 
 use crate::Common;
-use crate::board::{Board, STORE};
+use crate::connection::{Board, STORE};
 use crate::fleet::{self, Answer};
 use crate::live::Live;
 use crate::model::ReleaseFlags;

@@ -37,7 +37,7 @@ impl Quantize {
             report::error!(Usage, "`quantize` takes one model, and this is a pipeline")
                 .hint("quantise each stage's model on its own")
         })?;
-        let name = self.admit_files(&spec, &card)?;
+        let name = self.admit_files(spec, &card)?;
         let Model { network, interface, notes } = Grounds::default().read(spec, model::translate)?;
         notes.iter().for_each(|note| progress.note(note));
         interface

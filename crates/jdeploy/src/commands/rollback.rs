@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use board::protocol::Order;
 use clap::Args;
-use release::protocol::{Deployed, Kept, Order};
+use release::inventory::{Deployed, Kept};
 use report::{Result, error};
 use serde_json::json;
 
 use super::manage::{Stores, list, pick, replace_damaged_runner};
-use crate::board::{Board, Installed};
+use crate::connection::{Board, Installed};
 use crate::fleet::{self, Answer};
 use crate::runner::Runners;
 use crate::{Common, identity};

@@ -17,7 +17,7 @@ use vision::Picture;
 
 use super::manage::{deployed, pick};
 use crate::Common;
-use crate::board::Board;
+use crate::connection::Board;
 use crate::fleet::{self, Answer};
 use crate::remote_jrun::{Upload, command_line};
 use crate::validation::mirrored;

@@ -3,13 +3,13 @@
 use std::io::IsTerminal;
 
 use clap::Args;
+use media::secret::{FOLDER, check_name};
 use report::{Result, error};
 use serde_json::json;
-use vision::secret::{FOLDER, check_name};
 
 use super::manage::Boards;
 use crate::Common;
-use crate::board::{Board, SILENCE, STORE};
+use crate::connection::{Board, SILENCE, STORE};
 use crate::fleet::{self, Answer};
 
 #[derive(Args)]

@@ -3,16 +3,17 @@
 use std::io::Write;
 use std::time::Duration;
 
+use board::protocol::Order;
+use board::serve_flags::{ServeFlags, ServeWords};
 use clap::{Args, Subcommand};
-use release::protocol::{Deployed, Order};
-use release::serve_flags::{ServeFlags, ServeWords};
+use release::inventory::Deployed;
 use release::service::{Keeps, unit_name};
 use report::{Progress, Result, error, say, shell_word};
 use serde_json::json;
 
 use super::manage::{Boards, deployed, pick};
 use crate::Common;
-use crate::board::{self, Board, SILENCE};
+use crate::connection::{self, Board, SILENCE};
 use crate::fleet::{self, Answer};
 
 #[derive(Subcommand)]
@@ -144,7 +145,7 @@ impl Logs {
                 &mut WithoutZeros,
                 SILENCE,
             )?;
-            return Err(board::failed("following the log", &exit));
+            return Err(connection::failed("following the log", &exit));
         }
         // A journal that lies only in memory makes `journalctl` fail for a user who may not read it.
         let command = format!(

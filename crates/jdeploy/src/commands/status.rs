@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use release::protocol::Deployed;
+use release::inventory::Deployed;
 use report::Result;
 use serde_json::json;
 
 use super::manage::{list, replace_damaged_runner};
 use crate::Common;
-use crate::board::{Board, Installed};
+use crate::connection::{Board, Installed};
 use crate::fleet::{self, Answer};
 use crate::plan::Plan;
 use crate::runner::Runners;

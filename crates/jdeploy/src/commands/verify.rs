@@ -4,17 +4,18 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use board::Libraries;
+use board::health::{FullFlags, Report, check, failure};
+use board::protocol::Order;
 use clap::Args;
-use release::health::{FullFlags, Report, check, failure};
-use release::protocol::Order;
-use release::{Draft, Folders, Libraries};
+use release::{Draft, Folders};
 use report::{Progress, Result, error, say};
 use serde_json::json;
 use targets::{Check, Status};
 use tasks::grounds::Grounds;
 use vision::Settings;
 
-use crate::board::Board;
+use crate::connection::Board;
 use crate::model::ReleaseFlags;
 use crate::runner::{self, Runners};
 use crate::{Common, fleet};

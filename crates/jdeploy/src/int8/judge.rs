@@ -38,7 +38,8 @@ impl<'a> Judge<'a> {
         for path in paths {
             judge.expected.push((path, judge.answer(&mut float, path)?));
         }
-        let content = |(_, answer): &(_, Prediction)| (measure.between)(answer, answer).total;
+        let content =
+            |(_, answer): &(_, Prediction)| (measure.between)(answer.answer(), answer.answer()).total;
         judge.expected.sort_by(|a, b| content(b).total_cmp(&content(a)));
         if judge.expected.first().is_none_or(|fullest| content(fullest) == 0.0) {
             return Err(error!(Input, "the model finds nothing in the held-out pictures, so they cannot show what INT8 would lose")
@@ -55,7 +56,7 @@ impl<'a> Judge<'a> {
     fn deviations(&self, file: Vec<u8>, pictures: usize) -> Result<Vec<Deviation>> {
         let mut quantised = pipeline(&import(file)?, self.interface)?;
         let each = |(path, expected): &(&PathBuf, Prediction)| {
-            Ok((self.measure.between)(&self.answer(&mut quantised, path)?, expected))
+            Ok((self.measure.between)(self.answer(&mut quantised, path)?.answer(), expected.answer()))
         };
         self.expected.iter().take(pictures).map(each).collect()
     }

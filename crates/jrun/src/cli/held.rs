@@ -4,10 +4,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use release::store::{Release, Store};
+use report::locked;
 use report::{Result, note};
 
 use crate::cli::worker::Worker;
-use crate::locked;
 
 /// Why the live release is not the one that answers.
 #[derive(Clone)]

@@ -4,7 +4,6 @@ mod batch;
 mod board;
 mod commands;
 mod held;
-mod interrupt;
 mod local;
 mod output;
 mod serve;
@@ -20,8 +19,8 @@ use std::time::Instant;
 use clap::{Parser, Subcommand};
 use report::Result;
 
+use self::board::{agent, assess, full, probe};
 use crate::open::trial;
-use board::{agent, assess, full, probe};
 use commands::{bench, manage, task, verify};
 use serve::Serve;
 
@@ -91,7 +90,7 @@ pub fn main() -> ExitCode {
         Command::Trial { order, model } => Ok(trial::work(&order, &model)),
         Command::Rehearse { options, release } => Ok(serve::rehearsal(&options, &release)),
         Command::Assess { order, release } => Ok(assess::work(&order, &release)),
-        Command::Launch { pipeline } => stream::private::launch(&pipeline),
+        Command::Launch { pipeline } => media::stream::private::launch(&pipeline),
         Command::Exercise { exercise } => Ok(full::work(&exercise)),
     };
     outcome.map_or_else(|error| error.exit(), |ok| if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use report::{Error, Result, ensure};
+use report::{Result, ensure, file_to_write, unwritable};
 use tasks::written;
 
 /// What tells one file from another, whatever the path to it.
@@ -46,27 +46,13 @@ impl Guard {
     }
 }
 
-/// The plain file that writing to `path` makes or replaces. The folders on the way to it are made.
-pub fn target(path: &Path) -> Result<PathBuf> {
-    // Through a link, the file that it leads to is replaced, and not the link.
-    let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    ensure!(
-        target.is_file() || !target.exists(),
-        Input,
-        "cannot write `{}`: it is not a plain file",
-        path.display()
-    );
-    target.parent().map_or(Ok(()), fs_err::create_dir_all).map_err(|cause| unwritable(path, cause))?;
-    Ok(target)
-}
-
 /// Writes a file whole or not at all, and marks it as ours. A device or a pipe is written to as it is.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     let failed = |cause| unwritable(path, cause);
     if path.metadata().is_ok_and(|file| !file.is_file()) {
         return std::fs::write(path, bytes).map_err(failed);
     }
-    let target = target(path)?;
+    let target = file_to_write(path)?;
     let mut builder = tempfile::Builder::new();
     builder.prefix(".jrun-").permissions(std::fs::Permissions::from_mode(0o666));
     let mut hidden = builder.tempfile_in(target.parent().unwrap_or(Path::new("/"))).map_err(failed)?;
@@ -78,7 +64,7 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 /// Makes an empty file at `path`, or if that is taken at `STEM-2.ENDING`, `STEM-3.ENDING` and so on.
 /// `ending` is the part of its name that stays last.
 pub fn claim_new(path: &Path, ending: &str) -> Result<PathBuf> {
-    target(path)?;
+    file_to_write(path)?;
     let whole = path.as_os_str().as_bytes();
     let stem = Path::new(OsStr::from_bytes(whole.strip_suffix(ending.as_bytes()).unwrap_or(whole)));
     let numbered = (2_u64..).map(|number| suffixed(stem, &format!("-{number}{ending}")));
@@ -90,8 +76,4 @@ pub fn claim_new(path: &Path, ending: &str) -> Result<PathBuf> {
         }
     }
     unreachable!("there is no end to numbers")
-}
-
-fn unwritable(path: &Path, cause: std::io::Error) -> Error {
-    Error::from(cause).within(format!("cannot write `{}`", path.display()))
 }

@@ -9,17 +9,17 @@ use engine::Precision;
 use graph::Tensor;
 use pipeline::{PipelineInterface, Request, StageCounts, Stream, View};
 use release::store::{Release, Store};
-use report::{Error, Kind, Result, error};
+use report::{Error, Kind, Result, error, locked};
 use serde_json::json;
 use tasks::parameters::Parameters;
 use tasks::{Input, Moment, Prediction, Sample};
 use vision::Picture;
 
+use crate::Session;
 use crate::cli::stamp::Stamp;
+use crate::open::OpenOptions;
 use crate::open::model::Origin;
-use crate::open::{self, OpenOptions};
 use crate::session::running;
-use crate::{Session, locked};
 
 /// A GPU context that has faulted fails for good, and only a new process gets another.
 const MOST_FAILURES: usize = 3;
@@ -59,7 +59,7 @@ struct Asked {
 }
 
 enum Job {
-    Answer(Asked),
+    Answer(Box<Asked>),
     /// Run the bare network.
     Infer(Vec<Tensor>, Sender<Result<Vec<Tensor>>>),
 }
@@ -142,7 +142,7 @@ fn work(session: &mut Session, queue: &Receiver<Job>, counts: &JobCounts) {
         let mut asked = Vec::new();
         for job in jobs {
             match job {
-                Job::Answer(own) => asked.push(own),
+                Job::Answer(own) => asked.push(*own),
                 Job::Infer(tensors, reply) => {
                     let outputs = session.infer(tensors);
                     has_failed |= is_failure(&outputs);
@@ -186,7 +186,7 @@ impl Worker {
             (store.clone(), Origin::Release(Box::new(release.clone())), options.clone());
         Self::start(move || {
             let progress = report::Progress::new("");
-            open::open(&store, &origin, &options, &|event| event.show(&progress))
+            Session::open(&store, &origin, &options, &|event| event.show(&progress))
         })
     }
 
@@ -212,7 +212,8 @@ impl Worker {
         let pixels = size.width * size.height;
         let owner = Arc::new(owner);
         self.counts.pixels.fetch_add(pixels, Relaxed);
-        let answer = self.wait_for(|reply| Job::Answer(Asked { owner: owner.clone(), question, reply }));
+        let answer =
+            self.wait_for(|reply| Job::Answer(Box::new(Asked { owner: owner.clone(), question, reply })));
         self.counts.pixels.fetch_sub(pixels, Relaxed);
         answer.map(|answer| (Arc::into_inner(owner).expect("the worker lets go before it replies"), answer))
     }

@@ -9,8 +9,8 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use board::protocol::{self, Event, Phase};
 use release::Folders;
-use release::protocol::{self, Event, Phase};
 use release::store::Store;
 use report::{Context, Error, Kind, Result, error};
 use rustix::process::Signal;

@@ -3,15 +3,16 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use board::choice::{self, Choice};
+use board::protocol::{Event, Phase};
 use engine::{Backend, Precision};
 use release::Request;
-use release::choice::{self, Choice, PassedOver};
+use release::manifest::PassedOver;
 use release::manifest::{Candidate, Verdict};
-use release::protocol::{Event, Phase};
 use report::{Context, Kind, Result, error};
 
 use super::child::{Failure, Launcher};
-use super::trial::TrialOrder;
+use super::order::TrialOrder;
 
 /// What all trials of one model share.
 pub struct Contest<'a> {

@@ -1,16 +1,16 @@
 //! Prepares a stage's networks in this process, on the backend that an order names.
 
+use board::protocol::{Event, Phase};
 use cuda::{Artefact, Runtime, Setup, Status};
 use engine::{Backend, Cpu, Engine, Network, Precision};
 use graph::rewrite::with_batch;
 use pipeline::{Prepared, Stage};
 use release::manifest::Batch;
-use release::protocol::{Event, Phase};
 use release::store::Store;
 use report::{Kind, Result, ensure, error};
 
 use super::model::ReadModel;
-use super::trial::TrialOrder;
+use super::order::TrialOrder;
 
 pub struct Engines<'a> {
     pub order: &'a TrialOrder,

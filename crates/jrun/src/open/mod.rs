@@ -5,30 +5,31 @@ pub mod child;
 pub mod contest;
 pub mod engines;
 pub mod model;
+pub mod order;
 pub mod survey;
 pub mod trial;
 mod verdicts;
 
 use std::time::{Duration, Instant};
 
+use board::choice;
+use board::protocol::Event;
 use cuda::{Runtime, Tuning};
 use engine::{Backend, Precision};
 use pipeline::{Pipeline, Stage};
 use release::Request;
-use release::choice;
 use release::manifest::{RUNNER, Verdict};
-use release::protocol::Event;
 use release::store::Store;
 use report::{Kind, Result, ensure};
 use serde::{Deserialize, Serialize};
 use vision::Settings;
 
-use crate::{Session, watch};
+use crate::watch;
 use child::Launcher;
 use contest::Contest;
 use engines::Engines;
 use model::{Origin, ReadModel, Reading};
-use trial::TrialOrder;
+use order::TrialOrder;
 use verdicts::Verdicts;
 
 /// How to open a model. Each field is a flag of every command that runs one.
@@ -70,8 +71,19 @@ impl OpenOptions {
     }
 }
 
+/// A model or a pipeline that is ready to answer.
+pub struct Opened {
+    pub name: String,
+    pub release: Option<u64>,
+    pub pipeline: Pipeline,
+    /// Each stage's.
+    pub verdicts: Vec<Verdict>,
+    /// The time that opening spent on preparing and checking.
+    pub proving: Duration,
+}
+
 /// Loads the model at `origin`. An engine or plan answers only once it has passed the check.
-pub fn open(store: &Store, origin: &Origin, options: &OpenOptions, say: &dyn Fn(Event)) -> Result<Session> {
+pub fn open(store: &Store, origin: &Origin, options: &OpenOptions, say: &dyn Fn(Event)) -> Result<Opened> {
     let model = ReadModel::read_with(origin, &options.reading(), !options.is_only_timed)?;
     model.notes.iter().for_each(|note| say(Event::Note(note.clone())));
     let mut runtime = Runtime::default();
@@ -89,14 +101,7 @@ pub fn open(store: &Store, origin: &Origin, options: &OpenOptions, say: &dyn Fn(
     }
     let ReadModel { name, interface, .. } = model;
     let release = origin.release().map(|release| release.number);
-    Ok(Session {
-        name,
-        release,
-        pipeline: Pipeline::new(interface, stages),
-        verdicts,
-        proving,
-        memory: Default::default(),
-    })
+    Ok(Opened { name, release, pipeline: Pipeline::new(interface, stages), verdicts, proving })
 }
 
 /// The opening of one stage.

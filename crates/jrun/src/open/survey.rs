@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use release::protocol::Phase;
-use release::{Folders, Libraries};
+use board::Libraries;
+use board::protocol::Phase;
+use release::Folders;
 use report::{Context, Error, Kind, Result};
 use targets::{Library, System};
 

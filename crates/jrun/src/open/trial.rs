@@ -4,68 +4,20 @@ use std::cell::RefCell;
 use std::path::Path;
 use std::time::Instant;
 
-use cuda::{Runtime, Tuning};
-use engine::{Backend, Network, Precision};
+use board::protocol::{Event, Phase};
+use cuda::Runtime;
+use engine::{Backend, Network};
 use graph::Graph;
 use pipeline::Stage;
 use pipeline::check::{Check, Checks, Prepare, Reference};
-use release::Limit;
 use release::manifest::{Batch, Candidate, Verdict};
-use release::protocol::{Event, Phase};
 use release::store::{Release, Store};
 use report::Result;
-use serde::{Deserialize, Serialize};
 use tasks::check::{Agreement, Tolerance};
 
 use super::engines::Engines;
-use super::model::{Origin, ReadModel, Reading};
-
-/// One backend to prepare and check. Runners of different versions give each other these, so no key
-/// may go or change its meaning.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TrialOrder {
-    /// Whether the model's path is a release's folder.
-    pub deployed: bool,
-    pub reading: Reading,
-    /// The stage's number.
-    #[serde(default)]
-    pub stage: usize,
-    /// The batch sizes above 1 that a GPU is to prepare.
-    #[serde(default)]
-    pub batches: Vec<usize>,
-    pub backend: Backend,
-    pub precision: Precision,
-    pub device: usize,
-    pub memory_limit: Option<Limit>,
-    pub tuning: Tuning,
-    pub check: bool,
-    #[serde(default)]
-    pub without_cudnn: bool,
-    /// Whether the verdict is to give the network's time.
-    #[serde(default)]
-    pub timed: bool,
-}
-
-impl TrialOrder {
-    /// The usual order, for a release or a file.
-    #[cfg(feature = "cli")]
-    pub fn usual(deployed: bool, memory_limit: Option<Limit>) -> Self {
-        Self {
-            deployed,
-            reading: Reading::default(),
-            stage: 0,
-            batches: Vec::new(),
-            backend: Backend::Cpu,
-            precision: Precision::Fp32,
-            device: 0,
-            memory_limit,
-            tuning: Tuning::default(),
-            check: true,
-            without_cudnn: false,
-            timed: false,
-        }
-    }
-}
+use super::model::{Origin, ReadModel};
+use super::order::TrialOrder;
 
 /// The child's side.
 #[cfg(feature = "cli")]

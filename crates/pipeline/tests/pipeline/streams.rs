@@ -15,9 +15,17 @@ fn tracking() -> Parameters {
     Parameters::default().with(&detect::TRACK, Given::On)
 }
 
-fn next(pipeline: &mut Pipeline, stream: &mut Stream, number: u64, picture: &Picture, parameters: &Parameters) -> Prediction {
+fn next(
+    pipeline: &mut Pipeline,
+    stream: &mut Stream,
+    number: u64,
+    picture: &Picture,
+    parameters: &Parameters,
+) -> Prediction {
     let request = Request::new(Input::Frame(picture.frame()), parameters, pipeline.interface().own_view());
-    pipeline.answer(Request { stream: Some((stream, Moment { number, time: Duration::ZERO })), ..request }).unwrap()
+    pipeline
+        .answer(Request { stream: Some((stream, Moment { number, time: Duration::ZERO })), ..request })
+        .unwrap()
 }
 
 /// The shade, the votes and whether it is settled, for one square that has each of `colors` in turn.
@@ -34,7 +42,12 @@ fn votes(pipeline: &mut Pipeline, colors: &[[u8; 3]]) -> Value {
 #[test]
 fn a_tracks_class_is_the_one_that_most_frames_gave() {
     let expected = json!([
-        ["light", 1, false], ["dark", 1, false], ["dark", 2, false], ["dark", 3, true], ["dark", 3, true], ["dark", 3, false],
+        ["light", 1, false],
+        ["dark", 1, false],
+        ["dark", 2, false],
+        ["dark", 3, true],
+        ["dark", 3, true],
+        ["dark", 3, false],
     ]);
     assert_eq!(votes(&mut load(PIPELINE).unwrap(), &[PINK, RED, RED, RED, PINK, PINK]), expected);
 }
@@ -54,7 +67,10 @@ fn another_model_or_other_parameters_never_get_a_used_track_number() {
     let mut models = [0, 1].map(|_| on_the_cpu(read(&with_squares(), "finder.onnx", "").unwrap()));
     let mut track = |number: u64, model: usize, threshold: f32| {
         let parameters = tracking().with(&detect::THRESHOLD, Given::Share(threshold));
-        next(&mut models[model], &mut stream, number, &picture(8, &[([1, 1], RED)]), &parameters).detections().unwrap()[0].track
+        next(&mut models[model], &mut stream, number, &picture(8, &[([1, 1], RED)]), &parameters)
+            .detections()
+            .unwrap()[0]
+            .track
     };
     let numbers = [track(0, 0, 0.5), track(1, 0, 0.5), track(2, 1, 0.5), track(3, 1, 0.6)];
     assert_eq!(numbers, [Some(1), Some(1), Some(2), Some(3)]);
@@ -66,7 +82,9 @@ fn each_stream_has_its_own_state_until_it_is_reset_or_changes_its_size() {
     let mut streams = [Stream::default(), Stream::default()];
     let red = |side: usize, level: u8| Picture::new(side, side, [level, 0, 0].repeat(side * side)).unwrap();
     let usual = Parameters::default();
-    let sums = |answer: Prediction| answer.tensors().unwrap()[0].data.iter().map(|sum| (10.0 * sum).round()).collect::<Vec<_>>();
+    let sums = |answer: Prediction| {
+        answer.tensors().unwrap()[0].data.iter().map(|sum| (10.0 * sum).round()).collect::<Vec<_>>()
+    };
     for (number, (camera, side, expected)) in (0..).zip([
         (0, 8, [10.0, 10.0]),
         (1, 8, [2.0, 10.0]),
@@ -75,7 +93,10 @@ fn each_stream_has_its_own_state_until_it_is_reset_or_changes_its_size() {
         (1, 12, [2.0, 10.0]),
         (0, 8, [30.0, 30.0]),
     ]) {
-        assert_eq!(sums(next(&mut pipeline, &mut streams[camera], number, &red(side, [255, 51][camera]), &usual)), expected);
+        assert_eq!(
+            sums(next(&mut pipeline, &mut streams[camera], number, &red(side, [255, 51][camera]), &usual)),
+            expected
+        );
     }
     assert_eq!(sums(pipeline.predict(Input::Frame(red(8, 255).frame()), &usual).unwrap()), [10.0, 10.0]);
     streams[0].reset();

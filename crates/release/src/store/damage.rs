@@ -9,8 +9,8 @@ use report::{Kind, Result};
 use super::files::{Hashes, link_or_copy, replace};
 use super::release::{SEAL, Seal};
 use super::{FORMAT_FILE, Locked, Release, Store};
+use crate::inventory::{Deployed, Inventory, Kept, KeptStage};
 use crate::manifest::{Content, MANIFEST, RUNNER, StageRecord, Verdict};
-use crate::protocol::{Deployed, Inventory, Kept, KeptStage};
 
 impl Store {
     fn describe_release(&self, name: &str, number: u64, hashes: &mut Hashes) -> Kept {

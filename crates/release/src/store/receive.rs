@@ -9,8 +9,7 @@ use report::{Error, Result, bail, ensure, error};
 
 use super::files::{holds, sync, write_whole};
 use super::{Locked, Store};
-use crate::manifest::{Content, MANIFEST, Manifest, RUNNER};
-use crate::protocol::Wanted;
+use crate::manifest::{Content, MANIFEST, Manifest, RUNNER, Wanted};
 
 impl Store {
     fn partial(&self, content: &Content) -> PathBuf {

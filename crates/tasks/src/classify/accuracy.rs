@@ -8,7 +8,7 @@ use report::{Result, count, ensure, error};
 use serde_json::{Value, json};
 
 use super::Ranking;
-use crate::Prediction;
+use crate::Answer;
 use crate::truth::{self, Headline, Known, Scorer};
 
 #[derive(Default)]
@@ -47,9 +47,9 @@ impl Scorer for Accuracy {
         vec![self.path.clone()]
     }
 
-    fn add(&self, index: usize, prediction: &Prediction) -> Result<Value> {
+    fn add(&self, index: usize, answer: &dyn Answer) -> Result<Value> {
         let truth = self.truths[index].ok_or_else(truth::no_line)?;
-        let best = &prediction.get::<Ranking>().expect("it is a classifier's").best;
+        let best = &answer.own::<Ranking>().best;
         let place = best.iter().take(5).position(|class| class.id == truth);
         self.pictures.fetch_add(1, Relaxed);
         self.first.fetch_add(usize::from(place == Some(0)), Relaxed);

@@ -63,8 +63,8 @@ pub static TASK: Definition = Definition {
 };
 
 /// The probability of any of `classes`.
-fn presence(prediction: &Prediction, classes: &[usize]) -> f32 {
-    let ranked = prediction.top().into_iter().flatten().filter(|class| classes.contains(&class.id));
+fn presence(answer: &dyn Answer, classes: &[usize]) -> f32 {
+    let ranked = answer.own::<Ranking>().shown().iter().filter(|class| classes.contains(&class.id));
     ranked.map(|class| class.probability.unwrap_or(1.0)).sum()
 }
 
@@ -73,10 +73,10 @@ fn every_class() -> Parameters {
 }
 
 /// The share of the probability that has gone to other classes.
-fn deviation(actual: &Prediction, expected: &Prediction) -> Deviation {
+fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
     let mut by_class = BTreeMap::<usize, [f64; 2]>::new();
     for (side, answer) in [actual, expected].into_iter().enumerate() {
-        for class in answer.top().expect("it is a classifier's") {
+        for class in answer.own::<Ranking>().shown() {
             by_class.entry(class.id).or_default()[side] = class.probability.unwrap_or(1.0).into();
         }
     }

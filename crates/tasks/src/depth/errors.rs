@@ -7,8 +7,9 @@ use std::sync::{Mutex, PoisonError};
 use report::{Result, count, ensure, error};
 use serde_json::{Value, json};
 
+use super::DepthMap;
 use super::MAP;
-use crate::Prediction;
+use crate::Answer;
 use crate::truth::{self, Headline, Known, Scorer};
 
 /// A pixel counts as right if neither depth is this many times the other.
@@ -34,12 +35,12 @@ impl Scorer for Errors {
         self.truths.iter().flatten().cloned().collect()
     }
 
-    fn add(&self, index: usize, prediction: &Prediction) -> Result<Value> {
+    fn add(&self, index: usize, answer: &dyn Answer) -> Result<Value> {
         let path = self.truths[index].as_ref().ok_or_else(|| {
             error!(Input, "`--truth` has no map for it")
                 .hint("call its map NAME.npy, NAME.truth.npy or NAME.depth.npy")
         })?;
-        let (truth, map) = (graph::npy::read(path)?, prediction.depth().expect("it is a depth model's"));
+        let (truth, map) = (graph::npy::read(path)?, answer.own::<DepthMap>());
         let sides = |shape: &[usize]| shape.iter().copied().filter(|&side| side != 1).collect::<Vec<_>>();
         ensure!(
             sides(&truth.shape) == sides(&[map.height, map.width]),

@@ -56,8 +56,8 @@ pub static TASK: Definition = Definition {
     ..Definition::PLAIN
 };
 
-fn deviation(actual: &Prediction, expected: &Prediction) -> Deviation {
-    let [actual, expected] = [actual, expected].map(|answer| answer.depth().expect("it is a depth model's"));
+fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
+    let [actual, expected] = [actual, expected].map(|answer| answer.own::<DepthMap>());
     Deviation::of_numbers(actual.values(), expected.values())
 }
 

@@ -27,10 +27,6 @@ impl Prediction {
     pub fn detections(&self) -> Option<&[Detection]> {
         self.get::<Detections>().map(|answer| &answer.all[..])
     }
-
-    pub(super) fn detected(&self) -> &Detections {
-        self.answer().own()
-    }
 }
 
 impl Answer for Detections {

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use graph::bounds::{self, Bounds};
-use graph::{Binary, Builder, ValueId};
+use graph::{Binary, Builder, Node, Op, ValueId};
 use report::Result;
 
+use super::export::Lists;
 use super::export::{Export, PROBABILITY};
 use super::table::Table;
 
@@ -147,5 +148,49 @@ impl<'a> Columns<'a> {
                     || (2..self.len()).step_by(3).all(|column| self.is_within(column, PROBABILITY)))
         };
         [2, 3].into_iter().find(fits).map(|numbers| (numbers, unit))
+    }
+}
+
+impl<'a> Export<'a> {
+    /// The tables that may hold both boxes and scores: its outputs, or where a tail was cut off, all that was
+    /// joined in front of that, the latest first.
+    pub fn joined(&'a self) -> Vec<Columns<'a>> {
+        let values: Vec<ValueId> = match self.tail {
+            None => self.graph.output_values().to_vec(),
+            Some(_) => {
+                let decoding = self.decoding(self.graph.output_values()).into_iter();
+                decoding.filter(|node| matches!(node.op, Op::Concat { .. })).map(Node::output).collect()
+            }
+        };
+        let either_way =
+            |value| [false, true].map(|is_by_candidate| Columns::along(self, value, is_by_candidate));
+        let matrices = values.into_iter().filter(|&value| matches!(self.graph.shape(value), [1, _, _]));
+        let mut tables: Vec<Columns> =
+            matrices.flat_map(either_way).filter(|table| table.len() > 4).collect();
+        tables.sort_by_key(|table| table.candidates < table.len());
+        tables
+    }
+
+    /// Its boxes and their scores for all classes, if those are tables of their own.
+    pub fn apart(&'a self) -> Option<[Columns<'a>; 2]> {
+        let with_candidates = |value: ValueId, candidates: usize| match *self.graph.shape(value) {
+            [1, first, second] if [first, second].contains(&candidates) => {
+                Some(Columns::along(self, value, first == candidates))
+            }
+            _ => None,
+        };
+        if self.tail.is_some() {
+            let Lists { boxes, scores, .. } = self.boxes_and_scores()?;
+            let boxes = Columns::of(self, boxes)?;
+            let scores = with_candidates(scores, boxes.candidates)?;
+            // The scores that were found may be only one factor of the tail's.
+            return (!self.multiplies_scores(scores.value)).then_some([boxes, scores]);
+        }
+        let values = || self.graph.output_values().iter().copied();
+        let mut tables = values().filter_map(|value| Columns::of(self, value));
+        let boxes = tables.find(|table| table.len() == 4 && !self.is_probability(table.value))?;
+        let mut scores = values().filter(|&value| self.is_probability(value));
+        let scores = scores.find_map(|value| with_candidates(value, boxes.candidates))?;
+        Some([boxes, scores])
     }
 }

@@ -7,9 +7,9 @@
 use graph::Tensor;
 use report::{Result, count};
 
-use super::detection::{Kept, Placement};
 use super::outputs::Extra;
 use super::overlap::{area, iou};
+use super::placement::{Kept, Placement};
 use super::{Detection, Detections, Detector};
 use crate::Comparison;
 use crate::check::Agreement;

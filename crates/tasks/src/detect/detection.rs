@@ -3,12 +3,10 @@
 use serde::Serialize;
 use vision::Region;
 use vision::card::Size;
-use vision::geometry::spans;
 
-use super::outputs::Extra;
-use super::{Detector, InstanceMask};
+use super::InstanceMask;
 use crate::Array;
-use crate::stages::Stages;
+use crate::Stages;
 
 /// One object that a detector found. Coordinates are the picture's, and (0, 0) is its top left corner.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -65,30 +63,6 @@ impl Detection {
     }
 }
 
-/// For each later stage, which detections it ran on, and a row of its answer for each.
-fn later_arrays(all: &[Detection]) -> Vec<Array<'static>> {
-    let mut names: Vec<&str> = all.iter().flat_map(|one| one.stages.iter().map(|(name, _)| name)).collect();
-    names.sort_unstable();
-    names.dedup();
-    let mut arrays = Vec::new();
-    for name in names {
-        let rows = || all.iter().zip(0..).filter_map(|(one, row)| Some((row, one.stages.get(name)?)));
-        let labels = || rows().map(|(_, later)| later.answer().label().unwrap_or(("", f32::NAN)));
-        let count = rows().count();
-        let points = rows().flat_map(|(_, later)| later.points().unwrap_or_default().as_flattened());
-        let embeddings = rows().flat_map(|(_, later)| later.embedding().unwrap_or_default());
-        let own = [
-            Array::integers("rows", rows().map(|(row, _)| row)),
-            Array::texts("labels", labels().map(|(label, _)| label)),
-            Array::table("scores", count, labels().map(|(_, score)| score)),
-            Array::table("keypoints", count, points.copied()),
-            Array::table("embedding", count, embeddings.copied()),
-        ];
-        arrays.extend(own.map(|array| array.within(name)));
-    }
-    arrays
-}
-
 /// The arrays of docs/protocol.md. Those that no detection has numbers for have no columns.
 pub fn arrays(all: &[Detection]) -> Vec<Array<'static>> {
     let runs = || all.iter().map(|one| one.mask.as_ref().map_or(&[][..], InstanceMask::runs));
@@ -105,7 +79,6 @@ pub fn arrays(all: &[Detection]) -> Vec<Array<'static>> {
         Array::integers("run_counts", runs().map(|runs| runs.len() as i64)),
         Array::integers("runs", runs().flatten().flatten().map(|&at| at.into())),
     ]);
-    arrays.extend(later_arrays(all));
     arrays
 }
 
@@ -121,74 +94,4 @@ pub fn corners([x, y, width, height, angle]: [f32; 5]) -> [[f32; 2]; 4] {
 pub fn around(points: &[[f32; 2]]) -> [f32; 4] {
     let start = [f32::INFINITY, f32::INFINITY, f32::NEG_INFINITY, f32::NEG_INFINITY];
     points.iter().fold(start, |[x1, y1, x2, y2], &[x, y]| [x1.min(x), y1.min(y), x2.max(x), y2.max(y)])
-}
-
-/// A candidate that was kept, in the model's pixels.
-pub struct Kept {
-    pub class: usize,
-    pub score: f32,
-    /// Left, top, right and bottom.
-    pub bounds: [f32; 4],
-    /// The numbers of its keypoints, or its angle.
-    pub extras: Vec<f32>,
-}
-
-/// Takes coordinates from the model's input to one picture.
-pub struct Placement {
-    /// The scale and the shift along each axis.
-    pub lines: [[f32; 2]; 2],
-    size: [f32; 2],
-}
-
-impl Placement {
-    pub fn new(detector: &Detector, size: Size) -> Self {
-        let lines = spans(&detector.recipe.input, size).map(|span| span.to_picture());
-        Self { lines, size: [size.width as f32, size.height as f32] }
-    }
-
-    fn place(&self, axis: usize, at: f32) -> f32 {
-        at * self.lines[axis][0] + self.lines[axis][1]
-    }
-
-    fn clipped(&self, axis: usize, at: f32) -> f32 {
-        self.place(axis, at).clamp(0.0, self.size[axis])
-    }
-
-    /// `kept` as a detection, with no mask yet.
-    pub fn detection(&self, detector: &Detector, kept: &Kept) -> Detection {
-        let mut detection = Detection {
-            id: kept.class,
-            label: detector.recipe.labels[kept.class].clone(),
-            score: kept.score,
-            bounds: std::array::from_fn(|at| self.clipped(at % 2, kept.bounds[at])),
-            ..Detection::default()
-        };
-        match detector.outputs.extra {
-            Extra::Keypoints { numbers, .. } => {
-                let point = |own: &[f32]| {
-                    [self.clipped(0, own[0]), self.clipped(1, own[1]), *own.get(2).unwrap_or(&1.0)]
-                };
-                detection.keypoints = kept.extras.chunks_exact(numbers).map(point).collect();
-            }
-            Extra::Angle => {
-                let [x1, y1, x2, y2] = kept.bounds;
-                // A stretch turns each side, and changes its length, by its own amount.
-                let ((sin, cos), [across, down]) =
-                    (kept.extras[0].sin_cos(), self.lines.map(|[scale, _]| scale));
-                let turn = ((down - across) * sin * cos).atan2(across * cos * cos + down * sin * sin);
-                let oriented = [
-                    self.place(0, 0.5 * (x1 + x2)),
-                    self.place(1, 0.5 * (y1 + y2)),
-                    (x2 - x1) * (across * cos).hypot(down * sin),
-                    (y2 - y1) * (across * sin).hypot(down * cos),
-                    kept.extras[0] + turn,
-                ];
-                let bounds = around(&corners(oriented));
-                detection.bounds = std::array::from_fn(|at| bounds[at].clamp(0.0, self.size[at % 2]));
-                detection.oriented = Some(oriented);
-            }
-            Extra::None | Extra::Mask { .. } => {}
-        }
-        detection
-    }
 }

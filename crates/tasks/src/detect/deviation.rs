@@ -3,9 +3,10 @@
 //! Each detection weighs what its score has above a low threshold, so one that just crosses it changes
 //! little. A pair keeps the lesser of its weights, times the likeness of its shapes. All else has changed.
 
+use super::Detections;
 use super::overlap::{area, iou, probiou};
 use super::{Detection, filter};
-use crate::{Deviation, Measure, Prediction};
+use crate::{Answer, Deviation, Measure};
 
 const THRESHOLD: f64 = 0.1;
 /// A keypoint's likeness falls evenly, to nothing at this share of its box's size. That is about the rate at
@@ -20,8 +21,8 @@ pub const MEASURE: Measure = Measure {
     between: |actual, expected| deviation(detections(actual), detections(expected)),
 };
 
-fn detections(answer: &Prediction) -> &[Detection] {
-    &answer.detected().all
+fn detections(answer: &dyn Answer) -> &[Detection] {
+    &answer.own::<Detections>().all
 }
 
 fn weight(detection: &Detection) -> f64 {

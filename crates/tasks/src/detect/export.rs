@@ -9,7 +9,6 @@ use graph::{Binary, Builder, Graph, Node, Op, Unary, ValueId};
 use report::Result;
 use vision::card::Size;
 
-use super::columns::Columns;
 use super::table::Table;
 use crate::evidence::{after_layers, ancestors, only_moves};
 
@@ -124,48 +123,6 @@ impl<'a> Export<'a> {
             _ => false,
         };
         ancestors(self.graph, value).find(|node| !only_moves(self.graph, node) && !quantises(node))
-    }
-
-    /// The tables that may hold both boxes and scores: its outputs, or where a tail was cut off, all that was
-    /// joined in front of that, the latest first.
-    pub fn joined(&'a self) -> Vec<Columns<'a>> {
-        let values: Vec<ValueId> = match self.tail {
-            None => self.graph.output_values().to_vec(),
-            Some(_) => {
-                let decoding = self.decoding(self.graph.output_values()).into_iter();
-                decoding.filter(|node| matches!(node.op, Op::Concat { .. })).map(Node::output).collect()
-            }
-        };
-        let either_way =
-            |value| [false, true].map(|is_by_candidate| Columns::along(self, value, is_by_candidate));
-        let matrices = values.into_iter().filter(|&value| matches!(self.graph.shape(value), [1, _, _]));
-        let mut tables: Vec<Columns> =
-            matrices.flat_map(either_way).filter(|table| table.len() > 4).collect();
-        tables.sort_by_key(|table| table.candidates < table.len());
-        tables
-    }
-
-    /// Its boxes and their scores for all classes, if those are tables of their own.
-    pub fn apart(&'a self) -> Option<[Columns<'a>; 2]> {
-        let with_candidates = |value: ValueId, candidates: usize| match *self.graph.shape(value) {
-            [1, first, second] if [first, second].contains(&candidates) => {
-                Some(Columns::along(self, value, first == candidates))
-            }
-            _ => None,
-        };
-        if self.tail.is_some() {
-            let Lists { boxes, scores, .. } = self.boxes_and_scores()?;
-            let boxes = Columns::of(self, boxes)?;
-            let scores = with_candidates(scores, boxes.candidates)?;
-            // The scores that were found may be only one factor of the tail's.
-            return (!self.multiplies_scores(scores.value)).then_some([boxes, scores]);
-        }
-        let values = || self.graph.output_values().iter().copied();
-        let mut tables = values().filter_map(|value| Columns::of(self, value));
-        let boxes = tables.find(|table| table.len() == 4 && !self.is_probability(table.value))?;
-        let mut scores = values().filter(|&value| self.is_probability(value));
-        let scores = scores.find_map(|value| with_candidates(value, boxes.candidates))?;
-        Some([boxes, scores])
     }
 
     /// Whether two computed values are multiplied after `table`, as an objectness and a class's score are.

@@ -5,8 +5,8 @@ use report::{Result, ensure};
 use vision::card::Size;
 use vision::geometry::spans;
 
-use super::detection::{Kept, Placement};
 use super::outputs::{Extra, Outputs};
+use super::placement::{Kept, Placement};
 use super::select::HIGHEST_SCORE;
 use super::{Detector, InstanceMask};
 use crate::upsample::table_entry;

@@ -9,6 +9,7 @@ mod columns;
 mod compare;
 mod decoder;
 mod detection;
+mod detector;
 mod deviation;
 mod export;
 mod families;
@@ -19,6 +20,7 @@ mod network;
 mod outputs;
 mod overlap;
 mod overlay;
+mod placement;
 mod polygon;
 mod recognise;
 mod reports;
@@ -33,12 +35,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::stages::Stages;
+use crate::Stages;
 use crate::truth::TruthFlag;
-use crate::{Definition, Prediction, Row};
+use crate::{Answer, Definition, Row};
 pub use answer::Detections;
-pub use decoder::Detector;
 pub use detection::{Detection, corners};
+pub use detector::Detector;
 pub use families::Turn;
 pub use filter::{CLASSES, IOU, MAX_DETECTIONS, THRESHOLD, TRACK, classes_named};
 pub use mask::InstanceMask;
@@ -71,8 +73,8 @@ pub static TASK: Definition = Definition {
 const MOST_ROWS: usize = 20;
 
 /// The best score of any of `classes`.
-fn presence(prediction: &Prediction, classes: &[usize]) -> f32 {
-    let best = prediction.detected().all.iter().find(|detection| classes.contains(&detection.id));
+fn presence(answer: &dyn Answer, classes: &[usize]) -> f32 {
+    let best = answer.own::<Detections>().all.iter().find(|detection| classes.contains(&detection.id));
     best.map_or(0.0, |detection| detection.score)
 }
 

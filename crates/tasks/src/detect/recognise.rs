@@ -34,7 +34,7 @@ pub fn adopt(
     if spec.source.output_names().first() == Some(&SCORES) {
         return if named.is_some() { Ok(None) } else { Err(lacks_its_card()) };
     }
-    if named.is_some_and(|family| family.name == text_lines::FAMILY.name) {
+    if named.is_some_and(|family| family.name == super::families::dbnet::FAMILY.name) {
         return ordinary().map(text_lines::adopt).transpose();
     }
     let Some(Network { mut graph, mut notes, tail, was_told_size }) = network::read(spec, options, ordinary)?

@@ -7,12 +7,13 @@ use std::sync::{Mutex, PoisonError};
 use report::Result;
 use serde_json::{Value, json};
 
+use super::Detections;
 use super::detection::corners;
 use super::score::classes::ModelClasses;
 use super::score::coco_file::CocoFile;
 use super::score::is_yolo;
 use super::{Detection, Detector, coco_classes, polygon};
-use crate::Prediction;
+use crate::Answer;
 use crate::files::{Report, ReportKind};
 use crate::truth::Known;
 
@@ -82,7 +83,7 @@ impl Report for Coco {
         vec![self.path.clone()]
     }
 
-    fn add(&self, index: usize, prediction: &Prediction) {
+    fn add(&self, index: usize, answer: &dyn Answer) {
         let result = |detection: &Detection| {
             let ([x1, y1, x2, y2], category) = (detection.bounds, self.categories[detection.id]?);
             let mut result = json!({"image_id": self.images[index], "category_id": category, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": detection.score});
@@ -94,7 +95,7 @@ impl Report for Coco {
             }
             Some(result.to_string())
         };
-        let results = prediction.detected().all.iter().filter_map(result).collect();
+        let results = answer.own::<Detections>().all.iter().filter_map(result).collect();
         self.results.lock().unwrap_or_else(PoisonError::into_inner).insert(index, results);
     }
 
@@ -133,8 +134,8 @@ impl Report for Yolo {
         self.paths.clone()
     }
 
-    fn add(&self, index: usize, prediction: &Prediction) {
-        let answer = prediction.detected();
+    fn add(&self, index: usize, answer: &dyn Answer) {
+        let answer = answer.own::<Detections>();
         let text = answer.all.iter().map(|detection| line(detection, answer.size)).collect();
         self.texts.lock().unwrap_or_else(PoisonError::into_inner).insert(index, text);
     }

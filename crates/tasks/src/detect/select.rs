@@ -4,10 +4,10 @@ use graph::Tensor;
 use report::{Result, error};
 use vision::geometry::{Between, spans};
 
-use super::detection::{Kept, Placement};
 use super::filter::Filter;
 use super::outputs::Extra;
 use super::overlap::{iou, probiou};
+use super::placement::{Kept, Placement};
 use super::{Detection, Detector, InstanceMask};
 use crate::Query;
 

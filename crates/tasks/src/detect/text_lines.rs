@@ -10,24 +10,15 @@ use vision::card::{Anchor, Preset, Size};
 
 use super::Detections;
 use super::detection::{around, corners};
-use super::families::{Family, Rules, in_bgr, labelled, letterboxed};
+use super::families::dbnet::{CANDIDATES, FAMILY};
+use super::families::{in_bgr, labelled, letterboxed};
 use super::outputs::{Extra, Outputs};
 use crate::Comparison;
 use crate::check::Agreement;
 use crate::task::Adopted;
 
-/// No graph tells such a map from a segmenter's, so only `head = "dbnet"` chooses this family.
-pub const FAMILY: Family = Family {
-    name: "dbnet",
-    about: "DBNet's lines of text",
-    rules: Rules { most: CANDIDATES, ..Rules::ranking(0.5) },
-    ..Family::PLAIN
-};
-
 /// The name of the one output. Stored releases hold it.
 const MAP: &str = "text_map";
-/// The most lines in a picture. Past that, the smallest blobs are left out.
-const CANDIDATES: usize = 1000;
 /// A pixel with a higher probability belongs to a blob.
 const IN_BLOB: f32 = 0.3;
 /// A thinner blob is noise.

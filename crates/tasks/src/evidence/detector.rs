@@ -4,7 +4,6 @@ use graph::Port;
 use vision::card::Size;
 
 use super::Evidence;
-use super::shape::proportional;
 
 /// Whether the outputs of a model whose pictures have the size `input` are a detector's.
 pub fn looks_like_a_detector(evidence: &Evidence, input: Size) -> bool {
@@ -89,4 +88,12 @@ fn has_centres_and_sizes(outputs: &[Port], input: Size) -> bool {
     // A segmenter's auxiliary output has the shape of its main one.
     let are_unlike = maps.len() > 2 || maps.iter().any(|map| map.0 != maps[0].0);
     maps.len() == outputs.len() && are_unlike && maps.iter().any(|map| [2, 4].contains(&map.0))
+}
+
+/// Whether a map of `size` could be the input scaled down or up, give or take rounding.
+pub(super) fn proportional(size: Size, input: Size) -> bool {
+    let slack = input.width + input.height;
+    size.width > 1
+        && size.height > 1
+        && (size.width * input.height).abs_diff(size.height * input.width) < slack
 }

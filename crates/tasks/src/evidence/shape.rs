@@ -4,7 +4,7 @@ use graph::{Graph, Op, Port};
 use report::{Result, error};
 use vision::card::{Layout, Size};
 
-use super::detector::looks_like_a_detector;
+use super::detector::{looks_like_a_detector, proportional};
 use super::{Evidence, ancestors, or_raw};
 use crate::Output;
 
@@ -84,14 +84,6 @@ impl OutputShape {
     pub fn plain(self) -> Output {
         Output::new(self.layout, self.depth, self.size)
     }
-}
-
-/// Whether a map of `size` could be the input scaled down or up, give or take rounding.
-pub(super) fn proportional(size: Size, input: Size) -> bool {
-    let slack = input.width + input.height;
-    size.width > 1
-        && size.height > 1
-        && (size.width * input.height).abs_diff(size.height * input.width) < slack
 }
 
 /// The first output as a map, if it is one whose rows have been joined, as Keras does before its softmax.

@@ -85,7 +85,7 @@ impl Labelled<'_> {
             let Ok(answer) = runner.answer(interface, &candidate.input, &picture, &parameters) else {
                 return Ok(0.0);
             };
-            scorer.add(index, &answer)?;
+            scorer.add(index, answer.answer())?;
         }
         let headline = scorer.headline()?;
         // A sample that holds nothing to score has no figure.

@@ -124,7 +124,7 @@ impl Trial<'_, '_> {
             }
             let answer =
                 self.runner.as_mut()?.answer(self.interface, input, &photo.picture(), &parameters).ok()?;
-            let certainty = presence(&answer, classes);
+            let certainty = presence(answer.answer(), classes);
             total += certainty;
             if certainty >= FOUND && !found.contains(&&classes[..]) {
                 found.push(classes);

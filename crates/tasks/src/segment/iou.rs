@@ -7,9 +7,10 @@ use std::sync::{Mutex, PoisonError};
 use report::{Context, Kind, Result, count, ensure, error, table};
 use serde_json::{Value, json};
 
+use super::Segmented;
 use super::{MASK, Mask};
 use crate::truth::{self, Headline, Known, Scorer};
-use crate::{Prediction, Recipe};
+use crate::{Answer, Recipe};
 
 pub struct MeanIou {
     truths: Vec<Option<PathBuf>>,
@@ -35,12 +36,12 @@ impl Scorer for MeanIou {
         self.truths.iter().flatten().cloned().collect()
     }
 
-    fn add(&self, index: usize, prediction: &Prediction) -> Result<Value> {
+    fn add(&self, index: usize, answer: &dyn Answer) -> Result<Value> {
         let truth = self.truths[index].as_ref().ok_or_else(|| {
             error!(Input, "`--truth` has no mask for it")
                 .hint("call its mask NAME.png, NAME.truth.png or NAME.mask.png")
         })?;
-        let overlap = Overlap::measure(prediction.mask().expect("it is a segmenter's"), truth, &self.recipe)?;
+        let overlap = Overlap::measure(&answer.own::<Segmented>().mask, truth, &self.recipe)?;
         self.total.lock().unwrap_or_else(PoisonError::into_inner).add(&overlap);
         Ok(Value::Null)
     }

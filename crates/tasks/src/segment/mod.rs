@@ -60,16 +60,16 @@ pub static TASK: Definition = Definition {
 };
 
 /// The share of the picture that `classes` cover, against the quarter that a photo's subject covers at least.
-fn presence(prediction: &Prediction, classes: &[usize]) -> f32 {
-    let mask = prediction.mask().expect("it is a segmenter's");
+fn presence(answer: &dyn Answer, classes: &[usize]) -> f32 {
+    let mask = &answer.own::<Segmented>().mask;
     let covered = mask.ids().filter(|id| classes.contains(id)).count();
     (4.0 * covered as f32 / mask.ids().count() as f32).min(1.0)
 }
 
 /// The pixels that have changed class. So that a wide background cannot hide the loss of small objects,
 /// a mask counts for at most five times the pixels outside its commonest class.
-fn deviation(actual: &Prediction, expected: &Prediction) -> Deviation {
-    let [actual, expected] = [actual, expected].map(|answer| answer.mask().expect("it is a segmenter's"));
+fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
+    let [actual, expected] = [actual, expected].map(|answer| &answer.own::<Segmented>().mask);
     let mut pixels = vec![0_usize; 1 << 16];
     expected.ids().for_each(|id| pixels[id] += 1);
     let (all, commonest) = (pixels.iter().sum::<usize>(), pixels.iter().max().copied().unwrap_or(0));

@@ -23,8 +23,12 @@ impl Reader {
         // A character near a window's end is cut, and the other window reads it. So two share 2/5 of their steps.
         let gaps = excess.div_ceil(self.steps - 2 * self.steps / 5);
         if gaps >= MOST_WINDOWS {
-            return Err(error!(Input, "a line of {size} takes {} windows, and the limit is {MOST_WINDOWS}", gaps + 1)
-                .hint("cut it into shorter lines"));
+            return Err(error!(
+                Input,
+                "a line of {size} takes {} windows, and the limit is {MOST_WINDOWS}",
+                gaps + 1
+            )
+            .hint("cut it into shorter lines"));
         }
         Ok((length, (0..=gaps).map(|index| index * excess / gaps.max(1)).collect()))
     }
@@ -50,7 +54,9 @@ impl InParts for Reader {
         let input = self.recipe.input.size;
         let step = size.width as f64 / length as f64;
         let scale = [step * self.steps as f64 / input.width as f64, size.height as f64 / input.height as f64];
-        let window = |start: usize| Some(Region { size: input, matrix: Matrix::scaling(scale, [start as f64 * step, 0.0]) });
+        let window = |start: usize| {
+            Some(Region { size: input, matrix: Matrix::scaling(scale, [start as f64 * step, 0.0]) })
+        };
         Ok(starts.into_iter().map(window).collect())
     }
 

@@ -118,7 +118,8 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
 fn is_class_list(file: &Path) -> bool {
     if is_yaml(file) {
         let has_names = |text: String| text.lines().any(|line| line.starts_with("names:"));
-        return file.file_stem() == Some("data".as_ref()) || labels::read_text(file).is_ok_and(has_names);
+        return file.file_stem() == Some("data".as_ref())
+            || vision::text::read_text(file).is_ok_and(has_names);
     }
     let name = file.file_name().unwrap_or_default();
     has_ending(file, &["names"]) || CLASS_LISTS.iter().any(|known| name.eq_ignore_ascii_case(known))
@@ -136,7 +137,7 @@ fn dataset_folder_above(folder: &Path) -> Option<PathBuf> {
 
 impl ClassList {
     fn read(path: &Path) -> Result<Self> {
-        let text = labels::read_text(path)?;
+        let text = vision::text::read_text(path)?;
         let names = if is_yaml(path) && !text.lines().any(|line| line.starts_with("names:")) {
             Err(error!(Input, "it has no `names`").hint("write `names: [cat, dog]`, from class 0 on"))
         } else {

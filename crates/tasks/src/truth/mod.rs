@@ -1,7 +1,6 @@
 //! Scoring answers against known ones: what the tasks' scorers share.
 
 pub mod dataset;
-mod retrieval;
 mod spreadsheet;
 
 use std::collections::{HashMap, HashSet};
@@ -11,10 +10,11 @@ use report::{Result, count, ensure, error, note_once};
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
-use crate::files::TRUTH;
 use crate::parameters::Parameters;
-use crate::{Decoder, Prediction};
-pub(crate) use retrieval::Retrieval;
+use crate::{Answer, Decoder};
+
+/// The ending of a known answer that lies beside its picture.
+pub const TRUTH: &str = ".truth";
 
 /// No picture's name and answer take more bytes than this.
 const LONGEST_LINE: usize = 4096;
@@ -84,7 +84,7 @@ pub trait Scorer: Send + Sync {
     fn sources(&self) -> Vec<PathBuf>;
 
     /// Scores the answer for picture `index`, and gives any keys to add to its JSON.
-    fn add(&self, index: usize, prediction: &Prediction) -> Result<Value>;
+    fn add(&self, index: usize, answer: &dyn Answer) -> Result<Value>;
 
     /// The scores, as JSON and as text.
     fn summary(&self) -> Result<(Value, String)>;
@@ -156,7 +156,7 @@ pub fn in_lines<T: Clone + PartialEq>(
     [what, form]: [&str; 2],
     parse: impl Fn(&str) -> Option<T>,
 ) -> Result<Vec<Option<T>>> {
-    let text = composed(&vision::labels::read_text(path)?);
+    let text = composed(&vision::text::read_text(path)?);
     let in_file = |error: report::Error| error.within(format!("cannot use `{}`", path.display()));
     let rows = match spreadsheet::rows(&text, pictures, what, &parse).map_err(in_file)? {
         Some(rows) => rows,

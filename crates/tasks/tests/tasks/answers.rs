@@ -1,8 +1,10 @@
 //! From a model's output to masks, overlays and ranked classes.
 
-use jdeploy_tasks::Recipe;
+use graph::Tensor;
 use jdeploy_tasks::classify::top;
+use jdeploy_tasks::parameters::Parameters;
 use jdeploy_tasks::segment::{Mask, overlay};
+use jdeploy_tasks::{Query, Recipe};
 use report::Result;
 use vision::Picture;
 use vision::card::Size;
@@ -78,7 +80,10 @@ fn one_channel_is_a_threshold_or_an_id() {
     );
     let two = recipe(&[1, 1, 2, 2], "scores = 'ids'\nlabels = ['a', 'b']");
     refused(mask(&two, &[0.0, 0.0, 0.0, 2.0], 2, 2), "gave class 2, but 2 are known");
-    refused(mask(&two, &[0.0, f32::NAN, 0.0, 0.0], 2, 2), "NaN");
+    let model = Folder::shaped(&[1, 3, 2, 2], &[1, 1, 2, 2]).load("scores = 'ids'").unwrap();
+    let spoilt = vec![Tensor::new([1, 1, 2, 2], vec![0.0, f32::NAN, 0.0, 0.0])];
+    let query = Query { size: Size { width: 2, height: 2 }, parameters: &Parameters::default() };
+    refused(model.interface.decode(spoilt, query, None), "NaN");
 }
 
 #[test]

@@ -74,10 +74,11 @@ fn a_written_card_gives_the_same_recipe() {
         ),
     ] {
         let folder = Folder::shaped(input, output);
-        let mut recipe = folder.load(flags).unwrap().recipe();
+        let model = folder.load(flags).unwrap();
+        let mut recipe = model.recipe();
         recipe.guessed = false;
         assert_eq!(
-            folder.carded(&Card::text("m.onnx", &recipe.settings()).unwrap()).unwrap().recipe(),
+            folder.carded(&Card::text("m.onnx", &model.interface.settings()).unwrap()).unwrap().recipe(),
             recipe
         );
     }

@@ -159,7 +159,7 @@ fn a_copy_of_a_scorers_sources_has_the_same_headline() {
         let path = root.join("valid/images/a.png");
         let known = [Known { path, relative: "a.png".into(), output_name: "a".into(), output_folder: None }];
         let scorer = model().interface.scorer(&root.join("valid/labels"), &known, &parameters).unwrap();
-        scorer.add(0, &prediction).unwrap();
+        scorer.add(0, prediction.answer()).unwrap();
         (scorer.headline().unwrap(), scorer.sources())
     };
     let [original, copy] = [(); 2].map(|()| tempfile::tempdir().unwrap());

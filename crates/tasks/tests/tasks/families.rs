@@ -269,6 +269,22 @@ fn yunet(m: &mut Made) -> Outputs {
     unnamed(STRIDES.iter().flat_map(level).collect())
 }
 
+/// Each cell has two anchors, and the second finds the face. Distances count from the cell's corner.
+fn scrfd(m: &mut Made) -> Outputs {
+    let level = |&stride: &usize| {
+        let logits = m.table(&[stride], &[NOT, SURE], 0);
+        let scores = m.sigmoid(logits);
+        let sides = m.table(&[stride], &[[9.0; 4], [1.5, 0.5, 2.5, 1.5]].concat(), 8);
+        let points = m.table(&[stride], &[[9.0; 10], [0.5; 10]].concat(), 20);
+        [scores, sides, points].map(|table| {
+            let by_cell = m.turned(table);
+            let shape = m.b.shape(by_cell).to_vec();
+            m.b.reshape(by_cell, [2 * shape[1], shape[2] / 2]).unwrap()
+        })
+    };
+    unnamed(STRIDES.iter().flat_map(level).collect())
+}
+
 fn ssd(m: &mut Made, strides: &[usize], corners: [f32; 4]) -> Outputs {
     let logits = m.table(strides, &m.logits(&[0.0], &[]), 1);
     let corners = m.table(strides, &corners.map(f32::ln), 4);
@@ -353,7 +369,7 @@ const PLAIN: &str = "preset = 'unit'\nresample = 'nearest'";
 #[test]
 fn each_family_is_recognised_and_decoded_at_any_size_and_class_count() {
     type Make = fn(&mut Made) -> Outputs;
-    let families: [(&str, Make); 20] = [
+    let families: [(&str, Make); 21] = [
         ("ultralytics", |m| unnamed(vec![ultralytics(m, false, None)])),
         ("ultralytics", |m| unnamed(vec![ultralytics(m, true, None)])),
         ("ultralytics", segmenting),
@@ -377,6 +393,7 @@ fn each_family_is_recognised_and_decoded_at_any_size_and_class_count() {
         }),
         ("rf-detr", |m| sigmoid_detr(m, true, ["labels", "dets"])),
         ("detectnet", detectnet),
+        ("scrfd", scrfd),
     ];
     for (index, (head, outputs)) in families.into_iter().enumerate() {
         for (size, classes, shuffled) in [
@@ -386,7 +403,7 @@ fn each_family_is_recognised_and_decoded_at_any_size_and_class_count() {
             ([128, 128], 4, false),
             ([192, 128], 32, true),
         ] {
-            let classes = if head == "yunet" { 1 } else { classes };
+            let classes = if ["yunet", "scrfd"].contains(&head) { 1 } else { classes };
             let place = format!("{head} ({index}) at {size:?} with {classes} classes");
             let model = make(size, classes, shuffled, outputs)
                 .load(PLAIN)
@@ -404,7 +421,7 @@ fn each_family_is_recognised_and_decoded_at_any_size_and_class_count() {
             match index {
                 2 => assert!(mask.as_ref().unwrap().area().abs_diff(128 * 64) < 200, "{place}"),
                 3 => assert_eq!(keypoints, &[[60.0, 62.0, 1.0], [140.0, 100.0, 1.0]], "{place}"),
-                10 => assert_eq!(keypoints, &[[112.0, 80.0, 1.0]; 5], "{place}"),
+                10 | 20 => assert_eq!(keypoints, &[[112.0, 80.0, 1.0]; 5], "{place}"),
                 _ => assert!(mask.is_none() && keypoints.is_empty(), "{place}"),
             }
         }

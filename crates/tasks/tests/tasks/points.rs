@@ -24,7 +24,12 @@ fn points(outputs: &[Tensor], keys: &str) -> Result<Vec<[f32; 3]>> {
     }
     let query = Query { size: Size { width: 160, height: 80 }, parameters: &Parameters::default() };
     let answer = interface.decode(outputs.to_vec(), query, None)?;
-    Ok(answer.points().unwrap().iter().map(|point| point.map(|number| (100.0 * number).round() / 100.0)).collect())
+    Ok(answer
+        .points()
+        .unwrap()
+        .iter()
+        .map(|point| point.map(|number| (100.0 * number).round() / 100.0))
+        .collect())
 }
 
 #[test]
@@ -39,7 +44,10 @@ fn regressed_points_are_read_in_the_form_and_units_that_are_stated() {
         assert_eq!(points(&row(numbers), keys).unwrap(), [[40.0, 60.0, score]], "{keys}");
     }
     let with_presence = [Tensor::new([1, 3], vec![4.0, 6.0, -2.0]), Tensor::new([1, 1], vec![-2.0])];
-    assert_eq!(points(&with_presence, "points = 'xyz'\npoint_units = 'pixels'").unwrap(), [[40.0, 60.0, 0.12]]);
+    assert_eq!(
+        points(&with_presence, "points = 'xyz'\npoint_units = 'pixels'").unwrap(),
+        [[40.0, 60.0, 0.12]]
+    );
     refused(points(&row(&[0.5; 6]), ""), "nothing shows how the model's numbers make points");
     refused(points(&row(&[0.5; 5]), "points = 'xy'"), "holds no points as `xy`");
 }

@@ -79,7 +79,7 @@ fn settings_outrank_the_evidence() {
     assert_eq!(task(&map(|_, x| Ok(x)), "labels = ['road']"), "segment");
     refused(relu.load("task = 'classify'"), "no row of classes");
     refused(relu.load("task = 'embed'"), "no vector");
-    refused(relu.load("task = 'dept'"), "classify, segment, detect, depth, embed, raw");
+    refused(relu.load("task = 'dept'"), "classify, segment, detect, depth, embed, text, points, raw");
     refused(row(4, |_, x| Ok(x)).load("task = 'depth'"), "a map of one channel");
 }
 

@@ -21,7 +21,10 @@ fn read(model: &Model) -> (String, f32) {
     let black = Picture::new(28, 8, vec![0; 28 * 8 * 3]).unwrap();
     let inputs = model.interface.tensors(black.frame()).unwrap();
     let outputs = Cpu::new(model.network.graph().unwrap()).unwrap().infer(inputs).unwrap();
-    let answer = model.interface.decode(outputs, Query { size: black.size(), parameters: &Parameters::default() }, None).unwrap();
+    let answer = model
+        .interface
+        .decode(outputs, Query { size: black.size(), parameters: &Parameters::default() }, None)
+        .unwrap();
     let line = answer.text().unwrap();
     (line.text.clone(), (1000.0 * line.score).round())
 }
@@ -38,7 +41,11 @@ fn the_blank_is_first_or_last_the_axes_are_in_either_order_and_the_alphabet_may_
                 folder.write("abc.txt", alphabet);
                 let card = format!("task = 'text'\npreset = 'unit'\nalphabet = 'abc.txt'\nblank = '{blank}'");
                 // A logit of 3 among three of 0.
-                assert_eq!(read(&folder.carded(&card).unwrap()), ("aa皖 ".into(), 870.0), "{shape:?} {alphabet:?}");
+                assert_eq!(
+                    read(&folder.carded(&card).unwrap()),
+                    ("aa皖 ".into(), 870.0),
+                    "{shape:?} {alphabet:?}"
+                );
             }
         }
     }
@@ -51,5 +58,8 @@ fn an_alphabet_that_fits_no_output_is_refused_and_an_unknown_blank_is_a_question
     refused(card(""), "needs its alphabet");
     refused(card(&format!("alphabet = {:?}", ["a"; 9])), "no output has a class for each");
     let open = card("alphabet = ['a', 'b', 'c']").unwrap().interface.open;
-    assert_eq!(open[0].choices.iter().map(|choice| &*choice.flags).collect::<Vec<_>>(), ["--blank first", "--blank last"]);
+    assert_eq!(
+        open[0].choices.iter().map(|choice| &*choice.flags).collect::<Vec<_>>(),
+        ["--blank first", "--blank last"]
+    );
 }

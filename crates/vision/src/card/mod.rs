@@ -404,7 +404,7 @@ fn wrong(cause: toml::de::Error) -> report::Error {
 impl Card {
     /// Reads the card at `path`.
     pub fn open(path: &Path) -> Result<Self> {
-        let text = crate::labels::read_text(path)?;
+        let text = crate::text::read_text(path)?;
         Self::parse(&text).map_err(|error| error.within(format!("cannot read the card `{}`", path.display())))
     }
 
@@ -442,7 +442,7 @@ impl Card {
 
     /// Adds the keys of `settings`, which it must lack, to the card at `path`. Makes the card if there is none.
     pub fn extend(path: &Path, settings: &Settings) -> Result<()> {
-        let old = if path.exists() { crate::labels::read_text(path)? } else { String::new() };
+        let old = if path.exists() { crate::text::read_text(path)? } else { String::new() };
         // A key that followed a `[[download]]` would belong to that.
         let text = to_toml(settings)? + &old;
         let mut partial = tempfile::Builder::new()

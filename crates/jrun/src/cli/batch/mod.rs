@@ -4,12 +4,11 @@ pub mod lanes;
 pub mod names;
 
 use pipeline::PipelineInterface;
+use report::interrupt;
 use report::{Counter, Result, count, note};
 use tasks::Input;
 use tasks::folder::PictureFile;
 use vision::Picture;
-
-use crate::cli::interrupt;
 
 /// Decodes each input, gives it to `infer` on this thread, then to `finish`, and
 /// shows the results in order. An input that fails is named and the rest go on. Gives whether all went well.

@@ -5,8 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
+use board::protocol::{Envelope, Event, Order, STAGE};
+use release::inventory::Deployed;
 use release::manifest::RUNNER;
-use release::protocol::{Deployed, Envelope, Event, Order, STAGE};
 use release::store::{Hashes, Store};
 use report::{Context, Kind, Result, error};
 
@@ -14,8 +15,8 @@ use super::install::{self, Installer};
 use super::{full, self_test, service};
 use crate::open::child::Launcher;
 use crate::open::model::Origin;
+use crate::open::order::TrialOrder;
 use crate::open::survey;
-use crate::open::trial::TrialOrder;
 use crate::watch;
 
 /// A link that dies without a word would otherwise hold the store's lock for hours.
@@ -157,7 +158,10 @@ fn carry_out(order: Order) -> Event {
         Order::StartService { name, flags, keeps, timeout } => {
             change(&store, name, seconds(timeout), |change| {
                 let last = service::last_flags(&store, change.name);
-                let flags = flags.map_or_else(|| Ok(last.clone()), |given| keeps.merge(&last, &given))?;
+                let flags = flags.map_or_else(
+                    || Ok(last.clone()),
+                    |given| board::serve_flags::ServeFlags::merge(keeps, &last, &given),
+                )?;
                 change.make(Some(&flags), false).map(drop)
             })
         }

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use board::protocol::Event;
 use pipeline::{Request, View};
-use release::protocol::Event;
 use release::store::{Release, Store};
 use release::succession::Score;
 use report::{Context, Kind, Result};
@@ -15,7 +15,7 @@ use vision::Picture;
 
 use crate::Session;
 use crate::open::model::Origin;
-use crate::open::{self, OpenOptions, child};
+use crate::open::{OpenOptions, child};
 
 /// What the child is to do. Each names the type of its answer.
 #[derive(Serialize, Deserialize)]
@@ -48,7 +48,8 @@ fn carry_out(order: &str, folder: &Path, session: &mut Option<Session>) -> Resul
     let order = serde_json::from_str(order).context(Kind::Input, "the order is damaged")?;
     let release = Release::open(folder)?;
     let origin = Origin::Release(Box::new(release.clone()));
-    let opened = open::open(&Store::locate()?, &origin, &OpenOptions::default(), &|event| _ = event.send())?;
+    let opened =
+        Session::open(&Store::locate()?, &origin, &OpenOptions::default(), &|event| _ = event.send())?;
     let session = session.insert(opened);
     Ok(match order {
         Assessment::Score { pictures, truth } => json!(score(session, &pictures, &truth)?),
@@ -69,7 +70,7 @@ fn score(session: &mut Session, pictures: &Path, truth: &Path) -> Result<Score> 
         let scored = Picture::open(&known.path, true).and_then(|(picture, _)| {
             scorer.add(
                 index,
-                &session.answer(Request::new(session.input(picture.frame())?, &parameters, view))?,
+                session.answer(Request::new(session.input(picture.frame())?, &parameters, view))?.answer(),
             )
         });
         scored.map_err(|error| error.within(format!("`{}`", known.relative.display())))?;

@@ -4,14 +4,17 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use board::Libraries;
+use board::choice;
+use board::protocol::{Event, Installed};
 use cuda::cache;
-use release::choice;
+use release::Manifest;
+use release::inventory::Inventory;
+use release::manifest::Wanted;
 use release::manifest::{Batch, CheckFiles, RUNNER, StageFiles, StageRecord, Verdict};
-use release::protocol::{Event, Installed, Inventory, Wanted};
 use release::provenance::Provenance;
 use release::store::{Locked, Release, Store};
 use release::succession::Terms;
-use release::{Libraries, Manifest};
 use report::{Error, Result, bytes, ensure, error, shell_word};
 use targets::System;
 use tasks::Task;
@@ -20,8 +23,8 @@ use super::service;
 use super::succession::Succession;
 use crate::open::child::Launcher;
 use crate::open::contest::Contest;
+use crate::open::order::TrialOrder;
 use crate::open::survey;
-use crate::open::trial::TrialOrder;
 
 /// What an installation works with.
 pub struct Installer<'a> {

@@ -1,11 +1,11 @@
 //! `jrun probe`: really loads one of NVIDIA's libraries, as a child of the survey.
 
+use board::protocol::Event;
+use board::{Found, Libraries};
 use nvidia::cudnn::Cudnn;
 use nvidia::driver::Driver;
 use nvidia::nvrtc::Nvrtc;
 use nvidia::tensorrt::TensorRt;
-use release::protocol::Event;
-use release::{Found, Libraries};
 use report::{Result, bail};
 use targets::Library;
 

@@ -2,18 +2,19 @@
 
 use std::path::Path;
 
+use board::health::{check, failure};
+use board::protocol::Event;
+use board::{Libraries, choice};
 use engine::Backend;
-use release::health::{check, failure};
-use release::protocol::Event;
+use release::Request;
 use release::store::Store;
-use release::{Libraries, Request, choice};
 use report::Result;
 use targets::{Check, Status, System};
 
 use crate::open::child::Launcher;
 use crate::open::contest::Contest;
 use crate::open::model::{Origin, ReadModel};
-use crate::open::trial::TrialOrder;
+use crate::open::order::TrialOrder;
 
 /// The order for each stage of the model at `origin`, with the stage's name if it is a pipeline's.
 fn orders(origin: &Origin, order: &TrialOrder) -> Result<Vec<(Option<String>, TrialOrder)>> {

@@ -3,8 +3,8 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use board::protocol::{Event, Phase};
 use release::manifest::CARD;
-use release::protocol::{Event, Phase};
 use release::store::{Locked, Release};
 use release::succession::{Outline, Score, Terms, needs_replace};
 use report::{Result, error};

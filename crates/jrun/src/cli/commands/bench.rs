@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use board::choice;
 use clap::Args;
 use engine::{Backend, LayerTiming, Precision, Timing, Work, timed};
 use pipeline::{Pipeline, Stream};
+use release::Request;
 use release::store::Store;
-use release::{Request, choice};
 use report::{Context, Result, note, say, table};
 use serde::{Deserialize, Serialize};
 use tasks::files::OVERLAY;

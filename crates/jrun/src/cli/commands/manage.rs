@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use release::protocol::Deployed;
+use release::inventory::Deployed;
 use release::store::{Hashes, Store};
 use release::succession::Terms;
 use report::{Progress, Result, say};
@@ -41,7 +41,7 @@ pub struct Install {
 impl Install {
     pub fn run(self, json: bool) -> Result<bool> {
         let (tar, progress) = (BufReader::new(fs_err::File::open(&self.bundle)?), Progress::new(""));
-        let show = |event: release::protocol::Event| {
+        let show = |event: board::protocol::Event| {
             event.show(&progress);
             true
         };

@@ -17,9 +17,9 @@ use vision::catalog;
 
 use crate::Session;
 use crate::cli::output::identity;
+use crate::open::OpenOptions;
 use crate::open::child::library_environment;
 use crate::open::model::Origin;
-use crate::open::{self, OpenOptions};
 
 /// Names the release that a `jrun` handed over to, so that a push meanwhile changes nothing.
 pub const HANDED_OVER: &str = "JRUN_HANDED_OVER";
@@ -100,7 +100,7 @@ impl ModelFlags {
     pub(crate) fn load(&self, store: &Store, origin: &Origin) -> Result<Session> {
         self.options.timeout.into_iter().for_each(crate::watch::arm);
         let progress = Progress::new("");
-        open::open(store, origin, &self.options, &|event| event.show(&progress))
+        Session::open(store, origin, &self.options, &|event| event.show(&progress))
     }
 }
 

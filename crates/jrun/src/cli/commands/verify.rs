@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use board::health::{FullFlags, Report};
+use board::protocol::Event;
 use clap::Args;
 use release::Folders;
-use release::health::{FullFlags, Report};
-use release::protocol::Event;
 use release::store::Store;
 use report::{Progress, Result, say};
 use vision::Settings;
@@ -14,8 +14,8 @@ use vision::Settings;
 use crate::cli::board::{full, install, self_test};
 use crate::open::child::Launcher;
 use crate::open::model::{Origin, ReadModel, Reading};
+use crate::open::order::TrialOrder;
 use crate::open::survey;
-use crate::open::trial::TrialOrder;
 
 #[derive(Args)]
 pub struct Verify {

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use graph::{Element, Port, npy};
 use pipeline::{StageInterface, Stream};
+use report::locked;
 use report::{Error, Result, error};
 use rustix::io::retry_on_intr;
 use rustix::net::{RecvFlags, recv};
@@ -20,7 +21,6 @@ use super::request::{Predict, Progress, Request};
 use crate::cli::held::Held;
 use crate::cli::stamp::merged;
 use crate::cli::worker::{InputOwner, Question, Worker};
-use crate::locked;
 
 const LONGEST_REQUEST: usize = 1 << 14;
 
@@ -96,7 +96,9 @@ impl Client {
             json!({"warning": format!("an earlier release answers, since the live one does not load: {}", refused.reason)})
         });
         match request {
-            Request::Describe => self.connection.publish(&worker, description(&worker), Vec::new(), Contents::default()),
+            Request::Describe => {
+                self.connection.publish(&worker, description(&worker), Vec::new(), Contents::default())
+            }
             Request::Reserve(size) => {
                 *self.connection.memory() = Memory::new(size)?;
                 Ok("ok".to_owned())

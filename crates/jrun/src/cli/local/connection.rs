@@ -4,7 +4,7 @@ use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nvidia::SharedMemory;
 use report::{Result, error};
@@ -17,8 +17,10 @@ use tasks::Array;
 use super::memory::Memory;
 use super::reply::Contents;
 use super::request::{MEMORIES, Progress};
-use super::socket::PATIENCE;
 use crate::cli::worker::Worker;
+
+/// How long a client may leave its replies unread, and how long calls get when the socket closes.
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Connection {
     socket: Arc<OwnedFd>,

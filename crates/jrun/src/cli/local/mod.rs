@@ -16,16 +16,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use board::protocol::{Event, Phase};
 use clap::Args;
 use release::manifest::RUNNER;
-use release::protocol::{Event, Phase};
 use release::store::{Release, Store};
+use report::interrupt;
 use report::{Context, Error, Kind, Result, error, note};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::cli::commands::HANDED_OVER;
 use crate::cli::held::Held;
-use crate::cli::interrupt;
 use crate::cli::worker::Worker;
 use crate::open::OpenOptions;
 use crate::open::child::library_environment;

@@ -36,17 +36,14 @@ impl<'a> Contents<'a> {
     ///
     /// Each stage's reply lies in the shared memory, since those for hundreds of crops would not fit one message.
     pub fn add_stages(&mut self, prediction: &'a Prediction) -> Vec<Array<'a>> {
-        let (mut arrays, groups) = match prediction.stages() {
-            Some(stages) => (Vec::new(), vec![(stages, WHOLE_FRAME)]),
-            None => {
-                let detections = prediction.detections().unwrap_or_default();
-                (prediction.arrays(), detections.iter().map(|one| &one.stages).zip(0..).collect())
-            }
-        };
+        let mut arrays = prediction.arrays();
+        let of_frame = prediction.stages().map(|stages| (stages, WHOLE_FRAME));
+        let of_detections =
+            prediction.detections().unwrap_or_default().iter().map(|one| &one.stages).zip(0..);
         let mut names = Vec::new();
         let mut rows = Vec::new();
         let mut replies = Vec::new();
-        for (stages, row) in groups {
+        for (stages, row) in of_frame.into_iter().chain(of_detections) {
             for (name, answer) in stages.iter() {
                 names.push(name);
                 rows.push(row);

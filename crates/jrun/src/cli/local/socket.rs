@@ -14,6 +14,7 @@ use rustix::net::{
 };
 
 use super::client;
+use super::connection::PATIENCE;
 use super::request::VERSION;
 use crate::cli::held::Held;
 use crate::cli::output::identity;
@@ -22,8 +23,6 @@ const NAME: &str = "socket";
 const MOST_CLIENTS: usize = 256;
 /// How long [`Socket::admit`] waits.
 pub const TICK: Duration = Duration::from_millis(100);
-/// How long a client may leave its replies unread, and how long calls get when the socket closes.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Makes `folder`, for this user alone, and opens the file `name` in it.
 pub fn private_file(folder: &Path, name: &str) -> Result<File> {

@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use hyper::body::Bytes;
+use report::locked;
 use tokio::task::AbortHandle;
-
-use crate::locked;
 
 const MOST_CONNECTIONS: usize = 256;
 /// An upload or a download that has taken this long gives way to others when the memory for them runs out.

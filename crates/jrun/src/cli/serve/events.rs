@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
+use report::interrupt;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::broadcast::{Receiver, Sender};
 use tokio::time::timeout;
 
 use super::clients::Client;
 use super::reply::Response;
-use crate::cli::interrupt;
 
 /// How many events a subscriber may be behind before it misses some. No source waits for one.
 const BACKLOG: usize = 128;

@@ -7,8 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use media::source::Source;
+use media::stream::feed::{Feed, FeedOptions, Frame};
 use pipeline::Stream;
 use release::service::SourceHealth;
+use report::interrupt;
+use report::locked;
 use report::{Kind, Result, error, note};
 use serde_json::{Value, json};
 use tasks::{Input, Moment, Prediction, Sample};
@@ -17,12 +21,8 @@ use vision::Picture;
 
 use super::App;
 use super::answers::view;
-use crate::cli::interrupt;
 use crate::cli::stamp::Stamp;
-use crate::cli::stream::feed::{Feed, FeedOptions, Frame};
-use crate::cli::stream::source::Source;
 use crate::cli::worker::Question;
-use crate::locked;
 
 /// The pause before a source that failed is opened again.
 const RETRY: Duration = Duration::from_secs(2);

@@ -22,12 +22,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use board::serve_flags::{Limits, ServeFlags};
 use clap::Args;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::server::graceful::GracefulShutdown;
-use release::serve_flags::{Limits, ServeFlags};
+use media::stream::feed::FeedOptions;
+use media::stream::format::Pixels;
 use release::store::{Release, Store};
+use report::interrupt;
 use report::{Result, error, note, say};
 use serde_json::json;
 use tasks::TrackNumbers;
@@ -38,10 +41,7 @@ use tokio::time::{sleep, timeout};
 use crate::cli::batch::lanes;
 use crate::cli::commands::{HANDED_OVER, ModelFlags};
 use crate::cli::held::Held;
-use crate::cli::interrupt;
 use crate::cli::local::Claim;
-use crate::cli::stream::feed::FeedOptions;
-use crate::cli::stream::source::Pixels;
 use crate::cli::worker::Worker;
 use crate::open::OpenOptions;
 use crate::open::child::library_environment;
@@ -50,6 +50,7 @@ use clients::{Client, Clients};
 use events::Events;
 use live::Live;
 use metrics::Metrics;
+
 pub use reload::rehearsal;
 
 const TICK: Duration = Duration::from_millis(100);

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use board::protocol::{Event, Phase};
 use release::Folders;
-use release::protocol::{Event, Phase};
 use release::store::{Release, Store};
 use report::{Context, Error, Kind, Result, note};
 

@@ -10,6 +10,7 @@ use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::routing::{MethodRouter, get, post};
 use hyper::{HeaderMap, Method, StatusCode};
 use release::service::SourceHealth;
+use report::locked;
 use report::{Result, error};
 use serde_json::json;
 use tasks::Task;
@@ -21,7 +22,6 @@ use super::answers::{self, Form, Order};
 use super::live::Live;
 use super::reply::{self, Refusal, Response};
 use super::request::{Caller, listed, number, pairs, upload};
-use crate::locked;
 
 /// How long `/live` waits for a new frame.
 const LONG_POLL: Duration = Duration::from_secs(5);

@@ -1,6 +1,7 @@
 //! The families of detectors. Each knows its exports, their preprocessing, and how they pick detections.
 
 mod blazeface;
+pub(super) mod dbnet;
 mod decoded;
 mod detectnet;
 mod detr;
@@ -47,7 +48,7 @@ pub const FAMILIES: &[&Family] = &[
     &detr::ROBOFLOW,
     &detr::ULTRALYTICS,
     &detectnet::FAMILY,
-    &super::text_lines::FAMILY,
+    &dbnet::FAMILY,
 ];
 
 /// Detectors that are read alike.

@@ -161,7 +161,7 @@ impl CocoFile {
     pub fn open(path: &Path, pictures: &[Known]) -> Result<Self> {
         let within =
             |error: report::Error| error.within(format!("cannot read `{}` as COCO's JSON", path.display()));
-        let text = vision::labels::decode_text(&report::read_file(path, "a file of known objects", 2 << 30)?)
+        let text = vision::text::decode_text(&report::read_file(path, "a file of known objects", 2 << 30)?)
             .map_err(|error| error.within(format!("cannot read `{}`", path.display())))?;
         let mut file: File = serde_json::from_str(&text).map_err(|cause| {
             within(

@@ -16,9 +16,10 @@ use report::{Result, count, ensure, error, note_once, table};
 use serde_json::{Value, json};
 use vision::card::Size;
 
+use super::Detections;
 use super::outputs::Extra;
 use super::{Detector, InstanceMask};
-use crate::Prediction;
+use crate::Answer;
 use crate::parameters::Parameters;
 use crate::truth::{Headline, Known, Scorer, dataset, some_of};
 use classes::{Category, Ground, ModelClasses, Pairing};
@@ -168,8 +169,8 @@ impl Scorer for MeanAp {
         Ok(Headline::higher("mAP", &self.summary()?.0["map"]))
     }
 
-    fn add(&self, index: usize, prediction: &Prediction) -> Result<Value> {
-        let answer = prediction.detected();
+    fn add(&self, index: usize, answer: &dyn Answer) -> Result<Value> {
+        let answer = answer.own::<Detections>();
         let objects = self.objects(index, Size { width: answer.size[0], height: answer.size[1] })?;
         let extra = match self.extra {
             Extra::Mask { .. } => Some(Measure::Masks),

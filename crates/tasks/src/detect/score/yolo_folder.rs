@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use report::{Error, Result, error};
 use vision::card::Size;
-use vision::labels::read_text;
+use vision::text::read_text;
 use yaml_rust2::Yaml;
 
 use super::classes::Category;

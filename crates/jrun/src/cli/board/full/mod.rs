@@ -11,21 +11,23 @@ use std::path::Path;
 use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
+use board::Libraries;
+use board::choice::{self, Choice};
+use board::health::{check, failure};
+use board::protocol::{Event, Phase};
 use cuda::{Transfer, Tuning};
 use engine::{Backend, Precision};
-use release::choice::{self, Choice};
-use release::health::{check, failure};
-use release::protocol::{Event, Phase};
+use media::source::Tool;
+use release::Request;
 use release::store::Store;
-use release::{Libraries, Request};
+use report::locked;
 use report::{Context, Error, Result, count, error, word};
 use serde::{Deserialize, Serialize};
 use targets::{Check, Status, System};
 
-use crate::cli::stream::source::Tool;
-use crate::locked;
 use crate::open::child::{self, Launcher};
-use crate::open::trial::{self, TrialOrder};
+use crate::open::order::TrialOrder;
+use crate::open::trial;
 
 /// One part of the test.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -114,9 +116,7 @@ impl Test<'_> {
             let absent = || format!("`{}` is not installed", tool.program());
             (
                 format!("video-{}", word(tool)),
-                crate::cli::stream::tools::is_installed(tool)
-                    .then_some(Exercise::Video(tool))
-                    .ok_or_else(absent),
+                media::stream::tools::is_installed(tool).then_some(Exercise::Video(tool)).ok_or_else(absent),
             )
         };
         let mut plan = vec![video(Tool::Gstreamer), video(Tool::Ffmpeg)];
@@ -216,7 +216,7 @@ pub fn work(exercise: &str) -> bool {
                 Ok(verdict.checks.iter().map(ToString::to_string).collect())
             }
             Exercise::Operators(order, family) => operators::check(&order, &family, &mut open),
-            Exercise::Video(tool) => crate::cli::stream::self_test::round_trip(tool, Store::locate()?.root()),
+            Exercise::Video(tool) => media::stream::self_test::round_trip(tool, Store::locate()?.root()),
         };
     Event::done(run()).send()
 }

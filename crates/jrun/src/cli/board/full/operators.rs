@@ -3,6 +3,7 @@
 //! Inputs are numbers that fp16 holds exactly, and a discontinuous operator reads only those, so
 //! each graph is fair in both precisions.
 
+use board::protocol::Event;
 use cuda::Runtime;
 use engine::{Network, Precision};
 use graph::{
@@ -10,14 +11,13 @@ use graph::{
     ValueId, Window, reference, rewrite,
 };
 use pipeline::Stage;
-use release::protocol::Event;
 use release::store::Store;
 use report::{Result, count, ensure, error};
 use tasks::check::relative_error;
 
 use crate::open::engines::Engines;
 use crate::open::model::ReadModel;
-use crate::open::trial::TrialOrder;
+use crate::open::order::TrialOrder;
 
 type Family = fn(&mut Case) -> Result<()>;
 

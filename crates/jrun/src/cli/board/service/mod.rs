@@ -5,8 +5,8 @@ mod unit;
 
 use std::time::{Duration, Instant};
 
-use release::protocol::Event;
-use release::serve_flags::ServeFlags;
+use board::protocol::Event;
+use board::serve_flags::ServeFlags;
 use release::service::{Service, State, settings_id};
 use release::store::{Locked, Release, Store};
 use report::{Error, Result, error};

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use release::serve_flags::ServeFlags;
+use board::serve_flags::ServeFlags;
+use media::secret;
+use media::source::Source;
 use release::service::unit_name;
 use release::store::Store;
 use report::{Result, error, shell_word};
-use vision::secret;
-use vision::source::Source;
 
 /// The key that holds the user's flags as JSON. systemd passes over keys that start so.
 const FLAGS: &str = "X-JrunFlags=";

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use media::source::{Capture, Source};
+use media::stream::feed::FeedOptions;
+use media::stream::format::Pixels;
 use report::{Result, ensure, error, note};
 use tasks::folder::{self, PictureFile};
 
 use crate::cli::commands::at_least_one;
-use crate::cli::stream::feed::FeedOptions;
-use crate::cli::stream::source::{Capture, Pixels, Source};
 
 /// What to read.
 #[derive(Args)]

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Subcommand, value_parser};
 use graph::npy;
+use media::source::Source;
 use pipeline::{PipelineInterface, Request, Stream, View};
 use release::store::Store;
 use report::{Error, Result, error, say};
@@ -26,7 +27,6 @@ use crate::cli::batch::names::output_names;
 use crate::cli::output::{self, Guard, suffixed};
 use crate::cli::stamp::{Stamp, merged};
 use crate::cli::stream::StreamRun;
-use crate::cli::stream::source::Source;
 use crate::open::model::Origin;
 use inputs::InputFlags;
 use outputs::OutputFlags;
@@ -324,8 +324,8 @@ impl TaskCommand {
             Ok((prediction, picture))
         };
         let finish = |index: usize, (prediction, picture): (Prediction, Picture)| {
-            let scored = scorer.as_ref().map(|scorer| scorer.add(index, &prediction)).transpose()?;
-            reports.iter().for_each(|report| report.add(index, &prediction));
+            let scored = scorer.as_ref().map(|scorer| scorer.add(index, prediction.answer())).transpose()?;
+            reports.iter().for_each(|report| report.add(index, prediction.answer()));
             self.save_crops(&interface, &names[index], &picture, &prediction)?;
             let finished = self.finish(&files, &names[index], &prediction, Some(picture))?;
             Ok(Finished { json: merged([finished.json, scored.unwrap_or_default()]), ..finished })

@@ -1,0 +1,220 @@
+//! The choice of backend: a pure function of a board's facts and the model's needs.
+
+use engine::{Backend, Precision};
+use release::Request;
+use release::manifest::PassedOver;
+use report::{Error, Result, error};
+use serde::{Deserialize, Serialize};
+use targets::{Library, System};
+
+use crate::Libraries;
+
+/// What to try, in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Choice {
+    /// Never empty. Each backend offers the first of its precisions that passes the check, and the
+    /// fastest offer is taken.
+    pub attempts: Vec<(Backend, Precision)>,
+    /// The backends that cannot be tried.
+    pub passed_over: Vec<PassedOver>,
+    /// Whether cuDNN does not load, so that the backend of that name has only our own convolutions.
+    pub without_cudnn: bool,
+    /// The version of TensorRT, if it loads.
+    pub tensorrt: Option<String>,
+}
+
+impl Choice {
+    /// The backends, in the order of their turns.
+    pub fn backends(&self) -> Vec<Backend> {
+        self.attempts.chunk_by(|a, b| a.0 == b.0).map(|own| own[0].0).collect()
+    }
+
+    /// The one attempt to name where nothing is timed: TensorRT's first, unless `request` leaves that out.
+    pub fn preferred(&self, request: &Request) -> (Backend, Precision) {
+        let tensorrt = self.attempts.iter().find(|(backend, _)| *backend == Backend::Tensorrt);
+        *tensorrt.filter(|_| request.tensorrt_wait != Some(0)).unwrap_or(&self.attempts[0])
+    }
+}
+
+/// Whether we have a table of slots for this TensorRT.
+pub fn drives_tensorrt(series: (u32, u32)) -> bool {
+    matches!(series, (7, 1..) | (8 | 10 | 11, _))
+}
+
+/// Whether there is no NVIDIA GPU at all, as opposed to one that does not work.
+pub fn lacks_gpu(system: &System, libraries: &Libraries) -> bool {
+    libraries.driver.as_ref().is_err_and(|error| error.kind == report::Kind::Unavailable)
+        && !system.has_nvidia_gpu()
+}
+
+/// Why `library` is not usable, with the fix as its hint.
+pub fn trouble(system: &System, libraries: &Libraries, library: Library) -> Option<Error> {
+    let error = libraries.get(library).as_ref().err()?;
+    Some(match system.access_problem().filter(|_| library == Library::Driver) {
+        Some((what, fix)) => error!(Unavailable, "{what} ({error})").hint(fix),
+        None => error.clone().or_hint(system.fix_for(library, &error.message)),
+    })
+}
+
+/// Why `backend` cannot run on this board. A `foreign` model is one that we could not translate.
+pub fn obstacle(system: &System, libraries: &Libraries, backend: Backend, foreign: bool) -> Option<Error> {
+    let needs: &[Library] = match backend {
+        Backend::Tensorrt => &[Library::Driver, Library::Tensorrt],
+        _ if foreign => return Some(error!(Unsupported, "only TensorRT can run an unchecked model")),
+        Backend::Cudnn => &[Library::Driver, Library::Nvrtc],
+        Backend::Cpu => return None,
+    };
+    if lacks_gpu(system, libraries) {
+        return Some(error!(Unavailable, "this machine has no NVIDIA GPU"));
+    }
+    let missing = needs.iter().find_map(|&library| trouble(system, libraries, library));
+    missing.or_else(|| match libraries.tensorrt.as_ref().ok().filter(|_| backend == Backend::Tensorrt)? {
+        found if drives_tensorrt(found.series()) => trouble(system, libraries, Library::Parser),
+        found => Some(error!(
+            Unsupported,
+            "TensorRT {} is not one that we can drive (7.1, 8, 10 and 11)", found.version
+        )),
+    })
+}
+
+/// Why a `backend` that works cannot compute in `precision`.
+fn lack(libraries: &Libraries, backend: Backend, precision: Precision) -> Option<Error> {
+    if backend == Backend::Cpu && precision != Precision::Fp32 {
+        return Some(error!(Unsupported, "the CPU computes in fp32 only").hint("leave `--precision` out"));
+    }
+    let sm = libraries.driver.as_ref().ok()?.sm.filter(|_| precision == Precision::Int8)?;
+    let lack = match (backend, &libraries.tensorrt) {
+        _ if matches!(sm, 0..=60 | 62) => format!("this GPU (sm_{sm}) has no fast INT8"),
+        (Backend::Cudnn, _) if sm < 80 => {
+            format!("our INT8 kernels need an Orin or later, and this GPU is sm_{sm}")
+        }
+        (Backend::Tensorrt, Ok(found)) if found.series().0 < 8 => {
+            format!("TensorRT {} cannot run a quantised file in INT8, which came with 8.0", found.version)
+        }
+        _ => return None,
+    };
+    Some(error!(Unsupported, "{lack}").hint("push the float model with `--precision fp16`"))
+}
+
+/// What to try for `request`, or why nothing can work.
+pub fn choose(system: &System, libraries: &Libraries, request: &Request, foreign: bool) -> Result<Choice> {
+    let backends = match request.backend {
+        Some(named) => vec![named],
+        None if lacks_gpu(system, libraries) => vec![Backend::Tensorrt, Backend::Cudnn, Backend::Cpu],
+        // Our kernels are ready in seconds, and TensorRT's build can then be given up at no loss.
+        None => vec![Backend::Cudnn, Backend::Tensorrt],
+    };
+    let (without_cudnn, tensorrt) = (libraries.cudnn.is_err(), libraries.version(Library::Tensorrt));
+    let mut choice = Choice { without_cudnn, tensorrt, ..Choice::default() };
+    for backend in backends {
+        let precisions = match request.precision {
+            Some(named) => vec![named],
+            // An unchecked model gets fp16 only when asked, since nothing would notice an overflow.
+            None if foreign || backend == Backend::Cpu => vec![Precision::Fp32],
+            None => vec![Precision::Fp16, Precision::Fp32],
+        };
+        match obstacle(system, libraries, backend, foreign)
+            .or_else(|| lack(libraries, backend, precisions[0]))
+        {
+            Some(error) => {
+                choice.passed_over.push(PassedOver { backend, reason: error.message, fix: error.hint })
+            }
+            None => choice.attempts.extend(precisions.into_iter().map(|precision| (backend, precision))),
+        }
+    }
+    if choice.attempts.is_empty() {
+        Err(nothing_works(&choice.passed_over, request, foreign))
+    } else {
+        Ok(choice)
+    }
+}
+
+/// The error for a board on which every backend was passed over.
+pub fn nothing_works(reasons: &[PassedOver], request: &Request, foreign: bool) -> Error {
+    let line = |same: &[PassedOver]| {
+        let backends: Vec<String> = same.iter().map(|each| each.backend.to_string()).collect();
+        let whose = if request.backend.is_some() { String::new() } else { backends.join(", ") + ": " };
+        format!("\n  {whose}{}", same[0].reason.replace('\n', "\n  "))
+    };
+    let lines: String = reasons.chunk_by(|a, b| a.reason == b.reason).map(line).collect();
+    let mut fixes: Vec<String> = Vec::new();
+    let cpu = (!foreign
+        && request.precision != Some(Precision::Int8)
+        && reasons.iter().all(|each| each.backend != Backend::Cpu))
+    .then(|| "`--backend cpu` runs without the GPU".to_owned());
+    for fix in reasons.iter().filter_map(|each| each.fix.clone()).chain(cpu) {
+        if !fixes.contains(&fix) {
+            fixes.push(fix);
+        }
+    }
+    let what = request.backend.map_or("no backend can run the model".into(), |named| {
+        format!("the {named} backend cannot run the model")
+    });
+    Error {
+        hint: Some(fixes.join("\nhint: ")).filter(|hint| !hint.is_empty()),
+        ..error!(Unavailable, "{what}:{lines}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Found;
+
+    fn board(tensorrt: Option<&str>) -> Libraries {
+        let found = |version: &str| {
+            Ok(Found { version: version.into(), file: String::new(), detail: String::new(), sm: None })
+        };
+        let tensorrt = tensorrt.map_or(Err(error!(Unavailable, "TensorRT is not installed")), found);
+        Libraries::new([
+            found("10.2"),
+            found("10.2"),
+            found("10.2.3"),
+            found("8.2.1"),
+            tensorrt.clone(),
+            tensorrt,
+        ])
+    }
+
+    fn attempts(libraries: &Libraries, request: &Request) -> Result<String> {
+        let choice = choose(&System::default(), libraries, request, false)?;
+        Ok(choice.attempts.iter().map(|(backend, precision)| format!("{backend}/{precision} ")).collect())
+    }
+
+    #[test]
+    fn auto_tries_our_kernels_then_tensorrt_and_half_first() {
+        let auto = Request::default();
+        assert_eq!(
+            attempts(&board(Some("8.2.1")), &auto).unwrap(),
+            "cudnn/fp16 cudnn/fp32 tensorrt/fp16 tensorrt/fp32 "
+        );
+        for tensorrt in [None, Some("6.0.1"), Some("7.0.0"), Some("9.1.0"), Some("12.0.0")] {
+            assert_eq!(attempts(&board(tensorrt), &auto).unwrap(), "cudnn/fp16 cudnn/fp32 ", "{tensorrt:?}");
+        }
+    }
+
+    #[test]
+    fn what_is_named_never_falls_back() {
+        let named = Request {
+            backend: Some(Backend::Tensorrt),
+            precision: Some(Precision::Fp32),
+            ..Request::default()
+        };
+        assert_eq!(attempts(&board(Some("10.3.0")), &named).unwrap(), "tensorrt/fp32 ");
+        assert!(attempts(&board(None), &named).unwrap_err().message.contains("TensorRT is not installed"));
+    }
+
+    #[test]
+    fn the_cpu_is_taken_only_without_a_gpu() {
+        let absent =
+            Libraries { driver: Err(error!(Unavailable, "the CUDA driver is not installed")), ..board(None) };
+        assert_eq!(attempts(&absent, &Request::default()).unwrap(), "cpu/fp32 ");
+        assert!(
+            attempts(&absent, &Request { precision: Some(Precision::Fp16), ..Request::default() }).is_err()
+        );
+
+        let broken = Libraries { driver: Err(error!(Failed, "cuInit failed")), ..board(Some("8.2.1")) };
+        let error = attempts(&broken, &Request::default()).unwrap_err();
+        assert!(error.message.contains("cuInit failed") && error.hint.unwrap().contains("--backend cpu"));
+    }
+}

@@ -1,0 +1,275 @@
+//! The messages between `jdeploy` and `jrun agent`, and between `jrun` and its own children.
+//!
+//! An order is one line of JSON on stdin. Replies are marked lines of JSON on stdout, so that
+//! whatever NVIDIA's libraries print there does no harm.
+
+use std::io::Write;
+use std::time::Duration;
+
+use release::manifest::{Candidate, Verdict};
+use release::provenance::Provenance;
+use release::succession::{Score, Terms};
+use release::{Folders, Manifest};
+use report::{Context, Error, Kind, Progress, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Libraries;
+use release::service::Service;
+
+const MARK: &str = "@jrun ";
+
+/// The start of the name of a folder that holds a runner on its way to the store.
+pub const STAGE: &str = ".jrun-stage.";
+
+/// What the host asks of a board. Each names the type of its answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Order {
+    /// Load each library, waiting `timeout` seconds at most: [`Libraries`].
+    Survey { folders: Folders, timeout: Option<f64> },
+    /// Say what is missing of this release: [`Wanted`].
+    Offer(Box<Manifest>),
+    /// Install the tar that follows, and with `service` serve it with those flags: [`Installed`].
+    /// The `precedents` are the verdicts of an identical board, whose engines come along.
+    /// `terms` say what the release must be to follow the live one.
+    Install {
+        libraries: Box<Libraries>,
+        timeout: Option<f64>,
+        service: Option<Vec<String>>,
+        precedents: Vec<Verdict>,
+        terms: Terms,
+        provenance: Box<Provenance>,
+    },
+    /// Check the tar that follows on every usable backend, and keep nothing: `Vec<targets::Check>`.
+    SelfTest { libraries: Box<Libraries>, timeout: Option<f64> },
+    /// Run the full self-test for so many seconds at most: `Vec<targets::Check>`.
+    FullTest { folders: Folders, libraries: Box<Libraries>, timeout: Option<f64>, budget: f64 },
+    /// Check every file of the store: [`Inventory`].
+    Inventory,
+    /// List the store: `Vec<Deployed>`.
+    Status,
+    /// Go back one release: [`Deployed`].
+    Rollback { name: Option<String> },
+    /// Make this release the live one: [`Deployed`].
+    Switch { name: String, release: u64 },
+    /// Delete a model: `()`.
+    Remove { name: String },
+    /// Serve a model with `flags`, and with those of its last flags that it `keeps`: [`Deployed`].
+    StartService {
+        name: Option<String>,
+        flags: Option<Vec<String>>,
+        #[serde(default)]
+        keeps: release::service::Keeps,
+        timeout: Option<f64>,
+    },
+    /// Stop a model's service, and with `forget` delete its unit: [`Deployed`].
+    StopService { name: Option<String>, forget: bool },
+}
+
+/// An order with the version of the program that gives it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Envelope<T> {
+    /// jdeploy's version, which the runner's must equal.
+    pub version: String,
+    /// The order.
+    pub order: T,
+}
+
+/// The result of an installation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Installed {
+    /// The model's name.
+    pub name: String,
+    /// The live release's number.
+    pub release: u64,
+    /// Whether that was live already.
+    pub unchanged: bool,
+    /// Each stage's backend, and how its check went.
+    pub verdicts: Vec<Verdict>,
+    /// The stages' names, if the release is a pipeline.
+    pub stages: Vec<String>,
+    /// A command that runs the model on this board, as it is.
+    pub command: String,
+    /// The folder that Python imports `jrun` from.
+    #[serde(default)]
+    pub python: String,
+    /// The model's service, if it has one that is not stopped.
+    pub service: Option<Service>,
+    /// How it scored, if it was validated.
+    pub score: Option<Score>,
+}
+
+fn verdict_json(verdict: &Verdict) -> serde_json::Value {
+    let Verdict { backend, precision, built, prepare_s, checks, passed_over, compared, .. } = verdict;
+    let batches: Vec<usize> = verdict.networks().iter().map(|batch| batch.size).collect();
+    serde_json::json!({
+        "backend": backend, "precision": precision, "built": built, "prepare_s": prepare_s, "checks": checks,
+        "passed_over": passed_over, "compared": compared, "batches": batches,
+    })
+}
+
+/// Where a stage runs, such as "cudnn fp16, in batches of up to 16".
+fn backend_and_precision(verdict: &Verdict) -> String {
+    let batches = verdict.batches.last().map(|batch| format!(", in batches of up to {}", batch.size));
+    format!("{} {}{}", verdict.backend, verdict.precision, batches.unwrap_or_default())
+}
+
+/// The lines on a stage's check, and the line on the backends' times if several were compared.
+fn verdict_lines(verdict: &Verdict) -> (Vec<String>, Option<String>) {
+    let mut checked: Vec<String> =
+        verdict.checks.iter().map(|agreement| format!("checked against the host: {agreement}")).collect();
+    if checked.is_empty() {
+        checked.push("unchecked: its answers were not compared with the host's".into());
+    }
+    let time =
+        |own: &Candidate| Some(format!("{} {} {:.2} ms", own.backend, own.precision?, own.network_ms?));
+    let times: Vec<String> = verdict.compared.iter().filter_map(time).collect();
+    (checked, (times.len() > 1).then(|| format!("the network takes: {}", times.join(", "))))
+}
+
+impl Installed {
+    /// The result for programs. A pipeline's own keys are those of its first stage.
+    pub fn json(&self) -> serde_json::Value {
+        let mut json =
+            serde_json::json!({"model": self.name, "release": self.release, "unchanged": self.unchanged});
+        let rest = serde_json::json!({"command": self.command, "python": self.python, "service": self.service, "score": self.score});
+        for (key, value) in
+            [verdict_json(&self.verdicts[0]), rest].iter().filter_map(|part| part.as_object()).flatten()
+        {
+            json[key] = value.clone();
+        }
+        for (name, verdict) in self.stages.iter().zip(&self.verdicts) {
+            json["stages"][name] = verdict_json(verdict);
+        }
+        json
+    }
+
+    /// The result for people. Its last line is the command.
+    pub fn text(&self) -> String {
+        let mut place = String::new();
+        let mut proof = String::new();
+        for (index, verdict) in self.verdicts.iter().enumerate() {
+            let (checked, times) = verdict_lines(verdict);
+            match self.stages.get(index) {
+                Some(name) => {
+                    let cases = report::count(verdict.checks.len(), "case");
+                    proof += &format!(
+                        "  `{name}` on {}, checked against the host in {cases}\n",
+                        backend_and_precision(verdict)
+                    );
+                    proof.extend(times.map(|times| format!("    {times}\n")));
+                }
+                None => {
+                    place = format!(", on {}", backend_and_precision(verdict));
+                    proof.extend(checked.iter().chain(&times).map(|line| format!("  {line}\n")));
+                }
+            }
+        }
+        let state = if self.unchanged { "is unchanged and live" } else { "is live" };
+        let service: String = self.service.iter().map(|service| format!("  {}\n", service.text())).collect();
+        let score: String = self.score.iter().map(|score| format!("  its {score}\n")).collect();
+        let python = format!(
+            "  for `import jrun` in Python: export PYTHONPATH={}\n",
+            report::shell_word(&self.python)
+        );
+        format!(
+            "`{}` release {} {state}{place}\n{proof}{score}{service}{python}  try it on the board:\n{}",
+            self.name, self.release, self.command
+        )
+    }
+}
+
+/// The kind of work that a process is at, which sets how long it may stay silent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// Starting the CUDA driver, which takes a few seconds if it works.
+    StartingDriver,
+    /// Loading another library. A cold SD card takes tens of seconds to give up cuDNN.
+    LoadingLibrary,
+    /// Reading, tuning, loading or checking a model.
+    Preparing,
+    /// Building a TensorRT engine.
+    Building,
+    /// Work that may hold several builds, in a process that does not say when.
+    Unknown,
+}
+
+impl Phase {
+    /// How long a step of it may take, unless `--timeout` says.
+    pub fn patience(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::StartingDriver => 20,
+            Self::LoadingLibrary => 120,
+            Self::Preparing => 15 * 60,
+            Self::Building => 2 * 3600,
+            Self::Unknown => 3 * 3600,
+        })
+    }
+}
+
+/// What a working process says. A reader passes over an event that it does not know.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// The steps from here on are of this kind.
+    Phase(Phase),
+    /// A new step begins.
+    Step(String),
+    /// The running step has come this far.
+    Update(String),
+    /// Something that the user should know.
+    Note(String),
+    /// A cached engine or plan is of no use, and is made again.
+    Remaking(String),
+    /// One of our kernels gave wrong results, and is not used.
+    WrongKernel(String),
+    /// The process is alive.
+    Heartbeat,
+    /// The answer, or why there is none. Nothing follows.
+    Done(Result<serde_json::Value>),
+}
+
+impl Event {
+    /// The last event of some work.
+    pub fn done(result: Result<impl Serialize>) -> Self {
+        Self::Done(
+            result.and_then(|answer| {
+                serde_json::to_value(answer).context(Kind::Failed, "cannot send the answer")
+            }),
+        )
+    }
+
+    /// Writes the event to stdout; `false` if nobody listens any more.
+    pub fn send(&self) -> bool {
+        let line = format!("\n{MARK}{}\n", serde_json::to_string(self).expect("an event is plain data"));
+        let mut stdout = std::io::stdout().lock();
+        stdout.write_all(line.as_bytes()).and_then(|()| stdout.flush()).is_ok()
+    }
+
+    /// The event on a line of output, if it holds one.
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        serde_json::from_slice(line.strip_prefix(MARK.as_bytes())?).ok()
+    }
+
+    /// Shows the event to the user.
+    pub fn show(&self, progress: &Progress) {
+        match self {
+            Self::Step(text) => progress.step(text),
+            Self::Update(text) => progress.update(text),
+            Self::Note(text) | Self::Remaking(text) | Self::WrongKernel(text) => progress.note(text),
+            Self::Phase(Phase::Building) => progress.note("a TensorRT build can take minutes"),
+            Self::Phase(_) | Self::Heartbeat | Self::Done(_) => {}
+        }
+    }
+}
+
+/// Reads the answer of an [`Event::Done`].
+pub fn answer<T: DeserializeOwned>(done: Result<serde_json::Value>) -> Result<T> {
+    serde_json::from_value(done?).map_err(|cause| {
+        Error::new(Kind::Failed, format!("the runner's answer is not what this version expects: {cause}"))
+            .hint("use a jdeploy and a jrun of the same version")
+    })
+}

@@ -1,0 +1,154 @@
+//! The flags of `jrun serve`. `jdeploy service start` and a fleet file take the same ones.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, Command, FromArgMatches};
+use media::secret::masked;
+use media::source::{Capture, Source};
+use release::service::Keeps;
+use report::{Result, ensure, error};
+use tasks::parameters::Parameters;
+
+/// How to serve a model.
+#[derive(Args, Clone)]
+pub struct ServeFlags {
+    /// Where to listen. Any address but a loopback one needs a token
+    #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:8080")]
+    pub listen: SocketAddr,
+    /// A file on the board with the token that requests must bear [default: JRUN_TOKEN; a service makes its own]
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+    /// A live source: /dev/videoN, csi://N, rtsp://... or gst:PIPELINE; may be repeated
+    #[arg(long)]
+    pub source: Vec<PathBuf>,
+    /// What is chosen for each answer.
+    #[command(flatten)]
+    pub parameters: Parameters,
+    /// What a client may ask.
+    #[command(flatten)]
+    pub limits: Limits,
+    /// How to read the sources.
+    #[command(flatten)]
+    pub capture: Capture,
+}
+
+/// What a client may ask.
+#[derive(Args, Clone, Copy)]
+pub struct Limits {
+    /// The largest file to take
+    #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = size)]
+    pub max_body: usize,
+    /// The most pixels that a picture may have
+    #[arg(long, value_name = "N", default_value = "25000000", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pub max_pixels: usize,
+    /// How many pictures may wait or be worked on; more get status 503
+    #[arg(long, value_name = "N", default_value = "32", value_parser = RangedU64ValueParser::<usize>::new().range(1..=200))]
+    pub queue: usize,
+    /// Close a connection that takes longer to send a request or to take a response
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = report::parse_seconds)]
+    pub client_timeout: Duration,
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    report::parse_bytes(text).map(|size| size as usize).ok_or("write a size, such as 32MiB")
+}
+
+impl ServeFlags {
+    /// A command that has just these flags.
+    pub fn command() -> Command {
+        Self::augment_args(Command::new("serve").no_binary_name(true))
+    }
+
+    /// Reads the flags of a service, which must have a port that can be found again.
+    pub fn of_service(words: &[String]) -> Result<Self> {
+        let parsed =
+            Self::command().try_get_matches_from(words).and_then(|found| Self::from_arg_matches(&found));
+        let flags =
+            parsed.map_err(|cause| error!(Usage, "the service's flags are wrong: {}", cause.kind()))?;
+        ensure!(flags.listen.port() != 0, Usage, "a service needs a fixed port, and `listen` has port 0");
+        flags.sources().map(|_| flags)
+    }
+
+    /// Fails unless a server would start with `words` as its service's flags.
+    ///
+    /// [`Self::of_service`] is more lenient, since it also reads the units that earlier versions wrote.
+    pub fn check_service(words: &[String]) -> Result<()> {
+        let flags = Self::of_service(words)?;
+        flags.capture.check_for(&flags.sources()?)
+    }
+
+    /// The words that are `given`, with those of the `last` that `keeps` names. Both are [`ServeWords`], and so is the result.
+    pub fn merge(keeps: Keeps, last: &[String], given: &[String]) -> Result<Vec<String>> {
+        fn flag(word: &str) -> &str {
+            word.trim_start_matches('-').split('=').next().unwrap_or_default()
+        }
+        let stays = |word: &&String| match keeps {
+            Keeps::Nothing => false,
+            Keeps::OthersButSources if flag(word) == "source" => false,
+            _ => given.iter().all(|new| flag(new) != flag(word)),
+        };
+        let mut words: Vec<String> = last.iter().filter(stays).chain(given).cloned().collect();
+        // How the last sources were read goes with them.
+        let sources = Self::of_service(&words)?.sources()?;
+        words.retain(|word| {
+            !Capture::FLAGS.contains(&flag(word))
+                || given.contains(word)
+                || sources.iter().any(|source| source.takes(flag(word)))
+        });
+        let command = Self::command();
+        words.sort_by_cached_key(|word| {
+            command.get_arguments().position(|own| own.get_long() == Some(flag(word)))
+        });
+        Self::check_service(&words).map(|()| words)
+    }
+
+    /// The live sources.
+    pub fn sources(&self) -> Result<Vec<Source>> {
+        let each = |input: &PathBuf| {
+            Source::parse(input)?.filter(Source::is_live).ok_or_else(|| {
+                error!(Usage, "`{}` is no live source", masked(&input.to_string_lossy()))
+                    .hint("use /dev/videoN, csi://N, rtsp://... or gst:PIPELINE")
+            })
+        };
+        self.source.iter().map(each).collect()
+    }
+}
+
+/// The [`ServeFlags`] that were given, as words for a command line. Their order does not follow the user's.
+#[derive(Clone)]
+pub struct ServeWords(pub Vec<String>);
+
+impl Args for ServeWords {
+    fn augment_args(command: Command) -> Command {
+        ServeFlags::augment_args(command)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for ServeWords {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut words = Vec::new();
+        for flag in ServeFlags::command().get_arguments() {
+            let (id, long) = (flag.get_id().as_str(), flag.get_long().unwrap_or_default());
+            let is_switch = flag.get_num_args().is_some_and(|count| !count.takes_values());
+            let given =
+                matches.get_raw(id).filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine));
+            words.extend(given.into_iter().flatten().map(|value| match is_switch {
+                true => format!("--{long}"),
+                false => format!("--{long}={}", value.display()),
+            }));
+        }
+        Ok(Self(words))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|given| *self = given)
+    }
+}

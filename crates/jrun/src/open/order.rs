@@ -1,0 +1,55 @@
+//! What a child process is asked to prepare and check.
+
+use cuda::Tuning;
+use engine::{Backend, Precision};
+use release::Limit;
+use serde::{Deserialize, Serialize};
+
+use super::model::Reading;
+
+/// One backend to prepare and check. Runners of different versions give each other these, so no key
+/// may go or change its meaning.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TrialOrder {
+    /// Whether the model's path is a release's folder.
+    pub deployed: bool,
+    pub reading: Reading,
+    /// The stage's number.
+    #[serde(default)]
+    pub stage: usize,
+    /// The batch sizes above 1 that a GPU is to prepare.
+    #[serde(default)]
+    pub batches: Vec<usize>,
+    pub backend: Backend,
+    pub precision: Precision,
+    pub device: usize,
+    pub memory_limit: Option<Limit>,
+    pub tuning: Tuning,
+    pub check: bool,
+    #[serde(default)]
+    pub without_cudnn: bool,
+    /// Whether the verdict is to give the network's time.
+    #[serde(default)]
+    pub timed: bool,
+}
+
+impl TrialOrder {
+    /// The usual order, for a release or a file.
+    #[cfg(feature = "cli")]
+    pub fn usual(deployed: bool, memory_limit: Option<Limit>) -> Self {
+        Self {
+            deployed,
+            reading: Reading::default(),
+            stage: 0,
+            batches: Vec::new(),
+            backend: Backend::Cpu,
+            precision: Precision::Fp32,
+            device: 0,
+            memory_limit,
+            tuning: Tuning::default(),
+            check: true,
+            without_cudnn: false,
+            timed: false,
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! A GStreamer or ffmpeg process, and what it prints.
+
+mod tether;
+
+use std::collections::VecDeque;
+use std::io::{BufRead, BufReader, PipeReader, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitStatus};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use report::locked;
+use report::{Context, Error, Kind, Result, error};
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::secret::masked;
+use tether::Tether;
+
+const KEPT_LINES: usize = 6;
+const LONGEST_LINE: u64 = 4096;
+/// How long a process gets to close its camera. One that is killed can leave Argus wedged.
+const GRACE: Duration = Duration::from_secs(3);
+/// How `gst-launch-1.0` starts the line of an error that ends its pipeline.
+const FATAL: &str = "ERROR: from element ";
+
+/// The path by which a program from [`command`] opens its command's stdout.
+pub const OUTPUT: &str = "/dev/fd/3";
+
+/// A command for `program` whose descriptor 3 is the command's stdout, and whose own stdout joins
+/// its stderr. NVIDIA's elements print to stdout, so frames cannot travel there. Descriptor 4 is the
+/// command's stdin, which for a program that reads none can be a second pipe to write to.
+pub fn command(program: &str) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", r#"exec "$0" "$@" 3>&1 1>&2 4<&0"#, program]);
+    // In a group of its own it misses the terminal's Ctrl-C, and ends when we are ready.
+    command.process_group(0).env("LC_ALL", "C");
+    command
+}
+
+/// A running process. Dropping it ends it.
+pub struct Child {
+    program: &'static str,
+    process: std::process::Child,
+    last_lines: Arc<Mutex<VecDeque<String>>>,
+    /// When the process printed a [`FATAL`] line.
+    failed_at: Arc<OnceLock<Instant>>,
+    listener: JoinHandle<()>,
+    tether: Option<Tether>,
+}
+
+impl Child {
+    /// Starts `command`. Each line that it prints goes to `hear`, which says whether to keep it
+    /// for an error message.
+    pub fn start(
+        program: &'static str,
+        command: Command,
+        hear: impl FnMut(&str) -> bool + Send + 'static,
+    ) -> Result<Self> {
+        Self::start_hiding(Vec::new(), program, command, hear)
+    }
+
+    /// Starts a command that knows `secrets`, which no error message may quote.
+    pub fn start_hiding(
+        secrets: Vec<String>,
+        program: &'static str,
+        mut command: Command,
+        mut hear: impl FnMut(&str) -> bool + Send + 'static,
+    ) -> Result<Self> {
+        let (reader, writer) = std::io::pipe()?;
+        let process = command
+            .stderr(writer)
+            .spawn()
+            .context(Kind::Unavailable, format_args!("cannot start {program}"))?;
+        let last_lines = Arc::new(Mutex::new(VecDeque::new()));
+        let kept = last_lines.clone();
+        let failed_at = Arc::new(OnceLock::new());
+        let heard_at = failed_at.clone();
+        let listener = thread::spawn(move || {
+            for line in lines(reader) {
+                if line.starts_with(FATAL) {
+                    heard_at.get_or_init(Instant::now);
+                }
+                if line.is_empty() || !hear(&line) {
+                    continue;
+                }
+                let mut kept = locked(&kept);
+                if kept.len() == KEPT_LINES {
+                    kept.pop_front();
+                }
+                kept.push_back(
+                    secrets.iter().fold(masked(&line), |line, secret| line.replace(secret, "***")),
+                );
+            }
+        });
+        Ok(Self { program, process, last_lines, failed_at, listener, tether: None })
+    }
+
+    /// Makes the process end even if ours is killed. An encoder needs no tether: it finishes when its input ends.
+    pub fn tethered(mut self) -> Result<Self> {
+        self.tether = Some(Tether::new(&self.process, GRACE)?);
+        Ok(self)
+    }
+
+    /// Whether the process told of a fatal error a while ago, and so should have ended.
+    ///
+    /// `gst-launch-1.0` can wait for ever after an error that comes before its main loop runs.
+    pub fn has_given_up(&self) -> bool {
+        self.failed_at.get().is_some_and(|time| time.elapsed() > GRACE)
+    }
+
+    /// Waits up to `patience` for it to end and for its last words.
+    pub fn wait(&mut self, patience: Duration) -> Option<ExitStatus> {
+        let start = Instant::now();
+        loop {
+            let status = self.process.try_wait().ok().flatten();
+            if status.is_some() && self.listener.is_finished() || start.elapsed() > patience {
+                return status;
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    /// Fails unless it ends well within `patience`.
+    pub fn succeed(&mut self, patience: Duration) -> Result<()> {
+        match self.wait(patience) {
+            Some(status) if status.success() => Ok(()),
+            Some(status) => Err(self.failure(&format!("{} failed ({status})", self.program))),
+            None => Err(self.failure(&format!("{} did not end", self.program))),
+        }
+    }
+
+    /// An error that says `what`, and quotes the process.
+    pub fn failure(&self, what: &str) -> Error {
+        error!(
+            Failed,
+            "{}",
+            locked(&self.last_lines).iter().fold(what.to_owned(), |text, line| text + "\n  " + line)
+        )
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        for signal in [Signal::INT, Signal::KILL] {
+            if matches!(self.process.try_wait(), Ok(None))
+                && kill_process_group(Pid::from_child(&self.process), signal).is_ok()
+            {
+                self.wait(GRACE);
+            }
+        }
+    }
+}
+
+fn lines(pipe: PipeReader) -> impl Iterator<Item = String> {
+    let mut reader = BufReader::new(pipe);
+    std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        let read = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).ok()?;
+        (read > 0).then(|| String::from_utf8_lossy(&line).trim().to_owned())
+    })
+}

@@ -1,0 +1,43 @@
+//! Frames' times, counted from the first frame.
+
+use std::time::Duration;
+
+use crate::source::Rate;
+
+/// Matroska stores times in milliseconds, so a steady rate wavers by up to this much.
+const ROUNDING: Duration = Duration::from_millis(1);
+
+/// Turns a source's times, which may start anywhere, be missing or jump back, into times that rise.
+#[derive(Default)]
+pub struct Clock {
+    /// The last frame's time, before it was moved onto the rate's grid.
+    elapsed: Option<Duration>,
+    /// What the source called that time.
+    stamp: Option<Duration>,
+}
+
+impl Clock {
+    /// The time of the next frame, which the source stamped with `stamp`.
+    pub fn next(&mut self, stamp: Option<Duration>, rate: Rate) -> Duration {
+        let step = stamp.zip(self.stamp).and_then(|(now, before)| now.checked_sub(before));
+        let step = step.filter(|step| *step >= ROUNDING).unwrap_or(rate.time(1));
+        let elapsed = self.elapsed.map_or(Duration::ZERO, |elapsed| elapsed.saturating_add(step));
+        *self = Self { elapsed: Some(elapsed), stamp };
+        let steady = rate.time(elapsed.div_duration_f64(rate.time(1)).round() as u64);
+        if steady.abs_diff(elapsed) < ROUNDING && step > 2 * ROUNDING { steady } else { elapsed }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_rise_from_zero_whatever_the_source_says() {
+        let mut clock = Clock::default();
+        let stamps = [Some(5000), Some(5033), Some(6000), Some(6000), None, Some(20), Some(10), Some(25)];
+        let times = stamps.map(|stamp| clock.next(stamp.map(Duration::from_millis), Rate::USUAL));
+        let expected = [0, 333, 10000, 10333, 10666, 11000, 11333, 11483];
+        assert_eq!(times.map(|time| time.as_micros() / 100), expected);
+    }
+}

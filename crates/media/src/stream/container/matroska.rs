@@ -1,0 +1,152 @@
+//! Matroska and WebM: nested elements, each with an ID and a size whose first byte gives its width.
+
+use super::{Census, Reader, Structure, Tags, Timeline, big_endian, orientation};
+use crate::stream::color::Matrix;
+use crate::stream::ebml::*;
+
+/// The elements whose children are read. Their sizes are not needed, and a live stream has none.
+const ENTERED: [u32; 9] =
+    [SEGMENT, INFO, TRACKS, TRACK_ENTRY, VIDEO, COLOUR, PROJECTION, CLUSTER, BLOCK_GROUP];
+
+#[derive(Default)]
+struct Track {
+    number: u64,
+    video: bool,
+    vp8: bool,
+    /// Nanoseconds a frame.
+    period: Option<u64>,
+    tags: Tags,
+    mirrored: bool,
+    /// Degrees anticlockwise.
+    roll: f64,
+}
+
+#[derive(Default)]
+struct Segment {
+    /// Nanoseconds a tick.
+    tick: Option<u64>,
+    duration: Option<f64>,
+    tracks: Vec<Track>,
+    cluster_time: i64,
+    /// The last block's time, until it is known whether it refers to another.
+    grouped: Option<i64>,
+    timeline: Timeline,
+}
+
+pub fn tags(file: &Reader) -> Tags {
+    let mut segment = Segment::default();
+    segment.walk(file, Some(CLUSTER));
+    segment.tracks.iter().find(|track| track.video).map_or_else(Tags::default, |track| {
+        let (sin, cos) = track.roll.to_radians().sin_cos();
+        let mirror = if track.mirrored { -1.0 } else { 1.0 };
+        Tags { orientation: orientation([mirror * cos, -mirror * sin, sin, cos]), ..track.tags }
+    })
+}
+
+pub fn census(file: &Reader) -> Census {
+    let mut segment = Segment::default();
+    let structure = segment.walk(file, None);
+    segment.end_group(true);
+    let [track] = segment.tracks.iter().filter(|track| track.video).collect::<Vec<_>>()[..] else {
+        return Census { structure, ..Census::default() };
+    };
+    let tick = segment.tick.unwrap_or(1_000_000) as f64 * 1e-9;
+    let end = segment.duration.map_or(i64::MAX, |duration| duration as i64);
+    let mut census = segment.timeline.census(structure, 0..end, tick);
+    if structure != Structure::Whole {
+        // The format declares no count, so the rest is taken to go on at the usual pace.
+        let period = track.period.map(|period| period as f64 * 1e-9);
+        let period = period.or(census.step.map(|step| step.as_secs_f64()));
+        census.frames =
+            segment.duration.zip(period).map(|(ticks, period)| (ticks * tick / period).round() as u64);
+    }
+    census
+}
+
+/// The width of the number that starts with `first`, up to `most` bytes.
+fn width(first: u8, most: usize) -> Option<usize> {
+    Some(first.leading_zeros() as usize + 1).filter(|width| *width <= most)
+}
+
+/// An element's ID, the length of its header, and its size if that is known.
+fn header(bytes: [u8; 16]) -> Option<(u32, u64, Option<u64>)> {
+    let (id, rest) = bytes.split_at(width(bytes[0], 4)?);
+    let size = &rest[..width(rest[0], 8)?];
+    let unknown = (1 << (7 * size.len())) - 1;
+    let known = Some(big_endian(size) & unknown).filter(|size| *size != unknown);
+    Some((big_endian(id) as u32, (id.len() + size.len()) as u64, known))
+}
+
+impl Segment {
+    /// Reads up to the first element `until`, the segment's end, or the first fault.
+    fn walk(&mut self, file: &Reader, until: Option<u32>) -> Structure {
+        let mut end = None;
+        let mut at = 0;
+        while at < end.unwrap_or(file.length) {
+            let cut = end.is_some_and(|end| end > file.length);
+            let fault = if cut { Structure::Cut } else { Structure::Broken };
+            let Some((id, length, size)) = header(file.peek(at)) else { return fault };
+            at += length;
+            match (id, size) {
+                _ if Some(id) == until => break,
+                (SEGMENT, _) => end = size.filter(|size| *size > 0).map(|size| at + size),
+                (TRACK_ENTRY, _) if self.tracks.len() < 1024 => self.tracks.push(Track::default()),
+                _ if ENTERED.contains(&id) => {}
+                (_, Some(size)) if at + size <= end.unwrap_or(u64::MAX).min(file.length) => {
+                    self.read(id, &file.peek(at)[..size.min(16) as usize]);
+                    at += size;
+                }
+                (_, Some(_)) if end.is_none() => return Structure::Cut,
+                _ => return fault,
+            }
+        }
+        Structure::Whole
+    }
+
+    /// Takes note of an element, whose content starts with `bytes`.
+    fn read(&mut self, id: u32, bytes: &[u8]) {
+        let number = big_endian(bytes);
+        let float =
+            if bytes.len() == 4 { f32::from_bits(number as u32).into() } else { f64::from_bits(number) };
+        match (id, self.tracks.last_mut()) {
+            (TIMESTAMP_SCALE, _) => self.tick = Some(number),
+            (DURATION, _) => self.duration = Some(float).filter(|duration| *duration > 0.0),
+            (TIMESTAMP, _) => self.cluster_time = number as i64,
+            (REFERENCE_BLOCK, _) => self.end_group(false),
+            (SIMPLE_BLOCK | BLOCK, _) => self.block(id, bytes),
+            (TRACK_NUMBER, Some(track)) => track.number = number,
+            (TRACK_TYPE, Some(track)) => track.video = number == 1,
+            (CODEC_ID, Some(track)) => track.vp8 = bytes.starts_with(b"V_VP8"),
+            (DEFAULT_DURATION, Some(track)) => track.period = Some(number).filter(|period| *period > 0),
+            (MATRIX_COEFFICIENTS, Some(track)) => track.tags.colorimetry.matrix = Matrix::from_h273(number),
+            (RANGE, Some(track)) if matches!(number, 1 | 2) => {
+                track.tags.colorimetry.full_range = Some(number == 2);
+            }
+            (POSE_YAW, Some(track)) => track.mirrored = float.abs() == 180.0,
+            (POSE_ROLL, Some(track)) if float.is_finite() => track.roll = float,
+            _ => {}
+        }
+    }
+
+    fn block(&mut self, id: u32, bytes: &[u8]) {
+        self.end_group(true);
+        let Some(track) = self.tracks.iter().find(|track| track.video) else { return };
+        let &[number, high, low, flags, first, ..] = bytes else { return };
+        // VP8 stores reference frames that are never shown, and its own header says which.
+        // A frame that was wiped to zeros is owed all the same.
+        let hidden = flags & 0x08 != 0 || track.vp8 && first & 0x10 == 0 && big_endian(&bytes[4..]) != 0;
+        let time = self.cluster_time.saturating_add(i16::from_be_bytes([high, low]).into());
+        match id {
+            _ if u64::from(number ^ 0x80) != track.number => {}
+            _ if hidden => {}
+            SIMPLE_BLOCK => self.timeline.add(time, flags & 0x80 != 0),
+            _ => self.grouped = Some(time),
+        }
+    }
+
+    fn end_group(&mut self, key: bool) {
+        if let Some(time) = self.grouped.take() {
+            self.timeline.add(time, key);
+        }
+    }
+}

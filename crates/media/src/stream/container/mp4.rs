@@ -1,0 +1,255 @@
+//! MP4 and QuickTime: nested boxes, each with a size and a 4-letter name.
+
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use super::{Census, Reader, Structure, Tags, Timeline, big_endian, orientation};
+use crate::stream::color::{Colorimetry, Matrix};
+
+/// The largest index that is read into memory.
+const LARGEST_BOX: u64 = 1 << 27;
+
+/// The content of a box.
+#[derive(Clone, Copy)]
+struct Atom<'a>(&'a [u8]);
+
+impl<'a> Atom<'a> {
+    fn children(self, name: &str) -> impl Iterator<Item = Self> {
+        let mut rest = self.0;
+        let all = std::iter::from_fn(move || {
+            let (child, after) = rest.split_at_checked(big_endian(rest.get(..4)?) as usize)?;
+            rest = after;
+            Some((child.get(4..8)?, Self(&child[8..])))
+        });
+        all.filter(move |(own, _)| *own == name.as_bytes()).map(|(_, child)| child)
+    }
+
+    /// The first box at a path such as `mdia/mdhd`.
+    fn find(self, path: &str) -> Option<Self> {
+        path.split('/').try_fold(self, |parent, name| parent.children(name).next())
+    }
+
+    fn skip(self, bytes: usize) -> Self {
+        Self(self.0.get(bytes..).unwrap_or_default())
+    }
+
+    fn number(self, at: usize, width: usize) -> Option<u64> {
+        self.0.get(at..at + width).map(big_endian)
+    }
+
+    fn word(self, at: usize) -> Option<u32> {
+        self.number(at, 4).map(|word| word as u32)
+    }
+
+    /// The width of its times, which its version gives.
+    fn time_width(self) -> usize {
+        if self.0.first() == Some(&1) { 8 } else { 4 }
+    }
+
+    /// What follows a header's two dates: the ticks in a second, or a track's ID.
+    fn after_dates(self) -> Option<u32> {
+        self.word(4 + 2 * self.time_width())
+    }
+
+    /// The rows of a table that starts with its length.
+    fn rows(self, width: usize) -> impl Iterator<Item = Self> {
+        self.skip(8).0.chunks_exact(width).take(self.word(4).unwrap_or(0) as usize).map(Self)
+    }
+
+    /// A value for each sample, from a table of counts and values.
+    fn runs(self) -> impl Iterator<Item = u32> {
+        self.rows(8)
+            .filter_map(|row| Some(std::iter::repeat_n(row.word(4)?, row.word(0)? as usize)))
+            .flatten()
+    }
+
+    /// The part of the display matrix at `at` that turns and flips.
+    fn matrix(self, at: usize) -> Option<[f64; 4]> {
+        let cell = |offset| self.word(at + offset).map(|word| f64::from(word as i32));
+        Some([cell(0)?, cell(4)?, cell(12)?, cell(16)?])
+    }
+}
+
+/// The outermost boxes: where the index and the fragments' indexes lie.
+#[derive(Default)]
+struct Layout {
+    structure: Structure,
+    movie: Option<Range<u64>>,
+    fragments: Vec<Range<u64>>,
+}
+
+impl Layout {
+    fn of(file: &Reader) -> Self {
+        let mut layout = Self::default();
+        let mut at = 0;
+        while at < file.length {
+            let header = file.peek(at);
+            let (start, size) = match big_endian(&header[..4]) {
+                0 => (8, file.length - at),
+                1 => (16, big_endian(&header[8..])),
+                size => (8, size),
+            };
+            if size < start || !header[4..8].iter().all(u8::is_ascii_alphanumeric) {
+                // Cameras put data of their own after the last box. Only fragments can be lost there.
+                if !layout.fragments.is_empty() {
+                    layout.structure = Structure::Broken;
+                }
+                break;
+            }
+            if size > file.length - at {
+                layout.structure = Structure::Cut;
+                break;
+            }
+            match &header[4..8] {
+                b"moov" => layout.movie = Some(at + start..at + size),
+                b"moof" => layout.fragments.push(at + start..at + size),
+                _ => {}
+            }
+            at += size;
+        }
+        layout
+    }
+}
+
+fn load(file: &Reader, place: &Range<u64>) -> Option<Vec<u8>> {
+    let size = Some(place.end - place.start).filter(|size| *size <= LARGEST_BOX)?;
+    let mut bytes = vec![0; size as usize];
+    file.file.read_exact_at(&mut bytes, place.start).ok().map(|()| bytes)
+}
+
+fn videos(movie: Atom<'_>) -> impl Iterator<Item = Atom<'_>> {
+    let is_video =
+        |track: &Atom| track.find("mdia/hdlr").is_some_and(|kind| kind.skip(8).0.starts_with(b"vide"));
+    movie.children("trak").filter(is_video)
+}
+
+pub fn tags(file: &Reader) -> Option<Tags> {
+    let bytes = load(file, &Layout::of(file).movie?)?;
+    let movie = Atom(&bytes);
+    let track = videos(movie).next()?;
+    let (own, outer) = (track.find("tkhd")?, movie.find("mvhd")?);
+    let [a, b, c, d] = own.matrix(28 + 3 * own.time_width())?;
+    let [e, f, g, h] = outer.matrix(24 + 3 * outer.time_width())?;
+    Some(Tags {
+        orientation: orientation([a * e + b * g, a * f + b * h, c * e + d * g, c * f + d * h]),
+        colorimetry: colorimetry(track).unwrap_or_default(),
+    })
+}
+
+fn colorimetry(track: Atom) -> Option<Colorimetry> {
+    // The first description's boxes follow the table's 8 bytes and its own 86.
+    let colour = track.find("mdia/minf/stbl/stsd")?.skip(94).find("colr")?;
+    let full_range = match colour.0.get(..4)? {
+        b"nclx" => Some(colour.number(10, 1)? >= 0x80),
+        b"nclc" => None,
+        _ => return None,
+    };
+    Some(Colorimetry { full_range, matrix: Matrix::from_h273(colour.number(8, 2)?) })
+}
+
+pub fn census(file: &Reader) -> Census {
+    let layout = Layout::of(file);
+    count(file, &layout).unwrap_or(Census { structure: layout.structure, ..Census::default() })
+}
+
+fn count(file: &Reader, layout: &Layout) -> Option<Census> {
+    let bytes = load(file, layout.movie.as_ref()?)?;
+    let movie = Atom(&bytes);
+    let [track] = videos(movie).collect::<Vec<_>>()[..] else { return None };
+    let rate = track.find("mdia/mdhd")?.after_dates()?;
+    let mut samples = Samples::default();
+    samples.add_table(track.find("mdia/minf/stbl")?)?;
+    if let Some(defaults) = movie.find("mvex") {
+        // Each fragment lists only its own frames, so nothing tells how many were lost with it.
+        if layout.structure != Structure::Whole {
+            return None;
+        }
+        let id = track.find("tkhd")?.after_dates();
+        let defaults = defaults.children("trex").find(|defaults| defaults.word(4) == id)?;
+        for place in &layout.fragments {
+            let bytes = load(file, place)?;
+            for fragment in Atom(&bytes).children("traf") {
+                if fragment.find("tfhd")?.word(4) == id {
+                    samples.add_fragment(fragment, defaults)?;
+                }
+            }
+        }
+    }
+    let shown = edit(track, rate, movie.find("mvhd")?.after_dates()?).unwrap_or(0..i64::MAX);
+    Some(samples.timeline.census(layout.structure, shown, 1.0 / f64::from(rate)))
+}
+
+/// The times that a trimmed track shows. Its other frames stay in the file.
+fn edit(track: Atom, rate: u32, movie_rate: u32) -> Option<Range<i64>> {
+    let list = track.find("edts/elst")?;
+    let width = list.time_width();
+    // A start of -1 is a pause.
+    let row = list.rows(2 * width + 4).find(|row| row.0[width] < 0x80)?;
+    let start = row.number(width, width)? as i64;
+    let length = row.number(0, width)?.saturating_mul(rate.into()).checked_div(movie_rate.into())?;
+    Some(start..if length == 0 { i64::MAX } else { start.saturating_add_unsigned(length) })
+}
+
+#[derive(Default)]
+struct Samples {
+    timeline: Timeline,
+    count: usize,
+    /// When the next one is decoded.
+    clock: i64,
+}
+
+impl Samples {
+    /// Adds a sample that is shown `delay` after it is decoded. Fails past the most that are counted.
+    fn add(&mut self, duration: u32, delay: u32, key: bool) -> Option<()> {
+        self.timeline.add(self.clock + i64::from(delay as i32), key);
+        self.clock += i64::from(duration);
+        self.count += 1;
+        (self.count < Timeline::MOST_FRAMES).then_some(())
+    }
+
+    fn add_table(&mut self, table: Atom) -> Option<()> {
+        let first_key = table.find("stss").and_then(|keys| keys.rows(4).next()?.word(0)).unwrap_or(1);
+        let mut delays = table.find("ctts").into_iter().flat_map(Atom::runs);
+        let numbers = 1..=table.find("stsz")?.word(8)?;
+        numbers.zip(table.find("stts")?.runs()).try_for_each(|(number, duration)| {
+            self.add(duration, delays.next().unwrap_or(0), number == first_key)
+        })
+    }
+
+    fn add_fragment(&mut self, fragment: Atom, defaults: Atom) -> Option<()> {
+        const NOT_KEY: u32 = 0x1_0000;
+        let mut header = Fields::of(fragment.find("tfhd")?)?;
+        // The data's offset takes two words; then come the description, duration, size and flags.
+        let [.., usual_duration, _, usual_flags] =
+            [0x1, 0x1, 0x2, 0x8, 0x10, 0x20].map(|flag| header.next(flag));
+        for run in fragment.children("trun") {
+            let mut fields = Fields::of(run)?;
+            let [_, mut first_flags] = [0x1, 0x4].map(|flag| fields.next(flag));
+            for _ in 0..run.word(4)? {
+                let [duration, _, flags, delay] = [0x100, 0x200, 0x400, 0x800].map(|flag| fields.next(flag));
+                let duration = duration.or(usual_duration).or(defaults.word(12))?;
+                let flags = first_flags.take().or(flags).or(usual_flags).or(defaults.word(20))?;
+                self.add(duration, delay.unwrap_or(0), flags & NOT_KEY == 0)?;
+            }
+        }
+        Some(())
+    }
+}
+
+/// The words of a fragment's box, each of which is there only if a flag says so.
+struct Fields<'a> {
+    flags: u32,
+    rest: Atom<'a>,
+}
+
+impl<'a> Fields<'a> {
+    fn of(atom: Atom<'a>) -> Option<Self> {
+        Some(Self { flags: atom.word(0)?, rest: atom.skip(8) })
+    }
+
+    fn next(&mut self, flag: u32) -> Option<u32> {
+        let word = self.rest.word(0).filter(|_| self.flags & flag != 0)?;
+        self.rest = self.rest.skip(4);
+        Some(word)
+    }
+}

@@ -1,0 +1,191 @@
+//! ffmpeg's command lines, and the frames that it gives. All of it works from version 3.4 on.
+
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, Lines, PipeReader};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use report::{Result, error, has_ending};
+use vision::card::Size;
+
+use super::child;
+use super::format::{Aspect, Format};
+use super::frames::{self, Decoded};
+use super::private::Private;
+use crate::source::{Capture, Rate, Source, Tool};
+
+/// The ticks in a second of frames' times. The usual rates, NTSC's too, take a whole number of them.
+const TICKS: u32 = 60_000;
+
+const RTSP_OPTIONS: [(&str, &str); 2] = [("rtsp_transport", "tcp"), ("analyzeduration", "500000")];
+
+/// Whether a [`playlist`] can hold options, as from version 5 on. Without them, UDP is tried before TCP.
+pub fn takes_listed_options() -> bool {
+    let version = Command::new(Tool::Ffmpeg.program()).arg("-version").output().map(|output| output.stdout);
+    let version = String::from_utf8_lossy(&version.unwrap_or_default()).replace(' ', "");
+    let major = |line: &str| line.strip_prefix("libavformat")?.split('.').next()?.parse::<u32>().ok();
+    version.lines().find_map(major) >= Some(59)
+}
+
+/// A list of the one input `address`, which is how ffmpeg takes an address from a file.
+fn playlist(address: &str) -> String {
+    let mut list = format!("file '{}'\n", address.replace('\'', r"'\''"));
+    if takes_listed_options() {
+        list.extend(RTSP_OPTIONS.map(|(key, value)| format!("option {key} {value}\n")));
+    }
+    list
+}
+
+/// Keeps ffmpeg from taking a name for an option or a protocol.
+fn file(path: &Path) -> OsString {
+    OsString::from_iter(["file:".as_ref(), path.as_os_str()])
+}
+
+/// The frame rate of a video file, as ffprobe gives it.
+fn probe_rate(path: &Path) -> Option<Rate> {
+    let mut command = Command::new("ffprobe");
+    command.args(
+        "-v quiet -select_streams v:0 -show_entries stream=avg_frame_rate,r_frame_rate -of default=nw=1:nk=1"
+            .split(' '),
+    );
+    let output = command.arg(file(path)).output().ok()?;
+    String::from_utf8_lossy(&output.stdout).lines().rev().find_map(|line| Rate::parse(line).ok())
+}
+
+/// A command that gives the frames of `source` as PPM, and the reader for them. With `rotate`,
+/// ffmpeg applies a rotation tag itself.
+pub fn decoder(
+    source: &Source,
+    private: Option<&Private>,
+    capture: &Capture,
+    rotate: bool,
+) -> Result<(Command, Reader)> {
+    let mut command = child::command(Tool::Ffmpeg.program());
+    let mut format = Format::default();
+    command.args(["-nostdin", "-v", "error"]).args((!rotate).then_some("-noautorotate"));
+    match source {
+        Source::Camera(path) => {
+            command.args(capture.frame.iter().flat_map(|size| ["-video_size".into(), size.to_string()]));
+            command.args(capture.fps.iter().flat_map(|rate| ["-framerate".into(), rate.to_string()]));
+            command.args(["-f", "v4l2", "-i"]).arg(path)
+        }
+        Source::Rtsp(address) => match private {
+            Some(private) => command
+                .args([
+                    "-f",
+                    "concat",
+                    "-safe",
+                    "0",
+                    "-protocol_whitelist",
+                    "file,rtsp,rtsps,rtp,tcp,udp,tls,crypto,http,https",
+                ])
+                .args(["-analyzeduration", "500000", "-i", &private.hand_over(&playlist(address))?]),
+            None => command
+                .args(RTSP_OPTIONS.iter().flat_map(|(key, value)| [format!("-{key}"), (*value).into()]))
+                .args(["-i", address]),
+        },
+        Source::File(path) => {
+            format.rate = path.is_file().then(|| probe_rate(path)).flatten().unwrap_or(Rate::USUAL);
+            command.arg("-i").arg(file(path))
+        }
+        Source::Csi(_) | Source::Pipeline(_) | Source::Stdin => {
+            unreachable!("ffmpeg is never chosen to read these")
+        }
+    };
+    // The first output is a line with each frame's time, so that line never waits behind a frame.
+    let each = format!("-map 0:v:0 -vsync 0 -enc_time_base 1/{TICKS} -flush_packets 1");
+    // ffmpeg scales all frames to the first one's size. But it sets its filters up again for a new size, and
+    // this one then logs the width and the height as one number, at the level of an error.
+    let tell_size = if source.is_live() { "-vf crop=w='iw+0*print(iw*100000+ih,16)' " } else { "" };
+    let outputs = format!(
+        "{each} {tell_size}-c:v wrapped_avframe -f framecrc pipe:4 {each} -f image2pipe -c:v ppm -pix_fmt rgb24 pipe:3"
+    );
+    let (times, writer) = std::io::pipe()?;
+    command.args(outputs.split(' ')).stdin(writer);
+    Ok((command, Reader { times: BufReader::new(times).lines(), format }))
+}
+
+/// Whether a line from ffmpeg tells of damage, which does not change its exit status. Its parts sign
+/// their lines, and those that write our two outputs object only to the order of times.
+pub fn is_complaint(line: &str) -> bool {
+    let from_output = line.starts_with("[framecrc @") || line.starts_with("[image2pipe @");
+    !from_output && (line.contains(" @ 0x") || line.contains("Error while decoding"))
+}
+
+/// The size of a live source's frames, if `line` is the one in which the [`decoder`] tells it.
+pub fn told_size(line: &str) -> Option<Size> {
+    let number: usize = line.strip_suffix(".000000")?.parse().ok()?;
+    Some(Size { width: number / 100_000, height: number % 100_000 })
+}
+
+/// Pairs each frame with its line in the `framecrc` format.
+pub struct Reader {
+    times: Lines<BufReader<PipeReader>>,
+    format: Format,
+}
+
+impl Reader {
+    pub fn next(&mut self, pipe: &mut impl BufRead) -> Result<Option<Decoded>> {
+        let Some(picture) = frames::ppm(pipe)? else { return Ok(None) };
+        for line in &mut self.times {
+            let line = line?;
+            if let Some(aspect) = line.strip_prefix("#sar 0: ").and_then(Aspect::parse) {
+                self.format.aspect = aspect;
+            } else if !line.starts_with('#') {
+                let ticks = line.split(',').nth(2).and_then(|ticks| ticks.trim().parse().ok());
+                let time = ticks.map(|ticks| Duration::from_secs(ticks) / TICKS);
+                return Ok(Some(Decoded { picture, time, format: self.format }));
+            }
+        }
+        Err(error!(Failed, "ffmpeg gave a frame but not its time"))
+    }
+}
+
+/// Whether a line from an encoding ffmpeg tells of a failed write. Before version 6, it still exits with 0.
+pub fn is_write_error(line: &str) -> bool {
+    ["av_interleaved_write_frame()", "Error writing trailer", "Error closing file"]
+        .iter()
+        .any(|start| line.starts_with(start))
+}
+
+/// Whether ffmpeg has x264. NVIDIA's build lacks it, and refuses `-preset` as an unknown option.
+fn has_x264() -> bool {
+    let listed = Command::new(Tool::Ffmpeg.program()).arg("-encoders").output();
+    listed.is_ok_and(|listed| String::from_utf8_lossy(&listed.stdout).contains(" libx264 "))
+}
+
+/// A command that turns the recorder's stream on stdin into a video on its stdout, of the kind that `name` says.
+pub fn encoder(name: &Path, size: Size, format: Format) -> Command {
+    let Format { rate, aspect: Aspect(wide, high) } = format;
+    let codec = if has_ending(name, &["webm"]) {
+        "-c:v libvpx -deadline realtime -b:v 4M"
+    } else if has_x264() {
+        "-q:v 3 -preset veryfast -bf 0"
+    } else {
+        "-q:v 3 -bf 0"
+    };
+    let timing = if has_ending(name, &["avi"]) {
+        format!("-vsync 1 -r {rate}")
+    } else {
+        format!("-vsync 0 -enc_time_base 1/{TICKS}")
+    };
+    // A fragment or a cluster is written out each second, and plays without what follows it.
+    let container = match name.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("avi") => "avi",
+        Some("webm") => "webm -cluster_time_limit 1000",
+        Some("mkv") => "matroska -cluster_time_limit 1000",
+        Some("mov") => "mov -movflags empty_moov -frag_duration 1000000",
+        _ => "mp4 -movflags empty_moov+default_base_moof -frag_duration 1000000",
+    };
+    let words = format!(
+        "-v error -y -probesize 32 -f matroska -i pipe:0 {codec} {timing} -aspect {}:{} \
+         -pix_fmt yuv420p -colorspace smpte170m -color_range tv -flush_packets 1 -f {container} file:{}",
+        size.width as u64 * u64::from(wide),
+        size.height as u64 * u64::from(high),
+        child::OUTPUT
+    );
+    let mut command = child::command(Tool::Ffmpeg.program());
+    command.args(words.split(' '));
+    command
+}

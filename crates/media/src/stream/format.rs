@@ -1,0 +1,48 @@
+//! The form of a stream's frames.
+
+use clap::ValueEnum;
+
+use crate::source::Rate;
+
+/// The bytes of one pixel.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[allow(missing_docs, reason = "a comment on a value would be its line of help")]
+pub enum Pixels {
+    Rgb,
+    Bgr,
+    Rgba,
+    Bgra,
+    Gray,
+    Gray16,
+}
+
+/// The width and height of one pixel, in proportion.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Aspect(pub u32, pub u32);
+
+impl Aspect {
+    /// That of most video.
+    pub const SQUARE: Self = Self(1, 1);
+
+    /// Reads `64/45`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (wide, high) = text.split_once('/')?;
+        let side = |text: &str| text.parse().ok().filter(|side| *side > 0);
+        Some(Self(side(wide)?, side(high)?))
+    }
+}
+
+/// What a recording keeps of its source, beside each frame's time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Format {
+    /// The nominal rate. Frames may come at other times.
+    pub rate: Rate,
+    /// The shape of a pixel.
+    pub aspect: Aspect,
+}
+
+impl Default for Format {
+    fn default() -> Self {
+        Self { rate: Rate::USUAL, aspect: Aspect::SQUARE }
+    }
+}

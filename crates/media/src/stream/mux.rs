@@ -1,0 +1,65 @@
+//! The stream from the recorder to its encoder: bare frames in Matroska, which gives each a time.
+
+use std::io::{Result, Write};
+use std::time::Duration;
+
+use vision::card::Size;
+
+use super::ebml::*;
+use crate::source::{Rate, Tool};
+
+/// GStreamer's demuxer refuses a block of more than 15 MB from a pipe. Its parser joins the parts.
+const GSTREAMER_BLOCK: usize = 8 << 20;
+/// The size of an element that lasts until the stream ends.
+const UNKNOWN: usize = (1 << 56) - 1;
+
+fn head(id: u32, size: usize) -> Vec<u8> {
+    let id = &id.to_be_bytes()[id.leading_zeros() as usize / 8..];
+    [id, &(1 << 56 | size as u64).to_be_bytes()].concat()
+}
+
+fn element(id: u32, content: &[u8]) -> Vec<u8> {
+    [&head(id, content.len()), content].concat()
+}
+
+fn number(id: u32, value: u64) -> Vec<u8> {
+    element(id, &value.to_be_bytes())
+}
+
+/// Starts a stream of 4-byte pixels.
+pub fn start(pipe: &mut impl Write, tool: Tool, size: Size, rate: Rate) -> Result<()> {
+    // GStreamer's demuxer knows no 4-byte RGB, so its parser is told the true format.
+    let pixels = if tool == Tool::Ffmpeg { b"RGB\0" } else { b"AYUV" };
+    let video = [
+        number(PIXEL_WIDTH, size.width as u64),
+        number(PIXEL_HEIGHT, size.height as u64),
+        element(UNCOMPRESSED_FOURCC, pixels),
+    ];
+    let track = [
+        number(TRACK_NUMBER, 1),
+        number(TRACK_UID, 1),
+        number(TRACK_TYPE, 1),
+        element(CODEC_ID, b"V_UNCOMPRESSED"),
+        number(DEFAULT_DURATION, rate.time(1).as_nanos() as u64),
+        element(VIDEO, &video.concat()),
+    ];
+    let parts = [
+        element(HEADER, &element(DOC_TYPE, b"matroska")),
+        head(SEGMENT, UNKNOWN),
+        element(INFO, &number(TIMESTAMP_SCALE, 1000)),
+        element(TRACKS, &element(TRACK_ENTRY, &track.concat())),
+    ];
+    pipe.write_all(&parts.concat())
+}
+
+pub fn frame(pipe: &mut impl Write, tool: Tool, pixels: &[u8], time: Duration) -> Result<()> {
+    // A key frame of track 1, at its cluster's time.
+    const BLOCK_START: [u8; 4] = [0x81, 0, 0, 0x80];
+    for part in pixels.chunks(if tool == Tool::Ffmpeg { usize::MAX } else { GSTREAMER_BLOCK }) {
+        let time = number(TIMESTAMP, time.as_micros() as u64);
+        let start = [&time[..], &head(SIMPLE_BLOCK, BLOCK_START.len() + part.len()), &BLOCK_START].concat();
+        pipe.write_all(&[head(CLUSTER, start.len() + part.len()), start].concat())?;
+        pipe.write_all(part)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! Gives a decoder a source that has a secret, by a way that no other user can read.
+//!
+//! The text lies in memory, and the command line holds only its path under `/proc`, which takes our own rights.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::process::Command;
+
+use release::store::Store;
+use report::interrupt;
+use report::{Result, error};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use super::child;
+use crate::secret::{self, Revealed};
+use crate::source::Source;
+
+/// One opening of a source that has a secret. It must outlive the decoder's start.
+pub struct Private {
+    /// The source, with the secrets that it names filled in.
+    pub source: Source,
+    /// What the decoder's messages must not quote.
+    pub secrets: Vec<String>,
+    file: File,
+}
+
+/// The secret of this name in the store. It is read at each opening, so a changed one needs no restart.
+fn look_up(name: &str) -> Result<String> {
+    let path = Store::locate()?.root().join(secret::FOLDER).join(name);
+    let text = std::fs::read_to_string(&path).map_err(|cause| {
+        error!(Usage, "cannot read the secret `{name}` at `{}`: {cause}", path.display())
+            .hint(format!("put it there with `jdeploy secret BOARD --name {name}`"))
+    })?;
+    Ok(text.trim_end_matches(['\r', '\n']).to_owned())
+}
+
+impl Private {
+    /// `None` if `source` has no secret.
+    pub fn of(source: &Source) -> Result<Option<Self>> {
+        let (text, rebuild): (_, fn(String) -> Source) = match source {
+            Source::Rtsp(address) if source.has_secret() => (address, Source::Rtsp),
+            Source::Pipeline(start) if source.has_secret() => (start, Source::Pipeline),
+            _ => return Ok(None),
+        };
+        let Revealed { text, secrets } = Revealed::new(text, look_up)?;
+        let file = memfd_create("jrun-source", MemfdFlags::CLOEXEC).map_err(std::io::Error::from)?.into();
+        Ok(Some(Self { source: rebuild(text), secrets, file }))
+    }
+
+    /// The path at which a child can read `text`.
+    pub fn hand_over(&self, text: &str) -> Result<String> {
+        (&self.file).write_all(text.as_bytes())?;
+        Ok(format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd()))
+    }
+
+    /// A command that does what `gst-launch-1.0 -v` does with `pipeline`.
+    pub fn launcher(&self, pipeline: &str) -> Result<Command> {
+        // A push may have deleted the file that this process was started from.
+        let mut command = child::command(&format!("/proc/{}/exe", std::process::id()));
+        command.arg("launch").arg(self.hand_over(pipeline)?);
+        Ok(command)
+    }
+}
+
+/// The child's side of [`Private::launcher`].
+pub fn launch(path: &Path) -> Result<bool> {
+    interrupt::catch()?;
+    let parent = rustix::process::getppid();
+    let should_stop = || interrupt::asked() || rustix::process::getppid() != parent;
+    nvidia::gstreamer::launch(&fs_err::read_to_string(path)?, should_stop).map(|()| true)
+}

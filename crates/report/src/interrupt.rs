@@ -1,0 +1,41 @@
+//! Ctrl-C, SIGTERM and a lost terminal ask the work to finish. A second Ctrl-C or SIGTERM ends the process.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::flag;
+
+use crate::Result;
+
+static ASKED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// Starts listening. Call it once.
+pub fn catch() -> Result<()> {
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_default(signal, ASKED.clone())?;
+        flag::register(signal, ASKED.clone())?;
+    }
+    if !ignores_hangups() {
+        flag::register(SIGHUP, ASKED.clone())?;
+    }
+    Ok(())
+}
+
+/// Whether the process was started to outlive its terminal, as by `nohup`.
+fn ignores_hangups() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|signals| signals >> (SIGHUP - 1) & 1 == 1)
+}
+
+/// Asks every thread to finish, as a signal would.
+pub fn ask() {
+    ASKED.store(true, Ordering::Relaxed);
+}
+
+/// Whether the user wants the work to finish.
+pub fn asked() -> bool {
+    ASKED.load(Ordering::Relaxed)
+}

@@ -1,0 +1,174 @@
+//! `embed`: one vector a picture, as the model gives it.
+
+mod retrieval;
+
+use std::sync::Arc;
+
+use graph::import::{Imported, Options};
+use graph::{Builder, Element, Op, Tensor};
+use report::{Result, count, error};
+use serde_json::{Value, json};
+use vision::{Settings, Spec};
+
+use crate::check::Agreement;
+use crate::evidence::{Ending, Evidence, LastLayer};
+use crate::parameters::Parameters;
+use crate::task::Adopted;
+use crate::truth::TruthFlag;
+use crate::{
+    Answer, Array, Claim, Compare, Comparison, Decoder, Definition, Deviation, Measure, Prediction, Query,
+    Row, Spare,
+};
+use retrieval::Retrieval;
+
+/// The task.
+pub static TASK: Definition = Definition {
+    name: "embed",
+    command: "embed",
+    about: "Give each picture a vector, to compare pictures by",
+    adopt: take_class_token,
+    recognise,
+    open,
+    rows,
+    truth: Some(TruthFlag {
+        value_name: "FILE",
+        help: "Report how often a picture's nearest neighbour has its identity, by this file's lines: a picture's name, then one word",
+        scorer: |_, path, pictures, _| Ok(Box::new(Retrieval::new(path, pictures)?)),
+    }),
+    measure: Some(Measure {
+        about: "the vectors' directions",
+        tolerance: 0.01,
+        parameters: Parameters::default,
+        between: deviation,
+    }),
+    ..Definition::PLAIN
+};
+
+/// What exporters call a picture's vector.
+const NAMES: [&str; 8] =
+    ["embed", "embeds", "embedding", "embeddings", "descriptor", "feature", "features", "pooler"];
+
+fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
+    let [actual, expected] = [actual, expected].map(|answer| &answer.own::<Embedding>().0);
+    Deviation { changed: 1.0 - cosine(actual, expected), total: 1.0 }
+}
+
+/// A vision transformer with no head gives a normalised token for each patch, after one for the whole picture.
+fn take_class_token(
+    _: &Spec,
+    _: &Options,
+    ordinary: &dyn Fn() -> Option<Imported>,
+) -> Result<Option<Adopted>> {
+    let Some(Imported { graph, mut notes }) = ordinary() else { return Ok(None) };
+    let patches = graph
+        .nodes()
+        .iter()
+        .find(|node| matches!(node.op, Op::Conv { .. }))
+        .map(|node| graph.shape(node.output()));
+    let (&[1, tokens, length], Some(&[1, depth, rows, columns])) = (&graph.outputs()[0].shape[..], patches)
+    else {
+        return Ok(None);
+    };
+    if depth != length
+        || tokens <= rows * columns
+        || Ending::of(&graph)?.last_layer != LastLayer::Normalisation
+    {
+        return Ok(None);
+    }
+    notes.push(format!(
+        "the embedding is the first token of `{}`; `--task raw` gives them all",
+        graph.outputs()[0].name
+    ));
+    let mut b = Builder::extending(&graph);
+    let first = b.push(
+        Op::Slice { starts: vec![0; 3], steps: vec![1; 3], shape: vec![1, 1, length] },
+        &graph.output_values()[..1],
+    )?;
+    b.output("embedding", Element::Float32, first);
+    let imported = Imported { graph: b.finish(), notes };
+    Ok(Some(Adopted { imported, settings: Settings::default(), questions: Vec::new() }))
+}
+
+fn recognise(evidence: &Evidence) -> Claim {
+    let Some(output) = evidence.first_output().ok().filter(|output| !output.is_map() && output.depth > 1)
+    else {
+        return Claim::No;
+    };
+    // Classifiers end in a ReLU too, but their classes rarely number a round multiple.
+    let is_wide = output.depth >= 128 && output.depth.is_multiple_of(64);
+    match evidence.ending.last_layer {
+        _ if evidence.names_classes() => Claim::Possible,
+        LastLayer::Normalisation => Claim::Shown("its output is normalised".into()),
+        _ if evidence.is_batch_normalised => Claim::Shown("it ends in a batch normalisation".into()),
+        _ if evidence.is_called(&NAMES) => Claim::Shown("its output's name says so".into()),
+        LastLayer::RectifiedLinear if is_wide => Claim::Shown("it ends in a hidden layer".into()),
+        _ => Claim::Possible,
+    }
+}
+
+fn open(evidence: &Evidence) -> Result<Arc<dyn Decoder>> {
+    let port = &evidence.outputs[0];
+    if port.shape.iter().filter(|&&len| len > 1).count() > 1 {
+        return Err(error!(Input, "`{}` has shape {:?}, which is no vector", port.name, port.shape).hint(
+            "name the pooled output with `--output NAME`, or take the tensor as it is with `--task raw`",
+        ));
+    }
+    Ok(Arc::new(Embedder { length: port.elements() }))
+}
+
+fn rows(json: &Value) -> Vec<Row> {
+    let numbers: Vec<f64> =
+        json["embedding"].as_array().into_iter().flatten().filter_map(Value::as_f64).collect();
+    let length = numbers.iter().map(|x| x * x).sum::<f64>().sqrt();
+    let label = format!("length of the vector of {}", count(numbers.len(), "number"));
+    vec![Row::new(label, Row::figure(&length.into()))]
+}
+
+/// A picture's vector.
+struct Embedding(Vec<f32>);
+
+impl Prediction {
+    /// An embedding model's vector.
+    pub fn embedding(&self) -> Option<&[f32]> {
+        self.get::<Embedding>().map(|embedding| &embedding.0[..])
+    }
+}
+
+/// The cosine of the angle between two vectors; 1 for equal ones, even of no length.
+fn cosine(a: &[f32], b: &[f32]) -> f64 {
+    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
+    if a == b { 1.0 } else { dot(a, b) / (dot(a, a) * dot(b, b)).sqrt().max(f64::MIN_POSITIVE) }
+}
+
+struct Embedder {
+    length: usize,
+}
+
+impl Answer for Embedding {
+    fn json(&self, _page: bool) -> Value {
+        json!({"embedding": self.0})
+    }
+
+    fn arrays(&self) -> Vec<Array<'_>> {
+        vec![Array::floats("embedding", &[self.0.len()], &self.0)]
+    }
+}
+
+impl Decoder for Embedder {
+    fn decode(&self, mut outputs: Vec<Tensor>, _: Query, _: Spare) -> Result<Box<dyn Answer>> {
+        Ok(Box::new(Embedding(outputs.swap_remove(0).data)))
+    }
+
+    fn summary(&self) -> Option<String> {
+        Some(count(self.length, "number"))
+    }
+}
+
+impl Compare for Embedder {
+    fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
+        let Comparison { actual, expected, limits, .. } = answers;
+        let cosine = cosine(&actual.own::<Embedding>().0, &expected.own::<Embedding>().0);
+        agreement.answer = Some(format!("cosine {cosine:.6}"));
+        Ok(1.0 - cosine <= limits.error.powi(2))
+    }
+}
