@@ -23,11 +23,15 @@ std::string contents(const std::string& path) {
   return text.str();
 }
 
+bool has_tensor_cores(const std::string& kernel) {
+  return kernel.find("int STAGES") != kernel.npos || kernel.find("int RING") != kernel.npos;
+}
+
 bool build(const std::string& text, const std::string& library, std::string& log) {
   const std::string stem = library + "-" + std::to_string(gettid()), source = stem + ".cpp", output = stem + ".log";
   std::ofstream(source) << text;
   // Optimising costs more than it saves, except where a thread does a convolution's arithmetic itself.
-  const bool heavy = text.find("int PITCH") != text.npos && text.find("int STAGES") == text.npos;
+  const bool heavy = text.find("int PITCH") != text.npos && !has_tensor_cores(text);
   const char* command[] = {COMPILER, heavy ? "-O1" : "-O0", "-std=c++14", "-w", "-pipe", "-mf16c", "-fPIC", "-shared", "-nostdlib",
                            "-fvisibility=hidden", "-fno-exceptions", "-fno-asynchronous-unwind-tables", "-fno-strict-aliasing",
                            "-fno-use-linker-plugin", "-s", "-I", SOURCES, source.c_str(), "-o", stem.c_str(), nullptr};
@@ -77,7 +81,7 @@ int nvrtcCompileProgram(Program* program, int count, const char** options) {
   if (!sm || (sm >= 80 && cuda() < 11000)) return INVALID_OPTION;
   static const std::string shim = contents(SOURCES "/shim.h") + contents(SOURCES "/machine.h");
   // Only tensor cores make a difference, so most kernels serve every GPU.
-  const int level = program->source.find("int STAGES") == std::string::npos ? 53 : sm >= 80 ? 80 : sm;
+  const int level = !has_tensor_cores(program->source) ? 53 : sm >= 80 ? 80 : sm;
   const std::string text = "#define EMULATED_SM " + std::to_string(level) + "\n#include \"shim.h\"\n" + program->source + "\nENTRY_POINT\n";
   const std::string library = KERNELS "/" + std::to_string(digest(shim + text)) + ".so";
   if (access(library.c_str(), R_OK) && !build(text, library, program->log)) return COMPILATION;

@@ -37,6 +37,7 @@ INTRINSIC void prefetch_if(const void* address, bool valid) {
 }
 INTRINSIC float load_fresh(const float* from) { return __ldg(from); }
 INTRINSIC float widen_one_of(unsigned pair, bool high) { return widen(high ? pair >> 16 : pair & 0xffff); }
+INTRINSIC unsigned narrow_pair(float low, float high) { return narrow(low) | unsigned(narrow(high)) << 16; }
 INTRINSIC const char* opaque(const char* address) { return address; }
 INTRINSIC float power_of_two(float x) { return __builtin_exp2f(x); }
 INTRINSIC float reciprocal(float x) { return 1.0f / x; }
@@ -51,6 +52,11 @@ INTRINSIC void __syncthreads() { machine->barrier(false); }
 INTRINSIC int __syncthreads_or(int vote) { return machine->barrier(vote); }
 INTRINSIC void __threadfence() {}
 INTRINSIC float __shfl_xor_sync(unsigned, float value, int mask) { return machine->shuffle_xor(value, mask); }
+inline bool __any_sync(unsigned, bool vote) {
+  for (int step = 1; step < 32; step *= 2) vote |= machine->shuffle_xor(vote, step) != 0;
+  return vote;
+}
+INTRINSIC float __saturatef(float x) { return x > 1.0f ? 1.0f : x > 0.0f ? x : 0.0f; }
 INTRINSIC int __ffs(int bits) { return __builtin_ffs(bits); }
 INTRINSIC int __popc(unsigned bits) { return __builtin_popcount(bits); }
 INTRINSIC unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) { return (1ull * high << 32 | low) >> shift % 32; }
@@ -103,7 +109,6 @@ INTRINSIC void commit_copies() { machine->commit_copies(); }
 template <int PENDING> INTRINSIC void await_copies() { machine->await_copies(PENDING); }
 INTRINSIC void load_matrices(unsigned (&to)[4], const void* row) { machine->load_matrices(to, row, false); }
 INTRINSIC void load_turned_matrices(unsigned (&to)[4], const void* row) { machine->load_matrices(to, row, true); }
-INTRINSIC unsigned narrow_pair(float low, float high) { return narrow(low) | unsigned(narrow(high)) << 16; }
 INTRINSIC void multiply_matrices(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   machine->multiply_matrices(sums, a, b0, b1);
 }

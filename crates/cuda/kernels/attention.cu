@@ -1,7 +1,7 @@
 // Attention on tensor cores, with no matrix of scores in memory. It follows tiles.cu.
 //
 // A block has BM queries, in TM fragments of 16 for each warp, and meets the KEYS keys BN at a time. Each query
-// keeps its highest score so far, and rescales its fp32 sums when a higher one comes.
+// weighs its scores against a peak, and rescales its fp32 sums when a score comes that is much higher.
 //
 //   X      the queries, HEIGHT by DEPTH      Values   the values transposed, WIDTH by KEYS
 //   Y      the keys, KEYS by DEPTH           bias()   the mask's value, or 0
@@ -13,6 +13,8 @@ typedef Tile<Y, KEYS, DEPTH, BN, padded(DEPTH)> KeyTile;
 typedef Tile<Values, WIDTH, KEYS, padded(WIDTH), BN> ValueTile;
 
 constexpr int TILES = ceil_div(KEYS, BN), STEPS = padded(DEPTH) / 16;
+// The tiles that may still be on their way while one is used.
+constexpr int PENDING = STAGES > 2 ? STAGES - 2 : 0;
 
 typedef float Scores[BN / 8][4];
 typedef float Sums[padded(WIDTH) / 8][4];
@@ -39,24 +41,51 @@ inline void score(const Args& args, At at, int row, int first, Scores& scores) {
   }
 }
 
-// Turns scores into weights of at most 1. The peak passes over a NaN, but its weight stays one.
-inline void weigh(Scores& scores, Softmax& softmax, Sums& sums) {
-  const float factor = PLAIN ? SCALE * 1.44269504f : 1.0f;
-  UNROLL for (int q = 0; q < 2; q++) {
-    float peak = fmaxf(scores[0][2 * q], scores[0][2 * q + 1]);
-    UNROLL for (int n = 1; n < BN / 8; n++) peak = fmaxf(peak, fmaxf(scores[n][2 * q], scores[n][2 * q + 1]));
+constexpr float FACTOR_TO_EXPONENT = PLAIN ? 1.0f : 1.44269504f;
+
+// A peak stays while no weight passes 2 to this power, which fp16 holds as exactly as it holds 1.
+constexpr float HEADROOM = 8.0f;
+
+inline float scaled(float score) { return PLAIN ? score * (SCALE * 1.44269504f) : score; }
+
+// The weight of a scaled score. A mask may have hidden every key so far, which leaves the peak at -infinity.
+inline float weight(float score, float peak) {
+  return power_of_two((score - (peak == -infinity() ? 0.0f : peak)) * FACTOR_TO_EXPONENT);
+}
+
+// Raises the peaks where a score needs that. A peak passes over a NaN, whose weight stays NaN.
+inline void raise_peaks(const Scores (&scores)[TM], Softmax (&softmax)[TM], Sums (&sums)[TM]) {
+  float highest[TM][2];
+  bool outgrows = false;
+  UNROLL for (int query = 0; query < 2 * TM; query++) {
+    const int m = query / 2;
+    const int q = query % 2;
+    float own = fmaxf(scores[m][0][2 * q], scores[m][0][2 * q + 1]);
+    UNROLL for (int n = 1; n < BN / 8; n++) own = fmaxf(own, fmaxf(scores[m][n][2 * q], scores[m][n][2 * q + 1]));
+    highest[m][q] = scaled(own);
+    outgrows |= highest[m][q] > softmax[m].peak[q] + HEADROOM / FACTOR_TO_EXPONENT;
+  }
+  if (TILES > 1 && !__any_sync(0xffffffff, outgrows)) return;
+  UNROLL for (int query = 0; query < 2 * TM; query++) {
+    const int m = query / 2;
+    const int q = query % 2;
+    float peak = fmaxf(highest[m][q], softmax[m].peak[q]);
     UNROLL for (int step = 1; step < 4; step *= 2) peak = fmaxf(peak, __shfl_xor_sync(0xffffffff, peak, step));
-    peak = fmaxf(peak * factor, softmax.peak[q]);
-    // A mask may have hidden every key so far.
-    const float base = peak == -infinity() ? 0.0f : peak;
-    const auto weight = [&](float score) { return PLAIN ? power_of_two(score - base) : exponential(score - base); };
-    const float fading = weight(softmax.peak[q]);
-    softmax.peak[q] = peak;
-    softmax.total[q] *= fading;
-    UNROLL for (int i = 2 * q; i < 2 * q + 2; i++) {
-      UNROLL for (int n = 0; n < (TILES > 1 ? padded(WIDTH) / 8 : 0); n++) sums[n][i] *= fading;
-      UNROLL for (int n = 0; n < BN / 8; n++) softmax.total[q] += scores[n][i] = weight(scores[n][i] * factor);
-    }
+    const float fading = weight(softmax[m].peak[q], peak);
+    softmax[m].peak[q] = peak;
+    softmax[m].total[q] *= fading;
+    UNROLL for (int i = 0; i < (TILES > 1 ? padded(WIDTH) / 4 : 0); i++) sums[m][i / 2][2 * q + i % 2] *= fading;
+  }
+}
+
+// The weights of 16 keys. Two neighbouring fragments of scores lie in the lanes as one left operand does.
+inline void weigh(const Scores& scores, int step, Softmax& softmax, unsigned (&weights)[4]) {
+  UNROLL for (int i = 0; i < 4; i++) {
+    const int q = i % 2;
+    const float first = weight(scaled(scores[2 * step + i / 2][2 * q]), softmax.peak[q]);
+    const float second = weight(scaled(scores[2 * step + i / 2][2 * q + 1]), softmax.peak[q]);
+    softmax.total[q] += first + second;
+    weights[i] = narrow_pair(first, second);
   }
 }
 
@@ -68,7 +97,7 @@ inline void normalise(Softmax& softmax, Sums& sums) {
   }
 }
 
-KERNEL {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(const Args args) {
   SHARED_BYTES(shared);
   const At at = locate(blockIdx.x / ceil_div(HEIGHT, BM));
   const int first_row = blockIdx.x % ceil_div(HEIGHT, BM) * BM;
@@ -81,7 +110,8 @@ KERNEL {
   };
   QueryTile::load(args, (Half*)shared, at, first_row, 0);
   load(0);
-  await_copies<0>();
+  UNROLL for (int tile = 1; tile < STAGES - 1; tile++) load(tile);
+  await_copies<PENDING>();
   __syncthreads();
   unsigned queries[STEPS][TM][4];
   Softmax softmax[TM];
@@ -92,22 +122,20 @@ KERNEL {
 
   Sums sums[TM] = {};
   _Pragma("unroll 1") for (int tile = 0; tile < TILES; tile++) {
-    if (tile + 1 < TILES) load(tile + 1);
+    if (STAGES > 1 && tile + STAGES - 1 < TILES) load(tile + STAGES - 1);
+    else commit_copies();
     if (HEIGHT % BM == 0 || first_row + warp_row < HEIGHT) {
       Scores scores[TM] = {};
       UNROLL for (int step = 0; step < STEPS; step++) KeyTile::multiply(scores, queries[step], keys(tile), 16 * step);
       UNROLL for (int m = 0; m < TM; m++) score(args, at, first_row + warp_row + 16 * m, tile * BN, scores[m]);
-      UNROLL for (int m = 0; m < TM; m++) weigh(scores[m], softmax[m], sums[m]);
+      raise_peaks(scores, softmax, sums);
       UNROLL for (int step = 0; step < BN / 16; step++) {
-        // Two neighbouring fragments of sums lie in the lanes as one left operand does.
         unsigned weights[TM][4];
-        UNROLL for (int m = 0; m < TM; m++) {
-          UNROLL for (int i = 0; i < 4; i++) weights[m][i] = narrow_pair(scores[m][2 * step + i / 2][i % 2 * 2], scores[m][2 * step + i / 2][i % 2 * 2 + 1]);
-        }
+        UNROLL for (int m = 0; m < TM; m++) weigh(scores[m], step, softmax[m], weights[m]);
         ValueTile::multiply(sums, weights, keys(tile) + KeyTile::SIZE, 16 * step);
       }
     }
-    await_copies<0>();
+    await_copies<PENDING>();
     __syncthreads();
   }
 

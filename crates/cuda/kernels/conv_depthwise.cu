@@ -12,8 +12,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(const Args a
   const int image = BATCH > 1 ? plane / GROUPS : 0;
   const int channel = plane % GROUPS * GROUP + index % LANES * V;
   const At first = {{image, channel, tile_top(tile / ACROSS), tile_left(tile % ACROSS)}};
-  const char* corner = opaque(X::address(args, X::offset(At{{image, channel, first.i[2] * SH - TOP, first.i[3] * SW - LEFT}})));
-  convolve_tile(args, first, [&](int down, int across, bool inside) {
-    return X::read<1, V>(corner + (long long)X::SIZE * X::offset(At{{0, 0, down, across}}), inside);
-  });
+  const char* corner = corner_of(args, first);
+  store_tile(args, first, [&](int down, int across, bool inside) { return read_input(corner, down, across, inside); });
 }

@@ -8,9 +8,6 @@ constexpr int CHANNELS = 16 * dense::TN * dense::WN;
 constexpr int HEIGHT = DOWN * depthwise::ROWS, WIDTH = ACROSS * depthwise::COLUMNS;
 constexpr int BLOCKS_DOWN = ceil_div(depthwise::OH, HEIGHT), BLOCKS_ACROSS = ceil_div(depthwise::OW, WIDTH);
 
-// Moves `length` pixels from `first` on so that all lie within `total`. Padding then costs no products.
-inline int moved_inside(int first, int length, int total) { return first < 0 ? 0 : min(first, total - length); }
-
 extern "C" __global__ void __launch_bounds__(THREADS, dense::RESIDENT) run(const Args args) {
   SHARED_BYTES(shared);
   const unsigned column = blockIdx.x % dense::COLUMNS;
@@ -28,7 +25,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, dense::RESIDENT) run(const
   // The results take the place of the patch.
   __syncthreads();
   dense::each_result(args, block, warp, sums, [&](const At& at, int pixel, const Vec<dense::STORED>& values, const dense::Sides<dense::STORED>& sides, bool) {
-    dense::store_shared(shared + pixel * PITCH + 2 * (at.i[1] - first_channel), dense::apply(values, sides));
+    store_shared(shared + pixel * PITCH + 2 * (at.i[1] - first_channel), dense::apply_as_halves(values, sides));
   });
   __syncthreads();
 
@@ -41,8 +38,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, dense::RESIDENT) run(const
     const int y = first.i[2] * depthwise::SH - depthwise::TOP - block.top;
     const int x = first.i[3] * depthwise::SW - depthwise::LEFT - block.left;
     const char* corner = shared + (y * dense::TW + x) * PITCH + 2 * channel;
-    depthwise::convolve_tile(args, first, [&](int down, int across, bool inside) {
-      return dense::load_shared<depthwise::V>(corner + (down * dense::TW + across) * PITCH, inside);
+    depthwise::store_tile(args, first, [&](int down, int across, bool inside) {
+      return depthwise::read_shared(corner + (down * dense::TW + across) * PITCH, inside);
     });
   }
 }

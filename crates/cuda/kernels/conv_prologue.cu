@@ -3,7 +3,7 @@
 
 // Each thread changes the pieces that it has copied itself, so that no further barrier is needed.
 // All of them hold the same channels, and the operators' side tensors are the same for every pixel.
-struct Prologue {
+struct Prologue : dense::NoPrologue {
   prologue::Sides<dense::CHUNK> sides;
 
   void fetch(const Args& args, const dense::Block& block, int tile) {
@@ -14,7 +14,7 @@ struct Prologue {
   // The padding stays zero.
   void apply(const Args& args, char* stage, const dense::Block& block, int tile) const {
     dense::each_piece(args, stage, block, tile, [&](char* piece, const char*, bool valid) {
-      if (valid) dense::store_shared(piece, prologue::apply(dense::load_shared<dense::CHUNK>(piece, true), sides));
+      if (valid) store_shared(piece, prologue::apply_as_halves(load_shared<dense::CHUNK>(piece, true), sides));
     });
   }
 };

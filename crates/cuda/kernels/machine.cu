@@ -23,6 +23,16 @@ inline unsigned short narrow(float value) {
   return bits;
 }
 
+inline unsigned narrow_pair(float low, float high) {
+  unsigned bits;
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+#else
+  asm("mov.b32 %0, {%1, %2};" : "=r"(bits) : "h"(narrow(low)), "h"(narrow(high)));
+#endif
+  return bits;
+}
+
 // Hides how an address came about. The compiler then adds constants to it, and does not work each one out anew.
 inline const char* opaque(const char* address) {
   asm("" : "+l"(address));
@@ -159,6 +169,16 @@ inline float smaller(float a, float b) {
   return a;
 }
 
+inline unsigned larger_pair(unsigned a, unsigned b) {
+  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+inline unsigned smaller_pair(unsigned a, unsigned b) {
+  asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 // Starts copying BYTES to shared memory, or zeros unless `valid`. Only copies of 16 can pass by L1.
 template <int BYTES>
 inline void copy_async(void* to, const void* from, bool valid) {
@@ -189,12 +209,6 @@ inline void load_turned_matrices(unsigned (&to)[4], const void* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                : "r"((unsigned)__cvta_generic_to_shared(row)));
-}
-
-inline unsigned narrow_pair(float low, float high) {
-  unsigned bits;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
-  return bits;
 }
 
 // Adds a 16x16 times a 16x8 fp16 matrix to fp32 sums, across the warp.

@@ -48,24 +48,16 @@ inline Block block_at(const Args& args, unsigned column, int image, int top, int
   return {image, top, left, int(column / COLUMNS), int(column % COLUMNS), (const uint4*)args.pointer[WEIGHTS] + column * WN * TILES * TILE_WORDS};
 }
 
+// The block, in a grid that has one for each patch and each column.
+inline Block this_block(const Args& args) {
+  const unsigned place = blockIdx.x / (GROUPS * COLUMNS);
+  const int image = BATCH > 1 ? place / (ACROSS * DOWN) : 0;
+  return block_at(args, blockIdx.x % (GROUPS * COLUMNS), image, place / ACROSS % DOWN * TH, place % ACROSS * TW);
+}
+
 inline Warp this_warp() {
   const unsigned index = threadIdx.x / 32;
   return {threadIdx.x % 32, index % WM, index / WM % WN, WK > 1 ? index / (WM * WN) : 0};
-}
-
-// N neighbouring fp16 numbers in shared memory, or zeros unless `valid`.
-template <int N> inline Vec<N> load_shared(const char* from, bool valid) {
-  Bits<2 * N> bits = {};
-  if (valid) bits.word = *(const typename Word<2 * N>::Type*)from;
-  Vec<N> values;
-  UNROLL for (int l = 0; l < N; l++) values.v[l] = bits.half(l);
-  return values;
-}
-
-template <int N> inline void store_shared(char* to, const Vec<N>& values) {
-  Bits<2 * N> bits;
-  UNROLL for (int l = 0; l < N; l++) bits.halves[l] = narrow(values.v[l]);
-  *(typename Word<2 * N>::Type*)to = bits.word;
 }
 
 // A pixel of a tile has so many pieces of CHUNK channels, and a thread copies the same one of each pixel.
@@ -94,8 +86,8 @@ template <typename Visit> inline void each_piece(const Args& args, char* stage, 
 }
 
 // Starts a tile's copies. What lies outside the input becomes zeros.
-inline void load_tile(const Args& args, char* stage, const Block& block, int tile) {
-  each_piece(args, stage, block, tile, [](char* to, const char* from, bool valid) { copy_async<2 * CHUNK>(to, from, valid); });
+inline void load_tile(const Args& args, char* stage, const Block& block, int tile, bool with_input = true) {
+  if (with_input) each_piece(args, stage, block, tile, [](char* to, const char* from, bool valid) { copy_async<2 * CHUNK>(to, from, valid); });
   UNROLL for (int column = 0; column < (STAGED ? WN : 0); column++) {
     UNROLL for (int first = 0; first < TILE_WORDS; first += THREADS) {
       if (first + THREADS > TILE_WORDS && first + threadIdx.x >= TILE_WORDS) break;
@@ -200,7 +192,10 @@ template <typename Store> inline void each_result(const Args& args, const Block&
 }
 
 // A prologue changes each tile of the input in shared memory. It can `fetch` what it needs a tile ahead.
+// One that LOADS writes the input's only tile itself.
 struct NoPrologue {
+  static constexpr bool LOADS = false;
+  void load(const Args&, char*, const Block&) const {}
   void fetch(const Args&, const Block&, int) {}
   void apply(const Args&, char*, const Block&, int) const {}
 };
@@ -209,9 +204,10 @@ struct NoPrologue {
 template <typename Prologue>
 inline void multiply_patch(const Args& args, char* shared, const Block& block, const Warp& warp, Sums& sums, Prologue prologue) {
   UNROLL for (int tile = 0; tile < STAGES - 1; tile++) {
-    if (tile < TILES) load_tile(args, shared + tile * STAGE_BYTES, block, tile);
+    if (tile < TILES) load_tile(args, shared + tile * STAGE_BYTES, block, tile, !Prologue::LOADS);
     commit_copies();
   }
+  prologue.load(args, shared, block);
   prologue.fetch(args, block, 0);
   const unsigned own_word = warp.slice * TN * 32 + warp.lane;
   const uint4* weights = block.weights + warp.column * TILES * TILE_WORDS + own_word;
@@ -253,9 +249,7 @@ inline void multiply_patch(const Args& args, char* shared, const Block& block, c
 
 // A whole block's work, where the results go straight from the registers through the epilogue to memory.
 template <typename Prologue> inline void convolve_patch(const Args& args, char* shared, Prologue prologue) {
-  const unsigned place = blockIdx.x / (GROUPS * COLUMNS);
-  const int image = BATCH > 1 ? place / (ACROSS * DOWN) : 0;
-  const Block block = block_at(args, blockIdx.x % (GROUPS * COLUMNS), image, place / ACROSS % DOWN * TH, place % ACROSS * TW);
+  const Block block = this_block(args);
   const Warp warp = this_warp();
   Sums sums;
   multiply_patch(args, shared, block, warp, sums, prologue);

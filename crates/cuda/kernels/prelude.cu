@@ -46,6 +46,20 @@ inline float rough_tanh_gelu(float x) {
 #if __CUDA_ARCH__ < 800
 inline float larger(float a, float b) { return a > b || a != a ? a : b; }
 inline float smaller(float a, float b) { return a < b || a != a ? a : b; }
+
+inline unsigned each_of_pair(unsigned a, unsigned b, float (*function)(float, float)) {
+  return narrow_pair(function(widen(a), widen(b)), function(widen(a >> 16), widen(b >> 16)));
+}
+
+inline unsigned larger_pair(unsigned a, unsigned b) { return each_of_pair(a, b, larger); }
+inline unsigned smaller_pair(unsigned a, unsigned b) { return each_of_pair(a, b, smaller); }
+#endif
+
+// Whether clamping two fp16 numbers at once is the faster way. An Orin has instructions for it.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr bool CLAMPS_PAIRS = false;
+#else
+constexpr bool CLAMPS_PAIRS = true;
 #endif
 
 // The widest type that moves BYTES at once.
@@ -66,6 +80,33 @@ template <int BYTES> union Bits {
   // The fp16 number at `index`. Going by `halves`, the compiler would part each pair and then pack it again.
   float half(int index) const { return BYTES < 4 ? widen(halves[0]) : widen_one_of(pairs[index / 2], index % 2); }
 };
+
+// V fp16 numbers, two to a register.
+template <int V> struct Pairs {
+  unsigned of[ceil_div(V, 2)];
+
+  // All of them as one access moves them.
+  typename Word<2 * V>::Type word() const {
+    Bits<2 * V> bits;
+    UNROLL for (int i = 0; i < ceil_div(V, 2); i++) bits.pairs[i] = of[i];
+    return bits.word;
+  }
+};
+
+template <int V> inline Pairs<V> narrow_all(const Vec<V>& values) {
+  Pairs<V> pairs;
+  UNROLL for (int l = 0; l < V; l += 2) pairs.of[l / 2] = V == 1 ? narrow(values.v[0]) : narrow_pair(values.v[l], values.v[(l + 1) % V]);
+  return pairs;
+}
+
+// Clamps fp16 numbers between two others, which are given by their bits. An infinite bound costs nothing.
+template <int V> inline Pairs<V> clamp_pairs(Pairs<V> pairs, unsigned lowest, unsigned highest) {
+  UNROLL for (int i = 0; i < V / 2; i++) {
+    if (lowest != 0xfc00) pairs.of[i] = larger_pair(pairs.of[i], lowest * 0x10001);
+    if (highest != 0x7c00) pairs.of[i] = smaller_pair(pairs.of[i], highest * 0x10001);
+  }
+  return pairs;
+}
 
 // A strided tensor behind pointer SLOT, of INT8, fp16 or fp32 by the bytes of an element. Along its dense
 // axis, ALIGN elements can move at once. What is stored as INT8 is rounded, and clipped to its range.

@@ -17,16 +17,28 @@ template <typename T, int ALL_ROWS, int ALL_TERMS, int ROWS, int TERMS> struct T
 
   // Starts the copies of the tile that begins at `row` and `term` of the matrix at `at`.
   static void load(const Args& args, Half* tile, At at, int row, int term) {
-    constexpr int ITEMS = ROWS * TERMS / CHUNK;
-    _Pragma("unroll 8") for (int pass = 0; pass < ceil_div(ITEMS, THREADS); pass++) {
-      const unsigned item = threadIdx.x + pass * THREADS, line = item / (SPAN / CHUNK), place = item % (SPAN / CHUNK) * CHUNK;
-      if (ITEMS % THREADS != 0 && item >= ITEMS) break;
-      at.i[RANK - 2] = row + (TURNED ? place : line);
-      at.i[RANK - 1] = term + (TURNED ? line : place);
-      const bool valid = (ALL_ROWS % ROWS == 0 || at.i[RANK - 2] < ALL_ROWS) && (ALL_TERMS % TERMS == 0 || at.i[RANK - 1] < ALL_TERMS);
-      Half* to = tile + line * PITCH + place;
-      if (CHUNK == 1) *to = narrow(T::template read<0, 1>(T::address(args, T::offset(at)), valid).v[0]);
-      else copy_async<CHUNK == 1 ? 4 : 2 * CHUNK>(to, T::address(args, T::offset(at)), valid);
+    // The threads cover whole lines in each pass, so that a thread's pieces lie a constant distance apart.
+    constexpr int LINES = TURNED ? TERMS : ROWS;
+    constexpr int ALL_LINES = TURNED ? ALL_TERMS : ALL_ROWS;
+    constexpr int OVER = TURNED ? RANK - 1 : RANK - 2;
+    constexpr int PIECES = min(SPAN / CHUNK, THREADS);
+    constexpr int LINES_A_PASS = min(THREADS / PIECES, LINES);
+    const int line = threadIdx.x / PIECES;
+    if (LINES_A_PASS * PIECES < THREADS && line >= LINES_A_PASS) return;
+    UNROLL for (int first = 0; first < SPAN; first += PIECES * CHUNK) {
+      const int place = first + threadIdx.x % PIECES * CHUNK;
+      if (first + PIECES * CHUNK > SPAN && place >= SPAN) break;
+      at.i[OVER] = (TURNED ? term : row) + line;
+      at.i[ALONG] = (TURNED ? row : term) + place;
+      const char* from = T::address(args, T::offset(at));
+      _Pragma("unroll 8") for (int down = 0; down < LINES; down += LINES_A_PASS) {
+        if (LINES % LINES_A_PASS != 0 && down + line >= LINES) break;
+        const bool valid = (ALL_LINES % LINES == 0 || at.i[OVER] + down < ALL_LINES) && (LENGTH % SPAN == 0 || at.i[ALONG] < LENGTH);
+        const char* piece = from + (long long)T::SIZE * T::stride(OVER) * down;
+        Half* to = tile + (line + down) * PITCH + place;
+        if (CHUNK == 1) *to = narrow(T::template read<0, 1>(piece, valid).v[0]);
+        else copy_async<CHUNK == 1 ? 4 : 2 * CHUNK>(to, piece, valid);
+      }
     }
   }
 

@@ -1,33 +1,14 @@
 // The positions of the K largest of the LENGTH elements along ALONG, largest first, or NaN if the line
 // holds one. LANES threads share each line.
 //
-// An element and its position make a key that no other has. A radix select finds the least key that is
-// taken, those keys go to the line's SLOTS words of KEYS, and a bitonic sort orders them. SLOTS is the
-// power of two from K on, and POSITION_BITS, which is even, hold any position.
-
-typedef unsigned long long Key;
-constexpr unsigned POSITION_MASK = (1u << POSITION_BITS) - 1;
-
-// Keys are ordered as their elements are, with -0 as 0. Of equal elements the first has the largest.
-inline Key key_of(float x, int position) {
-  const unsigned bits = x == 0.0f ? 0 : __float_as_uint(x);
-  return (Key)(bits >> 31 ? ~bits : bits | 0x80000000u) << POSITION_BITS | (POSITION_MASK - position);
-}
-
-// Calls `visit` with each of a lane's elements and its key.
-template <typename Visit> inline void each_element(const Args& args, At at, int lane, Visit visit) {
-  _Pragma("unroll 4") for (int position = lane; position < LENGTH; position += LANES) {
-    at.i[ALONG] = position;
-    const float x = X::get(args, at);
-    visit(x, key_of(x, position));
-  }
-}
+// It follows top_k_keys.cu. A radix select finds the least key that is taken, those keys go to the line's
+// SLOTS words of KEYS, and a bitonic sort orders them. SLOTS is the power of two from K on. KEY_BITS is even.
 
 // A key that exactly K of the line's reach, found two bits a pass. The whole block must call this.
 inline Key select_threshold(const Args& args, const At& line, int lane) {
   Key threshold = 0;
   bool found = K == LENGTH;
-  _Pragma("unroll 1") for (int shift = 30 + POSITION_BITS; shift >= 0; shift -= 2) {
+  _Pragma("unroll 1") for (int shift = KEY_BITS - 2; shift >= 0; shift -= 2) {
     if (!__syncthreads_or(!found)) break;
     const Key base = threshold;
     Vec<3> reach = splat<3>(0.0f);
@@ -86,7 +67,7 @@ KERNEL {
   if (item >= ITEMS) return;
   for (int rank = lane; rank < K; rank += LANES) {
     at.i[ALONG] = rank;
-    const float position = (float)(POSITION_MASK - ((unsigned)keys[rank] & POSITION_MASK));
+    const float position = position_of(keys[rank]);
     finish<ALONG, 1>(args, at, splat<1>(peak.v[0] != peak.v[0] ? peak.v[0] : position), fetch<ALONG, 1>(args, at));
   }
 }

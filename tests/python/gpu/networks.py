@@ -23,6 +23,8 @@ TORCHVISION = {
     "densenet121": models.densenet121,
     "mobilenet_v3": models.mobilenet_v3_large,
     "efficientnet_b0": models.efficientnet_b0,
+    "shufflenet_v2": models.shufflenet_v2_x1_0,
+    "regnet_y_800mf": models.regnet_y_800mf,
 }
 TIMM = {
     "efficientvit_b1": "efficientvit_b1",
@@ -30,6 +32,9 @@ TIMM = {
     "swin_t": "swin_tiny_patch4_window7_224",
     "vit_b": "vit_base_patch16_224",
     "dinov3_s": "vit_small_patch16_dinov3",
+    "mobilevit_xs": "mobilevit_xs",
+    "ghostnet": "ghostnet_100",
+    "hrnet_w18_small": "hrnet_w18_small",
 }
 
 

@@ -27,4 +27,9 @@ SIZES = {
     "yolo12n": (1, 640, 640),
     "yolo26n": (1, 640, 640),
     "rtdetr_r18": (1, 640, 640),
+    "shufflenet_v2": (1, 224, 224),
+    "regnet_y_800mf": (1, 224, 224),
+    "mobilevit_xs": (1, 256, 256),
+    "ghostnet": (1, 224, 224),
+    "hrnet_w18_small": (1, 224, 224),
 }

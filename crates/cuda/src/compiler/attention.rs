@@ -10,12 +10,10 @@ use super::emit::{Action, Writer};
 use super::ir::{Head, Step};
 use super::method::Method;
 use super::products::{matrices, tile, tile_bytes, transposed};
+use super::ranking::{self, BlockTime};
 
 /// The longest query or value whose sums a warp can keep in its registers.
 pub(super) const MAX_HEAD_SIZE: usize = 128;
-
-/// The same for a warp with two fragments of queries.
-const MAX_SHORT_HEAD: usize = 64;
 
 /// One way to divide the work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,16 +23,19 @@ pub(super) struct Blocking {
     fragments: usize,
     /// The keys of a tile.
     keys: usize,
+    /// The buffers in shared memory that the tiles stream through.
+    stages: usize,
 }
 
 impl fmt::Display for Blocking {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}x{}, {} warps", self.queries(), self.keys, self.warps)
+        write!(f, "{}x{}, {} warps, {} stages", self.queries(), self.keys, self.warps, self.stages)
     }
 }
 
 /// The sizes of one head's attention.
 struct Sizes {
+    heads: usize,
     queries: usize,
     keys: usize,
     /// The length of a query or key, and of a value.
@@ -46,39 +47,89 @@ impl Sizes {
     fn of(step: &Step) -> Self {
         let last = step.out.shape.len() - 1;
         Self {
+            heads: step.out.shape[..last - 1].iter().product(),
             queries: step.out.shape[last - 1],
             keys: step.inputs[2].shape[last - 1],
             depth: step.inputs[0].shape[last],
             width: step.out.shape[last],
         }
     }
+
+    /// The depth and the width in the tensor cores' steps of 16.
+    fn padded(&self) -> [usize; 2] {
+        [self.depth, self.width].map(|length| length.next_multiple_of(16))
+    }
 }
 
-/// The ways that may beat [`Blocking::plain`] where there are many queries.
-pub(super) fn candidates(chain: &[&Step], _: &Target) -> Vec<Method> {
+/// The ways that may beat [`Blocking::plain`], the likeliest first.
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
     let [step @ Step { head: Head::Other(Op::Attention { .. }), .. }] = chain else { return Vec::new() };
     let sizes = Sizes::of(step);
-    if sizes.queries <= 64 || sizes.depth.max(sizes.width) > MAX_SHORT_HEAD {
-        return Vec::new();
+    let mut costs = Vec::new();
+    for (fragments, warps) in [1, 2].into_iter().flat_map(|fragments| (2..=16).map(move |warps| (fragments, warps))) {
+        let blocks = sizes.queries.div_ceil(16 * fragments * warps);
+        let has_idle_warp = blocks * 16 * fragments * (warps - 1) >= sizes.queries;
+        if has_idle_warp {
+            continue;
+        }
+        for keys in (32..=112).step_by(16).filter(|&keys| keys < sizes.keys + 16) {
+            let way = Blocking { warps, fragments, keys, stages: sizes.keys.div_ceil(keys).min(3) };
+            if way != Blocking::plain(step) && way.registers(&sizes) <= 248 && way.resident(&sizes, target) > 0 {
+                costs.push((way.cost(&sizes, target), way));
+            }
+        }
     }
-    let warps = sizes.queries.div_ceil(32 * sizes.queries.div_ceil(128));
-    let mut key_tiles = vec![tile(sizes.keys), tile(sizes.keys).min(32)];
-    key_tiles.dedup();
-    key_tiles.into_iter().map(|keys| Method::Attention(Blocking { warps, fragments: 2, keys })).collect()
+    ranking::varied(costs, |way| (way.fragments, way.warps / 4)).into_iter().map(Method::Attention).collect()
 }
 
 impl Blocking {
     /// The way that suits any attention.
     pub fn plain(step: &Step) -> Self {
         let sizes = Sizes::of(step);
-        Self { warps: tile(sizes.queries) / 16, fragments: 1, keys: tile(sizes.keys) }
+        let keys = tile(sizes.keys);
+        Self { warps: tile(sizes.queries) / 16, fragments: 1, keys, stages: sizes.keys.div_ceil(keys).min(2) }
     }
 
     fn queries(&self) -> usize {
         16 * self.fragments * self.warps
     }
 
-    pub fn action(&self, step: &Step) -> Action {
+    fn blocks(&self, sizes: &Sizes) -> usize {
+        sizes.heads * sizes.queries.div_ceil(self.queries())
+    }
+
+    /// A thread's registers, roughly: its scores, sums and queries.
+    fn registers(&self, sizes: &Sizes) -> usize {
+        let [depth, width] = sizes.padded();
+        self.fragments * (self.keys / 2 + width / 2 + depth / 4 + 12) + 36
+    }
+
+    fn shared_memory(&self, sizes: &Sizes) -> usize {
+        let [depth, width] = sizes.padded();
+        let stage = tile_bytes(self.keys, depth) + tile_bytes(width, self.keys);
+        tile_bytes(self.queries(), depth) + self.stages * stage
+    }
+
+    fn resident(&self, sizes: &Sizes, target: &Target) -> usize {
+        // Registers are handed out to four warps at a time.
+        target.resident(32 * self.warps.next_multiple_of(4), self.registers(sizes), self.shared_memory(sizes))
+    }
+
+    /// Clock cycles, roughly: it only has to bring good ways near the top.
+    fn cost(&self, sizes: &Sizes, target: &Target) -> f64 {
+        let tiles = sizes.keys.div_ceil(self.keys) as f64;
+        let keys = self.keys as f64;
+        let channels = sizes.padded().iter().sum::<usize>() as f64;
+        let one_tile = keys * (self.fragments as f64 * (0.046 * channels + 2.5) + 0.02 * channels) + 60.0;
+        let resident = self.resident(sizes, target);
+        // Each of a multiprocessor's four schedulers takes whole warps.
+        let turns = (self.warps * resident).div_ceil(4) as f64 / resident as f64;
+        let busy = turns * (tiles * one_tile + 300.0 * self.fragments as f64);
+        let waiting = 1200.0 + 0.6 * tiles * one_tile / turns;
+        BlockTime { threads: 32 * self.warps, busy, waiting }.of_grid(self.blocks(sizes), resident, target)
+    }
+
+    pub fn action(&self, step: &Step, target: &Target) -> Action {
         let Head::Other(Op::Attention { scale }) = step.head else { unreachable!("it is an attention's") };
         let sizes = Sizes::of(step);
         let last = step.out.shape.len() - 1;
@@ -91,20 +142,17 @@ impl Blocking {
             writer.tensor("Mask", mask, mask.into());
             "Mask::get(args, at)"
         });
-        let heads = matrices(&mut writer, last - 1, last);
-        let stages = sizes.keys.div_ceil(self.keys).min(2);
+        matrices(&mut writer, last - 1, last);
         writer
             .text
-            .ints(&[("DEPTH", sizes.depth), ("KEYS", sizes.keys), ("STAGES", stages)])
+            .ints(&[("DEPTH", sizes.depth), ("KEYS", sizes.keys), ("STAGES", self.stages)])
+            .ints(&[("RESIDENT", self.resident(&sizes, target).max(1))])
             .ints(&[("BM", self.queries()), ("BN", self.keys), ("TM", self.fragments)])
             .ints(&[("PLAIN", (mask.is_none() && scale > 0.0).into())])
             .float("SCALE", scale)
             .line(format!("inline float bias(const Args& args, const At& at) {{ return {bias}; }}"))
             .line(include_str!("../../kernels/tiles.cu"));
-        let [depth, width] = [sizes.depth, sizes.width].map(|length| length.next_multiple_of(16));
-        let stage = tile_bytes(self.keys, depth) + tile_bytes(width, self.keys);
-        let shared = tile_bytes(self.queries(), depth) + stages * stage;
-        let blocks = [heads * sizes.queries.div_ceil(self.queries()), 1, 1];
-        writer.finish(include_str!("../../kernels/attention.cu"), blocks, 32 * self.warps, shared)
+        let blocks = [self.blocks(&sizes), 1, 1];
+        writer.finish(include_str!("../../kernels/attention.cu"), blocks, 32 * self.warps, self.shared_memory(&sizes))
     }
 }

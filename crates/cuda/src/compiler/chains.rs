@@ -13,7 +13,7 @@ use super::emit::Action;
 use super::ir::{Memory, Schedule, Step};
 use super::method::{self, Method};
 use super::view::{Place, View};
-use super::{attention, expansion, gate, prologue};
+use super::{attention, bottleneck, expansion, gate, padding, prologue, rows, separable};
 
 /// A kind of kernel that takes the place of a chain.
 struct Family {
@@ -25,10 +25,16 @@ struct Family {
     likely: usize,
 }
 
-const FAMILIES: [Family; 4] = [
-    Family { length: 1, candidates: attention::candidates, likely: 2 },
+const FAMILIES: [Family; 10] = [
+    Family { length: 1, candidates: attention::candidates, likely: 4 },
     Family { length: 2, candidates: expansion::candidates, likely: 2 },
     Family { length: 2, candidates: prologue::candidates, likely: 2 },
+    Family { length: 2, candidates: padding::candidates, likely: 2 },
+    Family { length: 2, candidates: bottleneck::candidates, likely: 2 },
+    Family { length: 2, candidates: rows::candidates, likely: 2 },
+    Family { length: 3, candidates: rows::candidates, likely: 2 },
+    Family { length: 2, candidates: separable::candidates, likely: 2 },
+    Family { length: 3, candidates: separable::candidates, likely: 2 },
     Family { length: 3, candidates: gate::candidates, likely: 1 },
 ];
 

@@ -2,20 +2,22 @@
 
 use std::fmt;
 
-use graph::Window;
+use graph::{Element, Window};
 use serde::{Deserialize, Serialize};
 
 use super::Target;
 use super::emit::{Action, Writer};
 use super::ir::{Conv, Step};
 use super::ranking;
-use super::view::{Place, View};
+use super::view::{Place, View, power_in};
 use super::weights::Packing;
 
 const THREADS: usize = 128;
 
 /// The most multiply-adds that a tile may unroll into.
-const MOST_PRODUCTS: usize = 2048;
+const MOST_PRODUCTS: usize = 1600;
+/// The most taps whose sum is kept in fp16. Its error is then about that of rounding the result twice more.
+const MOST_PAIRED_TAPS: usize = 49;
 const MOST_REGISTERS: usize = 168;
 
 /// The rows and columns that a tile may have. Many networks' pictures are multiples of 7.
@@ -56,16 +58,32 @@ pub(super) struct Layer {
     pub step: Step,
     bias: View,
     pub window: Window,
+    /// Whether two channels are multiplied at once, with fp16 sums.
+    pub has_pairs: bool,
 }
 
 impl Layer {
     /// `None` for any other step, and for a window that is both strided and dilated along an axis.
-    pub fn new(step: &Step) -> Option<Self> {
+    pub fn new(step: &Step, target: &Target) -> Option<Self> {
         let &Conv { window, groups, .. } = step.conv()?;
         let is_depthwise = groups > 1 && [step.inputs[0].shape[1], step.out.shape[1]] == [groups; 2];
         let shares_pixels = (0..2).all(|axis| window.strides[axis] == 1 || window.dilations[axis] == 1);
         let (step, bias) = step.without_bias();
-        (is_depthwise && shares_pixels).then_some(Self { step, bias, window })
+        let x = &step.inputs[0];
+        // The sums of a quantised layer are whole numbers, far beyond fp16.
+        let has_pairs = !target.int8
+            && [x.element, step.out.element] == [Element::Float16; 2]
+            && x.strides[1] == 1
+            && step.epilogue.copies.is_empty()
+            && power_in(groups, x.alignment()) > 1
+            && window.kernel[0] * window.kernel[1] <= MOST_PAIRED_TAPS;
+        (is_depthwise && shares_pixels).then_some(Self { step, bias, window, has_pairs })
+    }
+
+    /// The pixels along `axis` that so many `results` read, less the padding.
+    pub fn reach(&self, results: usize, axis: usize) -> usize {
+        let reach = (results - 1) * self.window.strides[axis] + self.window.span(axis);
+        reach.min(self.step.inputs[0].shape[2 + axis])
     }
 
     fn channels(&self) -> usize {
@@ -100,8 +118,14 @@ impl Tile {
         [0, 1].map(|axis| (self.size[axis] - 1) * window.strides[axis] + window.kernel[axis])
     }
 
-    fn products(&self, window: &Window) -> usize {
-        self.size[0] * self.size[1] * self.channels * window.kernel[0] * window.kernel[1]
+    /// The registers that hold one pixel's channels.
+    fn words(&self, layer: &Layer) -> usize {
+        if layer.has_pairs { self.channels / 2 } else { self.channels }
+    }
+
+    /// A thread's multiply-add instructions.
+    fn products(&self, layer: &Layer) -> usize {
+        self.size[0] * self.size[1] * self.words(layer) * layer.window.kernel[0] * layer.window.kernel[1]
     }
 
     /// The registers for the sums, a line of pixels, the next line on its way, and the weights in use.
@@ -109,7 +133,7 @@ impl Tile {
         let Window { kernel, strides, .. } = layer.window;
         let line = self.pixels(&layer.window)[1];
         let weights = kernel[0].min((self.size[0] - 1) * strides[0] + 1) * kernel[1];
-        self.channels * (self.size[0] * self.size[1] + line + line / 2 + weights) + 24
+        self.words(layer) * (self.size[0] * self.size[1] + 2 * line + weights) + 24
     }
 
     fn loads(&self, window: &Window) -> usize {
@@ -118,9 +142,11 @@ impl Tile {
 
     /// A thread's instructions, roughly.
     pub fn instructions(&self, layer: &Layer) -> f64 {
-        let loading = self.loads(&layer.window) * (2 + self.channels * 3 / 2);
-        let storing = self.size[0] * self.size[1] * (5 + self.channels * (1 + layer.step.epilogue.ops.len()));
-        (self.products(&layer.window) + loading + storing + 60) as f64
+        let converting = if layer.has_pairs { 0 } else { self.channels };
+        let loading = self.loads(&layer.window) * (2 + self.channels / 2 + converting);
+        let epilogue = self.channels as f64 * (1.5 + layer.step.epilogue.instructions());
+        let storing = (self.size[0] * self.size[1]) as f64 * (4.0 + epilogue);
+        (self.products(layer) + loading + 60) as f64 + storing
     }
 
     fn threads(&self, layer: &Layer) -> usize {
@@ -150,11 +176,12 @@ impl Tile {
     pub fn fitting(layer: &Layer) -> Vec<Self> {
         let widths: &[usize] = if layer.is_channels_last() { &[8, 4, 2] } else { &[1] };
         let mut tiles = Vec::new();
-        for &channels in widths.iter().filter(|&&width| layer.channels().is_multiple_of(width)) {
+        let widest = power_in(layer.channels(), if layer.has_pairs { layer.step.inputs[0].alignment() } else { 8 });
+        for &channels in widths.iter().filter(|&&width| width <= widest) {
             tiles.extend(SIZES.map(|size| Self { size, channels }));
         }
         tiles.retain(|tile| {
-            tile.products(&layer.window) <= MOST_PRODUCTS
+            tile.products(layer) <= MOST_PRODUCTS
                 && tile.registers(layer) <= MOST_REGISTERS
                 && (0..2).all(|axis| tile.size[axis] < 2 * layer.step.out.shape[2 + axis])
         });
@@ -177,6 +204,7 @@ impl Tile {
         writer
             .text
             .ints(&[("ROWS", self.size[0]), ("COLUMNS", self.size[1]), ("V", self.channels)])
+            .ints(&[("PAIRS", layer.has_pairs.into())])
             .line(include_str!("../../kernels/depthwise.cu"));
     }
 

@@ -9,7 +9,7 @@ use super::epilogue::Rounded;
 use super::ir::{Head, Step};
 use super::view::{Place, View, power_in};
 use super::weights::Packing;
-use super::{Target, lines, products};
+use super::{Target, deformable, lines, products, upsample};
 use crate::kernel::{Kernel, Text};
 
 const MAP_THREADS: usize = 128;
@@ -71,6 +71,7 @@ impl<'a> Writer<'a> {
     /// Starts with the first step of a chain. What is written for each step stands in a namespace of its own.
     pub fn for_chain(namespace: &str, step: &'a Step) -> Self {
         let mut writer = Self { text: Text::default(), step, position: 0, operands: Vec::new() };
+        writer.text.line(include_str!("../../kernels/shared_pixels.cu"));
         writer.text.line(format!("namespace {namespace} {{"));
         writer.declare_step();
         writer
@@ -117,6 +118,16 @@ impl<'a> Writer<'a> {
             view.alignment()
         ));
         self.operands.push(operand);
+    }
+
+    /// Declares `Sum` and the `Bias` that sums start from. INT8 sums have none.
+    pub fn bias(&mut self, bias: Option<&View>) {
+        if let Some(bias) = bias {
+            self.tensor("Bias", bias, bias.into());
+            self.text.line("typedef float Sum;");
+        } else {
+            self.text.line("typedef Zeros Bias;\ntypedef int Sum;");
+        }
     }
 
     /// Adds a plain pointer; the constant `name` is its slot.
@@ -214,23 +225,13 @@ fn are_aligned_runs(positions: &[i32]) -> bool {
     positions.chunks(8).all(|run| run[0] % 8 == 0 && run.iter().copied().eq(run[0]..run[0] + 8))
 }
 
-/// The kernel for any step but a convolution.
-pub(super) fn action(step: &Step, target: &Target) -> Action {
-    let (mut writer, x, out) = (Writer::new(step), &step.inputs[0], &step.out);
-    let axis = out.axes_by_speed().first().copied().unwrap_or(0);
-    let (produce, vectorised) = match &step.head {
-        Head::Other(Op::Reduce { axes, reduction }) => {
-            return lines::reduce(writer, axes, *reduction, None, target);
-        }
-        Head::Other(Op::Length { axes, mean, epsilon }) => {
-            let reduction = if *mean { Reduction::Mean } else { Reduction::Sum };
-            return lines::reduce(writer, axes, reduction, Some(*epsilon), target);
-        }
-        Head::Other(Op::Norm { axes, centre, epsilon }) => {
-            return lines::norm(writer, axes, *centre, *epsilon, target);
-        }
-        Head::Other(Op::Softmax { axis }) => return lines::softmax(writer, *axis, target),
-        Head::Other(Op::TopK { axis, k }) => return lines::top_k(writer, *axis, *k),
+/// Writes the constants of a step that computes each result on its own. Gives the text of its `produce`,
+/// and whether that works on vectors along `axis`.
+pub(super) fn producer(writer: &mut Writer, axis: usize) -> (&'static str, bool) {
+    let step = writer.step;
+    let x = &step.inputs[0];
+    let out = &step.out;
+    match &step.head {
         Head::Other(Op::Pad { before, after, value }) => {
             let padded = (0..before.len()).filter(|&i| before[i] + after[i] > 0);
             let tests: String =
@@ -259,10 +260,10 @@ pub(super) fn action(step: &Step, target: &Target) -> Action {
             (include_str!("../../kernels/gather_computed.cu"), axis != *along && !elements)
         }
         Head::Other(Op::GridSample { align_corners }) => {
-            let [down, across] = [2, 3].map(|along| x.shape[along] - usize::from(*align_corners));
-            writer.text.ints(&[("IH", x.shape[2]), ("IW", x.shape[3]), ("SPAN_Y", down), ("SPAN_X", across)]);
-            (include_str!("../../kernels/grid_sample.cu"), axis == 1)
+            writer.text.ints(&[("IH", x.shape[2]), ("IW", x.shape[3]), ("CORNERS", (*align_corners).into())]);
+            (concat!(include_str!("../../kernels/bilinear.cu"), include_str!("../../kernels/grid_sample.cu")), axis == 1)
         }
+        Head::Deformable { align_corners } => (deformable::describe(writer, *align_corners), axis == 1),
         Head::Other(Op::Pool { window, pooling }) => {
             writer.window(window);
             writer.text.ints(&[("MAXIMUM", (*pooling == Pooling::Max).into())]);
@@ -288,15 +289,42 @@ pub(super) fn action(step: &Step, target: &Target) -> Action {
             writer.text.ints(&[("ALONG", *axis), ("LENGTH", x.shape[*axis])]);
             (include_str!("../../kernels/argmax.cu"), false)
         }
-        Head::MatMul { narrow } => return products::matmul(step, *narrow, target),
-        Head::Other(Op::Attention { .. }) => return Blocking::plain(step).action(step),
         Head::Copy => (include_str!("../../kernels/copy.cu"), true),
-        Head::Conv(_) | Head::Other(_) => {
-            unreachable!("convolutions are tuned, and the rest are views, epilogues or decomposed")
+        Head::Conv(_) | Head::MatMul { .. } | Head::Other(_) => {
+            unreachable!("the other steps have kernels of their own, or are views, epilogues or decomposed")
         }
-    };
-    if let Some((along, width)) = turned(step, axis) {
-        return writer.map_by(produce, along, width, true);
     }
-    writer.map(produce, axis, if vectorised && out.element_size() < 4 { 8 } else { 4 }, vectorised, target)
+}
+
+/// The kernel for any step but a convolution.
+pub(super) fn action(step: &Step, target: &Target) -> Action {
+    if let Some(action) = upsample::action(step, target) {
+        return action;
+    }
+    let mut writer = Writer::new(step);
+    match &step.head {
+        Head::Other(Op::Reduce { axes, reduction }) => {
+            lines::reduce(writer, axes, *reduction, None, target)
+        }
+        Head::Other(Op::Length { axes, mean, epsilon }) => {
+            let reduction = if *mean { Reduction::Mean } else { Reduction::Sum };
+            lines::reduce(writer, axes, reduction, Some(*epsilon), target)
+        }
+        Head::Other(Op::Norm { axes, centre, epsilon }) => {
+            lines::norm(writer, axes, *centre, *epsilon, target)
+        }
+        Head::Other(Op::Softmax { axis }) => lines::softmax(writer, *axis, target),
+        Head::Other(Op::TopK { axis, k }) => lines::top_k(writer, *axis, *k, target),
+        Head::MatMul { narrow } => products::matmul(step, *narrow, target),
+        Head::Other(Op::Attention { .. }) => Blocking::plain(step).action(step, target),
+        _ => {
+            let axis = step.out.axes_by_speed().first().copied().unwrap_or(0);
+            let (produce, vectorised) = producer(&mut writer, axis);
+            if let Some((along, width)) = turned(step, axis) {
+                return writer.map_by(produce, along, width, true);
+            }
+            let max_width = if vectorised && step.out.element_size() < 4 { 8 } else { 4 };
+            writer.map(produce, axis, max_width, vectorised, target)
+        }
+    }
 }

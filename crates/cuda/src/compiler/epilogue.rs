@@ -3,6 +3,7 @@
 use std::f32::consts::FRAC_1_SQRT_2;
 
 use graph::{Binary, Op, Unary};
+use half::f16;
 
 use super::view::View;
 use crate::kernel::literal;
@@ -97,13 +98,26 @@ impl Epilogue {
         }
     }
 
-    /// What operator `index` multiplies by its own sigmoid, if that is what it does.
-    fn silu_input(&self, index: usize) -> Option<Term> {
+    /// If operator `index` multiplies something by a function of itself, that thing and that function.
+    fn self_gated(&self, index: usize) -> Option<(Term, Unary)> {
         let (Op::Binary(Binary::Mul), &[a, b]) = (&self.ops[index].0, &self.ops[index].1[..]) else {
             return None;
         };
-        let gates = |&(x, gate): &(Term, Term)| matches!(gate, Term::Earlier(gate) if self.ops[gate] == (Op::Unary(Unary::Sigmoid), vec![x]));
-        [(a, b), (b, a)].into_iter().find(gates).map(|(x, _)| x)
+        let gated = |(x, gate): (Term, Term)| {
+            let Term::Earlier(gate) = gate else { return None };
+            let (Op::Unary(function), inputs) = &self.ops[gate] else { return None };
+            (*inputs == [x]).then_some((x, *function))
+        };
+        [(a, b), (b, a)].into_iter().find_map(gated)
+    }
+
+    /// If the last operator is a ReLU or a clip, what it clamps and its bounds.
+    fn last_clamp(&self) -> Option<(Term, [f32; 2])> {
+        match self.ops.last()? {
+            (Op::Unary(Unary::Relu), terms) => Some((terms[0], [0.0, f32::INFINITY])),
+            (Op::Unary(Unary::Clip { min, max }), terms) => Some((terms[0], [*min, *max])),
+            _ => None,
+        }
     }
 
     /// What kernels compute for operator `index` unless they store fp32: a function's name, and its input.
@@ -111,13 +125,26 @@ impl Epilogue {
         match &self.ops[index] {
             (Op::Unary(Unary::Gelu { tanh: false }), terms) => Some(("rough_gelu", terms[0])),
             (Op::Unary(Unary::Gelu { tanh: true }), terms) => Some(("rough_tanh_gelu", terms[0])),
-            _ => Some(("rough_silu", self.silu_input(index)?)),
+            _ => match self.self_gated(index)? {
+                (x, Unary::Sigmoid) => Some(("rough_silu", x)),
+                _ => None,
+            },
         }
     }
 
     /// Whether it has an activation that kernels approximate.
     pub fn is_approximate(&self) -> bool {
         (0..self.ops.len()).any(|index| self.approximation(index).is_some())
+    }
+
+    /// The instructions for each result, roughly.
+    pub fn instructions(&self) -> f64 {
+        let instructions = |(op, _): &(Op, Vec<Term>)| match op {
+            Op::Unary(Unary::Gelu { .. }) => 9.0,
+            Op::Unary(Unary::Sigmoid | Unary::Tanh) => 4.0,
+            _ => 1.5,
+        };
+        self.ops.iter().map(instructions).sum()
     }
 
     /// Whether it has no operator that jumps or grows without bound, such as a rounding or a division by a tensor.
@@ -167,7 +194,7 @@ impl Epilogue {
         results.pop().unwrap_or(head)
     }
 
-    /// CUDA C for `Sides`, `fetch`, `apply` and `finish`, given the tensors `Side0`.., `Copy0`.. and `Out`.
+    /// CUDA C for `epilogue.cu` and all that it needs, given the tensors `Side0`.., `Copy0`.. and `Out`.
     pub fn code(&self) -> String {
         let count = self.sides.len();
         let loads: String =
@@ -184,12 +211,23 @@ impl Epilogue {
             if let Some((function, x)) = self.approximation(index) {
                 value = format!("Out::SIZE < 4 ? {function}({}) : {value}", name(&x));
             }
+            // A hard swish. Saturating loses a NaN, but the product has it again.
+            if let Some((x, Unary::HardSigmoid { alpha, beta })) = self.self_gated(index) {
+                value = format!("{0} * __saturatef({0} * {1} + {2})", name(&x), literal(alpha), literal(beta));
+            }
             body += &format!("    const float t{index} = {value};\n");
         }
         let mut result = name(&self.result());
         if let Some(x) = self.unrounded().filter(|_| self.copies.is_empty()) {
             result = format!("Out::SIZE == 1 ? {} : {result}", name(&x));
         }
+        let mut bounds = [f32::NEG_INFINITY, f32::INFINITY];
+        if let Some((x, own)) = self.last_clamp() {
+            result = format!("!CLAMPED ? {} : {result}", name(&x));
+            bounds = own;
+        }
+        let [lowest, highest] = bounds.map(|bound| f16::from_f32(bound).to_bits());
+        let only_clamps = self.ops.len() == usize::from(self.last_clamp().is_some_and(|(x, _)| x == Term::Head));
         let copy = |(index, Rounded { view, first, factor }): (usize, &Rounded)| {
             format!(
                 "  store_copy<Copy{index}, A, {first}, {}>(args, at, values, {}, exists);\n",
@@ -202,12 +240,14 @@ impl Epilogue {
             "template <int N> struct Sides {{ Vec<N> of[{}]; }};\n\
              template <int A, int N> inline Sides<N> fetch(const Args& args, const At& at) {{\n  \
                Sides<N> sides = {{}};\n{loads}  return sides;\n}}\n\
-             template <int N> inline Vec<N> apply(Vec<N> values, const Sides<N>& sides) {{\n  \
+             template <bool CLAMPED, int N> inline Vec<N> operate(Vec<N> values, const Sides<N>& sides) {{\n  \
                UNROLL for (int l = 0; l < N; l++) {{\n{body}    values.v[l] = {result};\n  }}\n  return values;\n}}\n\
-             template <int A, int N> inline void finish(const Args& args, const At& at, Vec<N> values, const Sides<N>& sides, bool exists = true) {{\n  \
-               values = apply(values, sides);\n  \
-               Out::store<A, N>(args, at, values, exists);\n{copies}}}",
-            count.max(1)
+             template <int A, int N> inline void store_copies(const Args& args, const At& at, const Vec<N>& values, bool exists) {{\n{copies}}}\n\
+             constexpr unsigned LOWEST = {lowest}, HIGHEST = {highest}, COPIES = {};\n\
+             constexpr bool ONLY_CLAMPS = {only_clamps};\n{}",
+            count.max(1),
+            self.copies.len(),
+            include_str!("../../kernels/epilogue.cu")
         )
     }
 }

@@ -50,7 +50,7 @@ struct Layers {
 impl Layers {
     fn new(chain: &[&Step], target: &Target) -> Option<Self> {
         let &[first, second] = chain else { return None };
-        let depthwise = depthwise::Layer::new(second)?;
+        let depthwise = depthwise::Layer::new(second, target)?;
         let conv = first.conv()?;
         let between = &second.inputs[0];
         // A fully connected layer has its tokens in one row.
@@ -70,13 +70,6 @@ impl Layers {
             return None;
         }
         Some(Self { dense: patch::Layer::keeping_rows(&first, conv)?, depthwise })
-    }
-
-    /// The dense layer's results that so many `tiles` read along `axis`, less the padding.
-    fn reach(&self, tile: Tile, tiles: usize, axis: usize) -> usize {
-        let window = &self.depthwise.window;
-        let reach = (tiles * tile.size[axis] - 1) * window.strides[axis] + window.span(axis);
-        reach.min(self.depthwise.step.inputs[0].shape[2 + axis])
     }
 
     /// The numbers of tiles along `axis` that divide the result among blocks most evenly.
@@ -130,7 +123,7 @@ impl Expansion {
 
     /// The ways with so many `tiles` a block that fit the GPU.
     fn fitting(layers: &Layers, tile: Tile, tiles: [usize; 2], target: &Target) -> Vec<Self> {
-        let size = [0, 1].map(|axis| layers.reach(tile, tiles[axis], axis));
+        let size = [0, 1].map(|axis| layers.depthwise.reach(tiles[axis] * tile.size[axis], axis));
         let mut fitting = Vec::new();
         if size[0] * size[1] > MOST_PIXELS {
             return fitting;

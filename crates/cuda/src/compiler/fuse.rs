@@ -44,7 +44,10 @@ pub(super) fn residuals(graph: &Graph) -> HashMap<ValueId, (ValueId, f32)> {
 /// It would be a kernel of its own, so the kernel of that reader takes it.
 fn loose_producer(graph: &Graph, uses: &[usize], id: ValueId) -> Option<usize> {
     let node = graph.producer(id).filter(|node| node.op.is_pointwise() && !is_view(&node.op))?;
-    let is_stored = |id: &ValueId| uses[id.0] > 1 || graph.producer(*id).is_none_or(|node| is_view(&node.op));
+    let is_stored = |input: &ValueId| {
+        let is_broadcast = graph.shape(*input) != graph.shape(id);
+        uses[input.0] > 1 || is_broadcast || graph.producer(*input).is_none_or(|node| is_view(&node.op))
+    };
     let position = graph.nodes().partition_point(|earlier| earlier.output() < id);
     (uses[id.0] == 1 && node.inputs.iter().all(is_stored)).then_some(position)
 }

@@ -37,6 +37,10 @@ pub(super) enum Head {
     MatMul {
         narrow: bool,
     },
+    /// A weighted sum of bilinear samples. Its inputs are each level's picture and grid, and then the weights.
+    Deformable {
+        align_corners: bool,
+    },
     /// Any other operator that is neither a view nor pointwise.
     Other(Op),
 }
@@ -64,6 +68,7 @@ impl Step {
             Head::Conv(_) => "Conv".into(),
             Head::Other(op) => op.name(),
             Head::MatMul { .. } => "MatMul".into(),
+            Head::Deformable { .. } => "deformable sampling".into(),
             Head::Lookup(..) => "Gather".into(),
             Head::Copy if self.epilogue.ops.is_empty() => "copy".into(),
             Head::Copy => "element-wise".into(),
@@ -85,6 +90,47 @@ impl Step {
     pub fn without_bias(&self) -> (Self, View) {
         let epilogue = self.epilogue.after(1).expect("only the bias is added to a convolution's own result");
         (Self { epilogue, ..self.clone() }, self.epilogue.sides[0].clone())
+    }
+
+    /// A convolution as the tensor cores' kernels see it, which move INT8 channels in pairs.
+    pub fn with_paired_input(&self) -> Self {
+        let pair = |x: &View| if x.element == Element::Int8 { x.paired() } else { x.clone() };
+        Self { inputs: self.inputs.iter().map(pair).collect(), ..self.clone() }
+    }
+
+    /// A strided 1x1 convolution as a plain one of fewer pixels. Any other step stays as it is.
+    pub fn without_strides(&self) -> Self {
+        let mut step = self.clone();
+        if let Head::Conv(Conv { window, .. }) = &mut step.head
+            && window.kernel == [1, 1]
+            && *window == window.unpadded()
+        {
+            let out = &self.out.shape;
+            let shape = [out[0], self.inputs[0].shape[1], out[2], out[3]];
+            let steps = [1, 1, window.strides[0], window.strides[1]];
+            step.inputs[0] = self.inputs[0].sliced(&[0; 4], &steps, &shape);
+            *window = Window::dense([1, 1]);
+        }
+        step
+    }
+
+    /// Whether its result is only stored as fp16, which is how a kernel holds it for the next step of a chain.
+    pub fn can_stay_in_shared_memory(&self) -> bool {
+        self.out.element == Element::Float16 && self.epilogue.copies.is_empty()
+    }
+
+    /// A convolution's side tensors that differ from pixel to pixel.
+    pub fn residuals(&self) -> usize {
+        self.epilogue.sides.iter().filter(|side| side.strides[2..] != [0, 0]).count()
+    }
+
+    /// The pixels whose side tensors a lane reads at once, where its warp has so many `fragments` of 16.
+    pub fn pixels_read_ahead(&self, fragments: usize) -> usize {
+        match self.residuals() {
+            0 | 1 => 2 * fragments,
+            2 => fragments,
+            _ => 1,
+        }
     }
 
     /// Whether a small change in its head's result changes what it stores only a little.

@@ -6,6 +6,12 @@ use super::Target;
 use super::emit::{Action, Operand, Writer};
 use super::view::power_in;
 
+/// From this length on, a line has a whole block for its `TopK`.
+const LONG_LINE: usize = 1024;
+
+/// The most results of that kernel. Each of them is compared with every other.
+const MOST_RANKED: usize = 1024;
+
 /// How the lines along some axes are shared out.
 struct Sharing {
     /// The lines, or the vectors of neighbouring lines.
@@ -88,17 +94,23 @@ pub(super) fn softmax(mut writer: Writer, along: usize, target: &Target) -> Acti
     writer.shared(code, items, lanes, threads)
 }
 
-pub(super) fn top_k(mut writer: Writer, along: usize, k: usize) -> Action {
+pub(super) fn top_k(mut writer: Writer, along: usize, k: usize, target: &Target) -> Action {
     const THREADS: usize = 256;
     let (x, length) = (&writer.step.inputs[0], writer.step.inputs[0].shape[along]);
     let others: Vec<usize> = x.axes_by_speed().into_iter().filter(|&axis| axis != along).collect();
     let items = writer.locator("locate", &x.shape, &others, (0, 1));
-    writer.text.ints(&[("ALONG", along), ("LENGTH", length)]);
+    let position_bits = length.next_power_of_two().ilog2().next_multiple_of(2) as usize;
+    writer.text.ints(&[("ALONG", along), ("LENGTH", length), ("K", k), ("POSITION_BITS", position_bits)]);
+    if length >= LONG_LINE && k <= MOST_RANKED {
+        let threads = if target.registers >= 65536 && length >= 4 * LONG_LINE { 1024 } else { 512 };
+        writer.text.ints(&[("LANES", threads)]).line(include_str!("../../kernels/top_k_keys.cu"));
+        return writer.finish(include_str!("../../kernels/top_k_long.cu"), [items, 1, 1], threads, 0);
+    }
     let lanes = (length / 8).clamp(1, THREADS).next_power_of_two();
     let slots = k.next_power_of_two();
-    let position_bits = length.next_power_of_two().ilog2().next_multiple_of(2) as usize;
     // The idle threads of the last block sort too, in slots of their own.
     writer.pointer("KEYS", Operand::Scratch(8 * slots * items.next_multiple_of(THREADS / lanes)));
-    writer.text.ints(&[("K", k), ("SLOTS", slots), ("POSITION_BITS", position_bits)]);
-    writer.shared(include_str!("../../kernels/top_k.cu"), items, lanes, THREADS)
+    writer.text.ints(&[("SLOTS", slots)]);
+    let code = concat!(include_str!("../../kernels/top_k_keys.cu"), include_str!("../../kernels/top_k.cu"));
+    writer.shared(code, items, lanes, THREADS)
 }

@@ -3,13 +3,13 @@
 use graph::{Graph, Node, Op, Tensor, Unary, ValueId, int8, rewrite};
 use report::Result;
 
-use super::Target;
 use super::attention::MAX_HEAD_SIZE;
+use super::{Target, projections, shuffles};
 
 pub(super) fn for_kernels(graph: &Graph, target: &Target) -> Result<Graph> {
     let mut graph = if target.half { rewrite::expose_overflow(graph)? } else { graph.clone() };
     if target.channels_last() {
-        graph = rewrite::put_phases_first(&graph)?;
+        graph = shuffles::interleave(&rewrite::put_phases_first(&graph)?)?;
     }
     if target.int8 {
         graph = int8::mark(&graph)?;
@@ -20,6 +20,9 @@ pub(super) fn for_kernels(graph: &Graph, target: &Target) -> Result<Graph> {
     let is_layer = |node: &Node| matches!(node.op, Op::Linear | Op::Attention { .. } | Op::Norm { .. });
     if graph.nodes().iter().any(is_layer) {
         graph = rewrite::gather_attention_scales(&graph, |node| fuses(&graph, node, target))?;
+        if target.has_mma() && !target.int8 {
+            graph = projections::join(&graph)?;
+        }
         graph = rewrite::join_moves(&graph)?;
         // The convolutions' tuned kernels serve fully connected layers too.
         let lacks = |graph: &Graph, node: &Node| match node.op {

@@ -7,15 +7,18 @@ use nvidia::cudnn::{ALGORITHMS, Extent, Fusion, Problem};
 use serde::{Deserialize, Serialize};
 
 use super::attention::Blocking;
+use super::bottleneck::Bottleneck;
 use super::depthwise::{self, Tile};
 use super::emit::{self, Action, Operand, Work, Writer};
 use super::expansion::Expansion;
 use super::ir::{Conv, Head, Step};
 use super::patch::{Layer, Patch};
+use super::rows::{self, Rows};
+use super::separable::Separable;
 use super::tiling::{Gemm, Tiling};
 use super::view::{Place, View, power_in};
 use super::weights::Packing;
-use super::{Target, gate, prologue};
+use super::{Target, gate, padding, prologue};
 
 /// One way to compute a convolution, or a chain of steps.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +40,14 @@ pub(super) enum Method {
     Prologue(Patch),
     /// `conv_expansion.cu`, for a convolution and a depthwise one.
     Expansion(Expansion),
+    /// `conv_rows.cu`, for one or two 1x1 convolutions and perhaps the step before them.
+    Rows(Rows),
+    /// `conv_separable.cu`, for a depthwise convolution, the 1x1 one after it and perhaps the one before.
+    Separable(Separable),
+    /// `conv_bottleneck.cu`, for a dense convolution and a 1x1 one.
+    Bottleneck(Bottleneck),
+    /// `conv_padding.cu`, for the padding of a picture and a convolution.
+    Padding(Patch),
     /// `gate_squeeze.cu` and `gate_excite.cu`, for a mean and two fully connected layers.
     Gate,
     /// `attention.cu`.
@@ -50,7 +61,9 @@ impl Method {
     /// The length of the chain that it computes.
     pub fn steps(self) -> usize {
         match self {
-            Self::Prologue(_) | Self::Expansion(_) => 2,
+            Self::Prologue(_) | Self::Expansion(_) | Self::Bottleneck(_) | Self::Padding(_) => 2,
+            Self::Rows(rows) => rows.steps(),
+            Self::Separable(separable) => separable.steps(),
             Self::Gate => 3,
             _ => 1,
         }
@@ -73,6 +86,10 @@ impl fmt::Display for Method {
             Self::Depthwise(tile) => write!(f, "depthwise {tile}"),
             Self::Prologue(patch) => write!(f, "prologue {patch}"),
             Self::Expansion(expansion) => write!(f, "expansion {expansion}"),
+            Self::Rows(rows) => write!(f, "rows {rows}"),
+            Self::Separable(separable) => separable.fmt(f),
+            Self::Bottleneck(bottleneck) => write!(f, "bottleneck {bottleneck}"),
+            Self::Padding(patch) => write!(f, "padding {patch}"),
             Self::Gate => f.write_str("gate"),
             Self::Attention(blocking) => write!(f, "Attention {blocking}"),
             Self::Cudnn { algorithm, fused, staged, half_sums } => {
@@ -89,21 +106,15 @@ impl fmt::Display for Method {
     }
 }
 
-/// The step as the tensor cores' kernel sees it, which moves INT8 terms in pairs.
-fn paired(step: &Step) -> Step {
-    let pair = |x: &View| if x.element == Element::Int8 { x.paired() } else { x.clone() };
-    Step { inputs: step.inputs.iter().map(pair).collect(), ..step.clone() }
-}
-
 fn layer(step: &Step, conv: &Conv) -> Option<Layer> {
-    Layer::new(&paired(step), conv, step.inputs[0].element == Element::Int8)
+    Layer::new(&step.with_paired_input(), conv, step.inputs[0].element == Element::Int8)
 }
 
 /// Our own kernels that are worth timing for a step; with `all`, many unlikely ones too.
 pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<Method> {
     let gemm = Gemm::of(step, conv);
     if step.inputs[0].shape[1] == conv.groups && conv.groups > 1 {
-        let tiles = depthwise::Layer::new(step).map(|layer| Tile::ranked(&layer, target));
+        let tiles = depthwise::Layer::new(step, target).map(|layer| Tile::ranked(&layer, target));
         let tiles = tiles.into_iter().flatten().take(if all { 12 } else { 2 });
         let mut methods: Vec<Method> = tiles.map(Method::Depthwise).collect();
         // With channels last, a tile is several times as fast.
@@ -147,8 +158,10 @@ pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<M
         (false, false) => 1,
     };
     methods.extend(patches.into_iter().take(most_patches).map(Method::Patch));
+    let most_rows = if all { 8 } else { 2 };
+    methods.extend(rows::candidates(&[step], target).into_iter().take(most_rows));
     if target.has_tensor_cores() {
-        let tilings = Tiling::ranked(&Gemm::of(&paired(step), conv), target);
+        let tilings = Tiling::ranked(&Gemm::of(&step.with_paired_input(), conv), target);
         methods.extend(tilings.into_iter().take(most_tilings).map(Method::Mma));
     }
     if !target.has_mma() {
@@ -163,7 +176,8 @@ pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<M
 /// cuDNN's ways that are worth trying for a step. It is slow at depthwise layers, so those get none.
 pub(super) fn cudnn(step: &Step, conv: &Conv, target: &Target) -> Vec<Method> {
     let is_depthwise = step.inputs[0].shape[1] == conv.groups && conv.groups > 1;
-    if target.int8 || is_depthwise || conv.window.before != conv.window.after {
+    let is_regular = step.inputs[0].regular(target.channels_last()).is_some();
+    if target.int8 || is_depthwise || !is_regular || conv.window.before != conv.window.after {
         return Vec::new();
     }
     // In NHWC only the two implicit GEMMs use tensor cores. DIRECT is not implemented anywhere.
@@ -193,11 +207,15 @@ pub(super) fn actions(chain: &[&Step], method: Option<Method>, target: &Target) 
             return through_cudnn(step, conv(), target, algorithm, [fused, staged, half_sums]);
         }
         Method::Patch(patch) => patch.action(&layer(step, conv()).expect(OFFERED), target),
-        Method::Depthwise(tile) => tile.action(&depthwise::Layer::new(step).expect(OFFERED), target),
+        Method::Depthwise(tile) => tile.action(&depthwise::Layer::new(step, target).expect(OFFERED), target),
         Method::Prologue(patch) => prologue::action(chain, patch, target),
         Method::Expansion(expansion) => expansion.action(chain, target),
+        Method::Rows(rows) => rows.action(chain, target),
+        Method::Separable(separable) => separable.action(chain, target),
+        Method::Bottleneck(bottleneck) => bottleneck.action(chain, target),
+        Method::Padding(patch) => padding::action(chain, patch, target),
         Method::Gate => return gate::actions(chain, target),
-        Method::Attention(blocking) => blocking.action(step),
+        Method::Attention(blocking) => blocking.action(step, target),
         Method::Direct | Method::Dot | Method::Tiled { .. } | Method::Mma(_) => {
             with_weight_matrix(step, conv(), method, target)
         }
@@ -207,7 +225,7 @@ pub(super) fn actions(chain: &[&Step], method: Option<Method>, target: &Target) 
 /// The kernel of one of the methods that read their weights as a plain matrix.
 fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target) -> Action {
     let in_pairs = matches!(method, Method::Mma(_)) && step.inputs[0].element == Element::Int8;
-    let step = if in_pairs { &paired(step) } else { step };
+    let step = if in_pairs { &step.with_paired_input() } else { step };
     let (mut writer, gemm) = (Writer::new(step), Gemm::of(step, conv));
     let (depth, channels) = (step.inputs[0].shape[1] / conv.groups, step.out.shape[1]);
     let pitch = gemm.terms.next_multiple_of(8);

@@ -7,8 +7,10 @@
 
 mod arena;
 mod attention;
+mod bottleneck;
 mod calls;
 mod chains;
+mod deformable;
 mod depthwise;
 mod emit;
 mod epilogue;
@@ -20,19 +22,26 @@ mod key;
 mod lines;
 mod lower;
 mod method;
+mod padding;
 mod patch;
+mod pointwise;
 mod products;
 mod program;
+mod projections;
 mod prologue;
 mod ranking;
 mod roundings;
+mod rows;
 mod schedule;
+mod separable;
+mod shuffles;
 mod specimen;
 mod storage;
 mod tiling;
 mod timer;
 mod trial;
 mod tune;
+mod upsample;
 mod view;
 mod weights;
 

@@ -83,20 +83,14 @@ impl Layer {
     }
 
     fn with_rows(step: &Step, conv: &Conv, int8: bool) -> Option<Self> {
-        let (mut step, bias) = if int8 {
-            (step.clone(), None)
+        let step = step.without_strides();
+        let window = step.conv()?.window;
+        let (step, bias) = if int8 {
+            (step, None)
         } else {
             let (step, bias) = step.without_bias();
             (step, Some(bias))
         };
-        let mut window = conv.window;
-        if window.kernel == [1, 1] && window == window.unpadded() {
-            let out = &step.out.shape;
-            let steps = [1, 1, window.strides[0], window.strides[1]];
-            let shape = [out[0], step.inputs[0].shape[1], out[2], out[3]];
-            step.inputs[0] = step.inputs[0].sliced(&[0; 4], &steps, &shape);
-            window = Window::dense([1, 1]);
-        }
         let Gemm { filters, chunk, groups, .. } = Gemm::of(&step, conv);
         let depth = step.inputs[0].shape[1] / groups;
         let thin = depth < 16 && (window.strides[1] * depth).is_multiple_of(8) && window.dilations[1] == 1;
@@ -112,9 +106,8 @@ impl Layer {
         &self.step
     }
 
-    /// The side tensors that differ from pixel to pixel.
-    fn residuals(&self) -> usize {
-        self.step.epilogue.sides.iter().filter(|side| side.strides[2..] != [0, 0]).count()
+    pub fn is_thin(&self) -> bool {
+        self.thin
     }
 
     fn taps(&self) -> usize {
@@ -127,7 +120,7 @@ impl Layer {
     }
 
     /// The rows and columns of the input that results of `size` read.
-    fn reach(&self, size: [usize; 2]) -> [usize; 2] {
+    pub fn reach(&self, size: [usize; 2]) -> [usize; 2] {
         let Window { mut kernel, strides, dilations, .. } = self.window;
         if self.thin {
             kernel[1] = self.terms().next_multiple_of(16).div_ceil(self.depth);
@@ -165,7 +158,7 @@ impl Patch {
         32 * self.warps.iter().product::<usize>()
     }
 
-    fn blocks(&self, layer: &Layer) -> usize {
+    pub fn blocks(&self, layer: &Layer) -> usize {
         layer.patches(self.size) * layer.groups * layer.filters.div_ceil(self.filters())
     }
 
@@ -238,7 +231,7 @@ impl Patch {
         let patch = tiles * self.patch_bytes(layer) as f64;
         let weights = tiles * self.weight_bytes(layer) as f64;
         let epilogue = &layer.step.epilogue;
-        let residuals = layer.residuals() as f64;
+        let residuals = layer.step.residuals() as f64;
 
         let multiplying = 2.8 * pixels * filters * steps;
         let copied = patch + if self.staged { weights } else { 0.0 };
@@ -306,9 +299,12 @@ impl Patch {
                 }
             }
         }
-        ranking::varied(all, |patch| {
-            (patch.staged, patch.threads(), patch.fragments[0] * patch.fragments[1] / 5, patch.warps[2] > 1)
-        })
+        ranking::varied(all, Self::kind)
+    }
+
+    /// What sets it apart from ways whose times the cost model cannot tell from its own.
+    pub fn kind(&self) -> (bool, usize, usize, bool) {
+        (self.staged, self.threads(), self.fragments[0] * self.fragments[1] / 5, self.warps[2] > 1)
     }
 
     /// Writes `patch.cu` and its constants for the writer's step, which is the layer's.
@@ -323,18 +319,8 @@ impl Patch {
             int8: layer.int8,
         };
         let ([height, width], [line, pixel]) = (layer.reach(self.size), self.pitches(layer));
-        let ahead = match layer.residuals() {
-            0 | 1 => 2 * pixels,
-            2 => pixels,
-            _ => 1,
-        };
         writer.window(&layer.window);
-        match &layer.bias {
-            Some(bias) => writer.tensor("Bias", bias, bias.into()),
-            None => {
-                writer.text.line("typedef Zeros Bias;");
-            }
-        }
+        writer.bias(layer.bias.as_ref());
         writer.pointer("WEIGHTS", writer.packed(Packing::Fragments(fragments)));
         writer
             .text
@@ -351,8 +337,7 @@ impl Patch {
             .ints(&[("THIN", layer.thin.into()), ("STAGED", self.staged.into()), ("STAGES", self.stages)])
             .ints(&[("RING", self.ring(layer)), ("RESIDENT", resident)])
             .ints(&[("V", self.neighbours()), ("STORED", power_in(layer.filters, self.neighbours()))])
-            .ints(&[("AHEAD", ahead)])
-            .line(if layer.int8 { "typedef int Sum;" } else { "typedef float Sum;" })
+            .ints(&[("AHEAD", layer.step.pixels_read_ahead(pixels))])
             .line(include_str!("../../kernels/patch.cu"));
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::ops::AddAssign;
 
 use super::Target;
 
@@ -14,7 +15,20 @@ pub(super) struct BlockTime {
     pub waiting: f64,
 }
 
+impl AddAssign for BlockTime {
+    /// Adds another phase of the same block.
+    fn add_assign(&mut self, phase: Self) {
+        self.busy += phase.busy;
+        self.waiting += phase.waiting;
+    }
+}
+
 impl BlockTime {
+    /// The clock cycles of a block that has a multiprocessor to itself.
+    pub fn alone(&self) -> f64 {
+        self.busy + self.waiting
+    }
+
     /// The clock cycles of so many `blocks`, of which `resident` fit on a multiprocessor.
     pub fn of_grid(&self, blocks: usize, resident: usize, target: &Target) -> f64 {
         let turns = blocks.div_ceil(target.multiprocessors) as f64;

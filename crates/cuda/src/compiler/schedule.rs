@@ -9,7 +9,10 @@ use super::epilogue::{Epilogue, Term};
 use super::ir::{Conv, Head, Memory, Schedule, Step};
 use super::storage::{self, behind_views, is_product, reads_int8};
 use super::view::{Place, View};
-use super::{Target, fuse, lower, roundings};
+use super::{Target, deformable, fuse, lower, roundings};
+
+/// The most elements of a slice that a convolution reads where it lies, though it does not start on 16 bytes.
+const SMALL_SLICE: usize = 1 << 20;
 
 /// A view, and the first wave that may read it.
 #[derive(Clone)]
@@ -65,6 +68,7 @@ pub(super) fn plan(graph: &Graph, target: &Target) -> Result<Schedule> {
         let value = planner.value(id);
         planner.copy(&port.name, value, view);
     }
+    deformable::join(&mut planner.schedule);
     roundings::absorb(&mut planner.schedule);
     planner.schedule.steps.sort_by_key(|step| step.wave);
     Ok(planner.schedule)
@@ -134,6 +138,17 @@ impl Planner<'_> {
         (whole.strides[axis] > 0).then_some(whole)
     }
 
+    fn interleaves(&self, reshape: &Node) -> bool {
+        let is_concat = |node: &Node| node.op == Op::Concat { axis: 2 };
+        match *self.graph.shape(reshape.inputs[0]) {
+            [batch, channels, parts, height, width] => {
+                self.graph.producer(reshape.inputs[0]).is_some_and(is_concat)
+                    && self.graph.shape(reshape.output()) == [batch, channels * parts, height, width]
+            }
+            _ => false,
+        }
+    }
+
     /// Works back from the outputs, so that results are written where they are wanted in the end.
     fn find_homes(&mut self, outputs: &[(ValueId, View)]) {
         let (graph, uses) = (self.graph, self.graph.uses());
@@ -163,6 +178,11 @@ impl Planner<'_> {
                 }
                 // An attention writes its heads side by side, as the layers after it read them.
                 Op::Reshape { .. } if home.is_none() && is_dense_wanted && follows_product => {
+                    let whole = self.home(node.output());
+                    whole.reshaped(graph.shape(source))
+                }
+                // A concatenation that interleaves channels lies as the picture that it is reshaped into.
+                Op::Reshape { .. } if home.is_none() && self.interleaves(node) => {
                     let whole = self.home(node.output());
                     whole.reshaped(graph.shape(source))
                 }
@@ -244,7 +264,13 @@ impl Planner<'_> {
         let element =
             if reads_int8(self.graph, conv, self.target) { Element::Int8 } else { self.target.float() };
         let value = self.value(id);
-        if value.0.element == element && value.0.regular(channels_last).is_some() {
+        // On tensor cores our own kernels can move channels in pairs, which beats a copy of some odd channels.
+        let is_small_slice = self.target.has_mma()
+            && element == Element::Float16
+            && value.0.alignment() > 1
+            && value.0.elements() <= SMALL_SLICE
+            && View { offset: 0, ..value.0.clone() }.regular(channels_last).is_some();
+        if value.0.element == element && (value.0.regular(channels_last).is_some() || is_small_slice) {
             return value;
         }
         let key = (value.0.clone(), element);

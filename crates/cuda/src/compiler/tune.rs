@@ -1,6 +1,6 @@
 //! Chooses each convolution's method, and the chains that run as one kernel, by timing them on this GPU.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use report::{Kind, Result};
 
@@ -94,6 +94,31 @@ struct Saving<'a> {
     ms: f32,
 }
 
+/// The savings that gain most together, of which no two share a step.
+///
+/// Chains that overlap lie along one path of steps. So this is weighted interval scheduling, path by path.
+fn best_combination<'s, 'a>(savings: &'s [Saving<'a>], gain: impl Fn(&Saving) -> f32) -> Vec<&'s Saving<'a>> {
+    let links = savings.iter().flat_map(|saving| saving.positions.windows(2));
+    let previous: HashMap<usize, usize> = links.map(|link| (link[1], link[0])).collect();
+    let steps: BTreeSet<usize> = savings.iter().flat_map(|saving| saving.positions).copied().collect();
+    // For each step, the best combination along its path up to it, and that combination's gain.
+    let mut best: HashMap<usize, (f32, Vec<&Saving>)> = HashMap::new();
+    for &step in &steps {
+        let before = |step: usize| previous.get(&step).map_or((0.0, Vec::new()), |earlier| best[earlier].clone());
+        let mut own = before(step);
+        for saving in savings.iter().filter(|saving| saving.positions.last() == Some(&step)) {
+            let (earlier_gain, mut taken) = before(saving.positions[0]);
+            if earlier_gain + gain(saving) > own.0 {
+                taken.push(saving);
+                own = (earlier_gain + gain(saving), taken);
+            }
+        }
+        best.insert(step, own);
+    }
+    let is_end = |step: &&usize| !previous.values().any(|earlier| earlier == *step);
+    steps.iter().filter(is_end).flat_map(|end| best[end].1.clone()).collect()
+}
+
 /// All that was timed.
 struct Measurements<'a> {
     /// For each step.
@@ -125,16 +150,8 @@ impl Measurements<'_> {
             let steps = || saving.positions.iter().copied();
             saving.ms + self.ms(steps(), preference) - self.ms(steps(), Preference::Own)
         };
-        // Where chains overlap, the one that gains most is taken.
-        let mut savings: Vec<&Saving> = self.savings.iter().filter(|saving| gain(saving) > 0.0).collect();
-        savings.sort_by(|a, b| gain(b).total_cmp(&gain(a)));
-        let mut is_taken = vec![false; methods.len()];
-        for saving in savings {
-            if saving.positions.iter().any(|&step| is_taken[step]) {
-                continue;
-            }
+        for saving in best_combination(&self.savings, gain) {
             for &step in saving.positions {
-                is_taken[step] = true;
                 methods[step] = None;
             }
             methods[saving.positions[saving.positions.len() - 1]] = Some(saving.method);
@@ -235,4 +252,19 @@ pub(super) fn choose(
         }
         _ => fastest,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_short_chains_beat_the_long_one_that_overlaps_both() {
+        let chains: [(&[usize], f32); 5] =
+            [(&[0, 2], 2.0), (&[2, 3, 5], 3.0), (&[3, 5], 2.0), (&[1, 4], 1.0), (&[6], -1.0)];
+        let savings = chains.map(|(positions, ms)| Saving { positions, method: Method::Gate, ms });
+        let taken = best_combination(&savings, |saving| saving.ms);
+        let positions: Vec<_> = taken.iter().map(|saving| saving.positions).collect();
+        assert_eq!(positions, [&[1, 4][..], &[0, 2], &[3, 5]]);
+    }
 }

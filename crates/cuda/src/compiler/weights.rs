@@ -40,7 +40,7 @@ pub(super) struct Fragments {
 
 impl Fragments {
     /// A warp reads so many steps ahead at most.
-    const PADDING: usize = 4;
+    pub const PADDING: usize = 4;
 
     /// A warp's `filters` are shuffled, so that each lane ends with the sums of so many neighbours.
     pub fn width(filters: usize) -> usize {

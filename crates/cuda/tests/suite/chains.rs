@@ -2,7 +2,7 @@
 
 use engine::Precision::{self, Fp16, Fp32};
 use fastrand::Rng;
-use graph::{Binary, Builder, Element, Graph, Op, Port, Reduction, Unary, ValueId, Window};
+use graph::{Binary, Builder, Element, Graph, Op, Pooling, Port, Reduction, Resize, Unary, ValueId, Window};
 use jdeploy_cuda::Convolutions::{All, Own};
 use report::Kind;
 use testkit::emulator::{Model, NANO, ORIN, XAVIER};
@@ -127,6 +127,81 @@ fn gate(seed: usize) -> Graph {
     maker.finish(y)
 }
 
+/// A 1x1 convolution, which may add a constant that is as large as its result.
+fn project(maker: &mut Maker, x: ValueId) -> ValueId {
+    let filters = pick(&mut maker.random, [3, 16, 24, 58, 96, 328]);
+    let y = maker.conv(x, filters, 1, Window::dense([1, 1]));
+    if maker.random.bool() {
+        return maker.activate(y);
+    }
+    let side = maker.b.tensor(noise(maker.b.shape(y), 1.0));
+    maker.b.binary(Binary::Add, y, side).unwrap()
+}
+
+/// A 1x1 convolution with an activation.
+fn expand(maker: &mut Maker, x: ValueId) -> ValueId {
+    let channels = pick(&mut maker.random, [16, 58, 72, 96, 200]);
+    let wide = maker.conv(x, channels, 1, Window::dense([1, 1]));
+    maker.activate(wide)
+}
+
+fn separable(seed: usize) -> Graph {
+    let (mut maker, x) = Maker::new(seed, &[6, 8, 20, 72, 96, 208]);
+    let x = maker.depthwise(x);
+    let y = project(&mut maker, x);
+    maker.finish(y)
+}
+
+fn inverted_residual(seed: usize) -> Graph {
+    let (mut maker, x) = Maker::new(seed, &[4, 16, 24, 58, 112]);
+    let x = expand(&mut maker, x);
+    let x = maker.depthwise(x);
+    let y = project(&mut maker, x);
+    maker.finish(y)
+}
+
+fn bottleneck(seed: usize) -> Graph {
+    let (mut maker, x) = Maker::new(seed, &[4, 16, 24, 64, 128]);
+    let window = maker.window([3, 3], true);
+    let channels = pick(&mut maker.random, [16, 20, 64, 72, 128]);
+    let x = maker.conv(x, channels, 1, window);
+    let x = maker.activate(x);
+    let y = project(&mut maker, x);
+    maker.finish(y)
+}
+
+/// One or two 1x1 convolutions after each kind of step that their kernel can compute.
+fn computed_rows(seed: usize) -> Graph {
+    let (mut maker, x) = Maker::new(seed, &[8, 24, 96, 208, 400]);
+    let shape = maker.b.shape(x).to_vec();
+    let source = match seed % 4 {
+        0 => Op::Norm { axes: vec![1], centre: seed % 8 == 0, epsilon: 1e-5 },
+        1 => Op::Resize { size: [2 * shape[2], 2 * shape[3]], mode: Resize::Repeat },
+        2 => Op::Pool { window: Window::dense([2, 2]), pooling: Pooling::Max },
+        _ => Op::Pad { before: vec![0, 0, 1, 2], after: vec![0, 0, 3, 0], value: 0.5 },
+    };
+    let x = maker.b.push(source, &[x]).unwrap();
+    let scales = maker.b.tensor(noise(&[shape[0], shape[1], 1, 1], 1.0));
+    let mut x = maker.b.binary(Binary::Mul, x, scales).unwrap();
+    if maker.random.bool() {
+        x = expand(&mut maker, x);
+    }
+    let y = project(&mut maker, x);
+    maker.finish(y)
+}
+
+/// A network's first layer, which reads a picture's three planes.
+fn stem(seed: usize) -> Graph {
+    let mut maker = Maker { b: Builder::default(), random: Rng::with_seed(seed as u64) };
+    let shape = vec![1 + seed % 2, 3, maker.random.usize(9..70), maker.random.usize(9..70)];
+    let x = maker.b.input(Port { name: "x".into(), element: Element::Float32, shape });
+    let taps = pick(&mut maker.random, [3, 4, 7]);
+    let window = Window { strides: [2, 2], ..maker.window([taps; 2], false) };
+    let filters = pick(&mut maker.random, [16, 24, 64]);
+    let y = maker.conv(x, filters, 1, window);
+    maker.finish(y)
+}
+
 /// The tuner checks each method that it times, and `check` the one that it takes.
 /// On the emulator every kernel takes about as long, so a chain's method always wins.
 fn check(model: Model, precision: Precision, graph: fn(usize) -> Graph, method: &str) {
@@ -162,6 +237,31 @@ fn prologues_are_right() {
 }
 
 #[test]
+fn separable_convolutions_are_right() {
+    check(ORIN, Fp16, separable, "separable ");
+}
+
+#[test]
+fn inverted_residuals_are_right() {
+    check(ORIN, Fp16, inverted_residual, "inverted residual ");
+}
+
+#[test]
+fn bottlenecks_are_right() {
+    check(ORIN, Fp16, bottleneck, "bottleneck ");
+}
+
+#[test]
+fn layers_of_computed_rows_are_right() {
+    check(ORIN, Fp16, computed_rows, "rows computed ");
+}
+
+#[test]
+fn stems_that_pad_their_picture_are_right() {
+    check(ORIN, Fp16, stem, "padding ");
+}
+
+#[test]
 fn gates_are_right() {
     check(ORIN, Fp16, gate, "gate");
 }
@@ -180,7 +280,7 @@ fn a_later_start_runs_the_chain_that_was_chosen() {
 
 #[test]
 fn a_wrong_kernel_for_a_chain_is_told_and_passed_over() {
-    let plant = ("EMULATOR_MISCOMPILE", "dense::apply(values, sides)=>values");
+    let plant = ("EMULATOR_MISCOMPILE", "dense::apply_as_halves(values, sides)=>narrow_all(values)");
     stages(&[("", ORIN, &[plant])], |_| {
         let opener = Opener::new(Fp16, Own);
         let (mut engine, _) = opener.open_despite_wrong_kernels(&expansion(0)).unwrap();

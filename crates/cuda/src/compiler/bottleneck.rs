@@ -1,0 +1,95 @@
+//! A dense convolution and the 1x1 one after it in one kernel, `conv_bottleneck.cu`.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Target;
+use super::emit::{Action, Writer, has_pointers_for};
+use super::ir::Step;
+use super::method::Method;
+use super::patch::{self, Patch};
+use super::pointwise::{self, Share, WarpTile};
+use super::ranking;
+
+/// One way to divide the work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Bottleneck {
+    patch: Patch,
+    last: WarpTile,
+}
+
+impl fmt::Display for Bottleneck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, then {}", self.patch, self.last)
+    }
+}
+
+struct Layers {
+    dense: patch::Layer,
+    last: pointwise::Layer,
+}
+
+impl Layers {
+    fn new(chain: &[&Step], target: &Target) -> Option<Self> {
+        let &[first, second] = chain else { return None };
+        let conv = first.conv()?;
+        let suits = conv.groups == 1
+            && conv.window.kernel != [1, 1]
+            && first.inputs[0].element == target.float()
+            && has_pointers_for(chain);
+        if !suits {
+            return None;
+        }
+        let last = pointwise::Layer::after(first, second, target)?.reading(&first.out)?;
+        Some(Self { dense: patch::Layer::keeping_rows(first, conv)?, last })
+    }
+
+    fn shared_memory(&self, patch: &Patch) -> usize {
+        patch.shared_memory(&self.dense).max(share(patch).pixels * self.last.pitch())
+    }
+
+    fn resident(&self, patch: &Patch, target: &Target) -> usize {
+        target.resident(patch.threads(), patch.registers(&self.dense), self.shared_memory(patch))
+    }
+
+    /// The best way that starts with `patch`, and its clock cycles. `None` unless a block has all its filters.
+    fn fitted(&self, patch: Patch, target: &Target) -> Option<(f64, Bottleneck)> {
+        let resident = self.resident(&patch, target);
+        if patch.filters() < self.last.depth || resident == 0 {
+            return None;
+        }
+        let registers = pointwise::registers([patch.threads() / 32, resident], target);
+        let (last, mut time) = WarpTile::best(&self.last, share(&patch), registers)?;
+        time += patch.block_time(&self.dense);
+        Some((time.of_grid(patch.blocks(&self.dense), resident, target), Bottleneck { patch, last }))
+    }
+}
+
+fn share(patch: &Patch) -> Share {
+    Share { pixels: patch.size[0] * patch.size[1], blocks: 1, warps: patch.threads() / 32 }
+}
+
+impl Bottleneck {
+    pub fn action(&self, chain: &[&Step], target: &Target) -> Action {
+        let layers = Layers::new(chain, target).expect("it was offered for this chain");
+        let mut writer = Writer::for_chain("dense", layers.dense.step());
+        self.patch.describe(&mut writer, &layers.dense, layers.resident(&self.patch, target));
+        writer.next_step("last", &layers.last.step);
+        self.last.describe(&mut writer, &layers.last, share(&self.patch));
+        writer.end_chain();
+        writer.finish(
+            include_str!("../../kernels/conv_bottleneck.cu"),
+            [self.patch.blocks(&layers.dense), 1, 1],
+            self.patch.threads(),
+            layers.shared_memory(&self.patch),
+        )
+    }
+}
+
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
+    let Some(layers) = Layers::new(chain, target) else { return Vec::new() };
+    let patches = Patch::ranked(&layers.dense, target);
+    let costs = patches.into_iter().filter_map(|patch| layers.fitted(patch, target)).collect();
+    ranking::varied(costs, |way| way.patch.kind()).into_iter().map(Method::Bottleneck).collect()
+}

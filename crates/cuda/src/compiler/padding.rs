@@ -1,0 +1,49 @@
+//! The padding of a picture's channels and the convolution after it in one kernel, `conv_padding.cu`.
+
+use graph::Op;
+
+use super::Target;
+use super::emit::{self, Action, Writer, has_pointers_for};
+use super::ir::{Head, Step};
+use super::method::Method;
+use super::patch::{Layer, Patch};
+
+/// The channels of a padded picture.
+const CHANNELS: usize = 4;
+
+/// The most pixels that a thread holds on their way to shared memory.
+const MOST_PIXELS: usize = 14;
+
+fn layer(chain: &[&Step], target: &Target) -> Option<Layer> {
+    let &[pad, second] = chain else { return None };
+    let conv = second.conv()?;
+    let suits = target.has_mma()
+        && matches!(pad.head, Head::Other(Op::Pad { value: 0.0, .. }))
+        && pad.epilogue.ops.is_empty()
+        && pad.can_stay_in_shared_memory()
+        && pad.out == second.inputs[0]
+        && pad.out.shape[1] == CHANNELS
+        && conv.groups == 1
+        && conv.window.kernel != [1, 1]
+        && has_pointers_for(chain);
+    if !suits {
+        return None;
+    }
+    Layer::keeping_rows(second, conv).filter(Layer::is_thin)
+}
+
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
+    let Some(layer) = layer(chain, target) else { return Vec::new() };
+    let fits = |patch: &Patch| layer.reach(patch.size).iter().product::<usize>() <= MOST_PIXELS * patch.threads();
+    Patch::ranked(&layer, target).into_iter().filter(fits).map(Method::Padding).collect()
+}
+
+pub(super) fn action(chain: &[&Step], patch: Patch, target: &Target) -> Action {
+    let layer = layer(chain, target).expect("it was offered for this chain");
+    let mut writer = Writer::for_chain("source", chain[0]);
+    emit::producer(&mut writer, 1);
+    writer.next_step("dense", layer.step());
+    patch.describe(&mut writer, &layer, patch.resident(&layer, target));
+    writer.end_chain();
+    patch.finish(writer, &layer, include_str!("../../kernels/conv_padding.cu"))
+}

@@ -1,0 +1,210 @@
+//! A 1x1 convolution of pixels in shared memory, `pointwise.cu`, which several kernel families end with.
+
+use std::fmt;
+
+use graph::{Element, Window};
+use serde::{Deserialize, Serialize};
+
+use super::Target;
+use super::emit::Writer;
+use super::ir::Step;
+use super::ranking::BlockTime;
+use super::tiling::Gemm;
+use super::view::{View, power_in};
+use super::weights::{Fragments, Packing};
+
+/// The most steps of 16 channels whose weights a warp holds.
+const LONGEST_RING: usize = 12;
+
+/// A 1x1 convolution as the kernel sees it.
+pub(super) struct Layer {
+    pub step: Step,
+    /// What the sums start from. INT8 sums start from 0, and leave the bias in the step's epilogue.
+    bias: Option<View>,
+    /// The input's channels. In INT8 each stands for two.
+    pub depth: usize,
+    pub filters: usize,
+    /// How many of the input's channels can move at once.
+    chunk: usize,
+}
+
+impl Layer {
+    /// `None` for any other step, and where the channels cannot move in pairs.
+    pub fn new(step: &Step, target: &Target) -> Option<Self> {
+        let conv = step.conv()?;
+        if !target.has_mma() || conv.groups > 1 || conv.window != Window::dense([1, 1]) {
+            return None;
+        }
+        let (step, bias) = if step.inputs[0].element == Element::Int8 {
+            (step.with_paired_input(), None)
+        } else {
+            let (step, bias) = step.without_bias();
+            (step, Some(bias))
+        };
+        let Gemm { filters, terms: depth, chunk, .. } = Gemm::of(&step, conv);
+        (chunk > 1).then_some(Self { step, bias, depth, filters, chunk })
+    }
+
+    /// The layer for `step`, whose input an earlier layer of the same kernel computes as `producer`.
+    pub fn after(producer: &Step, step: &Step, target: &Target) -> Option<Self> {
+        if !producer.can_stay_in_shared_memory() {
+            return None;
+        }
+        Self::new(step, target)
+    }
+
+    /// The layer with its pixels in the shape of those of `like`, which must then be its input.
+    pub fn reading(mut self, like: &View) -> Option<Self> {
+        self.step = self.step.with_pixels([like.shape[0], like.shape[2], like.shape[3]])?;
+        (self.step.inputs[0] == *like).then_some(self)
+    }
+
+    pub fn pixels(&self) -> usize {
+        self.step.out.elements() / self.filters
+    }
+
+    fn steps(&self) -> usize {
+        self.depth.div_ceil(16)
+    }
+
+    /// The bytes from one input pixel to the next. With an odd multiple of 16, eight pixels cover all banks.
+    pub fn pitch(&self) -> usize {
+        32 * self.steps() + 16
+    }
+}
+
+/// What one block has of a layer, and what it has to work with.
+#[derive(Clone, Copy)]
+pub(super) struct Share {
+    pub pixels: usize,
+    /// The blocks that share the filters of those pixels.
+    pub blocks: usize,
+    pub warps: usize,
+}
+
+/// A warp's item of work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct WarpTile {
+    /// Its pixels and filters, in sixteens.
+    fragments: [usize; 2],
+    /// The steps of 16 channels whose weights the warp holds.
+    ring: usize,
+}
+
+impl fmt::Display for WarpTile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}x{}", 16 * self.fragments[0], 16 * self.fragments[1], 16 * self.ring)
+    }
+}
+
+impl WarpTile {
+    /// The tile with the longest useful ring that so many `registers` hold.
+    fn fitted(fragments: [usize; 2], layer: &Layer, registers: usize) -> Option<Self> {
+        let [pixels, filters] = fragments;
+        let steps = layer.steps();
+        let spare = registers.checked_sub(8 * pixels * filters + 2 * pixels + 4 * filters + 36)?;
+        // A large tile's products hide the wait for the weights after a few steps.
+        let useful = (48 / (pixels * filters)).clamp(3, LONGEST_RING);
+        let rings = steps.min(2)..=useful.min(steps).min(spare / (4 * filters));
+        let padded = |ring: &usize| steps.next_multiple_of(*ring) - steps;
+        let ring = rings.filter(|ring| padded(ring) <= Fragments::PADDING).min_by_key(|ring| {
+            let turns = steps.div_ceil(*ring);
+            (2 * turns + usize::from(padded(ring) > 0) * turns, *ring)
+        })?;
+        Some(Self { fragments, ring })
+    }
+
+    /// The tile that is likely to be fastest for a block's `share`, if a thread has so many `registers`.
+    pub fn best(layer: &Layer, share: Share, registers: usize) -> Option<(Self, BlockTime)> {
+        let pixel_fragments = share.pixels.div_ceil(16);
+        let filter_fragments = layer.filters.div_ceil(16 * share.blocks);
+        let mut best: Option<(Self, BlockTime)> = None;
+        for pixels in 1..=pixel_fragments.min(8) {
+            for filters in 1..=filter_fragments.min(4) {
+                let Some(tile) = Self::fitted([pixels, filters], layer, registers) else { continue };
+                let time = tile.block_time(layer, share);
+                if best.as_ref().is_none_or(|(_, least)| time.alone() < least.alone()) {
+                    best = Some((tile, time));
+                }
+            }
+        }
+        best
+    }
+
+    /// The columns of filters that one block has.
+    fn columns(&self, layer: &Layer, share: Share) -> usize {
+        layer.filters.div_ceil(16 * self.fragments[1] * share.blocks)
+    }
+
+    /// The neighbouring filters whose sums a lane ends with.
+    pub fn neighbours(&self) -> usize {
+        Fragments::width(16 * self.fragments[1])
+    }
+
+    /// Clock cycles, roughly: it only has to bring good tiles near the top.
+    fn block_time(&self, layer: &Layer, share: Share) -> BlockTime {
+        let [pixels, filters] = self.fragments.map(|count| count as f64);
+        let columns = self.columns(layer, share);
+        let items = share.pixels.div_ceil(16 * self.fragments[0]) * columns;
+        let steps = layer.steps() as f64;
+        let residuals = layer.step.residuals() as f64;
+        let stores = 8.0 * pixels * filters / power_in(layer.filters, self.neighbours()) as f64;
+        let epilogue =
+            8.0 * pixels * filters * (1.5 + layer.step.epilogue.instructions()) + stores * (8.0 + 4.0 * residuals);
+        let products = 11.6 * pixels * filters * steps;
+
+        // Each of a multiprocessor's four schedulers has its own tensor core.
+        let turns = items.div_ceil(4) as f64;
+        let multiplying = turns * products;
+        let issuing = turns * (epilogue + 60.0 + steps * (2.0 * pixels * filters + pixels + filters));
+        let reading = items as f64 * (steps * (4.0 * pixels + 5.0 * filters) + stores * (6.0 + 6.0 * residuals));
+        let loading = columns as f64 * filters * steps * 512.0 / 56.0;
+        let slowest = multiplying.max(issuing).max(reading).max(loading);
+        let busy = 0.7 * slowest + 0.3 * (multiplying + 0.5 * issuing + 0.5 * reading).max(slowest);
+
+        let ring_wait = 350.0 * (layer.steps().div_ceil(self.ring) - 1) as f64;
+        let one_item = products.max(35.0 * steps).max(ring_wait) + 2.0 * epilogue + 150.0 + 300.0 * residuals;
+        let one_warp = items.div_ceil(share.warps) as f64 * one_item;
+        let waiting = 100.0 + (one_warp - 0.8 * busy).max(0.1 * one_warp);
+        BlockTime { threads: 32 * share.warps, busy, waiting }
+    }
+
+    /// Writes `pointwise.cu` and its constants for the writer's step, which is the layer's.
+    pub fn describe(&self, writer: &mut Writer, layer: &Layer, share: Share) {
+        let [pixels, filters] = self.fragments;
+        let columns = self.columns(layer, share);
+        let fragments = Fragments {
+            groups: 1,
+            filters: 16 * filters,
+            columns: columns * share.blocks,
+            taps: 1,
+            terms: 16,
+            int8: layer.bias.is_none(),
+        };
+        let shape = &layer.step.out.shape;
+        writer.bias(layer.bias.as_ref());
+        writer.pointer("WEIGHTS", writer.packed(Packing::Fragments(fragments)));
+        writer.locator("locate", shape, &[3, 2, 0], (1, 1));
+        writer
+            .text
+            .ints(&[("DEPTH", layer.depth), ("FILTERS", layer.filters), ("OH", shape[2]), ("OW", shape[3])])
+            .ints(&[("PIXELS", share.pixels), ("PITCH", layer.pitch()), ("COLUMNS", columns)])
+            .ints(&[("TM", pixels), ("TN", filters), ("RING", self.ring), ("CHUNK", layer.chunk)])
+            .ints(&[("V", self.neighbours()), ("STORED", power_in(layer.filters, self.neighbours()))])
+            .ints(&[("AHEAD", layer.step.pixels_read_ahead(pixels))])
+            .line(include_str!("../../kernels/pointwise.cu"));
+    }
+}
+
+/// The time for a block to copy so many `bytes` into shared memory, before it can do anything else.
+pub(super) fn copying(bytes: usize, warps: usize) -> BlockTime {
+    BlockTime { threads: 32 * warps, busy: bytes as f64 / 150.0, waiting: 700.0 + bytes as f64 / 90.0 }
+}
+
+/// The warps of a block, and the blocks that are to share a multiprocessor.
+pub(super) const OCCUPANCIES: [[usize; 2]; 5] = [[8, 1], [16, 1], [8, 2], [4, 2], [4, 4]];
+
+/// The registers that each thread can have at one of the [`OCCUPANCIES`].
+pub(super) fn registers([warps, resident]: [usize; 2], target: &Target) -> usize {
+    (target.registers / (32 * warps * resident)).min(248)
+}

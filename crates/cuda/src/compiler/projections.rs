@@ -1,0 +1,55 @@
+//! Joins the fully connected layers that project one tensor into an attention's queries, keys and values.
+
+use std::collections::HashMap;
+
+use graph::{Graph, Node, Op, ValueId, rewrite};
+use report::Result;
+
+/// A slice of the joined result then starts on 16 bytes.
+const ALIGNMENT: usize = 8;
+
+/// The layer of which `id` is a view that nothing else reads.
+fn projection<'a>(graph: &'a Graph, uses: &[usize], id: ValueId) -> Option<&'a Node> {
+    let node = graph.producer(id).filter(|_| uses[id.0] == 1)?;
+    match node.op {
+        Op::Reshape { .. } | Op::Transpose { .. } => projection(graph, uses, node.inputs[0]),
+        Op::Linear if graph.shape(node.inputs[1])[0].is_multiple_of(ALIGNMENT) => Some(node),
+        _ => None,
+    }
+}
+
+/// `graph` with one layer in the place of each attention's two or three. It reads their input once.
+pub(super) fn join(graph: &Graph) -> Result<Graph> {
+    let uses = graph.uses();
+    // For the result of each such layer, its siblings and itself.
+    let mut siblings: HashMap<ValueId, Vec<&Node>> = HashMap::new();
+    for attention in graph.nodes().iter().filter(|node| matches!(node.op, Op::Attention { .. })) {
+        let layers: Vec<&Node> = attention.inputs[..3].iter().filter_map(|&id| projection(graph, &uses, id)).collect();
+        for layer in &layers {
+            let alike: Vec<&Node> = layers.iter().copied().filter(|other| other.inputs[0] == layer.inputs[0]).collect();
+            if alike.len() > 1 {
+                siblings.insert(layer.output(), alike);
+            }
+        }
+    }
+
+    let mut joined: HashMap<ValueId, ValueId> = HashMap::new();
+    rewrite::rebuild(graph, |b, node, inputs| {
+        let Some(layers) = siblings.get(&node.output()) else { return Ok(None) };
+        let key = layers[0].output();
+        let filters = |layer: &&Node| graph.shape(layer.inputs[1])[0];
+        if !joined.contains_key(&key) {
+            let [weights, bias] = [1, 2].map(|at| {
+                let parts = layers.iter().map(|layer| graph.constant(layer.inputs[at]).expect("weights are constant"));
+                let mut shape = graph.shape(node.inputs[at]).to_vec();
+                shape[0] = layers.iter().map(filters).sum();
+                b.tensor(graph::Tensor::new(shape, parts.flat_map(|part| part.iter().copied()).collect()))
+            });
+            joined.insert(key, b.push(Op::Linear, &[inputs[0], weights, bias])?);
+        }
+        let shape = graph.shape(node.output()).to_vec();
+        let mut starts = vec![0; shape.len()];
+        starts[shape.len() - 1] = layers.iter().take_while(|layer| layer.output() != node.output()).map(filters).sum();
+        b.push(Op::Slice { starts, steps: vec![1; shape.len()], shape }, &[joined[&key]]).map(Some)
+    })
+}

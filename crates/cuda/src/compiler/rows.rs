@@ -1,0 +1,265 @@
+//! One or two 1x1 convolutions of a run of pixels in shared memory, `conv_rows.cu`.
+//!
+//! A block holds its pixels with all their channels. So it can also compute them first, from a layer
+//! normalisation, a gather, a resize, a pooling or element-wise operators. Two layers make a transformer's MLP.
+
+use std::fmt;
+
+use graph::{Element, Op};
+use serde::{Deserialize, Serialize};
+
+use super::Target;
+use super::emit::{self, Action, Writer, has_pointers_for};
+use super::ir::{Head, Step};
+use super::method::Method;
+use super::pointwise::{self, Layer, OCCUPANCIES, Share, WarpTile};
+use super::ranking::{self, BlockTime};
+use super::view::{View, power_in};
+
+/// The most pixels of a block.
+const MOST_PIXELS: usize = 512;
+
+/// The most channels that are normalised in a warp's registers.
+const MOST_NORMALISED: usize = 1536;
+
+/// One way to divide the work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Rows {
+    /// Whether the chain starts with a step that computes the pixels.
+    has_source: bool,
+    pixels: usize,
+    /// The blocks that share the filters of one run of pixels.
+    shares: usize,
+    occupancy: [usize; 2],
+    /// The tile of the first of two layers.
+    hidden: Option<WarpTile>,
+    last: WarpTile,
+}
+
+impl fmt::Display for Rows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { pixels, shares, occupancy: [warps, resident], last, .. } = self;
+        let source = if self.has_source { "computed " } else { "" };
+        let hidden = self.hidden.map_or_else(String::new, |tile| format!("{tile}, then "));
+        write!(f, "{source}{pixels} in {shares}, warps {warps}x{resident} of {hidden}{last}")
+    }
+}
+
+/// The step that computes the first layer's input.
+struct Source<'a> {
+    step: &'a Step,
+    /// The axis of its result that holds the channels.
+    axis: usize,
+    /// The other axes, from the fastest to the slowest.
+    pixel_axes: Vec<usize>,
+}
+
+impl<'a> Source<'a> {
+    /// `None` unless `step` can be computed pixel by pixel, and gives just what `reader` reads.
+    fn new(step: &'a Step, reader: &View) -> Option<Self> {
+        let by_speed = step.out.axes_by_speed();
+        let (&axis, pixel_axes) = by_speed.split_first()?;
+        let source = Self { step, axis, pixel_axes: pixel_axes.to_vec() };
+        let channels = reader.shape[1];
+        let suits = match &step.head {
+            Head::Other(Op::Norm { axes, .. }) => {
+                axes == &[axis] && channels.is_multiple_of(8) && channels <= MOST_NORMALISED
+            }
+            Head::Copy | Head::Lookup(..) | Head::Other(Op::Pad { .. } | Op::Resize { .. } | Op::Pool { .. }) => {
+                step.inputs[0].strides[axis] == 1 && emit::producer(&mut Writer::new(step), axis).1
+            }
+            _ => false,
+        };
+        (suits && source.as_input(&step.out, reader)? == *reader).then_some(source)
+    }
+
+    /// One of the step's tensors in the shape of the layer's input, `like`.
+    fn as_input(&self, view: &View, like: &View) -> Option<View> {
+        let mut order: Vec<usize> = (0..view.shape.len()).filter(|&axis| view.shape[axis] == 1).collect();
+        order.extend(self.pixel_axes.iter().rev().chain([&self.axis]));
+        let &[images, channels, height, width] = &like.shape[..] else { return None };
+        if view.shape[self.axis] != channels || view.elements() != like.elements() {
+            return None;
+        }
+        Some(view.transposed(&order).reshaped(&[images, height, width, channels])?.transposed(&[0, 3, 1, 2]))
+    }
+
+    fn is_norm(&self) -> bool {
+        matches!(self.step.head, Head::Other(Op::Norm { .. }))
+    }
+
+    /// Writes the step's constants, and gives the text of its `fill`.
+    fn describe(&self, writer: &mut Writer) -> &'static str {
+        let channels = self.step.out.shape[self.axis];
+        writer.locator("locate", &self.step.out.shape, &self.pixel_axes, (self.axis, 1));
+        writer.text.ints(&[("AXIS", self.axis)]);
+        if let Head::Other(Op::Norm { centre, epsilon, .. }) = self.step.head {
+            let lanes = channels.div_ceil(48).next_power_of_two().max(4);
+            writer.text.ints(&[("LANES", lanes), ("CENTRE", centre.into())]).float("EPSILON", epsilon);
+            return include_str!("../../kernels/fill_norm.cu");
+        }
+        let (produce, _) = emit::producer(writer, self.axis);
+        writer.text.ints(&[("V", power_in(channels, 8))]).line(produce);
+        include_str!("../../kernels/fill_map.cu")
+    }
+}
+
+struct Layers<'a> {
+    source: Option<Source<'a>>,
+    hidden: Option<Layer>,
+    last: Layer,
+}
+
+/// The step with its pixels in one row, where its tensors allow that. Finding a pixel then takes no division.
+fn flattened(step: &Step) -> Step {
+    step.with_pixels([1, 1, step.out.elements() / step.out.shape[1]]).unwrap_or_else(|| step.clone())
+}
+
+impl<'a> Layers<'a> {
+    fn new(chain: &[&'a Step], target: &Target) -> Option<Self> {
+        let has_source = chain[0].conv().is_none();
+        let convolutions = &chain[usize::from(has_source)..];
+        let are_convolutions = convolutions.iter().all(|step| step.conv().is_some());
+        let stay_inside = chain[..chain.len() - 1].iter().all(|step| step.can_stay_in_shared_memory());
+        if !(are_convolutions && stay_inside && has_pointers_for(chain)) {
+            return None;
+        }
+        let mut first = flattened(&convolutions.first()?.without_strides());
+        let source = if has_source { Some(Source::new(chain[0], &first.inputs[0])?) } else { None };
+        if let Some(norm) = source.as_ref().filter(|source| source.is_norm()) {
+            first.inputs[0] = norm.as_input(&norm.step.inputs[0], &first.inputs[0])?;
+            if first.inputs[0].element != Element::Float16 {
+                return None;
+            }
+        }
+        let first = Layer::new(&first, target)?;
+        match convolutions {
+            [_] => Some(Self { source, hidden: None, last: first }),
+            [_, second] => {
+                let last = Layer::new(&flattened(second), target)?;
+                let between = &first.step.out;
+                Layer::new(second, target)?.reading(between)?;
+                Some(Self { source, hidden: Some(first), last })
+            }
+            _ => None,
+        }
+    }
+
+    fn first(&self) -> &Layer {
+        self.hidden.as_ref().unwrap_or(&self.last)
+    }
+
+    fn shared_memory(&self, pixels: usize) -> usize {
+        pixels * (self.last.pitch() + self.hidden.as_ref().map_or(0, Layer::pitch))
+    }
+
+    /// The pixels of a block that divide the layer most evenly, where `shares` blocks share each run.
+    fn run_lengths(&self, shares: usize, target: &Target) -> Vec<usize> {
+        let total = self.last.pixels();
+        let runs_a_wave = (target.multiprocessors / shares).max(1);
+        let mut lengths = Vec::new();
+        for most in (16..=MOST_PIXELS).step_by(16) {
+            let runs = total.div_ceil(most);
+            lengths.push(total.div_ceil(runs));
+            lengths.push(total.div_ceil(runs.next_multiple_of(runs_a_wave)));
+        }
+        lengths.sort_unstable();
+        lengths.dedup();
+        lengths
+    }
+
+    /// The time for a block to get its pixels.
+    fn filling(&self, share: Share) -> BlockTime {
+        let elements = share.pixels * self.first().depth;
+        let mut time = pointwise::copying(2 * elements, share.warps);
+        if let Some(source) = &self.source {
+            time.busy += elements as f64 * (5.0 + source.step.epilogue.instructions()) / 128.0;
+            time.waiting += 400.0 * elements.div_ceil(1024 * share.warps) as f64;
+        }
+        time
+    }
+}
+
+impl Rows {
+    /// The length of the chain that it computes.
+    pub fn steps(&self) -> usize {
+        1 + usize::from(self.has_source) + usize::from(self.hidden.is_some())
+    }
+
+    fn share(&self) -> Share {
+        Share { pixels: self.pixels, blocks: self.shares, warps: self.occupancy[0] }
+    }
+
+    fn blocks(&self, layers: &Layers) -> usize {
+        layers.last.pixels().div_ceil(self.pixels) * self.shares
+    }
+
+    /// The way with the best tiles for a block's `share`, and its clock cycles. `None` if it does not fit the GPU.
+    fn fitted(layers: &Layers, share: Share, resident: usize, target: &Target) -> Option<(f64, Self)> {
+        let occupancy = [share.warps, resident];
+        let registers = pointwise::registers(occupancy, target);
+        if target.resident(32 * share.warps, registers, layers.shared_memory(share.pixels)) < resident {
+            return None;
+        }
+        let (last, mut time) = WarpTile::best(&layers.last, share, registers)?;
+        time += layers.filling(share);
+        let mut hidden = None;
+        if let Some(layer) = &layers.hidden {
+            let (tile, hidden_time) = WarpTile::best(layer, share, registers)?;
+            hidden = Some(tile);
+            time += hidden_time;
+        }
+        let has_source = layers.source.is_some();
+        let rows = Self { has_source, pixels: share.pixels, shares: share.blocks, occupancy, hidden, last };
+        Some((time.of_grid(rows.blocks(layers), resident, target), rows))
+    }
+
+    pub fn action(&self, chain: &[&Step], target: &Target) -> Action {
+        let layers = Layers::new(chain, target).expect("it was offered for this chain");
+        let mut writer;
+        let fill;
+        if let Some(source) = &layers.source {
+            writer = Writer::for_chain("source", source.step);
+            fill = source.describe(&mut writer);
+            writer.next_step("first", &layers.first().step);
+        } else {
+            writer = Writer::for_chain("first", &layers.first().step);
+            fill = include_str!("../../kernels/fill_copy.cu");
+        }
+        if let Some((tile, layer)) = self.hidden.zip(layers.hidden.as_ref()) {
+            tile.describe(&mut writer, layer, self.share());
+            writer.next_step("last", &layers.last.step);
+        }
+        self.last.describe(&mut writer, &layers.last, self.share());
+        writer.end_chain();
+        if self.hidden.is_none() {
+            writer.text.line("namespace last = first;");
+        }
+        let [warps, resident] = self.occupancy;
+        writer
+            .text
+            .ints(&[("TOTAL", layers.last.pixels()), ("SHARES", self.shares), ("RESIDENT", resident)])
+            .ints(&[("LAYERS", 1 + usize::from(self.hidden.is_some()))])
+            .line(fill);
+        writer.finish(
+            include_str!("../../kernels/conv_rows.cu"),
+            [self.blocks(&layers), 1, 1],
+            32 * warps,
+            layers.shared_memory(self.pixels),
+        )
+    }
+}
+
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
+    let Some(layers) = Layers::new(chain, target) else { return Vec::new() };
+    let mut costs = Vec::new();
+    let most_shares = if layers.hidden.is_some() { 1 } else { layers.last.filters.div_ceil(32) };
+    for shares in [1, 2, 4, 8, 16].into_iter().filter(|&shares| shares <= most_shares) {
+        for pixels in layers.run_lengths(shares, target) {
+            for [warps, resident] in OCCUPANCIES {
+                costs.extend(Rows::fitted(&layers, Share { pixels, blocks: shares, warps }, resident, target));
+            }
+        }
+    }
+    ranking::varied(costs, |rows| rows.occupancy).into_iter().map(Method::Rows).collect()
+}

@@ -1,0 +1,32 @@
+//! Bilinear interpolation to a larger picture, `upsample.cu`.
+
+use graph::{Op, Resize};
+
+use super::Target;
+use super::emit::{self, Action, Writer};
+use super::ir::{Head, Step};
+use super::view::power_in;
+
+const THREADS: usize = 128;
+
+/// The rows of a thread.
+const RUN: usize = 8;
+
+/// The kernel for `step`, if that has at least half as many rows again as its input, and fills the GPU.
+pub(super) fn action(step: &Step, target: &Target) -> Option<Action> {
+    let Head::Other(Op::Resize { mode: Resize::Linear(_), .. }) = step.head else { return None };
+    let out = &step.out;
+    // Vectors that are stored in planes would only take registers.
+    let width = if out.strides[1] == 1 { power_in(out.shape[1], 8) } else { power_in(out.shape[1], 2) };
+    let mut runs = out.shape.clone();
+    runs[2] = runs[2].div_ceil(RUN);
+    let fills_the_gpu = runs.iter().product::<usize>() / width >= 2 * THREADS * target.multiprocessors;
+    if 2 * out.shape[2] < 3 * step.inputs[0].shape[2] || !fills_the_gpu {
+        return None;
+    }
+    let mut writer = Writer::new(step);
+    emit::producer(&mut writer, 1);
+    let items = writer.locator("locate", &runs, &out.axes_by_speed(), (1, width));
+    writer.text.ints(&[("ITEMS", items), ("V", width), ("RUN", RUN)]);
+    Some(writer.finish(include_str!("../../kernels/upsample.cu"), [items.div_ceil(THREADS), 1, 1], THREADS, 0))
+}
