@@ -4,25 +4,32 @@
 struct PaddingLoader : dense::NoPrologue {
   static constexpr bool LOADS = true;
 
-  // Neighbouring threads take neighbouring pixels, which lie side by side in a picture's planes.
+  // A thread takes RUN pixels that lie side by side in a picture's planes, and start on a multiple of RUN there.
   void load(const Args& args, char* stage, const dense::Block& block) const {
-    constexpr int PIXELS = dense::PH * dense::PW;
-    constexpr int ROUNDS = ceil_div(PIXELS, THREADS);
-    Vec<dense::DEPTH> values[ROUNDS];
+    constexpr int RUNS = ceil_div(dense::PW + RUN - 1, RUN);
+    constexpr int ROUNDS = ceil_div(dense::PH * RUNS, THREADS);
+    const int top = block.top * dense::SH - dense::TOP;
+    const int left = block.left * dense::SW - dense::LEFT;
+    const auto row_of = [](int round) { return int((round * THREADS + threadIdx.x) / RUNS); };
+    const auto column_of = [&](int round) { return int((round * THREADS + threadIdx.x) % RUNS * RUN) - (left & (RUN - 1)); };
+    Vec<RUN> planes[ROUNDS][dense::DEPTH];
     UNROLL for (int round = 0; round < ROUNDS; round++) {
-      const unsigned pixel = round * THREADS + threadIdx.x;
-      const int y = block.top * dense::SH - dense::TOP + pixel / dense::PW;
-      const int x = block.left * dense::SW - dense::LEFT + pixel % dense::PW;
-      const bool inside = pixel < PIXELS && within(y, dense::IH) && within(x, dense::IW);
+      const int y = top + row_of(round);
+      const int x = left + column_of(round);
+      const bool inside = row_of(round) < dense::PH && within(y, dense::IH) && within(x, dense::IW);
       UNROLL for (int channel = 0; channel < dense::DEPTH; channel++) {
         At at = {{block.image, channel, y, x}};
         const bool is_input = source::unpad(at);
-        values[round].v[channel] = source::X::read<1, 1>(source::X::address(args, source::X::offset(at)), inside && is_input).v[0];
+        planes[round][channel] = source::X::read<3, RUN>(source::X::address(args, source::X::offset(at)), inside && is_input);
       }
     }
     UNROLL for (int round = 0; round < ROUNDS; round++) {
-      const unsigned pixel = round * THREADS + threadIdx.x;
-      if (pixel < PIXELS) store_shared(stage + pixel / dense::PW * dense::LINE + pixel % dense::PW * dense::PIXEL, narrow_all(values[round]));
+      UNROLL for (int l = 0; l < RUN; l++) {
+        const int column = column_of(round) + l;
+        Vec<dense::DEPTH> pixel;
+        UNROLL for (int channel = 0; channel < dense::DEPTH; channel++) pixel.v[channel] = planes[round][channel].v[l];
+        if (row_of(round) < dense::PH && within(column, dense::PW)) store_shared(stage + row_of(round) * dense::LINE + column * dense::PIXEL, narrow_all(pixel));
+      }
     }
   }
 };

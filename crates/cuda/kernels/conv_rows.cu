@@ -2,12 +2,12 @@
 // It follows pointwise.cu in the namespaces `first` and `last`, which are one and the same for a single layer.
 // `fill(args, pixels, first_pixel)` brings or computes the first layer's input.
 //
-// There are TOTAL pixels, and SHARES blocks share the filters of each run. With two layers that is one block.
+// There are TOTAL pixels. With two layers, one block has all filters of its run.
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(const Args args) {
   SHARED_BYTES(shared);
-  const unsigned share = blockIdx.x % SHARES;
-  const unsigned first_pixel = blockIdx.x / SHARES * first::PIXELS;
+  const unsigned share = blockIdx.x % last::SHARES;
+  const unsigned first_pixel = blockIdx.x / last::SHARES * first::PIXELS;
   first::prefetch(args, share);
   if (LAYERS > 1) last::prefetch(args, share);
   fill(args, shared, first_pixel);

@@ -62,7 +62,7 @@ inline void multiply_add(Channels& sums, const Channels& pixel, const Channels& 
 
 // The epilogue's results. Sums in pairs that are only clamped never leave fp16.
 inline Pairs<V> results_as_halves(const Channels& sums, const Sides<V>& sides) {
-  if (!(PAIRS && ONLY_CLAMPS && CLAMPS_PAIRS)) return apply_as_halves(to_floats(sums), sides);
+  if (!(PAIRS && ONLY_CLAMPS && COMPARES_PAIRS)) return apply_as_halves(to_floats(sums), sides);
   Pairs<V> halves;
   UNROLL for (int i = 0; i < V / 2; i++) halves.of[i] = sums.word[i];
   return clamp_pairs(halves, LOWEST, HIGHEST);

@@ -9,7 +9,7 @@ template <int N> inline Vec<N> apply(const Vec<N>& values, const Sides<N>& sides
 
 // Rounding keeps the order of numbers, so a clamp can follow it and take two at once.
 template <int N> inline Pairs<N> apply_as_halves(const Vec<N>& values, const Sides<N>& sides) {
-  if (!CLAMPS_PAIRS || N % 2 != 0) return narrow_all(apply(values, sides));
+  if (!COMPARES_PAIRS || N % 2 != 0) return narrow_all(apply(values, sides));
   return clamp_pairs(narrow_all(operate<false>(values, sides)), LOWEST, HIGHEST);
 }
 

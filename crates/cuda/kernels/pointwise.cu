@@ -8,7 +8,7 @@
 //
 //   PIXELS, PITCH    the block's pixels, and the bytes from one to the next
 //   DEPTH, FILTERS   the layer's channels and filters
-//   COLUMNS          the block's share of the filters, in columns of 16 TN
+//   SHARES, COLUMNS  the blocks that share the filters, and each one's columns of 16 TN
 //   CHUNK            the neighbouring channels that one copy moves
 //   V, STORED        a lane's sums are of V neighbouring filters, of which it stores so many at once
 //   AHEAD            the pixels whose side tensors a lane reads before it stores any
@@ -146,7 +146,7 @@ inline void each_result(const Args& args, const char* pixels, unsigned share, Op
     const int first_pixel = item % ROWS * TM * 16 + threadIdx.x % 32 / 4;
     UNROLL for (int own = 0; own < 4 * TN; own += STORED) {
       const int filter = filter_of(column_of(share, item), own);
-      if (FILTERS % (16 * TN * COLUMNS) != 0 && filter >= FILTERS) break;
+      if (FILTERS < 16 * TN * COLUMNS * SHARES && filter >= FILTERS) break;
       UNROLL for (int first = 0; first < 2 * TM; first += AHEAD) {
         Place places[AHEAD];
         Sides<STORED> sides[AHEAD];

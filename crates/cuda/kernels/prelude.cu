@@ -55,11 +55,11 @@ inline unsigned larger_pair(unsigned a, unsigned b) { return each_of_pair(a, b, 
 inline unsigned smaller_pair(unsigned a, unsigned b) { return each_of_pair(a, b, smaller); }
 #endif
 
-// Whether clamping two fp16 numbers at once is the faster way. An Orin has instructions for it.
+// Whether comparing two fp16 numbers at once is the faster way. An Orin has instructions for it.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
-constexpr bool CLAMPS_PAIRS = false;
+constexpr bool COMPARES_PAIRS = false;
 #else
-constexpr bool CLAMPS_PAIRS = true;
+constexpr bool COMPARES_PAIRS = true;
 #endif
 
 // The widest type that moves BYTES at once.

@@ -66,20 +66,25 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
     let [step @ Step { head: Head::Other(Op::Attention { .. }), .. }] = chain else { return Vec::new() };
     let sizes = Sizes::of(step);
     let mut costs = Vec::new();
-    for (fragments, warps) in [1, 2].into_iter().flat_map(|fragments| (2..=16).map(move |warps| (fragments, warps))) {
+    for (fragments, warps) in
+        [1, 2].into_iter().flat_map(|fragments| [2, 4, 8].map(move |warps| (fragments, warps)))
+    {
         let blocks = sizes.queries.div_ceil(16 * fragments * warps);
-        let has_idle_warp = blocks * 16 * fragments * (warps - 1) >= sizes.queries;
+        let has_idle_warp = blocks == 1 && 16 * fragments * (warps - 1) >= sizes.queries;
         if has_idle_warp {
             continue;
         }
         for keys in (32..=112).step_by(16).filter(|&keys| keys < sizes.keys + 16) {
             let way = Blocking { warps, fragments, keys, stages: sizes.keys.div_ceil(keys).min(3) };
-            if way != Blocking::plain(step) && way.registers(&sizes) <= 248 && way.resident(&sizes, target) > 0 {
+            if way != Blocking::plain(step)
+                && way.registers(&sizes) <= 248
+                && way.resident(&sizes, target) > 0
+            {
                 costs.push((way.cost(&sizes, target), way));
             }
         }
     }
-    ranking::varied(costs, |way| (way.fragments, way.warps / 4)).into_iter().map(Method::Attention).collect()
+    ranking::varied(costs, |way| (way.fragments, way.warps)).into_iter().map(Method::Attention).collect()
 }
 
 impl Blocking {
@@ -153,6 +158,11 @@ impl Blocking {
             .line(format!("inline float bias(const Args& args, const At& at) {{ return {bias}; }}"))
             .line(include_str!("../../kernels/tiles.cu"));
         let blocks = [self.blocks(&sizes), 1, 1];
-        writer.finish(include_str!("../../kernels/attention.cu"), blocks, 32 * self.warps, self.shared_memory(&sizes))
+        writer.finish(
+            include_str!("../../kernels/attention.cu"),
+            blocks,
+            32 * self.warps,
+            self.shared_memory(&sizes),
+        )
     }
 }

@@ -35,7 +35,7 @@ const FAMILIES: [Family; 10] = [
     Family { length: 3, candidates: rows::candidates, likely: 2 },
     Family { length: 2, candidates: separable::candidates, likely: 2 },
     Family { length: 3, candidates: separable::candidates, likely: 2 },
-    Family { length: 3, candidates: gate::candidates, likely: 1 },
+    Family { length: 3, candidates: gate::candidates, likely: 2 },
 ];
 
 /// The most methods of a family that are timed when the unlikely ones are wanted too.

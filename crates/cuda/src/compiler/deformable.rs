@@ -6,30 +6,18 @@ use graph::{Binary, Op, Reduction};
 
 use super::emit::{Writer, has_pointers_for};
 use super::epilogue::Term;
-use super::ir::{Head, Memory, Schedule, Step};
-use super::view::{Place, View};
+use super::ir::{Head, Schedule, Step};
 
 /// The axis of the points that are summed.
 const POINTS: usize = 3;
 
-/// The steps that write the temporary buffer behind `view`, if nothing but `view` reads it.
-fn writers(schedule: &Schedule, view: &View) -> Option<Vec<usize>> {
-    let Place::Buffer(buffer) = view.place else { return None };
-    let steps = &schedule.steps;
-    let mut writers: Vec<usize> = (0..steps.len()).filter(|&at| steps[at].out.place == view.place).collect();
-    writers.sort_by_key(|&at| steps[at].out.offset);
-    let views = steps.iter().flat_map(Step::views).filter(|other| other.place == view.place).count();
-    let is_temporary = matches!(schedule.memory[buffer], Memory::Temporary(_));
-    (is_temporary && views == writers.len() + 1).then_some(writers)
-}
-
 /// If `sum` ends such a sampling, the one step for it all, and the earlier steps that it replaces.
-fn joined(schedule: &Schedule, sum: &Step) -> Option<(Step, Vec<usize>)> {
+pub(super) fn joined(schedule: &Schedule, sum: &Step) -> Option<(Step, Vec<usize>)> {
     let Head::Other(Op::Reduce { axes, reduction: Reduction::Sum }) = &sum.head else { return None };
     if axes != &[POINTS] || sum.out.shape.len() != 4 {
         return None;
     }
-    let [product_at] = writers(schedule, &sum.inputs[0])?[..] else { return None };
+    let [product_at] = schedule.writers(&sum.inputs[0], 1)?[..] else { return None };
     let product = &schedule.steps[product_at];
     let [(Op::Binary(Binary::Mul), terms)] = &product.epilogue.ops[..] else { return None };
     let is_product = matches!(product.head, Head::Copy)
@@ -40,7 +28,7 @@ fn joined(schedule: &Schedule, sum: &Step) -> Option<(Step, Vec<usize>)> {
     }
 
     let samples = &product.inputs[0];
-    let mut replaced = writers(schedule, samples)?;
+    let mut replaced = schedule.writers(samples, 1)?;
     let Head::Other(Op::GridSample { align_corners }) = schedule.steps[*replaced.first()?].head else {
         return None;
     };
@@ -63,19 +51,6 @@ fn joined(schedule: &Schedule, sum: &Step) -> Option<(Step, Vec<usize>)> {
     (points == samples.shape[POINTS] && has_pointers_for(&[&step])).then_some((step, replaced))
 }
 
-/// Joins the steps of each sampling in `schedule`.
-pub(super) fn join(schedule: &mut Schedule) {
-    let mut is_replaced = vec![false; schedule.steps.len()];
-    for index in 0..schedule.steps.len() {
-        if let Some((step, replaced)) = joined(schedule, &schedule.steps[index]) {
-            schedule.steps[index] = step;
-            replaced.into_iter().for_each(|earlier| is_replaced[earlier] = true);
-        }
-    }
-    let mut is_replaced = is_replaced.into_iter();
-    schedule.steps.retain(|_| is_replaced.next() == Some(false));
-}
-
 /// Writes the levels of the writer's step, and gives the text of its `produce`.
 pub(super) fn describe(writer: &mut Writer, align_corners: bool) -> &'static str {
     let (weights, levels) = writer.step.inputs.split_last().expect("the weights come last");
@@ -90,7 +65,12 @@ pub(super) fn describe(writer: &mut Writer, align_corners: bool) -> &'static str
             writer.tensor(&names[1], grid, grid.into());
         }
         let points = grid.shape[2];
-        calls += &format!(" call({}, {}, {}, {first}, {points})", names.join(", "), picture.shape[2], picture.shape[3]);
+        calls += &format!(
+            " call({}, {}, {}, {first}, {points})",
+            names.join(", "),
+            picture.shape[2],
+            picture.shape[3]
+        );
         first += points;
     }
     writer.tensor("Weights", weights, weights.into());

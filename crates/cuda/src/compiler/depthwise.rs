@@ -159,14 +159,19 @@ impl Tile {
         target.resident(THREADS, self.registers(layer), 0)
     }
 
+    /// The cache lines of 128 bytes that one load of a warp touches. Each of them takes a cycle.
+    fn lines_a_load(&self, layer: &Layer) -> usize {
+        let x = &layer.step.inputs[0];
+        let pixels = (32 * self.channels).div_ceil(layer.group());
+        let apart = self.size[1] * layer.window.strides[1] * x.strides[3] * x.element_size();
+        (self.channels * x.element_size()).div_ceil(4).max((pixels * apart.min(128)).div_ceil(128))
+    }
+
     /// Clock cycles, roughly: it only has to bring good tiles near the top.
     fn cost(&self, layer: &Layer, target: &Target) -> f64 {
         let blocks = self.threads(layer).div_ceil(THREADS).div_ceil(target.multiprocessors) as f64;
-        // A warp's load takes a cycle for each 128 bytes that it spans.
-        let span =
-            if layer.is_channels_last() { self.channels } else { self.size[1] * layer.window.strides[1] };
-        let cycles_a_load = (span * layer.step.inputs[0].element_size()).div_ceil(4);
-        let loading = (THREADS / 32 * self.loads(&layer.window) * cycles_a_load) as f64;
+        let stores = self.size[0] * self.size[1];
+        let loading = (THREADS / 32 * (self.loads(&layer.window) + stores) * self.lines_a_load(layer)) as f64;
         let issuing = self.instructions(layer);
         let together = blocks.min(self.resident(layer, target) as f64);
         blocks * (issuing.max(loading) + 0.5 * loading + (1200.0 + issuing) / together)
@@ -176,7 +181,8 @@ impl Tile {
     pub fn fitting(layer: &Layer) -> Vec<Self> {
         let widths: &[usize] = if layer.is_channels_last() { &[8, 4, 2] } else { &[1] };
         let mut tiles = Vec::new();
-        let widest = power_in(layer.channels(), if layer.has_pairs { layer.step.inputs[0].alignment() } else { 8 });
+        let widest =
+            power_in(layer.channels(), if layer.has_pairs { layer.step.inputs[0].alignment() } else { 8 });
         for &channels in widths.iter().filter(|&&width| width <= widest) {
             tiles.extend(SIZES.map(|size| Self { size, channels }));
         }

@@ -9,7 +9,7 @@ use super::epilogue::Rounded;
 use super::ir::{Head, Step};
 use super::view::{Place, View, power_in};
 use super::weights::Packing;
-use super::{Target, deformable, lines, products, upsample};
+use super::{Target, deformable, linear_attention, lines, products, upsample};
 use crate::kernel::{Kernel, Text};
 
 const MAP_THREADS: usize = 128;
@@ -261,7 +261,13 @@ pub(super) fn producer(writer: &mut Writer, axis: usize) -> (&'static str, bool)
         }
         Head::Other(Op::GridSample { align_corners }) => {
             writer.text.ints(&[("IH", x.shape[2]), ("IW", x.shape[3]), ("CORNERS", (*align_corners).into())]);
-            (concat!(include_str!("../../kernels/bilinear.cu"), include_str!("../../kernels/grid_sample.cu")), axis == 1)
+            (
+                concat!(
+                    include_str!("../../kernels/bilinear.cu"),
+                    include_str!("../../kernels/grid_sample.cu")
+                ),
+                axis == 1,
+            )
         }
         Head::Deformable { align_corners } => (deformable::describe(writer, *align_corners), axis == 1),
         Head::Other(Op::Pool { window, pooling }) => {
@@ -290,7 +296,7 @@ pub(super) fn producer(writer: &mut Writer, axis: usize) -> (&'static str, bool)
             (include_str!("../../kernels/argmax.cu"), false)
         }
         Head::Copy => (include_str!("../../kernels/copy.cu"), true),
-        Head::Conv(_) | Head::MatMul { .. } | Head::Other(_) => {
+        Head::Conv(_) | Head::MatMul { .. } | Head::LinearAttention { .. } | Head::Other(_) => {
             unreachable!("the other steps have kernels of their own, or are views, epilogues or decomposed")
         }
     }
@@ -303,9 +309,7 @@ pub(super) fn action(step: &Step, target: &Target) -> Action {
     }
     let mut writer = Writer::new(step);
     match &step.head {
-        Head::Other(Op::Reduce { axes, reduction }) => {
-            lines::reduce(writer, axes, *reduction, None, target)
-        }
+        Head::Other(Op::Reduce { axes, reduction }) => lines::reduce(writer, axes, *reduction, None, target),
         Head::Other(Op::Length { axes, mean, epsilon }) => {
             let reduction = if *mean { Reduction::Mean } else { Reduction::Sum };
             lines::reduce(writer, axes, reduction, Some(*epsilon), target)
@@ -316,6 +320,7 @@ pub(super) fn action(step: &Step, target: &Target) -> Action {
         Head::Other(Op::Softmax { axis }) => lines::softmax(writer, *axis, target),
         Head::Other(Op::TopK { axis, k }) => lines::top_k(writer, *axis, *k, target),
         Head::MatMul { narrow } => products::matmul(step, *narrow, target),
+        Head::LinearAttention { epsilon, rectifies } => linear_attention::action(step, *epsilon, *rectifies),
         Head::Other(Op::Attention { .. }) => Blocking::plain(step).action(step, target),
         _ => {
             let axis = step.out.axes_by_speed().first().copied().unwrap_or(0);

@@ -213,7 +213,8 @@ impl Epilogue {
             }
             // A hard swish. Saturating loses a NaN, but the product has it again.
             if let Some((x, Unary::HardSigmoid { alpha, beta })) = self.self_gated(index) {
-                value = format!("{0} * __saturatef({0} * {1} + {2})", name(&x), literal(alpha), literal(beta));
+                value =
+                    format!("{0} * __saturatef({0} * {1} + {2})", name(&x), literal(alpha), literal(beta));
             }
             body += &format!("    const float t{index} = {value};\n");
         }
@@ -227,7 +228,8 @@ impl Epilogue {
             bounds = own;
         }
         let [lowest, highest] = bounds.map(|bound| f16::from_f32(bound).to_bits());
-        let only_clamps = self.ops.len() == usize::from(self.last_clamp().is_some_and(|(x, _)| x == Term::Head));
+        let only_clamps =
+            self.ops.len() == usize::from(self.last_clamp().is_some_and(|(x, _)| x == Term::Head));
         let copy = |(index, Rounded { view, first, factor }): (usize, &Rounded)| {
             format!(
                 "  store_copy<Copy{index}, A, {first}, {}>(args, at, values, {}, exists);\n",

@@ -1,4 +1,5 @@
-//! The gate of a squeeze-and-excitation in two kernels, `gate_squeeze.cu` and `gate_excite.cu`.
+//! The gate of a squeeze-and-excitation in one kernel, `gate_whole.cu`, or in two, `gate_squeeze.cu` and
+//! `gate_excite.cu`.
 //!
 //! Its three steps are a mean over the pixels and two fully connected layers.
 
@@ -11,6 +12,10 @@ use super::method::Method;
 use super::weights::Packing;
 
 const THREADS: usize = 256;
+const WHOLE_THREADS: usize = 512;
+
+/// The most elements that the one block of an image may read, if other multiprocessors idle meanwhile.
+const MOST_READ_ALONE: usize = 1 << 17;
 
 /// The most hidden units, and the most channels. A thread keeps its share of the weights in registers.
 const MOST_UNITS: usize = 512;
@@ -40,16 +45,52 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
         && x.shape[1] <= MOST_CHANNELS
         && hidden.out.shape[1] <= MOST_UNITS
         && has_pointers_for(chain);
-    if suits { vec![Method::Gate] } else { Vec::new() }
+    if !suits {
+        return Vec::new();
+    }
+    let mut methods = vec![Method::Gate { is_whole: false }];
+    let read = x.elements() / x.shape[0] + hidden.out.shape[1] * (x.shape[1] + gate.out.shape[1]);
+    if 2 * x.shape[0] >= target.multiprocessors || read <= MOST_READ_ALONE {
+        methods.push(Method::Gate { is_whole: true });
+    }
+    methods
 }
 
-pub(super) fn actions(chain: &[&Step], target: &Target) -> Vec<Action> {
+/// Starts a kernel in which so many `lanes` share a sum.
+fn start<'a>(chain: &[&'a Step], lanes: usize) -> Writer<'a> {
+    let shape = &chain[0].inputs[0].shape;
+    let units = chain[1].out.shape[1];
+    let pitch = units.next_multiple_of(8);
+    let mut writer = Writer::for_chain("pool", chain[0]);
+    writer.next_step("hidden", chain[1]);
+    writer.pointer("WEIGHTS", writer.packed(Packing::Rows(shape[1])));
+    writer.next_step("gate", chain[2]);
+    writer.pointer("WEIGHTS", writer.packed(Packing::Rows(pitch)));
+    writer.end_chain();
+    writer
+        .text
+        .ints(&[("CHANNELS", shape[1]), ("HEIGHT", shape[2]), ("WIDTH", shape[3])])
+        .ints(&[("HIDDEN", units), ("PITCH", pitch), ("GATES", chain[2].out.shape[1]), ("LANES", lanes)])
+        .line(include_str!("../../kernels/lanes.cu"));
+    writer
+}
+
+pub(super) fn actions(chain: &[&Step], is_whole: bool, target: &Target) -> Vec<Action> {
     let &[images, channels, height, width] = &chain[0].inputs[0].shape[..] else {
         unreachable!("a convolution reads the mean")
     };
+    if is_whole {
+        let writer = start(chain, WHOLE_THREADS / (channels / 8).next_power_of_two());
+        return vec![writer.finish(
+            include_str!("../../kernels/gate_whole.cu"),
+            [images, 1, 1],
+            WHOLE_THREADS,
+            0,
+        )];
+    }
     let units = chain[1].out.shape[1];
     let gates = chain[2].out.shape[1];
-    let pitch = units.next_multiple_of(8);
+    let pieces = units.div_ceil(8);
     // Both kernels aim at two blocks for each multiprocessor.
     let blocks_an_image = (2 * target.multiprocessors).div_ceil(images);
 
@@ -58,31 +99,20 @@ pub(super) fn actions(chain: &[&Step], target: &Target) -> Vec<Action> {
     let groups = channels.div_ceil(8 * wide);
     let splits = (blocks_an_image / groups).min(height * width / (2 * pixel_lanes)).clamp(1, 32);
     let parts = groups * splits;
-
-    let start = |lanes: usize| {
-        let mut writer = Writer::for_chain("pool", chain[0]);
-        writer.next_step("hidden", chain[1]);
-        writer.pointer("WEIGHTS", writer.packed(Packing::Rows(channels)));
-        writer.next_step("gate", chain[2]);
-        writer.pointer("WEIGHTS", writer.packed(Packing::Rows(pitch)));
-        writer.end_chain();
-        // The mean has no weights, which leaves a pointer for this.
+    let start_half = |lanes: usize| {
+        let mut writer = start(chain, lanes);
+        // The mean has no weights, which leaves a pointer for the partial sums.
         writer.pointer("PARTIALS", Operand::Scratch(4 * images * parts * units));
-        writer
-            .text
-            .ints(&[("HIDDEN", units), ("PARTS", parts), ("LANES", lanes)])
-            .line(include_str!("../../kernels/lanes.cu"));
+        writer.text.ints(&[("PARTS", parts)]);
         writer
     };
 
-    let mut squeeze = start(pixel_lanes);
-    squeeze.text.ints(&[("CHANNELS", channels), ("HEIGHT", height), ("WIDTH", width)]);
+    let mut squeeze = start_half(pixel_lanes);
     squeeze.text.ints(&[("WIDE", wide), ("SPLITS", splits)]);
 
-    let filling = (blocks_an_image * THREADS / gates / 2 + 1).min(pitch / 8);
-    let lanes = filling.max((pitch / 8).div_ceil(MOST_PIECES)).next_power_of_two().min(32);
-    let mut excite = start(lanes);
-    excite.text.ints(&[("GATES", gates), ("PITCH", pitch)]);
+    let filling = (blocks_an_image * THREADS / gates / 2 + 1).min(pieces);
+    let lanes = filling.max(pieces.div_ceil(MOST_PIECES)).next_power_of_two().min(32);
+    let excite = start_half(lanes);
     let excite_blocks = images * gates.div_ceil(THREADS / lanes);
     vec![
         squeeze.finish(include_str!("../../kernels/gate_squeeze.cu"), [images * parts, 1, 1], THREADS, 0),

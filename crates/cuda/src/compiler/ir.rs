@@ -5,7 +5,7 @@ use std::sync::Arc;
 use graph::{Element, Op, Window};
 
 use super::epilogue::Epilogue;
-use super::view::View;
+use super::view::{Place, View};
 
 /// Some memory that steps read or write.
 pub(super) enum Memory {
@@ -41,6 +41,12 @@ pub(super) enum Head {
     Deformable {
         align_corners: bool,
     },
+    /// An attention without a softmax, of queries, keys and values with a row for each token.
+    /// If it `rectifies`, queries and keys pass through a ReLU first.
+    LinearAttention {
+        epsilon: f32,
+        rectifies: bool,
+    },
     /// Any other operator that is neither a view nor pointwise.
     Other(Op),
 }
@@ -69,6 +75,7 @@ impl Step {
             Head::Other(op) => op.name(),
             Head::MatMul { .. } => "MatMul".into(),
             Head::Deformable { .. } => "deformable sampling".into(),
+            Head::LinearAttention { .. } => "linear attention".into(),
             Head::Lookup(..) => "Gather".into(),
             Head::Copy if self.epilogue.ops.is_empty() => "copy".into(),
             Head::Copy => "element-wise".into(),
@@ -82,6 +89,10 @@ impl Step {
             Head::Conv(conv) => (self.out.elements() / self.out.shape[1]) as u64 * conv.weights.len() as u64,
             Head::MatMul { .. } => Op::MatMul.work(&inputs, &self.out.shape),
             Head::Other(op @ Op::Attention { .. }) => op.work(&inputs, &self.out.shape),
+            Head::LinearAttention { .. } => {
+                let depth = inputs[0][inputs[0].len() - 1];
+                (depth * (self.inputs[2].elements() + self.out.elements())) as u64
+            }
             _ => 0,
         }
     }
@@ -174,6 +185,19 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
+    /// The positions of the steps that write the buffer behind `view`, in the order of their parts.
+    /// `None` unless that buffer is a temporary one, and so many `readers` are its only other views.
+    pub fn writers(&self, view: &View, readers: usize) -> Option<Vec<usize>> {
+        let Place::Buffer(buffer) = view.place else { return None };
+        let steps = &self.steps;
+        let mut writers: Vec<usize> =
+            (0..steps.len()).filter(|&at| steps[at].out.place == view.place).collect();
+        writers.sort_by_key(|&at| steps[at].out.offset);
+        let views = steps.iter().flat_map(Step::views).filter(|other| other.place == view.place).count();
+        let is_temporary = matches!(self.memory[buffer], Memory::Temporary(_));
+        (is_temporary && views == writers.len() + readers).then_some(writers)
+    }
+
     /// The steps at `positions`.
     pub fn chain(&self, positions: &[usize]) -> Vec<&Step> {
         positions.iter().map(|&position| &self.steps[position]).collect()

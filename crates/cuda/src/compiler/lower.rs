@@ -4,7 +4,7 @@ use graph::{Graph, Node, Op, Tensor, Unary, ValueId, int8, rewrite};
 use report::Result;
 
 use super::attention::MAX_HEAD_SIZE;
-use super::{Target, projections, shuffles};
+use super::{Target, affine, projections, shuffles};
 
 pub(super) fn for_kernels(graph: &Graph, target: &Target) -> Result<Graph> {
     let mut graph = if target.half { rewrite::expose_overflow(graph)? } else { graph.clone() };
@@ -34,6 +34,8 @@ pub(super) fn for_kernels(graph: &Graph, target: &Target) -> Result<Graph> {
     }
     if target.int8 {
         graph = int8::in_integers(&pad_convolutions(&graph, target)?)?;
+    } else {
+        graph = affine::simplify(&graph)?;
     }
     pad_convolutions(&gather_top_values(&rewrite::keep_guards(&graph, target.half)?)?, target)
 }

@@ -13,7 +13,7 @@ use super::emit::{self, Action, Operand, Work, Writer};
 use super::expansion::Expansion;
 use super::ir::{Conv, Head, Step};
 use super::patch::{Layer, Patch};
-use super::rows::{self, Rows};
+use super::rows::Rows;
 use super::separable::Separable;
 use super::tiling::{Gemm, Tiling};
 use super::view::{Place, View, power_in};
@@ -40,7 +40,7 @@ pub(super) enum Method {
     Prologue(Patch),
     /// `conv_expansion.cu`, for a convolution and a depthwise one.
     Expansion(Expansion),
-    /// `conv_rows.cu`, for one or two 1x1 convolutions and perhaps the step before them.
+    /// `conv_rows.cu`, for a 1x1 convolution and the step before it, or for two and perhaps the step before them.
     Rows(Rows),
     /// `conv_separable.cu`, for a depthwise convolution, the 1x1 one after it and perhaps the one before.
     Separable(Separable),
@@ -48,8 +48,8 @@ pub(super) enum Method {
     Bottleneck(Bottleneck),
     /// `conv_padding.cu`, for the padding of a picture and a convolution.
     Padding(Patch),
-    /// `gate_squeeze.cu` and `gate_excite.cu`, for a mean and two fully connected layers.
-    Gate,
+    /// For a mean and two fully connected layers: `gate_whole.cu`, or `gate_squeeze.cu` and `gate_excite.cu`.
+    Gate { is_whole: bool },
     /// `attention.cu`.
     Attention(Blocking),
     /// cuDNN, with as much of the epilogue as it can take if `fused`. If `staged`, it writes to
@@ -64,7 +64,7 @@ impl Method {
             Self::Prologue(_) | Self::Expansion(_) | Self::Bottleneck(_) | Self::Padding(_) => 2,
             Self::Rows(rows) => rows.steps(),
             Self::Separable(separable) => separable.steps(),
-            Self::Gate => 3,
+            Self::Gate { .. } => 3,
             _ => 1,
         }
     }
@@ -90,7 +90,7 @@ impl fmt::Display for Method {
             Self::Separable(separable) => separable.fmt(f),
             Self::Bottleneck(bottleneck) => write!(f, "bottleneck {bottleneck}"),
             Self::Padding(patch) => write!(f, "padding {patch}"),
-            Self::Gate => f.write_str("gate"),
+            Self::Gate { is_whole } => write!(f, "gate{}", word(is_whole, " in one kernel")),
             Self::Attention(blocking) => write!(f, "Attention {blocking}"),
             Self::Cudnn { algorithm, fused, staged, half_sums } => {
                 let name = ALGORITHMS.get(usize::from(algorithm)).unwrap_or(&"?");
@@ -115,7 +115,8 @@ pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<M
     let gemm = Gemm::of(step, conv);
     if step.inputs[0].shape[1] == conv.groups && conv.groups > 1 {
         let tiles = depthwise::Layer::new(step, target).map(|layer| Tile::ranked(&layer, target));
-        let tiles = tiles.into_iter().flatten().take(if all { 12 } else { 2 });
+        let likely = if step.multiply_adds() < 4_000_000 { 2 } else { 3 };
+        let tiles = tiles.into_iter().flatten().take(if all { 12 } else { likely });
         let mut methods: Vec<Method> = tiles.map(Method::Depthwise).collect();
         // With channels last, a tile is several times as fast.
         if all || methods.is_empty() || !target.channels_last() {
@@ -155,11 +156,9 @@ pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<M
         _ if all => usize::MAX,
         (true, _) => 4,
         (false, true) => 2,
-        (false, false) => 1,
+        (false, false) => 0,
     };
     methods.extend(patches.into_iter().take(most_patches).map(Method::Patch));
-    let most_rows = if all { 8 } else { 2 };
-    methods.extend(rows::candidates(&[step], target).into_iter().take(most_rows));
     if target.has_tensor_cores() {
         let tilings = Tiling::ranked(&Gemm::of(&step.with_paired_input(), conv), target);
         methods.extend(tilings.into_iter().take(most_tilings).map(Method::Mma));
@@ -214,7 +213,7 @@ pub(super) fn actions(chain: &[&Step], method: Option<Method>, target: &Target) 
         Method::Separable(separable) => separable.action(chain, target),
         Method::Bottleneck(bottleneck) => bottleneck.action(chain, target),
         Method::Padding(patch) => padding::action(chain, patch, target),
-        Method::Gate => return gate::actions(chain, target),
+        Method::Gate { is_whole } => return gate::actions(chain, is_whole, target),
         Method::Attention(blocking) => blocking.action(step, target),
         Method::Direct | Method::Dot | Method::Tiled { .. } | Method::Mma(_) => {
             with_weight_matrix(step, conv(), method, target)

@@ -5,6 +5,7 @@
 //! calls, and `chains` offers kernels for several steps at once. `tune` chooses among them all, and `program`
 //! lays out memory and runs them.
 
+mod affine;
 mod arena;
 mod attention;
 mod bottleneck;
@@ -19,11 +20,13 @@ mod fuse;
 mod gate;
 mod ir;
 mod key;
+mod linear_attention;
 mod lines;
 mod lower;
 mod method;
 mod padding;
 mod patch;
+mod patterns;
 mod pointwise;
 mod products;
 mod program;

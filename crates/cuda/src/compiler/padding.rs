@@ -7,6 +7,7 @@ use super::emit::{self, Action, Writer, has_pointers_for};
 use super::ir::{Head, Step};
 use super::method::Method;
 use super::patch::{Layer, Patch};
+use super::view::power_in;
 
 /// The channels of a padded picture.
 const CHANNELS: usize = 4;
@@ -32,9 +33,19 @@ fn layer(chain: &[&Step], target: &Target) -> Option<Layer> {
     Layer::keeping_rows(second, conv).filter(Layer::is_thin)
 }
 
+/// The neighbouring pixels of a plane that one load takes. All of them are padding, or none is.
+fn run(pad: &Step) -> usize {
+    let x = &pad.inputs[0];
+    let Head::Other(Op::Pad { before, .. }) = &pad.head else {
+        unreachable!("the chain starts with padding")
+    };
+    if x.strides[3] == 1 { power_in(x.shape[3] | before[3], 4) } else { 1 }
+}
+
 pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
     let Some(layer) = layer(chain, target) else { return Vec::new() };
-    let fits = |patch: &Patch| layer.reach(patch.size).iter().product::<usize>() <= MOST_PIXELS * patch.threads();
+    let fits =
+        |patch: &Patch| layer.reach(patch.size).iter().product::<usize>() <= MOST_PIXELS * patch.threads();
     Patch::ranked(&layer, target).into_iter().filter(fits).map(Method::Padding).collect()
 }
 
@@ -45,5 +56,6 @@ pub(super) fn action(chain: &[&Step], patch: Patch, target: &Target) -> Action {
     writer.next_step("dense", layer.step());
     patch.describe(&mut writer, &layer, patch.resident(&layer, target));
     writer.end_chain();
+    writer.text.ints(&[("RUN", run(chain[0]))]);
     patch.finish(writer, &layer, include_str!("../../kernels/conv_padding.cu"))
 }

@@ -17,6 +17,9 @@ use super::weights::{Fragments, Packing};
 const MOST_STEPS: usize = 49;
 const MOST_COPIES: usize = 24;
 
+/// The most squares of 16 by 16 sums that a warp's registers hold.
+const MOST_FRAGMENTS: usize = 21;
+
 /// The ways in which a block's four or eight warps may split its pixels, filters and terms.
 #[rustfmt::skip]
 const WARPS: [[usize; 3]; 11] = [
@@ -173,7 +176,12 @@ impl Patch {
 
     /// The steps whose weights a warp holds. Each tile must start at the same place in that ring.
     fn ring(&self, layer: &Layer) -> usize {
-        let (steps, most) = (self.steps(layer), if self.fragments[1] > 2 { 3 } else { 4 });
+        let steps = self.steps(layer);
+        let most = match self.fragments {
+            [pixels, filters] if pixels * filters > 18 => 2,
+            [_, filters] if filters > 2 => 3,
+            _ => 4,
+        };
         let fits = |ring: &usize| steps.is_multiple_of(*ring) || self.tiles(layer) == 1 && *ring < steps;
         (1..=most).rfind(fits).filter(|_| !self.staged).unwrap_or(1)
     }
@@ -256,6 +264,14 @@ impl Patch {
         self.block_time(layer).of_grid(self.blocks(layer), self.resident(layer, target), target)
     }
 
+    /// Whether its sums leave too few registers. The largest tiles fit only a loop that is not unrolled
+    /// into its surroundings, and that reads its weights straight from memory.
+    fn spills(&self, layer: &Layer) -> bool {
+        let is_large = self.fragments[0] * self.fragments[1] > 16;
+        let has_room = layer.taps() == 1 && layer.terms() >= 256 && !self.staged && !layer.prologue;
+        is_large && !has_room
+    }
+
     pub fn fits(&self, layer: &Layer, target: &Target) -> bool {
         let (whole, one_pass) = (layer.terms().next_multiple_of(16), layer.chunk * self.threads());
         // Zeros fill the last tile, but not much of the whole.
@@ -266,6 +282,7 @@ impl Patch {
             && self.steps(layer) <= MOST_STEPS
             && self.patch_bytes(layer) <= 2 * one_pass * MOST_COPIES
             && (layer.thin || self.terms * layer.window.strides[1] <= one_pass)
+            && !self.spills(layer)
             && self.resident(layer, target) > 0
             && self.filters() < 2 * layer.filters.max(9)
     }
@@ -278,7 +295,7 @@ impl Patch {
             if size[0] * size[1] <= 16 * (pixels - 1) * warps[0] {
                 continue;
             }
-            for filters in 1..=(16 / pixels).min(5) {
+            for filters in 1..=(MOST_FRAGMENTS / pixels).min(5) {
                 for staged in [false, true] {
                     let with = |terms, stages| Self {
                         size,

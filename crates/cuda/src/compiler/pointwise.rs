@@ -63,6 +63,10 @@ impl Layer {
         self.step.out.elements() / self.filters
     }
 
+    pub fn weights(&self) -> usize {
+        self.depth * self.filters
+    }
+
     fn steps(&self) -> usize {
         self.depth.div_ceil(16)
     }
@@ -149,15 +153,16 @@ impl WarpTile {
         let steps = layer.steps() as f64;
         let residuals = layer.step.residuals() as f64;
         let stores = 8.0 * pixels * filters / power_in(layer.filters, self.neighbours()) as f64;
-        let epilogue =
-            8.0 * pixels * filters * (1.5 + layer.step.epilogue.instructions()) + stores * (8.0 + 4.0 * residuals);
+        let epilogue = 8.0 * pixels * filters * (1.5 + layer.step.epilogue.instructions())
+            + stores * (8.0 + 4.0 * residuals);
         let products = 11.6 * pixels * filters * steps;
 
         // Each of a multiprocessor's four schedulers has its own tensor core.
         let turns = items.div_ceil(4) as f64;
         let multiplying = turns * products;
         let issuing = turns * (epilogue + 60.0 + steps * (2.0 * pixels * filters + pixels + filters));
-        let reading = items as f64 * (steps * (4.0 * pixels + 5.0 * filters) + stores * (6.0 + 6.0 * residuals));
+        let reading =
+            items as f64 * (steps * (4.0 * pixels + 5.0 * filters) + stores * (6.0 + 6.0 * residuals));
         let loading = columns as f64 * filters * steps * 512.0 / 56.0;
         let slowest = multiplying.max(issuing).max(reading).max(loading);
         let busy = 0.7 * slowest + 0.3 * (multiplying + 0.5 * issuing + 0.5 * reading).max(slowest);
@@ -189,6 +194,7 @@ impl WarpTile {
             .text
             .ints(&[("DEPTH", layer.depth), ("FILTERS", layer.filters), ("OH", shape[2]), ("OW", shape[3])])
             .ints(&[("PIXELS", share.pixels), ("PITCH", layer.pitch()), ("COLUMNS", columns)])
+            .ints(&[("SHARES", share.blocks)])
             .ints(&[("TM", pixels), ("TN", filters), ("RING", self.ring), ("CHUNK", layer.chunk)])
             .ints(&[("V", self.neighbours()), ("STORED", power_in(layer.filters, self.neighbours()))])
             .ints(&[("AHEAD", layer.step.pixels_read_ahead(pixels))])

@@ -24,9 +24,11 @@ pub(super) fn join(graph: &Graph) -> Result<Graph> {
     // For the result of each such layer, its siblings and itself.
     let mut siblings: HashMap<ValueId, Vec<&Node>> = HashMap::new();
     for attention in graph.nodes().iter().filter(|node| matches!(node.op, Op::Attention { .. })) {
-        let layers: Vec<&Node> = attention.inputs[..3].iter().filter_map(|&id| projection(graph, &uses, id)).collect();
+        let layers: Vec<&Node> =
+            attention.inputs[..3].iter().filter_map(|&id| projection(graph, &uses, id)).collect();
         for layer in &layers {
-            let alike: Vec<&Node> = layers.iter().copied().filter(|other| other.inputs[0] == layer.inputs[0]).collect();
+            let alike: Vec<&Node> =
+                layers.iter().copied().filter(|other| other.inputs[0] == layer.inputs[0]).collect();
             if alike.len() > 1 {
                 siblings.insert(layer.output(), alike);
             }
@@ -40,7 +42,9 @@ pub(super) fn join(graph: &Graph) -> Result<Graph> {
         let filters = |layer: &&Node| graph.shape(layer.inputs[1])[0];
         if !joined.contains_key(&key) {
             let [weights, bias] = [1, 2].map(|at| {
-                let parts = layers.iter().map(|layer| graph.constant(layer.inputs[at]).expect("weights are constant"));
+                let parts = layers
+                    .iter()
+                    .map(|layer| graph.constant(layer.inputs[at]).expect("weights are constant"));
                 let mut shape = graph.shape(node.inputs[at]).to_vec();
                 shape[0] = layers.iter().map(filters).sum();
                 b.tensor(graph::Tensor::new(shape, parts.flat_map(|part| part.iter().copied()).collect()))
@@ -49,7 +53,8 @@ pub(super) fn join(graph: &Graph) -> Result<Graph> {
         }
         let shape = graph.shape(node.output()).to_vec();
         let mut starts = vec![0; shape.len()];
-        starts[shape.len() - 1] = layers.iter().take_while(|layer| layer.output() != node.output()).map(filters).sum();
+        starts[shape.len() - 1] =
+            layers.iter().take_while(|layer| layer.output() != node.output()).map(filters).sum();
         b.push(Op::Slice { starts, steps: vec![1; shape.len()], shape }, &[joined[&key]]).map(Some)
     })
 }

@@ -19,6 +19,9 @@ use super::view::{View, power_in};
 /// The most pixels of a block.
 const MOST_PIXELS: usize = 512;
 
+/// The most weights of two layers. Every block reads them all, which then costs more than fusion saves.
+const MOST_WEIGHTS: usize = 160_000;
+
 /// The most channels that are normalised in a warp's registers.
 const MOST_NORMALISED: usize = 1536;
 
@@ -65,7 +68,9 @@ impl<'a> Source<'a> {
             Head::Other(Op::Norm { axes, .. }) => {
                 axes == &[axis] && channels.is_multiple_of(8) && channels <= MOST_NORMALISED
             }
-            Head::Copy | Head::Lookup(..) | Head::Other(Op::Pad { .. } | Op::Resize { .. } | Op::Pool { .. }) => {
+            Head::Copy
+            | Head::Lookup(..)
+            | Head::Other(Op::Pad { .. } | Op::Resize { .. } | Op::Pool { .. }) => {
                 step.inputs[0].strides[axis] == 1 && emit::producer(&mut Writer::new(step), axis).1
             }
             _ => false,
@@ -137,9 +142,9 @@ impl<'a> Layers<'a> {
             [_] => Some(Self { source, hidden: None, last: first }),
             [_, second] => {
                 let last = Layer::new(&flattened(second), target)?;
-                let between = &first.step.out;
-                Layer::new(second, target)?.reading(between)?;
-                Some(Self { source, hidden: Some(first), last })
+                Layer::new(second, target)?.reading(&first.step.out)?;
+                let is_small = first.weights() + last.weights() <= MOST_WEIGHTS;
+                is_small.then_some(Self { source, hidden: Some(first), last })
             }
             _ => None,
         }
@@ -238,7 +243,7 @@ impl Rows {
         let [warps, resident] = self.occupancy;
         writer
             .text
-            .ints(&[("TOTAL", layers.last.pixels()), ("SHARES", self.shares), ("RESIDENT", resident)])
+            .ints(&[("TOTAL", layers.last.pixels()), ("RESIDENT", resident)])
             .ints(&[("LAYERS", 1 + usize::from(self.hidden.is_some()))])
             .line(fill);
         writer.finish(
@@ -257,7 +262,12 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
     for shares in [1, 2, 4, 8, 16].into_iter().filter(|&shares| shares <= most_shares) {
         for pixels in layers.run_lengths(shares, target) {
             for [warps, resident] in OCCUPANCIES {
-                costs.extend(Rows::fitted(&layers, Share { pixels, blocks: shares, warps }, resident, target));
+                costs.extend(Rows::fitted(
+                    &layers,
+                    Share { pixels, blocks: shares, warps },
+                    resident,
+                    target,
+                ));
             }
         }
     }

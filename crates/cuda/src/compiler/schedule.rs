@@ -9,7 +9,7 @@ use super::epilogue::{Epilogue, Term};
 use super::ir::{Conv, Head, Memory, Schedule, Step};
 use super::storage::{self, behind_views, is_product, reads_int8};
 use super::view::{Place, View};
-use super::{Target, deformable, fuse, lower, roundings};
+use super::{Target, fuse, lower, patterns, roundings};
 
 /// The most elements of a slice that a convolution reads where it lies, though it does not start on 16 bytes.
 const SMALL_SLICE: usize = 1 << 20;
@@ -68,7 +68,7 @@ pub(super) fn plan(graph: &Graph, target: &Target) -> Result<Schedule> {
         let value = planner.value(id);
         planner.copy(&port.name, value, view);
     }
-    deformable::join(&mut planner.schedule);
+    patterns::join(&mut planner.schedule);
     roundings::absorb(&mut planner.schedule);
     planner.schedule.steps.sort_by_key(|step| step.wave);
     Ok(planner.schedule)

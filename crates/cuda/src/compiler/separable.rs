@@ -17,6 +17,9 @@ use super::ranking::{self, BlockTime};
 /// The most results of a block.
 const MOST_PIXELS: usize = 512;
 
+/// The most weights of the last layer. Every block reads them all, which then costs more than fusion saves.
+const MOST_WEIGHTS: usize = 128_000;
+
 /// One way to divide the work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Separable {
@@ -59,7 +62,8 @@ impl Layers {
             let first = first.with_pixels([wide.shape[0], wide.shape[2], wide.shape[3]])?;
             expand = Some(pointwise::Layer::new(&first, target).filter(|_| first.out == *wide)?);
         }
-        (depthwise.has_pairs && has_pointers_for(chain)).then_some(Self { expand, depthwise, project })
+        let suits = depthwise.has_pairs && project.weights() <= MOST_WEIGHTS && has_pointers_for(chain);
+        suits.then_some(Self { expand, depthwise, project })
     }
 
     /// The rows and columns of the depthwise layer's input under a block of `size` results.
@@ -91,24 +95,40 @@ impl Layers {
     }
 
     /// The depthwise tile that suits a block of `size` results best, and its time.
-    fn best_tile(&self, tiles: &[Tile], size: [usize; 2], warps: usize, registers: usize) -> Option<(Tile, BlockTime)> {
+    fn best_tile(
+        &self,
+        tiles: &[Tile],
+        size: [usize; 2],
+        warps: usize,
+        registers: usize,
+    ) -> Option<(Tile, BlockTime)> {
         let dilations = self.depthwise.window.dilations;
         let fits = |tile: &&Tile| {
             tile.registers(&self.depthwise) <= registers
                 && (0..2).all(|axis| size[axis].is_multiple_of(tile.size[axis] * dilations[axis]))
         };
         let timed = |&tile: &Tile| {
-            let items = size[0] * size[1] * self.project.depth / (tile.size[0] * tile.size[1] * tile.channels);
+            let items =
+                size[0] * size[1] * self.project.depth / (tile.size[0] * tile.size[1] * tile.channels);
             let instructions = tile.instructions(&self.depthwise);
             let latency = if self.expand.is_some() { 400.0 } else { 900.0 };
             let waiting = items.div_ceil(32 * warps) as f64 * (latency + 0.5 * instructions);
-            (tile, BlockTime { threads: 32 * warps, busy: items.div_ceil(128) as f64 * instructions, waiting })
+            (
+                tile,
+                BlockTime { threads: 32 * warps, busy: items.div_ceil(128) as f64 * instructions, waiting },
+            )
         };
         tiles.iter().filter(fits).map(timed).min_by(|a, b| a.1.alone().total_cmp(&b.1.alone()))
     }
 
     /// The best way for blocks of `size` results, and its clock cycles. `None` if it does not fit the GPU.
-    fn fitted(&self, tiles: &[Tile], size: [usize; 2], occupancy: [usize; 2], target: &Target) -> Option<(f64, Separable)> {
+    fn fitted(
+        &self,
+        tiles: &[Tile],
+        size: [usize; 2],
+        occupancy: [usize; 2],
+        target: &Target,
+    ) -> Option<(f64, Separable)> {
         let [warps, resident] = occupancy;
         let registers = pointwise::registers(occupancy, target);
         if target.resident(32 * warps, registers, self.shared_memory(size)) < resident {
@@ -128,7 +148,10 @@ impl Layers {
             time.busy += (2 * input.pixels * self.project.depth) as f64 / 150.0;
         }
         let tiles = [0, 1].map(|axis| size[axis] / tile.size[axis]);
-        Some((time.of_grid(self.blocks(size), resident, target), Separable { expand, tile, tiles, project, occupancy }))
+        Some((
+            time.of_grid(self.blocks(size), resident, target),
+            Separable { expand, tile, tiles, project, occupancy },
+        ))
     }
 
     /// The lengths along `axis` that a block may have: the even divisions, and those rounded up for tiles.
@@ -197,7 +220,9 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
     let mut costs = Vec::new();
     for height in layers.block_lengths(0) {
         for &width in widths.iter().filter(|&&width| (7..=MOST_PIXELS).contains(&(height * width))) {
-            costs.extend(OCCUPANCIES.iter().filter_map(|&each| layers.fitted(&tiles, [height, width], each, target)));
+            costs.extend(
+                OCCUPANCIES.iter().filter_map(|&each| layers.fitted(&tiles, [height, width], each, target)),
+            );
         }
     }
     ranking::varied(costs, |way| way.occupancy).into_iter().map(Method::Separable).collect()

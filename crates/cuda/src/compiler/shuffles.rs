@@ -12,7 +12,9 @@ pub(super) fn interleave(graph: &Graph) -> Result<Graph> {
         }
         let &[batch, groups, channels, height, width] = b.shape(inputs[0]) else { return Ok(None) };
         let reshape = b.producer(inputs[0]).filter(|node| matches!(node.op, Op::Reshape { .. }));
-        let Some(concat) = reshape.and_then(|node| b.producer(node.inputs[0])).cloned() else { return Ok(None) };
+        let Some(concat) = reshape.and_then(|node| b.producer(node.inputs[0])).cloned() else {
+            return Ok(None);
+        };
         let is_shuffle = concat.op == (Op::Concat { axis: 1 })
             && concat.inputs.len() == groups
             && concat.inputs.iter().all(|&part| b.shape(part) == [batch, channels, height, width]);

@@ -104,7 +104,8 @@ fn best_combination<'s, 'a>(savings: &'s [Saving<'a>], gain: impl Fn(&Saving) ->
     // For each step, the best combination along its path up to it, and that combination's gain.
     let mut best: HashMap<usize, (f32, Vec<&Saving>)> = HashMap::new();
     for &step in &steps {
-        let before = |step: usize| previous.get(&step).map_or((0.0, Vec::new()), |earlier| best[earlier].clone());
+        let before =
+            |step: usize| previous.get(&step).map_or((0.0, Vec::new()), |earlier| best[earlier].clone());
         let mut own = before(step);
         for saving in savings.iter().filter(|saving| saving.positions.last() == Some(&step)) {
             let (earlier_gain, mut taken) = before(saving.positions[0]);
@@ -262,7 +263,7 @@ mod tests {
     fn two_short_chains_beat_the_long_one_that_overlaps_both() {
         let chains: [(&[usize], f32); 5] =
             [(&[0, 2], 2.0), (&[2, 3, 5], 3.0), (&[3, 5], 2.0), (&[1, 4], 1.0), (&[6], -1.0)];
-        let savings = chains.map(|(positions, ms)| Saving { positions, method: Method::Gate, ms });
+        let savings = chains.map(|(positions, ms)| Saving { positions, method: Method::Direct, ms });
         let taken = best_combination(&savings, |saving| saving.ms);
         let positions: Vec<_> = taken.iter().map(|saving| saving.positions).collect();
         assert_eq!(positions, [&[1, 4][..], &[0, 2], &[3, 5]]);

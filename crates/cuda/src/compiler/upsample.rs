@@ -16,8 +16,8 @@ const RUN: usize = 8;
 pub(super) fn action(step: &Step, target: &Target) -> Option<Action> {
     let Head::Other(Op::Resize { mode: Resize::Linear(_), .. }) = step.head else { return None };
     let out = &step.out;
-    // Vectors that are stored in planes would only take registers.
-    let width = if out.strides[1] == 1 { power_in(out.shape[1], 8) } else { power_in(out.shape[1], 2) };
+    let axis = if out.strides[3] == 1 { 3 } else { 1 };
+    let width = power_in(out.shape[axis], 16 / out.element_size().max(2));
     let mut runs = out.shape.clone();
     runs[2] = runs[2].div_ceil(RUN);
     let fills_the_gpu = runs.iter().product::<usize>() / width >= 2 * THREADS * target.multiprocessors;
@@ -26,7 +26,12 @@ pub(super) fn action(step: &Step, target: &Target) -> Option<Action> {
     }
     let mut writer = Writer::new(step);
     emit::producer(&mut writer, 1);
-    let items = writer.locator("locate", &runs, &out.axes_by_speed(), (1, width));
-    writer.text.ints(&[("ITEMS", items), ("V", width), ("RUN", RUN)]);
-    Some(writer.finish(include_str!("../../kernels/upsample.cu"), [items.div_ceil(THREADS), 1, 1], THREADS, 0))
+    let items = writer.locator("locate", &runs, &out.axes_by_speed(), (axis, width));
+    writer.text.ints(&[("ITEMS", items), ("AXIS", axis), ("V", width), ("RUN", RUN)]);
+    Some(writer.finish(
+        include_str!("../../kernels/upsample.cu"),
+        [items.div_ceil(THREADS), 1, 1],
+        THREADS,
+        0,
+    ))
 }

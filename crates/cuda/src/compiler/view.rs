@@ -99,6 +99,17 @@ impl View {
         self.with(pick(&self.shape), pick(&self.strides))
     }
 
+    /// The order of its axes in which it is `other`, if that is a transpose of it.
+    pub fn order_of(&self, other: &Self) -> Option<Vec<usize>> {
+        let mut order = Vec::new();
+        for form in other.shape.iter().zip(&other.strides) {
+            let fits =
+                |axis: &usize| (&self.shape[*axis], &self.strides[*axis]) == form && !order.contains(axis);
+            order.push((0..self.shape.len()).find(fits)?);
+        }
+        (order.len() == self.shape.len() && self.transposed(&order) == *other).then_some(order)
+    }
+
     pub fn sliced(&self, starts: &[usize], steps: &[usize], shape: &[usize]) -> Self {
         let strides = self.strides.iter().zip(steps).map(|(stride, step)| stride * step).collect();
         Self { offset: self.offset + self.position(starts), ..self.with(shape.to_vec(), strides) }

@@ -193,7 +193,7 @@ fn computed_rows(seed: usize) -> Graph {
 /// A network's first layer, which reads a picture's three planes.
 fn stem(seed: usize) -> Graph {
     let mut maker = Maker { b: Builder::default(), random: Rng::with_seed(seed as u64) };
-    let shape = vec![1 + seed % 2, 3, maker.random.usize(9..70), maker.random.usize(9..70)];
+    let shape = vec![1 + seed % 2, 3, maker.random.usize(9..70), maker.random.usize(3..18) * 4 + seed % 4];
     let x = maker.b.input(Port { name: "x".into(), element: Element::Float32, shape });
     let taps = pick(&mut maker.random, [3, 4, 7]);
     let window = Window { strides: [2, 2], ..maker.window([taps; 2], false) };
@@ -256,6 +256,21 @@ fn layers_of_computed_rows_are_right() {
     check(ORIN, Fp16, computed_rows, "rows computed ");
 }
 
+/// Sixteen blocks share 42 columns of filters, three each, so the last two blocks have none.
+#[test]
+fn a_block_past_the_last_filter_stores_nothing() {
+    on(ORIN, || {
+        let mut maker = Maker { b: Builder::default(), random: Rng::with_seed(0) };
+        let x =
+            maker.b.input(Port { name: "x".into(), element: Element::Float32, shape: vec![8, 168, 1, 1] });
+        let x = maker.activate(x);
+        let y = maker.conv(x, 672, 1, Window::dense([1, 1]));
+        let opener = Opener::new(Fp16, All);
+        opener.check(&maker.finish(y));
+        assert!(opener.noted("rows computed 8 in 16, warps 8x2 of 16x16x"), "{}", opener.notes.take());
+    });
+}
+
 #[test]
 fn stems_that_pad_their_picture_are_right() {
     check(ORIN, Fp16, stem, "padding ");
@@ -263,7 +278,7 @@ fn stems_that_pad_their_picture_are_right() {
 
 #[test]
 fn gates_are_right() {
-    check(ORIN, Fp16, gate, "gate");
+    check(ORIN, Fp16, gate, "gate in one kernel");
 }
 
 #[test]

@@ -57,7 +57,14 @@ fn a_large_position_is_exact_among_floats_in_fp16() {
 #[test]
 fn top_k_takes_the_first_of_equals_and_passes_nan_on() {
     on(ORIN, || {
-        for (shape, axis, k) in [([3, 3000], 1, 700), ([2, 9000], 1, 300), ([2, 1500], 1, 1100), ([70, 9], 1, 9), ([33, 5], 0, 1), ([4, 1], 1, 1)] {
+        for (shape, axis, k) in [
+            ([3, 3000], 1, 700),
+            ([2, 9000], 1, 300),
+            ([2, 1500], 1, 1100),
+            ([70, 9], 1, 9),
+            ([33, 5], 0, 1),
+            ([4, 1], 1, 1),
+        ] {
             // Rounding leaves few levels, and zeros of both signs.
             let mut x = noise(&shape, 2.0).map(|x| x.round());
             x.data[..3].copy_from_slice(&[f32::NEG_INFINITY, f32::INFINITY, -0.0]);

@@ -14,6 +14,7 @@ mod products;
 #[path = "../recipes/mod.rs"]
 mod recipes;
 mod regions;
+mod rewrites;
 mod steps;
 
 use std::cell::RefCell;

@@ -1,6 +1,8 @@
 //! The steps that common blocks take on an Orin. The operator cases hold their results to ONNX Runtime's.
 
 use engine::Precision::Fp16;
+use engine::Work;
+use graph::Graph;
 use jdeploy_cuda::Convolutions::Own;
 use jdeploy_cuda::compiler::{Target, steps};
 use nvidia::driver::Device;
@@ -9,10 +11,7 @@ use testkit::emulator::ORIN;
 
 use crate::{Opener, fire, on};
 
-/// Holds the operations behind one output of an operator case to `expected`.
-fn check(case: &str, output: &str, expected: &str) {
-    let Some(all) = cases::list(Set::Operators) else { return };
-    let graph = all.iter().find(|own| own.name == case).unwrap().load().unwrap().graph;
+pub fn on_an_orin(graph: &Graph) -> Vec<Work> {
     let orin = Device {
         name: "Orin".into(),
         sm: 87,
@@ -22,9 +21,19 @@ fn check(case: &str, output: &str, expected: &str) {
         shared_memory: 163 << 10,
         registers: 65536,
     };
-    let steps = steps(&graph.with_outputs(&[output]).unwrap(), &Target::new(&orin, Fp16)).unwrap();
-    let operations: Vec<String> = steps.into_iter().map(|step| step.method).collect();
-    assert_eq!(operations.join(" "), expected);
+    steps(graph, &Target::new(&orin, Fp16)).unwrap()
+}
+
+/// The name of each step's operation.
+pub fn operations(graph: &Graph) -> String {
+    on_an_orin(graph).into_iter().map(|step| step.method).collect::<Vec<_>>().join(" ")
+}
+
+/// Holds the operations behind one output of an operator case to `expected`.
+fn check(case: &str, output: &str, expected: &str) {
+    let Some(all) = cases::list(Set::Operators) else { return };
+    let graph = all.iter().find(|own| own.name == case).unwrap().load().unwrap().graph;
+    assert_eq!(operations(&graph.with_outputs(&[output]).unwrap()), expected);
 }
 
 /// In these cases, a first copy converts the input.

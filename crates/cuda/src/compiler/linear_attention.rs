@@ -1,0 +1,131 @@
+//! Linear attention as one step, and its kernel, `linear_attention.cu`.
+//!
+//! Exporters pad the values with ones, multiply keys by values and queries by that, and divide the result by
+//! its last column. Those products outgrow fp16, and the kernel keeps them in fp32.
+
+use graph::{Binary, Op, Unary};
+
+use super::emit::{Action, Writer};
+use super::epilogue::{Epilogue, Term};
+use super::ir::{Head, Schedule, Step};
+use super::products::transposed;
+use super::view::View;
+
+const THREADS: usize = 256;
+
+/// The lengths that a query or a value may have. A block's threads divide evenly among their 4x4 tiles.
+const HEAD_SIZES: [usize; 4] = [8, 16, 32, 64];
+
+/// The steps that a match has used up.
+struct Matcher<'a> {
+    schedule: &'a Schedule,
+    replaced: Vec<usize>,
+}
+
+impl<'a> Matcher<'a> {
+    /// The one step that writes the buffer behind `view`, if that buffer has so many `readers`.
+    fn take_writer(&mut self, view: &View, readers: usize) -> Option<&'a Step> {
+        let [position] = self.schedule.writers(view, readers)?[..] else { return None };
+        self.replaced.push(position);
+        Some(&self.schedule.steps[position])
+    }
+
+    /// The two factors of the product that is `view`, which may be the transpose of what a step stores.
+    fn factors(&mut self, view: &View, readers: usize) -> Option<[View; 2]> {
+        let step = self.take_writer(view, readers)?;
+        if !matches!(step.head, Head::MatMul { .. }) || !step.epilogue.ops.is_empty() {
+            return None;
+        }
+        if step.out == *view {
+            return Some([step.inputs[0].clone(), step.inputs[1].clone()]);
+        }
+        (transposed(&step.out) == *view).then(|| [transposed(&step.inputs[1]), transposed(&step.inputs[0])])
+    }
+
+    /// The values, if `padded` has a column of ones after them.
+    fn unpadded(&mut self, padded: &View) -> Option<View> {
+        let step = self.take_writer(padded, 1)?;
+        let Head::Other(Op::Pad { before, after, value: 1.0 }) = &step.head else { return None };
+        let order = step.out.order_of(padded)?;
+        let adds_one_column = before.iter().all(|&count| count == 0)
+            && after.iter().sum::<usize>() == 1
+            && after[order[order.len() - 1]] == 1;
+        (adds_one_column && step.epilogue.ops.is_empty()).then(|| step.inputs[0].transposed(&order))
+    }
+
+    /// The position of the step that is only a ReLU and gives `view`, and that step's input.
+    fn rectifier(&self, view: &View) -> Option<(usize, View)> {
+        let [position] = self.schedule.writers(view, 1)?[..] else { return None };
+        let step = &self.schedule.steps[position];
+        let is_relu =
+            matches!(step.head, Head::Copy) && matches!(step.epilogue.ops[..], [(Op::Unary(Unary::Relu), _)]);
+        let order = step.out.order_of(view)?;
+        is_relu.then(|| (position, step.inputs[0].transposed(&order)))
+    }
+}
+
+/// If `division` ends a linear attention, the one step for it all, and the earlier steps that it replaces.
+pub(super) fn joined(schedule: &Schedule, division: &Step) -> Option<(Step, Vec<usize>)> {
+    let [(Op::Binary(Binary::Div), terms)] = &division.epilogue.ops[..] else { return None };
+    let rank = division.out.shape.len();
+    if !matches!(division.head, Head::Copy) || terms[..] != [Term::Head, Term::Side(0)] || rank < 2 {
+        return None;
+    }
+    let mut matcher = Matcher { schedule, replaced: Vec::new() };
+    let divisor = &division.epilogue.sides[0];
+    let guard = matcher.take_writer(divisor, 1)?;
+    let [(Op::Binary(Binary::Add), terms)] = &guard.epilogue.ops[..] else { return None };
+    let [Term::Head, Term::Number(epsilon)] = terms[..] else { return None };
+    if !matches!(guard.head, Head::Copy) || guard.out != *divisor {
+        return None;
+    }
+
+    // From here on, each token has a row.
+    let by_token = |view: &View| if divisor.shape[rank - 1] == 1 { view.clone() } else { transposed(view) };
+    let sums = by_token(&division.inputs[0]);
+    let totals = by_token(&guard.inputs[0]);
+    let width = sums.shape[rank - 1];
+    let mut shape = sums.shape.clone();
+    shape[rank - 1] = 1;
+    if totals != sums.part(rank - 1, width, &shape) {
+        return None;
+    }
+    shape[rank - 1] = width + 1;
+    let [mut queries, summary] = matcher.factors(&sums.expanded(&shape), 2)?;
+    let [mut keys, padded] = matcher.factors(&summary, 1)?;
+    let values = matcher.unpadded(&padded)?;
+    if !HEAD_SIZES.contains(&width) || !HEAD_SIZES.contains(&queries.shape[rank - 1]) {
+        return None;
+    }
+
+    let rectifiers = matcher.rectifier(&queries).zip(matcher.rectifier(&keys));
+    let rectifies = rectifiers.is_some();
+    if let Some((of_queries, of_keys)) = rectifiers {
+        matcher.replaced.extend([of_queries.0, of_keys.0]);
+        queries = of_queries.1;
+        keys = of_keys.1;
+    }
+    let step = Step {
+        head: Head::LinearAttention { epsilon, rectifies },
+        inputs: vec![queries, transposed(&keys), values],
+        epilogue: Epilogue::default(),
+        out: by_token(&division.out),
+        ..division.clone()
+    };
+    Some((step, matcher.replaced))
+}
+
+pub(super) fn action(step: &Step, epsilon: f32, rectifies: bool) -> Action {
+    let shape = &step.out.shape;
+    let rank = shape.len();
+    let keys = &step.inputs[1];
+    let mut writer = Writer::new(step);
+    writer.tensor("Values", &step.inputs[2], (&step.inputs[2]).into());
+    let heads = writer.locator("locate", shape, &(0..rank - 2).rev().collect::<Vec<_>>(), (0, 1));
+    writer
+        .text
+        .ints(&[("RANK", rank), ("QUERIES", shape[rank - 2]), ("KEYS", keys.shape[rank - 2])])
+        .ints(&[("DEPTH", keys.shape[rank - 1]), ("WIDTH", shape[rank - 1]), ("RECTIFIES", rectifies.into())])
+        .float("EPSILON", epsilon);
+    writer.finish(include_str!("../../kernels/linear_attention.cu"), [heads, 1, 1], THREADS, 0)
+}

@@ -1,0 +1,39 @@
+//! Replaces the steps in which exporters spell out an operator by one step.
+
+use super::ir::{Head, Schedule, Step};
+use super::view::View;
+use super::{deformable, linear_attention};
+
+/// If a step ends the pattern, the one step for it all, and the positions of the earlier steps.
+type Pattern = fn(&Schedule, &Step) -> Option<(Step, Vec<usize>)>;
+
+const PATTERNS: [Pattern; 2] = [deformable::joined, linear_attention::joined];
+
+/// If the only reader of the result `out` is a copy of it, that copy's position and where it puts `out`.
+fn following_copy(schedule: &Schedule, out: &View) -> Option<(usize, View)> {
+    schedule.writers(out, 1).filter(|writers| writers.len() == 1)?;
+    let position = schedule.steps.iter().position(|step| step.inputs[0].place == out.place)?;
+    let copy = &schedule.steps[position];
+    if !matches!(copy.head, Head::Copy) || !copy.epilogue.ops.is_empty() {
+        return None;
+    }
+    let order = copy.inputs[0].order_of(out)?;
+    Some((position, copy.out.transposed(&order)))
+}
+
+pub(super) fn join(schedule: &mut Schedule) {
+    let mut is_replaced = vec![false; schedule.steps.len()];
+    for index in 0..schedule.steps.len() {
+        let found = PATTERNS.iter().find_map(|pattern| pattern(schedule, &schedule.steps[index]));
+        let Some((mut step, mut replaced)) = found else { continue };
+        // The heads' results are usually copied side by side, and the kernel can store them so itself.
+        if let Some((copy, out)) = following_copy(schedule, &step.out) {
+            step.out = out;
+            replaced.push(copy);
+        }
+        schedule.steps[index] = step;
+        replaced.into_iter().for_each(|position| is_replaced[position] = true);
+    }
+    let mut is_replaced = is_replaced.into_iter();
+    schedule.steps.retain(|_| is_replaced.next() == Some(false));
+}

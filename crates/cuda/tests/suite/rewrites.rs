@@ -1,0 +1,268 @@
+//! Graphs that the compiler computes in other steps than they are written in.
+
+use engine::Precision::{self, Fp16, Fp32};
+use graph::Binary::{Add, Div, Mul};
+use graph::{
+    Builder, Coordinates, Element, Graph, Op, Pooling, Port, Reduction, Resize, Unary, ValueId, Window,
+};
+use jdeploy_cuda::Convolutions::Own;
+use testkit::emulator::{Model, NANO, ORIN};
+
+use crate::steps::{on_an_orin, operations};
+use crate::{Opener, noise, on};
+
+const LINEAR: Resize = Resize::Linear(Coordinates::HalfPixel);
+
+/// The graph whose one output `body` computes from an input of `shape`.
+fn network(shape: &[usize], body: impl FnOnce(&mut Builder, ValueId) -> ValueId) -> Graph {
+    let mut b = Builder::default();
+    let x = b.input(Port { name: "x".into(), element: Element::Float32, shape: shape.to_vec() });
+    let y = body(&mut b, x);
+    b.output("y", Element::Float32, y);
+    b.finish()
+}
+
+fn conv(b: &mut Builder, x: ValueId, filters: usize, window: Window) -> ValueId {
+    let shape = [filters, b.shape(x)[1], window.kernel[0], window.kernel[1]];
+    let weights = b.tensor(noise(&shape, 1.0 / (shape[1..].iter().product::<usize>() as f32).sqrt()));
+    let bias = b.tensor(noise(&[filters], 1.0));
+    b.push(Op::Conv { window, groups: 1 }, &[x, weights, bias]).unwrap()
+}
+
+fn pointwise(b: &mut Builder, x: ValueId, filters: usize) -> ValueId {
+    conv(b, x, filters, Window::dense([1, 1]))
+}
+
+fn activated(b: &mut Builder, x: ValueId, filters: usize) -> ValueId {
+    let y = pointwise(b, x, filters);
+    b.unary(Unary::Relu, y).unwrap()
+}
+
+fn linear(b: &mut Builder, x: ValueId, filters: usize) -> ValueId {
+    let depth = *b.shape(x).last().unwrap();
+    let weights = b.tensor(noise(&[filters, depth], 1.0 / (depth as f32).sqrt()));
+    let bias = b.tensor(noise(&[filters], 1.0));
+    b.push(Op::Linear, &[x, weights, bias]).unwrap()
+}
+
+fn slice(b: &mut Builder, x: ValueId, axis: usize, first: usize, length: usize) -> ValueId {
+    let mut shape = b.shape(x).to_vec();
+    let mut starts = vec![0; shape.len()];
+    shape[axis] = length;
+    starts[axis] = first;
+    b.push(Op::Slice { steps: vec![1; shape.len()], starts, shape }, &[x]).unwrap()
+}
+
+fn multiply_adds(graph: &Graph) -> u64 {
+    on_an_orin(graph).iter().map(|step| step.multiply_adds).sum()
+}
+
+/// Holds the results of `graphs` to the reference interpreter's.
+fn check_on(model: Model, precision: Precision, graphs: &[Graph]) {
+    on(model, || {
+        for graph in graphs {
+            Opener::new(precision, Own).check(graph);
+        }
+    });
+}
+
+/// Holds each graph's steps to the operations beside it, and its results to the reference interpreter's.
+fn check(cases: &[(Graph, &str)]) {
+    for (graph, expected) in cases {
+        assert_eq!(operations(graph), *expected);
+    }
+    check_on(ORIN, Fp16, &cases.iter().map(|(graph, _)| graph.clone()).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_pointwise_layer_runs_before_an_upsampling_and_after_a_mean() {
+    let upsampled = network(&[2, 16, 5, 7], |b, x| {
+        let large = b.push(Op::Resize { size: [12, 15], mode: LINEAR }, &[x]).unwrap();
+        activated(b, large, 8)
+    });
+    let pooled = |padding: usize| {
+        network(&[1, 16, 8, 6], |b, x| {
+            let y = pointwise(b, x, 8);
+            let window = Window { strides: [2, 2], before: [padding; 2], ..Window::dense([2, 2]) };
+            b.push(Op::Pool { window, pooling: Pooling::Mean }, &[y]).unwrap()
+        })
+    };
+    check(&[
+        (upsampled, "copy Conv Resize"),
+        (pooled(0), "AveragePool Conv"),
+        (pooled(1), "copy Conv AveragePool"),
+    ]);
+}
+
+#[test]
+fn layers_with_no_activation_between_them_become_one_where_that_is_less_work() {
+    let two_layers = |between: usize, is_read_twice: bool| {
+        network(&[1, 16, 6, 6], |b, x| {
+            let inner = conv(b, x, between, Window { before: [1, 0], ..Window::dense([3, 2]) });
+            if is_read_twice {
+                b.output("inner", Element::Float32, inner);
+            }
+            pointwise(b, inner, 24)
+        })
+    };
+    let with_turned_picture = network(&[1, 16, 6, 6], |b, x| {
+        let inner = pointwise(b, x, 32);
+        let turned = b.transpose(inner, [0, 1, 3, 2]).unwrap();
+        pointwise(b, turned, 24)
+    });
+    check(&[
+        (two_layers(32, false), "copy Conv"),
+        (two_layers(8, false), "copy Conv Conv"),
+        (two_layers(32, true), "copy Conv copy Conv"),
+        (with_turned_picture, "copy Conv copy Conv"),
+    ]);
+}
+
+#[test]
+fn a_sum_of_two_layers_is_one_layer() {
+    let of_one_input = |dilation: usize| {
+        network(&[1, 16, 9, 7], |b, x| {
+            let strides = [2, 2];
+            let padding = [dilation; 2];
+            let window =
+                Window { kernel: [3, 3], strides, dilations: padding, before: padding, after: padding };
+            let narrow = conv(b, x, 24, Window { strides, ..Window::dense([1, 1]) });
+            let wide = conv(b, x, 24, window);
+            b.binary(Add, narrow, wide).unwrap()
+        })
+    };
+    let of_two_inputs = network(&[2, 8, 5, 7], |b, x| {
+        let first = activated(b, x, 16);
+        let second = activated(b, first, 8);
+        let left = pointwise(b, first, 32);
+        let right = pointwise(b, second, 32);
+        b.binary(Add, left, right).unwrap()
+    });
+    check(&[
+        (of_one_input(1), "copy Conv"),
+        (of_one_input(2), "copy Conv Conv"),
+        (of_two_inputs, "copy Conv Conv Conv"),
+    ]);
+}
+
+/// SegFormer's head.
+#[test]
+fn a_layer_of_upsampled_parts_runs_on_each_part_at_its_own_size() {
+    let graph = network(&[1, 8, 32, 32], |b, x| {
+        let window = Window { strides: [4, 4], ..Window::dense([4, 4]) };
+        let small = b.push(Op::Pool { window, pooling: Pooling::Max }, &[x]).unwrap();
+        let tokens = b.reshape(small, [1, 8, 64]).unwrap();
+        let tokens = b.transpose(tokens, [0, 2, 1]).unwrap();
+        let wide = linear(b, tokens, 1200);
+        let wide = b.transpose(wide, [0, 2, 1]).unwrap();
+        let wide = b.reshape(wide, [1, 1200, 8, 8]).unwrap();
+        let large = b.push(Op::Resize { size: [32, 32], mode: LINEAR }, &[wide]).unwrap();
+        let parts = b.push(Op::Concat { axis: 1 }, &[x, large]).unwrap();
+        activated(b, parts, 128)
+    });
+    assert_eq!(multiply_adds(&graph), 128 * 8 * (32 * 32 + 8 * 8));
+    check_on(ORIN, Fp16, &[graph]);
+}
+
+/// EfficientViT's attention, with products far beyond fp16. With `has_token_rows` it is as timm writes it,
+/// and else as its authors do.
+fn linear_attention(depth: usize, has_token_rows: bool, feature: Unary) -> Graph {
+    let heads = 2;
+    network(&[2, 8, 9, 7], |b, x| {
+        let all = pointwise(b, x, 3 * heads * depth);
+        let all = b.with_number(Mul, all, 100.0).unwrap();
+        let all = b.reshape(all, [2, heads, 3 * depth, 63]).unwrap();
+        let [queries, keys, values] = [0, 1, 2].map(|part| slice(b, all, 2, part * depth, depth));
+        let [queries, keys] = [queries, keys].map(|x| b.unary(feature, x).unwrap());
+        let ones = Op::Pad { before: vec![0; 4], after: vec![0, 0, 1, 0], value: 1.0 };
+        let values = b.push(ones, &[values]).unwrap();
+        let turned = |b: &mut Builder, x| b.transpose(x, [0, 1, 3, 2]).unwrap();
+        let product = |b: &mut Builder, left, right| b.push(Op::MatMul, &[left, right]).unwrap();
+        let sums = if has_token_rows {
+            let [queries, values] = [queries, values].map(|x| turned(b, x));
+            let summary = product(b, keys, values);
+            product(b, queries, summary)
+        } else {
+            let keys = turned(b, keys);
+            let summary = product(b, values, keys);
+            product(b, summary, queries)
+        };
+        let axis = if has_token_rows { 3 } else { 2 };
+        let totals = slice(b, sums, axis, depth, 1);
+        let totals = b.with_number(Add, totals, 1e-5).unwrap();
+        let sums = slice(b, sums, axis, 0, depth);
+        let y = b.binary(Div, sums, totals).unwrap();
+        let y = if has_token_rows { turned(b, y) } else { y };
+        let y = b.reshape(y, [2, heads * depth, 9, 7]).unwrap();
+        pointwise(b, y, 8)
+    })
+}
+
+#[test]
+fn a_linear_attention_is_one_step_that_cannot_overflow() {
+    check(&[
+        (linear_attention(16, true, Unary::Relu), "copy Conv linear attention Conv"),
+        (linear_attention(32, false, Unary::Relu), "copy Conv linear attention Conv"),
+        (linear_attention(8, true, Unary::Abs), "copy Conv element-wise element-wise linear attention Conv"),
+    ]);
+}
+
+#[test]
+fn a_linear_attention_is_right_with_channels_first() {
+    check_on(NANO, Fp32, &[linear_attention(64, false, Unary::Relu)]);
+}
+
+#[test]
+fn a_deformable_attention_samples_all_levels_in_one_step() {
+    let graph = network(&[2, 8, 6, 5], |b, x| {
+        let small = b.push(Op::Pool { window: Window::dense([3, 2]), pooling: Pooling::Max }, &[x]).unwrap();
+        let samples = [(x, 3), (small, 2)].map(|(level, points)| {
+            let grid = b.tensor(noise(&[2, 11, points, 2], 1.2));
+            b.push(Op::GridSample { align_corners: false }, &[level, grid]).unwrap()
+        });
+        let samples = b.push(Op::Concat { axis: 3 }, &samples).unwrap();
+        let weights = b.tensor(noise(&[2, 1, 11, 5], 1.0));
+        let weighted = b.binary(Mul, samples, weights).unwrap();
+        b.reduce(Reduction::Sum, weighted, &[3]).unwrap()
+    });
+    check(&[(graph, "MaxPool deformable sampling")]);
+}
+
+#[test]
+fn a_channel_shuffle_is_stored_by_the_layers_before_it() {
+    let graph = network(&[2, 8, 5, 6], |b, x| {
+        let halves = [activated(b, x, 12), pointwise(b, x, 12)];
+        let y = b.push(Op::Concat { axis: 1 }, &halves).unwrap();
+        let y = b.reshape(y, [2, 2, 12, 5, 6]).unwrap();
+        let y = b.transpose(y, [0, 2, 1, 3, 4]).unwrap();
+        let y = b.reshape(y, [2, 24, 5, 6]).unwrap();
+        pointwise(b, y, 8)
+    });
+    check(&[(graph, "copy Conv Conv Conv")]);
+}
+
+#[test]
+fn the_projections_of_an_attention_are_one_layer() {
+    let graph = network(&[1, 20, 24], |b, x| {
+        let parts = [16, 16, 32].map(|filters| linear(b, x, filters));
+        b.push(Op::Attention { scale: 0.25 }, &parts).unwrap()
+    });
+    check(&[(graph, "copy Conv Attention")]);
+}
+
+/// A thread takes several rows only where the result is large enough to fill the GPU.
+#[test]
+fn an_upsampling_is_right_in_both_layouts() {
+    let modes =
+        [Coordinates::HalfPixel, Coordinates::AlignCorners, Coordinates::Asymmetric].map(Resize::Linear);
+    let graphs = modes.map(|mode| {
+        network(&[2, 16, 13, 20], |b, x| {
+            let large = b.push(Op::Resize { size: [61, 68], mode }, &[x]).unwrap();
+            b.output("planes", Element::Float32, large);
+            let large = b.push(Op::Resize { size: [61, 68], mode }, &[x]).unwrap();
+            let large = b.unary(Unary::Abs, large).unwrap();
+            b.reduce(Reduction::Max, large, &[1]).unwrap()
+        })
+    });
+    check_on(ORIN, Fp16, &graphs);
+}
