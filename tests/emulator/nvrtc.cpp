@@ -24,7 +24,7 @@ std::string contents(const std::string& path) {
 }
 
 bool has_tensor_cores(const std::string& kernel) {
-  return kernel.find("int STAGES") != kernel.npos || kernel.find("int RING") != kernel.npos;
+  return kernel.find("int STAGES") != kernel.npos || kernel.find("int RING") != kernel.npos || kernel.find("int CHAINS") != kernel.npos;
 }
 
 bool build(const std::string& text, const std::string& library, std::string& log) {

@@ -35,7 +35,7 @@ template <typename T> INTRINSIC void store_if(char* to, bool valid, const T& bit
 INTRINSIC void prefetch_if(const void* address, bool valid) {
   if (valid) machine->check(address, 1, true);
 }
-INTRINSIC float load_fresh(const float* from) { return __ldg(from); }
+template <typename T> INTRINSIC T load_fresh(const T* from) { return __ldg(from); }
 INTRINSIC float widen_one_of(unsigned pair, bool high) { return widen(high ? pair >> 16 : pair & 0xffff); }
 INTRINSIC unsigned narrow_pair(float low, float high) { return narrow(low) | unsigned(narrow(high)) << 16; }
 INTRINSIC const char* opaque(const char* address) { return address; }

@@ -82,6 +82,19 @@ fn overflowing() -> Vec<u8> {
     })
 }
 
+/// As version 1, with a layer that reads scores of millions. No epilogue can keep those in its registers.
+pub fn overflowing_between_layers() -> Vec<u8> {
+    build(1, 16, |net, scores| {
+        let large = net.with_number(Binary::Mul, scores, 1e7).unwrap();
+        let large = net.unary(Unary::Relu, large).unwrap();
+        let classes = CLASSES as usize;
+        let diagonal = (0..classes * classes).map(|at| if at % (classes + 1) == 0 { 1e-7 } else { 0.0 });
+        let weights = net.tensor(Tensor::new([classes, classes, 1, 1], diagonal.collect()));
+        let bias = net.tensor(Tensor::new([classes], vec![0.0; classes]));
+        net.push(Op::Conv { window: Window::dense([1, 1]), groups: 1 }, &[large, weights, bias]).unwrap()
+    })
+}
+
 /// As version 1, with an operator from a vendor's domain, which only TensorRT knows.
 fn foreign() -> Vec<u8> {
     let plain = build(1, 16, |net, scores| net.binary(Binary::Add, scores, scores).unwrap());

@@ -92,6 +92,7 @@ impl Choice {
             cache: self.cache.as_deref().unwrap_or(scratch).to_owned(),
             build: true,
             checked: None,
+            overflowing_samples: &[],
             status: &|status| match status {
                 Status::WrongKernel(note) => wrong.lock().unwrap().push(note.to_owned()),
                 Status::Note(note) => eprintln!("note: {note}"),

@@ -123,6 +123,12 @@ inline float load_fresh(const float* from) {
   return value;
 }
 
+inline uint4 load_fresh(const uint4* from) {
+  uint4 word;
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(from));
+  return word;
+}
+
 #if __CUDA_ARCH__ >= 700
 // Squares are 16x16 matrices that a warp holds in an order of the GPU's own. In shared memory each line
 // starts on 32 bytes, `pitch` elements after the last. A right operand has a line for each column.

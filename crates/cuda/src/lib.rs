@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use engine::{Backend, Engine, Network, Precision};
-use graph::int8;
+use graph::{Tensor, int8};
 use nvidia::driver::{Driver, Gpu};
 use report::{Result, error};
 use serde::{Deserialize, Serialize};
@@ -117,6 +117,9 @@ pub struct Setup<'a> {
     /// The [`Artefact::file`] that passed the check, if one has. It spares a start that does not `build`
     /// the work of finding out what the engine or plan would be made from.
     pub checked: Option<&'a str>,
+    /// Inputs on which the network has overflowed in fp16. Our kernels then keep in fp32 the tensors that
+    /// need it, and a plan that was `checked` remembers those.
+    pub overflowing_samples: &'a [Vec<Tensor>],
     /// Hears of progress.
     pub status: &'a dyn Fn(Status),
 }

@@ -8,15 +8,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use engine::Precision::{self, Fp16, Fp32, Int8};
-use graph::Graph;
+use graph::{Graph, Unary};
 use graph::import::{Options, Source};
 use jdeploy_cuda::Kernel;
-use jdeploy_cuda::compiler::{Target, kernels};
+use jdeploy_cuda::compiler::{Ceilings, Target, kernels};
 use nvidia::driver::Device;
 use nvidia::nvrtc::Nvrtc;
 use pipeline::PipelineInterface;
 use testkit::cases::{self, Set};
 
+mod graphs;
 mod recipes;
 
 const MODELS: [&str; 5] = [
@@ -27,10 +28,11 @@ const MODELS: [&str; 5] = [
     "squeezenet1.1_fp32.onnx",
 ];
 
-const SHARED_FILES: [&str; 14] = [
+const SHARED_FILES: [&str; 19] = [
     "machine",
     "prelude",
     "upsample",
+    "shared_pixels",
     "nodes",
     "shared",
     "map",
@@ -42,14 +44,26 @@ const SHARED_FILES: [&str; 14] = [
     "depthwise",
     "tiles",
     "words",
+    "bilinear",
+    "epilogue",
+    "pointwise",
+    "top_k_keys",
 ];
 
 /// Those that need an Orin's tensor cores.
-const ORIN_FILES: [&str; 8] = [
+const ORIN_FILES: [&str; 16] = [
     "conv_mma",
     "conv_patch",
     "conv_prologue",
     "conv_expansion",
+    "conv_bottleneck",
+    "conv_padding",
+    "conv_rows",
+    "conv_separable",
+    "fill_copy",
+    "fill_map",
+    "fill_norm",
+    "pointwise",
     "patch",
     "matmul_mma",
     "attention",
@@ -72,7 +86,8 @@ fn graphs() -> Option<&'static [Graph]> {
         let cases = [cases::list(Set::Operators)?, cases::list(Set::Architectures)?].concat();
         let import = |path: &Path| Source::open(path).unwrap().import(&Options::default()).unwrap().graph;
         let models = MODELS.into_iter().filter_map(testkit::model).map(|path| import(&path));
-        Some(cases.iter().map(|case| case.load().unwrap().graph).chain(models).collect())
+        let blocks = [graphs::linear_attention(16, true, Unary::Relu), graphs::deformable_attention()];
+        Some(cases.iter().map(|case| case.load().unwrap().graph).chain(models).chain(blocks).collect())
     };
     GRAPHS.get_or_init(load).as_deref()
 }
@@ -89,6 +104,7 @@ fn sample(sm: u32, precision: Precision) -> Option<Vec<(String, Kernel)>> {
     if sm >= 87 && precision == Fp16 {
         all.extend(kernels(&testkit::int8::network(), &Target::new(&device, Int8)).unwrap());
     }
+    all.extend(Ceilings::kernels(sm, device.multiprocessors));
     fastrand::Rng::with_seed(sm.into()).shuffle(&mut all);
     let sources: Vec<String> = all.iter().map(Kernel::source).collect();
 
@@ -107,7 +123,7 @@ fn sample(sm: u32, precision: Precision) -> Option<Vec<(String, Kernel)>> {
     marks.sort_by_key(|(name, _)| (serves(name), name.clone()));
     let unused = match (sm, precision) {
         (..70, _) | (_, Fp32) => {
-            [&ORIN_FILES[..], &["conv_blocks", "conv_wmma", "gate_squeeze", "gate_excite"]].concat()
+            [&ORIN_FILES[..], &["conv_blocks", "conv_wmma", "gate_squeeze", "gate_excite", "gate_whole", "shared_pixels"]].concat()
         }
         (..80, _) => ORIN_FILES.to_vec(),
         _ => vec!["conv_tiled", "conv_wmma", "matmul_tiled", "words"],

@@ -58,6 +58,9 @@ def overflow(tools: Tools, backend: str) -> str:
     overflowing(model)
     result = push(tools, model, "--preset", "raw", "--scores", "logits", "--backend", backend)
     reasons = [each["reason"] for each in result["passed_over"]]
+    if backend == "cudnn":
+        require(result["precision"] == "fp16" and not reasons, str(result))
+        return f"mixed precision, with an error of {result['checks'][0]['error']:.1e}"
     require(result["precision"] == "fp32" and reasons, str(result))
     return f"fp32, since {reasons[0]}"
 

@@ -1,6 +1,6 @@
 //! The choice of backend and the check before the switch, on the emulated GPU.
 
-use jdeploy_tests::{Host, Outcome, processes, tree, wait_for};
+use jdeploy_tests::{Host, Outcome, models, processes, tree, wait_for};
 use testkit::emulator::{Emulator, Model, NANO, ORIN};
 use testkit::tensorrt;
 
@@ -65,6 +65,16 @@ fn an_overflow_takes_fp32_unless_fp16_was_asked_for() {
         "NaN or infinity",
         "release 2 is live, on tensorrt fp32",
     ]);
+    assert_eq!(host.answer(""), 1);
+}
+
+#[test]
+fn our_kernels_keep_only_the_tensors_that_overflow_in_fp32() {
+    let Some(gpu) = Emulator::new(ORIN) else { return };
+    let host = Host::new().on(&gpu);
+    models::write(&host.path(""), "large", &models::overflowing_between_layers());
+    host.jdeploy("push large.onnx local --name m").ok().says(&["tensors in fp32", "is live, on cudnn fp16"]);
+    host.jrun("segment red.png --json").ok().lacks("preparing");
     assert_eq!(host.answer(""), 1);
 }
 

@@ -29,6 +29,7 @@ fn a_sound_board_passes_and_one_with_a_wrong_kernel_fails() {
         host.jdeploy("verify rover7 --full --json").ok().says(&["1800 s at most", "jdeploy-report.txt"]);
     let passed = with_status(&sound, "pass");
     for id in [
+        "ceilings",
         "video-gstreamer",
         "video-ffmpeg",
         "sample-cpu-fp32",
@@ -52,6 +53,7 @@ fn a_sound_board_passes_and_one_with_a_wrong_kernel_fails() {
 
     let report = std::fs::read_to_string(host.path("planted.txt")).unwrap();
     assert!(report.contains("fail  elementwise-cudnn-fp16") && report.contains("sm_87"), "{report}");
+    assert!(report.contains("multiply-adds a second") && report.contains("µs a kernel"), "{report}");
     let names = host.shell("uname -n; id -un").ok().stdout;
     for private in ["rover7", peer.home().to_str().unwrap()] {
         assert!(!report.contains(private), "{private} in {report}");

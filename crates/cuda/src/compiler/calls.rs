@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use graph::Element;
 use nvidia::cudnn::{Convolution, Handle};
 use nvidia::driver::{Address, Arguments, Buffer, Function, Gpu};
 use report::{Result, error};
@@ -34,8 +33,6 @@ pub(super) struct Loader<'a> {
     pub gpu: &'a Gpu,
     pub compiler: &'a mut Compiler,
     pub cudnn: Option<Rc<Handle>>,
-    /// The type of the weights, and of staged results.
-    pub float: Element,
 }
 
 pub(super) struct Calls {
@@ -55,7 +52,7 @@ impl Loader<'_> {
             for operand in &operands {
                 match operand {
                     Operand::At(Place::Staging, _) => {
-                        calls.staging = (chain[0].out.elements() * self.float.size()).next_multiple_of(256)
+                        calls.staging = (chain[0].out.elements() * chain[0].float().size()).next_multiple_of(256)
                     }
                     Operand::Scratch(bytes) => calls.workspace = calls.workspace.max(*bytes),
                     _ => {}
@@ -96,7 +93,7 @@ impl Loader<'_> {
                     _ if constants.contains_key(operand) => Vec::new(),
                     Operand::Packed(position, packing) => {
                         let conv = chain[*position].conv().expect("only convolutions have weights");
-                        weights::pack(conv, *packing, self.float)
+                        weights::pack(conv, *packing, chain[*position].float())
                     }
                     Operand::Own(bytes) => bytes.clone(),
                     _ => Vec::new(),

@@ -48,6 +48,9 @@ pub(super) fn candidates(chain: &[&Step], target: &Target, all: bool) -> Vec<Met
     if !chain.iter().all(|step| step.is_smooth()) {
         return methods;
     }
+    if chain.iter().any(|step| target.for_step(step).half != target.half) {
+        return methods;
+    }
     for family in FAMILIES.iter().filter(|family| family.length == chain.len()) {
         let count = if all { MOST_CANDIDATES } else { family.likely };
         methods.extend((family.candidates)(chain, target).into_iter().take(count));
@@ -119,7 +122,7 @@ impl<'a> Job<'a> {
         let first = self.chain[0];
         let is_int8 = first.conv().is_some() && first.inputs[0].element == Element::Int8;
         let method = self.method.map_or_else(|| first.operation(), |method| method.to_string());
-        let weight_size = if is_int8 { 1 } else { target.float().size() };
+        let weight_size = if is_int8 { 1 } else { target.for_step(first).float().size() };
         let weights: usize =
             self.chain.iter().filter_map(|step| step.conv()).map(|conv| conv.weights.len()).sum();
         let tensors: usize = self.views().map(|view| view.distinct_elements() * view.element_size()).sum();

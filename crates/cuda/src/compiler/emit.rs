@@ -9,7 +9,7 @@ use super::epilogue::Rounded;
 use super::ir::{Head, Step};
 use super::view::{Place, View, power_in};
 use super::weights::Packing;
-use super::{Target, deformable, linear_attention, lines, products, upsample};
+use super::{Target, deformable, linear_attention, lines, products, upsampling};
 use crate::kernel::{Kernel, Text};
 
 const MAP_THREADS: usize = 128;
@@ -304,7 +304,7 @@ pub(super) fn producer(writer: &mut Writer, axis: usize) -> (&'static str, bool)
 
 /// The kernel for any step but a convolution.
 pub(super) fn action(step: &Step, target: &Target) -> Action {
-    if let Some(action) = upsample::action(step, target) {
+    if let Some(action) = upsampling::action(step, target) {
         return action;
     }
     let mut writer = Writer::new(step);

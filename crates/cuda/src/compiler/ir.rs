@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use graph::{Element, Op, Window};
+use graph::{Element, Op, ValueId, Window};
 
 use super::epilogue::Epilogue;
 use super::view::{Place, View};
@@ -66,6 +66,11 @@ pub(super) struct Step {
 impl Step {
     pub fn conv(&self) -> Option<&Conv> {
         if let Head::Conv(conv) = &self.head { Some(conv) } else { None }
+    }
+
+    /// The type of a convolution's float weights, and of the results that cuDNN stages for it.
+    pub fn float(&self) -> Element {
+        if self.inputs[0].element == Element::Float32 { Element::Float32 } else { Element::Float16 }
     }
 
     /// A short name for what it computes.
@@ -182,6 +187,8 @@ pub(super) struct Schedule {
     pub steps: Vec<Step>,
     /// By `Place::Buffer`. The inputs come first, then the outputs.
     pub memory: Vec<Memory>,
+    /// The values that it keeps in fp32 because they outgrow fp16.
+    pub large_values: Vec<ValueId>,
 }
 
 impl Schedule {

@@ -29,7 +29,7 @@ pub(super) fn candidates<'a>(schedule: &'a Schedule, target: &Target, all: bool)
     jobs
 }
 
-/// The order of the steps, which of them take a method, and where their tensors lie.
+/// The hash of the order of the steps, which of them take a method, and where their tensors lie.
 pub(super) fn layout(schedule: &Schedule) -> String {
     let line = |step: &Step| {
         format!(
@@ -39,7 +39,7 @@ pub(super) fn layout(schedule: &Schedule) -> String {
             step.views().collect::<Vec<_>>()
         )
     };
-    schedule.steps.iter().map(line).collect()
+    report::sha256(schedule.steps.iter().map(line).collect::<String>().as_bytes())
 }
 
 /// Every call that tuning could choose.

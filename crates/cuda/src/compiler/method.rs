@@ -112,6 +112,7 @@ fn layer(step: &Step, conv: &Conv) -> Option<Layer> {
 
 /// Our own kernels that are worth timing for a step; with `all`, many unlikely ones too.
 pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<Method> {
+    let target = &target.for_step(step);
     let gemm = Gemm::of(step, conv);
     if step.inputs[0].shape[1] == conv.groups && conv.groups > 1 {
         let tiles = depthwise::Layer::new(step, target).map(|layer| Tile::ranked(&layer, target));
@@ -174,6 +175,7 @@ pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<M
 
 /// cuDNN's ways that are worth trying for a step. It is slow at depthwise layers, so those get none.
 pub(super) fn cudnn(step: &Step, conv: &Conv, target: &Target) -> Vec<Method> {
+    let target = &target.for_step(step);
     let is_depthwise = step.inputs[0].shape[1] == conv.groups && conv.groups > 1;
     let is_regular = step.inputs[0].regular(target.channels_last()).is_some();
     if target.int8 || is_depthwise || !is_regular || conv.window.before != conv.window.after {
@@ -199,6 +201,7 @@ pub(super) fn cudnn(step: &Step, conv: &Conv, target: &Target) -> Vec<Method> {
 pub(super) fn actions(chain: &[&Step], method: Option<Method>, target: &Target) -> Vec<Action> {
     const OFFERED: &str = "the method was offered for this step";
     let step = chain[0];
+    let target = &target.for_step(step);
     let Some(method) = method else { return vec![emit::action(step, target)] };
     let conv = || step.conv().expect(OFFERED);
     vec![match method {

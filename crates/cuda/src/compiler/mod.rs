@@ -10,6 +10,7 @@ mod arena;
 mod attention;
 mod bottleneck;
 mod calls;
+mod ceilings;
 mod chains;
 mod deformable;
 mod depthwise;
@@ -24,6 +25,7 @@ mod linear_attention;
 mod lines;
 mod lower;
 mod method;
+mod overflow;
 mod padding;
 mod patch;
 mod patterns;
@@ -44,12 +46,12 @@ mod tiling;
 mod timer;
 mod trial;
 mod tune;
-mod upsample;
+mod upsampling;
 mod view;
 mod weights;
 
 use engine::{Precision, Work};
-use graph::{Element, Graph};
+use graph::{Element, Graph, ValueId};
 use nvidia::Version;
 use nvidia::cudnn::Cudnn;
 use nvidia::driver::{Device, Gpu};
@@ -61,7 +63,8 @@ use crate::gpu_engine::Program;
 use crate::kernel::{Compiler, Kernel};
 use crate::{Artefact, Convolutions, Setup, Status};
 use calls::Loader;
-use ir::Schedule;
+pub use ceilings::Ceilings;
+use ir::{Schedule, Step};
 use method::Method;
 use program::Loaded;
 
@@ -96,6 +99,12 @@ impl Target {
         if self.half { Element::Float16 } else { Element::Float32 }
     }
 
+    /// The target for one step. In mixed precision, a convolution that reads fp32 is computed in fp32.
+    fn for_step(&self, step: &Step) -> Self {
+        let reads_fp32 = step.conv().is_some() && step.inputs[0].element == Element::Float32;
+        Self { half: self.half && !reads_fp32, ..*self }
+    }
+
     /// The blocks of so many `threads` that fit on one multiprocessor, given a thread's `registers` and a block's
     /// `shared` bytes.
     fn resident(&self, threads: usize, registers: usize, shared: usize) -> usize {
@@ -125,7 +134,7 @@ impl Target {
 
 /// Every kernel that tuning `graph` for `target` could compile. This needs no GPU.
 pub fn kernels(graph: &Graph, target: &Target) -> Result<Vec<Kernel>> {
-    let schedule = schedule::plan(graph, target)?;
+    let schedule = schedule::plan(&lower::for_kernels(graph, target)?, target, &[]);
     let jobs = key::candidates(&schedule, target, false);
     let actions: Vec<_> = jobs.iter().flat_map(|job| job.actions(target)).collect();
     let mut seen = std::collections::HashSet::new();
@@ -134,7 +143,7 @@ pub fn kernels(graph: &Graph, target: &Target) -> Result<Vec<Kernel>> {
 
 /// The steps of `graph` for `target`, before tuning joins any of them. This needs no GPU.
 pub fn steps(graph: &Graph, target: &Target) -> Result<Vec<Work>> {
-    let schedule = schedule::plan(graph, target)?;
+    let schedule = schedule::plan(&lower::for_kernels(graph, target)?, target, &[]);
     let jobs = chains::jobs(&schedule, &vec![None; schedule.steps.len()]);
     Ok(jobs.iter().map(|job| job.work(target)).collect())
 }
@@ -142,6 +151,10 @@ pub fn steps(graph: &Graph, target: &Target) -> Result<Vec<Work>> {
 /// The result of tuning.
 #[derive(Serialize, Deserialize)]
 struct Plan {
+    /// The values of the lowered graph that outgrow fp16, and are kept in fp32.
+    large_values: Vec<usize>,
+    /// The hash of the schedule's layout with those values.
+    layout: String,
     /// For each step, its method if it has one. A chain's method stands at its last step.
     methods: Vec<Option<Method>>,
     /// The hash of the calls that those methods stood for.
@@ -155,6 +168,16 @@ impl Plan {
     fn parse(payload: &[u8]) -> Result<Self> {
         serde_json::from_slice(payload).context(Kind::Stale, "its cached plan is unreadable")
     }
+
+    /// The schedule that it was tuned for. A plan only names methods, so that is `None` unless those mean the
+    /// same calls now.
+    fn schedule(&self, lowered: &Graph, target: &Target) -> Option<Schedule> {
+        let large_values: Vec<ValueId> = self.large_values.iter().copied().map(ValueId).collect();
+        let schedule = schedule::plan(lowered, target, &large_values);
+        let is_same =
+            self.layout == key::layout(&schedule) && self.calls == key::chosen(&schedule, &self.methods, target);
+        is_same.then_some(schedule)
+    }
 }
 
 fn start_cudnn(loader: &mut Loader, setup: &Setup) -> Result<Version> {
@@ -163,6 +186,20 @@ fn start_cudnn(loader: &mut Loader, setup: &Setup) -> Result<Version> {
         loader.cudnn = Some(Cudnn::find()?.start(loader.gpu)?);
     }
     Ok(loader.cudnn.as_ref().expect("it was just started").version())
+}
+
+/// The values of the `lowered` graph that the setup's samples show to need fp32.
+fn large_values(lowered: &Graph, setup: &Setup) -> Result<Vec<ValueId>> {
+    if setup.overflowing_samples.is_empty() || setup.precision != Precision::Fp16 {
+        return Ok(Vec::new());
+    }
+    (setup.status)(Status::Step("finding the tensors that overflow"));
+    let values = overflow::large_values(lowered, setup.overflowing_samples)?;
+    if !values.is_empty() {
+        let tensors = report::count(values.len(), "tensor");
+        (setup.status)(Status::Note(&format!("fp16 overflows, so the plan keeps {tensors} in fp32")));
+    }
+    Ok(values)
 }
 
 pub(crate) fn open(
@@ -187,22 +224,22 @@ pub(crate) fn open(
         "our INT8 kernels need sm_80, not sm_{}",
         target.sm
     );
-    let schedule = schedule::plan(graph, &target)?;
-    let settings = format!("{:?} {} {}", setup.tuning.convolutions, target.sm, key::layout(&schedule));
+    let lowered = lower::for_kernels(graph, &target)?;
+    let layout = key::layout(&schedule::plan(&lowered, &target, &[]));
+    let settings = format!("{:?} {} {layout}", setup.tuning.convolutions, target.sm);
     let variant = Variant::new(setup, gpu, "plan", &settings, ("CUDA", compiler.driver().to_string()));
-    // A plan only names methods, so the one that was checked serves only where they mean the same calls.
-    let entry = match variant.checked() {
-        Some(entry)
-            if Plan::parse(&entry.read()?.0)
-                .is_ok_and(|plan| plan.calls == key::chosen(&schedule, &plan.methods, &target)) =>
-        {
-            entry
+    let mut checked = None;
+    if let Some(entry) = variant.checked() {
+        let schedule = Plan::parse(&entry.read()?.0).ok().and_then(|plan| plan.schedule(&lowered, &target));
+        checked = schedule.map(|schedule| (entry, schedule));
+    }
+    let (entry, schedule) = match checked {
+        Some(checked) => checked,
+        None => {
+            let schedule = schedule::plan(&lowered, &target, &large_values(&lowered, setup)?);
+            let source = key::source(&schedule, &target, setup.tuning.convolutions == Convolutions::All);
+            (variant.made_from(&source), schedule)
         }
-        _ => variant.made_from(&key::source(
-            &schedule,
-            &target,
-            setup.tuning.convolutions == Convolutions::All,
-        )),
     };
     let load = |loader: &mut Loader, payload: &[u8]| {
         let plan = Plan::parse(payload)?;
@@ -216,7 +253,7 @@ pub(crate) fn open(
         program.branches = plan.branches;
         Ok(program)
     };
-    let mut loader = Loader { gpu, compiler, cudnn: None, float: target.float() };
+    let mut loader = Loader { gpu, compiler, cudnn: None };
     let (program, artefact) = entry.load_or_build(setup, "tuned plan", &mut loader, load, |loader| {
         tune(graph, &schedule, &target, loader, setup)
     })?;
@@ -230,7 +267,7 @@ fn tune(
     loader: &mut Loader,
     setup: &Setup,
 ) -> Result<Vec<u8>> {
-    let (gpu, footprint) = (loader.gpu, program::footprint(schedule, target));
+    let (gpu, footprint) = (loader.gpu, program::footprint(schedule));
     gpu.admit(footprint, "the network's weights and activations")?;
     let uses_cudnn = match setup.tuning.convolutions {
         // cuDNN would hold a layer's whole sums in fp16, where they overflow.
@@ -251,6 +288,8 @@ fn tune(
     }
     let cudnn = version.filter(|_| methods.iter().flatten().any(|method| method.is_cudnn()));
     let plan = Plan {
+        large_values: schedule.large_values.iter().map(|id| id.0).collect(),
+        layout: key::layout(schedule),
         calls: key::chosen(schedule, &methods, target),
         methods,
         branches: times[1] < 0.98 * times[0],

@@ -8,7 +8,7 @@ use report::Result;
 use super::arena::{self, Claim};
 use super::calls::{self, Calls, Constants, Loader};
 use super::chains::{self, Job};
-use super::ir::{Memory, Schedule};
+use super::ir::{Memory, Schedule, Step};
 use super::method::Method;
 use super::view::Place;
 use super::{Target, weights};
@@ -55,11 +55,11 @@ fn claims(schedule: &Schedule, jobs: &[Job]) -> Vec<Claim> {
 }
 
 /// The GPU memory that a schedule takes if each step runs on its own, less scratch memory.
-pub(super) fn footprint(schedule: &Schedule, target: &Target) -> u64 {
-    let weights: usize =
-        schedule.steps.iter().filter_map(|step| step.conv()).map(|conv| conv.weights.len()).sum();
+pub(super) fn footprint(schedule: &Schedule) -> u64 {
+    let weight_bytes = |step: &Step| step.conv().map_or(0, |conv| conv.weights.len() * step.float().size());
+    let weights: usize = schedule.steps.iter().map(weight_bytes).sum();
     let jobs = chains::jobs(schedule, &vec![None; schedule.steps.len()]);
-    (weights * target.float().size() + arena::pack(&claims(schedule, &jobs)).1) as u64
+    (weights + arena::pack(&claims(schedule, &jobs)).1) as u64
 }
 
 impl Loaded {

@@ -3,13 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use graph::{Binary, DType, Element, Graph, Node, Op, ValueId, rewrite};
-use report::Result;
 
 use super::epilogue::{Epilogue, Term};
 use super::ir::{Conv, Head, Memory, Schedule, Step};
 use super::storage::{self, behind_views, is_product, reads_int8};
 use super::view::{Place, View};
-use super::{Target, fuse, lower, patterns, roundings};
+use super::{Target, fuse, patterns, roundings};
 
 /// The most elements of a slice that a convolution reads where it lies, though it does not start on 16 bytes.
 const SMALL_SLICE: usize = 1 << 20;
@@ -35,19 +34,20 @@ struct Planner<'a> {
     dense_axes: HashMap<ValueId, usize>,
 }
 
-pub(super) fn plan(graph: &Graph, target: &Target) -> Result<Schedule> {
-    let graph = &lower::for_kernels(graph, target)?;
+/// The steps of a lowered `graph`. Its `large_values` are stored in fp32, and the convolutions that read or
+/// give one are computed in fp32.
+pub(super) fn plan(graph: &Graph, target: &Target, large_values: &[ValueId]) -> Schedule {
     let residuals = fuse::residuals(graph);
     let mut in_int8 = storage::int8_inputs(graph, target);
     in_int8.extend(residuals.values().map(|&(steps, _)| steps).filter(|_| target.int8));
     let mut planner = Planner {
         graph,
         target,
-        schedule: Schedule::default(),
+        schedule: Schedule { large_values: large_values.to_vec(), ..Schedule::default() },
         values: HashMap::new(),
         homes: HashMap::new(),
         regular: Vec::new(),
-        in_fp32: graph.beyond_fp16(),
+        in_fp32: graph.beyond_fp16().into_iter().chain(large_values.iter().copied()).collect(),
         in_int8,
         residuals,
         dense_axes: storage::dense_axes(graph, target),
@@ -71,7 +71,7 @@ pub(super) fn plan(graph: &Graph, target: &Target) -> Result<Schedule> {
     patterns::join(&mut planner.schedule);
     roundings::absorb(&mut planner.schedule);
     planner.schedule.steps.sort_by_key(|step| step.wave);
-    Ok(planner.schedule)
+    planner.schedule
 }
 
 fn lookup(graph: &Graph, node: &Node) -> Option<Head> {
@@ -261,8 +261,13 @@ impl Planner<'_> {
     /// The input of `conv`, in the type and layout that it reads.
     fn for_conv(&mut self, conv: &Node) -> Ready {
         let (id, channels_last) = (conv.inputs[0], self.target.channels_last());
-        let element =
-            if reads_int8(self.graph, conv, self.target) { Element::Int8 } else { self.target.float() };
+        let element = if reads_int8(self.graph, conv, self.target) {
+            Element::Int8
+        } else if [id, conv.output()].iter().any(|id| self.schedule.large_values.contains(id)) {
+            Element::Float32
+        } else {
+            self.target.float()
+        };
         let value = self.value(id);
         // On tensor cores our own kernels can move channels in pairs, which beats a copy of some odd channels.
         let is_small_slice = self.target.has_mma()

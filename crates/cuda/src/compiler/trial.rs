@@ -83,7 +83,7 @@ impl Expected {
     /// The results of a convolution by the host's arithmetic. `out` is where its specimen stores them.
     pub fn on_the_host(step: &Step, conv: &Conv, contents: &Contents, out: &View) -> Self {
         let input = step.inputs[0].element;
-        let half = input != Element::Float32;
+        let half = input != Element::Float32 || out.element == Element::Float16;
         let tolerance = if half { 6e-3 } else { 1e-4 };
         let range = |at: Vec<usize>| {
             let (sum, energy) = convolve(step, conv, contents, &at);

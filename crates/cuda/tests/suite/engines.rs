@@ -33,6 +33,7 @@ fn opens(foreign: bool, memory_limit: Option<u64>) -> bool {
         cache: cache.path().to_owned(),
         build: true,
         checked: None,
+        overflowing_samples: &[],
         status: &|_| (),
     });
     opened.inspect_err(|error| eprintln!("{error}")).is_ok()

@@ -6,8 +6,11 @@ mod convolutions;
 mod detections;
 mod engines;
 mod failures;
+#[path = "../graphs/mod.rs"]
+mod graphs;
 mod indices;
 mod int8;
+mod overflows;
 mod pictures;
 mod plans;
 mod products;
@@ -27,6 +30,8 @@ use jdeploy_cuda::{Artefact, Convolutions, Runtime, Setup, Status, Tuning};
 use report::Result;
 use testkit::cases;
 use testkit::emulator::{self, Count, Emulator, Model};
+
+use graphs::noise;
 
 /// A name for the child to act on, its GPU, and extra variables.
 type Stage<'a> = (&'a str, Model, &'a [(&'a str, &'a str)]);
@@ -66,6 +71,8 @@ struct Opener {
     without_cudnn: bool,
     memory_limit: Option<u64>,
     build: bool,
+    checked: Option<String>,
+    overflowing_samples: Vec<Vec<Tensor>>,
     notes: RefCell<String>,
 }
 
@@ -79,6 +86,8 @@ impl Opener {
             without_cudnn: false,
             memory_limit: None,
             build: true,
+            checked: None,
+            overflowing_samples: Vec::new(),
             notes: RefCell::default(),
         }
     }
@@ -105,7 +114,8 @@ impl Opener {
             tuning: self.tuning.clone(),
             cache: cache(),
             build: self.build,
-            checked: None,
+            checked: self.checked.as_deref(),
+            overflowing_samples: &self.overflowing_samples,
             status: &|status| {
                 if let Status::Note(note) | Status::Remaking(note) | Status::WrongKernel(note) = status {
                     *self.notes.borrow_mut() += &format!("{note}\n");
@@ -135,12 +145,6 @@ impl Opener {
         cases::compare(graph.outputs(), &actual, &expected, self.tolerance()).unwrap();
         (backend.layers().unwrap().into_iter().map(|layer| layer.work.method + "\n").collect(), artefact)
     }
-}
-
-fn noise(shape: &[usize], scale: f32) -> Tensor {
-    let len: usize = shape.iter().product();
-    let mut random = fastrand::Rng::with_seed(len as u64);
-    Tensor::new(shape, (0..len).map(|_| (2.0 * random.f32() - 1.0) * scale).collect())
 }
 
 fn pick<T: Copy, const N: usize>(random: &mut fastrand::Rng, among: [T; N]) -> T {

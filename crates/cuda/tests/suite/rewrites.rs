@@ -1,37 +1,16 @@
 //! Graphs that the compiler computes in other steps than they are written in.
 
 use engine::Precision::{self, Fp16, Fp32};
-use graph::Binary::{Add, Div, Mul};
-use graph::{
-    Builder, Coordinates, Element, Graph, Op, Pooling, Port, Reduction, Resize, Unary, ValueId, Window,
-};
+use graph::Binary::Add;
+use graph::{Builder, Coordinates, Element, Graph, Op, Pooling, Reduction, Resize, Unary, ValueId, Window};
 use jdeploy_cuda::Convolutions::Own;
 use testkit::emulator::{Model, NANO, ORIN};
 
+use crate::graphs::{conv, deformable_attention, linear_attention, network, pointwise};
 use crate::steps::{on_an_orin, operations};
 use crate::{Opener, noise, on};
 
 const LINEAR: Resize = Resize::Linear(Coordinates::HalfPixel);
-
-/// The graph whose one output `body` computes from an input of `shape`.
-fn network(shape: &[usize], body: impl FnOnce(&mut Builder, ValueId) -> ValueId) -> Graph {
-    let mut b = Builder::default();
-    let x = b.input(Port { name: "x".into(), element: Element::Float32, shape: shape.to_vec() });
-    let y = body(&mut b, x);
-    b.output("y", Element::Float32, y);
-    b.finish()
-}
-
-fn conv(b: &mut Builder, x: ValueId, filters: usize, window: Window) -> ValueId {
-    let shape = [filters, b.shape(x)[1], window.kernel[0], window.kernel[1]];
-    let weights = b.tensor(noise(&shape, 1.0 / (shape[1..].iter().product::<usize>() as f32).sqrt()));
-    let bias = b.tensor(noise(&[filters], 1.0));
-    b.push(Op::Conv { window, groups: 1 }, &[x, weights, bias]).unwrap()
-}
-
-fn pointwise(b: &mut Builder, x: ValueId, filters: usize) -> ValueId {
-    conv(b, x, filters, Window::dense([1, 1]))
-}
 
 fn activated(b: &mut Builder, x: ValueId, filters: usize) -> ValueId {
     let y = pointwise(b, x, filters);
@@ -43,14 +22,6 @@ fn linear(b: &mut Builder, x: ValueId, filters: usize) -> ValueId {
     let weights = b.tensor(noise(&[filters, depth], 1.0 / (depth as f32).sqrt()));
     let bias = b.tensor(noise(&[filters], 1.0));
     b.push(Op::Linear, &[x, weights, bias]).unwrap()
-}
-
-fn slice(b: &mut Builder, x: ValueId, axis: usize, first: usize, length: usize) -> ValueId {
-    let mut shape = b.shape(x).to_vec();
-    let mut starts = vec![0; shape.len()];
-    shape[axis] = length;
-    starts[axis] = first;
-    b.push(Op::Slice { steps: vec![1; shape.len()], starts, shape }, &[x]).unwrap()
 }
 
 fn multiply_adds(graph: &Graph) -> u64 {
@@ -164,40 +135,6 @@ fn a_layer_of_upsampled_parts_runs_on_each_part_at_its_own_size() {
     check_on(ORIN, Fp16, &[graph]);
 }
 
-/// EfficientViT's attention, with products far beyond fp16. With `has_token_rows` it is as timm writes it,
-/// and else as its authors do.
-fn linear_attention(depth: usize, has_token_rows: bool, feature: Unary) -> Graph {
-    let heads = 2;
-    network(&[2, 8, 9, 7], |b, x| {
-        let all = pointwise(b, x, 3 * heads * depth);
-        let all = b.with_number(Mul, all, 100.0).unwrap();
-        let all = b.reshape(all, [2, heads, 3 * depth, 63]).unwrap();
-        let [queries, keys, values] = [0, 1, 2].map(|part| slice(b, all, 2, part * depth, depth));
-        let [queries, keys] = [queries, keys].map(|x| b.unary(feature, x).unwrap());
-        let ones = Op::Pad { before: vec![0; 4], after: vec![0, 0, 1, 0], value: 1.0 };
-        let values = b.push(ones, &[values]).unwrap();
-        let turned = |b: &mut Builder, x| b.transpose(x, [0, 1, 3, 2]).unwrap();
-        let product = |b: &mut Builder, left, right| b.push(Op::MatMul, &[left, right]).unwrap();
-        let sums = if has_token_rows {
-            let [queries, values] = [queries, values].map(|x| turned(b, x));
-            let summary = product(b, keys, values);
-            product(b, queries, summary)
-        } else {
-            let keys = turned(b, keys);
-            let summary = product(b, values, keys);
-            product(b, summary, queries)
-        };
-        let axis = if has_token_rows { 3 } else { 2 };
-        let totals = slice(b, sums, axis, depth, 1);
-        let totals = b.with_number(Add, totals, 1e-5).unwrap();
-        let sums = slice(b, sums, axis, 0, depth);
-        let y = b.binary(Div, sums, totals).unwrap();
-        let y = if has_token_rows { turned(b, y) } else { y };
-        let y = b.reshape(y, [2, heads * depth, 9, 7]).unwrap();
-        pointwise(b, y, 8)
-    })
-}
-
 #[test]
 fn a_linear_attention_is_one_step_that_cannot_overflow() {
     check(&[
@@ -214,18 +151,7 @@ fn a_linear_attention_is_right_with_channels_first() {
 
 #[test]
 fn a_deformable_attention_samples_all_levels_in_one_step() {
-    let graph = network(&[2, 8, 6, 5], |b, x| {
-        let small = b.push(Op::Pool { window: Window::dense([3, 2]), pooling: Pooling::Max }, &[x]).unwrap();
-        let samples = [(x, 3), (small, 2)].map(|(level, points)| {
-            let grid = b.tensor(noise(&[2, 11, points, 2], 1.2));
-            b.push(Op::GridSample { align_corners: false }, &[level, grid]).unwrap()
-        });
-        let samples = b.push(Op::Concat { axis: 3 }, &samples).unwrap();
-        let weights = b.tensor(noise(&[2, 1, 11, 5], 1.0));
-        let weighted = b.binary(Mul, samples, weights).unwrap();
-        b.reduce(Reduction::Sum, weighted, &[3]).unwrap()
-    });
-    check(&[(graph, "MaxPool deformable sampling")]);
+    check(&[(deformable_attention(), "MaxPool deformable sampling")]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use board::protocol::{Event, Phase};
 use cuda::{Artefact, Runtime, Setup, Status};
 use engine::{Backend, Cpu, Engine, Network, Precision};
+use graph::Tensor;
 use graph::rewrite::with_batch;
 use pipeline::{Prepared, Stage};
 use release::manifest::Batch;
@@ -18,6 +19,8 @@ pub struct Engines<'a> {
     pub store: &'a Store,
     /// The GPU, which all stages share.
     pub runtime: &'a mut Runtime,
+    /// The network's inputs in the check, if it has overflowed on those in fp16.
+    pub overflowing_samples: &'a [Vec<Tensor>],
     pub say: &'a dyn Fn(Event),
 }
 
@@ -110,6 +113,7 @@ impl Engines<'_> {
             cache: self.store.cache(),
             build: checked.is_none(),
             checked,
+            overflowing_samples: self.overflowing_samples,
             status: &status,
         });
         say(Event::Phase(Phase::Preparing));

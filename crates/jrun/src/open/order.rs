@@ -34,6 +34,11 @@ pub struct TrialOrder {
 }
 
 impl TrialOrder {
+    /// Whether the trial holds the engine's answers to known ones.
+    pub fn is_checked(&self) -> bool {
+        self.check && self.reading.shapes.is_none()
+    }
+
     /// The usual order, for a release or a file.
     #[cfg(feature = "cli")]
     pub fn usual(deployed: bool, memory_limit: Option<Limit>) -> Self {

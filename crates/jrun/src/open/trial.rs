@@ -6,13 +6,14 @@ use std::time::Instant;
 
 use board::protocol::{Event, Phase};
 use cuda::Runtime;
-use engine::{Backend, Network};
-use graph::Graph;
+use engine::{Backend, Network, Precision};
+use graph::{Graph, Tensor};
 use pipeline::Stage;
-use pipeline::check::{Check, Checks, Prepare, Reference};
+use pipeline::check::{Case, Check, Checks, Prepare, Reference};
 use release::manifest::{Batch, Candidate, Verdict};
 use release::store::{Release, Store};
-use report::Result;
+use report::{Kind, Result};
+use tasks::Sample;
 use tasks::check::{Agreement, Tolerance};
 
 use super::engines::Engines;
@@ -24,7 +25,7 @@ use super::order::TrialOrder;
 pub fn work(order: &str, model: &Path) -> bool {
     super::child::yield_to_others();
     let order =
-        report::Context::context(serde_json::from_str(order), report::Kind::Usage, "the order is damaged");
+        report::Context::context(serde_json::from_str(order), Kind::Usage, "the order is damaged");
     let mut open = None;
     let say = |event: Event| _ = event.send();
     Event::done(order.and_then(|order| attempt(&order, model, &Store::locate()?, &mut open, &say))).send()
@@ -46,20 +47,39 @@ pub fn attempt(
         Origin::File(path.to_owned())
     };
     let model = ReadModel::read(&origin, &order.reading)?;
+    let mut attempt_with = |overflowing_samples: &[Vec<Tensor>]| {
+        let runtime = &mut Runtime::default();
+        prepare_and_check(Engines { order, model: &model, store, runtime, overflowing_samples, say }, &origin, open)
+    };
+    let can_mix = (order.backend, order.precision) == (Backend::Cudnn, Precision::Fp16) && order.is_checked();
+    match attempt_with(&[]) {
+        Err(error) if error.kind == Kind::NotFinite && can_mix => {
+            let (samples, cases) = cases(order, &origin, &model)?;
+            let stage = &model.interface.stages[order.stage].model;
+            let inputs = cases.iter().map(|case| case.input.tensors(&model.interface, stage, &samples, Vec::new()));
+            attempt_with(&inputs.collect::<Result<Vec<_>>>()?)
+        }
+        result => result,
+    }
+}
+
+fn prepare_and_check(mut engines: Engines, origin: &Origin, open: &mut Option<Stage>) -> Result<Verdict> {
+    let Engines { order, model, say, .. } = engines;
+    // An earlier attempt's networks give their memory back first.
+    *open = None;
     let start = Instant::now();
-    let mut engines = Engines { order, model: &model, store, runtime: &mut Runtime::default(), say };
     let (stage, mut batches, built) = engines.build()?;
     let stage = open.insert(stage);
     let prepare_s = start.elapsed().as_secs_f64();
     let mut checks = Vec::new();
-    if order.check && order.reading.shapes.is_none() {
+    if order.is_checked() {
         say(Event::Step("checking its answers".into()));
         let engines = RefCell::new(engines);
         let prepare = |inner: Graph| {
             say(Event::Step("checking the scores behind its answers".into()));
             Ok(engines.borrow_mut().engine(&Network::Graph(inner), None)?.0)
         };
-        checks = run_checks(order, &origin, &model, stage, &prepare)?;
+        checks = run_checks(order, origin, model, stage, &prepare)?;
     }
     let TrialOrder { backend, precision, .. } = *order;
     let mut compared = Vec::new();
@@ -85,16 +105,11 @@ pub fn attempt(
     })
 }
 
-fn run_checks(
-    order: &TrialOrder,
-    origin: &Origin,
-    model: &ReadModel,
-    stage: &mut Stage,
-    prepare: Prepare,
-) -> Result<Vec<Agreement>> {
+/// What the stage of `order` is checked on, and what it must give.
+fn cases(order: &TrialOrder, origin: &Origin, model: &ReadModel) -> Result<(Vec<Sample>, Vec<Case>)> {
     let pipeline = &model.interface;
     let graph = model.networks[order.stage].graph();
-    let (samples, cases) = match origin {
+    Ok(match origin {
         Origin::Release(release) => (release.samples()?, release.cases(order.stage)?),
         Origin::File(path) => {
             let reference =
@@ -114,9 +129,19 @@ fn run_checks(
             }
             (checks.samples, checks.stages.swap_remove(order.stage))
         }
-    };
-    let check = Check { pipeline, samples: &samples, cases: &cases };
-    match graph {
+    })
+}
+
+fn run_checks(
+    order: &TrialOrder,
+    origin: &Origin,
+    model: &ReadModel,
+    stage: &mut Stage,
+    prepare: Prepare,
+) -> Result<Vec<Agreement>> {
+    let (samples, cases) = cases(order, origin, model)?;
+    let check = Check { pipeline: &model.interface, samples: &samples, cases: &cases };
+    match model.networks[order.stage].graph() {
         Some(graph) => {
             check.run(stage, graph, Tolerance::new(order.precision, graph.is_quantised()), prepare)
         }

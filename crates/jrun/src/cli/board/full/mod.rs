@@ -15,6 +15,7 @@ use board::Libraries;
 use board::choice::{self, Choice};
 use board::health::{check, failure};
 use board::protocol::{Event, Phase};
+use cuda::compiler::Ceilings;
 use cuda::{Transfer, Tuning};
 use engine::{Backend, Precision};
 use media::source::Tool;
@@ -38,6 +39,8 @@ enum Exercise {
     Operators(TrialOrder, String),
     /// A video that is recorded and read back.
     Video(Tool),
+    /// The best rates of the GPU with this number.
+    Ceilings(usize),
 }
 
 /// An exercise under its check's ID, or why it does not apply here.
@@ -52,7 +55,7 @@ impl Part {
         match self.exercise.as_ref().ok()? {
             Exercise::Sample(order) => Some((order.backend, "sample")),
             Exercise::Operators(order, family) => Some((order.backend, family)),
-            Exercise::Video(_) => None,
+            Exercise::Video(_) | Exercise::Ceilings(_) => None,
         }
     }
 }
@@ -72,17 +75,21 @@ impl Test<'_> {
         let launcher = Launcher { deadline: Some(start + budget), ..launcher };
         let (plan, launcher) = (self.plan(), &launcher);
         // The parts of one model take turns, so that each finds what the last has built or timed.
-        let models = Mutex::new(plan.chunk_by(|a, b| a.model() == b.model()));
+        let models = Mutex::new(plan[1..].chunk_by(|a, b| a.model() == b.model()));
         let (sender, events) = mpsc::channel();
         let outcomes = Mutex::new(HashMap::new());
+        let run = |Part { id, exercise }: &Part, say: &dyn Fn(Event)| {
+            let outcome = exercise.as_ref().map(|exercise| attempt(launcher, id, exercise, say));
+            locked(&outcomes).insert(id.clone(), outcome.map_err(String::clone));
+        };
+        // The first part measures the GPU, which nothing else may use meanwhile.
+        run(&plan[0], self.say);
         std::thread::scope(|scope| {
             for sender in vec![sender; lanes(self.system)] {
-                let (models, outcomes) = (&models, &outcomes);
+                let (models, run) = (&models, &run);
                 scope.spawn(move || {
-                    for Part { id, exercise } in std::iter::from_fn(|| locked(models).next()).flatten() {
-                        let say = |event| _ = sender.send(event);
-                        let outcome = exercise.as_ref().map(|exercise| attempt(launcher, id, exercise, &say));
-                        locked(outcomes).insert(id, outcome);
+                    for part in std::iter::from_fn(|| locked(models).next()).flatten() {
+                        run(part, &|event| _ = sender.send(event));
                     }
                 });
             }
@@ -119,12 +126,17 @@ impl Test<'_> {
                 media::stream::tools::is_installed(tool).then_some(Exercise::Video(tool)).ok_or_else(absent),
             )
         };
-        let mut plan = vec![video(Tool::Gstreamer), video(Tool::Ffmpeg)];
-        for backend in [Backend::Cpu, Backend::Cudnn, Backend::Tensorrt] {
+        let choose = |backend| {
             let request = Request { backend: Some(backend), ..Request::default() };
-            let Ok(Choice { attempts, without_cudnn, .. }) =
-                choice::choose(self.system, self.libraries, &request, false)
-            else {
+            choice::choose(self.system, self.libraries, &request, false)
+        };
+        let ceilings = match choose(Backend::Cudnn) {
+            Ok(_) => Ok(Exercise::Ceilings(self.device)),
+            Err(_) => Err("our kernels cannot run here".into()),
+        };
+        let mut plan = vec![("ceilings".to_owned(), ceilings), video(Tool::Gstreamer), video(Tool::Ffmpeg)];
+        for backend in [Backend::Cpu, Backend::Cudnn, Backend::Tensorrt] {
+            let Ok(Choice { attempts, without_cudnn, .. }) = choose(backend) else {
                 plan.push((format!("sample-{backend}"), Err("this backend is not usable".into())));
                 continue;
             };
@@ -217,6 +229,7 @@ pub fn work(exercise: &str) -> bool {
             }
             Exercise::Operators(order, family) => operators::check(&order, &family, &mut open),
             Exercise::Video(tool) => media::stream::self_test::round_trip(tool, Store::locate()?.root()),
+            Exercise::Ceilings(device) => Ok(Ceilings::measure(device, &Store::locate()?.cache())?.to_string()),
         };
     Event::done(run()).send()
 }

@@ -259,6 +259,7 @@ pub fn check(order: &TrialOrder, family: &str, open: &mut Option<Stage>) -> Resu
     let model = ReadModel::for_tensors(family, Network::Graph(graph));
     let say = |event: Event| _ = event.send();
     let mut engines = Engines {
+        overflowing_samples: &[],
         order,
         model: &model,
         store: &Store::locate()?,

@@ -1,4 +1,4 @@
-//! Bilinear interpolation to a larger picture, `upsample.cu`.
+//! Bilinear interpolation to a larger picture, `upsampling.cu`.
 
 use graph::{Op, Resize};
 
@@ -29,7 +29,7 @@ pub(super) fn action(step: &Step, target: &Target) -> Option<Action> {
     let items = writer.locator("locate", &runs, &out.axes_by_speed(), (axis, width));
     writer.text.ints(&[("ITEMS", items), ("AXIS", axis), ("V", width), ("RUN", RUN)]);
     Some(writer.finish(
-        include_str!("../../kernels/upsample.cu"),
+        include_str!("../../kernels/upsampling.cu"),
         [items.div_ceil(THREADS), 1, 1],
         THREADS,
         0,
