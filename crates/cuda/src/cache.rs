@@ -78,6 +78,10 @@ impl Entry {
         Self { path, key: key.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect() }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     fn artefact(&self, header: &[u8], built: bool) -> Artefact {
         let file = self.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         Artefact { file, fingerprint: sha256(header), built }
@@ -112,8 +116,7 @@ impl Entry {
     pub fn write(&self, payload: &[u8], durable: bool) -> Result<Artefact> {
         let header = serde_json::to_vec(&Header { key: self.key.clone(), sha256: sha256(payload) })
             .expect("strings serialise");
-        let partial =
-            self.path.with_extension(format!("{}-{:x}.{PARTIAL}", std::process::id(), fastrand::u32(..)));
+        let partial = partial_path(&self.path);
         let write = || {
             self.path.parent().map_or(Ok(()), fs_err::create_dir_all)?;
             let mut file = fs_err::File::create(&partial)?;
@@ -175,6 +178,11 @@ impl Entry {
 }
 
 const PARTIAL: &str = "partial";
+
+/// Where a file is written before it is renamed to `path`. Pruning knows the writer by this name.
+pub(crate) fn partial_path(path: &Path) -> PathBuf {
+    path.with_extension(format!("{}-{:x}.{PARTIAL}", std::process::id(), fastrand::u32(..)))
+}
 
 fn damaged() -> report::Error {
     error!(Stale, "its cached file is damaged")

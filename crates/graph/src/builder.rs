@@ -1,7 +1,6 @@
 //! Builds a graph node by node, checking shapes, settling types and folding constants on the way.
 
 use std::ops::Deref;
-use std::sync::Arc;
 
 use report::{Result, ensure, error};
 
@@ -9,7 +8,7 @@ use crate::bounds::Bounds;
 use crate::reference::{self, Operand};
 use crate::tensor::checked_len;
 use crate::{
-    Binary, DType, Element, Graph, MAX_RANK, Node, Op, Port, Reduction, Tensor, Unary, Value, ValueId,
+    Binary, Constant, DType, Element, Graph, MAX_RANK, Node, Op, Port, Reduction, Tensor, Unary, Value, ValueId,
 };
 
 /// A graph under construction. It dereferences to the graph so far.
@@ -98,14 +97,50 @@ impl Builder {
     /// Adds a constant whose elements are numbers of type `dtype`.
     pub fn typed(&mut self, tensor: Tensor, dtype: DType) -> ValueId {
         let id = self.value(tensor.shape, dtype, Bounds::of_whole(&tensor.data));
-        self.graph.values[id.0].constant = Some(Arc::new(tensor.data));
+        self.graph.values[id.0].constant = Some(tensor.data.into());
         id
+    }
+
+    /// Adds a constant of floats that `make` gives when they are first read. They do not count as whole numbers.
+    pub(crate) fn deferred(
+        &mut self,
+        shape: Vec<usize>,
+        make: impl Fn() -> Vec<f32> + Send + Sync + 'static,
+    ) -> ValueId {
+        let constant = Constant::deferred(shape.iter().product(), make);
+        let id = self.value(shape, DType::Float, None);
+        self.graph.values[id.0].constant = Some(constant);
+        id
+    }
+
+    /// Adds the constant of floats that `make` computes from the elements of the constants `sources`.
+    /// It is deferred if any of those is.
+    pub fn derived(
+        &mut self,
+        shape: Vec<usize>,
+        sources: &[ValueId],
+        make: impl Fn(&[&[f32]]) -> Vec<f32> + Send + Sync + 'static,
+    ) -> ValueId {
+        let sources: Vec<Constant> =
+            sources.iter().map(|&id| self.constant(id).expect("the sources are constants").clone()).collect();
+        let is_deferred = sources.iter().any(Constant::is_deferred);
+        let compute = move || {
+            let elements: Vec<_> = sources.iter().map(Constant::peek).collect();
+            make(&elements.iter().map(|elements| &elements[..]).collect::<Vec<_>>())
+        };
+        if is_deferred { self.deferred(shape, compute) } else { self.tensor(Tensor::new(shape, compute())) }
     }
 
     /// Adds a constant that shares its elements with another.
     pub(crate) fn shared(&mut self, constant: Value) -> ValueId {
         self.graph.values.push(constant);
         ValueId(self.graph.values.len() - 1)
+    }
+
+    /// Adds the constant `id` of another `graph`.
+    pub fn copy_constant(&mut self, graph: &Graph, id: ValueId) -> ValueId {
+        assert!(graph.constant(id).is_some(), "only a constant can pass between graphs");
+        self.shared(graph.values[id.0].clone())
     }
 
     /// Adds a float of rank 0.
@@ -176,6 +211,14 @@ impl Builder {
             return Ok(vec![self.shared(Value { shape, name: None, ..self.values[inputs[0].0].clone() })]);
         }
         self.spend(op.work(&self.shapes(inputs), &shape))?;
+        if matches!(op, Op::Transpose { .. } | Op::Concat { .. }) && dtypes == [DType::Float] {
+            let op = op.clone();
+            let shapes: Vec<Vec<usize>> = inputs.iter().map(|&id| self.shape(id).to_vec()).collect();
+            return Ok(vec![self.derived(shape.clone(), inputs, move |elements| {
+                let operands = shapes.iter().zip(elements).map(|(shape, data)| Operand { shape, data });
+                reference::evaluate(&op, &operands.collect::<Vec<_>>(), &shape).remove(0)
+            })]);
+        }
         let operand = |&id: &ValueId| Operand {
             shape: self.shape(id),
             data: self.constant(id).expect("it is constant"),

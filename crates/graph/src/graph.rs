@@ -6,7 +6,7 @@ use report::{Result, ensure, error};
 use serde::{Deserialize, Serialize};
 
 use crate::interval::Bounds;
-use crate::{DType, Element, Op, Tensor, Unary};
+use crate::{Constant, DType, Element, Op, Tensor, Unary};
 
 /// Names a value of one graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,7 +22,7 @@ pub struct Value {
     /// The name of the source model's tensor that has the same shape and elements, if there is one.
     pub name: Option<Arc<str>>,
     /// Its elements, if it is a constant.
-    pub constant: Option<Arc<Vec<f32>>>,
+    pub constant: Option<Constant>,
     /// Its bounds, if it is sure to hold whole numbers only.
     pub(crate) whole: Option<Bounds>,
 }
@@ -123,7 +123,7 @@ impl Graph {
     }
 
     /// A value's elements, if it is a constant.
-    pub fn constant(&self, id: ValueId) -> Option<&Arc<Vec<f32>>> {
+    pub fn constant(&self, id: ValueId) -> Option<&Constant> {
         self.values[id.0].constant.as_ref()
     }
 

@@ -7,6 +7,7 @@
 
 pub mod bounds;
 mod builder;
+mod constant;
 mod decompose;
 mod dtype;
 pub mod export;
@@ -28,6 +29,7 @@ mod tensor;
 mod types;
 
 pub use builder::Builder;
+pub use constant::Constant;
 pub use dtype::{DType, EXACT_IN_FP16, EXACT_IN_FP32};
 pub use graph::{Graph, Node, Port, Value, ValueId};
 pub use op::{Coordinates, Op, Pooling, Reduction, Resize, Window};

@@ -136,6 +136,17 @@ pub struct Tensor {
     pub external_data: Vec<Entry>,
     #[prost(int32, tag = "14")]
     pub data_location: i32,
+    /// No field of ONNX: where `raw_data` lies, if the model's outline has left it in the file.
+    #[prost(message, optional, tag = "536870911")]
+    pub left_in_file: Option<Span>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Span {
+    #[prost(uint64, tag = "1")]
+    pub offset: u64,
+    #[prost(uint64, tag = "2")]
+    pub length: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -193,6 +204,11 @@ impl Attribute {
 }
 
 impl Tensor {
+    /// Whether its elements are in a side file, or were left in the model's own.
+    pub(crate) fn lies_elsewhere(&self) -> bool {
+        self.data_location == 1 || self.left_in_file.is_some()
+    }
+
     /// A constant whose elements are `bytes`.
     pub fn new(name: &str, element: crate::Element, shape: &[usize], bytes: Vec<u8>) -> Self {
         let dims = shape.iter().map(|&len| len as i64).collect();

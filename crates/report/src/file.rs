@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use sha2::{Digest, Sha256};
+
 use crate::{Error, Result, bytes, ensure, error};
 
 /// The content of `path`, which should be `what`, such as "a picture". A file over `limit` bytes is
@@ -27,8 +29,22 @@ pub fn read_file(path: &Path, what: &str, limit: u64) -> Result<Vec<u8>> {
 
 /// The SHA-256 of `bytes`, in hexadecimal.
 pub fn sha256(bytes: &[u8]) -> String {
-    use sha2::Digest;
-    sha2::Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    hexadecimal(&Sha256::digest(bytes))
+}
+
+/// The SHA-256 of the file at `path`, which is never in memory whole.
+pub fn sha256_of_file(path: &Path) -> Result<String> {
+    let mut file = fs_err::File::open(path)?;
+    let mut hasher = Sha256::new();
+    let mut chunk = vec![0; 1 << 16];
+    while let len @ 1.. = file.read(&mut chunk)? {
+        hasher.update(&chunk[..len]);
+    }
+    Ok(hexadecimal(&hasher.finalize()))
+}
+
+fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Whether the name of `path` ends in one of `endings`, in any case.

@@ -13,7 +13,7 @@ mod stderr;
 mod text;
 
 pub use error::{Context, Error, Kind, Result};
-pub use file::{file_to_write, has_ending, read_file, sha256, unwritable};
+pub use file::{file_to_write, has_ending, read_file, sha256, sha256_of_file, unwritable};
 pub use foreign::{one_line, printable};
 pub use progress::{Counter, Progress};
 pub use stderr::{note, note_once};

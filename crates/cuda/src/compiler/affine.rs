@@ -114,7 +114,7 @@ impl Rewriter<'_> {
     fn composed(&mut self, first: Layer, second: Layer) -> Option<Layer> {
         let filters = self.b.shape(second.weights)[0];
         let between = self.b.shape(first.weights)[0];
-        let terms = self.numbers(first.weights).len() / between;
+        let terms = self.b.shape(first.weights)[1..].iter().product::<usize>();
         if filters * terms > between * (terms + filters) || filters * between * terms > LARGEST_PRODUCT {
             return None;
         }

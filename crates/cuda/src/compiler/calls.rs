@@ -9,6 +9,7 @@ use report::{Result, error};
 
 use super::emit::{Action, Operand, Work};
 use super::ir::Step;
+use super::packed::PackedWeights;
 use super::view::Place;
 use super::weights;
 use crate::kernel::{Compiler, Kernel};
@@ -84,6 +85,7 @@ impl Loader<'_> {
         buffers: &[Address],
         scratch: Address,
         constants: &mut Constants,
+        packed: &mut PackedWeights,
     ) -> Result<()> {
         calls.scratch_at = scratch + calls.staging as Address;
         for (_, operands, arguments) in &mut calls.calls {
@@ -93,7 +95,7 @@ impl Loader<'_> {
                     _ if constants.contains_key(operand) => Vec::new(),
                     Operand::Packed(position, packing) => {
                         let conv = chain[*position].conv().expect("only convolutions have weights");
-                        weights::pack(conv, *packing, chain[*position].float())
+                        packed.next(|| weights::pack(conv, *packing, chain[*position].float()))
                     }
                     Operand::Own(bytes) => bytes.clone(),
                     _ => Vec::new(),

@@ -1,8 +1,6 @@
 //! The compiler's intermediate form: a network as steps that read and write strided views of buffers.
 
-use std::sync::Arc;
-
-use graph::{Element, Op, ValueId, Window};
+use graph::{Constant, Element, Op, ValueId, Window};
 
 use super::epilogue::Epilogue;
 use super::view::{Place, View};
@@ -13,7 +11,7 @@ pub(super) enum Memory {
     Port(usize),
     /// Bytes that are needed from their first step to their last only.
     Temporary(usize),
-    Constant(Arc<Vec<f32>>),
+    Constant(Constant),
 }
 
 /// A convolution, less its bias, which is the first operator of its epilogue.
@@ -22,8 +20,8 @@ pub(super) struct Conv {
     pub window: Window,
     pub groups: usize,
     /// `[filter, channel, row, column]`.
-    pub weights: Arc<Vec<f32>>,
-    pub bias: Arc<Vec<f32>>,
+    pub weights: Constant,
+    pub bias: Constant,
 }
 
 /// What a step computes before its epilogue.

@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use graph::{Element, Graph};
+
 use super::Target;
 use super::chains::{self, Job};
 use super::emit::{Action, Operand, Work};
@@ -40,6 +42,18 @@ pub(super) fn layout(schedule: &Schedule) -> String {
         )
     };
     report::sha256(schedule.steps.iter().map(line).collect::<String>().as_bytes())
+}
+
+/// A checksum of the constants of `graph` that are too small to be deferred. A setting that changes such
+/// a constant leaves a release's hash as it is.
+pub(super) fn small_constants(graph: &Graph) -> u32 {
+    const LARGEST: usize = 4096;
+    let constants = graph.nodes().iter().flat_map(|node| &node.inputs).filter_map(|&id| graph.constant(id));
+    let mut hasher = crc32fast::Hasher::new();
+    for constant in constants.filter(|constant| constant.len() <= LARGEST) {
+        hasher.update(&Element::Float32.encode(constant));
+    }
+    hasher.finalize()
 }
 
 /// Every call that tuning could choose.

@@ -1,6 +1,6 @@
 //! Rewrites a graph into the operators that have kernels, in the shapes that GPUs do well.
 
-use graph::{Graph, Node, Op, Tensor, Unary, ValueId, int8, rewrite};
+use graph::{Graph, Node, Op, Unary, ValueId, int8, rewrite};
 use report::Result;
 
 use super::attention::MAX_HEAD_SIZE;
@@ -79,10 +79,10 @@ fn pad_convolutions(graph: &Graph, target: &Target) -> Result<Graph> {
         let x = rounding.as_ref().map_or(inputs[0], |node| node.inputs[0]);
         let x = b.push(Op::Pad { before, after, value: 0.0 }, &[x])?;
         let x = rounding.map_or(Ok(x), |node| b.push(node.op, &[x]))?;
-        let old = b.constant(inputs[1]).expect("weights are constant").chunks(depth * height * width);
-        let data =
-            old.flat_map(|filter| filter.iter().copied().chain(vec![0.0; extra * height * width])).collect();
-        let weights = b.tensor(Tensor::new([filters, depth + extra, height, width], data));
+        let weights = b.derived(vec![filters, depth + extra, height, width], &inputs[1..2], move |old| {
+            let old = old[0].chunks(depth * height * width);
+            old.flat_map(|filter| filter.iter().copied().chain(vec![0.0; extra * height * width])).collect()
+        });
         b.push(Op::Conv { window, groups: 1 }, &[x, weights, inputs[2]]).map(Some)
     })
 }

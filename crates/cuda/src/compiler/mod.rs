@@ -26,6 +26,7 @@ mod lines;
 mod lower;
 mod method;
 mod overflow;
+mod packed;
 mod padding;
 mod patch;
 mod patterns;
@@ -66,6 +67,7 @@ use calls::Loader;
 pub use ceilings::Ceilings;
 use ir::{Schedule, Step};
 use method::Method;
+use packed::PackedWeights;
 use program::Loaded;
 
 /// What a plan depends on: the GPU's limits, and the precision.
@@ -249,7 +251,9 @@ pub(crate) fn open(
             ensure!(now == then, Stale, "cuDNN changed from {then} to {now}");
         }
         (setup.status)(Status::Update("loading the weights"));
-        let mut program = Loaded::new(graph, &schedule, &plan.methods, &target, loader)?;
+        let key = format!("{} {} {} {}", setup.hash, key::small_constants(graph), plan.layout, plan.calls);
+        let packed = PackedWeights::of_plan(entry.path(), &key, program::weight_bytes(&schedule), setup.build);
+        let mut program = Loaded::new(graph, &schedule, &plan.methods, &target, loader, packed)?;
         program.branches = plan.branches;
         Ok(program)
     };
@@ -279,7 +283,7 @@ fn tune(
     let version = uses_cudnn.then(|| start_cudnn(loader, setup)).transpose()?;
     let methods = tune::choose(schedule, target, loader, footprint, setup)?;
 
-    let mut program = Loaded::new(graph, schedule, &methods, target, loader)?;
+    let mut program = Loaded::new(graph, schedule, &methods, target, loader, PackedWeights::uncached())?;
     let mut times = [0.0; 2];
     for branches in [false, true] {
         program.branches = branches;

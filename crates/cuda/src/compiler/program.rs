@@ -10,6 +10,7 @@ use super::calls::{self, Calls, Constants, Loader};
 use super::chains::{self, Job};
 use super::ir::{Memory, Schedule, Step};
 use super::method::Method;
+use super::packed::PackedWeights;
 use super::view::Place;
 use super::{Target, weights};
 use crate::gpu_engine::Program;
@@ -54,12 +55,16 @@ fn claims(schedule: &Schedule, jobs: &[Job]) -> Vec<Claim> {
     schedule.memory.iter().zip(waves).map(claim).collect()
 }
 
+/// The bytes of all convolutions' weights, less the padding that their methods add.
+pub(super) fn weight_bytes(schedule: &Schedule) -> usize {
+    let of_step = |step: &Step| step.conv().map_or(0, |conv| conv.weights.len() * step.float().size());
+    schedule.steps.iter().map(of_step).sum()
+}
+
 /// The GPU memory that a schedule takes if each step runs on its own, less scratch memory.
 pub(super) fn footprint(schedule: &Schedule) -> u64 {
-    let weight_bytes = |step: &Step| step.conv().map_or(0, |conv| conv.weights.len() * step.float().size());
-    let weights: usize = schedule.steps.iter().map(weight_bytes).sum();
     let jobs = chains::jobs(schedule, &vec![None; schedule.steps.len()]);
-    (weights + arena::pack(&claims(schedule, &jobs)).1) as u64
+    (weight_bytes(schedule) + arena::pack(&claims(schedule, &jobs)).1) as u64
 }
 
 impl Loaded {
@@ -69,6 +74,7 @@ impl Loaded {
         methods: &[Option<Method>],
         target: &Target,
         loader: &mut Loader,
+        mut packed: PackedWeights,
     ) -> Result<Self> {
         let jobs = chains::jobs(schedule, methods);
         let in_layer =
@@ -89,7 +95,7 @@ impl Loaded {
             offsets.into_iter().map(|offset| arena.address() + offset as Address).collect();
         for (memory, &address) in schedule.memory.iter().zip(&addresses) {
             if let Memory::Constant(data) = memory {
-                loader.gpu.upload(address, &weights::encode(data, Element::Float32))?;
+                loader.gpu.upload(address, &packed.next(|| weights::encode(data, Element::Float32)))?;
             }
         }
 
@@ -98,7 +104,7 @@ impl Loaded {
         for ((job, mut calls), &scratch) in jobs.iter().zip(loaded).zip(scratch) {
             let mut constants = Constants::new();
             loader
-                .bind(&mut calls, &job.chain, &addresses, scratch, &mut constants)
+                .bind(&mut calls, &job.chain, &addresses, scratch, &mut constants, &mut packed)
                 .map_err(|error| in_layer(error, job))?;
             layers.push(Layer {
                 work: job.work(target),
@@ -107,6 +113,7 @@ impl Loaded {
                 _constants: constants,
             });
         }
+        packed.finish();
         let ports = graph
             .inputs()
             .iter()

@@ -42,14 +42,10 @@ pub(super) fn join(graph: &Graph) -> Result<Graph> {
         let filters = |layer: &&Node| graph.shape(layer.inputs[1])[0];
         if !joined.contains_key(&key) {
             let [weights, bias] = [1, 2].map(|at| {
-                let parts = layers
-                    .iter()
-                    .map(|layer| graph.constant(layer.inputs[at]).expect("weights are constant"));
-                let mut shape = graph.shape(node.inputs[at]).to_vec();
-                shape[0] = layers.iter().map(filters).sum();
-                b.tensor(graph::Tensor::new(shape, parts.flat_map(|part| part.iter().copied()).collect()))
+                let parts: Vec<ValueId> = layers.iter().map(|layer| b.copy_constant(graph, layer.inputs[at])).collect();
+                b.push(Op::Concat { axis: 0 }, &parts)
             });
-            joined.insert(key, b.push(Op::Linear, &[inputs[0], weights, bias])?);
+            joined.insert(key, b.push(Op::Linear, &[inputs[0], weights?, bias?])?);
         }
         let shape = graph.shape(node.output()).to_vec();
         let mut starts = vec![0; shape.len()];

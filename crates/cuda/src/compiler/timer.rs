@@ -7,6 +7,7 @@ use super::Target;
 use super::calls::{self, Calls, Constants, Loader};
 use super::ir::{Conv, Step};
 use super::method::{self, Method};
+use super::packed::PackedWeights;
 use super::specimen::{Contents, Specimen};
 use super::trial::Expected;
 use crate::{Convolutions, Setup, Status};
@@ -84,7 +85,8 @@ impl Timer<'_, '_> {
             return Ok(None);
         }
         let scratch = self.loader.gpu.allocate(calls.scratch(), "tuning")?;
-        self.loader.bind(&mut calls, chain, &specimen.addresses, scratch.address(), constants)?;
+        let packed = &mut PackedWeights::uncached();
+        self.loader.bind(&mut calls, chain, &specimen.addresses, scratch.address(), constants, packed)?;
         self.loader.gpu.fill(scratch.address(), 0xff, calls.scratch())?;
         Ok(Some((calls, scratch)))
     }

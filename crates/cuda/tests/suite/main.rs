@@ -11,6 +11,7 @@ mod graphs;
 mod indices;
 mod int8;
 mod overflows;
+mod packed;
 mod pictures;
 mod plans;
 mod products;

@@ -15,7 +15,7 @@ pub use crate::interval::Bounds;
 /// The bounds of every value of `graph`, whatever its inputs hold. Indexed by [`ValueId`](crate::ValueId).
 pub fn of(graph: &Graph) -> Vec<Bounds> {
     let of_value = |value: &crate::Value| match &value.constant {
-        Some(data) => Bounds::around(data.iter().map(|&x| x.into())),
+        Some(data) => Bounds::around(data.peek().iter().map(|&x| x.into())),
         None => value.whole.unwrap_or(Bounds::ANY),
     };
     let mut all: Vec<Bounds> = graph.values.iter().map(of_value).collect();

@@ -106,6 +106,7 @@ fn weighted(graph: &Graph, ids: &[ValueId], x: Bounds) -> Bounds {
     else {
         return Bounds::ANY;
     };
+    let weights = weights.peek();
     let ends = weights.chunks(weights.len() / bias.len()).zip(bias.iter()).flat_map(|(filter, &bias)| {
         let [up, down] =
             [f32::max, f32::min].map(|side| filter.iter().map(|&w| f64::from(side(w, 0.0))).sum());

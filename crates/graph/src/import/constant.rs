@@ -12,6 +12,24 @@ pub(super) fn read(tensor: &proto::Tensor, source: &Source, builder: &mut Builde
     decode(tensor, source, builder).map_err(|error| error.within(format!("tensor `{}`", tensor.name)))
 }
 
+/// As [`read`], but the elements of large weights stay in the file until something reads them.
+pub(super) fn defer(tensor: &proto::Tensor, source: &Source, builder: &mut Builder) -> Result<Item> {
+    /// The bytes at a tensor's start that tell weights from masks and other tables of whole numbers.
+    const GLANCE: u64 = 256;
+    let Ok(Some((file, span))) = source.place_of(tensor) else { return read(tensor, source, builder) };
+    let element = Element::from_onnx(tensor.data_type.into())?;
+    let start = file.read(proto::Span { length: span.length.min(GLANCE), ..span })?;
+    if element.floats(&start).iter().all(|x| x.fract() == 0.0) {
+        return read(tensor, source, builder);
+    }
+    builder.spend(span.length / 4)?;
+    let elements = move || match file.read(span) {
+        Ok(bytes) => element.floats(&bytes),
+        Err(error) => panic!("the model's file could be read a moment ago, but no longer: {error}"),
+    };
+    Ok(Item::Value(builder.deferred(shape(tensor)?, elements), element))
+}
+
 fn decode(tensor: &proto::Tensor, source: &Source, builder: &mut Builder) -> Result<Item> {
     let (shape, size) = (shape(tensor)?, stored_size(tensor)?);
     let element = Element::from_onnx(tensor.data_type.into())?;
@@ -20,9 +38,9 @@ fn decode(tensor: &proto::Tensor, source: &Source, builder: &mut Builder) -> Res
         Some(raw) if !raw.is_empty() && tensor.data_location != 1 => raw,
         _ => {
             unpacked = match element {
-                _ if tensor.data_location == 1 => {
-                    // Many tensors may name the same bytes of a side file.
-                    let data = source.side_data(tensor, size)?;
+                _ if tensor.lies_elsewhere() => {
+                    // Many tensors may name the same bytes of a file.
+                    let data = source.data_elsewhere(tensor, size)?;
                     builder.spend(size as u64 / 4)?;
                     data
                 }

@@ -3,12 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use prost::Message;
 use prost::bytes::Bytes;
 use report::{Error, Result, bail, ensure, error};
 
+use super::outline::{ModelFile, Outline};
 use crate::proto;
+
+/// Protobuf allows no more. Larger models keep their weights in side files.
+const LARGEST_FILE: u64 = 2 << 30;
 
 /// A parsed ONNX model, not yet translated.
 #[derive(Clone, Debug)]
@@ -18,6 +23,8 @@ pub struct Source {
     pub(super) graph: proto::Graph,
     /// The file that it came from; side files are looked for beside it.
     path: Option<PathBuf>,
+    /// That file, if it was read as an outline.
+    file: Option<Arc<ModelFile>>,
     size: u64,
     /// Whether the file is dynamically quantised, which parsing undoes.
     pub(super) was_dynamic: bool,
@@ -30,21 +37,29 @@ impl Source {
         if path.is_dir() {
             return Err(within(error!(Input, "it is a folder").hint("name the `.onnx` file in it")));
         }
-        // Protobuf allows no more. Larger models keep their weights in side files.
-        let source = Self::parse(report::read_file(path, "a model", 2 << 30)?).map_err(within)?;
-        Ok(Self { path: Some(path.to_owned()), ..source })
+        let (source, file) = match Outline::read(path, LARGEST_FILE) {
+            Some(Outline { bytes, file, file_size }) => (Self::decode(bytes, file_size), Some(file.into())),
+            None => (Self::parse(report::read_file(path, "a model", LARGEST_FILE)?), None),
+        };
+        Ok(Self { path: Some(path.to_owned()), file, ..source.map_err(within)? })
     }
 
     /// Parses a model that has no side files.
     pub fn parse(bytes: Vec<u8>) -> Result<Self> {
+        let size = bytes.len() as u64;
+        Self::decode(bytes, size)
+    }
+
+    /// Parses a model, or the outline of one, whose file has `size` bytes.
+    fn decode(bytes: Vec<u8>, size: u64) -> Result<Self> {
         let bytes = Bytes::from(bytes);
         let mut header = proto::Model::decode(bytes.clone()).map_err(|_| what_it_is(&bytes))?;
         let mut graph = header.graph.take().ok_or_else(|| what_it_is(&bytes))?;
-        super::inline::flatten(&mut graph, &std::mem::take(&mut header.functions), bytes.len())?;
+        super::inline::flatten(&mut graph, &std::mem::take(&mut header.functions), size as usize)?;
         super::onnxruntime::spell_out(&mut graph);
         header.metadata_props.extend(super::class_names::take(&mut graph));
         let was_dynamic = super::dynamic::undo(&mut graph);
-        let source = Self { header, graph, path: None, size: bytes.len() as u64, was_dynamic };
+        let source = Self { header, graph, path: None, file: None, size, was_dynamic };
         if source.opset() == 0 && source.header.ir_version >= 3 && source.header.opset_import.is_empty() {
             // The opset follows the graph, so a file can be cut exactly between the two.
             return Err(what_it_is(&bytes));
@@ -99,9 +114,10 @@ impl Source {
                 "attribute `{name}` cannot be passed on"
             );
         }
-        for tensor in graph.initializer.iter_mut().filter(|tensor| tensor.data_location == 1) {
-            tensor.raw_data = Some(self.side_data(tensor, super::stored::stored_size(tensor)?)?.into());
+        for tensor in graph.initializer.iter_mut().filter(|tensor| tensor.lies_elsewhere()) {
+            tensor.raw_data = Some(self.data_elsewhere(tensor, super::stored::stored_size(tensor)?)?.into());
             (tensor.data_location, tensor.external_data) = (0, Vec::new());
+            tensor.left_in_file = None;
         }
         for info in &mut graph.input {
             if let Some(port) = inputs.iter().find(|port| port.name == info.name) {
@@ -124,8 +140,24 @@ impl Source {
         self.size + sizes.map(|file| file.len()).sum::<u64>()
     }
 
+    /// Where the elements of `tensor` are, if the outline has left them in the model's file.
+    pub(super) fn place_of(&self, tensor: &proto::Tensor) -> Result<Option<(Arc<ModelFile>, proto::Span)>> {
+        let (Some(span), 0) = (tensor.left_in_file, tensor.data_location) else { return Ok(None) };
+        let size = super::stored::stored_size(tensor)? as u64;
+        ensure!(span.length == size, Input, "shape {:?} takes {size} bytes, but it holds {}", tensor.dims, span.length);
+        match &self.file {
+            Some(file) if span.offset.saturating_add(span.length) <= self.size => Ok(Some((file.clone(), span))),
+            _ => bail!(Input, "its place in the file is damaged"),
+        }
+    }
+
+    /// The `size` bytes of a tensor that lies elsewhere.
+    pub(super) fn data_elsewhere(&self, tensor: &proto::Tensor, size: usize) -> Result<Vec<u8>> {
+        self.place_of(tensor)?.map_or_else(|| self.side_data(tensor, size), |(file, span)| file.read(span))
+    }
+
     /// The `size` bytes that `tensor` keeps in a side file.
-    pub(super) fn side_data(&self, tensor: &proto::Tensor, size: usize) -> Result<Vec<u8>> {
+    fn side_data(&self, tensor: &proto::Tensor, size: usize) -> Result<Vec<u8>> {
         let name = entry(tensor, "location").unwrap_or_default();
         let number = |key, default| entry(tensor, key).map_or(Ok(default), str::parse::<u64>);
         let (Ok(offset), Ok(length)) = (number("offset", 0), number("length", size as u64)) else {

@@ -13,6 +13,7 @@ mod inline;
 mod math;
 mod norm;
 mod onnxruntime;
+mod outline;
 mod pool;
 mod ports;
 mod reduce;
@@ -58,6 +59,9 @@ pub struct Options {
     /// The steps that computing constants may take, beyond what the file's size accounts for.
     /// A step makes one element at most, so this also bounds the memory that they take.
     pub budget: u64,
+    /// Whether large weights stay in the file until something reads them. If the file cannot be read any more
+    /// by then, that panics.
+    pub defers_weights: bool,
 }
 
 impl Default for Options {
@@ -69,6 +73,7 @@ impl Default for Options {
             output: None,
             one_picture: false,
             budget: 80_000_000,
+            defers_weights: false,
         }
     }
 }
@@ -153,7 +158,8 @@ impl Source {
 
         let mut items: HashMap<&str, Item> = HashMap::new();
         for tensor in self.graph.initializer.iter().filter(|tensor| read.contains(tensor.name.as_str())) {
-            items.insert(&tensor.name, constant::read(tensor, self, &mut builder)?);
+            let read = if options.defers_weights { constant::defer } else { constant::read };
+            items.insert(&tensor.name, read(tensor, self, &mut builder)?);
         }
         let (ports, mut notes) = self.input_ports(options)?;
         notes.extend(self.was_dynamic.then(|| dynamic::NOTE.to_owned()));

@@ -2,7 +2,7 @@
 
 use report::Result;
 
-use crate::{Binary, Builder, Op, Tensor, ValueId};
+use crate::{Binary, Builder, Op, ValueId};
 
 /// `private` says of each input whether this node is its only reader.
 pub(super) fn rule(
@@ -53,11 +53,10 @@ fn into_layer(b: &mut Builder, function: Binary, x: ValueId, constant: ValueId) 
         return Ok(None);
     }
     let mut changed = |id: ValueId| {
-        let old = b.constant(id).expect("weights and biases are constants");
-        let rows = old.chunks(old.len() / channels).zip(numbers.iter().cycle());
-        let data =
-            rows.flat_map(|(row, &number)| row.iter().map(move |&x| function.apply(x, number))).collect();
-        b.tensor(Tensor::new(b.shape(id), data))
+        b.derived(b.shape(id).to_vec(), &[id, constant], move |sources| {
+            let rows = sources[0].chunks(sources[0].len() / channels).zip(sources[1].iter().cycle());
+            rows.flat_map(|(row, &number)| row.iter().map(move |&x| function.apply(x, number))).collect()
+        })
     };
     let weights = if matches!(function, Binary::Mul | Binary::Div) {
         changed(layer.inputs[1])

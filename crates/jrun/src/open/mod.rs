@@ -4,6 +4,7 @@
 pub mod child;
 pub mod contest;
 pub mod engines;
+mod hashes;
 pub mod model;
 pub mod order;
 pub mod survey;
@@ -66,7 +67,7 @@ impl OpenOptions {
             flags: self.card.clone(),
             shapes: self.shapes.clone(),
             wanted: self.wanted.clone(),
-            shown: Vec::new(),
+            ..Reading::default()
         }
     }
 }
@@ -84,7 +85,9 @@ pub struct Opened {
 
 /// Loads the model at `origin`. An engine or plan answers only once it has passed the check.
 pub fn open(store: &Store, origin: &Origin, options: &OpenOptions, say: &dyn Fn(Event)) -> Result<Opened> {
-    let model = ReadModel::read_with(origin, &options.reading(), !options.is_only_timed)?;
+    let reading = Reading { defers_weights: true, ..options.reading() };
+    let mut model = ReadModel::read_with(origin, &reading, !options.is_only_timed)?;
+    model.remember_hashes_in(&store.cache());
     model.notes.iter().for_each(|note| say(Event::Note(note.clone())));
     let mut runtime = Runtime::default();
     let mut stages = Vec::new();

@@ -1,7 +1,6 @@
 //! The model that a command works on: a deployed release, or a file.
 
-use std::cell::OnceCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use engine::Network;
 use pipeline::{PipelineInterface, PipelineModel, PipelineSpec, StageSpec};
@@ -12,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use tasks::grounds::{self, Grounds};
 use tasks::{Interface, Model, Task, Translated};
 use vision::{Settings, Spec, catalog};
+
+use super::hashes::NetworkHash;
 
 /// Where a model is.
 #[derive(Clone, Debug)]
@@ -54,6 +55,9 @@ pub struct Reading {
     /// For each stage, the settings that a trial on the host has shown.
     #[serde(default)]
     pub shown: Vec<Settings>,
+    /// Whether large weights stay in the file until something reads them. A start from the cache reads none.
+    #[serde(skip)]
+    pub defers_weights: bool,
 }
 
 /// A model or a pipeline in memory, not yet on any engine.
@@ -65,7 +69,7 @@ pub struct ReadModel {
     pub notes: Vec<String>,
     /// For each stage, the settings that a trial on the host has shown. A child that checks the model is told them.
     pub shown: Vec<Settings>,
-    hashes: Vec<OnceCell<String>>,
+    hashes: Vec<NetworkHash>,
 }
 
 impl Reading {
@@ -88,7 +92,7 @@ impl Reading {
                 Ok(Translated { network, notes: Vec::new(), questions: Vec::new() })
             }
             None => {
-                let options = graph::import::Options { shapes: self.shapes.clone(), ..spec.options() };
+                let options = graph::import::Options { shapes: self.shapes.clone(), defers_weights: self.defers_weights, ..spec.options() };
                 Ok(tasks::translate(spec, &options)?)
             }
         };
@@ -118,7 +122,7 @@ impl ReadModel {
             networks: vec![network],
             notes: Vec::new(),
             shown: Vec::new(),
-            hashes: vec![OnceCell::new()],
+            hashes: vec![NetworkHash::default()],
         }
     }
 
@@ -172,13 +176,13 @@ impl ReadModel {
             shown.without(|key| key == "labels" && !interface.is_source(index))
         };
         let shown = spec.stages.iter().enumerate().map(shown).collect();
-        let mut hashes = vec![OnceCell::new(); networks.len()];
+        let mut hashes = spec.stages.iter().map(|stage| NetworkHash::of_spec(&stage.model)).collect();
         if let Some(release) = release {
             // What there was to say of a release was said when it was pushed.
             notes.clear();
             if reading.flags.output.is_none() {
                 hashes =
-                    release.manifest.graph_hashes().into_iter().map(|hash| hash.to_owned().into()).collect();
+                    release.manifest.graph_hashes().into_iter().map(NetworkHash::known).collect();
             }
         }
         Ok(Self { name: spec.name, networks, interface, notes, shown, hashes })
@@ -186,6 +190,11 @@ impl ReadModel {
 
     /// The SHA-256 of the network of `stage`, as a release stores it.
     pub fn hash(&self, stage: usize) -> &str {
-        self.hashes[stage].get_or_init(|| report::sha256(&self.networks[stage].stored()))
+        self.hashes[stage].get(&self.networks[stage])
+    }
+
+    /// Lets the folder `cache` remember the hashes of large networks.
+    pub fn remember_hashes_in(&mut self, cache: &Path) {
+        self.hashes.iter_mut().for_each(|hash| hash.remember_in(cache));
     }
 }

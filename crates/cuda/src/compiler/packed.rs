@@ -1,0 +1,106 @@
+//! A plan's weights as the GPU holds them, kept in the cache so that a start need not read or pack the graph's.
+//!
+//! The file is a run of pieces in the order of their loading. Each has its length and its CRC-32 in front.
+//! The first piece is the key. Whatever the file lacks is packed from the graph, so it is never an error.
+
+use std::io::{BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use crate::cache;
+
+/// A smaller network is packed faster than a start would notice, and its file would only wear the disk.
+const LEAST_BYTES: usize = 4 << 20;
+
+enum State {
+    Reading(BufReader<fs_err::File>),
+    /// The file and its name until it is whole.
+    Writing(BufWriter<fs_err::File>, PathBuf),
+    Packing,
+}
+
+/// Gives a plan's constants, one by one.
+pub(super) struct PackedWeights {
+    path: PathBuf,
+    state: State,
+}
+
+fn read_piece(file: &mut impl Read) -> Option<Vec<u8>> {
+    let mut header = [[0; 4]; 2];
+    file.read_exact(header.as_flattened_mut()).ok()?;
+    let [length, checksum] = header.map(u32::from_le_bytes);
+    let mut piece = Vec::new();
+    piece.try_reserve_exact(length as usize).ok()?;
+    file.take(length.into()).read_to_end(&mut piece).ok()?;
+    // No piece is empty, so a run of zeros is damage too.
+    (length > 0 && piece.len() == length as usize && crc32fast::hash(&piece) == checksum).then_some(piece)
+}
+
+fn write_piece(file: &mut impl Write, piece: &[u8]) -> Option<()> {
+    let header = [u32::try_from(piece.len()).ok()?, crc32fast::hash(piece)].map(u32::to_le_bytes);
+    file.write_all(header.as_flattened()).and_then(|()| file.write_all(piece)).ok()
+}
+
+impl PackedWeights {
+    /// Packs every constant, and keeps none.
+    pub fn uncached() -> Self {
+        Self { path: PathBuf::new(), state: State::Packing }
+    }
+
+    /// The weights of the plan in the file `plan`, which are about so many `bytes`.
+    /// They are packed and stored anew if they must be `fresh`, or if the file has another `key`.
+    pub fn of_plan(plan: &Path, key: &str, bytes: usize, fresh: bool) -> Self {
+        if bytes < LEAST_BYTES {
+            return Self::uncached();
+        }
+        let path = plan.with_extension("weights");
+        let read = || {
+            let mut file = BufReader::new(fs_err::File::open(&path).ok()?);
+            (read_piece(&mut file)? == key.as_bytes()).then_some(State::Reading(file))
+        };
+        let write = || {
+            let partial = cache::partial_path(&path);
+            let mut file = BufWriter::new(fs_err::File::create(&partial).ok()?);
+            write_piece(&mut file, key.as_bytes()).map(|()| State::Writing(file, partial))
+        };
+        let state = if fresh { write() } else { read().or_else(write) };
+        Self { state: state.unwrap_or(State::Packing), path }
+    }
+
+    /// The next constant, which is what `pack` gives. It must not be empty.
+    pub fn next(&mut self, pack: impl FnOnce() -> Vec<u8>) -> Vec<u8> {
+        if let State::Reading(file) = &mut self.state {
+            if let Some(piece) = read_piece(file) {
+                return piece;
+            }
+            // The next start writes the damaged file anew.
+            drop(fs_err::remove_file(&self.path));
+            self.state = State::Packing;
+        }
+        let piece = pack();
+        if let State::Writing(file, _) = &mut self.state
+            && write_piece(file, &piece).is_none()
+        {
+            self.abandon();
+        }
+        piece
+    }
+
+    /// Puts a new file in its place, once every constant has been given.
+    pub fn finish(mut self) {
+        if let State::Writing(file, partial) = &mut self.state {
+            drop(file.flush().and_then(|()| fs_err::rename(partial, &self.path)));
+        }
+    }
+
+    fn abandon(&mut self) {
+        if let State::Writing(_, partial) = std::mem::replace(&mut self.state, State::Packing) {
+            drop(fs_err::remove_file(partial));
+        }
+    }
+}
+
+impl Drop for PackedWeights {
+    fn drop(&mut self) {
+        self.abandon();
+    }
+}

@@ -1,0 +1,70 @@
+//! The elements of a constant, which may be worked out only when something reads them.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+/// The elements of a constant. Clones share them.
+///
+/// A start that finds its packed weights in the cache needs only the graph's shapes. Deferred weights spare
+/// that start their time and their memory.
+#[derive(Clone)]
+pub struct Constant(Arc<Shared>);
+
+struct Shared {
+    len: usize,
+    elements: OnceLock<Vec<f32>>,
+    make: Option<Box<dyn Fn() -> Vec<f32> + Send + Sync>>,
+}
+
+impl Constant {
+    /// The `len` elements that `make` gives when they are first read.
+    pub(crate) fn deferred(len: usize, make: impl Fn() -> Vec<f32> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(Shared { len, elements: OnceLock::new(), make: Some(Box::new(make)) }))
+    }
+
+    /// The number of elements. This never works them out.
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.0.len == 0
+    }
+
+    /// Whether its elements were left to be worked out later, even if they have been since.
+    pub fn is_deferred(&self) -> bool {
+        self.0.make.is_some()
+    }
+
+    /// The elements, for one look. Unlike dereferencing, this does not keep deferred ones in memory.
+    pub fn peek(&self) -> Cow<'_, [f32]> {
+        self.0.elements.get().map_or_else(|| self.make().into(), Cow::from)
+    }
+
+    fn make(&self) -> Vec<f32> {
+        self.0.make.as_ref().expect("a constant has its elements or a way to them")()
+    }
+}
+
+impl From<Vec<f32>> for Constant {
+    fn from(elements: Vec<f32>) -> Self {
+        Self(Arc::new(Shared { len: elements.len(), elements: elements.into(), make: None }))
+    }
+}
+
+impl Deref for Constant {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        self.0.elements.get_or_init(|| self.make())
+    }
+}
+
+impl fmt::Debug for Constant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_deferred() { write!(f, "{} deferred elements", self.len()) } else { self[..].fmt(f) }
+    }
+}
