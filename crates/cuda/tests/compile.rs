@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use engine::Precision::{self, Fp16, Fp32, Int8};
-use graph::{Graph, Unary};
 use graph::import::{Options, Source};
+use graph::{Graph, Unary};
 use jdeploy_cuda::Kernel;
 use jdeploy_cuda::compiler::{Ceilings, Target, kernels};
 use nvidia::driver::Device;
@@ -122,9 +122,11 @@ fn sample(sm: u32, precision: Precision) -> Option<Vec<(String, Kernel)>> {
     let serves = |name: &str| SHARED_FILES.contains(&name.trim_end_matches(".cu"));
     marks.sort_by_key(|(name, _)| (serves(name), name.clone()));
     let unused = match (sm, precision) {
-        (..70, _) | (_, Fp32) => {
-            [&ORIN_FILES[..], &["conv_blocks", "conv_wmma", "gate_squeeze", "gate_excite", "gate_whole", "shared_pixels"]].concat()
-        }
+        (..70, _) | (_, Fp32) => [
+            &ORIN_FILES[..],
+            &["conv_blocks", "conv_wmma", "gate_squeeze", "gate_excite", "gate_whole", "shared_pixels"],
+        ]
+        .concat(),
         (..80, _) => ORIN_FILES.to_vec(),
         _ => vec!["conv_tiled", "conv_wmma", "matmul_tiled", "words"],
     };

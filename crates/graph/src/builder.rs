@@ -8,7 +8,8 @@ use crate::bounds::Bounds;
 use crate::reference::{self, Operand};
 use crate::tensor::checked_len;
 use crate::{
-    Binary, Constant, DType, Element, Graph, MAX_RANK, Node, Op, Port, Reduction, Tensor, Unary, Value, ValueId,
+    Binary, Constant, DType, Element, Graph, MAX_RANK, Node, Op, Port, Reduction, Tensor, Unary, Value,
+    ValueId,
 };
 
 /// A graph under construction. It dereferences to the graph so far.

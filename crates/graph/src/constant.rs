@@ -20,7 +20,7 @@ struct Shared {
 
 impl Constant {
     /// The `len` elements that `make` gives when they are first read.
-    pub(crate) fn deferred(len: usize, make: impl Fn() -> Vec<f32> + Send + Sync + 'static) -> Self {
+    pub fn deferred(len: usize, make: impl Fn() -> Vec<f32> + Send + Sync + 'static) -> Self {
         Self(Arc::new(Shared { len, elements: OnceLock::new(), make: Some(Box::new(make)) }))
     }
 

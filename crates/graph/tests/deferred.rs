@@ -31,7 +31,8 @@ fn model(change: impl FnOnce(&mut proto::Tensor)) -> Vec<u8> {
         output: vec![output.into()],
         ..Default::default()
     });
-    let [input, output] = ["x", "y"].map(|name| vec![proto::ValueInfo::new(name, Element::Float32, &[1, SIDE])]);
+    let [input, output] =
+        ["x", "y"].map(|name| vec![proto::ValueInfo::new(name, Element::Float32, &[1, SIDE])]);
     let graph = Some(proto::Graph { node: node.into(), initializer, input, output, ..Default::default() });
     let opset_import = vec![proto::OperatorSet { domain: None, version: 18 }];
     proto::Model { ir_version: 8, graph, opset_import, ..Default::default() }.encode_to_vec()
@@ -58,7 +59,10 @@ fn deferring_changes_nothing_of_the_stored_graph() {
     let whole = Source::parse(model(|_| ())).unwrap().import(&Options::default()).unwrap().graph;
     for defers in [false, true] {
         let graph = import(&path, defers).unwrap();
-        assert_eq!(weights(&graph).iter().map(|each| each.is_deferred()).collect::<Vec<_>>(), [defers, false]);
+        assert_eq!(
+            weights(&graph).iter().map(|each| each.is_deferred()).collect::<Vec<_>>(),
+            [defers, false]
+        );
         assert_eq!(bounds::of(&graph).last(), bounds::of(&whole).last());
         assert!(export::write(&graph, Format::STORED).bytes == export::write(&whole, Format::STORED).bytes);
     }

@@ -53,7 +53,8 @@ impl Loader<'_> {
             for operand in &operands {
                 match operand {
                     Operand::At(Place::Staging, _) => {
-                        calls.staging = (chain[0].out.elements() * chain[0].float().size()).next_multiple_of(256)
+                        calls.staging =
+                            (chain[0].out.elements() * chain[0].float().size()).next_multiple_of(256)
                     }
                     Operand::Scratch(bytes) => calls.workspace = calls.workspace.max(*bytes),
                     _ => {}

@@ -12,6 +12,8 @@ mod bottleneck;
 mod calls;
 mod ceilings;
 mod chains;
+mod constants;
+mod copies;
 mod deformable;
 mod depthwise;
 mod emit;
@@ -176,8 +178,8 @@ impl Plan {
     fn schedule(&self, lowered: &Graph, target: &Target) -> Option<Schedule> {
         let large_values: Vec<ValueId> = self.large_values.iter().copied().map(ValueId).collect();
         let schedule = schedule::plan(lowered, target, &large_values);
-        let is_same =
-            self.layout == key::layout(&schedule) && self.calls == key::chosen(&schedule, &self.methods, target);
+        let is_same = self.layout == key::layout(&schedule)
+            && self.calls == key::chosen(&schedule, &self.methods, target);
         is_same.then_some(schedule)
     }
 }
@@ -252,7 +254,8 @@ pub(crate) fn open(
         }
         (setup.status)(Status::Update("loading the weights"));
         let key = format!("{} {} {} {}", setup.hash, key::small_constants(graph), plan.layout, plan.calls);
-        let packed = PackedWeights::of_plan(entry.path(), &key, program::weight_bytes(&schedule), setup.build);
+        let packed =
+            PackedWeights::of_plan(entry.path(), &key, program::weight_bytes(&schedule), setup.build);
         let mut program = Loaded::new(graph, &schedule, &plan.methods, &target, loader, packed)?;
         program.branches = plan.branches;
         Ok(program)

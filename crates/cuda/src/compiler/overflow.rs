@@ -29,7 +29,9 @@ pub(super) fn large_values(graph: &Graph, samples: &[Vec<Tensor>]) -> Result<Vec
     let mut large = Vec::new();
     for sample in samples {
         let peaks = cpu.infer(graph.inputs().iter().zip(sample).map(filled).collect())?;
-        large.extend(floats.iter().zip(peaks).filter(|(_, peak)| peak.data[0] > MOST_IN_FP16).map(|(id, _)| *id));
+        large.extend(
+            floats.iter().zip(peaks).filter(|(_, peak)| peak.data[0] > MOST_IN_FP16).map(|(id, _)| *id),
+        );
     }
     large.sort_unstable();
     large.dedup();

@@ -42,7 +42,8 @@ pub(super) fn join(graph: &Graph) -> Result<Graph> {
         let filters = |layer: &&Node| graph.shape(layer.inputs[1])[0];
         if !joined.contains_key(&key) {
             let [weights, bias] = [1, 2].map(|at| {
-                let parts: Vec<ValueId> = layers.iter().map(|layer| b.copy_constant(graph, layer.inputs[at])).collect();
+                let parts: Vec<ValueId> =
+                    layers.iter().map(|layer| b.copy_constant(graph, layer.inputs[at])).collect();
                 b.push(Op::Concat { axis: 0 }, &parts)
             });
             joined.insert(key, b.push(Op::Linear, &[inputs[0], weights?, bias?])?);

@@ -8,7 +8,7 @@ use super::epilogue::{Epilogue, Term};
 use super::ir::{Conv, Head, Memory, Schedule, Step};
 use super::storage::{self, behind_views, is_product, reads_int8};
 use super::view::{Place, View};
-use super::{Target, fuse, patterns, roundings};
+use super::{Target, constants, copies, fuse, patterns, roundings};
 
 /// The most elements of a slice that a convolution reads where it lies, though it does not start on 16 bytes.
 const SMALL_SLICE: usize = 1 << 20;
@@ -70,6 +70,8 @@ pub(super) fn plan(graph: &Graph, target: &Target, large_values: &[ValueId]) -> 
     }
     patterns::join(&mut planner.schedule);
     roundings::absorb(&mut planner.schedule);
+    copies::merge(&mut planner.schedule);
+    constants::lay_out(&mut planner.schedule);
     planner.schedule.steps.sort_by_key(|step| step.wave);
     planner.schedule
 }
@@ -252,6 +254,10 @@ impl Planner<'_> {
         // The reshape needs a copy: straight into the result's own layout, if that can be had.
         let mut whole = self.home(node.output());
         if whole.reshaped(&x.shape).is_none() {
+            let is_layout_wanted = self.dense_axes.contains_key(&node.output());
+            if let Some((from, to)) = copies::in_one_shape(&x, &whole).filter(|_| is_layout_wanted) {
+                return Ready(whole, self.copy(&node.name, Ready(from, wave), to).1);
+            }
             whole = self.temporary(shape, x.element, false);
         }
         let to = whole.reshaped(&x.shape).expect("a dense tensor takes any shape");

@@ -135,9 +135,8 @@ impl View {
         self.with(shape.to_vec(), self.strides.clone())
     }
 
-    /// The same elements under `shape`, unless that needs a copy.
-    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
-        // Runs of axes that are one even progression in memory, innermost first: length and stride.
+    /// The length and stride of each run of axes that is one even progression in memory, the innermost first.
+    pub fn runs(&self) -> Vec<(usize, usize)> {
         let mut runs: Vec<(usize, usize)> = Vec::new();
         for (&len, &stride) in self.shape.iter().zip(&self.strides).rev().filter(|(len, _)| **len > 1) {
             match runs.last_mut() {
@@ -145,7 +144,12 @@ impl View {
                 _ => runs.push((len, stride)),
             }
         }
-        let (mut runs, mut left, mut strides) = (runs.into_iter(), (1, 0), vec![0; shape.len()]);
+        runs
+    }
+
+    /// The same elements under `shape`, unless that needs a copy.
+    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+        let (mut runs, mut left, mut strides) = (self.runs().into_iter(), (1, 0), vec![0; shape.len()]);
         for (axis, &len) in shape.iter().enumerate().rev().filter(|(_, len)| **len > 1) {
             if left.0 == 1 {
                 left = runs.next()?;

@@ -66,7 +66,8 @@ fn large_tensors_stay_in_fp32_on_a_nano() {
 fn the_other_layers_of_a_batch_stay_on_the_tensor_cores() {
     on(ORIN, || {
         let (methods, _) = mixing(Opener::new(Fp16, Own)).check(&overflowing(3));
-        let in_fp32 = |method: &&str| ["tiled", "direct", "depthwise"].iter().any(|name| method.starts_with(name));
+        let in_fp32 =
+            |method: &&str| ["tiled", "direct", "depthwise"].iter().any(|name| method.starts_with(name));
         assert_eq!(methods.lines().filter(in_fp32).count(), 2, "{methods}");
     });
 }

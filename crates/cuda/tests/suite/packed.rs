@@ -29,7 +29,8 @@ fn layer(filters: usize) -> Graph {
 
 fn files() -> Vec<PathBuf> {
     let all = cache().read_dir().unwrap().map(|entry| entry.unwrap().path());
-    all.filter(|path| path.extension().is_some_and(|ending| ending == "weights" || ending == "partial")).collect()
+    all.filter(|path| path.extension().is_some_and(|ending| ending == "weights" || ending == "partial"))
+        .collect()
 }
 
 #[test]
@@ -40,7 +41,8 @@ fn a_later_start_reads_no_weights_of_the_graph() {
         let later = Opener { build: false, ..Opener::new(Fp16, Own) };
         let actual = later.infer(&scaled_layer(2048, 5.0, 1.0), &inputs).unwrap();
         let first = layer(2048);
-        cases::compare(first.outputs(), &actual, &reference::run(&first, &inputs).unwrap(), cases::FP16).unwrap();
+        cases::compare(first.outputs(), &actual, &reference::run(&first, &inputs).unwrap(), cases::FP16)
+            .unwrap();
         // What is about to be checked is packed anew.
         Opener::new(Fp16, Own).check(&scaled_layer(2048, 5.0, 1.0));
         // A setting may change a small constant.

@@ -167,6 +167,38 @@ fn a_channel_shuffle_is_stored_by_the_layers_before_it() {
     check(&[(graph, "copy Conv Conv Conv")]);
 }
 
+/// As in MobileViT, whose attention is among the pixels that have one place in their patches of 2x2.
+#[test]
+fn cutting_a_picture_into_patches_and_joining_them_take_a_copy_each() {
+    let graph = network(&[2, 8, 6, 10], |b, x| {
+        let y = activated(b, x, 16);
+        let y = b.reshape(y, [2 * 16 * 3, 2, 5, 2]).unwrap();
+        let y = b.transpose(y, [0, 2, 1, 3]).unwrap();
+        let y = b.reshape(y, [2, 16, 15, 4]).unwrap();
+        let y = b.transpose(y, [0, 3, 2, 1]).unwrap();
+        let y = b.push(Op::Softmax { axis: 2 }, &[y]).unwrap();
+        let y = b.transpose(y, [0, 3, 2, 1]).unwrap();
+        let y = b.reshape(y, [2 * 16 * 3, 5, 2, 2]).unwrap();
+        let y = b.transpose(y, [0, 2, 1, 3]).unwrap();
+        let y = b.reshape(y, [2, 16, 6, 10]).unwrap();
+        conv(b, y, 8, Window::dense([3, 3]))
+    });
+    check(&[(graph, "copy Conv copy Softmax copy Conv")]);
+}
+
+#[test]
+fn a_constant_that_is_stored_like_the_result_is_right() {
+    let graph = network(&[2, 8, 5, 6], |b, x| {
+        let y = activated(b, x, 24);
+        let positions = b.tensor(noise(&[1, 24, 5, 6], 1.0));
+        let y = b.binary(Add, y, positions).unwrap();
+        let columns = b.tensor(noise(&[1, 24, 1, 6], 1.0));
+        let y = b.binary(Add, y, columns).unwrap();
+        pointwise(b, y, 8)
+    });
+    check(&[(graph, "copy Conv Conv")]);
+}
+
 #[test]
 fn the_projections_of_an_attention_are_one_layer() {
     let graph = network(&[1, 20, 24], |b, x| {

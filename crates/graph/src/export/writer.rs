@@ -130,7 +130,7 @@ impl<'a> Writer<'a> {
                 let test = vec![self.read(id, self.float), self.scalar(0.5)];
                 self.emit("Greater", test, vec![])
             }
-            Some(data) => self.constant(element, self.graph.shape(id), data),
+            Some(data) => self.constant(element, self.graph.shape(id), &data.peek()),
             None => self.convert(id, element),
         };
         self.tensors.insert((id, element.onnx()), name.clone());

@@ -144,9 +144,17 @@ impl Source {
     pub(super) fn place_of(&self, tensor: &proto::Tensor) -> Result<Option<(Arc<ModelFile>, proto::Span)>> {
         let (Some(span), 0) = (tensor.left_in_file, tensor.data_location) else { return Ok(None) };
         let size = super::stored::stored_size(tensor)? as u64;
-        ensure!(span.length == size, Input, "shape {:?} takes {size} bytes, but it holds {}", tensor.dims, span.length);
+        ensure!(
+            span.length == size,
+            Input,
+            "shape {:?} takes {size} bytes, but it holds {}",
+            tensor.dims,
+            span.length
+        );
         match &self.file {
-            Some(file) if span.offset.saturating_add(span.length) <= self.size => Ok(Some((file.clone(), span))),
+            Some(file) if span.offset.saturating_add(span.length) <= self.size => {
+                Ok(Some((file.clone(), span)))
+            }
             _ => bail!(Input, "its place in the file is damaged"),
         }
     }

@@ -41,7 +41,7 @@ impl NetworkHash {
             recall(&memo).unwrap_or_else(|| {
                 let hash = report::sha256(&network.stored());
                 // A cache that cannot be written only makes the next start slower.
-                drop(fs_err::write(&memo, format!("{hash} {}", report::sha256(hash.as_bytes()))));
+                drop(remember(&memo, &hash));
                 hash
             })
         })
@@ -59,6 +59,11 @@ impl NetworkHash {
         let key = report::sha256(format!("{contents:?} {settings} {program:?} {shape:?}").as_bytes());
         Some(cache.join(format!("{key:.32}.hash")))
     }
+}
+
+fn remember(memo: &Path, hash: &str) -> std::io::Result<()> {
+    memo.parent().map_or(Ok(()), fs_err::create_dir_all)?;
+    fs_err::write(memo, format!("{hash} {}", report::sha256(hash.as_bytes())))
 }
 
 /// The hash in the file `memo`, if its checksum follows it.

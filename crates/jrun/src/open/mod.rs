@@ -226,7 +226,14 @@ impl Opening<'_> {
             other => (self.say)(other),
         };
         let order = self.order(verdict.backend, verdict.precision);
-        let mut engines = Engines { order: &order, model: self.model, store: self.store, runtime, overflowing_samples: &[], say: &say };
+        let mut engines = Engines {
+            order: &order,
+            model: self.model,
+            store: self.store,
+            runtime,
+            overflowing_samples: &[],
+            say: &say,
+        };
         let checked = verdict.networks();
         let (stage, loaded) = watch::during("loading the model", || engines.load(&checked))?;
         let is_checked =

@@ -92,7 +92,11 @@ impl Reading {
                 Ok(Translated { network, notes: Vec::new(), questions: Vec::new() })
             }
             None => {
-                let options = graph::import::Options { shapes: self.shapes.clone(), defers_weights: self.defers_weights, ..spec.options() };
+                let options = graph::import::Options {
+                    shapes: self.shapes.clone(),
+                    defers_weights: self.defers_weights,
+                    ..spec.options()
+                };
                 Ok(tasks::translate(spec, &options)?)
             }
         };
@@ -181,8 +185,7 @@ impl ReadModel {
             // What there was to say of a release was said when it was pushed.
             notes.clear();
             if reading.flags.output.is_none() {
-                hashes =
-                    release.manifest.graph_hashes().into_iter().map(NetworkHash::known).collect();
+                hashes = release.manifest.graph_hashes().into_iter().map(NetworkHash::known).collect();
             }
         }
         Ok(Self { name: spec.name, networks, interface, notes, shown, hashes })

@@ -24,8 +24,7 @@ use super::order::TrialOrder;
 #[cfg(feature = "cli")]
 pub fn work(order: &str, model: &Path) -> bool {
     super::child::yield_to_others();
-    let order =
-        report::Context::context(serde_json::from_str(order), Kind::Usage, "the order is damaged");
+    let order = report::Context::context(serde_json::from_str(order), Kind::Usage, "the order is damaged");
     let mut open = None;
     let say = |event: Event| _ = event.send();
     Event::done(order.and_then(|order| attempt(&order, model, &Store::locate()?, &mut open, &say))).send()
@@ -49,14 +48,19 @@ pub fn attempt(
     let model = ReadModel::read(&origin, &order.reading)?;
     let mut attempt_with = |overflowing_samples: &[Vec<Tensor>]| {
         let runtime = &mut Runtime::default();
-        prepare_and_check(Engines { order, model: &model, store, runtime, overflowing_samples, say }, &origin, open)
+        prepare_and_check(
+            Engines { order, model: &model, store, runtime, overflowing_samples, say },
+            &origin,
+            open,
+        )
     };
     let can_mix = (order.backend, order.precision) == (Backend::Cudnn, Precision::Fp16) && order.is_checked();
     match attempt_with(&[]) {
         Err(error) if error.kind == Kind::NotFinite && can_mix => {
             let (samples, cases) = cases(order, &origin, &model)?;
             let stage = &model.interface.stages[order.stage].model;
-            let inputs = cases.iter().map(|case| case.input.tensors(&model.interface, stage, &samples, Vec::new()));
+            let inputs =
+                cases.iter().map(|case| case.input.tensors(&model.interface, stage, &samples, Vec::new()));
             attempt_with(&inputs.collect::<Result<Vec<_>>>()?)
         }
         result => result,

@@ -218,18 +218,19 @@ fn attempt(
 pub fn work(exercise: &str) -> bool {
     child::yield_to_others();
     let mut open = None;
-    let mut run =
-        || match serde_json::from_str(exercise).context(report::Kind::Usage, "the exercise is damaged")? {
-            Exercise::Sample(order) => {
-                let verdict =
-                    trial::attempt(&order, Path::new("sample"), &Store::locate()?, &mut open, &|event| {
-                        _ = event.send()
-                    })?;
-                Ok(verdict.checks.iter().map(ToString::to_string).collect())
-            }
-            Exercise::Operators(order, family) => operators::check(&order, &family, &mut open),
-            Exercise::Video(tool) => media::stream::self_test::round_trip(tool, Store::locate()?.root()),
-            Exercise::Ceilings(device) => Ok(Ceilings::measure(device, &Store::locate()?.cache())?.to_string()),
-        };
+    let mut run = || match serde_json::from_str(exercise)
+        .context(report::Kind::Usage, "the exercise is damaged")?
+    {
+        Exercise::Sample(order) => {
+            let verdict =
+                trial::attempt(&order, Path::new("sample"), &Store::locate()?, &mut open, &|event| {
+                    _ = event.send()
+                })?;
+            Ok(verdict.checks.iter().map(ToString::to_string).collect())
+        }
+        Exercise::Operators(order, family) => operators::check(&order, &family, &mut open),
+        Exercise::Video(tool) => media::stream::self_test::round_trip(tool, Store::locate()?.root()),
+        Exercise::Ceilings(device) => Ok(Ceilings::measure(device, &Store::locate()?.cache())?.to_string()),
+    };
     Event::done(run()).send()
 }

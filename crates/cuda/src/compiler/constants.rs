@@ -1,0 +1,48 @@
+//! Stores each constant that an epilogue reads in the order of that step's result, such as a transformer's
+//! table of positions. Neighbouring threads then read neighbouring elements.
+
+use graph::Constant;
+
+use super::ir::{Memory, Schedule};
+use super::view::{Place, View};
+
+/// The elements of `view` in row-major order.
+fn gathered(data: &[f32], view: &View) -> Vec<f32> {
+    let mut positions = vec![view.offset];
+    for (&length, &stride) in view.shape.iter().zip(&view.strides) {
+        positions =
+            positions.iter().flat_map(|start| (0..length).map(move |at| start + at * stride)).collect();
+    }
+    positions.into_iter().map(|position| data[position]).collect()
+}
+
+/// The constant behind `side` with its `axis` dense, and the same side tensor in that.
+fn turned(data: &Constant, side: &View, axis: usize) -> (Constant, View) {
+    let mut order: Vec<usize> = (0..side.shape.len()).filter(|&other| other != axis).collect();
+    order.push(axis);
+    let (data, in_order) = (data.clone(), side.transposed(&order));
+    let turned = Constant::deferred(side.elements(), move || gathered(&data.peek(), &in_order));
+    (turned, View { offset: 0, ..side.dense_along(axis) })
+}
+
+pub(super) fn lay_out(schedule: &mut Schedule) {
+    let mut readers = vec![0; schedule.memory.len()];
+    for view in schedule.steps.iter().flat_map(|step| step.views()) {
+        if let Place::Buffer(buffer) = view.place {
+            readers[buffer] += 1;
+        }
+    }
+    for step in &mut schedule.steps {
+        let Some(&axis) = step.out.axes_by_speed().first() else { continue };
+        for side in &mut step.epilogue.sides {
+            if let Place::Buffer(buffer) = side.place
+                && let Memory::Constant(data) = &mut schedule.memory[buffer]
+                && readers[buffer] == 1
+                && side.strides[axis] > 1
+                && side.elements() <= data.len()
+            {
+                (*data, *side) = turned(data, side, axis);
+            }
+        }
+    }
+}
