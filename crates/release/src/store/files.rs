@@ -1,12 +1,10 @@
 //! The file operations that keep a store whole across a power cut.
 
 use std::collections::HashMap;
-use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use report::Result;
-use sha2::Digest;
 
 use crate::manifest::Content;
 
@@ -71,21 +69,11 @@ impl Hashes {
     /// The SHA-256 of the file at `path`, if it can be read.
     pub(super) fn of(&mut self, path: &Path) -> Option<&str> {
         let file = path.metadata().ok()?;
-        self.0.entry((file.dev(), file.ino())).or_insert_with(|| sha256(path)).as_deref()
+        self.0.entry((file.dev(), file.ino())).or_insert_with(|| report::sha256_of_file(path).ok()).as_deref()
     }
 
     /// Whether the file at `path` is `content`.
     pub(super) fn holds(&mut self, path: &Path, content: &Content) -> bool {
         path.metadata().is_ok_and(|file| file.len() == content.size) && self.of(path) == Some(&content.sha256)
     }
-}
-
-fn sha256(path: &Path) -> Option<String> {
-    let mut file = std::fs::File::open(path).ok()?;
-    let mut hasher = sha2::Sha256::new();
-    let mut chunk = vec![0; 1 << 16];
-    while let len @ 1.. = file.read(&mut chunk).ok()? {
-        hasher.update(&chunk[..len]);
-    }
-    Some(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }
