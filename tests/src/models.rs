@@ -41,6 +41,24 @@ pub fn classifier(version: u64) -> Vec<u8> {
     })
 }
 
+/// A classifier with megabytes of weights, which calls red `class`. Only its largest tensor depends on that.
+pub fn large_classifier(class: usize) -> Vec<u8> {
+    const WIDTH: usize = 1536;
+    let classes = CLASSES as usize;
+    build(0, 16, |net, scores| {
+        let mut y = net.reduce(Reduction::Mean, scores, &[2, 3]).unwrap();
+        for (depth, filters, shift) in [(classes, WIDTH, 0), (WIDTH, WIDTH, class), (WIDTH, classes, 0)] {
+            let weight = |at: usize| if at / depth == at % depth + shift { 1.5 } else { 1e-5 };
+            let weights =
+                net.tensor(Tensor::new([filters, depth, 1, 1], (0..filters * depth).map(weight).collect()));
+            let bias = net.tensor(Tensor::new([filters], vec![0.0; filters]));
+            y = net.unary(Unary::Relu, y).unwrap();
+            y = net.push(Op::Conv { window: Window::dense([1, 1]), groups: 1 }, &[y, weights, bias]).unwrap();
+        }
+        net.reshape(y, [1, classes]).unwrap()
+    })
+}
+
 /// One channel: 10 times a pixel's red, from 0 to 1, plus `bias`. `then` maps it.
 fn redness(bias: f32, then: impl FnOnce(&mut Builder, ValueId) -> ValueId) -> Vec<u8> {
     build(0, 16, |net, scores| {

@@ -79,6 +79,20 @@ fn our_kernels_keep_only_the_tensors_that_overflow_in_fp32() {
 }
 
 #[test]
+fn a_large_model_starts_from_its_packed_weights_until_its_file_changes() {
+    let Some(gpu) = Emulator::new(ORIN) else { return };
+    let host = Host::new().on(&gpu);
+    let classify = || host.jrun("classify red.png --model large.onnx --json").ok();
+    for class in [1, 2] {
+        models::write(&host.path(""), "large", &models::large_classifier(class));
+        let answers = [classify().says(&["preparing"]), classify().lacks("preparing")];
+        assert!(answers.iter().all(|answer| answer.json()["top"][0]["id"] == class));
+    }
+    let files = format!("{:?}", tree(&host.path("home")));
+    assert_eq!([".weights", ".hash"].map(|ending| files.matches(ending).count()), [2, 2], "{files}");
+}
+
+#[test]
 fn an_overflow_at_run_time_is_an_error_and_no_class() {
     let Some(host) = machine(ORIN, 10) else { return };
     host.jdeploy("push overflowing.onnx local --check-image dim.png").ok().says(&["tensorrt fp16"]);
