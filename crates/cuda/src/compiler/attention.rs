@@ -6,11 +6,10 @@ use graph::Op;
 use serde::{Deserialize, Serialize};
 
 use super::Target;
-use super::emit::{Action, Writer};
 use super::ir::{Head, Step};
-use super::method::Method;
 use super::products::{matrices, tile, tile_bytes, transposed};
 use super::ranking::{self, BlockTime};
+use super::writer::{Action, Writer};
 
 /// The longest query or value whose sums a warp can keep in its registers.
 pub(super) const MAX_HEAD_SIZE: usize = 128;
@@ -62,7 +61,7 @@ impl Sizes {
 }
 
 /// The ways that may beat [`Blocking::plain`], the likeliest first.
-pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Blocking> {
     let [step @ Step { head: Head::Other(Op::Attention { .. }), .. }] = chain else { return Vec::new() };
     let sizes = Sizes::of(step);
     let mut costs = Vec::new();
@@ -84,7 +83,7 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
             }
         }
     }
-    ranking::varied(costs, |way| (way.fragments, way.warps)).into_iter().map(Method::Attention).collect()
+    ranking::varied(costs, |way| (way.fragments, way.warps))
 }
 
 impl Blocking {

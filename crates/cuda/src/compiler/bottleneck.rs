@@ -5,12 +5,11 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Target;
-use super::emit::{Action, Writer, has_pointers_for};
 use super::ir::Step;
-use super::method::Method;
 use super::patch::{self, Patch};
 use super::pointwise::{self, Share, WarpTile};
 use super::ranking;
+use super::writer::{Action, Writer, has_pointers_for};
 
 /// One way to divide the work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,9 +86,9 @@ impl Bottleneck {
     }
 }
 
-pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Bottleneck> {
     let Some(layers) = Layers::new(chain, target) else { return Vec::new() };
     let patches = Patch::ranked(&layers.dense, target);
     let costs = patches.into_iter().filter_map(|patch| layers.fitted(patch, target)).collect();
-    ranking::varied(costs, |way| way.patch.kind()).into_iter().map(Method::Bottleneck).collect()
+    ranking::varied(costs, |way| way.patch.kind())
 }

@@ -7,11 +7,11 @@ use nvidia::cudnn::{Convolution, Handle};
 use nvidia::driver::{Address, Arguments, Buffer, Function, Gpu};
 use report::{Result, error};
 
-use super::emit::{Action, Operand, Work};
 use super::ir::Step;
 use super::packed::PackedWeights;
 use super::view::Place;
 use super::weights;
+use super::writer::{Action, Operand, Work};
 use crate::kernel::{Compiler, Kernel};
 
 /// The kernels among `actions`.

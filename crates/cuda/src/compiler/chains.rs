@@ -9,34 +9,14 @@ use engine::Work;
 use graph::Element;
 
 use super::Target;
-use super::emit::Action;
 use super::ir::{Memory, Schedule, Step};
 use super::method::{self, Method};
 use super::view::{Place, View};
+use super::writer::Action;
 use super::{attention, bottleneck, expansion, gate, padding, prologue, rows, separable};
 
-/// A kind of kernel that takes the place of a chain.
-struct Family {
-    /// The steps of such a chain.
-    length: usize,
-    /// Its methods for a chain, the likeliest first. There are none if the chain is not of its kind.
-    candidates: fn(&[&Step], &Target) -> Vec<Method>,
-    /// How many of those are worth timing.
-    likely: usize,
-}
-
-const FAMILIES: [Family; 10] = [
-    Family { length: 1, candidates: attention::candidates, likely: 4 },
-    Family { length: 2, candidates: expansion::candidates, likely: 2 },
-    Family { length: 2, candidates: prologue::candidates, likely: 2 },
-    Family { length: 2, candidates: padding::candidates, likely: 2 },
-    Family { length: 2, candidates: bottleneck::candidates, likely: 2 },
-    Family { length: 2, candidates: rows::candidates, likely: 2 },
-    Family { length: 3, candidates: rows::candidates, likely: 2 },
-    Family { length: 2, candidates: separable::candidates, likely: 2 },
-    Family { length: 3, candidates: separable::candidates, likely: 2 },
-    Family { length: 3, candidates: gate::candidates, likely: 2 },
-];
+/// The most steps that any family computes at once.
+const LONGEST_CHAIN: usize = 3;
 
 /// The most methods of a family that are timed when the unlikely ones are wanted too.
 const MOST_CANDIDATES: usize = 12;
@@ -51,10 +31,18 @@ pub(super) fn candidates(chain: &[&Step], target: &Target, all: bool) -> Vec<Met
     if chain.iter().any(|step| target.for_step(step).half != target.half) {
         return methods;
     }
-    for family in FAMILIES.iter().filter(|family| family.length == chain.len()) {
-        let count = if all { MOST_CANDIDATES } else { family.likely };
-        methods.extend((family.candidates)(chain, target).into_iter().take(count));
-    }
+    // Each family gives its variants with the likeliest first, and none for a chain that is not of its kind.
+    let most = |likely: usize| if all { MOST_CANDIDATES } else { likely };
+    let mut offer =
+        |likely, offered: &mut dyn Iterator<Item = Method>| methods.extend(offered.take(most(likely)));
+    offer(4, &mut attention::candidates(chain, target).into_iter().map(Method::Attention));
+    offer(2, &mut expansion::candidates(chain, target).into_iter().map(Method::Expansion));
+    offer(2, &mut prologue::candidates(chain, target).into_iter().map(Method::Prologue));
+    offer(2, &mut padding::candidates(chain, target).into_iter().map(Method::Padding));
+    offer(2, &mut bottleneck::candidates(chain, target).into_iter().map(Method::Bottleneck));
+    offer(2, &mut rows::candidates(chain, target).into_iter().map(Method::Rows));
+    offer(2, &mut separable::candidates(chain, target).into_iter().map(Method::Separable));
+    offer(2, &mut gate::candidates(chain, target).into_iter().map(|is_whole| Method::Gate { is_whole }));
     methods
 }
 
@@ -86,10 +74,9 @@ fn ending_at(producers: &[Option<usize>], last: usize, length: usize) -> Option<
 /// The positions of the steps of every chain that is short enough for some family, single steps included.
 pub(super) fn all(schedule: &Schedule) -> Vec<Vec<usize>> {
     let producers = private_producers(schedule);
-    let longest = FAMILIES.iter().map(|family| family.length).max().unwrap_or(1);
     let mut chains = Vec::new();
     for last in 0..schedule.steps.len() {
-        chains.extend((1..=longest).filter_map(|length| ending_at(&producers, last, length)));
+        chains.extend((1..=LONGEST_CHAIN).filter_map(|length| ending_at(&producers, last, length)));
     }
     chains
 }

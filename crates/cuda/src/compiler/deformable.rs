@@ -4,9 +4,9 @@
 
 use graph::{Binary, Op, Reduction};
 
-use super::emit::{Writer, has_pointers_for};
 use super::epilogue::Term;
 use super::ir::{Head, Schedule, Step};
+use super::writer::{Writer, has_pointers_for};
 
 /// The axis of the points that are summed.
 const POINTS: usize = 3;

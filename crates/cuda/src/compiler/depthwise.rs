@@ -6,11 +6,11 @@ use graph::{Element, Window};
 use serde::{Deserialize, Serialize};
 
 use super::Target;
-use super::emit::{Action, Writer};
 use super::ir::{Conv, Step};
 use super::ranking;
 use super::view::{Place, View, power_in};
 use super::weights::Packing;
+use super::writer::{Action, Writer};
 
 const THREADS: usize = 128;
 

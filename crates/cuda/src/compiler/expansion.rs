@@ -10,11 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Target;
 use super::depthwise::{self, Tile};
-use super::emit::{Action, Writer, has_pointers_for};
 use super::ir::Step;
-use super::method::Method;
 use super::patch::{self, Patch};
 use super::ranking;
+use super::writer::{Action, Writer, has_pointers_for};
 
 /// The ways in which a block's warps may split the dense layer's pixels and filters.
 const WARPS: [[usize; 2]; 7] = [[4, 1], [2, 2], [1, 4], [8, 1], [4, 2], [2, 4], [1, 8]];
@@ -171,7 +170,7 @@ impl Expansion {
     }
 }
 
-pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Expansion> {
     let Some(layers) = Layers::new(chain, target) else { return Vec::new() };
     let mut costs = Vec::new();
     for tile in Tile::ranked(&layers.depthwise, target).into_iter().take(TILES_TRIED) {
@@ -183,5 +182,5 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
         }
     }
     let kind = |way: &Expansion| (way.patch.threads(), way.patch.filters() / 64, way.tile.channels);
-    ranking::varied(costs, kind).into_iter().map(Method::Expansion).collect()
+    ranking::varied(costs, kind)
 }

@@ -6,10 +6,9 @@
 use graph::{Op, Reduction, Window};
 
 use super::Target;
-use super::emit::{Action, Operand, Writer, has_pointers_for};
 use super::ir::{Head, Step};
-use super::method::Method;
 use super::weights::Packing;
+use super::writer::{Action, Operand, Writer, has_pointers_for};
 
 const THREADS: usize = 256;
 const WHOLE_THREADS: usize = 512;
@@ -24,7 +23,8 @@ const MOST_CHANNELS: usize = 4096;
 /// The most pieces of 8 weights that a thread of the second kernel takes.
 const MOST_PIECES: usize = 8;
 
-pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
+/// The values of `is_whole` that are worth timing.
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<bool> {
     let &[pool, hidden, gate] = chain else { return Vec::new() };
     let x = &pool.inputs[0];
     let is_mean =
@@ -48,12 +48,9 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
     if !suits {
         return Vec::new();
     }
-    let mut methods = vec![Method::Gate { is_whole: false }];
     let read = x.elements() / x.shape[0] + hidden.out.shape[1] * (x.shape[1] + gate.out.shape[1]);
-    if 2 * x.shape[0] >= target.multiprocessors || read <= MOST_READ_ALONE {
-        methods.push(Method::Gate { is_whole: true });
-    }
-    methods
+    let suits_one_kernel = 2 * x.shape[0] >= target.multiprocessors || read <= MOST_READ_ALONE;
+    if suits_one_kernel { vec![false, true] } else { vec![false] }
 }
 
 /// Starts a kernel in which so many `lanes` share a sum.

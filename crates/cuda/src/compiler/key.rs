@@ -6,9 +6,9 @@ use graph::{Element, Graph};
 
 use super::Target;
 use super::chains::{self, Job};
-use super::emit::{Action, Operand, Work};
 use super::ir::{Head, Schedule, Step};
 use super::method::{self, Method};
+use super::writer::{Action, Operand, Work};
 use crate::kernel::PRELUDE;
 
 /// The jobs that tuning could choose among; with `all`, the unlikely ones too.

@@ -5,11 +5,11 @@
 
 use graph::{Binary, Op, Unary};
 
-use super::emit::{Action, Writer};
 use super::epilogue::{Epilogue, Term};
 use super::ir::{Head, Schedule, Step};
 use super::products::transposed;
 use super::view::View;
+use super::writer::{Action, Writer};
 
 const THREADS: usize = 256;
 

@@ -3,8 +3,8 @@
 use graph::Reduction;
 
 use super::Target;
-use super::emit::{Action, Operand, Writer};
 use super::view::power_in;
+use super::writer::{Action, Operand, Writer};
 
 /// From this length on, a line has a whole block for its `TopK`.
 const LONG_LINE: usize = 1024;

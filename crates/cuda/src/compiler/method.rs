@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use super::attention::Blocking;
 use super::bottleneck::Bottleneck;
 use super::depthwise::{self, Tile};
-use super::emit::{self, Action, Operand, Work, Writer};
 use super::expansion::Expansion;
 use super::ir::{Conv, Head, Step};
 use super::patch::{Layer, Patch};
@@ -18,7 +17,8 @@ use super::separable::Separable;
 use super::tiling::{Gemm, Tiling};
 use super::view::{Place, View, power_in};
 use super::weights::Packing;
-use super::{Target, gate, padding, prologue};
+use super::writer::{Action, Operand, Work, Writer};
+use super::{Target, emit, gate, padding, prologue};
 
 /// One way to compute a convolution, or a chain of steps.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -33,6 +33,7 @@ mod padding;
 mod patch;
 mod patterns;
 mod pointwise;
+mod produce;
 mod products;
 mod program;
 mod projections;
@@ -52,6 +53,7 @@ mod tune;
 mod upsampling;
 mod view;
 mod weights;
+mod writer;
 
 use engine::{Precision, Work};
 use graph::{Element, Graph, ValueId};

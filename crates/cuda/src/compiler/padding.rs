@@ -3,11 +3,11 @@
 use graph::Op;
 
 use super::Target;
-use super::emit::{self, Action, Writer, has_pointers_for};
 use super::ir::{Head, Step};
-use super::method::Method;
 use super::patch::{Layer, Patch};
+use super::produce::producer;
 use super::view::power_in;
+use super::writer::{Action, Writer, has_pointers_for};
 
 /// The channels of a padded picture.
 const CHANNELS: usize = 4;
@@ -42,17 +42,17 @@ fn run(pad: &Step) -> usize {
     if x.strides[3] == 1 { power_in(x.shape[3] | before[3], 4) } else { 1 }
 }
 
-pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Patch> {
     let Some(layer) = layer(chain, target) else { return Vec::new() };
     let fits =
         |patch: &Patch| layer.reach(patch.size).iter().product::<usize>() <= MOST_PIXELS * patch.threads();
-    Patch::ranked(&layer, target).into_iter().filter(fits).map(Method::Padding).collect()
+    Patch::ranked(&layer, target).into_iter().filter(fits).collect()
 }
 
 pub(super) fn action(chain: &[&Step], patch: Patch, target: &Target) -> Action {
     let layer = layer(chain, target).expect("it was offered for this chain");
     let mut writer = Writer::for_chain("source", chain[0]);
-    emit::producer(&mut writer, 1);
+    producer(&mut writer, 1);
     writer.next_step("dense", layer.step());
     patch.describe(&mut writer, &layer, patch.resident(&layer, target));
     writer.end_chain();

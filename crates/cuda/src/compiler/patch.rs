@@ -6,12 +6,12 @@ use graph::Window;
 use serde::{Deserialize, Serialize};
 
 use super::Target;
-use super::emit::{Action, Writer};
 use super::ir::{Conv, Step};
 use super::ranking::{self, BlockTime};
 use super::tiling::Gemm;
 use super::view::{View, power_in};
 use super::weights::{Fragments, Packing};
+use super::writer::{Action, Writer};
 
 /// The most steps of 16 terms that one tile may unroll into, and the most copies that a thread makes for it.
 const MOST_STEPS: usize = 49;

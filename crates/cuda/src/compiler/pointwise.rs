@@ -6,12 +6,12 @@ use graph::{Element, Window};
 use serde::{Deserialize, Serialize};
 
 use super::Target;
-use super::emit::Writer;
 use super::ir::Step;
 use super::ranking::BlockTime;
 use super::tiling::Gemm;
 use super::view::{View, power_in};
 use super::weights::{Fragments, Packing};
+use super::writer::Writer;
 
 /// The most steps of 16 channels whose weights a warp holds.
 const LONGEST_RING: usize = 12;

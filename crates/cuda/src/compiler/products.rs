@@ -1,9 +1,9 @@
 //! The kernels that multiply two computed matrices, and the tiles that an attention shares with them.
 
 use super::Target;
-use super::emit::{Action, Writer};
 use super::ir::Step;
 use super::view::View;
+use super::writer::{Action, Writer};
 
 /// The most rows or columns of a tile.
 const TILE: usize = 64;

@@ -1,6 +1,7 @@
 //! Joins the fully connected layers that project one tensor into an attention's queries, keys and values.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use graph::{Graph, Node, Op, ValueId, rewrite};
 use report::Result;
@@ -40,18 +41,21 @@ pub(super) fn join(graph: &Graph) -> Result<Graph> {
         let Some(layers) = siblings.get(&node.output()) else { return Ok(None) };
         let key = layers[0].output();
         let filters = |layer: &&Node| graph.shape(layer.inputs[1])[0];
-        if !joined.contains_key(&key) {
-            let [weights, bias] = [1, 2].map(|at| {
-                let parts: Vec<ValueId> =
-                    layers.iter().map(|layer| b.copy_constant(graph, layer.inputs[at])).collect();
-                b.push(Op::Concat { axis: 0 }, &parts)
-            });
-            joined.insert(key, b.push(Op::Linear, &[inputs[0], weights?, bias?])?);
-        }
+        let whole = match joined.entry(key) {
+            Entry::Occupied(whole) => *whole.get(),
+            Entry::Vacant(slot) => {
+                let [weights, bias] = [1, 2].map(|at| {
+                    let parts: Vec<ValueId> =
+                        layers.iter().map(|layer| b.copy_constant(graph, layer.inputs[at])).collect();
+                    b.push(Op::Concat { axis: 0 }, &parts)
+                });
+                *slot.insert(b.push(Op::Linear, &[inputs[0], weights?, bias?])?)
+            }
+        };
         let shape = graph.shape(node.output()).to_vec();
         let mut starts = vec![0; shape.len()];
         starts[shape.len() - 1] =
             layers.iter().take_while(|layer| layer.output() != node.output()).map(filters).sum();
-        b.push(Op::Slice { starts, steps: vec![1; shape.len()], shape }, &[joined[&key]]).map(Some)
+        b.push(Op::Slice { starts, steps: vec![1; shape.len()], shape }, &[whole]).map(Some)
     })
 }

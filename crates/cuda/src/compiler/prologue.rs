@@ -3,10 +3,9 @@
 //! That serves a normalisation in front of a layer, and the gate of a squeeze-and-excitation.
 
 use super::Target;
-use super::emit::{Action, Writer, has_pointers_for};
 use super::ir::{Head, Step};
-use super::method::Method;
 use super::patch::{Layer, Patch};
+use super::writer::{Action, Writer, has_pointers_for};
 
 /// The convolution, reading the element-wise step's input in place of its own.
 fn layer(chain: &[&Step], target: &Target) -> Option<Layer> {
@@ -32,9 +31,8 @@ fn layer(chain: &[&Step], target: &Target) -> Option<Layer> {
     layer.map(Layer::with_prologue)
 }
 
-pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
-    let patches = layer(chain, target).map(|layer| Patch::ranked(&layer, target));
-    patches.into_iter().flatten().map(Method::Prologue).collect()
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Patch> {
+    layer(chain, target).map_or_else(Vec::new, |layer| Patch::ranked(&layer, target))
 }
 
 pub(super) fn action(chain: &[&Step], patch: Patch, target: &Target) -> Action {

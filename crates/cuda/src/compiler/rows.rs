@@ -9,12 +9,12 @@ use graph::{Element, Op};
 use serde::{Deserialize, Serialize};
 
 use super::Target;
-use super::emit::{self, Action, Writer, has_pointers_for};
 use super::ir::{Head, Step};
-use super::method::Method;
 use super::pointwise::{self, Layer, OCCUPANCIES, Share, WarpTile};
+use super::produce::producer;
 use super::ranking::{self, BlockTime};
 use super::view::{View, power_in};
+use super::writer::{Action, Writer, has_pointers_for};
 
 /// The most pixels of a block.
 const MOST_PIXELS: usize = 512;
@@ -71,7 +71,7 @@ impl<'a> Source<'a> {
             Head::Copy
             | Head::Lookup(..)
             | Head::Other(Op::Pad { .. } | Op::Resize { .. } | Op::Pool { .. }) => {
-                step.inputs[0].strides[axis] == 1 && emit::producer(&mut Writer::new(step), axis).1
+                step.inputs[0].strides[axis] == 1 && producer(&mut Writer::new(step), axis).1
             }
             _ => false,
         };
@@ -103,7 +103,7 @@ impl<'a> Source<'a> {
             writer.text.ints(&[("LANES", lanes), ("CENTRE", centre.into())]).float("EPSILON", epsilon);
             return include_str!("../../kernels/fill_norm.cu");
         }
-        let (produce, _) = emit::producer(writer, self.axis);
+        let (produce, _) = producer(writer, self.axis);
         writer.text.ints(&[("V", power_in(channels, 8))]).line(produce);
         include_str!("../../kernels/fill_map.cu")
     }
@@ -126,7 +126,7 @@ impl<'a> Layers<'a> {
         let convolutions = &chain[usize::from(has_source)..];
         let are_convolutions = convolutions.iter().all(|step| step.conv().is_some());
         let stay_inside = chain[..chain.len() - 1].iter().all(|step| step.can_stay_in_shared_memory());
-        if !(are_convolutions && stay_inside && has_pointers_for(chain)) {
+        if !(chain.len() > 1 && are_convolutions && stay_inside && has_pointers_for(chain)) {
             return None;
         }
         let mut first = flattened(&convolutions.first()?.without_strides());
@@ -255,7 +255,7 @@ impl Rows {
     }
 }
 
-pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Rows> {
     let Some(layers) = Layers::new(chain, target) else { return Vec::new() };
     let mut costs = Vec::new();
     let most_shares = if layers.hidden.is_some() { 1 } else { layers.last.filters.div_ceil(32) };
@@ -271,5 +271,5 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
             }
         }
     }
-    ranking::varied(costs, |rows| rows.occupancy).into_iter().map(Method::Rows).collect()
+    ranking::varied(costs, |rows| rows.occupancy)
 }

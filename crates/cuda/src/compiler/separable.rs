@@ -8,11 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Target;
 use super::depthwise::{self, Tile};
-use super::emit::{Action, Writer, has_pointers_for};
 use super::ir::Step;
-use super::method::Method;
 use super::pointwise::{self, OCCUPANCIES, Share, WarpTile};
 use super::ranking::{self, BlockTime};
+use super::writer::{Action, Writer, has_pointers_for};
 
 /// The most results of a block.
 const MOST_PIXELS: usize = 512;
@@ -213,7 +212,7 @@ impl Separable {
     }
 }
 
-pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
+pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Separable> {
     let Some(layers) = Layers::new(chain, target) else { return Vec::new() };
     let tiles = Tile::fitting(&layers.depthwise);
     let widths = layers.block_lengths(1);
@@ -225,5 +224,5 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Method> {
             );
         }
     }
-    ranking::varied(costs, |way| way.occupancy).into_iter().map(Method::Separable).collect()
+    ranking::varied(costs, |way| way.occupancy)
 }

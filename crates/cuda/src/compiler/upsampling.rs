@@ -3,9 +3,10 @@
 use graph::{Op, Resize};
 
 use super::Target;
-use super::emit::{self, Action, Writer};
 use super::ir::{Head, Step};
+use super::produce::producer;
 use super::view::power_in;
+use super::writer::{Action, Writer};
 
 const THREADS: usize = 128;
 
@@ -25,7 +26,7 @@ pub(super) fn action(step: &Step, target: &Target) -> Option<Action> {
         return None;
     }
     let mut writer = Writer::new(step);
-    emit::producer(&mut writer, 1);
+    producer(&mut writer, 1);
     let items = writer.locator("locate", &runs, &out.axes_by_speed(), (axis, width));
     writer.text.ints(&[("ITEMS", items), ("AXIS", axis), ("V", width), ("RUN", RUN)]);
     Some(writer.finish(

@@ -60,7 +60,8 @@ fn a_heat_maps_peak_leans_to_its_higher_neighbour() {
     maps[32 + 2 * 8 + 5] = 0.6;
     maps[32 + 8 + 5] = 0.1;
     let found = points(&[Tensor::new([1, 2, 4, 8], maps)], "output_layout = 'nchw'").unwrap();
-    assert_eq!(found, [[45.0, 20.0, 0.8], [100.0, 35.0, 0.6]]);
+    // Cell 2.25 is pixel 4.5 of the input, whose centre lies at 5.
+    assert_eq!(found, [[50.0, 25.0, 0.8], [105.0, 40.0, 0.6]]);
 }
 
 #[test]
@@ -68,5 +69,5 @@ fn simcc_takes_the_best_bin_of_each_axis_and_the_lower_score() {
     let bins = |count: usize, best: usize, score: f32| {
         Tensor::new([1, 1, count], (0..count).map(|bin| if bin == best { score } else { 0.0 }).collect())
     };
-    assert_eq!(points(&[bins(32, 9, 0.9), bins(16, 12, 0.7)], "").unwrap(), [[45.0, 60.0, 0.7]]);
+    assert_eq!(points(&[bins(32, 9, 0.9), bins(16, 12, 0.7)], "").unwrap(), [[50.0, 65.0, 0.7]]);
 }

@@ -1,0 +1,208 @@
+//! What every kernel is written with: its constants, its tensors and its epilogue, then the `.cu` files that use them.
+
+use graph::Window;
+use nvidia::cudnn::Problem;
+use nvidia::driver::Arguments;
+
+use super::Target;
+use super::epilogue::Rounded;
+use super::ir::Step;
+use super::view::{Place, View, power_in};
+use super::weights::Packing;
+use crate::kernel::{Kernel, Text};
+
+const MAP_THREADS: usize = 128;
+
+/// What one of a call's pointers points to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Operand {
+    /// So many bytes into some memory.
+    At(Place, usize),
+    /// The weights or bias of the step with that position in the chain, in some order.
+    Packed(usize, Packing),
+    /// Memory of the call's own, which starts out as these bytes.
+    Own(Vec<u8>),
+    /// So many bytes of scratch memory.
+    Scratch(usize),
+}
+
+impl From<&View> for Operand {
+    fn from(view: &View) -> Self {
+        Self::At(view.place, view.offset * view.element_size())
+    }
+}
+
+/// What runs.
+pub(super) enum Work {
+    Kernel(Kernel),
+    /// Its operands are input, weights, bias, residual and output.
+    Cudnn(Problem),
+}
+
+/// One call on the GPU.
+pub(super) struct Action {
+    pub work: Work,
+    pub operands: Vec<Operand>,
+}
+
+/// Whether one kernel has a pointer for each tensor of `chain`, and for each step's weights.
+pub(super) fn has_pointers_for(chain: &[&Step]) -> bool {
+    chain.iter().map(|step| step.views().count() + 1).sum::<usize>() <= Arguments::default().len()
+}
+
+/// A kernel being written for a step, or for each step of a chain in turn.
+pub(super) struct Writer<'a> {
+    pub text: Text,
+    pub step: &'a Step,
+    /// The position of `step` in its chain.
+    position: usize,
+    operands: Vec<Operand>,
+}
+
+impl<'a> Writer<'a> {
+    /// Starts with the step's tensors: `X`, `Y`, `Side0`.., `Copy0`.. and `Out`, and its epilogue.
+    pub fn new(step: &'a Step) -> Self {
+        let mut writer = Self { text: Text::default(), step, position: 0, operands: Vec::new() };
+        writer.declare_step();
+        writer
+    }
+
+    /// Starts with the first step of a chain. What is written for each step stands in a namespace of its own.
+    pub fn for_chain(namespace: &str, step: &'a Step) -> Self {
+        let mut writer = Self { text: Text::default(), step, position: 0, operands: Vec::new() };
+        writer.text.line(include_str!("../../kernels/shared_pixels.cu"));
+        writer.text.line(format!("namespace {namespace} {{"));
+        writer.declare_step();
+        writer
+    }
+
+    pub fn next_step(&mut self, namespace: &str, step: &'a Step) {
+        self.step = step;
+        self.position += 1;
+        self.text.line(format!("}}\nnamespace {namespace} {{"));
+        self.declare_step();
+    }
+
+    /// Closes the last step's namespace.
+    pub fn end_chain(&mut self) {
+        self.text.line("}");
+    }
+
+    fn declare_step(&mut self) {
+        let step = self.step;
+        for (name, view) in ["X", "Y"].iter().zip(&step.inputs).chain([(&"Out", &step.out)]) {
+            self.tensor(name, view, view.into());
+        }
+        for (index, view) in step.epilogue.sides.iter().enumerate() {
+            self.tensor(&format!("Side{index}"), view, view.into());
+        }
+        for (index, Rounded { view, .. }) in step.epilogue.copies.iter().enumerate() {
+            self.tensor(&format!("Copy{index}"), view, view.into());
+        }
+        self.text.line(step.epilogue.code());
+    }
+
+    /// The step's weights in the order of `packing`.
+    pub fn packed(&self, packing: Packing) -> Operand {
+        Operand::Packed(self.position, packing)
+    }
+
+    pub fn tensor(&mut self, name: &str, view: &View, operand: Operand) {
+        let strides: String =
+            (0..graph::MAX_RANK).map(|axis| format!(", {}", view.strides.get(axis).unwrap_or(&0))).collect();
+        self.text.line(format!(
+            "typedef Tensor<{}, {}, {}{strides}> {name};",
+            self.operands.len(),
+            view.element_size(),
+            view.alignment()
+        ));
+        self.operands.push(operand);
+    }
+
+    /// Declares `Sum` and the `Bias` that sums start from. INT8 sums have none.
+    pub fn bias(&mut self, bias: Option<&View>) {
+        if let Some(bias) = bias {
+            self.tensor("Bias", bias, bias.into());
+            self.text.line("typedef float Sum;");
+        } else {
+            self.text.line("typedef Zeros Bias;\ntypedef int Sum;");
+        }
+    }
+
+    /// Adds a plain pointer; the constant `name` is its slot.
+    pub fn pointer(&mut self, name: &str, operand: Operand) {
+        self.text.ints(&[(name, self.operands.len())]);
+        self.operands.push(operand);
+    }
+
+    /// The sizes of input and result, and the window between them.
+    pub fn window(&mut self, window: &Window) {
+        let (x, y) = (&self.step.inputs[0].shape, &self.step.out.shape);
+        self.text.ints(&[("BATCH", x[0]), ("IH", x[2]), ("IW", x[3]), ("OH", y[2]), ("OW", y[3])]);
+        let pairs = [
+            ("KH", "KW", window.kernel),
+            ("SH", "SW", window.strides),
+            ("DH", "DW", window.dilations),
+            ("TOP", "LEFT", window.before),
+        ];
+        for (down, across, [height, width]) in pairs {
+            self.text.ints(&[(down, height), (across, width)]);
+        }
+        let taps = window.kernel[0] * window.kernel[1];
+        self.text.ints(&[("UNROLLED_TAPS", if taps <= 25 { taps } else { window.kernel[1].min(8) })]);
+    }
+
+    /// Writes `name(index)`, which counts through `shape` along `axes`, fastest first, taking
+    /// `vector` elements at a time along one axis. Gives the number of positions.
+    pub fn locator(&mut self, name: &str, shape: &[usize], axes: &[usize], vector: (usize, usize)) -> usize {
+        let (mut body, mut count) = (String::new(), 1);
+        for &axis in axes.iter().filter(|&&axis| shape[axis] > 1) {
+            let width = if axis == vector.0 { vector.1 } else { 1 };
+            body += &format!(" at.i[{axis}] = index / {count} % {} * {width};", shape[axis] / width);
+            count *= shape[axis] / width;
+        }
+        self.text.line(format!("inline At {name}(unsigned index) {{ At at = {{}};{body} return at; }}"));
+        count
+    }
+
+    pub fn finish(mut self, code: &str, blocks: [usize; 3], threads: usize, shared: usize) -> Action {
+        Action {
+            work: Work::Kernel(self.text.line(code).kernel(blocks, threads, shared)),
+            operands: self.operands,
+        }
+    }
+
+    /// Ends with `produce` under `map.cu`, with up to `max_width` results a thread along `axis`.
+    pub fn map(
+        self,
+        produce: &str,
+        axis: usize,
+        max_width: usize,
+        vectorised: bool,
+        target: &Target,
+    ) -> Action {
+        let out = &self.step.out;
+        let mut width = power_in(out.shape.get(axis).copied().unwrap_or(1), max_width);
+        // A small tensor gains more from many threads than from wide ones.
+        while width > 2 && out.elements() / width < 2 * MAP_THREADS * target.multiprocessors {
+            width /= 2;
+        }
+        self.map_by(produce, axis, width, vectorised)
+    }
+
+    /// The same with exactly `width` results a thread.
+    pub fn map_by(mut self, produce: &str, axis: usize, width: usize, vectorised: bool) -> Action {
+        let out = &self.step.out;
+        let items = self.locator("locate", &out.shape, &out.axes_by_speed(), (axis, width));
+        self.text
+            .ints(&[("ITEMS", items), ("AXIS", axis), ("V", width), ("VECTORISED", vectorised.into())])
+            .line(produce);
+        self.finish(include_str!("../../kernels/map.cu"), [items.div_ceil(MAP_THREADS), 1, 1], MAP_THREADS, 0)
+    }
+
+    /// Ends with `code`, in which `lanes` threads share each of `items` results.
+    pub fn shared(mut self, code: &str, items: usize, lanes: usize, threads: usize) -> Action {
+        self.text.ints(&[("ITEMS", items), ("LANES", lanes)]).line(include_str!("../../kernels/lanes.cu"));
+        self.finish(code, [items.div_ceil(threads / lanes), 1, 1], threads, 0)
+    }
+}
