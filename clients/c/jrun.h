@@ -111,6 +111,10 @@ struct jrun_answer {
   const char *stage; /* the name of the stage that gave this answer; or NULL */
   int64_t votes;     /* for the class or text of a tracked object, the frames that gave this answer */
   int settled;       /* whether those votes are a clear lead */
+  jrun_array frame;  /* from jrun_next: the frame, height x width x 3 of "u1" */
+  int64_t number;    /* its place in the source, from 0 */
+  int64_t dropped;   /* how many frames were dropped before it */
+  double time;       /* Unix seconds for a camera, and seconds from the start for a file */
 };
 
 typedef struct jrun_session jrun_session;
@@ -123,6 +127,11 @@ static inline jrun_answer *jrun_predict(jrun_session *session, const jrun_frame 
 /* A stereo model's answer for two frames of one size, stride and format. */
 static inline jrun_answer *jrun_predict_pair(jrun_session *session, const jrun_frame *left, const jrun_frame *right,
                                              const char *query, jrun_error *error);
+/* The next frame of `source` with its answer. `source` is a video's path, /dev/videoN, csi://N, rtsp://... or
+ * gst:PIPELINE; or the number of one of the running service's sources, such as "0". A session reads one source at a
+ * time, and waits for as long as a camera is away. The frame is RGB, or BGR with the option `format=bgr`.
+ * At a video's end it returns NULL, with the kind "end" in `error`. */
+static inline jrun_answer *jrun_next(jrun_session *session, const char *source, const char *query, jrun_error *error);
 /* Forgets the session's tracks, votes and recurrent state. Returns 1 on success. */
 static inline int jrun_reset(jrun_session *session, jrun_error *error);
 /* The answer of the stage `name` for a whole frame or for one object; NULL if that stage did not run on it.
@@ -147,6 +156,8 @@ struct jrun_session {
   int socket, timed_out;
   unsigned char *memory;
   size_t size;
+  char source[6400]; /* the source of jrun_next, as a request has it */
+  int64_t next_frame;
   char reply[1 << 17];
 };
 
@@ -377,7 +388,8 @@ static inline jrun_status_ jrun_call_(jrun_session *session, const char *fields,
     if (status == JRUN_OK_ && fields) status = jrun_send_(session, fields, parts, count, error);
     if (status == JRUN_OK_ || status == JRUN_FAILED_) return status;
     jrun_disconnect_(session);
-    if (status == JRUN_LOST_) {
+    /* The next runner can give a source's frame just as well. */
+    if (status == JRUN_LOST_ && fields && strncmp(fields, "call=next&", 10) != 0) {
       return jrun_fail_(error, "failed", "the runner ended during the call\nhint: the next call starts it again");
     }
   }
@@ -529,6 +541,13 @@ static inline jrun_answer *jrun_read_(const jrun_session *session, jrun_error *e
   unsigned char *room = (unsigned char *)(answer + 1);
   answer->release = *(const int64_t *)jrun_find_(session->reply, base, "release", 0).data;
   jrun_fill_(answer, session->reply, base, &room);
+  answer->frame = jrun_find_(session->reply, base, "frame", 0);
+  const int64_t *place = (const int64_t *)jrun_find_(session->reply, base, "place", 0).data;
+  if (place) {
+    answer->number = place[0];
+    answer->dropped = place[1];
+    answer->time = (double)place[2] / 1e6;
+  }
   return answer;
 }
 
@@ -605,6 +624,40 @@ static inline jrun_answer *jrun_predict_pair(jrun_session *session, const jrun_f
                                              const char *query, jrun_error *error) {
   const jrun_frame *const frames[] = {left, right};
   return jrun_predict_frames_(session, frames, 2, query, error);
+}
+
+static inline jrun_answer *jrun_next(jrun_session *session, const char *source, const char *query, jrun_error *error) {
+  char path[4096], encoded[sizeof session->source], fields[8000];
+  if (!session || !source || !*source) {
+    jrun_fail_(error, "input", "the session or the source is empty");
+    return NULL;
+  }
+  /* The runner has another working folder. */
+  const int is_number = !source[strspn(source, "0123456789")];
+  if (!is_number && strncmp(source, "/dev/", 5) != 0 && realpath(source, path)) source = path;
+  size_t length = 0;
+  for (; *source && length + 4 <= sizeof encoded; source++) {
+    length += (size_t)sprintf(encoded + length, "%%%02X", (unsigned char)*source);
+  }
+  if (strcmp(encoded, session->source) != 0) session->next_frame = 0;
+  strcpy(session->source, encoded);
+  if (*source || snprintf(fields, sizeof fields, "call=next&%s&source=%s&from=%jd", query ? query : "", encoded,
+                          (intmax_t)session->next_frame) >= (int)sizeof fields) {
+    jrun_fail_(error, "input", "the source or the options are too long");
+    return NULL;
+  }
+  const double timeout = session->timeout;
+  session->timeout = 1e9;
+  jrun_answer *answer = jrun_call_(session, fields, NULL, 0, error) == JRUN_OK_ ? jrun_read_(session, error) : NULL;
+  session->timeout = timeout;
+  if (answer && answer->frame.data) {
+    session->next_frame = answer->number + 1;
+    return answer;
+  }
+  if (answer) jrun_fail_(error, "end", "the source has ended");
+  session->next_frame = 0;
+  free(answer);
+  return NULL;
 }
 
 static inline int jrun_reset(jrun_session *session, jrun_error *error) {

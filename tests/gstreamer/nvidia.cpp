@@ -1,10 +1,12 @@
 // Stand-ins for a Jetson's GStreamer plugins, with their names and versions. With CODECS defined this is
-// `nvvideo4linux2`, which holds the decoder and the encoder; without, it is `nvvidconv`.
+// `nvvideo4linux2`, which holds the decoder, the encoder and here the camera too; without, it is `nvvidconv`.
 //
 // The converter keeps the limits of NVIDIA's: a short list of formats, one side in NVMM, and no regard
 // for the colorimetry in caps. An NVMM buffer here is ordinary memory, in limited BT.601 if it is YUV.
 // Each element that frames reach adds its name to the file `elements` in $STAND_IN_FOLDER. If that
 // folder holds `no-encoder`, the encoder fails to start, as on an Orin Nano.
+// The camera shows green, and leaves the files `open` and `closed` there. With `camera-ends` it gives one frame,
+// with `camera-stalls` none, and with `camera-hangs` it never closes.
 
 #include <gst/base/gstbasetransform.h>
 #include <gst/video/video.h>
@@ -22,8 +24,10 @@ static void report(const char *element) { std::ofstream(in_folder("elements"), s
 static void describe(gpointer type, const char *kind, const char *sink, const char *source) {
     GstElementClass *element = GST_ELEMENT_CLASS(type);
     gst_element_class_set_static_metadata(element, "Stand-in", kind, "A stand-in for tests", "jdeploy");
-    gst_element_class_add_pad_template(
-        element, gst_pad_template_new("sink", GST_PAD_SINK, GST_PAD_ALWAYS, gst_caps_from_string(sink)));
+    if (sink) {
+        gst_element_class_add_pad_template(
+            element, gst_pad_template_new("sink", GST_PAD_SINK, GST_PAD_ALWAYS, gst_caps_from_string(sink)));
+    }
     gst_element_class_add_pad_template(
         element, gst_pad_template_new("src", GST_PAD_SRC, GST_PAD_ALWAYS, gst_caps_from_string(source)));
 }
@@ -114,6 +118,8 @@ GST_PLUGIN_DEFINE(1, 14, nvvidconv, "A stand-in", load, "1.2.3", "Proprietary", 
 
 static GstPadProbeReturn first_frame(GstPad *, GstPadProbeInfo *, gpointer element) {
     report((const char *)element);
+    // NVIDIA's elements print to stdout.
+    for (int line = 0; line < 5000; line++) g_print("NvMMLiteOpen : Block : BlockType = 261\n");
     return GST_PAD_PROBE_REMOVE;
 }
 
@@ -123,6 +129,7 @@ static void fill(GstBin *self, const char *name, const char *inside) {
     gst_bin_add(self, bin);
     for (const char *side : {"sink", "src"}) {
         GstPad *pad = gst_element_get_static_pad(bin, side);
+        if (!pad) continue;
         GstPadTemplate *form = gst_element_get_pad_template(GST_ELEMENT(self), side);
         gst_element_add_pad(GST_ELEMENT(self), gst_ghost_pad_new_from_template(side, pad, form));
         if (GST_PAD_IS_SRC(pad)) gst_pad_add_probe(pad, GST_PAD_PROBE_TYPE_BUFFER, first_frame, (gpointer)name, nullptr);
@@ -164,8 +171,40 @@ static void encoder_init(Encoder *self) {
     fill(self, "nvv4l2h264enc", "nvvidconv name=surface ! video/x-raw,format=I420 ! openh264enc bitrate=8000000");
 }
 
+typedef GstBin Camera;
+typedef GstBinClass CameraClass;
+G_DEFINE_TYPE(Camera, camera, GST_TYPE_BIN)
+
+static GstStateChangeReturn open_or_close(GstElement *self, GstStateChange change) {
+    if (change == GST_STATE_CHANGE_NULL_TO_READY) std::ofstream(in_folder("open"));
+    if (change == GST_STATE_CHANGE_READY_TO_NULL) {
+        while (std::ifstream(in_folder("camera-hangs"))) g_usleep(G_USEC_PER_SEC);
+        std::ofstream(in_folder("closed"));
+    }
+    return GST_ELEMENT_CLASS(camera_parent_class)->change_state(self, change);
+}
+
+static void camera_class_init(CameraClass *type) {
+    describe(type, "Source/Video", nullptr, NVMM("NV12"));
+    GST_ELEMENT_CLASS(type)->change_state = open_or_close;
+    G_OBJECT_CLASS(type)->set_property = [](GObject *, guint, const GValue *sensor, GParamSpec *) {
+        report(("sensor " + std::to_string(g_value_get_int(sensor))).c_str());
+    };
+    g_object_class_install_property(
+        G_OBJECT_CLASS(type), 1, g_param_spec_int("sensor-id", "", "", 0, 255, 0, G_PARAM_WRITABLE));
+}
+
+static void camera_init(Camera *self) {
+    const std::string inside = std::string("videotestsrc is-live=true pattern=green") +
+                               (std::ifstream(in_folder("camera-ends")) ? " num-buffers=1" : "") +
+                               " ! video/x-raw,format=NV12,colorimetry=bt601 ! nvvidconv name=surface ! valve drop=" +
+                               (std::ifstream(in_folder("camera-stalls")) ? "true" : "false");
+    fill(self, "nvarguscamerasrc", inside.c_str());
+}
+
 static gboolean load(GstPlugin *plugin) {
-    return gst_element_register(plugin, "nvv4l2decoder", GST_RANK_PRIMARY + 11, decoder_get_type()) &&
+    return gst_element_register(plugin, "nvarguscamerasrc", GST_RANK_NONE, camera_get_type()) &&
+           gst_element_register(plugin, "nvv4l2decoder", GST_RANK_PRIMARY + 11, decoder_get_type()) &&
            gst_element_register(plugin, "nvv4l2h264enc", GST_RANK_PRIMARY + 1, encoder_get_type());
 }
 

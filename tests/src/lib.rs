@@ -1,5 +1,6 @@
 //! What the end-to-end tests share: a user's machine, boards to reach from it, and tiny models.
 
+pub mod broker;
 mod host;
 pub mod models;
 mod outcome;

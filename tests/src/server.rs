@@ -62,6 +62,12 @@ impl Server {
         Self { child, url, agent }
     }
 
+    /// Ends it as systemd does.
+    pub fn stop(mut self) {
+        testkit::run(std::process::Command::new("sh").args(["-c", &format!("kill {}", self.child.id())]));
+        assert!(self.child.wait().unwrap().success());
+    }
+
     /// Gets `path`.
     pub fn get(&self, path: &str) -> Reply {
         read(self.agent.get(format!("{}{path}", self.url)).call().unwrap())

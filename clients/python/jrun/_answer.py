@@ -59,7 +59,7 @@ class _Field(Generic[T]):
         return cast(T, vars(answer).setdefault(self._name, value))
 
 
-def _take_array(reply: Reply, name: str) -> Any:
+def take_array(reply: Reply, name: str) -> Any:
     """The array leaves `reply`, since a view of shared memory cannot be pickled."""
     return shaped(*reply.arrays.pop(name)[0]) if name in reply.arrays else None
 
@@ -86,9 +86,9 @@ class StageAnswer:
         self._json: Optional[Dict[str, Any]] = None
         self._detections: Optional[List[Detection]] = None
         self._stages = {place: StageAnswer(own) for place, own in reply.stages.items()}
-        self.mask = _take_array(reply, "mask")
-        self.depth = _take_array(reply, "depth")
-        self.embedding = _take_array(reply, "embedding")
+        self.mask = take_array(reply, "mask")
+        self.depth = take_array(reply, "depth")
+        self.embedding = take_array(reply, "embedding")
         self.outputs = [shaped(*output) for output in reply.arrays.pop("output", [])] or None
 
     @property
@@ -144,11 +144,17 @@ class Answer(StageAnswer):
     release = _Field[int]()
     backend = _Field[str]()
     precision = _Field[str]()
+    # Only a stream's answers have these, and only those of a service with rules have the last two.
+    frame = _Field[Optional[int]]()
+    dropped = _Field[Optional[int]]()
+    time = _Field[Optional[float]]()
+    events = _Field[Optional[List[Dict[str, Any]]]]()
+    counts = _Field[Optional[Dict[str, Dict[str, int]]]]()
 
     def __init__(self, reply: Reply) -> None:
         super().__init__(reply)
         self.warning: Optional[str] = self.json["warning"] if "warning" in reply.arrays else None
-        self.overlay = _take_array(reply, "overlay")
+        self.overlay = take_array(reply, "overlay")
 
     @property
     def stages(self) -> Optional[Dict[str, StageAnswer]]:

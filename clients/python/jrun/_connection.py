@@ -18,10 +18,10 @@ VERSION = 1
 # The other arrays repeat what the JSON says, for C.
 NEEDED = {
     "json", "warning", "mask", "depth", "embedding", "overlay", "output", "run_counts", "runs",
-    "stages", "stage_rows", "stage_replies",
+    "stages", "stage_rows", "stage_replies", "frame",
 }  # fmt: skip
 # From so many bytes on, these stay where they are if they can.
-LARGE, LEAST_KEPT = {"mask", "depth", "overlay", "output"}, 1 << 18
+LARGE, LEAST_KEPT = {"mask", "depth", "overlay", "output", "frame"}, 1 << 18
 # A connection has so many memories. One is always left for the next call.
 MEMORIES = 3
 # For the descriptor that a reply may bring.

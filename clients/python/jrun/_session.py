@@ -4,15 +4,19 @@ import os
 import threading
 import time
 import warnings
-from typing import Any, Dict, Iterable, List, Optional, Sequence, Tuple, Union
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Sequence, Tuple, Union
 
 from . import _arrays, _frames
-from ._answer import Answer
+from ._answer import Answer, take_array
 from ._connection import Connection, Lost, Reply, Unsent, left, start_runner
 from ._errors import Error, Timeout
 
 # A runner may leave just as a client comes, for a new release or for lack of work.
 ATTEMPTS = 4
+# A camera may be away for any time, so the wait for a stream's frame is this many seconds.
+FOREVER = 1e9
+
+Classes = Union[int, str, Iterable[object], None]
 
 
 def _find_store() -> str:
@@ -43,6 +47,28 @@ def _listed(classes: Any) -> str:
     if isinstance(classes, str) or not hasattr(classes, "__iter__"):
         return str(classes)
     return ",".join(map(str, classes))
+
+
+def _options(
+    overlay: bool,
+    top: Optional[int],
+    threshold: Optional[float],
+    iou: Optional[float],
+    max_detections: Optional[int],
+    classes: Classes,
+    track: bool,
+) -> _arrays.Fields:
+    """The fields of a request that say which answer is wanted."""
+    names = None if classes is None else _listed(classes)
+    given = {"top": top, "threshold": threshold, "iou": iou, "max-detections": max_detections, "classes": names}
+    texts = {name: str(value) for name, value in given.items() if value is not None}
+    return {"overlay": 1 if overlay else 0, "track": 1 if track else 0, **texts}
+
+
+def _warned(answer: Answer) -> Answer:
+    if answer.warning:
+        warnings.warn(answer.warning, stacklevel=4)
+    return answer
 
 
 class _State:
@@ -107,7 +133,7 @@ class Session:
         threshold: Optional[float] = None,
         iou: Optional[float] = None,
         max_detections: Optional[int] = None,
-        classes: Union[int, str, Iterable[object], None] = None,
+        classes: Classes = None,
         track: bool = False,
     ) -> Answer:
         """The answer for `frame`: an array of height x width x channels, or a picture's path or bytes.
@@ -119,22 +145,55 @@ class Session:
         The rest are the flags of `jrun classify` and `jrun detect`.
         """
         layout, pixels = _frames.picture(frame, channels, self.channels, size, stride)
-        names = None if classes is None else _listed(classes)
-        fields = {
-            **layout,
-            "call": "predict",
-            "overlay": 1 if overlay else 0,
-            "track": 1 if track else 0,
-        }
-        options = ("top", top), ("threshold", threshold), ("iou", iou), ("max-detections", max_detections)
-        for name, value in (*options, ("classes", names)):
-            if value is not None:
-                fields[name] = str(value)
+        options = _options(overlay, top, threshold, iou, max_detections, classes, track)
+        fields = {**layout, "call": "predict", **options}
         if right is None:
             return self._answer(fields, [pixels])
         right_layout, right_pixels = _frames.picture(right, channels, self.channels, size, stride)
         _frames.check_pair((layout, pixels), (right_layout, right_pixels))
         return self._answer(dict(fields, pair=1), [pixels, right_pixels])
+
+    def stream(
+        self,
+        source: Any = 0,
+        channels: Optional[str] = None,
+        *,
+        overlay: bool = False,
+        top: Optional[int] = None,
+        threshold: Optional[float] = None,
+        iou: Optional[float] = None,
+        max_detections: Optional[int] = None,
+        classes: Classes = None,
+        track: bool = False,
+    ) -> Iterator[Tuple[Any, Answer]]:
+        """Each frame of `source` with its answer. A frame is height x width x 3, in `channels` or else RGB.
+
+        `source` is a video's path, "/dev/videoN", "csi://N", "rtsp://..." or "gst:PIPELINE"; or the number of
+        one of the running service's sources. A file gives every frame. A camera gives its latest, and is
+        waited for while it is away. The other arguments are those of `predict`.
+        """
+        text = os.fsdecode(source) if hasattr(source, "__fspath__") else str(source)
+        # The runner has another working folder.
+        if not isinstance(source, int) and ("://" not in text and not text.startswith("gst:")):
+            text = os.path.abspath(text)
+        order = _frames.check_order(channels) or self.channels or "rgb"
+        options = _options(overlay, top, threshold, iou, max_detections, classes, track)
+        return self._stream({"call": "next", "source": text, "format": order, **options})
+
+    def _stream(self, fields: _arrays.Fields) -> Iterator[Tuple[Any, Answer]]:
+        # With a connection of its own, a stream that waits holds up no other call, and ends with its loop.
+        with Session(self.model, timeout=self.timeout, start_timeout=self.start_timeout, store=self.store) as own:
+            own.timeout = FOREVER
+            while not self._closed:
+                reply = own._call(fields, [])
+                frame = take_array(reply, "frame")
+                if frame is None:
+                    return
+                answer = _warned(Answer(reply))
+                # A new release's runner goes on from here.
+                fields = {**fields, "from": answer.json["frame"] + 1}
+                yield frame, answer
+        raise Error("usage", "the session is closed", "open another")
 
     def reset(self) -> None:
         """Forgets the session's tracks, votes and recurrent state, as after a cut to another scene."""
@@ -164,10 +223,7 @@ class Session:
         self.close()
 
     def _answer(self, fields: _arrays.Fields, parts: Sequence[_arrays.Part]) -> Answer:
-        answer = Answer(self._call(fields, parts))
-        if answer.warning:
-            warnings.warn(answer.warning, stacklevel=3)
-        return answer
+        return _warned(Answer(self._call(fields, parts)))
 
     def _own_state(self) -> _State:
         state = self._state
@@ -228,7 +284,7 @@ class Session:
                 return state.connection.call(fields, parts, deadline)
             except (Unsent, Lost) as cause:
                 state.disconnect()
-                if isinstance(cause, Lost) and not must_start:
+                if isinstance(cause, Lost) and not must_start and fields["call"] != "next":
                     log = os.path.join(self.store, "run", self.model, "log")
                     hint = f"the next call starts it again; see `{log}`"
                     raise Error("failed", "the runner ended during the call", hint) from None

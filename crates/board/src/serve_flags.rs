@@ -1,7 +1,7 @@
 //! The flags of `jrun serve`. `jdeploy service start` and a fleet file take the same ones.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
@@ -11,6 +11,7 @@ use media::secret::masked;
 use media::source::{Capture, Source};
 use release::service::Keeps;
 use report::{Result, ensure, error};
+use rules::Rules;
 use tasks::parameters::Parameters;
 
 /// How to serve a model.
@@ -22,9 +23,15 @@ pub struct ServeFlags {
     /// A file on the board with the token that requests must bear [default: JRUN_TOKEN; a service makes its own]
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
-    /// A live source: /dev/videoN, csi://N, rtsp://... or gst:PIPELINE; may be repeated
+    /// A camera or a video: /dev/videoN, csi://N, rtsp://..., gst:PIPELINE or a file; may be repeated
     #[arg(long)]
     pub source: Vec<PathBuf>,
+    /// Count at the lines and in the zones of this file, and send their events; implies --track
+    #[arg(long, value_name = "FILE.toml")]
+    pub rules: Option<PathBuf>,
+    /// The text of that file, in which form it goes to a board
+    #[arg(long, hide = true, conflicts_with = "rules")]
+    pub rules_text: Option<String>,
     /// What is chosen for each answer.
     #[command(flatten)]
     pub parameters: Parameters,
@@ -78,7 +85,9 @@ impl ServeFlags {
     /// [`Self::of_service`] is more lenient, since it also reads the units that earlier versions wrote.
     pub fn check_service(words: &[String]) -> Result<()> {
         let flags = Self::of_service(words)?;
-        flags.capture.check_for(&flags.sources()?)
+        let sources = flags.sources()?;
+        flags.rules(&sources)?;
+        flags.capture.check_for(&sources)
     }
 
     /// The words that are `given`, with those of the `last` that `keeps` names. Both are [`ServeWords`], and so is the result.
@@ -88,7 +97,7 @@ impl ServeFlags {
         }
         let stays = |word: &&String| match keeps {
             Keeps::Nothing => false,
-            Keeps::OthersButSources if flag(word) == "source" => false,
+            Keeps::OthersButSources if ["source", "rules-text"].contains(&flag(word)) => false,
             _ => given.iter().all(|new| flag(new) != flag(word)),
         };
         let mut words: Vec<String> = last.iter().filter(stays).chain(given).cloned().collect();
@@ -106,12 +115,27 @@ impl ServeFlags {
         Self::check_service(&words).map(|()| words)
     }
 
-    /// The live sources.
+    /// The rules, if there are any. Fails unless they suit the `sources`.
+    pub fn rules(&self, sources: &[Source]) -> Result<Option<Rules>> {
+        let rules = match (&self.rules, &self.rules_text) {
+            (Some(path), _) => Rules::read(path)?,
+            (None, Some(text)) => Rules::parse("the service's rules", text, None)?,
+            (None, None) => return Ok(None),
+        };
+        if sources.is_empty() {
+            return Err(
+                error!(Usage, "rules are for cameras and videos, and there is none").hint("add `--source`")
+            );
+        }
+        rules.admit_sources(&sources.iter().map(Source::name).collect::<Vec<_>>()).map(|()| Some(rules))
+    }
+
+    /// The sources.
     pub fn sources(&self) -> Result<Vec<Source>> {
         let each = |input: &PathBuf| {
-            Source::parse(input)?.filter(Source::is_live).ok_or_else(|| {
-                error!(Usage, "`{}` is no live source", masked(&input.to_string_lossy()))
-                    .hint("use /dev/videoN, csi://N, rtsp://... or gst:PIPELINE")
+            Source::parse(input)?.filter(|source| *source != Source::Stdin).ok_or_else(|| {
+                error!(Usage, "`{}` is no camera and no video", masked(&input.to_string_lossy()))
+                    .hint("use /dev/videoN, csi://N, rtsp://..., gst:PIPELINE or a video file")
             })
         };
         self.source.iter().map(each).collect()
@@ -121,6 +145,24 @@ impl ServeFlags {
 /// The [`ServeFlags`] that were given, as words for a command line. Their order does not follow the user's.
 #[derive(Clone)]
 pub struct ServeWords(pub Vec<String>);
+
+/// How the word starts that holds the text of a service's rules.
+pub const RULES_TEXT: &str = "--rules-text=";
+
+impl ServeWords {
+    /// The words as a board gets them: with the text of the rules file, whose path counts from `folder`.
+    pub fn with_rules_read(self, folder: &Path) -> Result<Vec<String>> {
+        let read = |word: String| {
+            let Some(path) = word.strip_prefix("--rules=").map(|path| folder.join(path)) else {
+                return Ok(word);
+            };
+            let text = vision::text::read_text(&path)?;
+            Rules::parse(&path.display().to_string(), &text, None)?;
+            Ok(format!("{RULES_TEXT}{text}"))
+        };
+        self.0.into_iter().map(read).collect()
+    }
+}
 
 impl Args for ServeWords {
     fn augment_args(command: Command) -> Command {

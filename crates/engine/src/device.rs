@@ -87,6 +87,13 @@ impl Buffer {
         Self { memory: self.memory.clone(), range: start..start + size }
     }
 
+    /// The part of it from `offset` on.
+    #[must_use]
+    pub fn after(&self, offset: usize) -> Self {
+        assert!(offset <= self.size(), "there is no such part");
+        Self { memory: self.memory.clone(), range: self.range.start + offset..self.range.end }
+    }
+
     /// Puts `bytes` at its start, for the work that is queued next.
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
         assert!(bytes.len() <= self.size(), "the buffer is too small");

@@ -133,9 +133,10 @@ impl File<'_> {
                 Some(_) => Vec::new(),
                 None => self.words(self.table(serve, "serve")?, &ServeFlags::command(), false)?,
             };
-            let ServeWords(words) = self.parse(ServeFlags::command(), &words, serve.span().start)?;
-            ServeFlags::check_service(&words)
-                .map(|()| words)
+            let words: ServeWords = self.parse(ServeFlags::command(), &words, serve.span().start)?;
+            words
+                .with_rules_read(self.locate("").as_ref())
+                .and_then(|words| ServeFlags::check_service(&words).map(|()| words))
                 .map_err(|error| self.at(serve.span().start, error))
         });
         Ok(Entry {
@@ -167,9 +168,9 @@ impl File<'_> {
         {
             let (name, wrong) = (key.get_ref(), |error| self.at(key.span().start, error));
             let long = name.replace('_', "-");
-            let Some(flag) = command.get_arguments().find(|flag| flag.get_long() == Some(&long)) else {
-                let known =
-                    command.get_arguments().filter_map(|flag| Some(flag.get_long()?.replace('-', "_")));
+            let flags = || command.get_arguments().filter(|flag| !flag.is_hide_set());
+            let Some(flag) = flags().find(|flag| flag.get_long() == Some(&long)) else {
+                let known = flags().filter_map(|flag| Some(flag.get_long()?.replace('-', "_")));
                 let own = ["model", "boards", "serve"].map(String::from).into_iter().filter(|_| is_deploy);
                 return Err(wrong(error!(Input, "there is no key `{name}`").hint(match &**name {
                     "token" => "a token stays out of this file: the board makes one, or `token_file` names a file there".into(),

@@ -20,11 +20,15 @@ mod backend;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "streams")]
+mod frames;
 mod open;
 mod session;
 mod watch;
 
 pub use backend::{Backend, Precision};
+#[cfg(feature = "streams")]
+pub use frames::SourceFrame;
 pub use graph::Tensor;
 pub use report::{Error, Kind as ErrorKind, Result};
 pub use session::Session;
@@ -35,4 +39,4 @@ pub use tasks::detect::{Detection, InstanceMask};
 pub use tasks::segment::{Mask, Share};
 pub use tasks::text::Text;
 pub use tasks::{Prediction, Recipe};
-pub use vision::{Frame, Picture, PixelFormat};
+pub use vision::{Colorimetry, Frame, Picture, PixelFormat, YuvMatrix};

@@ -189,6 +189,16 @@ impl Session {
         running(|| self.pipeline.answer(Request { stream: Some((stream, moment)), spare, ..request }))
     }
 
+    /// The answer for a source's `frame`, which has its own number and time.
+    #[cfg(feature = "streams")]
+    pub(crate) fn predict_at(&mut self, frame: Frame, moment: Moment) -> Result<Prediction> {
+        let input = self.input(frame)?;
+        let request = Request::new(input, &self.memory.parameters, self.pipeline.interface().own_view());
+        running(|| {
+            self.pipeline.answer(Request { stream: Some((&mut self.memory.stream, moment)), ..request })
+        })
+    }
+
     #[cfg(feature = "cli")]
     pub(crate) fn answer(&mut self, request: Request) -> Result<Prediction> {
         running(|| self.pipeline.answer(request))

@@ -71,6 +71,14 @@ impl Source {
         }))
     }
 
+    /// The stream that a program names in `text`.
+    pub fn of_a_program(text: &str) -> Result<Self> {
+        Self::parse(Path::new(text))?.filter(|source| *source != Self::Stdin).ok_or_else(|| {
+            error!(Input, "`{}` is no video and no camera", masked(text))
+                .hint("use a video file, /dev/videoN, csi://N, rtsp:// or gst:PIPELINE; a picture goes to `predict`")
+        })
+    }
+
     /// Whether its text holds or names a secret.
     pub fn has_secret(&self) -> bool {
         matches!(self, Self::Rtsp(text) | Self::Pipeline(text) if secret::is_in(text))
@@ -151,17 +159,18 @@ impl Rate {
     /// What is assumed where nothing says.
     pub const USUAL: Self = Self(30, 1);
 
+    /// So many `frames` in so many `seconds`, unless no video has such a rate.
+    pub fn new(frames: u32, seconds: u32) -> Option<Self> {
+        (1e-3..=1e3).contains(&(f64::from(frames) / f64::from(seconds))).then_some(Self(frames, seconds))
+    }
+
     /// Reads `30`, `12.5` or `30000/1001`.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let rate = match text.split_once('/') {
             Some((frames, seconds)) => frames.parse().ok().zip(seconds.parse().ok()),
             None => text.parse::<f64>().ok().map(|rate| ((1000.0 * rate).round() as u32, 1000)),
         };
-        let sane = |&(frames, seconds): &(u32, u32)| {
-            (1e-3..=1e3).contains(&(f64::from(frames) / f64::from(seconds)))
-        };
-        rate.filter(sane)
-            .map(|(frames, seconds)| Self(frames, seconds))
+        rate.and_then(|(frames, seconds)| Self::new(frames, seconds))
             .ok_or("write frames a second, up to 1000, such as 30 or 30000/1001")
     }
 

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use memmap2::MmapMut;
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, memfd_create};
 
 /// A mapped file with no name, whose size nobody can change. The other process can change its bytes at
 /// any time, so they may be read as pixels or depths, and must be copied before they are parsed.
@@ -20,6 +20,15 @@ impl SharedMemory {
         let file = File::from(memfd_create("jrun", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
         file.set_len(size as u64)?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Self::map(file)
+    }
+
+    /// Maps the memory that the process `pid` has made, and holds as its `descriptor`.
+    pub fn of_process(pid: u32, descriptor: i32) -> std::io::Result<Self> {
+        let file = File::options().read(true).write(true).open(format!("/proc/{pid}/fd/{descriptor}"))?;
+        if !fcntl_get_seals(&file)?.contains(SealFlags::SHRINK) {
+            return Err(std::io::Error::other("the shared memory is not sealed"));
+        }
         Self::map(file)
     }
 

@@ -3,8 +3,8 @@
 use std::f64::consts::FRAC_PI_2;
 
 use report::{Error, Kind, Result, count, error};
-use tasks::Interface;
 use tasks::detect::{Detection, Detector, Turn, classes_named, corners};
+use tasks::{Interface, Task, embed};
 use vision::Region;
 use vision::card::Size;
 use vision::region::Point;
@@ -100,6 +100,12 @@ fn admit(keys: &StageKeys, place: &Place, shape: Shape, model: &Interface) -> Re
         ("direction", is_turned, turned),
         ("shift", is_turned, turned),
         ("until_settled", model.task.has_label, "is for a stage that gives a class or a text"),
+        ("same_above", model.task == Task::new(&embed::TASK), "is for a stage that gives embeddings"),
+        (
+            "same_above",
+            keys.same_above.is_none_or(|cosine| (0.0..=1.0).contains(&cosine)),
+            "must be from 0 to 1",
+        ),
     ];
     match rules.into_iter().find(|(key, holds, _)| place.has(key) && !holds) {
         Some((key, _, rule)) => Err(place.at(key, error!(Input, "`{key}` {rule}"))),

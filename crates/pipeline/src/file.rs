@@ -16,7 +16,7 @@ const MOST_STAGES: usize = 32;
 const LONGEST_NAME: usize = 64;
 
 /// The keys that say how a stage runs on the detections of another.
-pub(crate) const LINK_KEYS: [&str; 10] = [
+pub(crate) const LINK_KEYS: [&str; 11] = [
     "classes",
     "crop",
     "scale",
@@ -27,6 +27,7 @@ pub(crate) const LINK_KEYS: [&str; 10] = [
     "min_size",
     "max_crops",
     "until_settled",
+    "same_above",
 ];
 /// The other keys that a card has not.
 const STAGE_KEYS: [&str; 4] = ["name", "from", "backend", "precision"];
@@ -73,6 +74,7 @@ pub struct StageKeys {
     pub min_size: Option<f32>,
     pub max_crops: Option<usize>,
     pub until_settled: Option<bool>,
+    pub same_above: Option<f32>,
     pub backend: Option<Backend>,
     pub precision: Option<Precision>,
 }

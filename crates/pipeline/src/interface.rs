@@ -146,7 +146,7 @@ impl PipelineInterface {
     }
 
     /// The whole-frame stages that answer in `view`, with their numbers.
-    pub(crate) fn whole_frame(&self, view: View) -> impl Iterator<Item = (usize, &StageInterface)> {
+    pub fn whole_frame(&self, view: View) -> impl Iterator<Item = (usize, &StageInterface)> {
         self.running(view).filter(|(_, stage)| stage.cropper.is_none())
     }
 

@@ -6,15 +6,17 @@ use std::sync::Arc;
 use engine::{Engine, Precision, Timing};
 use report::{Error, Kind, Result, error};
 use tasks::Stages;
-use tasks::detect::{Detections, Detector};
+use tasks::detect::{Detection, Detections, Detector};
 use tasks::parameters::Parameters;
 use tasks::stages::Staged;
-use tasks::{Input, Interface, Moment, Prediction};
+use tasks::{Input, Interface, Moment, Prediction, Task, embed};
 use vision::card::Size;
 use vision::{Frame, Region};
 
-use crate::source::{Source, Surfaces, suits_kernels};
+use crate::gallery::{Look, SAME_ABOVE};
+use crate::source::Source;
 use crate::stage::{Feed, Job, Observer};
+use crate::surface::{Surfaces, suits_kernels};
 use crate::{PipelineInterface, Prepared, Skip, Stage, StageCounts, Stream, Surface, View};
 
 /// One input, and what is asked about it.
@@ -318,8 +320,50 @@ impl<'a> Work<'a> {
         found[index].push(Found { origin: order.origin, track: order.track, prediction });
     }
 
+    /// Gives each new track that an embedding stage recognises the number of the lost track that it is.
+    fn find_lost_tracks(&mut self, interface: &PipelineInterface) {
+        let (Ok(found), Some((stream, moment))) = (&mut self.found, &mut self.request.stream) else { return };
+        for (index, stage) in interface.running(self.request.view) {
+            let Some(cropper) =
+                stage.cropper.as_ref().filter(|_| stage.model.task == Task::new(&embed::TASK))
+            else {
+                continue;
+            };
+            let (earlier, own) = found.split_at_mut(index);
+            let [Found { origin: None, prediction: source, .. }] = &mut earlier[cropper.source][..] else {
+                continue;
+            };
+            let Some(detections) = source.answer_mut().and_then(|answer| answer.get_mut::<Detections>())
+            else {
+                continue;
+            };
+            let look = |detection: &Detection| {
+                let crop = own[0].iter().find(|crop| crop.track == detection.track);
+                Some(Look {
+                    track: detection.track?,
+                    class: detection.id,
+                    embedding: crop.and_then(|crop| crop.prediction.embedding()),
+                })
+            };
+            let looks: Vec<Look> = detections.all.iter().filter_map(look).collect();
+            for (new, old) in stream.recognise(
+                [cropper.source, index],
+                *moment,
+                &looks,
+                stage.keys.same_above.unwrap_or(SAME_ABOVE),
+            ) {
+                detections
+                    .all
+                    .iter_mut()
+                    .filter(|own| own.track == Some(new))
+                    .for_each(|own| own.track = Some(old));
+            }
+        }
+    }
+
     /// Puts each later answer into its detection, and gives the whole.
-    fn finish(self, interface: &PipelineInterface) -> Result<Prediction> {
+    fn finish(mut self, interface: &PipelineInterface) -> Result<Prediction> {
+        self.find_lost_tracks(interface);
         let size = self.size();
         let mut found = self.found?;
         let mut whole_frame = Stages::default();

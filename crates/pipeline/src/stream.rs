@@ -8,6 +8,7 @@ use tasks::parameters::Parameters;
 use tasks::{Moment, Prediction, TrackNumbers};
 use vision::card::Size;
 
+use crate::gallery::{Gallery, Look};
 use crate::votes::Ballot;
 use crate::{PipelineInterface, View};
 
@@ -51,6 +52,8 @@ pub struct Stream {
     trackers: HashMap<usize, Option<Tracker>>,
     /// By the number of a later stage, and that of a track.
     ballots: HashMap<(usize, u64), Ballot>,
+    /// By the number of an embedding stage.
+    galleries: HashMap<usize, Gallery>,
 }
 
 impl Stream {
@@ -82,6 +85,7 @@ impl Stream {
             self.made_with = Some((Arc::downgrade(pipeline), view, parameters.clone()));
             self.trackers.clear();
             self.ballots.clear();
+            self.galleries.clear();
         }
     }
 
@@ -103,6 +107,21 @@ impl Stream {
             let live: HashSet<u64> = self.trackers.values().flatten().flat_map(Tracker::numbers).collect();
             self.ballots.retain(|(_, track), _| live.contains(track));
         }
+    }
+
+    /// Takes the `looks` that the embedding stage `embedder` gives of the tracks of the stage `detector`.
+    /// Gives each new track that is a lost one, with the number that it has from now on.
+    pub(crate) fn recognise(
+        &mut self,
+        [detector, embedder]: [usize; 2],
+        moment: Moment,
+        looks: &[Look],
+        same_above: f32,
+    ) -> Vec<(u64, u64)> {
+        let Some(Some(tracker)) = self.trackers.get_mut(&detector) else { return Vec::new() };
+        let found = self.galleries.entry(embedder).or_default().update(moment.time, looks, same_above);
+        found.iter().for_each(|&(new, old)| tracker.renumber(new, old));
+        found
     }
 
     /// The answer that `track` has settled on in `stage`, if it has.

@@ -80,7 +80,8 @@ impl Prediction {
         self.draw(picture, true)
     }
 
-    pub(crate) fn draw(&self, picture: Picture, legend: bool) -> Picture {
+    #[doc(hidden)]
+    pub fn draw(&self, picture: Picture, legend: bool) -> Picture {
         let halves = self.is_of_left_half.then(|| picture.frame().halves().ok()).flatten();
         let picture = halves.map(|[left, _]| left.to_rgb()).unwrap_or(picture);
         if self.lies_in_frame { self.answer.draw(picture, legend) } else { picture }
@@ -132,12 +133,12 @@ impl Prediction {
         self.answer.arrays()
     }
 
-    /// What the page shows: the answer's keys with a `legend`, and the drawing without one.
+    /// What the page shows: the answer's keys with a `legend`.
     #[doc(hidden)]
-    pub fn view(&self, picture: Option<Picture>) -> (Value, Option<Picture>) {
+    pub fn view(&self) -> Value {
         let mut json = self.json_for(true);
         json["legend"] = serde_json::json!((self.task.rows)(&json));
-        (json, picture.map(|picture| self.draw(picture, false)))
+        json
     }
 
     /// The content of one of its files. Only the overlay needs the `picture`.

@@ -51,6 +51,57 @@ fn finder() -> Graph {
     b.finish()
 }
 
+/// Its one detection is the only red square, wherever that stands: the box lies around the mean place of the red.
+fn follower() -> Graph {
+    let mut b = Builder::default();
+    let x = b.input(port("x", &[1, 3, 32, 32]));
+    // Each of the 16 candidates has `rows` numbers. The first one's are weighted sums of the red, plus `shift`.
+    let mut sums = |name, rows: usize, weight: &dyn Fn(usize, usize) -> f32, shift: &[f32]| {
+        let each = |at: usize| {
+            let (number, pixel) = (at / (3 * 1024), at % (3 * 1024));
+            if number % 16 == 0 && pixel < 1024 { weight(number / 16, pixel) / 64.0 } else { 0.0 }
+        };
+        let weights =
+            b.tensor(Tensor::new([16 * rows, 3, 32, 32], (0..16 * rows * 3 * 1024).map(each).collect()));
+        let bias = b.tensor(Tensor::new([16 * rows], shift.iter().flat_map(|&own| [own; 16]).collect()));
+        let y = b.push(Op::Conv { window: Window::dense([32, 32]), groups: 1 }, &[x, weights, bias]).unwrap();
+        let y = b.reshape(y, [1, rows, 16]).unwrap();
+        let y = if rows == 2 { b.with_number(Binary::Min, y, 0.99).unwrap() } else { y };
+        b.output(name, Element::Float32, y);
+    };
+    sums("class_scores", 2, &|class, _| if class == 0 { 0.9 } else { 0.0 }, &[0.0; 2]);
+    let from_the_centre = |side: usize, pixel: usize| [pixel % 32, pixel / 32][side % 2] as f32 - 15.5;
+    sums("boxes_xyxy", 4, &from_the_centre, &[12.0, 12.0, 20.0, 20.0]);
+    b.finish()
+}
+
+/// Where a square of 32 pixels has its left side in a frame of 128x128, and its colour; `None` for an empty frame.
+pub type Pose = Option<(usize, [u8; 3])>;
+
+/// Three seconds in which a red square goes from left to right, or else the other way, and two empty ones.
+pub fn walk(rightward: bool) -> Vec<Pose> {
+    let pose = |step: usize| (step < 30).then(|| (if rightward { 4 + 3 * step } else { 92 - 3 * step }, RED));
+    (0..50).map(pose).collect()
+}
+
+/// Has ffmpeg write an H.264 video of `poses`, ten a second, with the further `options`.
+pub fn film(path: &Path, poses: &[Pose], options: &str) {
+    let pixel = |pose: Pose, at: usize| {
+        let covers = |(left, _): &(usize, _)| {
+            (*left..left + 32).contains(&(at % 128)) && (48..80).contains(&(at / 128))
+        };
+        pose.filter(covers).map_or([0; 3], |(_, color)| color)
+    };
+    let frames: Vec<u8> =
+        poses.iter().flat_map(|&pose| (0..128 * 128).flat_map(move |at| pixel(pose, at))).collect();
+    let raw = path.with_extension("rgb");
+    std::fs::write(&raw, frames).unwrap();
+    let mut ffmpeg = std::process::Command::new("ffmpeg");
+    ffmpeg.args("-v error -y -f rawvideo -pix_fmt rgb24 -s 128x128 -r 10 -i".split(' ')).arg(raw);
+    ffmpeg.args("-c:v libx264 -preset veryfast -pix_fmt yuv420p -g 5".split(' '));
+    crate::run(ffmpeg.args(options.split_whitespace()).arg(path));
+}
+
 /// A picture is light if it has much blue.
 fn shade() -> Graph {
     let mut b = Builder::default();
@@ -83,12 +134,13 @@ fn stereo() -> Graph {
     b.finish()
 }
 
-/// Writes the models `finder`, `shade`, `counter` and `stereo` with their cards, and [`PIPELINE`] as `both.toml`.
+/// Writes the models `finder`, `follower`, `shade`, `counter` and `stereo` with their cards, and [`PIPELINE`] as `both.toml`.
 pub fn write_all(folder: &Path) {
     let detector =
         "task = 'detect'\nhead = 'yolox'\nfit = 'stretch'\nthreshold = 0.6\nlabels = ['red', 'green']";
     let all = [
         ("finder", finder(), detector),
+        ("follower", follower(), detector),
         ("shade", shade(), "task = 'classify'\nscores = 'logits'\nlabels = ['dark', 'light']"),
         ("counter", counter(), "task = 'raw'\ninputs = { before = { state = 'after' } }"),
         ("stereo", stereo(), "task = 'depth'\ninputs = { first = 'left', second = 'right' }"),

@@ -2,11 +2,12 @@
 
 use report::{Result, ensure, error};
 
+use crate::Colorimetry;
 use crate::card::Size;
 use crate::limits::checked_area;
 
 /// The bytes of a frame's pixels. A channel has 8 bits unless it says otherwise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum PixelFormat {
@@ -20,9 +21,9 @@ pub enum PixelFormat {
     Bgra,
     /// Brightness alone.
     Gray,
-    /// A plane of luma, and one of U and V for each 2x2 pixels: BT.601 in the limited range.
+    /// A plane of luma, and one of U and V for each 2x2 pixels.
     Nv12,
-    /// U, Y, V, Y for each two pixels of a row, in the same colours as NV12.
+    /// U, Y, V, Y for each two pixels of a row.
     Uyvy,
     /// Y, U, Y, V for each two pixels, as from a USB camera.
     Yuyv,
@@ -34,13 +35,32 @@ pub enum PixelFormat {
     GrayF32,
     /// Red, green and blue, each a float of 32 bits from 0 to 1, little-endian.
     RgbF32,
+    /// A plane each of luma, U and V. The last two have one value for each 2x2 pixels.
+    I420,
+    /// The same, with a U and a V for each two pixels of a row.
+    I422,
+    /// The same, with a U and a V for each pixel.
+    I444,
+}
+
+/// Where a YUV format keeps its luma, its U or its V.
+#[derive(Clone, Copy, Debug)]
+pub struct Component {
+    /// The number of its plane.
+    pub plane: usize,
+    /// The bytes before its first value in a row.
+    pub offset: usize,
+    /// The bytes from one value to the next.
+    pub step: usize,
+    /// A pixel's column and row, shifted right by so many bits, are those of its value.
+    pub shifts: [usize; 2],
 }
 
 impl PixelFormat {
     /// The bytes of one pixel in the first plane.
     pub fn bytes(self) -> usize {
         match self {
-            Self::Gray | Self::Nv12 => 1,
+            Self::Gray | Self::Nv12 | Self::I420 | Self::I422 | Self::I444 => 1,
             Self::Gray16 | Self::Uyvy | Self::Yuyv => 2,
             Self::Rgb | Self::Bgr => 3,
             Self::Rgba | Self::Bgra | Self::GrayF32 => 4,
@@ -63,13 +83,44 @@ impl PixelFormat {
             _ => None,
         }
     }
+
+    /// Where Y, U and V are, in a format that has them.
+    #[doc(hidden)]
+    pub fn components(self) -> Option<[Component; 3]> {
+        let (places, shifts) = match self {
+            Self::Nv12 => ([(0, 0, 1), (1, 0, 2), (1, 1, 2)], [1, 1]),
+            Self::Uyvy => ([(0, 1, 2), (0, 0, 4), (0, 2, 4)], [1, 0]),
+            Self::Yuyv => ([(0, 0, 2), (0, 1, 4), (0, 3, 4)], [1, 0]),
+            Self::I420 => ([(0, 0, 1), (1, 0, 1), (2, 0, 1)], [1, 1]),
+            Self::I422 => ([(0, 0, 1), (1, 0, 1), (2, 0, 1)], [1, 0]),
+            Self::I444 => ([(0, 0, 1), (1, 0, 1), (2, 0, 1)], [0, 0]),
+            _ => return None,
+        };
+        let [y, u, v] = places.map(|(plane, offset, step)| Component { plane, offset, step, shifts });
+        Some([Component { shifts: [0, 0], ..y }, u, v])
+    }
+
+    /// The stride and the rows of each plane, where the planes follow each other and the first has this `stride`.
+    #[doc(hidden)]
+    pub fn planes(self, stride: usize, height: usize) -> Vec<[usize; 2]> {
+        let chroma = match self {
+            Self::Nv12 => vec![[stride, height.div_ceil(2)]],
+            Self::I420 => vec![[stride.div_ceil(2), height.div_ceil(2)]; 2],
+            Self::I422 => vec![[stride.div_ceil(2), height]; 2],
+            Self::I444 => vec![[stride, height]; 2],
+            _ => Vec::new(),
+        };
+        [vec![[stride, height]], chroma].concat()
+    }
 }
 
 /// Rows of bytes, from the first byte of the first row to the last of the last.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Plane<'a> {
-    bytes: &'a [u8],
-    stride: usize,
+pub struct Plane<'a> {
+    /// The bytes.
+    pub bytes: &'a [u8],
+    /// How many of them lie from the start of one row to that of the next.
+    pub stride: usize,
 }
 
 impl<'a> Plane<'a> {
@@ -88,7 +139,7 @@ impl<'a> Plane<'a> {
         Ok(Self { bytes: &bytes[..needed], stride })
     }
 
-    pub fn row(&self, y: usize) -> &'a [u8] {
+    pub(crate) fn row(&self, y: usize) -> &'a [u8] {
         &self.bytes[y * self.stride..]
     }
 }
@@ -98,12 +149,13 @@ impl<'a> Plane<'a> {
 pub struct Frame<'a> {
     size: Size,
     format: PixelFormat,
-    pub(crate) planes: [Plane<'a>; 2],
+    planes: [Plane<'a>; 3],
+    colorimetry: Colorimetry,
 }
 
 impl<'a> Frame<'a> {
-    /// A frame whose rows start `stride` bytes apart in `bytes`. In NV12, the rows of U and V follow
-    /// those of luma, at the same stride.
+    /// A frame whose rows start `stride` bytes apart in `bytes`. The planes of U and V follow that of luma:
+    /// in NV12 and I444 at the same stride, and in I420 and I422 at half of it.
     pub fn new(
         format: PixelFormat,
         width: usize,
@@ -111,10 +163,21 @@ impl<'a> Frame<'a> {
         bytes: &'a [u8],
         stride: usize,
     ) -> Result<Self> {
-        if format == PixelFormat::Nv12 {
-            let (luma, chroma) = bytes.split_at(stride.saturating_mul(height).min(bytes.len()));
-            return Self::nv12(width, height, luma, stride, chroma, stride);
-        }
+        let mut rest = bytes;
+        let planes = format.planes(stride, height).into_iter().map(|[stride, rows]| {
+            let (bytes, later) = rest.split_at(stride.saturating_mul(rows).min(rest.len()));
+            rest = later;
+            Plane { bytes, stride }
+        });
+        Self::of_planes(format, Size { width, height }, planes)
+    }
+
+    fn of_planes(
+        format: PixelFormat,
+        size: Size,
+        given: impl IntoIterator<Item = Plane<'a>>,
+    ) -> Result<Self> {
+        let Size { width, height } = size;
         checked_area(width, height)?;
         let is_paired = matches!(format, PixelFormat::Uyvy | PixelFormat::Yuyv);
         ensure!(
@@ -122,8 +185,15 @@ impl<'a> Frame<'a> {
             Input,
             "a {format:?} frame cannot have the odd width {width}"
         );
-        let plane = Plane::new(bytes, stride, format.bytes() * width, height)?;
-        Ok(Self { size: Size { width, height }, format, planes: [plane, Plane::default()] })
+        let mut needed = format.planes(format.bytes() * width, height);
+        if format == PixelFormat::Nv12 {
+            needed[1][0] = width.next_multiple_of(2);
+        }
+        let mut planes = [Plane::default(); 3];
+        for ((plane, Plane { bytes, stride }), [row, rows]) in planes.iter_mut().zip(given).zip(needed) {
+            *plane = Plane::new(bytes, stride, row, rows)?;
+        }
+        Ok(Self { size, format, planes, colorimetry: Colorimetry::default() })
     }
 
     /// An NV12 frame whose two planes lie apart.
@@ -135,12 +205,26 @@ impl<'a> Frame<'a> {
         chroma: &'a [u8],
         chroma_stride: usize,
     ) -> Result<Self> {
-        checked_area(width, height)?;
-        let planes = [
-            Plane::new(luma, luma_stride, width, height)?,
-            Plane::new(chroma, chroma_stride, width.next_multiple_of(2), height.div_ceil(2))?,
-        ];
-        Ok(Self { size: Size { width, height }, format: PixelFormat::Nv12, planes })
+        let planes =
+            [Plane { bytes: luma, stride: luma_stride }, Plane { bytes: chroma, stride: chroma_stride }];
+        Self::of_planes(PixelFormat::Nv12, Size { width, height }, planes)
+    }
+
+    /// The frame, with its YUV values read by this `colorimetry`.
+    #[must_use]
+    pub fn with_colorimetry(self, colorimetry: Colorimetry) -> Self {
+        Self { colorimetry, ..self }
+    }
+
+    /// How its values stand for colours, if they are YUV.
+    pub fn colorimetry(&self) -> Colorimetry {
+        self.colorimetry
+    }
+
+    /// Its planes. Those that its format lacks are empty.
+    #[doc(hidden)]
+    pub fn planes(&self) -> [Plane<'a>; 3] {
+        self.planes
     }
 
     /// Its width and height.
@@ -167,18 +251,18 @@ impl<'a> Frame<'a> {
     #[doc(hidden)]
     pub fn halves(&self) -> Result<[Self; 2]> {
         let Size { width, height } = self.size;
-        let shares_colours = matches!(self.format, PixelFormat::Nv12 | PixelFormat::Uyvy | PixelFormat::Yuyv);
+        let shares_colours = self.format.components().is_some_and(|[_, u, _]| u.shifts[0] > 0);
         if !width.is_multiple_of(if shares_colours { 4 } else { 2 }) {
             return Err(error!(Input, "a frame that is {width} pixels wide has no two equal halves")
                 .hint("a stereo model takes the left and the right picture side by side in one frame"));
         }
-        let row = width / 2 * self.format.bytes();
+        let rows = self.format.planes(width / 2 * self.format.bytes(), height);
         let half = |index: usize| {
-            let part = |plane: Plane<'a>| {
-                let end = plane.bytes.len().saturating_sub((1 - index) * row);
-                Plane { bytes: plane.bytes.get(index * row..end).unwrap_or_default(), ..plane }
-            };
-            Self { size: Size { width: width / 2, height }, planes: self.planes.map(part), ..*self }
+            let mut planes = self.planes;
+            for (plane, [row, _]) in planes.iter_mut().zip(&rows) {
+                plane.bytes = &plane.bytes[index * row..plane.bytes.len() - (1 - index) * row];
+            }
+            Self { size: Size { width: width / 2, height }, planes, ..*self }
         };
         Ok([half(0), half(1)])
     }

@@ -4,6 +4,7 @@
 mod canvas;
 pub mod card;
 pub mod catalog;
+pub mod colorimetry;
 mod deep;
 mod deep_input;
 mod export_folder;
@@ -27,6 +28,7 @@ pub mod yaml;
 
 pub use canvas::{Canvas, blend};
 pub use card::{Card, Settings};
+pub use colorimetry::{Colorimetry, YuvMatrix};
 pub use frame::{Frame, PixelFormat};
 pub use picture::{Picture, encode_png};
 pub use preprocess::Preprocess;

@@ -159,16 +159,17 @@ impl Picture {
     pub fn jpeg(&self) -> Result<Vec<u8>> {
         let fits = self.size.width.max(self.size.height) <= u16::MAX.into();
         ensure!(fits, Input, "a JPEG cannot be {}: its sides end at {} pixels", self.size, u16::MAX);
-        let mut file = Vec::new();
-        image::codecs::jpeg::JpegEncoder::new_with_quality(&mut file, 90)
-            .encode(
-                &self.pixels,
-                self.size.width as u32,
-                self.size.height as u32,
-                image::ExtendedColorType::Rgb8,
-            )
-            .context(Kind::Failed, "cannot encode a JPEG")?;
-        Ok(file)
+        let Size { width, height } = self.size;
+        let format = libjpeg_turbo_rs::PixelFormat::Rgb;
+        libjpeg_turbo_rs::compress(
+            &self.pixels,
+            width,
+            height,
+            format,
+            90,
+            libjpeg_turbo_rs::Subsampling::S420,
+        )
+        .context(Kind::Failed, "cannot encode a JPEG")
     }
 }
 

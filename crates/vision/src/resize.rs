@@ -34,8 +34,10 @@ pub fn resize(input: &Preprocess, frame: &Frame, mut take: impl FnMut(usize, &[[
     let needed = down.iter().filter(|rows| !rows.weights.is_empty());
     let first = needed.clone().map(|rows| rows.start).min().unwrap_or(0);
     let end = needed.map(|rows| rows.start + rows.weights.len()).max().unwrap_or(0);
-    let pixels = frame.rgb_rows(first..end);
     let is_opencv = input.resample == Resample::Opencv;
+    // OpenCV's filter reads two rows for each of the input's, so it may need few of a large frame's.
+    let is_sparse = is_opencv && 2 * input.size.height < end - first && !frame.format().is_deep();
+    let pixels = frame.rgb_rows(if is_sparse { 0..0 } else { first..end });
     // Widening a tall, thin picture first would take memory and time out of all proportion to it.
     let is_thin = input.size.width * height > (4 * width * height).max(1 << 24);
     let widen = |pixels: &[u8]| Across { pixels, width, filters: &across }.dispatch();
@@ -44,6 +46,9 @@ pub fn resize(input: &Preprocess, frame: &Frame, mut take: impl FnMut(usize, &[[
         let from = |width: usize| 3 * width * start.saturating_sub(first);
         let mut row = match &widened {
             Some(widened) => mix_rows(&widened[from(input.size.width)..], input.size.width, weights),
+            None if is_sparse => {
+                resize_as_opencv(&frame.rgb_rows(*start..start + weights.len()), width, &across, weights)
+            }
             None if is_opencv => resize_as_opencv(&pixels[from(width)..], width, &across, weights),
             None => widen(&mix_rows(&pixels[from(width)..], width, weights)),
         };

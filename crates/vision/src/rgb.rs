@@ -3,6 +3,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use rten_simd::{Isa, SimdOp};
+
+use crate::frame::Component;
 use crate::{Frame, PixelFormat};
 
 impl<'a> Frame<'a> {
@@ -19,34 +22,87 @@ impl<'a> Frame<'a> {
             pixels.drain(..part.start);
             return Cow::Owned(pixels);
         }
-        let mut pixels = Vec::with_capacity(width * rows.len());
-        for y in rows {
-            let row = self.planes[0].row(y).chunks_exact(self.format().bytes()).take(width);
-            match self.format().offsets() {
-                Some(offsets) => pixels.extend(row.map(|pixel| offsets.map(|offset| pixel[offset]))),
-                None if self.format() != PixelFormat::Nv12 => {
-                    let luma = usize::from(self.format() == PixelFormat::Uyvy);
-                    for pair in &self.planes[0].row(y).as_chunks::<4>().0[..width / 2] {
-                        pixels.extend(
-                            [luma, luma + 2].map(|own| bt601(pair[own], pair[1 - luma], pair[3 - luma])),
-                        );
-                    }
-                }
-                None => {
-                    let chroma = self.planes[1].row(y / 2);
-                    pixels.extend(
-                        row.enumerate().map(|(x, luma)| bt601(luma[0], chroma[x & !1], chroma[x | 1])),
-                    );
-                }
-            }
+        let mut pixels = vec![0; part.len()];
+        Conversion { frame: self, first: rows.start, pixels: pixels.as_chunks_mut().0 }.dispatch();
+        Cow::Owned(pixels)
+    }
+
+    /// Writes the frame to `pixels` as RGB with no padding, or as BGR if `blue_first`.
+    #[doc(hidden)]
+    pub fn write_rgb(&self, pixels: &mut [u8], blue_first: bool) {
+        if self.format().is_deep() {
+            pixels.copy_from_slice(&crate::deep::eight_bits(self));
+        } else {
+            Conversion { frame: self, first: 0, pixels: pixels.as_chunks_mut().0 }.dispatch();
         }
-        Cow::Owned(pixels.into_flattened())
+        if blue_first {
+            pixels.as_chunks_mut::<3>().0.iter_mut().for_each(|pixel| pixel.swap(0, 2));
+        }
     }
 }
 
-/// The colour of limited-range BT.601, with weights in 16-bit fixed point.
-fn bt601(y: u8, u: u8, v: u8) -> [u8; 3] {
-    let luma = 76309 * (i32::from(y) - 16) + (1 << 15);
-    let [u, v] = [u, v].map(|level| i32::from(level) - 128);
-    [104_597 * v, -25675 * u - 53279 * v, 132_201 * u].map(|tint| ((luma + tint) >> 16).clamp(0, 255) as u8)
+/// Fills `pixels` from the rows of an 8-bit `frame`, starting with the row `first`.
+/// Its loops are plain, so that the compiler can vectorise them for the processor that it is dispatched to.
+struct Conversion<'a> {
+    frame: &'a Frame<'a>,
+    first: usize,
+    pixels: &'a mut [[u8; 3]],
+}
+
+#[inline(always)]
+fn map<const BYTES: usize, T>(row: &[u8], results: &mut [T], result: impl Fn([u8; BYTES]) -> T) {
+    for (own, bytes) in results.iter_mut().zip(row.as_chunks().0) {
+        *own = result(*bytes);
+    }
+}
+
+/// Fills `values` with one value of `component` for each pixel of a `row` of its plane.
+#[inline(always)]
+fn spread(row: &[u8], component: Component, values: &mut [u8]) {
+    let pairs = values.as_chunks_mut::<2>().0;
+    match (component.step, component.shifts[0], component.offset) {
+        (1, 0, _) => {
+            let length = values.len().min(row.len());
+            values[..length].copy_from_slice(&row[..length]);
+        }
+        (1, ..) => map(row, pairs, |[value]| [value; 2]),
+        (2, 0, offset) => map(row, values, |bytes| (u16::from_le_bytes(bytes) >> (8 * offset)) as u8),
+        (2, _, offset) => map(row, pairs, |bytes| [(u16::from_le_bytes(bytes) >> (8 * offset)) as u8; 2]),
+        (.., offset) => map(row, pairs, |bytes| [(u32::from_le_bytes(bytes) >> (8 * offset)) as u8; 2]),
+    }
+}
+
+impl SimdOp for Conversion<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, _: I) {
+        let Self { frame, first, pixels } = self;
+        let width = frame.size().width;
+        let rows = (first..).zip(pixels.chunks_exact_mut(width));
+        let Some(components) = frame.format().components() else {
+            for (y, pixels) in rows {
+                let row = frame.planes()[0].row(y);
+                match frame.format() {
+                    PixelFormat::Rgb => map(row, pixels, |rgb| rgb),
+                    PixelFormat::Bgr => map(row, pixels, |[b, g, r]| [r, g, b]),
+                    PixelFormat::Rgba => map(row, pixels, |[r, g, b, _]| [r, g, b]),
+                    PixelFormat::Bgra => map(row, pixels, |[b, g, r, _]| [r, g, b]),
+                    _ => map(row, pixels, |[grey]| [grey; 3]),
+                }
+            }
+            return;
+        };
+        let to_rgb = frame.colorimetry().to_rgb();
+        let mut values = [(); 3].map(|()| vec![0; width.next_multiple_of(2)]);
+        for (y, pixels) in rows {
+            for (component, values) in components.into_iter().zip(&mut values) {
+                spread(frame.planes()[component.plane].row(y >> component.shifts[1]), component, values);
+            }
+            let [y, u, v] = &values;
+            for (((pixel, &y), &u), &v) in pixels.iter_mut().zip(y).zip(u).zip(v) {
+                *pixel = to_rgb.pixel(y, u, v);
+            }
+        }
+    }
 }

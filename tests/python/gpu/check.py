@@ -81,6 +81,7 @@ def checks(backend: str, models: Path, cases: Path | None) -> Iterator[Check]:
             partial(pipeline, models=models, flags=["--backend", backend]),
         )
     yield f"preprocessing {backend}", partial(preprocessing.levels, models=models, backend=backend)
+    yield f"yuv {backend}", partial(preprocessing.yuv, backend=backend)
     yield f"push {backend}", partial(deploys.choice, backend=backend)
     yield f"overflow {backend}", partial(deploys.overflow, backend=backend)
     yield f"compare {backend}", partial(tasks.overflow_is_named, backend=backend)

@@ -1,5 +1,7 @@
 """The GPU's preprocessing against Pillow's and OpenCV's own, through a model that hands its input back."""
 
+import os
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from onnx import helper
 from PIL import Image
 
 from gpu.deploys import push
-from gpu.tools import Tools, require
+from gpu.tools import PHOTOS, Tools, require
 
 SIDE = 224
 Resampling = Image.Resampling
@@ -39,11 +41,16 @@ RECIPES: dict[str, Callable[[Image.Image], object]] = {
 }
 
 
-def levels(tools: Tools, models: Path, backend: str) -> str:
+def write_mirror(tools: Tools) -> Path:
     x, y = (helper.make_tensor_value_info(name, 1, [1, 3, SIDE, SIDE]) for name in "xy")
     graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "mirror", [x], [y])
-    model, photos = tools.store.with_suffix(".onnx"), sorted(models.parent.glob("coco/*/*.jpg"))
+    model = tools.store.with_suffix(".onnx")
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)]), model)
+    return model
+
+
+def levels(tools: Tools, models: Path, backend: str) -> str:
+    model, photos = write_mirror(tools), sorted(models.parent.glob("coco/*/*.jpg"))
     # JPEG decoders differ by themselves, so both sides get the same pixels.
     folder = tools.store / "pictures"
     folder.mkdir(parents=True, exist_ok=True)
@@ -62,3 +69,26 @@ def levels(tools: Tools, models: Path, backend: str) -> str:
         )
     require(max(worst.values()) <= 2, str(worst))
     return f"{len(pictures)} pictures, within {max(worst.values()):.0f} grey levels"
+
+
+def yuv(tools: Tools, backend: str) -> str:
+    """Raw YUV frames, against the CPU's preprocessing of the same bytes."""
+    model = write_mirror(tools)
+    push(tools, model, "--task", "raw", "--preset", "raw", "--backend", backend)
+    picture = Image.open(PHOTOS / "chelsea.png").resize((1920, 1080)).convert("YCbCr")
+    luma, *chroma = np.moveaxis(np.asarray(picture), 2, 0)
+    pairs = np.stack(chroma, 2)[:, ::2].reshape(luma.shape)
+    frames = {"nv12": luma.tobytes() + pairs[::2].tobytes(), "yuyv": np.stack([luma, pairs], 2).tobytes()}
+    worst = {}
+    for pixels, frame in frames.items():
+        inputs = []
+        for flags in ([], ["--model", model, "--task", "raw", "--preset", "raw", "--backend", "cpu"]):
+            folder = tools.store / f"{pixels}-{len(flags)}"
+            words = ["infer", "-", "--frame", "1920x1080", "--pixels", pixels, "--out-dir", folder, *flags]
+            variables = os.environ | {"JRUN_HOME": str(tools.store)}
+            done = subprocess.run([tools.folder / "jrun", *map(str, words)], input=frame, env=variables, capture_output=True)
+            require(done.returncode == 0, done.stderr.decode())
+            inputs.append(np.load(next(folder.glob("*.npy"))))
+        worst[pixels] = float(np.abs(inputs[0] - inputs[1]).max())
+    require(max(worst.values()) <= 2, str(worst))
+    return f"grey levels from the CPU's: {worst}"

@@ -11,6 +11,7 @@ use testkit::emulator::{Emulator, ORIN};
 use testkit::{checkout, rounds};
 
 use crate::detectors::with_detectors;
+use crate::events::{DOOR, with_walks};
 use crate::promises::{FIRST, released};
 
 /// A Python, and whether it may see NumPy.
@@ -193,6 +194,24 @@ fn python_and_c_get_each_stage_of_a_pipeline_and_give_stereo_pairs() {
     host.shell("./stages").ok();
     compile(&host, "cc", "clients/c/example.c", "example");
     host.shell("./example both p.ppm").ok().says(&["pipeline, release 1", "    shade:\n      light"]);
+}
+
+#[test]
+fn programs_get_frames_with_their_answers_also_from_a_service() {
+    let (Some(host), Some(pythons)) = (with_walks(), Python::all()) else { return };
+    let host = host.with("JRUN_IDLE", "1");
+    pythons.iter().for_each(|python| _ = python.run(&host, "streams"));
+    compile(&host, "cc -std=c99", "tests/c/streams.c", "streams");
+    host.shell("./streams").ok();
+
+    let mut example = host.command(jdeploy_tests::binary("examples/stream"));
+    let printed = Outcome::of(example.args(["follower", "walks.mp4"])).ok().says(&["1.0 s: red Some(1) at "]);
+    assert_eq!(printed.stdout.lines().filter(|line| line.contains(" is [2")).count(), 90);
+
+    host.write("rules.toml", DOOR);
+    let server = Server::start(&host, "--source walks.mp4 --rules rules.toml");
+    wait_for("the service's socket", || server.get("/live").status == 200);
+    pythons[3].run(&host, "streams served");
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod cuts;
 mod damage;
 mod detectors;
 mod engines;
+mod events;
 mod families;
 mod fleets;
 mod formats;

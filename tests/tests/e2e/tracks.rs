@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use jdeploy_tests::{Host, Outcome, Server, wait_for};
+use testkit::squares::{PINK, PIPELINE, RED, film};
 
+use crate::events::with_walks;
 use crate::truths::with_report;
 
 /// The track of the first detection in each answer.
@@ -65,4 +67,33 @@ fn a_server_gives_new_numbers_after_an_outage_and_after_a_push() {
     wait_for_tracks(3, 2);
     let numbers: BTreeSet<u64> = seen.iter().map(|(track, _)| *track).collect();
     assert_eq!(numbers.len(), seen.len(), "{seen:?}");
+}
+
+#[test]
+fn with_an_embedding_stage_a_hidden_object_gets_its_number_back_and_a_stranger_does_not() {
+    let Some(host) = with_walks() else { return };
+    let stands = |left, color| [vec![Some((left, color)); 15], vec![None; 50]].concat();
+    film(&host.path("hiding.mp4"), &[stands(4, RED), stands(48, PINK), stands(90, RED)].concat(), "");
+    let pipeline = format!(
+        "{}task = 'embed'\npreset = 'unit'\n",
+        PIPELINE.replace("finder", "follower").replace("shade.onnx", "looks.onnx")
+    );
+    std::fs::copy(host.path("shade.onnx"), host.path("looks.onnx")).unwrap();
+    for (keys, is_found_again) in [("", true), ("same_above = 1", false)] {
+        host.write("both.toml", format!("{pipeline}{keys}"));
+        let tracks = tracks(track(&host, "hiding.mp4 --model both.toml"));
+        let [first, stranger, last] = [14, 79, 144].map(|frame| tracks[frame].unwrap());
+        assert!(stranger != first && stranger != last && (last == first) == is_found_again, "{tracks:?}");
+    }
+}
+
+#[test]
+fn tud_campus_is_tracked_as_well_as_sort_does_and_scored_as_motmetrics_does() {
+    let (Some(mut python), Some(truth)) =
+        (testkit::python(), testkit::model("../data/mot/TUD-Campus/gt.txt"))
+    else {
+        return;
+    };
+    python.arg(testkit::checkout("tests/python/mot.py")).arg(jdeploy_tests::binary("jrun"));
+    println!("{}", testkit::run(python.arg(truth.parent().unwrap())));
 }

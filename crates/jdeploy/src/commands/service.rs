@@ -25,7 +25,7 @@ pub enum Service {
         /// Give up if the service is not healthy after so many seconds [default: 180]
         #[arg(long, value_name = "SECONDS", value_parser = report::parse_seconds)]
         timeout: Option<Duration>,
-        /// Take the service's sources away
+        /// Take the service's sources away, and its rules
         #[arg(long, conflicts_with = "source")]
         no_source: bool,
         /// Keep none of the flags that the service had
@@ -56,14 +56,15 @@ pub fn answer(Deployed { name, service, .. }: Deployed) -> Answer {
 impl Service {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (model, step, order) = match self {
-            Self::Start { model, timeout, no_source, reset, flags: ServeWords(words) } => {
-                ServeFlags::of_service(words)?;
+            Self::Start { model, timeout, no_source, reset, flags } => {
+                let words = flags.clone().with_rules_read("".as_ref())?;
+                ServeFlags::of_service(&words)?;
                 let keeps = match (reset, no_source) {
                     (true, _) => Keeps::Nothing,
                     (false, true) => Keeps::OthersButSources,
                     (false, false) => Keeps::Others,
                 };
-                let flags = (keeps != Keeps::Others || !words.is_empty()).then(|| words.clone());
+                let flags = (keeps != Keeps::Others || !words.is_empty()).then_some(words);
                 let timeout = timeout.map(|own| own.as_secs_f64());
                 (
                     model,

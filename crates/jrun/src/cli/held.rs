@@ -1,12 +1,13 @@
 //! The model that a long-lived process holds, and how it follows pushes and rollbacks.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use release::store::{Release, Store};
 use report::locked;
 use report::{Result, note};
 
+use crate::cli::seen::Latest;
 use crate::cli::worker::Worker;
 
 /// Why the live release is not the one that answers.
@@ -20,15 +21,30 @@ pub struct Refused {
 pub struct Held {
     worker: Mutex<Arc<Worker>>,
     pub refused: Mutex<Option<Refused>>,
+    /// The name and the latest frame of each source, if the process is a server.
+    cameras: OnceLock<Vec<(String, Latest)>>,
 }
 
 impl Held {
     pub fn new(worker: Worker) -> Arc<Self> {
-        Arc::new(Self { worker: Mutex::new(Arc::new(worker)), refused: Mutex::default() })
+        Arc::new(Self {
+            worker: Mutex::new(Arc::new(worker)),
+            refused: Mutex::default(),
+            cameras: OnceLock::new(),
+        })
     }
 
     pub fn worker(&self) -> Arc<Worker> {
         locked(&self.worker).clone()
+    }
+
+    /// Lets programs read a server's sources.
+    pub fn share_cameras(&self, cameras: Vec<(String, Latest)>) {
+        self.cameras.get_or_init(|| cameras);
+    }
+
+    pub fn cameras(&self) -> &[(String, Latest)] {
+        self.cameras.get().map_or(&[], Vec::as_slice)
     }
 
     pub fn replace(&self, worker: Worker) {

@@ -3,9 +3,11 @@
 mod batch;
 mod board;
 mod commands;
+mod counting;
 mod held;
 mod local;
 mod output;
+mod seen;
 mod serve;
 mod stamp;
 mod stream;
@@ -67,7 +69,7 @@ enum Command {
     #[command(hide = true)]
     Exercise { exercise: String },
     #[command(hide = true)]
-    Launch { pipeline: PathBuf },
+    Capture,
 }
 
 /// Whether all went well. A command that gives `false` has said what did not.
@@ -90,7 +92,7 @@ pub fn main() -> ExitCode {
         Command::Trial { order, model } => Ok(trial::work(&order, &model)),
         Command::Rehearse { options, release } => Ok(serve::rehearsal(&options, &release)),
         Command::Assess { order, release } => Ok(assess::work(&order, &release)),
-        Command::Launch { pipeline } => media::stream::private::launch(&pipeline),
+        Command::Capture => media::stream::appsink::child::run(),
         Command::Exercise { exercise } => Ok(full::work(&exercise)),
     };
     outcome.map_or_else(|error| error.exit(), |ok| if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -1,25 +1,34 @@
 //! Videos, cameras and raw frames through one loaded model.
 
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use media::source::Source;
 use media::stream::feed::{Feed, FeedOptions, Frame};
-use media::stream::frames;
 use media::stream::recorder::{CONTAINERS, Recorder};
-use media::stream::tools;
-use pipeline::{Request, Stream, View};
-use report::interrupt;
-use report::{Counter, Result, count, ensure, has_ending, note, say};
+use media::stream::{frames, tools};
+use pipeline::{Request, Stream, Surface, View};
+use report::{Counter, Error, Result, count, ensure, error, has_ending, interrupt, note, say};
+use rules::Rules;
+use rules::delivery::{Observation, Watcher};
 use serde_json::{Value, json};
 use tasks::parameters::Parameters;
 use tasks::{Input, Moment, Prediction, Row};
-use vision::Picture;
+use vision::card::Size;
 
 use crate::Session;
 use crate::cli::batch::lanes;
-use crate::cli::stamp::Stamp;
+use crate::cli::counting;
+use crate::cli::stamp::{Stamp, merged};
 use crate::session::running;
+
+/// How long a run waits at its end for an output that takes nothing, unless `--timeout` says.
+const DELIVERY: Duration = Duration::from_secs(30);
+/// The same after Ctrl-C.
+const LAST_DELIVERY: Duration = Duration::from_secs(2);
+
+/// Gives the JSON of a frame's answer.
+pub type Describe<'a> = &'a (dyn Fn(&Frame, &Prediction) -> Result<Value> + Sync);
 
 /// One stream's run.
 pub struct StreamRun<'a> {
@@ -28,9 +37,103 @@ pub struct StreamRun<'a> {
     /// Stop after so many answers.
     pub most_frames: Option<usize>,
     pub parameters: &'a Parameters,
+    pub rules: Option<&'a Rules>,
     /// Where the overlay video goes.
     pub overlay: Option<&'a Path>,
     pub json: bool,
+}
+
+struct Answered {
+    frame: Frame,
+    prediction: Prediction,
+    observation: Option<Observation>,
+}
+
+/// An answer that is ready to be shown and recorded.
+struct Finished {
+    line: Result<String>,
+    dropped: u64,
+    overlay: Option<(Vec<u8>, Size, Duration)>,
+}
+
+/// Answers a feed's frames in turn.
+struct Answers<'a> {
+    run: &'a StreamRun<'a>,
+    session: &'a mut Session,
+    view: View,
+    feed: Feed,
+    stream: Stream,
+    watcher: Option<&'a mut Watcher>,
+    /// What the feed gave ahead of its turn.
+    next: Option<Result<Option<Frame>>>,
+    /// The pixels of that frame, once they are on the GPU.
+    uploaded: Option<Surface>,
+    remaining: usize,
+}
+
+impl Answers<'_> {
+    fn next(&mut self) -> Result<Option<Answered>> {
+        let Some(remaining) = self.remaining.checked_sub(1) else { return Ok(None) };
+        self.remaining = remaining;
+        let Some(frame) = self.next.take().unwrap_or_else(|| self.feed.take())? else { return Ok(None) };
+        let mut earlier_events = Vec::new();
+        if frame.follows_outage {
+            // Whoever stands there now may be someone else.
+            self.stream.reset();
+            earlier_events.extend(
+                self.watcher
+                    .as_mut()
+                    .map(|own| own.interrupt())
+                    .transpose()?
+                    .into_iter()
+                    .flat_map(|own| own.events),
+            );
+        }
+        let prediction = self.predict(&frame).map_err(|error| self.run.in_frame(&frame, error))?;
+        let mut observation = None;
+        if let Some(watcher) = &mut self.watcher {
+            // A file's last answer bears the events that were under way.
+            let is_file = matches!(self.run.source, Source::File(_));
+            let is_last = remaining == 0
+                || is_file && !matches!(self.next.get_or_insert_with(|| self.feed.take()), Ok(Some(_)));
+            let own = observation.insert(watcher.watch(&frame, &prediction, self.feed.reel(), is_last)?);
+            own.events.splice(..0, earlier_events);
+        }
+        Ok(Some(Answered { frame, prediction, observation }))
+    }
+
+    fn predict(&mut self, frame: &Frame) -> Result<Prediction> {
+        let Self { run, session, feed, next, .. } = self;
+        let request = Request {
+            stream: Some((&mut self.stream, Moment { number: frame.number, time: frame.moment })),
+            surface: self.uploaded.take(),
+            ..Request::new(Input::Frame(frame.pixels.frame()), run.parameters, self.view)
+        };
+        let (prediction, surface) = running(|| {
+            session.pipeline.answer_and_upload(request, || {
+                // A camera's frame would only grow stale while it waits.
+                *next = if run.options.live {
+                    None
+                } else {
+                    feed.take_ready().transpose().map(|ready| ready.map(Some))
+                };
+                Some(Option::as_ref(next)?.as_ref().ok()?.as_ref()?.pixels.frame())
+            })
+        })?;
+        self.uploaded = surface;
+        Ok(prediction)
+    }
+}
+
+/// An event for people, such as "door: person #3 crosses in".
+fn event_text(event: &Value) -> String {
+    let text = |key: &str| event[key].as_str().unwrap_or_default();
+    let verb = if text("type") == "cross" {
+        format!("crosses {}", text("direction"))
+    } else {
+        format!("{}s", text("type"))
+    };
+    report::one_line(&format!("{}: {} #{} {verb}", text("name"), text("label"), event["track"]))
 }
 
 impl StreamRun<'_> {
@@ -40,84 +143,107 @@ impl StreamRun<'_> {
         ensure!(known, Usage, "a video's `--overlay` must end in one of: {}", CONTAINERS.join(", "));
         let sized = *self.source != Source::Stdin || self.options.capture.frame.is_some();
         ensure!(sized, Usage, "raw frames on stdin need their size, as in `--frame 1280x720`");
+        // A server's file may have rules for its other cameras too.
+        if let Some(rules) = self.rules
+            && let Err(error) = rules.admit_sources(&[self.source.name()])
+        {
+            if rules.of_source(0, &self.source.name()).is_empty() {
+                return Err(error);
+            }
+            note(format!("{error}, so rules for other sources than 0 are left out"));
+        }
         Ok(())
     }
 
-    /// Answers each frame with a line, until the source ends or Ctrl-C. Gives whether all went well.
-    /// `describe` gives the JSON for the frame with this number, from its picture and its prediction in `view`.
-    pub fn run(
+    fn in_frame(&self, frame: &Frame, error: Error) -> Error {
+        error.within(format!("frame {} of `{}`", frame.number, self.source.name()))
+    }
+
+    /// Answers each frame with a line, until the source ends or Ctrl-C. Then waits for the events to be delivered.
+    pub fn run(&self, session: &mut Session, view: View, describe: Describe) -> Result<()> {
+        interrupt::catch()?;
+        let Some(rules) = self.rules else { return self.answer_all(session, view, describe, None) };
+        let delivery = counting::deliver(rules.clone(), session.name())?;
+        let mut watcher = delivery.watcher(0, &self.source.name());
+        let answered = self.answer_all(session, view, describe, Some(&mut watcher));
+        if !self.json {
+            note(report::one_line(&format!("counts: {}", watcher.counts())));
+        }
+        let ended = watcher.interrupt();
+        drop(watcher);
+        let was_interrupted = interrupt::asked();
+        let patience = if was_interrupted { LAST_DELIVERY } else { self.options.timeout.unwrap_or(DELIVERY) };
+        let delivered = delivery.finish(patience, || !was_interrupted && interrupt::asked());
+        answered.and(ended).and(delivered)
+    }
+
+    fn answer_all(
         &self,
         session: &mut Session,
         view: View,
-        describe: &(dyn Fn(u64, &Picture, &Prediction) -> Result<Value> + Sync),
-    ) -> Result<bool> {
+        describe: Describe,
+        watcher: Option<&mut Watcher>,
+    ) -> Result<()> {
         let (stamp, task, name) =
             (Stamp::of(session), session.pipeline.interface().task_of(view), self.source.name());
-        let in_frame =
-            |number: u64, error: report::Error| error.within(format!("frame {number} of `{name}`"));
-        interrupt::catch()?;
         let recorder =
             |path| Recorder::new(tools::choose(self.options.capture.video_tool, self.source)?, path);
         let mut recorder = self.overlay.map(recorder).transpose()?;
-        let mut feed = Feed::open(self.source, &self.options)?;
+        let reel = watcher.as_ref().and_then(|watcher| watcher.reel_span());
+        let mut feed = Feed::open(self.source, &FeedOptions { reel, ..self.options.clone() })?;
         let first = feed.take()?;
         if let Some(first) = &first {
-            session.input(first.picture.frame()).map_err(|error| in_frame(first.number, error))?;
+            session.input(first.pixels.frame()).map_err(|error| self.in_frame(first, error))?;
         }
         let format = feed.format();
         let start = Instant::now();
         let (counter, mut answered, mut dropped) = (Counter::new(None), 0, 0);
 
-        let mut stream = Stream::default();
-        let mut next = first;
-        // The pixels of `next`, once they are on the GPU.
-        let mut uploaded = None;
-        let infer = move || {
-            let Some(frame) = next.take().map_or_else(|| feed.take(), |frame| Ok(Some(frame)))? else {
-                return Ok(None);
-            };
-            // A camera's own times may not show that it was silent for a while.
-            let time = if self.options.live { start.elapsed() } else { frame.time };
-            let request = Request {
-                stream: Some((&mut stream, Moment { number: frame.number, time })),
-                surface: uploaded.take(),
-                ..Request::new(Input::Frame(frame.picture.frame()), self.parameters, view)
-            };
-            let answer = running(|| {
-                let next = &mut next;
-                session.pipeline.answer_and_upload(request, || {
-                    // A camera's frame would only grow stale while it waits.
-                    *next = if self.options.live { None } else { feed.take_ready() };
-                    Option::as_ref(next).map(|next| next.picture.frame())
-                })
-            });
-            let (prediction, surface) = answer.map_err(|error| in_frame(frame.number, error))?;
-            uploaded = surface;
-            Ok(Some((prediction, frame)))
+        let remaining = self.most_frames.unwrap_or(usize::MAX);
+        let next = Some(Ok(first));
+        let mut answers = Answers {
+            run: self,
+            session,
+            view,
+            feed,
+            stream: Stream::default(),
+            watcher,
+            next,
+            uploaded: None,
+            remaining,
         };
-        let answers = std::iter::repeat_with(infer).map_while(Result::transpose);
-        let finish = |(prediction, Frame { number, dropped, time, picture }): (Prediction, Frame)| {
-            let line = describe(number, &picture, &prediction).map(|answer| match self.json {
-                true => stamp
-                    .between(json!({"input": name, "frame": number, "dropped": dropped}), answer)
-                    .to_string(),
-                false => format!("{number}: {}", Row::line(&(task.rows)(&answer))),
-            });
-            let size = picture.size();
-            let overlay = self.overlay.map(|_| frames::for_encoder(&prediction.overlay(picture)));
-            (line.map_err(|error| in_frame(number, error)), dropped, overlay, size, time)
-        };
-        let show =
-            |(line, dropped_so_far, overlay, size, time): (Result<String>, u64, Option<Vec<u8>>, _, _)| {
-                let line = line?;
-                if let Some((recorder, overlay)) = recorder.as_mut().zip(overlay) {
-                    recorder.add(&overlay, size, time, format)?;
+        let finish = |Answered { frame, prediction, observation }| {
+            let line = describe(&frame, &prediction).map(|answer| {
+                if self.json {
+                    let place = json!({"input": name, "frame": frame.number, "dropped": frame.dropped, "time": frame.time()});
+                    let counted = observation.as_ref().map(Observation::json).unwrap_or_default();
+                    return stamp.between(place, merged([answer, counted])).to_string();
                 }
-                (answered, dropped) = (answered + 1, dropped_so_far);
-                counter.advance();
-                say(line)
-            };
-        let outcome = lanes::run(answers.take(self.most_frames.unwrap_or(usize::MAX)), finish, show);
+                let events = observation.iter().flat_map(|own| &own.events).map(|event| format!("\n  {}", event_text(event)));
+                format!("{}: {}{}", frame.number, Row::line(&(task.rows)(&answer)), events.collect::<String>())
+            });
+            let overlay = self.overlay.map(|_| {
+                let picture = observation
+                    .iter()
+                    .fold(prediction.overlay(frame.pixels.to_rgb()), |picture, own| own.draw(picture));
+                (frames::for_encoder(&picture), picture.size(), frame.position)
+            });
+            Finished {
+                line: line.map_err(|error| self.in_frame(&frame, error)),
+                dropped: frame.dropped,
+                overlay,
+            }
+        };
+        let show = |finished: Finished| {
+            let line = finished.line?;
+            if let Some((recorder, (overlay, size, position))) = recorder.as_mut().zip(finished.overlay) {
+                recorder.add(&overlay, size, position, format)?;
+            }
+            (answered, dropped) = (answered + 1, finished.dropped);
+            counter.advance();
+            say(line)
+        };
+        let outcome = lanes::run(std::iter::from_fn(move || answers.next().transpose()), finish, show);
         drop(counter);
 
         let speed = answered as f64 / start.elapsed().as_secs_f64();
@@ -132,8 +258,9 @@ impl StreamRun<'_> {
         let summary = format!("{name}: {} at {speed:.1} a second{late}{video}", count(answered, "frame"));
         note(report::one_line(&summary));
         outcome?;
-        let cut_off = interrupt::asked() && matches!(self.source, Source::File(_));
-        ensure!(!cut_off, Failed, "interrupted before the end of `{name}`");
-        Ok(true)
+        if interrupt::asked() && matches!(self.source, Source::File(_)) {
+            return Err(error!(Failed, "interrupted before the end of `{name}`"));
+        }
+        Ok(())
     }
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use engine::Precision;
 use graph::Tensor;
+use media::stream::buffer::FrameBuffer;
 use pipeline::{PipelineInterface, Request, StageCounts, Stream, View};
 use release::store::{Release, Store};
 use report::{Error, Kind, Result, error, locked};
@@ -32,6 +33,12 @@ pub trait InputOwner: Send + Sync + 'static {
 impl InputOwner for Sample {
     fn input(&self) -> Result<Input<'_>> {
         Ok(Self::input(self))
+    }
+}
+
+impl InputOwner for FrameBuffer {
+    fn input(&self) -> Result<Input<'_>> {
+        Ok(Input::Frame(self.frame()))
     }
 }
 

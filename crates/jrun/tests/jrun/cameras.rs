@@ -1,9 +1,11 @@
-//! Live sources: GStreamer's test pattern, an RTSP server on loopback, and a stand-in for Argus.
+//! Live sources: GStreamer's test pattern, an RTSP server on loopback, and a stand-in for a CSI camera.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
+use crate::http::Server;
+use crate::jetson::Jetson;
 use crate::support::{Place, Running, best, finish, refused};
 use crate::videos::{TOOLS, probe, with_tools};
 
@@ -43,28 +45,20 @@ fn a_live_pipeline_runs_until_ctrl_c() {
 }
 
 #[test]
-fn a_csi_camera_is_asked_for_4_byte_pixels_and_closed_gently() {
-    let place = Place::new();
-    let camera = r"echo $* > arguments
-        echo 'GST_ARGUS: Running with following settings:'
-        echo '/GstPipeline:pipeline0/GstFdSink:frames.GstPad:sink: caps = video/x-raw, width=(int)1, height=(int)1'
-        printf '\0\377\0\377' >&3";
-    place.stand_in(
-        "gst-launch-1.0",
-        &format!("trap 'touch closed; exit' INT\n{camera}\nfor i in $(seq 600); do sleep 0.1; done"),
-    );
-    let (lines, _) = finish(&mut place.task("classify", "csi://1 --frame 640x480 --max-frames 1"), 0);
-    assert_eq!(best(&lines[0])["label"], "green");
-    let arguments = String::from_utf8(place.read("arguments")).unwrap();
-    assert!(
-        arguments.contains("sensor-id=1 ! video/x-raw(memory:NVMM),width=640,height=480")
-            && arguments.contains("nvvidconv ! video/x-raw,format=RGBA")
-    );
-    assert!(place.path("closed").exists());
-    place.stand_in("gst-launch-1.0", camera);
-    refused(&mut place.task("classify", "csi://0"), 1, "stopped sending");
-    place.stand_in("gst-launch-1.0", "echo 'No cameras available'; exec sleep 60");
-    refused(&mut place.task("classify", "csi://0 --timeout 2"), 1, "no frame came");
+fn a_csi_camera_is_closed_gently_and_opened_again_after_it_fails() {
+    let Some(jetson) = Jetson::new() else { return };
+    let place = &jetson.place;
+    let (lines, _) =
+        finish(&mut jetson.on(place.task("segment", "csi://1 --frame 640x480 --max-frames 1")), 0);
+    assert!(best(&lines[0])["label"] == "green" && lines[0]["width"] == 640 && place.path("closed").exists());
+    assert!(lines[0]["time"].as_f64() > Some(1e9));
+    assert_eq!(jetson.used(), ["nvarguscamerasrc", "nvvidconv", "sensor 1"]);
+    place.write("camera-ends", "");
+    refused(&mut jetson.on(place.task("classify", "csi://0 --no-reconnect")), 1, "stopped sending");
+    let (lines, said) = finish(&mut jetson.on(place.task("classify", "csi://0 --max-frames 2")), 0);
+    assert!(lines[1]["frame"] == 1 && said.contains("gives frames again"), "{said}");
+    std::fs::rename(place.path("camera-ends"), place.path("camera-stalls")).unwrap();
+    refused(&mut jetson.on(place.task("classify", "csi://0 --timeout 2")), 1, "no frame came");
 }
 
 /// Serves one RTSP client GStreamer's test `pattern` in VP8, over its own connection.
@@ -73,12 +67,30 @@ pub fn serve_rtsp(stream: TcpStream, pattern: &str) -> Option<()> {
 }
 
 /// The same at each of `sizes` in turn. All but the last get 60 frames.
-pub fn serve_rtsp_sizes(mut stream: TcpStream, pattern: &str, sizes: &[(u32, u32)]) -> Option<()> {
+pub fn serve_rtsp_sizes(stream: TcpStream, pattern: &str, sizes: &[(u32, u32)]) -> Option<()> {
+    let part = |(place, (width, height)): (usize, &(u32, u32))| {
+        let frames = if place + 1 < sizes.len() { 60 } else { -1 };
+        format!(
+            "videotestsrc num-buffers={frames} pattern={pattern} ! video/x-raw,width={width},height={height} ! parts."
+        )
+    };
+    let words = format!(
+        "-q concat name=parts ! identity sync=true single-segment=true ! vp8enc deadline=1 keyframe-max-dist=5 \
+        ! rtpvp8pay pt=96 ! rtpstreampay ! fdsink sync=false {}",
+        sizes.iter().enumerate().map(part).collect::<Vec<_>>().join(" ")
+    );
+    serve_rtp(stream, "VP8", &words)
+}
+
+/// Serves one RTSP client the packets in this `encoding` that `gst-launch-1.0` prints, given these `words`.
+pub fn serve_rtp(mut stream: TcpStream, encoding: &str, words: &str) -> Option<()> {
     let mut lines = BufReader::new(stream.try_clone().ok()?).lines().map_while(Result::ok);
     loop {
         let request: Vec<_> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
         let sequence = request.iter().find(|line| line.starts_with("CSeq"))?;
-        let sdp = "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=-\r\nt=0 0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 VP8/90000\r\na=control:0\r\n";
+        let sdp = format!(
+            "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=-\r\nt=0 0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 {encoding}/90000\r\na=control:0\r\n"
+        );
         let rest = match request[0].split(' ').next()? {
             "OPTIONS" => "Public: DESCRIBE, SETUP, PLAY, TEARDOWN\r\n\r\n".into(),
             "DESCRIBE" => {
@@ -91,17 +103,6 @@ pub fn serve_rtsp_sizes(mut stream: TcpStream, pattern: &str, sizes: &[(u32, u32
             break;
         }
     }
-    let part = |(place, (width, height)): (usize, &(u32, u32))| {
-        let frames = if place + 1 < sizes.len() { 60 } else { -1 };
-        format!(
-            "videotestsrc num-buffers={frames} pattern={pattern} ! video/x-raw,width={width},height={height} ! parts."
-        )
-    };
-    let words = format!(
-        "-q concat name=parts ! identity sync=true single-segment=true ! vp8enc deadline=1 keyframe-max-dist=5 \
-        ! rtpvp8pay pt=96 ! rtpstreampay ! fdsink sync=false {}",
-        sizes.iter().enumerate().map(part).collect::<Vec<_>>().join(" ")
-    );
     let mut camera =
         Command::new("gst-launch-1.0").args(words.split(' ')).stdout(Stdio::piped()).spawn().unwrap();
     let mut packets = camera.stdout.take().unwrap();
@@ -138,4 +139,16 @@ fn rtsp_is_read_and_its_password_is_never_shown() {
         let (_, stderr) = finish(&mut command(), 1);
         assert!(stderr.contains("cannot read `rtsp://") && !stderr.contains("secret"), "{stderr}");
     }
+}
+
+#[test]
+fn a_recorder_opens_the_overlay_as_motion_jpeg_with_the_token_as_its_password() {
+    let Some(place) = with_tools() else { return };
+    let mut command = place.jrun("serve --json --backend cpu --model segment.onnx --source");
+    let server = Server::start(command.arg(BLUE_CAMERA).env("JRUN_TOKEN", "0123456789abcdef"));
+    assert_eq!(server.get("/live/video").status, 401);
+    let url = format!("http://me:0123456789abcdef@{}/sources/0/video", server.address);
+    crate::footage::ffmpeg(&place, &format!("-f mpjpeg -i {url} -frames:v 5 -c copy seen.mkv"));
+    let probed = probe(&place, "seen.mkv");
+    assert!(probed.starts_with("322,180,") && probed.ends_with(",5"), "{probed}");
 }

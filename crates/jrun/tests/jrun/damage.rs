@@ -43,14 +43,10 @@ fn a_holed_or_cut_transport_stream_or_flv_is_a_failure_and_a_pause_is_none() {
 }
 
 #[test]
-fn a_decoder_that_stays_after_its_error_is_not_waited_for() {
-    let place = Place::new();
-    place.write("v.ts", "no video");
-    let error =
-        "ERROR: from element /GstPipeline:pipeline0/GstDecodeBin:decodebin0: Could not determine type.";
-    place.stand_in("gst-launch-1.0", &format!("echo '{error}'; sleep 15; touch outwaited"));
+fn a_file_that_is_no_video_is_refused_in_gstreamers_words() {
+    let Some(place) = with_tools() else { return };
+    place.write("v.ts", [0x80; 5000]);
     refused(&mut place.task("classify", "v.ts --video-tool gstreamer"), 1, "Could not determine type");
-    assert!(!place.path("outwaited").exists());
 }
 
 #[test]

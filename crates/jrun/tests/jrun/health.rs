@@ -4,6 +4,7 @@ use rustix::process::{Pid, Signal, getpgid, kill_process};
 
 use crate::cameras::BLUE_CAMERA;
 use crate::http::Server;
+use crate::jetson::Jetson;
 use crate::support::{Place, Running, eventually};
 use crate::videos::with_tools;
 
@@ -92,15 +93,13 @@ fn a_hung_model_is_not_ok_and_ends_the_server() {
 #[test]
 fn the_decoder_of_a_stalled_camera_ends_when_its_server_is_killed() {
     // The first decoder closes its camera when it is asked to, and the second has to be killed.
-    for on_interrupt in ["touch closed; exit", ""] {
-        let place = Place::new();
-        let stalled = "touch open; for i in $(seq 1500); do sleep 0.1; done";
-        place.stand_in(
-            "gst-launch-1.0",
-            &format!("exec >/dev/null 2>&1; trap '{on_interrupt}' INT; {stalled}"),
-        );
+    for hangs in [false, true] {
+        let Some(jetson) = Jetson::new() else { return };
+        let place = &jetson.place;
+        place.write("camera-stalls", "");
+        place.write(if hangs { "camera-hangs" } else { "camera-closes" }, "");
         let words = "serve --json --backend cpu --model classify.onnx --source csi://0 --timeout 600";
-        let mut server = Server::start(&mut place.jrun(words));
+        let mut server = Server::start(&mut jetson.on(place.jrun(words)));
         let left = eventually(|| {
             Some(children(&server)).filter(|all| all.len() == 2 && place.path("open").exists())
         });
@@ -109,6 +108,6 @@ fn the_decoder_of_a_stalled_camera_ends_when_its_server_is_killed() {
         let has_ended =
             |child: &Pid| std::fs::read_link(format!("/proc/{}/exe", child.as_raw_nonzero())).is_err();
         eventually(|| left.iter().all(has_ended).then_some(()));
-        assert_eq!(place.path("closed").exists(), !on_interrupt.is_empty());
+        assert_eq!(place.path("closed").exists(), !hangs);
     }
 }

@@ -104,12 +104,11 @@ fn a_software_decoders_frames_stay_away_from_nvvidconv() {
 #[test]
 fn nvidias_decoder_never_meets_a_motion_jpeg_file() {
     let Some(jetson) = Jetson::new() else { return };
-    let Some(real) = testkit::program("gst-launch-1.0", "gstreamer1.0-tools") else { return };
     let place = &jetson.place;
     paint(place, "64x48", "out_range=pc", "-c:v mjpeg -q:v 1 -pix_fmt yuvj444p jpeg.mkv");
-    let logged = "GST_DEBUG=GST_ELEMENT_FACTORY:4 GST_DEBUG_FILE=log.$$";
-    place.stand_in("gst-launch-1.0", &format!("{logged} exec {} \"$@\"", real.display()));
-    assert_painted(&mut jetson.on(means(place, "jpeg.mkv")));
+    // GStreamer puts each process's ID in the place of `%p`.
+    let logged = [("GST_DEBUG", "GST_ELEMENT_FACTORY:4"), ("GST_DEBUG_FILE", "log.%p")];
+    assert_painted(jetson.on(means(place, "jpeg.mkv")).envs(logged));
     let logs = place.list("").into_iter().filter(|name| name.starts_with("log."));
     let made = String::from_utf8(logs.flat_map(|name| place.read(name)).collect()).unwrap();
     assert!(made.contains("\"jpegdec\"") && !made.contains("\"nvv4l2decoder\""), "{made}");

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use testkit::program;
+use testkit::{program, squares};
 
 use crate::cameras::{BLUE_CAMERA, still};
 use crate::http::{Server, request};
@@ -78,6 +78,20 @@ impl Browser {
         ));
     }
 
+    /// Clicks with the mouse at these shares of the width and the height of what `selector` finds.
+    fn click(&self, selector: &str, [x, y]: [f64; 2]) {
+        let place = self.run(&format!(
+            "const box = $('{selector}').getBoundingClientRect();
+            return [box.x + {x} * box.width, box.y + {y} * box.height].map(Math.round)"
+        ));
+        let steps = json!([
+            {"type": "pointerMove", "x": place[0], "y": place[1]},
+            {"type": "pointerDown", "button": 0},
+            {"type": "pointerUp", "button": 0},
+        ]);
+        self.post("actions", json!({"actions": [{"type": "pointer", "id": "mouse", "actions": steps}]}));
+    }
+
     /// Leaves a screenshot in `target/tmp`, to be looked at.
     fn photograph(&self, name: &str) {
         let reply = request(&self.address, &format!("GET {}/screenshot", self.session), "", &[]).json();
@@ -144,4 +158,38 @@ fn the_page_shows_every_camera_for_each_task() {
         browser.shows(512);
         browser.photograph(&format!("page-{task}"));
     }
+}
+
+#[test]
+fn rules_drawn_in_the_page_count_and_their_events_show_with_snapshots() {
+    let Some(place) = with_tools() else { return };
+    let Some(browser) = Browser::start(&place) else { return };
+    squares::write_all(&place.path(""));
+    squares::film(&place.path("walk.mp4"), &squares::walk(true), "-s 640x360");
+    let words = "serve --json --backend cpu --model follower.onnx --source walk.mp4";
+    let server = Server::start(&mut place.jrun(words));
+    browser.visit(&server);
+    browser.sees(".line", "Draw a line");
+    let zone = [[0.3, 0.3], [0.7, 0.3], [0.7, 0.8], [0.3, 0.8], [0.3, 0.3]];
+    for (button, points) in
+        [(".line", &[[0.5, 0.9], [0.5, 0.1]][..]), (".zone", &zone), (".line", &zone[..2]), (".undo", &[])]
+    {
+        browser.click(button, [0.5; 2]);
+        points.iter().for_each(|&point| browser.click(".sketch", point));
+    }
+    browser.photograph("page-drawing");
+    let file = browser.run("return $('#rules').textContent").as_str().unwrap().to_owned();
+    assert!(file.matches("[[line]]").count() == 1 && file.matches("[[zone]]").count() == 1, "{file}");
+
+    place.write("rules.toml", file.replace("points =", "snapshot = true\npoints ="));
+    let server = Server::start(&mut place.jrun(&format!("{words} --rules rules.toml")));
+    browser.visit(&server);
+    ["line 1: red", "crosses in", "zone 2: red", "enters"]
+        .iter()
+        .for_each(|text| browser.sees("#events", text));
+    browser.sees(".counts", "in, 0 out");
+    eventually(|| (browser.run("return $('#events img')?.naturalWidth") == 640).then_some(()));
+    browser.photograph("page-events");
+    browser.post("url", json!({"url": format!("http://{}/live/video", server.address)}));
+    eventually(|| (browser.run("return $('img')?.naturalWidth") == 640).then_some(()));
 }

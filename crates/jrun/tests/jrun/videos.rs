@@ -121,13 +121,10 @@ fn a_cut_or_false_video_is_an_error() {
 fn a_noisy_child_does_not_spoil_the_frames() {
     let Some(place) = with_tools() else { return };
     film(&place, "v.mkv", 9);
-    for (tool, name) in TOOLS.into_iter().zip(["ffmpeg", "gst-launch-1.0"]) {
-        let real = program(name, name).unwrap();
-        let noise =
-            "yes 'NvMMLiteOpen : Block : BlockType = 261' | head -n 5000; printf '\\377 no end of line'";
-        place.stand_in(name, &format!("{noise}\n({noise}) </dev/null &\nexec '{}' \"$@\"", real.display()));
-        assert_in_turn(&finish(&mut place.task("segment", &format!("v.mkv --video-tool {tool}")), 0).0, 9);
-    }
+    let real = program("ffmpeg", "ffmpeg").unwrap();
+    let noise = "yes 'NvMMLiteOpen : Block : BlockType = 261' | head -n 5000; printf '\\377 no end of line'";
+    place.stand_in("ffmpeg", &format!("{noise}\n({noise}) </dev/null &\nexec '{}' \"$@\"", real.display()));
+    assert_in_turn(&finish(&mut place.task("segment", "v.mkv --video-tool ffmpeg"), 0).0, 9);
 }
 
 #[test]

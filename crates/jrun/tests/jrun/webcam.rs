@@ -33,9 +33,8 @@ fn jetpack_4s_gstreamer_opens_a_webcam_in_a_fast_mode() {
         return;
     };
     let mut command = on_the_webcam(&place, "");
-    command
-        .env("PATH", format!("{}:/usr/bin:/bin", old.display()))
-        .env("GST_REGISTRY", place.path("registry"));
+    command.env("PATH", format!("{}:/usr/bin:/bin", old.display()));
+    command.env("LD_LIBRARY_PATH", old.join("../lib")).env("GST_REGISTRY", place.path("registry"));
     let (lines, said) = finish(&mut command, 0);
     assert!(said.contains("640x480 in YUY2, at 30.0") && lines[1]["width"] == 640, "{said}");
 }

@@ -1,11 +1,18 @@
 //! Frames' times, counted from the first frame.
 
-use std::time::Duration;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use crate::source::Rate;
 
 /// Matroska stores times in milliseconds, so a steady rate wavers by up to this much.
 const ROUNDING: Duration = Duration::from_millis(1);
+
+/// The time since this process first asked. Unlike the wall clock, it does not jump when a board learns the date.
+pub fn since_start() -> Duration {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed()
+}
 
 /// Turns a source's times, which may start anywhere, be missing or jump back, into times that rise.
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! The IDs of the Matroska elements that are read or written here.
+//! Matroska's elements: the IDs of those that are read or written here, and the form that all share.
 
 pub const HEADER: u32 = 0x1a45_dfa3;
 pub const DOC_TYPE: u32 = 0x4282;
@@ -33,3 +33,39 @@ pub const SIMPLE_BLOCK: u32 = 0xa3;
 pub const BLOCK_GROUP: u32 = 0xa0;
 pub const BLOCK: u32 = 0xa1;
 pub const REFERENCE_BLOCK: u32 = 0xfb;
+
+/// How a block of track 1 starts.
+pub const FIRST_TRACK: u8 = 0x81;
+/// The flag of a simple block that holds a key frame.
+pub const KEY_FLAG: u8 = 0x80;
+
+/// The width of the number that starts with `first`, up to `most` bytes.
+pub fn width(first: u8, most: usize) -> Option<usize> {
+    Some(first.leading_zeros() as usize + 1).filter(|width| *width <= most)
+}
+
+/// An element's ID, the length of its header, and its size if that is known.
+pub fn header(bytes: [u8; 16]) -> Option<(u32, u64, Option<u64>)> {
+    let (id, rest) = bytes.split_at(width(bytes[0], 4)?);
+    let size = &rest[..width(rest[0], 8)?];
+    let unknown = (1 << (7 * size.len())) - 1;
+    let known = Some(big_endian(size) & unknown).filter(|size| *size != unknown);
+    Some((big_endian(id) as u32, (id.len() + size.len()) as u64, known))
+}
+
+pub fn big_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
+pub fn head(id: u32, size: usize) -> Vec<u8> {
+    let id = &id.to_be_bytes()[id.leading_zeros() as usize / 8..];
+    [id, &(1 << 56 | size as u64).to_be_bytes()].concat()
+}
+
+pub fn element(id: u32, content: &[u8]) -> Vec<u8> {
+    [&head(id, content.len()), content].concat()
+}
+
+pub fn number(id: u32, value: u64) -> Vec<u8> {
+    element(id, &value.to_be_bytes())
+}

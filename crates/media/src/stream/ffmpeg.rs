@@ -1,15 +1,19 @@
 //! ffmpeg's command lines, and the frames that it gives. All of it works from version 3.4 on.
 
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader, Lines, PipeReader};
+use std::io::{BufRead, BufReader, Lines, PipeReader, Read};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use report::{Result, error, has_ending};
+use serde::Deserialize;
 use vision::card::Size;
+use vision::{Colorimetry, PixelFormat};
 
+use super::buffer::{Layout, Pool};
 use super::child;
+use super::color_tags::ColorTags;
 use super::format::{Aspect, Format};
 use super::frames::{self, Decoded};
 use super::private::Private;
@@ -17,6 +21,9 @@ use crate::source::{Capture, Rate, Source, Tool};
 
 /// The ticks in a second of frames' times. The usual rates, NTSC's too, take a whole number of them.
 const TICKS: u32 = 60_000;
+
+/// The codecs whose packets a clip can be cut from.
+const CODECS: [&str; 6] = ["h264", "hevc", "vp8", "vp9", "av1", "mjpeg"];
 
 const RTSP_OPTIONS: [(&str, &str); 2] = [("rtsp_transport", "tcp"), ("analyzeduration", "500000")];
 
@@ -42,28 +49,53 @@ fn file(path: &Path) -> OsString {
     OsString::from_iter(["file:".as_ref(), path.as_os_str()])
 }
 
-/// The frame rate of a video file, as ffprobe gives it.
-fn probe_rate(path: &Path) -> Option<Rate> {
-    let mut command = Command::new("ffprobe");
-    command.args(
-        "-v quiet -select_streams v:0 -show_entries stream=avg_frame_rate,r_frame_rate -of default=nw=1:nk=1"
-            .split(' '),
-    );
-    let output = command.arg(file(path)).output().ok()?;
-    String::from_utf8_lossy(&output.stdout).lines().rev().find_map(|line| Rate::parse(line).ok())
+/// What ffprobe says of a file's video.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Probed {
+    codec_name: String,
+    pix_fmt: String,
+    color_range: String,
+    color_space: String,
+    avg_frame_rate: String,
+    r_frame_rate: String,
 }
 
-/// A command that gives the frames of `source` as PPM, and the reader for them. With `rotate`,
-/// ffmpeg applies a rotation tag itself.
+impl Probed {
+    fn of(path: &Path) -> Option<Self> {
+        let mut command = Command::new("ffprobe");
+        command.args("-v quiet -select_streams v:0 -show_streams -of json".split(' '));
+        let mut all: serde_json::Value =
+            serde_json::from_slice(&command.arg(file(path)).output().ok()?.stdout).ok()?;
+        serde_json::from_value(all.pointer_mut("/streams/0")?.take()).ok()
+    }
+
+    /// The name and the form of the pixels to ask for: the decoder's own YUV where the runner can read that.
+    /// Only ffmpeg knows the colours of a stream that cannot be probed, so it makes RGB of those.
+    fn pixels(&self) -> (&str, PixelFormat, Colorimetry) {
+        let format = match &*self.pix_fmt {
+            "yuv420p" | "yuvj420p" => PixelFormat::I420,
+            "yuv422p" | "yuvj422p" => PixelFormat::I422,
+            "yuv444p" | "yuvj444p" => PixelFormat::I444,
+            _ => return ("rgb24", PixelFormat::Rgb, Colorimetry::default()),
+        };
+        let range = if self.pix_fmt.starts_with("yuvj") { "pc" } else { &self.color_range };
+        (&self.pix_fmt, format, ColorTags::of_ffprobe(range, &self.color_space).colorimetry())
+    }
+}
+
+/// A command that gives the bare frames of `source`, and the reader for them. With `rotate`, ffmpeg applies a
+/// rotation tag itself. The source's own packets go to `packets` as Matroska, which is set to `None` if they cannot.
 pub fn decoder(
     source: &Source,
     private: Option<&Private>,
     capture: &Capture,
     rotate: bool,
+    packets: &mut Option<String>,
 ) -> Result<(Command, Reader)> {
     let mut command = child::command(Tool::Ffmpeg.program());
-    let mut format = Format::default();
-    command.args(["-nostdin", "-v", "error"]).args((!rotate).then_some("-noautorotate"));
+    let mut probed = Probed::default();
+    command.args(["-nostdin", "-y", "-v", "error"]).args((!rotate).then_some("-noautorotate"));
     match source {
         Source::Camera(path) => {
             command.args(capture.frame.iter().flat_map(|size| ["-video_size".into(), size.to_string()]));
@@ -86,30 +118,49 @@ pub fn decoder(
                 .args(["-i", address]),
         },
         Source::File(path) => {
-            format.rate = path.is_file().then(|| probe_rate(path)).flatten().unwrap_or(Rate::USUAL);
+            probed = path.is_file().then(|| Probed::of(path)).flatten().unwrap_or_default();
             command.arg("-i").arg(file(path))
         }
         Source::Csi(_) | Source::Pipeline(_) | Source::Stdin => {
             unreachable!("ffmpeg is never chosen to read these")
         }
     };
+    let (pixels, pixel_format, colorimetry) = probed.pixels();
     // The first output is a line with each frame's time, so that line never waits behind a frame.
     let each = format!("-map 0:v:0 -vsync 0 -enc_time_base 1/{TICKS} -flush_packets 1");
     // ffmpeg scales all frames to the first one's size. But it sets its filters up again for a new size, and
     // this one then logs the width and the height as one number, at the level of an error.
     let tell_size = if source.is_live() { "-vf crop=w='iw+0*print(iw*100000+ih,16)' " } else { "" };
     let outputs = format!(
-        "{each} {tell_size}-c:v wrapped_avframe -f framecrc pipe:4 {each} -f image2pipe -c:v ppm -pix_fmt rgb24 pipe:3"
+        "{each} {tell_size}-c:v wrapped_avframe -f framecrc pipe:4 {each} -f rawvideo -pix_fmt {pixels} pipe:3"
     );
     let (times, writer) = std::io::pipe()?;
     command.args(outputs.split(' ')).stdin(writer);
-    Ok((command, Reader { times: BufReader::new(times).lines(), format }))
+    let has_packets = match source {
+        // Other containers may leave a packet's time out, which Matroska needs.
+        Source::File(path) => {
+            has_ending(path, &["mp4", "m4v", "mov", "mkv", "webm"]) && CODECS.contains(&&*probed.codec_name)
+        }
+        other => matches!(other, Source::Rtsp(_)),
+    };
+    packets.take_if(|_| !has_packets);
+    if let Some(path) = packets {
+        command
+            .args("-map 0:v:0 -c copy -flush_packets 1 -cluster_time_limit 200 -f matroska".split(' '))
+            .arg(file(path.as_ref()));
+    }
+    let rate =
+        Rate::parse(&probed.avg_frame_rate).or(Rate::parse(&probed.r_frame_rate)).unwrap_or(Rate::USUAL);
+    let format = Format { rate, aspect: Aspect::SQUARE };
+    let times = BufReader::new(times).lines();
+    Ok((command, Reader { times, format, pixel_format, colorimetry, size: None, pool: Pool::default() }))
 }
 
 /// Whether a line from ffmpeg tells of damage, which does not change its exit status. Its parts sign
-/// their lines, and those that write our two outputs object only to the order of times.
+/// their lines, and those that write our outputs object only to the order of times.
 pub fn is_complaint(line: &str) -> bool {
-    let from_output = line.starts_with("[framecrc @") || line.starts_with("[image2pipe @");
+    let from_output =
+        ["[framecrc @", "[rawvideo @", "[matroska @"].iter().any(|start| line.starts_with(start));
     !from_output && (line.contains(" @ 0x") || line.contains("Error while decoding"))
 }
 
@@ -123,22 +174,41 @@ pub fn told_size(line: &str) -> Option<Size> {
 pub struct Reader {
     times: Lines<BufReader<PipeReader>>,
     format: Format,
+    pixel_format: PixelFormat,
+    colorimetry: Colorimetry,
+    /// It is known once the lines' header has been read.
+    size: Option<Size>,
+    pool: Pool<Vec<u8>>,
 }
 
 impl Reader {
-    pub fn next(&mut self, pipe: &mut impl BufRead) -> Result<Option<Decoded>> {
-        let Some(picture) = frames::ppm(pipe)? else { return Ok(None) };
+    /// Reads up to the next line for which `parse` gives something, and takes note of the pixels' aspect on the way.
+    fn find<T>(&mut self, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
         for line in &mut self.times {
             let line = line?;
             if let Some(aspect) = line.strip_prefix("#sar 0: ").and_then(Aspect::parse) {
                 self.format.aspect = aspect;
-            } else if !line.starts_with('#') {
-                let ticks = line.split(',').nth(2).and_then(|ticks| ticks.trim().parse().ok());
-                let time = ticks.map(|ticks| Duration::from_secs(ticks) / TICKS);
-                return Ok(Some(Decoded { picture, time, format: self.format }));
+            } else if let Some(found) = parse(&line) {
+                return Ok(Some(found));
             }
         }
-        Err(error!(Failed, "ffmpeg gave a frame but not its time"))
+        Ok(None)
+    }
+
+    pub fn next(&mut self, pipe: &mut impl Read) -> Result<Option<Decoded>> {
+        if self.size.is_none() {
+            let size = self.find(|line| Some(line.strip_prefix("#dimensions 0: ")?.parse::<Size>()))?;
+            self.size =
+                size.transpose().map_err(|_| error!(Input, "its frames are larger than 16384x16384"))?;
+        }
+        let Some(size) = self.size else { return Ok(None) };
+        let layout = Layout { format: self.pixel_format, size, colorimetry: self.colorimetry };
+        let Some(pixels) = frames::raw(pipe, layout, &mut self.pool)? else { return Ok(None) };
+        let ticks = |line: &str| line.split(',').nth(2).and_then(|ticks| ticks.trim().parse().ok());
+        let ticks = self.find(|line| (!line.starts_with('#')).then(|| ticks(line)))?;
+        let ticks = ticks.ok_or_else(|| error!(Failed, "ffmpeg gave a frame but not its time"))?;
+        let time = ticks.map(|ticks| Duration::from_secs(ticks) / TICKS);
+        Ok(Some(Decoded { pixels, time, format: self.format, skipped: 0 }))
     }
 }
 

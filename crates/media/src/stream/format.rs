@@ -1,6 +1,7 @@
 //! The form of a stream's frames.
 
 use clap::ValueEnum;
+use vision::PixelFormat;
 
 use crate::source::Rate;
 
@@ -14,6 +15,25 @@ pub enum Pixels {
     Bgra,
     Gray,
     Gray16,
+    Nv12,
+    I420,
+    Yuyv,
+}
+
+impl Pixels {
+    pub(crate) fn format(self) -> PixelFormat {
+        match self {
+            Self::Rgb => PixelFormat::Rgb,
+            Self::Bgr => PixelFormat::Bgr,
+            Self::Rgba => PixelFormat::Rgba,
+            Self::Bgra => PixelFormat::Bgra,
+            Self::Gray => PixelFormat::Gray,
+            Self::Gray16 => PixelFormat::Gray16,
+            Self::Nv12 => PixelFormat::Nv12,
+            Self::I420 => PixelFormat::I420,
+            Self::Yuyv => PixelFormat::Yuyv,
+        }
+    }
 }
 
 /// The width and height of one pixel, in proportion.

@@ -1,22 +1,26 @@
-//! From bytes on a pipe to pictures.
+//! Frames as decoders give them, and as encoders take them.
 
-use std::io::{BufRead, Read};
+use std::io::Read;
+use std::sync::Arc;
 use std::time::Duration;
 
 use image::metadata::Orientation;
 use image::{DynamicImage, RgbImage};
 use report::{Error, Result, ensure, error};
 use vision::card::Size;
-use vision::{Frame, Picture, PixelFormat};
+use vision::{Picture, PixelFormat};
 
-use super::format::{Aspect, Format, Pixels};
+use super::buffer::{FrameBuffer, Layout, Pool};
+use super::format::{Aspect, Format};
 
 /// A frame as its source gave it.
 pub(crate) struct Decoded {
-    pub picture: Picture,
+    pub pixels: FrameBuffer,
     /// On the source's own clock.
     pub time: Option<Duration>,
     pub format: Format,
+    /// How many frames the decoder has passed over since the one before.
+    pub skipped: u64,
 }
 
 impl Decoded {
@@ -29,61 +33,44 @@ impl Decoded {
             Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH => self.format.aspect = Aspect(high, wide),
             _ => {}
         }
-        let Size { width, height } = self.picture.size();
-        let image = RgbImage::from_raw(width as u32, height as u32, self.picture.pixels().to_vec());
-        let mut image = DynamicImage::from(image.expect("a picture has all of its pixels"));
+        let Size { width, height } = self.pixels.size();
+        let mut image = RgbImage::new(width as u32, height as u32);
+        self.pixels.frame().write_rgb(&mut image, false);
+        let mut image = DynamicImage::from(image);
         image.apply_orientation(orientation);
-        let picture = Picture::new(image.width() as usize, image.height() as usize, image.into_bytes())?;
-        Ok(Self { picture, ..self })
+        let size = Size { width: image.width() as usize, height: image.height() as usize };
+        let layout = Layout { format: PixelFormat::Rgb, size, colorimetry: Default::default() };
+        Ok(Self { pixels: FrameBuffer::new(Arc::new(image.into_bytes()), layout)?, ..self })
     }
 }
 
 /// The error for a source whose frames change their size. Its kind tells it from any other of a decoder.
-pub fn resized(earlier: Size, now: Size) -> Error {
+pub(crate) fn resized(earlier: Size, now: Size) -> Error {
     error!(Unsupported, "its frames changed from {earlier} to {now}")
 }
 
-/// The next frame of bare pixels, or `None` at a clean end.
-pub fn raw(pipe: &mut impl Read, size: Size, pixels: Pixels) -> Result<Option<Picture>> {
-    let format = match pixels {
-        Pixels::Rgb => PixelFormat::Rgb,
-        Pixels::Bgr => PixelFormat::Bgr,
-        Pixels::Rgba => PixelFormat::Rgba,
-        Pixels::Bgra => PixelFormat::Bgra,
-        Pixels::Gray => PixelFormat::Gray,
-        Pixels::Gray16 => PixelFormat::Gray16,
-    };
-    let length = size.width * size.height * format.bytes();
-    let mut bytes = Vec::with_capacity(length);
-    let read = pipe.take(length as u64).read_to_end(&mut bytes)?;
+/// Reads the next frame of bare pixels into a memory of `pool`. Gives `None` at a clean end.
+pub(crate) fn raw(
+    pipe: &mut impl Read,
+    layout: Layout,
+    pool: &mut Pool<Vec<u8>>,
+) -> Result<Option<FrameBuffer>> {
+    let length = layout.bytes();
+    let slot = pool.free_slot();
+    let memory = pool.slot(slot).get_or_insert_with(|| Arc::new(Vec::with_capacity(length)));
+    let bytes = Arc::make_mut(memory);
+    bytes.clear();
+    let read = pipe.take(length as u64).read_to_end(bytes)?;
     if read == 0 {
         return Ok(None);
     }
+    let size = layout.size;
     ensure!(
         read == length,
         Input,
         "it ends within a frame, after {read} of the {length} bytes that {size} pixels take"
     );
-    if format == PixelFormat::Rgb {
-        return Picture::new(size.width, size.height, bytes).map(Some);
-    }
-    Ok(Some(Frame::new(format, size.width, size.height, &bytes, size.width * format.bytes())?.to_picture()))
-}
-
-/// The next PPM frame, as ffmpeg writes it, or `None` at a clean end.
-pub fn ppm(pipe: &mut impl BufRead) -> Result<Option<Picture>> {
-    let mut header = Vec::new();
-    for _ in 0..3 {
-        pipe.take(32).read_until(b'\n', &mut header)?;
-    }
-    let size = match String::from_utf8_lossy(&header).split_whitespace().collect::<Vec<_>>()[..] {
-        [] => return Ok(None),
-        ["P6", width, height, "255"] => format!("{width}x{height}").parse().ok(),
-        _ => None,
-    };
-    let size =
-        size.ok_or_else(|| error!(Failed, "ffmpeg gave something other than a frame of up to 16384x16384"))?;
-    raw(pipe, size, Pixels::Rgb)?.ok_or_else(|| error!(Input, "it ends within a frame")).map(Some)
+    FrameBuffer::new(memory.clone(), layout).map(Some)
 }
 
 /// The size of a video that holds frames of `size`: most codecs need even sides.

@@ -1,9 +1,10 @@
 //! Reads frames from a source, and records them, through GStreamer or ffmpeg in a child process.
 
-mod caps;
+pub mod appsink;
+pub mod buffer;
 mod child;
 mod clock;
-mod color;
+mod color_tags;
 mod container;
 mod ebml;
 pub mod feed;
@@ -13,7 +14,10 @@ pub mod frames;
 mod gstreamer;
 mod losses;
 mod mux;
+mod options;
 pub mod private;
+mod pump;
 pub mod recorder;
+pub mod reel;
 pub mod self_test;
 pub mod tools;

@@ -13,19 +13,6 @@ const GSTREAMER_BLOCK: usize = 8 << 20;
 /// The size of an element that lasts until the stream ends.
 const UNKNOWN: usize = (1 << 56) - 1;
 
-fn head(id: u32, size: usize) -> Vec<u8> {
-    let id = &id.to_be_bytes()[id.leading_zeros() as usize / 8..];
-    [id, &(1 << 56 | size as u64).to_be_bytes()].concat()
-}
-
-fn element(id: u32, content: &[u8]) -> Vec<u8> {
-    [&head(id, content.len()), content].concat()
-}
-
-fn number(id: u32, value: u64) -> Vec<u8> {
-    element(id, &value.to_be_bytes())
-}
-
 /// Starts a stream of 4-byte pixels.
 pub fn start(pipe: &mut impl Write, tool: Tool, size: Size, rate: Rate) -> Result<()> {
     // GStreamer's demuxer knows no 4-byte RGB, so its parser is told the true format.
@@ -54,7 +41,7 @@ pub fn start(pipe: &mut impl Write, tool: Tool, size: Size, rate: Rate) -> Resul
 
 pub fn frame(pipe: &mut impl Write, tool: Tool, pixels: &[u8], time: Duration) -> Result<()> {
     // A key frame of track 1, at its cluster's time.
-    const BLOCK_START: [u8; 4] = [0x81, 0, 0, 0x80];
+    const BLOCK_START: [u8; 4] = [FIRST_TRACK, 0, 0, KEY_FLAG];
     for part in pixels.chunks(if tool == Tool::Ffmpeg { usize::MAX } else { GSTREAMER_BLOCK }) {
         let time = number(TIMESTAMP, time.as_micros() as u64);
         let start = [&time[..], &head(SIMPLE_BLOCK, BLOCK_START.len() + part.len()), &BLOCK_START].concat();

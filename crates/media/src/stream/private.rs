@@ -4,12 +4,8 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::AsRawFd;
-use std::path::Path;
-use std::process::Command;
 
 use release::store::Store;
-use report::interrupt;
 use report::{Result, error};
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -27,7 +23,7 @@ pub struct Private {
 }
 
 /// The secret of this name in the store. It is read at each opening, so a changed one needs no restart.
-fn look_up(name: &str) -> Result<String> {
+pub fn look_up(name: &str) -> Result<String> {
     let path = Store::locate()?.root().join(secret::FOLDER).join(name);
     let text = std::fs::read_to_string(&path).map_err(|cause| {
         error!(Usage, "cannot read the secret `{name}` at `{}`: {cause}", path.display())
@@ -52,22 +48,6 @@ impl Private {
     /// The path at which a child can read `text`.
     pub fn hand_over(&self, text: &str) -> Result<String> {
         (&self.file).write_all(text.as_bytes())?;
-        Ok(format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd()))
+        Ok(child::path_of(&self.file))
     }
-
-    /// A command that does what `gst-launch-1.0 -v` does with `pipeline`.
-    pub fn launcher(&self, pipeline: &str) -> Result<Command> {
-        // A push may have deleted the file that this process was started from.
-        let mut command = child::command(&format!("/proc/{}/exe", std::process::id()));
-        command.arg("launch").arg(self.hand_over(pipeline)?);
-        Ok(command)
-    }
-}
-
-/// The child's side of [`Private::launcher`].
-pub fn launch(path: &Path) -> Result<bool> {
-    interrupt::catch()?;
-    let parent = rustix::process::getppid();
-    let should_stop = || interrupt::asked() || rustix::process::getppid() != parent;
-    nvidia::gstreamer::launch(&fs_err::read_to_string(path)?, should_stop).map(|()| true)
 }

@@ -1,13 +1,14 @@
 //! Proves a video tool on this board: records drawn frames, and reads them back.
 
 use std::path::Path;
+use std::time::Instant;
 
 use report::{Result, ensure};
 use vision::Picture;
 use vision::card::Size;
 
 use super::feed::{Feed, FeedOptions};
-use super::format::{Format, Pixels};
+use super::format::Format;
 use super::frames;
 use super::recorder::Recorder;
 use crate::source::{Capture, Rate, Source, Tool};
@@ -40,20 +41,15 @@ pub fn round_trip(tool: Tool, folder: &Path) -> Result<String> {
     let path = folder.join("self-test.mp4");
     record(tool, &path)?;
     let capture = Capture { video_tool: Some(tool), ..Capture::default() };
-    let options = FeedOptions { capture, pixels: Pixels::Rgb, live: false, upright: true, timeout: None };
+    let options = FeedOptions { capture, ..FeedOptions::default() };
     let mut feed = Feed::open(&Source::File(path), &options)?;
     let (mut read, mut worst) = (0, 0);
     while let Some(frame) = feed.take()? {
-        ensure!(
-            frame.picture.size() == SIZE,
-            Failed,
-            "a frame of {SIZE} came back as {}",
-            frame.picture.size()
-        );
+        let picture = frame.pixels.to_rgb();
+        ensure!(picture.size() == SIZE, Failed, "a frame of {SIZE} came back as {}", picture.size());
         for (x, y) in [(1, 1), (3, 1), (1, 3), (3, 3)].map(|(x, y)| (x * SIZE.width / 4, y * SIZE.height / 4))
         {
-            let (drawn, found) =
-                (color(read, x, y), &frame.picture.pixels()[3 * (y * SIZE.width + x)..][..3]);
+            let (drawn, found) = (color(read, x, y), &picture.pixels()[3 * (y * SIZE.width + x)..][..3]);
             worst = drawn.iter().zip(found).map(|(a, b)| a.abs_diff(*b)).fold(worst, u8::max);
             ensure!(
                 worst <= TOLERANCE,
@@ -64,5 +60,21 @@ pub fn round_trip(tool: Tool, folder: &Path) -> Result<String> {
         read += 1;
     }
     ensure!(read == FRAMES, Failed, "{read} of {FRAMES} recorded frames came back");
-    Ok(format!("{FRAMES} frames of {SIZE} recorded and read back, with colours within {worst} levels"))
+    let mut said =
+        format!("{FRAMES} frames of {SIZE} recorded and read back, with colours within {worst} levels");
+    if tool == Tool::Gstreamer {
+        said += &format!("; a 1080p NV12 frame reaches the runner in {:.1} ms", capture_ms()?);
+    }
+    Ok(said)
+}
+
+/// The milliseconds that a frame takes from a source that costs nothing, through the child, to this process.
+fn capture_ms() -> Result<f64> {
+    const TIMED: u32 = 100;
+    let still = "videotestsrc num-buffers=1 ! video/x-raw,format=NV12,width=1920,height=1080 ! imagefreeze";
+    let mut feed = Feed::open(&Source::Pipeline(still.into()), &FeedOptions::default())?;
+    feed.take()?;
+    let start = Instant::now();
+    (0..TIMED).try_for_each(|_| feed.take().map(drop))?;
+    Ok(1000.0 * (start.elapsed() / TIMED).as_secs_f64())
 }

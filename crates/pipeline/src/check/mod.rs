@@ -11,9 +11,10 @@ use tasks::check::{Agreement, Tolerance};
 use tasks::parameters::Parameters;
 use tasks::{Comparison, Interface, Prediction, Query, Sample};
 
-use crate::source::{Source, Surfaces};
+use crate::source::Source;
 use crate::stage::{Feed, Job, Observer};
 use crate::stream::StreamId;
+use crate::surface::Surfaces;
 use crate::{PipelineInterface, Stage};
 pub use cases::{Case, CaseInput, Checks, Reference};
 use outputs::compare_outputs;

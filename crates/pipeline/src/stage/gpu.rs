@@ -9,11 +9,11 @@ use tasks::parameters::Parameters;
 use tasks::{GpuDecoder, Interface, Prediction};
 use vision::card::Size;
 
-use super::tables::{Growing, Tables};
 use super::{Decoding, Feed, Job, Observer, Outcome, preprocess, resize, warp};
 use crate::StageInterface;
-use crate::source::suits_kernels;
 use crate::stream::States;
+use crate::surface::{Layout, suits_kernels};
+use crate::tables::{Growing, Tables};
 
 /// The kernel for whole frames, and then the one for regions if `stage` takes those.
 pub(super) fn preprocessing_kernels(stage: &StageInterface) -> Vec<KernelSource> {
@@ -35,7 +35,7 @@ pub(super) struct Gpu {
     warp: Option<Box<dyn Kernel>>,
     /// Without these, the host decodes.
     decoders: Vec<Box<dyn Kernel>>,
-    resize_tables: Tables<resize::Form, ()>,
+    resize_tables: Tables<Layout, ()>,
     warp_table: Growing,
     /// Each comes with the sizes of the result and of the scratch memory.
     decoder_tables: Tables<(Size, Parameters), [usize; 2]>,
@@ -190,11 +190,11 @@ impl Gpu {
             for (view, source) in views[..batch.model.roles.views].iter().enumerate() {
                 let surfaces =
                     observer.surfaces.filter(|_| self.preprocesses() && !input.keeps(&source.frame));
-                match (surfaces.filter(|_| suits_kernels(&source.in_rgb())), &region) {
+                match (surfaces.filter(|_| suits_kernels(&source.in_8_bits())), &region) {
                     (Some(surfaces), Some(region)) => {
                         warps.push(warp::Entry::new(
                             input,
-                            &source.in_rgb(),
+                            Layout::of(&source.in_8_bits()),
                             source.on_device(surfaces)?,
                             region,
                             place,
@@ -216,9 +216,9 @@ impl Gpu {
             observer.lap("upload")?;
         }
         for (kernel, (input, source, pixels, target)) in self.resize.iter().cycle().zip(resizes) {
-            let frame = source.in_rgb();
-            let make = || Ok((resize::table(input, &frame), ()));
-            let (table, ()) = self.resize_tables.get(resize::form(&frame), &*self.device, make)?;
+            let layout = Layout::of(&source.in_8_bits());
+            let make = || Ok((resize::table(input, layout), ()));
+            let (table, ()) = self.resize_tables.get(layout, &*self.device, make)?;
             kernel.launch(&[pixels, table, &target])?;
         }
         if !warps.is_empty() {

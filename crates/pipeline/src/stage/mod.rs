@@ -4,7 +4,6 @@ mod gpu;
 mod host;
 mod observer;
 mod resize;
-mod tables;
 mod warp;
 
 use std::rc::Rc;
@@ -138,7 +137,11 @@ pub struct Stage {
 
 /// Every kernel that a GPU runs around the network of `stage`.
 pub fn kernels(stage: &StageInterface) -> Vec<KernelSource> {
-    gpu::preprocessing_kernels(stage).into_iter().chain(gpu::decoding_kernels(&stage.model)).collect()
+    gpu::preprocessing_kernels(stage)
+        .into_iter()
+        .chain(gpu::decoding_kernels(&stage.model))
+        .chain([crate::surface::yuv_kernel()])
+        .collect()
 }
 
 /// The place among rising `sizes` of the batch for the next of so many jobs. That batch is at least half full.

@@ -6,7 +6,7 @@ use std::time::Instant;
 use engine::Timing;
 use report::Result;
 
-use crate::source::Surfaces;
+use crate::surface::Surfaces;
 
 /// The time of each step so far.
 struct Laps {

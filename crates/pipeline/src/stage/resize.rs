@@ -1,9 +1,11 @@
 //! Resizes a whole frame on the GPU: the constants and the table of `resize.cu`.
 
 use engine::device::KernelSource;
+use vision::Preprocess;
 use vision::card::{Channels, Resample, Size};
 use vision::geometry::{Filter, WEIGHT_BITS, spans};
-use vision::{Frame, PixelFormat, Preprocess};
+
+use crate::surface::Layout;
 
 /// One thread sums all the pixels behind one input value. Past this many, the table grows out of
 /// proportion to the picture, and the kernel could outlast a Nano's watchdog.
@@ -15,13 +17,6 @@ const BAND: usize = 32;
 
 /// How many pixels of a filter the kernel loads at once.
 const GROUP: usize = 3;
-
-/// A frame's size, format and stride, which decide its table.
-pub type Form = (Size, PixelFormat, usize);
-
-pub fn form(frame: &Frame) -> Form {
-    (frame.size(), frame.format(), frame.stride())
-}
 
 /// Whether the kernel should resize a frame of this `size`.
 pub fn suits(input: &Preprocess, size: Size) -> bool {
@@ -68,12 +63,12 @@ pub fn kernel(input: &Preprocess) -> KernelSource {
 }
 
 /// The table that `resize.cu` describes, for a frame that [`suits`].
-pub fn table(input: &Preprocess, frame: &Frame) -> Vec<i32> {
-    let axes = spans(input, frame.size()).map(|span| span.filters());
+pub fn table(input: &Preprocess, frame: Layout) -> Vec<i32> {
+    let axes = spans(input, frame.size).map(|span| span.filters());
     let longest = |filters: &Vec<Filter>| filters.iter().map(|filter| filter.weights.len()).max();
     let lengths = axes.each_ref().map(|filters| 2 + longest(filters).unwrap_or(0).next_multiple_of(GROUP));
-    let [red, _, blue] = frame.format().offsets().expect("the frame suits the kernel");
-    let header = [frame.stride(), frame.format().bytes(), (blue < red).into(), lengths[0], lengths[1]];
+    let [red, _, blue] = frame.format.offsets().expect("the frame suits the kernel");
+    let header = [frame.stride, frame.format.bytes(), (blue < red).into(), lengths[0], lengths[1]];
     let mut table = header.map(|n| n as i32).to_vec();
     let number = |filter: &Filter, at: usize| match at {
         0 => filter.start as i32,

@@ -1,7 +1,9 @@
 //! Cuts a batch of regions out of their frames on the GPU: the constants and the table of `warp.cu`.
 
 use engine::device::{Buffer, KernelSource};
-use vision::{Frame, Preprocess, Region, Warp};
+use vision::{Preprocess, Region, Warp};
+
+use crate::surface::Layout;
 
 pub fn kernel(input: &Preprocess) -> KernelSource {
     super::resize::writing(input, include_str!("../../kernels/warp.cu"))
@@ -12,14 +14,14 @@ pub struct Entry(Vec<u32>);
 
 impl Entry {
     /// The entry that fills this `place` of the batch with `region` of `frame`, whose bytes are in `pixels`.
-    pub fn new(input: &Preprocess, frame: &Frame, pixels: &Buffer, region: &Region, place: usize) -> Self {
+    pub fn new(input: &Preprocess, frame: Layout, pixels: &Buffer, region: &Region, place: usize) -> Self {
         let Warp { matrix, window, samples } = Warp::new(input, region);
-        let [red, _, blue] = frame.format().offsets().expect("the frame suits the kernel");
+        let [red, _, blue] = frame.format.offsets().expect("the frame suits the kernel");
         let address = pixels.address();
         let mut words = vec![address as u32, (address >> 32) as u32];
-        let size = frame.size();
+        let size = frame.size;
         words.extend(
-            [size.width, size.height, frame.stride(), frame.format().bytes(), (blue < red).into(), place]
+            [size.width, size.height, frame.stride, frame.format.bytes(), (blue < red).into(), place]
                 .map(|n| n as u32),
         );
         words.extend(window.into_iter().chain(samples).chain(matrix.map(f32::to_bits)).chain([0]));

@@ -45,6 +45,7 @@ pub use families::Turn;
 pub use filter::{CLASSES, IOU, MAX_DETECTIONS, THRESHOLD, TRACK, classes_named};
 pub use mask::InstanceMask;
 pub use track::Tracker;
+pub use track::score::is_mot;
 
 /// The task.
 pub static TASK: Definition = Definition {
@@ -59,8 +60,11 @@ pub static TASK: Definition = Definition {
     parameters: &[THRESHOLD, IOU, MAX_DETECTIONS, CLASSES, TRACK],
     truth: Some(TruthFlag {
         value_name: "PATH",
-        help: "Report COCO's mAP against this COCO JSON file, or this folder or data.yaml of YOLO labels",
+        help: "Report mAP against a COCO JSON file, or a folder or data.yaml of YOLO labels; or MOTA and IDF1 against MOT's gt.txt",
         scorer: |decoder, path, pictures, parameters| {
+            if is_mot(path) {
+                return Ok(Box::new(track::score::TrackScores::new(path, parameters)?));
+            }
             Ok(Box::new(score::MeanAp::new(decoder.own(), path, pictures, parameters)?))
         },
     }),

@@ -6,18 +6,21 @@ use std::time::Instant;
 
 use graph::{Element, Port, npy};
 use pipeline::{StageInterface, Stream};
-use report::locked;
-use report::{Error, Result, error};
+use report::{Error, Result, error, locked};
+use rules::delivery::Observation;
 use rustix::io::retry_on_intr;
 use rustix::net::{RecvFlags, recv};
 use serde_json::{Value, json};
 use tasks::{Array, Input, Interface, Moment, Prediction, Recipe};
+use vision::Picture;
+use vision::card::Size;
 
 use super::connection::Connection;
 use super::memory::Memory;
 use super::pixels::Pixels;
+use super::reading::Reading;
 use super::reply::Contents;
-use super::request::{Predict, Progress, Request};
+use super::request::{Next, Predict, Progress, Request};
 use crate::cli::held::Held;
 use crate::cli::stamp::merged;
 use crate::cli::worker::{InputOwner, Question, Worker};
@@ -34,13 +37,24 @@ struct Client {
     frames: u64,
     /// The tracks and the recurrent state of those frames.
     stream: Arc<Mutex<Stream>>,
+    /// The source of its last `next`, until that has ended.
+    reading: Option<Reading>,
+    /// The pixels of that source's last frame, whose memory the next one uses.
+    pixels: Vec<u8>,
 }
 
 /// Answers requests until the client leaves.
 pub fn serve(socket: &Arc<OwnedFd>, held: &Held) {
     let connection = Connection::new(socket.clone());
-    let mut client =
-        Client { connection, spare: None, connected: Instant::now(), frames: 0, stream: Arc::default() };
+    let mut client = Client {
+        connection,
+        spare: None,
+        connected: Instant::now(),
+        frames: 0,
+        stream: Arc::default(),
+        reading: None,
+        pixels: Vec::new(),
+    };
     let mut message = vec![0; LONGEST_REQUEST];
     while let Ok((read @ 1.., length)) = retry_on_intr(|| recv(socket, &mut message[..], RecvFlags::TRUNC)) {
         // Its request was refused before that came.
@@ -56,6 +70,8 @@ pub fn serve(socket: &Arc<OwnedFd>, held: &Held) {
             client.connection.chosen = memory;
             client.answer(request, held)
         });
+        // The client then asks the next runner.
+        let Some(reply) = reply.transpose() else { return };
         if client.connection.send(&reply.unwrap_or_else(|error| refusal(&error))).is_err() {
             return;
         }
@@ -88,14 +104,19 @@ fn description(worker: &Worker) -> Value {
     json
 }
 
+fn overlay(drawn: &Picture) -> Array<'_> {
+    Array::new("overlay", Element::Uint8, &[drawn.size().height, drawn.size().width, 3], drawn.pixels())
+}
+
 impl Client {
-    /// Gives the reply.
-    fn answer(&mut self, request: Request, held: &Held) -> Result<String> {
+    /// Gives the reply; `None` if the connection closed while it waited for a source's frame.
+    fn answer(&mut self, request: Request, held: &Held) -> Result<Option<String>> {
         let worker = held.worker();
         let stale = locked(&held.refused).as_ref().map(|refused| {
             json!({"warning": format!("an earlier release answers, since the live one does not load: {}", refused.reason)})
         });
-        match request {
+        let reply = match request {
+            Request::Next(request) => return self.next(held, &request, stale),
             Request::Describe => {
                 self.connection.publish(&worker, description(&worker), Vec::new(), Contents::default())
             }
@@ -109,7 +130,64 @@ impl Client {
             }
             Request::Infer(size) => self.infer(&worker, size, stale),
             Request::Predict(request) => self.predict(&worker, request, stale),
-        }
+        };
+        reply.map(Some)
+    }
+
+    fn next(&mut self, held: &Held, request: &Next, warning: Option<Value>) -> Result<Option<String>> {
+        let reading = self.reading.take().filter(|reading| reading.wanted == request.source);
+        let mut reading = reading.map_or_else(|| Reading::open(&request.source, held), Ok)?;
+        let next = reading.next(request.from, &|| self.connection.is_closed())?;
+        let worker = held.worker();
+        let Some((frame, seen)) = next else {
+            let is_closed = self.connection.is_closed();
+            let ended =
+                || self.connection.publish(&worker, json!({"ended": true}), Vec::new(), Contents::default());
+            return (!is_closed).then(ended).transpose();
+        };
+        // The service's own answer serves, unless the client asks for another.
+        let seen = seen.filter(|_| request.parameters == Default::default());
+        let prediction = match &seen {
+            Some(seen) => seen.prediction.clone(),
+            None => {
+                let interface = &worker.interface;
+                interface.admit(interface.own_view(), &request.parameters)?;
+                interface.first().pictures()?;
+                interface.admit_input(Input::Frame(frame.pixels.frame()))?;
+                let question = Question {
+                    stream: Some((
+                        reading.stream.clone(),
+                        Moment { number: frame.number, time: frame.moment },
+                    )),
+                    ..Question::new(request.parameters.clone(), interface.own_view())
+                };
+                worker.ask(frame.pixels.clone(), question)?.1
+            }
+        };
+        prediction.fault().cloned().map_or(Ok(()), Err)?;
+        self.reading = Some(reading);
+
+        let Size { width, height } = frame.pixels.size();
+        self.pixels.resize(3 * width * height, 0);
+        frame.pixels.frame().write_rgb(&mut self.pixels, request.is_bgr);
+        let drawn = (request.overlay && worker.interface.task().draws)
+            .then(|| prediction.overlay(frame.pixels.to_rgb()));
+        let mut contents = Contents::default();
+        let mut arrays = contents.add_stages(&prediction);
+        arrays.extend(drawn.iter().map(overlay));
+        arrays.extend([
+            Array::new("frame", Element::Uint8, &[height, width, 3], &self.pixels),
+            Array::integers(
+                "place",
+                [frame.number, frame.dropped, (1e6 * frame.time()).round() as u64]
+                    .into_iter()
+                    .map(u64::cast_signed),
+            ),
+        ]);
+        let place = json!({"frame": frame.number, "dropped": frame.dropped, "time": frame.time()});
+        let counted = seen.as_ref().and_then(|seen| seen.observation.as_ref()).map(Observation::json);
+        let json = merged([place, prediction.json()].into_iter().chain(counted).chain(warning));
+        self.connection.publish(&worker, json, arrays, contents).map(Some)
     }
 
     fn infer(&mut self, worker: &Worker, size: usize, warning: Option<Value>) -> Result<String> {
@@ -152,14 +230,7 @@ impl Client {
         drop(pixels);
         let mut contents = Contents::default();
         let mut arrays = contents.add_stages(&prediction);
-        arrays.extend(drawn.iter().map(|drawn| {
-            Array::new(
-                "overlay",
-                Element::Uint8,
-                &[drawn.size().height, drawn.size().width, 3],
-                drawn.pixels(),
-            )
-        }));
+        arrays.extend(drawn.iter().map(overlay));
         let json = merged([prediction.json()].into_iter().chain(warning));
         let reply = self.connection.publish(worker, json, arrays, contents);
         self.spare = Some(prediction);

@@ -54,6 +54,12 @@ impl Connection {
         Ok(())
     }
 
+    /// Whether no more requests can come, since the client has left or the socket is closing.
+    pub fn is_closed(&self) -> bool {
+        let mut socket = [PollFd::new(&self.socket, PollFlags::RDHUP)];
+        poll(&mut socket, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    }
+
     /// The shared memory, which must hold an input of `size` bytes.
     pub fn input(&self, size: usize) -> Result<Arc<SharedMemory>> {
         self.memories[self.chosen].holding(size).cloned()

@@ -7,6 +7,7 @@ mod client;
 mod connection;
 mod memory;
 mod pixels;
+mod reading;
 mod reply;
 mod request;
 pub mod socket;

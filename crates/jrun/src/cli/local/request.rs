@@ -55,6 +55,27 @@ pub struct Predict {
     pub parameters: Parameters,
 }
 
+/// A request for the next frame of a source, with its answer.
+#[derive(Debug)]
+pub struct Next {
+    pub source: Wanted,
+    /// The first frame of a file that the client has not had yet.
+    pub from: u64,
+    /// Whether the frame is wanted as BGR, and not as RGB.
+    pub is_bgr: bool,
+    pub overlay: bool,
+    pub parameters: Parameters,
+}
+
+/// The source that a client reads.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wanted {
+    /// One as `jrun` takes it.
+    Named(String),
+    /// The running service's source of this number.
+    Served(usize),
+}
+
 /// One request. Each number is a count of bytes from the start of the shared memory.
 #[derive(Debug)]
 pub enum Request {
@@ -62,6 +83,7 @@ pub enum Request {
     Reserve(usize),
     Reset,
     Predict(Predict),
+    Next(Next),
     Infer(usize),
 }
 
@@ -117,7 +139,7 @@ impl Fields {
         Ok(Some(Layout { format, width, height, stride }))
     }
 
-    fn predict(&mut self) -> Result<Predict> {
+    fn parameters(&mut self) -> Result<Parameters> {
         let mut parameters = Parameters::default();
         for parameter in Parameter::all() {
             let is_on = |value: &String| !parameter.is_for_streams() || value != "0";
@@ -125,6 +147,28 @@ impl Fields {
                 .filter(is_on)
                 .map_or(Ok(()), |value| parameters.set(&parameter, &value))?;
         }
+        Ok(parameters)
+    }
+
+    fn next(&mut self) -> Result<Next> {
+        let source = self.take("source").unwrap_or_else(|| "0".into());
+        let format = self.take("format").unwrap_or_else(|| "rgb".into());
+        ensure!(
+            ["rgb", "bgr"].contains(&&*format),
+            Input,
+            "a stream's frames come as rgb or bgr, not as `{format}`"
+        );
+        Ok(Next {
+            source: source.parse().map_or(Wanted::Named(source), Wanted::Served),
+            from: self.optional("from")?.unwrap_or(0) as u64,
+            is_bgr: format == "bgr",
+            overlay: self.switch("overlay")?,
+            parameters: self.parameters()?,
+        })
+    }
+
+    fn predict(&mut self) -> Result<Predict> {
+        let parameters = self.parameters()?;
         // The protocol lets a runner send a map ahead of its reply. This one never does.
         self.switch("early")?;
         let written = self.optional("written")?;
@@ -161,6 +205,7 @@ impl Request {
             "reserve" => Self::Reserve(fields.size()?),
             "reset" => Self::Reset,
             "predict" => Self::Predict(fields.predict()?),
+            "next" => Self::Next(fields.next()?),
             "infer" => Self::Infer(fields.size()?),
             other => return Err(error!(Input, "there is no call `{other}`")),
         };

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header::{AUTHORIZATION, HOST, ORIGIN};
 use hyper::{HeaderMap, StatusCode};
 use report::{Result, ensure, error};
@@ -41,14 +42,19 @@ impl Access {
     }
 
     /// Fails unless the request bears the token. With no token, it fails for what another site's
-    /// page could send from a browser on this machine.
-    pub fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    /// page could send from a browser on this machine. A route that `takes_password` also takes the token as one.
+    pub fn check(&self, headers: &HeaderMap, takes_password: bool) -> Result<(), Refusal> {
         let header = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         if let Some(hash) = &self.0 {
-            let given = header(AUTHORIZATION)
-                .and_then(|value| value.split_once(' '))
-                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-            if given.is_some_and(|(_, token)| report::sha256(token.trim().as_bytes()) == *hash) {
+            let given =
+                header(AUTHORIZATION).and_then(|value| value.split_once(' ')).and_then(|(scheme, text)| {
+                    match &*scheme.to_ascii_lowercase() {
+                        "bearer" => Some(text.trim().to_owned()),
+                        "basic" if takes_password => password(text.trim()),
+                        _ => None,
+                    }
+                });
+            if given.is_some_and(|token| report::sha256(token.as_bytes()) == *hash) {
                 return Ok(());
             }
             let error = error!(Input, "the token is missing or wrong")
@@ -64,6 +70,12 @@ impl Access {
             .hint("start the server with `--token-file`");
         Err(Refusal(StatusCode::FORBIDDEN, error))
     }
+}
+
+/// The password in the `credentials` of HTTP's basic authentication.
+fn password(credentials: &str) -> Option<String> {
+    let login = String::from_utf8(BASE64_STANDARD.decode(credentials).ok()?).ok()?;
+    login.split_once(':').map(|(_, password)| password.to_owned())
 }
 
 fn is_local(host: &str) -> bool {

@@ -103,7 +103,10 @@ pub fn answer(app: &App, order: &Order, body: &[u8]) -> Result<Response, Refusal
             })?;
             reply::bytes(file.kind.media_type, prediction.file(&file, picture.as_ref())?)
         }
-        Form::View => json(view(picture, &prediction)?),
+        Form::View => {
+            let jpeg = picture.map(|picture| prediction.draw(picture, false).jpeg()).transpose()?;
+            json(view(&prediction, jpeg.as_deref()))
+        }
     };
     if let Some(release) = worker.release {
         response.headers_mut().insert("jrun-release", HeaderValue::from(release));
@@ -112,9 +115,8 @@ pub fn answer(app: &App, order: &Order, body: &[u8]) -> Result<Response, Refusal
 }
 
 /// The answer with its legend, which the page draws, and its drawing as a data URL.
-pub fn view(picture: Option<Picture>, prediction: &Prediction) -> Result<Value> {
-    let (mut found, drawn) = prediction.view(picture);
-    found["image"] =
-        drawn.map(|drawn| drawn.jpeg()).transpose()?.map(|jpeg| data_url("image/jpeg", &jpeg)).into();
-    Ok(found)
+pub fn view(prediction: &Prediction, jpeg: Option<&[u8]>) -> Value {
+    let mut found = prediction.view();
+    found["image"] = jpeg.map(|jpeg| data_url("image/jpeg", jpeg)).into();
+    found
 }

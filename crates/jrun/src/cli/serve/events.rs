@@ -1,12 +1,14 @@
 //! The answers of the live sources, as server-sent events.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
-use report::interrupt;
+use report::{interrupt, locked};
+use serde_json::Value;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::broadcast::{Receiver, Sender};
 use tokio::time::timeout;
@@ -17,21 +19,36 @@ use super::reply::Response;
 /// How many events a subscriber may be behind before it misses some. No source waits for one.
 const BACKLOG: usize = 128;
 
-/// Each event, after the number of its source.
-pub struct Events(Sender<(usize, Event)>);
+/// How many of the rules' events are kept for the page.
+const RECENT: usize = 50;
+
+pub struct Events {
+    /// Each event, after the number of its source.
+    sender: Sender<(usize, Event)>,
+    /// The rules' latest events, the newest first.
+    pub recent: Mutex<VecDeque<Value>>,
+}
 
 impl Default for Events {
     fn default() -> Self {
-        Self(Sender::new(BACKLOG))
+        Self { sender: Sender::new(BACKLOG), recent: Mutex::default() }
     }
 }
 
 impl Events {
     /// Sends an event of this `kind`. Its `data` is made only if someone listens.
-    pub fn send(&self, source: usize, kind: &str, data: impl FnOnce() -> serde_json::Value) {
-        if self.0.receiver_count() > 0 {
-            drop(self.0.send((source, Event::default().event(kind).data(data().to_string()))));
+    pub fn send(&self, source: usize, kind: &str, data: impl FnOnce() -> Value) {
+        if self.sender.receiver_count() > 0 {
+            drop(self.sender.send((source, Event::default().event(kind).data(data().to_string()))));
         }
+    }
+
+    /// Sends and keeps an `event` of the rules.
+    pub fn add(&self, source: usize, event: &Value) {
+        self.send(source, "event", || event.clone());
+        let mut recent = locked(&self.recent);
+        recent.truncate(RECENT - 1);
+        recent.push_front(event.clone());
     }
 
     /// The events from now on: of the source `only`, or else of all.
@@ -43,7 +60,7 @@ impl Events {
             client.their_turn();
             Some((Ok::<_, Infallible>(event), (receiver, client)))
         };
-        Sse::new(futures_util::stream::unfold((self.0.subscribe(), client), step))
+        Sse::new(futures_util::stream::unfold((self.sender.subscribe(), client), step))
             .keep_alive(KeepAlive::new())
             .into_response()
     }

@@ -13,6 +13,7 @@ mod reload;
 mod reply;
 mod request;
 mod routes;
+mod video;
 mod watchdog;
 
 use std::convert::Infallible;
@@ -27,11 +28,13 @@ use clap::Args;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::server::graceful::GracefulShutdown;
+use media::source::Source;
 use media::stream::feed::FeedOptions;
-use media::stream::format::Pixels;
 use release::store::{Release, Store};
 use report::interrupt;
 use report::{Result, error, note, say};
+use rules::Rules;
+use rules::delivery::Delivery;
 use serde_json::json;
 use tasks::TrackNumbers;
 use tasks::parameters::Parameters;
@@ -40,6 +43,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::cli::batch::lanes;
 use crate::cli::commands::{HANDED_OVER, ModelFlags};
+use crate::cli::counting;
 use crate::cli::held::Held;
 use crate::cli::local::Claim;
 use crate::cli::worker::Worker;
@@ -56,6 +60,8 @@ pub use reload::rehearsal;
 const TICK: Duration = Duration::from_millis(100);
 /// How long running requests get when the server stops.
 const GRACE: Duration = Duration::from_secs(10);
+/// How long outputs that take nothing get then.
+const LAST_DELIVERY: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Serve {
@@ -76,6 +82,8 @@ struct App {
     sources: Vec<Live>,
     /// The answers of all sources.
     events: Events,
+    /// Where the events of the rules go, if there are rules.
+    delivery: Option<Delivery>,
     /// For the live sources, and for each request that does not say otherwise.
     parameters: Parameters,
     /// Shared by all sources, and kept across releases.
@@ -88,7 +96,8 @@ struct App {
 }
 
 /// Fails unless the model of `worker` can do what the server was started for.
-fn admit(worker: &Worker, has_sources: bool, parameters: &Parameters) -> Result<()> {
+fn admit(worker: &Worker, has_sources: bool, parameters: &Parameters, rules: Option<&Rules>) -> Result<()> {
+    rules.map_or(Ok(()), |rules| counting::admit(rules, &worker.interface, worker.interface.own_view()))?;
     if has_sources {
         worker.interface.first().pictures()?;
     }
@@ -105,12 +114,12 @@ fn claim(store: &Store, release: &Release, options: &OpenOptions) -> Option<Clai
 }
 
 impl Serve {
-    /// Adds the sources of `--sources-from`.
-    ///
-    /// A runner before 0.3 takes sources only on its command line. So this program starts afresh as the
-    /// runner of such a release, and loads it as the library would.
-    fn read_sources(&mut self, store: &Store) -> Result<()> {
-        let Some(path) = &self.sources_from else { return Ok(()) };
+    /// A runner before 0.3 knows no rules, and takes sources only on its command line. So where those are needed,
+    /// this program starts afresh as the runner of such a release, and loads it as the library would.
+    fn stand_in_for_an_early_runner(&self, store: &Store) -> Result<()> {
+        if self.sources_from.is_none() && self.serve.rules.is_none() {
+            return Ok(());
+        }
         let name = self.flags.model.as_ref().map(|name| name.to_string_lossy()).unwrap_or_default();
         let is_early =
             |release: &Release| ["0.1.", "0.2."].iter().any(|own| release.manifest.runner.starts_with(own));
@@ -121,6 +130,12 @@ impl Serve {
             command.arg0("jrun").args(std::env::args_os().skip(1)).env(HANDED_OVER, &release.folder);
             return Err(command.envs(library_environment(&release.manifest.folders)).exec().into());
         }
+        Ok(())
+    }
+
+    /// Adds the sources of `--sources-from`.
+    fn read_sources(&mut self) -> Result<()> {
+        let Some(path) = &self.sources_from else { return Ok(()) };
         // The parser's own message could quote a secret.
         let listed: Vec<PathBuf> = serde_json::from_slice(&fs_err::read(path)?).map_err(|_| {
             error!(Input, "`{}` is no list of sources", path.display())
@@ -132,9 +147,15 @@ impl Serve {
 
     pub fn run(mut self, json: bool) -> Result<bool> {
         let store = Store::locate()?;
-        self.read_sources(&store)?;
+        self.stand_in_for_an_early_runner(&store)?;
+        self.read_sources()?;
         let (sources, options) = (self.serve.sources()?, self.flags.options.clone());
-        let ServeFlags { listen, token_file, parameters, limits, capture, .. } = self.serve;
+        let rules = self.serve.rules(&sources)?;
+        let ServeFlags { listen, token_file, mut parameters, limits, capture, .. } = self.serve;
+        if rules.is_some() {
+            parameters = counting::with_tracks(parameters);
+        }
+        sources.iter().filter(|source| !source.is_live()).try_for_each(media::stream::tools::check_access)?;
         capture.check_for(&sources)?;
         let access = Access::read(listen, token_file.as_deref())?;
         let origin = self.flags.origin(&store, None)?;
@@ -144,7 +165,7 @@ impl Serve {
         })?;
         let (release, flags, own_store) = (origin.release().cloned(), self.flags, store.clone());
         let worker = Worker::start(move || flags.load(&own_store, &origin))?;
-        admit(&worker, !sources.is_empty(), &parameters)?;
+        admit(&worker, !sources.is_empty(), &parameters, rules.as_ref())?;
         // A model that fails on one picture may answer others, and each request is told why it fails.
         drop(watchdog::warm_up_and_watch(&worker, options.timeout));
         interrupt::catch()?;
@@ -152,13 +173,16 @@ impl Serve {
 
         let (url, stamp) = (format!("http://{}", listener.local_addr()?), &worker.stamp);
         let name = stamp.json()["model"].as_str().unwrap_or_default();
+        let delivery = rules.map(|rules| counting::deliver(rules, name)).transpose()?;
+        let names: Vec<String> = sources.iter().map(Source::name).collect();
+        let watcher = |number| delivery.as_ref().map(|own| own.lasting_watcher(number, &names)).transpose();
+        let watchers = (0..names.len()).map(watcher).collect::<Result<Vec<_>>>()?;
         say(if json {
             stamp.between(json!({"url": url}), json!({})).to_string()
         } else {
             format!("serving `{name}` at {url}")
         })?;
-        let feed =
-            FeedOptions { capture, pixels: Pixels::Rgb, live: true, upright: true, timeout: options.timeout };
+        let feed = FeedOptions { capture, live: true, timeout: options.timeout, ..FeedOptions::default() };
         let app = Arc::new(App {
             held: Held::new(worker),
             runner: release.as_ref().map(|release| release.manifest.runner_id()),
@@ -169,6 +193,7 @@ impl Serve {
                 .map(|(index, source)| Live::new(index, source, feed.clone()))
                 .collect(),
             events: Events::default(),
+            delivery,
             parameters,
             track_numbers: TrackNumbers::default(),
             access,
@@ -176,6 +201,9 @@ impl Serve {
             queue: Arc::new(Semaphore::new(limits.queue)),
             clients: Clients::default(),
         });
+        app.held.share_cameras(
+            names.into_iter().zip(app.sources.iter().map(|live| live.latest.clone())).collect(),
+        );
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(lanes::count() + 1)
@@ -187,14 +215,21 @@ impl Serve {
                 release.map(|release| app.held.follow(store, release, interrupt::asked, take_up))
             });
             scope.spawn(|| claim.map(|claim| claim.keep(&app.held)));
-            app.sources.iter().for_each(|live| drop(scope.spawn(|| live.run(app))));
+            for (live, watcher) in app.sources.iter().zip(watchers) {
+                scope.spawn(move || live.run(app, watcher));
+            }
             let outcome = runtime.block_on(accept(app, listener));
             interrupt::ask();
             outcome
         });
         runtime.shutdown_timeout(GRACE);
         let last = app.held.worker();
-        drop(app);
+        if let Some(delivery) = Arc::into_inner(app).and_then(|app| app.delivery) {
+            // What is left is sent after the next start.
+            delivery
+                .finish(LAST_DELIVERY, || false)
+                .unwrap_or_else(|error| note(format!("warning: {error}")));
+        }
         Arc::into_inner(last).into_iter().for_each(Worker::stop);
         outcome.map(|()| true)
     }

@@ -6,6 +6,7 @@ use board::protocol::{Event, Phase};
 use release::Folders;
 use release::store::{Release, Store};
 use report::{Context, Error, Kind, Result, note};
+use rules::delivery::Delivery;
 
 use super::App;
 use crate::cli::worker::Worker;
@@ -15,8 +16,15 @@ use crate::open::child::{self, Launcher};
 /// Makes `release` the one that `app` answers with.
 pub fn take_up(app: &App, store: &Store, release: &Release, options: &OpenOptions) -> Result<()> {
     let loaded = rehearse(store, release, options).and_then(|()| load(store, release, options));
-    let suited = loaded
-        .and_then(|worker| super::admit(&worker, !app.sources.is_empty(), &app.parameters).map(|()| worker));
+    let suited = loaded.and_then(|worker| {
+        super::admit(
+            &worker,
+            !app.sources.is_empty(),
+            &app.parameters,
+            app.delivery.as_ref().map(Delivery::rules),
+        )
+        .map(|()| worker)
+    });
     app.metrics.count_reload(suited.is_ok());
     app.held.replace(suited?);
     note(format!("now serving `{}` release {}", release.manifest.name, release.number));

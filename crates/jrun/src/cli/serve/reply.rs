@@ -8,7 +8,7 @@ use hyper::header::{self, HeaderValue};
 use report::{Error, Kind};
 use serde_json::{Value, json};
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; connect-src 'self'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; connect-src 'self'; frame-ancestors 'none'";
 
 /// A successful response.
 pub fn bytes(kind: &'static str, body: impl Into<Bytes>) -> Response {

@@ -7,11 +7,14 @@ use std::time::{Duration, Instant};
 use axum::Router;
 use axum::extract::{Extension, MatchedPath, Path, RawQuery, Request, State};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
+use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, get, post};
+use hyper::header::{HeaderValue, WWW_AUTHENTICATE};
 use hyper::{HeaderMap, Method, StatusCode};
 use release::service::SourceHealth;
 use report::locked;
 use report::{Result, error};
+use rules::delivery::Delivery;
 use serde_json::json;
 use tasks::Task;
 use tasks::parameters::{Parameter, Parameters};
@@ -27,10 +30,11 @@ use super::request::{Caller, listed, number, pairs, upload};
 const LONG_POLL: Duration = Duration::from_secs(5);
 
 /// The page's files: path, type and text. These hold no secret and need no token.
-const PAGE: [(&str, &str, &str); 3] = [
+const PAGE: [(&str, &str, &str); 4] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
     ("/page.js", "text/javascript; charset=utf-8", include_str!("page/page.js")),
+    ("/rules.js", "text/javascript; charset=utf-8", include_str!("page/rules.js")),
 ];
 
 type Shared = State<Arc<App>>;
@@ -45,14 +49,18 @@ pub fn router(app: &Arc<App>) -> Router {
             answer(app, output, caller, query, headers, task, form)
         })
     };
-    let general: [(&str, MethodRouter<Arc<App>>); 9] = [
+    let general: [(&str, MethodRouter<Arc<App>>); 13] = [
         ("/health", get(health)),
         ("/metrics", get(metrics)),
         ("/live", latest(false)),
         ("/live/view", latest(true)),
+        ("/live/video", get(video)),
         ("/events", get(events)),
+        ("/counts", get(counts)),
+        ("/media/{NAME}", get(media)),
         ("/sources/{N}/live", latest(false)),
         ("/sources/{N}/view", latest(true)),
+        ("/sources/{N}/video", get(video)),
         ("/sources/{N}/events", get(events)),
         ("/view", answering(None, Form::View)),
     ];
@@ -80,7 +88,15 @@ pub fn router(app: &Arc<App>) -> Router {
 }
 
 async fn guard(State(app): Shared, request: Request, next: Next) -> Result<Response, Refusal> {
-    app.access.check(request.headers())?;
+    // A video recorder or a browser's address bar can give a password, but no token.
+    let takes_password = request.uri().path().ends_with("/video");
+    if let Err(refusal) = app.access.check(request.headers(), takes_password) {
+        let mut response = refusal.into_response();
+        if takes_password && response.status() == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"jrun\""));
+        }
+        return Ok(response);
+    }
     Ok(next.run(request).await)
 }
 
@@ -149,6 +165,7 @@ async fn health(State(app): Shared) -> Response {
     let rest = json!({
         "task": worker.interface.task(), "release_error": release_error, "refused_release": refused_release,
         "live": sources.first(), "sources": sources, "runner": app.runner, "pid": std::process::id(),
+        "outputs": app.delivery.as_ref().map(Delivery::health), "storage_error": app.delivery.as_ref().and_then(Delivery::failure).map(|error| error.message),
     });
     reply::json(&worker.stamp.between(json!({"status": if ok { "ok" } else { "degraded" }}), rest))
 }
@@ -183,12 +200,20 @@ async fn live(
     caller.client.our_turn();
     let mut latest = live.latest.subscribe();
     let fresh = latest.wait_for(|seen| {
-        seen.as_ref().is_some_and(|seen| Some(seen.number) != after && live.is_showing(seen))
+        seen.as_ref().is_some_and(|seen| Some(seen.frame.number) != after && live.is_showing(seen))
     });
     let seen = timeout(LONG_POLL, fresh).await.ok().and_then(|seen| seen.ok()?.clone());
     let seen =
         seen.ok_or_else(|| Refusal::busy(live.health().error.as_deref().unwrap_or("no new frame came")))?;
-    blocking(move || Ok(reply::json(&seen.json(with_image)?))).await
+    blocking(move || {
+        let answer = if with_image {
+            answers::view(&seen.prediction, Some(&seen.jpeg()?))
+        } else {
+            seen.prediction.json()
+        };
+        Ok(reply::json(&seen.json(answer)))
+    })
+    .await
 }
 
 async fn events(
@@ -198,4 +223,30 @@ async fn events(
 ) -> Result<Response, Refusal> {
     let only = source(&app, &index)?.index;
     Ok(app.events.stream(index.map(|_| only), caller.client))
+}
+
+async fn video(
+    State(app): Shared,
+    index: Numbered,
+    Extension(caller): Extension<Caller>,
+) -> Result<Response, Refusal> {
+    Ok(super::video::stream(&source(&app, &index)?.latest, caller.client))
+}
+
+async fn counts(State(app): Shared) -> Response {
+    let counts: Vec<_> = app.sources.iter().map(|live| locked(&live.counts).clone()).collect();
+    reply::json(&json!({"counts": counts, "events": *locked(&app.events.recent)}))
+}
+
+/// An event's snapshot or clip.
+async fn media(State(app): Shared, Path(name): Path<String>) -> Result<Response, Refusal> {
+    blocking(move || {
+        let path = app.delivery.as_ref().and_then(|delivery| delivery.media_path(&name));
+        let missing = error!(Input, "there is no such snapshot or clip")
+            .hint("a clip is written once its last second has passed, and old files give way to new ones");
+        let bytes =
+            path.and_then(|path| std::fs::read(path).ok()).ok_or(Refusal(StatusCode::NOT_FOUND, missing))?;
+        Ok(reply::bytes(if name.ends_with(".jpg") { "image/jpeg" } else { "video/x-matroska" }, bytes))
+    })
+    .await
 }

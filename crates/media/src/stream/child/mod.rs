@@ -3,7 +3,9 @@
 mod tether;
 
 use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, PipeReader, Read};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -27,12 +29,20 @@ const FATAL: &str = "ERROR: from element ";
 /// The path by which a program from [`command`] opens its command's stdout.
 pub const OUTPUT: &str = "/dev/fd/3";
 
+/// NVIDIA's elements open the X display if one is named, and fail on one that SSH or VNC forwards.
+pub const DISPLAY: &str = "DISPLAY";
+
+/// The path by which a child opens this process's `file`. It takes our own rights, and needs no quoting.
+pub fn path_of(file: &impl AsFd) -> String {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_fd().as_raw_fd())
+}
+
 /// A command for `program` whose descriptor 3 is the command's stdout, and whose own stdout joins
 /// its stderr. NVIDIA's elements print to stdout, so frames cannot travel there. Descriptor 4 is the
 /// command's stdin, which for a program that reads none can be a second pipe to write to.
-pub fn command(program: &str) -> Command {
+pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("/bin/sh");
-    command.args(["-c", r#"exec "$0" "$@" 3>&1 1>&2 4<&0"#, program]);
+    command.args(["-c", r#"exec "$0" "$@" 3>&1 1>&2 4<&0"#]).arg(program);
     // In a group of its own it misses the terminal's Ctrl-C, and ends when we are ready.
     command.process_group(0).env("LC_ALL", "C");
     command
@@ -94,6 +104,10 @@ impl Child {
             }
         });
         Ok(Self { program, process, last_lines, failed_at, listener, tether: None })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.id()
     }
 
     /// Makes the process end even if ours is killed. An encoder needs no tether: it finishes when its input ends.

@@ -1,7 +1,7 @@
 //! Matroska and WebM: nested elements, each with an ID and a size whose first byte gives its width.
 
-use super::{Census, Reader, Structure, Tags, Timeline, big_endian, orientation};
-use crate::stream::color::Matrix;
+use super::{Census, Reader, Structure, Tags, Timeline, orientation};
+use crate::stream::color_tags::matrix_of_h273;
 use crate::stream::ebml::*;
 
 /// The elements whose children are read. Their sizes are not needed, and a live stream has none.
@@ -63,20 +63,6 @@ pub fn census(file: &Reader) -> Census {
     census
 }
 
-/// The width of the number that starts with `first`, up to `most` bytes.
-fn width(first: u8, most: usize) -> Option<usize> {
-    Some(first.leading_zeros() as usize + 1).filter(|width| *width <= most)
-}
-
-/// An element's ID, the length of its header, and its size if that is known.
-fn header(bytes: [u8; 16]) -> Option<(u32, u64, Option<u64>)> {
-    let (id, rest) = bytes.split_at(width(bytes[0], 4)?);
-    let size = &rest[..width(rest[0], 8)?];
-    let unknown = (1 << (7 * size.len())) - 1;
-    let known = Some(big_endian(size) & unknown).filter(|size| *size != unknown);
-    Some((big_endian(id) as u32, (id.len() + size.len()) as u64, known))
-}
-
 impl Segment {
     /// Reads up to the first element `until`, the segment's end, or the first fault.
     fn walk(&mut self, file: &Reader, until: Option<u32>) -> Structure {
@@ -118,7 +104,7 @@ impl Segment {
             (TRACK_TYPE, Some(track)) => track.video = number == 1,
             (CODEC_ID, Some(track)) => track.vp8 = bytes.starts_with(b"V_VP8"),
             (DEFAULT_DURATION, Some(track)) => track.period = Some(number).filter(|period| *period > 0),
-            (MATRIX_COEFFICIENTS, Some(track)) => track.tags.colorimetry.matrix = Matrix::from_h273(number),
+            (MATRIX_COEFFICIENTS, Some(track)) => track.tags.colorimetry.matrix = matrix_of_h273(number),
             (RANGE, Some(track)) if matches!(number, 1 | 2) => {
                 track.tags.colorimetry.full_range = Some(number == 2);
             }

@@ -16,18 +16,19 @@ use std::time::Duration;
 
 use image::metadata::Orientation;
 
-use super::color::Colorimetry;
+use super::color_tags::ColorTags;
+use super::ebml::big_endian;
 
 /// How the frames are to be shown.
 #[derive(Clone, Copy)]
 pub struct Tags {
     pub orientation: Orientation,
-    pub colorimetry: Colorimetry,
+    pub colorimetry: ColorTags,
 }
 
 impl Default for Tags {
     fn default() -> Self {
-        Self { orientation: Orientation::NoTransforms, colorimetry: Colorimetry::default() }
+        Self { orientation: Orientation::NoTransforms, colorimetry: ColorTags::default() }
     }
 }
 
@@ -111,10 +112,6 @@ impl Reader {
         let _ = self.file.read_at(&mut bytes, offset);
         bytes
     }
-}
-
-fn big_endian(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
 /// The frames of a track, as its container lists them.

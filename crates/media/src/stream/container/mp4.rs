@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use super::{Census, Reader, Structure, Tags, Timeline, big_endian, orientation};
-use crate::stream::color::{Colorimetry, Matrix};
+use crate::stream::color_tags::{ColorTags, matrix_of_h273};
 
 /// The largest index that is read into memory.
 const LARGEST_BOX: u64 = 1 << 27;
@@ -136,7 +136,7 @@ pub fn tags(file: &Reader) -> Option<Tags> {
     })
 }
 
-fn colorimetry(track: Atom) -> Option<Colorimetry> {
+fn colorimetry(track: Atom) -> Option<ColorTags> {
     // The first description's boxes follow the table's 8 bytes and its own 86.
     let colour = track.find("mdia/minf/stbl/stsd")?.skip(94).find("colr")?;
     let full_range = match colour.0.get(..4)? {
@@ -144,7 +144,7 @@ fn colorimetry(track: Atom) -> Option<Colorimetry> {
         b"nclc" => None,
         _ => return None,
     };
-    Some(Colorimetry { full_range, matrix: Matrix::from_h273(colour.number(8, 2)?) })
+    Some(ColorTags { full_range, matrix: matrix_of_h273(colour.number(8, 2)?) })
 }
 
 pub fn census(file: &Reader) -> Census {

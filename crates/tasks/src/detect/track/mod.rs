@@ -3,6 +3,7 @@
 mod index;
 mod kalman;
 mod matching;
+pub mod score;
 
 use std::time::Duration;
 
@@ -78,13 +79,20 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub(super) fn new(threshold: f32, numbers: TrackNumbers) -> Self {
+    /// A tracker with no tracks, for a detector with this `threshold`.
+    pub fn new(threshold: f32, numbers: TrackNumbers) -> Self {
         Self { threshold, numbers, tracks: Vec::new(), last_frame: None, size: [0; 2], intervals: [None; 3] }
     }
 
     /// The numbers of the tracks that have not ended.
     pub fn numbers(&self) -> impl Iterator<Item = u64> {
         self.tracks.iter().filter_map(|track| track.id)
+    }
+
+    /// Gives the track `new` the number `old`, whose object it has turned out to show.
+    pub fn renumber(&mut self, new: u64, old: u64) {
+        self.tracks.retain(|track| track.id != Some(old));
+        self.tracks.iter_mut().filter(|track| track.id == Some(new)).for_each(|track| track.id = Some(old));
     }
 
     /// Gives the `detections` of the frame at `now` their tracks, and drops the weak ones that continue none.

@@ -1,4 +1,5 @@
-//! A model's systemd user unit. The unit's file is the record of a service, but for sources that have secrets.
+//! A model's systemd user unit. The unit's file is the record of a service, but for its rules,
+//! and for sources that have secrets.
 
 use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -6,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use board::serve_flags::ServeFlags;
+use board::serve_flags::{RULES_TEXT, ServeFlags};
 use media::secret;
 use media::source::Source;
 use release::service::unit_name;
@@ -117,6 +118,11 @@ impl<'a> Unit<'a> {
         self.store.root().join("sources").join(self.model)
     }
 
+    /// The service's rules, which may hold an output's password.
+    fn rules_file(&self) -> PathBuf {
+        self.store.root().join(format!("rules/{}.toml", self.model))
+    }
+
     /// The flags as the unit's file has them, if there is a unit.
     fn recorded_flags(&self) -> Option<Vec<String>> {
         let text =
@@ -124,11 +130,15 @@ impl<'a> Unit<'a> {
         serde_json::from_str(text.lines().find_map(|line| line.strip_prefix(FLAGS))?).ok()
     }
 
-    /// The user's flags, if there is a unit. Sources whose list has been lost are left out.
+    /// The user's flags, if there is a unit. Sources and rules whose files have been lost are left out.
     pub fn flags(&self) -> Option<Vec<String>> {
         let list = std::fs::read(self.sources_file()).unwrap_or_default();
         let mut sources = serde_json::from_slice::<Vec<String>>(&list).unwrap_or_default().into_iter();
-        let whole = |word: String| if word == SOURCE { Some(word + &sources.next()?) } else { Some(word) };
+        let whole = |word: String| match &*word {
+            SOURCE => Some(word + &sources.next()?),
+            RULES_TEXT => Some(word + &std::fs::read_to_string(self.rules_file()).ok()?),
+            _ => Some(word),
+        };
         Some(self.recorded_flags()?.into_iter().filter_map(whole).collect())
     }
 
@@ -146,6 +156,15 @@ impl<'a> Unit<'a> {
         }
         write_private(&self.sources_file(), &serde_json::json!(sources).to_string())?;
         Ok(words.iter().map(|word| if word.starts_with(SOURCE) { SOURCE } else { word }.to_owned()).collect())
+    }
+
+    /// Moves the text of the rules in `words` to its private file. Gives the words for the unit.
+    fn hide_rules(&self, mut words: Vec<String>) -> Result<Vec<String>> {
+        match words.iter_mut().find(|word| word.starts_with(RULES_TEXT)) {
+            Some(word) => write_private(&self.rules_file(), &word.split_off(RULES_TEXT.len()))?,
+            None => drop(std::fs::remove_file(self.rules_file())),
+        }
+        Ok(words)
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -173,17 +192,25 @@ impl<'a> Unit<'a> {
         }
         // No file is left where there is no manager to read it.
         systemctl(&["daemon-reload"])?;
-        let words = self.hide_sources(words)?;
+        let words = self.hide_rules(self.hide_sources(words)?)?;
         let mut command = vec![
             self.store.root().join("bin/jrun").display().to_string(),
             "serve".into(),
             format!("--model={}", self.model),
         ];
         command.extend(
-            words.iter().filter(|word| *word != SOURCE && !word.starts_with("--token-file=")).cloned(),
+            words
+                .iter()
+                .filter(|word| {
+                    ![SOURCE, RULES_TEXT].contains(&word.as_str()) && !word.starts_with("--token-file=")
+                })
+                .cloned(),
         );
         if words.iter().any(|word| word == SOURCE) {
             command.push(format!("--sources-from={}", self.sources_file().display()));
+        }
+        if flags.rules_text.is_some() {
+            command.push(format!("--rules={}", self.rules_file().display()));
         }
         command.extend(token_file.map(|file| format!("--token-file={}", file.display())));
         let command: Vec<String> = command.iter().map(|word| quoted(&word.replace('$', "$$"))).collect();
@@ -214,6 +241,7 @@ impl<'a> Unit<'a> {
         self.stop()?;
         fs_err::remove_file(self.path(""))?;
         drop(std::fs::remove_file(self.sources_file()));
+        drop(std::fs::remove_file(self.rules_file()));
         drop(systemctl(&["daemon-reload"]));
         Ok(())
     }

@@ -32,6 +32,9 @@ pub struct InputFlags {
     /// Drop the frames on stdin that come while the model is busy, as a camera's are
     #[arg(long, help_heading = "Video and cameras")]
     live: bool,
+    /// End with an error when a camera fails, and do not open it again
+    #[arg(long, help_heading = "Video and cameras")]
+    no_reconnect: bool,
     /// Stop after so many frames
     #[arg(long, value_name = "N", value_parser = at_least_one, help_heading = "Video and cameras")]
     pub max_frames: Option<usize>,
@@ -77,6 +80,11 @@ impl InputFlags {
             return Err(error!(Usage, "raw frames on stdin need `--frame WxH` and `--pixels FORMAT`")
                 .hint("OpenCV's frames are `--pixels bgr`, and ffmpeg's `rgb24` is `--pixels rgb`"));
         }
+        ensure!(
+            !self.no_reconnect || source.as_ref().is_some_and(Source::is_live),
+            Usage,
+            "`--no-reconnect` is for cameras"
+        );
         self.capture.check_for(source.as_slice())?;
         Ok(source)
     }
@@ -89,6 +97,8 @@ impl InputFlags {
             live: self.live || source.is_live(),
             upright: !self.no_rotate,
             timeout,
+            reconnects: !self.no_reconnect,
+            ..FeedOptions::default()
         }
     }
 

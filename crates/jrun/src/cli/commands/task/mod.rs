@@ -12,21 +12,22 @@ use media::source::Source;
 use pipeline::{PipelineInterface, Request, Stream, View};
 use release::store::Store;
 use report::{Error, Result, error, say};
+use rules::Rules;
 use serde_json::{Value, json};
 use tasks::files::{File, OVERLAY, ReportKind};
 use tasks::folder::{self, PictureFile};
 use tasks::parameters::{Parameter, Parameters};
-use tasks::truth::Known;
+use tasks::truth::{Known, Scorer};
 use tasks::{Input, Moment, Prediction, Row, Task, detect};
-use vision::Picture;
+use vision::{Frame, Picture};
 
 use super::ModelFlags;
 use crate::Session;
-use crate::cli::batch;
 use crate::cli::batch::names::output_names;
 use crate::cli::output::{self, Guard, suffixed};
 use crate::cli::stamp::{Stamp, merged};
 use crate::cli::stream::StreamRun;
+use crate::cli::{batch, counting};
 use crate::open::model::Origin;
 use inputs::InputFlags;
 use outputs::OutputFlags;
@@ -43,6 +44,7 @@ pub struct TaskCommand {
     /// The folder of `--crops`.
     crops: Option<PathBuf>,
     truth: Option<PathBuf>,
+    rules: Option<PathBuf>,
     reports: Vec<(ReportKind, PathBuf)>,
     parameters: Parameters,
     flags: ModelFlags,
@@ -60,6 +62,8 @@ fn command(task: Task) -> Command {
     if task.is_pipeline() || task == Task::new(&detect::TASK) {
         let help = "Save each picture that a pipeline's later stages are given into this folder";
         command = command.arg(path("crops").long("crops").value_name("DIR").help(help));
+        let help = "Count at the lines and in the zones of this file, and send their events; implies --track";
+        command = command.arg(path("rules").long("rules").value_name("FILE.toml").help(help));
     }
     if task.takes_tensors {
         let tensors = path("tensors").long("input").value_name("X.npy").num_args(1..).conflicts_with("input");
@@ -98,6 +102,7 @@ impl FromArgMatches for TaskCommand {
             outputs: OutputFlags::read(matches, task),
             crops: paths("crops").next(),
             truth: paths("truth").next(),
+            rules: paths("rules").next(),
             reports: task.reports.iter().filter_map(|&kind| Some((kind, paths(kind.name).next()?))).collect(),
             parameters: Parameters::from_arg_matches(matches)?,
             flags: ModelFlags::from_arg_matches(matches)?,
@@ -109,6 +114,11 @@ impl FromArgMatches for TaskCommand {
     }
 }
 
+fn show_scores(scorer: &dyn Scorer, stamp: &Stamp, json: bool) -> Result<()> {
+    let (scores, text) = scorer.summary()?;
+    say(if json { stamp.between(Value::Null, scores).to_string() } else { text })
+}
+
 /// One input's answer, once its files are written.
 struct Finished {
     json: Value,
@@ -118,7 +128,13 @@ struct Finished {
 impl TaskCommand {
     pub fn run(mut self, json: bool) -> Result<bool> {
         self.flags.options.wanted = Some(self.task.name.to_owned());
-        self.parameters.scoring = self.truth.is_some();
+        // Tracks are scored as they are shown, and not with the hundreds of weak detections that mAP takes.
+        let scores_tracks =
+            self.task == Task::new(&detect::TASK) && self.truth.as_deref().is_some_and(detect::is_mot);
+        self.parameters.scoring = self.truth.is_some() && !scores_tracks;
+        if self.rules.is_some() || scores_tracks {
+            self.parameters = counting::with_tracks(self.parameters);
+        }
         if self.inputs.input.is_empty() {
             return self.on_tensors(json);
         }
@@ -127,7 +143,10 @@ impl TaskCommand {
                 .hint("for several, use `--out-dir`"));
         }
         match self.inputs.source()? {
-            Some(source) => self.on_stream(&source, json),
+            Some(source) => self.on_stream(&source, json).map(|()| true),
+            None if self.rules.is_some() => {
+                Err(error!(Usage, "`--rules` is for videos and cameras, since pictures have no times"))
+            }
             None => self.on_pictures(json),
         }
     }
@@ -138,11 +157,12 @@ impl TaskCommand {
     }
 
     /// Loads the model, for pictures, and gives the view of this command.
-    fn open(&self, origin: &Origin) -> Result<(Session, View)> {
+    fn open(&self, origin: &Origin, rules: Option<&Rules>) -> Result<(Session, View)> {
         let session = self.flags.load(&Store::locate()?, origin)?;
         let interface = session.pipeline.interface();
         let view = interface.view(self.task, session.name())?;
         session.recipe()?;
+        rules.map_or(Ok(()), |rules| counting::admit(rules, interface, view))?;
         interface.admit(view, &self.parameters)?;
         if self.crops.is_some() && interface.stages.iter().all(|stage| stage.keys.from.is_none()) {
             return Err(
@@ -152,16 +172,16 @@ impl TaskCommand {
         Ok((session, view))
     }
 
-    /// With `--crops`, saves what the later stages were given of `picture`, whose outputs are called `name`.
+    /// With `--crops`, saves what the later stages were given of `frame`, whose outputs are called `name`.
     fn save_crops(
         &self,
         interface: &PipelineInterface,
         name: &Path,
-        picture: &Picture,
+        frame: Frame,
         prediction: &Prediction,
     ) -> Result<()> {
         let Some(folder) = &self.crops else { return Ok(()) };
-        interface.crops(picture.frame(), prediction)?.into_iter().try_for_each(|(own, crop)| {
+        interface.crops(frame, prediction)?.into_iter().try_for_each(|(own, crop)| {
             let path = suffixed(&folder.join(name), &format!(".{own}.png"));
             self.outputs.replacing.check(&path)?;
             output::write(&path, &crop.png()?)
@@ -225,10 +245,15 @@ impl TaskCommand {
         output::claim_new(path, if is_named { &own_ending } else { VIDEO_ENDING })
     }
 
-    fn on_stream(&self, source: &Source, json: bool) -> Result<bool> {
+    fn on_stream(&self, source: &Source, json: bool) -> Result<()> {
         let for_pictures = self.outputs.named().map(|(kind, _)| kind.name).find(|name| *name != OVERLAY.name);
         let report = self.reports.first().map(|(kind, _)| kind.name);
-        if let Some(flag) = for_pictures.or(report).or(self.truth.as_ref().map(|_| "truth")) {
+        if let Some(flag) = for_pictures.or(report).or(self
+            .truth
+            .as_ref()
+            .filter(|_| self.parameters.scoring || source.is_live())
+            .map(|_| "truth"))
+        {
             return Err(error!(Usage, "`--{flag}` is for pictures, not for streams"));
         }
         // A camera has no end, so it is recorded only on request.
@@ -240,8 +265,10 @@ impl TaskCommand {
         let wanted = self.outputs.place(OVERLAY, usual).filter(|_| self.task.draws);
         let inputs = Guard::new(&self.inputs.input);
         wanted.iter().try_for_each(|path| inputs.check(path))?;
+        let rules = self.rules.as_deref().map(Rules::read).transpose()?;
         let run = StreamRun {
             source,
+            rules: rules.as_ref(),
             options: self.inputs.feed(source, self.flags.options.timeout),
             most_frames: self.inputs.max_frames,
             parameters: &self.parameters,
@@ -249,16 +276,21 @@ impl TaskCommand {
             json,
         };
         run.check()?;
-        let (mut session, view) = self.open(&self.origin()?)?;
+        let (mut session, view) = self.open(&self.origin()?, rules.as_ref())?;
         let overlay = wanted.as_deref().map(|path| self.recording(source, path)).transpose()?;
         let run = StreamRun { overlay: overlay.as_deref(), ..run };
         let interface = session.pipeline.interface().clone();
         let files = interface.files(view);
         // Where there is no video to keep the answers, `--out-dir` gets each frame's own files.
         let keeps_frames = !self.task.draws && self.outputs.out_dir.is_some();
-        run.run(&mut session, view, &|number, picture, prediction| {
-            let name = suffixed(stem, &format!("-{number:06}"));
-            self.save_crops(&interface, &name, picture, prediction)?;
+        let model = interface.model_of(view).unwrap_or(interface.first());
+        let scorer = self.truth.as_ref().map(|path| model.scorer(path, &[], &self.parameters)).transpose()?;
+        run.run(&mut session, view, &|frame, prediction| {
+            let name = suffixed(stem, &format!("-{:06}", frame.number));
+            scorer
+                .iter()
+                .try_for_each(|scorer| scorer.add(frame.number as usize, prediction.answer()).map(drop))?;
+            self.save_crops(&interface, &name, frame.pixels.frame(), prediction)?;
             if keeps_frames {
                 self.outputs.check_free(&files, &name, &inputs)?;
                 return Ok(self.finish(&files, &name, prediction, None)?.json);
@@ -268,7 +300,8 @@ impl TaskCommand {
                 |kind| overlay.as_ref().filter(|_| kind == OVERLAY).map(|path| path.to_string_lossy());
             files.iter().for_each(|file| file.record(&mut answer, video(file.kind).into()));
             prediction.fault().cloned().map_or(Ok(answer), Err)
-        })
+        })?;
+        scorer.map_or(Ok(()), |scorer| show_scores(&*scorer, &Stamp::of(&session), json))
     }
 
     fn on_pictures(&self, json: bool) -> Result<bool> {
@@ -280,7 +313,7 @@ impl TaskCommand {
         if are_frames {
             folder::sort_frames(&mut pictures);
         }
-        let (mut session, view) = self.open(&origin)?;
+        let (mut session, view) = self.open(&origin, None)?;
         let interface = session.pipeline.interface().clone();
         let stamp = Stamp::of(&session);
         // Only a task's own command has `--truth` and reports.
@@ -326,7 +359,7 @@ impl TaskCommand {
         let finish = |index: usize, (prediction, picture): (Prediction, Picture)| {
             let scored = scorer.as_ref().map(|scorer| scorer.add(index, prediction.answer())).transpose()?;
             reports.iter().for_each(|report| report.add(index, prediction.answer()));
-            self.save_crops(&interface, &names[index], &picture, &prediction)?;
+            self.save_crops(&interface, &names[index], picture.frame(), &prediction)?;
             let finished = self.finish(&files, &names[index], &prediction, Some(picture))?;
             Ok(Finished { json: merged([finished.json, scored.unwrap_or_default()]), ..finished })
         };
@@ -337,9 +370,7 @@ impl TaskCommand {
         for report in &reports {
             report.finish()?.iter().try_for_each(|(path, bytes)| output::write(path, bytes))?;
         }
-        if let Some((scores, text)) = scorer.map(|scorer| scorer.summary()).transpose()? {
-            say(if json { stamp.between(Value::Null, scores).to_string() } else { text })?;
-        }
+        scorer.map_or(Ok(()), |scorer| show_scores(&*scorer, &stamp, json))?;
         Ok(ok && complete)
     }
 }

@@ -1,5 +1,7 @@
 // Labels come from model files, so all text goes in through `textContent`.
 
+import { enableDrawing } from "./rules.js";
+
 const byId = (id) => document.getElementById(id);
 const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
@@ -8,10 +10,14 @@ let token = sessionStorage.getItem("token") ?? "";
 let cameras = [];
 // The dropped picture that is shown in the cameras' place.
 let chosen = null;
+// The list's entry for each event that it shows, by the event's ID.
+let entries = new Map();
+
+const MOST_EVENTS = 12;
+const login = () => (token ? { Authorization: `Bearer ${token}` } : {});
 
 async function call(path, options = {}) {
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  const response = await fetch(path, { ...options, headers }).catch(() => {
+  const response = await fetch(path, { ...options, headers: login() }).catch(() => {
     throw new Error("The server does not answer.");
   });
   byId("login").hidden = response.status !== 401;
@@ -91,6 +97,57 @@ async function choose(file) {
   }
 }
 
+// A file of an event. It is fetched here, since a link or an image cannot send the token.
+async function fetchMedia(path) {
+  const response = await fetch(`media/${path.split("/").at(-1)}`, { headers: login() });
+  if (!response.ok) throw new Error((await response.json()).hint);
+  return URL.createObjectURL(await response.blob());
+}
+
+function eventEntry({ type, name, label, track, direction, time, snapshot, clip }) {
+  const entry = document.createElement("li");
+  const verb = type === "cross" ? `crosses ${direction}` : `${type}s`;
+  // A served file's times count from its start.
+  const when = time > 1e9 ? new Date(1000 * time).toLocaleString() : `${time.toFixed(1)} s`;
+  entry.append(span("what", `${name}: ${label} #${track} ${verb}`), span("help", when));
+  entry.snapshot = snapshot;
+  if (clip) {
+    const link = Object.assign(document.createElement("a"), { href: "#", textContent: "Save the clip" });
+    link.addEventListener("click", async (event) => {
+      event.preventDefault();
+      const href = await fetchMedia(clip).catch((error) => (link.textContent = `Not there: ${error.message}`) && null);
+      if (!href) return;
+      Object.assign(document.createElement("a"), { href, download: clip.split("/").at(-1) }).click();
+      setTimeout(() => URL.revokeObjectURL(href), 60000);
+    });
+    entry.append(link);
+  }
+  return entry;
+}
+
+async function showCounts() {
+  const { counts, events } = await call("counts");
+  const row = ([label, count]) =>
+    legendRow({ label, value: Object.entries(count).map(([key, number]) => `${number} ${key}`).join(", ") });
+  cameras.forEach((panel, index) => {
+    panel.querySelector(".counts").replaceChildren(...Object.entries(counts[index] ?? {}).map(row));
+  });
+  const latest = events.slice(0, MOST_EVENTS);
+  if (latest.some(({ id }) => !entries.has(id))) {
+    entries = new Map(latest.map((event) => [event.id, entries.get(event.id) ?? eventEntry(event)]));
+    byId("events").replaceChildren(...entries.values());
+    byId("latest").hidden = false;
+  }
+  // A snapshot is written a moment after its event, so one that is missing is asked for again.
+  for (const entry of [...entries.values()].filter(({ snapshot }) => snapshot)) {
+    const src = await fetchMedia(entry.snapshot).catch(() => null);
+    if (!src) continue;
+    const onload = () => URL.revokeObjectURL(src);
+    entry.prepend(Object.assign(document.createElement("img"), { src, onload, alt: "The event's snapshot" }));
+    entry.snapshot = null;
+  }
+}
+
 // Shows the latest frame of each source that has a new one. A browser opens only six connections to a
 // server, so no request may wait for a source that is slow or down.
 async function refresh() {
@@ -100,6 +157,7 @@ async function refresh() {
   complain(health.release_error);
   if (cameras.length !== health.sources.length || !byId("panels").children.length) {
     cameras = health.sources.map(({ source }, index) => newPanel(`${index}: ${source}`, "Waiting for a frame"));
+    cameras.forEach((panel, index) => enableDrawing(panel, index, cameras.length));
     showCameras();
   }
   for (const [index, { error, frame }] of health.sources.entries()) {
@@ -117,6 +175,14 @@ async function watch() {
   for (;;) {
     const isLive = !document.hidden && (await refresh().catch((error) => complain(error.message)));
     await pause(isLive ? 15 : 1000);
+  }
+}
+
+async function watchCounts() {
+  for (;;) {
+    // `watch` tells of a server that does not answer.
+    if (!document.hidden && cameras.length) await showCounts().catch(() => {});
+    await pause(500);
   }
 }
 
@@ -142,3 +208,4 @@ for (const kind of ["dragover", "dragleave", "drop"]) {
   });
 }
 watch();
+watchCounts();

@@ -5,7 +5,7 @@ use report::Result;
 
 /// A buffer that is replaced when it is too small. It never shrinks, so mixed sizes do not allocate again and again.
 #[derive(Default)]
-pub(super) struct Growing(Option<Buffer>);
+pub(crate) struct Growing(Option<Buffer>);
 
 impl Growing {
     /// The buffer, with at least `size` bytes. A new one for the device's own use starts as zeros.
@@ -40,7 +40,7 @@ impl Growing {
 }
 
 /// The tables that were used last, each with what it was made for and what came with it.
-pub(super) struct Tables<K, V> {
+pub(crate) struct Tables<K, V> {
     /// The latest comes last.
     entries: Vec<(K, V, Growing)>,
 }

@@ -1,0 +1,101 @@
+//! A source whose frames a client gets with their answers.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use media::source::Source;
+use media::stream::feed::{Feed, FeedOptions, Frame};
+use pipeline::Stream;
+use report::{Result, error, locked};
+use tokio::runtime::Runtime;
+use tokio::sync::watch::Receiver;
+
+use super::request::Wanted;
+use crate::cli::held::Held;
+use crate::cli::seen::Seen;
+
+/// How often a wait for a service's frame looks whether the client is still there.
+const TICK: Duration = Duration::from_millis(100);
+
+enum Frames {
+    Own(Box<Feed>),
+    /// A camera can be opened only once, so those of the service are shared.
+    Served(Receiver<Option<Arc<Seen>>>, Runtime),
+}
+
+pub struct Reading {
+    pub wanted: Wanted,
+    /// The tracks and the recurrent state of its frames.
+    pub stream: Arc<Mutex<Stream>>,
+    frames: Frames,
+    is_file: bool,
+    /// The number of the service's last frame that the client got, and how many it has missed.
+    last: Option<u64>,
+    missed: u64,
+}
+
+impl Reading {
+    pub fn open(wanted: &Wanted, held: &Held) -> Result<Self> {
+        let cameras = held.cameras();
+        let served = |number: usize| {
+            let (_, latest) = cameras.get(number).ok_or_else(|| {
+                error!(Input, "no running service of this model has a source {number}")
+                    .hint("name the source itself, such as `/dev/video0`, or give the service a `--source`")
+            })?;
+            let mut receiver = latest.subscribe();
+            receiver.mark_changed();
+            Result::<_>::Ok(Frames::Served(
+                receiver,
+                tokio::runtime::Builder::new_current_thread().enable_time().build()?,
+            ))
+        };
+        let (frames, is_file) = match wanted {
+            Wanted::Served(number) => (served(*number)?, false),
+            Wanted::Named(text) => {
+                let source = Source::of_a_program(text)?;
+                let frames =
+                    match cameras.iter().position(|(name, _)| source.is_live() && *name == source.name()) {
+                        Some(number) => served(number)?,
+                        None => Frames::Own(Feed::open(&source, &FeedOptions::of_a_program(&source))?.into()),
+                    };
+                (frames, !source.is_live())
+            }
+        };
+        Ok(Self { wanted: wanted.clone(), stream: Arc::default(), frames, is_file, last: None, missed: 0 })
+    }
+
+    /// The next frame, which of a file is none before `from`, and what the service has made of it.
+    /// Gives `None` at the source's end, or once a frame `is_unwanted`.
+    pub fn next(
+        &mut self,
+        from: u64,
+        is_unwanted: &dyn Fn() -> bool,
+    ) -> Result<Option<(Frame, Option<Arc<Seen>>)>> {
+        match &mut self.frames {
+            Frames::Own(feed) => {
+                while let Some(frame) = feed.take_unless(is_unwanted)? {
+                    if frame.follows_outage {
+                        locked(&self.stream).reset();
+                    }
+                    if !self.is_file || frame.number >= from {
+                        return Ok(Some((frame, None)));
+                    }
+                }
+            }
+            Frames::Served(latest, runtime) => {
+                while !is_unwanted() {
+                    let has_changed = runtime.block_on(async {
+                        matches!(tokio::time::timeout(TICK, latest.changed()).await, Ok(Ok(())))
+                    });
+                    let seen = has_changed.then(|| latest.borrow_and_update().clone()).flatten();
+                    let Some(seen) = seen.filter(|seen| !seen.is_stale()) else { continue };
+                    let number = seen.frame.number;
+                    self.missed +=
+                        self.last.replace(number).map_or(0, |last| number.saturating_sub(last + 1));
+                    return Ok(Some((Frame { dropped: self.missed, ..seen.frame.clone() }, Some(seen))));
+                }
+            }
+        }
+        Ok(None)
+    }
+}

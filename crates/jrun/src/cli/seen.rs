@@ -1,0 +1,67 @@
+//! A source's frame with its answer, which a server keeps for whoever asks.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use hyper::body::Bytes;
+use media::stream::feed::Frame;
+use report::Result;
+use rules::delivery::Observation;
+use serde_json::{Value, json};
+use tasks::Prediction;
+use tokio::sync::watch;
+
+use crate::cli::stamp::{Stamp, merged};
+
+/// An answer is stale once it is this old,
+const STALE: Duration = Duration::from_secs(3);
+/// and as old as so many of the usual intervals between answers.
+const STALE_INTERVALS: f64 = 4.0;
+/// The same for a source's first answer, which shows no interval yet.
+const FIRST_STALE: Duration = Duration::from_secs(10);
+
+/// Holds a source's latest frame.
+pub type Latest = watch::Sender<Option<Arc<Seen>>>;
+
+/// A frame and its answer. It is drawn only if someone looks, and then once for all.
+pub struct Seen {
+    pub source: usize,
+    /// Its numbers count on across the source's restarts.
+    pub frame: Frame,
+    pub fps: Option<f64>,
+    /// When the frame went to the model.
+    pub taken: Instant,
+    pub prediction: Prediction,
+    pub observation: Option<Observation>,
+    pub stamp: Stamp,
+    pub jpeg: OnceLock<Result<Bytes>>,
+}
+
+impl Seen {
+    /// Whether the next answer is overdue.
+    pub fn is_stale(&self) -> bool {
+        let limit =
+            self.fps.map_or(FIRST_STALE.as_secs_f64(), |fps| STALE.as_secs_f64().max(STALE_INTERVALS / fps));
+        self.taken.elapsed().as_secs_f64() > limit
+    }
+
+    /// The frame with its answer and the rules drawn on it, but with no legend.
+    pub fn jpeg(&self) -> Result<Bytes> {
+        let draw = || {
+            let drawn = self.prediction.draw(self.frame.pixels.to_rgb(), false);
+            self.observation.iter().fold(drawn, |picture, own| own.draw(picture)).jpeg().map(Bytes::from)
+        };
+        self.jpeg.get_or_init(draw).clone()
+    }
+
+    /// The keys of `answer`, with those of the frame and of the rules.
+    pub fn json(&self, answer: Value) -> Value {
+        let Frame { number, dropped, .. } = self.frame;
+        let age = self.taken.elapsed().as_secs_f64();
+        let place = json!({"source": self.source, "frame": number, "dropped": dropped, "time": self.frame.time(), "fps": self.fps, "age": age});
+        self.stamp.between(
+            place,
+            merged([answer].into_iter().chain(self.observation.as_ref().map(Observation::json))),
+        )
+    }
+}

@@ -1,0 +1,239 @@
+//! The reading side of a feed: starts the decoder, and offers its frames from a thread of its own.
+
+use std::fs::File;
+use std::io::PipeWriter;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Instant, SystemTime};
+
+use image::metadata::Orientation;
+use report::{Result, error, locked};
+use vision::card::Size;
+
+use super::appsink::Player;
+use super::buffer::{Layout, Pool};
+use super::child::{self, Child};
+use super::clock::{self, Clock};
+use super::container::{self, Tags};
+use super::format::Format;
+use super::frames::{self, Decoded};
+use super::losses::Tally;
+use super::options::{FeedOptions, Frame};
+use super::private::Private;
+use super::reel::Reel;
+use super::{ffmpeg, gstreamer, tools};
+use crate::source::{Source, Tool};
+
+#[derive(Default)]
+pub struct State {
+    pub frame: Option<Frame>,
+    /// Whether another has been read, and waits for that one to be taken.
+    pub has_next: bool,
+    /// Whether the feed waits for a frame.
+    pub is_wanted: bool,
+    /// How the reading ended.
+    pub end: Option<Result<()>>,
+    pub abandoned: bool,
+    pub format: Format,
+    pub decoded: Tally,
+}
+
+#[derive(Default)]
+pub struct Shared {
+    pub state: Mutex<State>,
+    pub changed: Condvar,
+    /// Whether the decoder has told of damage.
+    pub complained: AtomicBool,
+}
+
+impl Shared {
+    pub fn wait_while(&self, must_wait: impl FnMut(&mut State) -> bool) -> MutexGuard<'_, State> {
+        self.changed.wait_while(locked(&self.state), must_wait).unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A decoder, and what must stay open for it.
+#[derive(Default)]
+pub struct Decoding {
+    pub child: Option<Child>,
+    pub reel: Option<Reel>,
+    /// Where the child reads a source that has a secret.
+    private: Option<Private>,
+    file: Option<File>,
+    packets: Option<PipeWriter>,
+}
+
+impl Drop for Decoding {
+    fn drop(&mut self) {
+        self.reel.iter().for_each(Reel::close);
+    }
+}
+
+pub struct Pump {
+    pub shared: Arc<Shared>,
+    pub source: Source,
+    pub options: FeedOptions,
+}
+
+impl Pump {
+    pub fn start(self) -> Result<Decoding> {
+        let FeedOptions { capture, upright, reel: span, .. } = self.options.clone();
+        let is_live = self.source.is_live();
+        let mut decoding = Decoding::default();
+        if self.source == Source::Stdin {
+            decoding.reel = span.map(|span| Reel::new(span, None, is_live));
+            return self.start_on_stdin().map(|()| decoding);
+        }
+        decoding.private = Private::of(&self.source)?;
+        let tool = tools::choose(capture.video_tool, &self.source)?;
+        tools::check_access(&self.source)?;
+        let tags = if let Source::File(path) = &self.source { container::tags(path) } else { None };
+        let orientation = tags.filter(|_| upright).unwrap_or_default().orientation;
+        // Packets are neither turned nor given other times.
+        let packets_fit = capture.fps.is_none() && orientation == Orientation::NoTransforms;
+        let (pipe, writer) = span.filter(|_| packets_fit).map(|_| std::io::pipe()).transpose()?.unzip();
+        let mut packets = writer.as_ref().map(child::path_of);
+        decoding.packets = writer;
+        decoding.child = Some(match tool {
+            Tool::Ffmpeg => self.start_ffmpeg(decoding.private.as_ref(), tags, orientation, &mut packets),
+            Tool::Gstreamer => self.start_gstreamer(&mut decoding, tags, orientation, &mut packets),
+        }?);
+        decoding.reel = span.map(|span| Reel::new(span, pipe.filter(|_| packets.is_some()), is_live));
+        Ok(decoding)
+    }
+
+    fn start_on_stdin(self) -> Result<()> {
+        let size = self
+            .options
+            .capture
+            .frame
+            .ok_or_else(|| error!(Usage, "raw frames on stdin need `--frame WxH`"))?;
+        let layout = Layout { format: self.options.pixels.format(), size, colorimetry: Default::default() };
+        let decoded = |pixels| Decoded { pixels, time: None, format: Format::default(), skipped: 0 };
+        let mut pool = Pool::default();
+        std::thread::spawn(move || {
+            self.run(false, || Ok(frames::raw(&mut std::io::stdin().lock(), layout, &mut pool)?.map(decoded)))
+        });
+        Ok(())
+    }
+
+    fn start_ffmpeg(
+        self,
+        private: Option<&Private>,
+        tags: Option<Tags>,
+        orientation: Orientation,
+        packets: &mut Option<String>,
+    ) -> Result<Child> {
+        let source = private.map_or(&self.source, |private| &private.source);
+        let rotate = self.options.upright && tags.is_none();
+        let (mut command, mut reader) =
+            ffmpeg::decoder(source, private, &self.options.capture, rotate, packets)?;
+        let (mut pipe, writer) = std::io::pipe()?;
+        // A wider pipe takes fewer wake-ups a frame. The usual width works too.
+        let _ = rustix::pipe::fcntl_setpipe_size(&pipe, 1 << 20);
+        command.stdout(writer);
+        // The sizes that ffmpeg has told of, of which it gives only the first: that one, and the latest.
+        let sizes = Arc::new(Mutex::new(None::<[Size; 2]>));
+        let (shared, told) = (self.shared.clone(), sizes.clone());
+        std::thread::spawn(move || {
+            self.run(false, || {
+                let frame = reader.next(&mut pipe)?;
+                match *locked(&told) {
+                    Some([first, latest]) if first != latest => Err(frames::resized(first, latest)),
+                    _ => frame.map(|frame| frame.oriented(orientation)).transpose(),
+                }
+            });
+            // A child that is stuck in a write could not close its camera.
+            let _ = std::io::copy(&mut pipe, &mut std::io::sink());
+        });
+        let hear = move |line: &str| {
+            if let Some(size) = ffmpeg::told_size(line) {
+                locked(&sizes).get_or_insert([size; 2])[1] = size;
+                return false;
+            }
+            shared.complained.fetch_or(ffmpeg::is_complaint(line), Relaxed);
+            true
+        };
+        let secrets = private.map(|private| private.secrets.clone()).unwrap_or_default();
+        Child::start_hiding(secrets, Tool::Ffmpeg.program(), command, hear)?.tethered()
+    }
+
+    fn start_gstreamer(
+        self,
+        decoding: &mut Decoding,
+        tags: Option<Tags>,
+        orientation: Orientation,
+        packets: &mut Option<String>,
+    ) -> Result<Child> {
+        let FeedOptions { capture, runner, live, .. } = &self.options;
+        if let Source::File(path) = &self.source {
+            decoding.file = Some(fs_err::File::open(path)?.into_file());
+        }
+        let file =
+            decoding.file.as_ref().map(|file| (child::path_of(file), tags.unwrap_or_default().colorimetry));
+        let private = decoding.private.as_ref();
+        let source = private.map_or(&self.source, |private| &private.source);
+        let pipeline =
+            gstreamer::Decoder { runner, capture, file, packets: packets.clone() }.pipeline(source);
+        packets.take_if(|_| pipeline.others.is_empty());
+        let secrets = private.map(|private| private.secrets.clone()).unwrap_or_default();
+        let child_drops = *live && self.source.is_live();
+        let (mut player, child) = Player::start(runner, &pipeline, child_drops, secrets)?;
+        std::thread::spawn(move || {
+            self.run(child_drops, || player.next()?.map(|frame| frame.oriented(orientation)).transpose())
+        });
+        Ok(child)
+    }
+
+    /// Offers the frames that `read` gives, until they end or nobody wants them.
+    /// With `on_demand` the decoder drops late frames itself, so one is read only when it is waited for.
+    fn run(&self, on_demand: bool, mut read: impl FnMut() -> Result<Option<Decoded>>) {
+        let FeedOptions { live, .. } = self.options;
+        let fps = self.options.capture.fps;
+        let is_file = matches!(self.source, Source::File(_));
+        let is_timed_by_arrival = self.source.is_live() || live && !is_file;
+        // `--fps` sets the pace of a file or of stdin. A camera's frames keep the times that they have.
+        let pace = fps.filter(|_| !self.source.is_live());
+        let mut clock = Clock::default();
+        let mut first_came = None;
+        let mut number = 0;
+        let mut dropped = 0;
+        let end = loop {
+            drop(self.shared.wait_while(|state| on_demand && !state.is_wanted && !state.abandoned));
+            let Decoded { pixels, time, format, skipped } = match read() {
+                Ok(Some(decoded)) => decoded,
+                other => break other.map(drop),
+            };
+            number += skipped;
+            let own_position = clock.next(time, format.rate);
+            let position = pace.map_or(own_position, |rate| rate.time(number));
+            let came = is_timed_by_arrival.then(SystemTime::now);
+            let moment = if is_timed_by_arrival { clock::since_start() } else { position };
+
+            let mut state = locked(&self.shared.state);
+            if live && is_file {
+                let early = position.saturating_sub(first_came.get_or_insert_with(Instant::now).elapsed());
+                let waited = self.shared.changed.wait_timeout_while(state, early, |state| !state.abandoned);
+                state = waited.unwrap_or_else(PoisonError::into_inner).0;
+            }
+            state.has_next = true;
+            drop(state);
+            let mut state =
+                self.shared.wait_while(|state| !live && state.frame.is_some() && !state.abandoned);
+            if state.abandoned {
+                return;
+            }
+            dropped += skipped + u64::from(state.frame.is_some());
+            state.has_next = false;
+            state.is_wanted = false;
+            state.decoded.add(own_position);
+            state.format = Format { rate: fps.unwrap_or(format.rate), ..format };
+            state.frame =
+                Some(Frame { number, dropped, position, came, moment, follows_outage: false, pixels });
+            self.shared.changed.notify_all();
+            number += 1;
+        };
+        locked(&self.shared.state).end = Some(end);
+        self.shared.changed.notify_all();
+    }
+}

@@ -1,0 +1,96 @@
+//! A few seconds of coded video, and their Matroska file.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use vision::card::Size;
+
+use crate::stream::ebml::*;
+
+/// What a player must know to decode the packets.
+pub struct Track {
+    /// The content of Matroska's `Tracks`, with one track whose number is 1.
+    pub entry: Vec<u8>,
+    /// The nanoseconds of a tick.
+    pub tick: u64,
+}
+
+impl Default for Track {
+    fn default() -> Self {
+        Self { entry: Vec::new(), tick: 1_000_000 }
+    }
+}
+
+impl Track {
+    pub fn of_jpegs(size: Size) -> Self {
+        let video = [number(PIXEL_WIDTH, size.width as u64), number(PIXEL_HEIGHT, size.height as u64)];
+        let parts = [
+            number(TRACK_NUMBER, 1),
+            number(TRACK_UID, 1),
+            number(TRACK_TYPE, 1),
+            element(CODEC_ID, b"V_MJPEG"),
+            element(VIDEO, &video.concat()),
+        ];
+        Self { entry: element(TRACK_ENTRY, &parts.concat()), ..Self::default() }
+    }
+}
+
+/// One coded frame.
+pub struct Packet {
+    /// On the clock that the source's frames have their moments from.
+    pub moment: Duration,
+    /// When it is shown, on its track's own clock.
+    pub ticks: i64,
+    pub is_key: bool,
+    pub bytes: Vec<u8>,
+}
+
+/// Packets from a key frame on.
+#[derive(Default)]
+pub struct Clip {
+    track: Arc<Track>,
+    packets: Vec<Arc<Packet>>,
+    bytes: usize,
+}
+
+impl Clip {
+    /// Adds the next packet, unless it refers to frames before the clip.
+    pub(super) fn add(&mut self, track: &Arc<Track>, packet: Arc<Packet>) {
+        if self.packets.first().map_or(packet.is_key, |first| packet.ticks >= first.ticks) {
+            self.track = track.clone();
+            self.bytes += packet.bytes.len();
+            self.packets.push(packet);
+        }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The content of its `.mkv` file; `None` if it has no frame.
+    pub fn file(&self) -> Option<Vec<u8>> {
+        let start = self.packets.first()?.ticks;
+        let last = self.packets.iter().map(|packet| packet.ticks - start).max()? as f64;
+        let duration = last + last / (self.packets.len() - 1).max(1) as f64;
+        let info =
+            [number(TIMESTAMP_SCALE, self.track.tick), element(DURATION, &duration.max(1.0).to_be_bytes())];
+        let mut segment = [element(INFO, &info.concat()), element(TRACKS, &self.track.entry)].concat();
+        let mut rest = &self.packets[..];
+        while let Some(first) = rest.first() {
+            let mut cluster = number(TIMESTAMP, (first.ticks - start) as u64);
+            // A block's time counts from its cluster's, in 16 bits.
+            let offsets = rest.iter().enumerate().map_while(|(place, packet)| {
+                i16::try_from(packet.ticks - first.ticks).ok().filter(|_| place == 0 || !packet.is_key)
+            });
+            for offset in offsets.collect::<Vec<_>>() {
+                let packet = rest.split_off_first().expect("each offset is a packet's");
+                let [high, low] = offset.to_be_bytes();
+                cluster.extend(head(SIMPLE_BLOCK, 4 + packet.bytes.len()));
+                cluster.extend([FIRST_TRACK, high, low, if packet.is_key { KEY_FLAG } else { 0 }]);
+                cluster.extend(&packet.bytes);
+            }
+            segment.extend(element(CLUSTER, &cluster));
+        }
+        Some([element(HEADER, &element(DOC_TYPE, b"matroska")), element(SEGMENT, &segment)].concat())
+    }
+}

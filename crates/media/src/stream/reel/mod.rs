@@ -1,0 +1,162 @@
+//! The last seconds of a source, from which clips are cut.
+//!
+//! A reel holds the source's own packets where it has some, so that nothing is encoded. Otherwise it holds JPEGs.
+
+mod clip;
+mod packets;
+
+use std::collections::VecDeque;
+use std::io::PipeReader;
+use std::ops::Range;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use report::{Result, locked};
+
+use super::buffer::FrameBuffer;
+use super::clock;
+pub use clip::Clip;
+use clip::{Packet, Track};
+
+/// The most bytes that a reel or a clip holds.
+const MOST_BYTES: usize = 128 << 20;
+/// A reel of JPEGs has ten a second at most.
+const JPEG_INTERVAL: Duration = Duration::from_millis(95);
+/// How many of a file's packets are read ahead of its frames,
+const MOST_AHEAD: usize = 600;
+/// unless no frame is taken for so long.
+const STALL: Duration = Duration::from_secs(30);
+
+/// A clip whose last packets are still to come.
+struct Cut {
+    clip: Clip,
+    end: Duration,
+    done: Box<dyn FnOnce(Clip) + Send>,
+}
+
+#[derive(Default)]
+struct State {
+    track: Arc<Track>,
+    /// In the order of decoding, from a key frame on.
+    packets: VecDeque<Arc<Packet>>,
+    bytes: usize,
+    /// The moment of the frame that was taken last.
+    now: Duration,
+    cuts: Vec<Cut>,
+    /// Whether packets are read however far they are ahead.
+    runs_free: bool,
+}
+
+impl State {
+    fn add(&mut self, packet: Packet, span: Duration) {
+        if self.packets.is_empty() && !packet.is_key {
+            return;
+        }
+        let packet = Arc::new(packet);
+        let is_whole = |cut: &mut Cut| packet.moment > cut.end || cut.clip.bytes() > MOST_BYTES;
+        self.cuts.extract_if(.., is_whole).for_each(|cut| (cut.done)(cut.clip));
+        self.cuts.iter_mut().for_each(|cut| cut.clip.add(&self.track, packet.clone()));
+        self.bytes += packet.bytes.len();
+        self.packets.push_back(packet);
+        let mut outdated = self.key_before(self.now.saturating_sub(span));
+        if self.bytes > MOST_BYTES {
+            let later_key = self.packets.iter().skip(1).position(|packet| packet.is_key);
+            outdated = outdated.max(later_key.map_or(self.packets.len(), |place| place + 1));
+        }
+        self.bytes -= self.packets.drain(..outdated).map(|packet| packet.bytes.len()).sum::<usize>();
+    }
+
+    /// The place of the last key frame at or before `moment`, or else of the first.
+    fn key_before(&self, moment: Duration) -> usize {
+        self.packets.iter().rposition(|packet| packet.is_key && packet.moment <= moment).unwrap_or(0)
+    }
+}
+
+/// When a source ends, its clips end with it.
+impl Drop for State {
+    fn drop(&mut self) {
+        self.cuts.drain(..).for_each(|cut| (cut.done)(cut.clip));
+    }
+}
+
+/// The reel of one opening of a source. Clones share it.
+#[derive(Clone)]
+pub struct Reel {
+    shared: Arc<(Mutex<State>, Condvar)>,
+    /// How far back it reaches.
+    span: Duration,
+    has_packets: bool,
+}
+
+impl Reel {
+    /// A reel of the Matroska stream in `pipe`, or else of the frames that it is shown.
+    pub(super) fn new(span: Duration, pipe: Option<PipeReader>, is_live: bool) -> Self {
+        let reel = Self { shared: Arc::default(), span, has_packets: pipe.is_some() };
+        if let Some(pipe) = pipe {
+            let own = reel.clone();
+            std::thread::spawn(move || {
+                packets::read(pipe, |track, packet| own.add_packet(track, packet, is_live))
+            });
+        }
+        reel
+    }
+
+    fn add_packet(&self, track: &Arc<Track>, mut packet: Packet, is_live: bool) {
+        let (state, changed) = &*self.shared;
+        let mut state = locked(state);
+        if is_live {
+            packet.moment = clock::since_start();
+        } else {
+            let is_far_ahead = |state: &mut State| {
+                !state.runs_free
+                    && state.packets.iter().rev().nth(MOST_AHEAD).is_some_and(|own| own.moment > state.now)
+            };
+            let waited;
+            (state, waited) = changed
+                .wait_timeout_while(state, STALL, is_far_ahead)
+                .unwrap_or_else(PoisonError::into_inner);
+            state.runs_free |= waited.timed_out();
+        }
+        state.track = track.clone();
+        state.add(packet, self.span);
+    }
+
+    /// Takes note that the frame of this `moment` has been taken.
+    pub(super) fn advance(&self, moment: Duration, pixels: &FrameBuffer) -> Result<()> {
+        let mut state = locked(&self.shared.0);
+        state.now = moment;
+        self.shared.1.notify_all();
+        if !self.has_packets && state.packets.back().is_none_or(|last| moment >= last.moment + JPEG_INTERVAL)
+        {
+            state.track = Arc::new(Track::of_jpegs(pixels.size()));
+            let packet = Packet {
+                moment,
+                ticks: moment.as_millis() as i64,
+                is_key: true,
+                bytes: pixels.to_rgb().jpeg()?,
+            };
+            state.add(packet, self.span);
+        }
+        Ok(())
+    }
+
+    /// Says that no more frames will be taken.
+    pub(super) fn close(&self) {
+        locked(&self.shared.0).runs_free = true;
+        self.shared.1.notify_all();
+    }
+
+    /// Calls `done` with the clip of these `moments`, once the last has passed or the source has ended.
+    /// The clip starts at a key frame, and so may start earlier.
+    pub fn cut(&self, moments: Range<Duration>, done: impl FnOnce(Clip) + Send + 'static) {
+        let mut state = locked(&self.shared.0);
+        let mut clip = Clip::default();
+        for packet in state.packets.range(state.key_before(moments.start)..) {
+            if packet.moment > moments.end {
+                return done(clip);
+            }
+            clip.add(&state.track, packet.clone());
+        }
+        state.cuts.push(Cut { clip, end: moments.end, done: Box::new(done) });
+    }
+}

@@ -1,0 +1,153 @@
+//! Frames on the GPU. A YUV frame goes up as it is, and a kernel makes RGB of it there.
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+
+use engine::device::{Buffer, Device, Kernel, KernelSource, Usage};
+use report::Result;
+use vision::card::Size;
+use vision::colorimetry::YuvToRgb;
+use vision::{Frame, PixelFormat};
+
+use crate::tables::Tables;
+
+/// Kernels load whole words and groups of pixels, and so may read this many bytes past a frame's end.
+const SLACK: usize = 16;
+
+/// How the pixels lie that the resizing and warping kernels read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Layout {
+    pub size: Size,
+    /// It has red, green and blue among its bytes.
+    pub format: PixelFormat,
+    pub stride: usize,
+}
+
+impl Layout {
+    /// The layout that a `frame` with 8-bit channels gets.
+    pub fn of(frame: &Frame) -> Self {
+        let size = frame.size();
+        match frame.format().components() {
+            Some(_) => Self { size, format: PixelFormat::Rgb, stride: 3 * size.width.next_multiple_of(4) },
+            None => Self { size, format: frame.format(), stride: frame.stride() },
+        }
+    }
+}
+
+/// Where each plane of `frame` starts in its surface, and then where the last one ends.
+fn plane_starts(frame: &Frame) -> [usize; 4] {
+    let [first, second, third] = frame.planes().map(|plane| plane.bytes.len());
+    [0, first, first + second, first + second + third]
+}
+
+/// Whether kernels can read `frame`: it has 8-bit channels, and offsets into it fit an `int`.
+pub(crate) fn suits_kernels(frame: &Frame) -> bool {
+    let Layout { size, stride, .. } = Layout::of(frame);
+    let largest = plane_starts(frame)[3].max(stride.saturating_mul(size.height));
+    !frame.format().is_deep() && i32::try_from(largest.saturating_add(SLACK)).is_ok()
+}
+
+pub(crate) fn yuv_kernel() -> KernelSource {
+    KernelSource {
+        text: include_str!("../kernels/yuv.cu"),
+        integers: Vec::new(),
+        floats: Vec::new(),
+        threads: None,
+    }
+}
+
+/// The `Header` of `yuv.cu`, if `frame` is YUV.
+fn yuv_header(frame: &Frame) -> Option<Vec<i32>> {
+    let components = frame.format().components()?;
+    let YuvToRgb { black, luma, tints } = frame.colorimetry().to_rgb();
+    let mut words = vec![frame.size().width as i32, frame.size().height as i32, black, luma];
+    words.extend(tints);
+    for own in components {
+        let offset = plane_starts(frame)[own.plane] + own.offset;
+        let numbers = [offset, frame.planes()[own.plane].stride, own.step, own.shifts[0], own.shifts[1]];
+        words.extend(numbers.map(|number| number as i32));
+    }
+    Some(words)
+}
+
+/// A frame's bytes on the GPU.
+pub struct Surface(Buffer);
+
+/// Buffers of one usage. Each serves again once nothing else holds it.
+struct Pool(Usage, RefCell<Vec<Buffer>>);
+
+impl Pool {
+    fn take(&self, device: &dyn Device, size: usize) -> Result<Buffer> {
+        let mut buffers = self.1.borrow_mut();
+        if let Some(free) = buffers.iter().find(|buffer| !buffer.is_shared() && buffer.size() >= size + SLACK)
+        {
+            return Ok(free.clone());
+        }
+        // The new buffer replaces a smaller one, so there are never more than frames in flight.
+        if let Some(small) = buffers.iter().position(|buffer| !buffer.is_shared()) {
+            buffers.remove(small);
+        }
+        let buffer = device.allocate(size + SLACK, self.0, "the picture")?;
+        buffers.push(buffer.clone());
+        Ok(buffer)
+    }
+}
+
+/// What puts frames on one GPU.
+pub(crate) struct Surfaces {
+    pub device: Rc<dyn Device>,
+    uploads: Pool,
+    converted: Pool,
+    /// It is compiled for the first YUV frame.
+    kernel: OnceCell<Box<dyn Kernel>>,
+    headers: RefCell<Tables<Vec<i32>, ()>>,
+}
+
+impl Surfaces {
+    pub fn new(device: Rc<dyn Device>) -> Self {
+        Self {
+            device,
+            uploads: Pool(Usage::Upload, RefCell::default()),
+            converted: Pool(Usage::Device, RefCell::default()),
+            kernel: OnceCell::new(),
+            headers: RefCell::default(),
+        }
+    }
+
+    fn write(&self, frame: &Frame, write: impl Fn(&Buffer, &[u8]) -> Result<()>) -> Result<Surface> {
+        let starts = plane_starts(frame);
+        let buffer = self.uploads.take(&*self.device, starts[3])?;
+        for (plane, start) in
+            frame.planes().into_iter().zip(starts).filter(|(plane, _)| !plane.bytes.is_empty())
+        {
+            write(&buffer.after(start), plane.bytes)?;
+        }
+        Ok(Surface(buffer))
+    }
+
+    pub fn upload(&self, frame: &Frame) -> Result<Surface> {
+        self.write(frame, Buffer::write)
+    }
+
+    /// Uploads `frame` while the queued work goes on.
+    pub fn upload_meanwhile(&self, frame: &Frame) -> Result<Surface> {
+        self.write(frame, |buffer, bytes| self.device.write_meanwhile(buffer, bytes))
+    }
+
+    /// The pixels of `frame` in their [`Layout`], from its bytes in `surface`.
+    pub fn in_rgb(&self, frame: &Frame, surface: &Surface) -> Result<Buffer> {
+        let Some(words) = yuv_header(frame) else { return Ok(surface.0.clone()) };
+        let kernel = match self.kernel.get() {
+            Some(kernel) => kernel,
+            None => {
+                let compiled = self.device.compile(&[yuv_kernel()])?.remove(0);
+                self.kernel.get_or_init(|| compiled)
+            }
+        };
+        let Layout { size, stride, .. } = Layout::of(frame);
+        let pixels = self.converted.take(&*self.device, stride * size.height)?;
+        let mut headers = self.headers.borrow_mut();
+        let (header, ()) = headers.get(words.clone(), &*self.device, || Ok((words, ())))?;
+        kernel.launch(&[header, &surface.0, &pixels]).map(|()| pixels)
+    }
+}

@@ -1,0 +1,69 @@
+//! The folder of snapshots and clips. The oldest give way, so that it never fills a board's card.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use report::{Result, bytes, ensure};
+
+use super::disk;
+
+/// The disk keeps so many bytes free, whatever the quota.
+const RESERVE: u64 = 256 << 20;
+
+/// A new event's ID: the time in milliseconds, and 64 random bits. Its files bear it as their name.
+pub fn new_id() -> String {
+    let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    format!("{:013}-{:016x}", now.as_millis(), fastrand::u64(..))
+}
+
+/// Whether `name` is that of an event's file. No other file in the folder is served or deleted.
+pub fn is_ours(name: &str) -> bool {
+    let parts: Vec<&str> = name.split(['-', '.']).collect();
+    let is_number =
+        |text: &str, digits| text.len() == digits && text.bytes().all(|digit| digit.is_ascii_hexdigit());
+    matches!(parts[..], [time, random, "jpg" | "mkv"] if is_number(time, 13) && is_number(random, 16))
+}
+
+pub struct Archive {
+    folder: PathBuf,
+    quota: u64,
+    /// Each file's name and room, the oldest first.
+    files: VecDeque<(String, u64)>,
+    used: u64,
+}
+
+impl Archive {
+    pub fn open(folder: &Path, quota: u64) -> Self {
+        let files: VecDeque<_> = disk::list(folder).into_iter().filter(|(name, _)| is_ours(name)).collect();
+        Self { folder: folder.to_owned(), quota, used: files.iter().map(|(_, room)| room).sum(), files }
+    }
+
+    /// Writes the file at `path`, which is in its folder.
+    pub fn add(&mut self, path: &Path, content: &[u8]) -> Result<()> {
+        let room = disk::room(content.len() as u64);
+        let disk = self.folder.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
+        let free = disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        let limit = self.quota.min(self.used.saturating_add(free).saturating_sub(RESERVE));
+        ensure!(
+            room <= limit,
+            Failed,
+            "`{}` is not kept: it takes {}, and the `quota` and the disk's last {} leave {}",
+            path.display(),
+            bytes(room),
+            bytes(RESERVE),
+            bytes(limit)
+        );
+        while self.used + room > limit
+            && let Some((name, room)) = self.files.pop_front()
+        {
+            // The user may have taken it away.
+            drop(std::fs::remove_file(self.folder.join(name)));
+            self.used -= room;
+        }
+        disk::write(path, content)?;
+        self.files.push_back((path.file_name().unwrap_or_default().to_string_lossy().into_owned(), room));
+        self.used += room;
+        Ok(())
+    }
+}

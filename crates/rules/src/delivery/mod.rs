@@ -1,0 +1,155 @@
+//! Keeps events on disk and sends them on, in threads of its own, so that no receiver slows a camera.
+
+mod archive;
+mod disk;
+mod mqtt;
+mod outbox;
+mod receiver;
+mod watcher;
+mod webhook;
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use report::{Error, Result, count, error, locked, note};
+use serde_json::Value;
+
+use crate::Rules;
+use archive::Archive;
+use outbox::Outbox;
+pub use outbox::OutputHealth;
+use watcher::Job;
+pub use watcher::{Observation, Watcher};
+
+/// So many frames' events may wait for the disk. Past that, a camera waits too, and loses none.
+const BACKLOG: usize = 64;
+
+/// Where the events of all sources go.
+pub struct Delivery {
+    rules: Rules,
+    /// Holds the counts and the waiting events.
+    folder: PathBuf,
+    media_folder: PathBuf,
+    jobs: SyncSender<Job>,
+    keeper: JoinHandle<()>,
+    outboxes: Vec<Arc<Outbox>>,
+    /// The last failure to write a file.
+    failure: Arc<Mutex<Option<Error>>>,
+}
+
+impl Delivery {
+    /// Starts sending what an earlier run has left in `folder`, which is made only once it is needed.
+    pub fn start(rules: Rules, folder: &Path) -> Result<Self> {
+        let outboxes = rules
+            .outputs
+            .iter()
+            .map(|output| Outbox::start(output, &folder.join("outbox")))
+            .collect::<Result<Vec<_>>>()?;
+        let media_folder =
+            std::path::absolute(rules.media_folder.clone().unwrap_or_else(|| folder.join("media")))?;
+        let archive = Archive::open(&media_folder, rules.media_quota);
+        let failure = Arc::new(Mutex::new(None));
+        let (jobs, queue) = sync_channel(BACKLOG);
+        let (own_outboxes, own_failure) = (outboxes.clone(), failure.clone());
+        let keeper = std::thread::spawn(move || keep(queue, archive, &own_outboxes, &own_failure));
+        Ok(Self { rules, folder: folder.to_owned(), media_folder, jobs, keeper, outboxes, failure })
+    }
+
+    /// Its rules.
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    /// A watcher for the source with this `number` and `name`, whose counts start from 0.
+    pub fn watcher(&self, number: usize, name: &str) -> Watcher {
+        Watcher::new(self.rules.of_source(number, name), name, self.jobs.clone(), &self.media_folder)
+    }
+
+    /// A watcher for the source with this `number` among `names`, which goes on from that source's last counts.
+    pub fn lasting_watcher(&self, number: usize, names: &[String]) -> Result<Watcher> {
+        // Counts follow a camera when the sources change their order. Two of one name are told apart by theirs.
+        let twins = names[..number].iter().filter(|name| **name == names[number]).count();
+        let key = report::sha256(format!("{twins} {}", names[number]).as_bytes());
+        self.watcher(number, &names[number])
+            .keeping_counts(self.folder.join(format!("counts/{}.json", &key[..16])))
+    }
+
+    /// The path of the snapshot or clip of this file `name`, if that could be one's.
+    pub fn media_path(&self, name: &str) -> Option<PathBuf> {
+        archive::is_ours(name).then(|| self.media_folder.join(name))
+    }
+
+    /// How each output is doing.
+    pub fn health(&self) -> Vec<OutputHealth> {
+        self.outboxes.iter().map(|outbox| outbox.health()).collect()
+    }
+
+    /// The last failure to write a file, if there has been any.
+    pub fn failure(&self) -> Option<Error> {
+        locked(&self.failure).clone()
+    }
+
+    /// Writes all that is left, once the watchers and their feeds are dropped. Then waits until the outputs have
+    /// it all, have taken nothing for `patience`, or the caller `gives_up`.
+    pub fn finish(self, patience: Duration, gives_up: impl Fn() -> bool) -> Result<()> {
+        drop(self.jobs);
+        self.keeper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let waiting = || self.outboxes.iter().map(|outbox| outbox.health().waiting).sum::<usize>();
+        let (mut fewest, mut since) = (waiting(), Instant::now());
+        while fewest > 0 && since.elapsed() < patience && !gives_up() {
+            std::thread::sleep(Duration::from_millis(10));
+            if waiting() < fewest {
+                (fewest, since) = (waiting(), Instant::now());
+            }
+        }
+        for OutputHealth { output, waiting, dropped, error } in
+            self.outboxes.iter().map(|outbox| outbox.health())
+        {
+            let cause = error.unwrap_or_else(|| "it does not answer".into());
+            if waiting > 0 {
+                return Err(error!(
+                    Unavailable,
+                    "`{output}` has not taken {}: {cause}",
+                    count(waiting, "event")
+                )
+                .hint("they wait on disk, and the next run with this model and this output sends them"));
+            } else if dropped > 0 {
+                return Err(error!(
+                    Failed,
+                    "{} for `{output}` did not fit its `quota`",
+                    count(dropped as usize, "event")
+                ));
+            }
+        }
+        locked(&self.failure).take().map_or(Ok(()), Err)
+    }
+}
+
+/// Does the `jobs` in their order.
+fn keep(jobs: Receiver<Job>, mut archive: Archive, outboxes: &[Arc<Outbox>], failure: &Mutex<Option<Error>>) {
+    let post = |events: &[Value]| {
+        let each = outboxes.iter().flat_map(|outbox| events.iter().map(|event| outbox.add(event)));
+        each.fold(Ok(()), Result::and)
+    };
+    for job in jobs {
+        let done = match job {
+            Job::Snapshot(path, jpeg) => archive.add(&path, &jpeg),
+            Job::Clip(path, clip) => clip
+                .file()
+                .ok_or_else(|| {
+                    error!(Failed, "the source gave no key frame for the clip `{}`", path.display())
+                })
+                .and_then(|bytes| archive.add(&path, &bytes)),
+            Job::Events(events) => post(&events),
+            Job::Counts(path, text) => disk::write(&path, text.as_bytes()),
+        };
+        if let Err(error) = done
+            && locked(failure).replace(error.clone()).is_none()
+        {
+            note(error.render());
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! The events that one output has not confirmed yet: a file each, sent in their order by a thread of their own.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use media::secret::masked;
+use media::stream::private::look_up;
+use report::{Result, locked, note, unwritable};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::disk;
+use super::mqtt::Mqtt;
+use super::receiver::{Receiver, roots};
+use super::webhook::Webhook;
+use crate::Output;
+use crate::address::Address;
+
+/// The pause after a failure, which doubles from the first of these to the second.
+const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(8)];
+/// How often an idle connection is looked at.
+const IDLE: Duration = Duration::from_secs(1);
+
+/// How one output is doing, as `/health` gives it.
+#[derive(Clone, Debug, Serialize)]
+pub struct OutputHealth {
+    /// Its scheme, host and port.
+    pub output: String,
+    /// The events that it has not confirmed.
+    pub waiting: usize,
+    /// The events that have given way to newer ones, since the quota was full.
+    pub dropped: u64,
+    /// Why it takes none just now.
+    pub error: Option<String>,
+}
+
+#[derive(Clone)]
+struct Entry {
+    number: u64,
+    room: u64,
+    /// Its text, if the disk did not take that.
+    unsaved: Option<String>,
+}
+
+#[derive(Default)]
+struct Queue {
+    entries: VecDeque<Entry>,
+    next_number: u64,
+    used: u64,
+    dropped: u64,
+    error: Option<String>,
+}
+
+pub struct Outbox {
+    output: Output,
+    folder: PathBuf,
+    queue: Mutex<Queue>,
+    added: Condvar,
+    /// Keeps other processes out of the folder.
+    _lock: File,
+}
+
+/// Takes the first folder for `output` in `parent` that no other process has.
+fn claim(output: &Output, parent: &Path) -> Result<(PathBuf, File)> {
+    // A new password keeps the waiting events.
+    let key = report::sha256(masked(&output.url).as_bytes());
+    for place in 0.. {
+        let folder = parent.join(format!("{}-{place}", &key[..16]));
+        let lock = std::fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("lock")));
+        let lock = lock.map_err(|cause| unwritable(&folder, cause))?;
+        match lock.try_lock() {
+            Ok(()) => return Ok((folder, lock)),
+            Err(std::fs::TryLockError::WouldBlock) => {}
+            Err(std::fs::TryLockError::Error(cause)) => return Err(unwritable(&folder, cause)),
+        }
+    }
+    unreachable!("there is no end to numbers")
+}
+
+/// The address and the token of `output`. Secrets are read each time, so a changed one needs no restart.
+fn reveal(output: &Output) -> Result<(Address, Option<String>)> {
+    let mut address = Address::parse(&output.url, look_up)?;
+    let named = |token: &String| token.strip_prefix("{secret:")?.strip_suffix('}').map(str::to_owned);
+    let token = match output.token.as_ref().and_then(named) {
+        Some(name) => Some(media::secret::check_name(&name).and_then(|()| look_up(&name))?),
+        None => output.token.clone(),
+    };
+    address.secrets.extend(token.clone());
+    Ok((address, token))
+}
+
+impl Outbox {
+    /// Fails for a secret or a `ca_file` that is missing, but not for a receiver that is down.
+    pub fn start(output: &Output, parent: &Path) -> Result<Arc<Self>> {
+        reveal(output)?;
+        output.ca_file.iter().try_for_each(|path| roots(Some(path)).map(drop))?;
+        let (folder, lock) = claim(output, parent)?;
+        let mut queue = Queue::default();
+        for (name, room) in disk::list(&folder) {
+            if let Some(number) = name.strip_suffix(".json").and_then(|number| number.parse::<u64>().ok()) {
+                queue.entries.push_back(Entry { number, room, unsaved: None });
+                queue.next_number = number + 1;
+                queue.used += room;
+            } else if name.starts_with(disk::UNFINISHED) {
+                drop(std::fs::remove_file(folder.join(name)));
+            }
+        }
+        let outbox = Arc::new(Self {
+            output: output.clone(),
+            folder,
+            queue: Mutex::new(queue),
+            added: Condvar::new(),
+            _lock: lock,
+        });
+        let own = outbox.clone();
+        std::thread::spawn(move || own.keep_sending());
+        Ok(outbox)
+    }
+
+    fn path(&self, number: u64) -> PathBuf {
+        self.folder.join(format!("{number:016}.json"))
+    }
+
+    pub fn health(&self) -> OutputHealth {
+        let queue = locked(&self.queue);
+        OutputHealth {
+            output: self.output.name.clone(),
+            waiting: queue.entries.len(),
+            dropped: queue.dropped,
+            error: queue.error.clone(),
+        }
+    }
+
+    /// Adds `event`. One that the disk does not take is an error, and is still sent if this process lasts.
+    pub fn add(&self, event: &Value) -> Result<()> {
+        let text = event.to_string();
+        let number = locked(&self.queue).next_number;
+        let saved = disk::write(&self.path(number), text.as_bytes());
+        let room = disk::room(text.len() as u64);
+        let mut queue = locked(&self.queue);
+        while queue.used + room > self.output.quota && self.remove_first(&mut queue) {
+            queue.dropped += 1;
+            if queue.dropped == 1 {
+                note(format!(
+                    "warning: the events for `{}` fill its `quota`, so the oldest give way",
+                    self.output.name
+                ));
+            }
+        }
+        queue.entries.push_back(Entry { number, room, unsaved: saved.is_err().then_some(text) });
+        queue.next_number += 1;
+        queue.used += room;
+        self.added.notify_all();
+        saved
+    }
+
+    fn remove_first(&self, queue: &mut Queue) -> bool {
+        let Some(entry) = queue.entries.pop_front() else { return false };
+        queue.used -= entry.room;
+        drop(std::fs::remove_file(self.path(entry.number)));
+        true
+    }
+
+    fn keep_sending(&self) {
+        let mut pause = PAUSES[0];
+        loop {
+            let mut secrets = Vec::new();
+            let Err(error) = self.send_until_failure(&mut secrets, &mut pause);
+            let cause =
+                secrets.iter().fold(masked(&error.message), |text, secret| text.replace(secret, "***"));
+            if locked(&self.queue).error.replace(cause.clone()).is_none() {
+                note(format!("warning: events wait for `{}`: {cause}", self.output.name));
+            }
+            std::thread::sleep(pause);
+            pause = PAUSES[1].min(2 * pause);
+        }
+    }
+
+    fn connect(&self, secrets: &mut Vec<String>) -> Result<Box<dyn Receiver>> {
+        let (address, token) = reveal(&self.output)?;
+        secrets.clone_from(&address.secrets);
+        let roots = if address.uses_tls { roots(self.output.ca_file.as_deref())? } else { Vec::new() };
+        if !address.is_mqtt {
+            return Ok(Box::new(Webhook::new(&address, token.as_deref(), &roots)));
+        }
+        let mqtt = Mqtt::connect(&address, &roots)?;
+        self.recover();
+        Ok(Box::new(mqtt))
+    }
+
+    fn recover(&self) {
+        if locked(&self.queue).error.take().is_some() {
+            note(format!("`{}` takes events again", self.output.name));
+        }
+    }
+
+    fn send_until_failure(&self, secrets: &mut Vec<String>, pause: &mut Duration) -> Result<Infallible> {
+        let mut receiver = self.connect(secrets)?;
+        loop {
+            let waited =
+                self.added.wait_timeout_while(locked(&self.queue), IDLE, |queue| queue.entries.is_empty());
+            let first = waited.unwrap_or_else(PoisonError::into_inner).0.entries.front().cloned();
+            receiver.check()?;
+            if let Some(entry) = first {
+                self.send(&mut *receiver, entry)?;
+                *pause = PAUSES[0];
+            }
+        }
+    }
+
+    /// Sends `entry`, and then deletes it.
+    fn send(&self, receiver: &mut dyn Receiver, entry: Entry) -> Result<()> {
+        let text = entry.unsaved.map_or_else(|| fs_err::read_to_string(self.path(entry.number)), Ok);
+        // One that has given way since, or that the card has spoilt, must not hold up the rest.
+        let event =
+            text.ok().and_then(|text| serde_json::from_str::<Value>(&text).ok()).filter(Value::is_object);
+        let is_lost = event.is_none();
+        if let Some(mut event) = event {
+            let snapshot = event["snapshot"]
+                .as_str()
+                .filter(|_| self.output.image)
+                .and_then(|path| std::fs::read(path).ok());
+            if let Some(jpeg) = snapshot {
+                event["image"] = format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg)).into();
+            }
+            receiver.send(&event.to_string())?;
+            self.recover();
+        }
+        let mut queue = locked(&self.queue);
+        if queue.entries.front().is_some_and(|first| first.number == entry.number) {
+            self.remove_first(&mut queue);
+            queue.dropped += u64::from(is_lost);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,205 @@
+//! Applies the rules to one source's answers, and gives each event its ID, its snapshot and its clip.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use media::stream::feed::Frame;
+use media::stream::reel::{Clip, Reel};
+use report::{Context, Kind, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tasks::Prediction;
+use tasks::detect::Detection;
+use vision::Picture;
+
+use super::archive::new_id;
+use crate::{Counter, Event, Rule, Tally, draw};
+
+const COUNTS_FORMAT: u32 = 1;
+
+/// Something to write.
+pub enum Job {
+    Snapshot(PathBuf, Vec<u8>),
+    Clip(PathBuf, Clip),
+    /// Each goes into every outbox.
+    Events(Vec<Value>),
+    Counts(PathBuf, String),
+}
+
+/// The file of one source's counts.
+#[derive(Serialize, Deserialize)]
+struct StoredCounts {
+    format: u32,
+    source: String,
+    lines: BTreeMap<String, Tally>,
+}
+
+/// What the rules make of one frame.
+#[derive(Clone)]
+pub struct Observation {
+    /// The answer's `events`.
+    pub events: Vec<Value>,
+    /// The answer's `counts`.
+    pub counts: Value,
+    rules: Arc<[Rule]>,
+}
+
+impl Observation {
+    /// The keys that the answer gains.
+    pub fn json(&self) -> Value {
+        json!({"events": self.events, "counts": self.counts})
+    }
+
+    /// `picture` with the lines, the zones and their counts.
+    pub fn draw(&self, picture: Picture) -> Picture {
+        draw(&self.rules, &self.counts, picture)
+    }
+}
+
+/// The rules of one source.
+pub struct Watcher {
+    counter: Counter,
+    source: String,
+    jobs: SyncSender<Job>,
+    media_folder: PathBuf,
+    counts_file: Option<PathBuf>,
+    /// The last frame and its answer, which events at the source's end are about.
+    last: Option<(Frame, Prediction, Option<Reel>)>,
+}
+
+/// The detections of the detectors that ran on the whole frame.
+fn detections(prediction: &Prediction) -> Vec<&Detection> {
+    match prediction.stages() {
+        Some(stages) => stages.iter().flat_map(|(_, own)| detections(own)).collect(),
+        None => prediction.detections().unwrap_or_default().iter().collect(),
+    }
+}
+
+impl Watcher {
+    pub(super) fn new(rules: Arc<[Rule]>, source: &str, jobs: SyncSender<Job>, media_folder: &Path) -> Self {
+        let counter = Counter::new(rules);
+        Self {
+            counter,
+            source: source.to_owned(),
+            jobs,
+            media_folder: media_folder.to_owned(),
+            counts_file: None,
+            last: None,
+        }
+    }
+
+    pub(super) fn keeping_counts(mut self, path: PathBuf) -> Result<Self> {
+        if path.exists() {
+            let stored: StoredCounts = serde_json::from_slice(&fs_err::read(&path)?)
+                .context(Kind::Input, format_args!("the counts in `{}` are damaged", path.display()))
+                .map_err(|error| error.hint("mend the file, or delete it to count from 0"))?;
+            ensure!(
+                stored.format <= COUNTS_FORMAT,
+                Unsupported,
+                "a later jrun wrote the counts in `{}`",
+                path.display()
+            );
+            self.counter.tallies = stored.lines;
+        }
+        Ok(Self { counts_file: Some(path), ..self })
+    }
+
+    /// Whether any rule is for its source.
+    pub fn has_rules(&self) -> bool {
+        !self.counter.rules().is_empty()
+    }
+
+    /// How far back its clips reach, if it cuts any.
+    pub fn reel_span(&self) -> Option<Duration> {
+        self.counter.rules().iter().filter_map(|rule| Some(rule.clip?[0])).max()
+    }
+
+    /// The counts just now.
+    pub fn counts(&self) -> Value {
+        self.counter.counts()
+    }
+
+    /// Takes the answer for the next `frame`. If it `is_last`, the events that are under way end with it.
+    pub fn watch(
+        &mut self,
+        frame: &Frame,
+        prediction: &Prediction,
+        reel: Option<&Reel>,
+        is_last: bool,
+    ) -> Result<Observation> {
+        let mut events = self.counter.update(frame.moment, frame.pixels.size(), &detections(prediction));
+        if is_last {
+            events.extend(self.counter.finish());
+        }
+        self.last = Some((frame.clone(), prediction.clone(), reel.cloned()));
+        self.report(events)
+    }
+
+    /// Ends the events that are under way, as the source has failed or is no longer read. All leave their zones.
+    pub fn interrupt(&mut self) -> Result<Observation> {
+        let events = self.counter.interrupt();
+        let observation = self.report(events);
+        self.last = None;
+        observation
+    }
+
+    fn send(&self, job: Job) {
+        self.jobs.send(job).expect("the keeper outlives the watchers");
+    }
+
+    fn report(&self, events: Vec<Event>) -> Result<Observation> {
+        let rules = self.counter.rules();
+        let mut observation =
+            Observation { events: Vec::new(), counts: self.counter.counts(), rules: rules.clone() };
+        let Some((frame, prediction, reel)) = self.last.as_ref().filter(|_| !events.is_empty()) else {
+            return Ok(observation);
+        };
+        let ids: Vec<String> = events.iter().map(|_| new_id()).collect();
+        // The events of one frame share their files, which bear the first one's ID.
+        let [snapshot, clip] =
+            ["jpg", "mkv"].map(|ending| self.media_folder.join(format!("{}.{ending}", ids[0])));
+        if events.iter().any(|event| rules[event.rule].snapshot) {
+            let picture = observation.draw(prediction.overlay(frame.pixels.to_rgb()));
+            self.send(Job::Snapshot(snapshot.clone(), picture.jpeg()?));
+        }
+        let spans = events.iter().filter_map(|event| rules[event.rule].clip);
+        if let Some(([before, after], reel)) =
+            spans.reduce(|a, b| [a[0].max(b[0]), a[1].max(b[1])]).zip(reel.as_ref())
+        {
+            let (jobs, path) = (self.jobs.clone(), clip.clone());
+            reel.cut(frame.moment.saturating_sub(before)..frame.moment + after, move |cut| {
+                drop(jobs.send(Job::Clip(path, cut)))
+            });
+        }
+        for (event, id) in events.iter().zip(ids) {
+            let (rule, detection) = (&rules[event.rule], &event.detection);
+            let all = json!({
+                "type": event.kind, "name": rule.name, "track": detection.track, "label": event.label, "time": frame.time(),
+                "direction": event.is_inward.map(|is_inward| if is_inward { "in" } else { "out" }),
+                "seconds": event.stay.map(|stay| stay.as_millis() as f64 / 1000.0),
+                "id": id, "source": self.source, "box": detection.bounds, "score": detection.score,
+                "counts": observation.counts[&rule.name],
+                "stages": (!detection.stages.is_empty()).then_some(&detection.stages),
+                "snapshot": rule.snapshot.then(|| snapshot.to_string_lossy()),
+                "clip": rule.clip.map(|_| clip.to_string_lossy()),
+            });
+            let given = all.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+            observation.events.push(given.map(|(key, value)| (key.clone(), value.clone())).collect());
+        }
+        self.send(Job::Events(observation.events.clone()));
+        if let Some(path) =
+            self.counts_file.as_ref().filter(|_| events.iter().any(|event| event.is_inward.is_some()))
+        {
+            let stored = StoredCounts {
+                format: COUNTS_FORMAT,
+                source: self.source.clone(),
+                lines: self.counter.tallies.clone(),
+            };
+            self.send(Job::Counts(path.clone(), json!(stored).to_string()));
+        }
+        Ok(observation)
+    }
+}

@@ -1,0 +1,148 @@
+//! One line or zone, and what it sees of an object.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::geometry::Point;
+
+/// An object must be this far past a line or a border, in shares of its own size, since its box jitters.
+pub const BAND: f64 = 0.12;
+
+/// What can happen to a track.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EventKind {
+    /// It has crossed a line.
+    Cross,
+    /// It has come into a zone.
+    Enter,
+    /// It has stayed there for the zone's `dwell`.
+    Dwell,
+    /// It has gone out of the zone, or vanished in it.
+    Leave,
+}
+
+/// The point of a box that stands for its object.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Anchor {
+    /// The middle of its lower edge, where it stands on the ground.
+    #[default]
+    Bottom,
+    /// Its centre, for a camera that looks straight down.
+    #[serde(alias = "centre")]
+    Center,
+}
+
+/// A number or a name, of a class or a source.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(untagged, expecting = "expected a name or a number")]
+pub enum Named {
+    Number(usize),
+    Name(String),
+}
+
+impl Named {
+    pub fn is(&self, number: usize, name: &str) -> bool {
+        match self {
+            Self::Number(own) => *own == number,
+            Self::Name(own) => own.eq_ignore_ascii_case(name) || own.parse() == Ok(number),
+        }
+    }
+}
+
+impl std::fmt::Display for Named {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
+}
+
+/// A line or a zone.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    /// Its name.
+    pub name: String,
+    /// In shares of the frame. A line has two, and a zone more.
+    pub(crate) points: Vec<Point>,
+    pub(crate) classes: Option<Vec<Named>>,
+    pub(crate) source: Option<Named>,
+    pub(crate) anchor: Anchor,
+    /// How long an object must stay on the other side.
+    pub(crate) wait: Duration,
+    pub(crate) dwell: Option<Duration>,
+    /// The kinds of event that it reports; `None` for all.
+    pub(crate) events: Option<Vec<EventKind>>,
+    /// Whether its events have a snapshot.
+    pub snapshot: bool,
+    /// How far its events' clips reach before and after them, if they have any.
+    pub clip: Option<[Duration; 2]>,
+    /// The lines of its keys `classes` and `source` in its file.
+    pub(crate) lines: [usize; 2],
+}
+
+impl Rule {
+    pub(crate) fn is_line(&self) -> bool {
+        self.points.len() == 2
+    }
+
+    pub(crate) fn takes(&self, class: usize, label: &str) -> bool {
+        self.classes.as_ref().is_none_or(|classes| classes.iter().any(|own| own.is(class, label)))
+    }
+
+    /// Its points in the pixels of a `frame` of this width and height.
+    pub(crate) fn in_pixels(&self, frame: Point) -> Vec<Point> {
+        self.points.iter().map(|point| [point[0] * frame[0], point[1] * frame[1]]).collect()
+    }
+}
+
+/// An object's box in one frame.
+#[derive(Clone, Copy, Debug)]
+pub struct Sighting {
+    pub moment: Duration,
+    /// Left, top, right and bottom.
+    pub bounds: [f64; 4],
+    /// The frame's width and height.
+    pub frame: Point,
+}
+
+impl Sighting {
+    pub fn anchor(&self, anchor: Anchor) -> Point {
+        let [left, top, right, bottom] = self.bounds;
+        [(left + right) / 2.0, if matches!(anchor, Anchor::Bottom) { bottom } else { (top + bottom) / 2.0 }]
+    }
+
+    /// The box's width and height.
+    pub fn sides(&self) -> Point {
+        [self.bounds[2] - self.bounds[0], self.bounds[3] - self.bounds[1]]
+    }
+
+    /// Each edge of the frame that the box touches, as its axis and its place on that axis.
+    pub fn edges(&self) -> impl Iterator<Item = (usize, f64)> {
+        const TOUCHING: f64 = 0.02;
+        let edge = |side: usize| (side % 2, if side < 2 { 0.0 } else { self.frame[side % 2] });
+        let touches =
+            move |side: &usize| (self.bounds[*side] - edge(*side).1).abs() <= TOUCHING * self.frame[side % 2];
+        (0..4).filter(touches).map(edge)
+    }
+
+    /// The intersection of the two boxes over their union.
+    pub fn overlap(&self, other: &Self) -> f64 {
+        let [a, b] = [self.bounds, other.bounds];
+        let shared: f64 =
+            (0..2).map(|axis| (a[axis + 2].min(b[axis + 2]) - a[axis].max(b[axis])).max(0.0)).product();
+        shared / (self.sides().iter().product::<f64>() + other.sides().iter().product::<f64>() - shared)
+    }
+}
+
+/// How a track has ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    /// The frames went on without it.
+    Vanished,
+    /// The frames ended while it was in sight.
+    CutOff,
+}
