@@ -5,7 +5,7 @@
 
 int main(void) {
   jrun_error error;
-  jrun_session *session = jrun_open(NULL, NULL, NULL);
+  jrun_session *session = jrun_open("follower", NULL, NULL);
   jrun_answer *answer;
   int count = 0;
   for (; (answer = jrun_next(session, "walks.mp4", "track=1", &error)); count++) {

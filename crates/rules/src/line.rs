@@ -19,6 +19,8 @@ pub struct Passage {
     passes: i32,
     /// Since when it has been clear of the line on the other side.
     beyond_since: Option<Duration>,
+    /// Whether it has been there and come back since its side was settled.
+    has_flickered: bool,
     /// The furthest that it has been from the line since its side was settled.
     furthest: f64,
     /// If it seems to have crossed before it was found, its distance then. It must move further away.
@@ -78,6 +80,7 @@ impl Passage {
             last: first,
             passes: 0,
             beyond_since: None,
+            has_flickered: false,
             furthest: distance,
             found_at: None,
         };
@@ -104,7 +107,7 @@ impl Passage {
         let distance = position.offset.abs();
         self.furthest = self.furthest.max(distance);
         if position.is_in() == self.is_in || distance < self.found_at.unwrap_or(0.0) + position.band {
-            self.beyond_since = None;
+            self.has_flickered |= self.beyond_since.take().is_some() && position.is_in() == self.is_in;
             return None;
         }
         let has_stayed = now.moment.saturating_sub(*self.beyond_since.get_or_insert(now.moment)) >= rule.wait;
@@ -121,6 +124,7 @@ impl Passage {
             last: self.last,
             passes: 0,
             beyond_since: None,
+            has_flickered: false,
             furthest: distance,
             found_at: None,
         };
@@ -135,7 +139,8 @@ impl Passage {
         if position.is_in() != self.is_in {
             // People vanish just behind a door.
             let is_clear = has_vanished && self.found_at.is_none() && distance >= position.band / 3.0;
-            return (is_clear || self.beyond_since.is_some()).then(|| self.change_sides(distance)).flatten();
+            let is_sure = !self.has_flickered && (is_clear || self.beyond_since.is_some());
+            return is_sure.then(|| self.change_sides(distance)).flatten();
         }
         let was_approaching = distance < self.furthest - position.band;
         (has_vanished && was_approaching && is_between_edge_and(rule, &self.last)).then_some(!self.is_in)

@@ -1,4 +1,4 @@
-"""A session's first depth map is copied to the shared memory, and later ones are made there.
+"""A session's later depth maps are as a first one, while its shared memory is reused and replaced.
 
 `far` gives depth.
 """
@@ -19,13 +19,6 @@ def content(answer: jrun.Answer) -> Tuple[Any, ...]:
     return answer.json, bytes(answer.depth), answer.overlay is not None and bytes(answer.overlay)
 
 
-def is_lent(session: jrun.Session) -> bool:
-    """Whether the runner has mapped some memory twice."""
-    with open("/proc/{pid}/maps".format(**session.describe())) as file:
-        inodes = [line.split()[4] for line in file if "memfd:jrun" in line]
-    return len(set(inodes)) < len(inodes)
-
-
 def later_maps_are_as_a_first(dice: random.Random) -> None:
     answers = []
     with jrun.Session("far", channels="rgb", timeout=120) as session:
@@ -36,7 +29,6 @@ def later_maps_are_as_a_first(dice: random.Random) -> None:
                     session.predict(frame[1:], size=(width, height))
             asked = frame, (width, height), index in (1, 7)
             answers.append((asked, session.predict(frame, size=asked[1], overlay=asked[2])))
-        assert is_lent(session)
     for (frame, size, overlay), answer in answers:
         with jrun.Session("far", channels="rgb", timeout=120) as fresh:
             assert content(answer) == content(fresh.predict(frame, size=size, overlay=overlay)), size

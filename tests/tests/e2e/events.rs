@@ -152,7 +152,7 @@ fn a_servers_counts_survive_a_push_and_a_restart_and_its_will_tells_of_its_death
         |server: &Server| server.get("/counts").json()["counts"][0]["door"]["in"].as_u64().unwrap_or(0);
     let server = Server::start(&host, "--source walks.mp4 --rules rules.toml");
     wait_for("a crossing", || inward(&server) > 0);
-    host.jdeploy("push follower.onnx local --backend cpu --threshold 0.5").ok();
+    host.jdeploy("push follower.onnx local --backend cpu --check-image red.png").ok();
     wait_for("release 2", || server.get("/health").json()["release"] == 2);
     wait_for("a clip", || broker.events("doors").first().is_some_and(has_clip));
     let name = Path::new(broker.events("doors")[0]["clip"].as_str().unwrap()).file_name().unwrap().to_owned();
@@ -176,14 +176,16 @@ fn a_servers_counts_survive_a_push_and_a_restart_and_its_will_tells_of_its_death
 #[test]
 fn a_service_keeps_its_rules_and_shows_their_secrets_nowhere() {
     let Some((host, board)) = with_systemd() else { return };
-    let (Some(()), (url, posted)) = (add_walks(&host), webhook(0)) else { return };
+    let Some(()) = add_walks(&host) else { return };
+    // The board has a network of its own, in which nothing listens here.
+    let url = "http://127.0.0.1:9000/hook";
     host.jdeploy("push follower.onnx board --backend cpu").ok();
     host.write("rules.toml", format!("{DOOR}[[output]]\nurl = '{url}'\ntoken = 'sesame'"));
     let video = host.path("walks.mp4");
     host.jdeploy(&format!("service start board --source {} --rules rules.toml", video.display())).ok();
     host.jdeploy("service start board --threshold 0.5").ok();
-    posted.try_iter().for_each(drop);
-    wait_for("an event", || posted.try_recv().is_ok_and(|(head, _)| head.contains("sesame")));
+    let events = || board.shell("curl -sS --noproxy '*' 127.0.0.1:8080/counts").ok().json()["events"].take();
+    wait_for("an event", || events()[0]["name"] == "door");
     for line in ["status board --json", "logs board"] {
         host.jdeploy(line).ok().lacks("sesame");
     }

@@ -123,12 +123,12 @@ fn no_output_is_dropped_unsaid() {
 #[test]
 fn a_detector_of_no_known_family_never_goes_live_as_another_task() {
     let host = with_report("wrong-task");
-    for (model, status) in [("levels", 1), ("centres", 1), ("grid", 2)] {
+    for (model, status) in [("centres", 1), ("grid", 2)] {
         let push = host.jdeploy(&format!("push {model}.onnx local --preset unit"));
         push.exits(status).says(&["object detector of no family that we know", "--task raw"]);
     }
     assert!(!host.store("models").exists());
-    for (model, task) in [("embedding", "embed, 512 numbers"), ("disparity", "disparity: depth")] {
+    for (model, task) in [("levels", "head `scrfd`"), ("embedding", "embed, 512 numbers"), ("disparity", "disparity: depth")] {
         host.jdeploy(&format!("push {model}.onnx local --preset unit --backend cpu")).ok().says(&[task]);
     }
 }

@@ -72,7 +72,7 @@ fn memory_and_disk_are_flat_over_1080p_cameras_with_rules() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     let words = format!(
-        "-q filesrc location={} ! qtdemux ! h264parse ! rtph264pay config-interval=-1 pt=96 ! rtpstreampay ! fdsink",
+        "-q filesrc location={} ! qtdemux ! h264parse ! rtph264pay config-interval=-1 pt=96 ! rtpstreampay ! fdsink sync=true",
         place.path("long.mp4").display()
     );
     std::thread::spawn(move || {

@@ -190,6 +190,6 @@ fn rules_drawn_in_the_page_count_and_their_events_show_with_snapshots() {
     browser.sees(".counts", "in, 0 out");
     eventually(|| (browser.run("return $('#events img')?.naturalWidth") == 640).then_some(()));
     browser.photograph("page-events");
-    browser.post("url", json!({"url": format!("http://{}/live/video", server.address)}));
-    eventually(|| (browser.run("return $('img')?.naturalWidth") == 640).then_some(()));
+    browser.run("document.body.append(Object.assign(new Image(), {id: 'video', src: 'live/video'}))");
+    eventually(|| (browser.run("return $('#video').naturalWidth") == 640).then_some(()));
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use report::{Kind, Result};
 
 use super::files::{Hashes, link_or_copy, replace};
-use super::release::{SEAL, Seal};
+use super::release::{PREVIOUS, SEAL, Seal};
 use super::{FORMAT_FILE, Locked, Release, Store};
 use crate::inventory::{Deployed, Inventory, Kept, KeptStage};
 use crate::manifest::{Content, MANIFEST, RUNNER, StageRecord, Verdict};
@@ -113,7 +113,7 @@ impl Locked {
             mended.extend(self.restore(content, &holders.collect::<Vec<_>>())?);
         }
         for release in own {
-            if Seal::read(&release.folder).is_none() {
+            if Seal::read(&release.folder).is_none() || release.damaged_records().iter().any(|file| file == PREVIOUS) {
                 Seal::write(&release.folder, self.history(name, release.number))?;
             }
         }

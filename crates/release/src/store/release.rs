@@ -12,8 +12,8 @@ use crate::provenance::Provenance;
 
 const PROVENANCE: &str = "provenance.json";
 pub(super) const SEAL: &str = "seal.json";
-/// A release of version 0.1 has no seal. This file holds the number of the release that was live before it.
-const PREVIOUS: &str = "previous.json";
+/// Holds the number of the release that was live before this one. Rollbacks follow it where a seal is lost.
+pub(super) const PREVIOUS: &str = "previous.json";
 
 const MEND: &str = "push the model again, or go back with `jdeploy rollback`";
 
@@ -45,6 +45,7 @@ impl Seal {
 
     /// Seals the release in `folder`.
     pub fn write(folder: &Path, history: Vec<u64>) -> Result<()> {
+        write_whole(&folder.join(PREVIOUS), history.first().unwrap_or(&0).to_string().as_bytes())?;
         let manifest = report::sha256(&fs_err::read(folder.join(MANIFEST))?);
         write_whole(&folder.join(SEAL), &checksum::encode(&Self { manifest, history }))
     }
@@ -131,11 +132,11 @@ impl Release {
     pub(super) fn damaged_records(&self) -> Vec<String> {
         let lost = self.verdicts().into_iter().enumerate().filter(|(_, verdict)| verdict.is_none());
         let mut files: Vec<String> = lost.map(|(stage, _)| StageFiles(stage).verdict()).collect();
-        // A release that is not sealed yet, or that is older than seals, has no such file.
-        if self.path(SEAL).exists() {
-            files.extend(Seal::read(&self.folder).is_none().then(|| SEAL.to_owned()));
-        } else if self.path(PREVIOUS).exists() && previous(&self.folder).is_none() {
-            files.push(PREVIOUS.to_owned());
+        let (seal, previous) = (Seal::read(&self.folder), previous(&self.folder));
+        let agrees = |previous| seal.as_ref().is_none_or(|seal| *seal.history.first().unwrap_or(&0) == previous);
+        // A release that is not live yet has neither file, and one of version 0.1 has no seal.
+        for (file, is_whole) in [(SEAL, seal.is_some()), (PREVIOUS, previous.is_some_and(agrees))] {
+            files.extend((!is_whole && self.path(file).exists()).then(|| file.to_owned()));
         }
         files
     }
