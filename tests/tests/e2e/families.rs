@@ -128,7 +128,9 @@ fn a_detector_of_no_known_family_never_goes_live_as_another_task() {
         push.exits(status).says(&["object detector of no family that we know", "--task raw"]);
     }
     assert!(!host.store("models").exists());
-    for (model, task) in [("levels", "head `scrfd`"), ("embedding", "embed, 512 numbers"), ("disparity", "disparity: depth")] {
+    for (model, task) in
+        [("levels", "head `scrfd`"), ("embedding", "embed, 512 numbers"), ("disparity", "disparity: depth")]
+    {
         host.jdeploy(&format!("push {model}.onnx local --preset unit --backend cpu")).ok().says(&[task]);
     }
 }

@@ -248,10 +248,12 @@ fn a_later_stage_is_checked_though_the_check_picture_holds_no_object() {
     let host = with_squares().on(&gpu);
     // No cell of this picture is red enough to be a square.
     host.write("dull.png", Picture::new(40, 40, [130, 0, 0].repeat(1600)).unwrap().png().unwrap());
-    host.write("both.toml", PIPELINE.replace("shade.onnx'", "overflowing.onnx'\nprecision = 'fp16'"));
-    host.jdeploy("push both.toml local --check-image dull.png")
+    // Only crops go through this line of `warp.cu`.
+    let wrong =
+        host.with("JRUN_HOME", "other").with("EMULATOR_MISCOMPILE", "FILL + sums[c] *=>99 + sums[c] *");
+    wrong
+        .jdeploy("push both.toml local --check-image dull.png")
         .fails(&["stage `shade`", "nothing was deployed"]);
-    host.write("both.toml", PIPELINE);
     let stages = &host.jdeploy("push both.toml local --check-image dull.png --json").ok().board()["stages"];
     assert_eq!(stages["shade"]["checks"].as_array().unwrap().len(), 2);
 }

@@ -113,7 +113,9 @@ impl Locked {
             mended.extend(self.restore(content, &holders.collect::<Vec<_>>())?);
         }
         for release in own {
-            if Seal::read(&release.folder).is_none() || release.damaged_records().iter().any(|file| file == PREVIOUS) {
+            if Seal::read(&release.folder).is_none()
+                || release.damaged_records().iter().any(|file| file == PREVIOUS)
+            {
                 Seal::write(&release.folder, self.history(name, release.number))?;
             }
         }

@@ -133,7 +133,8 @@ impl Release {
         let lost = self.verdicts().into_iter().enumerate().filter(|(_, verdict)| verdict.is_none());
         let mut files: Vec<String> = lost.map(|(stage, _)| StageFiles(stage).verdict()).collect();
         let (seal, previous) = (Seal::read(&self.folder), previous(&self.folder));
-        let agrees = |previous| seal.as_ref().is_none_or(|seal| *seal.history.first().unwrap_or(&0) == previous);
+        let agrees =
+            |previous| seal.as_ref().is_none_or(|seal| *seal.history.first().unwrap_or(&0) == previous);
         // A release that is not live yet has neither file, and one of version 0.1 has no seal.
         for (file, is_whole) in [(SEAL, seal.is_some()), (PREVIOUS, previous.is_some_and(agrees))] {
             files.extend((!is_whole && self.path(file).exists()).then(|| file.to_owned()));

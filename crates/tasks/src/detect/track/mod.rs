@@ -5,10 +5,11 @@ mod kalman;
 mod matching;
 pub mod score;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use super::Detection;
-use super::overlap::iou;
+use super::overlap::{area, iou, shared};
 use crate::{Moment, TrackNumbers};
 use index::BoxIndex;
 use kalman::Motion;
@@ -23,9 +24,13 @@ const MOST_TIME: Duration = Duration::from_secs(5);
 const MOST_INTERVALS: u32 = 2;
 /// A lost track and a live one that overlap by more than this are one object.
 const DUPLICATE: f32 = 0.85;
+/// Of two boxes that share so much of the smaller one, the newer may be a part of the other's object, or a group.
+const NESTED: f32 = 0.7;
+/// Such a box gets a track only so many frames after it was first seen.
+const NESTED_FRAMES: u64 = 5;
 
 struct Track {
-    /// It gets one when it is seen a second time.
+    /// It gets one when it is seen a second time, or a little later if it is nested with another.
     id: Option<u64>,
     motion: Motion,
     /// The number of the first frame that it was seen in.
@@ -59,7 +64,9 @@ struct Round {
     least_iou: f32,
 }
 
-const ROUNDS: [Round; 3] = [
+/// A lost track's place is a guess, so the tracks that are in sight choose before it.
+const ROUNDS: [Round; 4] = [
+    Round { strong: true, takes_part: |track| track.id.is_some() && !track.is_lost(), least_iou: 0.2 },
     Round { strong: true, takes_part: |track| track.id.is_some(), least_iou: 0.2 },
     Round { strong: false, takes_part: |track| track.id.is_some() && !track.is_lost(), least_iou: 0.5 },
     Round { strong: true, takes_part: |track| track.id.is_none(), least_iou: 0.3 },
@@ -110,14 +117,16 @@ impl Tracker {
         let mut places = vec![None; detections.len()];
         ROUNDS.iter().for_each(|round| self.assign(round, detections, &mut places));
 
+        let doubtful = self.doubtful(now, detections, &places);
         self.tracks.iter_mut().for_each(|track| track.misses += 1);
-        for (detection, place) in detections.iter_mut().zip(places) {
+        for (at, (detection, place)) in detections.iter_mut().zip(places).enumerate() {
             if let Some(place) = place {
                 let track = &mut self.tracks[place];
                 track.motion.correct(detection.bounds);
                 track.last_seen = now;
                 track.misses = 0;
-                detection.track = Some(*track.id.get_or_insert_with(|| self.numbers.take()));
+                track.id = track.id.or_else(|| (!doubtful.contains(&at)).then(|| self.numbers.take()));
+                detection.track = track.id;
             } else if detection.score > self.threshold {
                 detection.track = earlier.is_none().then(|| self.numbers.take());
                 self.tracks.push(Track {
@@ -132,6 +141,30 @@ impl Tracker {
         detections.retain(|detection| detection.track.is_some() || detection.score > self.threshold);
         self.tracks.retain(|track| track.id.is_some() || !track.is_lost());
         self.drop_duplicates();
+    }
+
+    /// The detections of young tracks with no number that are nested with a numbered one of their class.
+    fn doubtful(&self, now: Moment, detections: &[Detection], places: &[Option<usize>]) -> HashSet<usize> {
+        let matched =
+            || places.iter().enumerate().filter_map(|(at, place)| Some((at, &self.tracks[(*place)?])));
+        let is_young = |track: &Track| track.id.is_none() && now.number < track.first_seen + NESTED_FRAMES;
+        let mut young: HashSet<usize> =
+            matched().filter(|(_, track)| is_young(track)).map(|(at, _)| at).collect();
+        if young.is_empty() {
+            return young;
+        }
+        let numbered = matched().filter(|(_, track)| track.id.is_some());
+        let numbered = BoxIndex::new(numbered.map(|(at, _)| (at, detections[at].bounds)));
+        young.retain(|&at| {
+            let Detection { id, bounds, .. } = detections[at];
+            let is_nested = |&(other, own): &(usize, [f32; 4])| {
+                detections[other].id == id && shared(bounds, own) > NESTED * area(bounds).min(area(own))
+            };
+            let mut found = false;
+            numbered.near(bounds, |others| found |= others.iter().any(is_nested));
+            found
+        });
+        young
     }
 
     /// Ends the tracks that have been unmatched for too long, and moves the others on to `now`.
