@@ -20,8 +20,8 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 FRAMES, CANDIDATES = 71, 16
-# What SORT's authors report for these detections.
-SORT_MOTA = 0.627
+# SORT's author reports 113 misses, 15 false boxes and 6 switches with these detections, which is a MOTA of 62.7%.
+SORT_MOTA = 1 - (113 + 15 + 6) / 359
 CARD = "task = 'detect'\nhead = 'yolox'\npreset = 'raw'\nfit = 'stretch'\nlabels = ['person']\niou = 1.0\n"
 
 
@@ -79,14 +79,13 @@ def main(jrun: str, sequence: Path, work: Path) -> None:
         Image.new("L", (640, 480), frame).save(work / f"frames/{frame + 1}.png")
     truth = np.loadtxt(sequence / "gt.txt", delimiter=",")
     # The second file is another tracker's, whose boxes give the scorers other faults to count.
-    # Every detection scores over 0.5, so the usual threshold of 0.25 tells no weak one from a strong one.
-    for name, threshold, least_mota in [("det.txt", 0.7, SORT_MOTA), ("det.txt", 0.25, 0.6), ("test.txt", 0.25, 0)]:
+    for name, least_mota in [("det.txt", SORT_MOTA), ("test.txt", 0)]:
         write_model(work / "lookup.onnx", np.loadtxt(sequence / name, delimiter=","))
-        words = f"detect frames --model lookup.onnx --threshold {threshold} --backend cpu --no-overlay --json --truth".split()
+        words = "detect frames --model lookup.onnx --backend cpu --no-overlay --json --truth".split()
         printed = subprocess.check_output([jrun, *words, sequence / "gt.txt"], cwd=work, env={"JRUN_HOME": work})
         *answers, ours = map(json.loads, printed.splitlines())
         theirs = their_scores(truth, answers)
-        print(name, threshold, theirs)
+        print(name, theirs)
         assert all(abs(ours[key] - value) < 1e-9 for key, value in theirs.items()), (ours, theirs)
         assert ours["mota"] >= least_mota, ours
 

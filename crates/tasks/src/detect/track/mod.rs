@@ -26,16 +26,22 @@ const MOST_INTERVALS: u32 = 2;
 const DUPLICATE: f32 = 0.85;
 /// Of two boxes that share so much of the smaller one, the newer may be a part of the other's object, or a group.
 const NESTED: f32 = 0.7;
-/// Such a box gets a track only so many frames after it was first seen.
-const NESTED_FRAMES: u64 = 5;
+/// A detection is faint beside a score that it has less than this share of.
+const FAINT: f32 = 0.75;
+/// A box that is nested, or faint beside the scene's tracks, gets a track only so many frames after it was first seen.
+const DOUBT_FRAMES: u64 = 5;
+/// A match with a weak detection must overlap by more than this. So must a lost track's with one that is faint beside it.
+const CLOSE: f32 = 0.5;
 
 struct Track {
-    /// It gets one when it is seen a second time, or a little later if it is nested with another.
+    /// It gets one when it is seen a second time, or a little later if it is in doubt.
     id: Option<u64>,
     motion: Motion,
     /// The number of the first frame that it was seen in.
     first_seen: u64,
     last_seen: Moment,
+    /// Its detection's score then.
+    score: f32,
     /// The answered frames since then.
     misses: u64,
 }
@@ -68,7 +74,7 @@ struct Round {
 const ROUNDS: [Round; 4] = [
     Round { strong: true, takes_part: |track| track.id.is_some() && !track.is_lost(), least_iou: 0.2 },
     Round { strong: true, takes_part: |track| track.id.is_some(), least_iou: 0.2 },
-    Round { strong: false, takes_part: |track| track.id.is_some() && !track.is_lost(), least_iou: 0.5 },
+    Round { strong: false, takes_part: |track| track.id.is_some() && !track.is_lost(), least_iou: CLOSE },
     Round { strong: true, takes_part: |track| track.id.is_none(), least_iou: 0.3 },
 ];
 
@@ -124,6 +130,7 @@ impl Tracker {
                 let track = &mut self.tracks[place];
                 track.motion.correct(detection.bounds);
                 track.last_seen = now;
+                track.score = detection.score;
                 track.misses = 0;
                 track.id = track.id.or_else(|| (!doubtful.contains(&at)).then(|| self.numbers.take()));
                 detection.track = track.id;
@@ -134,6 +141,7 @@ impl Tracker {
                     motion: Motion::new(detection.bounds),
                     first_seen: now.number,
                     last_seen: now,
+                    score: detection.score,
                     misses: 0,
                 });
             }
@@ -143,11 +151,11 @@ impl Tracker {
         self.drop_duplicates();
     }
 
-    /// The detections of young tracks with no number that are nested with a numbered one of their class.
+    /// The detections of young tracks with no number that are faint, or nested with a numbered one of their class.
     fn doubtful(&self, now: Moment, detections: &[Detection], places: &[Option<usize>]) -> HashSet<usize> {
         let matched =
             || places.iter().enumerate().filter_map(|(at, place)| Some((at, &self.tracks[(*place)?])));
-        let is_young = |track: &Track| track.id.is_none() && now.number < track.first_seen + NESTED_FRAMES;
+        let is_young = |track: &Track| track.id.is_none() && now.number < track.first_seen + DOUBT_FRAMES;
         let mut young: HashSet<usize> =
             matched().filter(|(_, track)| is_young(track)).map(|(at, _)| at).collect();
         if young.is_empty() {
@@ -155,12 +163,16 @@ impl Tracker {
         }
         let numbered = matched().filter(|(_, track)| track.id.is_some());
         let numbered = BoxIndex::new(numbered.map(|(at, _)| (at, detections[at].bounds)));
+        let in_sight = self.tracks.iter().filter(|track| track.id.is_some() && !track.is_lost());
+        let mut scores: Vec<f32> = in_sight.map(|track| track.score).collect();
+        scores.sort_by(f32::total_cmp);
+        let median = scores.get(scores.len() / 2).copied().unwrap_or(0.0);
         young.retain(|&at| {
-            let Detection { id, bounds, .. } = detections[at];
+            let Detection { id, score, bounds, .. } = detections[at];
             let is_nested = |&(other, own): &(usize, [f32; 4])| {
                 detections[other].id == id && shared(bounds, own) > NESTED * area(bounds).min(area(own))
             };
-            let mut found = false;
+            let mut found = score < FAINT * median;
             numbered.near(bounds, |others| found |= others.iter().any(is_nested));
             found
         });
@@ -206,7 +218,8 @@ impl Tracker {
             let Detection { bounds, score, .. } = detections[free_detections[free]];
             free_tracks.near(bounds, |tracks| {
                 for &(track, own) in tracks {
-                    let gain = (iou(own, bounds) - round.least_iou) * score;
+                    let is_unlike = self.tracks[track].is_lost() && score < FAINT * self.tracks[track].score;
+                    let gain = (iou(own, bounds) - if is_unlike { CLOSE } else { round.least_iou }) * score;
                     if gain > 0.0 {
                         candidates.push((track, gain));
                     }
