@@ -1,6 +1,8 @@
 //! From a region of a frame to the model's input, on the CPU. The pipeline's `warp.cu` does the same on a GPU.
 
-use crate::card::{Resample, Size};
+use rten_simd::{Isa, SimdOp};
+
+use crate::card::Resample;
 use crate::geometry::spans;
 use crate::region::{Matrix, Region, distance};
 use crate::{Frame, Picture, Preprocess};
@@ -42,72 +44,120 @@ impl Warp {
             samples: [samples([1.0, 0.0]), samples([0.0, 1.0])],
         }
     }
+}
 
-    /// The red, green and blue of the input's pixel in `column` and `row`. Beyond the frame they are `fill`.
-    fn pixel(&self, frame: &Frame, offsets: [usize; 3], fill: f32, column: u32, row: u32) -> [f32; 3] {
-        let [left, top, right, bottom] = self.window;
-        if !((left..right).contains(&column) && (top..bottom).contains(&row)) {
-            return [fill; 3];
+/// Adds one sample to each of `sums`, which are neighbouring pixels of the input. The first sample is at `start`.
+struct Samples<'a> {
+    warp: &'a Warp,
+    frame: &'a Frame<'a>,
+    /// Where red, green and blue lie in one of the frame's pixels.
+    offsets: [usize; 3],
+    fill: f32,
+    start: [f32; 2],
+    sums: &'a mut [[f32; 3]],
+}
+
+impl SimdOp for Samples<'_> {
+    type Output = ();
+
+    /// Only the loads go one by one. The other loops are plain, so that the compiler vectorises them.
+    #[inline(always)]
+    fn eval<I: Isa>(self, _: I) {
+        const LANES: usize = 16;
+        let Self { warp: Warp { matrix, .. }, frame, offsets, fill, start: [first, v], sums } = self;
+        let (bytes, sides) =
+            (frame.bytes(), [frame.size().width, frame.size().height].map(|side| side as f32));
+        let steps = [frame.format().bytes(), frame.stride()];
+        let mix = |from: f32, to: f32, share: f32| from + (to - from) * share;
+        for (chunk, sums) in sums.chunks_mut(LANES).enumerate() {
+            // Along each axis: the pixel before the sample, and the share of the one after it.
+            let (mut lows, mut shares, mut coverage) = ([[0.0; LANES]; 2], [[0.0; LANES]; 2], [1.0; LANES]);
+            for axis in 0..2 {
+                for lane in 0..LANES {
+                    let u = first + (chunk * LANES) as f32 + lane as f32;
+                    let along =
+                        |row: usize| matrix[3 * row] * u + matrix[3 * row + 1] * v + matrix[3 * row + 2];
+                    let point = along(axis) / along(2);
+                    // Over the first pixel beyond the frame the colour fades to `fill`, so that no rounding makes a jump.
+                    coverage[lane] *= (point.min(sides[axis] - point) + 1.0).clamp(0.0, 1.0);
+                    let at = (point - 0.5).max(0.0).min(sides[axis] - 1.0);
+                    lows[axis][lane] = at.floor();
+                    shares[axis][lane] = at - at.floor();
+                }
+            }
+            // The bytes of the four pixels around each sample.
+            let mut corners = [[0; LANES]; 4];
+            for lane in 0..LANES {
+                let at = lows[0][lane] as u32 as usize * steps[0] + lows[1][lane] as u32 as usize * steps[1];
+                // In the last column and row the share is 0, and there is no neighbour.
+                let [right, below] =
+                    [0, 1].map(|axis| if shares[axis][lane] > 0.0 { steps[axis] } else { 0 });
+                for (corner, at) in corners.iter_mut().zip([at, at + right, at + below, at + below + right]) {
+                    corner[lane] = word_at(bytes, at);
+                }
+            }
+            for (channel, offset) in offsets.into_iter().enumerate() {
+                let mut levels = [0.0; LANES];
+                for lane in 0..LANES {
+                    let level = |corner: usize| ((corners[corner][lane] >> (8 * offset)) & 255) as f32;
+                    let upper = mix(level(0), level(1), shares[0][lane]);
+                    let lower = mix(level(2), level(3), shares[0][lane]);
+                    levels[lane] = mix(fill, mix(upper, lower, shares[1][lane]), coverage[lane]);
+                }
+                sums.iter_mut().zip(levels).for_each(|(sum, level)| sum[channel] += level);
+            }
         }
-        let [across, down] = self.samples;
-        let matrix = &self.matrix;
-        let mut sums = [0.0; 3];
-        for sample in 0..across * down {
-            let u = column as f32 + ((sample % across) as f32 + 0.5) / across as f32;
-            let v = row as f32 + ((sample / across) as f32 + 0.5) / down as f32;
-            let [x, y, w] = [0, 3, 6].map(|at| matrix[at] * u + matrix[at + 1] * v + matrix[at + 2]);
-            let levels = bilinear(frame, offsets, fill, [x / w, y / w]);
-            sums = [0, 1, 2].map(|channel| sums[channel] + levels[channel]);
-        }
-        sums.map(|sum| sum / (across * down) as f32)
     }
 }
 
-/// The colour of `frame` at `point`. Over the first pixel beyond the frame it fades to `fill`, so that no
-/// rounding of the point makes a jump.
-fn bilinear(frame: &Frame, offsets: [usize; 3], fill: f32, point: [f32; 2]) -> [f32; 3] {
-    let sides = [frame.size().width, frame.size().height];
-    let steps = [frame.format().bytes(), frame.stride()];
-    let mut coverage = 1.0;
-    let [(left, right, across), (top, bottom, down)] = [0, 1].map(|axis| {
-        let side = sides[axis] as f32;
-        coverage *= (point[axis].min(side - point[axis]) + 1.0).clamp(0.0, 1.0);
-        let at = (point[axis] - 0.5).clamp(0.0, side - 1.0);
-        let low = (at as usize).min(sides[axis] - 1);
-        (low * steps[axis], (low + 1).min(sides[axis] - 1) * steps[axis], at - low as f32)
-    });
-    let mix = |from: f32, to: f32, share: f32| from + (to - from) * share;
-    offsets.map(|offset| {
-        let level = |at: usize| f32::from(frame.bytes()[at + offset]);
-        let row = |start: usize| mix(level(start + left), level(start + right), across);
-        mix(fill, mix(row(top), row(bottom), down), coverage)
-    })
+/// The four `bytes` from `at` on, with zeros past their end.
+#[inline(always)]
+fn word_at(bytes: &[u8], at: usize) -> i32 {
+    match bytes[at..].first_chunk() {
+        Some(&word) => i32::from_le_bytes(word),
+        None => bytes[at..].iter().rfold(0, |word, &byte| word << 8 | i32::from(byte)),
+    }
 }
 
 impl Preprocess {
-    /// Each pixel of the input for `region`, row by row.
-    fn warped(&self, frame: &Frame, region: &Region, take: impl FnOnce(&mut dyn Iterator<Item = [f32; 3]>)) {
+    /// Gives `take` each row of the input for `region`, with its number.
+    fn warped(&self, frame: &Frame, region: &Region, mut take: impl FnMut(usize, &[[f32; 3]])) {
         let Some(offsets) = frame.format().offsets() else {
             return self.warped(&frame.to_rgb().frame(), region, take);
         };
-        let warp = Warp::new(self, region);
-        let Size { width, height } = self.size;
-        let pixel = |at: usize| {
-            warp.pixel(frame, offsets, self.fill.into(), (at % width) as u32, (at / width) as u32)
-        };
-        take(&mut (0..width * height).map(pixel));
+        let warp = &Warp::new(self, region);
+        let ([left, top, right, bottom], [across, down]) =
+            (warp.window.map(|side| side as usize), warp.samples);
+        let fill = f32::from(self.fill);
+        let mut row = vec![[fill; 3]; self.size.width];
+        for y in 0..self.size.height {
+            row.fill([fill; 3]);
+            if (top..bottom).contains(&y) {
+                let sums = &mut row[left..right];
+                sums.fill([0.0; 3]);
+                for sample in 0..across * down {
+                    let u = left as f32 + ((sample % across) as f32 + 0.5) / across as f32;
+                    let v = y as f32 + ((sample / across) as f32 + 0.5) / down as f32;
+                    Samples { warp, frame, offsets, fill, start: [u, v], sums }.dispatch();
+                }
+                sums.as_flattened_mut().iter_mut().for_each(|sum| *sum /= (across * down) as f32);
+            }
+            take(y, &row);
+        }
     }
 
     /// Fills `data` with the input for `region` of `frame`.
     pub fn fill_from_region(&self, frame: &Frame, region: &Region, data: &mut [f32]) {
-        self.warped(frame, region, |pixels| self.normalise(pixels.map(|rgb| self.greyed(rgb)), 0, data));
+        self.warped(frame, region, |y, row| {
+            self.normalise(row.iter().map(|&rgb| self.greyed(rgb)), y * self.size.width, data)
+        });
     }
 
     /// The picture that the model is given for `region` of `frame`.
     pub fn picture_of_region(&self, frame: &Frame, region: &Region) -> Picture {
         let mut levels = Vec::new();
-        self.warped(frame, region, |pixels| {
-            levels.extend(pixels.flat_map(|rgb| self.greyed(rgb)).map(|level| level.round() as u8));
+        self.warped(frame, region, |_, row| {
+            levels.extend(row.iter().flat_map(|&rgb| self.greyed(rgb)).map(|level| level.round() as u8));
         });
         Picture::new(self.size.width, self.size.height, levels).expect("every pixel has three levels")
     }

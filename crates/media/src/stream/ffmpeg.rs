@@ -127,12 +127,13 @@ pub fn decoder(
     };
     let (pixels, pixel_format, colorimetry) = probed.pixels();
     // The first output is a line with each frame's time, so that line never waits behind a frame.
-    let each = format!("-map 0:v:0 -vsync 0 -enc_time_base 1/{TICKS} -flush_packets 1");
+    // Neither output encodes anything, so threads for them would only cost time.
+    let each = format!("-map 0:v:0 -vsync 0 -enc_time_base 1/{TICKS} -flush_packets 1 -threads 1");
     // ffmpeg scales all frames to the first one's size. But it sets its filters up again for a new size, and
     // this one then logs the width and the height as one number, at the level of an error.
     let tell_size = if source.is_live() { "-vf crop=w='iw+0*print(iw*100000+ih,16)' " } else { "" };
     let outputs = format!(
-        "{each} {tell_size}-c:v wrapped_avframe -f framecrc pipe:4 {each} -f rawvideo -pix_fmt {pixels} pipe:3"
+        "{each} {tell_size}-c:v wrapped_avframe -f framecrc pipe:4 {each} -f rawvideo -avioflags direct -pix_fmt {pixels} pipe:3"
     );
     let (times, writer) = std::io::pipe()?;
     command.args(outputs.split(' ')).stdin(writer);
