@@ -20,7 +20,7 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 FRAMES, CANDIDATES = 71, 16
-# SORT's author reports 113 misses, 15 false boxes and 6 switches with these detections, which is a MOTA of 62.7%.
+# SORT's author reports 113 misses, 15 false boxes and 6 switches with these detections: a MOTA of 62.7%.
 SORT_MOTA = 1 - (113 + 15 + 6) / 359
 CARD = "task = 'detect'\nhead = 'yolox'\npreset = 'raw'\nfit = 'stretch'\nlabels = ['person']\niou = 1.0\n"
 
@@ -37,7 +37,9 @@ def write_model(path: Path, detections: NDArray[np.float64]) -> None:
         boxes[frame, :, : len(own)] = corners(own).T / 10
         scores[frame, 0, : len(own)] = np.abs(own[:, 6])
     tables = {"greys": np.arange(FRAMES), "one": np.ones(1), "boxes": boxes, "scores": scores}
-    constants = [numpy_helper.from_array(own.reshape(len(own), -1).astype("f4"), n) for n, own in tables.items()]
+    constants = [
+        numpy_helper.from_array(own.reshape(len(own), -1).astype("f4"), n) for n, own in tables.items()
+    ]
     nodes = [
         helper.make_node("ReduceMean", ["x"], ["grey"], keepdims=0),
         helper.make_node("Sub", ["greys", "grey"], ["apart"]),
@@ -81,8 +83,20 @@ def main(jrun: str, sequence: Path, work: Path) -> None:
     # The second file is another tracker's, whose boxes give the scorers other faults to count.
     for name, least_mota in [("det.txt", SORT_MOTA), ("test.txt", 0)]:
         write_model(work / "lookup.onnx", np.loadtxt(sequence / name, delimiter=","))
-        words = "detect frames --model lookup.onnx --backend cpu --no-overlay --json --truth".split()
-        printed = subprocess.check_output([jrun, *words, sequence / "gt.txt"], cwd=work, env={"JRUN_HOME": work})
+        words = [
+            "detect",
+            "frames",
+            "--model",
+            "lookup.onnx",
+            "--backend",
+            "cpu",
+            "--no-overlay",
+            "--json",
+            "--truth",
+        ]
+        printed = subprocess.check_output(
+            [jrun, *words, sequence / "gt.txt"], cwd=work, env={"JRUN_HOME": work}
+        )
         *answers, ours = map(json.loads, printed.splitlines())
         theirs = their_scores(truth, answers)
         print(name, theirs)

@@ -3,7 +3,7 @@
 usage: processor_time.py JRUN EARLIER_JRUN
 
 Each figure is in milliseconds, for all processes together, with a detector that costs next to nothing.
-It is the difference between a long and a short run, so start-up does not count, and the median of three turns.
+It is the difference between a long and a short run, which leaves start-up out. The median of three is given.
 """
 
 import json
@@ -28,7 +28,14 @@ from onnx import TensorProto, helper, numpy_helper
 PHOTO = Path(__file__).resolve().parents[2] / "photos/astronaut.png"
 SHORT, LONG, SIDE = 20, 170, 64
 BOXES = np.array([[4 + 7 * n, 10 + 3 * n, 10 + 7 * n, 30 + 3 * n] for n in range(8)], "f4")
-CARD = "task = 'detect'\nhead = 'yolox'\npreset = 'unit'\nfit = 'stretch'\nresample = 'opencv'\nlabels = ['thing']\n"
+CARD = """
+task = "detect"
+head = "yolox"
+preset = "unit"
+fit = "stretch"
+resample = "opencv"
+labels = ["thing"]
+"""
 MODEL = ["--model", "detector.onnx", "--backend", "cpu", "--json"]
 
 
@@ -45,9 +52,11 @@ def write_inputs() -> None:
     x, *outputs = (helper.make_tensor_value_info(n, TensorProto.FLOAT, own) for n, own in shapes.items())
     constants = [numpy_helper.from_array(own.astype("f4"), name) for name, own in tables.items()]
     graph = helper.make_graph(nodes, "detector", [x], outputs, constants)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), "detector.onnx")
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), "detector.onnx"
+    )
     Path("detector.toml").write_text(CARD)
-    cv2.imwrite("frame.png", np.tile(cv2.imread(str(PHOTO)), (3, 4, 1))[:1080, :1920])
+    cv2.imwrite("frame.png", np.tile(np.asarray(cv2.imread(str(PHOTO))), (3, 4, 1))[:1080, :1920])
     for frames in (SHORT, LONG):
         words = f"-v error -loop 1 -r 30 -i frame.png -vf scroll=h=0.002 -frames:v {frames} -pix_fmt yuv420p"
         subprocess.run(["ffmpeg", *words.split(), "-preset", "veryfast", f"{frames}.mp4"], check=True)
@@ -72,7 +81,9 @@ def frame_ms(work: Callable[[int], object]) -> float:
 
 def detect(jrun: str, source: str | None, flags: list[str], frames: int) -> None:
     words = [source, "--max-frames", str(frames)] if source else [f"{frames}.mp4", "--no-overlay"]
-    lines = subprocess.check_output([jrun, "detect", *words, *MODEL, *flags], stderr=subprocess.DEVNULL).splitlines()
+    lines = subprocess.check_output(
+        [jrun, "detect", *words, *MODEL, *flags], stderr=subprocess.DEVNULL
+    ).splitlines()
     assert len(lines) == frames and len(json.loads(lines[-1])["detections"]) == len(BOXES)
 
 
@@ -112,7 +123,7 @@ def opencv_draws(frames: int) -> None:
 
 def main(jrun: str, earlier: str) -> None:
     write_inputs()
-    jobs = {
+    jobs: dict[str, Callable[[int], None]] = {
         "a free source in RGBA, the earlier build": partial(detect, earlier, camera("RGBA"), []),
         "a free source in RGBA": partial(detect, jrun, camera("RGBA"), []),
         "a free source in NV12": partial(detect, jrun, camera("NV12"), []),

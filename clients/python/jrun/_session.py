@@ -60,7 +60,13 @@ def _options(
 ) -> _arrays.Fields:
     """The fields of a request that say which answer is wanted."""
     names = None if classes is None else _listed(classes)
-    given = {"top": top, "threshold": threshold, "iou": iou, "max-detections": max_detections, "classes": names}
+    given = {
+        "top": top,
+        "threshold": threshold,
+        "iou": iou,
+        "max-detections": max_detections,
+        "classes": names,
+    }
     texts = {name: str(value) for name, value in given.items() if value is not None}
     return {"overlay": 1 if overlay else 0, "track": 1 if track else 0, **texts}
 
@@ -182,7 +188,9 @@ class Session:
 
     def _stream(self, fields: _arrays.Fields) -> Iterator[Tuple[Any, Answer]]:
         # With a connection of its own, a stream that waits holds up no other call, and ends with its loop.
-        with Session(self.model, timeout=self.timeout, start_timeout=self.start_timeout, store=self.store) as own:
+        with Session(
+            self.model, timeout=self.timeout, start_timeout=self.start_timeout, store=self.store
+        ) as own:
             own.timeout = FOREVER
             while not self._closed:
                 reply = own._call(fields, [])

@@ -86,7 +86,9 @@ def yuv(tools: Tools, backend: str) -> str:
             folder = tools.store / f"{pixels}-{len(flags)}"
             words = ["infer", "-", "--frame", "1920x1080", "--pixels", pixels, "--out-dir", folder, *flags]
             variables = os.environ | {"JRUN_HOME": str(tools.store)}
-            done = subprocess.run([tools.folder / "jrun", *map(str, words)], input=frame, env=variables, capture_output=True)
+            done = subprocess.run(
+                [tools.folder / "jrun", *map(str, words)], input=frame, env=variables, capture_output=True
+            )
             require(done.returncode == 0, done.stderr.decode())
             inputs.append(np.load(next(folder.glob("*.npy"))))
         worst[pixels] = float(np.abs(inputs[0] - inputs[1]).max())

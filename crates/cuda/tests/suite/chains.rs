@@ -175,7 +175,7 @@ fn computed_rows(seed: usize) -> Graph {
     let (mut maker, x) = Maker::new(seed, &[8, 24, 96, 208, 400]);
     let shape = maker.b.shape(x).to_vec();
     let source = match seed % 4 {
-        0 => Op::Norm { axes: vec![1], centre: seed % 8 == 0, epsilon: 1e-5 },
+        0 => Op::Norm { axes: vec![1], centre: seed.is_multiple_of(8), epsilon: 1e-5 },
         1 => Op::Resize { size: [2 * shape[2], 2 * shape[3]], mode: Resize::Repeat },
         2 => Op::Pool { window: Window::dense([2, 2]), pooling: Pooling::Max },
         _ => Op::Pad { before: vec![0, 0, 1, 2], after: vec![0, 0, 3, 0], value: 0.5 },
