@@ -119,7 +119,7 @@ fn a_wrong_file_is_named_with_its_line_before_any_board_is_touched() {
         (last, "labels = 'lost.txt'", &["line 7", "lost.txt"]),
         (last, "serve = { lisen = '127.0.0.1:1' }", &["line 11", "no key `lisen`"]),
         (last, "serve = { token = 'secret' }", &["line 11", "a token stays out of this file"]),
-        (last, "serve = { source = 'clip.mp4' }", &["line 11", "no live source"]),
+        (last, "serve = { source = 'photo.png' }", &["line 11", "no camera and no video"]),
         (last, "serve = { source = 'rtsp://me:secret@camera/ }", &["line 11"]),
         (
             last,

@@ -107,13 +107,13 @@ fn a_newer_gpu_runs_the_kernels_of_a_nano() {
 
 /// Nothing but the layers themselves passes over memory: no scores, no scaling and no change of layout.
 #[test]
-fn a_transformer_block_has_one_kernel_for_each_layer() {
+fn a_transformer_block_has_at_most_one_kernel_for_each_layer() {
     let Some(all) = cases::list(Set::Operators) else { return };
     on(ORIN, || {
         let block = all.iter().find(|case| case.name == "transformer_block").unwrap().load().unwrap().graph;
-        // The one copy converts the picture.
+        // The projections are one layer, and `rows` is the second norm with its MLP. The one copy converts the picture.
         for (output, count, expected) in
-            [(0, 9, &["Norm", "Attention", "Norm"][..]), (1, 5, &["copy", "Norm"])]
+            [(0, 5, &["Norm", "Attention", "rows"][..]), (1, 5, &["copy", "Norm"])]
         {
             let graph = block.ending_at(block.output_values()[output]);
             let layers = Opener::new(Fp16, Own).open(&graph).unwrap().0.layers().unwrap();

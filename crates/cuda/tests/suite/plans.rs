@@ -104,8 +104,9 @@ fn a_frame_is_one_replay_between_its_kernels_and_allocates_nothing() {
         let mut expected = ledger();
         sizes.into_iter().for_each(|(width, height)| _ = segment(width, height));
         expected.get_mut("replays").unwrap().made += 3;
+        // The kernel for YUV has nothing to do in these frames.
         expected.get_mut("launches").unwrap().made +=
-            3 * pipeline::kernels(&gpu.interface().stages[0]).len() as i64;
+            3 * (pipeline::kernels(&gpu.interface().stages[0]).len() as i64 - 1);
         assert_eq!(ledger(), expected);
     });
 }
