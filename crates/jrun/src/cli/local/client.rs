@@ -19,7 +19,7 @@ use super::connection::Connection;
 use super::memory::Memory;
 use super::pixels::Pixels;
 use super::reading::Reading;
-use super::reply::Contents;
+use super::reply::{Contents, lean_json};
 use super::request::{Next, Predict, Progress, Request};
 use crate::cli::held::Held;
 use crate::cli::stamp::merged;
@@ -186,7 +186,7 @@ impl Client {
         ]);
         let place = json!({"frame": frame.number, "dropped": frame.dropped, "time": frame.time()});
         let counted = seen.as_ref().and_then(|seen| seen.observation.as_ref()).map(Observation::json);
-        let json = merged([place, prediction.json()].into_iter().chain(counted).chain(warning));
+        let json = merged([place, lean_json(&prediction)].into_iter().chain(counted).chain(warning));
         self.connection.publish(&worker, json, arrays, contents).map(Some)
     }
 
@@ -231,7 +231,7 @@ impl Client {
         let mut contents = Contents::default();
         let mut arrays = contents.add_stages(&prediction);
         arrays.extend(drawn.iter().map(overlay));
-        let json = merged([prediction.json()].into_iter().chain(warning));
+        let json = merged([lean_json(&prediction)].into_iter().chain(warning));
         let reply = self.connection.publish(worker, json, arrays, contents);
         self.spare = Some(prediction);
         reply

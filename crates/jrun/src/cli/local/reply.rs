@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use serde_json::Value;
 use tasks::{Array, Prediction};
 
 /// Each array starts at a multiple of this.
@@ -69,4 +70,20 @@ impl<'a> Contents<'a> {
         }
         self.add(arrays)
     }
+}
+
+/// The JSON of `prediction`, less the embeddings of its stages. Those are arrays, and cost milliseconds as text.
+pub fn lean_json(prediction: &Prediction) -> Value {
+    fn thin_out(json: &mut Value) {
+        for stage in
+            json.get_mut("stages").and_then(Value::as_object_mut).into_iter().flat_map(|all| all.values_mut())
+        {
+            stage.as_object_mut().into_iter().for_each(|keys| _ = keys.shift_remove("embedding"));
+            thin_out(stage);
+        }
+        json.get_mut("detections").and_then(Value::as_array_mut).into_iter().flatten().for_each(thin_out);
+    }
+    let mut json = prediction.json();
+    thin_out(&mut json);
+    json
 }
