@@ -21,11 +21,14 @@
         quiet: true
 
     # `script` copies any file to a temporary folder, hands it to `executable`, and tidies up.
+    # On an enrolled board the installed runner checks the signature, before anything of the bundle runs.
     - name: Prepare, check and switch
       ansible.builtin.script:
         cmd: "{{ [lookup('env', 'PWD'), bundle] | path_join | quote }}"
         executable: >-
-          sh -c 'tar xmf "$1" -C "${1%/*}" jrun && "${1%/*}/jrun" install --json "$1"
+          sh -c 'store=${JRUN_HOME:-$HOME/.local/share/jrun}; jrun=$store/bin/jrun;
+          if [ ! -e "$store/pull/enrolment.toml" ]; then jrun=${1%/*}/jrun; tar xmf "$1" -C "${1%/*}" jrun; fi
+          && "$jrun" install --json "$1"
           {{ '--replace' if replace | default(false) | bool else '' }}' sh
       register: install
       changed_when: '''"unchanged":false'' in install.stdout'

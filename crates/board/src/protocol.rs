@@ -64,6 +64,8 @@ pub enum Order {
         keeps: release::service::Keeps,
         timeout: Option<f64>,
     },
+    /// Keep the enrolment that has this text, and start its timer: [`Enrolled`].
+    Enroll(String),
     /// Stop a model's service, and with `forget` delete its unit: [`Deployed`].
     StopService { name: Option<String>, forget: bool },
 }
@@ -75,6 +77,38 @@ pub struct Envelope<T> {
     pub version: String,
     /// The order.
     pub order: T,
+}
+
+/// The result of an enrolment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Enrolled {
+    /// The board's name.
+    pub board: String,
+    /// The seconds between two looks.
+    pub every: u64,
+    /// Why no timer runs now, if none does.
+    pub no_timer: Option<String>,
+    /// If systemd would end the timer at logout, the command that prevents this.
+    pub needs: Option<String>,
+    /// A command that takes one look.
+    pub command: String,
+}
+
+impl Enrolled {
+    /// The result for people.
+    pub fn text(&self) -> String {
+        let Self { board, every, command, .. } = self;
+        let mut text = match &self.no_timer {
+            None => format!("enrolled as `{board}`; it looks about every {every} s"),
+            Some(reason) => format!("enrolled as `{board}`, but no timer runs: {reason}"),
+        };
+        text.extend(self.needs.iter().map(|needs| {
+            format!(
+                "\n  warning: the timer runs only during a login until you run this on the board: {needs}"
+            )
+        }));
+        format!("{text}\n  for one look, run this on the board:\n{command}")
+    }
 }
 
 /// The result of an installation.

@@ -23,6 +23,15 @@ pub struct ServeFlags {
     /// A file on the board with the token that requests must bear [default: JRUN_TOKEN; a service makes its own]
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
+    /// Whether to speak TLS; `off` is for use behind a proxy [default: on, but for a loopback address]
+    #[arg(long, value_name = "on|off", value_parser = on_or_off)]
+    pub tls: Option<bool>,
+    /// A file on the board with the server's certificate chain, in PEM [default: one that the board makes]
+    #[arg(long, value_name = "FILE", requires = "private_key")]
+    pub certificate: Option<PathBuf>,
+    /// A file on the board with that certificate's key, in PEM
+    #[arg(long, value_name = "FILE", requires = "certificate")]
+    pub private_key: Option<PathBuf>,
     /// A camera or a video: /dev/videoN, csi://N, rtsp://..., gst:PIPELINE or a file; may be repeated
     #[arg(long)]
     pub source: Vec<PathBuf>,
@@ -64,7 +73,34 @@ fn size(text: &str) -> Result<usize, &'static str> {
     report::parse_bytes(text).map(|size| size as usize).ok_or("write a size, such as 32MiB")
 }
 
+fn on_or_off(text: &str) -> Result<bool, &'static str> {
+    ["off", "on"].iter().position(|own| *own == text).map(|place| place == 1).ok_or("write on or off")
+}
+
 impl ServeFlags {
+    /// Whether other machines can reach the server.
+    pub fn is_open(&self) -> bool {
+        !self.listen.ip().to_canonical().is_loopback()
+    }
+
+    /// Whether the server speaks TLS.
+    pub fn uses_tls(&self) -> Result<bool> {
+        let has_certificate = self.certificate.is_some();
+        ensure!(
+            !has_certificate || self.tls != Some(false),
+            Usage,
+            "`--certificate` has no effect with `--tls off`"
+        );
+        Ok(self.tls.unwrap_or(has_certificate || self.is_open()))
+    }
+
+    /// Whether a source or an output holds a secret itself, and not only the name of one.
+    pub fn holds_a_secret(&self) -> Result<bool> {
+        let in_rules = self.rules(&self.sources()?)?.is_some_and(|rules| rules.holds_a_secret());
+        Ok(in_rules
+            || self.source.iter().any(|source| media::secret::is_written_in(&source.to_string_lossy())))
+    }
+
     /// A command that has just these flags.
     pub fn command() -> Command {
         Self::augment_args(Command::new("serve").no_binary_name(true))
@@ -87,6 +123,7 @@ impl ServeFlags {
         let flags = Self::of_service(words)?;
         let sources = flags.sources()?;
         flags.rules(&sources)?;
+        flags.uses_tls()?;
         flags.capture.check_for(&sources)
     }
 
@@ -98,6 +135,11 @@ impl ServeFlags {
         let stays = |word: &&String| match keeps {
             Keeps::Nothing => false,
             Keeps::OthersButSources if ["source", "rules-text"].contains(&flag(word)) => false,
+            _ if ["certificate", "private-key"].contains(&flag(word))
+                && given.iter().any(|new| new == "--tls=off") =>
+            {
+                false
+            }
             _ => given.iter().all(|new| flag(new) != flag(word)),
         };
         let mut words: Vec<String> = last.iter().filter(stays).chain(given).cloned().collect();

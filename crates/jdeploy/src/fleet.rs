@@ -19,12 +19,8 @@ pub struct Answer {
 
 /// `boards` without repeats, in order.
 pub fn distinct(boards: &[String]) -> Vec<&str> {
-    boards
-        .iter()
-        .enumerate()
-        .filter(|(index, board)| !boards[..*index].contains(board))
-        .map(|(_, board)| board.as_str())
-        .collect()
+    let mut seen = std::collections::HashSet::new();
+    boards.iter().map(String::as_str).filter(|board| seen.insert(*board)).collect()
 }
 
 /// Does `work` for each board, `jobs` at a time, and gives the results in the boards' order.

@@ -1,5 +1,6 @@
 //! Reads a fleet file. Its keys are the flags of `push` and `jrun serve`, and the same code checks both.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use board::serve_flags::{ServeFlags, ServeWords};
@@ -18,17 +19,24 @@ pub struct Entry {
     pub push: Push,
     /// The flags of its service, if it has one.
     pub serve: Option<Vec<String>>,
+    /// The percentage of its boards that get it, in place of another entry of its name.
+    pub share: Option<f64>,
 }
+
+/// The keys of a `[[deploy]]` that are no flags of `push`.
+const OWN_KEYS: [&str; 4] = ["model", "boards", "serve", "share"];
 
 struct File<'a> {
     path: &'a Path,
     text: &'a str,
+    /// The boards of each group.
+    groups: HashMap<String, Vec<String>>,
 }
 
 /// The entries of the fleet file at `path`.
 pub fn read(path: &Path) -> Result<Vec<Entry>> {
     let text = &vision::text::read_text(path)?;
-    let file = File { path, text };
+    let mut file = File { path, text, groups: HashMap::new() };
     let table = DeTable::parse(text).map_err(|cause| {
         // The parser's own text quotes the line, which may hold a camera's password.
         file.at(
@@ -36,12 +44,14 @@ pub fn read(path: &Path) -> Result<Vec<Entry>> {
             error!(Input, "{}", cause.message()).hint("a fleet file is TOML"),
         )
     })?;
+    table.get_ref().get("groups").map_or(Ok(()), |groups| file.read_groups(groups))?;
     let mut entries = Vec::new();
     for (key, value) in table.get_ref() {
         match (&**key.get_ref(), value.get_ref().as_array()) {
             ("deploy", Some(list)) => {
                 list.iter().try_for_each(|own| file.entry(own).map(|entry| entries.push(entry)))?
             }
+            ("groups", _) => {}
             (name, _) => {
                 let error = if name == "deploy" {
                     error!(Input, "`deploy` must be a list")
@@ -105,6 +115,36 @@ impl File<'_> {
         from_home.unwrap_or_else(|| self.path.with_file_name("").join(path)).to_string_lossy().into_owned()
     }
 
+    fn read_groups(&mut self, groups: &Spanned<DeValue>) -> Result<()> {
+        for (name, boards) in self.table(groups, "groups")? {
+            let names = texts(boards.get_ref())
+                .filter(|names| !names.is_empty() && names.iter().all(|own| !own.starts_with('@')));
+            let wrong = || {
+                self.at(
+                    name.span().start,
+                    error!(Input, "a group is a list of one or more boards, and holds no group"),
+                )
+            };
+            let names = names.ok_or_else(wrong)?;
+            self.groups.insert(name.get_ref().to_string(), names);
+        }
+        Ok(())
+    }
+
+    /// `names`, with each `@GROUP` as its boards, and each board once.
+    fn expand(&self, names: Vec<String>) -> Result<Vec<String>> {
+        let mut boards = Vec::new();
+        for name in names {
+            match name.strip_prefix('@') {
+                Some(group) => boards.extend_from_slice(self.groups.get(group).ok_or_else(|| {
+                    error!(Input, "there is no group `{group}`").hint("name its boards under `[groups]`")
+                })?),
+                None => boards.push(name),
+            }
+        }
+        Ok(crate::fleet::distinct(&boards).into_iter().map(str::to_owned).collect())
+    }
+
     fn entry(&self, value: &Spanned<DeValue>) -> Result<Entry> {
         let start = value.span().start;
         let table = self.table(value, "deploy")?;
@@ -126,7 +166,25 @@ impl File<'_> {
         if !is_built_in || Path::new(&model).is_file() {
             last[1] = model;
         }
-        let words = [self.words(table, &push_command(), true)?, last].concat();
+        let boards = last.split_off(2);
+        let boards = self
+            .expand(boards)
+            .map_err(|error| self.at(table.get("boards").map_or(start, |own| own.span().start), error))?;
+        // The boards pass the parser by, since there may be thousands.
+        let words = [self.words(table, &push_command(), true)?, last, vec![boards[0].clone()]].concat();
+        let mut push: Push = self.parse(push_command(), &words, start)?;
+        push.boards = boards;
+        let share = |value: &Spanned<DeValue>| {
+            let percent =
+                texts(value.get_ref()).and_then(|all| all.concat().strip_suffix('%')?.trim().parse().ok());
+            let wrong = || {
+                self.at(
+                    value.span().start,
+                    error!(Input, "`share` takes a percentage in quotes, such as \"10%\""),
+                )
+            };
+            percent.filter(|percent| (0.0..=100.0).contains(percent)).ok_or_else(wrong)
+        };
         let serve = table.get("serve").filter(|serve| serve.get_ref().as_bool() != Some(false));
         let serve = serve.map(|serve| {
             let words = match serve.get_ref().as_bool() {
@@ -141,7 +199,8 @@ impl File<'_> {
         });
         Ok(Entry {
             line: self.line(start),
-            push: self.parse(push_command(), &words, start)?,
+            push,
+            share: table.get("share").map(share).transpose()?,
             serve: serve.transpose()?,
         })
     }
@@ -162,16 +221,15 @@ impl File<'_> {
     /// The keys of `table` as flags of `command`. The paths of a `[[deploy]]` itself are on this machine.
     fn words(&self, table: &DeTable, command: &Command, is_deploy: bool) -> Result<Vec<String>> {
         let mut all = Vec::new();
-        for (key, value) in table
-            .iter()
-            .filter(|(key, _)| !(is_deploy && ["model", "boards", "serve"].contains(&&**key.get_ref())))
+        for (key, value) in
+            table.iter().filter(|(key, _)| !(is_deploy && OWN_KEYS.contains(&&**key.get_ref())))
         {
             let (name, wrong) = (key.get_ref(), |error| self.at(key.span().start, error));
             let long = name.replace('_', "-");
             let flags = || command.get_arguments().filter(|flag| !flag.is_hide_set());
             let Some(flag) = flags().find(|flag| flag.get_long() == Some(&long)) else {
                 let known = flags().filter_map(|flag| Some(flag.get_long()?.replace('-', "_")));
-                let own = ["model", "boards", "serve"].map(String::from).into_iter().filter(|_| is_deploy);
+                let own = OWN_KEYS.map(String::from).into_iter().filter(|_| is_deploy);
                 return Err(wrong(error!(Input, "there is no key `{name}`").hint(match &**name {
                     "token" => "a token stays out of this file: the board makes one, or `token_file` names a file there".into(),
                     _ => format!("the keys here are: {}", own.chain(known).collect::<Vec<_>>().join(", ")),

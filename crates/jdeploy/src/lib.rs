@@ -12,7 +12,9 @@ mod model;
 mod output;
 mod plan;
 mod remote_jrun;
+mod reports;
 mod runner;
+mod signer;
 mod validation;
 
 use std::path::PathBuf;
@@ -86,6 +88,10 @@ enum Command {
     Remove(manage::Remove),
     /// Write a release as one tar, which `jrun install` takes
     Bundle(bundle::Bundle),
+    /// Write what a fleet file says as a signed folder, for boards to pull
+    Publish(commands::publish::Publish),
+    /// Have each board pull what is published
+    Enroll(commands::enroll::Enroll),
 }
 
 /// Parses the command line, runs it and gives the exit status.
@@ -108,6 +114,8 @@ pub fn main() -> ExitCode {
         Command::Rollback(command) => command.run(&common),
         Command::Remove(command) => command.run(&common),
         Command::Bundle(command) => command.run(&common),
+        Command::Publish(command) => command.run(&common),
+        Command::Enroll(command) => command.run(&common),
     };
     match outcome {
         Ok(ok) => ExitCode::from(u8::from(!ok)),

@@ -1,6 +1,6 @@
 //! What a fleet file wants of each board, and how a board differs from that.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use board::serve_flags::ServeFlags;
@@ -19,6 +19,8 @@ pub struct Wanted {
     pub entry: Entry,
     pub shared: Shared,
     pub prepared: Prepared,
+    /// The boards that its entry names, but that are not in its share. They keep what they have of this model.
+    pub waiting: Vec<String>,
 }
 
 impl Wanted {
@@ -59,6 +61,23 @@ impl std::fmt::Display for Difference {
     }
 }
 
+/// Narrows each entry that has a `share` to that share of its boards, and takes those from the model's plain entries.
+fn give_shares(all: &mut [Wanted]) {
+    for at in 0..all.len() {
+        let Some(percent) = all[at].entry.share else { continue };
+        let boards = &mut all[at].entry.push.boards;
+        // In the order of their hashes, a larger share holds the boards of a smaller one, however the file lists them.
+        boards.sort_by_cached_key(|board| report::sha256(board.as_bytes()));
+        let waiting = boards.split_off((boards.len() as f64 * percent / 100.0).ceil() as usize);
+        let chosen: HashSet<String> = boards.iter().cloned().collect();
+        all[at].waiting = waiting;
+        let name = all[at].name().to_owned();
+        for other in all.iter_mut().filter(|other| other.entry.share.is_none() && other.name() == name) {
+            other.entry.push.boards.retain(|board| !chosen.contains(board));
+        }
+    }
+}
+
 /// A fleet file that has been checked whole.
 pub struct Plan(pub Vec<Wanted>);
 
@@ -75,12 +94,13 @@ impl Plan {
             let flags = entry.serve.as_deref().map(ServeFlags::of_service).transpose()?;
             shared.found.batch_cameras(flags.map_or(0, |flags| flags.source.len()));
             let prepared = entry.push.prepare(&shared, None).map_err(on_line)?;
-            Ok(Wanted { entry, shared, prepared })
+            Ok(Wanted { entry, shared, prepared, waiting: Vec::new() })
         };
-        let all = fleet_file::read(path)?.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        let mut all = fleet_file::read(path)?.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        give_shares(&mut all);
         let mut taken = HashMap::new();
         for wanted in &all {
-            let Entry { line, push, serve } = &wanted.entry;
+            let Entry { line, push, serve, .. } = &wanted.entry;
             let port =
                 serve.as_deref().map(ServeFlags::of_service).transpose()?.map(|flags| flags.listen.port());
             let claims = [
@@ -106,7 +126,10 @@ impl Plan {
 
     /// Every board, in the order that the file names them, with repeats.
     pub fn boards(&self) -> Vec<String> {
-        self.0.iter().flat_map(|wanted| wanted.entry.push.boards.clone()).collect()
+        self.0
+            .iter()
+            .flat_map(|wanted| wanted.entry.push.boards.iter().chain(&wanted.waiting).cloned())
+            .collect()
     }
 
     /// The models for the board `name`.
@@ -128,6 +151,11 @@ impl Plan {
             |model: &str, action, reason| all.push(Difference { model: model.to_owned(), action, reason });
         for model in models {
             match self.on(name).find(|wanted| wanted.name() == model.name) {
+                None if self
+                    .0
+                    .iter()
+                    .any(|own| own.name() == model.name && own.waiting.iter().any(|board| board == name)) => {
+                }
                 None => add(&model.name, Action::Remove, "is not in the file"),
                 Some(wanted) if wanted.entry.serve.is_none() && model.service.is_some() => {
                     add(&model.name, Action::RemoveService, "has a service that is not in the file");
@@ -135,7 +163,7 @@ impl Plan {
                 Some(_) => {}
             }
         }
-        for wanted @ Wanted { entry, shared, prepared } in self.on(name) {
+        for wanted @ Wanted { entry, shared, prepared, .. } in self.on(name) {
             let runner = shared.runners.for_board(system, board.shell.is_local(), board.progress)?;
             let model = models.iter().find(|model| model.name == wanted.name());
             let of_release = match model.map(Deployed::live) {

@@ -182,6 +182,20 @@ pub fn is_in(text: &str) -> bool {
     text.contains(OPENING) || masked(text) != text
 }
 
+/// Whether `text` holds a secret itself, and not only the name of one.
+pub fn is_written_in(text: &str) -> bool {
+    let password =
+        |login: Range<usize>| Some(login.start + text[login.clone()].find(':')? + 1..login.end - 1);
+    let named = named_secrets(text);
+    let is_named = |range: &Range<usize>| {
+        named
+            .iter()
+            .any(|own| own.end + 1 >= range.end && own.start <= range.start + 1 && range.start < own.end)
+    };
+    let all = logins(text).filter_map(password).chain(secret_values(text)).chain(tokens(text));
+    all.filter(|range| !range.is_empty()).any(|range| !is_named(&range))
+}
+
 /// A source's text as its tool must get it.
 pub struct Revealed {
     /// The text, with each named secret filled in.

@@ -182,6 +182,11 @@ impl Draft {
         whole
     }
 
+    /// The name and the bytes of each file but the manifest.
+    pub fn files(&self) -> impl Iterator<Item = (&String, &[u8])> {
+        self.files.iter().map(|(name, bytes)| (name, &**bytes))
+    }
+
     /// The whole release as a tar, and its size.
     pub fn bundle(&self) -> (impl Read + Send, u64) {
         self.tar(&self.files.keys().map(|name| (name.clone(), 0)).collect(), Vec::new())
@@ -199,29 +204,34 @@ impl Draft {
             Some((entry, self.files.get(name).filter(|bytes| offset <= bytes.len() as u64)?.clone(), offset))
         });
         let seeds = seeds.into_iter().map(|(name, bytes)| (format!("cache/{name}"), bytes, 0));
-        let (mut stream, mut total): (Box<dyn Read + Send>, u64) = (Box::new(std::io::empty()), 1024);
-        for (name, bytes, offset) in
-            [(MANIFEST.to_owned(), self.manifest.to_bytes().into(), 0)].into_iter().chain(files).chain(seeds)
-        {
-            // No owner and no time, so that the same release is always the same tar.
-            let (mut header, size) = (tar::Header::new_ustar(), bytes.len() as u64 - offset);
-            header.set_path(&name).expect("the names are short and plain");
-            header.set_mode(if name == RUNNER { 0o755 } else { 0o644 });
-            header.set_uid(0);
-            header.set_gid(0);
-            header.set_mtime(0);
-            header.set_size(size);
-            header.set_cksum();
-            let (mut body, padding) = (std::io::Cursor::new(bytes), size.next_multiple_of(512) - size);
-            body.set_position(offset);
-            stream = Box::new(
-                stream
-                    .chain(std::io::Cursor::new(*header.as_bytes()))
-                    .chain(body)
-                    .chain(std::io::repeat(0).take(padding)),
-            );
-            total += 512 + size + padding;
-        }
-        (stream.chain(std::io::repeat(0).take(1024)), total)
+        let manifest = (MANIFEST.to_owned(), self.manifest.to_bytes().into(), 0);
+        let (stream, size) = tar_entries([manifest].into_iter().chain(files).chain(seeds));
+        (stream.chain(std::io::repeat(0).take(1024)), size + 1024)
     }
+}
+
+/// The entries of a tar with no end, and their size. Each has a name, bytes, and the offset that those start from.
+pub fn tar_entries(entries: impl Iterator<Item = (String, Arc<[u8]>, u64)>) -> (Box<dyn Read + Send>, u64) {
+    let (mut stream, mut total): (Box<dyn Read + Send>, u64) = (Box::new(std::io::empty()), 0);
+    for (name, bytes, offset) in entries {
+        // No owner and no time, so that the same release is always the same tar.
+        let (mut header, size) = (tar::Header::new_ustar(), bytes.len() as u64 - offset);
+        header.set_path(&name).expect("the names are short and plain");
+        header.set_mode(if name == RUNNER { 0o755 } else { 0o644 });
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(0);
+        header.set_size(size);
+        header.set_cksum();
+        let (mut body, padding) = (std::io::Cursor::new(bytes), size.next_multiple_of(512) - size);
+        body.set_position(offset);
+        stream = Box::new(
+            stream
+                .chain(std::io::Cursor::new(*header.as_bytes()))
+                .chain(body)
+                .chain(std::io::repeat(0).take(padding)),
+        );
+        total += 512 + size + padding;
+    }
+    (stream, total)
 }

@@ -95,6 +95,11 @@ impl Deployed {
         self.releases.iter().find(|kept| Some(kept.release) == self.current)
     }
 
+    /// The release that has `name` as its number or its hash.
+    pub fn named(&self, name: &str) -> Option<&Kept> {
+        self.releases.iter().find(|kept| kept.release.to_string() == name || kept.id.as_deref() == Some(name))
+    }
+
     /// A table of `models` for people.
     pub fn table(models: &[Self]) -> String {
         if models.is_empty() {

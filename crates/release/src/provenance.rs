@@ -1,7 +1,7 @@
 //! Where a release came from. It lies beside the manifest, which must be the same on every board.
 
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,13 +24,31 @@ impl Provenance {
         let [user, host] = [whoami::fallible::username(), whoami::fallible::hostname()]
             .map(|name| name.unwrap_or_else(|_| "?".into()));
         Self {
-            time: humantime::format_rfc3339_seconds(SystemTime::now().max(UNIX_EPOCH)).to_string(),
+            time: utc(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()),
             by: format!("{user}@{host}"),
             // A built-in model has a name and no path.
             file: file.canonicalize().unwrap_or_else(|_| file.to_owned()).display().to_string(),
             note,
         }
     }
+
+    /// The provenance of a release that `signer` has published at `place`, with this `sequence` number.
+    #[cfg(feature = "cli")]
+    pub fn signed(sequence: u64, signer: &ssh_key::PublicKey, place: String, note: Option<String>) -> Self {
+        let by = Some(signer.comment().to_string()).filter(|comment| !comment.is_empty());
+        Self {
+            time: utc(sequence),
+            by: by.unwrap_or_else(|| crate::signature::fingerprint(signer)),
+            file: place,
+            note,
+        }
+    }
+}
+
+/// The time so many `seconds` after the start of 1970.
+pub fn utc(seconds: u64) -> String {
+    const END_OF_9999: u64 = 253_402_300_799;
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds.min(END_OF_9999))).to_string()
 }
 
 /// Reads `--note`.

@@ -64,6 +64,12 @@ pub struct Service {
     pub settings: String,
     /// Its address and port.
     pub listen: String,
+    /// If it speaks TLS, the hash of its public key, as `curl --pinnedpubkey` takes that.
+    #[serde(default)]
+    pub pin: Option<String>,
+    /// The address at which other machines reach it, if they can.
+    #[serde(default)]
+    pub url: Option<String>,
     /// The file on the board that holds its token.
     pub token_file: Option<String>,
     /// The release that answers.
@@ -94,7 +100,8 @@ impl Service {
     /// A few lines for people.
     pub fn text(&self) -> String {
         let Self { unit, listen, .. } = self;
-        let mut lines = vec![format!("{unit} is {}, at http://{listen}", report::word(self.state))];
+        let scheme = if self.pin.is_some() { "https" } else { "http" };
+        let mut lines = vec![format!("{unit} is {}, at {scheme}://{listen}", report::word(self.state))];
         lines.extend(self.release.map(|release| format!("release {release} answers")));
         lines.extend(
             self.release_error.iter().map(|error| format!("the live release does not load: {error}")),

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use media::secret::masked;
+use outputs::Address;
 use report::{Error, Result, ensure, error};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::{Spanned, Value};
 
-use crate::address::Address;
 use crate::geometry::{Point, area, crosses_itself};
 use crate::rule::{EventKind, Named, Rule};
 
@@ -341,6 +341,14 @@ impl Rules {
             media_folder: storage.map_or(Ok(None), |table| table.path("folder"))?,
             media_quota: storage.map_or(Ok(USUAL_MEDIA_QUOTA), |table| table.quota(USUAL_MEDIA_QUOTA))?,
         })
+    }
+
+    /// Whether an output holds a secret itself, and not only the name of one.
+    pub fn holds_a_secret(&self) -> bool {
+        let is_named = |token: &String| token.starts_with("{secret:") && token.ends_with('}');
+        self.outputs
+            .iter()
+            .any(|own| media::secret::is_written_in(&own.url) || !own.token.iter().all(is_named))
     }
 
     /// The rules for the source with this `number` and this `name`.

@@ -3,7 +3,6 @@
 //! A [`Counter`] turns one source's tracks into events. With the feature `delivery`, a `Watcher` adds their
 //! snapshots and clips, and a `Delivery` keeps all that on disk and sends it on.
 
-mod address;
 mod counter;
 #[cfg(feature = "delivery")]
 pub mod delivery;

@@ -55,7 +55,7 @@ pub struct Push {
     replace: bool,
     /// A line to keep with the release, which `status` shows
     #[arg(long, value_name = "TEXT", value_parser = release::provenance::parse_note)]
-    note: Option<String>,
+    pub note: Option<String>,
     #[command(flatten)]
     validation: ValidationFlags,
     #[command(flatten)]
@@ -78,7 +78,7 @@ pub struct Shared {
 /// A release, with the pictures that it is to be scored on.
 pub struct Prepared {
     pub draft: Draft,
-    validation: Option<Packed>,
+    pub validation: Option<Packed>,
 }
 
 /// The outcome of preparing a release for each set of stated settings. Most fleets have one, and a pipeline has none.
@@ -142,6 +142,14 @@ impl Push {
             draft,
             validation: shared.validation.as_ref().map(|set| set.pack(&interface)).transpose()?,
         })
+    }
+
+    /// What `prepared` must be to follow a board's live release.
+    pub fn terms(&self, prepared: &Prepared) -> Terms {
+        Terms {
+            replace: self.replace,
+            validation: prepared.validation.as_ref().map(|packed| packed.validation.clone()),
+        }
     }
 
     /// The release for a board that has `live`. Boards whose releases were told alike share one.
@@ -276,7 +284,6 @@ impl Push {
             if let files @ 1.. = wanted.len() + seeds.len() {
                 progress.step(format!("uploading {} ({})", report::count(files, "file"), bytes(size)));
             }
-            let validation = prepared.validation.as_ref().map(|packed| packed.validation.clone());
             let upload: (Box<dyn Read + Send>, u64) = match &prepared.validation {
                 Some(packed) => {
                     progress.step(format!(
@@ -294,7 +301,7 @@ impl Push {
                     timeout,
                     service: service.map(<[String]>::to_vec),
                     precedents: precedents.clone(),
-                    terms: Terms { replace: self.replace, validation },
+                    terms: self.terms(prepared),
                     provenance: Box::new(shared.provenance.clone()),
                 },
                 upload,

@@ -81,8 +81,7 @@ fn going_to(to: &str, boards: &[&str], models: Vec<Result<Deployed>>) -> Result<
                 continue;
             }
         };
-        let is_named = |kept: &&Kept| kept.release.to_string() == to || kept.id.as_deref() == Some(to);
-        let kept = model.releases.iter().find(is_named).ok_or_else(|| {
+        let kept = model.named(to).ok_or_else(|| {
             error!(Input, "`{}` has no release `{to}` on `{board}`, so nothing is changed", model.name)
                 .hint("`jdeploy status` lists the releases")
         })?;

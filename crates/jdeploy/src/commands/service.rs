@@ -7,7 +7,7 @@ use board::protocol::Order;
 use board::serve_flags::{ServeFlags, ServeWords};
 use clap::{Args, Subcommand};
 use release::inventory::Deployed;
-use release::service::{Keeps, unit_name};
+use release::service::{Keeps, State, unit_name};
 use report::{Progress, Result, error, say, shell_word};
 use serde_json::json;
 
@@ -53,6 +53,25 @@ pub fn answer(Deployed { name, service, .. }: Deployed) -> Answer {
     Answer { text, json: json!({"model": name, "service": service}) }
 }
 
+/// A command that asks `service` on `board` for its health, if other machines can reach it.
+fn curl(service: &release::service::Service, board: &str, common: &Common) -> Option<String> {
+    let url = service.url.as_ref().filter(|_| service.state == State::Running)?;
+    let mut read = format!("cat {}", shell_word(service.token_file.as_ref()?));
+    if board != "local" {
+        let settings: String = common
+            .ssh_config
+            .iter()
+            .map(|file| format!("-F {} ", shell_word(&file.to_string_lossy())))
+            .collect();
+        let address = if board.contains(':') { format!("ssh://{board}") } else { board.to_owned() };
+        read = format!("ssh {settings}{} {}", shell_word(&address), shell_word(&read));
+    }
+    // The pin proves the server by its key, whatever name or address it is reached by.
+    let pin: String =
+        service.pin.iter().map(|pin| format!(" --insecure --pinnedpubkey {}", shell_word(pin))).collect();
+    Some(format!("curl{pin} -H \"Authorization: Bearer $({read})\" {}", shell_word(&format!("{url}/health"))))
+}
+
 impl Service {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (model, step, order) = match self {
@@ -79,7 +98,12 @@ impl Service {
             ),
         };
         fleet::run(&model.on.boards, common, |name, progress| {
-            Board::connect(name, common, progress)?.ask(step, &order).map(answer)
+            let model: Deployed = Board::connect(name, common, progress)?.ask(step, &order)?;
+            let curl = model.service.as_ref().and_then(|service| curl(service, name, common));
+            let mut answer = answer(model);
+            answer.text.extend(curl.iter().map(|line| format!("\n  try it from here:\n{line}")));
+            answer.json["curl"] = json!(curl);
+            Ok(answer)
         })
     }
 }

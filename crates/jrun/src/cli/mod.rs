@@ -2,6 +2,7 @@
 
 mod batch;
 mod board;
+mod certificate;
 mod commands;
 mod counting;
 mod held;
@@ -21,7 +22,7 @@ use std::time::Instant;
 use clap::{Parser, Subcommand};
 use report::Result;
 
-use self::board::{agent, assess, full, probe};
+use self::board::{agent, assess, full, probe, pull};
 use crate::open::trial;
 use commands::{bench, manage, task, verify};
 use serve::Serve;
@@ -54,6 +55,12 @@ enum Command {
     List,
     /// Prepare, check and switch to a bundle from `jdeploy bundle`
     Install(manage::Install),
+    /// Go back to a model's previous release
+    Rollback(manage::Rollback),
+    /// Enrol this board or image from a file, so that it pulls what is published
+    Enroll(manage::Enroll),
+    /// Take one look at what is published, and bring this board to it
+    Pull(pull::Pull),
     #[command(hide = true)]
     Listen(local::Listen),
     #[command(hide = true)]
@@ -86,6 +93,9 @@ pub fn main() -> ExitCode {
         Command::Verify(command) => command.run(json),
         Command::List => manage::list(json),
         Command::Install(command) => command.run(json),
+        Command::Rollback(command) => command.run(json),
+        Command::Enroll(command) => command.run(json),
+        Command::Pull(command) => command.run(json),
         Command::Listen(command) => command.run(),
         Command::Agent => Ok(agent::serve()),
         Command::Probe { library, device } => Ok(probe::work(&library, device)),

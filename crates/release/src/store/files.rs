@@ -57,7 +57,7 @@ pub(super) fn is_executable(path: &Path) -> bool {
 }
 
 /// Whether the file at `path` is `content`.
-pub(super) fn holds(path: &Path, content: &Content) -> bool {
+pub fn holds(path: &Path, content: &Content) -> bool {
     Hashes::default().holds(path, content)
 }
 

@@ -114,9 +114,13 @@ impl Store {
 impl Locked {
     /// Makes this release's runner the `jrun` that users start, and mends the scripts that lead to it.
     pub fn publish(&self, release: &Release) -> Result<()> {
-        let hash = &release.manifest.files[RUNNER].sha256;
+        self.publish_runner(&release.path(RUNNER), &release.manifest.files[RUNNER].sha256)
+    }
+
+    /// The same for the runner at `path`, which has this `hash`.
+    pub fn publish_runner(&self, path: &Path, hash: &str) -> Result<()> {
         let link = self.root.join(RUNNER_LINK);
-        replace(&link.with_file_name(hash), |next| link_or_copy(&release.path(RUNNER), next))?;
+        replace(&link.with_file_name(hash), |next| link_or_copy(path, next))?;
         replace(&link, |next| fs_err::os::unix::fs::symlink(hash, next))?;
         install(&self.script(), &store_script())?;
         if let Some((path, text)) = self.script_on_path() {

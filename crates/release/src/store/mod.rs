@@ -20,7 +20,7 @@ use report::{Result, error};
 use tasks::Task;
 
 pub use change::Locked;
-pub use files::Hashes;
+pub use files::{Hashes, holds};
 pub use release::Release;
 
 use crate::manifest::{Content, Manifest};

@@ -7,13 +7,24 @@ use std::path::{Path, PathBuf};
 
 use report::{Error, Result, bail, ensure, error};
 
-use super::files::{holds, sync, write_whole};
+use super::files::{holds, link_or_copy, replace, sync, write_whole};
 use super::{Locked, Store};
 use crate::manifest::{Content, MANIFEST, Manifest, RUNNER, Wanted};
 
 impl Store {
     fn partial(&self, content: &Content) -> PathBuf {
         self.blob(content).with_extension("partial")
+    }
+
+    /// Gives `content` the further name `path`, if the store holds it whole.
+    pub fn lend(&self, content: &Content, path: &Path) -> bool {
+        holds(&self.blob(content), content) && link_or_copy(&self.blob(content), path).is_ok()
+    }
+
+    /// Takes in the file at `path` as `content`. A release uses it only if it has that hash.
+    pub fn adopt(&self, content: &Content, path: &Path) -> Result<()> {
+        let blob = self.blob(content);
+        Ok(if holds(&blob, content) { Ok(()) } else { replace(&blob, |next| link_or_copy(path, next)) }?)
     }
 
     /// The files of `manifest` that are not here. `runner` is a file that may be its runner.

@@ -2,11 +2,8 @@
 
 mod archive;
 mod disk;
-mod mqtt;
 mod outbox;
-mod receiver;
 mod watcher;
-mod webhook;
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};

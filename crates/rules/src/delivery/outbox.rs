@@ -10,16 +10,14 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use media::secret::masked;
 use media::stream::private::look_up;
+use outputs::tls::roots;
+use outputs::{Address, Mqtt, Receiver, Webhook};
 use report::{Result, locked, note, unwritable};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::disk;
-use super::mqtt::Mqtt;
-use super::receiver::{Receiver, roots};
-use super::webhook::Webhook;
 use crate::Output;
-use crate::address::Address;
 
 /// The pause after a failure, which doubles from the first of these to the second.
 const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(8)];

@@ -101,6 +101,7 @@ fn carry_out(order: Order) -> Event {
                 service,
                 precedents,
                 terms,
+                signed: None,
                 provenance: *provenance,
                 say,
             }
@@ -142,50 +143,58 @@ fn carry_out(order: Order) -> Event {
                 .map(|name| describe(&store, name, hashes))
                 .collect::<Vec<_>>()))
         }
-        Order::Rollback { name } => change(&store, name, None, |change| {
-            change.store.rollback(change.name)?;
-            change.make(None, false).map(drop)
-        }),
-        Order::Switch { name, release } => change(&store, Some(name), None, |change| {
-            change.store.switch_to(change.name, release)?;
-            change.make(None, false).map(drop)
-        }),
-        Order::Remove { name } => Event::done(store.expect(&name).and_then(|()| {
-            let locked = install::lock(&store, say)?;
-            service::stop(&store, &name, true)?;
-            locked.remove(&name).and_then(|()| install::tidy(&locked, None))
-        })),
+        Order::Rollback { name } => Event::done(go_back(&store, name, None, say)),
+        Order::Switch { name, release } => Event::done(go_back(&store, Some(name), Some(release), say)),
+        Order::Remove { name } => Event::done(install::remove(&store, &name, say)),
+        Order::Enroll(text) => Event::done(super::pull::enroll::enroll(&store, &text, say)),
         Order::StartService { name, flags, keeps, timeout } => {
-            change(&store, name, seconds(timeout), |change| {
+            Event::done(change(&store, name, seconds(timeout), say, |change| {
                 let last = service::last_flags(&store, change.name);
                 let flags = flags.map_or_else(
                     || Ok(last.clone()),
                     |given| board::serve_flags::ServeFlags::merge(keeps, &last, &given),
                 )?;
                 change.make(Some(&flags), false).map(drop)
-            })
+            }))
         }
         Order::StopService { name, forget } => {
-            change(&store, name, None, |change| service::stop(&store, change.name, forget))
+            Event::done(change(&store, name, None, say, |change| service::stop(&store, change.name, forget)))
         }
     }
 }
 
-fn describe(store: &Store, name: &str, hashes: &mut Hashes) -> Deployed {
+/// The model `name`, with its service.
+pub fn describe(store: &Store, name: &str, hashes: &mut Hashes) -> Deployed {
     Deployed { service: service::describe(store, name), ..store.describe(name, hashes) }
 }
 
-/// Does `work` on the model `name`, or on the only one, with the store locked. Answers with that model.
+/// Makes the release number `to` live, or else the one before the live one. The model's service follows.
+pub fn go_back(
+    store: &Store,
+    name: Option<String>,
+    to: Option<u64>,
+    say: &dyn Fn(Event) -> bool,
+) -> Result<Deployed> {
+    change(store, name, None, say, |change| {
+        match to {
+            Some(number) => change.store.switch_to(change.name, number)?,
+            None => drop(change.store.rollback(change.name)?),
+        }
+        change.make(None, false).map(drop)
+    })
+}
+
+/// Does `work` on the model `name`, or on the only one, with the store locked. Gives that model.
 fn change(
     store: &Store,
     name: Option<String>,
     timeout: Option<Duration>,
+    say: &dyn Fn(Event) -> bool,
     work: impl FnOnce(service::Change) -> Result<()>,
-) -> Event {
-    Event::done(name.map_or_else(|| store.only(None, "--name"), Ok).and_then(|name| {
-        store.live_number(&name)?;
-        let locked = install::lock(store, &|event| event.send())?;
-        work(service::Change { store: &locked, name: &name, timeout, say: &|event| _ = event.send() })?;
-        Ok(describe(store, &name, &mut Hashes::default()))
-    }))
+) -> Result<Deployed> {
+    let name = name.map_or_else(|| store.only(None, "--name"), Ok)?;
+    store.live_number(&name)?;
+    let locked = install::lock(store, say)?;
+    work(service::Change { store: &locked, name: &name, timeout, say: &|event| _ = say(event) })?;
+    Ok(describe(store, &name, &mut Hashes::default()))
 }

@@ -11,7 +11,7 @@ use cuda::cache;
 use release::Manifest;
 use release::inventory::Inventory;
 use release::manifest::Wanted;
-use release::manifest::{Batch, CheckFiles, RUNNER, StageFiles, StageRecord, Verdict};
+use release::manifest::{Batch, CheckFiles, Content, RUNNER, StageFiles, StageRecord, Verdict};
 use release::provenance::Provenance;
 use release::store::{Locked, Release, Store};
 use release::succession::Terms;
@@ -38,6 +38,8 @@ pub struct Installer<'a> {
     pub precedents: Vec<Verdict>,
     /// What the release must be to follow the live one.
     pub terms: Terms,
+    /// The manifest that a signature has vouched for, if one was needed.
+    pub signed: Option<Content>,
     pub provenance: Provenance,
     /// Passes an event on; `false` once nobody listens.
     pub say: &'a dyn Fn(Event) -> bool,
@@ -51,6 +53,14 @@ pub fn lock(store: &Store, say: &dyn Fn(Event) -> bool) -> Result<Locked> {
 /// Deletes what no release needs any more, engines included.
 pub fn tidy(store: &Locked, arriving: Option<&Manifest>) -> Result<()> {
     store.prune(arriving).map(|gone| cache::prune(&store.cache(), &gone))
+}
+
+/// Deletes the model `name` and its service.
+pub fn remove(store: &Store, name: &str, say: &dyn Fn(Event) -> bool) -> Result<()> {
+    store.expect(name)?;
+    let locked = lock(store, say)?;
+    service::stop(store, name, true)?;
+    locked.remove(name).and_then(|()| tidy(&locked, None))
 }
 
 /// The files of the cache that the model `name` uses, and that are damaged or, for its live release, missing.
@@ -178,6 +188,9 @@ impl Installer<'_> {
         let engines: Vec<String> =
             self.precedents.iter().flat_map(Verdict::artefacts).map(|batch| batch.artefact).collect();
         let manifest = store.receive(tar, &std::env::current_exe()?, &engines, |manifest| {
+            let is_signed =
+                self.signed.as_ref().is_none_or(|signed| *signed == Content::of(&manifest.to_bytes()));
+            ensure!(is_signed, Input, "its manifest is not the one that was signed");
             tidy(&store, Some(manifest))?;
             wanted(&store, manifest).map(drop)
         })?;
@@ -229,6 +242,7 @@ impl Installer<'_> {
         } else {
             release = store.commit(release)?;
         }
+        service::migrate(&store)?;
         let change = service::Change { store: &store, name, timeout: self.timeout, say: &say };
         let service = change.make(self.service.as_deref(), !unchanged)?;
         let tidied = store.discard_damaged(name).and_then(|lost| {

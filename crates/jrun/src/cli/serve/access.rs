@@ -62,7 +62,8 @@ impl Access {
             return Err(Refusal(StatusCode::UNAUTHORIZED, error));
         }
         let host = header(HOST);
-        let own_page = header(ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == host);
+        let own_page =
+            header(ORIGIN).is_none_or(|origin| origin.split_once("://").map(|(_, own)| own) == host);
         if own_page && host.is_none_or(is_local) {
             return Ok(());
         }

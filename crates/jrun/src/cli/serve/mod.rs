@@ -6,6 +6,7 @@
 mod access;
 mod answers;
 mod clients;
+mod connection;
 mod events;
 mod live;
 mod metrics;
@@ -16,7 +17,6 @@ mod routes;
 mod video;
 mod watchdog;
 
-use std::convert::Infallible;
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -25,8 +25,6 @@ use std::time::Duration;
 
 use board::serve_flags::{Limits, ServeFlags};
 use clap::Args;
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
 use hyper_util::server::graceful::GracefulShutdown;
 use media::source::Source;
 use media::stream::feed::FeedOptions;
@@ -40,8 +38,10 @@ use tasks::TrackNumbers;
 use tasks::parameters::Parameters;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 
 use crate::cli::batch::lanes;
+use crate::cli::certificate::Identity;
 use crate::cli::commands::{HANDED_OVER, ModelFlags};
 use crate::cli::counting;
 use crate::cli::held::Held;
@@ -51,6 +51,7 @@ use crate::open::OpenOptions;
 use crate::open::child::library_environment;
 use access::Access;
 use clients::{Client, Clients};
+use connection::Connection;
 use events::Events;
 use live::Live;
 use metrics::Metrics;
@@ -114,13 +115,15 @@ fn claim(store: &Store, release: &Release, options: &OpenOptions) -> Option<Clai
 }
 
 impl Serve {
-    /// A runner before 0.3 knows no rules, and takes sources only on its command line. So where those are needed,
+    /// A runner before 0.3 knows neither rules nor TLS, and takes sources only on its command line. So where those are needed,
     /// this program starts afresh as the runner of such a release, and loads it as the library would.
     fn stand_in_for_an_early_runner(&self, store: &Store) -> Result<()> {
-        if self.sources_from.is_none() && self.serve.rules.is_none() {
+        let is_about_tls = self.serve.tls.is_some() || self.serve.uses_tls()?;
+        if self.sources_from.is_none() && self.serve.rules.is_none() && !is_about_tls {
             return Ok(());
         }
-        let name = self.flags.model.as_ref().map(|name| name.to_string_lossy()).unwrap_or_default();
+        let name = self.flags.model.as_ref().map(|name| name.to_string_lossy().into_owned());
+        let name = name.or_else(|| store.only(None, "--model").ok()).unwrap_or_default();
         let is_early =
             |release: &Release| ["0.1.", "0.2."].iter().any(|own| release.manifest.runner.starts_with(own));
         if let Some(release) = store.current(&name).ok().filter(is_early)
@@ -151,7 +154,10 @@ impl Serve {
         self.read_sources()?;
         let (sources, options) = (self.serve.sources()?, self.flags.options.clone());
         let rules = self.serve.rules(&sources)?;
-        let ServeFlags { listen, token_file, mut parameters, limits, capture, .. } = self.serve;
+        let uses_tls = self.serve.uses_tls()?;
+        let ServeFlags {
+            listen, token_file, certificate, private_key, mut parameters, limits, capture, ..
+        } = self.serve;
         if rules.is_some() {
             parameters = counting::with_tracks(parameters);
         }
@@ -159,6 +165,8 @@ impl Serve {
         capture.check_for(&sources)?;
         let access = Access::read(listen, token_file.as_deref())?;
         let origin = self.flags.origin(&store, None)?;
+        let tls =
+            uses_tls.then(|| Identity::find(&store, certificate.zip(private_key))?.acceptor()).transpose()?;
         let listener = TcpListener::bind(listen).map_err(|cause| {
             error!(Unavailable, "cannot listen on {listen}: {cause}")
                 .hint("name another port or address with `--listen`")
@@ -171,7 +179,8 @@ impl Serve {
         interrupt::catch()?;
         let claim = release.as_ref().and_then(|release| claim(&store, release, &options));
 
-        let (url, stamp) = (format!("http://{}", listener.local_addr()?), &worker.stamp);
+        let (url, stamp) =
+            (format!("http{}://{}", if uses_tls { "s" } else { "" }, listener.local_addr()?), &worker.stamp);
         let name = stamp.json()["model"].as_str().unwrap_or_default();
         let delivery = rules.map(|rules| counting::deliver(rules, name)).transpose()?;
         let names: Vec<String> = sources.iter().map(Source::name).collect();
@@ -218,7 +227,7 @@ impl Serve {
             for (live, watcher) in app.sources.iter().zip(watchers) {
                 scope.spawn(move || live.run(app, watcher));
             }
-            let outcome = runtime.block_on(accept(app, listener));
+            let outcome = runtime.block_on(accept(app, listener, tls));
             interrupt::ask();
             outcome
         });
@@ -236,7 +245,7 @@ impl Serve {
 }
 
 /// Serves connections until a signal comes or the model gives up.
-async fn accept(app: &Arc<App>, listener: TcpListener) -> Result<()> {
+async fn accept(app: &Arc<App>, listener: TcpListener, tls: Option<TlsAcceptor>) -> Result<()> {
     listener.set_nonblocking(true)?;
     let (listener, open) = (tokio::net::TcpListener::from_std(listener)?, GracefulShutdown::new());
     let router = routes::router(app);
@@ -251,19 +260,14 @@ async fn accept(app: &Arc<App>, listener: TcpListener) -> Result<()> {
             }
             Err(_) => continue,
         };
-        // Without this, answers only come a little later.
-        let _ = stream.set_nodelay(true);
-        let (shared, router, client) = (app.clone(), router.clone(), Arc::new(Client::new()));
-        let own = client.clone();
-        let service = hyper::service::service_fn(move |request| {
-            let response = request::respond(shared.clone(), router.clone(), own.clone(), request);
-            async { Ok::<_, Infallible>(response.await) }
-        });
-        let connection = http1::Builder::new()
-            .half_close(true)
-            .max_buf_size(1 << 16)
-            .serve_connection(TokioIo::new(stream), service);
-        app.clients.add(client, tokio::spawn(open.watch(connection)).abort_handle());
+        let client = Arc::new(Client::new());
+        let connection = Connection {
+            app: app.clone(),
+            router: router.clone(),
+            client: client.clone(),
+            watcher: open.watcher(),
+        };
+        app.clients.add(client, tokio::spawn(connection.serve(stream, tls.clone())).abort_handle());
         // A flood of connections must not keep those that are open from their turn.
         tokio::task::yield_now().await;
     }

@@ -3,6 +3,7 @@
 mod health;
 mod unit;
 
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use board::protocol::Event;
@@ -11,6 +12,8 @@ use release::service::{Service, State, settings_id};
 use release::store::{Locked, Release, Store};
 use report::{Error, Result, error};
 
+use super::systemd;
+use crate::cli::certificate::Identity;
 use health::Health;
 use unit::Unit;
 
@@ -22,8 +25,24 @@ const POLL: Duration = Duration::from_millis(200);
 fn health(unit: &Unit) -> Option<Health> {
     let flags = ServeFlags::of_service(&unit.flags()?).ok()?;
     let process = unit.process().ok().filter(|process| process.is_running)?;
-    let health = health::ask(flags.listen, unit.token_file(&flags).as_deref())?;
+    let health = health::ask(flags.listen, unit.uses_tls(), unit.token_file(&flags).as_deref())?;
     health.pid.is_none_or(|pid| pid == process.pid).then_some(health)
+}
+
+/// The URL of a server that listens at `listen`, for the machine that asks.
+fn url(listen: SocketAddr, uses_tls: bool) -> String {
+    let reached = std::env::var("SSH_CONNECTION")
+        .ok()
+        .and_then(|words| words.split(' ').nth(2)?.parse::<IpAddr>().ok());
+    let address = Some(listen.ip()).filter(|own| !own.is_unspecified()).or(reached);
+    let by_name = || format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), listen.port());
+    let place = address.map_or_else(by_name, |address| SocketAddr::new(address, listen.port()).to_string());
+    format!("http{}://{place}", if uses_tls { "s" } else { "" })
+}
+
+/// Brings each service's unit up to this runner, which starts them all.
+pub fn migrate(store: &Store) -> Result<()> {
+    store.names().iter().try_for_each(|name| Unit::new(store, name).migrate())
 }
 
 /// The service of the model `name`, if it has one.
@@ -38,7 +57,13 @@ pub fn describe(store: &Store, name: &str) -> Option<Service> {
         None => State::Stopped,
     };
     let Health { release, release_error, sources, .. } = health.unwrap_or_default();
+    let pin = unit.uses_tls().then(|| {
+        let key = flags.private_key.as_ref().map(|path| unit.locate(path));
+        Identity::pin(store, key.as_deref()).unwrap_or_default()
+    });
     Some(Service {
+        url: flags.is_open().then(|| url(flags.listen, pin.is_some())),
+        pin,
         state,
         settings: settings_id(&words),
         listen: flags.listen.to_string(),
@@ -46,7 +71,7 @@ pub fn describe(store: &Store, name: &str) -> Option<Service> {
         release,
         release_error,
         sources,
-        needs: unit::lingering_needs(),
+        needs: systemd::lingering_needs(),
         unit: unit.name,
     })
 }
@@ -125,9 +150,11 @@ impl Change<'_> {
         let new_flags =
             flags.filter(|&flags| earlier.as_deref() != Some(flags) || !was_enabled || unit.shows_a_secret());
         if flags.is_some() {
-            unit::try_to_linger();
+            systemd::try_to_linger();
         }
-        new_flags.map_or(Ok(()), |flags| unit.write(flags))?;
+        let used_tls = unit.uses_tls();
+        new_flags
+            .map_or(Ok(()), |flags| unit.write(flags, unit.chooses_tls(&ServeFlags::of_service(flags)?)?))?;
         let with_new_flags = |start| if new_flags.is_some() { start } else { Start::IfNeeded };
         let Err(error) = self.settle(&unit, with_new_flags(Start::Trying)) else {
             return Ok(describe(self.store, self.name));
@@ -136,9 +163,9 @@ impl Change<'_> {
         let mut message = format!("the service of `{}` is not healthy: {}", self.name, error.message);
         if new_flags.is_some() {
             match &earlier {
-                Some(earlier) => {
-                    unit.write(earlier).and_then(|()| if was_enabled { Ok(()) } else { unit.stop() })
-                }
+                Some(earlier) => unit
+                    .write(earlier, used_tls)
+                    .and_then(|()| if was_enabled { Ok(()) } else { unit.stop() }),
                 None => unit.delete(),
             }?;
         }

@@ -1,10 +1,8 @@
 //! A model's systemd user unit. The unit's file is the record of a service, but for its rules,
 //! and for sources that have secrets.
 
-use std::io::{Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use board::serve_flags::{RULES_TEXT, ServeFlags};
@@ -12,13 +10,22 @@ use media::secret;
 use media::source::Source;
 use release::service::unit_name;
 use release::store::Store;
-use report::{Result, error, shell_word};
+use report::Result;
+
+use crate::cli::board::systemd::{
+    command_line, environment, systemctl, systemd, units_folder, write_private,
+};
 
 /// The key that holds the user's flags as JSON. systemd passes over keys that start so.
 const FLAGS: &str = "X-JrunFlags=";
 
 /// How the word of a source starts. In a unit, this alone stands for the next source in the private list.
 const SOURCE: &str = "--source=";
+
+const START: &str = "ExecStart=";
+/// How that line ends, if the server speaks TLS or other machines can reach it.
+const WITH_TLS: &str = " --tls=on";
+const WITHOUT_TLS: &str = " --tls=off";
 
 /// The unit of one model, which need not exist.
 pub struct Unit<'a> {
@@ -34,66 +41,6 @@ pub struct Process {
     pub pid: u32,
 }
 
-/// `word` as a unit file must have it.
-fn quoted(word: &str) -> String {
-    let escaped = |letter: char| match letter {
-        '\\' | '"' => format!("\\{letter}"),
-        '%' => "%%".to_owned(),
-        _ if letter.is_ascii_control() => format!("\\x{:02x}", u32::from(letter)),
-        _ => letter.to_string(),
-    };
-    format!("\"{}\"", word.chars().map(escaped).collect::<String>())
-}
-
-/// Runs one of systemd's programs, and gives its output or its complaint.
-fn systemd(program: &str, words: &[&str]) -> Result<String, String> {
-    let mut command = Command::new(program);
-    // A login without PAM does not set this, though a manager that lingers is there.
-    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
-        command.env("XDG_RUNTIME_DIR", format!("/run/user/{}", rustix::process::getuid().as_raw()));
-    }
-    let output = command.args(words).stdin(Stdio::null()).output().map_err(|cause| cause.to_string())?;
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
-    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
-}
-
-fn user() -> String {
-    systemd("id", &["-un"]).unwrap_or_else(|_| "USER".into())
-}
-
-/// The command that makes the user's services outlive a logout, unless they do already.
-pub fn lingering_needs() -> Option<String> {
-    let user = user();
-    (!Path::new("/var/lib/systemd/linger").join(&user).exists())
-        .then(|| format!("sudo loginctl enable-linger {}", shell_word(&user)))
-}
-
-/// Turns lingering on, where the system lets a user do that.
-pub fn try_to_linger() {
-    if lingering_needs().is_some() {
-        drop(systemd("loginctl", &["--no-ask-password", "enable-linger", &user()]));
-    }
-}
-
-fn systemctl(words: &[&str]) -> Result<String> {
-    systemd("systemctl", &[&["--user"], words].concat()).map_err(|complaint| {
-        let hint = lingering_needs().map_or("check that systemd runs on the board".into(), |command| {
-            format!("to give this user a service manager, run this on the board: {command}")
-        });
-        error!(Unavailable, "`systemctl --user {}` failed: {complaint}", words[0]).hint(hint)
-    })
-}
-
-/// Writes a file that only the user can read, so that it is either whole or as it was.
-fn write_private(path: &Path, text: &str) -> Result<()> {
-    let next = path.with_file_name(".jrun-next");
-    path.parent().map_or(Ok(()), fs_err::create_dir_all)?;
-    let mut file =
-        std::fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&next)?;
-    file.write_all(text.as_bytes()).and_then(|()| file.sync_all())?;
-    Ok(fs_err::rename(next, path)?)
-}
-
 impl<'a> Unit<'a> {
     pub fn new(store: &'a Store, model: &'a str) -> Self {
         Self {
@@ -105,12 +52,7 @@ impl<'a> Unit<'a> {
     }
 
     fn path(&self, folder: &str) -> PathBuf {
-        self.home.join(".config/systemd/user").join(folder).join(&self.name)
-    }
-
-    /// The line that ties the unit to this store. Another store's unit is not ours to read.
-    fn environment(&self) -> String {
-        format!("Environment={}", quoted(&format!("JRUN_HOME={}", self.store.root().display())))
+        units_folder().join(folder).join(&self.name)
     }
 
     /// The private list of the service's sources, which it has if any of them has a secret.
@@ -123,11 +65,51 @@ impl<'a> Unit<'a> {
         self.store.root().join(format!("rules/{}.toml", self.model))
     }
 
+    /// The unit's file, if there is one. Another store's unit is not ours to read.
+    fn text(&self) -> Option<String> {
+        std::fs::read_to_string(self.path("")).ok().filter(|text| text.contains(&environment(self.store)))
+    }
+
+    /// Whether the unit's server speaks TLS.
+    pub fn uses_tls(&self) -> bool {
+        self.text()
+            .is_some_and(|text| text.lines().any(|line| line.starts_with(START) && line.ends_with(WITH_TLS)))
+    }
+
+    /// Names plain HTTP in a unit that was written before servers spoke TLS, so that it keeps answering its clients.
+    pub fn migrate(&self) -> Result<()> {
+        let is_open = self
+            .flags()
+            .is_some_and(|words| ServeFlags::of_service(&words).is_ok_and(|flags| flags.is_open()));
+        let is_early = |line: &&str| {
+            line.starts_with(START) && !line.ends_with(WITH_TLS) && !line.ends_with(WITHOUT_TLS)
+        };
+        let text = self.text().filter(|_| is_open).unwrap_or_default();
+        let Some(start) = text.lines().find(is_early) else { return Ok(()) };
+        write_private(&self.path(""), &text.replace(start, &format!("{start}{WITHOUT_TLS}")))?;
+        // With no manager, the next one reads the new file.
+        drop(systemctl(&["daemon-reload"]));
+        Ok(())
+    }
+
+    /// Whether the server is to speak TLS with `flags`. One that has spoken plain HTTP at this address goes on so,
+    /// until its flags say otherwise.
+    pub fn chooses_tls(&self, flags: &ServeFlags) -> Result<bool> {
+        let earlier = self.flags().and_then(|words| ServeFlags::of_service(&words).ok());
+        let is_silent = |own: &ServeFlags| own.tls.is_none() && own.certificate.is_none();
+        let was_plain =
+            !self.uses_tls() && earlier.is_some_and(|own| own.listen == flags.listen && is_silent(&own));
+        Ok(flags.uses_tls()? && !(was_plain && is_silent(flags)))
+    }
+
+    /// A path that the user gave, as the service must get it.
+    pub fn locate(&self, path: &Path) -> PathBuf {
+        self.home.join(path.strip_prefix("~").unwrap_or(path))
+    }
+
     /// The flags as the unit's file has them, if there is a unit.
     fn recorded_flags(&self) -> Option<Vec<String>> {
-        let text =
-            std::fs::read_to_string(self.path("")).ok().filter(|text| text.contains(&self.environment()))?;
-        serde_json::from_str(text.lines().find_map(|line| line.strip_prefix(FLAGS))?).ok()
+        serde_json::from_str(self.text()?.lines().find_map(|line| line.strip_prefix(FLAGS))?).ok()
     }
 
     /// The user's flags, if there is a unit. Sources and rules whose files have been lost are left out.
@@ -173,14 +155,12 @@ impl<'a> Unit<'a> {
 
     /// The file with the token: the user's own, or ours where other machines can reach the server.
     pub fn token_file(&self, flags: &ServeFlags) -> Option<PathBuf> {
-        let is_open = !flags.listen.ip().to_canonical().is_loopback();
-        let own =
-            flags.token_file.as_ref().map(|file| self.home.join(file.strip_prefix("~").unwrap_or(file)));
-        own.or_else(|| is_open.then(|| self.store.root().join("tokens").join(self.model)))
+        let own = flags.token_file.as_ref().map(|file| self.locate(file));
+        own.or_else(|| flags.is_open().then(|| self.store.root().join("tokens").join(self.model)))
     }
 
     /// Writes the unit for these flags, and has it start at boot.
-    pub fn write(&self, words: &[String]) -> Result<()> {
+    pub fn write(&self, words: &[String], uses_tls: bool) -> Result<()> {
         let flags = ServeFlags::of_service(words)?;
         let token_file = self.token_file(&flags);
         let is_missing =
@@ -193,19 +173,16 @@ impl<'a> Unit<'a> {
         // No file is left where there is no manager to read it.
         systemctl(&["daemon-reload"])?;
         let words = self.hide_rules(self.hide_sources(words)?)?;
-        let mut command = vec![
-            self.store.root().join("bin/jrun").display().to_string(),
-            "serve".into(),
-            format!("--model={}", self.model),
-        ];
-        command.extend(
-            words
-                .iter()
-                .filter(|word| {
-                    ![SOURCE, RULES_TEXT].contains(&word.as_str()) && !word.starts_with("--token-file=")
-                })
-                .cloned(),
-        );
+        let mut command = vec!["serve".into(), format!("--model={}", self.model)];
+        let is_written_anew = |word: &&String| {
+            let starts = ["--token-file=", "--tls=", "--certificate=", "--private-key="];
+            [SOURCE, RULES_TEXT].contains(&word.as_str())
+                || starts.iter().any(|start| word.starts_with(start))
+        };
+        command.extend(words.iter().filter(|word| !is_written_anew(word)).cloned());
+        for (flag, path) in [("certificate", &flags.certificate), ("private-key", &flags.private_key)] {
+            command.extend(path.iter().map(|path| format!("--{flag}={}", self.locate(path).display())));
+        }
         if words.iter().any(|word| word == SOURCE) {
             command.push(format!("--sources-from={}", self.sources_file().display()));
         }
@@ -213,13 +190,19 @@ impl<'a> Unit<'a> {
             command.push(format!("--rules={}", self.rules_file().display()));
         }
         command.extend(token_file.map(|file| format!("--token-file={}", file.display())));
-        let command: Vec<String> = command.iter().map(|word| quoted(&word.replace('$', "$$"))).collect();
         let text = format!(
             include_str!("unit.service"),
             identifier = unit_name(self.model),
             flags = format_args!("{FLAGS}{}", serde_json::json!(words)),
-            environment = self.environment(),
-            command = command.join(" "),
+            environment = environment(self.store),
+            command = command_line(self.store, &command)
+                + if uses_tls {
+                    WITH_TLS
+                } else if flags.is_open() {
+                    WITHOUT_TLS
+                } else {
+                    ""
+                },
         );
         write_private(&self.path(""), &text)?;
         systemctl(&["enable", &self.name]).map(drop)

@@ -1,7 +1,8 @@
 //! An output's URL, which may hold or name secrets.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
-use media::secret::{Revealed, with_encoded_login};
+use media::secret::{Revealed, masked, with_encoded_login};
 use percent_encoding::percent_decode_str;
 use report::{Result, error};
 
@@ -9,11 +10,14 @@ use report::{Result, error};
 const USUAL_TOPIC: &str = "jrun/events";
 
 /// A URL with its secrets filled in.
-#[cfg_attr(not(feature = "delivery"), allow(dead_code, reason = "the host only checks an address"))]
 pub struct Address {
+    /// Whether it is a broker's, and not a web server's.
     pub is_mqtt: bool,
+    /// Whether its scheme ends in `s`.
     pub uses_tls: bool,
+    /// Its host.
     pub host: String,
+    /// Its port.
     pub port: u16,
     /// The user and the password.
     pub login: Option<[String; 2]>,
@@ -59,6 +63,16 @@ impl Address {
         }
         let port = port.ok_or_else(|| wrong("has no port from 1 to 65535 after its colon"))?;
         Ok(Self { is_mqtt, uses_tls, host: host.to_owned(), port, login, path, secrets })
+    }
+
+    /// Its login as the value of HTTP's `Authorization`.
+    pub fn basic_login(&self) -> Option<String> {
+        self.login.as_ref().map(|login| format!("Basic {}", BASE64_STANDARD.encode(login.join(":"))))
+    }
+
+    /// `message`, less this address's secrets.
+    pub fn hidden_in(&self, message: &str) -> String {
+        self.secrets.iter().fold(masked(message), |text, secret| text.replace(secret, "***"))
     }
 
     /// Its scheme, host and port. A webhook's path may be its secret.

@@ -1,14 +1,13 @@
 //! POSTs each event as JSON.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use report::{Result, ensure, error};
-use rustls::pki_types::CertificateDer;
 use ureq::Agent;
-use ureq::tls::{Certificate, RootCerts, TlsConfig, TlsProvider};
 
-use super::receiver::{PATIENCE, Receiver, cryptography};
-use crate::address::Address;
+use crate::Address;
+use crate::receiver::{PATIENCE, Receiver};
+use crate::tls::{CertificateDer, for_http};
 
+/// One web server's address, with its login.
 pub struct Webhook {
     agent: Agent,
     url: String,
@@ -16,20 +15,17 @@ pub struct Webhook {
 }
 
 impl Webhook {
+    /// A webhook at `address` that bears `token`, if there is one.
     pub fn new(address: &Address, token: Option<&str>, roots: &[CertificateDer]) -> Self {
-        let tls = TlsConfig::builder()
-            .provider(TlsProvider::Rustls)
-            .unversioned_rustls_crypto_provider(cryptography())
-            .root_certs(RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned())))
-            .build();
         // A redirected POST becomes a GET, whose success would pass for the event's.
-        let settings = Agent::config_builder().tls_config(tls).max_redirects(0).http_status_as_error(false);
-        let basic =
-            address.login.as_ref().map(|login| format!("Basic {}", BASE64_STANDARD.encode(login.join(":"))));
+        let settings = Agent::config_builder()
+            .tls_config(for_http(Some(roots)))
+            .max_redirects(0)
+            .http_status_as_error(false);
         Self {
             agent: settings.timeout_global(Some(PATIENCE)).user_agent("jrun").build().into(),
             url: address.origin() + &address.path,
-            authorization: token.map(|token| format!("Bearer {token}")).or(basic),
+            authorization: token.map(|token| format!("Bearer {token}")).or(address.basic_login()),
         }
     }
 }

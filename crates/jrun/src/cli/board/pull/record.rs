@@ -1,0 +1,109 @@
+//! What an enrolled board keeps in the store's `pull` folder: its enrolment, and what it has seen.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::PathBuf;
+
+use release::enrolment::Enrolment;
+use release::store::Store;
+use report::{Error, Result, unwritable};
+use serde::{Deserialize, Serialize};
+
+use crate::cli::board::systemd::write_private;
+
+const ENROLMENT: &str = "enrolment.toml";
+const STATE: &str = "state.json";
+
+/// What a board has seen.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    /// The sequence number of the last publication that it has accepted.
+    pub sequence: u64,
+    /// For each model, the sequence number of its last publication or signed bundle.
+    pub sequences: BTreeMap<String, u64>,
+    /// The keys that a publication has put in the place of the enrolment's.
+    pub trust: Option<Vec<String>>,
+    /// The hash of the index that it has carried out, well or not.
+    pub settled: Option<String>,
+    /// Why each deployment failed that it will not try again, by that deployment's hash.
+    pub failed: BTreeMap<String, Error>,
+    /// Why its last look failed.
+    pub failure: Option<String>,
+    /// How many looks in a row have got nowhere, and how many of the timer's it will sit out for that.
+    pub setbacks: u32,
+    pub pauses: u32,
+}
+
+/// The folder, with the right to change it.
+pub struct Record {
+    pub enrolment: Enrolment,
+    pub state: State,
+    folder: PathBuf,
+    saved: State,
+    _lock: File,
+}
+
+fn folder(store: &Store) -> PathBuf {
+    store.root().join("pull")
+}
+
+fn lock(store: &Store) -> Result<File> {
+    let folder = folder(store);
+    let lock = std::fs::create_dir_all(folder.join("files")).and_then(|()| File::create(folder.join("lock")));
+    lock.and_then(|file| file.lock().map(|()| file)).map_err(|cause| unwritable(&folder, cause))
+}
+
+impl Record {
+    /// The record of the board, once no other process has it; `None` if the board is not enrolled.
+    pub fn open(store: &Store) -> Result<Option<Self>> {
+        let folder = folder(store);
+        if !folder.join(ENROLMENT).exists() {
+            return Ok(None);
+        }
+        let lock = lock(store)?;
+        let read = || -> Result<(Enrolment, State)> {
+            let enrolment = Enrolment::parse(&fs_err::read_to_string(folder.join(ENROLMENT))?)?;
+            Ok((
+                enrolment,
+                serde_json::from_slice(&fs_err::read(folder.join(STATE))?).map_err(std::io::Error::from)?,
+            ))
+        };
+        // Starting afresh would let an old publication, or a retired key, pass again.
+        let (enrolment, state) = read().map_err(|error| {
+            error.within(format!("`{}` is damaged", folder.display())).hint("enrol the board again")
+        })?;
+        Ok(Some(Self { enrolment, saved: state.clone(), state, folder, _lock: lock }))
+    }
+
+    /// Enrols the board. It keeps what guards against a replay, unless its name or its address changes.
+    pub fn create(store: &Store, enrolment: &Enrolment) -> Result<()> {
+        let earlier = Self::open(store).ok().flatten();
+        let is_same = |own: &Self| own.enrolment.name == enrolment.name && own.enrolment.url == enrolment.url;
+        let State { sequence, sequences, .. } =
+            earlier.filter(is_same).map(|own| own.state).unwrap_or_default();
+        let _lock = lock(store)?;
+        let state = serde_json::json!(State { sequence, sequences, ..State::default() });
+        write_private(&folder(store).join(STATE), &state.to_string())?;
+        write_private(&folder(store).join(ENROLMENT), &enrolment.text())
+    }
+
+    /// The keys whose signatures count.
+    pub fn trusted(&self) -> &[String] {
+        self.state.trust.as_ref().unwrap_or(&self.enrolment.trust)
+    }
+
+    /// The folder for what has been fetched.
+    pub fn files(&self) -> PathBuf {
+        self.folder.join("files")
+    }
+
+    /// Writes the state, if that has changed. Most looks change nothing, and so spare the SD card.
+    pub fn save(&mut self) -> Result<()> {
+        if self.state != self.saved {
+            write_private(&self.folder.join(STATE), &serde_json::json!(self.state).to_string())?;
+            self.saved = self.state.clone();
+        }
+        Ok(())
+    }
+}
