@@ -1,7 +1,7 @@
 //! A real Mosquitto on loopback, with a login, TLS, and a subscriber whose messages outlast an outage.
 
 use std::fs::{self, File};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -26,17 +26,11 @@ impl Broker {
     /// Starts one, or skips loudly.
     pub fn start(host: &Host) -> Option<Self> {
         let program = testkit::program("mosquitto", "mosquitto")?;
-        testkit::program("mosquitto_sub", "mosquitto-clients").and(testkit::program("openssl", "openssl"))?;
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-        host.shell(&format!(
-            "{request} -subj /CN=ca -keyout ca.key -out ca.pem &&
-            {request} -subj /CN=broker -keyout broker.key -out broker.pem -CA ca.pem -CAkey ca.key \
-                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE &&
-            mosquitto_passwd -c -b passwords shop '{PASSWORD}'"
-        ))
-        .ok();
-        let settings = "certfile broker.pem\nkeyfile broker.key\npassword_file passwords\npersistence true";
+        testkit::program("mosquitto_sub", "mosquitto-clients")?;
+        let port = crate::free_port();
+        crate::certify(host)?;
+        host.shell(&format!("mosquitto_passwd -c -b passwords shop '{PASSWORD}'")).ok();
+        let settings = "certfile server.pem\nkeyfile server.key\npassword_file passwords\npersistence true";
         host.write("broker.conf", format!("user root\nlistener {port} 127.0.0.1\n{settings}\n"));
         let mut broker = Self { host: host.clone(), program, port, server: None, subscriber: None };
         broker.resume();
@@ -56,12 +50,16 @@ impl Broker {
         command
     }
 
-    /// The table of a rules file that publishes on `topic`.
-    pub fn output(&self, topic: &str) -> String {
-        let (port, ca) = (self.port, self.host.path("ca.pem"));
+    /// The address of `topic`, with the login.
+    pub fn url(&self, topic: &str) -> String {
         let password =
             PASSWORD.replace('@', "%40").replace('/', "%2F").replace('#', "%23").replace('?', "%3F");
-        format!("[[output]]\nurl = 'mqtts://shop:{password}@127.0.0.1:{port}/{topic}'\nca_file = {ca:?}\n")
+        format!("mqtts://shop:{password}@127.0.0.1:{}/{topic}", self.port)
+    }
+
+    /// The table of a rules file that publishes on `topic`.
+    pub fn output(&self, topic: &str) -> String {
+        format!("[[output]]\nurl = '{}'\nca_file = {:?}\n", self.url(topic), self.host.path("ca.pem"))
     }
 
     /// Begins an outage.

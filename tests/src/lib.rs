@@ -3,6 +3,7 @@
 pub mod broker;
 mod host;
 pub mod models;
+mod nginx;
 mod outcome;
 mod peer;
 mod server;
@@ -15,6 +16,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 pub use host::Host;
+pub use nginx::Nginx;
 pub use outcome::Outcome;
 pub use peer::Peer;
 pub use server::{Reply, Server};
@@ -92,4 +94,22 @@ pub fn damage(file: &Path) {
     let mut bytes = std::fs::read(file).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     std::fs::write(file, bytes).unwrap();
+}
+
+/// A loopback port that nothing listens on just now.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Gives `host` an authority `ca.pem`, and `server.pem` with `server.key` for 127.0.0.1. Skips loudly.
+pub fn certify(host: &Host) -> Option<()> {
+    testkit::program("openssl", "openssl")?;
+    let request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+    let names = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    host.shell(&format!(
+        "[ -e ca.pem ] || {{ {request} -subj /CN=ca -keyout ca.key -out ca.pem &&
+        {request} -subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key {names}; }}"
+    ))
+    .ok();
+    Some(())
 }

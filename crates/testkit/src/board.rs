@@ -56,6 +56,13 @@ impl Board {
         ssh.stdin(Stdio::null()).output().expect("ssh runs")
     }
 
+    /// Runs a shell command there with no SSH, as its console or a timer would.
+    pub fn console(&self, command: &str) -> Output {
+        let mut enter = Command::new("sh");
+        enter.arg(self.folder.join("enter")).env("SSH_ORIGINAL_COMMAND", command);
+        enter.stdin(Stdio::null()).output().expect("sh runs")
+    }
+
     /// Kills the server and every process on the board, and keeps its files.
     pub fn power_off(&self) {
         run(script("stop").arg(&self.folder));
