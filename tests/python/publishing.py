@@ -19,12 +19,17 @@ def publish(programs: Path, boards: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as work:
         names = json.dumps([f"rover{number:05}" for number in range(boards)])
         entry = '[[deploy]]\nmodel = "sample"\nboards = ["@all"]\n'
-        Path(work, "fleet.toml").write_text(f'[groups]\nall = {names}\n{entry}{entry}share = "10%"\nnote = "new"\n')
+        Path(work, "fleet.toml").write_text(
+            f'[groups]\nall = {names}\n{entry}{entry}share = "10%"\nnote = "new"\n'
+        )
         subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", "key"], cwd=work, check=True)
         flags = ["--out=site", "--key=key", f"--target={platform.machine()}", f"--runner={programs}/jrun"]
         start = time.perf_counter()
         with subprocess.Popen(
-            [programs / "jdeploy", "publish", "fleet.toml", *flags], cwd=work, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            [programs / "jdeploy", "publish", "fleet.toml", *flags],
+            cwd=work,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
         ) as child:
             _, status, usage = os.wait4(child.pid, 0)
         assert status == 0
