@@ -25,8 +25,9 @@ impl Nginx {
         let ([port, tls_port], at) = ([free_port(), free_port()], host.path("").display().to_string());
         let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {at}tmp;"));
+        // Started by root, nginx would look for the group `nobody`, which Debian lacks. Others' `user` is ignored.
         let settings = format!(
-            "daemon off; master_process off; pid {at}nginx.pid; events {{}}
+            "user root; daemon off; master_process off; pid {at}nginx.pid; events {{}}
             http {{
                 {}
                 log_format sizes '$bytes_sent $uri'; access_log {at}requests sizes;
@@ -42,8 +43,11 @@ impl Nginx {
             host.command(program).args(["-e", "stderr", "-c"]).arg(host.path("nginx.conf")).spawn().unwrap();
         let [http, https] = [("http", port), ("https", tls_port)]
             .map(|(scheme, port)| format!("{scheme}://127.0.0.1:{port}"));
-        let nginx = Self { host: host.clone(), child, port, http, https };
-        wait_for("nginx", || TcpStream::connect(("127.0.0.1", tls_port)).is_ok());
+        let mut nginx = Self { host: host.clone(), child, port, http, https };
+        wait_for("nginx", || {
+            assert_eq!(nginx.child.try_wait().unwrap(), None, "nginx has ended");
+            TcpStream::connect(("127.0.0.1", tls_port)).is_ok()
+        });
         Some(nginx)
     }
 

@@ -83,6 +83,8 @@ fn whatever_is_altered_swapped_removed_or_replayed_is_refused_and_never_run() {
     // If this runner is ever started, it does not get past its loader, and the failure says so.
     let mut runner = fs::read(host.path("runner")).unwrap();
     runner.truncate(4096);
+    // A board reads no further than the signed size, so the old runner must not start with the new one.
+    runner.extend(b"the end");
     host.write("runner", runner);
     publish(&host, 3, "").ok();
     let (new, old, blobs) = (kinds(&host, "site"), kinds(&host, "old"), tree(&host.store("blobs")));
