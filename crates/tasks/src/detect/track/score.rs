@@ -27,11 +27,29 @@ pub fn is_mot(truth: &Path) -> bool {
     has_ending(truth, &["txt"]) && !truth.is_dir() || truth.join(IN_A_SEQUENCE).is_file()
 }
 
+/// What parts a line's cells. The first of these that a line holds counts; with none, spaces do.
+const SEPARATORS: [char; 3] = [';', ',', '\t'];
+
+/// A line's numbers. An empty cell makes it none, since leaving that out would shift the later ones.
+fn numbers(line: &str) -> Option<Vec<f64>> {
+    let line = line.trim_end_matches(is_filler);
+    let cells: Vec<&str> = match SEPARATORS.into_iter().find(|&separator| line.contains(separator)) {
+        Some(separator) => line.split(separator).collect(),
+        None => line.split_whitespace().collect(),
+    };
+    // A comma that is left stood between semicolons, where it is a decimal mark.
+    let number = |cell: &str| cell.trim().trim_matches('"').replace(',', ".").parse().ok();
+    cells.into_iter().map(|cell| number(cell).filter(|own: &f64| own.is_finite())).collect()
+}
+
+/// Whether a spreadsheet's empty cells may be made of `character`.
+fn is_filler(character: char) -> bool {
+    character.is_whitespace() || SEPARATORS.contains(&character)
+}
+
 /// A line's frame, identity and box; `None` inside if its flag says to leave it out.
 fn parse(line: &str) -> Option<Option<(usize, u64, [f32; 4])>> {
-    let words = line.split([',', ';', ' ', '\t']).filter(|word| !word.is_empty());
-    let numbers: Vec<f64> =
-        words.map(|word| word.parse().ok().filter(|own: &f64| own.is_finite())).collect::<Option<_>>()?;
+    let numbers = numbers(line)?;
     let (&[frame, identity, left, top, width, height], rest) = numbers.split_first_chunk()?;
     let is_whole = |number: f64, least| number.fract() == 0.0 && number >= least;
     // MOT counts frames and pixels from 1.
@@ -43,7 +61,7 @@ fn parse(line: &str) -> Option<Option<(usize, u64, [f32; 4])>> {
 fn read(path: &Path) -> Result<Frames> {
     let mut frames = Frames::new();
     let text = vision::text::read_text(path)?;
-    for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
+    for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.chars().all(is_filler)) {
         let place = || format!("line {} of `{}`", index + 1, path.display());
         let parsed = parse(line).ok_or_else(|| {
             error!(Input, "{} is no box in MOT's format", place()).hint(
@@ -209,5 +227,28 @@ impl Scorer for TrackScores {
 
     fn headline(&self) -> Result<Headline> {
         Ok(Headline::higher("MOTA", &self.summary()?.0["mota"]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse;
+
+    #[test]
+    fn a_line_gives_its_box_however_it_was_saved_and_never_a_shifted_one() {
+        for line in [
+            "2,7,11.5,21,30,40,1,-1,-1,-1",
+            "2, 7, 11.5, 21, 30, 40,,",
+            "2;7;11,5;21,0;30,0;40,0;1",
+            "2\t7\t11.5\t21\t30\t40",
+            " 2  7 11.5 21 30 40",
+            r#""2","7","11.5","21","30","40""#,
+        ] {
+            assert_eq!(parse(line), Some(Some((1, 7, [10.5, 20.0, 40.5, 60.0]))), "{line}");
+        }
+        for line in ["2,7,,21,30,40,1,-1", "2\t7\t\t21\t30\t40\t1", "2 7 11,5 21,0 30,0 40,0 1"] {
+            assert_eq!(parse(line), None, "{line}");
+        }
+        assert_eq!(parse("2,7,11.5,21,30,40,0"), Some(None));
     }
 }
