@@ -120,7 +120,7 @@ fn a_token_stays_in_its_file_and_a_log_can_be_followed() {
     push(&host, "v1.onnx").ok();
     let start = host.jdeploy("service start board --listen 192.0.2.1:8080").ok().says(&["tokens/m"]);
     let token = fs::read_to_string(board.peer.store("tokens/m")).unwrap();
-    let curl = "curl -sS --noproxy '*' 192.0.2.1:8080/segment --data-binary @red.png";
+    let curl = "curl -sS --insecure --noproxy '*' https://192.0.2.1:8080/segment --data-binary @red.png";
     board.shell(curl).ok().says(&["token"]).lacks("classes");
     assert_eq!(board.shell(&format!("{curl} -H 'Authorization: Bearer {}'", token.trim())).class(), 1);
     let shown = "journalctl; systemctl --user cat jrun-m; systemctl --user status jrun-m; ls -l .local/share/jrun/tokens";

@@ -11,7 +11,8 @@ use report::{Error, Result, ensure, error};
 
 /// Whether this program is `runner`.
 pub fn is_running(runner: &Content) -> bool {
-    holds(Path::new("/proc/self/exe"), runner)
+    // Under QEMU, `/proc/self/exe` names this program but has the emulator's size.
+    std::env::current_exe().is_ok_and(|program| holds(&program, runner))
 }
 
 /// Has the runner at `path` take this process over, with the same arguments. It verifies everything again.
