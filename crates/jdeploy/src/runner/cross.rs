@@ -159,7 +159,7 @@ pub fn build(arch: &str, progress: &Progress) -> Result<PathBuf> {
     let target = format!("{arch}-unknown-linux-gnu");
     let mut cargo = tool("cargo-zigbuild")?;
     cargo.args([
-        "zigbuild",
+        "rustc",
         "--release",
         "--locked",
         "--package",
@@ -171,6 +171,9 @@ pub fn build(arch: &str, progress: &Progress) -> Result<PathBuf> {
         "--target",
         &format!("{target}.2.17"),
     ]);
+    // This runner travels over slow links, so the commands' own code is compiled for size.
+    // The last step links every crate and vectorises their loops, and is for speed again.
+    cargo.args(["--config", "profile.release.package.jrun.opt-level='s'", "--", "-Copt-level=3"]);
     // The user's own flags, such as `target-cpu=native`, are meant for the host.
     cargo.current_dir(&folder).env("CARGO_ENCODED_RUSTFLAGS", "").env_remove("RUSTFLAGS");
     let mut show = |line: &str| {
