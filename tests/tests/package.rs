@@ -80,7 +80,9 @@ fn the_archive_holds_checksums_licences_manuals_and_completions() {
     let read = |name: &str| fs::read_to_string(host.path("kit/share").join(name)).unwrap();
     let (jdeploy, jrun) = (read("doc/jdeploy/THIRD-PARTY"), read("doc/jrun/THIRD-PARTY"));
     assert!(jdeploy.contains(": openssl/LICENSE.txt") && jdeploy.contains(": libssh2/COPYING"));
-    assert!(jrun.contains("\nrten ") && !jrun.contains("\nopenssl-sys") && !jrun.contains("\nclap_mangen"));
+    // `openssl-probe` only finds the system's certificates, and holds nothing of OpenSSL.
+    let jrun = jrun.replace("\nopenssl-probe ", "\n");
+    assert!(jrun.contains("\nrten ") && !jrun.contains("\nopenssl") && !jrun.contains("\nclap_mangen"));
 
     assert!(read("man/man1/jdeploy-push.1").contains(r"\-\-dry\-run"));
     assert!(read("man/man1/jrun-segment.1").contains(r"\-\-overlay"));
