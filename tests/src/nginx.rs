@@ -25,7 +25,8 @@ impl Nginx {
         let ([port, tls_port], at) = ([free_port(), free_port()], host.path("").display().to_string());
         let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {at}tmp;"));
-        // Started by root, nginx would look for the group `nobody`, which Debian lacks. Others' `user` is ignored.
+        // Without `user root`, an nginx that root starts looks for the group `nobody`, which Debian lacks.
+        // An nginx that another user starts ignores that directive.
         let settings = format!(
             "user root; daemon off; master_process off; pid {at}nginx.pid; events {{}}
             http {{

@@ -171,8 +171,8 @@ pub fn build(arch: &str, progress: &Progress) -> Result<PathBuf> {
         "--target",
         &format!("{target}.2.17"),
     ]);
-    // This runner travels over slow links, so the commands' own code is compiled for size.
-    // The last step links every crate and vectorises their loops, and is for speed again.
+    // The runner is uploaded over slow networks, so `jrun`'s library is compiled for size.
+    // The flag after `--` applies only to the binary, whose level decides whether LTO vectorises every crate's loops.
     cargo.args(["--config", "profile.release.package.jrun.opt-level='s'", "--", "-Copt-level=3"]);
     // The user's own flags, such as `target-cpu=native`, are meant for the host.
     cargo.current_dir(&folder).env("CARGO_ENCODED_RUSTFLAGS", "").env_remove("RUSTFLAGS");

@@ -27,22 +27,23 @@ pub fn is_mot(truth: &Path) -> bool {
     has_ending(truth, &["txt"]) && !truth.is_dir() || truth.join(IN_A_SEQUENCE).is_file()
 }
 
-/// What parts a line's cells. The first of these that a line holds counts; with none, spaces do.
+/// A line is split at the first of these separators that it contains, or else at spaces.
 const SEPARATORS: [char; 3] = [';', ',', '\t'];
 
-/// A line's numbers. An empty cell makes it none, since leaving that out would shift the later ones.
+/// The numbers in a line's cells, or `None` if a cell is no number.
+/// An empty cell between others also gives `None`, since skipping it would shift the later columns.
 fn numbers(line: &str) -> Option<Vec<f64>> {
     let line = line.trim_end_matches(is_filler);
     let cells: Vec<&str> = match SEPARATORS.into_iter().find(|&separator| line.contains(separator)) {
         Some(separator) => line.split(separator).collect(),
         None => line.split_whitespace().collect(),
     };
-    // A comma that is left stood between semicolons, where it is a decimal mark.
+    // Only a line that was split at semicolons has commas within its cells, and those are decimal marks.
     let number = |cell: &str| cell.trim().trim_matches('"').replace(',', ".").parse().ok();
     cells.into_iter().map(|cell| number(cell).filter(|own: &f64| own.is_finite())).collect()
 }
 
-/// Whether a spreadsheet's empty cells may be made of `character`.
+/// Whether `character` is a space or a separator, which is all that a spreadsheet writes for empty cells.
 fn is_filler(character: char) -> bool {
     character.is_whitespace() || SEPARATORS.contains(&character)
 }
