@@ -85,6 +85,27 @@ fn windows_are_cut_from_frames_of_each_format_and_stride() {
     });
 }
 
+/// The heights need one, two and three groups of taps, and the last more than a separable filter has.
+#[test]
+fn windows_are_cut_from_frames_that_are_enlarged_or_shrunk() {
+    on(XAVIER, || {
+        for (name, graph, interface) in recipes::readers() {
+            let [mut gpu, mut cpu] = pipelines(&Opener::new(Fp32, Convolutions::Own), &graph, &interface);
+            for height in [3, 17, 31, 50, 63, 80] {
+                let noise = picture(9 * height + 1, height);
+                let [actual, expected] = [&mut gpu, &mut cpu]
+                    .map(|own| own.predict(Input::Frame(noise.frame()), &Parameters::default()).unwrap());
+                let [actual, expected] = [&actual, &expected].map(|answer| answer.text().unwrap());
+                assert!(
+                    !expected.text.is_empty() && actual.text == expected.text,
+                    "{name}, {height}: {actual:?}"
+                );
+                assert!((actual.score - expected.score).abs() < 1e-4, "{name}, {height}");
+            }
+        }
+    });
+}
+
 #[test]
 fn cameras_of_two_sizes_and_their_crops_share_batches_and_then_allocate_nothing() {
     on(XAVIER, || {
