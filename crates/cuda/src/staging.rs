@@ -53,11 +53,7 @@ impl Memory for Staging {
         let part = offset..offset + data.len();
         match self {
             Self::Copied(gpu, buffer) => gpu.upload(buffer.address() + offset as Address, data),
-            Self::Staged(pinned, buffer) => {
-                let mut pinned = pinned.borrow_mut();
-                pinned.with(|to| copy(data, &mut to[part.clone()]))?;
-                pinned.push(buffer, part)
-            }
+            Self::Staged(pinned, buffer) => pinned.borrow_mut().push(data, buffer, offset, copy),
             Self::Mapped(mapped) => mapped.borrow_mut().with(|to| copy(data, &mut to[part])),
         }
     }

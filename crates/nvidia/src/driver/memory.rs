@@ -180,11 +180,30 @@ impl Mapped {
         (self.host.wrapping_byte_add(part.start), buffer.address + part.start as Address)
     }
 
-    /// Queues a copy of a `part` to the same place in `to`.
-    pub fn push(&self, to: &Buffer, part: Range<usize>) -> Result<()> {
-        let (from, to) = self.starts(to, &part);
-        // SAFETY: the range was checked, and the host touches or frees it only after a wait.
-        unsafe { call!(self.gpu.driver(), cuMemcpyHtoDAsync_v2(to, from, part.len(), self.gpu.stream())) }
+    /// Waits for queued work, then sends `data` through here to `to`, at this `offset` in both.
+    ///
+    /// It goes in pieces, so that `copy` brings one piece here while the GPU fetches the piece before.
+    pub fn push(
+        &mut self,
+        data: &[u8],
+        to: &Buffer,
+        offset: usize,
+        copy: fn(&[u8], &mut [u8]),
+    ) -> Result<()> {
+        const LEAST_PIECE: usize = 1 << 20;
+        const MOST_PIECES: usize = 4;
+        let length = data.len().div_ceil((data.len() / LEAST_PIECE).clamp(1, MOST_PIECES)).max(1);
+        self.gpu.wait()?;
+        for (piece, start) in data.chunks(length).zip((offset..).step_by(length)) {
+            let (here, to) = self.starts(to, &(start..start + piece.len()));
+            // SAFETY: the range was checked, and only copies of other pieces have been queued since the wait.
+            copy(piece, unsafe { std::slice::from_raw_parts_mut(here.cast(), piece.len()) });
+            // SAFETY: the host touches or frees this piece only after the next wait.
+            unsafe {
+                call!(self.gpu.driver(), cuMemcpyHtoDAsync_v2(to, here, piece.len(), self.gpu.stream()))
+            }?;
+        }
+        Ok(())
     }
 
     /// Queues a copy of a `part` of `from` to the same place here.
