@@ -28,7 +28,7 @@ const MODELS: [&str; 5] = [
     "squeezenet1.1_fp32.onnx",
 ];
 
-const SHARED_FILES: [&str; 19] = [
+const SHARED_FILES: [&str; 20] = [
     "machine",
     "prelude",
     "upsample",
@@ -37,6 +37,7 @@ const SHARED_FILES: [&str; 19] = [
     "shared",
     "map",
     "lanes",
+    "long_norm",
     "parts",
     "conv_gemm",
     "conv_blocks",
@@ -125,6 +126,7 @@ fn sample(sm: u32, precision: Precision) -> Option<Vec<(String, Kernel)>> {
         (..70, _) | (_, Fp32) => [
             &ORIN_FILES[..],
             &["conv_blocks", "conv_wmma", "gate_squeeze", "gate_excite", "gate_whole", "shared_pixels"],
+            &["long_norm", "long_norm_sum", "long_norm_apply"],
         ]
         .concat(),
         (..80, _) => ORIN_FILES.to_vec(),

@@ -45,6 +45,20 @@ def fusions() -> Net:
     return n
 
 
+def picture_norms() -> Net:
+    """Group and instance norms as PyTorch exports them, on a picture that is large enough to be summed in runs."""
+    n = Net()
+    x = n.conv(n.input("x", n.uniform(1, 3, 27, 29)), 3, 32, 5)
+    for groups in (1, 8):
+        grouped = n("Reshape", x, [0, groups, -1])
+        normal = n("InstanceNormalization", grouped, np.ones(groups), np.zeros(groups))
+        y = n("Mul", n("Reshape", normal, [1, 32, 27, 29]), n.uniform(32, 1, 1))
+        n[f"groups_{groups}"] = n.conv(n("Relu", n("Add", y, n.uniform(32, 1, 1))), 32, 8)
+    y = n.conv(x, 32, 32, 3, 8, pads=[4] * 4)
+    n["instances"] = n.conv(n("InstanceNormalization", y, n.uniform(32), n.uniform(32)), 32, 8)
+    return n
+
+
 def concats() -> Net:
     n = Net()
     x = n.input("x", n.uniform(2, 12, 5, 6))
@@ -179,4 +193,4 @@ def ports_fp16() -> Net:
     return n
 
 
-MODELS = [fusions, concats, mobile_blocks, dense_block, nhwc_uint8, ports_fp16]
+MODELS = [fusions, picture_norms, concats, mobile_blocks, dense_block, nhwc_uint8, ports_fp16]

@@ -1,15 +1,16 @@
 //! Rewrites a graph into the operators that have kernels, in the shapes that GPUs do well.
 
-use graph::{Graph, Node, Op, Unary, ValueId, int8, rewrite};
+use graph::{Graph, Node, Op, Unary, ValueId, Window, int8, rewrite};
 use report::Result;
 
 use super::attention::MAX_HEAD_SIZE;
-use super::{Target, affine, projections, shuffles};
+use super::{Target, affine, group_norms, joined_layers, narrow_groups, projections, shuffles};
 
 pub(super) fn for_kernels(graph: &Graph, target: &Target) -> Result<Graph> {
     let mut graph = if target.half { rewrite::expose_overflow(graph)? } else { graph.clone() };
     if target.channels_last() {
         graph = shuffles::interleave(&rewrite::put_phases_first(&graph)?)?;
+        graph = group_norms::keep_channels_apart(&graph)?;
     }
     if target.int8 {
         graph = int8::mark(&graph)?;
@@ -35,7 +36,10 @@ pub(super) fn for_kernels(graph: &Graph, target: &Target) -> Result<Graph> {
     if target.int8 {
         graph = int8::in_integers(&pad_convolutions(&graph, target)?)?;
     } else {
-        graph = affine::simplify(&graph)?;
+        graph = joined_layers::take_epilogues(&affine::simplify(&graph)?)?;
+        if target.has_mma() {
+            graph = narrow_groups::merge(&graph)?;
+        }
     }
     pad_convolutions(&gather_top_values(&rewrite::keep_guards(&graph, target.half)?)?, target)
 }
@@ -55,13 +59,24 @@ fn gather_top_values(graph: &Graph) -> Result<Graph> {
     })
 }
 
+/// The channels that a picture's three become for a convolution with this `window`.
+fn padded_channels(window: &Window, target: &Target) -> usize {
+    // `patch.cu` takes a whole row of the window at once only if each result's row starts on 16 bytes.
+    let needs_wide_pixels = window.strides[1] % 2 == 1 && window.kernel[1] > 1;
+    match target.channels_last() {
+        true if needs_wide_pixels && target.has_mma() && !target.int8 => 8,
+        true => 4,
+        false => 3,
+    }
+}
+
 /// Gives dense convolutions symmetric padding, which is all that cuDNN takes, and gives a picture
-/// a fourth channel for tensor cores. The added `Pad` replaces the copy that converts the input.
+/// more channels for tensor cores. The added `Pad` replaces the copy that converts the input.
 fn pad_convolutions(graph: &Graph, target: &Target) -> Result<Graph> {
     rewrite::rebuild(graph, |b, node, inputs| {
         let Op::Conv { mut window, groups: 1 } = node.op else { return Ok(None) };
         let [filters, depth, height, width] = b.shape(inputs[1]).try_into().expect("weights have four axes");
-        let extra = if target.channels_last() && depth == 3 { 1 } else { 0 };
+        let extra = if depth == 3 { padded_channels(&window, target) - depth } else { 0 };
         // Our own kernels take any padding, and on tensor cores they are never far behind.
         let uneven = window.before != window.after && !target.has_mma();
         if extra == 0 && !uneven {

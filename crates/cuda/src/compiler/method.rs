@@ -18,7 +18,7 @@ use super::tiling::{Gemm, Tiling};
 use super::view::{Place, View, power_in};
 use super::weights::Packing;
 use super::writer::{Action, Operand, Work, Writer};
-use super::{Target, emit, gate, padding, prologue};
+use super::{Target, emit, gate, long_norm, padding, prologue};
 
 /// One way to compute a convolution, or a chain of steps.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -202,7 +202,9 @@ pub(super) fn actions(chain: &[&Step], method: Option<Method>, target: &Target) 
     const OFFERED: &str = "the method was offered for this step";
     let step = chain[0];
     let target = &target.for_step(step);
-    let Some(method) = method else { return vec![emit::action(step, target)] };
+    let Some(method) = method else {
+        return long_norm::actions(step, target).unwrap_or_else(|| vec![emit::action(step, target)]);
+    };
     let conv = || step.conv().expect(OFFERED);
     vec![match method {
         Method::Cudnn { algorithm, fused, staged, half_sums } => {
@@ -250,8 +252,12 @@ fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target)
     let matrix_view = include_str!("../../kernels/conv_gemm.cu");
     match method {
         Method::Dot => {
-            let items = writer.locator("locate", &step.out.shape, &[3, 2, 0, 1], (0, 1));
             let lanes = depth.div_ceil(2 * gemm.chunk).next_power_of_two().min(32);
+            // Several filters share the loads of the input, as long as enough threads are left.
+            let spare = step.out.elements() * lanes / (768 * target.multiprocessors);
+            let width = power_in(channels, spare.clamp(1, 4));
+            let items = writer.locator("locate", &step.out.shape, &[3, 2, 0, 1], (1, width));
+            writer.text.ints(&[("V", width)]);
             writer.shared(include_str!("../../kernels/conv_dot.cu"), items, lanes, 128)
         }
         Method::Tiled { filters, pairs } => {

@@ -9,8 +9,8 @@ use super::produce::producer;
 use super::view::power_in;
 use super::writer::{Action, Writer, has_pointers_for};
 
-/// The channels of a padded picture.
-const CHANNELS: usize = 4;
+/// The channels that a padded picture may have.
+const CHANNELS: [usize; 2] = [4, 8];
 
 /// The most pixels that a thread holds on their way to shared memory.
 const MOST_PIXELS: usize = 14;
@@ -23,7 +23,8 @@ fn layer(chain: &[&Step], target: &Target) -> Option<Layer> {
         && pad.epilogue.ops.is_empty()
         && pad.can_stay_in_shared_memory()
         && pad.out == second.inputs[0]
-        && pad.out.shape[1] == CHANNELS
+        && CHANNELS.contains(&pad.out.shape[1])
+        && pad.inputs[0].shape[1] <= 4
         && conv.groups == 1
         && conv.window.kernel != [1, 1]
         && has_pointers_for(chain);

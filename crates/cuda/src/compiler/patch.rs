@@ -13,8 +13,12 @@ use super::view::{View, power_in};
 use super::weights::{Fragments, Packing};
 use super::writer::{Action, Writer};
 
-/// The most steps of 16 terms that one tile may unroll into, and the most copies that a thread makes for it.
+/// The most steps of 16 terms that one tile may unroll into.
 const MOST_STEPS: usize = 49;
+/// A larger window needs a step for each tap, up to this many.
+const MOST_TAPS: usize = 121;
+
+/// The most copies that a thread makes for one tile.
 const MOST_COPIES: usize = 24;
 
 /// The most squares of 16 by 16 sums that a warp's registers hold.
@@ -279,7 +283,7 @@ impl Patch {
         let divides = self.terms == whole || !layer.thin && padded <= whole + whole / 6;
         divides
             && self.terms.is_multiple_of(16 * self.warps[2])
-            && self.steps(layer) <= MOST_STEPS
+            && self.steps(layer) <= layer.taps().clamp(MOST_STEPS, MOST_TAPS)
             && self.patch_bytes(layer) <= 2 * one_pass * MOST_COPIES
             && (layer.thin || self.terms * layer.window.strides[1] <= one_pass)
             && !self.spills(layer)

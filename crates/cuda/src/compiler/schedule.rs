@@ -8,7 +8,7 @@ use super::epilogue::{Epilogue, Term};
 use super::ir::{Conv, Head, Memory, Schedule, Step};
 use super::storage::{self, behind_views, is_product, reads_int8};
 use super::view::{Place, View};
-use super::{Target, constants, copies, fuse, patterns, roundings};
+use super::{Target, constants, copies, fuse, group_norms, patterns, roundings};
 
 /// The most elements of a slice that a convolution reads where it lies, though it does not start on 16 bytes.
 const SMALL_SLICE: usize = 1 << 20;
@@ -183,8 +183,10 @@ impl Planner<'_> {
                     let whole = self.home(node.output());
                     whole.reshaped(graph.shape(source))
                 }
-                // A concatenation that interleaves channels lies as the picture that it is reshaped into.
-                Op::Reshape { .. } if home.is_none() && self.interleaves(node) => {
+                // A concatenation that interleaves channels, and a group norm, lie as the picture that they become.
+                Op::Reshape { .. }
+                    if home.is_none() && (self.interleaves(node) || group_norms::ends_at(graph, node)) =>
+                {
                     let whole = self.home(node.output());
                     whole.reshaped(graph.shape(source))
                 }

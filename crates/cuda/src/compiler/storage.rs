@@ -61,6 +61,7 @@ pub(super) fn dense_axes(graph: &Graph, target: &Target) -> HashMap<ValueId, usi
             let from = graph.shape(id);
             let axis = match &node.op {
                 Op::Conv { .. } => Some(target.dense_axis()),
+                Op::Pool { .. } | Op::Resize { .. } => own.filter(|&axis| axis == target.dense_axis()),
                 Op::MatMul | Op::Attention { .. } => Some(from.len() - 1),
                 Op::Transpose { perm } => own.map(|axis| perm[axis]),
                 Op::Reshape { .. } => own.and_then(|axis| {

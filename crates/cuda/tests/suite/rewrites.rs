@@ -1,10 +1,10 @@
 //! Graphs that the compiler computes in other steps than they are written in.
 
 use engine::Precision::{self, Fp16, Fp32};
-use graph::Binary::Add;
+use graph::Binary::{Add, Mul};
 use graph::{Builder, Coordinates, Element, Graph, Op, Pooling, Reduction, Resize, Unary, ValueId, Window};
 use jdeploy_cuda::Convolutions::Own;
-use testkit::emulator::{Model, NANO, ORIN};
+use testkit::emulator::{Model, NANO, ORIN, XAVIER};
 
 use crate::graphs::{conv, deformable_attention, linear_attention, network, pointwise};
 use crate::steps::{on_an_orin, operations};
@@ -223,4 +223,109 @@ fn an_upsampling_is_right_in_both_layouts() {
         })
     });
     check_on(ORIN, Fp16, &graphs);
+}
+
+/// As PyTorch exports it, with a gain, a bias and a SiLU. The mean is far larger than the deviation.
+fn group_norm(shape: [usize; 4], groups: usize) -> Graph {
+    network(&[shape[0], 8, shape[2], shape[3]], |b, x| {
+        let y = pointwise(b, x, shape[1]);
+        let y = b.with_number(Add, y, 6.0).unwrap();
+        let y = b.reshape(y, [shape[0], groups, shape[1..].iter().product::<usize>() / groups]).unwrap();
+        let y = b.push(Op::Norm { axes: vec![2], centre: true, epsilon: 1e-5 }, &[y]).unwrap();
+        let of_groups = b.tensor(noise(&[1, groups, 1], 1.0));
+        let y = b.binary(Add, y, of_groups).unwrap();
+        let y = b.reshape(y, shape).unwrap();
+        let gain = b.tensor(noise(&[1, shape[1], 1, 1], 1.0));
+        let y = b.binary(Mul, y, gain).unwrap();
+        let gate = b.unary(Unary::Sigmoid, y).unwrap();
+        let y = b.binary(Mul, y, gate).unwrap();
+        pointwise(b, y, 8)
+    })
+}
+
+/// The first picture is too small for the norm's two kernels.
+#[test]
+fn a_group_norm_copies_nothing() {
+    let cases = [
+        ([1, 16, 5, 6], 4),
+        ([2, 24, 19, 21], 1),
+        ([2, 48, 19, 21], 3),
+        ([1, 24, 27, 29], 12),
+        ([2, 24, 33, 35], 24),
+    ];
+    check(&cases.map(|(shape, groups)| (group_norm(shape, groups), "copy Conv Norm Conv")));
+}
+
+#[test]
+fn a_norm_of_a_whole_plane_is_right_in_both_layouts() {
+    let graphs = [true, false].map(|centre| {
+        network(&[1, 6, 50, 60], |b, x| {
+            let norm = Op::Norm { axes: vec![2, 3], centre, epsilon: 1e-5 };
+            let y = b.push(norm.clone(), &[x]).unwrap();
+            let y = pointwise(b, y, 16);
+            b.push(norm, &[y]).unwrap()
+        })
+    });
+    check_on(ORIN, Fp16, &graphs);
+    check_on(XAVIER, Fp16, &graphs);
+}
+
+#[test]
+fn narrow_groups_are_merged_into_groups_of_16_channels_or_more() {
+    for (groups, depth, filters, merged_depth) in
+        [(8, 4, 4, 16), (16, 1, 2, 16), (16, 3, 5, 24), (3, 4, 4, 4)]
+    {
+        let graph = network(&[1, groups * depth, 7, 6], |b, x| {
+            let weights = b.tensor(noise(&[groups * filters, depth, 3, 3], 0.3));
+            let bias = b.tensor(noise(&[groups * filters], 1.0));
+            b.push(Op::Conv { window: Window::dense([3, 3]), groups }, &[x, weights, bias]).unwrap()
+        });
+        assert_eq!(multiply_adds(&graph), (5 * 4 * groups * filters * merged_depth * 9) as u64);
+        check_on(ORIN, Fp16, &[graph]);
+    }
+}
+
+#[test]
+fn the_layers_before_a_concatenation_apply_the_operators_after_it() {
+    let joined = |is_read_twice: bool| {
+        network(&[2, 8, 5, 6], |b, x| {
+            let first = pointwise(b, x, 8);
+            let second = activated(b, if is_read_twice { first } else { x }, 16);
+            let y = b.push(Op::Concat { axis: 1 }, &[first, second]).unwrap();
+            let gain = b.tensor(noise(&[1, 24, 1, 1], 1.0));
+            let y = b.binary(Mul, y, gain).unwrap();
+            let y = b.unary(Unary::Relu, y).unwrap();
+            pointwise(b, y, 8)
+        })
+    };
+    let head = network(&[2, 8, 5, 6], |b, x| {
+        let levels = [1, 3].map(|side| {
+            let y = conv(b, x, 16, Window::dense([side; 2]));
+            b.reshape(y, [2, 16, (6 - side) * (7 - side)]).unwrap()
+        });
+        let y = b.push(Op::Concat { axis: 2 }, &levels).unwrap();
+        let y = b.unary(Unary::Sigmoid, y).unwrap();
+        b.reduce(Reduction::Max, y, &[1]).unwrap()
+    });
+    check(&[
+        (joined(false), "copy Conv Conv Conv"),
+        (joined(true), "copy Conv Conv element-wise Conv"),
+        (head, "copy Conv Conv ReduceMax"),
+    ]);
+}
+
+#[test]
+fn large_windows_are_right_on_a_picture_and_on_features() {
+    let graph = network(&[1, 3, 20, 24], |b, x| {
+        let window = Window { before: [4, 4], after: [4, 4], ..Window::dense([9, 9]) };
+        let y = conv(b, x, 32, window);
+        let y = b.unary(Unary::Relu, y).unwrap();
+        conv(b, y, 3, window)
+    });
+    check(&[(graph, "Pad Conv Conv")]);
+}
+
+#[test]
+fn a_wide_fully_connected_layer_is_right() {
+    check(&[(network(&[1, 264, 1, 1], |b, x| activated(b, x, 1004)), "copy Conv")]);
 }

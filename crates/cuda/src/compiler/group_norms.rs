@@ -1,0 +1,84 @@
+//! Gives a group norm the shape `[images, groups, channels, pixels]`, which is a view of a picture in NHWC.
+//!
+//! Exporters flatten a group's channels and pixels into one axis, which would take a copy before and after.
+//! The gain, the bias and the activation get that shape too, so that the norm's kernel applies them.
+
+use std::collections::HashMap;
+
+use graph::{Builder, Element, Graph, Node, Op, ValueId, rewrite};
+use report::Result;
+
+use super::view::{Place, View};
+
+pub(super) fn keep_channels_apart(graph: &Graph) -> Result<Graph> {
+    // The values that are reshapes of a value in the grouped shape, each with that value.
+    let mut grouped = HashMap::new();
+    rewrite::rebuild(graph, |b, node, inputs| {
+        let shape = graph.shape(node.output());
+        let result = match &node.op {
+            Op::Norm { .. } => norm(b, &node.op, inputs[0])?,
+            Op::Reshape { .. } => grouped.get(&inputs[0]).copied(),
+            Op::Unary(_) | Op::Binary(_) => pointwise(b, &node.op, inputs, shape, &grouped)?,
+            _ => None,
+        };
+        let Some(result) = result else { return Ok(None) };
+        let reshaped = b.reshape(result, shape)?;
+        grouped.insert(reshaped, result);
+        Ok(Some(reshaped))
+    })
+}
+
+/// The norm `op` of `x` in the grouped shape, if `x` is a picture whose channels have been put into groups.
+fn norm(b: &mut Builder, op: &Op, x: ValueId) -> Result<Option<ValueId>> {
+    let &Op::Norm { ref axes, centre, epsilon } = op else { return Ok(None) };
+    let reshape = b.producer(x).filter(|node| matches!(node.op, Op::Reshape { .. }));
+    let Some(picture) = reshape.map(|node| node.inputs[0]) else { return Ok(None) };
+    let (&[images, channels, height, width], &[first, groups, ..]) = (b.shape(picture), b.shape(x)) else {
+        return Ok(None);
+    };
+    if first != images || !channels.is_multiple_of(groups) || !axes.iter().copied().eq(2..b.shape(x).len()) {
+        return Ok(None);
+    }
+    let x = b.reshape(picture, [images, groups, channels / groups, height * width])?;
+    b.push(Op::Norm { axes: vec![2, 3], centre, epsilon }, &[x]).map(Some)
+}
+
+/// `op`, whose result has this `shape`, in the grouped shape.
+///
+/// Each of its `inputs` must be a reshape of a grouped value, or a constant that can take the grouped shape.
+fn pointwise(
+    b: &mut Builder,
+    op: &Op,
+    inputs: &[ValueId],
+    shape: &[usize],
+    grouped: &HashMap<ValueId, ValueId>,
+) -> Result<Option<ValueId>> {
+    let whole = |id: &ValueId| grouped.get(id).filter(|_| b.shape(*id) == shape);
+    let Some(&lead) = inputs.iter().find_map(whole) else { return Ok(None) };
+    let to = b.shape(lead).to_vec();
+    let mut operands = Vec::new();
+    for &id in inputs {
+        let broadcast = View::dense(Place::Staging, Element::Float32, b.shape(id), false).expanded(shape);
+        match (grouped.get(&id), broadcast.reshaped(&to)) {
+            (Some(&own), _) if b.shape(own) == to && b.shape(id) == shape => operands.push(own),
+            (None, Some(view)) if b.constant(id).is_some() => {
+                let length = |(&length, &stride): (&usize, &usize)| if stride == 0 { 1 } else { length };
+                operands.push(b.reshape(id, to.iter().zip(&view.strides).map(length).collect::<Vec<_>>())?);
+            }
+            _ => return Ok(None),
+        }
+    }
+    b.push(op.clone(), &operands).map(Some)
+}
+
+/// Whether `reshape` makes a picture of a group norm's result.
+pub(super) fn ends_at(graph: &Graph, reshape: &Node) -> bool {
+    let (from, to) = (graph.shape(reshape.inputs[0]), graph.shape(reshape.output()));
+    let (&[_, groups, channels, _], &[_, all_channels, _, _]) = (from, to) else { return false };
+    let earlier = |node: &&Node| {
+        let is_whole = |id: &&ValueId| graph.shape(**id) == from;
+        graph.producer(*node.inputs.iter().find(is_whole).filter(|_| node.op.is_pointwise())?)
+    };
+    let head = std::iter::successors(graph.producer(reshape.inputs[0]), earlier).last();
+    groups * channels == all_channels && head.is_some_and(|node| matches!(node.op, Op::Norm { .. }))
+}

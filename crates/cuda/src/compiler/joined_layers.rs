@@ -1,0 +1,73 @@
+//! Moves element-wise operators in front of a concatenation of layers, so that each layer's kernel applies them.
+
+use std::collections::HashSet;
+
+use graph::{Builder, Graph, Node, Op, ValueId, rewrite};
+use report::Result;
+
+/// Whether `id` is a convolution's result, or that of element-wise operators after one, with nothing `shared` on the way.
+fn ends_a_layer(graph: &Graph, id: ValueId, shared: &HashSet<ValueId>) -> bool {
+    graph.producer(id).filter(|_| !shared.contains(&id)).is_some_and(|node| match node.op {
+        Op::Conv { .. } => true,
+        Op::Unary(_) | Op::Binary(_) => ends_a_layer(graph, node.inputs[0], shared),
+        _ => false,
+    })
+}
+
+/// The layer's result that `part` is. An `op` of one input can also pass a reshape, as in a detector's head.
+fn layer_of(graph: &Graph, op: &Op, part: ValueId, shared: &HashSet<ValueId>) -> Option<ValueId> {
+    let result = match (op, graph.producer(part)?) {
+        (Op::Unary(_), Node { op: Op::Reshape { .. }, inputs, .. }) if !shared.contains(&part) => inputs[0],
+        _ => part,
+    };
+    ends_a_layer(graph, result, shared).then_some(result)
+}
+
+/// `op` of a concatenation and of constants, as a concatenation of its results for each layer.
+fn for_each_layer(
+    b: &mut Builder,
+    op: &Op,
+    inputs: &[ValueId],
+    shared: &HashSet<ValueId>,
+) -> Result<Option<ValueId>> {
+    let (joined, constants) = (inputs[0], &inputs[1..]);
+    let Some(Node { op: Op::Concat { axis }, inputs: parts, .. }) = b.producer(joined).cloned() else {
+        return Ok(None);
+    };
+    let layers: Option<Vec<ValueId>> = parts.iter().map(|&part| layer_of(b, op, part, shared)).collect();
+    let Some(layers) = layers.filter(|_| constants.iter().all(|&id| b.constant(id).is_some())) else {
+        return Ok(None);
+    };
+    let mut results = Vec::new();
+    let mut start = 0;
+    for (part, layer) in parts.into_iter().zip(layers) {
+        let shape = b.shape(part).to_vec();
+        let mut operands = vec![layer];
+        for &constant in constants {
+            let is_broadcast = b.shape(constant)[axis] == 1;
+            operands.push(if is_broadcast {
+                constant
+            } else {
+                b.gather(constant, axis, start..start + shape[axis])?
+            });
+        }
+        start += shape[axis];
+        let result = b.push(op.clone(), &operands)?;
+        results.push(b.reshape(result, shape)?);
+    }
+    b.push(Op::Concat { axis }, &results).map(Some)
+}
+
+pub(super) fn take_epilogues(graph: &Graph) -> Result<Graph> {
+    let uses = graph.uses();
+    let mut shared = HashSet::new();
+    rewrite::rebuild(graph, |b, node, inputs| {
+        shared.extend(node.inputs.iter().zip(inputs).filter(|(old, _)| uses[old.0] > 1).map(|(_, new)| *new));
+        // An output needs a kernel that turns it into planes of fp32, and that kernel applies the operator.
+        let suits = matches!(node.op, Op::Unary(_) | Op::Binary(_))
+            && !graph.output_values().contains(&node.output())
+            && !shared.contains(&inputs[0])
+            && b.shape(inputs[0]) == graph.shape(node.output());
+        if suits { for_each_layer(b, &node.op, inputs, &shared) } else { Ok(None) }
+    })
+}
