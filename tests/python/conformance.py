@@ -14,19 +14,20 @@ DATA = Path(onnx.__file__).parent / "backend/test/data"
 # Every input of these may be computed at run time.
 FREE = """
     Abs Add And ArgMax ArgMin AveragePool Cast Ceil Celu Concat Constant Cos DepthToSpace Div Einsum Elu
-    Equal Erf Exp EyeLike Flatten Floor Gather GatherElements Gelu Gemm GlobalAveragePool GlobalMaxPool
-    Greater GreaterOrEqual GridSample HardSigmoid HardSwish Identity IsInf IsNaN LRN LeakyRelu Less
-    LessOrEqual Log LogSoftmax LpNormalization LpPool MatMul Max MaxPool Mean MeanVarianceNormalization Min
-    Mish Mul Neg Not Or Pow Reciprocal Relu Round Selu Shape Shrink Sigmoid Sign Sin Size Softmax Softplus
-    Softsign SpaceToDepth Sqrt Sub Sum Swish Tanh ThresholdedRelu Transpose Where Xor
+    Equal Erf Exp EyeLike Flatten Floor Gather GatherElements GatherND Gelu Gemm GlobalAveragePool
+    GlobalMaxPool Greater GreaterOrEqual GridSample HardSigmoid HardSwish Identity IsInf IsNaN LRN LeakyRelu
+    Less LessOrEqual Log LogSoftmax LpNormalization LpPool MatMul Max MaxPool Mean MeanVarianceNormalization
+    Min Mish Mul Neg Not Or Pow Reciprocal Relu Round Scatter ScatterElements ScatterND Selu Shape Shrink
+    Sigmoid Sign Sin Size Softmax Softplus Softsign SpaceToDepth Sqrt Sub Sum Swish Tanh ThresholdedRelu
+    Transpose Where Xor
 """
 # In real models, all inputs of these but the first are constants.
 PARAMETRISED = """
-    BatchNormalization CastLike Clip Conv ConvTranspose CumSum DequantizeLinear Dropout Expand GatherND
-    GroupNormalization InstanceNormalization LayerNormalization OneHot PRelu Pad QuantizeLinear
-    RMSNormalization ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
-    ReduceProd ReduceSum ReduceSumSquare Reshape Resize Scatter ScatterElements ScatterND Slice Split
-    Squeeze Tile TopK Trilu Unsqueeze Upsample
+    BatchNormalization CastLike Clip Conv ConvTranspose CumSum DequantizeLinear Dropout Expand GRU
+    GroupNormalization InstanceNormalization LSTM LayerNormalization OneHot PRelu Pad QuantizeLinear
+    RMSNormalization RNN ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
+    ReduceProd ReduceSum ReduceSumSquare Reshape Resize Slice Split Squeeze Tile TopK Trilu Unsqueeze
+    Upsample
 """
 # These occur in shape arithmetic only.
 CONSTANT = "ConstantOfShape Mod Range"

@@ -259,6 +259,31 @@ fn nvrtc_13_makes_machine_code_for_orin_in_fp16() {
     from_orin_on(87, Fp16);
 }
 
+/// Tuning offers many kernels for each convolution, so a seeded sample of those is compiled, and every other one.
+#[test]
+#[ignore = "it needs the exports of tests/python/sweep.py"]
+fn the_sweep_compiles_for_orin() {
+    let Some(nvrtc) = nvrtc("nvrtc-13/libnvrtc.so.13") else { return };
+    let target = Target::new(&device(87), Fp16);
+    let work = move || {
+        let mut seen = HashSet::new();
+        for case in cases::swept() {
+            let mut all = kernels(&case.load().unwrap().graph, &target).unwrap();
+            fastrand::Rng::with_seed(0).shuffle(&mut all);
+            let (tuned, others): (Vec<_>, Vec<_>) =
+                all.iter().map(Kernel::source).partition(|source| source.contains("int KH = "));
+            let chosen: Vec<String> =
+                tuned.into_iter().take(testkit::rounds(8, usize::MAX)).chain(others).collect();
+            for source in chosen.iter().filter(|source| seen.insert(report::sha256(source.as_bytes()))) {
+                nvrtc.compile(source, 87).unwrap_or_else(|error| panic!("{}: {error}", case.name));
+            }
+            println!("{}: {} of {} kernels", case.name, chosen.len(), all.len());
+        }
+    };
+    // NVRTC recurses deeply.
+    std::thread::Builder::new().stack_size(32 << 20).spawn(work).unwrap().join().unwrap();
+}
+
 #[test]
 fn nvrtc_13_makes_machine_code_for_thor() {
     from_orin_on(110, Fp16);

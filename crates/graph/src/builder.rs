@@ -1,6 +1,6 @@
 //! Builds a graph node by node, checking shapes, settling types and folding constants on the way.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 
 use report::{Result, ensure, error};
 
@@ -50,7 +50,11 @@ impl Builder {
     /// Takes `steps` from the budget for computing constants.
     pub(crate) fn spend(&mut self, steps: u64) -> Result<()> {
         if steps > self.budget {
-            return Err(error!(Unsupported, "the model's constants are too large to compute")
+            let left = self.budget;
+            return Err(error!(
+                Unsupported,
+                "the model's constants are too large to compute: these take {steps} steps, and {left} are left of the limit"
+            )
                 .hint("export it with constant folding on, so that the file holds them"));
         }
         self.budget -= steps;
@@ -276,6 +280,15 @@ impl Builder {
         let indices: Vec<f32> = positions.into_iter().map(|position| position as f32).collect();
         let indices = self.typed(Tensor::new([indices.len()], indices), DType::Int);
         self.push(Op::Gather { axis }, &[x, indices])
+    }
+
+    /// The elements of `x` in `range` along `axis`.
+    pub fn slice(&mut self, x: ValueId, axis: usize, range: Range<usize>) -> Result<ValueId> {
+        let mut shape = self.shape(x).to_vec();
+        let mut starts = vec![0; shape.len()];
+        starts[axis] = range.start;
+        shape[axis] = range.len();
+        self.push(Op::Slice { starts, steps: vec![1; shape.len()], shape }, &[x])
     }
 
     /// Adds a pointwise operator, first giving its inputs one rank as NumPy does.

@@ -47,7 +47,8 @@ impl Window {
         Self { before: [0, 0], after: [0, 0], ..self }
     }
 
-    fn output(&self, x: &[usize], channels: usize) -> Result<Vec<usize>> {
+    /// The shape of its result over an input of shape `x`.
+    pub(crate) fn output(&self, x: &[usize], channels: usize) -> Result<Vec<usize>> {
         let mut shape = vec![x[0], channels];
         for axis in 0..2 {
             let padded = x[2 + axis] + self.before[axis] + self.after[axis];

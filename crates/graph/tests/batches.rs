@@ -27,6 +27,15 @@ fn every_operator_runs_in_a_batch() {
 }
 
 #[test]
+fn a_batch_shares_the_weights_of_a_recurrent_layer() {
+    let Some(all) = cases::list(Set::Operators) else { return };
+    let case = all.iter().find(|case| case.name == "recurrent_layers").unwrap();
+    let graph = case.load().unwrap().graph.with_outputs(&["wide"]).unwrap();
+    let [one, many] = [&graph, &with_batch(&graph, 16).unwrap()].map(Graph::parameters);
+    assert!(many < 2 * one, "{one} weights have become {many}");
+}
+
+#[test]
 fn random_graphs_run_in_a_batch() {
     cases::random::check(0..testkit::rounds(2000, 100_000), FP32, in_a_batch);
 }

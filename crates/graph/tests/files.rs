@@ -150,7 +150,7 @@ fn an_open_picture_size_asks_for_the_flag() {
 }
 
 #[test]
-fn one_message_lists_every_unsupported_node() {
+fn one_message_names_each_unsupported_operator() {
     let mystery = proto::Attribute { name: "mystery".into(), ..Default::default() };
     let nodes = vec![
         proto::Node { attribute: vec![mystery], ..node("Relu", "odd", &["x"]) },
@@ -167,12 +167,26 @@ fn one_message_lists_every_unsupported_node() {
     };
     assert_eq!(error.kind, Kind::Unsupported);
     let lines = [
-        "4 nodes cannot run:",
-        "  DeformConv at `warp`, `second_warp`: this operator is not supported",
+        "the model cannot run:",
         "  Relu at `odd`: the attribute `mystery` is not supported",
+        "  DeformConv at `warp` and 1 more node: this operator is not supported",
         "  vendor.Relu at `custom`: this operator is not supported",
     ];
     assert_eq!(error.message, lines.join("\n"));
+}
+
+#[test]
+fn a_refusal_stays_short_however_many_nodes_fail() {
+    let names: Vec<String> = (0..180).map(|index| format!("{index}/{}", "läyer/".repeat(50))).collect();
+    let chain = names.iter().enumerate().map(|(index, name)| {
+        let input = index.checked_sub(1).map_or("x", |before| &names[before]);
+        node(&format!("Strange{}", index % 20), name, &[input])
+    });
+    let error = import(model(&[2], chain.collect(), vec![]), &Options::default()).unwrap_err();
+    let lines: Vec<&str> = error.message.lines().collect();
+    assert!(lines.len() == 5 && error.message.len() < 600 && error.hint.is_some(), "{error}");
+    assert!(lines[1].starts_with("  Strange0 at `0/läyer/") && lines[1].contains("…` and 8 more nodes: "));
+    assert_eq!(lines[4], "  nor can Strange3, Strange4, Strange5, Strange6, Strange7 and others");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use report::Result;
 use testkit::cases::{self, Case, FP32, Set};
 
 /// How many of ONNX's node tests pass. A refusal is no wrong number, but must not spread unseen.
-const NODE_TESTS_PASSED: usize = 975;
+const NODE_TESTS_PASSED: usize = 987;
 
 fn stored(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let copy = Source::parse(export::write(graph, Format::STORED).bytes)?.import(&Options::default())?.graph;

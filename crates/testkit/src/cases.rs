@@ -110,6 +110,16 @@ pub fn list(set: Set) -> Option<Vec<Case>> {
     Some(in_folder(&folder))
 }
 
+/// The exports that `tests/python/sweep.py` has written into the folder that `JDEPLOY_SWEEP` names, less the
+/// whole detectors, which are no cases.
+pub fn swept() -> Vec<Case> {
+    let folder = std::env::var_os("JDEPLOY_SWEEP").expect("JDEPLOY_SWEEP names the folder of the sweep");
+    let mut all = in_folder(Path::new(&folder));
+    all.retain(|case| case.folder.join("input_0.npy").exists());
+    assert!(!all.is_empty(), "the sweep has written no export");
+    all
+}
+
 /// The cases of one set that has been written already, by name.
 pub fn in_folder(folder: &Path) -> Vec<Case> {
     let case = |folder: PathBuf| Case { name: folder.file_name().unwrap().to_string_lossy().into(), folder };

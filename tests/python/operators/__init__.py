@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from case import Case
 
-from . import arithmetic, blocks, exporters, indices, layers, movement, windows
+from . import arithmetic, blocks, exporters, indices, layers, movement, recurrent, volumes, windows
 
 
 def cases() -> Iterator[Case]:
-    for module in (windows, blocks, arithmetic, movement, exporters, layers, indices):
+    for module in (windows, blocks, arithmetic, movement, exporters, layers, indices, recurrent, volumes):
         for make in module.MODELS:
             yield make().case(make.__name__)

@@ -50,6 +50,28 @@ def computed_indices() -> Net:
     return n
 
 
+def computed_tuples() -> Net:
+    n = Net(18)
+    x, updates = n.input("x", n.uniform(2, 5, 4, 3)), n.input("updates", n.uniform(3, 3))
+    rows = n.input("rows", np.array([[[4], [-5], [2]], [[0], [3], [-1]]]))
+    tuples = n.input("tuples", np.array([[1, 4, 3], [0, -2, 0], [-1, 0, -3]]))
+    n["pixels"], n["rows_of_each"] = n("GatherND", x, tuples), n("GatherND", x, rows, batch_dims=1)
+    pairs = n("Reshape", n("Slice", tuples, [0, 1], [2, 3]), [2, 1, 2])
+    n["pixels_of_each"] = n("GatherND", x, pairs, batch_dims=1)
+    n["written_pixels"] = n("ScatterND", x, tuples, updates)
+    # A stereo network warps by whole numbers that nothing bounds until they are clamped.
+    floors = n(
+        "Floor", n.input("columns", np.array([[[-7.5], [1.25], [3e4]], [[3.5], [-0.5], [2]]], np.float32))
+    )
+    following = n("Add", n("Cast", floors, to=TensorProto.INT64), 1)
+    n["warped"] = n("GatherND", x, n("Max", n("Min", following, 4), 0), batch_dims=1)
+    n["clipped"] = n("Clip", following, 0, 4)
+    table = n("Reshape", n("Slice", x, [0], [1], [2]), [2, 5, 3])
+    each = n("Concat", rows, n("Slice", rows, [-1], [-9], [1], [-1]), rows, axis=2)
+    n["written_elements"] = n("ScatterElements", table, each, n("Expand", updates, [2, 3, 3]), axis=1)
+    return n
+
+
 def class_lookups() -> Net:
     """What follows an ArgMax needs no cast from floats, so every TensorRT runs it."""
     n = Net(18)
@@ -95,4 +117,4 @@ def exact_non_finite() -> Net:
     return n
 
 
-MODELS = [top_k, computed_indices, class_lookups, grid_samples, exact_non_finite]
+MODELS = [top_k, computed_indices, computed_tuples, class_lookups, grid_samples, exact_non_finite]

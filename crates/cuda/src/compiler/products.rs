@@ -2,11 +2,15 @@
 
 use super::Target;
 use super::ir::Step;
-use super::view::View;
+use super::view::{View, power_in};
 use super::writer::{Action, Writer};
 
 /// The most rows or columns of a tile.
 const TILE: usize = 64;
+
+/// With so many terms, and at most so many results, a thin product has several threads for each result.
+const DEEP: usize = 64;
+const FEW_RESULTS: usize = 16384;
 
 /// The size of the fewest equal tiles that cover `length`, in the tensor cores' steps of 16.
 pub(super) fn tile(length: usize) -> usize {
@@ -45,6 +49,12 @@ pub(super) fn matmul(step: &Step, narrow: bool, target: &Target) -> Action {
     if depth.min(shape[last]).min(shape[last - 1]) < 8 {
         let mut writer = Writer::new(step);
         writer.text.ints(&[("RANK", last + 1), ("DEPTH", depth)]);
+        if depth >= DEEP && step.out.elements() <= FEW_RESULTS && step.inputs[1].strides[last] == 1 {
+            let width = power_in(shape[last], 4);
+            let items = writer.locator("locate", shape, &(0..=last).rev().collect::<Vec<_>>(), (last, width));
+            writer.text.ints(&[("V", width)]);
+            return writer.shared(include_str!("../../kernels/matmul_deep.cu"), items, 16, 128);
+        }
         return writer.map(include_str!("../../kernels/matmul.cu"), last, 4, true, target);
     }
     // Both operands have a line of terms for each row. Threads store along the result's dense axis.

@@ -68,6 +68,9 @@ fn test(call: &mut Call) -> Result<Vec<Item>> {
 }
 
 fn clip(call: &mut Call) -> Result<Vec<Item>> {
+    if let Item::Unclamped(x, _) = call.item(0)? {
+        return super::math::clamped(call, x, &[(1, Max), (2, Min)]);
+    }
     let mut x = call.value(0)?;
     let mut limits = [call.number("min", f32::MIN), call.number("max", f32::MAX)];
     let is_integer = call.b.dtype(x) == DType::Int;

@@ -7,6 +7,8 @@ use std::rc::Rc;
 use report::{Result, bail, ensure, error};
 
 use super::Source;
+use super::canvas::Canvas;
+use super::grid::{self, Grid};
 use crate::reference::{Operand, rearrange};
 use crate::tensor::checked_len;
 use crate::{Builder, DType, Element, Op, Tensor, ValueId, proto};
@@ -21,6 +23,13 @@ pub(super) enum Item {
     Integers(Rc<Tensor<i64>>, Element),
     /// A value of the graph, with the type that the file gives it.
     Value(ValueId, Element),
+    /// A sum of integers that floats may have rounded, with the type that the file gives it. Rounding keeps the
+    /// order of numbers, so it is exact again once it has been clamped, as indices are. Nothing else may read it.
+    Unclamped(ValueId, Element),
+    /// A large constant of 64-bit integers, which only the handlers that expect one ever see.
+    Grid(Rc<Grid>),
+    /// Floats that are written block by block, with the type that the file gives them.
+    Canvas(Rc<Canvas>, Element),
     /// The positions of a `MaxPool`'s maxima.
     Peaks(Rc<Peaks>),
     /// One or more tensors.
@@ -34,8 +43,11 @@ impl Item {
 
     pub fn element(&self) -> Element {
         match self {
-            Self::Integers(_, element) | Self::Value(_, element) => *element,
-            Self::Peaks(_) => Element::Int64,
+            Self::Integers(_, element)
+            | Self::Value(_, element)
+            | Self::Unclamped(_, element)
+            | Self::Canvas(_, element) => *element,
+            Self::Grid(_) | Self::Peaks(_) => Element::Int64,
             Self::Sequence(items) => items[0].element(),
         }
     }
@@ -48,6 +60,9 @@ impl Item {
                 Ok(builder.typed(tensor.map(|&n| n as f32), (*element).into()))
             }
             Self::Value(id, _) => Ok(*id),
+            Self::Unclamped(_, element) => Err(super::math::inexact(*element)),
+            Self::Grid(grid) => grid.written_out(builder)?.value(builder),
+            Self::Canvas(canvas, _) => canvas.value(builder),
             Self::Peaks(_) => bail!(Unsupported, "{ONLY_UNPOOL}"),
             Self::Sequence(_) => bail!(Unsupported, "a sequence stands where a tensor should"),
         }
@@ -94,7 +109,10 @@ impl<'a> Call<'a> {
         };
         let inputs = node.input.iter().map(find).collect::<Result<_>>()?;
         let mut call = Self { b, node, source, opset: source.opset(), inputs, seen: RefCell::default() };
-        let mut results = handler(&mut call)?;
+        let mut results = match grid::intercept(&mut call)? {
+            Some(grid) => vec![grid],
+            None => handler(&mut call)?,
+        };
         // A handler may compute in a wider type than the one that the file gives its result.
         for result in &mut results {
             if let Item::Value(id, element) = result {
@@ -116,18 +134,28 @@ impl<'a> Call<'a> {
         Ok(results)
     }
 
-    /// Runs `handler` on `x` alone, with each of this node's attributes as `change` leaves it.
+    /// Runs `handler` on other `inputs`, with each of this node's attributes as `change` leaves it.
     pub fn again(
         &mut self,
         handler: Handler,
-        x: ValueId,
+        inputs: &[ValueId],
         change: impl Fn(&mut proto::Attribute),
     ) -> Result<ValueId> {
-        let mut node = proto::Node { input: vec!["x".into()], output: Vec::new(), ..self.node.clone() };
+        let names: Vec<String> = (0..inputs.len()).map(|index| index.to_string()).collect();
+        let mut node = proto::Node { input: names.clone(), output: Vec::new(), ..self.node.clone() };
         node.attribute.iter_mut().for_each(change);
         self.seen.borrow_mut().extend(self.node.attribute.iter().map(|attribute| attribute.name.as_str()));
-        let items = HashMap::from([("x", Item::Value(x, self.item(0)?.element()))]);
+        let element = self.item(0)?.element();
+        let items = names.iter().zip(inputs).map(|(name, &id)| (&**name, Item::Value(id, element))).collect();
         Call::run(handler, &node, self.source, &items, &HashSet::new(), self.b)?[0].value(self.b)
+    }
+
+    /// Gives the input `index` all its elements, if it is a grid.
+    pub fn write_out(&mut self, index: usize) -> Result<()> {
+        if let Some(Some(Item::Grid(grid))) = self.inputs.get(index) {
+            self.inputs[index] = Some(grid.written_out(self.b)?);
+        }
+        Ok(())
     }
 
     pub fn attribute(&self, name: &str) -> Option<&'a proto::Attribute> {
@@ -184,7 +212,9 @@ impl<'a> Call<'a> {
     pub fn shape_of(&self, item: &Item) -> Vec<usize> {
         match item {
             Item::Integers(tensor, _) => tensor.shape.clone(),
-            Item::Value(id, _) => self.b.shape(*id).to_vec(),
+            Item::Value(id, _) | Item::Unclamped(id, _) => self.b.shape(*id).to_vec(),
+            Item::Grid(grid) => grid.shape.clone(),
+            Item::Canvas(canvas, _) => canvas.shape.clone(),
             Item::Peaks(peaks) => peaks.shape.clone(),
             Item::Sequence(_) => Vec::new(),
         }
@@ -211,7 +241,7 @@ impl<'a> Call<'a> {
             item.element()
         );
         match item {
-            Item::Integers(..) => Ok(None),
+            Item::Integers(..) | Item::Grid(_) => Ok(None),
             _ => Ok(Some(item.value(self.b)?).filter(|&id| self.b.constant(id).is_none())),
         }
     }
@@ -260,6 +290,11 @@ impl<'a> Call<'a> {
     /// Applies an operator that only moves elements, to integers or values alike.
     pub fn moved(&mut self, op: Op, inputs: &[Item]) -> Result<Item> {
         let element = inputs[0].element();
+        if let [Item::Canvas(canvas, _)] = inputs
+            && let Some(moved) = canvas.moved(self.b, &op)?
+        {
+            return Ok(Item::Canvas(Rc::new(moved), element));
+        }
         let Some(tensors) = all_integers(inputs) else {
             let ids = inputs.iter().map(|item| item.value(self.b)).collect::<Result<Vec<_>>>()?;
             return Ok(Item::Value(self.b.push(op, &ids)?, element));

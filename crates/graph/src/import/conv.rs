@@ -3,6 +3,7 @@
 use report::{Result, bail, ensure};
 
 use super::call::{Call, Handler, Item};
+use super::volume;
 use super::window::{self, Same};
 use crate::tensor::checked_len;
 use crate::{Binary, Builder, Op, Tensor, ValueId, Window};
@@ -39,13 +40,16 @@ fn weights(call: &mut Call) -> Result<(ValueId, [usize; 4])> {
     Ok((call.b.reshape(w, shape)?, shape))
 }
 
-fn bias(call: &mut Call, channels: usize) -> Result<Vec<f32>> {
+pub(super) fn bias(call: &mut Call, channels: usize) -> Result<Vec<f32>> {
     let bias = if call.has(2) { call.constant(2, "bias")?.data } else { vec![0.0; channels] };
     ensure!(bias.len() == channels, Input, "it has {channels} channels but {} biases", bias.len());
     Ok(bias)
 }
 
-fn conv(call: &mut Call) -> Result<Vec<Item>> {
+pub(super) fn conv(call: &mut Call) -> Result<Vec<Item>> {
+    if call.shape(0)?.len() == 5 {
+        return volume::conv(call);
+    }
     let (x, shape) = window::planar(call)?;
     let (w, [channels, _, height, width]) = weights(call)?;
     let window = window::sliding(call, [height, width], shape)?;
@@ -55,10 +59,66 @@ fn conv(call: &mut Call) -> Result<Vec<Item>> {
     window::restore(call, y)
 }
 
+/// How a transposed convolution is computed by its phases.
+pub(super) struct Phases {
+    /// The node's own window.
+    pub declared: Window,
+    /// The window of the ordinary convolution that computes the phases.
+    pub window: Window,
+    /// Where the result starts among the interleaved phases.
+    pub starts: [usize; 2],
+    /// The result's height and width.
+    pub size: [usize; 2],
+}
+
+impl Phases {
+    /// The phases for weights of size `kernel`, and an input of `shape`.
+    pub fn read(call: &Call, kernel: [usize; 2], shape: [usize; 4]) -> Result<Self> {
+        let (declared, same) = window::declared(call, kernel)?;
+        let extra = window::attribute(call, "output_padding", 0)?.unwrap_or([0, 0]);
+        // The attribute may start with the batch and the channels. As in `declared`, a depth stands for the height.
+        let axes = call.shape(0)?.len() - 2;
+        let wanted = match call.ints("output_shape").unwrap_or_default()[..] {
+            [.., depth, _, _] if axes == 3 => [Some(depth), None],
+            [.., height, width] if axes == 2 => [Some(height), Some(width)],
+            [.., width] if axes == 1 => [None, Some(width)],
+            [] => [None; 2],
+            ref list => bail!(Input, "`output_shape` is {list:?}"),
+        };
+
+        let mut window = Window::dense([1, 1]);
+        let mut starts = [0; 2];
+        let mut size = [0; 2];
+        for axis in 0..2 {
+            let (len, stride) = (shape[2 + axis] as i64, declared.strides[axis] as i64);
+            let full = (len - 1) * stride + (declared.span(axis) + extra[axis]) as i64;
+            let (crop, out) = match wanted[axis].or(same.map(|_| len * stride)) {
+                Some(out) => {
+                    let total = full.saturating_sub(out).max(0);
+                    (if same == Some(Same::Upper) { total / 2 } else { total - total / 2 }, out)
+                }
+                None => (
+                    declared.before[axis] as i64,
+                    full - (declared.before[axis] + declared.after[axis]) as i64,
+                ),
+            };
+            ensure!((1..1 << 24).contains(&out), Input, "its output would have length {out}");
+            let taps = declared.span(axis).div_ceil(declared.strides[axis]);
+            (window.kernel[axis], window.before[axis]) = (taps, taps - 1);
+            window.after[axis] = ((crop + out + stride - 1) / stride - len).max(0) as usize;
+            (starts[axis], size[axis]) = (crop as usize, out as usize);
+        }
+        Ok(Self { declared, window, starts, size })
+    }
+}
+
 /// A transposed convolution of stride `s` is an ordinary one that computes the `s x s` phases of
 /// the output as channels, followed by their interleaving. No zeros are multiplied that way, and
 /// no backend needs a second kind of convolution.
-fn conv_transpose(call: &mut Call) -> Result<Vec<Item>> {
+pub(super) fn conv_transpose(call: &mut Call) -> Result<Vec<Item>> {
+    if call.shape(0)?.len() == 5 {
+        return volume::conv_transpose(call);
+    }
     let (x, shape) = window::planar(call)?;
     let (w, [depth, group_channels, height, width]) = weights(call)?;
     let groups = call.positive("group", 1)?;
@@ -67,31 +127,9 @@ fn conv_transpose(call: &mut Call) -> Result<Vec<Item>> {
         Input,
         "its weights do not fit shape {shape:?}"
     );
-    let (declared, same) = window::declared(call, [height, width])?;
-    let extra = window::attribute(call, "output_padding", 0)?.unwrap_or([0, 0]);
-    let wanted = call.ints("output_shape").map(|list| list[list.len().saturating_sub(2)..].to_vec());
-
-    let mut window = Window::dense([1, 1]);
-    let (mut starts, mut size) = (vec![0; 4], vec![shape[0], group_channels * groups, 0, 0]);
-    for axis in 0..2 {
-        let (len, stride) = (shape[2 + axis] as i64, declared.strides[axis] as i64);
-        let full = (len - 1) * stride + (declared.span(axis) + extra[axis]) as i64;
-        let asked = wanted.as_ref().and_then(|list| list.get((axis + list.len()).checked_sub(2)?).copied());
-        let (crop, out) = match asked.or(same.map(|_| len * stride)) {
-            Some(out) => {
-                let total = full.saturating_sub(out).max(0);
-                (if same == Some(Same::Upper) { total / 2 } else { total - total / 2 }, out)
-            }
-            None => {
-                (declared.before[axis] as i64, full - (declared.before[axis] + declared.after[axis]) as i64)
-            }
-        };
-        ensure!((1..1 << 24).contains(&out), Input, "its output would have length {out}");
-        let taps = declared.span(axis).div_ceil(declared.strides[axis]);
-        (window.kernel[axis], window.before[axis]) = (taps, taps - 1);
-        window.after[axis] = ((crop + out + stride - 1) / stride - len).max(0) as usize;
-        (starts[2 + axis], size[2 + axis]) = (crop as usize, out as usize);
-    }
+    let Phases { declared, window, starts, size } = Phases::read(call, [height, width], shape)?;
+    let starts = [[0, 0], starts].concat();
+    let size = [[shape[0], group_channels * groups], size].concat();
 
     let ([rows, columns], group_depth) = (declared.strides, depth / groups);
     let phased = [size[1], rows, columns, group_depth, window.kernel[0], window.kernel[1]];

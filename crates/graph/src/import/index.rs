@@ -1,21 +1,29 @@
 //! Operators that read or write at given positions. PyTorch writes them for indexing, for
 //! assignment to a slice, and for pools and resizes that have no operator of their own.
 
+use std::rc::Rc;
+
 use report::{Result, bail, ensure};
 
 use super::call::{Call, Handler, Item, position};
+use super::canvas::Canvas;
+use super::grid::Grid;
 use super::select::take;
-use super::unpool;
+use super::{computed, unpool};
+use crate::reference::{generate, offset};
+use crate::rewrite::inverse;
 use crate::tensor::checked_len;
 use crate::{Binary, DType, Element, Op, Tensor, strides};
 
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
-        "GatherND" => |call| tuples(call).and_then(|places| gather(call, places)),
+        "GatherND" => |call| match call.computed_indices(1)? {
+            Some(indices) => computed::gather_tuples(call, indices),
+            None => tuples(call).and_then(|places| gather(call, places)),
+        },
         "GatherElements" => gather_elements,
         "OneHot" => one_hot,
-        "ScatterND" => |call| scatter(call, tuples),
-        "ScatterElements" | "Scatter" => |call| scatter(call, elements),
+        "ScatterND" | "ScatterElements" | "Scatter" => scatter,
         "Trilu" => triangle,
         "EyeLike" => eye,
         _ => return None,
@@ -30,15 +38,42 @@ struct Places {
     shape: Vec<usize>,
 }
 
-/// Each row of the indices names a block of the data.
+/// How the indices of a GatherND or a ScatterND divide its data. Each of their rows names a block.
+pub(super) struct Tuples {
+    /// How many first axes the data and the indices share.
+    pub batch: usize,
+    /// The data's lengths along those axes, and along the ones that a row indexes.
+    pub named: Vec<usize>,
+    /// The data's other lengths.
+    pub block: Vec<usize>,
+    /// The shape of the indices, less their last axis.
+    pub rows: Vec<usize>,
+}
+
+impl Tuples {
+    pub fn read(call: &Call) -> Result<Self> {
+        let (data, shape) = (call.shape(0)?, call.shape(1)?);
+        let batch = if call.node.op_type == "GatherND" { call.int("batch_dims", 0) } else { 0 };
+        let batch = usize::try_from(batch).unwrap_or(usize::MAX);
+        let (&depth, rows) = shape.split_last().unwrap_or((&0, &[]));
+        let fits =
+            depth > 0 && batch <= rows.len() && batch + depth <= data.len() && rows[..batch] == data[..batch];
+        ensure!(fits, Input, "indices of shape {shape:?} do not fit shape {data:?}");
+        let (named, block) = data.split_at(batch + depth);
+        Ok(Self { batch, named: named.to_vec(), block: block.to_vec(), rows: rows.to_vec() })
+    }
+
+    pub fn check_updates(&self, call: &Call) -> Result<()> {
+        let shape = [&self.rows[..], &self.block].concat();
+        ensure!(call.shape(2)? == shape, Input, "its updates must have shape {shape:?}");
+        Ok(())
+    }
+}
+
+/// The places that constant [`Tuples`] name.
 fn tuples(call: &mut Call) -> Result<Places> {
-    let (data, shape, indices) = (call.shape(0)?, call.shape(1)?, call.required_list(1, "indices")?);
-    let batch = usize::try_from(call.int("batch_dims", 0)).unwrap_or(usize::MAX);
-    let (&depth, rows) = shape.split_last().unwrap_or((&0, &[]));
-    let fits =
-        depth > 0 && batch <= rows.len() && batch + depth <= data.len() && rows[..batch] == data[..batch];
-    ensure!(fits, Input, "indices of shape {shape:?} do not fit shape {data:?}");
-    let (named, block) = data.split_at(batch + depth);
+    let Tuples { batch, named, block, rows } = Tuples::read(call)?;
+    let indices = call.required_list(1, "indices")?;
     let rows_per_batch: usize = rows[batch..].iter().product();
     let flat = |(row, tuple): (usize, &[i64])| {
         let step = |at: usize, (&index, &len): (&i64, &usize)| Ok(at * len + position(index, len)?);
@@ -46,7 +81,7 @@ fn tuples(call: &mut Call) -> Result<Places> {
     };
     Ok(Places {
         view: [1, named.iter().product(), block.iter().product()],
-        positions: indices.chunks(depth).enumerate().map(flat).collect::<Result<_>>()?,
+        positions: indices.chunks(named.len() - batch).enumerate().map(flat).collect::<Result<_>>()?,
         shape: [rows, block].concat(),
     })
 }
@@ -88,7 +123,11 @@ fn gather(call: &mut Call, Places { view, positions, shape }: Places) -> Result<
 }
 
 fn gather_elements(call: &mut Call) -> Result<Vec<Item>> {
+    if let Some(picked) = gather_by_grid(call)? {
+        return Ok(vec![picked]);
+    }
     let Some(indices) = call.computed_indices(1)? else {
+        call.write_out(1)?;
         return elements(call).and_then(|places| gather(call, places));
     };
     let data = call.shape(0)?;
@@ -101,6 +140,48 @@ fn gather_elements(call: &mut Call) -> Result<Vec<Item>> {
         }
     }
     Ok(vec![call.moved(Op::GatherElements { axis }, &[item, Item::Value(indices, Element::Int64)])?])
+}
+
+/// A GatherElements whose constant indices are repeated along some axes, as one gather along the others.
+fn gather_by_grid(call: &mut Call) -> Result<Option<Item>> {
+    let (Item::Grid(grid), Item::Value(mut data, element)) = (call.item(1)?, call.item(0)?) else {
+        return Ok(None);
+    };
+    let rank = call.b.shape(data).len();
+    let axis = call.axis(0, rank)?;
+    let is_covered = |other: usize| other == axis || grid.shape[other] == call.b.shape(data)[other];
+    if grid.shape.len() != rank || !(0..rank).all(is_covered) {
+        return Ok(None);
+    }
+    let len = call.b.shape(data)[axis];
+    let indices = grid.compact(call.b)?;
+    let b = &mut *call.b;
+    // Data that the model repeats to match the indices is read from before that.
+    while let Some(node) = b.producer(data).filter(|node| matches!(node.op, Op::Expand { .. })) {
+        data = node.inputs[0];
+    }
+    let (mut varying, others): (Vec<usize>, Vec<usize>) =
+        (0..rank).filter(|&other| other != axis).partition(|&other| indices.shape[other] > 1);
+    varying.push(axis);
+    let lengths = |shape: &[usize], axes: &[usize]| axes.iter().map(|&axis| shape[axis]).collect::<Vec<_>>();
+    let kept = lengths(b.shape(data), &others);
+    let searched = lengths(b.shape(data), &varying);
+    let found = lengths(&indices.shape, &varying);
+
+    b.spend(4 * indices.data.len() as u64)?;
+    let positions = generate(&found, |at| {
+        let mut index = vec![0; rank];
+        varying.iter().zip(at).for_each(|(&axis, &at)| index[axis] = at);
+        let along = position(indices.data[offset(&indices.shape, &index)], len)?;
+        Ok(offset(&searched, &[&at[..at.len() - 1], &[along]].concat()))
+    });
+    let order = [others, varying].concat();
+    let lines = b.transpose(data, order.clone())?;
+    let lines = b.reshape(lines, [&kept[..], &[searched.iter().product()]].concat())?;
+    let picked = b.gather(lines, kept.len(), positions.into_iter().collect::<Result<Vec<_>>>()?)?;
+    let picked = b.reshape(picked, [kept, found].concat())?;
+    let picked = b.transpose(picked, inverse(&order))?;
+    Ok(Some(Item::Value(b.push(Op::Expand { shape: grid.shape.clone() }, &[picked])?, element)))
 }
 
 /// Compares each index with every position along a new axis.
@@ -132,14 +213,53 @@ fn one_hot(call: &mut Call) -> Result<Vec<Item>> {
     super::math::choose(call, [Item::Value(is_hot, Element::Bool), on, off])
 }
 
-/// Joins the updates to the data, and takes each position from whichever holds its new value.
-fn scatter(call: &mut Call, locate: fn(&mut Call) -> Result<Places>) -> Result<Vec<Item>> {
+fn scatter(call: &mut Call) -> Result<Vec<Item>> {
     let reduction = call.text("reduction", "none");
     ensure!(reduction == "none", Unsupported, "the reduction `{reduction}` is not supported");
     if let Item::Peaks(peaks) = call.item(1)? {
         return Ok(vec![unpool::scatter(call, &peaks)?]);
     }
-    let Places { view: [outer, len, inner], positions, shape } = locate(call)?;
+    let has_tuples = call.node.op_type == "ScatterND";
+    if let Some(indices) = call.computed_indices(1)? {
+        return if has_tuples {
+            computed::scatter_tuples(call, indices)
+        } else {
+            computed::scatter_elements(call, indices)
+        };
+    }
+    if let Some(canvas) = write_block(call, has_tuples)? {
+        return Ok(vec![canvas]);
+    }
+    call.write_out(1)?;
+    let places = if has_tuples { tuples(call)? } else { elements(call)? };
+    write_places(call, places)
+}
+
+/// The result of a scatter into floats, if its constant indices name one block.
+fn write_block(call: &mut Call, has_tuples: bool) -> Result<Option<Item>> {
+    let data = call.item(0)?;
+    let shape = call.shape(0)?;
+    if !data.element().is_float() || shape.contains(&0) {
+        return Ok(None);
+    }
+    let Some(grid) = Grid::of(call, 1)? else { return Ok(None) };
+    let ranges = if has_tuples {
+        Tuples::read(call)?.check_updates(call)?;
+        grid.block(&shape)
+    } else {
+        ensure!(call.shape(2)? == grid.shape, Input, "its updates must have shape {:?}", grid.shape);
+        grid.run(call.axis(0, shape.len())?, &shape)
+    };
+    let Some(ranges) = ranges else { return Ok(None) };
+    let updates = call.reshaped(call.item(2)?, ranges.iter().map(|range| range.len()).collect())?;
+    let updates = Canvas::of(call.b, &updates)?;
+    let written = Canvas::of(call.b, &data)?.written(call.b, &ranges, &updates)?;
+    Ok(Some(Item::Canvas(Rc::new(written), data.element())))
+}
+
+/// Joins the updates to the data, and takes each position from whichever holds its new value.
+fn write_places(call: &mut Call, places: Places) -> Result<Vec<Item>> {
+    let Places { view: [outer, len, inner], positions, shape } = places;
     ensure!(call.shape(2)? == shape, Input, "its updates must have shape {shape:?}");
     if shape.contains(&0) {
         return Ok(vec![call.item(0)?]);

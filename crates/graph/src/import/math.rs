@@ -1,6 +1,6 @@
 //! Element-wise operators: arithmetic, comparisons, casts and quantisation.
 
-use report::{Result, bail, ensure, error};
+use report::{Error, Result, bail, ensure, error};
 
 use super::call::{Call, Handler, Item, all_integers};
 use crate::Binary::{Add, Div, Equal, Greater, Max, Min, Mul, PRelu, Pow, Quotient, Sub};
@@ -92,6 +92,9 @@ fn arithmetic(call: &mut Call, function: Binary) -> Result<Vec<Item>> {
         let Some(peaks) = peaks else { return Ok(result) };
         return Ok(vec![peaks.with_offset(&call.shape_of(&result[0]), result[0].clone())?]);
     }
+    if let (Max | Min, [Item::Unclamped(x, _), _]) = (function, &items[..]) {
+        return clamped(call, *x, &[(1, function)]);
+    }
     let (mut y, element) = (call.value(0)?, items[0].element());
     for index in 1..items.len() {
         let other = call.value(index)?;
@@ -101,10 +104,33 @@ fn arithmetic(call: &mut Call, function: Binary) -> Result<Vec<Item>> {
             _ => call.b.binary(function, y, other)?,
         };
     }
+    let is_wide = matches!(element, Element::Int32 | Element::Int64);
+    if is_wide
+        && matches!(function, Add | Sub)
+        && items.len() == 2
+        && check_exact(call.b, y, element).is_err()
+    {
+        // Floats do not wrap around, as a backend's integers would.
+        let [left, right] = [call.value(0)?, call.value(1)?].map(|id| call.b.cast(id, DType::Float));
+        return Ok(vec![Item::Unclamped(call.b.binary(function, left, right)?, element)]);
+    }
     if !matches!(function, Max | Min) {
         check_exact(call.b, y, element)?;
     }
     call.done(y)
+}
+
+/// The sum `x` of an [`Item::Unclamped`], limited by each of the node's inputs that `limits` name.
+pub(super) fn clamped(call: &mut Call, mut x: ValueId, limits: &[(usize, Binary)]) -> Result<Vec<Item>> {
+    for &(index, function) in limits {
+        if call.has(index) {
+            let limit = call.value(index)?;
+            x = call.b.binary(function, x, limit)?;
+        }
+    }
+    let element = call.item(0)?.element();
+    let is_exact = check_exact(call.b, x, element).is_ok();
+    Ok(vec![if is_exact { Item::Value(x, element) } else { Item::Unclamped(x, element) }])
 }
 
 /// Gives squares and roots the one spelling that the graph has for them.
@@ -129,12 +155,15 @@ fn quotient(b: &mut Builder, x: ValueId, divisor: ValueId) -> Result<ValueId> {
 
 /// Refuses integers that could wrap around in their own type, or be rounded on their way as floats.
 pub(super) fn check_exact(b: &Builder, y: ValueId, element: Element) -> Result<()> {
-    ensure!(
-        element.is_float() || b.whole(y).is_some_and(|bounds| bounds.fit(element)),
+    let is_exact = element.is_float() || b.whole(y).is_some_and(|bounds| bounds.fit(element));
+    if is_exact { Ok(()) } else { Err(inexact(element)) }
+}
+
+pub(super) fn inexact(element: Element) -> Error {
+    error!(
         Unsupported,
         "arithmetic on {element} is supported only where its results are sure to fit that type and ±2^24"
-    );
-    Ok(())
+    )
 }
 
 fn mean(call: &mut Call) -> Result<Vec<Item>> {

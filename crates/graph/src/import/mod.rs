@@ -2,12 +2,15 @@
 
 mod activation;
 mod call;
+mod canvas;
 mod class_names;
+mod computed;
 mod constant;
 mod conv;
 mod dynamic;
 mod einsum;
 mod file;
+mod grid;
 mod index;
 mod inline;
 mod math;
@@ -16,6 +19,7 @@ mod onnxruntime;
 mod outline;
 mod pool;
 mod ports;
+mod recurrent;
 mod reduce;
 mod refusals;
 mod resize;
@@ -27,6 +31,7 @@ mod stored;
 mod surgery;
 mod tail;
 mod unpool;
+mod volume;
 mod window;
 
 use std::cmp::Reverse;
@@ -97,6 +102,7 @@ fn handler(node: &proto::Node) -> Option<Handler> {
         math::find,
         activation::find,
         norm::find,
+        recurrent::find,
         reduce::find,
         shape::find,
         sample::find,
@@ -134,7 +140,7 @@ impl Source {
         Ok(Imported { graph: rewrite::simplify(&graph)?, notes })
     }
 
-    /// Translates the model node by node. Every node that we cannot run is listed in one error.
+    /// Translates the model node by node. One error names the operators that we cannot run.
     pub fn translate(&self, options: &Options) -> Result<Imported, Refusal> {
         let opset = self.opset();
         if opset < 7 {

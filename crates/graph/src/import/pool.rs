@@ -31,12 +31,12 @@ fn volume(call: &mut Call, [n, c, depth, height, width]: [usize; 5]) -> Result<V
     }
     let x = call.float(0)?;
     let planes = call.b.reshape(x, [n, c * depth, height, width])?;
-    let planes = call.again(pool, planes, |attribute| {
+    let planes = call.again(pool, &[planes], |attribute| {
         attribute.ints = attribute.ints.chunks(3).flat_map(|each| [each[1], each[2]]).collect();
     })?;
     let plane = call.b.shape(planes)[2..].to_vec();
     let columns = call.b.reshape(planes, [n, c, depth, plane[0] * plane[1]])?;
-    let y = call.again(pool, columns, |attribute| {
+    let y = call.again(pool, &[columns], |attribute| {
         let neutral = i64::from(attribute.name != "pads");
         attribute.ints = attribute.ints.chunks(3).flat_map(|each| [each[0], neutral]).collect();
     })?;

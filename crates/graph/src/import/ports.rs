@@ -108,6 +108,24 @@ impl Source {
         Ok(())
     }
 
+    /// Gives a batch axis to the one input of a model that suppresses boxes, if that is 3 x height x width.
+    /// torchvision's detectors take a list of such pictures.
+    pub fn batch_lone_picture(&mut self) {
+        let suppresses = self.graph.node.iter().any(|node| node.op_type == "NonMaxSuppression");
+        let [name] = self.input_names()[..] else { return };
+        let name = name.to_owned();
+        let Ok((element, lengths)) = self.input(&name) else { return };
+        if let (true, [Some(3), _, _]) = (suppresses, &lengths[..]) {
+            let batch = format!("{name}.batch");
+            let first = format!("{name}.first");
+            self.replace_input(&name, vec![declared(&batch, element, &[&[Some(1)], &lengths[..]].concat())]);
+            let zero =
+                proto::Attribute { name: "value_int".into(), r#type: 2, i: Some(0), ..Default::default() };
+            self.graph.node.push(proto::Node::new("Constant", &[], &first, vec![zero]));
+            self.graph.node.push(proto::Node::new("Gather", &[&batch, &first], &name, Vec::new()));
+        }
+    }
+
     /// Replaces the input `name`, whose channels are those of two pictures, with the two inputs `halves`.
     pub fn split_input(&mut self, name: &str, halves: [&str; 2]) -> Result<()> {
         let (element, mut lengths) = self.input(name)?;

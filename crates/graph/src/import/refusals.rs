@@ -1,6 +1,7 @@
-//! One error for all the nodes that cannot be translated.
+//! One short error for all the nodes that cannot be translated.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{HashMap, HashSet};
+use std::fmt;
 
 use report::{Error, Result, error};
 
@@ -54,52 +55,102 @@ pub(super) fn check(failed: Vec<Failure>, outputs: &[&str]) -> Result<(), Refusa
     refusals.into_result()
 }
 
-/// The nodes that cannot be translated, grouped by operator and reason.
+/// The most causes that a refusal spells out.
+const MOST_CAUSES: usize = 3;
+/// The most operators that it names beside those.
+const MOST_OTHERS: usize = 5;
+/// The most letters that it shows of a name from the file.
+const MOST_LETTERS: usize = 60;
+
+/// The first node of an operator that cannot be translated.
+struct Cause {
+    operator: String,
+    node: String,
+    reason: Error,
+    /// How many more nodes of that operator fail.
+    more: usize,
+}
+
+/// The nodes that cannot be translated, grouped by operator, in the order of computation.
 #[derive(Default)]
 struct Refusals {
-    nodes: BTreeMap<(String, String), Vec<String>>,
-    damaged: bool,
+    causes: Vec<Cause>,
+    /// Where each operator is among the causes.
+    places: HashMap<String, usize>,
+}
+
+fn shortened(name: &str) -> String {
+    name.char_indices().nth(MOST_LETTERS).map_or(name.to_owned(), |(end, _)| format!("{}…", &name[..end]))
 }
 
 impl Refusals {
     fn add(&mut self, node: &proto::Node, reason: Error) {
         let operator = if is_standard(&node.domain) {
-            node.op_type.clone()
+            shortened(&node.op_type)
         } else {
-            format!("{}.{}", node.domain, node.op_type)
+            shortened(&format!("{}.{}", node.domain, node.op_type))
         };
-        self.damaged |= reason.kind != report::Kind::Unsupported;
-        self.nodes.entry((operator, reason.message)).or_default().push(format!("`{}`", label(node)));
+        let place = *self.places.entry(operator.clone()).or_insert(self.causes.len());
+        let new = Cause { operator, node: shortened(label(node)), reason, more: 0 };
+        match self.causes.get_mut(place) {
+            Some(cause) if new.is_damage() && !cause.is_damage() => {
+                *cause = Cause { more: cause.more + 1, ..new }
+            }
+            Some(cause) => cause.more += 1,
+            None => self.causes.push(new),
+        }
     }
 
-    fn into_result(self) -> Result<(), Refusal> {
-        if self.nodes.is_empty() {
-            return Ok(());
+    fn into_result(mut self) -> Result<(), Refusal> {
+        // No other runtime would get past damage, so that is named first.
+        self.causes.sort_by_key(|cause| !cause.is_damage());
+        let Some(first) = self.causes.first() else { return Ok(()) };
+        let (shown, others) = self.causes.split_at(self.causes.len().min(MOST_CAUSES));
+        let mut lines: String = shown.iter().map(|cause| format!("\n  {cause}")).collect();
+        if !others.is_empty() {
+            let names: Vec<&str> = others.iter().take(MOST_OTHERS).map(|cause| &*cause.operator).collect();
+            let end = if others.len() > MOST_OTHERS { " and others" } else { "" };
+            lines += &format!("\n  nor can {}{end}", names.join(", "));
         }
-        let total = report::count(self.nodes.values().map(Vec::len).sum(), "node");
-        let line = |((operator, reason), nodes): (&(String, String), &Vec<String>)| {
-            format!("\n  {operator} at {}: {reason}", nodes.join(", "))
-        };
-        let lines: String = self.nodes.iter().map(line).collect();
-        if self.damaged {
-            return Err(error!(Input, "{total} cannot run:{lines}")
+        if first.is_damage() {
+            return Err(error!(Input, "the model cannot run:{lines}")
                 .hint("check `--size` if you gave it, and the file with `onnx.checker`")
                 .into());
         }
-        let detector = self
-            .nodes
-            .keys()
-            .any(|(operator, _)| operator.contains("NonMaxSuppression") || operator.contains("NMS"));
-        let optimised = self
-            .nodes
-            .keys()
-            .any(|(operator, _)| operator.starts_with("com.microsoft") || operator.starts_with("com.ms."));
-        Err(Refusal::Operators(error!(Unsupported, "{total} cannot run:{lines}").hint(if detector {
+        let hint = first.reason.hint.as_deref().unwrap_or_else(|| self.way_out());
+        Err(Refusal::Operators(error!(Unsupported, "the model cannot run:{lines}").hint(hint)))
+    }
+
+    /// What to do, as far as the operators show the kind of model.
+    fn way_out(&self) -> &'static str {
+        let has = |parts: &[&str]| {
+            self.causes.iter().any(|cause| parts.iter().any(|part| cause.operator.contains(part)))
+        };
+        if has(&["RoiAlign"]) {
+            "this is a detector of two stages, such as Faster R-CNN: train one of one stage, such as RetinaNet, FCOS or a YOLO"
+        } else if has(&["NonMaxSuppression", "NMS"]) {
             "this is an object detector: export it without its box suppression and get the raw tensors with `jrun infer`"
-        } else if optimised {
+        } else if has(&["com.microsoft", "com.ms."]) {
             "ONNX Runtime has optimised this file for itself: use the file from before that, and quantise it in the QDQ format if at all"
         } else {
             "export the model without these operators, or stop before them with `--output NAME`"
-        })))
+        }
+    }
+}
+
+impl Cause {
+    /// Whether the node is wrong in itself, and not only beyond us.
+    fn is_damage(&self) -> bool {
+        self.reason.kind != report::Kind::Unsupported
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at `{}`", self.operator, self.node)?;
+        if self.more > 0 {
+            write!(f, " and {}", report::count(self.more, "more node"))?;
+        }
+        write!(f, ": {}", self.reason.message)
     }
 }

@@ -57,6 +57,15 @@ fn resize(call: &mut Call) -> Result<Vec<Item>> {
             ));
         }
     }
+    // A volume's planes are resized as pictures, once the axes in front of them have been.
+    if call.b.shape(x).len() == 5 && !crops {
+        for (change, positions) in plans.extract_if(.., |(change, _)| change.axis < 3) {
+            x = resample::apply(call.b, x, change.axis, &method.taps(&change, &positions)?)?;
+        }
+        if let Some(y) = native_planes(call, x, &method, &plans)? {
+            return call.done(y);
+        }
+    }
     if let Some(y) = native(call, x, &method, &plans)? {
         return call.done(y);
     }
@@ -170,6 +179,24 @@ fn native(
     let planar = call.b.transpose(x, [0, 3, 1, 2])?;
     let y = call.b.push(Op::Resize { size: [shape[1], shape[2]], mode }, &[planar])?;
     call.b.transpose(y, [0, 2, 3, 1]).map(Some)
+}
+
+/// The same for a volume of five axes, of which only the last two change.
+fn native_planes(
+    call: &mut Call,
+    x: ValueId,
+    method: &Method,
+    plans: &[(Change, Vec<f32>)],
+) -> Result<Option<ValueId>> {
+    let shape = call.b.shape(x).to_vec();
+    let planes = call.b.reshape(x, [&[shape[0] * shape[1]], &shape[2..]].concat())?;
+    let lower = |(change, positions): &(Change, Vec<f32>)| {
+        (Change { axis: change.axis - 1, ..*change }, positions.clone())
+    };
+    let Some(y) = native(call, planes, method, &plans.iter().map(lower).collect::<Vec<_>>())? else {
+        return Ok(None);
+    };
+    call.b.reshape(y, [&shape[..3], &call.b.shape(y)[2..]].concat()).map(Some)
 }
 
 impl Method {

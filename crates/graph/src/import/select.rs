@@ -117,7 +117,13 @@ fn tile(call: &mut Call) -> Result<Vec<Item>> {
     let repeats = call::lengths(&call.required_list(1, "repeats")?)?;
     ensure!(repeats.len() == shape.len(), Input, "it needs one repeat count for each axis");
     for (axis, (len, times)) in shape.into_iter().zip(repeats).enumerate() {
-        item = take(call, item, axis, len * times, |i| i % len)?;
+        item = if len == 1 && times > 1 {
+            let mut shape = call.shape_of(&item);
+            shape[axis] = times;
+            call.moved(Op::Expand { shape }, &[item])?
+        } else {
+            take(call, item, axis, len * times, |i| i % len)?
+        };
     }
     Ok(vec![item])
 }

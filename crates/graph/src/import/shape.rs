@@ -1,8 +1,11 @@
 //! Operators that make constants, or give the same elements another shape or order.
 
+use std::rc::Rc;
+
 use report::{Result, bail, ensure};
 
 use super::call::{self, Call, Handler, Item};
+use super::canvas::Canvas;
 use super::constant;
 use crate::tensor::checked_len;
 use crate::{Element, Op, Tensor};
@@ -70,6 +73,12 @@ fn expand(call: &mut Call, item: Item, shape: &[usize]) -> Result<Item> {
     let rank = own.len().max(shape.len());
     let [own, shape] = [&own, shape].map(|shape| [&vec![1; rank - shape.len()], shape].concat());
     let shape = crate::op::broadcast(&[&own, &shape])?;
+    if let Item::Value(id, element) = item
+        && let Some(fill) =
+            call.b.number(id).filter(|_| element.is_float() && checked_len(&shape).is_ok_and(|len| len > 1))
+    {
+        return Ok(Item::Canvas(Rc::new(Canvas::blank(shape, fill)), element));
+    }
     let item = call.reshaped(item, own)?;
     call.moved(Op::Expand { shape }, &[item])
 }
@@ -118,16 +127,22 @@ fn reshape(call: &mut Call) -> Result<Vec<Item>> {
             (0..from.len()).filter(|axis| !goes(axis)).map(|axis| from[axis]).collect()
         }
         _ => {
-            let added = call.required_list(1, "axes")?;
-            ensure!(added.len() <= 32, Unsupported, "it adds {} axes", added.len());
-            let mut axes = call::axes(&added, from.len() + added.len())?;
-            axes.sort_unstable();
+            let axes = added_axes(call, from.len())?;
             let mut shape = from;
             axes.into_iter().for_each(|axis| shape.insert(axis, 1));
             shape
         }
     };
     Ok(vec![call.reshaped(call.item(0)?, shape)?])
+}
+
+/// The axes that `Unsqueeze` adds to a tensor of `rank` axes, in rising order.
+pub(super) fn added_axes(call: &mut Call, rank: usize) -> Result<Vec<usize>> {
+    let added = call.required_list(1, "axes")?;
+    ensure!(added.len() <= 32, Unsupported, "it adds {} axes", added.len());
+    let mut axes = call::axes(&added, rank + added.len())?;
+    axes.sort_unstable();
+    Ok(axes)
 }
 
 /// The shape that `Reshape` asks for, where 0 keeps a length and -1 takes what is left.

@@ -1,6 +1,6 @@
 //! Cuts a model before it is translated: at a detector's tail, or at any tensors.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use report::Result;
 
@@ -8,6 +8,16 @@ use super::ports::dims;
 use super::tail::{LAYERS, Tail, is_among, starts_a_tail, touches};
 use super::{Options, Source};
 use crate::proto;
+
+/// A model's tensors and nodes, parted at its tail.
+struct Parts<'a> {
+    /// The tensors in front of the tail that depend on a picture's pixels.
+    computed: HashSet<&'a str>,
+    /// The tensors that the tail computes.
+    late: HashSet<&'a str>,
+    /// The tail's nodes.
+    nodes: Vec<&'a proto::Node>,
+}
 
 impl Source {
     /// Whether the tensor `name` comes from a batch normalisation. Translating folds that into the layer before.
@@ -19,13 +29,8 @@ impl Source {
         last.is_some_and(|node| node.op_type == "BatchNormalization")
     }
 
-    /// The model up to its tail, if it has one. It gives what the tail read, and those outputs that the
-    /// tail had no part in. Inputs that only the tail read are gone.
-    pub fn without_tail(&self) -> Result<Option<(Self, Tail)>> {
-        if !self.graph.node.iter().any(starts_a_tail) {
-            return Ok(None);
-        }
-        let order = self.needed_nodes(&self.output_names())?;
+    /// Parts the model, whose nodes are `order`, at its tail.
+    fn parts<'a>(&'a self, order: &[&'a proto::Node]) -> Parts<'a> {
         let mut before_layers: HashSet<&str> = HashSet::new();
         for node in order.iter().rev() {
             if is_among(node, &LAYERS) || touches(&node.output, &before_layers) {
@@ -35,7 +40,7 @@ impl Source {
         let pictures = self.inputs().filter(|info| dims(info).is_some_and(|(_, dims)| dims.len() == 4));
         let mut computed: HashSet<&str> = pictures.map(|info| info.name.as_str()).collect();
         let (mut late, mut nodes) = (HashSet::new(), Vec::new());
-        for &node in &order {
+        for &node in order {
             let (outputs, is_computed) =
                 (node.output.iter().map(String::as_str), touches(&node.input, &computed));
             if touches(&node.input, &late)
@@ -47,6 +52,51 @@ impl Source {
                 computed.extend(outputs);
             }
         }
+        Parts { computed, late, nodes }
+    }
+
+    /// Makes a tail that decodes only the boxes that it has picked, as RetinaNet's does, decode them all.
+    /// Such a tail gathers offsets and constant anchors by the same indices. Without those gathers, the model's
+    /// own decoding lies in front of the tail. The tail then serves only to be described and cut off.
+    pub fn decode_all_candidates(&mut self) -> Result<()> {
+        if !self.graph.node.iter().any(|node| node.op_type == "NonZero") {
+            return Ok(());
+        }
+        let Parts { computed, late, nodes } = self.parts(&self.needed_nodes(&self.output_names())?);
+        let mut picks: HashMap<&str, Vec<&proto::Node>> = HashMap::new();
+        for node in nodes.into_iter().filter(|node| node.op_type == "Gather") {
+            let takes_rows = node.attribute.iter().all(|axis| axis.i.unwrap_or(0) == 0);
+            if let [data, indices] = &node.input[..]
+                && takes_rows
+                && !late.contains(data.as_str())
+            {
+                picks.entry(indices).or_default().push(node);
+            }
+        }
+        let has_anchors = |gathers: &Vec<&proto::Node>| {
+            let constants = gathers.iter().filter(|node| !computed.contains(node.input[0].as_str())).count();
+            constants == 1 && gathers.len() == 2
+        };
+        let picked: HashSet<String> =
+            picks.into_values().filter(has_anchors).flatten().flat_map(|node| node.output.clone()).collect();
+        for node in &mut self.graph.node {
+            if node.output.iter().any(|name| !name.is_empty() && picked.contains(name)) {
+                node.op_type = "Identity".into();
+                node.input.truncate(1);
+                node.attribute.clear();
+            }
+        }
+        Ok(())
+    }
+
+    /// The model up to its tail, if it has one. It gives what the tail read, and those outputs that the
+    /// tail had no part in. Inputs that only the tail read are gone.
+    pub fn without_tail(&self) -> Result<Option<(Self, Tail)>> {
+        if !self.graph.node.iter().any(starts_a_tail) {
+            return Ok(None);
+        }
+        let order = self.needed_nodes(&self.output_names())?;
+        let Parts { computed, late, nodes } = self.parts(&order);
         if nodes.is_empty() {
             return Ok(None);
         }

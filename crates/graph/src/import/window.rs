@@ -12,11 +12,7 @@ pub(super) fn planar(call: &mut Call) -> Result<(ValueId, [usize; 4])> {
         [n, c, w] => [n, c, 1, w],
         [n, c, h, w] => [n, c, h, w],
         ref other => {
-            bail!(
-                Unsupported,
-                "only 1-D and 2-D windows are supported, and its input has {} axes",
-                other.len()
-            )
+            bail!(Unsupported, "a window may have one to three axes, and its input has {} axes", other.len())
         }
     };
     ensure!(!shape.contains(&0), Unsupported, "its input has no elements");
@@ -34,10 +30,16 @@ pub(super) fn restore(call: &mut Call, y: ValueId) -> Result<Vec<super::call::It
 }
 
 /// Height and width from a list with one number for each axis that the node really has.
+/// A volume's depth stands for the height, and the window over its planes is read apart.
 fn pair(call: &Call, name: &str, list: &[i64], default: usize) -> Result<[usize; 2]> {
     let sane = list.iter().all(|&n| (default as i64..1 << 15).contains(&n));
     ensure!(sane && list.len() + 2 == call.shape(0)?.len(), Input, "`{name}` is {list:?}");
-    Ok([if list.len() == 2 { list[0] as usize } else { default }, list[list.len() - 1] as usize])
+    Ok(match *list {
+        [width] => [default, width as usize],
+        [height, width] => [height as usize, width as usize],
+        [depth, _, _] => [depth as usize, default],
+        _ => bail!(Input, "`{name}` is {list:?}"),
+    })
 }
 
 /// An optional attribute with one number for each spatial axis, each at least `default`.

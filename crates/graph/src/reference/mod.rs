@@ -73,7 +73,7 @@ pub(crate) fn evaluate(op: &Op, inputs: &[Operand], shape: &[usize]) -> Vec<Vec<
 }
 
 /// Calls `element` with each index of `shape`, in row-major order.
-fn generate<T>(shape: &[usize], mut element: impl FnMut(&[usize]) -> T) -> Vec<T> {
+pub(crate) fn generate<T>(shape: &[usize], mut element: impl FnMut(&[usize]) -> T) -> Vec<T> {
     let mut index = vec![0; shape.len()];
     let next = |_| {
         let value = element(&index);
@@ -90,7 +90,7 @@ fn generate<T>(shape: &[usize], mut element: impl FnMut(&[usize]) -> T) -> Vec<T
 }
 
 /// The position of `index` in a tensor of `shape`, whose axes of length 1 broadcast.
-fn offset(shape: &[usize], index: &[usize]) -> usize {
+pub(crate) fn offset(shape: &[usize], index: &[usize]) -> usize {
     shape.iter().zip(index).fold(0, |at, (&len, &i)| if len == 1 { at } else { at * len + i })
 }
 

@@ -2,6 +2,8 @@
 //!
 //! In a batched graph, each computed value holds the samples one after the other along its first axis.
 
+use std::collections::HashMap;
+
 use report::{Result, error};
 
 use crate::{Builder, Graph, Node, Op, Port, Tensor, ValueId};
@@ -93,6 +95,9 @@ struct Copy<'a> {
     builder: Builder,
     /// The copy of each value of `graph` that has been reached.
     values: Vec<Option<ValueId>>,
+    /// The constants that have been made for a batch, by their source and their shape. Every step of a recurrent
+    /// layer reads the same weights.
+    constants: HashMap<(ValueId, Vec<usize>), ValueId>,
 }
 
 impl<'a> Copy<'a> {
@@ -108,7 +113,7 @@ impl<'a> Copy<'a> {
                 *copy = Some(builder.shared(value.clone()));
             }
         }
-        Ok(Self { graph, builder, values })
+        Ok(Self { graph, builder, values, constants: HashMap::new() })
     }
 
     fn of(&self, id: ValueId) -> ValueId {
@@ -145,8 +150,22 @@ impl<'a> Copy<'a> {
         if self.graph.constant(id).is_none() {
             return self.builder.reshape(copy, whole);
         }
-        let once = self.builder.reshape(copy, [&[1], shape].concat())?;
-        if repeats { self.builder.push(Op::Expand { shape: whole }, &[once]) } else { Ok(once) }
+        let times = if repeats { samples } else { 1 };
+        self.repeated(id, times, [&[times], shape].concat())
+    }
+
+    /// The constant `id`, so many `times` over, under `shape`.
+    fn repeated(&mut self, id: ValueId, times: usize, shape: Vec<usize>) -> Result<ValueId> {
+        let key = (id, shape);
+        if let Some(&made) = self.constants.get(&key) {
+            return Ok(made);
+        }
+        let own = self.graph.shape(id);
+        let once = self.builder.reshape(self.of(id), [&[1], own].concat())?;
+        let all = self.builder.push(Op::Expand { shape: [&[times], own].concat() }, &[once])?;
+        let made = self.builder.reshape(all, key.1.clone())?;
+        self.constants.insert(key, made);
+        Ok(made)
     }
 
     /// The value `id` of all `samples`, joined along its first axis.
@@ -154,8 +173,7 @@ impl<'a> Copy<'a> {
         if self.graph.constant(id).is_none() {
             return Ok(self.of(id));
         }
-        let stacked = self.stacked(id, samples, true)?;
-        self.builder.reshape(stacked, joined(self.graph.shape(id), samples))
+        self.repeated(id, samples, joined(self.graph.shape(id), samples))
     }
 
     /// The results of `node` for so many `samples`.
@@ -167,7 +185,10 @@ impl<'a> Copy<'a> {
             return self.builder.push_all(Op::Reshape { shape: result }, &[self.of(node.inputs[0])]);
         }
         let mut inputs = Vec::new();
-        if keeps_first_axis(graph, node) {
+        // With an axis in front, a product's constant matrices are broadcast, and need no copy for each sample.
+        let is_matrices = |&id: &ValueId| graph.constant(id).is_some() && graph.shape(id)[0] > 1;
+        let would_repeat_weights = node.op == Op::MatMul && node.inputs.iter().any(is_matrices);
+        if keeps_first_axis(graph, node) && !would_repeat_weights {
             for (index, &id) in node.inputs.iter().enumerate() {
                 let is_broadcast = broadcasts(&node.op) && graph.shape(id)[0] == 1;
                 let is_shared = is_broadcast || !follows_first_axis(&node.op, index);

@@ -12,20 +12,15 @@ use crate::{Builder, DType, Graph, Op, Tensor, ValueId, strides};
 pub fn guard_indices(graph: &Graph) -> Result<Graph> {
     rebuild(graph, |b, node, inputs| {
         let (Op::Gather { axis } | Op::GatherElements { axis }) = node.op else { return Ok(None) };
-        let (x, mut indices) = (inputs[0], inputs[1]);
+        let (x, indices) = (inputs[0], inputs[1]);
         let len = b.shape(x)[axis] as f32;
         let bounds = b.whole(indices).unwrap_or(Bounds::ANY);
         if b.constant(indices).is_some() && bounds.is_within(Bounds::new(0.0, (len - 1.0).into())) {
             return Ok(None);
         }
-        if bounds.min < 0.0 {
-            let zero = b.integer(0);
-            let choice = [b.binary(Greater, zero, indices)?, b.with_number(Add, indices, len)?, indices];
-            indices = b.push(Op::Select, &choice)?;
-        }
+        let indices = from_start(b, indices, b.shape(x)[axis])?;
         // Even indices that must be in range are clamped: no runtime promises a position for a NaN.
-        let safe = b.with_number(Max, indices, 0.0)?;
-        let safe = b.with_number(Min, safe, len - 1.0)?;
+        let safe = clamped(b, indices, b.shape(x)[axis])?;
         let picked = b.push(node.op.clone(), &[x, safe])?;
         let is_float =
             b.dtype(b.before_cast(x)) == DType::Float && graph.dtype(node.output()) == DType::Float;
@@ -40,6 +35,22 @@ pub fn guard_indices(graph: &Graph) -> Result<Graph> {
         let choice = [b.binary(Equal, safe, indices)?, picked, b.scalar(f32::NAN)];
         b.pointwise(Op::Select, &choice).map(Some)
     })
+}
+
+/// The `indices` into an axis of `len` elements, with those that count from its end counted from its start.
+pub(crate) fn from_start(b: &mut Builder, indices: ValueId, len: usize) -> Result<ValueId> {
+    if b.whole(indices).is_some_and(|bounds| bounds.min >= 0.0) {
+        return Ok(indices);
+    }
+    let zero = b.integer(0);
+    let choice = [b.binary(Greater, zero, indices)?, b.with_number(Add, indices, len as f32)?, indices];
+    b.push(Op::Select, &choice)
+}
+
+/// The `indices`, with those outside an axis of `len` elements at its nearer end.
+pub(crate) fn clamped(b: &mut Builder, indices: ValueId, len: usize) -> Result<ValueId> {
+    let raised = b.with_number(Max, indices, 0.0)?;
+    b.with_number(Min, raised, len as f32 - 1.0)
 }
 
 /// `GatherElements` as a `Gather` from the flattened `x`. The `indices` must be guarded already.

@@ -6,7 +6,7 @@ mod epilogues;
 mod fold;
 mod gathers;
 mod guards;
-mod indices;
+pub(crate) mod indices;
 mod integers;
 pub(crate) mod layout;
 mod overflow;

@@ -1,0 +1,141 @@
+//! GatherND and the scatters, where their indices depend on the model's input.
+
+use report::{Result, ensure};
+
+use super::call::{Call, Item};
+use super::index::Tuples;
+use crate::Binary::{Add, Equal, Max, Min, Mul};
+use crate::bounds::Bounds;
+use crate::rewrite::indices::{clamped, from_start};
+use crate::{Builder, DType, EXACT_IN_FP32, Op, Reduction, Tensor, ValueId};
+
+/// The most pairs of an update and a place that a scatter may compare.
+const MOST_PAIRS: usize = 1 << 26;
+
+/// As [`from_start`], with a sum that is bounded: a release's graph is imported again, and its integers checked.
+/// An index outside the axis stays outside.
+fn counted_from_start(b: &mut Builder, mut indices: ValueId, len: usize) -> Result<ValueId> {
+    if !b.whole(indices).is_some_and(|bounds| bounds.magnitude() <= len as f64) {
+        indices = b.with_number(Max, indices, -1.0 - len as f32)?;
+        indices = b.with_number(Min, indices, len as f32)?;
+    }
+    from_start(b, indices, len)
+}
+
+/// The position of each of the tuples `indices` among axes of the lengths `named`, as a vector.
+/// A tuple with an index outside its axis gets a position outside too.
+fn positions(b: &mut Builder, indices: ValueId, named: &[usize]) -> Result<ValueId> {
+    let count = b.shape(indices).iter().product::<usize>() / named.len();
+    if named.len() == 1 {
+        return b.reshape(indices, [count]);
+    }
+    let total: usize = named.iter().product();
+    ensure!(total as f64 <= EXACT_IN_FP32, Unsupported, "it indexes {total} places, and the limit is 2^24");
+    let tuples = b.reshape(indices, [count, named.len()])?;
+    let mut position = None;
+    let mut tests = Vec::new();
+    for (axis, &len) in named.iter().enumerate() {
+        let index = b.slice(tuples, 1, axis..axis + 1)?;
+        let index = counted_from_start(b, index, len)?;
+        let safe = clamped(b, index, len)?;
+        if !b.whole(index).is_some_and(|bounds| bounds.is_within(Bounds::new(0.0, len as f64 - 1.0))) {
+            tests.push(b.binary(Equal, safe, index)?);
+        }
+        position = Some(match position {
+            Some(outer) => {
+                let start = b.with_number(Mul, outer, len as f32)?;
+                b.binary(Add, start, safe)?
+            }
+            None => safe,
+        });
+    }
+    let mut position = position.expect("a tuple has an index");
+    if let Some((&first, rest)) = tests.split_first() {
+        let is_inside = rest.iter().try_fold(first, |all, &test| b.binary(Min, all, test))?;
+        let outside = b.integer(total);
+        position = b.pointwise(Op::Select, &[is_inside, position, outside])?;
+    }
+    b.reshape(position, [count])
+}
+
+/// `x`, of three axes, at `positions` along the middle one. Their first and last axes broadcast.
+fn pick(b: &mut Builder, x: ValueId, positions: ValueId) -> Result<ValueId> {
+    if let [1, count, 1] = *b.shape(positions) {
+        let vector = b.reshape(positions, [count])?;
+        return b.push(Op::Gather { axis: 1 }, &[x, vector]);
+    }
+    let shape = vec![b.shape(x)[0], b.shape(positions)[1], b.shape(x)[2]];
+    let each = b.push(Op::Expand { shape }, &[positions])?;
+    b.push(Op::GatherElements { axis: 1 }, &[x, each])
+}
+
+pub(super) fn gather_tuples(call: &mut Call, indices: ValueId) -> Result<Vec<Item>> {
+    let Tuples { batch, named, block, rows } = Tuples::read(call)?;
+    let data = call.value(0)?;
+    let b = &mut *call.b;
+    let outer: usize = named[..batch].iter().product();
+    let data = b.reshape(data, [outer, named[batch..].iter().product(), block.iter().product()])?;
+    let positions = positions(b, indices, &named[batch..])?;
+    let positions = b.reshape(positions, [outer, rows[batch..].iter().product(), 1])?;
+    let picked = pick(b, data, positions)?;
+    let y = b.reshape(picked, [rows, block].concat())?;
+    call.done(y)
+}
+
+pub(super) fn scatter_tuples(call: &mut Call, indices: ValueId) -> Result<Vec<Item>> {
+    let tuples = Tuples::read(call)?;
+    tuples.check_updates(call)?;
+    let positions = positions(call.b, indices, &tuples.named)?;
+    let positions = call.b.reshape(positions, [1, tuples.rows.iter().product(), 1])?;
+    scatter(call, [1, tuples.named.iter().product(), tuples.block.iter().product()], positions)
+}
+
+pub(super) fn scatter_elements(call: &mut Call, indices: ValueId) -> Result<Vec<Item>> {
+    let data = call.shape(0)?;
+    let shape = call.shape(1)?;
+    let axis = call.axis(0, data.len())?;
+    ensure!(call.shape(2)? == shape, Input, "its updates must have shape {shape:?}");
+    let covers = shape.len() == data.len() && (0..data.len()).all(|at| at == axis || shape[at] == data[at]);
+    ensure!(covers, Unsupported, "computed indices must have the data's length along its other axes");
+    let outer = data[..axis].iter().product();
+    let inner = data[axis + 1..].iter().product();
+    let positions = call.b.reshape(indices, [outer, shape[axis], inner])?;
+    scatter(call, [outer, data[axis], inner], positions)
+}
+
+/// Writes the node's updates into its data, seen as `view`, at `positions` along the middle axis.
+///
+/// Not every backend has a scatter. So each place is compared with every position, and gathers its update.
+fn scatter(call: &mut Call, view: [usize; 3], positions: ValueId) -> Result<Vec<Item>> {
+    let [outer, len, inner] = view;
+    let [own_outer, count, own_inner] = call.b.shape(positions).try_into().expect("they have three axes");
+    let updates = own_outer * count * own_inner;
+    ensure!(
+        updates * len <= MOST_PAIRS,
+        Unsupported,
+        "it has {updates} computed indices with {len} places each, and the limit on their product is 2^26"
+    );
+    let shape = call.shape(0)?;
+    let data = call.value(0)?;
+    let updates = call.value(2)?;
+    let b = &mut *call.b;
+    b.spend(2 * (len + count) as u64)?;
+    let data = b.reshape(data, view)?;
+    let updates = b.reshape(updates, [outer, count, inner])?;
+    // Of several updates to one place the last stays, and ArgMax finds the first.
+    let updates = b.gather(updates, 1, (0..count).rev())?;
+    let positions = b.gather(positions, 1, (0..count).rev())?;
+    let positions = counted_from_start(b, positions, len)?;
+    let positions = b.reshape(positions, [own_outer, 1, count, own_inner])?;
+    let places = b.typed(Tensor::new([1, len, 1, 1], (0..len).map(|at| at as f32).collect()), DType::Int);
+    let hits = b.binary(Equal, positions, places)?;
+
+    let is_hit = b.reduce(Reduction::Max, hits, &[2])?;
+    let is_hit = b.reshape(is_hit, [own_outer, len, own_inner])?;
+    let source = b.push(Op::ArgMax { axis: 2 }, &[hits])?;
+    let source = b.reshape(source, [own_outer, len, own_inner])?;
+    let picked = pick(b, updates, source)?;
+    let y = b.push(Op::Select, &[is_hit, picked, data])?;
+    let y = b.reshape(y, shape)?;
+    call.done(y)
+}
