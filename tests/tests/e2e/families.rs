@@ -65,6 +65,27 @@ fn each_export_finds_its_squares_as_a_file_and_as_a_release() {
 }
 
 #[test]
+fn torchvisions_detectors_find_what_torchvision_does() {
+    let numbers = |one: &Value| -> Vec<f64> {
+        let sides = one["box"].as_array().unwrap();
+        [&one["id"], &one["score"]].into_iter().chain(sides).map(|number| number.as_f64().unwrap()).collect()
+    };
+    for model in ["retinanet", "fcos", "ssd"] {
+        let host = with_report("torchvision");
+        let known = std::fs::read(host.path(&format!("{model}.json"))).unwrap();
+        let known: Value = serde_json::from_slice(&known).unwrap();
+        host.jdeploy(&format!("push {model}.onnx local --backend cpu")).ok();
+        let found = detect(&host, &format!("picture.png --threshold {}", known["threshold"])).ok().json();
+        let [ours, theirs] = [&found, &known].map(|answer| answer["detections"].as_array().unwrap());
+        assert_eq!(ours.len(), theirs.len(), "{model}: {found}");
+        for (own, other) in ours.iter().zip(theirs) {
+            let mut pairs = numbers(own).into_iter().zip(numbers(other)).zip([0.5, 1e-3, 0.1, 0.1, 0.1, 0.1]);
+            assert!(pairs.all(|((a, b), limit)| (a - b).abs() < limit), "{model}: {own} and not {other}");
+        }
+    }
+}
+
+#[test]
 fn an_answer_that_is_cut_at_its_limit_says_so() {
     let host = with_report("tail-ignored");
     assert_eq!(detect(&host, "p.png --model top1.onnx").ok().json()["truncated"], true);

@@ -173,6 +173,18 @@ impl<'a> Export<'a> {
         })
     }
 
+    /// For a model that resizes its picture once more, as torchvision's do: what its boxes' x and y are
+    /// multiplied by to give the input's pixels. The padding that it adds after that is no part of the picture.
+    pub fn own_scales(&self) -> Option<[f32; 2]> {
+        let first_layer = self.graph.nodes().iter().find(|node| matches!(node.op, Op::Conv { .. }))?;
+        let padding =
+            ancestors(self.graph, first_layer.inputs[0]).find(|node| matches!(node.op, Op::Pad { .. }));
+        let &[.., height, width] = self.graph.shape(padding.unwrap_or(first_layer).inputs[0]) else {
+            return None;
+        };
+        Some([self.size.width as f32 / width as f32, self.size.height as f32 / height as f32])
+    }
+
     /// The output that holds the prototypes of instance masks, and their number.
     pub fn prototypes(&self) -> Option<(ValueId, usize)> {
         self.outputs().find_map(|(value, shape)| match *shape {

@@ -35,7 +35,13 @@ pub fn read(
             filled.push(name);
         }
     }
-    let cut = if options.output.is_none() { source.without_tail()? } else { None };
+    let cut = if options.output.is_none() {
+        source.batch_lone_picture();
+        source.decode_all_candidates()?;
+        source.without_tail()?
+    } else {
+        None
+    };
     let (source, tail) = cut.map_or((source, None), |(source, tail)| (source, Some(tail)));
     let imported = match tail.is_none() && filled.is_empty() {
         true => ordinary(),

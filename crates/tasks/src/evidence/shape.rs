@@ -27,6 +27,14 @@ impl OutputShape {
             return Ok(map);
         }
         if looks_like_a_detector(evidence, input) && settings.output_layout.is_none() {
+            let takes_a_line = input.height <= 64 && input.width >= 3 * input.height;
+            if takes_a_line && shape.len() == 3 {
+                return Err(error!(
+                    Unsupported,
+                    "the model looks like a reader of text with no alphabet: its output `{name}` has shape {shape:?}"
+                )
+                    .hint("give its characters with `--alphabet FILE`, or take its tensors with `--task raw`"));
+            }
             return Err(or_raw(error!(
                 Unsupported,
                 "the model looks like an object detector of no family that we know: its output `{name}` has shape {shape:?}"

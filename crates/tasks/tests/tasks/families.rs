@@ -309,6 +309,17 @@ fn sigmoid_detr(m: &mut Made, chooses: bool, names: [&'static str; 2]) -> Output
     vec![(names[0], m.queries(&m.logits(&[], &[]), 0, true, chooses)), (names[1], m.query_boxes())]
 }
 
+/// D-FINE and RF-DETR from Hugging Face, whose boxes are factors times each query's own box.
+fn refining_detr(m: &mut Made, is_exponential: bool) -> Outputs {
+    let mut factors = m.queries(&[f32::from(!is_exponential); 4], 4, false, false);
+    if is_exponential {
+        factors = m.op(Op::Unary(Unary::Exp), &[factors]);
+    }
+    let references = m.queries(&m.shares(false), 4, false, false);
+    let boxes = m.op(Op::Binary(Binary::Mul), &[factors, references]);
+    unnamed(vec![m.queries(&m.logits(&[], &[]), 0, true, true), boxes])
+}
+
 fn detr_with_a_tail(m: &mut Made) -> Outputs {
     let sizes =
         m.b.input(Port { name: "orig_target_sizes".into(), element: Element::Int64, shape: vec![1, 2] });
@@ -369,7 +380,7 @@ const PLAIN: &str = "preset = 'unit'\nresample = 'nearest'";
 #[test]
 fn each_family_is_recognised_and_decoded_at_any_size_and_class_count() {
     type Make = fn(&mut Made) -> Outputs;
-    let families: [(&str, Make); 21] = [
+    let families: [(&str, Make); 23] = [
         ("ultralytics", |m| unnamed(vec![ultralytics(m, false, None)])),
         ("ultralytics", |m| unnamed(vec![ultralytics(m, true, None)])),
         ("ultralytics", segmenting),
@@ -394,6 +405,8 @@ fn each_family_is_recognised_and_decoded_at_any_size_and_class_count() {
         ("rf-detr", |m| sigmoid_detr(m, true, ["labels", "dets"])),
         ("detectnet", detectnet),
         ("scrfd", scrfd),
+        ("rt-detr", |m| refining_detr(m, false)),
+        ("rf-detr", |m| refining_detr(m, true)),
     ];
     for (index, (head, outputs)) in families.into_iter().enumerate() {
         for (size, classes, shuffled) in [

@@ -63,3 +63,9 @@ fn an_alphabet_that_fits_no_output_is_refused_and_an_unknown_blank_is_a_question
         ["--blank first", "--blank last"]
     );
 }
+
+#[test]
+fn a_reader_with_no_alphabet_is_asked_for_one() {
+    let error = reader([0; 7], &[1, 7, 4]).load("task = 'classify'").err().unwrap().render();
+    assert!(error.contains("reader of text") && error.contains("--alphabet"), "{error}");
+}

@@ -1,6 +1,6 @@
 //! DETRs: a box from 0 to 1 and a row of scores for each query, with no suppression.
 
-use graph::{Builder, Op, Tensor, Unary, ValueId};
+use graph::{Binary, Builder, Node, Op, Tensor, Unary, ValueId};
 use report::{Result, error};
 use serde_json::Value;
 use vision::Settings;
@@ -70,15 +70,32 @@ fn samples(export: &Export) -> bool {
     export.has(|op| matches!(op, Op::GridSample { .. }))
 }
 
+/// Whether `boxes` are offsets times the size of each query's own box. D-FINE's and RF-DETR's are, and so no
+/// sigmoid bounds them.
+fn scales_references(export: &Export, boxes: ValueId) -> bool {
+    let is_product = |node: &&Node| {
+        node.op == Op::Binary(Binary::Mul)
+            && node.inputs.iter().all(|&id| export.graph.constant(id).is_none())
+    };
+    samples(export) && chooses_queries(export.graph) && export.decoding(&[boxes]).iter().any(is_product)
+}
+
+/// Whether its boxes' sizes are exponentials, as only RF-DETR's are.
+fn has_exponential_sizes(export: &Export) -> bool {
+    logits(export).is_some_and(|(boxes, ..)| export.decodes_with(boxes, Unary::Exp))
+}
+
 /// The outputs that are boxes and logits, and the number of logits for each query.
 fn logits(export: &Export) -> Option<(ValueId, ValueId, usize)> {
     let attends = export.has(|op| matches!(op, Op::Attention { .. } | Op::Softmax { .. })) || export.is_named;
     let lists =
         export.matrices().filter(|(_, [_, numbers])| *numbers == 4 && attends && export.tail.is_none());
-    // RF-DETR's sizes are exponentials, with no upper bound.
     let is_softmax = |value| export.source(value).is_some_and(|node| matches!(node.op, Op::Softmax { .. }));
-    let is_boxes =
-        |value| export.is_probability(value) && !is_softmax(value) || export.named("dets") == Some(value);
+    let is_boxes = |value| {
+        export.is_probability(value) && !is_softmax(value)
+            || export.named("dets") == Some(value)
+            || scales_references(export, value)
+    };
     let (boxes, [queries, _]) = lists.into_iter().find(|&(value, _)| is_boxes(value))?;
     let rest = export
         .matrices()
@@ -116,7 +133,7 @@ fn read_real_time(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     // Those with a vision transformer for a backbone keep its normalisation.
     let has_patches = export.has(|op| matches!(op, Op::Conv { window, .. } if window.strides[0] >= 8));
     let settings = by_pillow(if has_patches { Preset::Imagenet } else { Preset::Unit });
-    let fits = samples(export) && chooses_queries(export.graph);
+    let fits = samples(export) && chooses_queries(export.graph) && !has_exponential_sizes(export);
     let Some(lists) = export.boxes_and_scores().filter(|_| export.was_told_size && (fits || export.is_named))
     else {
         return of_logits(export, b, fits, settings);
@@ -131,8 +148,8 @@ fn read_real_time(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
 }
 
 fn read_roboflow(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
-    let Some(mut head) = of_logits(export, b, (ROBOFLOW.is_signed)(export), stretched(Preset::Imagenet))?
-    else {
+    let fits = (ROBOFLOW.is_signed)(export) || samples(export) && has_exponential_sizes(export);
+    let Some(mut head) = of_logits(export, b, fits, stretched(Preset::Imagenet))? else {
         return Ok(None);
     };
     let Table { rows: slots, candidates: queries, .. } = head.scores;

@@ -7,6 +7,7 @@ mod detectnet;
 mod detr;
 mod mediapipe;
 mod nanodet;
+mod retinanet;
 mod scrfd;
 mod ssd;
 mod ultralytics;
@@ -42,6 +43,7 @@ pub const FAMILIES: &[&Family] = &[
     &ssd::PLAIN,
     &ssd::ULTRAFACE,
     &ssd::TORCHVISION,
+    &retinanet::FAMILY,
     &detr::PLAIN,
     &detr::DEFORMABLE,
     &detr::REAL_TIME,

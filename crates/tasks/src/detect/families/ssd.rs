@@ -81,11 +81,7 @@ fn read_torchvision(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     let found = export
         .boxes_and_scores()
         .filter(|lists| lists.classes > 1 && are_an_ssds(export, lists.scores, lists.boxes));
-    let first_layer = export.graph.nodes().iter().find(|node| matches!(node.op, Op::Conv { .. }));
-    let Some((lists, first_layer)) = found.zip(first_layer) else { return Ok(None) };
-    // The model resizes the picture once more, and its boxes are in those pixels.
-    let inner = export.graph.shape(first_layer.inputs[0]);
-    let scales = [export.size.width as f32 / inner[3] as f32, export.size.height as f32 / inner[2] as f32];
+    let Some((lists, scales)) = found.zip(export.own_scales()) else { return Ok(None) };
     let [boxes, scores] = lists.tables(b)?;
     Ok(Some(Head {
         scores: without_background(b, scores)?,
