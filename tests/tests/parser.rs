@@ -14,7 +14,9 @@ use testkit::cases::{self, Set};
 /// The TensorRT of JetPack 6.1 and of 7.2, and the first 11 for Jetsons.
 const VERSIONS: [(u32, u32); 3] = [(10, 3), (10, 16), (11, 4)];
 
-const PRETRAINED: [&str; 6] = [
+const PRETRAINED: [&str; 8] = [
+    "cascades/stereo/hitnet_1x240x320_model_float32.onnx",
+    "cascades/recurrent/point_history_classifier_lstm.onnx",
     "squeezenet1.1_fp32.onnx",
     "squeezenet1.1_fp16.onnx",
     "squeezenet1.1_int8_qdq.onnx",
@@ -91,6 +93,14 @@ fn every_operator_graph_is_taken() {
 fn every_architecture_is_taken() {
     let (Some(python), Some(files)) = (python(), of_set(Set::Architectures)) else { return };
     assert_taken(&python, files, 6);
+}
+
+#[test]
+#[ignore = "it needs the exports of tests/python/sweep.py"]
+fn the_sweep_is_taken() {
+    let Some(python) = python() else { return };
+    let graphs = cases::swept().into_iter().map(|case| (case.name.clone(), case.load().unwrap().graph));
+    assert_taken(&python, lowered(graphs), 4);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 """Check the GPU backends on this machine's real libraries.
 
 It needs NumPy, Pillow, OpenCV, ONNX and ONNX Runtime.
+The checks named `sweep` also need PyTorch, torchvision, timm, transformers and onnxscript.
 NVIDIA_CUDNN and NVIDIA_TENSORRT choose among several installed versions.
 """
 
@@ -13,9 +14,10 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 from pathlib import Path
 
-from gpu import answers, clients, contests, deploys, detectors, pipelines, preprocessing, tasks
+from gpu import answers, clients, contests, deploys, detectors, pipelines, preprocessing, robots, tasks
 from gpu.tools import ROOT, Failure, Tools
 
 Check = tuple[str, Callable[[Tools], str]]
@@ -64,6 +66,16 @@ def checks(backend: str, models: Path, cases: Path | None) -> Iterator[Check]:
         yield (
             f"mAP {backend} {name}",
             partial(detectors.mean_precision, model=models / f"{name}.onnx", flags=flags),
+        )
+    for trained in robots.TRAINED:
+        yield f"robots {backend} {trained.__name__}", partial(trained, models=models, flags=flags)
+    for name, exporter in product(robots.SWEPT if backend == "cudnn" else [], ["torchscript", "dynamo"]):
+        # The TorchScript exporter lacks the antialiased resize of RF-DETR's positions.
+        if (name, exporter) == ("rf-detr", "torchscript"):
+            continue
+        yield (
+            f"sweep {backend} {name} {exporter}",
+            partial(robots.swept, name=name, exporter=exporter, flags=flags),
         )
     for name in ["squeezenet1.1_fp32", *(["yolox_nano_416"] if backend == "cudnn" else [])]:
         yield (

@@ -260,9 +260,14 @@ fn a_later_stage_is_checked_though_the_check_picture_holds_no_object() {
 
 /// Runs one check of tests/python/gpu/pipelines.py on the CPU, if the `model` that it needs most is there.
 fn known_answers(check: &str, model: &str) {
+    check_on_the_cpu("gpu.pipelines", check, model);
+}
+
+/// The same for the checks of any Python `module`.
+fn check_on_the_cpu(module: &str, check: &str, model: &str) {
     let Some((mut python, path)) = testkit::python().zip(testkit::model(model)) else { return };
     let models = path.ancestors().nth(model.split('/').count()).unwrap();
-    python.env("PYTHONPATH", testkit::checkout("tests/python")).args(["-m", "gpu.pipelines"]);
+    python.env("PYTHONPATH", testkit::checkout("tests/python")).args(["-m", module]);
     println!("{}", testkit::run(python.arg(binary("jrun").parent().unwrap()).arg(models).arg(check)));
 }
 
@@ -299,4 +304,14 @@ fn people_get_their_vectors_beside_a_depth_map() {
 #[test]
 fn a_recurrent_graph_matches_onnx_runtime_on_two_streams() {
     known_answers("recurrent", "osnet_x0_25.onnx");
+}
+
+#[test]
+fn a_stereo_network_finds_the_true_disparity() {
+    check_on_the_cpu("gpu.robots", "hitnet", "cascades/stereo/hitnet_1x240x320_model_float32.onnx");
+}
+
+#[test]
+fn a_trained_lstm_tells_gestures_apart() {
+    check_on_the_cpu("gpu.robots", "gestures", "cascades/recurrent/point_history_classifier_lstm.onnx");
 }
