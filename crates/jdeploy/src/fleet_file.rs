@@ -163,7 +163,8 @@ impl File<'_> {
         }
         let (model, is_built_in) =
             (self.locate(&last[1]), vision::catalog::CARDS.iter().any(|(name, _)| *name == last[1]));
-        if !is_built_in || Path::new(&model).is_file() {
+        let is_name = is_built_in || vision::checkpoint::hub_name(Path::new(&last[1])).is_some();
+        if !is_name || Path::new(&model).is_file() {
             last[1] = model;
         }
         let boards = last.split_off(2);

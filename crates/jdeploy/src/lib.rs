@@ -3,6 +3,7 @@
 
 mod commands;
 mod connection;
+mod export;
 mod fleet;
 mod fleet_file;
 mod identity;
@@ -30,7 +31,8 @@ use commands::{
 #[derive(Parser)]
 #[command(name = "jdeploy", version)]
 #[command(after_help = "BOARD is anything that `ssh` takes, user@host:port, or `local`.\n\
-                        MODEL is an ONNX file, a card (.toml), an export's folder, or sample, squeezenet, deeplabv3 or yolox.")]
+                        MODEL is an ONNX file, a checkpoint (.pt), a model's folder, hf:OWNER/NAME, a card (.toml),\n\
+                        or sample, squeezenet, deeplabv3 or yolox.")]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,

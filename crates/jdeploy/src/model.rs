@@ -14,8 +14,11 @@ use report::{Kind, Progress, Result, bytes, error};
 use tasks::grounds::Grounds;
 use tasks::{Input, Model, Sample, Translated};
 use vision::card::Download;
+use vision::catalog::Supplier;
+use vision::checkpoint::Checkpoint;
 use vision::{Picture, Settings, Spec};
 
+use crate::export;
 use crate::int8::release::Int8Flags;
 
 /// What goes into a release, besides the model.
@@ -43,9 +46,33 @@ pub struct ReleaseFlags {
     pub card: Settings,
 }
 
-/// Finds a model or a pipeline, and downloads what its cards name.
-pub fn find(model: &Path, flags: &Settings, progress: &Progress) -> Result<PipelineSpec> {
-    PipelineSpec::find(model, flags, &|download| fetch(download, progress))
+/// Downloads what cards name, and exports checkpoints.
+struct HostSupplier<'a> {
+    /// The pictures that an export is proved on.
+    check_images: &'a [PathBuf],
+    progress: &'a Progress,
+}
+
+impl Supplier for HostSupplier<'_> {
+    fn download(&self, download: &Download) -> Result<Vec<u8>> {
+        fetch(download, self.progress)
+    }
+
+    fn export(&self, checkpoint: &Checkpoint, settings: &Settings) -> Result<PathBuf> {
+        export::export(checkpoint, settings, self.check_images, self.progress)
+    }
+}
+
+/// Finds a model or a pipeline. Checkpoints are exported, and proved on `check_images` or the built-in picture.
+pub fn find(
+    model: &Path,
+    flags: &Settings,
+    check_images: &[PathBuf],
+    progress: &Progress,
+) -> Result<PipelineSpec> {
+    let spec = PipelineSpec::find(model, flags, &HostSupplier { check_images, progress })?;
+    export::prove(&spec, check_images, progress)?;
+    Ok(spec)
 }
 
 /// The network of `spec`, with the shapes that its settings give.
@@ -87,7 +114,7 @@ impl ReleaseFlags {
         self.name.as_deref().map_or(Ok(()), release::manifest::check_name)?;
         self.int8.admit(&self.request)?;
         progress.update("reading the model");
-        let mut spec = find(model, &self.card, progress)?;
+        let mut spec = find(model, &self.card, &self.check_image, progress)?;
         let for_one_model = [
             (
                 self.int8.calibrates(),

@@ -94,6 +94,7 @@ impl Recipe {
             resample: Some(input.resample),
             fill: Some(input.fill),
             anchor: Some(input.anchor),
+            shorter_side: input.shorter_side,
             deep_pixels: Some(input.deep_pixels),
             layout: Some(input.layout),
             output_layout: (has_classes || output.size != Output::POINT).then_some(output.layout),

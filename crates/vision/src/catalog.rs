@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use report::{Result, error, sha256};
 
-use crate::Picture;
 use crate::card::Download;
+use crate::checkpoint::{Checkpoint, hub_name};
+use crate::{Picture, Settings};
 
 /// The name and text of each card in `models/`.
 pub const CARDS: [(&str, &str); 4] = [
@@ -27,8 +28,26 @@ pub fn check_picture(model: &Path) -> Picture {
     Picture::decode(include_bytes!("../../../photos/shapes.png"), true).expect("it is a PNG").0
 }
 
-/// Gets the content at a download's address.
-pub type Fetch<'a> = &'a dyn Fn(&Download) -> Result<Vec<u8>>;
+/// Gets what a model needs, and is not on this machine yet. A function that downloads is one that exports nothing.
+pub trait Supplier {
+    /// The content at a download's address.
+    fn download(&self, download: &Download) -> Result<Vec<u8>>;
+
+    /// The folder of an export of `checkpoint`, with the `size` and the `words` of `settings`.
+    fn export(&self, checkpoint: &Checkpoint, _settings: &Settings) -> Result<PathBuf> {
+        Err(error!(Unsupported, "`{checkpoint}` is a checkpoint, which only `jdeploy` can export")
+            .hint("deploy it with `jdeploy push`; the board `local` is this machine"))
+    }
+}
+
+impl<F: Fn(&Download) -> Result<Vec<u8>>> Supplier for F {
+    fn download(&self, download: &Download) -> Result<Vec<u8>> {
+        self(download)
+    }
+}
+
+/// Any [`Supplier`].
+pub type Fetch<'a> = &'a dyn Supplier;
 
 /// A [`Fetch`] for a program that has no network code.
 pub fn offline(download: &Download) -> Result<Vec<u8>> {
@@ -54,7 +73,7 @@ pub(crate) fn locate(
     downloads: &[Download],
     fetch: Fetch,
 ) -> Result<PathBuf> {
-    let beside = folder.map(|folder| folder.join(file));
+    let beside = folder.filter(|_| hub_name(file).is_none()).map(|folder| folder.join(file));
     let Some(download) = downloads.iter().find(|download| Path::new(&download.file) == file) else {
         return Ok(beside.unwrap_or_else(|| file.to_owned()));
     };
@@ -77,7 +96,7 @@ pub(crate) fn locate(
     if fs_err::read(&cached).is_ok_and(|bytes| sha256(&bytes) == expected) {
         return Ok(cached);
     }
-    let bytes = fetch(download)?;
+    let bytes = fetch.download(download)?;
     if sha256(&bytes) != expected {
         return Err(error!(Input, "{} does not have the SHA-256 that the card expects", download.url).hint(
             "a proxy or a login page may be in the way; fetch the file yourself into `JDEPLOY_MODELS`",

@@ -27,7 +27,20 @@ pub(crate) struct Export {
     pub has_exclusive_classes: bool,
 }
 
-pub(crate) fn read(folder: &Path) -> Result<Export> {
+/// Whether `folder` holds safetensors, and no ONNX file.
+pub(crate) fn awaits_export(folder: &Path) -> bool {
+    let holds = |ending| files(folder, ending).is_ok_and(|files| !files.is_empty());
+    holds("safetensors") && !holds("onnx") && !folder.join("onnx/model.onnx").is_file()
+}
+
+/// The files in `folder` whose names have this `ending`.
+fn files(folder: &Path, ending: &str) -> Result<Vec<PathBuf>> {
+    let all = fs_err::read_dir(folder)?.flatten().map(|entry| entry.path());
+    Ok(all.filter(|path| path.extension().is_some_and(|own| own == ending)).collect())
+}
+
+/// Reads `folder`. If it `is_proved` against its library, a processor that we do not know is taken at its keys' word.
+pub(crate) fn read(folder: &Path, is_proved: bool) -> Result<Export> {
     let json = |name: &str| -> Result<Value> {
         let path = folder.join(name);
         if !path.is_file() {
@@ -40,8 +53,8 @@ pub(crate) fn read(folder: &Path) -> Result<Export> {
     let (model, config, preprocessor) = (model(folder)?, json(CONFIG)?, json(PREPROCESSOR)?);
     let (origin, read) =
         match (&json(PROCESSOR)?["image_processor"], &preprocessor, &config["pretrained_cfg"]) {
-            (nested @ Value::Object(_), ..) => (PROCESSOR, of_processor(nested, &config)),
-            (_, Value::Object(_), _) => (PREPROCESSOR, of_processor(&preprocessor, &config)),
+            (nested @ Value::Object(_), ..) => (PROCESSOR, of_processor(nested, &config, is_proved)),
+            (_, Value::Object(_), _) => (PREPROCESSOR, of_processor(&preprocessor, &config, is_proved)),
             (.., timm @ Value::Object(_)) => (CONFIG, of_timm(timm)),
             _ => (CONFIG, Ok(Settings::default())),
         };
@@ -77,12 +90,10 @@ fn model(folder: &Path) -> Result<PathBuf> {
     {
         return Ok(usual);
     }
-    let files = fs_err::read_dir(folder)?.flatten().map(|entry| entry.path());
-    match &files.filter(|path| path.extension().is_some_and(|ending| ending == "onnx")).collect::<Vec<_>>()[..]
-    {
+    match &files(folder, "onnx")?[..] {
         [only] => Ok(only.clone()),
-        [] => Err(error!(Input, "the folder `{}` holds no .onnx file", folder.display())
-            .hint("export the model to ONNX first")),
+        [] => Err(error!(Input, "the folder `{}` holds no .onnx file and no safetensors", folder.display())
+            .hint("name the model's file, or the folder that `save_pretrained` wrote")),
         _ => Err(error!(Input, "the folder `{}` holds several .onnx files", folder.display())
             .hint("name one of them, or call it model.onnx")),
     }
@@ -149,14 +160,14 @@ fn defaults(class: &str) -> Option<Value> {
     Some(all)
 }
 
-fn of_processor(file: &Value, config: &Value) -> Result<Settings> {
+fn of_processor(file: &Value, config: &Value, is_proved: bool) -> Result<Settings> {
     let named = [&file["image_processor_type"], &file["feature_extractor_type"], &config["model_type"]]
         .into_iter()
         .find_map(Value::as_str);
     let class = ["imageprocessor", "featureextractor", "fast", "_"]
         .iter()
         .fold(named.unwrap_or_default().to_lowercase(), |name, part| name.replace(part, ""));
-    let mut all = defaults(&class).ok_or_else(|| {
+    let mut all = defaults(&class).or_else(|| is_proved.then(|| json!({}))).ok_or_else(|| {
         error!(Unsupported, "the processor `{}` is not one that we know", named.unwrap_or_default())
     })?;
     for (key, value) in file.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {

@@ -31,6 +31,9 @@ pub fn spans(input: &Preprocess, picture: Size) -> [Span; 2] {
     if let Some(fraction) = crop_fraction {
         return resized_then_cropped(input, picture, fraction);
     }
+    if let Some(shorter_side) = input.shorter_side {
+        return by_shorter_side(input, picture, shorter_side);
+    }
     let ratios = [model.width as f64 / picture.width as f64, model.height as f64 / picture.height as f64];
     [(picture.width, model.width), (picture.height, model.height)].map(|(picture, model)| {
         let whole = Span { picture, model, from: [0.0, picture as f64], to: [0, model], resample };
@@ -52,6 +55,23 @@ pub fn spans(input: &Preprocess, picture: Size) -> [Span; 2] {
                 Span { to: [start, start + len], ..whole }
             }
         }
+    })
+}
+
+/// As DETR's processor: the shorter side is rounded to the nearest pixel, and the longer one down.
+fn by_shorter_side(input: &Preprocess, picture: Size, shorter_side: usize) -> [Span; 2] {
+    let sides = [(picture.width, input.size.width), (picture.height, input.size.height)];
+    let shorter = picture.width.min(picture.height);
+    // The products and quotients are in the processor's order, since their last bit can decide a pixel.
+    let fitting = sides.map(|(picture, model)| (model * shorter) as f64 / picture as f64);
+    let scaled = fitting.into_iter().fold(shorter_side as f64, f64::min);
+    sides.map(|(picture, model)| {
+        let len = match picture == shorter {
+            true => scaled.round_ties_even(),
+            false => scaled * picture as f64 / shorter as f64,
+        };
+        let to = [0, (len as usize).clamp(1, model)];
+        Span { picture, model, from: [0.0, picture as f64], to, resample: input.resample }
     })
 }
 

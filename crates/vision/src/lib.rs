@@ -4,6 +4,7 @@
 mod canvas;
 pub mod card;
 pub mod catalog;
+pub mod checkpoint;
 pub mod colorimetry;
 mod deep;
 mod deep_input;

@@ -35,10 +35,11 @@ pub(crate) fn settings(source: &Source) -> Settings {
     let task = ultralytics.and(get("task"));
     // A detector's own preprocessing comes with its family.
     let map_task = task.and_then(|task| {
-        [("semantic", "segment"), ("depth", "depth")].into_iter().find(|(theirs, _)| *theirs == task)
+        let tasks = [("semantic", "segment", Fit::Letterbox), ("depth", "depth", Fit::Stretch)];
+        tasks.into_iter().find(|(theirs, ..)| *theirs == task)
     });
     Settings {
-        task: map_task.map(|(_, ours)| ours.to_owned()),
+        task: map_task.map(|(_, ours, _)| ours.to_owned()),
         fill: map_task.map(|_| 114),
         resample: map_task.map(|_| Resample::Opencv),
         preset: get("preset").and_then(from_word).or(range),
@@ -46,7 +47,7 @@ pub(crate) fn settings(source: &Source) -> Settings {
         std: numbers("std"),
         channels: order.and_then(from_word),
         size: get("size").map(str::to_owned).or(trained_at).and_then(|size| size.parse().ok()),
-        fit: get("fit").and_then(from_word).or(map_task.map(|_| Fit::Letterbox)),
+        fit: get("fit").and_then(from_word).or(map_task.map(|(.., fit)| fit)),
         crop_fraction: task.filter(|task| *task == "classify").map(|_| 1.0),
         labels: get("labels")
             .or_else(|| get("names"))

@@ -32,6 +32,9 @@ pub struct Preprocess {
     pub fill: u8,
     /// Where a letterbox puts it.
     pub anchor: Anchor,
+    /// The most pixels that a top-left letterbox gives the picture's shorter side.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shorter_side: Option<usize>,
     /// What becomes of pixels with more than 8 bits.
     pub deep_pixels: DeepPixels,
 }
@@ -97,6 +100,7 @@ impl fmt::Display for Preprocess {
         if self.fit == Fit::Letterbox && (self.fill, self.anchor) != Default::default() {
             write!(f, " ({}, bars of {})", word(self.anchor), self.fill)?;
         }
+        self.shorter_side.iter().try_for_each(|side| write!(f, ", a shorter side of up to {side}"))?;
         let side = if self.fit == Fit::Crop { "the shorter" } else { "each" };
         self.crop_fraction.iter().try_for_each(|fraction| write!(f, " ({fraction} of {side} side)"))?;
         if self.resample != Resample::default() {

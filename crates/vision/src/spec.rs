@@ -8,6 +8,7 @@ use report::{Result, error};
 
 use crate::card::Listing;
 use crate::catalog::{self, Fetch};
+use crate::checkpoint::Checkpoint;
 use crate::export_folder::{self, Export};
 use crate::{Card, Settings, metadata};
 
@@ -24,6 +25,8 @@ pub enum Origin {
     Stage,
     /// The card.
     Card,
+    /// The library that has exported its checkpoint.
+    Library,
     /// The ONNX file's metadata.
     Metadata,
     /// The file of this name in an export's folder.
@@ -46,6 +49,7 @@ impl fmt::Display for Origin {
             Self::LiveFlags | Self::LiveFiles => "the live release",
             Self::Stage => "its stage",
             Self::Card => "the card",
+            Self::Library => "its library",
             Self::Metadata => "the file's metadata",
             Self::Folder(name) => return write!(f, "`{name}`"),
             Self::Graph => "the graph",
@@ -66,6 +70,8 @@ pub struct Spec {
     pub settings: Settings,
     /// Whether its export's folder says that a picture, or a pixel, has one class of several.
     pub has_exclusive_classes: bool,
+    /// The folder that its checkpoint was exported to, if a checkpoint was named.
+    pub export: Option<PathBuf>,
     /// What each origin says, in the order of their rank.
     pub(crate) layers: Vec<(Origin, Settings)>,
     /// Its card, or the place where one would be found. A built-in model has none.
@@ -81,22 +87,109 @@ pub(crate) fn stacked<'a>(layers: impl IntoIterator<Item = &'a (Origin, Settings
     layers.into_iter().fold(Settings::default(), |stronger, (_, weaker)| stronger.over(weaker.clone()))
 }
 
+fn is_card(model: &Path) -> bool {
+    model.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"))
+}
+
 impl Spec {
-    /// Finds `model`: an ONNX file, a card, an export's folder, or the name of a built-in card.
+    /// Finds `model`: an ONNX file, a checkpoint, a card, an export's folder, or the name of a built-in card.
     pub fn find(model: &Path, flags: &Settings, fetch: Fetch) -> Result<Self> {
+        Self::find_for_stage(model, flags, Settings::default(), fetch)
+    }
+
+    /// Finds `model`, with what its `stage` says of it.
+    fn find_for_stage(model: &Path, flags: &Settings, stage: Settings, fetch: Fetch) -> Result<Self> {
+        let said = [(Origin::Flags, flags.clone()), (Origin::Stage, stage)];
+        if let Some(spec) = Self::of_checkpoint(model, &said, fetch)? {
+            return Ok(spec);
+        }
+        let [_, (origin, stage)] = said;
+        let mut spec = Self::of_onnx(model, flags, fetch)?;
+        spec.add(origin, stage.in_pixel_units()?);
+        if spec.settings.words.is_some() {
+            return Err(error!(Usage, "`words` are for a checkpoint, and an ONNX file's classes are fixed")
+                .hint("name the checkpoint that it was exported from; `--labels` only renames classes"));
+        }
+        Ok(spec)
+    }
+
+    /// Has `model` exported, if it is a checkpoint or the card of one. What has been `said` outranks a card.
+    fn of_checkpoint(model: &Path, said: &[(Origin, Settings)], fetch: Fetch) -> Result<Option<Self>> {
+        let folder = model.parent();
+        let (checkpoint, card_path) = match Checkpoint::named(model) {
+            Some(file @ Checkpoint::File(_)) => (file, Some(model.with_extension("toml"))),
+            Some(other) => (other, None),
+            None if is_card(model) && model.is_file() => {
+                let Some(file) = Card::open(model)?.model else { return Ok(None) };
+                match Checkpoint::named(&catalog::locate(&file, folder, &[], fetch)?) {
+                    Some(checkpoint) => (checkpoint, Some(model.to_owned())),
+                    None => return Ok(None),
+                }
+            }
+            None => return Ok(None),
+        };
+        let card_file = card_path.as_deref().filter(|path| path.is_file());
+        let mut card = card_file.map(Card::open).transpose()?.unwrap_or_default();
+        for listing in card.settings.listings() {
+            if let Some(Listing::File(file)) = listing {
+                *file = catalog::locate(file, folder, &card.downloads, fetch)?;
+            }
+        }
+        let mut layers = said.to_vec();
+        layers.push((Origin::Card, card.settings));
+        for (_, settings) in &mut layers {
+            *settings = std::mem::take(settings).in_pixel_units()?;
+        }
+
+        let export = fetch.export(&checkpoint, &stacked(&layers))?;
+        let mut spec = Self::of_export(&export, &Settings::default(), true, fetch)?;
+        for (origin, _) in spec.layers.iter_mut().filter(|(origin, _)| *origin == Origin::Card) {
+            *origin = Origin::Library;
+        }
+        // The words have become the export's classes.
+        for (origin, settings) in layers {
+            spec.add(origin, Settings { words: None, ..settings });
+        }
+        if let Checkpoint::File(file) = &checkpoint {
+            spec.depend_on(file);
+        }
+        spec.files.extend(card_path.clone());
+        let name = match model.file_stem().filter(|_| is_card(model)) {
+            Some(stem) => stem.to_string_lossy().into_owned(),
+            None => checkpoint.model_name(),
+        };
+        Ok(Some(Self { name, card: card_path, export: Some(export), ..spec }))
+    }
+
+    /// The model with none of its user's choices, such as a fit or a threshold.
+    /// The pixel values stay, since those are facts of its training.
+    #[must_use]
+    pub fn as_trained(&self) -> Self {
+        let mut plain = self.clone();
+        for (origin, settings) in &mut plain.layers {
+            if *origin < Origin::Library {
+                *settings = settings.without(|key| !["preset", "mean", "std", "channels"].contains(&key));
+            }
+        }
+        plain.settings = stacked(&plain.layers);
+        plain
+    }
+
+    /// Finds a `model` that is no checkpoint.
+    fn of_onnx(model: &Path, flags: &Settings, fetch: Fetch) -> Result<Self> {
         let name = model.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let built_in = catalog::CARDS.iter().find(|(name, _)| model == Path::new(name) && !model.is_file());
         if model.is_dir() && built_in.is_none() {
-            return Self::of_export(model, flags, fetch);
+            return Self::of_export(model, flags, false, fetch);
         }
-        let is_card = model.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"));
+        let is_card = is_card(model);
         let beside = model.with_extension("toml");
         let (mut card, folder) = match built_in {
             Some((_, text)) => (Card::parse(text)?, None),
             None if !model.exists() => {
                 let names = catalog::CARDS.map(|(name, _)| name).join(", ");
                 return Err(error!(Input, "there is no model `{}`", model.display()).hint(format!(
-                    "name an ONNX file, a card (.toml), an export's folder, or one of: {names}"
+                    "name an ONNX file, a checkpoint (.pt), a card (.toml), a model's folder, `hf:OWNER/NAME`, or one of: {names}"
                 )));
             }
             None if is_card => (Card::open(model)?, model.parent()),
@@ -126,6 +219,7 @@ impl Spec {
             name,
             settings: Settings::default(),
             has_exclusive_classes: false,
+            export: None,
             layers: Vec::new(),
             card: built_in.is_none().then(|| if is_card { model.to_owned() } else { beside }),
             channels: metadata::channels(&source),
@@ -144,14 +238,12 @@ impl Spec {
         let locate = |file: &Path| catalog::locate(file, Some(folder), &stage.downloads, fetch);
         let path = locate(model)?;
         let is_built_in = !path.is_file() && catalog::CARDS.iter().any(|(name, _)| model == Path::new(name));
-        let mut spec = Self::find(if is_built_in { model } else { &path }, &Settings::default(), fetch)?;
         for listing in stage.settings.listings() {
             if let Some(Listing::File(file)) = listing {
                 *file = locate(file)?;
             }
         }
-        spec.add(Origin::Stage, stage.settings.in_pixel_units()?);
-        Ok(spec)
+        Self::find_for_stage(if is_built_in { model } else { &path }, &Settings::default(), stage.settings, fetch)
     }
 
     /// Takes in what `origin` says.
@@ -216,10 +308,10 @@ impl Spec {
     }
 
     /// The model in an export's `folder`, whose own files count for less than flags and a card.
-    fn of_export(folder: &Path, flags: &Settings, fetch: Fetch) -> Result<Self> {
+    fn of_export(folder: &Path, flags: &Settings, is_proved: bool, fetch: Fetch) -> Result<Self> {
         let Export { model, settings, origin, described, channels, has_exclusive_classes } =
-            export_folder::read(folder)?;
-        let mut spec = Self::find(&model, flags, fetch)?;
+            export_folder::read(folder, is_proved)?;
+        let mut spec = Self::of_onnx(&model, flags, fetch)?;
         // A file with a fixed size has been exported for that one.
         let is_open = spec.source.input_ports(&Options::default()).is_err();
         spec.add(Origin::Folder(origin), Settings { size: settings.size.filter(|_| is_open), ..settings });

@@ -75,7 +75,8 @@ impl Spec {
         self.add(Origin::LiveFlags, live.flags.without(|key| is_covered(key, &said_anew)));
 
         // A card is the whole of what its author means, so a key that is taken out of it is gone.
-        if !self.card.as_ref().is_some_and(|card| card.is_file()) {
+        // A checkpoint's library says all that there is to say, too.
+        if self.export.is_none() && !self.card.as_ref().is_some_and(|card| card.is_file()) {
             said_anew.extend(now.files.entries().into_iter().map(|(key, _)| key));
             self.add(Origin::LiveFiles, live.files.without(|key| is_covered(key, &said_anew)));
             self.has_exclusive_classes |= live.exclusive_classes;

@@ -204,7 +204,7 @@ impl Compare {
     }
 
     fn read(&self, progress: &Progress) -> Result<Vec<Subject>> {
-        let mut spec = model::find(&self.model, &self.card, progress)?;
+        let mut spec = model::find(&self.model, &self.card, &[], progress)?;
         let mut subjects = match &self.input[..] {
             [picture] if !report::has_ending(picture, &["npy"]) => {
                 self.on_a_picture(spec, Picture::open(picture, true)?.0, progress)?

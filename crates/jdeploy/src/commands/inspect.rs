@@ -61,7 +61,7 @@ fn source(StageInterface { keys, .. }: &StageInterface) -> String {
 
 impl Inspect {
     pub fn run(&self, common: &Common) -> Result<bool> {
-        let mut spec = model::find(&self.model, &self.card, &Progress::new(""))?;
+        let mut spec = model::find(&self.model, &self.card, &[], &Progress::new(""))?;
         let grounds = Grounds { leaves_open: true, ..Grounds::default() };
         let Description { json, text } = match spec.single() {
             Some(model) => self.of_model(model, grounds)?,

@@ -24,6 +24,7 @@ use vision::Stated;
 
 use crate::Common;
 use crate::connection::{Board, STORE};
+use crate::export;
 use crate::fleet::{self, Answer};
 use crate::live::Live;
 use crate::model::ReleaseFlags;
@@ -128,8 +129,14 @@ impl Push {
             labelled: shared.validation.as_ref().map(ValidationSet::labelled),
             ..Grounds::default()
         };
+        let progress = Progress::new("");
+        let proved = match has_inherited {
+            true => export::prove(&found, &self.release.check_image, &progress),
+            false => Ok(()),
+        };
+        let drafted = proved.and_then(|()| self.release.draft(&self.model, found, grounds, &progress));
         let (draft, interface) =
-            self.release.draft(&self.model, found, grounds, &Progress::new("")).map_err(|mut error| {
+            drafted.map_err(|mut error| {
                 if has_inherited {
                     let own = error.hint.map_or(String::new(), |hint| hint + "\nhint: ");
                     error.hint = Some(

@@ -32,7 +32,7 @@ impl Quantize {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (progress, card) = (Progress::new(""), self.file.with_extension("toml"));
         progress.update("reading the model");
-        let mut found = model::find(&self.model, &self.card, &progress)?;
+        let mut found = model::find(&self.model, &self.card, &[], &progress)?;
         let spec = found.single().ok_or_else(|| {
             report::error!(Usage, "`quantize` takes one model, and this is a pipeline")
                 .hint("quantise each stage's model on its own")

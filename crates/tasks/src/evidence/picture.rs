@@ -2,7 +2,7 @@
 
 use graph::{Element, Port};
 use report::{Result, bail, ensure, error};
-use vision::card::{Channels, DeepPixels, Fit, Layout, Preset, Size};
+use vision::card::{Anchor, Channels, DeepPixels, Fit, Layout, Preset, Size};
 use vision::{Preprocess, Settings};
 
 use super::or_raw;
@@ -53,6 +53,8 @@ impl PictureInput {
             return Err(error!(Input, "the crop fraction is {fraction}, and must be from 0.1 to 1")
                 .hint("divide the crop's side by the resized picture's, as in 224 / 256 = 0.875"));
         }
+        let is_top_left = fit == Fit::Letterbox && settings.anchor == Some(Anchor::TopLeft);
+        ensure!(settings.shorter_side != Some(0), Input, "`shorter_side` must be 1 or more");
         let (mean, std) =
             (each_channel(&settings.mean, mean, "mean")?, each_channel(&settings.std, std, "deviation")?);
         let preprocess = Preprocess {
@@ -68,6 +70,7 @@ impl PictureInput {
             resample: settings.resample.unwrap_or_default(),
             fill: settings.fill.unwrap_or_default(),
             anchor: settings.anchor.unwrap_or_default(),
+            shorter_side: settings.shorter_side.filter(|_| is_top_left),
         };
         let plain = preprocess.mean.iter().all(|&mean| mean == 0.0);
         let raw = plain && preprocess.std.iter().all(|&std| std == 1.0);

@@ -44,6 +44,7 @@ fn every_fit_and_filter_is_within_one_level_of_pillow_or_opencv() {
             crop_fraction: words[1].parse().ok(),
             resample: report::from_word(words[2]).unwrap(),
             anchor: report::from_word(words[3]).unwrap(),
+            shorter_side: None,
             fill: words[4].parse().unwrap(),
         };
         let picture = Picture::open(&folder.path().join(format!("{}.png", words[0])), true).unwrap().0;

@@ -181,6 +181,10 @@ pub struct Settings {
     #[cfg_attr(feature = "cli", arg(long))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub anchor: Option<Anchor>,
+    /// A top-left letterbox scales the picture's shorter side to this, unless the picture would then not fit
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PIXELS"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shorter_side: Option<usize>,
     /// What becomes of 16-bit and float pictures [default: keep if the mean is above 255]
     #[cfg_attr(feature = "cli", arg(long))]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -200,6 +204,10 @@ pub struct Settings {
     /// Class names: one a line, JSON, or a data.yaml
     #[cfg_attr(feature = "cli", arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath, value_parser = listing()))]
     pub labels: Option<Listing>,
+    /// The classes for a checkpoint that takes any words, such as YOLOE or CLIP
+    #[cfg_attr(feature = "cli", arg(long, value_name = "A,B", value_delimiter = ','))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub words: Option<Vec<String>>,
     /// Class colours, `R G B [A]` on each line
     #[cfg_attr(feature = "cli", arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath, value_parser = listing()))]
     pub colors: Option<Listing>,
@@ -268,12 +276,14 @@ impl Settings {
             resample: self.resample.or(weaker.resample),
             fill: self.fill.or(weaker.fill),
             anchor: self.anchor.or(weaker.anchor),
+            shorter_side: self.shorter_side.or(weaker.shorter_side),
             deep_pixels: self.deep_pixels.or(weaker.deep_pixels),
             layout: self.layout.or(weaker.layout),
             output: self.output.or(weaker.output),
             output_layout: self.output_layout.or(weaker.output_layout),
             scores: self.scores.or(weaker.scores),
             labels: self.labels.or(weaker.labels),
+            words: self.words.or(weaker.words),
             colors: self.colors.or(weaker.colors),
             alphabet: self.alphabet.or(weaker.alphabet),
             blank: self.blank.or(weaker.blank),

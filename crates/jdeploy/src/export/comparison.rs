@@ -1,0 +1,171 @@
+//! A library's own answer for one picture, and how near ours must be to it.
+//!
+//! Both come from fp32 on the host. The limits leave room only for two libraries' ways to resize a picture or a map.
+
+use std::path::Path;
+
+use graph::npy;
+use report::{Result, count};
+use serde::Deserialize;
+use tasks::Prediction;
+use tasks::check::relative_error;
+use tasks::classify::TOP;
+use tasks::detect::{Detection, InstanceMask, MAX_DETECTIONS, THRESHOLD, corners};
+use tasks::parameters::{Parameters, Value};
+use vision::card::Size;
+
+/// The greatest relative error of probabilities, of an embedding and of a depth map.
+const MOST_ERROR: f64 = 0.05;
+/// The least share of a mask's pixels that are the same.
+const LEAST_EQUAL: f64 = 0.97;
+/// So many of each side's best detections are looked for among all of the other's.
+const BEST: usize = 20;
+/// A detection with this score must be found. Weaker ones change places with their near twins, so a quarter may not be.
+const CLEAR: f32 = 0.25;
+/// The least score that the exporter asks a library for.
+const LEAST_SCORE: f32 = 1e-7;
+/// How far the logits of two scores may be apart.
+const SCORE_SLACK: f32 = 0.25;
+/// How far a corner or a keypoint may be from its twin, as a share of the box's diagonal.
+const PLACE_SLACK: f32 = 0.03;
+/// The least IoU of the matched detections' masks, taken together.
+const LEAST_MASK_IOU: f64 = 0.9;
+
+/// How two answers compare.
+pub struct Outcome {
+    pub agrees: bool,
+    pub text: String,
+}
+
+/// An `answer.json`. Any other answer than detections is a .npy file beside it.
+#[derive(Deserialize)]
+pub struct LibraryAnswer {
+    /// Its name and version.
+    pub library: String,
+    /// Whether the picture was cropped to the input's proportions first.
+    #[serde(default)]
+    pub cropped: bool,
+    #[serde(default)]
+    detections: Vec<LibraryDetection>,
+}
+
+#[derive(Deserialize)]
+struct LibraryDetection {
+    id: usize,
+    score: f32,
+    #[serde(rename = "box")]
+    bounds: [f32; 4],
+    /// Those of its oriented box.
+    #[serde(default)]
+    corners: Vec<[f32; 2]>,
+    #[serde(default)]
+    keypoints: Vec<[f32; 2]>,
+    /// The pixels at which its mask turns on and off, counted row by row.
+    mask: Option<Vec<usize>>,
+}
+
+/// Parameters that give every class, and detections of any score.
+pub fn parameters() -> Parameters {
+    Parameters::default()
+        .with(&TOP, Value::Count(usize::MAX))
+        .with(&THRESHOLD, Value::Share(LEAST_SCORE))
+        .with(&MAX_DETECTIONS, Value::Count(100))
+}
+
+fn numbers(what: &str, actual: &[f32], expected: &[f32]) -> Outcome {
+    let error = if actual.len() == expected.len() { relative_error(actual, expected) } else { f64::INFINITY };
+    Outcome { agrees: error <= MOST_ERROR, text: format!("the {what} have a relative error of {error:.1e}") }
+}
+
+impl LibraryAnswer {
+    /// Compares `actual`, which is for a picture of this `size`, with the answer in `folder`.
+    pub fn compare(&self, actual: &Prediction, size: Size, folder: &Path) -> Result<Outcome> {
+        let read = |name: &str| npy::read(&folder.join(format!("{name}.npy"))).map(|tensor| tensor.data);
+        if let Some(ranked) = actual.top() {
+            let mut by_class = ranked.to_vec();
+            by_class.sort_by_key(|class| class.id);
+            let probabilities: Vec<f32> = by_class.iter().filter_map(|class| class.probability).collect();
+            return Ok(numbers("probabilities", &probabilities, &read("probabilities")?));
+        }
+        if let Some(embedding) = actual.embedding() {
+            return Ok(numbers("embeddings", embedding, &read("embedding")?));
+        }
+        if let Some(map) = actual.depth() {
+            return Ok(numbers("depths", map.values(), &read("depth")?));
+        }
+        if let Some(mask) = actual.mask() {
+            let equal = mask.ids().zip(read("classes")?).filter(|&(ours, theirs)| ours as f32 == theirs).count();
+            let share = equal as f64 / (size.width * size.height) as f64;
+            let text = format!("{:.1}% of the pixels have the same class", 100.0 * share);
+            return Ok(Outcome { agrees: share >= LEAST_EQUAL, text });
+        }
+        Ok(match actual.detections() {
+            Some(detections) => self.compare_detections(detections, size),
+            None => Outcome { agrees: false, text: format!("we take its task to be `{}`", actual.task()) },
+        })
+    }
+
+    fn compare_detections(&self, ours: &[Detection], size: Size) -> Outcome {
+        let mut theirs: Vec<&LibraryDetection> = self.detections.iter().collect();
+        theirs.sort_by(|a, b| b.score.total_cmp(&a.score));
+        let twin_of = |other: &LibraryDetection| ours.iter().find(|own| other.is_twin(own, size));
+        let has_twin = |own: &Detection| theirs.iter().any(|other| other.is_twin(own, size));
+        // For each side's best detections: the score, and whether the other side has it.
+        let found_by_us: Vec<_> = theirs.iter().take(BEST).map(|other| (other.score, twin_of(other).is_some())).collect();
+        let found_by_them: Vec<_> = ours.iter().take(BEST).map(|own| (own.score, has_twin(own))).collect();
+        let missed = |best: &[(f32, bool)]| best.iter().filter(|(_, is_found)| !is_found).count();
+        let is_enough = |best: &[(f32, bool)]| {
+            4 * missed(best) <= best.len() && best.iter().all(|&(score, is_found)| is_found || score < CLEAR)
+        };
+
+        let overlap = |other: &&LibraryDetection| Some(overlap(twin_of(other)?.mask.as_ref(), other.mask.as_ref()?));
+        let overlaps = theirs.iter().take(BEST).filter_map(overlap);
+        let [shared, either] = overlaps.fold([0; 2], |sums, own| [sums[0] + own[0], sums[1] + own[1]]);
+        let mask_iou = (either > 0).then(|| shared as f64 / either as f64);
+
+        let matched = found_by_us.len() - missed(&found_by_us);
+        let mut text = format!("we have {matched} of its best {}", count(found_by_us.len(), "detection"));
+        if missed(&found_by_them) > 0 {
+            text += &format!(" but {} that it lacks", missed(&found_by_them));
+        }
+        text.extend(mask_iou.map(|iou| format!(", with masks' IoU {iou:.3}")));
+        let do_masks_agree = mask_iou.is_none_or(|iou| iou >= LEAST_MASK_IOU);
+        Outcome { agrees: is_enough(&found_by_us) && is_enough(&found_by_them) && do_masks_agree, text }
+    }
+}
+
+/// The number of pixels in both masks, and in either.
+fn overlap(ours: Option<&InstanceMask>, theirs: &[usize]) -> [usize; 2] {
+    let runs = theirs.as_chunks::<2>().0;
+    let area: usize = runs.iter().map(|[start, end]| end - start).sum();
+    let Some(ours) = ours else { return [0, area] };
+    let is_theirs = |[x, y]: &[usize; 2]| theirs.partition_point(|&turn| turn <= y * ours.size().width + x) % 2 == 1;
+    let shared = ours.pixels().filter(is_theirs).count();
+    [shared, area + ours.area() - shared]
+}
+
+impl LibraryDetection {
+    /// Whether `own` is the same detection, in a picture of this `size`.
+    fn is_twin(&self, own: &Detection, size: Size) -> bool {
+        let logit = |score: f32| (score.min(0.99) / (1.0 - score.min(0.99))).ln();
+        // Some libraries leave points outside the picture.
+        let inside = |[x, y]: [f32; 2]| [x.clamp(0.0, size.width as f32), y.clamp(0.0, size.height as f32)];
+        let [left, top, right, bottom] = self.bounds;
+        let reach = 1.0 + PLACE_SLACK * (right - left).hypot(bottom - top);
+        let is_near = |a: [f32; 2], b: [f32; 2]| {
+            let [a, b] = [a, b].map(inside);
+            (a[0] - b[0]).hypot(a[1] - b[1]) <= reach
+        };
+        let [x1, y1, x2, y2] = own.bounds;
+        let own_corners = own.oriented.map(corners);
+        let has_corner = |&corner: &[f32; 2]| own_corners.iter().flatten().any(|&own| is_near(own, corner));
+        let mut keypoints = self.keypoints.iter().zip(&own.keypoints);
+        self.id == own.id
+            && (logit(self.score) - logit(own.score)).abs() <= SCORE_SLACK
+            && is_near([left, top], [x1, y1])
+            && is_near([right, bottom], [x2, y2])
+            && self.corners.iter().all(has_corner)
+            && self.keypoints.len() == own.keypoints.len()
+            && keypoints.all(|(&point, &[x, y, _])| is_near(point, [x, y]))
+    }
+}
