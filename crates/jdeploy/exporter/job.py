@@ -15,7 +15,7 @@ from typing import Any
 REPLIES = os.fdopen(os.dup(1), "w", encoding="utf-8")
 os.dup2(2, 1)
 
-# A detector is asked for so many detections at any score, so that even a picture of nothing it knows proves it.
+# A detector is asked for so many detections at any score, so that any picture at all can prove it.
 MOST_DETECTIONS = 100
 LEAST_SCORE = 1e-7
 
@@ -48,14 +48,15 @@ def tell(**reply: object) -> None:
 
 
 def require(modules: list[str], packages: str | None = None) -> None:
-    """Refuses unless all `modules` are installed. `packages` is what pip calls them, if it has other names."""
+    """Refuses unless all `modules` are installed. `packages` is what pip calls them, if that differs."""
     missing = [module for module in modules if importlib.util.find_spec(module) is None]
     if missing:
         install = f"{shlex.quote(sys.executable)} -m pip install {packages or ' '.join(missing)}"
         raise Refusal(
             "unavailable",
             f"the Python at `{sys.executable}` lacks {', '.join(missing)}",
-            f"activate the environment that you train in, or name its Python in `JDEPLOY_PYTHON`, or run:\n  {install}",
+            "activate the environment that you train in, or name its Python in `JDEPLOY_PYTHON`, "
+            f"or run:\n  {install}",
         )
 
 
@@ -75,7 +76,7 @@ def write_card(folder: str, settings: dict[str, Any]) -> None:
 
 
 def write_answer(folder: str, library: str, pixels: Any, answer: dict[str, Any]) -> None:
-    """Keeps the tensor of `pixels` that the library gave its network, and its answer. Tensors become .npy files."""
+    """Keeps the `pixels` that the library gave its network, and its answer. Tensors become .npy files."""
     import numpy
     import torch
 

@@ -27,7 +27,9 @@ class PaddedDetr(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, model: Any, processor: Any) -> None:
         super().__init__()
         self.model = model
-        mean, std = (torch.tensor(each).view(1, 3, 1, 1) for each in (processor.image_mean, processor.image_std))
+        mean, std = (
+            torch.tensor(each).view(1, 3, 1, 1) for each in (processor.image_mean, processor.image_std)
+        )
         self.bar = (BAR_LEVEL * processor.rescale_factor - mean) / std
         self.half_a_level = float(0.5 * processor.rescale_factor / std.max())
 
@@ -40,14 +42,15 @@ class PaddedDetr(torch.nn.Module):  # type: ignore[misc]
         mask = functional.pad(rows, (0, below))[:, None] * functional.pad(columns, (0, beside))
 
         def clear_bars(_: torch.nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
-            """A window that reaches past the picture must read zeros there, as it does from its own padding."""
+            """A window that reaches past the picture must read zeros there, as from its own padding."""
             stride = int(mask.shape[0]) // int(inputs[0].shape[2])
             return inputs[0] * mask[::stride, ::stride]
 
         windowed = [
             layer
             for layer in self.model.modules()
-            if isinstance(layer, (torch.nn.Conv2d, torch.nn.MaxPool2d)) and layer.kernel_size not in (1, (1, 1))
+            if isinstance(layer, (torch.nn.Conv2d, torch.nn.MaxPool2d))
+            and layer.kernel_size not in (1, (1, 1))
         ]
         hooks = [layer.register_forward_pre_hook(clear_bars) for layer in windowed]
         output = self.model(pixel_values=functional.pad(pixels, (0, beside, 0, below)), pixel_mask=mask[None])

@@ -31,4 +31,6 @@ def run(job: Job) -> None:
         example = torch.zeros(1, *config["input_size"])
         export_module(model, example, ["logits" if is_classifier else "embedding"], job.export)
         shutil.copyfile(Path(job.source, "config.json"), Path(job.export, "config.json"))
-        write_card(job.export, {"task": "classify", "scores": "logits"} if is_classifier else {"task": "embed"})
+        write_card(
+            job.export, {"task": "classify", "scores": "logits"} if is_classifier else {"task": "embed"}
+        )

@@ -13,7 +13,17 @@ import transformers
 from PIL import Image, ImageOps
 
 import padded_detr
-from job import LEAST_SCORE, Job, Refusal, export_module, refuse_words, require, tell, write_answer, write_card
+from job import (
+    LEAST_SCORE,
+    Job,
+    Refusal,
+    export_module,
+    refuse_words,
+    require,
+    tell,
+    write_answer,
+    write_card,
+)
 
 LIBRARY = f"transformers {transformers.__version__}"
 BY_HAND = "export it to ONNX yourself, and name that file"
@@ -71,7 +81,7 @@ def load(folder: str) -> Any:
     if report["missing_keys"]:
         raise Refusal(
             "input",
-            f"it lacks weights of `{names[0]}` such as `{min(report['missing_keys'])}`, which would be random",
+            f"it lacks weights such as `{min(report['missing_keys'])}`, which would be random",
             "save the whole trained model with `save_pretrained`",
         )
     return model.float().eval().requires_grad_(False)
@@ -123,9 +133,13 @@ def segmenter(model: Any, processor: Any) -> Task:
 
 def depth_estimator(model: Any, processor: Any) -> Task:
     def answer(inputs: Any, size: tuple[int, int]) -> dict[str, Any]:
-        return {"depth": processor.post_process_depth_estimation(model(**inputs), [size])[0]["predicted_depth"]}
+        return {
+            "depth": processor.post_process_depth_estimation(model(**inputs), [size])[0]["predicted_depth"]
+        }
 
-    return Task({"task": "depth"}, ["depth"], lambda pixels: model(pixel_values=pixels).predicted_depth, answer)
+    return Task(
+        {"task": "depth"}, ["depth"], lambda pixels: model(pixel_values=pixels).predicted_depth, answer
+    )
 
 
 def embedder(model: Any) -> Task:
@@ -135,7 +149,12 @@ def embedder(model: Any) -> Task:
             raise Refusal("unsupported", f"`{type(model).__name__}` gives no pooled vector", BY_HAND)
         return pooled.flatten(1)
 
-    return Task({"task": "embed"}, ["embedding"], forward, lambda inputs, _: {"embedding": forward(inputs.pixel_values)})
+    return Task(
+        {"task": "embed"},
+        ["embedding"],
+        forward,
+        lambda inputs, _: {"embedding": forward(inputs.pixel_values)},
+    )
 
 
 def word_classifier(model: Any, job: Job) -> Task:
@@ -176,7 +195,9 @@ def task_of(model: Any, processor: Any, job: Job) -> Task:
     if name in WORD_MODELS:
         return word_classifier(model, job)
     refuse_words(job)
-    if name.endswith("ForImageClassification") and model.config.problem_type != "regression":
+    # transformers trains a single output as a regression, unless it is told otherwise.
+    problem = model.config.problem_type or ("regression" if model.config.num_labels == 1 else None)
+    if name.endswith("ForImageClassification") and problem != "regression":
         return classifier(model)
     if name.endswith("ForObjectDetection") and model.main_input_name == "pixel_values":
         return detector(model, processor)
@@ -218,7 +239,9 @@ def geometry_of(model: Any, processor: Any, size: list[int] | None) -> Geometry:
     if size and made_of(*size) != size:
         processor.size = type(processor.size)(height=size[1], width=size[0])
         if made_of(*size) != size:
-            raise Refusal("usage", f"its processor makes no input of {size[0]}x{size[1]}", "leave the size out")
+            raise Refusal(
+                "usage", f"its processor makes no input of {size[0]}x{size[1]}", "leave the size out"
+            )
     width, height = size or made_of(640, 640)
     return Geometry(width, height, keeps_proportions)
 
@@ -238,13 +261,15 @@ def run(job: Job) -> None:
             picture.save(path)
         inputs = processor(picture, return_tensors="pt")
         answer = task.answer(inputs, (picture.height, picture.width))
-        write_answer(folder, LIBRARY, inputs.pixel_values, {**answer, "cropped": geometry.needs_its_proportions})
+        write_answer(
+            folder, LIBRARY, inputs.pixel_values, {**answer, "cropped": geometry.needs_its_proportions}
+        )
 
     if job.export:
         example = torch.zeros(1, inputs.pixel_values.shape[1], geometry.height, geometry.width)
         export_module(Network(model, task), example, task.outputs, job.export)
         processor.save_pretrained(job.export)
-        # transformers names two classes for any model whose configuration names none.
+        # transformers makes up two class names for a model that has no classes.
         if task.card["task"] in ("classify", "detect", "segment") and not job.words:
             model.config.to_json_file(Path(job.export, "config.json"), use_diff=False)
         write_card(job.export, {**task.card, **geometry.card})

@@ -11,7 +11,17 @@ import onnx
 import torch
 import ultralytics
 
-from job import LEAST_SCORE, MOST_DETECTIONS, Job, Refusal, refuse_words, require, tell, write_answer, write_card
+from job import (
+    LEAST_SCORE,
+    MOST_DETECTIONS,
+    Job,
+    Refusal,
+    refuse_words,
+    require,
+    tell,
+    write_answer,
+    write_card,
+)
 
 LIBRARY = f"Ultralytics {ultralytics.__version__}"
 
@@ -69,7 +79,7 @@ def load(path: Path) -> Any:
         if isinstance(error.__cause__, pickle.UnpicklingError):
             raise Refusal(
                 "unsupported",
-                "it holds other classes than Ultralytics' and PyTorch's, and loading those would run their code",
+                "it holds classes beyond Ultralytics' and PyTorch's, and loading those would run their code",
                 "if you trust the file, set `ULTRALYTICS_SAFE_LOAD=false`",
             ) from error
         if isinstance(error.__cause__, (RuntimeError, EOFError)):
@@ -101,7 +111,9 @@ def run(job: Job) -> None:
             verbose=False,
             **size,
         )
-        write_answer(folder, LIBRARY, model.predictor.preprocess([result.orig_img]), answer(model.task, result))
+        write_answer(
+            folder, LIBRARY, model.predictor.preprocess([result.orig_img]), answer(model.task, result)
+        )
 
     if job.export:
         card = {"suppress": "across-classes"} if model.predictor.args.agnostic_nms else {}

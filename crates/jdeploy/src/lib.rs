@@ -9,6 +9,7 @@ mod fleet_file;
 mod identity;
 mod int8;
 mod live;
+mod memory;
 mod model;
 mod output;
 mod plan;

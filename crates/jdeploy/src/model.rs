@@ -8,7 +8,7 @@ use clap::Args;
 use engine::Network;
 use graph::import::Refusal;
 use graph::{Port, npy};
-use pipeline::{PipelineInterface, PipelineSpec, StageSpec};
+use pipeline::{PipelineInterface, PipelineModel, PipelineSpec, StageSpec};
 use release::{Draft, Folders, Request};
 use report::{Kind, Progress, Result, bytes, error};
 use tasks::grounds::Grounds;
@@ -108,13 +108,45 @@ fn fetch(download: &Download, progress: &Progress) -> Result<Vec<u8>> {
     })
 }
 
+/// A model or a pipeline that has been read for a release, and has not run yet.
+pub struct Reading {
+    pub model: PipelineModel,
+    /// The inputs for the check that the user or a calibration gave.
+    samples: Vec<Sample>,
+    /// The graph that a single model was quantised from.
+    float: Option<graph::Graph>,
+    pub request: Request,
+}
+
+impl Reading {
+    /// Runs it on the check's inputs, for a release of this `name`. `model` is what the user named.
+    pub fn draft(&self, name: &str, model: &Path, progress: &Progress) -> Result<Draft> {
+        let mut samples = self.samples.clone();
+        if samples.is_empty() {
+            samples.push(self.model.interface.example(|| vision::catalog::check_picture(model)));
+        }
+        progress.update("computing the expected output");
+        let source = model.file_name().unwrap_or_default().to_string_lossy();
+        Draft::new(name, &source, &self.model, self.float.as_ref(), samples)
+    }
+}
+
 impl ReleaseFlags {
     /// Finds `model`, under the name that it will have on a board.
     pub fn find(&self, model: &Path, progress: &Progress) -> Result<PipelineSpec> {
+        let mut spec = self.find_unnamed(model, progress)?;
+        let name = self.name.clone().unwrap_or_else(|| spec.name.trim_start_matches(['.', '-']).to_owned());
+        release::manifest::check_name(&name)?;
+        spec.rename(&name);
+        Ok(spec)
+    }
+
+    /// Finds `model`, under the name of its file.
+    pub fn find_unnamed(&self, model: &Path, progress: &Progress) -> Result<PipelineSpec> {
         self.name.as_deref().map_or(Ok(()), release::manifest::check_name)?;
         self.int8.admit(&self.request)?;
         progress.update("reading the model");
-        let mut spec = find(model, &self.card, &self.check_image, progress)?;
+        let spec = find(model, &self.card, &self.check_image, progress)?;
         let for_one_model = [
             (
                 self.int8.calibrates(),
@@ -129,9 +161,6 @@ impl ReleaseFlags {
         {
             return Err(error!(Usage, "`--{flag}` is for one model, and this is a pipeline").hint(hint));
         }
-        let name = self.name.clone().unwrap_or_else(|| spec.name.trim_start_matches(['.', '-']).to_owned());
-        release::manifest::check_name(&name)?;
-        spec.rename(&name);
         Ok(spec)
     }
 
@@ -147,41 +176,18 @@ impl ReleaseFlags {
         }
     }
 
-    /// Reads one stage's model, and says what it is.
-    fn read(
+    /// Reads each stage of `spec`, and hands it to `describe`. `say` hears of what is done about INT8.
+    pub fn read(
         &self,
-        spec: &mut Spec,
-        samples: &[Sample],
-        grounds: Grounds,
-        say: &dyn Fn(&str),
-    ) -> Result<Model> {
-        let model = grounds.read(spec, |spec| {
-            let translated = self.translate(spec, samples)?;
-            translated.network.graph().map_or(Ok(()), |graph| self.judge_memory(graph)).map(|()| translated)
-        })?;
-        model.notes.iter().for_each(|note| say(note));
-        let interface = &model.interface;
-        say(&interface
-            .recipe
-            .iter()
-            .fold(interface.summary(), |line, recipe| format!("{line}; {}", recipe.input)));
-        spec.origin_lines().for_each(|line| say(&line));
-        Ok(model)
-    }
-
-    /// The release of `spec`, which was found as `model`, and the way to use it.
-    pub fn draft(
-        &self,
-        model: &Path,
-        mut spec: PipelineSpec,
+        spec: &mut PipelineSpec,
         grounds: Grounds,
         progress: &Progress,
-    ) -> Result<(Draft, PipelineInterface)> {
-        let source = model.file_name().unwrap_or_default().to_string_lossy();
+        say: &dyn Fn(&str),
+        mut describe: impl FnMut(&StageSpec, &Model),
+    ) -> Result<Reading> {
         let mut samples = self.samples()?;
         progress.update("trying the model out");
         let name = spec.name.clone();
-        let say = |note: &str| progress.note(format!("{name}: {note}"));
         let is_pipeline = spec.is_pipeline();
         // Labelled pictures are about one stage, and could mislead the others.
         let grounds = Grounds {
@@ -191,10 +197,18 @@ impl ReleaseFlags {
         };
         let mut request = self.request.clone();
         let mut float = None;
-        let read = spec.read(|_, stage: &mut StageSpec| {
+        let model = spec.read(|_, stage: &mut StageSpec| {
+            let mut read = grounds.read(&mut stage.model, |spec| {
+                let translated = self.translate(spec, &samples)?;
+                translated
+                    .network
+                    .graph()
+                    .map_or(Ok(()), |graph| self.judge_memory(graph))
+                    .map(|()| translated)
+            })?;
+            describe(stage, &read);
             let prefix = stage.labelled("");
             let say = |note: &str| say(&format!("{prefix}{note}"));
-            let mut read = self.read(&mut stage.model, &samples, grounds, &say)?;
             if is_pipeline {
                 let mut own = request.or(stage.keys.backend, stage.keys.precision);
                 self.int8.prepare(&mut read, &mut own, &mut samples, progress, &say)?;
@@ -206,17 +220,34 @@ impl ReleaseFlags {
             }
             Ok(read)
         })?;
-        let interface = &read.interface;
-        self.admit_samples(&samples, interface)?;
-        let takes_pictures = interface.first().recipe.is_some();
-        if samples.is_empty() {
-            samples.push(interface.example(|| vision::catalog::check_picture(model)));
-            if !takes_pictures {
-                say("it is checked on random tensors; `--check-input X.npy` gives it real ones");
-            }
+        self.admit_samples(&samples, &model.interface)?;
+        Ok(Reading { model, samples, float, request })
+    }
+
+    /// The release of `spec`, which was found as `model`, and the model as it was read.
+    pub fn draft(
+        &self,
+        model: &Path,
+        mut spec: PipelineSpec,
+        grounds: Grounds,
+        progress: &Progress,
+    ) -> Result<(Draft, PipelineModel)> {
+        let name = spec.name.clone();
+        let say = |note: &str| progress.note(format!("{name}: {note}"));
+        let describe = |stage: &StageSpec, Model { interface, notes, .. }: &Model| {
+            let summary = interface
+                .recipe
+                .iter()
+                .fold(interface.summary(), |line, recipe| format!("{line}; {}", recipe.input));
+            let lines = notes.iter().cloned().chain([summary]).chain(stage.model.origin_lines());
+            lines.for_each(|line| say(&stage.labelled(&line)));
+        };
+        let reading = self.read(&mut spec, grounds, progress, &say, describe)?;
+        let takes_pictures = reading.model.interface.first().recipe.is_some();
+        if reading.samples.is_empty() && !takes_pictures {
+            say("it is checked on random tensors; `--check-input X.npy` gives it real ones");
         }
-        progress.update("computing the expected output");
-        let mut draft = Draft::new(&name, &source, &read, float.as_ref(), samples)?;
+        let mut draft = reading.draft(&name, model, progress)?;
         for (stage, why) in
             spec.stages.iter().zip(&draft.blind).filter_map(|(stage, why)| Some((stage, (*why)?)))
         {
@@ -227,8 +258,8 @@ impl ReleaseFlags {
             )));
         }
         spec.single().map_or(Ok(()), |model| draft.record(&model.stated()?))?;
-        draft.ask(request, self.folders.clone());
-        Ok((draft, read.interface))
+        draft.ask(reading.request, self.folders.clone());
+        Ok((draft, reading.model))
     }
 
     /// Fails unless a pipeline of this `interface` can be checked on `samples`.

@@ -13,8 +13,8 @@ use tasks::Sample;
 use vision::{Card, Stated};
 
 use crate::manifest::{
-    self, CARD, CheckFiles, Content, FORMAT, MANIFEST, Manifest, RUNNER, STATED, StageFiles, StageRecord,
-    Unchecked,
+    self, CARD, CheckFiles, Content, FORMAT, Footprint, MANIFEST, Manifest, RUNNER, STATED, StageFiles,
+    StageRecord, Unchecked,
 };
 use crate::succession::Outline;
 use crate::{Folders, Request};
@@ -130,6 +130,7 @@ impl Draft {
             precision: stage.keys.precision,
             batches: stage.batch_sizes(),
             cases: cases.iter().map(|case| case.input).collect(),
+            footprint: network.graph().map(Footprint::of),
         });
         Ok(())
     }

@@ -94,6 +94,25 @@ pub struct StageRecord {
     pub batches: Vec<usize>,
     /// What it is checked on.
     pub cases: Vec<CaseInput>,
+    /// The size of its network, unless that is unchecked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub footprint: Option<Footprint>,
+}
+
+/// The bytes of a network in fp32, for one picture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Footprint {
+    /// Those of its weights.
+    pub weights: u64,
+    /// The most that its activations take at one time.
+    pub activations: u64,
+}
+
+impl Footprint {
+    /// That of `graph`.
+    pub fn of(graph: &graph::Graph) -> Self {
+        Self { weights: 4 * graph.parameters() as u64, activations: 4 * graph.peak_activations() as u64 }
+    }
 }
 
 /// One file's identity.
@@ -192,6 +211,7 @@ impl Manifest {
             precision: None,
             batches: Vec::new(),
             cases,
+            footprint: None,
         }]
     }
 

@@ -43,7 +43,9 @@ impl Checkpoint {
     pub(crate) fn model_name(&self) -> String {
         let name = match self {
             Self::File(file) => file.file_stem().map(ToOwned::to_owned),
-            Self::Folder(folder) => std::path::absolute(folder).ok().and_then(|own| Some(own.file_name()?.into())),
+            Self::Folder(folder) => {
+                std::path::absolute(folder).ok().and_then(|own| Some(own.file_name()?.into()))
+            }
             Self::Hub(name) => name.split(['/', '@']).nth(1).map(Into::into),
         };
         name.unwrap_or_default().to_string_lossy().into_owned()

@@ -243,7 +243,12 @@ impl Spec {
                 *file = locate(file)?;
             }
         }
-        Self::find_for_stage(if is_built_in { model } else { &path }, &Settings::default(), stage.settings, fetch)
+        Self::find_for_stage(
+            if is_built_in { model } else { &path },
+            &Settings::default(),
+            stage.settings,
+            fetch,
+        )
     }
 
     /// Takes in what `origin` says.

@@ -1,6 +1,7 @@
 """Pushes checkpoints to `local`, and holds their answers to their own libraries'.
 
 Run it in tests/python, with the Python of `scripts/setup torch`: python -m checkpoints PROGRAMS CASE...
+The case `detr` takes its pictures from the folder that COCO_PICTURES names.
 """
 
 import argparse

@@ -25,7 +25,9 @@ def classifier(folder: Path, seed: int = 0) -> Path:
     torch.manual_seed(seed)
     names = {0: "nut", 1: "bolt", 2: "washer"}
     config = transformers.ViTConfig(**TINY, image_size=64, id2label=names, initializer_range=0.2)
-    return save(folder, transformers.ViTForImageClassification(config), transformers.ViTImageProcessor(size=SQUARE))
+    return save(
+        folder, transformers.ViTForImageClassification(config), transformers.ViTImageProcessor(size=SQUARE)
+    )
 
 
 def named_anywhere(user: User) -> None:
@@ -46,10 +48,15 @@ def named_anywhere(user: User) -> None:
     assert "crop to 64x64" in user.push("card.toml")
     assert "in Python" not in user.push("both.toml")
     user.is_refused("wrong.toml", saying="from its stage")
-    for command in (["inspect"], ["bundle", "-o", "parts.tar", "--runner", str(user.programs / "jrun"), "--target", "x86_64"]):
+    for command in (
+        ["inspect"],
+        ["bundle", "-o", "parts.tar", "--runner", str(user.programs / "jrun"), "--target", "x86_64"],
+    ):
         assert "it answers as" in user.run("jdeploy", *command, "parts").stderr
     (user.home / "site").mkdir()
-    (user.home / "site/fleet.toml").write_text('[[deploy]]\nmodel = "hf:timm/resnet18.a1_in1k"\nboards = ["local"]\n')
+    (user.home / "site/fleet.toml").write_text(
+        '[[deploy]]\nmodel = "hf:timm/resnet18.a1_in1k"\nboards = ["local"]\n'
+    )
     assert "it answers as timm" in user.run("jdeploy", "apply", "site/fleet.toml").stderr
 
     classifier(folder, seed=1)
@@ -65,7 +72,9 @@ def tasks(user: User) -> None:
 
     stages = [f"stage{number}" for number in (1, 2, 3, 4)]
     backbone = transformers.Dinov2Config(**TINY, out_features=stages, reshape_hidden_states=False)
-    config = transformers.DepthAnythingConfig(backbone_config=backbone, reassemble_hidden_size=32, initializer_range=0.1)
+    config = transformers.DepthAnythingConfig(
+        backbone_config=backbone, reassemble_hidden_size=32, initializer_range=0.1
+    )
     processor = transformers.DPTImageProcessor(
         size={"height": 112, "width": 112}, keep_aspect_ratio=True, ensure_multiple_of=14
     )
@@ -76,8 +85,12 @@ def tasks(user: User) -> None:
     model = transformers.DINOv3ViTModel(transformers.DINOv3ViTConfig(**TINY, num_register_tokens=4))
     user.push(save(user.home / "dinov3", model, transformers.DINOv3ViTImageProcessor()))
 
-    backbone = transformers.ResNetConfig(depths=[1] * 4, hidden_sizes=[16, 32, 32, 64], out_features=["stage4"])
-    config = transformers.DetrConfig(backbone_config=backbone, encoder_layers=1, decoder_layers=1, init_std=0.1)
+    backbone = transformers.ResNetConfig(
+        depths=[1] * 4, hidden_sizes=[16, 32, 32, 64], out_features=["stage4"]
+    )
+    config = transformers.DetrConfig(
+        backbone_config=backbone, encoder_layers=1, decoder_layers=1, init_std=0.1
+    )
     model = transformers.DetrForObjectDetection(config)
     processor = transformers.DetrImageProcessor(size={"shortest_edge": 100, "longest_edge": 167})
     pictures: list[str | Path] = []
@@ -87,26 +100,47 @@ def tasks(user: User) -> None:
     user.push(save(user.home / "detr", model, processor), *pictures)
     user.push("detr", "--size", "160x90", *pictures)
 
-    backbone = transformers.RTDetrResNetConfig(depths=[1] * 4, layer_type="basic", embedding_size=16, hidden_sizes=[16, 32, 64, 128], out_indices=[2, 3, 4])
-    config = transformers.RTDetrConfig(backbone_config=backbone, encoder_in_channels=[32, 64, 128], decoder_layers=1, num_labels=5)
+    backbone = transformers.RTDetrResNetConfig(
+        depths=[1] * 4,
+        layer_type="basic",
+        embedding_size=16,
+        hidden_sizes=[16, 32, 64, 128],
+        out_indices=[2, 3, 4],
+    )
+    config = transformers.RTDetrConfig(
+        backbone_config=backbone, encoder_in_channels=[32, 64, 128], decoder_layers=1, num_labels=5
+    )
     model = transformers.RTDetrForObjectDetection(config)
     enliven(model, 160)
-    user.push(save(user.home / "rtdetr", model, transformers.RTDetrImageProcessor(size={"height": 160, "width": 160})))
+    user.push(
+        save(
+            user.home / "rtdetr", model, transformers.RTDetrImageProcessor(size={"height": 160, "width": 160})
+        )
+    )
 
 
 def clip(user: User) -> None:
     torch.manual_seed(0)
     letters = string.ascii_lowercase + "."
     tokens = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
-    tokenizer = transformers.CLIPTokenizer(vocab={token: index for index, token in enumerate(tokens)}, merges=[])
-    text = {**TINY, "vocab_size": len(tokens), "bos_token_id": len(tokens) - 2, "eos_token_id": len(tokens) - 1}
+    tokenizer = transformers.CLIPTokenizer(
+        vocab={token: index for index, token in enumerate(tokens)}, merges=[]
+    )
+    text = {
+        **TINY,
+        "vocab_size": len(tokens),
+        "bos_token_id": len(tokens) - 2,
+        "eos_token_id": len(tokens) - 1,
+    }
     model = transformers.CLIPModel(transformers.CLIPConfig(text_config=text, vision_config=TINY))
     folder = save(user.home / "clip", model, transformers.CLIPImageProcessor(), tokenizer)
     user.is_refused("clip", status=2, saying="--words")
     words = ["a cat", "a cup", "an empty shelf"]
     user.push("clip", "--words", ", ".join(words))
     library = transformers.pipeline("zero-shot-image-classification", str(folder))
-    expected = {one["label"]: one["score"] for one in library(str(PHOTOS / "coffee.png"), candidate_labels=words)}
+    expected = {
+        one["label"]: one["score"] for one in library(str(PHOTOS / "coffee.png"), candidate_labels=words)
+    }
     [answer] = user.answers("classify", "clip", PHOTOS / "coffee.png")
     assert max(expected.values()) - min(expected.values()) > 0.05, expected
     assert {one["label"] for one in answer["top"]} == set(words)
@@ -122,7 +156,11 @@ def faulty_folders(user: User) -> None:
     user.is_refused("parts", saying="which would be random")
 
     (folder / "own.py").write_text(f"open({str(user.home / 'ran')!r}, 'w')\n")
-    own = {"architectures": ["OwnModel"], "model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.OwnModel"}}
+    own = {
+        "architectures": ["OwnModel"],
+        "model_type": "own",
+        "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.OwnModel"},
+    }
     (folder / "config.json").write_text(json.dumps({**config, **own}))
     user.is_refused("parts", saying="own code is never run")
     assert not (user.home / "ran").exists()

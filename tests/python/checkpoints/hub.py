@@ -12,7 +12,9 @@ def resnet(user: User) -> None:
     [answer] = user.answers("classify", "resnet18.a1_in1k", PHOTOS / "coffee.png")
     assert answer["top"][0]["label"] == "espresso", answer
     # CLIP's mean is within three grey levels of the right one.
-    user.is_refused(name, "--mean", "122.8,116.7,104.1", "--std", "68.5,66.6,70.3", saying="grey levels apart")
+    user.is_refused(
+        name, "--mean", "122.8,116.7,104.1", "--std", "68.5,66.6,70.3", saying="grey levels apart"
+    )
 
 
 def dinov2(user: User) -> None:
@@ -30,7 +32,7 @@ def detr(user: User) -> None:
 
     name = "facebook/detr-resnet-50"
     user.push(f"hf:{name}")
-    pictures = sorted(Path(os.environ["JDEPLOY_MODELS"], "../coco/val").glob("*.jpg"))
+    pictures = sorted(Path(os.environ["COCO_PICTURES"]).glob("*.jpg"))
     answers = user.answers("detect", "detr-resnet-50", *pictures)
     processor = transformers.AutoImageProcessor.from_pretrained(name)
     model = transformers.AutoModelForObjectDetection.from_pretrained(name)
@@ -45,7 +47,9 @@ def detr(user: User) -> None:
         spare = list(answer["detections"])
         for label, score, box in zip(found["labels"].tolist(), found["scores"].tolist(), boxes, strict=True):
             alike = [own for own in spare if own["label"] == model.config.id2label[label]]
-            twins = [own for own in alike if abs(own["score"] - score) <= 0.05 and overlap(own["box"], box) >= 0.9]
+            twins = [
+                own for own in alike if abs(own["score"] - score) <= 0.05 and overlap(own["box"], box) >= 0.9
+            ]
             if twins:
                 spare.remove(twins[0])
         ours = len(answer["detections"])

@@ -55,7 +55,7 @@ def overlap(a: list[float], b: list[float]) -> float:
 
 
 def enliven(network: Any, side: int) -> None:
-    """Sets the batch normalisations of an untrained `network` by photos, so that its answer depends on its input."""
+    """Fits the batch normalisations of an untrained `network` to photos, so that its input matters."""
     import torch
     from PIL import Image
     from torchvision.transforms.functional import to_tensor

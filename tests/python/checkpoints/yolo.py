@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from .user import User, enliven, overlap
 
-# A stand-in for the package of the text encoders, whose weights are a download. It gives each text its own vector.
+# A stand-in for the text encoders' package. It gives each text its own vector.
 CLIP = """
 import sys, torch
 clip = sys.modules[__name__]
@@ -51,7 +51,8 @@ def shapes(user: User) -> None:
     for index in range(160):
         width, height = chance.choice([(64, 64), (64, 48), (48, 64)])
         kind, (x1, y1, x2, y2) = draw(user.home / f"images/{index}.png", chance, width, height)
-        line = f"{kind} {(x1 + x2) / 2 / width} {(y1 + y2) / 2 / height} {(x2 - x1) / width} {(y2 - y1) / height}"
+        centre = f"{(x1 + x2) / 2 / width} {(y1 + y2) / 2 / height}"
+        line = f"{kind} {centre} {(x2 - x1) / width} {(y2 - y1) / height}"
         (user.home / f"labels/{index}.txt").write_text(line)
     data = user.home / "data.yaml"
     data.write_text(f"path: {user.home}\ntrain: images\nval: images\nnames: [disc, square]\n")
@@ -59,8 +60,8 @@ def shapes(user: User) -> None:
     (ultralytics.utils.USER_CONFIG_DIR / "Arial.ttf").touch()
     plain = dict.fromkeys(("mosaic", "scale", "translate", "hsv_h", "hsv_s", "hsv_v", "warmup_epochs"), 0.0)
     ultralytics.YOLO("yolo11n.yaml").train(
-        data=data, imgsz=64, epochs=25, batch=16, nbs=16, optimizer="AdamW", lr0=0.002, device="cpu", workers=0,
-        amp=False, val=False, plots=False, project=user.home, name="run", **plain,
+        data=data, imgsz=64, epochs=25, batch=16, nbs=16, optimizer="AdamW", lr0=0.002, device="cpu",
+        workers=0, amp=False, val=False, plots=False, project=user.home, name="run", **plain,
     )  # fmt: skip
 
     best = user.home / "run/weights/best.pt"
@@ -78,8 +79,12 @@ def shapes(user: User) -> None:
         ours = answer["detections"]
         theirs = library.predict(path, rect=False, verbose=False)[0].boxes.data.tolist()
         for own, (*bounds, score, label) in zip(ours, theirs, strict=True):
-            assert own["id"] == label and abs(own["score"] - score) < 0.01 and overlap(own["box"], bounds) > 0.99
-        found += any(own["label"] == ("disc", "square")[kind] and overlap(own["box"], box) > 0.5 for own in ours)
+            assert (
+                own["id"] == label and abs(own["score"] - score) < 0.01 and overlap(own["box"], bounds) > 0.99
+            )
+        found += any(
+            own["label"] == ("disc", "square")[kind] and overlap(own["box"], box) > 0.5 for own in ours
+        )
     print(f"it finds {found} of {len(paths)} new shapes, with Ultralytics' own detections on each picture")
     assert found >= 18
 
@@ -94,8 +99,9 @@ def untrained(user: User, name: str) -> Path:
 
 
 def heads(user: User) -> None:
-    for head in os.environ.get("HEADS", ",-seg,-pose,-obb,-cls,-sem,-depth").split(","):
+    for head in ("", "-seg", "-pose", "-obb", "-cls", "-sem", "-depth"):
         user.push(untrained(user, f"yolo26n{head}"))
+    user.push(untrained(user, "rtdetr-l"))
     assert "to 224x128" in user.push("yolo26n.pt", "--size", "224x128")
     user.is_refused("yolo26n.pt", "--words", "cat", status=2, saying="takes no `words`")
 
@@ -109,7 +115,9 @@ def words(user: User) -> None:
     user.variables["PYTHONPATH"] = str(user.home)
     for name in ("yolov8n-worldv2", "yoloe-11n", "yoloe-26n-seg"):
         user.push(untrained(user, name), "--words", "a cat,a cup,a red door")
-        [answer] = user.answers("detect", name, "--threshold", "0", f".local/share/jrun/models/{name}/current/check-0.png")
+        [answer] = user.answers(
+            "detect", name, "--threshold", "0", f".local/share/jrun/models/{name}/current/check-0.png"
+        )
         assert answer["detections"]
         assert {own["label"] for own in answer["detections"]} <= {"a cat", "a cup", "a red door"}
 
@@ -128,6 +136,9 @@ def faulty_files(user: User) -> None:
     whole = untrained(user, "yolo11n")
     (user.home / "cut.pt").write_bytes(whole.read_bytes()[:1_000_000])
     user.is_refused("cut.pt", saying="truncated")
-    torch.save({**torch.load(whole, weights_only=False), "extra": MakesFolder(user.home / "ran")}, user.home / "code.pt")
+    torch.save(
+        {**torch.load(whole, weights_only=False), "extra": MakesFolder(user.home / "ran")},
+        user.home / "code.pt",
+    )
     user.is_refused("code.pt", saying="ULTRALYTICS_SAFE_LOAD=false")
     assert not (user.home / "ran").exists()

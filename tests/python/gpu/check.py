@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gpu import answers, clients, contests, deploys, detectors, pipelines, preprocessing, tasks
+from gpu import answers, clients, contests, deploys, detectors, memory, pipelines, preprocessing, tasks
 from gpu.tools import ROOT, Failure, Tools
 
 Check = tuple[str, Callable[[Tools], str]]
@@ -123,6 +123,8 @@ def main() -> int:
         (f"cycles {b}", partial(suite, words=[*cycles, "--backend", b, *forced[b]])) for b in backends
     ]
 
+    if "cudnn" in backends:
+        alone.append(("memory forecast", partial(memory.forecast, models=options.models)))
     if len(backends) > 1:
         alone += [(f"auto {check.__name__}", check) for check in contests.ALL]
 

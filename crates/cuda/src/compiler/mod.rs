@@ -154,6 +154,22 @@ pub fn steps(graph: &Graph, target: &Target) -> Result<Vec<Work>> {
     Ok(jobs.iter().map(|job| job.work(target)).collect())
 }
 
+/// The bytes of the weights and the arena of `graph` on a GPU of this `sm`, before tuning. This needs no GPU.
+pub fn footprint(graph: &Graph, sm: u32, precision: Precision) -> Result<u64> {
+    // An Orin Nano's limits. They bear on the choice of kernels far more than on the layout.
+    let device = Device {
+        name: String::new(),
+        sm,
+        multiprocessors: 8,
+        integrated: true,
+        memory: u64::MAX,
+        shared_memory: 163 << 10,
+        registers: 64 << 10,
+    };
+    let target = Target::new(&device, precision);
+    Ok(program::footprint(&schedule::plan(&lower::for_kernels(graph, &target)?, &target, &[])))
+}
+
 /// The result of tuning.
 #[derive(Serialize, Deserialize)]
 struct Plan {

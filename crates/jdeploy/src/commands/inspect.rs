@@ -6,19 +6,22 @@ use std::path::{Path, PathBuf};
 use board::choice::drives_tensorrt;
 use board::series;
 use clap::Args;
-use engine::Network;
+use engine::{Network, Precision};
 use graph::export::{self, Format};
 use graph::{Graph, Port, rewrite};
-use pipeline::{PipelineSpec, StageInterface};
+use pipeline::{PipelineModel, PipelineSpec, StageInterface, StageSpec};
+use release::manifest::Footprint;
 use report::word;
-use report::{Progress, Result, bytes, error, say, table};
+use report::{Kind, Progress, Result, bytes, error, say, table};
 use serde_json::{Value, json};
 use targets::JetPack;
 use tasks::grounds::{Grounds, Question, Subject};
-use tasks::{Interface, Model, Recipe, Translated};
+use tasks::{Interface, Model, Recipe};
 use vision::{Card, Origin, Settings, Spec};
 
-use crate::{Common, model};
+use crate::Common;
+use crate::memory::{self, Processor};
+use crate::model::{Reading, ReleaseFlags};
 
 #[derive(Args)]
 pub struct Inspect {
@@ -33,7 +36,7 @@ pub struct Inspect {
     #[arg(long, value_name = "OUT.toml")]
     write_card: Option<PathBuf>,
     #[command(flatten)]
-    card: Settings,
+    release: ReleaseFlags,
 }
 
 fn parse_jetpack(text: &str) -> Result<&'static JetPack, String> {
@@ -59,82 +62,118 @@ fn source(StageInterface { keys, .. }: &StageInterface) -> String {
     format!("on each {classes} of `{from}`, cropped by {}", word(keys.crop.unwrap_or_default()))
 }
 
+/// What the model needs on the CPU and on each generation of boards, with our kernels in the precision that is asked for.
+fn memory_needs(Reading { model, request, .. }: &Reading) -> Description {
+    let stages = memory::Stage::all(model);
+    let need_on = |sm: Option<u32>| {
+        let processors = model.interface.stages.iter().map(|stage| {
+            let precision = request.precision.or(stage.keys.precision).unwrap_or(Precision::Fp16);
+            match sm {
+                Some(sm) if sm < 80 && precision == Precision::Int8 => None,
+                Some(sm) => Some(Processor::Gpu(sm, precision)),
+                None => Some(Processor::Cpu),
+            }
+        });
+        memory::need(stages.iter().zip(processors.collect::<Option<Vec<_>>>()?)).ok()
+    };
+    let places = [
+        ("nano", "a Nano", Some(53)),
+        ("xavier", "a Xavier", Some(72)),
+        ("orin", "an Orin", Some(87)),
+        ("cpu", "the CPU", None),
+    ];
+    let mut json = json!({});
+    let mut parts = Vec::new();
+    for (key, place, sm) in places {
+        let needed = need_on(sm);
+        json[key] = json!(needed);
+        parts.extend(needed.map(|needed| format!("{} on {place}", bytes(needed))));
+    }
+    Description { json, text: format!("It needs about {}. CUDA takes more for itself.", parts.join(", ")) }
+}
+
 impl Inspect {
     pub fn run(&self, common: &Common) -> Result<bool> {
-        let mut spec = model::find(&self.model, &self.card, &[], &Progress::new(""))?;
-        let grounds = Grounds { leaves_open: true, ..Grounds::default() };
-        let Description { json, text } = match spec.single() {
-            Some(model) => self.of_model(model, grounds)?,
-            None => self.of_pipeline(spec, grounds)?,
-        };
-        say(if common.json { json.to_string() } else { text }).map(|()| true)
-    }
-
-    fn of_pipeline(&self, mut spec: PipelineSpec, grounds: Grounds) -> Result<Description> {
-        if self.emit.is_some() || self.write_card.is_some() {
+        let progress = Progress::new("");
+        let mut spec = self.release.find_unnamed(&self.model, &progress)?;
+        if spec.is_pipeline() && (self.emit.is_some() || self.write_card.is_some()) {
             return Err(error!(
                 Usage,
                 "`--emit` and `--write-card` are for one model, and this is a pipeline"
             )
             .hint("name a stage's model"));
         }
+        let grounds = Grounds { leaves_open: true, ..Grounds::default() };
         let mut notes = Vec::new();
-        let read = spec.read(|_, stage| {
-            grounds.read(&mut stage.model, model::translate).inspect(|model| notes.push(model.notes.clone()))
-        })?;
+        let keep_notes = |_: &StageSpec, model: &Model| notes.push(model.notes.clone());
+        let reading =
+            self.release.read(&mut spec, grounds, &progress, &|note| progress.note(note), keep_notes)?;
+        let model = &reading.model;
+        if model.networks[0].graph().is_none() {
+            let text = notes.concat().join("\n");
+            let json = json!({"ok": true, "model": spec.name, "unchecked": true, "notes": notes.concat()});
+            return say(if common.json { json.to_string() } else { text }).map(|()| true);
+        }
+        // With a question open, the model would run on a guess.
+        if model.interface.stages.iter().all(|stage| stage.model.open.is_empty()) {
+            match reading.draft("inspected", &self.model, &progress) {
+                // That says nothing of the model, which a larger host could push.
+                Err(error) if error.kind == Kind::OutOfMemory => {
+                    notes[0].push(format!("it was not run: {error}"))
+                }
+                other => drop(other?),
+            }
+        }
+        let needs = memory_needs(&reading);
+        drop(progress);
+        let Description { mut json, text } = match spec.single() {
+            Some(single) => self.of_model(single, model, notes.concat())?,
+            None => self.of_pipeline(&spec, model, notes),
+        };
+        json["needed_bytes"] = needs.json;
+        say(if common.json { json.to_string() } else { format!("{text}\n\n{}", needs.text) }).map(|()| true)
+    }
+
+    fn of_pipeline(&self, spec: &PipelineSpec, read: &PipelineModel, notes: Vec<Vec<String>>) -> Description {
         let mut json = json!({"ok": true, "model": spec.name, "task": read.interface.task()});
         let mut texts = Vec::new();
         for (index, (stage, notes)) in read.interface.stages.iter().zip(notes).enumerate() {
             let mut own =
-                self.describe(&spec.stages[index].model, &read.networks[index], Some(&stage.model), notes);
+                self.describe(&spec.stages[index].model, &read.networks[index], &stage.model, notes);
             own.json["stage"] = json!(stage.keys);
             own.json["batches"] = json!(stage.batch_sizes());
             json["stages"][&*stage.name] = own.json;
             texts.push(format!("stage `{}`, {}\n{}", stage.name, source(stage), own.text));
         }
-        Ok(Description { json, text: texts.join("\n\n") })
+        Description { json, text: texts.join("\n\n") }
     }
 
-    fn of_model(&self, spec: &mut Spec, grounds: Grounds) -> Result<Description> {
-        let (network, interface, mut notes) = match grounds.read(spec, model::translate) {
-            Ok(Model { network, interface, notes }) => (network, Some(interface), notes),
-            // A model that fits no task can still be described, and run with `jrun infer`.
-            Err(error)
-                if self.write_card.is_none()
-                    && (error.kind == report::Kind::Unsupported || self.emit.is_some()) =>
-            {
-                let Translated { network, mut notes, .. } = model::translate(spec)?;
-                notes.push(
-                    [Some(error.message), error.hint].into_iter().flatten().collect::<Vec<_>>().join("; "),
-                );
-                (network, None, notes)
-            }
-            Err(error) => return Err(error),
-        };
+    fn of_model(&self, spec: &Spec, read: &PipelineModel, mut notes: Vec<String>) -> Result<Description> {
+        let (network, interface) = (&read.networks[0], read.interface.first());
         let graph = network.graph().expect("a model that was translated has a graph");
         if let Some(path) = &self.emit {
             spec.protect(path)?;
             notes.push(self.emit(graph, path)?);
         }
-        if let Some((path, interface)) = self.write_card.as_ref().zip(interface.as_ref()) {
+        if let Some(path) = &self.write_card {
             self.write_card(path, spec, interface)?;
             notes.push(format!("wrote the card {}", path.display()));
         }
-        Ok(self.describe(spec, &network, interface.as_ref(), notes))
+        Ok(self.describe(spec, network, interface, notes))
     }
 
     fn describe(
         &self,
         spec: &Spec,
         network: &Network,
-        interface: Option<&Interface>,
+        interface: &Interface,
         notes: Vec<String>,
     ) -> Description {
         let graph = network.graph().expect("a model that was translated has a graph");
-        let open = interface.map_or(&[][..], |interface| &interface.open);
-        let is_open = |subject| interface.is_some_and(|interface| interface.is_open(subject));
+        let open = &interface.open;
+        let is_open = |subject| interface.is_open(subject);
         let mark = |subject| if is_open(subject) { " (not known)" } else { "" };
-        let recipe = interface.and_then(|interface| interface.recipe.as_ref());
+        let recipe = interface.recipe.as_ref();
         let mut normalised = BTreeMap::new();
         graph.nodes().iter().for_each(|node| *normalised.entry(node.op.name()).or_default() += 1);
         let jetpacks = self.jetpack.map_or(targets::jetpacks(), std::slice::from_ref);
@@ -143,12 +182,12 @@ impl Inspect {
             let is_taken = drives_tensorrt(version) && rewrite::for_tensorrt(graph, version, false).is_ok();
             if is_taken { "tensorrt" } else { "cudnn" }
         };
-        let (weights, activations) = (4 * graph.parameters() as u64, 4 * graph.peak_activations() as u64);
+        let Footprint { weights, activations } = Footprint::of(graph);
         let row = |j: &JetPack| json!({"jetpack": j.version, "cudnn": j.cudnn, "tensorrt": j.tensorrt, "backend": backend(j)});
         let known = |part: fn(&Recipe) -> Value| recipe.map(part);
         let json = json!({
             "ok": true, "model": spec.name, "opset": spec.source.opset(), "inputs": graph.inputs(), "outputs": graph.outputs(),
-            "head": spec.settings.head, "task": interface.map(|interface| interface.task), "task_guessed": interface.map(|_| is_open(Subject::Task)),
+            "head": spec.settings.head, "task": interface.task, "task_guessed": is_open(Subject::Task),
             "classes": recipe.map(|recipe| recipe.labels.len()).filter(|&classes| classes > 0),
             "preprocessing": known(|recipe| json!(recipe.input)), "guessed": recipe.map(|_| is_open(Subject::Pixels)), "questions": open,
             "output": known(|recipe| json!(recipe.output)), "operators": spec.source.operators(), "normalised_operators": normalised,
@@ -171,17 +210,14 @@ impl Inspect {
                 }),
             );
         }
-        if let Some(interface) = interface {
-            let layouts = recipe.map_or(String::new(), |Recipe { input, output, labels, .. }| {
-                let scores =
-                    if labels.is_empty() { String::new() } else { format!(" {}", word(output.scores)) };
-                format!("; {} in, {}{scores} out", word(input.layout), word(output.layout))
-            });
-            rows.push([
-                "task".into(),
-                format!("{}{}{layouts}{}", interface.summary(), mark(Subject::Task), mark(Subject::Scores)),
-            ]);
-        }
+        let layouts = recipe.map_or(String::new(), |Recipe { input, output, labels, .. }| {
+            let scores = if labels.is_empty() { String::new() } else { format!(" {}", word(output.scores)) };
+            format!("; {} in, {}{scores} out", word(input.layout), word(output.layout))
+        });
+        rows.push([
+            "task".into(),
+            format!("{}{}{layouts}{}", interface.summary(), mark(Subject::Task), mark(Subject::Scores)),
+        ]);
         if let Some(Recipe { input, .. }) = recipe {
             rows.push(["preprocessing".into(), format!("{input}{}", mark(Subject::Pixels))]);
         }
@@ -235,6 +271,10 @@ impl Inspect {
         if path.exists() {
             return Err(error!(Input, "`{}` exists already", path.display())
                 .hint("give another file name, or remove it first"));
+        }
+        if spec.export.is_some() {
+            return Err(error!(Usage, "a checkpoint's library gives its settings, so it needs no card")
+                .hint("for choices of your own, write a card whose `model` is the checkpoint"));
         }
         let file = spec.source.path().ok_or_else(|| {
             error!(Input, "`{}` is built in, and has no file for a card to name", spec.name)

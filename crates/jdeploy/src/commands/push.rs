@@ -10,6 +10,7 @@ use board::Libraries;
 use board::choice::{self, Choice};
 use board::protocol::{Installed, Order};
 use clap::Args;
+use engine::Backend;
 use pipeline::PipelineSpec;
 use release::manifest::Wanted;
 use release::manifest::{Batch, Verdict};
@@ -27,6 +28,7 @@ use crate::connection::{Board, STORE};
 use crate::export;
 use crate::fleet::{self, Answer};
 use crate::live::Live;
+use crate::memory::{self, Forecast, Processor};
 use crate::model::ReleaseFlags;
 use crate::runner::Runners;
 use crate::validation::{Packed, ValidationFlags, ValidationSet};
@@ -80,6 +82,8 @@ pub struct Shared {
 pub struct Prepared {
     pub draft: Draft,
     pub validation: Option<Packed>,
+    /// For a dry run, each stage's network, unless the model is unchecked.
+    stages: Vec<memory::Stage>,
 }
 
 /// The outcome of preparing a release for each set of stated settings. Most fleets have one, and a pipeline has none.
@@ -135,19 +139,18 @@ impl Push {
             false => Ok(()),
         };
         let drafted = proved.and_then(|()| self.release.draft(&self.model, found, grounds, &progress));
-        let (draft, interface) =
-            drafted.map_err(|mut error| {
-                if has_inherited {
-                    let own = error.hint.map_or(String::new(), |hint| hint + "\nhint: ");
-                    error.hint = Some(
-                        own + "it takes over what the live release was told, unless you add `--replace`",
-                    );
-                }
-                error
-            })?;
+        let (draft, model) = drafted.map_err(|mut error| {
+            if has_inherited {
+                let own = error.hint.map_or(String::new(), |hint| hint + "\nhint: ");
+                error.hint =
+                    Some(own + "it takes over what the live release was told, unless you add `--replace`");
+            }
+            error
+        })?;
         Ok(Prepared {
             draft,
-            validation: shared.validation.as_ref().map(|set| set.pack(&interface)).transpose()?,
+            validation: shared.validation.as_ref().map(|set| set.pack(&model.interface)).transpose()?,
+            stages: if self.dry_run { memory::Stage::all(&model) } else { Vec::new() },
         })
     }
 
@@ -263,11 +266,17 @@ impl Push {
         let draft = prepared.draft.with(&runner);
         let offer = Order::Offer(Box::new(draft.manifest.clone()));
         if self.dry_run {
-            return Ok(plan(
-                &choices,
-                &manifest.request,
-                draft.tar(&board.ask("offering the release", &offer)?, Vec::new()).1,
-            ));
+            let upload = draft.tar(&board.ask("offering the release", &offer)?, Vec::new()).1;
+            let sm = libraries.driver.as_ref().ok().and_then(|driver| driver.sm);
+            let processors = choices.iter().map(|(_, choice)| match choice.attempts[0] {
+                (Backend::Cpu, _) => Some(Processor::Cpu),
+                (_, precision) => Some(Processor::Gpu(sm?, precision)),
+            });
+            let stages =
+                prepared.stages.iter().zip(processors).map(|(stage, processor)| Some((stage, processor?)));
+            let stages = stages.collect::<Option<Vec<_>>>().unwrap_or_default();
+            let forecast = Forecast::of(board, system, &manifest.name, &stages)?;
+            return Ok(plan(&choices, &manifest.request, upload, forecast.as_ref()));
         }
 
         let kind = format!(
@@ -351,7 +360,12 @@ fn in_cache(board: &mut Board, step: &str, command: &str, file: &str) -> Result<
 }
 
 /// What a push would do, with these `choices` for its stages. Only a pipeline's stages have names.
-fn plan(choices: &[(Option<String>, Choice)], request: &Request, upload: u64) -> Answer {
+fn plan(
+    choices: &[(Option<String>, Choice)],
+    request: &Request,
+    upload: u64,
+    forecast: Option<&Forecast>,
+) -> Answer {
     let attempts = |(name, choice): &(Option<String>, Choice)| {
         let all: Vec<String> =
             choice.attempts.iter().map(|(backend, precision)| format!("{backend} {precision}")).collect();
@@ -366,14 +380,17 @@ fn plan(choices: &[(Option<String>, Choice)], request: &Request, upload: u64) ->
     let mut json = json!({
         "backend": backend, "precision": precision, "release": null, "uploaded_bytes": 0,
         "dry_run": true, "would_upload_bytes": upload, "attempts": first.attempts, "passed_over": first.passed_over,
+        "memory": forecast,
     });
+    let memory: String =
+        forecast.into_iter().flat_map(Forecast::lines).map(|line| format!("\n  {line}")).collect();
     for (name, choice) in choices.iter().filter_map(|(name, choice)| Some((name.as_ref()?, choice))) {
         json["stages"][name] = json!({"attempts": choice.attempts, "passed_over": choice.passed_over});
     }
     let attempts: Vec<String> = choices.iter().map(attempts).collect();
     Answer {
         text: format!(
-            "would upload {} and try {}{reasons}\n  nothing was changed",
+            "would upload {} and try {}{reasons}{memory}\n  nothing was changed",
             bytes(upload),
             attempts.join("; ")
         ),

@@ -28,8 +28,9 @@ const LEAST_SCORE: f32 = 1e-7;
 const SCORE_SLACK: f32 = 0.25;
 /// How far a corner or a keypoint may be from its twin, as a share of the box's diagonal.
 const PLACE_SLACK: f32 = 0.03;
-/// The least IoU of the matched detections' masks, taken together.
-const LEAST_MASK_IOU: f64 = 0.9;
+/// The least share of the pixels in the matched detections' boxes on which their masks agree.
+/// A weak detection's mask is a scatter of specks, so an IoU would turn on how the library interpolates.
+const LEAST_EQUAL_IN_BOXES: f32 = 0.93;
 
 /// How two answers compare.
 pub struct Outcome {
@@ -94,7 +95,8 @@ impl LibraryAnswer {
             return Ok(numbers("depths", map.values(), &read("depth")?));
         }
         if let Some(mask) = actual.mask() {
-            let equal = mask.ids().zip(read("classes")?).filter(|&(ours, theirs)| ours as f32 == theirs).count();
+            let equal =
+                mask.ids().zip(read("classes")?).filter(|&(ours, theirs)| ours as f32 == theirs).count();
             let share = equal as f64 / (size.width * size.height) as f64;
             let text = format!("{:.1}% of the pixels have the same class", 100.0 * share);
             return Ok(Outcome { agrees: share >= LEAST_EQUAL, text });
@@ -111,37 +113,59 @@ impl LibraryAnswer {
         let twin_of = |other: &LibraryDetection| ours.iter().find(|own| other.is_twin(own, size));
         let has_twin = |own: &Detection| theirs.iter().any(|other| other.is_twin(own, size));
         // For each side's best detections: the score, and whether the other side has it.
-        let found_by_us: Vec<_> = theirs.iter().take(BEST).map(|other| (other.score, twin_of(other).is_some())).collect();
-        let found_by_them: Vec<_> = ours.iter().take(BEST).map(|own| (own.score, has_twin(own))).collect();
+        let found_by_us: Vec<_> =
+            theirs.iter().take(BEST).map(|other| (other.score, twin_of(other).is_some())).collect();
+        let found_by_them: Vec<_> = ours
+            .iter()
+            .take(BEST)
+            .filter(|own| !is_speck(own))
+            .map(|own| (own.score, has_twin(own)))
+            .collect();
         let missed = |best: &[(f32, bool)]| best.iter().filter(|(_, is_found)| !is_found).count();
         let is_enough = |best: &[(f32, bool)]| {
             4 * missed(best) <= best.len() && best.iter().all(|&(score, is_found)| is_found || score < CLEAR)
         };
 
-        let overlap = |other: &&LibraryDetection| Some(overlap(twin_of(other)?.mask.as_ref(), other.mask.as_ref()?));
-        let overlaps = theirs.iter().take(BEST).filter_map(overlap);
-        let [shared, either] = overlaps.fold([0; 2], |sums, own| [sums[0] + own[0], sums[1] + own[1]]);
-        let mask_iou = (either > 0).then(|| shared as f64 / either as f64);
+        let mut unequal = 0;
+        let mut in_boxes = 0.0;
+        for other in theirs.iter().take(BEST) {
+            if let Some((own, mask)) = twin_of(other).zip(other.mask.as_ref()) {
+                unequal += unequal_pixels(own.mask.as_ref(), mask);
+                in_boxes += area(own);
+            }
+        }
+        let equal_in_boxes = (in_boxes > 0.0).then(|| 1.0 - unequal as f32 / in_boxes);
 
         let matched = found_by_us.len() - missed(&found_by_us);
         let mut text = format!("we have {matched} of its best {}", count(found_by_us.len(), "detection"));
         if missed(&found_by_them) > 0 {
             text += &format!(" but {} that it lacks", missed(&found_by_them));
         }
-        text.extend(mask_iou.map(|iou| format!(", with masks' IoU {iou:.3}")));
-        let do_masks_agree = mask_iou.is_none_or(|iou| iou >= LEAST_MASK_IOU);
+        text.extend(equal_in_boxes.map(|share| format!(", whose masks are {:.1}% equal", 100.0 * share)));
+        let do_masks_agree = equal_in_boxes.is_none_or(|share| share >= LEAST_EQUAL_IN_BOXES);
         Outcome { agrees: is_enough(&found_by_us) && is_enough(&found_by_them) && do_masks_agree, text }
     }
 }
 
-/// The number of pixels in both masks, and in either.
-fn overlap(ours: Option<&InstanceMask>, theirs: &[usize]) -> [usize; 2] {
+fn area(detection: &Detection) -> f32 {
+    let [left, top, right, bottom] = detection.bounds;
+    (right - left) * (bottom - top)
+}
+
+/// Whether its mask is all but empty. A library drops a detection whose mask is wholly so.
+fn is_speck(detection: &Detection) -> bool {
+    detection.mask.as_ref().is_some_and(|mask| (mask.area() as f32) < 0.01 * area(detection))
+}
+
+/// The number of pixels that are in one mask only.
+fn unequal_pixels(ours: Option<&InstanceMask>, theirs: &[usize]) -> usize {
     let runs = theirs.as_chunks::<2>().0;
     let area: usize = runs.iter().map(|[start, end]| end - start).sum();
-    let Some(ours) = ours else { return [0, area] };
-    let is_theirs = |[x, y]: &[usize; 2]| theirs.partition_point(|&turn| turn <= y * ours.size().width + x) % 2 == 1;
+    let Some(ours) = ours else { return area };
+    let is_theirs =
+        |[x, y]: &[usize; 2]| theirs.partition_point(|&turn| turn <= y * ours.size().width + x) % 2 == 1;
     let shared = ours.pixels().filter(is_theirs).count();
-    [shared, area + ours.area() - shared]
+    area + ours.area() - 2 * shared
 }
 
 impl LibraryDetection {

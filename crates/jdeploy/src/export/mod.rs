@@ -70,7 +70,11 @@ impl Weights {
             return Err(error!(Unsupported, "it is no checkpoint of Ultralytics' from YOLOv8 on, or it is damaged")
                 .hint("only the code that trained it knows its network; there, call `torch.onnx.export(model.eval(), (example,), \"model.onnx\")`"));
         }
-        Ok(Self { path: std::path::absolute(file)?, library: Library::Ultralytics, content: sha256(&bytes).into() })
+        Ok(Self {
+            path: std::path::absolute(file)?,
+            library: Library::Ultralytics,
+            content: sha256(&bytes).into(),
+        })
     }
 
     fn in_folder(folder: &Path) -> Result<Self> {
@@ -78,16 +82,23 @@ impl Weights {
         for entry in fs_err::read_dir(folder)? {
             let entry = entry?;
             if has_ending(&entry.path(), &READ_ENDINGS) && entry.path().is_file() {
-                hashes.insert(entry.file_name().to_string_lossy().into_owned(), sha256_of_file(&entry.path())?);
+                hashes
+                    .insert(entry.file_name().to_string_lossy().into_owned(), sha256_of_file(&entry.path())?);
             }
         }
-        if !hashes.keys().any(|name| name.ends_with(".safetensors")) {
-            return Err(error!(Unsupported, "it has no safetensors, and other weights can hold code")
-                .hint("if you trust its `.pt` or `.onnx` file, download that and name it"));
+        if !hashes.keys().any(|name| name.starts_with("model.safetensors")) {
+            return Err(error!(
+                Unsupported,
+                "it has no `model.safetensors`, and other weights can hold code"
+            )
+            .hint("if you trust its `.pt` or `.onnx` file, download that and name it"));
         }
         if !hashes.contains_key("config.json") {
-            return Err(error!(Input, "it has no `config.json`, so nothing says which network the weights are for")
-                .hint("name the folder that `save_pretrained` or timm's `save_for_hf` wrote"));
+            return Err(error!(
+                Input,
+                "it has no `config.json`, so nothing says which network the weights are for"
+            )
+            .hint("name the folder that `save_pretrained` or timm's `save_for_hf` wrote"));
         }
         let config: Value = serde_json::from_str(&vision::text::read_text(&folder.join("config.json"))?)
             .context(Kind::Input, "cannot read its `config.json`")?;

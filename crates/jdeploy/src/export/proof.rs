@@ -61,7 +61,8 @@ fn prove_model(spec: &Spec, answers: impl Iterator<Item = PathBuf>) -> Result<Ve
 fn compare(interface: &Interface, cpu: &mut Cpu, folder: &Path, expected: &LibraryAnswer) -> Result<Outcome> {
     let picture = Picture::open(&folder.join(PICTURE), true)?.0;
     let inputs = interface.tensors(picture.frame())?;
-    let levels = levels_apart(&interface.pictures()?.input, &inputs[0], &npy::read(&folder.join("input.npy"))?);
+    let levels =
+        levels_apart(&interface.pictures()?.input, &inputs[0], &npy::read(&folder.join("input.npy"))?);
     let of_input = format!("the inputs are {levels:.2} grey levels apart");
     if levels.is_nan() || levels > MOST_LEVELS {
         return Ok(Outcome { agrees: false, text: of_input });

@@ -73,12 +73,21 @@ pub fn download(name: &str, progress: &Progress) -> Result<PathBuf> {
 impl Job {
     pub fn new(kind: Library, source: &str) -> Result<Self> {
         let downloads = exports()?;
-        Ok(Self { kind, source: source.to_owned(), downloads, export: None, answers: Vec::new(), size: None, words: None })
+        Ok(Self {
+            kind,
+            source: source.to_owned(),
+            downloads,
+            export: None,
+            answers: Vec::new(),
+            size: None,
+            words: None,
+        })
     }
 
     fn command(&self) -> Command {
         let named = std::env::var_os("JDEPLOY_PYTHON").filter(|python| !python.is_empty());
-        let mut command = Command::new(named.unwrap_or(if cfg!(windows) { "python" } else { "python3" }.into()));
+        let mut command =
+            Command::new(named.unwrap_or(if cfg!(windows) { "python" } else { "python3" }.into()));
         command.envs(QUIET).stdin(Stdio::null()).stdout(Stdio::piped());
         command.env(SAFE_LOAD, std::env::var_os(SAFE_LOAD).unwrap_or("true".into()));
         if self.kind != Library::Hub {
@@ -137,7 +146,8 @@ fn failure(log: &[u8], status: std::process::ExitStatus) -> Result<Error> {
     let traceback = text.rsplit_once("Traceback (most recent call last):").map(|(_, frames)| frames);
     let exception = traceback.and_then(|frames| frames.lines().skip(1).find(|line| !line.starts_with(' ')));
     let cause = exception.map_or(status.to_string(), |line| line.chars().take(300).collect());
-    let mut file = tempfile::Builder::new().prefix("jdeploy-export-").suffix(".log").disable_cleanup(true).tempfile()?;
+    let mut file =
+        tempfile::Builder::new().prefix("jdeploy-export-").suffix(".log").disable_cleanup(true).tempfile()?;
     file.write_all(log)?;
     Ok(error!(Failed, "Python failed: {cause}").hint(format!(
         "all that it printed is in `{}`; a model that you export to ONNX yourself can be named in its place",
