@@ -30,6 +30,7 @@ mod pull_faults;
 mod pulls;
 mod quantize;
 mod readings;
+mod recipes;
 mod scoring;
 mod secrets;
 mod services;

@@ -1,16 +1,56 @@
-//! The README's Python and the tutorial's commands, run as they are written.
+//! The README's Python, and the commands of the five minutes and the tutorial, run as they are written.
 
 use std::fs;
 
-use jdeploy_tests::{Host, Outcome, Systemd, binary};
+use jdeploy_tests::{Host, Outcome, Server, Systemd, binary};
 
 use crate::detectors::with_detectors;
 
 /// Each fenced block of a page: its language and its text.
 fn blocks(page: &str) -> Vec<(String, String)> {
-    let text = fs::read_to_string(testkit::checkout(page)).unwrap();
+    blocks_in(&fs::read_to_string(testkit::checkout(page)).unwrap())
+}
+
+/// Each fenced block of some Markdown: its language and its text.
+pub fn blocks_in(text: &str) -> Vec<(String, String)> {
     let fenced = text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
     fenced.map(|(language, text)| (language.to_owned(), text.to_owned())).collect()
+}
+
+/// `shown` is what a page shows of a command's output. All of it must be in `said`, but for each `…`.
+#[track_caller]
+pub fn assert_shown(shown: &str, said: &str) {
+    for part in shown.lines().flat_map(|line| line.split('…')) {
+        assert!(said.contains(part.trim()), "no {part:?} in {said}");
+    }
+}
+
+/// The same machine, with the `jdeploy` and `jrun` under test on its `PATH`.
+/// A runner that a Python program starts there ends soon after that program.
+pub fn with_programs(host: &Host) -> Host {
+    let path = format!("{}:/usr/bin:/bin", binary("jdeploy").parent().unwrap().display());
+    host.with("PATH", path).with("JRUN_IDLE", "1")
+}
+
+#[test]
+fn the_five_minutes_work_with_only_the_built_in_model() {
+    let Some(_python) = testkit::program("python3", "python3") else { return };
+    let host = with_programs(&Host::new());
+    let mut said = String::new();
+    for (language, text) in blocks("docs/five-minutes.md") {
+        if language == "text" {
+            assert_shown(&text, &said);
+        } else if let Some(flags) = text.strip_prefix("jrun serve") {
+            let server = Server::start(&host, flags);
+            assert_eq!(server.get("/").media_type, "text/html");
+            let view = server.post("/view", &fs::read(host.path("photos/shapes.png")).unwrap()).json();
+            assert_eq!(view["legend"][1]["label"], "square");
+        } else {
+            let is_the_mistake = text.contains("--validate");
+            said = host.shell(&text).exits(is_the_mistake.into()).to_string();
+        }
+    }
+    assert!(host.path("shapes.overlay.png").is_file() && !host.store("models/sample").exists());
 }
 
 #[test]
@@ -58,11 +98,7 @@ fn the_tutorial_goes_from_an_export_to_a_service_and_a_python_program() {
             "toml" => host.write("fleet.toml", text),
             "python" => host.write("count.py", text),
             "sh" => said += &Outcome::of(host.command("sh").args(["-ec", &text])).ok().stdout,
-            // What a command prints, which must be there but for each `…`.
-            _ => text
-                .lines()
-                .flat_map(|line| line.split('…'))
-                .for_each(|part| assert!(said.contains(part.trim()), "no {part:?} in {said}")),
+            _ => assert_shown(&text, &said),
         }
     }
     assert!(host.path("photo.overlay.png").is_file() && said.contains("is as the file says"));
