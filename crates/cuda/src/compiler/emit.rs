@@ -46,7 +46,12 @@ pub(super) fn action(step: &Step, target: &Target) -> Action {
             if let Some((along, width)) = turned(step, axis) {
                 return writer.map_by(produce, along, width, true);
             }
-            let max_width = if vectorised && step.out.element_size() < 4 { 8 } else { 4 };
+            // Results with gaps between them are stored one by one, so neighbouring threads had best have neighbours.
+            let max_width = match step.out.strides.get(axis) {
+                Some(2..) => 1,
+                _ if vectorised && step.out.element_size() < 4 => 8,
+                _ => 4,
+            };
             writer.map(produce, axis, max_width, vectorised, target)
         }
     }

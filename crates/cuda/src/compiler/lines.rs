@@ -22,16 +22,16 @@ struct Sharing {
     threads: usize,
 }
 
-/// Writes `locate`, `locate_part` and their constants for the lines along `axes`. Vectors run across the
-/// lines, unless those lie densely in memory: then they run along them if `vectors_along`.
-fn share(writer: &mut Writer, axes: &[usize], vectors_along: bool, target: &Target) -> Sharing {
+/// Writes `locate`, `locate_part` and their constants for the lines along `axes`.
+///
+/// Vectors run along the lines if those lie densely in memory, and otherwise across them.
+fn share(writer: &mut Writer, axes: &[usize], target: &Target) -> Sharing {
     let x = &writer.step.inputs[0];
     let by_speed = x.axes_by_speed();
     let (inner, outer): (Vec<usize>, Vec<usize>) = by_speed.iter().partition(|axis| axes.contains(axis));
     let lanes_first = inner.first() == by_speed.first();
-    let axis = if vectors_along { &by_speed } else { &outer }.first().copied().unwrap_or(0);
-    let max_width = if lanes_first && !vectors_along { 1 } else { 16 / x.element_size() };
-    let width = power_in(x.shape.get(axis).copied().unwrap_or(1), max_width);
+    let axis = by_speed.first().copied().unwrap_or(0);
+    let width = power_in(x.shape.get(axis).copied().unwrap_or(1), 16 / x.element_size());
     let items = writer.locator("locate", &x.shape, &outer, (axis, width));
     let parts = writer.locator("locate_part", &x.shape, &inner, (axis, width));
     let length = inner.iter().map(|&axis| x.shape[axis]).product();
@@ -43,11 +43,9 @@ fn share(writer: &mut Writer, axes: &[usize], vectors_along: bool, target: &Targ
         ("AXIS", axis),
         ("V", width),
         ("LENGTH", length),
+        ("PARTS", parts),
         ("LANES_FIRST", lanes_first.into()),
     ]);
-    if vectors_along {
-        writer.text.ints(&[("PARTS", parts)]);
-    }
     Sharing { items, length, lanes, threads }
 }
 
@@ -59,7 +57,7 @@ pub(super) fn reduce(
     root_with: Option<f32>,
     target: &Target,
 ) -> Action {
-    let Sharing { items, length, lanes, threads } = share(&mut writer, axes, false, target);
+    let Sharing { items, length, lanes, threads } = share(&mut writer, axes, target);
     let (start, combine) = match reduction {
         Reduction::Sum | Reduction::Mean => (0.0, "a + b"),
         Reduction::Prod => (1.0, "a * b"),
@@ -82,14 +80,14 @@ pub(super) fn norm(
     epsilon: f32,
     target: &Target,
 ) -> Action {
-    let Sharing { items, lanes, threads, .. } = share(&mut writer, axes, true, target);
+    let Sharing { items, lanes, threads, .. } = share(&mut writer, axes, target);
     writer.text.ints(&[("CENTRE", centre.into())]).float("EPSILON", epsilon);
     let code = concat!(include_str!("../../kernels/parts.cu"), include_str!("../../kernels/norm.cu"));
     writer.shared(code, items, lanes, threads)
 }
 
 pub(super) fn softmax(mut writer: Writer, along: usize, target: &Target) -> Action {
-    let Sharing { items, lanes, threads, .. } = share(&mut writer, &[along], true, target);
+    let Sharing { items, lanes, threads, .. } = share(&mut writer, &[along], target);
     let code = concat!(include_str!("../../kernels/parts.cu"), include_str!("../../kernels/softmax.cu"));
     writer.shared(code, items, lanes, threads)
 }

@@ -43,7 +43,8 @@ pub(super) fn producer(writer: &mut Writer, axis: usize) -> (&'static str, bool)
                 ("LENGTH", x.shape[*along]),
                 ("ELEMENTS", elements.into()),
             ]);
-            (include_str!("../../kernels/gather_computed.cu"), axis != *along && !elements)
+            let shares_an_index = !elements || step.inputs[1].strides[axis] == 0;
+            (include_str!("../../kernels/gather_computed.cu"), axis != *along && shares_an_index)
         }
         Head::Other(Op::GridSample { align_corners }) => {
             writer.text.ints(&[("IH", x.shape[2]), ("IW", x.shape[3]), ("CORNERS", (*align_corners).into())]);

@@ -84,6 +84,10 @@ fn lookup(graph: &Graph, node: &Node) -> Option<Head> {
     Some(Head::Lookup(axis, positions.collect::<Option<_>>()?))
 }
 
+fn is_row_major(view: &View) -> bool {
+    view.strides.last() == Some(&1)
+}
+
 impl Planner<'_> {
     fn add(&mut self, memory: Memory) -> Place {
         self.schedule.memory.push(memory);
@@ -364,6 +368,10 @@ impl Planner<'_> {
         let out = match head {
             Head::Conv(_) => self.home_along(result, Some(self.target.dense_axis())),
             _ if is_product(&first.op) => self.home_along(result, Some(shape.len() - 1)),
+            // A tensor of four axes need not be a picture. Unless a reader wants it turned, it lies as its input does.
+            _ if is_row_major(&inputs[0].0) && shape.len() == 4 && shape[3] > 1 => {
+                self.home_along(result, self.dense_axes.get(&result).copied().or(Some(3)))
+            }
             _ => self.home(result),
         };
         let inputs = inputs.into_iter().map(|ready| ready.0).collect();

@@ -52,7 +52,7 @@ pub(super) fn rejoined(graph: &Graph, parts: &[ValueId], axis: usize) -> Option<
     None
 }
 
-/// For the values that reach a convolution or a matrix product, the axis that had best lie densely.
+/// For the values that reach a picture's operator or a matrix product, the axis that had best lie densely.
 pub(super) fn dense_axes(graph: &Graph, target: &Target) -> HashMap<ValueId, usize> {
     let mut wanted = HashMap::new();
     for node in graph.nodes().iter().rev() {
@@ -60,8 +60,8 @@ pub(super) fn dense_axes(graph: &Graph, target: &Target) -> HashMap<ValueId, usi
         for &id in &node.inputs {
             let from = graph.shape(id);
             let axis = match &node.op {
-                Op::Conv { .. } => Some(target.dense_axis()),
-                Op::Pool { .. } | Op::Resize { .. } => own.filter(|&axis| axis == target.dense_axis()),
+                Op::Conv { .. } | Op::Pool { .. } | Op::Resize { .. } => Some(target.dense_axis()),
+                Op::GridSample { .. } => (id == node.inputs[0]).then(|| target.dense_axis()),
                 Op::MatMul | Op::Attention { .. } => Some(from.len() - 1),
                 Op::Transpose { perm } => own.map(|axis| perm[axis]),
                 Op::Reshape { .. } => own.and_then(|axis| {
