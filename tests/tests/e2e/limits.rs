@@ -25,8 +25,13 @@ fn a_picture_past_the_limit_is_refused_from_its_header() {
 
 #[test]
 fn constants_are_judged_before_they_are_computed() {
-    capped(&Host::new(), 350, "jdeploy", "inspect cos_39e7.onnx")
-        .fails(&["ConstantOfShape", "constants are too large"]);
+    capped(&Host::new(), 350, "jdeploy", "inspect cos_39e7.onnx").fails(&[
+        "Cos",
+        "constants are too large",
+        "390000000 steps",
+    ]);
+    // A slice of a tensor that holds one number needs none of the rest.
+    capped(&Host::new(), 350, "jdeploy", "inspect slice_39e7.onnx --task raw").ok();
 }
 
 #[test]
