@@ -115,7 +115,9 @@ fn every_test_model_is_taken() {
 fn every_detector_is_taken() {
     let paths: Option<Vec<PathBuf>> =
         testkit::DETECTORS.iter().map(|name| testkit::model(&format!("{name}.onnx"))).collect();
-    let (Some(python), Some(paths)) = (python(), paths) else { return };
+    let (Some(python), Some(mut paths)) = (python(), paths) else { return };
+    let exported = |name| testkit::checkout(&format!("tests/fixtures/reports/torchvision/{name}.onnx"));
+    paths.extend(["retinanet", "fcos"].map(exported));
     let read = |path: &PathBuf| {
         let spec = vision::Spec::find(path, &vision::Settings::default(), &vision::catalog::offline).unwrap();
         (spec.name.clone(), tasks::Model::read(spec).unwrap().network.graph().unwrap().clone())
