@@ -91,7 +91,7 @@ def shapes(user: User) -> None:
 
 def untrained(user: User, name: str) -> Path:
     torch.manual_seed(0)
-    model: Any = ultralytics.YOLO(f"{name}.yaml")
+    model: Any = (ultralytics.RTDETR if "rtdetr" in name else ultralytics.YOLO)(f"{name}.yaml")
     enliven(model.model, 160)
     path = user.home / f"{name}.pt"
     torch.save({"model": model.model, "train_args": {"imgsz": 160, "task": model.task}}, path)

@@ -6,10 +6,10 @@ use testkit::emulator::{Emulator, ORIN};
 #[test]
 fn inspect_fails_where_a_push_would_and_takes_its_flags() {
     let host = Host::new();
-    let batch = testkit::folder::Folder::shaped(&[4, 3, 8, 8], &[4, 192]);
-    std::fs::copy(batch.path("m.onnx"), host.path("batch.onnx")).unwrap();
+    let bands = testkit::folder::Folder::shaped(&[1, 5, 8, 8], &[1, 2]);
+    std::fs::copy(bands.path("m.onnx"), host.path("bands.onnx")).unwrap();
     let refusals = [
-        ("batch.onnx", "", 1, "a fixed batch of 4"),
+        ("bands.onnx", "--task classify", 1, "neither 1 nor 3 channels"),
         ("v1.onnx", "--precision int8", 2, "not quantised"),
         ("v1.onnx", "--check-image absent.png", 1, "absent.png"),
     ];
@@ -17,7 +17,7 @@ fn inspect_fails_where_a_push_would_and_takes_its_flags() {
         host.jdeploy(&format!("push {model} local {flags}")).exits(status).says(&[why]);
         host.jdeploy(&format!("inspect {model} {flags}")).exits(status).says(&[why]).lacks("JetPack");
     }
-    host.jdeploy("inspect batch.onnx --task raw").ok().says(&["JetPack"]);
+    host.jdeploy("inspect bands.onnx --task raw").ok().says(&["JetPack"]);
 }
 
 #[test]
