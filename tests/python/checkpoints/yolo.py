@@ -1,10 +1,12 @@
 """Checkpoints of Ultralytics'."""
 
+import json
 import os
 import random
 from pathlib import Path
 from typing import Any
 
+import numpy
 import torch
 import ultralytics
 from PIL import Image, ImageDraw
@@ -98,9 +100,29 @@ def untrained(user: User, name: str) -> Path:
     return path
 
 
+def spoil_answer(user: User) -> None:
+    """Changes the library's newest answer in the part that is particular to its task, and leaves its input."""
+    path = max(user.home.glob(".cache/jdeploy/exports/*/*/answer.json"), key=lambda own: own.stat().st_mtime)
+    for tensor in path.parent.glob("[!i]*.npy"):
+        numbers = numpy.load(tensor)
+        numpy.save(tensor, numpy.flip(numbers, -1).copy())
+    answer = json.loads(path.read_text())
+    for one in answer.get("detections", []):
+        if one["mask"]:
+            one["mask"] = [0, 1 << 17]
+        elif one["keypoints"] or one["corners"]:
+            (one["keypoints"] or one["corners"])[0] = [0, 150]
+        else:
+            one["score"] *= 2
+    path.write_text(json.dumps(answer))
+
+
 def heads(user: User) -> None:
     for head in ("", "-seg", "-pose", "-obb", "-cls", "-sem", "-depth"):
-        user.push(untrained(user, f"yolo26n{head}"))
+        checkpoint = untrained(user, f"yolo26n{head}")
+        user.push(checkpoint)
+        spoil_answer(user)
+        user.is_refused(checkpoint, saying="the inputs are 0.00 grey levels apart, and")
     user.push(untrained(user, "rtdetr-l"))
     assert "to 224x128" in user.push("yolo26n.pt", "--size", "224x128")
     user.is_refused("yolo26n.pt", "--words", "cat", status=2, saying="takes no `words`")
