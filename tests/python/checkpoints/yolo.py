@@ -95,13 +95,16 @@ def untrained(user: User, name: str) -> Path:
     torch.manual_seed(0)
     model: Any = (ultralytics.RTDETR if "rtdetr" in name else ultralytics.YOLO)(f"{name}.yaml")
     enliven(model.model, 160)
+    if model.task == "semantic":
+        # Its first biases would give every pixel one class.
+        model.model.model[-1].classifier[-1].bias.data.zero_()
     path = user.home / f"{name}.pt"
     torch.save({"model": model.model, "train_args": {"imgsz": 160, "task": model.task}}, path)
     return path
 
 
 def spoil_answer(user: User) -> None:
-    """Changes the library's newest answer in the part that is particular to its task, and leaves its input."""
+    """Changes what is particular to its task in the library's newest answer, and leaves its input."""
     path = max(user.home.glob(".cache/jdeploy/exports/*/*/answer.json"), key=lambda own: own.stat().st_mtime)
     for tensor in path.parent.glob("[!i]*.npy"):
         numbers = numpy.load(tensor)

@@ -16,6 +16,8 @@ use vision::card::Size;
 
 /// The greatest relative error of probabilities, of an embedding and of a depth map.
 const MOST_ERROR: f64 = 0.05;
+/// A relative error that rounding alone can give.
+const ROUNDING: f64 = 1e-4;
 /// The least share of a mask's pixels that are the same.
 const LEAST_EQUAL: f64 = 0.97;
 /// So many of each side's best detections are looked for among all of the other's.
@@ -78,6 +80,16 @@ fn numbers(what: &str, actual: &[f32], expected: &[f32]) -> Outcome {
     Outcome { agrees: error <= MOST_ERROR, text: format!("the {what} have a relative error of {error:.1e}") }
 }
 
+/// A nearly flat map is near to any other of its mean, so ours must also be far nearer than that mean is.
+fn depths(actual: &[f32], expected: &[f32]) -> Outcome {
+    let Outcome { agrees, text } = numbers("depths", actual, expected);
+    let mean = expected.iter().map(|&depth| f64::from(depth)).sum::<f64>() / expected.len() as f64;
+    let of_flat_map = relative_error(&vec![mean as f32; expected.len()], expected);
+    let has_its_relief = || relative_error(actual, expected) <= (of_flat_map / 4.0).max(ROUNDING);
+    let text = format!("{text}, where a flat map has {of_flat_map:.1e}");
+    Outcome { agrees: agrees && has_its_relief(), text }
+}
+
 impl LibraryAnswer {
     /// Compares `actual`, which is for a picture of this `size`, with the answer in `folder`.
     pub fn compare(&self, actual: &Prediction, size: Size, folder: &Path) -> Result<Outcome> {
@@ -92,7 +104,7 @@ impl LibraryAnswer {
             return Ok(numbers("embeddings", embedding, &read("embedding")?));
         }
         if let Some(map) = actual.depth() {
-            return Ok(numbers("depths", map.values(), &read("depth")?));
+            return Ok(depths(map.values(), &read("depth")?));
         }
         if let Some(mask) = actual.mask() {
             let equal =

@@ -70,7 +70,12 @@ fn compare(interface: &Interface, cpu: &mut Cpu, folder: &Path, expected: &Libra
     let query = Query { size: picture.size(), parameters: &comparison::parameters() };
     let actual = interface.decode(cpu.infer(inputs)?, query, None)?;
     let Outcome { agrees, text } = expected.compare(&actual, picture.size(), folder)?;
-    Ok(Outcome { agrees, text: format!("{of_input}, and {text}") })
+    let mut text = format!("{of_input}, and {text}");
+    if let Some(little) = actual.answer().blindness() {
+        text +=
+            &format!("; that is {little}, so `--check-image` with a picture of your own would prove more");
+    }
+    Ok(Outcome { agrees, text })
 }
 
 /// The mean distance between our input and the library's, which covers its top left part if it adds no bars.
