@@ -80,6 +80,7 @@ fn the_archive_holds_checksums_licences_manuals_and_completions() {
     let read = |name: &str| fs::read_to_string(host.path("kit/share").join(name)).unwrap();
     let (jdeploy, jrun) = (read("doc/jdeploy/THIRD-PARTY"), read("doc/jrun/THIRD-PARTY"));
     assert!(jdeploy.contains(": openssl/LICENSE.txt") && jdeploy.contains(": libssh2/COPYING"));
+    assert!(jrun.contains(": font/LICENSE-Inter.txt") && jrun.contains("SIL OPEN FONT LICENSE"));
     // `openssl-probe` only finds the system's certificates, and holds nothing of OpenSSL.
     let jrun = jrun.replace("\nopenssl-probe ", "\n");
     assert!(jrun.contains("\nrten ") && !jrun.contains("\nopenssl") && !jrun.contains("\nclap_mangen"));

@@ -1,4 +1,4 @@
-//! The licences of the crates that a program is built from, and of the C libraries inside them.
+//! The licences of the crates that a program is built from, and of the C libraries and fonts inside them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -67,13 +67,17 @@ pub fn notice(program: &str) -> Result<String> {
          standard text of the licence that it names.\n\n"
     );
     let mut texts = BTreeMap::<String, Vec<String>>::new();
-    for package in metadata.packages.iter().filter(|package| package.source.is_some()) {
+    for package in &metadata.packages {
         let Package { name, version, license, .. } = package;
         if !used.contains(&vec![name.as_str(), &format!("v{version}")]) {
             continue;
         }
         let (folder, mut files) = (package.manifest_path.with_file_name(""), BTreeSet::new());
         find(&folder, 2, &mut files)?;
+        // One of our own crates has a licence file only for what it holds of others, such as a font.
+        if package.source.is_none() && files.is_empty() {
+            continue;
+        }
         ensure!(license.is_some() || !files.is_empty(), Failed, "the crate `{name}` states no licence");
         notice += &format!("{name} {version}: {}\n", license.as_deref().unwrap_or("see its files"));
         notice.extend(package.authors.iter().chain(&package.repository).map(|line| format!("    {line}\n")));

@@ -101,7 +101,9 @@ impl Stream {
         let tracker =
             self.trackers.entry(stage).or_insert_with(|| detector.tracker(parameters, self.numbers.clone()));
         let detections = prediction.answer_mut().and_then(|answer| answer.get_mut::<Detections>());
-        let Some((tracker, detections)) = tracker.as_mut().zip(detections) else { return };
+        let Some(detections) = detections else { return };
+        detections.is_of_stream = true;
+        let Some(tracker) = tracker else { return };
         tracker.update(moment, detections.size, &mut detections.all);
         if !self.ballots.is_empty() {
             let live: HashSet<u64> = self.trackers.values().flatten().flat_map(Tracker::numbers).collect();

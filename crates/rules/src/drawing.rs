@@ -1,39 +1,44 @@
 //! Draws lines and zones, with their counts.
 
 use serde_json::Value;
-use vision::{Canvas, Picture};
+use vision::{Canvas, Label, with_opacity};
 
 use crate::Rule;
-use crate::geometry::{along, normal, sides};
+use crate::geometry::{Point, along, normal, sides};
 
 const COLOR: [u8; 4] = [255, 214, 0, 255];
-/// The length of the stroke that shows which way is "in", in dots.
-const STROKE: f64 = 12.0;
+const ZONE_OPACITY: u8 = 36;
+/// The length of the arrow that shows which way is "in", in stroke widths.
+const ARROW: f64 = 12.0;
 
-/// `picture` with `rules` on it. `counts` is an answer's.
-pub fn draw(rules: &[Rule], counts: &Value, picture: Picture) -> Picture {
-    let size = picture.size();
-    let mut canvas = Canvas::new(picture);
-    let dot = canvas.dot;
+/// Draws `rules`. `counts` is an answer's.
+pub fn draw(canvas: &mut Canvas, rules: &[Rule], counts: &Value) {
+    let size = canvas.size();
+    let stroke = canvas.stroke();
+    let narrowed = |point: Point| point.map(|at| at as f32);
     for rule in rules {
         let points = rule.in_pixels([size.width as f64, size.height as f64]);
-        let mut strokes: Vec<_> = sides(&points).collect();
+        let corners: Vec<_> = points.iter().copied().map(narrowed).collect();
         let counts = &counts[&rule.name];
-        let mut text = format!("{}: {}", rule.name, counts["inside"]);
-        if rule.is_line() {
-            let (middle, inward) = (along(strokes[0], 0.5), normal(strokes[0]));
-            strokes[1] = [middle, [0, 1].map(|axis| middle[axis] + STROKE * dot as f64 * inward[axis])];
-            text = format!("{}: {} in, {} out", rule.name, counts["in"], counts["out"]);
-        }
-        for [from, to] in strokes {
-            canvas.line(from.map(|at| at as f32), to.map(|at| at as f32), COLOR);
-        }
-        let extent = [text.chars().count() * Canvas::GLYPH + 4, Canvas::GLYPH + 4];
-        let room = [size.width / dot, size.height / dot];
-        let corner =
-            [0, 1].map(|axis| (points[0][axis] as usize / dot).min(room[axis].saturating_sub(extent[axis])));
-        canvas.fill(corner, extent, COLOR);
-        canvas.text_in(corner.map(|at| at + 2), &text, [0, 0, 0, 255]);
+        let (segments, text) = if rule.is_line() {
+            let line = [points[0], points[1]];
+            let segments = [line].into_iter().chain(arrow(line, ARROW * f64::from(stroke))).collect();
+            (segments, format!("{}: {} in, {} out", rule.name, counts["in"], counts["out"]))
+        } else {
+            canvas.fill_polygon(&corners, with_opacity(COLOR, ZONE_OPACITY));
+            (sides(&points).collect::<Vec<_>>(), format!("{}: {}", rule.name, counts["inside"]))
+        };
+        let lines: Vec<_> = segments.into_iter().map(|ends| (ends.map(narrowed), COLOR)).collect();
+        canvas.edged_lines(&lines, stroke);
+        let [x, y] = corners[0];
+        canvas.label_first(Label { texts: vec![text], beside: [x, y, x, y], color: COLOR });
     }
-    canvas.picture
+}
+
+/// The shaft and the two barbs of an arrow that points inward from the middle of `line`.
+fn arrow(line: [Point; 2], length: f64) -> [[Point; 2]; 3] {
+    let [x, y] = along(line, 0.5);
+    let [dx, dy] = normal(line).map(|part| part * length);
+    let point = |ahead: f64, aside: f64| [x + ahead * dx - aside * dy, y + ahead * dy + aside * dx];
+    [[x, y], point(0.65, 0.3), point(0.65, -0.3)].map(|start| [start, point(1.0, 0.0)])
 }

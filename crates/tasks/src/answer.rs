@@ -5,7 +5,7 @@ use std::any::Any;
 use report::{Result, error};
 use serde_json::Value;
 use vision::card::Size;
-use vision::{Picture, Region};
+use vision::{Canvas, Region};
 
 use crate::Array;
 
@@ -24,10 +24,8 @@ pub trait Answer: Any + Send + Sync {
         Err(error!(Usage, "the task writes no file {index}"))
     }
 
-    /// `picture` with the answer drawn on it, and with `legend` its key.
-    fn draw(&self, picture: Picture, _legend: bool) -> Picture {
-        picture
-    }
+    /// Draws the answer on its picture, and with `legend` its key or caption.
+    fn draw(&self, _canvas: &mut Canvas, _legend: bool) {}
 
     /// Why this answer would agree with that of a wrong engine too, such as "one class everywhere".
     fn blindness(&self) -> Option<&'static str> {

@@ -12,6 +12,7 @@ mod decoder;
 pub mod depth;
 pub mod detect;
 mod deviation;
+mod drawing;
 pub mod embed;
 pub mod evidence;
 pub mod files;

@@ -7,7 +7,7 @@ use report::{Error, Result};
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 use vision::card::Size;
-use vision::{Picture, Region};
+use vision::{Canvas, Picture, Region};
 
 use crate::files::{File, OVERLAY};
 use crate::{Answer, Array, Row, Task};
@@ -77,14 +77,22 @@ impl Prediction {
     /// `picture`, which must be the one that was asked about, with the answer and its legend drawn on
     /// it. A task that draws nothing gives it back as it is.
     pub fn overlay(&self, picture: Picture) -> Picture {
-        self.draw(picture, true)
+        self.draw(picture, true).finish()
     }
 
+    /// A canvas of `picture` with the answer on it, to which more can be added.
     #[doc(hidden)]
-    pub fn draw(&self, picture: Picture, legend: bool) -> Picture {
+    pub fn draw(&self, picture: Picture, legend: bool) -> Canvas {
         let halves = self.is_of_left_half.then(|| picture.frame().halves().ok()).flatten();
-        let picture = halves.map(|[left, _]| left.to_rgb()).unwrap_or(picture);
-        if self.lies_in_frame { self.answer.draw(picture, legend) } else { picture }
+        let mut canvas = Canvas::new(halves.map(|[left, _]| left.to_rgb()).unwrap_or(picture));
+        self.draw_on(&mut canvas, legend);
+        canvas
+    }
+
+    pub(crate) fn draw_on(&self, canvas: &mut Canvas, legend: bool) {
+        if self.lies_in_frame {
+            self.answer.draw(canvas, legend);
+        }
     }
 
     /// Why the answer should not be trusted: raw tensors may hold NaN, which other tasks refuse.

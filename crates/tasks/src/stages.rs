@@ -2,7 +2,7 @@
 
 use report::error;
 use serde_json::{Value, json};
-use vision::Picture;
+use vision::Canvas;
 use vision::card::Size;
 
 use crate::{Answer, Definition, Prediction, Row, Stages, Task, classify, detect};
@@ -72,14 +72,11 @@ impl Answer for Staged {
         json
     }
 
-    /// Maps cover the picture, so they are drawn first. Only the first has room for a legend.
-    fn draw(&self, mut picture: Picture, legend: bool) -> Picture {
+    /// Maps cover the picture, so they are drawn first.
+    fn draw(&self, canvas: &mut Canvas, legend: bool) {
         let mut all: Vec<&Prediction> = self.stages.iter().map(|(_, prediction)| prediction).collect();
         all.sort_by_key(|prediction| prediction.definition().files.is_empty());
-        for (index, prediction) in all.into_iter().enumerate() {
-            picture = prediction.draw(picture, legend && index == 0);
-        }
-        picture
+        all.into_iter().for_each(|prediction| prediction.draw_on(canvas, legend));
     }
 
     fn blindness(&self) -> Option<&'static str> {

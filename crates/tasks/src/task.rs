@@ -77,6 +77,8 @@ pub struct Definition {
     pub reports: &'static [ReportKind],
     /// Whether an answer is drawn on its picture.
     pub draws: bool,
+    /// Whether an answer is drawn as a caption instead, and only where an overlay is asked for.
+    pub has_caption: bool,
     /// What can be chosen for each answer.
     pub parameters: &'static [Parameter],
     /// What `--truth` takes, if answers can be scored.
@@ -106,6 +108,7 @@ impl Definition {
         files: &[],
         reports: &[],
         draws: false,
+        has_caption: false,
         parameters: &[],
         truth: None,
         measure: None,
@@ -161,6 +164,11 @@ impl Task {
     /// The kinds of file that it writes, with the overlay last.
     pub fn file_kinds(self) -> impl Iterator<Item = FileKind> {
         self.files.iter().copied().chain(self.draws.then_some(OVERLAY))
+    }
+
+    /// Whether it has an overlay to give when one is asked for.
+    pub fn can_draw(self) -> bool {
+        self.draws || self.has_caption
     }
 
     /// Whether it offers the parameter `name`.

@@ -27,7 +27,7 @@ mod tiff;
 mod warp;
 pub mod yaml;
 
-pub use canvas::{Canvas, blend};
+pub use canvas::{Canvas, Label, Legend, LegendRow, Point, blend, with_opacity};
 pub use card::{Card, Settings};
 pub use colorimetry::{Colorimetry, YuvMatrix};
 pub use frame::{Frame, PixelFormat};

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tasks::check::Agreement;
 use tasks::evidence::Evidence;
 use tasks::{Answer, Claim, Compare, Comparison, Decoder, Definition, Query, Row, Spare};
+use vision::Canvas;
 use vision::card::Size;
-use vision::{Canvas, Picture};
 
 pub static TASK: Definition = Definition {
     name: "hotspot",
@@ -54,9 +54,8 @@ impl Answer for Spot {
         json!({"spot": self.0})
     }
 
-    fn draw(&self, picture: Picture, _legend: bool) -> Picture {
-        let mut canvas = Canvas::new(picture);
-        canvas.fill(self.0, [1, 1], [0, 255, 0, 255]);
-        canvas.picture
+    fn draw(&self, canvas: &mut Canvas, _legend: bool) {
+        let [x, y] = self.0.map(|at| at as f32);
+        canvas.fill([x, y, x + 1.0, y + 1.0], [0, 255, 0, 255]);
     }
 }

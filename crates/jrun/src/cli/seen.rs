@@ -48,8 +48,9 @@ impl Seen {
     /// The frame with its answer and the rules drawn on it, but with no legend.
     pub fn jpeg(&self) -> Result<Bytes> {
         let draw = || {
-            let drawn = self.prediction.draw(self.frame.pixels.to_rgb(), false);
-            self.observation.iter().fold(drawn, |picture, own| own.draw(picture)).jpeg().map(Bytes::from)
+            let mut canvas = self.prediction.draw(self.frame.pixels.to_rgb(), false);
+            self.observation.iter().for_each(|own| own.draw(&mut canvas));
+            canvas.finish().jpeg().map(Bytes::from)
         };
         self.jpeg.get_or_init(draw).clone()
     }

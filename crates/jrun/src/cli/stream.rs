@@ -223,9 +223,9 @@ impl StreamRun<'_> {
                 format!("{}: {}{}", frame.number, Row::line(&(task.rows)(&answer)), events.collect::<String>())
             });
             let overlay = self.overlay.map(|_| {
-                let picture = observation
-                    .iter()
-                    .fold(prediction.overlay(frame.pixels.to_rgb()), |picture, own| own.draw(picture));
+                let mut canvas = prediction.draw(frame.pixels.to_rgb(), true);
+                observation.iter().for_each(|own| own.draw(&mut canvas));
+                let picture = canvas.finish();
                 (frames::for_encoder(&picture), picture.size(), frame.position)
             });
             Finished {

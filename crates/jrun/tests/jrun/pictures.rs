@@ -37,6 +37,20 @@ fn a_bare_segment_writes_both_files_and_prints_the_shares() {
 }
 
 #[test]
+fn a_classifiers_caption_is_written_only_on_request() {
+    let place = Place::new();
+    let picture = plain(2, 320, 240);
+    place.write("in/a.png", picture.png().unwrap());
+    let (lines, _) = finish(&mut place.task("classify", "in/a.png"), 0);
+    assert!(lines[0].get("overlay").is_none() && !place.path("a.overlay.png").exists());
+    let (lines, _) = finish(&mut place.task("classify", "in/a.png --overlay o.png"), 0);
+    assert_eq!(lines[0]["overlay"], "o.png");
+    let drawn = Picture::decode(&place.read("o.png"), true).unwrap().0;
+    assert!(drawn.size() == picture.size() && drawn.pixels() != picture.pixels());
+    refused(&mut place.task("classify", "in/a.png --overlay in/a.png"), 2, "is an input");
+}
+
+#[test]
 fn named_outputs_are_the_only_ones() {
     let place = Place::new();
     place.write("a.png", png(2));

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tasks::Prediction;
 use tasks::detect::Detection;
-use vision::Picture;
+use vision::Canvas;
 
 use super::archive::new_id;
 use crate::{Counter, Event, Rule, Tally, draw};
@@ -53,9 +53,9 @@ impl Observation {
         json!({"events": self.events, "counts": self.counts})
     }
 
-    /// `picture` with the lines, the zones and their counts.
-    pub fn draw(&self, picture: Picture) -> Picture {
-        draw(&self.rules, &self.counts, picture)
+    /// Draws the lines, the zones and their counts.
+    pub fn draw(&self, canvas: &mut Canvas) {
+        draw(canvas, &self.rules, &self.counts);
     }
 }
 
@@ -162,8 +162,9 @@ impl Watcher {
         let [snapshot, clip] =
             ["jpg", "mkv"].map(|ending| self.media_folder.join(format!("{}.{ending}", ids[0])));
         if events.iter().any(|event| rules[event.rule].snapshot) {
-            let picture = observation.draw(prediction.overlay(frame.pixels.to_rgb()));
-            self.send(Job::Snapshot(snapshot.clone(), picture.jpeg()?));
+            let mut canvas = prediction.draw(frame.pixels.to_rgb(), true);
+            observation.draw(&mut canvas);
+            self.send(Job::Snapshot(snapshot.clone(), canvas.finish().jpeg()?));
         }
         let spans = events.iter().filter_map(|event| rules[event.rule].clip);
         if let Some(([before, after], reel)) =

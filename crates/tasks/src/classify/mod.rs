@@ -9,8 +9,10 @@ use std::sync::Arc;
 use graph::Tensor;
 use report::{Result, count, ensure};
 use serde_json::{Value, json};
+use vision::{Canvas, Legend};
 
 use crate::check::Agreement;
+use crate::drawing::class_row;
 use crate::evidence::Evidence;
 use crate::parameters::{self, Parameter, Parameters};
 use crate::truth::TruthFlag;
@@ -43,6 +45,7 @@ pub static TASK: Definition = Definition {
     recognise,
     open,
     rows: |json| Row::of_classes(&json["top"], "probability"),
+    has_caption: true,
     parameters: &[TOP],
     truth: Some(TruthFlag {
         value_name: "FILE",
@@ -133,6 +136,13 @@ impl Answer for Ranking {
     fn arrays(&self) -> Vec<Array<'_>> {
         let shown = self.shown().iter();
         Array::classes(shown.map(|class| (class.id, &*class.label, class.probability.unwrap_or(f32::NAN))))
+    }
+
+    fn draw(&self, canvas: &mut Canvas, legend: bool) {
+        if legend {
+            let row = |class: &Ranked| class_row(&class.label, class.probability.map(f64::from), None);
+            canvas.legend(Legend::Rows(self.shown().iter().map(row).collect()));
+        }
     }
 
     fn label(&self) -> Option<(&str, f32)> {

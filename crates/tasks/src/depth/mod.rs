@@ -10,7 +10,7 @@ use graph::{Element, Tensor, npy};
 use rayon::prelude::*;
 use report::{Result, ensure};
 use serde_json::{Value, json};
-use vision::Picture;
+use vision::Canvas;
 use vision::card::Size;
 
 use crate::check::{Agreement, relative_error};
@@ -164,8 +164,8 @@ impl Answer for DepthMap {
         Ok(npy::encode(&Tensor::new([self.height, self.width], self.values.clone()), Element::Float32))
     }
 
-    fn draw(&self, picture: Picture, legend: bool) -> Picture {
-        view::draw(self, picture, legend)
+    fn draw(&self, canvas: &mut Canvas, legend: bool) {
+        view::draw(canvas, self, legend);
     }
 }
 

@@ -1,7 +1,7 @@
 //! A depth map in colours, with its scale.
 
 use vision::labels::Color;
-use vision::{Canvas, Picture, blend};
+use vision::{Canvas, Legend, blend};
 
 use super::DepthMap;
 use crate::Row;
@@ -26,27 +26,16 @@ pub fn color(level: f32) -> Color {
     [red, green, blue, OPACITY]
 }
 
-/// Colours `picture` by `map`, over that map's own range. With `scale`, a bar gives both its ends.
-pub fn draw(map: &DepthMap, mut picture: Picture, scale: bool) -> Picture {
+/// Colours the picture by `map`, over that map's own range. With `scale`, a bar gives both its ends.
+pub fn draw(canvas: &mut Canvas, map: &DepthMap, scale: bool) {
     let [min, max] = map.range();
     let palette: Vec<Color> = (0..=255_u8).map(|level| color(f32::from(level) / 255.0)).collect();
     let step = 255.0 / (max - min).max(f32::MIN_POSITIVE);
-    let pixels = picture.pixels_mut().as_chunks_mut().0.iter_mut();
+    let pixels = canvas.pixels_mut().iter_mut();
     for (pixel, value) in pixels.zip(map.values()).filter(|(_, value)| !value.is_nan()) {
         blend(pixel, palette[usize::from(((value - min) * step) as u8)]);
     }
-    let mut canvas = Canvas::new(picture);
     if scale {
-        const GLYPH: usize = Canvas::GLYPH;
-        let [low, high] = [min, max].map(|end| Row::figure(&end.into()));
-        let width = (low.len() + high.len() + 4) * GLYPH;
-        canvas.fill([0, 0], [width + 8, 2 * GLYPH + 12], [0, 0, 0, 170]);
-        for x in 0..width {
-            let [red, green, blue, _] = color(x as f32 / (width - 1) as f32);
-            canvas.fill([4 + x, 4], [1, GLYPH], [red, green, blue, 255]);
-        }
-        canvas.text([4, GLYPH + 8], &low);
-        canvas.text([4 + width - high.len() * GLYPH, GLYPH + 8], &high);
+        canvas.legend(Legend::Scale { color, ends: [min, max].map(|end| Row::figure(&end.into())) });
     }
-    canvas.picture
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use vision::card::Size;
-use vision::{Picture, Region};
+use vision::labels::Color;
+use vision::{Canvas, Region, with_opacity};
 
 use super::{Detection, detection, overlay};
 use crate::{Answer, Array, Prediction, Recipe};
@@ -20,6 +21,26 @@ pub struct Detections {
     /// The score above which a detection is drawn. Scoring asks for far weaker ones.
     pub(super) drawn_above: f32,
     pub(super) recipe: Arc<Recipe>,
+    /// Whether the user chose the classes' colours.
+    pub(super) has_own_colors: bool,
+    /// Whether the picture is one frame of many.
+    pub is_of_stream: bool,
+}
+
+impl Detections {
+    /// Each detection with its colour: that of its track, or in a single picture one of its own.
+    ///
+    /// The class's colour is used if the user chose it. It is also used in a stream with no tracks, where
+    /// nothing tells which object is which, and colours of their own would flicker.
+    fn colored(&self) -> impl Iterator<Item = (&Detection, Color)> {
+        self.all.iter().zip(0..).map(|(detection, rank)| {
+            let number = if self.is_of_stream { detection.track } else { detection.track.or(Some(rank)) };
+            match number {
+                Some(number) if !self.has_own_colors => (detection, overlay::numbered_color(number)),
+                _ => (detection, self.recipe.colors[detection.id]),
+            }
+        })
+    }
 }
 
 impl Prediction {
@@ -31,16 +52,16 @@ impl Prediction {
 
 impl Answer for Detections {
     fn json(&self, page: bool) -> Value {
-        let each = |detection: &Detection| {
+        let each = |(detection, color): (&Detection, Color)| {
             let mut json = json!(detection);
             if page {
-                json["color"] = json!(self.recipe.colors[detection.id]);
+                json["color"] = json!(color);
             }
             json
         };
         let [width, height] = self.size;
         let mut json = json!({"width": width, "height": height});
-        json["detections"] = self.all.iter().map(each).collect();
+        json["detections"] = self.colored().map(each).collect();
         if self.is_truncated {
             json["truncated"] = true.into();
         }
@@ -51,9 +72,10 @@ impl Answer for Detections {
         detection::arrays(&self.all)
     }
 
-    fn draw(&self, picture: Picture, _legend: bool) -> Picture {
-        let shown: Vec<&Detection> = self.all.iter().filter(|own| own.score > self.drawn_above).collect();
-        overlay::draw(&shown, &self.recipe.colors, picture)
+    fn draw(&self, canvas: &mut Canvas, _legend: bool) {
+        let shown = self.colored().filter(|(detection, _)| detection.score > self.drawn_above);
+        let opaque = shown.map(|(detection, color)| (detection, with_opacity(color, 255)));
+        overlay::draw(canvas, &opaque.collect::<Vec<_>>());
     }
 
     fn blindness(&self) -> Option<&'static str> {

@@ -36,6 +36,9 @@ pub struct Detection {
     /// In a pipeline, the answers of the later stages that ran on it.
     #[serde(skip_serializing_if = "Stages::is_empty")]
     pub stages: Stages,
+    /// Where its track's centre was in the last frames, oldest first.
+    #[serde(skip)]
+    pub(crate) trail: Vec<[f32; 2]>,
 }
 
 impl Detection {

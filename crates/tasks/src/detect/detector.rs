@@ -29,6 +29,8 @@ pub struct Detector {
     pub(super) gives_a_map: bool,
     /// The size of a tile, if large pictures are tiled.
     pub(super) tile: Option<Size>,
+    /// Whether the user chose the classes' colours.
+    has_own_colors: bool,
 }
 
 impl Detector {
@@ -68,10 +70,13 @@ impl Detector {
         };
         let labels = labels::names(settings.labels.as_ref(), Some(outputs.classes), false)?;
         // The first of the usual colours is a background's black.
+        let usual_colors = labels::colors(None, &vec![String::new(); labels.len() + 1])?.split_off(1);
         let colors = match &settings.colors {
             Some(listing) => labels::colors(Some(listing), &labels)?,
-            None => labels::colors(None, &vec![String::new(); labels.len() + 1])?.split_off(1),
+            None => usual_colors.clone(),
         };
+        // A release's card lists the usual colours too, so only other ones show that the user chose them.
+        let has_own_colors = colors != usual_colors;
         let mut output = Output::row(outputs.classes);
         output.scores = Scores::Probabilities;
         let recipe = Recipe { labels, colors, ..evidence.recipe(output)? };
@@ -85,6 +90,7 @@ impl Detector {
             keeps_order,
             gives_a_map: of_map.is_some(),
             tile,
+            has_own_colors,
         })
     }
 
@@ -138,6 +144,14 @@ impl Detector {
         all.retain(|detection| detection.mask.as_ref().is_none_or(|mask| mask.area() > 0));
         let Size { width, height } = query.size;
         let drawn_above = if query.parameters.scoring { self.rules.threshold as f32 } else { 0.0 };
-        Ok(Detections { size: [width, height], all, is_truncated, drawn_above, recipe: self.recipe.clone() })
+        Ok(Detections {
+            size: [width, height],
+            all,
+            is_truncated,
+            drawn_above,
+            recipe: self.recipe.clone(),
+            has_own_colors: self.has_own_colors,
+            is_of_stream: false,
+        })
     }
 }

@@ -1,5 +1,7 @@
 //! The pixels of one object, as runs down the picture's columns.
 
+use std::ops::Range;
+
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use vision::Region;
 use vision::card::Size;
@@ -37,6 +39,16 @@ impl InstanceMask {
             .iter()
             .flat_map(|&[start, end]| start as usize..end as usize)
             .map(move |at| [at / height, at % height])
+    }
+
+    /// Its runs, each within one column: that column, and the rows.
+    pub(super) fn columns(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let height = self.size.height;
+        self.runs.iter().flat_map(move |run| {
+            let [start, end] = run.map(|at| at as usize);
+            let rows = move |x: usize| start.saturating_sub(x * height)..(end - x * height).min(height);
+            (start / height..end.div_ceil(height)).map(move |x| (x, rows(x)))
+        })
     }
 
     pub(super) fn runs(&self) -> &[[u32; 2]] {

@@ -39,6 +39,7 @@ use crate::Stages;
 use crate::truth::TruthFlag;
 use crate::{Answer, Definition, Row};
 pub use answer::Detections;
+pub(crate) use detection::around;
 pub use detection::{Detection, corners};
 pub use detector::Detector;
 pub use families::Turn;

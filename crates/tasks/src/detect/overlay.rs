@@ -1,97 +1,136 @@
 //! Draws detections on their picture.
 
 use vision::labels::Color;
-use vision::{Canvas, Picture, blend};
+use vision::{Canvas, Label, with_opacity};
 
-use super::Detection;
-use super::detection::corners;
+use super::detection::{around, corners};
+use super::{Detection, InstanceMask};
+use crate::drawing::{keypoints, shortened};
 
-const GLYPH: usize = Canvas::GLYPH;
-const MOST_LETTERS: usize = 24;
 const MASK_OPACITY: u8 = 110;
 /// A keypoint with a lower score is hidden.
 const VISIBLE: f32 = 0.5;
-/// The limbs between COCO's 17 keypoints: the face, the arms, the trunk and the legs.
-const LIMBS: [[usize; 2]; 16] = [
-    [0, 1],
-    [0, 2],
-    [1, 3],
-    [2, 4],
-    [5, 7],
-    [7, 9],
-    [6, 8],
-    [8, 10],
-    [5, 6],
-    [5, 11],
-    [6, 12],
-    [11, 12],
-    [11, 13],
-    [13, 15],
-    [12, 14],
-    [14, 16],
+/// The colours of instances and tracks. Neighbours in the list differ most.
+const PALETTE: [u32; 16] = [
+    0x2f7bff, 0xff4f81, 0x1fd68a, 0xffa726, 0xa259ff, 0x22d3ee, 0xf03e3e, 0xb5e61d, //
+    0xf06bf0, 0x0b9a8d, 0xffe066, 0x5b4bdb, 0xff6d1f, 0x9cc9ff, 0x2f9e44, 0xffb3c7,
 ];
 
-/// Draws the masks, what later stages found, the outlines and points, and the labels, each with the best detection on top.
-pub fn draw(detections: &[&Detection], colors: &[Color], mut picture: Picture) -> Picture {
-    let shown = || detections.iter().rev().copied();
-    let color = |detection: &Detection, opacity| {
-        let [red, green, blue, _] = colors[detection.id];
-        [red, green, blue, opacity]
+/// The colour of the instance or track with this number.
+pub fn numbered_color(number: u64) -> Color {
+    let [_, red, green, blue] = PALETTE[(number % PALETTE.len() as u64) as usize].to_be_bytes();
+    [red, green, blue, 255]
+}
+
+/// Draws detections, which come best first, each in its colour. The best lies on top, and has the best label.
+pub fn draw(canvas: &mut Canvas, detections: &[(&Detection, Color)]) {
+    let worst_first = || detections.iter().rev().copied();
+    for &(detection, color) in detections {
+        canvas.label(label(detection, color));
+    }
+    for (detection, color) in worst_first() {
+        if let Some(mask) = &detection.mask {
+            draw_mask(canvas, mask, color);
+        }
+    }
+    for (detection, color) in worst_first() {
+        draw_trail(canvas, &detection.trail, color);
+        draw_box(canvas, detection, color);
+    }
+    for (detection, color) in worst_first() {
+        keypoints(canvas, &detection.keypoints, VISIBLE, color);
+    }
+    for (_, later) in detections.iter().flat_map(|(detection, _)| detection.stages.iter()) {
+        later.draw_on(canvas, false);
+    }
+}
+
+fn draw_mask(canvas: &mut Canvas, mask: &InstanceMask, color: Color) {
+    let size = canvas.size();
+    if mask.size() != size || mask.area() == 0 {
+        return;
+    }
+    let [mut left, mut top, mut right, mut bottom] = [usize::MAX, usize::MAX, 0, 0];
+    for (x, rows) in mask.columns() {
+        [left, top] = [left.min(x), top.min(rows.start)];
+        [right, bottom] = [right.max(x + 1), bottom.max(rows.end)];
+    }
+    // The map needs a border of other pixels, or the mask would have no outline where it touches the map's edge.
+    let [left, top] = [left, top].map(|edge| edge.saturating_sub(1));
+    let width = (right + 1).min(size.width) - left;
+    let height = (bottom + 1).min(size.height) - top;
+    // Each run is marked at its two ends, and a pass down the rows fills it in. That keeps to the order of memory.
+    let mut ids = vec![0_u16; width * (height + 1)];
+    for (x, rows) in mask.columns() {
+        for y in [rows.start, rows.end] {
+            ids[(y - top) * width + x - left] ^= 1;
+        }
+    }
+    for y in 1..height {
+        let (above, row) = ids[(y - 1) * width..][..2 * width].split_at_mut(width);
+        row.iter_mut().zip(above).for_each(|(id, above)| *id ^= *above);
+    }
+    canvas.regions([left, top], width, &ids[..width * height], &[[0; 4], with_opacity(color, MASK_OPACITY)]);
+}
+
+/// Draws a track's path, which grows thinner toward its oldest point.
+fn draw_trail(canvas: &mut Canvas, trail: &[[f32; 2]], color: Color) {
+    for (index, step) in trail.windows(2).enumerate() {
+        let freshness = (index + 2) as f32 / trail.len() as f32;
+        canvas.line(step[0], step[1], canvas.stroke() * (0.4 + 1.1 * freshness), color);
+    }
+}
+
+fn draw_box(canvas: &mut Canvas, detection: &Detection, color: Color) {
+    let Some(corners) = detection.oriented.map(corners) else {
+        return canvas.outline_box(detection.bounds, color);
     };
-    let size = picture.size();
-    let pixels = picture.pixels_mut().as_chunks_mut().0;
-    for (detection, mask) in shown()
-        .filter_map(|detection| Some((detection, detection.mask.as_ref()?)))
-        .filter(|(_, mask)| mask.size() == size)
-    {
-        mask.pixels()
-            .for_each(|[x, y]| blend(&mut pixels[y * size.width + x], color(detection, MASK_OPACITY)));
-    }
-    for (_, later) in shown().flat_map(|detection| detection.stages.iter()) {
-        picture = later.draw(picture, false);
-    }
-    let mut canvas = Canvas::new(picture);
-    shown().for_each(|detection| outline(&mut canvas, detection, color(detection, 255)));
-    shown().for_each(|detection| label(&mut canvas, detection, color(detection, 255)));
-    canvas.picture
-}
-
-/// The corners of a detection's box, oriented or not.
-fn shape(detection: &Detection) -> [[f32; 2]; 4] {
-    let [x1, y1, x2, y2] = detection.bounds;
-    detection.oriented.map_or([[x1, y1], [x2, y1], [x2, y2], [x1, y2]], corners)
-}
-
-fn outline(canvas: &mut Canvas, detection: &Detection, color: Color) {
-    let corners = shape(detection);
-    (0..4).for_each(|at| canvas.line(corners[at], corners[(at + 1) % 4], color));
-    let point = |at: usize| {
-        Some(detection.keypoints[at]).filter(|[.., score]| *score >= VISIBLE).map(|[x, y, _]| [x, y])
-    };
-    for [from, to] in LIMBS.into_iter().filter(|_| detection.keypoints.len() == 17) {
-        point(from).zip(point(to)).into_iter().for_each(|(from, to)| canvas.line(from, to, color));
-    }
-    for centre in (0..detection.keypoints.len()).filter_map(point) {
-        let dots = centre.map(|at| at as usize / canvas.dot);
-        canvas.fill(dots.map(|at| at.saturating_sub(3)), [6, 6], color);
-        canvas.fill(dots.map(|at| at.saturating_sub(2)), [4, 4], [255; 4]);
+    for side in 0..4 {
+        canvas.line(corners[side], corners[(side + 1) % 4], canvas.stroke(), color);
     }
 }
 
-/// Writes the track, the class, the score and what later stages say above the box, or inside it at the picture's edge.
-fn label(canvas: &mut Canvas, detection: &Detection, color: Color) {
-    let name: String = detection.label.chars().take(MOST_LETTERS).collect();
+/// The track, the class, the score and what later stages say. In a crowd the score goes first, then the class.
+fn label(detection: &Detection, color: Color) -> Label {
     let track = detection.track.map_or(String::new(), |track| format!("#{track} "));
-    let mut text = format!("{track}{name} {:.0}%", 100.0 * detection.score);
-    for (label, _) in detection.stages.iter().filter_map(|(_, later)| later.answer().label()) {
-        text.extend(" ".chars().chain(label.chars().take(MOST_LETTERS)));
+    let name = shortened(&detection.label);
+    let later = detection.stages.iter().filter_map(|(_, later)| later.answer().label());
+    let later: String = later.map(|(text, _)| format!(" · {}", shortened(text))).collect();
+    let mut texts = vec![
+        format!("{track}{name} {:.0}%{later}", 100.0 * detection.score),
+        format!("{track}{name}{later}"),
+    ];
+    if detection.track.is_some() || !later.is_empty() {
+        texts.push(format!("{}{later}", track.trim_end()).trim_start_matches(" · ").to_owned());
     }
-    let extent = [text.chars().count() * GLYPH + 4, GLYPH + 4];
-    let highest = shape(detection).into_iter().min_by(|a, b| a[1].total_cmp(&b[1])).unwrap_or_default();
-    let [x, y] = highest.map(|at| at as usize / canvas.dot);
-    let room = (canvas.picture.size().width / canvas.dot).saturating_sub(extent[0]);
-    let corner = [x.saturating_sub(1).min(room), y.checked_sub(extent[1]).unwrap_or(y)];
-    let is_bright = 3 * usize::from(color[0]) + 6 * usize::from(color[1]) + usize::from(color[2]) > 1300;
-    canvas.fill(corner, extent, color);
-    canvas.text_in(corner.map(|at| at + 2), &text, if is_bright { [0, 0, 0, 255] } else { [255; 4] });
+    let beside = detection.oriented.map_or(detection.bounds, |oriented| {
+        // The upright box's corners are far from a turned one, so the label goes to its highest side.
+        let mut corners = corners(oriented);
+        corners.sort_by(|a, b| a[1].total_cmp(&b[1]));
+        let is_level = corners[1][1] - corners[0][1] < 0.1 * (corners[1][0] - corners[0][0]).abs();
+        around(if is_level { &corners } else { &corners[..1] })
+    });
+    Label { texts, beside, color }
+}
+
+#[cfg(test)]
+mod tests {
+    use vision::Picture;
+    use vision::card::Size;
+
+    use super::*;
+
+    #[test]
+    fn a_mask_tints_its_own_pixels_and_is_outlined() {
+        let size = Size { width: 12, height: 9 };
+        // The first run fills several columns.
+        let mask = InstanceMask::of_runs(size, vec![[21, 58], [64, 66], [68, 72], [107, 108]]);
+        let mut canvas = Canvas::new(Picture::new(12, 9, vec![0; 3 * 12 * 9]).unwrap());
+        draw_mask(&mut canvas, &mask, [255; 4]);
+        let levels: Vec<u8> = canvas.pixels_mut().iter().map(|pixel| pixel[0]).collect();
+        for (at, level) in levels.iter().enumerate() {
+            assert_eq!(*level > 0, mask.contains(at % 12, at / 12), "pixel {at}");
+        }
+        assert_eq!(levels[5 * 12..][1..5], [0, 255, MASK_OPACITY, MASK_OPACITY]);
+    }
 }

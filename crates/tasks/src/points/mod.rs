@@ -9,8 +9,9 @@ use report::{Result, count};
 use serde_json::{Value, json};
 use vision::card::{PointForm, PointUnits, Size};
 use vision::geometry::spans;
+use vision::labels::Color;
 use vision::region::distance;
-use vision::{Canvas, Picture, Region, Settings};
+use vision::{Canvas, Region, Settings};
 
 use crate::check::Agreement;
 use crate::evidence::Evidence;
@@ -38,6 +39,7 @@ pub static TASK: Definition = Definition {
 
 /// A point with a lower score is not drawn.
 const VISIBLE: f32 = 0.3;
+const COLOR: Color = [0, 255, 128, 255];
 
 fn recognise(evidence: &Evidence) -> Claim {
     match &form::possible(evidence)[..] {
@@ -85,15 +87,8 @@ impl Answer for Points {
         vec![Array::floats("keypoints", &[self.all.len(), 3], self.all.as_flattened())]
     }
 
-    fn draw(&self, picture: Picture, _legend: bool) -> Picture {
-        let mut canvas = Canvas::new(picture);
-        // The dots of a dense mesh would run together.
-        let side = if self.all.len() > 100 { 1 } else { 3 };
-        for &[x, y, _] in self.all.iter().filter(|&&[x, y, score]| score >= VISIBLE && x >= 0.0 && y >= 0.0) {
-            let corner = [x, y].map(|at| (at.min(1e6) as usize / canvas.dot).saturating_sub(side / 2));
-            canvas.fill(corner, [side; 2], [0, 255, 128, 255]);
-        }
-        canvas.picture
+    fn draw(&self, canvas: &mut Canvas, _legend: bool) {
+        crate::drawing::keypoints(canvas, &self.all, VISIBLE, COLOR);
     }
 
     fn place(&mut self, region: &Region, _: Size) -> bool {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use graph::Tensor;
 use report::{Result, count, ensure};
 use serde_json::{Value, json};
-use vision::Picture;
+use vision::Canvas;
 
 use crate::check::{Agreement, Tolerance};
 use crate::evidence::Evidence;
@@ -147,9 +147,9 @@ impl Answer for Segmented {
         self.mask.png(&self.recipe)
     }
 
-    fn draw(&self, picture: Picture, legend: bool) -> Picture {
+    fn draw(&self, canvas: &mut Canvas, legend: bool) {
         let shares = if legend { self.mask.shares(&self.recipe) } else { Vec::new() };
-        overlay(picture, &self.mask, &self.recipe, &shares)
+        overlay(canvas, &self.mask, &self.recipe, &shares);
     }
 
     fn blindness(&self) -> Option<&'static str> {

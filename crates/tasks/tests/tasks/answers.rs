@@ -6,8 +6,8 @@ use jdeploy_tasks::parameters::Parameters;
 use jdeploy_tasks::segment::{Mask, overlay};
 use jdeploy_tasks::{Query, Recipe};
 use report::Result;
-use vision::Picture;
 use vision::card::Size;
+use vision::{Canvas, Picture};
 
 use testkit::folder::{Folder, HasRecipe, refused};
 
@@ -109,7 +109,9 @@ fn an_overlay_tints_and_outlines_classes_and_spares_the_background() {
     let draw = |width, height| {
         let mask = mask(&recipe, &[-1.0, 1.0, -1.0, 1.0], width, height).unwrap();
         let grey = Picture::new(width, height, vec![100; 3 * width * height]).unwrap();
-        overlay(grey, &mask, &recipe, &mask.shares(&recipe))
+        let mut canvas = Canvas::new(grey);
+        overlay(&mut canvas, &mask, &recipe, &mask.shares(&recipe));
+        canvas.finish()
     };
     assert_eq!(draw(4, 1).pixels(), [100, 100, 100, 100, 100, 100, 200, 0, 0, 120, 80, 80]);
     assert!(draw(40, 100).pixels().contains(&255), "the legend is white, and wider than the picture");

@@ -18,7 +18,7 @@ use vision::card::Size;
 use testkit::folder::{Folder, port, refused};
 
 const SLOTS: usize = 4;
-const SIZE: Size = Size { width: 640, height: 64 };
+pub const SIZE: Size = Size { width: 640, height: 64 };
 /// A class, a score, and the left edge of a box of 40x40 pixels.
 type Candidate = (usize, f32, f32);
 
@@ -37,7 +37,7 @@ fn model() -> Model {
 }
 
 /// The same with more `keys` in its card.
-fn model_with(keys: &str) -> Model {
+pub fn model_with(keys: &str) -> Model {
     let mut b = Builder::default();
     b.input(port("x", &[1, 3, 64, 640]));
     for (name, tensor) in ["class_scores", "boxes_xyxy"].into_iter().zip(outputs(&[])) {
@@ -49,7 +49,7 @@ fn model_with(keys: &str) -> Model {
     folder.load(&format!("task = 'detect'\nhead = 'yolox'\nlabels = ['cat', 'big dog']\n{keys}")).unwrap()
 }
 
-fn parameters(pairs: &[(&str, &str)]) -> Parameters {
+pub fn parameters(pairs: &[(&str, &str)]) -> Parameters {
     let mut parameters = Parameters::default();
     for (name, value) in pairs {
         parameters.set(Parameter::all().iter().find(|own| own.name == *name).unwrap(), value).unwrap();
@@ -57,7 +57,7 @@ fn parameters(pairs: &[(&str, &str)]) -> Parameters {
     parameters
 }
 
-fn predict(model: &Model, candidates: &[Candidate], parameters: &Parameters) -> Result<Prediction> {
+pub fn predict(model: &Model, candidates: &[Candidate], parameters: &Parameters) -> Result<Prediction> {
     model.interface.decode(outputs(candidates), Query { size: SIZE, parameters }, None)
 }
 

@@ -9,6 +9,7 @@ mod frames;
 mod fuzz;
 mod labels;
 mod models;
+mod overlays;
 mod pictures;
 mod points;
 mod recognition;

@@ -95,7 +95,7 @@ fn description(worker: &Worker) -> Value {
     let interface = &worker.interface;
     let mut json = merged([
         describe(interface.first()),
-        json!({"draws": interface.task().draws, "pid": std::process::id()}),
+        json!({"draws": interface.task().can_draw(), "pid": std::process::id()}),
     ]);
     for StageInterface { name, keys, model, .. } in interface.stages.iter().filter(|_| interface.is_pipeline)
     {
@@ -170,7 +170,7 @@ impl Client {
         let Size { width, height } = frame.pixels.size();
         self.pixels.resize(3 * width * height, 0);
         frame.pixels.frame().write_rgb(&mut self.pixels, request.is_bgr);
-        let drawn = (request.overlay && worker.interface.task().draws)
+        let drawn = (request.overlay && worker.interface.task().can_draw())
             .then(|| prediction.overlay(frame.pixels.to_rgb()));
         let mut contents = Contents::default();
         let mut arrays = contents.add_stages(&prediction);
@@ -221,7 +221,9 @@ impl Client {
         let (pixels, prediction) = worker.ask(pixels, question)?;
         prediction.fault().cloned().map_or(Ok(()), Err)?;
         let drawn = match pixels.input()? {
-            Input::Frame(frame) | Input::Pair([frame, _]) if request.overlay && interface.task().draws => {
+            Input::Frame(frame) | Input::Pair([frame, _])
+                if request.overlay && interface.task().can_draw() =>
+            {
                 Some(prediction.overlay(frame.to_rgb()))
             }
             _ => None,

@@ -104,7 +104,7 @@ pub fn answer(app: &App, order: &Order, body: &[u8]) -> Result<Response, Refusal
             reply::bytes(file.kind.media_type, prediction.file(&file, picture.as_ref())?)
         }
         Form::View => {
-            let jpeg = picture.map(|picture| prediction.draw(picture, false).jpeg()).transpose()?;
+            let jpeg = picture.map(|picture| prediction.draw(picture, false).finish().jpeg()).transpose()?;
             json(view(&prediction, jpeg.as_deref()))
         }
     };

@@ -32,6 +32,8 @@ const FAINT: f32 = 0.75;
 const DOUBT_FRAMES: u64 = 5;
 /// A match with a weak detection must overlap by more than this. So must a lost track's with one that is faint beside it.
 const CLOSE: f32 = 0.5;
+/// An overlay shows where a track was in so many answered frames.
+const TRAIL_POINTS: usize = 30;
 
 struct Track {
     /// It gets one when it is seen a second time, or a little later if it is in doubt.
@@ -44,6 +46,8 @@ struct Track {
     score: f32,
     /// The answered frames since then.
     misses: u64,
+    /// The centres of its last detections, oldest first.
+    trail: Vec<[f32; 2]>,
 }
 
 impl Track {
@@ -59,6 +63,10 @@ impl Track {
             self.first_seen.max(other.first_seen) + 2 < self.last_seen.number.min(other.last_seen.number);
         !were_apart && (age(self), self.misses) < (age(other), other.misses)
     }
+}
+
+fn centre([left, top, right, bottom]: [f32; 4]) -> [f32; 2] {
+    [(left + right) / 2.0, (top + bottom) / 2.0]
 }
 
 /// One round of matching.
@@ -134,6 +142,13 @@ impl Tracker {
                 track.misses = 0;
                 track.id = track.id.or_else(|| (!doubtful.contains(&at)).then(|| self.numbers.take()));
                 detection.track = track.id;
+                if track.trail.len() == TRAIL_POINTS {
+                    track.trail.remove(0);
+                }
+                track.trail.push(centre(detection.bounds));
+                if track.id.is_some() {
+                    detection.trail.clone_from(&track.trail);
+                }
             } else if detection.score > self.threshold {
                 detection.track = earlier.is_none().then(|| self.numbers.take());
                 self.tracks.push(Track {
@@ -143,6 +158,7 @@ impl Tracker {
                     last_seen: now,
                     score: detection.score,
                     misses: 0,
+                    trail: vec![centre(detection.bounds)],
                 });
             }
         }

@@ -262,7 +262,7 @@ impl TaskCommand {
             _ => (self.outputs.out_dir.as_deref(), Path::new("stream")),
         };
         let usual = folder.map(|folder| suffixed(&folder.join(stem), VIDEO_ENDING));
-        let wanted = self.outputs.place(OVERLAY, usual).filter(|_| self.task.draws);
+        let wanted = self.outputs.place(OVERLAY, usual).filter(|_| self.task.can_draw());
         let inputs = Guard::new(&self.inputs.input);
         wanted.iter().try_for_each(|path| inputs.check(path))?;
         let rules = self.rules.as_deref().map(Rules::read).transpose()?;
@@ -280,7 +280,7 @@ impl TaskCommand {
         let overlay = wanted.as_deref().map(|path| self.recording(source, path)).transpose()?;
         let run = StreamRun { overlay: overlay.as_deref(), ..run };
         let interface = session.pipeline.interface().clone();
-        let files = interface.files(view);
+        let files = self.outputs.with_caption(interface.files(view));
         // Where there is no video to keep the answers, `--out-dir` gets each frame's own files.
         let keeps_frames = !self.task.draws && self.outputs.out_dir.is_some();
         let model = interface.model_of(view).unwrap_or(interface.first());
@@ -338,7 +338,7 @@ impl TaskCommand {
             guard.check(&path)?;
             self.outputs.replacing.check(&path)?;
         }
-        let files = interface.files(view);
+        let files = self.outputs.with_caption(interface.files(view));
         let mut names = output_names(&pictures, |name| self.outputs.is_free(&files, name, &guard));
         if self.task.takes_tensors && self.inputs.is_one_file() {
             // As with `--input`.

@@ -50,6 +50,10 @@ impl OutputFlags {
         let out_dir = path("out-dir").value_name("DIR").help(help);
         let overwrite =
             Arg::new("overwrite").long("overwrite").action(ArgAction::SetTrue).help(OVERWRITE_HELP);
+        if task.has_caption {
+            let help = "For one input, write the picture or video with its caption here";
+            return command.args([path(OVERLAY.name).value_name("FILE").help(help), overwrite]);
+        }
         if names.is_empty() { command } else { command.args(each).args([out_dir, overwrite]) }
     }
 
@@ -61,13 +65,25 @@ impl OutputFlags {
             unwanted: matches.get_flag(&format!("no-{}", kind.name)),
         };
         let overwrite = matches!(matches.try_get_one("overwrite"), Ok(Some(true)));
-        let wishes = flagged(task).map(wish).collect();
+        let mut wishes: Vec<Wish> = flagged(task).map(wish).collect();
+        if task.has_caption {
+            wishes.push(Wish { kind: OVERLAY, named: path(OVERLAY.name), unwanted: true });
+        }
         Self { wishes, out_dir: path("out-dir"), overwrite, replacing: Replacing::new(overwrite) }
     }
 
     /// The files that were given by name, and their kinds.
     pub fn named(&self) -> impl Iterator<Item = (FileKind, &PathBuf)> {
         self.wishes.iter().filter_map(|wish| Some((wish.kind, wish.named.as_ref()?)))
+    }
+
+    /// `files`, and the overlay if it is named but not among them, as a caption's is not.
+    pub fn with_caption(&self, mut files: Vec<File>) -> Vec<File> {
+        let is_named = self.named().any(|(kind, _)| kind == OVERLAY);
+        if is_named && files.iter().all(|file| file.kind != OVERLAY) {
+            files.push(File { kind: OVERLAY, index: 0, stage: None });
+        }
+        files
     }
 
     /// The folder for the files that are not named, if they are wanted.
