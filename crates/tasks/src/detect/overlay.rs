@@ -73,12 +73,9 @@ fn draw_mask(canvas: &mut Canvas, mask: &InstanceMask, color: Color) {
     canvas.regions([left, top], width, &ids[..width * height], &[[0; 4], with_opacity(color, MASK_OPACITY)]);
 }
 
-/// Draws a track's path, which grows thinner toward its oldest point.
 fn draw_trail(canvas: &mut Canvas, trail: &[[f32; 2]], color: Color) {
-    for (index, step) in trail.windows(2).enumerate() {
-        let freshness = (index + 2) as f32 / trail.len() as f32;
-        canvas.line(step[0], step[1], canvas.stroke() * (0.4 + 1.1 * freshness), color);
-    }
+    let steps: Vec<_> = trail.windows(2).map(|step| ([step[0], step[1]], color)).collect();
+    canvas.edged_lines(&steps, 1.25 * canvas.stroke());
 }
 
 fn draw_box(canvas: &mut Canvas, detection: &Detection, color: Color) {
