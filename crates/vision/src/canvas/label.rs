@@ -30,7 +30,7 @@ fn find_place(object: Rect, [width, height]: [i32; 2], frame: Rect, taken: &[Rec
     let is_small = object.bottom - object.top < 3 * height;
     let touching =
         if is_small { [above, object.bottom, object.top] } else { [above, object.top, object.bottom] };
-    let further = (1..=MOST_STEPS).flat_map(|step| [above - step * height, object.top + step * height]);
+    let further = (1..=MOST_STEPS).flat_map(|step| [above - step * height, touching[1] + step * height]);
     let tops = touching.into_iter().chain(further).filter(|top| *top >= 0);
     let place = |left: i32, top: i32| {
         let corner = [left.min(frame.right - width).max(0), top.min(frame.bottom - height).max(0)];
