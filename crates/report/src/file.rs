@@ -1,4 +1,4 @@
-//! Files that a user named, which may be anything: reading one, placing one, and naming content by its hash.
+//! Reading and writing the files that a user names, and SHA-256 hashes.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -7,8 +7,9 @@ use sha2::{Digest, Sha256};
 
 use crate::{Error, Result, bytes, ensure, error};
 
-/// The content of `path`, which should be `what`, such as "a picture". A file over `limit` bytes is
-/// refused unread, and a pipe or device once it has given that much.
+/// Reads the file at `path`. `what` describes it in errors, as in "a picture".
+/// A plain file over `limit` bytes is refused before it is read.
+/// A pipe or a device is refused once it has given more than `limit` bytes.
 pub fn read_file(path: &Path, what: &str, limit: u64) -> Result<Vec<u8>> {
     let too_large = || {
         error!(Input, "`{}` is larger than {}, the limit for {what}", path.display(), bytes(limit))
@@ -49,10 +50,11 @@ fn hexadecimal(bytes: &[u8]) -> String {
 
 /// Whether the name of `path` ends in one of `endings`, in any case.
 pub fn has_ending(path: &Path, endings: &[&str]) -> bool {
-    path.extension().is_some_and(|own| endings.iter().any(|ending| own.eq_ignore_ascii_case(ending)))
+    path.extension()
+        .is_some_and(|extension| endings.iter().any(|ending| extension.eq_ignore_ascii_case(ending)))
 }
 
-/// The plain file that writing to `path` makes or replaces. The folders on the way to it are made.
+/// Resolves `path` to the plain file that a write would create or replace, and creates its parent folders.
 pub fn file_to_write(path: &Path) -> Result<PathBuf> {
     // Through a link, the file that it leads to is replaced, and not the link.
     let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
@@ -62,7 +64,9 @@ pub fn file_to_write(path: &Path) -> Result<PathBuf> {
         "cannot write `{}`: it is not a plain file",
         path.display()
     );
-    target.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|cause| unwritable(path, cause))?;
+    if let Some(folder) = target.parent() {
+        std::fs::create_dir_all(folder).map_err(|cause| unwritable(path, cause))?;
+    }
     Ok(target)
 }
 

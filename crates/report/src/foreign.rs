@@ -1,11 +1,11 @@
 //! Makes text from outside fit to show: labels, file names, lines of a file, and a board's output.
 
-/// What stands for a control character.
+/// The character that is shown in place of a control character.
 const REPLACEMENT: &str = "\u{fffd}";
 /// The most characters in a line of an error. Our own longest lines, which are lists, stay under this.
 const LONGEST_LINE: usize = 2000;
-/// How many characters stay at each end of a longer line.
-const KEPT: usize = 200;
+/// How many characters are kept at each end of a line that is longer than [`LONGEST_LINE`].
+const KEPT_AT_EACH_END: usize = 200;
 
 /// Replaces the control characters that could drive a terminal. Lines and tabs stay.
 pub fn printable(text: &str) -> String {
@@ -17,10 +17,10 @@ pub fn one_line(name: &str) -> String {
     name.replace(char::is_control, REPLACEMENT)
 }
 
-/// Puts whatever `text` quotes in backticks on [`one_line`]. Messages quote every name so.
+/// Applies [`one_line`] to each part of `text` between backticks, which is how messages quote names.
 pub(crate) fn unbroken_quotes(text: &str) -> String {
     let mut parts: Vec<String> = text.split('`').map(str::to_owned).collect();
-    // Where a name holds a backtick of its own, any part between the first and the last may be quoted.
+    // An odd number of backticks means that a name contains one, so every inner part counts as quoted.
     let are_paired = parts.len() % 2 == 1;
     for at in (1..parts.len() - 1).step_by(if are_paired { 2 } else { 1 }) {
         parts[at] = one_line(&parts[at]);
@@ -28,7 +28,7 @@ pub(crate) fn unbroken_quotes(text: &str) -> String {
     parts.join("`")
 }
 
-/// `text` as a part of an error: no quoted name breaks a line, and no line is endless.
+/// Sanitises `text` for an error: removes line breaks from quoted names, and shortens very long lines.
 pub(crate) fn for_error(text: &str) -> String {
     unbroken_quotes(text).split('\n').map(shortened).collect::<Vec<_>>().join("\n")
 }
@@ -38,9 +38,9 @@ fn shortened(line: &str) -> String {
     if length <= LONGEST_LINE {
         return line.to_owned();
     }
-    let start: String = line.chars().take(KEPT).collect();
-    let end: String = line.chars().skip(length - KEPT).collect();
-    format!("{start}[{} characters left out]{end}", length - 2 * KEPT)
+    let start: String = line.chars().take(KEPT_AT_EACH_END).collect();
+    let end: String = line.chars().skip(length - KEPT_AT_EACH_END).collect();
+    format!("{start}[{} characters left out]{end}", length - 2 * KEPT_AT_EACH_END)
 }
 
 #[cfg(test)]
@@ -61,7 +61,7 @@ mod tests {
 
     #[test]
     fn a_long_line_keeps_its_ends() {
-        let ends = "é".repeat(KEPT);
+        let ends = "é".repeat(KEPT_AT_EACH_END);
         let text = format!("first\n{ends}{}{ends}\nlast", "x".repeat(5000));
         assert_eq!(for_error(&text), format!("first\n{ends}[5000 characters left out]{ends}\nlast"));
     }

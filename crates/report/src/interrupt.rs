@@ -10,7 +10,7 @@ use crate::Result;
 
 static ASKED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// Starts listening. Call it once.
+/// Installs the signal handlers. Call it once.
 pub fn catch() -> Result<()> {
     for signal in [SIGINT, SIGTERM] {
         flag::register_conditional_default(signal, ASKED.clone())?;
@@ -27,7 +27,8 @@ fn ignores_hangups() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored =
         status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|signals| signals >> (SIGHUP - 1) & 1 == 1)
+    let hangup_bit = 1 << (SIGHUP - 1);
+    ignored.is_some_and(|signals| signals & hangup_bit != 0)
 }
 
 /// Asks every thread to finish, as a signal would.

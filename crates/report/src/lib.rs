@@ -19,6 +19,9 @@ pub use progress::{Counter, Progress};
 pub use stderr::{note, note_once};
 pub use text::{bytes, count, from_word, parse_bytes, parse_seconds, say, shell_word, table, word};
 
+/// Ends the error for a shared library whose file is empty. `nvidia` writes it, and `targets` picks a fix by it.
+pub const EMPTY_LIBRARY: &str = "is an empty placeholder";
+
 /// Locks `mutex`, whose data stays sound even if a thread panicked while it held it.
 pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

@@ -2,7 +2,7 @@
 
 use crate::{Result, bytes, error, parse_bytes};
 
-/// A line of one of the kernel's tables, such as `MemTotal` of `/proc/meminfo`, in bytes.
+/// Reads the field `name` of the `/proc` file `table`, in bytes, such as `MemTotal` of `/proc/meminfo`.
 pub fn figure(table: &str, name: &str) -> Option<u64> {
     let text = std::fs::read_to_string(table).ok()?;
     text.lines().find_map(|line| parse_bytes(line.strip_prefix(name)?.strip_prefix(':')?))
@@ -23,7 +23,7 @@ pub fn admit(needed: u64, what: &str) -> Result<()> {
         .hint("use a smaller input size, or a machine with more memory"))
 }
 
-/// Reserving touches no page, but meets the limits that are set on this process.
+/// Whether the allocator grants `size` bytes. This tests the process's limits, and touches no page.
 fn can_reserve(size: u64) -> bool {
     let mut room = Vec::<u8>::new();
     let granted = room.try_reserve_exact(size as usize).is_ok();

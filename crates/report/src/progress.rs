@@ -38,7 +38,9 @@ impl Progress {
         }
         let (sender, steps) = mpsc::channel::<(String, bool)>();
         std::thread::spawn(move || {
-            let (mut text, mut started, mut due) = (String::new(), Instant::now(), HEARTBEAT);
+            let mut text = String::new();
+            let mut started = Instant::now();
+            let mut due = HEARTBEAT;
             loop {
                 match steps.recv_timeout(due.saturating_sub(started.elapsed())) {
                     Ok((next, true)) => (text, started, due) = (next, Instant::now(), HEARTBEAT),
@@ -74,7 +76,7 @@ impl Progress {
         crate::note(format!("{}{}", self.prefix, text.as_ref()));
     }
 
-    /// Runs `prompt` with the live lines out of its way.
+    /// Hides the progress bars while `prompt` runs.
     pub fn suspend<T>(prompt: impl FnOnce() -> T) -> T {
         LINES.suspend(prompt)
     }

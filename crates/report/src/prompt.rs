@@ -1,23 +1,24 @@
 //! Questions on the terminal, one at a time across threads.
 
 use std::io::{IsTerminal, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use crate::{Progress, printable};
+use crate::{Progress, locked, printable};
 
 /// Whether somebody is there to see a question and to answer it.
 pub fn has_terminal() -> bool {
     std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
 }
 
-/// Runs `talk` with the terminal to itself. It must not print through `report`, which waits meanwhile.
+/// Runs `talk` while no other thread may use the terminal.
+/// `talk` must not print through this crate, which would deadlock on the hidden progress bars.
 pub fn exclusively<T>(talk: impl FnOnce() -> T) -> T {
     static TERMINAL: Mutex<()> = Mutex::new(());
-    let _turn = TERMINAL.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = locked(&TERMINAL);
     Progress::suspend(talk)
 }
 
-/// Asks for a line. A terminal that has gone answers with an empty one.
+/// Prints `question` and reads one line. If the terminal has closed, the answer is empty.
 pub fn line(question: &str) -> String {
     exclusively(|| {
         let mut answer = String::new();

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 use indicatif::MultiProgress;
 
 use crate::foreign::{printable, unbroken_quotes};
+use crate::locked;
 
+/// All progress bars of this process.
 pub(crate) static LINES: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// What stands between an error's message and its hint.
@@ -25,7 +27,7 @@ pub fn note(line: impl AsRef<str>) {
 /// Prints a line on stderr, unless this process has printed it this way before.
 pub fn note_once(line: impl AsRef<str>) {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(line.as_ref().to_owned()) {
+    if locked(&SAID).insert(line.as_ref().to_owned()) {
         note(line);
     }
 }

@@ -22,12 +22,12 @@ pub fn shell_word(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
-/// The word for one of a set of choices, which is the same in a flag, a card and JSON.
+/// The name of an enum's variant, as flags, cards and JSON spell it.
 pub fn word(choice: impl serde::Serialize) -> String {
     serde_json::to_value(choice).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
 }
 
-/// The choice that `word` names, in any case.
+/// The enum variant that `word` names, ignoring case.
 pub fn from_word<T: serde::de::DeserializeOwned>(word: &str) -> Option<T> {
     serde_json::from_value(word.to_lowercase().into()).ok()
 }
