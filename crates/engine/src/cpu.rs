@@ -38,7 +38,7 @@ impl Cpu {
     /// Prepares `graph`.
     pub fn new(graph: &Graph) -> Result<Self> {
         report::memory::admit(Self::footprint(graph), "the weights and activations on the CPU")?;
-        // Only what `graph::export` writes: the rest would add megabytes to the runner.
+        // Register only the operators that `graph::export` writes. The rest would add megabytes to the runner.
         let operators = || {
             op_registry!(
                 Abs,
@@ -113,33 +113,35 @@ impl Cpu {
     }
 }
 
-/// Spells differently what rten computes otherwise than ONNX says.
+/// Rewrites the operators for which rten's result differs from the ONNX specification's.
 fn for_rten(graph: &Graph) -> Result<Graph> {
     let rounds = |op: &Op| matches!(op, Op::Unary(Unary::Round | Unary::Floor | Unary::Ceil));
-    let has_steps = graph.nodes().iter().any(|node| rounds(&node.op));
+    let has_rounding = graph.nodes().iter().any(|node| rounds(&node.op));
     rewrite::rebuild(&rewrite::guard_indices(graph)?, |b, node, inputs| {
         let shape = b.shape(inputs[0]).to_vec();
         Ok(Some(match node.op {
-            // rten takes the last of equal maxima.
+            // ONNX takes the first of equal maxima and rten the last, so search the reversed axis.
             Op::ArgMax { axis } => {
                 let reversed = b.gather(inputs[0], axis, (0..shape[axis]).rev())?;
-                let (position, last) =
-                    (b.push(Op::ArgMax { axis }, &[reversed])?, b.integer(shape[axis] - 1));
+                let position = b.push(Op::ArgMax { axis }, &[reversed])?;
+                let last = b.integer(shape[axis] - 1);
                 b.binary(Binary::Sub, last, position)?
             }
-            // rten's product of one row sums its last columns in another order, which parts equal scores.
+            // For a single row, rten sums the last columns in another order, so equal scores would differ.
             Op::Linear if shape[..shape.len() - 1].iter().all(|&len| len == 1) => {
                 return node.op.decompose(b, inputs);
             }
-            // rten's test takes no sign.
+            // rten's `IsInf` cannot tell positive from negative infinity.
             Op::Unary(Unary::IsInf { negative, positive }) if negative != positive => {
                 return node.op.decompose(b, inputs);
             }
-            // rten multiplies by the reciprocal of a lone divisor, and that last bit can flip a step.
-            Op::Binary(Binary::Div) if has_steps && b.shape(inputs[1]).iter().all(|&len| len == 1) => {
-                let long = shape.iter().rposition(|&len| len > 1);
-                let shape =
-                    (0..shape.len()).map(|axis| if Some(axis) == long { shape[axis] } else { 1 }).collect();
+            // rten divides by a scalar by multiplying with its reciprocal, which may change the last bit.
+            // A later `Round`, `Floor` or `Ceil` could then be off by one, so make the divisor a vector.
+            Op::Binary(Binary::Div) if has_rounding && b.shape(inputs[1]).iter().all(|&len| len == 1) => {
+                let long_axis = shape.iter().rposition(|&len| len > 1);
+                let shape = (0..shape.len())
+                    .map(|axis| if Some(axis) == long_axis { shape[axis] } else { 1 })
+                    .collect();
                 let divisors = b.push(Op::Expand { shape }, &inputs[1..])?;
                 b.binary(Binary::Div, inputs[0], divisors)?
             }

@@ -12,9 +12,9 @@ use report::{Result, ensure};
 pub struct KernelSource {
     /// Its text.
     pub text: &'static str,
-    /// The whole numbers that are defined in front of the text.
+    /// Integer constants, which are defined before the kernel's text.
     pub integers: Vec<(&'static str, usize)>,
-    /// The floats that are defined in front of the text.
+    /// Float constants, which are defined before the kernel's text.
     pub floats: Vec<(&'static str, f32)>,
     /// How many threads it needs. With `None` it gets enough to fill the GPU, and must stride over its work.
     pub threads: Option<usize>,
@@ -40,17 +40,17 @@ pub enum Usage {
 
 /// One allocation of a device.
 pub trait Memory {
-    /// Where kernels find its start.
+    /// The device address of its first byte.
     fn address(&self) -> u64;
 
-    /// Puts `bytes` in from `offset` on, for the work that is queued next.
+    /// Copies `bytes` to `offset`. Work that is queued after this call sees them.
     fn write(&self, offset: usize, bytes: &[u8]) -> Result<()>;
 
     /// Waits for the queued work, and fills `bytes` from `offset` on.
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()>;
 }
 
-/// Bytes that kernels can address: a frame, a table, a tensor or an answer. Its clones and parts share them.
+/// Device memory for a frame, a table, a tensor or an answer. Clones and slices share the allocation.
 #[derive(Clone)]
 pub struct Buffer {
     memory: Rc<dyn Memory>,
@@ -68,7 +68,7 @@ impl Buffer {
         self.range.len()
     }
 
-    /// Where kernels find it.
+    /// Its device address.
     pub fn address(&self) -> u64 {
         self.memory.address() + self.range.start as u64
     }
@@ -78,7 +78,7 @@ impl Buffer {
         Rc::strong_count(&self.memory) > 1
     }
 
-    /// The part number `index`, of so many `parts` of equal size.
+    /// Splits the buffer into `parts` slices of equal size, and gives the slice at `index`.
     #[must_use]
     pub fn part(&self, index: usize, parts: usize) -> Self {
         assert!(index < parts, "there is no such part");
@@ -94,7 +94,7 @@ impl Buffer {
         Self { memory: self.memory.clone(), range: self.range.start + offset..self.range.end }
     }
 
-    /// Puts `bytes` at its start, for the work that is queued next.
+    /// Copies `bytes` to its start. Work that is queued after this call sees them.
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
         assert!(bytes.len() <= self.size(), "the buffer is too small");
         self.memory.write(self.range.start, bytes)
@@ -110,7 +110,7 @@ impl Buffer {
 
 /// A compiled kernel.
 pub trait Kernel {
-    /// Queues it, with the addresses of `buffers` as `args.pointer`.
+    /// Queues the kernel, which finds the addresses of `buffers` in `args.pointer`, in this order.
     fn launch(&self, buffers: &[&Buffer]) -> Result<()>;
 }
 

@@ -47,8 +47,9 @@ impl Precision {
         self != Self::Fp32
     }
 
-    /// Whether a raw `output` for finite inputs cannot be right. Only in fp32 may a model mean an infinity.
-    pub fn is_spoilt(self, output: &Tensor) -> bool {
+    /// Whether `output` shows a numerical failure, given that the inputs were finite.
+    /// NaN always does. Infinity does in 16-bit floats, where it is probably an overflow.
+    pub fn shows_numerical_failure(self, output: &Tensor) -> bool {
         output.data.iter().any(|x| x.is_nan() || self.is_half() && x.is_infinite())
     }
 }
@@ -81,7 +82,7 @@ pub struct Work {
     pub name: String,
     /// How it is computed.
     pub method: String,
-    /// Those of its convolutions and matrix products.
+    /// The multiply-adds of its convolutions and matrix products.
     pub multiply_adds: u64,
     /// The size of the tensors and weights that it reads and writes, each counted once.
     pub bytes: u64,
@@ -102,7 +103,7 @@ pub trait Engine {
     /// Sets the inputs of the runs that follow.
     fn set_inputs(&mut self, inputs: Vec<Tensor>) -> Result<()>;
 
-    /// Hands back the inputs that it was given, if it kept them, so that their memory can serve again.
+    /// Gives back the input tensors, if the engine kept them, so that the caller can reuse their memory.
     fn take_inputs(&mut self) -> Vec<Tensor> {
         Vec::new()
     }
