@@ -7,7 +7,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::rc::Rc;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use report::{Error, Kind, Result, ensure};
 
@@ -67,11 +67,11 @@ macro_rules! call {
     };
 }
 
-/// The handles that no model is using, each after its context. They are kept for the next model:
-/// cuDNN 9 loses about 70 KiB of host memory with each handle that is made, used and destroyed.
+/// The cuDNN handles that no model is using, as (context address, handle address).
+/// They are reused, since cuDNN 9 leaks about 70 KiB of host memory for each handle that is used and destroyed.
 fn idle() -> MutexGuard<'static, Vec<(usize, usize)>> {
     static IDLE: Mutex<Vec<(usize, usize)>> = Mutex::new(Vec::new());
-    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
+    report::locked(&IDLE)
 }
 
 /// The loaded library.
@@ -151,41 +151,41 @@ pub struct Handle {
     gpu: Gpu,
 }
 
-/// A tensor's lengths and steps, in NCHW order whatever its layout.
+/// A tensor's shape and strides, in NCHW order whatever its layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
     /// The length of each axis.
     pub shape: [usize; 4],
-    /// The step of each axis, in elements.
+    /// The stride of each axis, in elements.
     pub strides: [usize; 4],
 }
 
-/// One way to compute a convolution.
+/// A convolution, with the algorithm and the precision to compute it in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
     /// The input.
     pub input: Extent,
     /// The result, and the residual if there is one.
     pub output: Extent,
-    /// Taps: height, width.
+    /// The kernel's height and width.
     pub kernel: [usize; 2],
     /// The padding on both sides.
     pub pads: [usize; 2],
-    /// The step between two outputs.
+    /// The vertical and the horizontal stride.
     pub strides: [usize; 2],
-    /// The step between two taps.
+    /// The vertical and the horizontal dilation.
     pub dilations: [usize; 2],
     /// The number of channel groups.
     pub groups: usize,
     /// Whether all tensors are fp16, not fp32.
     pub half: bool,
-    /// Whether sums are fp16 too, which doubles a Nano's arithmetic.
+    /// Whether it accumulates in fp16 too, which doubles a Nano's throughput.
     pub half_sums: bool,
     /// Whether the weights keep their input channels last.
     pub channels_last: bool,
     /// A position in [`ALGORITHMS`].
     pub algorithm: u8,
-    /// What the same call also does.
+    /// The operations that are fused into the call, if any.
     pub fusion: Option<Fusion>,
 }
 
@@ -232,8 +232,15 @@ impl Handle {
         const HALF: c_int = 2;
         const CROSS_CORRELATION: c_int = 1;
         const PROPAGATE_NAN: c_int = 1;
-        let (cudnn, api) = (&self.cudnn, &self.cudnn.api);
-        let (element, sums) = (HALF * c_int::from(problem.half), HALF * c_int::from(problem.half_sums));
+        const DEFAULT_MATH: c_int = 0;
+        const TENSOR_OP_MATH: c_int = 1;
+        const FMA_MATH: c_int = 3;
+        const ACTIVATION_RELU: c_int = 1;
+        const ACTIVATION_IDENTITY: c_int = 5;
+        let cudnn = &self.cudnn;
+        let api = &self.cudnn.api;
+        let element = HALF * c_int::from(problem.half);
+        let accumulator = HALF * c_int::from(problem.half_sums);
         let relu = problem.fusion.is_some_and(|fusion| fusion.relu);
         ensure!(
             problem.fusion.is_none() || relu || problem.algorithm == 1,
@@ -241,7 +248,14 @@ impl Handle {
             "only one algorithm fuses without ReLU"
         );
         // Tensor cores for fp16. For fp32, plain FMA, or cuDNN 8 and later would round to TF32.
-        let math = if problem.half { 1 } else { 3 * c_int::from(self.version.0 >= 8) };
+        let math = if problem.half {
+            TENSOR_OP_MATH
+        } else if self.version.0 >= 8 {
+            FMA_MATH
+        } else {
+            DEFAULT_MATH
+        };
+        let activation_mode = if relu { ACTIVATION_RELU } else { ACTIVATION_IDENTITY };
 
         let tensor = |extent: Extent| {
             let descriptor =
@@ -255,21 +269,25 @@ impl Handle {
             .map(|()| descriptor)
         };
         let channels = problem.output.shape[1];
-        let pixel = if problem.channels_last { channels } else { 1 };
+        let pixel_stride = if problem.channels_last { channels } else { 1 };
         let descriptors = [
             tensor(problem.input)?,
             self.descriptor(api.cudnnCreateFilterDescriptor, api.cudnnDestroyFilterDescriptor)?,
             self.descriptor(api.cudnnCreateConvolutionDescriptor, api.cudnnDestroyConvolutionDescriptor)?,
             tensor(problem.output)?,
-            tensor(Extent { shape: [1, channels, 1, 1], strides: [channels, 1, pixel, pixel] })?,
+            tensor(Extent {
+                shape: [1, channels, 1, 1],
+                strides: [channels, 1, pixel_stride, pixel_stride],
+            })?,
             self.descriptor(api.cudnnCreateActivationDescriptor, api.cudnnDestroyActivationDescriptor)?,
         ];
         let [x, w, conv, y, _, activation] = descriptors.each_ref().map(|descriptor| descriptor.0);
         let [kernel, pads, strides, dilations] =
             [problem.kernel, problem.pads, problem.strides, problem.dilations]
                 .map(|pair| pair.map(|n| n as c_int));
-        let (depth, algorithm, mut workspace) =
-            ((problem.input.shape[1] / problem.groups) as c_int, problem.algorithm.into(), 0);
+        let group_channels = (problem.input.shape[1] / problem.groups) as c_int;
+        let algorithm = problem.algorithm.into();
+        let mut workspace = 0;
         self.gpu.driver();
         // SAFETY: each descriptor is alive and of the kind that its place takes.
         unsafe {
@@ -280,7 +298,7 @@ impl Handle {
                     element,
                     problem.channels_last.into(),
                     channels as c_int,
-                    depth,
+                    group_channels,
                     kernel[0],
                     kernel[1]
                 )
@@ -296,15 +314,12 @@ impl Handle {
                     dilations[0],
                     dilations[1],
                     CROSS_CORRELATION,
-                    sums
+                    accumulator
                 )
             )?;
             call!(cudnn, cudnnSetConvolutionGroupCount(conv, problem.groups as c_int))?;
             call!(cudnn, cudnnSetConvolutionMathType(conv, math))?;
-            call!(
-                cudnn,
-                cudnnSetActivationDescriptor(activation, if relu { 1 } else { 5 }, PROPAGATE_NAN, 0.0)
-            )?;
+            call!(cudnn, cudnnSetActivationDescriptor(activation, activation_mode, PROPAGATE_NAN, 0.0))?;
             call!(
                 cudnn,
                 cudnnGetConvolutionForwardWorkspaceSize(

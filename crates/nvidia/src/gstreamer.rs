@@ -10,6 +10,10 @@ use report::{Context, Kind, Result, error};
 
 use crate::library::{Library, functions, text};
 
+/// Starts the error for a description that does not parse, as in `gst-launch-1.0`.
+/// A server finds it in a child's output, and so knows that the source can never work.
+pub const BAD_PIPELINE: &str = "erroneous pipeline";
+
 /// GLib's `GError`.
 #[repr(C)]
 struct GlibError {
@@ -138,7 +142,7 @@ pub struct Player {
 impl Player {
     /// Starts the pipeline of this `description`, which has an `appsink` of the name `sink`.
     pub fn start(description: &str, sink: &CStr) -> Result<Self> {
-        let description = CString::new(description).context(Kind::Usage, "erroneous pipeline")?;
+        let description = CString::new(description).context(Kind::Usage, BAD_PIPELINE)?;
         let open = |name: &str| Library::open("GStreamer", [format!("lib{name}-1.0.so.0").into()]);
         let gst: &Functions = Box::leak(Box::new(Functions {
             core: Core::load(open("gstreamer")?)?,
@@ -158,7 +162,7 @@ impl Player {
                 &raw mut error,
             );
             if pipeline.is_null() {
-                return Err(error!(Usage, "erroneous pipeline: {}", message_of(error)));
+                return Err(error!(Usage, "{BAD_PIPELINE}: {}", message_of(error)));
             }
             let sink = (core.gst_bin_get_by_name)(pipeline, sink.as_ptr());
             Self { gst, pipeline, bus: (core.gst_element_get_bus)(pipeline), sink }
@@ -171,11 +175,11 @@ impl Player {
         Ok(player)
     }
 
-    /// The next sample at the sink, if one comes within `patience`.
-    pub fn pull(&self, patience: Duration) -> Option<Sample> {
+    /// The next sample at the sink, if one comes within `time_limit`.
+    pub fn pull(&self, time_limit: Duration) -> Option<Sample> {
         // SAFETY: the function checks that it is given an `appsink`, and gives null or a reference of our own.
         let sample =
-            unsafe { (self.gst.app.gst_app_sink_try_pull_sample)(self.sink, patience.as_nanos() as u64) };
+            unsafe { (self.gst.app.gst_app_sink_try_pull_sample)(self.sink, time_limit.as_nanos() as u64) };
         Some(Sample { gst: self.gst, sample: NonNull::new(sample)? })
     }
 
@@ -185,8 +189,8 @@ impl Player {
         unsafe { (self.gst.app.gst_app_sink_is_eos)(self.sink) != 0 }
     }
 
-    /// How the pipeline has ended, if it does within `patience`.
-    pub fn end(&self, patience: Duration) -> Option<Result<()>> {
+    /// How the pipeline has ended, if it does within `time_limit`.
+    pub fn end(&self, time_limit: Duration) -> Option<Result<()>> {
         let core = &self.gst.core;
         let mut error = null_mut();
         let mut details = null_mut();
@@ -194,7 +198,7 @@ impl Player {
         // Parsing it sets a `GError`, and a C string or null.
         unsafe {
             let kinds = MESSAGE_EOS | MESSAGE_ERROR;
-            let message = (core.gst_bus_timed_pop_filtered)(self.bus, patience.as_nanos() as u64, kinds);
+            let message = (core.gst_bus_timed_pop_filtered)(self.bus, time_limit.as_nanos() as u64, kinds);
             if (core.gst_message_get_structure)(NonNull::new(message)?.as_ptr()).is_null() {
                 return Some(Ok(()));
             }

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use report::{Error, Result, error};
+use report::{EMPTY_LIBRARY, Error, Result, error};
 use serde::{Deserialize, Serialize};
 
 /// A library's version.
@@ -81,6 +81,7 @@ impl Library {
     }
 }
 
+/// Explains the loader's failure to open `candidate`; `None` if that file simply does not exist.
 fn diagnose(candidate: &Path, cause: &libloading::Error) -> Option<Error> {
     let text = std::error::Error::source(cause).map_or_else(|| cause.to_string(), ToString::to_string);
     let (file, reason) = text.split_once(": ").unwrap_or(("", &text));
@@ -88,7 +89,7 @@ fn diagnose(candidate: &Path, cause: &libloading::Error) -> Option<Error> {
     match reason {
         _ if reason.contains("No such file") && Path::new(file) == candidate => None,
         _ if reason.contains("No such file") => Some(error!(Failed, "{name} needs {file}, which is missing")),
-        "file too short" => Some(error!(Failed, "{name} does not load: {file} is an empty placeholder")),
+        "file too short" => Some(error!(Failed, "{name} does not load: {file} {EMPTY_LIBRARY}")),
         _ => Some(error!(Failed, "{name} does not load: {text}")),
     }
 }

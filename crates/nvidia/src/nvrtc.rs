@@ -59,7 +59,7 @@ impl Nvrtc {
         ];
         let sonames: Vec<String> = known
             .iter()
-            .filter(|(own, _)| *own <= major)
+            .filter(|(needed_major, _)| *needed_major <= major)
             .map(|(_, name)| format!("libnvrtc.so.{name}"))
             .collect();
         Self::load(Library::open("NVRTC", toolkit_candidates(&sonames))?)
@@ -71,15 +71,17 @@ impl Nvrtc {
     }
 
     fn load(library: Library) -> Result<Self> {
-        let (api, mut major, mut minor) = (Api::load(library)?, 0, 0);
+        let api = Api::load(library)?;
+        let mut major = 0;
+        let mut minor = 0;
         // SAFETY: both are live integers.
         let status = unsafe { (api.nvrtcVersion)(&raw mut major, &raw mut minor) };
         let nvrtc =
             Self { api, cubins: Cubins::load(library).ok(), version: Version(major as u32, minor as u32, 0) };
         nvrtc.check("nvrtcVersion", status)?;
-        // NVRTC opens this by soname, which fails outside the loader's path unless it is already
-        // open. NVRTC 10 asks for the bare `.so`, so there only the loader's path helps. If it is
-        // not found, the first compilation says so.
+        // NVRTC opens its builtins by soname, which fails outside the loader's path unless they are open already.
+        // NVRTC 10 asks for the bare `.so`, so there only the loader's path helps.
+        // If the builtins are missing, the first compilation says so.
         drop(Library::open_part(&format!("libnvrtc-builtins.so.{major}.{minor}"), &nvrtc.file()));
         Ok(nvrtc)
     }
@@ -118,7 +120,8 @@ impl Nvrtc {
             CString::new(format!("--gpu-architecture={target}")).context(Kind::Failed, "a target")?;
         let options =
             [target_option.as_ptr(), c"--std=c++14".as_ptr(), c"-default-device".as_ptr(), c"-w".as_ptr()];
-        let (api, mut program) = (&self.api, null_mut());
+        let api = &self.api;
+        let mut program = null_mut();
         // SAFETY: all strings are NUL-terminated and outlive the calls; `program` is destroyed once.
         unsafe {
             let made = (api.nvrtcCreateProgram)(
@@ -130,10 +133,8 @@ impl Nvrtc {
                 null(),
             );
             self.check("nvrtcCreateProgram", made)?;
-            let result = match (
-                (api.nvrtcCompileProgram)(program, options.len() as c_int, options.as_ptr()),
-                &self.cubins,
-            ) {
+            let status = (api.nvrtcCompileProgram)(program, options.len() as c_int, options.as_ptr());
+            let result = match (status, &self.cubins) {
                 (0, Some(cubins)) if target.starts_with("sm_") => {
                     self.fetch(program, cubins.nvrtcGetCUBINSize, cubins.nvrtcGetCUBIN).map(Some)
                 }

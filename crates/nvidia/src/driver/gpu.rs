@@ -33,12 +33,15 @@ impl Gpu {
     /// Opens GPU `ordinal`. No more than `limit` bytes will be allocated through it.
     pub fn open(ordinal: usize, limit: Option<u64>) -> Result<Self> {
         let driver = Driver::get()?;
-        let (device, handle, mut context) = (driver.device(ordinal)?, driver.handle(ordinal)?, null_mut());
+        let device = driver.device(ordinal)?;
+        let handle = driver.handle(ordinal)?;
+        let mut context = null_mut();
         // The primary context is shared with NVIDIA's libraries and with other models, so it is
         // never released: the last release would reset the device under them.
         // SAFETY: `context` is a live pointer, and `handle` came from the driver.
         unsafe { call!(driver, cuDevicePrimaryCtxRetain(&raw mut context, handle)) }?;
-        let (streams, current) = (RefCell::default(), Cell::new(null_mut()));
+        let streams = RefCell::default();
+        let current = Cell::new(null_mut());
         let reads_pageable =
             driver.attribute(handle, Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)? != 0;
         let gpu = Self(Rc::new(Inner {
@@ -51,7 +54,7 @@ impl Gpu {
             limit,
             allocated: Cell::new(0),
         }));
-        gpu.0.current.set(gpu.lane(0)?);
+        gpu.0.current.set(gpu.stream_at(0)?);
         Ok(gpu)
     }
 
@@ -74,7 +77,8 @@ impl Gpu {
         self.0.current.get()
     }
 
-    fn lane(&self, index: usize) -> Result<CUstream> {
+    /// The stream with this `index`, which is created if need be. Index 0 is the main stream.
+    fn stream_at(&self, index: usize) -> Result<CUstream> {
         let mut streams = self.0.streams.borrow_mut();
         while streams.len() <= index {
             let mut stream = null_mut();
@@ -96,6 +100,7 @@ impl Gpu {
         unsafe { call!(self.driver(), cuStreamSynchronize(self.stream())) }
     }
 
+    /// Creates an event, and records it on `stream`.
     fn record(&self, stream: CUstream, flags: CUevent_flags) -> Result<Event<'_>> {
         let mut event = null_mut();
         // SAFETY: `event` is a live pointer.
@@ -110,16 +115,17 @@ impl Gpu {
     pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<f32> {
         let start = self.record(self.stream(), CUevent_flags::CU_EVENT_DEFAULT)?;
         work()?;
-        let (end, mut ms) = (self.record(self.stream(), CUevent_flags::CU_EVENT_DEFAULT)?, 0.0);
+        let end = self.record(self.stream(), CUevent_flags::CU_EVENT_DEFAULT)?;
+        let mut ms = 0.0;
         self.wait()?;
         // SAFETY: both events are alive and have completed.
         unsafe { call!(self.driver(), cuEventElapsedTime(&raw mut ms, start.0, end.0)) }?;
         Ok(ms)
     }
 
-    /// Does what `work` queues beside the work that is queued already, and waits for the former alone.
+    /// Runs what `work` queues on a second stream, and waits for that stream only.
     pub fn meanwhile(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        let main = self.0.current.replace(self.lane(1)?);
+        let main = self.0.current.replace(self.stream_at(1)?);
         let done = work().and(self.wait());
         self.0.current.set(main);
         done
@@ -135,18 +141,19 @@ impl Gpu {
             // SAFETY: both are alive; the driver keeps what it needs of an event that is then destroyed.
             unsafe { call!(self.driver(), cuStreamWaitEvent(then, event.0, 0)) }
         };
-        let sides = (1..count).map(|index| self.lane(index)).collect::<Result<Vec<_>>>()?;
-        sides.iter().try_for_each(|&side| order(main, side))?;
-        let queued = [main].iter().chain(&sides).enumerate().try_for_each(|(index, &stream)| {
+        let side_streams = (1..count).map(|index| self.stream_at(index)).collect::<Result<Vec<_>>>()?;
+        side_streams.iter().try_for_each(|&side| order(main, side))?;
+        let queued = [main].iter().chain(&side_streams).enumerate().try_for_each(|(index, &stream)| {
             self.0.current.set(stream);
             work(index)
         });
         self.0.current.set(main);
-        queued.and(sides.iter().try_for_each(|&side| order(side, main)))
+        queued.and(side_streams.iter().try_for_each(|&side| order(side, main)))
     }
 }
 
 impl Inner {
+    /// Makes the context current on this thread, and gives the driver.
     fn bind(&self) -> &'static Driver {
         // SAFETY: the context is retained for good.
         unsafe { (self.driver.api.cuCtxSetCurrent)(self.context) };

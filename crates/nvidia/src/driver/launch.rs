@@ -68,7 +68,9 @@ impl Gpu {
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL as c_int;
         // SAFETY: the stream lives as long as `self`.
         unsafe { call!(driver, graphs, cuStreamBeginCapture_v2(self.stream(), mode)) }?;
-        let (queued, mut graph, mut handle) = (work(), null_mut(), null_mut());
+        let queued = work();
+        let mut graph = null_mut();
+        let mut handle = null_mut();
         // SAFETY: the out-pointers are live, and `graph` is destroyed once, if it was made.
         unsafe {
             let ended = call!(driver, graphs, cuStreamEndCapture(self.stream(), &raw mut graph));
@@ -86,7 +88,8 @@ impl Gpu {
 impl Module {
     /// The kernel `name`, to be launched as `grid`.
     pub fn function(self: &Rc<Self>, name: &str, grid: Grid) -> Result<Function> {
-        let (name, mut handle) = (CString::new(name).context(Kind::Failed, "a kernel's name")?, null_mut());
+        let name = CString::new(name).context(Kind::Failed, "a kernel's name")?;
+        let mut handle = null_mut();
         let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as c_int;
         // SAFETY: the module is alive, and `name` is a C string.
         unsafe {
@@ -102,7 +105,8 @@ impl Module {
 impl Function {
     /// Queues the kernel.
     pub fn launch(&self, arguments: &Arguments) -> Result<()> {
-        let (gpu, Grid { blocks: [x, y, z], threads, shared }) = (&self.module.gpu, self.grid);
+        let gpu = &self.module.gpu;
+        let Grid { blocks: [x, y, z], threads, shared } = self.grid;
         let mut parameters = [std::ptr::from_ref(arguments).cast_mut().cast()];
         // SAFETY: the kernel takes one `Arguments` by value, which the driver only copies.
         unsafe {

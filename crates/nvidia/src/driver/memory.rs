@@ -27,7 +27,8 @@ pub struct Mapped {
 impl Gpu {
     /// The bytes that the driver reports free. On a Jetson this leaves out reclaimable cache.
     pub fn free_memory(&self) -> Result<u64> {
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: both are live integers.
         unsafe { call!(self.driver(), cuMemGetInfo_v2(&raw mut free, &raw mut total)) }?;
         Ok(free as u64)
@@ -63,6 +64,7 @@ impl Gpu {
         self.admit(size, what).map(|()| self.0.allocated.set(self.allocated() + size))
     }
 
+    /// Undoes [`Self::charge`] for `len` bytes.
     fn refund(&self, len: usize) {
         self.0.allocated.set(self.allocated() - len as u64);
     }
@@ -83,7 +85,8 @@ impl Gpu {
 
     /// Allocates `len` bytes for `what`, aligned to 256.
     pub fn allocate(&self, len: usize, what: &str) -> Result<Buffer> {
-        let (len, mut address) = (len.max(1), 0);
+        let len = len.max(1);
+        let mut address = 0;
         // SAFETY: `address` is a live integer.
         self.allocate_with(len, what, || unsafe {
             call!(self.driver(), cuMemAlloc_v2(&raw mut address, len))
@@ -100,7 +103,8 @@ impl Gpu {
 
     /// Allocates `len` bytes for `what` that both sides can reach.
     pub fn map(&self, len: usize, what: &str) -> Result<Mapped> {
-        let (len, mut host) = (len.max(1), null_mut());
+        let len = len.max(1);
+        let mut host = null_mut();
         // SAFETY: `host` is a live pointer.
         self.allocate_with(len, what, || unsafe {
             call!(self.driver(), cuMemHostAlloc(&raw mut host, len, CU_MEMHOSTALLOC_DEVICEMAP))
@@ -174,15 +178,15 @@ impl Mapped {
         Ok(work(unsafe { std::slice::from_raw_parts_mut(self.host.cast(), self.len) }))
     }
 
-    /// Where a `part` starts here and in `buffer`. It must lie within both.
+    /// The host pointer and the device address at which `part` starts, in this memory and in `buffer`.
     fn starts(&self, buffer: &Buffer, part: &Range<usize>) -> (*mut c_void, Address) {
         assert!(part.start <= part.end && part.end <= self.len.min(buffer.len), "a copy past the end");
         (self.host.wrapping_byte_add(part.start), buffer.address + part.start as Address)
     }
 
-    /// Waits for queued work, then sends `data` through here to `to`, at this `offset` in both.
+    /// Waits for queued work, then uploads `data` to `to`, staged through this pinned memory at the same `offset`.
     ///
-    /// It goes in pieces, so that `copy` brings one piece here while the GPU fetches the piece before.
+    /// The data goes in pieces, so that `copy` stages one piece while the GPU fetches the previous one.
     pub fn push(
         &mut self,
         data: &[u8],
@@ -206,7 +210,7 @@ impl Mapped {
         Ok(())
     }
 
-    /// Queues a copy of a `part` of `from` to the same place here.
+    /// Queues a download of `part` of `from` into the same range of this pinned memory.
     pub fn pull(&self, from: &Buffer, part: Range<usize>) -> Result<()> {
         let (to, from) = self.starts(from, &part);
         // SAFETY: the range was checked, and the host touches or frees it only after a wait.

@@ -148,7 +148,8 @@ impl Driver {
     pub fn device(&self, ordinal: usize) -> Result<Device> {
         let handle = self.handle(ordinal)?;
         let attribute = |attribute| self.attribute(handle, attribute);
-        let (mut name, mut memory) = ([0 as c_char; 257], 0);
+        let mut name = [0 as c_char; 257];
+        let mut memory = 0;
         // SAFETY: the driver writes at most 256 bytes of `name`, so it stays NUL-terminated.
         let name = unsafe {
             call!(self, cuDeviceTotalMem_v2(&raw mut memory, handle))?;
@@ -175,8 +176,10 @@ impl Driver {
         Ok(value as usize)
     }
 
+    /// Initialises the driver, and gives the handle of GPU `ordinal`.
     pub(crate) fn handle(&self, ordinal: usize) -> Result<CUdevice> {
-        let (mut count, mut handle) = (0, 0);
+        let mut count = 0;
+        let mut handle = 0;
         // SAFETY: `count` is a live integer.
         unsafe { call!(self, cuInit(0)).and_then(|()| call!(self, cuDeviceGetCount(&raw mut count))) }?;
         if ordinal >= count as usize {
@@ -192,7 +195,8 @@ impl Driver {
         if status == 0 {
             return Ok(());
         }
-        let (mut name, mut meaning) = (std::ptr::null(), std::ptr::null());
+        let mut name = std::ptr::null();
+        let mut meaning = std::ptr::null();
         // SAFETY: each call leaves its pointer null or sets it to a static C string.
         let (name, meaning) = unsafe {
             (self.api.cuGetErrorName)(status, &raw mut name);

@@ -46,7 +46,7 @@ impl TensorRt {
         self.column().is_ok_and(|column| column.has(slots::CONFIG_SET_TACTICS))
     }
 
-    /// Whether it makes one to TensorRT's own layers too. From 8.6 on they ignore the libraries.
+    /// Whether [`BuildOptions::libraries`] affects TensorRT's own layers. From 8.6 on they ignore the libraries.
     pub fn libraries_serve_layers(&self) -> bool {
         self.libraries_serve_plugins() && self.version() < Version(8, 6, 0)
     }
@@ -54,40 +54,42 @@ impl TensorRt {
     /// Builds an engine for `gpu`. A model that the parser refuses is `Unsupported`.
     pub fn build(&self, gpu: &Gpu, options: &BuildOptions) -> Result<Built> {
         const PARSER_VERSION: c_int = 100;
-        let (column, parser_api) = (self.column()?, self.parser()?);
-        let (major, log) = (column.major(), logger::get(column.major()));
+        let column = self.column()?;
+        let parser_api = self.parser()?;
+        let major = column.major();
+        let log = logger::get(column.major());
         gpu.driver();
         logger::take();
         // SAFETY: each call is made on a live object of the slot's class, with the types of
         // NVIDIA's headers. Objects are dropped in reverse order, so each before what it refers
         // to: the parser owns the weights until the build ends, and the timings outlive the config.
         unsafe {
-            let own = |raw: Raw, destroy, call: &str| {
+            let take_ownership = |raw: Raw, destroy, call: &str| {
                 Object::own(raw, column, destroy).ok_or_else(|| logger::failure(call))
             };
-            let builder = own(
+            let builder = take_ownership(
                 (self.api.createInferBuilder_INTERNAL)(log, self.number),
                 slots::BUILDER_DESTROY,
                 "createInferBuilder",
             )?;
             let explicit_batch = u32::from(major <= 8);
             let network = invoke!(builder.inner(), BUILDER_CREATE_NETWORK(explicit_batch => u32) -> Raw);
-            let network = own(network, slots::NETWORK_DESTROY, "createNetworkV2")?;
+            let network = take_ownership(network, slots::NETWORK_DESTROY, "createNetworkV2")?;
             let parser = (parser_api.createNvOnnxParser_INTERNAL)(network.raw, log, PARSER_VERSION);
-            let parser = own(parser, slots::PARSER_DESTROY, "createParser")?;
+            let parser = take_ownership(parser, slots::PARSER_DESTROY, "createParser")?;
             parse(parser.outer(), options)?;
 
             let mut timings = None;
-            let config = own(
+            let config = take_ownership(
                 invoke!(builder.inner(), BUILDER_CREATE_CONFIG() -> Raw),
                 slots::CONFIG_DESTROY,
                 "createBuilderConfig",
             )?;
             configure(config.inner(), options)?;
             // Timings from another device or version are refused; then we start afresh.
-            for known in
-                [options.timings, &[]].into_iter().filter(|_| column.has(slots::CONFIG_CREATE_TIMINGS))
-            {
+            let candidates: &[&[u8]] =
+                if column.has(slots::CONFIG_CREATE_TIMINGS) { &[options.timings, &[]] } else { &[] };
+            for known in candidates {
                 let data = if known.is_empty() { null() } else { known.as_ptr() };
                 let cache = invoke!(config.inner(), CONFIG_CREATE_TIMINGS(data => *const u8, known.len() => usize) -> Raw);
                 timings = Object::own(cache, column, slots::DELETE_ONLY)
@@ -100,12 +102,12 @@ impl TensorRt {
 
             let plan = if major == 7 {
                 let engine = invoke!(builder.inner(), BUILDER_BUILD_ENGINE(network.raw => Raw, config.raw => Raw) -> Raw);
-                let engine = own(engine, slots::ENGINE_DESTROY, "build")?;
+                let engine = take_ownership(engine, slots::ENGINE_DESTROY, "build")?;
                 invoke!(engine.inner(), ENGINE_SERIALIZE() -> Raw)
             } else {
                 invoke!(builder.inner(), BUILDER_BUILD_SERIALIZED(network.raw => Raw, config.raw => Raw) -> Raw)
             };
-            let engine = own(plan, slots::MEMORY_DESTROY, "build")?.bytes();
+            let engine = take_ownership(plan, slots::MEMORY_DESTROY, "build")?.bytes();
             let saved = timings.as_ref().map(|cache| invoke!(cache.inner(), TIMINGS_SERIALIZE() -> Raw));
             let saved = saved.and_then(|raw| Object::own(raw, column, slots::MEMORY_DESTROY));
             Ok(Built { engine, timings: saved.map(|memory| memory.bytes()).unwrap_or_default() })
@@ -116,7 +118,8 @@ impl TensorRt {
 /// # Safety
 /// `parser` must be a live `IParser`.
 unsafe fn parse(parser: Receiver, options: &BuildOptions) -> Result<()> {
-    let (data, size) = (options.onnx.as_ptr(), options.onnx.len());
+    let data = options.onnx.as_ptr();
+    let size = options.onnx.len();
     // SAFETY: the caller's promise; the parser owns its errors and their text.
     unsafe {
         if invoke!(parser, PARSER_PARSE(data => *const u8, size => usize, null() => *const c_char) -> bool) {

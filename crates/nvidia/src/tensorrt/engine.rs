@@ -65,16 +65,18 @@ impl TensorRt {
     pub fn load(&self, gpu: &Gpu, plan: &[u8]) -> Result<Engine> {
         const STATIC_ALLOCATION: c_int = 0;
         let column = self.column()?;
-        let (by_name, data, size) = (column.major() >= 10, plan.as_ptr(), plan.len());
+        let by_name = column.major() >= 10;
+        let data = plan.as_ptr();
+        let size = plan.len();
         gpu.driver();
         logger::take();
         // SAFETY: each call is made on a live object of the slot's class, with the types of NVIDIA's headers.
         unsafe {
-            let own = |raw: Raw, destroy, call: &str| {
+            let take_ownership = |raw: Raw, destroy, call: &str| {
                 Object::own(raw, column, destroy).ok_or_else(|| logger::failure(call))
             };
             let runtime = (self.api.createInferRuntime_INTERNAL)(logger::get(column.major()), self.number);
-            let runtime = own(runtime, slots::RUNTIME_DESTROY, "createInferRuntime")?;
+            let runtime = take_ownership(runtime, slots::RUNTIME_DESTROY, "createInferRuntime")?;
             let engine = match by_name {
                 true => {
                     invoke!(runtime.inner(), RUNTIME_DESERIALIZE(data => *const u8, size => usize) -> Raw)
@@ -83,14 +85,14 @@ impl TensorRt {
                     invoke!(runtime.inner(), RUNTIME_DESERIALIZE(data => *const u8, size => usize, null_mut() => Raw) -> Raw)
                 }
             };
-            let engine = own(engine, slots::ENGINE_DESTROY, "deserializeCudaEngine")?;
+            let engine = take_ownership(engine, slots::ENGINE_DESTROY, "deserializeCudaEngine")?;
             let count = invoke!(engine.inner(), ENGINE_PORT_COUNT() -> c_int);
             let ports = (0..count).map(|index| port(engine.inner(), index)).collect::<Result<_>>()?;
             let context = match by_name {
                 true => invoke!(engine.inner(), ENGINE_CREATE_CONTEXT(STATIC_ALLOCATION => c_int) -> Raw),
                 false => invoke!(engine.inner(), ENGINE_CREATE_CONTEXT() -> Raw),
             };
-            let context = own(context, slots::CONTEXT_DESTROY, "createExecutionContext")?;
+            let context = take_ownership(context, slots::CONTEXT_DESTROY, "createExecutionContext")?;
             Ok(Engine {
                 context,
                 _engine: engine,
@@ -146,15 +148,17 @@ impl Engine {
     pub fn bind(&mut self, addresses: Vec<Address>) -> Result<()> {
         ensure!(addresses.len() == self.ports.len(), Failed, "the engine has {} ports", self.ports.len());
         let context = self.context.inner();
-        for (port, &address) in
-            self.ports.iter().zip(&addresses).filter(|_| context.1.has(slots::CONTEXT_SET_ADDRESS))
-        {
-            let name = CString::new(port.name.as_str()).expect("the name came from a C string");
-            // SAFETY: the context is alive, and only reads the name.
-            if !unsafe {
-                invoke!(context, CONTEXT_SET_ADDRESS(name.as_ptr() => *const c_char, address => Address) -> bool)
-            } {
-                return Err(logger::failure("setTensorAddress"));
+        // Up to TensorRT 8, the addresses are passed to each enqueue instead.
+        if context.1.has(slots::CONTEXT_SET_ADDRESS) {
+            for (port, &address) in self.ports.iter().zip(&addresses) {
+                let name = CString::new(port.name.as_str()).expect("the name came from a C string");
+                // SAFETY: the context is alive, and only reads the name.
+                let is_set = unsafe {
+                    invoke!(context, CONTEXT_SET_ADDRESS(name.as_ptr() => *const c_char, address => Address) -> bool)
+                };
+                if !is_set {
+                    return Err(logger::failure("setTensorAddress"));
+                }
             }
         }
         self.bindings = addresses;
@@ -164,7 +168,8 @@ impl Engine {
     /// Queues one run.
     pub fn enqueue(&self) -> Result<()> {
         ensure!(self.bindings.len() == self.ports.len(), Failed, "the engine has no memory bound");
-        let (context, stream) = (self.context.inner(), self.gpu.stream().cast());
+        let context = self.context.inner();
+        let stream = self.gpu.stream().cast();
         self.gpu.driver();
         // SAFETY: the context and the stream are alive, and there is a binding for each port.
         let queued = unsafe {

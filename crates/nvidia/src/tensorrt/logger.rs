@@ -1,9 +1,9 @@
 //! Our `ILogger`: a C++ object made by hand, which keeps TensorRT's errors for our own messages.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
-use report::{Error, Kind};
+use report::{Error, Kind, locked};
 
 use super::object::Raw;
 use crate::library::text;
@@ -20,7 +20,8 @@ struct InterfaceInfo {
 unsafe extern "C" fn log(_: Raw, severity: c_int, message: *const c_char) {
     // Warnings, such as the one about INT64 weights, say nothing that a user can act on.
     if severity <= 1 {
-        let mut errors = ERRORS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut errors = locked(&ERRORS);
+        // Keep the first four errors and the last four.
         if errors.len() == 8 {
             errors.remove(4);
         }
@@ -31,10 +32,12 @@ unsafe extern "C" fn log(_: Raw, severity: c_int, message: *const c_char) {
 
 extern "C" fn destructor(_: Raw) {}
 
+/// `getAPILanguage` of TensorRT 11's logger, where 0 is C++.
 extern "C" fn language(_: Raw) -> c_int {
     0
 }
 
+/// `getInterfaceInfo` of TensorRT 11's logger.
 extern "C" fn interface(_: Raw) -> InterfaceInfo {
     InterfaceInfo { kind: c"ILogger".as_ptr(), major: 1, minor: 0 }
 }
@@ -43,7 +46,8 @@ extern "C" fn interface(_: Raw) -> InterfaceInfo {
 pub(super) fn get(major: u32) -> Raw {
     static LOGGERS: [OnceLock<usize>; 2] = [OnceLock::new(), OnceLock::new()];
     let make = || {
-        let (log, destructor) = (log as *const c_void, destructor as *const c_void);
+        let log = log as *const c_void;
+        let destructor = destructor as *const c_void;
         let methods = match major {
             ..11 => vec![log, destructor, destructor],
             _ => vec![language as *const c_void, interface as *const c_void, destructor, destructor, log],
@@ -57,18 +61,18 @@ pub(super) fn get(major: u32) -> Raw {
 
 /// Takes the errors logged so far.
 pub(super) fn take() -> Vec<String> {
-    std::mem::take(&mut ERRORS.lock().unwrap_or_else(PoisonError::into_inner))
+    std::mem::take(&mut locked(&ERRORS))
 }
 
 /// An error for a failed `call`, with what TensorRT logged.
 pub(super) fn failure(call: &str) -> Error {
     let logged: String = take().iter().map(|line| format!("\n  {}", line.trim())).collect();
-    let starved = ["out of memory", "outofmemory", "insufficient memory"]
+    let is_out_of_memory = ["out of memory", "outofmemory", "insufficient memory"]
         .iter()
         .any(|sign| logged.to_lowercase().contains(sign));
     let colon = if logged.is_empty() { "" } else { ":" };
     Error::new(
-        if starved { Kind::OutOfMemory } else { Kind::Failed },
+        if is_out_of_memory { Kind::OutOfMemory } else { Kind::Failed },
         format!("TensorRT's {call} failed{colon}{logged}"),
     )
 }

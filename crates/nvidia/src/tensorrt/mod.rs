@@ -77,25 +77,26 @@ impl TensorRt {
 
     /// Registers NVIDIA's plugins, which a model that we did not rewrite may need.
     pub fn register_plugins(&self) -> Result<()> {
-        let api = PluginApi::load(self.part("libnvinfer_plugin")?)?;
+        let api = PluginApi::load(self.open_companion("libnvinfer_plugin")?)?;
         // SAFETY: the logger lives for good, and the namespace is a C string.
         let done = unsafe { (api.initLibNvInferPlugins)(logger::get(self.column()?.major()), c"".as_ptr()) };
         if done { Ok(()) } else { Err(logger::failure("initLibNvInferPlugins")) }
     }
 
-    fn part(&self, name: &str) -> Result<Library> {
+    /// Opens another of TensorRT's libraries, such as the parser, in the same major version.
+    fn open_companion(&self, name: &str) -> Result<Library> {
         Library::open_part(&format!("{name}.so.{}", self.version().0), &self.file())
     }
 
     fn parser(&self) -> Result<ParserApi> {
-        ParserApi::load(self.part("libnvonnxparser")?)
+        ParserApi::load(self.open_companion("libnvonnxparser")?)
     }
 
     /// The column of slots for this version. An unknown one is never guessed at.
     fn column(&self) -> Result<Column> {
         let version = self.version();
-        let known =
-            MAJORS.iter().position(|&major| major == version.0).filter(|_| version >= Version(7, 1, 0));
+        let is_new_enough = version >= Version(7, 1, 0);
+        let known = MAJORS.iter().position(|&major| major == version.0 && is_new_enough);
         known.map(Column).ok_or_else(|| {
             error!(
                 Unsupported,

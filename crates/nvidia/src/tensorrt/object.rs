@@ -7,7 +7,7 @@ use super::slots::{self, NONE, Slot};
 /// A pointer to a C++ object.
 pub(super) type Raw = *mut c_void;
 
-/// A position in [`slots::MAJORS`].
+/// A TensorRT major version, as its index in [`slots::MAJORS`] and so its column in each [`Slot`].
 #[derive(Clone, Copy)]
 pub(super) struct Column(pub usize);
 
@@ -21,7 +21,7 @@ impl Column {
     }
 }
 
-/// What a virtual call is made on.
+/// The `this` pointer of a virtual call, with the TensorRT version that decides its vtable's layout.
 #[derive(Clone, Copy)]
 pub(super) struct Receiver(pub Raw, pub Column);
 
@@ -65,12 +65,12 @@ impl Object {
         (!raw.is_null()).then(|| Self { raw, column, destroy })
     }
 
-    /// The object itself, which takes the calls of the parser, and of all classes in 7.
+    /// The object itself as `this`. It takes the parser's calls, and in TensorRT 7 those of every class.
     pub fn outer(&self) -> Receiver {
         Receiver(self.raw, self.column)
     }
 
-    /// What takes the calls of a core class: from 8 on, the implementation that follows the vtable.
+    /// The `this` for a `libnvinfer` class. From TensorRT 8 on, that is the pimpl pointer after the vtable pointer.
     pub fn inner(&self) -> Receiver {
         if self.column.major() >= 8 {
             // SAFETY: the object is alive, and from 8 on each core class has that second word.
@@ -87,10 +87,8 @@ impl Object {
     pub unsafe fn bytes(&self) -> Vec<u8> {
         // SAFETY: the caller's promise; the object owns `size` bytes at `data`.
         unsafe {
-            let (data, size) = (
-                invoke!(self.inner(), MEMORY_DATA() -> *const u8),
-                invoke!(self.inner(), MEMORY_SIZE() -> usize),
-            );
+            let data = invoke!(self.inner(), MEMORY_DATA() -> *const u8);
+            let size = invoke!(self.inner(), MEMORY_SIZE() -> usize);
             if data.is_null() { Vec::new() } else { std::slice::from_raw_parts(data, size).to_vec() }
         }
     }

@@ -34,18 +34,19 @@ pub(super) const MEMORY_DATA: Slot = [0, 2, 2, 2];
 pub(super) const MEMORY_SIZE: Slot = [1, 3, 3, 3];
 pub(super) const MEMORY_DESTROY: Slot = [3, NONE, NONE, NONE];
 
-/// Up to 8 this takes a plugin factory as well.
+/// Up to TensorRT 8, `deserializeCudaEngine` takes a plugin factory as well.
 pub(super) const RUNTIME_DESERIALIZE: Slot = [0, 2, 3, 3];
 pub(super) const RUNTIME_DESTROY: Slot = [4, NONE, NONE, NONE];
 
 pub(super) const ENGINE_SERIALIZE: Slot = [9, NONE, NONE, NONE];
-/// Up to 8 the next five go by binding index; from 10 on, all but the first two go by name.
+/// Up to TensorRT 8, the `ENGINE_PORT_*` methods take a binding index.
+/// From 10 on, those for the mode, the shape and the type take a tensor's name.
 pub(super) const ENGINE_PORT_COUNT: Slot = [0, 2, 30, 26];
 pub(super) const ENGINE_PORT_NAME: Slot = [2, 4, 31, 27];
 pub(super) const ENGINE_PORT_MODE: Slot = [3, 5, 23, 19];
 pub(super) const ENGINE_PORT_SHAPE: Slot = [4, 6, 19, 15];
 pub(super) const ENGINE_PORT_TYPE: Slot = [5, 7, 20, 16];
-/// From 10 on this takes an allocation strategy.
+/// From TensorRT 10 on, `createExecutionContext` takes an allocation strategy.
 pub(super) const ENGINE_CREATE_CONTEXT: Slot = [10, 11, 5, 5];
 pub(super) const ENGINE_DESTROY: Slot = [11, NONE, NONE, NONE];
 
@@ -54,8 +55,8 @@ pub(super) const CONTEXT_SET_ADDRESS: Slot = [NONE, NONE, 24, 23];
 pub(super) const CONTEXT_ENQUEUE_V3: Slot = [NONE, NONE, 37, 36];
 pub(super) const CONTEXT_DESTROY: Slot = [7, NONE, NONE, NONE];
 
-/// From 8 on this takes the model's path as well, and so does a 7 built from its branch. A parser
-/// that takes none never reads that register, so every version is given a null one.
+/// From TensorRT 8 on, `parse` also takes the model's path, and so does a parser for 7 built from its branch.
+/// A parser without that argument never reads its register, so every version is given a null path.
 pub(super) const PARSER_PARSE: Slot = [0, 0, 0, 0];
 pub(super) const PARSER_ERROR_COUNT: Slot = [6, 6, 5, 3];
 pub(super) const PARSER_ERROR: Slot = [7, 7, 6, 4];
