@@ -5,7 +5,7 @@ use report::shell_word;
 use crate::system::{Node, System};
 
 impl System {
-    /// The nodes that CUDA opens. The render node counts only from JetPack 6 on.
+    /// The device nodes that CUDA opens. It needs the DRM render node only from JetPack 6 (L4T 36) on.
     pub(crate) fn gpu_nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(|node| node.path.starts_with("/dev/nv") || self.l4t_major() >= Some(36))
     }
@@ -15,14 +15,16 @@ impl System {
         self.closed_nodes().or_else(|| self.missing_nodes())
     }
 
-    /// The command that puts this user in `groups`.
+    /// The advice that adds this user to `groups`.
     pub(crate) fn join(&self, groups: &[&str]) -> String {
-        let (groups, user) = (shell_word(&groups.join(",")), shell_word(&self.user));
+        let groups = shell_word(&groups.join(","));
+        let user = shell_word(&self.user);
         format!(
             "run `sudo usermod -aG {groups} {user}`, then log in again; a service gets the group only after a reboot"
         )
     }
 
+    /// The problem and its fix, if there are GPU nodes that this user may not open.
     fn closed_nodes(&self) -> Option<(String, String)> {
         let closed: Vec<&Node> = self.gpu_nodes().filter(|node| !node.open).collect();
         let first = closed.first()?;
@@ -38,7 +40,7 @@ impl System {
         let paths = closed.iter().map(|node| shell_word(&node.path)).collect::<Vec<_>>().join(" ");
         let fix = if groups.contains(&"root") {
             format!("run `sudo chgrp video {paths} && sudo chmod g+rw {paths}`; {}", self.join(&["video"]))
-        } else if groups.iter().all(|group| self.groups.iter().any(|own| own == group)) {
+        } else if groups.iter().all(|group| self.groups.iter().any(|joined| joined == group)) {
             let join = self.join(&groups);
             format!("run `sudo chmod g+rw {paths}`; if the group is lost at the next login, {join}")
         } else {
@@ -47,6 +49,7 @@ impl System {
         Some((problem, fix))
     }
 
+    /// The problem and its fix, if a Jetson has no GPU control node.
     fn missing_nodes(&self) -> Option<(String, String)> {
         let controls = ["/dev/nvhost-ctrl-gpu", "/dev/nvgpu/igpu0/ctrl", "/dev/nvidiactl"];
         if !self.is_jetson() || self.nodes.iter().any(|node| controls.contains(&node.path.as_str())) {

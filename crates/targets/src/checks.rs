@@ -1,4 +1,4 @@
-//! Judges a machine's facts.
+//! The checks of `verify` that need only the facts from the shell probe.
 
 use report::{bytes, count};
 use serde::{Deserialize, Serialize};
@@ -122,7 +122,8 @@ impl System {
     }
 
     fn check_swap(&self) -> Option<Verdict> {
-        let (disk, zram) = (self.swap?, self.zram?);
+        let disk = self.swap?;
+        let zram = self.zram?;
         let detail = match (disk, zram) {
             (0, 0) => "none".to_owned(),
             (0, _) => format!("only zram ({})", bytes(zram)),
@@ -172,7 +173,7 @@ impl System {
     }
 
     fn check_power(&self) -> Option<Verdict> {
-        // An unlimited mode outranks any budget, which a name such as `MODE_15W_6CORE` gives in watts.
+        // The power budget in a mode's name, such as `MODE_15W_6CORE`. MAXN has no limit.
         let watts = |name: &str| match name.contains("MAXN") {
             true => Some(u32::MAX),
             false => name.split('_').find_map(|part| part.strip_suffix('W')?.parse().ok()),
@@ -210,13 +211,15 @@ impl System {
     }
 
     fn check_groups(&self) -> Option<Verdict> {
-        self.groups.first()?;
-        let member = |group: &str| self.groups.iter().any(|own| own == group);
+        if self.groups.is_empty() {
+            return None;
+        }
+        let member = |group: &str| self.groups.iter().any(|joined| joined == group);
         let closed = self.gpu_nodes().filter(|node| !node.open).map(|node| node.group.as_str());
         let mut lacking: Vec<&str> = closed.filter(|&group| group != "root" && !member(group)).collect();
         lacking.sort_unstable();
         lacking.dedup();
-        let held: Vec<&str> = ["video", "render"].into_iter().filter(|group| member(group)).collect();
+        let gpu_groups: Vec<&str> = ["video", "render"].into_iter().filter(|group| member(group)).collect();
         let is_needed = |group: &&String| self.gpu_nodes().any(|node| node.group == **group);
         let unknown = self.groups_unknown_to_services.iter().find(is_needed);
         if let (Some(group), []) = (unknown, &lacking[..]) {
@@ -226,9 +229,9 @@ impl System {
             );
             return Some(warn(detail, "reboot the board"));
         }
-        Some(match (&lacking[..], &held[..]) {
+        Some(match (&lacking[..], &gpu_groups[..]) {
             ([], []) => pass(format!("`{}` needs no further group", self.user)),
-            ([], _) => pass(format!("`{}` is in {}", self.user, held.join(" and "))),
+            ([], _) => pass(format!("`{}` is in {}", self.user, gpu_groups.join(" and "))),
             _ => fail(format!("`{}` is not in {}", self.user, lacking.join(" or ")), self.join(&lacking)),
         })
     }
@@ -241,7 +244,8 @@ impl System {
             ["nvarguscamerasrc", "libgstnvarguscamerasrc.so", "nvidia-l4t-gstreamer"],
             ["h264parse", "libgstvideoparsersbad.so", "gstreamer1.0-plugins-bad"],
         ];
-        let missing = ELEMENTS.iter().filter(|[_, file, _]| !self.plugins.iter().any(|own| own == file));
+        let missing =
+            ELEMENTS.iter().filter(|[_, file, _]| !self.plugins.iter().any(|plugin| plugin == file));
         let (elements, mut packages): (Vec<&str>, Vec<&str>) =
             missing.map(|[element, _, package]| (element, package)).unzip();
         packages.dedup();

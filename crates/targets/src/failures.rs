@@ -46,19 +46,22 @@ pub struct Finding {
     pub fix: String,
 }
 
-/// Each known failure in `log`, once, in order of appearance, less those that another one accounts for.
+/// The known failures in `log`, each once, in order of appearance.
+/// A failure is left out if another one in the log `hides` it, as a cause hides its consequence.
 pub fn explain(log: &str) -> Vec<Finding> {
     let lines = Line::all(log);
     let candidates: Vec<&Failure> = TABLE
         .failure
         .iter()
-        .filter(|failure| failure.needs.is_empty() || lines.iter().any(|line| line.holds(&failure.needs)))
+        .filter(|failure| {
+            failure.needs.is_empty() || lines.iter().any(|line| line.matches_any(&failure.needs))
+        })
         .collect();
     let mut found: Vec<(&Failure, &Line)> = Vec::new();
     for line in &lines {
-        found.retain(|(failure, _)| !line.holds(&failure.cleared_by));
+        found.retain(|(failure, _)| !line.matches_any(&failure.cleared_by));
         if let Some(failure) = candidates.iter().find(|failure| line.shows(failure))
-            && !line.holds(&TABLE.harmless)
+            && !line.matches_any(&TABLE.harmless)
             && found.iter().all(|(other, _)| other.id != failure.id)
         {
             found.push((failure, line));
@@ -77,7 +80,8 @@ pub fn explain(log: &str) -> Vec<Finding> {
         .collect()
 }
 
-/// Lower-case text to look for, cut at each `*` and then at each `#`.
+/// A lower-case search pattern, in which `*` matches any text and `#` matches digits and dots.
+/// The outer list is the pattern split at each `*`, and each inner list is a part split at each `#`.
 #[derive(Deserialize)]
 #[serde(from = "String")]
 struct Pattern(Vec<Vec<String>>);
@@ -95,7 +99,7 @@ impl Pattern {
     }
 }
 
-/// What follows the first place in `text` that has `literals` with only digits and dots between them.
+/// Finds `literals` in `text`, with only digits and dots between them, and gives the text after that match.
 fn after<'a>(text: &'a str, literals: &[String]) -> Option<&'a str> {
     let (first, others) = literals.split_first()?;
     // Nearly every line fails here, and `contains` is much faster than a search for the place.
@@ -118,7 +122,7 @@ struct Line {
 }
 
 impl Line {
-    /// A progress bar redraws itself after a carriage return, so each such part counts as a line.
+    /// Splits `log` into lines. A carriage return splits too, since progress bars redraw themselves with one.
     fn all(log: &str) -> Vec<Self> {
         let parts =
             log.lines().zip(1..).flat_map(|(line, number)| line.split('\r').zip(std::iter::repeat(number)));
@@ -134,14 +138,15 @@ impl Line {
             .collect()
     }
 
-    fn holds(&self, patterns: &[Pattern]) -> bool {
+    fn matches_any(&self, patterns: &[Pattern]) -> bool {
         patterns.iter().any(|pattern| pattern.is_in(&self.folded))
     }
 
+    /// Whether this line is evidence of `failure`.
     fn shows(&self, failure: &Failure) -> bool {
         let is_message = |message: &String| self.text.strip_suffix(message).is_some_and(is_prefix);
-        (self.holds(&failure.patterns) || failure.lines.iter().any(is_message))
-            && !self.holds(&failure.unless)
+        (self.matches_any(&failure.patterns) || failure.lines.iter().any(is_message))
+            && !self.matches_any(&failure.unless)
     }
 }
 

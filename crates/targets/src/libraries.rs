@@ -1,5 +1,7 @@
 //! What a machine claims about each NVIDIA library, and how to install it.
 
+use report::{EMPTY_LIBRARY, Error, Kind};
+
 use crate::system::System;
 use crate::tables::{JetPack, jetpacks, numbers};
 
@@ -54,7 +56,7 @@ impl Library {
     fn package(self, release: &JetPack, tensorrt: Option<u32>) -> String {
         let major = |version: &str| numbers(version)[0];
         let tensorrt = tensorrt.unwrap_or_else(|| major(&release.tensorrt));
-        // Up to 8 the parser links the plugins. Later, only an unchecked model needs them.
+        // Up to TensorRT 8 the parser links the plugins. In later versions only an unchecked model needs them.
         let parser = format!("libnvinfer-plugin{tensorrt} libnvonnxparsers{tensorrt}");
         let cuda = release.cuda.split('.').take(2).collect::<Vec<_>>().join("-");
         match self {
@@ -84,19 +86,20 @@ impl Library {
     }
 }
 
-/// The major version that follows `file`, where `reason` names it.
+/// The number after the last `file` in `reason`: 8 for `libnvinfer.so.` in "libnvinfer.so.8 is missing".
 fn major_in(reason: &str, file: &str) -> Option<u32> {
     reason.rsplit_once(file)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
 impl System {
-    /// How to install or repair `library` here. `reason` is why it did not load.
-    pub fn fix_for(&self, library: Library, reason: &str) -> String {
+    /// How to install or repair `library` on this machine, given the `error` of loading it.
+    pub fn fix_for(&self, library: Library, error: &Error) -> String {
+        let reason = error.message.as_str();
         if let Some(name) = ["NVIDIA_CUDNN", "NVIDIA_TENSORRT"].into_iter().find(|name| reason.contains(name))
         {
             return format!("point `{name}` at the folder that holds the library, or unset it");
         }
-        // The last library that the reason names is the one at fault: "A needs B, which is missing".
+        // The loader's message names files, and the last is the one at fault: "A needs B, which is missing".
         let named = Library::ALL.into_iter().filter_map(|other| Some((reason.rfind(other.file())?, other)));
         let culprit = named.max_by_key(|&(at, _)| at).map_or(library, |(_, other)| other);
         if !self.is_jetson() {
@@ -116,16 +119,16 @@ impl System {
         let Some(packages) = packages else {
             return "run `sudo apt update && sudo apt install nvidia-jetpack`".into();
         };
-        let install =
-            match installed.is_none() && reason.contains("not installed") && culprit != Library::Driver {
-                true => format!("run `sudo apt update && sudo apt install {packages}`"),
-                false => format!(
-                    "run `sudo apt update && sudo apt install --reinstall {packages} && sudo ldconfig`"
-                ),
-            };
-        match reason.contains("placeholder") {
-            true => format!("in a container, start it with `--runtime nvidia`; otherwise {install}"),
-            false => install,
+        let is_absent = error.kind == Kind::Unavailable && installed.is_none() && culprit != Library::Driver;
+        let install = if is_absent {
+            format!("run `sudo apt update && sudo apt install {packages}`")
+        } else {
+            format!("run `sudo apt update && sudo apt install --reinstall {packages} && sudo ldconfig`")
+        };
+        if reason.contains(EMPTY_LIBRARY) {
+            format!("in a container, start it with `--runtime nvidia`; otherwise {install}")
+        } else {
+            install
         }
     }
 
@@ -159,8 +162,8 @@ impl System {
 
     /// The newest listed release of this L4T line that is no newer than the board's.
     fn nearest_jetpack(&self) -> Option<&'static JetPack> {
-        let own = numbers(self.l4t.as_ref()?);
-        let fits = |l4t: Vec<u32>| l4t.first() == own.first() && l4t <= own;
+        let installed = numbers(self.l4t.as_ref()?);
+        let fits = |l4t: Vec<u32>| l4t.first() == installed.first() && l4t <= installed;
         jetpacks().iter().rfind(|row| fits(numbers(&row.l4t[0])))
     }
 }

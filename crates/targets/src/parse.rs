@@ -111,28 +111,30 @@ fn identity(id: &str) -> (String, Vec<String>) {
     (names("uid=").pop().unwrap_or_default(), groups)
 }
 
-/// The user's groups whose numbers the service manager's process lacks, if there is a manager.
+/// The user's groups that the running `systemd --user` lacks. Empty if none runs.
 fn unknown_to_services(facts: &Sections) -> Vec<String> {
-    let held: Vec<&str> = facts.rows("manager").flatten().collect();
+    let manager_groups: Vec<&str> = facts.rows("manager").flatten().collect();
     let groups =
         facts.lines("id").iter().flat_map(|id| id.split(' ')).find_map(|field| field.strip_prefix("groups="));
     let numbered =
         groups.into_iter().flat_map(|list| list.split(',')).filter_map(|entry| entry.split_once('('));
     numbered
-        .filter(|(number, _)| !held.is_empty() && !held.contains(number))
+        .filter(|(number, _)| !manager_groups.is_empty() && !manager_groups.contains(number))
         .map(|(_, name)| name.trim_end_matches(')').to_owned())
         .collect()
 }
 
+/// The L4T version in `/etc/nv_tegra_release`.
 fn release(facts: &Sections) -> Option<String> {
     let major: u32 = facts.after("release", "# R")?.parse().ok()?;
     Some(format!("{major}.{}", facts.after("release", "REVISION")?))
 }
 
-/// Removed packages stay in dpkg's list, with another status.
+/// The versions of the installed packages in dpkg's status file, which also lists removed ones.
 fn packages(lines: &[&str]) -> BTreeMap<String, String> {
     let mut packages = BTreeMap::new();
-    let (mut name, mut installed) = ("", false);
+    let mut name = "";
+    let mut installed = false;
     for (key, value) in lines.iter().filter_map(|line| line.split_once(": ")) {
         match key {
             "Package" => (name, installed) = (value, false),
@@ -144,6 +146,7 @@ fn packages(lines: &[&str]) -> BTreeMap<String, String> {
     packages
 }
 
+/// The bytes of swap in zram if `zram` is set, and otherwise those on disk.
 fn swap(facts: &Sections, zram: bool) -> Option<u64> {
     facts.text("swaps")?;
     let rows =
@@ -151,11 +154,12 @@ fn swap(facts: &Sections, zram: bool) -> Option<u64> {
     Some(rows.filter_map(|row| kibibytes(row.get(2)?)).fold(0, u64::saturating_add))
 }
 
-/// The column before the percentage, since the names around the numbers may hold spaces.
+/// The free bytes in a row of `df`. They are found before the percentage, since names may hold spaces.
 fn disk_free(row: &[&str]) -> Option<u64> {
     row.windows(2).find(|pair| pair[1].ends_with('%')).and_then(|pair| kibibytes(pair[0]))
 }
 
+/// The name of the current `nvpmodel` mode, and the ID and name of every mode.
 fn power(facts: &Sections) -> (Option<String>, Vec<(u32, String)>) {
     let mode =
         |line: &&str| Some((word_after(line, "ID=")?.parse().ok()?, word_after(line, "NAME=")?.to_owned()));
@@ -166,7 +170,7 @@ fn power(facts: &Sections) -> (Option<String>, Vec<(u32, String)>) {
     (id.and_then(|id| id.parse().ok()).map(name), modes)
 }
 
-/// A PMIC zone always reads 100 C, and a zone that is off reads -256 C.
+/// The hottest thermal zone, in Celsius. A PMIC zone always reads 100, and a zone that is off reads -256.
 fn temperature(facts: &Sections) -> Option<f64> {
     let zones = facts.rows("temperatures").filter(|row| !row.iter().any(|word| word.starts_with("PMIC")));
     let hottest = zones.filter_map(|row| row.first()?.parse::<i32>().ok()).max()?;
@@ -179,7 +183,8 @@ fn node(row: &[&str], closed: &[&str]) -> Option<Node> {
     Some(Node { path: (*path).to_owned(), group: (*row.get(3)?).to_owned(), open: !closed.contains(path) })
 }
 
-/// From TensorRT 10.11 on, each macro names a second one that holds the number.
+/// The version that three `macros` of a header define.
+/// From TensorRT 10.11 on, each macro expands to a second one, which holds the number.
 fn header(facts: &Sections, macros: [&str; 3]) -> Option<String> {
     let value = |name: &str| facts.rows("defines").find(|row| row.get(1) == Some(&name))?.get(2).copied();
     let number = |name| value(name).and_then(|word| value(word).unwrap_or(word).parse::<u32>().ok());

@@ -39,8 +39,9 @@ pub struct Board {
 /// The rows of an embedded file that holds one array of tables.
 pub(crate) fn rows<T: DeserializeOwned>(text: &str, name: &str) -> Vec<T> {
     let mut file: BTreeMap<String, Vec<T>> = toml::from_str(text).expect("tests read every embedded table");
-    let rows = file.remove(name).filter(|_| file.is_empty());
-    rows.expect("a file holds its own table and no other")
+    let rows = file.remove(name).expect("a file holds its own table");
+    assert!(file.is_empty(), "a file holds no other table");
+    rows
 }
 
 /// Every JetPack release from 4.3 on, oldest first.

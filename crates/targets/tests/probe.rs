@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use jdeploy_targets::{Check, Library, PROBE, Status, System};
+use report::error;
 use testkit::board::Board;
 
 fn output(board: &Board) -> String {
@@ -108,39 +109,51 @@ fn planted_faults_get_their_own_verdicts() {
 
 #[test]
 fn a_fix_names_the_package_at_fault() {
+    let absent = |name: &str| error!(Unavailable, "{name} is not installed");
+    let broken = |reason: &str| error!(Failed, "{reason}");
     let cases = [
-        ("32.7.1", Library::Cudnn, "cuDNN is not installed", "install libcudnn8`"),
-        ("32.7.1", Library::Cudnn, "its part libcudnn_cnn_infer.so.8 is missing", "--reinstall libcudnn8 "),
+        ("32.7.1", Library::Cudnn, absent("cuDNN"), "install libcudnn8`"),
         (
             "32.7.1",
             Library::Cudnn,
-            "libcudnn_ops_infer.so.8 needs libcublas.so.10, which is missing",
+            broken("its part libcudnn_cnn_infer.so.8 is missing"),
+            "--reinstall libcudnn8 ",
+        ),
+        (
+            "32.7.1",
+            Library::Cudnn,
+            broken("libcudnn_ops_infer.so.8 needs libcublas.so.10, which is missing"),
             " libcublas10 ",
         ),
-        ("32.7.1", Library::Cudnn, "libcudnn.so.8 is an empty placeholder", "--runtime nvidia"),
-        ("35.4.1", Library::Nvrtc, "NVRTC is not installed", "install cuda-nvrtc-11-4`"),
+        ("32.7.1", Library::Cudnn, broken("libcudnn.so.8 is an empty placeholder"), "--runtime nvidia"),
+        ("35.4.1", Library::Nvrtc, absent("NVRTC"), "install cuda-nvrtc-11-4`"),
         (
             "36.4.3",
             Library::Tensorrt,
-            "libnvinfer.so.10 needs libnvdla_compiler.so",
+            broken("libnvinfer.so.10 needs libnvdla_compiler.so"),
             "nvidia-l4t-dla-compiler",
         ),
-        ("32.7.1", Library::Tensorrt, "TensorRT is not installed", " libnvinfer-plugin8 "),
+        ("32.7.1", Library::Tensorrt, absent("TensorRT"), " libnvinfer-plugin8 "),
         (
             "35.4.1",
             Library::Parser,
-            "libnvonnxparser.so.8 needs libnvinfer_plugin.so.8, which is missing",
+            broken("libnvonnxparser.so.8 needs libnvinfer_plugin.so.8, which is missing"),
             "--reinstall libnvinfer-plugin8 &&",
         ),
-        ("39.2.1", Library::Parser, "its part libnvonnxparser.so.11 is missing", " libnvonnxparsers11 "),
-        ("36.9.9", Library::Cudnn, "cuDNN is not installed", "install libcudnn9-cuda-12`"),
-        ("40.1.0", Library::Tensorrt, "TensorRT is not installed", "install nvidia-jetpack`"),
+        (
+            "39.2.1",
+            Library::Parser,
+            broken("its part libnvonnxparser.so.11 is missing"),
+            " libnvonnxparsers11 ",
+        ),
+        ("36.9.9", Library::Cudnn, absent("cuDNN"), "install libcudnn9-cuda-12`"),
+        ("40.1.0", Library::Tensorrt, absent("TensorRT"), "install nvidia-jetpack`"),
     ];
-    for (l4t, library, reason, expected) in cases {
-        let fix = System { l4t: Some(l4t.into()), ..System::default() }.fix_for(library, reason);
-        assert!(fix.contains(expected), "{reason}: {fix}");
+    for (l4t, library, error, expected) in cases {
+        let fix = System { l4t: Some(l4t.into()), ..System::default() }.fix_for(library, &error);
+        assert!(fix.contains(expected), "{error}: {fix}");
     }
-    assert!(!System::default().fix_for(Library::Cudnn, "cuDNN is not installed").contains("apt"));
+    assert!(!System::default().fix_for(Library::Cudnn, &absent("cuDNN")).contains("apt"));
 }
 
 #[test]
