@@ -12,8 +12,8 @@ use crate::Libraries;
 /// What to try, in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Choice {
-    /// Never empty. Each backend offers the first of its precisions that passes the check, and the
-    /// fastest offer is taken.
+    /// The pairs to try; never empty.
+    /// Each backend's first precision that passes the check is timed, and the fastest backend is taken.
     pub attempts: Vec<(Backend, Precision)>,
     /// The backends that cannot be tried.
     pub passed_over: Vec<PassedOver>,
@@ -24,19 +24,23 @@ pub struct Choice {
 }
 
 impl Choice {
-    /// The backends, in the order of their turns.
+    /// The backends, in the order in which they are tried.
     pub fn backends(&self) -> Vec<Backend> {
-        self.attempts.chunk_by(|a, b| a.0 == b.0).map(|own| own[0].0).collect()
+        self.attempts.chunk_by(|a, b| a.0 == b.0).map(|attempts| attempts[0].0).collect()
     }
 
-    /// The one attempt to name where nothing is timed: TensorRT's first, unless `request` leaves that out.
+    /// The attempt to report where nothing is timed, as in `verify`.
+    /// That is TensorRT's first attempt, or the first of all if TensorRT is unusable or `request` leaves it out.
     pub fn preferred(&self, request: &Request) -> (Backend, Precision) {
         let tensorrt = self.attempts.iter().find(|(backend, _)| *backend == Backend::Tensorrt);
-        *tensorrt.filter(|_| request.tensorrt_wait != Some(0)).unwrap_or(&self.attempts[0])
+        match tensorrt {
+            Some(attempt) if request.tensorrt_wait != Some(0) => *attempt,
+            _ => self.attempts[0],
+        }
     }
 }
 
-/// Whether we have a table of slots for this TensorRT.
+/// Whether `nvidia` knows the vtable slots of the TensorRT with this major and minor version.
 pub fn drives_tensorrt(series: (u32, u32)) -> bool {
     matches!(series, (7, 1..) | (8 | 10 | 11, _))
 }
@@ -48,16 +52,23 @@ pub fn lacks_gpu(system: &System, libraries: &Libraries) -> bool {
 }
 
 /// Why `library` is not usable, with the fix as its hint.
-pub fn trouble(system: &System, libraries: &Libraries, library: Library) -> Option<Error> {
+pub fn library_error(system: &System, libraries: &Libraries, library: Library) -> Option<Error> {
     let error = libraries.get(library).as_ref().err()?;
-    Some(match system.access_problem().filter(|_| library == Library::Driver) {
-        Some((what, fix)) => error!(Unavailable, "{what} ({error})").hint(fix),
-        None => error.clone().or_hint(system.fix_for(library, &error.message)),
-    })
+    if library == Library::Driver
+        && let Some((what, fix)) = system.access_problem()
+    {
+        return Some(error!(Unavailable, "{what} ({error})").hint(fix));
+    }
+    Some(error.clone().or_hint(system.fix_for(library, error)))
 }
 
 /// Why `backend` cannot run on this board. A `foreign` model is one that we could not translate.
-pub fn obstacle(system: &System, libraries: &Libraries, backend: Backend, foreign: bool) -> Option<Error> {
+pub fn backend_error(
+    system: &System,
+    libraries: &Libraries,
+    backend: Backend,
+    foreign: bool,
+) -> Option<Error> {
     let needs: &[Library] = match backend {
         Backend::Tensorrt => &[Library::Driver, Library::Tensorrt],
         _ if foreign => return Some(error!(Unsupported, "only TensorRT can run an unchecked model")),
@@ -67,23 +78,33 @@ pub fn obstacle(system: &System, libraries: &Libraries, backend: Backend, foreig
     if lacks_gpu(system, libraries) {
         return Some(error!(Unavailable, "this machine has no NVIDIA GPU"));
     }
-    let missing = needs.iter().find_map(|&library| trouble(system, libraries, library));
-    missing.or_else(|| match libraries.tensorrt.as_ref().ok().filter(|_| backend == Backend::Tensorrt)? {
-        found if drives_tensorrt(found.series()) => trouble(system, libraries, Library::Parser),
-        found => Some(error!(
+    if let Some(missing) = needs.iter().find_map(|&library| library_error(system, libraries, library)) {
+        return Some(missing);
+    }
+    if backend != Backend::Tensorrt {
+        return None;
+    }
+    let found = libraries.tensorrt.as_ref().ok()?;
+    if drives_tensorrt(found.series()) {
+        library_error(system, libraries, Library::Parser)
+    } else {
+        Some(error!(
             Unsupported,
             "TensorRT {} is not one that we can drive (7.1, 8, 10 and 11)", found.version
-        )),
-    })
+        ))
+    }
 }
 
 /// Why a `backend` that works cannot compute in `precision`.
-fn lack(libraries: &Libraries, backend: Backend, precision: Precision) -> Option<Error> {
+fn precision_error(libraries: &Libraries, backend: Backend, precision: Precision) -> Option<Error> {
     if backend == Backend::Cpu && precision != Precision::Fp32 {
         return Some(error!(Unsupported, "the CPU computes in fp32 only").hint("leave `--precision` out"));
     }
-    let sm = libraries.driver.as_ref().ok()?.sm.filter(|_| precision == Precision::Int8)?;
-    let lack = match (backend, &libraries.tensorrt) {
+    if precision != Precision::Int8 {
+        return None;
+    }
+    let sm = libraries.driver.as_ref().ok()?.sm?;
+    let reason = match (backend, &libraries.tensorrt) {
         _ if matches!(sm, 0..=60 | 62) => format!("this GPU (sm_{sm}) has no fast INT8"),
         (Backend::Cudnn, _) if sm < 80 => {
             format!("our INT8 kernels need an Orin or later, and this GPU is sm_{sm}")
@@ -93,7 +114,7 @@ fn lack(libraries: &Libraries, backend: Backend, precision: Precision) -> Option
         }
         _ => return None,
     };
-    Some(error!(Unsupported, "{lack}").hint("push the float model with `--precision fp16`"))
+    Some(error!(Unsupported, "{reason}").hint("push the float model with `--precision fp16`"))
 }
 
 /// What to try for `request`, or why nothing can work.
@@ -104,7 +125,8 @@ pub fn choose(system: &System, libraries: &Libraries, request: &Request, foreign
         // Our kernels are ready in seconds, and TensorRT's build can then be given up at no loss.
         None => vec![Backend::Cudnn, Backend::Tensorrt],
     };
-    let (without_cudnn, tensorrt) = (libraries.cudnn.is_err(), libraries.version(Library::Tensorrt));
+    let without_cudnn = libraries.cudnn.is_err();
+    let tensorrt = libraries.version(Library::Tensorrt);
     let mut choice = Choice { without_cudnn, tensorrt, ..Choice::default() };
     for backend in backends {
         let precisions = match request.precision {
@@ -113,8 +135,8 @@ pub fn choose(system: &System, libraries: &Libraries, request: &Request, foreign
             None if foreign || backend == Backend::Cpu => vec![Precision::Fp32],
             None => vec![Precision::Fp16, Precision::Fp32],
         };
-        match obstacle(system, libraries, backend, foreign)
-            .or_else(|| lack(libraries, backend, precisions[0]))
+        match backend_error(system, libraries, backend, foreign)
+            .or_else(|| precision_error(libraries, backend, precisions[0]))
         {
             Some(error) => {
                 choice.passed_over.push(PassedOver { backend, reason: error.message, fix: error.hint })
@@ -138,10 +160,9 @@ pub fn nothing_works(reasons: &[PassedOver], request: &Request, foreign: bool) -
     };
     let lines: String = reasons.chunk_by(|a, b| a.reason == b.reason).map(line).collect();
     let mut fixes: Vec<String> = Vec::new();
-    let cpu = (!foreign
-        && request.precision != Some(Precision::Int8)
-        && reasons.iter().all(|each| each.backend != Backend::Cpu))
-    .then(|| "`--backend cpu` runs without the GPU".to_owned());
+    let was_cpu_considered = reasons.iter().any(|each| each.backend == Backend::Cpu);
+    let could_use_cpu = !foreign && request.precision != Some(Precision::Int8) && !was_cpu_considered;
+    let cpu = could_use_cpu.then(|| "`--backend cpu` runs without the GPU".to_owned());
     for fix in reasons.iter().filter_map(|each| each.fix.clone()).chain(cpu) {
         if !fixes.contains(&fix) {
             fixes.push(fix);

@@ -17,7 +17,7 @@ pub struct Found {
     pub version: String,
     /// Its file.
     pub file: String,
-    /// The GPU for the driver, the sub-libraries for cuDNN.
+    /// For the driver, a description of the GPU. For cuDNN, how many sub-libraries loaded.
     pub detail: String,
     /// For the driver, the GPU's compute capability: 87 for an Orin.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -19,10 +19,10 @@ use release::service::Service;
 
 const MARK: &str = "@jrun ";
 
-/// The start of the name of a folder that holds a runner on its way to the store.
+/// The name prefix of the temporary folder that a runner is uploaded to, before it enters the store.
 pub const STAGE: &str = ".jrun-stage.";
 
-/// What the host asks of a board. Each names the type of its answer.
+/// A request from the host to a board. Each variant's comment ends with the type of its reply.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "each variant describes its fields")]
@@ -31,9 +31,10 @@ pub enum Order {
     Survey { folders: Folders, timeout: Option<f64> },
     /// Say what is missing of this release: [`Wanted`].
     Offer(Box<Manifest>),
-    /// Install the tar that follows, and with `service` serve it with those flags: [`Installed`].
-    /// The `precedents` are the verdicts of an identical board, whose engines come along.
-    /// `terms` say what the release must be to follow the live one.
+    /// Install the release in the tar that follows: [`Installed`].
+    /// With `service`, also serve the model with those flags.
+    /// `precedents` are the verdicts of an identical board, whose engines are in the tar.
+    /// `terms` are the conditions for replacing the live release.
     Install {
         libraries: Box<Libraries>,
         timeout: Option<f64>,
@@ -56,7 +57,7 @@ pub enum Order {
     Switch { name: String, release: u64 },
     /// Delete a model: `()`.
     Remove { name: String },
-    /// Serve a model with `flags`, and with those of its last flags that it `keeps`: [`Deployed`].
+    /// Start a model's service with `flags`, plus the previous flags that `keeps` selects: [`Deployed`].
     StartService {
         name: Option<String>,
         flags: Option<Vec<String>>,
@@ -84,13 +85,13 @@ pub struct Envelope<T> {
 pub struct Enrolled {
     /// The board's name.
     pub board: String,
-    /// The seconds between two looks.
+    /// The seconds between two polls of the publication.
     pub every: u64,
     /// Why no timer runs now, if none does.
     pub no_timer: Option<String>,
     /// If systemd would end the timer at logout, the command that prevents this.
     pub needs: Option<String>,
-    /// A command that takes one look.
+    /// A command that polls the publication once.
     pub command: String,
 }
 
@@ -157,8 +158,9 @@ fn verdict_lines(verdict: &Verdict) -> (Vec<String>, Option<String>) {
     if checked.is_empty() {
         checked.push("unchecked: its answers were not compared with the host's".into());
     }
-    let time =
-        |own: &Candidate| Some(format!("{} {} {:.2} ms", own.backend, own.precision?, own.network_ms?));
+    let time = |candidate: &Candidate| {
+        Some(format!("{} {} {:.2} ms", candidate.backend, candidate.precision?, candidate.network_ms?))
+    };
     let times: Vec<String> = verdict.compared.iter().filter_map(time).collect();
     (checked, (times.len() > 1).then(|| format!("the network takes: {}", times.join(", "))))
 }
@@ -215,7 +217,7 @@ impl Installed {
     }
 }
 
-/// The kind of work that a process is at, which sets how long it may stay silent.
+/// What a process is doing, which sets how long it may go without an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
@@ -233,7 +235,7 @@ pub enum Phase {
 
 impl Phase {
     /// How long a step of it may take, unless `--timeout` says.
-    pub fn patience(self) -> Duration {
+    pub fn default_timeout(self) -> Duration {
         Duration::from_secs(match self {
             Self::StartingDriver => 20,
             Self::LoadingLibrary => 120,
@@ -244,7 +246,7 @@ impl Phase {
     }
 }
 
-/// What a working process says. A reader passes over an event that it does not know.
+/// A message from a working process to its parent. The parent ignores events that it does not know.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
@@ -256,7 +258,7 @@ pub enum Event {
     Update(String),
     /// Something that the user should know.
     Note(String),
-    /// A cached engine or plan is of no use, and is made again.
+    /// A cached engine or plan is stale, and is being rebuilt.
     Remaking(String),
     /// One of our kernels gave wrong results, and is not used.
     WrongKernel(String),
@@ -267,7 +269,7 @@ pub enum Event {
 }
 
 impl Event {
-    /// The last event of some work.
+    /// The final event, which carries `result`.
     pub fn done(result: Result<impl Serialize>) -> Self {
         Self::Done(
             result.and_then(|answer| {

@@ -74,7 +74,11 @@ fn size(text: &str) -> Result<usize, &'static str> {
 }
 
 fn on_or_off(text: &str) -> Result<bool, &'static str> {
-    ["off", "on"].iter().position(|own| *own == text).map(|place| place == 1).ok_or("write on or off")
+    match text {
+        "on" => Ok(true),
+        "off" => Ok(false),
+        _ => Err("write on or off"),
+    }
 }
 
 impl ServeFlags {
@@ -127,23 +131,21 @@ impl ServeFlags {
         flags.capture.check_for(&sources)
     }
 
-    /// The words that are `given`, with those of the `last` that `keeps` names. Both are [`ServeWords`], and so is the result.
+    /// Combines a service's `last` flags with those that are `given` now. `keeps` selects which of `last` stay.
+    /// Both lists and the result are in the form of [`ServeWords`].
     pub fn merge(keeps: Keeps, last: &[String], given: &[String]) -> Result<Vec<String>> {
         fn flag(word: &str) -> &str {
             word.trim_start_matches('-').split('=').next().unwrap_or_default()
         }
+        let turns_tls_off = given.iter().any(|new| new == "--tls=off");
         let stays = |word: &&String| match keeps {
             Keeps::Nothing => false,
             Keeps::OthersButSources if ["source", "rules-text"].contains(&flag(word)) => false,
-            _ if ["certificate", "private-key"].contains(&flag(word))
-                && given.iter().any(|new| new == "--tls=off") =>
-            {
-                false
-            }
+            _ if turns_tls_off && ["certificate", "private-key"].contains(&flag(word)) => false,
             _ => given.iter().all(|new| flag(new) != flag(word)),
         };
         let mut words: Vec<String> = last.iter().filter(stays).chain(given).cloned().collect();
-        // How the last sources were read goes with them.
+        // Drop an old capture flag, such as `--fps`, if none of the remaining sources takes it.
         let sources = Self::of_service(&words)?.sources()?;
         words.retain(|word| {
             !Capture::FLAGS.contains(&flag(word))
@@ -152,7 +154,7 @@ impl ServeFlags {
         });
         let command = Self::command();
         words.sort_by_cached_key(|word| {
-            command.get_arguments().position(|own| own.get_long() == Some(flag(word)))
+            command.get_arguments().position(|argument| argument.get_long() == Some(flag(word)))
         });
         Self::check_service(&words).map(|()| words)
     }
@@ -188,11 +190,11 @@ impl ServeFlags {
 #[derive(Clone)]
 pub struct ServeWords(pub Vec<String>);
 
-/// How the word starts that holds the text of a service's rules.
+/// The prefix of the argument that holds the text of a service's rules.
 pub const RULES_TEXT: &str = "--rules-text=";
 
 impl ServeWords {
-    /// The words as a board gets them: with the text of the rules file, whose path counts from `folder`.
+    /// Replaces `--rules=PATH` with `--rules-text=TEXT`, for a board. A relative path starts at `folder`.
     pub fn with_rules_read(self, folder: &Path) -> Result<Vec<String>> {
         let read = |word: String| {
             let Some(path) = word.strip_prefix("--rules=").map(|path| folder.join(path)) else {
@@ -220,11 +222,13 @@ impl FromArgMatches for ServeWords {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut words = Vec::new();
         for flag in ServeFlags::command().get_arguments() {
-            let (id, long) = (flag.get_id().as_str(), flag.get_long().unwrap_or_default());
+            let id = flag.get_id().as_str();
+            let long = flag.get_long().unwrap_or_default();
             let is_switch = flag.get_num_args().is_some_and(|count| !count.takes_values());
-            let given =
-                matches.get_raw(id).filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine));
-            words.extend(given.into_iter().flatten().map(|value| match is_switch {
+            if matches.value_source(id) != Some(ValueSource::CommandLine) {
+                continue;
+            }
+            words.extend(matches.get_raw(id).into_iter().flatten().map(|value| match is_switch {
                 true => format!("--{long}"),
                 false => format!("--{long}={}", value.display()),
             }));

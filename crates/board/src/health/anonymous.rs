@@ -6,7 +6,8 @@ use targets::{Status, System};
 
 use super::Report;
 
-/// Whether `word` is an IP address. A library's version has four numbers too, and none begins above 13.
+/// Whether `word` is an IP address.
+/// A version such as 10.3.0.26 parses as one too, but no library's major version is above 13.
 fn is_address(word: &str) -> bool {
     match word.parse() {
         Ok(IpAddr::V4(address)) => address.octets()[0] > 13,
@@ -15,7 +16,7 @@ fn is_address(word: &str) -> bool {
     }
 }
 
-/// `text` with `stand_in` for each `word` that is not part of a longer one.
+/// Replaces each whole-word occurrence of `word` in `text` with `stand_in`.
 fn replace_word(text: &str, word: &str, stand_in: &str) -> String {
     let mut result = String::new();
     let mut done = 0;
@@ -40,7 +41,7 @@ impl Report {
         ]);
     }
 
-    /// The same report under `title`, with no host name, user or address.
+    /// A copy of the report that is named `title`, and has no host name, user name or address.
     pub(super) fn anonymous(&self, title: &str) -> Self {
         let mut private = self.private.clone();
         private.extend(std::env::home_dir().map(|home| (home.display().to_string(), "$HOME")));
@@ -49,6 +50,7 @@ impl Report {
             private.push((self.name.clone(), "BOARD"));
             private.extend(self.name.split(['@', ':']).map(|part| (part.to_owned(), "BOARD")));
         }
+        // Single letters and port numbers identify nobody, and would match all over the text.
         private.retain(|(word, _)| word.len() > 1 && word.parse::<u16>().is_err());
         private.sort_by_key(|(word, _)| std::cmp::Reverse(word.len()));
         let scrub = |text: &mut String| {

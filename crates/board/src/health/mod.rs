@@ -38,10 +38,10 @@ pub struct Report {
     pub backend: Option<Backend>,
     /// The checks.
     pub checks: Vec<Check>,
-    /// Whether `name` is one that `jdeploy` can reach the board by.
+    /// Whether `jdeploy` made the report, so that `name` can be used in a suggested `jdeploy` command.
     #[serde(skip)]
     is_seen_from_a_host: bool,
-    /// What would tell whose board it is, each with the word that stands for it in a shared report.
+    /// Names and paths that identify the board's owner, each with its placeholder in a shared report.
     #[serde(skip)]
     private: Vec<(String, &'static str)>,
 }
@@ -51,7 +51,7 @@ pub fn check(id: &str, status: Status, detail: impl Into<String>, fix: Option<St
     Check { id: id.to_owned(), status, detail: detail.into(), fix }
 }
 
-/// A check that `error` failed. Its fix has a line for each hint.
+/// A failed check made from `error`. Each of the error's hints becomes a line of the fix.
 pub fn failure(id: &str, error: Error) -> Check {
     check(id, Status::Fail, error.message, error.hint.map(|hint| hint.replace("\nhint: ", "\n")))
 }
@@ -73,7 +73,7 @@ impl Report {
         self.ok = self.checks.iter().all(|check| check.status != Status::Fail);
     }
 
-    /// Adds what the shell found. `now` is the host's time in Unix seconds, if there is a host.
+    /// Adds the checks on the facts from the shell probe. `now` is the host's Unix time, if there is a host.
     pub fn add_system(&mut self, system: &System, now: Option<u64>) {
         (self.board, self.l4t, self.jetpack) = (system.board(), system.l4t.clone(), system.jetpack());
         self.note_private(system);
@@ -87,7 +87,7 @@ impl Report {
         }));
     }
 
-    /// Adds each library's fate, and the choice of backend that follows.
+    /// Adds a check on whether each library loaded, and one on the backend that a push would choose.
     pub fn add_libraries(&mut self, system: &System, libraries: &Libraries, foreign: bool) {
         self.cuda = libraries.version(Library::Driver);
         self.cudnn = libraries.version(Library::Cudnn);
@@ -156,7 +156,7 @@ fn claims(claims: &[(String, String)]) -> String {
     if each.is_empty() { "no sign of it".into() } else { each.join(", ") }
 }
 
-/// A library that fails is only a warning while some GPU backend `works` without it.
+/// The check on one library. A failure to load is only a warning if some backend `works` without it.
 fn library_check(system: &System, libraries: &Libraries, library: Library, id: &str, works: bool) -> Check {
     let found = match libraries.get(library) {
         Ok(found) => found,
@@ -167,7 +167,7 @@ fn library_check(system: &System, libraries: &Libraries, library: Library, id: &
             return check(id, Status::Skip, error.message.clone(), None);
         }
         Err(_) => {
-            let error = choice::trouble(system, libraries, library).expect("it failed");
+            let error = choice::library_error(system, libraries, library).expect("it failed");
             return check(id, if works { Status::Warn } else { Status::Fail }, error.message, error.hint);
         }
     };
@@ -186,6 +186,7 @@ fn library_check(system: &System, libraries: &Libraries, library: Library, id: &
             None,
         );
     }
+    // Keep the headers, packages and files that claim another version than the one that loaded.
     let mut others = system.claims(library);
     others.retain(|(_, version)| {
         if version.contains('.') {

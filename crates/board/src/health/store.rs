@@ -19,21 +19,21 @@ impl Report {
         let mut checks: Vec<Check> =
             inventory.models.iter().flat_map(|model| self.damage_of(model)).collect();
         let mut note = |status, detail: String, model| {
-            checks.push(check("store", status, detail, Some(self.push(model))))
+            checks.push(check("store", status, detail, Some(self.repush_advice(model))))
         };
         if !inventory.damaged.is_empty() {
             note(Status::Fail, format!("the store is damaged: {}", quoted(&inventory.damaged)), any);
         }
         for model in &inventory.models {
-            let own = inventory.stale.iter().filter(|(name, _)| *name == model.name);
-            let files: Vec<String> = own.map(|(_, file)| file.clone()).collect();
+            let stale = inventory.stale.iter().filter(|(name, _)| *name == model.name);
+            let files: Vec<String> = stale.map(|(_, file)| file.clone()).collect();
             if !files.is_empty() {
                 let detail =
                     format!("the cache is damaged, so the next start may take minutes: {}", quoted(&files));
                 note(Status::Warn, detail, model);
             }
-            let own = inventory.unsealed.iter().filter(|(name, _)| *name == model.name);
-            let numbers: Vec<String> = own.map(|(_, number)| number.to_string()).collect();
+            let unsealed = inventory.unsealed.iter().filter(|(name, _)| *name == model.name);
+            let numbers: Vec<String> = unsealed.map(|(_, number)| number.to_string()).collect();
             if !numbers.is_empty() {
                 let which = format!("`{}` release {}", model.name, numbers.join(", "));
                 note(
@@ -73,12 +73,12 @@ impl Report {
         let details = model.releases.iter().filter(|kept| !kept.damaged.is_empty()).map(describe);
         lost.into_iter()
             .chain(details)
-            .map(|detail| check("store", Status::Fail, detail, Some(self.push(model))))
+            .map(|detail| check("store", Status::Fail, detail, Some(self.repush_advice(model))))
             .collect()
     }
 
-    /// The push that mends `model`.
-    fn push(&self, model: &Deployed) -> String {
+    /// The advice to push `model` again, with the command to copy.
+    fn repush_advice(&self, model: &Deployed) -> String {
         let source = model.live().into_iter().chain(&model.releases).find_map(|kept| kept.source.as_deref());
         let board = if self.is_seen_from_a_host { shell_word(&self.name) } else { "BOARD".into() };
         format!(
