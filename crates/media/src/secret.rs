@@ -2,16 +2,17 @@
 
 use std::ops::Range;
 
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode_byte, utf8_percent_encode};
 use report::{Result, error};
 
 /// A source names a secret that is kept on the board as `{secret:NAME}`.
 const OPENING: &str = "{secret:";
-/// The folder of those secrets in a board's store.
+/// The folder in a board's store that holds the named secrets.
 pub const FOLDER: &str = "secrets";
-/// A key that holds one of these has a secret value.
+/// A key whose name contains one of these words has a secret value.
 const SECRET_PARTS: [&str; 8] =
     ["pass", "pwd", "token", "secret", "auth", "signature", "credential", "header"];
-/// So does a key whose last word is one of these.
+/// A key whose last word is one of these has a secret value too.
 const SECRET_WORDS: [&str; 6] = ["pw", "key", "apikey", "streamkey", "streamid", "sig"];
 /// The marks that end the host of an address.
 const AFTER_HOST: [char; 3] = ['/', '?', '#'];
@@ -25,7 +26,8 @@ pub fn check_name(name: &str) -> Result<()> {
         .hint("write it as in `{secret:door}`"))
 }
 
-/// Whether `text`, up to the first mark, is a host that no part of a login would be taken for.
+/// Whether `text` starts with what can only be a host, and not a user name or a password.
+/// That is a dotted name, `localhost` or a bracketed IPv6 address, with an optional port.
 fn starts_with_host(text: &str) -> bool {
     let authority = text.split(AFTER_HOST).next().unwrap_or_default();
     let host = authority
@@ -52,18 +54,17 @@ fn login_end(address: &str) -> Option<usize> {
     before_a_host.or_else(|| address[..if has_port { parameters } else { address.len() }].rfind('@'))
 }
 
-/// `text` with each byte that is not `kept` written as `%XX`.
-fn percent_encoded(text: &str, kept: impl Fn(usize, u8) -> bool) -> String {
-    let each =
-        |(at, byte)| if kept(at, byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") };
-    text.bytes().enumerate().map(each).collect()
-}
+/// The bytes that a secret has encoded in a login: all but RFC 3986's unreserved characters.
+const ENCODED_IN_LOGIN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// The bytes that a secret has encoded in a path or a query. Cameras seldom decode those, so these are few.
+const ENCODED_IN_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'\\');
 
 fn is_unreserved(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"-._~".contains(&byte)
 }
 
-/// `address` with its login in the one form that every tool reads alike. What is `%XX` already stays so.
+/// `address` with its user name and password percent-encoded, which every tool reads alike.
+/// Existing `%XX` escapes and `{secret:NAME}` references are left as they are.
 pub fn with_encoded_login(address: &str) -> String {
     let Some((scheme, rest)) = address.split_once("://") else { return address.to_owned() };
     let Some((login, host)) = login_end(rest).map(|end| rest.split_at(end)) else {
@@ -71,7 +72,7 @@ pub fn with_encoded_login(address: &str) -> String {
     };
     let named = named_secrets(login);
     let first_colon =
-        login.match_indices(':').map(|(at, _)| at).find(|at| !named.iter().any(|own| own.contains(at)));
+        login.match_indices(':').map(|(at, _)| at).find(|at| !named.iter().any(|secret| secret.contains(at)));
     let is_escape = |at: usize| {
         login.get(at + 1..at + 3).is_some_and(|hex| hex.bytes().all(|digit| digit.is_ascii_hexdigit()))
     };
@@ -79,9 +80,17 @@ pub fn with_encoded_login(address: &str) -> String {
         is_unreserved(byte)
             || Some(at) == first_colon
             || byte == b'%' && is_escape(at)
-            || named.iter().any(|own| own.contains(&at))
+            || named.iter().any(|secret| secret.contains(&at))
     };
-    format!("{scheme}://{}{host}", percent_encoded(login, kept))
+    let mut encoded = String::new();
+    for (at, byte) in login.bytes().enumerate() {
+        if kept(at, byte) {
+            encoded.push(byte.into());
+        } else {
+            encoded.push_str(percent_encode_byte(byte));
+        }
+    }
+    format!("{scheme}://{encoded}{host}")
 }
 
 /// Where each address in `text` lies, from after its `//`.
@@ -133,7 +142,8 @@ fn secret_values(text: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// Where each random token in the path of an address lies. Some recorders have that in place of a login.
+/// The byte range of each random-looking token in an address's path, which some recorders use in place of a login.
+/// A token is a long word that often switches among digits, capitals and small letters.
 fn tokens(text: &str) -> Vec<Range<usize>> {
     const SHORTEST: usize = 16;
     const FEWEST_CHANGES: usize = 6;
@@ -177,6 +187,11 @@ pub fn masked(text: &str) -> String {
     shown + &text[done..]
 }
 
+/// `text` as [`masked`] gives it, with `***` in place of each of the known `secrets` too.
+pub fn masked_with(text: &str, secrets: &[String]) -> String {
+    secrets.iter().fold(masked(text), |text, secret| text.replace(secret, "***"))
+}
+
 /// Whether `text` holds a secret, or names one.
 pub fn is_in(text: &str) -> bool {
     text.contains(OPENING) || masked(text) != text
@@ -188,19 +203,19 @@ pub fn is_written_in(text: &str) -> bool {
         |login: Range<usize>| Some(login.start + text[login.clone()].find(':')? + 1..login.end - 1);
     let named = named_secrets(text);
     let is_named = |range: &Range<usize>| {
-        named
-            .iter()
-            .any(|own| own.end + 1 >= range.end && own.start <= range.start + 1 && range.start < own.end)
+        named.iter().any(|secret| {
+            secret.end + 1 >= range.end && secret.start <= range.start + 1 && range.start < secret.end
+        })
     };
     let all = logins(text).filter_map(password).chain(secret_values(text)).chain(tokens(text));
     all.filter(|range| !range.is_empty()).any(|range| !is_named(&range))
 }
 
-/// A source's text as its tool must get it.
+/// A source's text with its secrets filled in, for the decoder.
 pub struct Revealed {
     /// The text, with each named secret filled in.
     pub text: String,
-    /// Each secret in it, which the tool may quote.
+    /// The secrets in `text`, which must be masked in the decoder's messages.
     pub secrets: Vec<String>,
 }
 
@@ -217,10 +232,9 @@ impl Revealed {
             let name = &text[place.start + OPENING.len()..place.end - 1];
             let secret = check_name(name).and_then(|()| look_up(name))?;
             let written = if logins(text).any(|login| login.contains(&place.start)) {
-                percent_encoded(&secret, |_, byte| is_unreserved(byte))
+                utf8_percent_encode(&secret, ENCODED_IN_LOGIN).to_string()
             } else if addresses(text).any(|address| address.contains(&place.start)) {
-                // Cameras that want a password in the path seldom decode it, so as little as possible is encoded.
-                percent_encoded(&secret, |_, byte| byte.is_ascii_graphic() && !b"\"\\".contains(&byte))
+                utf8_percent_encode(&secret, ENCODED_IN_PATH).to_string()
             } else {
                 // GStreamer's parser takes any letter after a backslash as it is.
                 secret
@@ -284,7 +298,7 @@ mod tests {
     #[test]
     fn a_named_secret_is_written_as_its_place_needs() {
         let filled = |text: &str| {
-            Revealed::new(&with_encoded_login(text), |_| Ok("a@ %41".into())).map(|own| own.text)
+            Revealed::new(&with_encoded_login(text), |_| Ok("a@ %41".into())).map(|revealed| revealed.text)
         };
         assert_eq!(
             filled("rtsp://me:{secret:a}@door/{secret:a}").unwrap(),

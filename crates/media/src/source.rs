@@ -71,8 +71,8 @@ impl Source {
         }))
     }
 
-    /// The stream that a program names in `text`.
-    pub fn of_a_program(text: &str) -> Result<Self> {
+    /// Parses the source that a library or socket client names in `text`. Stdin and pictures are refused.
+    pub fn for_client(text: &str) -> Result<Self> {
         Self::parse(Path::new(text))?.filter(|source| *source != Self::Stdin).ok_or_else(|| {
             error!(Input, "`{}` is no video and no camera", masked(text))
                 .hint("use a video file, /dev/videoN, csi://N, rtsp:// or gst:PIPELINE; a picture goes to `predict`")
@@ -84,7 +84,7 @@ impl Source {
         matches!(self, Self::Rtsp(text) | Self::Pipeline(text) if secret::is_in(text))
     }
 
-    /// Whether it goes on without waiting for us.
+    /// Whether it produces frames in real time, whether or not they are read.
     pub fn is_live(&self) -> bool {
         !matches!(self, Self::File(_) | Self::Stdin)
     }
@@ -156,7 +156,7 @@ impl Tool {
 pub struct Rate(u32, u32);
 
 impl Rate {
-    /// What is assumed where nothing says.
+    /// The rate that is assumed for a source that states none.
     pub const USUAL: Self = Self(30, 1);
 
     /// So many `frames` in so many `seconds`, unless no video has such a rate.
@@ -222,7 +222,7 @@ impl Capture {
             };
             return Err(error!(Usage, "`--{flag}` has no effect on {input}").hint(hint));
         }
-        // Argus divides the fraction as whole numbers.
+        // Argus, the CSI camera stack, truncates the rate by integer division.
         let has_csi = sources.iter().any(|source| matches!(source, Source::Csi(_)));
         if has_csi && self.fps.is_some_and(|Rate(frames, seconds)| !frames.is_multiple_of(seconds)) {
             return Err(error!(Usage, "a CSI camera takes only a whole number for `--fps`")

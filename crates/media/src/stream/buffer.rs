@@ -1,4 +1,4 @@
-//! A frame's pixels as its decoder gave them, in memory that serves again once the frame is dropped.
+//! A frame's pixels as its decoder gave them, in pooled memory that is reused once the frame is dropped.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use vision::card::Size;
 use vision::{Colorimetry, Frame, Picture, PixelFormat};
 
-/// How pixels lie whose planes follow each other.
+/// The memory layout of a frame whose planes are contiguous.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Layout {
     pub format: PixelFormat,
@@ -67,7 +67,7 @@ impl FrameBuffer {
     }
 }
 
-/// The memories that one source's frames are in.
+/// The buffers for one source's frames. A buffer is reused once no frame refers to it.
 pub(crate) struct Pool<T>(Vec<Option<Arc<T>>>);
 
 impl<T> Default for Pool<T> {

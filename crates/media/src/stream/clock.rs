@@ -17,9 +17,9 @@ pub fn since_start() -> Duration {
 /// Turns a source's times, which may start anywhere, be missing or jump back, into times that rise.
 #[derive(Default)]
 pub struct Clock {
-    /// The last frame's time, before it was moved onto the rate's grid.
+    /// The last frame's time since the first, before it was snapped to a multiple of the frame period.
     elapsed: Option<Duration>,
-    /// What the source called that time.
+    /// The source's own timestamp for the last frame.
     stamp: Option<Duration>,
 }
 

@@ -2,18 +2,31 @@
 
 use vision::{Colorimetry, YuvMatrix};
 
-/// Each matrix, with GStreamer's number for it, the numbers of ITU-T H.273, and ffprobe's names.
-const MATRICES: [(YuvMatrix, u32, &[u64], &[&str]); 5] = [
-    (YuvMatrix::Fcc, 2, &[4], &["fcc"]),
-    (YuvMatrix::Bt709, 3, &[1], &["bt709"]),
-    (YuvMatrix::Bt601, 4, &[5, 6], &["bt470bg", "smpte170m"]),
-    (YuvMatrix::Smpte240, 5, &[7], &["smpte240m"]),
-    (YuvMatrix::Bt2020, 6, &[9, 10], &["bt2020nc", "bt2020c"]),
+/// What each tool and standard calls one matrix.
+struct MatrixNames {
+    matrix: YuvMatrix,
+    gstreamer: u32,
+    /// The numbers of ITU-T H.273, which containers use.
+    h273: &'static [u64],
+    ffprobe: &'static [&'static str],
+}
+
+const MATRICES: [MatrixNames; 5] = [
+    MatrixNames { matrix: YuvMatrix::Fcc, gstreamer: 2, h273: &[4], ffprobe: &["fcc"] },
+    MatrixNames { matrix: YuvMatrix::Bt709, gstreamer: 3, h273: &[1], ffprobe: &["bt709"] },
+    MatrixNames { matrix: YuvMatrix::Bt601, gstreamer: 4, h273: &[5, 6], ffprobe: &["bt470bg", "smpte170m"] },
+    MatrixNames { matrix: YuvMatrix::Smpte240, gstreamer: 5, h273: &[7], ffprobe: &["smpte240m"] },
+    MatrixNames {
+        matrix: YuvMatrix::Bt2020,
+        gstreamer: 6,
+        h273: &[9, 10],
+        ffprobe: &["bt2020nc", "bt2020c"],
+    },
 ];
 
 /// The matrix that ITU-T H.273 gives this number, as containers do.
 pub fn matrix_of_h273(number: u64) -> Option<YuvMatrix> {
-    MATRICES.iter().find(|own| own.2.contains(&number)).map(|own| own.0)
+    MATRICES.iter().find(|row| row.h273.contains(&number)).map(|row| row.matrix)
 }
 
 /// A range and a matrix, as far as they are tagged.
@@ -26,7 +39,7 @@ pub struct ColorTags {
 impl ColorTags {
     /// The tags that GStreamer has these numbers for.
     pub fn of_gstreamer(range: u32, matrix: u32) -> Self {
-        let matrix = MATRICES.iter().find(|own| own.1 == matrix).map(|own| own.0);
+        let matrix = MATRICES.iter().find(|row| row.gstreamer == matrix).map(|row| row.matrix);
         Self { full_range: (range != 0).then_some(range == 1), matrix }
     }
 
@@ -47,7 +60,7 @@ impl ColorTags {
 
     /// The tags that ffprobe has these names for.
     pub fn of_ffprobe(range: &str, matrix: &str) -> Self {
-        let matrix = MATRICES.iter().find(|own| own.3.contains(&matrix)).map(|own| own.0);
+        let matrix = MATRICES.iter().find(|row| row.ffprobe.contains(&matrix)).map(|row| row.matrix);
         Self { full_range: ["pc", "tv"].contains(&range).then_some(range == "pc"), matrix }
     }
 
@@ -61,10 +74,11 @@ impl ColorTags {
         Colorimetry { matrix: self.matrix.unwrap_or_default(), is_full_range: self.full_range == Some(true) }
     }
 
-    /// Their [`Self::colorimetry`] in caps. GStreamer would guess from the size, and drop a lone range tag.
+    /// [`Self::colorimetry`] as the value of a caps field.
+    /// It always states the matrix: GStreamer would otherwise guess that from the frame's size, and ignore the range.
     pub fn to_caps(self) -> String {
         let Colorimetry { matrix, is_full_range } = self.colorimetry();
-        let number = MATRICES.iter().find(|own| own.0 == matrix).map_or(0, |own| own.1);
+        let number = MATRICES.iter().find(|row| row.matrix == matrix).map_or(0, |row| row.gstreamer);
         format!("{}:{number}:0:0", if is_full_range { 1 } else { 2 })
     }
 }

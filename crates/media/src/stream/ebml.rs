@@ -39,7 +39,7 @@ pub const FIRST_TRACK: u8 = 0x81;
 /// The flag of a simple block that holds a key frame.
 pub const KEY_FLAG: u8 = 0x80;
 
-/// The width of the number that starts with `first`, up to `most` bytes.
+/// The length of the variable-size integer whose first byte is `first`; `None` if that is over `most` bytes.
 pub fn width(first: u8, most: usize) -> Option<usize> {
     Some(first.leading_zeros() as usize + 1).filter(|width| *width <= most)
 }
@@ -57,6 +57,7 @@ pub fn big_endian(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
+/// The header of an element with `size` bytes of content. The size is always written in 8 bytes.
 pub fn head(id: u32, size: usize) -> Vec<u8> {
     let id = &id.to_be_bytes()[id.leading_zeros() as usize / 8..];
     [id, &(1 << 56 | size as u64).to_be_bytes()].concat()
@@ -66,6 +67,7 @@ pub fn element(id: u32, content: &[u8]) -> Vec<u8> {
     [&head(id, content.len()), content].concat()
 }
 
+/// An element that holds an unsigned integer.
 pub fn number(id: u32, value: u64) -> Vec<u8> {
     element(id, &value.to_be_bytes())
 }

@@ -18,7 +18,7 @@ use crate::source::Source;
 /// The pause before a source that failed is opened again.
 pub const RETRY: Duration = Duration::from_secs(2);
 /// How long a live source may stay silent, unless `--timeout` says.
-const PATIENCE: Duration = Duration::from_secs(20);
+const SOURCE_TIMEOUT: Duration = Duration::from_secs(20);
 const TICK: Duration = Duration::from_millis(100);
 
 /// How far a source has come.
@@ -34,15 +34,15 @@ pub struct Feed {
     source: Source,
     options: FeedOptions,
     opened: Instant,
-    /// What the numbers and the positions of this decoder's frames count from, after earlier decoders.
+    /// The totals of the earlier decoders of this source, which are added to this decoder's numbers and positions.
     start: Progress,
-    /// What the next decoder's would count from.
+    /// The totals so far, which become `start` if the source is reopened.
     end: Progress,
     shared: Arc<Shared>,
     decoding: Decoding,
     /// Whether the source has failed since its last frame.
     is_down: bool,
-    /// A file's length at the start. One that is still being written gains frames that are not owed.
+    /// A file's length when it was opened. If it grows meanwhile, its frame count is not checked.
     length: Option<u64>,
 }
 
@@ -70,7 +70,7 @@ impl Feed {
         locked(&self.shared.state).format
     }
 
-    /// What clips of the latest frames are cut from, if the options ask for that.
+    /// The buffer of recent video from which clips are cut, if the options ask for one.
     pub fn reel(&self) -> Option<&Reel> {
         self.decoding.reel.as_ref()
     }
@@ -108,9 +108,10 @@ impl Feed {
             }
             outcome = self.reopen().and_then(|()| self.wait(is_unwanted));
         }
-        outcome?.map(|frame| self.placed(frame)).transpose()
+        outcome?.map(|frame| self.account_for(frame)).transpose()
     }
 
+    /// Adds the source's name and a hint to `error`.
     fn explain(&self, error: Error) -> Error {
         let hint = tools::missing_packages(&error.message).unwrap_or_else(|| self.source.hint().to_owned());
         error.within(format!("cannot read `{}`", self.source.name())).or_hint(hint)
@@ -129,8 +130,8 @@ impl Feed {
         Ok(())
     }
 
-    /// `frame`, counted from the source's very first.
-    fn placed(&mut self, mut frame: Frame) -> Result<Frame> {
+    /// Adds the earlier decoders' totals to `frame`, updates `self.end`, and gives the frame to the clip buffer.
+    fn account_for(&mut self, mut frame: Frame) -> Result<Frame> {
         frame.number += self.start.frames;
         frame.dropped += self.start.dropped;
         frame.position += self.start.position;
@@ -140,7 +141,10 @@ impl Feed {
         }
         self.end =
             Progress { frames: frame.number + 1, dropped: frame.dropped, position: frame.position + TICK };
-        self.reel().map_or(Ok(()), |reel| reel.advance(frame.moment, &frame.pixels)).map(|()| frame)
+        if let Some(reel) = self.reel() {
+            reel.advance(frame.moment, &frame.pixels)?;
+        }
+        Ok(frame)
     }
 
     /// The next frame, if it has been read already; none after Ctrl-C.
@@ -150,12 +154,14 @@ impl Feed {
         }
         let frame = self.shared.wait_while(|state| state.frame.is_none() && state.has_next).frame.take();
         self.shared.changed.notify_all();
-        frame.map(|frame| self.placed(frame)).transpose()
+        frame.map(|frame| self.account_for(frame)).transpose()
     }
 
+    /// Waits for the decoder's next frame. Gives `None` at a proper end or once `is_unwanted` is true.
     fn wait(&mut self, is_unwanted: &dyn Fn() -> bool) -> Result<Option<Frame>> {
-        let patience = self.options.timeout.or(self.source.is_live().then_some(PATIENCE));
-        let (start, mut state) = (Instant::now(), locked(&self.shared.state));
+        let time_limit = self.options.timeout.or(self.source.is_live().then_some(SOURCE_TIMEOUT));
+        let start = Instant::now();
+        let mut state = locked(&self.shared.state);
         state.is_wanted = state.frame.is_none();
         self.shared.changed.notify_all();
         while !is_unwanted() {
@@ -165,23 +171,24 @@ impl Feed {
             }
             if let Some(end) = state.end.clone() {
                 drop(state);
-                return self.judge(end).map(|()| None);
+                return self.check_end(end).map(|()| None);
             }
-            if let Some(patience) = patience.filter(|patience| start.elapsed() > *patience) {
-                return Err(self.failure(&format!("no frame came for {} s", patience.as_secs_f64())));
+            if let Some(time_limit) = time_limit.filter(|time_limit| start.elapsed() > *time_limit) {
+                return Err(self.failure(&format!("no frame came for {} s", time_limit.as_secs_f64())));
             }
             state = self.shared.changed.wait_timeout(state, TICK).unwrap_or_else(PoisonError::into_inner).0;
         }
         Ok(None)
     }
 
-    /// Whether the frames ended as they should.
-    fn judge(&mut self, end: Result<()>) -> Result<()> {
+    /// Fails if the source ended badly: the decoder failed, a file lost frames, or a camera stopped.
+    /// `end` is how the reading thread ended.
+    fn check_end(&mut self, end: Result<()>) -> Result<()> {
         let decoded = locked(&self.shared.state).decoded;
         let ended = match (&mut self.decoding.child, end) {
-            (Some(child), Ok(())) => child.succeed(PATIENCE),
+            (Some(child), Ok(())) => child.succeed(SOURCE_TIMEOUT),
             (Some(child), Err(error)) => match child.wait(10 * TICK) {
-                // A tool that fails explains a broken frame best. Any other error is ours to tell.
+                // If the decoder failed, its own message explains a truncated frame better than ours.
                 Some(status) if !status.success() => child.succeed(TICK),
                 _ => return Err(error),
             },

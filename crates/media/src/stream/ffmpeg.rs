@@ -16,10 +16,10 @@ use super::child;
 use super::color_tags::ColorTags;
 use super::format::{Aspect, Format};
 use super::frames::{self, Decoded};
-use super::private::Private;
+use super::private::SecretSource;
 use crate::source::{Capture, Rate, Source, Tool};
 
-/// The ticks in a second of frames' times. The usual rates, NTSC's too, take a whole number of them.
+/// The ticks in a second of ffmpeg's timestamps. A frame at any usual rate, NTSC's too, lasts a whole number of ticks.
 const TICKS: u32 = 60_000;
 
 /// The codecs whose packets a clip can be cut from.
@@ -84,11 +84,12 @@ impl Probed {
     }
 }
 
-/// A command that gives the bare frames of `source`, and the reader for them. With `rotate`, ffmpeg applies a
-/// rotation tag itself. The source's own packets go to `packets` as Matroska, which is set to `None` if they cannot.
+/// The ffmpeg command that decodes `source` to raw frames, and the reader for its output.
+/// With `rotate`, ffmpeg applies a rotation tag itself.
+/// `packets` is a path for a Matroska copy of the coded stream. It is set to `None` if the source allows no copy.
 pub fn decoder(
     source: &Source,
-    private: Option<&Private>,
+    private: Option<&SecretSource>,
     capture: &Capture,
     rotate: bool,
     packets: &mut Option<String>,
@@ -118,7 +119,7 @@ pub fn decoder(
                 .args(["-i", address]),
         },
         Source::File(path) => {
-            probed = path.is_file().then(|| Probed::of(path)).flatten().unwrap_or_default();
+            probed = if path.is_file() { Probed::of(path).unwrap_or_default() } else { Probed::default() };
             command.arg("-i").arg(file(path))
         }
         Source::Csi(_) | Source::Pipeline(_) | Source::Stdin => {
@@ -128,12 +129,13 @@ pub fn decoder(
     let (pixels, pixel_format, colorimetry) = probed.pixels();
     // The first output is a line with each frame's time, so that line never waits behind a frame.
     // Neither output encodes anything, so threads for them would only cost time.
-    let each = format!("-map 0:v:0 -vsync 0 -enc_time_base 1/{TICKS} -flush_packets 1 -threads 1");
-    // ffmpeg scales all frames to the first one's size. But it sets its filters up again for a new size, and
-    // this one then logs the width and the height as one number, at the level of an error.
+    let each_output = format!("-map 0:v:0 -vsync 0 -enc_time_base 1/{TICKS} -flush_packets 1 -threads 1");
+    // ffmpeg silently scales all frames to the first one's size, so a filter tells us when the size changes.
+    // This crop changes nothing, but its width is evaluated again for each new size.
+    // `print` then logs the width and the height as one number, at the error level (16).
     let tell_size = if source.is_live() { "-vf crop=w='iw+0*print(iw*100000+ih,16)' " } else { "" };
     let outputs = format!(
-        "{each} {tell_size}-c:v wrapped_avframe -f framecrc pipe:4 {each} -f rawvideo -avioflags direct -pix_fmt {pixels} pipe:3"
+        "{each_output} {tell_size}-c:v wrapped_avframe -f framecrc pipe:4 {each_output} -f rawvideo -avioflags direct -pix_fmt {pixels} pipe:3"
     );
     let (times, writer) = std::io::pipe()?;
     command.args(outputs.split(' ')).stdin(writer);
@@ -144,7 +146,9 @@ pub fn decoder(
         }
         other => matches!(other, Source::Rtsp(_)),
     };
-    packets.take_if(|_| !has_packets);
+    if !has_packets {
+        *packets = None;
+    }
     if let Some(path) = packets {
         command
             .args("-map 0:v:0 -c copy -flush_packets 1 -cluster_time_limit 200 -f matroska".split(' '))
@@ -157,15 +161,16 @@ pub fn decoder(
     Ok((command, Reader { times, format, pixel_format, colorimetry, size: None, pool: Pool::default() }))
 }
 
-/// Whether a line from ffmpeg tells of damage, which does not change its exit status. Its parts sign
-/// their lines, and those that write our outputs object only to the order of times.
+/// Whether a line of ffmpeg's log reports damaged input, which its exit status does not show.
+/// A component starts its lines with `[NAME @ 0x...]`.
+/// The lines of our output muxers are ignored, since those only warn about the order of timestamps.
 pub fn is_complaint(line: &str) -> bool {
     let from_output =
         ["[framecrc @", "[rawvideo @", "[matroska @"].iter().any(|start| line.starts_with(start));
     !from_output && (line.contains(" @ 0x") || line.contains("Error while decoding"))
 }
 
-/// The size of a live source's frames, if `line` is the one in which the [`decoder`] tells it.
+/// Parses the frame size that the [`decoder`]'s crop filter logs, if `line` is that message.
 pub fn told_size(line: &str) -> Option<Size> {
     let number: usize = line.strip_suffix(".000000")?.parse().ok()?;
     Some(Size { width: number / 100_000, height: number % 100_000 })
@@ -177,7 +182,7 @@ pub struct Reader {
     format: Format,
     pixel_format: PixelFormat,
     colorimetry: Colorimetry,
-    /// It is known once the lines' header has been read.
+    /// The frame size, which is known once the `framecrc` header has been read.
     size: Option<Size>,
     pool: Pool<Vec<u8>>,
 }

@@ -41,7 +41,7 @@ impl Pixels {
 pub struct Aspect(pub u32, pub u32);
 
 impl Aspect {
-    /// That of most video.
+    /// Square pixels, as in most video.
     pub const SQUARE: Self = Self(1, 1);
 
     /// Reads `64/45`.

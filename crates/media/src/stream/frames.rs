@@ -44,7 +44,7 @@ impl Decoded {
     }
 }
 
-/// The error for a source whose frames change their size. Its kind tells it from any other of a decoder.
+/// The error for a source whose frame size changes. The feed reopens a camera on this kind, `Unsupported`.
 pub(crate) fn resized(earlier: Size, now: Size) -> Error {
     error!(Unsupported, "its frames changed from {earlier} to {now}")
 }
@@ -80,7 +80,8 @@ pub fn even(size: Size) -> Size {
 
 /// The picture as 4-byte pixels, its last column and row repeated up to [`even`] sides.
 pub fn for_encoder(picture: &Picture) -> Vec<u8> {
-    let (size, padded) = (picture.size(), even(picture.size()));
+    let size = picture.size();
+    let padded = even(picture.size());
     let mut pixels = Vec::with_capacity(padded.width * padded.height);
     for row in picture.pixels().as_chunks().0.chunks_exact(size.width) {
         pixels.extend(row.iter().map(|&[red, green, blue]| [red, green, blue, 255]));

@@ -7,7 +7,7 @@ use report::{Error, count, error};
 
 use super::container::{self, Structure};
 
-/// The frames that a decoder gave.
+/// How many frames a decoder gave, and the shortest time between two of them.
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
     pub frames: u64,
@@ -26,22 +26,23 @@ impl Tally {
 /// What is wrong with the file at `path`, given what was decoded of it, and whether the decoder
 /// `complained` of what it read.
 pub fn find(path: &Path, decoded: Tally, complained: bool) -> Option<Error> {
-    let census = container::census(path).unwrap_or_default();
-    // Interlaced H.264 may store each field apart. Its frames then come at half the listed pace.
-    let fields = decoded.shortest_step.zip(census.step).is_some_and(|(got, listed)| got / 7 > listed / 4);
-    let owed = census.frames.map(|frames| if fields { frames.saturating_sub(1) / 2 } else { frames });
-    let about = if census.structure == Structure::Whole { "" } else { "about " };
-    let lost = owed
-        .filter(|owed| *owed > decoded.frames)
-        .map(|owed| format!("{about}{} of {} lost", owed - decoded.frames, count(owed as usize, "frame")));
+    let scan = container::scan(path).unwrap_or_default();
+    // Interlaced H.264 may list each field as a frame, so the decoder gives half as many, twice as far apart.
+    // Assume that if the decoded frames are more than 7/4 as far apart as the listed ones.
+    let lists_fields = decoded.shortest_step.zip(scan.step).is_some_and(|(got, listed)| got / 7 > listed / 4);
+    let expected = scan.frames.map(|frames| if lists_fields { frames.saturating_sub(1) / 2 } else { frames });
+    let about = if scan.structure == Structure::Whole { "" } else { "about " };
+    let lost = expected.filter(|expected| *expected > decoded.frames).map(|expected| {
+        format!("{about}{} of {} lost", expected - decoded.frames, count(expected as usize, "frame"))
+    });
     let read = count(decoded.frames as usize, "frame");
-    let error = match (census.structure, lost) {
+    let error = match (scan.structure, lost) {
         (Structure::Cut, Some(lost)) => error!(Input, "it is cut short, with {lost}"),
         (Structure::Cut, None) => error!(Input, "it is cut short after {read}"),
-        // A sound file gives no frame either, if its codec is not installed.
+        // An intact file also gives no frames if its codec is not installed, so that is not reported as damage.
         (Structure::Whole, _) if decoded.frames == 0 => return None,
         (_, Some(lost)) => error!(Input, "it is damaged, with {lost}"),
-        (Structure::Broken, None) if owed.is_none() => {
+        (Structure::Broken, None) if expected.is_none() => {
             error!(Input, "it is damaged, and does not tell how many frames are lost beside the {read} read")
         }
         (_, None) if complained => error!(Input, "it is damaged, so some of the {read} read may be wrong"),

@@ -14,7 +14,7 @@ pub struct FeedOptions {
     pub capture: Capture,
     /// The format of frames on stdin.
     pub pixels: Pixels,
-    /// Whether a frame that is not taken in time gives way to the next. A file then plays at its own pace.
+    /// Whether a frame that is not taken in time is dropped for the next. A file then plays in real time.
     pub live: bool,
     /// Whether a file's rotation tag is applied.
     pub upright: bool,
@@ -46,7 +46,7 @@ impl Default for FeedOptions {
 
 impl FeedOptions {
     /// How a program reads `source`: every frame of a file, and the latest of a camera, which may fail and come back.
-    pub fn of_a_program(source: &Source) -> Self {
+    pub fn for_client(source: &Source) -> Self {
         Self { live: source.is_live(), reconnects: true, ..Self::default() }
     }
 }
@@ -62,7 +62,7 @@ pub struct Frame {
     pub position: Duration,
     /// For a live source, the time of day at which it came.
     pub came: Option<SystemTime>,
-    /// The time by which tracks, rules and clips count: a file's `position`, or else that of a clock that never jumps.
+    /// The time that tracks, rules and clips use: `position` for a file, and a monotonic clock for a live source.
     pub moment: Duration,
     /// Whether the source has failed since the frame before.
     pub follows_outage: bool,

@@ -1,6 +1,6 @@
-//! Gives a decoder a source that has a secret, by a way that no other user can read.
+//! Passes a source that has a secret to a decoder, in a way that no other user can read.
 //!
-//! The text lies in memory, and the command line holds only its path under `/proc`, which takes our own rights.
+//! The text is in a memfd. The command line holds only its path under `/proc`, which only this user may open.
 
 use std::fs::File;
 use std::io::Write;
@@ -13,8 +13,8 @@ use super::child;
 use crate::secret::{self, Revealed};
 use crate::source::Source;
 
-/// One opening of a source that has a secret. It must outlive the decoder's start.
-pub struct Private {
+/// A source with its secrets filled in, and the memfd that passes it on. It must outlive the decoder's start.
+pub struct SecretSource {
     /// The source, with the secrets that it names filled in.
     pub source: Source,
     /// What the decoder's messages must not quote.
@@ -32,7 +32,7 @@ pub fn look_up(name: &str) -> Result<String> {
     Ok(text.trim_end_matches(['\r', '\n']).to_owned())
 }
 
-impl Private {
+impl SecretSource {
     /// `None` if `source` has no secret.
     pub fn of(source: &Source) -> Result<Option<Self>> {
         let (text, rebuild): (_, fn(String) -> Source) = match source {

@@ -19,7 +19,7 @@ use super::format::Format;
 use super::frames::{self, Decoded};
 use super::losses::Tally;
 use super::options::{FeedOptions, Frame};
-use super::private::Private;
+use super::private::SecretSource;
 use super::reel::Reel;
 use super::{ffmpeg, gstreamer, tools};
 use crate::source::{Source, Tool};
@@ -27,12 +27,13 @@ use crate::source::{Source, Tool};
 #[derive(Default)]
 pub struct State {
     pub frame: Option<Frame>,
-    /// Whether another has been read, and waits for that one to be taken.
+    /// Whether a further frame has been decoded, and waits for `frame` to be taken.
     pub has_next: bool,
     /// Whether the feed waits for a frame.
     pub is_wanted: bool,
     /// How the reading ended.
     pub end: Option<Result<()>>,
+    /// Whether the feed has been dropped, so that the reading thread should end.
     pub abandoned: bool,
     pub format: Format,
     pub decoded: Tally,
@@ -58,7 +59,7 @@ pub struct Decoding {
     pub child: Option<Child>,
     pub reel: Option<Reel>,
     /// Where the child reads a source that has a secret.
-    private: Option<Private>,
+    private: Option<SecretSource>,
     file: Option<File>,
     packets: Option<PipeWriter>,
 }
@@ -84,21 +85,31 @@ impl Pump {
             decoding.reel = span.map(|span| Reel::new(span, None, is_live));
             return self.start_on_stdin().map(|()| decoding);
         }
-        decoding.private = Private::of(&self.source)?;
+        decoding.private = SecretSource::of(&self.source)?;
         let tool = tools::choose(capture.video_tool, &self.source)?;
         tools::check_access(&self.source)?;
         let tags = if let Source::File(path) = &self.source { container::tags(path) } else { None };
-        let orientation = tags.filter(|_| upright).unwrap_or_default().orientation;
-        // Packets are neither turned nor given other times.
+        let orientation = match tags {
+            Some(tags) if upright => tags.orientation,
+            _ => Orientation::NoTransforms,
+        };
+        // Clips can reuse the coded packets only if the frames are neither rotated nor retimed.
         let packets_fit = capture.fps.is_none() && orientation == Orientation::NoTransforms;
-        let (pipe, writer) = span.filter(|_| packets_fit).map(|_| std::io::pipe()).transpose()?.unzip();
+        let (pipe, writer) = if span.is_some() && packets_fit {
+            let (pipe, writer) = std::io::pipe()?;
+            (Some(pipe), Some(writer))
+        } else {
+            (None, None)
+        };
         let mut packets = writer.as_ref().map(child::path_of);
         decoding.packets = writer;
         decoding.child = Some(match tool {
             Tool::Ffmpeg => self.start_ffmpeg(decoding.private.as_ref(), tags, orientation, &mut packets),
             Tool::Gstreamer => self.start_gstreamer(&mut decoding, tags, orientation, &mut packets),
         }?);
-        decoding.reel = span.map(|span| Reel::new(span, pipe.filter(|_| packets.is_some()), is_live));
+        // The decoder has set `packets` to `None` if it cannot copy the coded stream.
+        let pipe = if packets.is_some() { pipe } else { None };
+        decoding.reel = span.map(|span| Reel::new(span, pipe, is_live));
         Ok(decoding)
     }
 
@@ -119,7 +130,7 @@ impl Pump {
 
     fn start_ffmpeg(
         self,
-        private: Option<&Private>,
+        private: Option<&SecretSource>,
         tags: Option<Tags>,
         orientation: Orientation,
         packets: &mut Option<String>,
@@ -132,21 +143,22 @@ impl Pump {
         // A wider pipe takes fewer wake-ups a frame. The usual width works too.
         let _ = rustix::pipe::fcntl_setpipe_size(&pipe, 1 << 20);
         command.stdout(writer);
-        // The sizes that ffmpeg has told of, of which it gives only the first: that one, and the latest.
+        // The first and the latest frame size that ffmpeg has logged. It scales every frame to the first.
         let sizes = Arc::new(Mutex::new(None::<[Size; 2]>));
-        let (shared, told) = (self.shared.clone(), sizes.clone());
+        let shared = self.shared.clone();
+        let logged_sizes = sizes.clone();
         std::thread::spawn(move || {
             self.run(false, || {
                 let frame = reader.next(&mut pipe)?;
-                match *locked(&told) {
+                match *locked(&logged_sizes) {
                     Some([first, latest]) if first != latest => Err(frames::resized(first, latest)),
                     _ => frame.map(|frame| frame.oriented(orientation)).transpose(),
                 }
             });
-            // A child that is stuck in a write could not close its camera.
+            // Drain the pipe, since a child that blocks in a write could not close its camera.
             let _ = std::io::copy(&mut pipe, &mut std::io::sink());
         });
-        let hear = move |line: &str| {
+        let on_line = move |line: &str| {
             if let Some(size) = ffmpeg::told_size(line) {
                 locked(&sizes).get_or_insert([size; 2])[1] = size;
                 return false;
@@ -155,7 +167,7 @@ impl Pump {
             true
         };
         let secrets = private.map(|private| private.secrets.clone()).unwrap_or_default();
-        Child::start_hiding(secrets, Tool::Ffmpeg.program(), command, hear)?.tethered()
+        Child::start_hiding(secrets, Tool::Ffmpeg.program(), command, on_line)?.tethered()
     }
 
     fn start_gstreamer(
@@ -175,7 +187,9 @@ impl Pump {
         let source = private.map_or(&self.source, |private| &private.source);
         let pipeline =
             gstreamer::Decoder { runner, capture, file, packets: packets.clone() }.pipeline(source);
-        packets.take_if(|_| pipeline.others.is_empty());
+        if pipeline.others.is_empty() {
+            *packets = None;
+        }
         let secrets = private.map(|private| private.secrets.clone()).unwrap_or_default();
         let child_drops = *live && self.source.is_live();
         let (mut player, child) = Player::start(runner, &pipeline, child_drops, secrets)?;
@@ -193,7 +207,7 @@ impl Pump {
         let is_file = matches!(self.source, Source::File(_));
         let is_timed_by_arrival = self.source.is_live() || live && !is_file;
         // `--fps` sets the pace of a file or of stdin. A camera's frames keep the times that they have.
-        let pace = fps.filter(|_| !self.source.is_live());
+        let pace = if self.source.is_live() { None } else { fps };
         let mut clock = Clock::default();
         let mut first_came = None;
         let mut number = 0;
@@ -205,8 +219,8 @@ impl Pump {
                 other => break other.map(drop),
             };
             number += skipped;
-            let own_position = clock.next(time, format.rate);
-            let position = pace.map_or(own_position, |rate| rate.time(number));
+            let source_position = clock.next(time, format.rate);
+            let position = pace.map_or(source_position, |rate| rate.time(number));
             let came = is_timed_by_arrival.then(SystemTime::now);
             let moment = if is_timed_by_arrival { clock::since_start() } else { position };
 
@@ -226,7 +240,7 @@ impl Pump {
             dropped += skipped + u64::from(state.frame.is_some());
             state.has_next = false;
             state.is_wanted = false;
-            state.decoded.add(own_position);
+            state.decoded.add(source_position);
             state.format = Format { rate: fps.unwrap_or(format.rate), ..format };
             state.frame =
                 Some(Frame { number, dropped, position, came, moment, follows_outage: false, pixels });

@@ -18,7 +18,7 @@ use crate::source::Tool;
 /// The endings of the videos that can be written.
 pub const CONTAINERS: [&str; 5] = ["mp4", "mov", "mkv", "avi", "webm"];
 /// How long an encoder gets for the frames that it still holds.
-const PATIENCE: Duration = Duration::from_secs(120);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How often what has been written is forced onto the disk, which bounds what a power cut loses.
 const SYNC: Duration = Duration::from_secs(1);
@@ -33,8 +33,8 @@ pub struct Recorder {
     path: PathBuf,
     running: Option<(PipeWriter, Child, Size)>,
     file: Arc<Recording>,
-    /// For an AVI, which has no times: how many frames are written, and the last of them.
-    steady: Option<(u64, Vec<u8>)>,
+    /// Only for AVI, which has a constant frame rate: how many frames have been written, and the last one's pixels.
+    constant_rate: Option<(u64, Vec<u8>)>,
 }
 
 /// The file that an encoder writes. Dropping it removes it, if it is empty.
@@ -53,14 +53,17 @@ impl Recording {
         // The file's name must outlast a power cut too. Not every file system can sync a folder.
         drop(File::open(path.parent().unwrap_or(&path)).and_then(|folder| folder.sync_all()));
         let recording = Arc::new(Self { path, file, write_failed: AtomicBool::new(false) });
-        let own = Arc::downgrade(&recording);
-        std::thread::spawn(move || Self::keep_syncing(&own));
+        let weak = Arc::downgrade(&recording);
+        std::thread::spawn(move || Self::keep_syncing(&weak));
         Ok(recording)
     }
 
-    fn keep_syncing(own: &Weak<Self>) {
+    fn keep_syncing(weak: &Weak<Self>) {
         std::thread::sleep(SYNC);
-        while own.upgrade().map(|recording| recording.sync()).is_some() {
+        while let Some(recording) = weak.upgrade() {
+            recording.sync();
+            // Do not keep the recording alive during the sleep.
+            drop(recording);
             std::thread::sleep(SYNC);
         }
     }
@@ -81,9 +84,9 @@ impl Drop for Recording {
 impl Recorder {
     /// A recorder that writes to `path` through `tool`.
     pub fn new(tool: Tool, path: &Path) -> Result<Self> {
-        let steady = has_ending(path, &["avi"]).then(|| (0, Vec::new()));
+        let constant_rate = has_ending(path, &["avi"]).then(|| (0, Vec::new()));
         let file = Recording::open(path).map_err(|error| unwritable(path, error))?;
-        Ok(Self { tool, path: path.to_owned(), running: None, file, steady })
+        Ok(Self { tool, path: path.to_owned(), running: None, file, constant_rate })
     }
 
     /// Adds a frame from [`frames::for_encoder`], to be shown at `time`, which must rise from frame
@@ -100,13 +103,14 @@ impl Recorder {
                 };
                 command.stdin(reader).stdout(self.file.file.try_clone()?);
                 let file = Arc::downgrade(&self.file);
-                let hear = move |line: &str| {
+                let on_line = move |line: &str| {
                     if let Some(file) = file.upgrade() {
                         file.write_failed.fetch_or(ffmpeg::is_write_error(line), Relaxed);
                     }
                     true
                 };
-                let running = empty.insert((pipe, Child::start(self.tool.program(), command, hear)?, size));
+                let running =
+                    empty.insert((pipe, Child::start(self.tool.program(), command, on_line)?, size));
                 mux::start(&mut running.0, self.tool, frames::even(size), format.rate).map_err(failed)?;
                 running
             }
@@ -115,14 +119,14 @@ impl Recorder {
             let changed = error!(Unsupported, "the frames changed from {first} to {size}");
             return Err(unwritable(&self.path, changed));
         }
-        let Some((written, last)) = &mut self.steady else {
+        let Some((written, last)) = &mut self.constant_rate else {
             return mux::frame(pipe, self.tool, frame, time).map_err(failed);
         };
         // Frames are repeated or left out to fit the rate.
         let frames_in = |time: Duration| time.div_duration_f64(format.rate.time(1)).round() as u64;
-        let place = frames_in(time).min(*written + frames_in(LONGEST_PAUSE));
-        while *written <= place {
-            let shown = if *written < place && !last.is_empty() { &last[..] } else { frame };
+        let frame_index = frames_in(time).min(*written + frames_in(LONGEST_PAUSE));
+        while *written <= frame_index {
+            let shown = if *written < frame_index && !last.is_empty() { &last[..] } else { frame };
             mux::frame(pipe, self.tool, shown, format.rate.time(*written)).map_err(failed)?;
             *written += 1;
         }
@@ -130,11 +134,12 @@ impl Recorder {
         Ok(())
     }
 
-    /// Completes the file. Gives whether there is one, which takes a frame. After a failure, what was written stays.
+    /// Completes the file. Gives `false` if no frame was added, so that there is no file.
+    /// After a failure, what was written stays.
     pub fn finish(self) -> Result<bool> {
         let Some((pipe, mut child, _)) = self.running else { return Ok(false) };
         drop(pipe);
-        let mut ended = child.succeed(PATIENCE);
+        let mut ended = child.succeed(FLUSH_TIMEOUT);
         self.file.sync();
         if self.file.write_failed.load(Relaxed) {
             ended = ended.and(Err(child.failure("a part of it did not reach the disk")));

@@ -43,13 +43,15 @@ pub fn round_trip(tool: Tool, folder: &Path) -> Result<String> {
     let capture = Capture { video_tool: Some(tool), ..Capture::default() };
     let options = FeedOptions { capture, ..FeedOptions::default() };
     let mut feed = Feed::open(&Source::File(path), &options)?;
-    let (mut read, mut worst) = (0, 0);
+    let mut read = 0;
+    let mut worst = 0;
     while let Some(frame) = feed.take()? {
         let picture = frame.pixels.to_rgb();
         ensure!(picture.size() == SIZE, Failed, "a frame of {SIZE} came back as {}", picture.size());
         for (x, y) in [(1, 1), (3, 1), (1, 3), (3, 3)].map(|(x, y)| (x * SIZE.width / 4, y * SIZE.height / 4))
         {
-            let (drawn, found) = (color(read, x, y), &picture.pixels()[3 * (y * SIZE.width + x)..][..3]);
+            let drawn = color(read, x, y);
+            let found = &picture.pixels()[3 * (y * SIZE.width + x)..][..3];
             worst = drawn.iter().zip(found).map(|(a, b)| a.abs_diff(*b)).fold(worst, u8::max);
             ensure!(
                 worst <= TOLERANCE,

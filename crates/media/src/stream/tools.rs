@@ -9,11 +9,11 @@ use crate::source::{Source, Tool};
 const GSTREAMER_PACKAGES: &str =
     "gstreamer1.0-tools gstreamer1.0-plugins-good gstreamer1.0-plugins-bad gstreamer1.0-libav";
 
-/// What to install, if a decoder's failure, in its own `words`, is for lack of a plugin.
+/// The advice on what to install, if GStreamer's error `words` say that a plugin is missing.
 pub fn missing_packages(words: &str) -> Option<String> {
     let packages = if ["nvarguscamerasrc", "nvvidconv", "nvv4l2"]
         .iter()
-        .any(|own| words.contains(&format!("no element \"{own}")))
+        .any(|element| words.contains(&format!("no element \"{element}")))
     {
         "nvidia-l4t-gstreamer"
     } else if words.contains("missing a plug-in") || words.contains("Missing element") {

@@ -14,11 +14,11 @@ use crate::stream::child::OUTPUT;
 
 const TICK: Duration = Duration::from_millis(100);
 
-/// The frame that waits to be asked for.
+/// The latest frame, which waits until the parent asks for one.
 #[derive(Default)]
 struct Waiting {
     sample: Option<Sample>,
-    /// The frames that have given way to it.
+    /// How many frames were replaced by a newer one since the parent last asked.
     skipped: u64,
     /// Whether no more will come.
     has_ended: bool,
@@ -36,24 +36,25 @@ pub fn run() -> Result<bool> {
     let Some(Start { pipeline, is_live }) = receive(&mut std::io::stdin().lock())? else { return Ok(true) };
     let player = Player::start(&pipeline, SINK)?;
     let shared = Arc::new(Shared::default());
-    let own = shared.clone();
+    let for_server = shared.clone();
     let server = std::thread::spawn(move || {
-        let served = serve(&own);
+        let served = serve(&for_server);
         interrupt::ask();
         served
     });
     let played = play(&player, &shared, is_live);
     locked(&shared.waiting).has_ended = true;
     shared.changed.notify_all();
-    // The last frame is still to be asked for, and its memory to be mapped.
+    // Stay alive: the parent may not have asked for the last frame yet, or mapped its memory.
     while !interrupt::asked() {
         std::thread::sleep(TICK / 20);
     }
     drop(player);
-    let served = server.is_finished().then(|| server.join().ok()).flatten();
+    let served = if server.is_finished() { server.join().ok() } else { None };
     played.and(served.unwrap_or(Ok(()))).map(|()| true)
 }
 
+/// Pulls samples into `shared` until the pipeline ends. A live source overwrites an unread sample, and a file waits.
 fn play(player: &Player, shared: &Shared, is_live: bool) -> Result<()> {
     let mut end = None;
     while !interrupt::asked() {
@@ -68,7 +69,9 @@ fn play(player: &Player, shared: &Shared, is_live: bool) -> Result<()> {
         while !is_live && waiting.sample.is_some() && !interrupt::asked() {
             waiting = shared.changed.wait_timeout(waiting, TICK).unwrap_or_else(PoisonError::into_inner).0;
         }
-        waiting.skipped += u64::from(waiting.sample.replace(sample).is_some());
+        if waiting.sample.replace(sample).is_some() {
+            waiting.skipped += 1;
+        }
         shared.changed.notify_all();
         drop(waiting);
         // A live pipeline can go on giving frames after another of its branches has failed.
@@ -119,7 +122,7 @@ fn caps_of(sample: &Sample) -> Caps {
     }
 }
 
-/// Copies the frame in `sample` to `slot`. Gives the descriptor of its memory, if that had to be made.
+/// Copies the frame in `sample` into `slot`'s shared memory. Gives the file descriptor if that memory is new.
 fn copy(sample: &Sample, caps: &Caps, slot: &mut Option<SharedMemory>) -> Result<Option<i32>> {
     let layout = caps.layout()?;
     let is_new = slot.as_ref().is_none_or(|memory| memory.len() < layout.bytes());

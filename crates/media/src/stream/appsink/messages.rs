@@ -36,7 +36,7 @@ pub const FORMATS: [(&str, PixelFormat); 13] = [
 #[derive(Serialize, Deserialize)]
 pub struct Start {
     pub pipeline: String,
-    /// Whether a frame that is not asked for in time gives way to the next.
+    /// Whether a frame that is not asked for in time is dropped for the next.
     pub is_live: bool,
 }
 
@@ -51,13 +51,13 @@ pub struct Request {
 pub struct Reply {
     pub caps: Caps,
     pub time: Option<Duration>,
-    /// The frames that gave way since the last reply.
+    /// How many frames were dropped since the last reply.
     pub skipped: u64,
     /// The child's descriptor of the slot's memory, if that is new.
     pub descriptor: Option<i32>,
 }
 
-/// The caps of a sample. Where they are silent, the numbers are GStreamer's defaults.
+/// The caps of a sample. A field that the caps lack has GStreamer's default.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Caps {
     /// The media type, such as `video/x-raw`.
@@ -78,7 +78,7 @@ impl Caps {
         Size { width: self.size[0] as usize, height: self.size[1] as usize }
     }
 
-    /// Of GStreamer's formats, those with a G in their names are RGB or grey.
+    /// Whether the format is YUV. Among GStreamer's formats, exactly the RGB and grey ones have a G in their names.
     pub fn is_yuv(&self) -> bool {
         !self.format.is_empty() && !self.format.contains('G')
     }

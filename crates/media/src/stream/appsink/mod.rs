@@ -74,7 +74,7 @@ impl Player {
         let pipeline = format!(
             "{frames} ! appsink name={sink} sync=false max-buffers=1 enable-last-sample=false {others}"
         );
-        // A child that has ended says why by its status.
+        // A failed write means that the child has ended, and its exit status will tell why.
         drop(send(&mut requests, &Start { pipeline, is_live }));
         let player = Self {
             requests,

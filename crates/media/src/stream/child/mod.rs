@@ -16,12 +16,12 @@ use report::locked;
 use report::{Context, Error, Kind, Result, error};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::secret::masked;
+use crate::secret::masked_with;
 use tether::Tether;
 
 const KEPT_LINES: usize = 6;
 const LONGEST_LINE: u64 = 4096;
-/// How long a process gets to close its camera. One that is killed can leave Argus wedged.
+/// How long a process gets to close its camera before it is killed. A kill can leave NVIDIA's Argus daemon stuck.
 const GRACE: Duration = Duration::from_secs(3);
 /// How `gst-launch-1.0` starts the line of an error that ends its pipeline.
 const FATAL: &str = "ERROR: from element ";
@@ -32,18 +32,19 @@ pub const OUTPUT: &str = "/dev/fd/3";
 /// NVIDIA's elements open the X display if one is named, and fail on one that SSH or VNC forwards.
 pub const DISPLAY: &str = "DISPLAY";
 
-/// The path by which a child opens this process's `file`. It takes our own rights, and needs no quoting.
+/// The `/proc` path by which a child can open this process's `file`. Only this user may, and it needs no quoting.
 pub fn path_of(file: &impl AsFd) -> String {
     format!("/proc/{}/fd/{}", std::process::id(), file.as_fd().as_raw_fd())
 }
 
-/// A command for `program` whose descriptor 3 is the command's stdout, and whose own stdout joins
-/// its stderr. NVIDIA's elements print to stdout, so frames cannot travel there. Descriptor 4 is the
-/// command's stdin, which for a program that reads none can be a second pipe to write to.
+/// A command that runs `program` with its descriptors rearranged, since NVIDIA's elements print to stdout.
+/// Descriptor 3 is the pipe that the caller sets as stdout, and carries the frames.
+/// The program's real stdout goes to its stderr.
+/// Descriptor 4 is what the caller sets as stdin, which may be a second pipe for the program to write to.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", r#"exec "$0" "$@" 3>&1 1>&2 4<&0"#]).arg(program);
-    // In a group of its own it misses the terminal's Ctrl-C, and ends when we are ready.
+    // In its own process group, the child does not get the terminal's Ctrl-C, so we decide when it ends.
     command.process_group(0).env("LC_ALL", "C");
     command
 }
@@ -60,14 +61,14 @@ pub struct Child {
 }
 
 impl Child {
-    /// Starts `command`. Each line that it prints goes to `hear`, which says whether to keep it
+    /// Starts `command`. Each line that it prints goes to `on_line`, which says whether to keep it
     /// for an error message.
     pub fn start(
         program: &'static str,
         command: Command,
-        hear: impl FnMut(&str) -> bool + Send + 'static,
+        on_line: impl FnMut(&str) -> bool + Send + 'static,
     ) -> Result<Self> {
-        Self::start_hiding(Vec::new(), program, command, hear)
+        Self::start_hiding(Vec::new(), program, command, on_line)
     }
 
     /// Starts a command that knows `secrets`, which no error message may quote.
@@ -75,7 +76,7 @@ impl Child {
         secrets: Vec<String>,
         program: &'static str,
         mut command: Command,
-        mut hear: impl FnMut(&str) -> bool + Send + 'static,
+        mut on_line: impl FnMut(&str) -> bool + Send + 'static,
     ) -> Result<Self> {
         let (reader, writer) = std::io::pipe()?;
         let process = command
@@ -91,16 +92,14 @@ impl Child {
                 if line.starts_with(FATAL) {
                     heard_at.get_or_init(Instant::now);
                 }
-                if line.is_empty() || !hear(&line) {
+                if line.is_empty() || !on_line(&line) {
                     continue;
                 }
                 let mut kept = locked(&kept);
                 if kept.len() == KEPT_LINES {
                     kept.pop_front();
                 }
-                kept.push_back(
-                    secrets.iter().fold(masked(&line), |line, secret| line.replace(secret, "***")),
-                );
+                kept.push_back(masked_with(&line, &secrets));
             }
         });
         Ok(Self { program, process, last_lines, failed_at, listener, tether: None })
@@ -123,21 +122,21 @@ impl Child {
         self.failed_at.get().is_some_and(|time| time.elapsed() > GRACE)
     }
 
-    /// Waits up to `patience` for it to end and for its last words.
-    pub fn wait(&mut self, patience: Duration) -> Option<ExitStatus> {
+    /// Waits up to `time_limit` for the process to exit and for all of its stderr to be read.
+    pub fn wait(&mut self, time_limit: Duration) -> Option<ExitStatus> {
         let start = Instant::now();
         loop {
             let status = self.process.try_wait().ok().flatten();
-            if status.is_some() && self.listener.is_finished() || start.elapsed() > patience {
+            if status.is_some() && self.listener.is_finished() || start.elapsed() > time_limit {
                 return status;
             }
             thread::sleep(Duration::from_millis(5));
         }
     }
 
-    /// Fails unless it ends well within `patience`.
-    pub fn succeed(&mut self, patience: Duration) -> Result<()> {
-        match self.wait(patience) {
+    /// Fails unless it ends well within `time_limit`.
+    pub fn succeed(&mut self, time_limit: Duration) -> Result<()> {
+        match self.wait(time_limit) {
             Some(status) if status.success() => Ok(()),
             Some(status) => Err(self.failure(&format!("{} failed ({status})", self.program))),
             None => Err(self.failure(&format!("{} did not end", self.program))),

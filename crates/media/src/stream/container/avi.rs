@@ -1,6 +1,6 @@
 //! AVI: chunks with a 4-letter name and a size, in lists.
 
-use super::{Census, Reader, Structure};
+use super::{Reader, Scan, Structure};
 
 /// A chunk up to this size repeats the last frame: it is empty, or MPEG-4's "not coded" mark.
 const PLACEHOLDER: u64 = 8;
@@ -9,7 +9,7 @@ fn little_endian(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
-pub fn census(file: &Reader) -> Census {
+pub fn scan(file: &Reader) -> Scan {
     let mut streams = 0;
     // The number that starts the names of a video stream's chunks, and the frames that it declares.
     let mut videos = Vec::new();
@@ -18,7 +18,8 @@ pub fn census(file: &Reader) -> Census {
     let mut at = 0;
     let structure = loop {
         let header = file.peek(at);
-        let (name, size) = (&header[..4], little_endian(&header[4..8]));
+        let name = &header[..4];
+        let size = little_endian(&header[4..8]);
         if at >= riff_end.unwrap_or(file.length) && name != b"RIFF" {
             break Structure::Whole;
         }
@@ -57,5 +58,5 @@ pub fn census(file: &Reader) -> Census {
         [(_, declared)] if declared > 0 && riff_end.is_some() => Some(declared),
         _ => None,
     };
-    Census { structure, frames, step: None }
+    Scan { structure, frames, step: None }
 }

@@ -1,6 +1,6 @@
 //! FLV: a chain of tags, each of which gives its length before its data and again after it.
 
-use super::{Census, Reader, Structure, big_endian};
+use super::{Reader, Scan, Structure, big_endian};
 
 const TAG_HEADER: u64 = 11;
 /// The bytes of the length after a tag, and of the zero that stands for it before the first.
@@ -8,8 +8,8 @@ const TAG_FOOTER: u64 = 4;
 /// The types of tag: sound, video and metadata.
 const TYPES: [u8; 3] = [8, 9, 18];
 
-pub fn census(file: &Reader) -> Census {
-    Census { structure: structure(file), ..Census::default() }
+pub fn scan(file: &Reader) -> Scan {
+    Scan { structure: structure(file), ..Scan::default() }
 }
 
 fn structure(file: &Reader) -> Structure {

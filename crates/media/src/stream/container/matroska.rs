@@ -1,6 +1,6 @@
 //! Matroska and WebM: nested elements, each with an ID and a size whose first byte gives its width.
 
-use super::{Census, Reader, Structure, Tags, Timeline, orientation};
+use super::{Reader, Scan, Structure, Tags, Timeline, orientation};
 use crate::stream::color_tags::matrix_of_h273;
 use crate::stream::ebml::*;
 
@@ -28,7 +28,7 @@ struct Segment {
     duration: Option<f64>,
     tracks: Vec<Track>,
     cluster_time: i64,
-    /// The last block's time, until it is known whether it refers to another.
+    /// The time of the last grouped block, until a `ReferenceBlock` or the next block shows if it is a key frame.
     grouped: Option<i64>,
     timeline: Timeline,
 }
@@ -43,24 +43,24 @@ pub fn tags(file: &Reader) -> Tags {
     })
 }
 
-pub fn census(file: &Reader) -> Census {
+pub fn scan(file: &Reader) -> Scan {
     let mut segment = Segment::default();
     let structure = segment.walk(file, None);
     segment.end_group(true);
     let [track] = segment.tracks.iter().filter(|track| track.video).collect::<Vec<_>>()[..] else {
-        return Census { structure, ..Census::default() };
+        return Scan { structure, ..Scan::default() };
     };
     let tick = segment.tick.unwrap_or(1_000_000) as f64 * 1e-9;
     let end = segment.duration.map_or(i64::MAX, |duration| duration as i64);
-    let mut census = segment.timeline.census(structure, 0..end, tick);
+    let mut scan = segment.timeline.scan(structure, 0..end, tick);
     if structure != Structure::Whole {
         // The format declares no count, so the rest is taken to go on at the usual pace.
         let period = track.period.map(|period| period as f64 * 1e-9);
-        let period = period.or(census.step.map(|step| step.as_secs_f64()));
-        census.frames =
+        let period = period.or(scan.step.map(|step| step.as_secs_f64()));
+        scan.frames =
             segment.duration.zip(period).map(|(ticks, period)| (ticks * tick / period).round() as u64);
     }
-    census
+    scan
 }
 
 impl Segment {
@@ -114,13 +114,16 @@ impl Segment {
         }
     }
 
+    /// Adds a block to the timeline, if it is a visible frame of the video track. `bytes` are its first bytes.
     fn block(&mut self, id: u32, bytes: &[u8]) {
         self.end_group(true);
         let Some(track) = self.tracks.iter().find(|track| track.video) else { return };
         let &[number, high, low, flags, first, ..] = bytes else { return };
-        // VP8 stores reference frames that are never shown, and its own header says which.
-        // A frame that was wiped to zeros is owed all the same.
-        let hidden = flags & 0x08 != 0 || track.vp8 && first & 0x10 == 0 && big_endian(&bytes[4..]) != 0;
+        // VP8 stores reference frames that are never shown, and a bit in its frame header marks them.
+        // A frame that damage has zeroed looks like one of those, but must still be counted.
+        let is_vp8_hidden = track.vp8 && first & 0x10 == 0 && big_endian(&bytes[4..]) != 0;
+        let is_flagged_invisible = flags & 0x08 != 0;
+        let hidden = is_flagged_invisible || is_vp8_hidden;
         let time = self.cluster_time.saturating_add(i16::from_be_bytes([high, low]).into());
         match id {
             _ if u64::from(number ^ 0x80) != track.number => {}

@@ -43,11 +43,11 @@ pub enum Structure {
     Broken,
 }
 
-/// What a walk through the whole file found.
+/// The result of scanning a whole file.
 #[derive(Default)]
-pub struct Census {
+pub struct Scan {
     pub structure: Structure,
-    /// How many frames a decoder owes. Unless the structure is whole, this is an estimate.
+    /// How many frames a decoder should give. Unless the structure is whole, this is an estimate.
     pub frames: Option<u64>,
     /// The median time from one of those frames to the next.
     pub step: Option<Duration>,
@@ -65,14 +65,14 @@ pub fn tags(path: &Path) -> Option<Tags> {
 }
 
 /// Counts the frames of `path`. That takes a small read for each.
-pub fn census(path: &Path) -> Option<Census> {
+pub fn scan(path: &Path) -> Option<Scan> {
     let file = Reader::open(path)?;
     Some(match file.format()? {
-        Format::Avi => avi::census(&file),
-        Format::Matroska => matroska::census(&file),
-        Format::Mp4 => mp4::census(&file),
-        Format::Flv => flv::census(&file),
-        Format::Transport(spacing) => transport::census(&file, spacing),
+        Format::Avi => avi::scan(&file),
+        Format::Matroska => matroska::scan(&file),
+        Format::Mp4 => mp4::scan(&file),
+        Format::Flv => flv::scan(&file),
+        Format::Transport(spacing) => transport::scan(&file, spacing),
     })
 }
 
@@ -126,8 +126,8 @@ impl Timeline {
     /// More than three days at 30 frames a second. Further frames are not counted.
     const MOST_FRAMES: usize = 1 << 23;
 
-    /// Adds the next frame in decoding order. What precedes the first key frame cannot be decoded,
-    /// in a file that was split off a longer one, and is not owed.
+    /// Adds the next frame in decoding order.
+    /// A file that was cut from a longer one may have frames before its first key frame. Those cannot be decoded.
     fn add(&mut self, time: i64, key: bool) {
         self.first_key = self.first_key.or(key.then_some(time));
         if self.first_key.is_some_and(|first| time >= first) && self.times.len() < Self::MOST_FRAMES {
@@ -136,14 +136,14 @@ impl Timeline {
     }
 
     /// Counts the frames whose times lie in `shown`. A `tick` is in seconds.
-    fn census(mut self, structure: Structure, shown: std::ops::Range<i64>, tick: f64) -> Census {
+    fn scan(mut self, structure: Structure, shown: std::ops::Range<i64>, tick: f64) -> Scan {
         self.times.retain(|time| shown.contains(time));
         self.times.sort_unstable();
         self.times.dedup();
         let mut steps: Vec<_> = self.times.windows(2).map(|pair| pair[1].abs_diff(pair[0])).collect();
         steps.sort_unstable();
         let step = steps.get(steps.len() / 2);
-        Census {
+        Scan {
             structure,
             frames: Some(self.times.len() as u64),
             step: step.and_then(|&step| Duration::try_from_secs_f64(step as f64 * tick).ok()),
@@ -192,7 +192,7 @@ mod tests {
                 }
                 std::fs::write(file.path(), bytes).unwrap();
                 tags(file.path());
-                counted += usize::from(census(file.path()).is_some_and(|census| census.frames.is_some()));
+                counted += usize::from(scan(file.path()).is_some_and(|scan| scan.frames.is_some()));
             }
             assert!(counted > 100, "{name} was hardly read");
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use super::{Census, Reader, Structure, Tags, Timeline, big_endian, orientation};
+use super::{Reader, Scan, Structure, Tags, Timeline, big_endian, orientation};
 use crate::stream::color_tags::{ColorTags, matrix_of_h273};
 
 /// The largest index that is read into memory.
@@ -21,7 +21,7 @@ impl<'a> Atom<'a> {
             rest = after;
             Some((child.get(4..8)?, Self(&child[8..])))
         });
-        all.filter(move |(own, _)| *own == name.as_bytes()).map(|(_, child)| child)
+        all.filter(move |(child_name, _)| *child_name == name.as_bytes()).map(|(_, child)| child)
     }
 
     /// The first box at a path such as `mdia/mdhd`.
@@ -37,16 +37,17 @@ impl<'a> Atom<'a> {
         self.0.get(at..at + width).map(big_endian)
     }
 
+    /// The 32-bit big-endian number at the byte offset `at`.
     fn word(self, at: usize) -> Option<u32> {
         self.number(at, 4).map(|word| word as u32)
     }
 
-    /// The width of its times, which its version gives.
+    /// The bytes in each of the box's time fields, which depend on its version.
     fn time_width(self) -> usize {
         if self.0.first() == Some(&1) { 8 } else { 4 }
     }
 
-    /// What follows a header's two dates: the ticks in a second, or a track's ID.
+    /// The field after a header box's two dates: the timescale in `mvhd` and `mdhd`, or the track ID in `tkhd`.
     fn after_dates(self) -> Option<u32> {
         self.word(4 + 2 * self.time_width())
     }
@@ -56,7 +57,7 @@ impl<'a> Atom<'a> {
         self.skip(8).0.chunks_exact(width).take(self.word(4).unwrap_or(0) as usize).map(Self)
     }
 
-    /// A value for each sample, from a table of counts and values.
+    /// Expands a run-length table of (count, value) rows into a value for each sample.
     fn runs(self) -> impl Iterator<Item = u32> {
         self.rows(8)
             .filter_map(|row| Some(std::iter::repeat_n(row.word(4)?, row.word(0)? as usize)))
@@ -127,9 +128,10 @@ pub fn tags(file: &Reader) -> Option<Tags> {
     let bytes = load(file, &Layout::of(file).movie?)?;
     let movie = Atom(&bytes);
     let track = videos(movie).next()?;
-    let (own, outer) = (track.find("tkhd")?, movie.find("mvhd")?);
-    let [a, b, c, d] = own.matrix(28 + 3 * own.time_width())?;
-    let [e, f, g, h] = outer.matrix(24 + 3 * outer.time_width())?;
+    let track_header = track.find("tkhd")?;
+    let movie_header = movie.find("mvhd")?;
+    let [a, b, c, d] = track_header.matrix(28 + 3 * track_header.time_width())?;
+    let [e, f, g, h] = movie_header.matrix(24 + 3 * movie_header.time_width())?;
     Some(Tags {
         orientation: orientation([a * e + b * g, a * f + b * h, c * e + d * g, c * f + d * h]),
         colorimetry: colorimetry(track).unwrap_or_default(),
@@ -147,12 +149,13 @@ fn colorimetry(track: Atom) -> Option<ColorTags> {
     Some(ColorTags { full_range, matrix: matrix_of_h273(colour.number(8, 2)?) })
 }
 
-pub fn census(file: &Reader) -> Census {
+pub fn scan(file: &Reader) -> Scan {
     let layout = Layout::of(file);
-    count(file, &layout).unwrap_or(Census { structure: layout.structure, ..Census::default() })
+    count(file, &layout).unwrap_or(Scan { structure: layout.structure, ..Scan::default() })
 }
 
-fn count(file: &Reader, layout: &Layout) -> Option<Census> {
+/// Counts the frames of the only video track; `None` if its tables do not tell.
+fn count(file: &Reader, layout: &Layout) -> Option<Scan> {
     let bytes = load(file, layout.movie.as_ref()?)?;
     let movie = Atom(&bytes);
     let [track] = videos(movie).collect::<Vec<_>>()[..] else { return None };
@@ -176,14 +179,14 @@ fn count(file: &Reader, layout: &Layout) -> Option<Census> {
         }
     }
     let shown = edit(track, rate, movie.find("mvhd")?.after_dates()?).unwrap_or(0..i64::MAX);
-    Some(samples.timeline.census(layout.structure, shown, 1.0 / f64::from(rate)))
+    Some(samples.timeline.scan(layout.structure, shown, 1.0 / f64::from(rate)))
 }
 
-/// The times that a trimmed track shows. Its other frames stay in the file.
+/// The range of times that the track's edit list shows. A trimmed file still holds the frames outside it.
 fn edit(track: Atom, rate: u32, movie_rate: u32) -> Option<Range<i64>> {
     let list = track.find("edts/elst")?;
     let width = list.time_width();
-    // A start of -1 is a pause.
+    // Skip empty edits, whose media time is -1.
     let row = list.rows(2 * width + 4).find(|row| row.0[width] < 0x80)?;
     let start = row.number(width, width)? as i64;
     let length = row.number(0, width)?.saturating_mul(rate.into()).checked_div(movie_rate.into())?;
@@ -194,7 +197,7 @@ fn edit(track: Atom, rate: u32, movie_rate: u32) -> Option<Range<i64>> {
 struct Samples {
     timeline: Timeline,
     count: usize,
-    /// When the next one is decoded.
+    /// The decoding time of the next sample.
     clock: i64,
 }
 
@@ -247,8 +250,12 @@ impl<'a> Fields<'a> {
         Some(Self { flags: atom.word(0)?, rest: atom.skip(8) })
     }
 
+    /// Takes the next word if `flag` is set, since only then is that field present.
     fn next(&mut self, flag: u32) -> Option<u32> {
-        let word = self.rest.word(0).filter(|_| self.flags & flag != 0)?;
+        if self.flags & flag == 0 {
+            return None;
+        }
+        let word = self.rest.word(0)?;
         self.rest = self.rest.skip(4);
         Some(word)
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 
-use super::{Census, Reader, Structure};
+use super::{Reader, Scan, Structure};
 
 const PACKET: usize = 188;
 const SYNC: u8 = 0x47;
@@ -22,13 +22,14 @@ pub struct Spacing {
 pub fn spacing(file: &Reader) -> Option<Spacing> {
     let candidates =
         [PACKET, PACKET + 4].map(|stride| (0..stride as u64).map(move |start| Spacing { start, stride }));
-    let is_synced =
-        |own: &Spacing| (0..5).all(|packet| file.peek(own.start + packet * own.stride as u64)[0] == SYNC);
+    let is_synced = |spacing: &Spacing| {
+        (0..5).all(|packet| file.peek(spacing.start + packet * spacing.stride as u64)[0] == SYNC)
+    };
     candidates.into_iter().flatten().find(is_synced)
 }
 
-pub fn census(file: &Reader, spacing: Spacing) -> Census {
-    Census { structure: structure(file, spacing).unwrap_or(Structure::Broken), ..Census::default() }
+pub fn scan(file: &Reader, spacing: Spacing) -> Scan {
+    Scan { structure: structure(file, spacing).unwrap_or(Structure::Broken), ..Scan::default() }
 }
 
 fn structure(file: &Reader, Spacing { start, stride }: Spacing) -> std::io::Result<Structure> {

@@ -17,7 +17,8 @@ use crate::source::{Capture, Rate, Source};
 use crate::stream::appsink::{Caps, Pipeline, Player, raw_caps};
 use crate::stream::color_tags::ColorTags;
 
-/// Where the probe of a file stops decoding. NVIDIA's decoder claims JPEG, but by default not as a video's frames.
+/// The caps at which the probe of a file stops `decodebin`.
+/// They include JPEG, which NVIDIA's decoder accepts but by default cannot decode as a video.
 const DECODED: &str = "video/x-raw(ANY);image/jpeg";
 /// The codecs whose caps tell of their colours, and whose packets a clip can be cut from.
 const CODED: &str = "video/x-h264;video/x-h265;video/x-vp8;video/x-vp9;video/x-av1;image/jpeg";
@@ -41,7 +42,7 @@ fn conversion() -> String {
     format!("videoconvert dither=none ! {}", raw_caps())
 }
 
-/// What follows the decoder of a stream that can be opened only once.
+/// The elements after `decodebin` for a source that can be opened only once, and so cannot be probed.
 fn unprobed() -> String {
     if has_element("nvvidconv") {
         // A decoder's frames may or may not be in NVIDIA's memory, and `nvvidconv` wants one side there.
@@ -53,7 +54,7 @@ fn unprobed() -> String {
 }
 
 impl Decoder<'_> {
-    /// The pipeline for `source`. Only if it has further branches does it give packets.
+    /// The pipeline for `source`. It writes coded packets only if its `others` is not empty.
     pub fn pipeline(&self, source: &Source) -> Pipeline {
         let Capture { frame, fps, .. } = *self.capture;
         let size = |size: Size| format!(",width={},height={}", size.width, size.height);
@@ -127,7 +128,7 @@ impl Decoder<'_> {
                 return format!("{start} ! {decoder}{}", conversion());
             }
         }
-        // The real run says why no mode works.
+        // No mode worked. Run the plain pipeline anyway, so that its error reaches the user.
         format!("{device} ! video/x-raw{wanted} ! {}", conversion())
     }
 

@@ -16,7 +16,7 @@ use crate::stream::format::{Aspect, Format};
 
 fn launch(words: &str) -> Command {
     let mut command = child::command(Tool::Gstreamer.program());
-    // As one word, its spaces would be escaped; quoted parts come together again.
+    // `gst-launch-1.0` would escape the spaces within one argument, so pass each word alone. It rejoins quoted parts.
     command.args(words.split(' ')).env_remove(DISPLAY).stdin(Stdio::null()).stdout(Stdio::null());
     command
 }

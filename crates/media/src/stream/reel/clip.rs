@@ -71,6 +71,7 @@ impl Clip {
     pub fn file(&self) -> Option<Vec<u8>> {
         let start = self.packets.first()?.ticks;
         let last = self.packets.iter().map(|packet| packet.ticks - start).max()? as f64;
+        // The last frame is shown for the mean interval between frames.
         let duration = last + last / (self.packets.len() - 1).max(1) as f64;
         let info =
             [number(TIMESTAMP_SCALE, self.track.tick), element(DURATION, &duration.max(1.0).to_be_bytes())];
@@ -78,13 +79,15 @@ impl Clip {
         let mut rest = &self.packets[..];
         while let Some(first) = rest.first() {
             let mut cluster = number(TIMESTAMP, (first.ticks - start) as u64);
-            // A block's time counts from its cluster's, in 16 bits.
-            let offsets = rest.iter().enumerate().map_while(|(place, packet)| {
-                i16::try_from(packet.ticks - first.ticks).ok().filter(|_| place == 0 || !packet.is_key)
+            // A cluster ends before the next key frame, or where a block's 16-bit time offset would overflow.
+            let offsets = rest.iter().enumerate().map_while(|(index, packet)| {
+                let starts_next_cluster = index > 0 && packet.is_key;
+                if starts_next_cluster { None } else { i16::try_from(packet.ticks - first.ticks).ok() }
             });
             for offset in offsets.collect::<Vec<_>>() {
                 let packet = rest.split_off_first().expect("each offset is a packet's");
                 let [high, low] = offset.to_be_bytes();
+                // A block's 4-byte header holds its track, its time offset and its flags.
                 cluster.extend(head(SIMPLE_BLOCK, 4 + packet.bytes.len()));
                 cluster.extend([FIRST_TRACK, high, low, if packet.is_key { KEY_FLAG } else { 0 }]);
                 cluster.extend(&packet.bytes);

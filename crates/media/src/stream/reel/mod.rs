@@ -1,4 +1,4 @@
-//! The last seconds of a source, from which clips are cut.
+//! A reel is a ring buffer of a source's last seconds, from which clips are cut.
 //!
 //! A reel holds the source's own packets where it has some, so that nothing is encoded. Otherwise it holds JPEGs.
 
@@ -22,13 +22,13 @@ use clip::{Packet, Track};
 const MOST_BYTES: usize = 128 << 20;
 /// A reel of JPEGs has ten a second at most.
 const JPEG_INTERVAL: Duration = Duration::from_millis(95);
-/// How many of a file's packets are read ahead of its frames,
+/// How many of a file's packets may be read ahead of the frame that was taken last.
 const MOST_AHEAD: usize = 600;
-/// unless no frame is taken for so long.
+/// If no frame is taken for this long, [`MOST_AHEAD`] is lifted, since the decoder may be waiting for the reel.
 const STALL: Duration = Duration::from_secs(30);
 
 /// A clip whose last packets are still to come.
-struct Cut {
+struct PendingClip {
     clip: Clip,
     end: Duration,
     done: Box<dyn FnOnce(Clip) + Send>,
@@ -42,20 +42,21 @@ struct State {
     bytes: usize,
     /// The moment of the frame that was taken last.
     now: Duration,
-    cuts: Vec<Cut>,
-    /// Whether packets are read however far they are ahead.
-    runs_free: bool,
+    pending_clips: Vec<PendingClip>,
+    /// Whether [`MOST_AHEAD`] has been lifted.
+    reads_unbounded: bool,
 }
 
 impl State {
+    /// Appends `packet`, completes the clips that have ended, and drops the packets that are older than `span`.
     fn add(&mut self, packet: Packet, span: Duration) {
         if self.packets.is_empty() && !packet.is_key {
             return;
         }
         let packet = Arc::new(packet);
-        let is_whole = |cut: &mut Cut| packet.moment > cut.end || cut.clip.bytes() > MOST_BYTES;
-        self.cuts.extract_if(.., is_whole).for_each(|cut| (cut.done)(cut.clip));
-        self.cuts.iter_mut().for_each(|cut| cut.clip.add(&self.track, packet.clone()));
+        let is_whole = |cut: &mut PendingClip| packet.moment > cut.end || cut.clip.bytes() > MOST_BYTES;
+        self.pending_clips.extract_if(.., is_whole).for_each(|cut| (cut.done)(cut.clip));
+        self.pending_clips.iter_mut().for_each(|cut| cut.clip.add(&self.track, packet.clone()));
         self.bytes += packet.bytes.len();
         self.packets.push_back(packet);
         let mut outdated = self.key_before(self.now.saturating_sub(span));
@@ -75,7 +76,7 @@ impl State {
 /// When a source ends, its clips end with it.
 impl Drop for State {
     fn drop(&mut self) {
-        self.cuts.drain(..).for_each(|cut| (cut.done)(cut.clip));
+        self.pending_clips.drain(..).for_each(|cut| (cut.done)(cut.clip));
     }
 }
 
@@ -93,9 +94,9 @@ impl Reel {
     pub(super) fn new(span: Duration, pipe: Option<PipeReader>, is_live: bool) -> Self {
         let reel = Self { shared: Arc::default(), span, has_packets: pipe.is_some() };
         if let Some(pipe) = pipe {
-            let own = reel.clone();
+            let for_reader = reel.clone();
             std::thread::spawn(move || {
-                packets::read(pipe, |track, packet| own.add_packet(track, packet, is_live))
+                packets::read(pipe, |track, packet| for_reader.add_packet(track, packet, is_live))
             });
         }
         reel
@@ -108,14 +109,19 @@ impl Reel {
             packet.moment = clock::since_start();
         } else {
             let is_far_ahead = |state: &mut State| {
-                !state.runs_free
-                    && state.packets.iter().rev().nth(MOST_AHEAD).is_some_and(|own| own.moment > state.now)
+                !state.reads_unbounded
+                    && state
+                        .packets
+                        .iter()
+                        .rev()
+                        .nth(MOST_AHEAD)
+                        .is_some_and(|buffered| buffered.moment > state.now)
             };
             let waited;
             (state, waited) = changed
                 .wait_timeout_while(state, STALL, is_far_ahead)
                 .unwrap_or_else(PoisonError::into_inner);
-            state.runs_free |= waited.timed_out();
+            state.reads_unbounded |= waited.timed_out();
         }
         state.track = track.clone();
         state.add(packet, self.span);
@@ -142,7 +148,7 @@ impl Reel {
 
     /// Says that no more frames will be taken.
     pub(super) fn close(&self) {
-        locked(&self.shared.0).runs_free = true;
+        locked(&self.shared.0).reads_unbounded = true;
         self.shared.1.notify_all();
     }
 
@@ -157,6 +163,6 @@ impl Reel {
             }
             clip.add(&state.track, packet.clone());
         }
-        state.cuts.push(Cut { clip, end: moments.end, done: Box::new(done) });
+        state.pending_clips.push(PendingClip { clip, end: moments.end, done: Box::new(done) });
     }
 }

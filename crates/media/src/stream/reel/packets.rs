@@ -28,7 +28,7 @@ fn content(pipe: &mut impl Read, size: Option<u64>) -> Option<Vec<u8>> {
     pipe.read_exact(&mut bytes).ok().map(|()| bytes)
 }
 
-/// The block in a block `group`, and whether it refers to another.
+/// The block in a `BlockGroup`, and whether it refers to another block, and so is no key frame.
 fn ungroup(mut group: &[u8]) -> (Vec<u8>, bool) {
     let mut found = (Vec::new(), false);
     while let Some((id, bytes)) =
@@ -85,6 +85,6 @@ pub fn read(pipe: PipeReader, take: impl Fn(&Arc<Track>, Packet)) {
         let moment = Duration::from_nanos(since_first.saturating_mul(track.tick));
         take(&track, Packet { moment, ticks, is_key, bytes: block.split_off(4) });
     }
-    // A decoder that is stuck in a write would give no more frames.
+    // Drain the pipe, since a decoder that blocks in a write would give no more frames.
     drop(std::io::copy(&mut pipe, &mut std::io::sink()));
 }
