@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
-use media::secret::{Revealed, masked, with_encoded_login};
+use media::secret::{Revealed, masked_with, with_encoded_login};
 use percent_encoding::percent_decode_str;
 use report::{Result, error};
 
@@ -23,7 +23,7 @@ pub struct Address {
     pub login: Option<[String; 2]>,
     /// For a webhook, the path and the query. For MQTT, the topic.
     pub path: String,
-    /// What no message may quote.
+    /// The secrets in the URL, which must be masked in messages.
     pub secrets: Vec<String>,
 }
 
@@ -47,9 +47,11 @@ impl Address {
             };
         let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(|| wrong("has no host"))?;
         let authority = uri.authority().map_or("", |authority| authority.as_str());
-        let (login, place) =
-            authority.rsplit_once('@').map_or((None, authority), |(login, place)| (Some(login), place));
-        let port = if place == host { Some(usual_port) } else { uri.port_u16().filter(|&port| port > 0) };
+        let (login, host_and_port) = authority
+            .rsplit_once('@')
+            .map_or((None, authority), |(login, host_and_port)| (Some(login), host_and_port));
+        let port =
+            if host_and_port == host { Some(usual_port) } else { uri.port_u16().filter(|&port| port > 0) };
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let login =
             login.map(|login| <[&str; 2]>::from(login.split_once(':').unwrap_or((login, ""))).map(decoded));
@@ -70,12 +72,12 @@ impl Address {
         self.login.as_ref().map(|login| format!("Basic {}", BASE64_STANDARD.encode(login.join(":"))))
     }
 
-    /// `message`, less this address's secrets.
+    /// `message` with this address's secrets masked.
     pub fn hidden_in(&self, message: &str) -> String {
-        self.secrets.iter().fold(masked(message), |text, secret| text.replace(secret, "***"))
+        masked_with(message, &self.secrets)
     }
 
-    /// Its scheme, host and port. A webhook's path may be its secret.
+    /// Its scheme, host and port, for messages. The path is left out, since a webhook's path may be a secret.
     pub fn origin(&self) -> String {
         let scheme = if self.is_mqtt { "mqtt" } else { "http" };
         format!("{scheme}{}://{}:{}", if self.uses_tls { "s" } else { "" }, self.host, self.port)

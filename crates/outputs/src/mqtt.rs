@@ -10,16 +10,16 @@ use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, RootCertStore};
 
 use crate::Address;
-use crate::receiver::{PATIENCE, Receiver};
+use crate::receiver::{REPLY_TIMEOUT, Receiver};
 use crate::tls::cryptography;
 
-/// A broker sends what it has retained at once, so after so long a silence there is no more.
+/// A broker sends its retained messages at once, so a pause of this length means that all have come.
 const SILENCE: Duration = Duration::from_secs(1);
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
-/// An event may bear its snapshot.
+/// The largest MQTT packet. It must hold an event with its snapshot.
 const LARGEST_MESSAGE: usize = 64 << 20;
 
-/// One connection. It has one message in flight at most, so a confirmation is for the last one.
+/// A connection to a broker. Only one message is in flight at a time, so each PUBACK confirms the last one.
 pub struct Mqtt {
     client: Client,
     confirmations: mpsc::Receiver<Result<()>>,
@@ -49,19 +49,20 @@ fn options(address: &Address, roots: &[CertificateDer<'static>]) -> Result<MqttO
     Ok(options)
 }
 
-/// Has the broker keep `text` as the last message of the topic `name`, below that of `address`.
+/// Publishes `text` as the retained message of `TOPIC/name`, where `TOPIC` is that of `address`.
 pub fn retain(address: &Address, roots: &[CertificateDer<'static>], name: &str, text: &str) -> Result<()> {
     Mqtt::start(address, options(address, roots)?).publish(&format!("{}/{name}", address.path), text, true)
 }
 
-/// The last message of each topic directly below that of `address`.
+/// The retained message of each topic directly below that of `address`.
 pub fn retained(address: &Address, roots: &[CertificateDer<'static>]) -> Result<Vec<Vec<u8>>> {
     let (client, mut connection) = Client::new(options(address, roots)?, 1);
     client
         .subscribe(format!("{}/+", address.path), QoS::AtMostOnce)
         .context(Kind::Failed, "cannot subscribe")?;
-    let (mut messages, mut is_subscribed) = (Vec::new(), false);
-    while let Ok(event) = connection.recv_timeout(if is_subscribed { SILENCE } else { PATIENCE }) {
+    let mut messages = Vec::new();
+    let mut is_subscribed = false;
+    while let Ok(event) = connection.recv_timeout(if is_subscribed { SILENCE } else { REPLY_TIMEOUT }) {
         match event.map_err(|cause| error!(Unavailable, "{cause}"))? {
             Event::Incoming(Packet::SubAck(reply)) => {
                 let is_refused = reply.return_codes.contains(&rumqttc::SubscribeReasonCode::Failure);
@@ -71,7 +72,7 @@ pub fn retained(address: &Address, roots: &[CertificateDer<'static>]) -> Result<
             Event::Incoming(Packet::Publish(message)) if message.retain => {
                 messages.push(message.payload.into())
             }
-            // In a large fleet, new messages never pause.
+            // A live message follows all retained ones. In a large fleet, waiting for a pause would never end.
             Event::Incoming(Packet::Publish(_)) => break,
             _ => {}
         }
@@ -81,7 +82,7 @@ pub fn retained(address: &Address, roots: &[CertificateDer<'static>]) -> Result<
 }
 
 impl Mqtt {
-    /// A connection for events. `TOPIC/status` is then `online`, and by the will `offline`.
+    /// Connects, and publishes `online` to `TOPIC/status`. The connection's last will sets that to `offline`.
     pub fn connect(address: &Address, roots: &[CertificateDer<'static>]) -> Result<Self> {
         let status = format!("{}/status", address.path);
         let mut options = options(address, roots)?;
@@ -107,10 +108,10 @@ impl Mqtt {
     }
 
     fn publish(&self, topic: &str, text: &str, is_retained: bool) -> Result<()> {
-        // If the connection has ended, its thread has said why.
+        // If this fails, the connection's thread has put the cause into `confirmations`.
         drop(self.client.try_publish(topic, QoS::AtLeastOnce, is_retained, text));
         self.confirmations
-            .recv_timeout(PATIENCE)
+            .recv_timeout(REPLY_TIMEOUT)
             .map_err(|_| error!(Unavailable, "the broker confirms nothing"))?
     }
 }

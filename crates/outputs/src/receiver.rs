@@ -1,11 +1,11 @@
-//! What every kind of output has.
+//! The interface that MQTT and webhooks share.
 
 use std::time::Duration;
 
 use report::Result;
 
 /// How long a receiver may take to connect, or to confirm one event.
-pub const PATIENCE: Duration = Duration::from_secs(15);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A connection to an output.
 pub trait Receiver {

@@ -48,12 +48,12 @@ pub fn for_http(roots: Option<&[CertificateDer]>) -> TlsConfig {
         .build()
 }
 
-/// Whether a clock that reads `since_1970` has been set.
+/// Whether a clock that reads `since_1970` has been set. A Jetson with no battery starts in the past.
 pub fn is_set(since_1970: Duration) -> bool {
     since_1970 > LONG_AGO
 }
 
-/// `error`, with its fix if it is about a server's certificate.
+/// Adds a hint to `error` if rustls refused a server's certificate.
 pub fn explained(error: Error) -> Error {
     if !error.message.contains("certificate") {
         error

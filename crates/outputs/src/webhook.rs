@@ -4,7 +4,7 @@ use report::{Result, ensure, error};
 use ureq::Agent;
 
 use crate::Address;
-use crate::receiver::{PATIENCE, Receiver};
+use crate::receiver::{REPLY_TIMEOUT, Receiver};
 use crate::tls::{CertificateDer, for_http};
 
 /// One web server's address, with its login.
@@ -17,13 +17,13 @@ pub struct Webhook {
 impl Webhook {
     /// A webhook at `address` that bears `token`, if there is one.
     pub fn new(address: &Address, token: Option<&str>, roots: &[CertificateDer]) -> Self {
-        // A redirected POST becomes a GET, whose success would pass for the event's.
+        // Follow no redirects: the POST would become a GET, whose success would look like a delivery.
         let settings = Agent::config_builder()
             .tls_config(for_http(Some(roots)))
             .max_redirects(0)
             .http_status_as_error(false);
         Self {
-            agent: settings.timeout_global(Some(PATIENCE)).user_agent("jrun").build().into(),
+            agent: settings.timeout_global(Some(REPLY_TIMEOUT)).user_agent("jrun").build().into(),
             url: address.origin() + &address.path,
             authorization: token.map(|token| format!("Bearer {token}")).or(address.basic_login()),
         }
@@ -37,7 +37,7 @@ impl Receiver for Webhook {
             request = request.header("Authorization", authorization);
         }
         let mut response = request.send(event).map_err(|cause| error!(Unavailable, "{cause}"))?;
-        // The connection serves again only once its body is read.
+        // ureq reuses the connection only once the response's body has been read.
         drop(response.body_mut().with_config().limit(1 << 16).read_to_vec());
         ensure!(response.status().is_success(), Unavailable, "it answers with {}", response.status());
         Ok(())
