@@ -7,6 +7,7 @@ pub mod folder;
 pub mod int8;
 pub mod squares;
 pub mod tensorrt;
+pub mod terminal;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

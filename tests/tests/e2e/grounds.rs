@@ -1,8 +1,6 @@
 //! Nothing answers on a setting that is neither stated nor shown.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::process::Stdio;
 
 use jdeploy_tests::{Host, models};
 use serde_json::json;
@@ -11,31 +9,12 @@ use crate::detectors::with_detectors;
 use crate::truths::with_report;
 
 /// Types `line` on a real terminal, gives each of `answers` to a question, and gives all that the terminal showed.
-fn converse(host: &Host, program: &str, line: &str, answers: &[&str]) -> (bool, String) {
+fn on_terminal(host: &Host, program: &str, line: &str, answers: &[&str]) -> (bool, String) {
     let line = format!("{} {line}", host.program(program).display());
     let mut script = host.command("timeout");
     script.args(["120", "script", "-qec", &line, "/dev/null"]).env("SHELL", "/bin/sh").env("TERM", "xterm");
-    let mut child = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let mut keys = child.stdin.take().unwrap();
-    let mut screen = child.stdout.take().unwrap();
-    let mut shown = Vec::new();
-    for answer in answers {
-        let start = shown.len();
-        while !shown[start..].ends_with(b"or nothing to stop: ") {
-            let mut byte = [0];
-            assert!(
-                screen.read_exact(&mut byte).is_ok(),
-                "no question in {}",
-                String::from_utf8_lossy(&shown)
-            );
-            shown.push(byte[0]);
-        }
-        writeln!(keys, "{answer}").unwrap();
-    }
-    screen.read_to_end(&mut shown).unwrap();
-    let shown = String::from_utf8_lossy(&shown).into_owned();
-    println!("{shown}");
-    (child.wait().unwrap().success(), shown)
+    let dialogue: Vec<_> = answers.iter().map(|&answer| ("or nothing to stop: ", answer)).collect();
+    testkit::terminal::converse(&mut script, &dialogue)
 }
 
 #[test]
@@ -102,14 +81,14 @@ fn a_terminal_is_asked_once_and_the_answer_becomes_a_card() {
     let host = Host::new();
     host.write("m.onnx", models::colours(3, 16));
     let push = "push m.onnx local --backend cpu --scores logits";
-    let (ok, shown) = converse(&host, "jdeploy", push, &[""]);
+    let (ok, shown) = on_terminal(&host, "jdeploy", push, &[""]);
     assert!(
         !ok && shown.contains("--preset unit")
             && !host.path("m.toml").exists()
             && !host.store("models").exists()
     );
 
-    let (ok, shown) = converse(&host, "jdeploy", push, &["what", "99", "2"]);
+    let (ok, shown) = on_terminal(&host, "jdeploy", push, &["what", "99", "2"]);
     assert!(
         ok && shown.contains("on a photo of a cat")
             && shown.contains("class 3")
@@ -118,7 +97,7 @@ fn a_terminal_is_asked_once_and_the_answer_becomes_a_card() {
     assert_eq!(fs::read_to_string(host.path("m.toml")).unwrap(), "preset = \"unit\"\n");
     assert_eq!(host.answer(""), 3);
 
-    let (ok, shown) = converse(&host, "jdeploy", push, &[]);
+    let (ok, shown) = on_terminal(&host, "jdeploy", push, &[]);
     assert!(ok && shown.contains("is unchanged and live") && !shown.contains("Which is it?"));
 }
 
@@ -126,7 +105,7 @@ fn a_terminal_is_asked_once_and_the_answer_becomes_a_card() {
 fn an_answer_to_jrun_joins_the_card_that_is_there() {
     let host = with_report("outputs-dropped");
     host.write("two-heads.toml", "\u{feff}# mine\r\nthreshold = 0.6\r\n");
-    let (ok, shown) = converse(&host, "jrun", "detect p.png --model two-heads.onnx --no-overlay", &["1"]);
+    let (ok, shown) = on_terminal(&host, "jrun", "detect p.png --model two-heads.onnx --no-overlay", &["1"]);
     assert!(ok && shown.contains("red at 16,16 to 32,32"));
     assert_eq!(
         fs::read_to_string(host.path("two-heads.toml")).unwrap(),

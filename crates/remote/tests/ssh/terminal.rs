@@ -1,7 +1,6 @@
 //! What depends on the process: a terminal, or its lack, and `PATH`. The client is this program again.
 
-use std::io::{Read, Write};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use jdeploy_remote::{Options, Shell};
 use report::shell_word;
@@ -27,32 +26,14 @@ fn client() {
 }
 
 /// Runs the client on a terminal, answers each question in turn, and gives all that the terminal showed.
-fn converse(server: &Server, boards: &str, dialogue: &[(&str, &str)]) -> String {
+fn on_terminal(server: &Server, boards: &str, dialogue: &[(&str, &str)]) -> String {
     let program = shell_word(std::env::current_exe().unwrap().to_str().unwrap());
     let mut script = Command::new("timeout");
     script.args(["60", "script", "-qc", &format!("{program} {}", CLIENT.join(" ")), "/dev/null"]);
     script.env("SHELL", "/bin/sh").env("BOARDS", boards).env("CONFIG", server.path("config"));
-    let mut child = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut keys, mut screen) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
-    let mut shown = Vec::new();
-    for (question, answer) in dialogue {
-        let start = shown.len();
-        while !shown[start..].ends_with(question.as_bytes()) {
-            let mut byte = [0];
-            assert!(
-                screen.read_exact(&mut byte).is_ok(),
-                "no `{question}` in {}",
-                String::from_utf8_lossy(&shown)
-            );
-            shown.push(byte[0]);
-        }
-        // A password prompt may discard what was typed before it turned the echo off.
-        std::thread::sleep(std::time::Duration::from_millis(300));
-        writeln!(keys, "{answer}").unwrap();
-    }
-    screen.read_to_end(&mut shown).unwrap();
-    assert!(child.wait().unwrap().success());
-    String::from_utf8(shown).unwrap()
+    let (ok, shown) = testkit::terminal::converse(&mut script, dialogue);
+    assert!(ok, "{shown}");
+    shown
 }
 
 fn without_terminal(board: &str) -> Command {
@@ -67,9 +48,9 @@ fn an_unknown_host_is_asked_about_on_a_terminal_only() {
     server.write("known hosts", "");
     let shown = testkit::run(without_terminal("board").env("CONFIG", server.path("config")));
     assert!(shown.contains("connect once from a terminal"), "{shown}");
-    assert!(converse(&server, "board", &[("(yes/no)? ", "no")]).contains("error: the host key"));
+    assert!(on_terminal(&server, "board", &[("(yes/no)? ", "no")]).contains("error: the host key"));
     assert_eq!(server.read("known hosts"), "");
-    assert!(converse(&server, "board", &[("(yes/no)? ", "yes")]).contains("logged in"));
+    assert!(on_terminal(&server, "board", &[("(yes/no)? ", "yes")]).contains("logged in"));
     server.assert_works("the key is on file");
 }
 
@@ -81,7 +62,7 @@ fn a_passphrase_is_asked_for_once_for_many_boards() {
         server.authorize(format);
         server.configure(&format!("IdentityFile @DIR/{format}"));
         let question = format!("{format}: ");
-        let shown = converse(&server, "a b c", &[(&question, "wrong"), (&question, "open sesame")]);
+        let shown = on_terminal(&server, "a b c", &[(&question, "wrong"), (&question, "open sesame")]);
         assert_eq!(shown.matches("logged in").count(), 3, "{shown}");
     }
 }
@@ -90,7 +71,7 @@ fn a_passphrase_is_asked_for_once_for_many_boards() {
 fn a_jump_host_may_ask_its_own_questions() {
     let Some(server) = Server::start("") else { return };
     server.configure("IdentityFile @DIR/key\nHost board\nProxyJump gate\nHost gate\nHostKeyAlias gate");
-    let shown = converse(&server, "board", &[("continue connecting", "yes")]);
+    let shown = on_terminal(&server, "board", &[("continue connecting", "yes")]);
     assert!(shown.contains("logged in"), "{shown}");
 }
 
@@ -104,7 +85,7 @@ fn a_password_is_asked_for() {
     let settings = "PasswordAuthentication yes\nPermitRootLogin yes";
     let Some(server) = Server::start_under(launcher, settings) else { return };
     server.configure("NumberOfPasswordPrompts 2");
-    let shown = converse(&server, "board", &[("@board: ", "wrong"), ("@board: ", "sesame")]);
+    let shown = on_terminal(&server, "board", &[("@board: ", "wrong"), ("@board: ", "sesame")]);
     assert!(shown.contains(if root { "logged in" } else { "a password (refused)" }), "{shown}");
 }
 
