@@ -1,8 +1,8 @@
 //! Runs a script over an SSH connection.
 //!
-//! libssh2 wedges if it is asked for anything else while a packet is half sent. So a write blocks, but
-//! only for data that the board has announced room for, and a read that has begun to send is repeated
-//! until it is through.
+//! libssh2 hangs if it is asked for anything else while a packet is half sent.
+//! So writes block, and send only as much as the channel's window has room for.
+//! A read may send a window update, and is then repeated until that update has gone out.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -46,7 +46,8 @@ impl From<ssh2::Error> for Failure {
     }
 }
 
-/// Gives the status of the whole command.
+/// Runs the script over `link`, feeds it `input`, and passes its output to `frame`.
+/// Gives the exit status of the SSH command, which includes the login shell.
 pub fn run(
     link: &mut Link,
     input: &mut (dyn Read + Send),
@@ -81,7 +82,7 @@ pub fn run(
     fed.map_err(bad_input).and(status)
 }
 
-/// Fails only if `input` does: a closed `sink` means that the script wants no more.
+/// Copies `input` to `sink`. Only a failed read is an error: a closed `sink` means that the script wants no more.
 fn feed(input: &mut dyn Read, mut sink: TcpStream) -> io::Result<()> {
     let mut buffer = vec![0; CHUNK];
     loop {
@@ -93,8 +94,9 @@ fn feed(input: &mut dyn Read, mut sink: TcpStream) -> io::Result<()> {
     }
 }
 
+/// Opens a channel, runs the script on it, and closes it. `source` is the socket that carries the script's input.
 fn exchange(link: &Link, source: TcpStream, frame: &mut Frame, silence: Duration) -> Result<i32, Failure> {
-    let limit = silence.min(link.patience);
+    let limit = silence.min(link.keepalive_timeout);
     link.block_for(limit);
     let mut channel = link.session.channel_session()?;
     let result = channel.exec(&format!("sh -c '{BOOTSTRAP}'")).map_err(Failure::from).and_then(|()| {
@@ -103,7 +105,7 @@ fn exchange(link: &Link, source: TcpStream, frame: &mut Frame, silence: Duration
         exchange.pump(frame, silence)?;
         link.block_for(if frame.is_complete() { CLOSING } else { limit });
         match close(&mut channel) {
-            // The frame has the status, and an rc file's slow farewell must not undo a finished script.
+            // The script's status has arrived, so a slow logout script must not turn the run into a failure.
             Err(_) if frame.is_complete() => Ok(0),
             status => Ok(status?),
         }
@@ -113,6 +115,7 @@ fn exchange(link: &Link, source: TcpStream, frame: &mut Frame, silence: Duration
     result
 }
 
+/// Closes `channel`, and gives the command's exit status, or 128 plus the number of the signal that killed it.
 fn close(channel: &mut Channel) -> Result<i32, ssh2::Error> {
     if channel.eof() {
         channel.wait_close()?;
@@ -137,19 +140,20 @@ struct Exchange<'a> {
 impl Exchange<'_> {
     /// Moves data both ways until the script ends.
     fn pump(&mut self, frame: &mut Frame, silence: Duration) -> Result<(), Failure> {
-        let Link { keepalive, patience, .. } = *self.link;
+        let Link { keepalive, keepalive_timeout, .. } = *self.link;
+        // When the script's data last moved, when the server last sent anything, and when we last sent a keep-alive.
         let [mut moved, mut heard, mut pinged] = [Instant::now(); 3];
         loop {
             let received = self.receive(Output::Stdout, frame)? | self.receive(Output::Stderr, frame)?;
             if frame.is_complete() || self.channel.eof() {
                 return Ok(());
             }
-            // Reading one output also queues the other's data, and then the socket shows none.
+            // Reading stdout also buffers stderr's data inside libssh2, where polling the socket would not see it.
             if self.send()? || received || self.channel.read_window().available > 0 {
                 [moved, heard, pinged] = [Instant::now(); 3];
                 continue;
             }
-            if heard.elapsed() >= patience {
+            if heard.elapsed() >= keepalive_timeout {
                 return Err(Failure::Link(ErrorKind::TimedOut.into()));
             }
             if moved.elapsed() >= silence {
@@ -162,9 +166,9 @@ impl Exchange<'_> {
                     self.link.session.keepalive_send()?;
                 }
             }
-            let deadlines = [(silence, moved), (patience, heard), (keepalive, pinged)];
+            let deadlines = [(silence, moved), (keepalive_timeout, heard), (keepalive, pinged)];
             let left = deadlines.map(|(span, since)| span.saturating_sub(since.elapsed())).into_iter().min();
-            let source = self.source.as_ref().filter(|_| self.room() > 0);
+            let source = if self.room() > 0 { self.source.as_ref() } else { None };
             let mut sockets: Vec<_> =
                 [socket].into_iter().chain(source).map(|one| PollFd::new(one, PollFlags::IN)).collect();
             if wait(&mut sockets, left.unwrap_or_default())? {
@@ -201,7 +205,10 @@ impl Exchange<'_> {
     /// Sends as much input as is ready and the board has room for, and tells whether there was any.
     fn send(&mut self) -> Result<bool, Failure> {
         let room = self.room();
-        let Some(source) = self.source.as_mut().filter(|_| room > 0) else { return Ok(false) };
+        if room == 0 {
+            return Ok(false);
+        }
+        let Some(source) = &mut self.source else { return Ok(false) };
         self.link.block_for(self.limit);
         match read_some(source, &mut self.buffer[..room]) {
             Ok(0) => {
@@ -215,6 +222,7 @@ impl Exchange<'_> {
         Ok(true)
     }
 
+    /// How many bytes can be sent without waiting for the channel's window.
     fn room(&self) -> usize {
         CHUNK.min(self.channel.write_window().remaining as usize)
     }

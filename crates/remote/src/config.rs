@@ -119,7 +119,8 @@ impl Config {
 
     /// Replaces OpenSSH's `%` tokens.
     pub fn expand(&self, text: &str) -> String {
-        let (mut expanded, mut chars) = (String::new(), text.chars());
+        let mut expanded = String::new();
+        let mut chars = text.chars();
         while let Some(c) = chars.next() {
             if c != '%' {
                 expanded.push(c);
@@ -143,7 +144,8 @@ impl Config {
     /// A file name from a setting, with `~`, `%` tokens and `${VARIABLE}` replaced.
     pub fn path(&self, text: &str) -> PathBuf {
         let text = self.expand(text);
-        let (mut path, mut rest) = (String::new(), text.as_str());
+        let mut path = String::new();
+        let mut rest = text.as_str();
         while let Some((before, after)) = rest.split_once("${")
             && let Some((name, after)) = after.split_once('}')
         {
@@ -160,10 +162,14 @@ impl Config {
     }
 }
 
-/// `ssh -G` drops the quotes around a name with spaces, so only a word that looks like a root starts a name.
+/// Splits a list of paths from `ssh -G`, which drops the quotes around a path with spaces.
+/// So a word starts a new path only if it looks like the start of an absolute one.
 fn split_paths(list: &str) -> Vec<String> {
     let mut paths: Vec<String> = Vec::new();
-    for word in list.split(' ').filter(|_| !list.is_empty()) {
+    if list.is_empty() {
+        return paths;
+    }
+    for word in list.split(' ') {
         let rooted = word.starts_with(['/', '~', '%', '$']) || word.get(1..2) == Some(":");
         match paths.last_mut() {
             Some(last) if !rooted => *last = format!("{last} {word}"),
@@ -173,10 +179,11 @@ fn split_paths(list: &str) -> Vec<String> {
     paths
 }
 
-/// A config file that we cannot read might name a jump host, so it is never passed over.
+/// The settings to use where `ssh` is not installed.
+/// Fails if there is a config file: we cannot read that without `ssh`, and it might name a jump host.
 fn without_ssh(address: &Address, options: &Options) -> Result<String> {
-    let own = Some(home().join(".ssh/config")).filter(|file| file.exists());
-    match options.ssh_config.clone().or(own) {
+    let default_file = Some(home().join(".ssh/config")).filter(|file| file.exists());
+    match options.ssh_config.clone().or(default_file) {
         None => Ok(DEFAULTS.to_owned()),
         Some(file) => Err(error!(
             Unavailable,

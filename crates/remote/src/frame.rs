@@ -17,7 +17,7 @@ pub const BOOTSTRAP: &str = r#"IFS= read -r line && eval "$(printf %b "$line")""
 
 /// How much of stderr is kept.
 const STDERR_LIMIT: usize = 1 << 20;
-/// How much noise is kept, to explain a script that never started.
+/// How much of the login shell's own output is kept, to explain a script that never started.
 const NOISE_LIMIT: usize = 1024;
 
 /// One of a script's outputs.
@@ -27,7 +27,7 @@ pub enum Output {
     Stderr,
 }
 
-/// The outputs of one run.
+/// Separates one script's stdout, stderr and exit status from what the login shell prints around them.
 pub struct Frame<'a> {
     marker: String,
     streams: [Stream; 2],
@@ -49,7 +49,8 @@ impl<'a> Frame<'a> {
     /// The line that makes [`BOOTSTRAP`] run `script`.
     pub fn header(&self, script: &str) -> Result<String> {
         ensure!(!script.contains('\0'), Input, "a name in the command contains a NUL character");
-        let (marker, script) = (shell_word(&self.marker), shell_word(script));
+        let marker = shell_word(&self.marker);
+        let script = shell_word(script);
         // The wrapper's own stderr is closed off, or it would add "Killed" to the script's.
         let wrapper = format!(
             "exec 3>&2 2>/dev/null; printf %s {marker}; printf %s {marker} >&3
@@ -68,8 +69,8 @@ impl<'a> Frame<'a> {
 
     /// Takes bytes that arrived on `output`.
     pub fn take(&mut self, output: Output, bytes: &[u8]) -> Result<()> {
-        let own = self.streams[output as usize].filter(self.marker.as_bytes(), bytes);
-        self.deliver(output, &own)
+        let from_script = self.streams[output as usize].filter(self.marker.as_bytes(), bytes);
+        self.deliver(output, &from_script)
     }
 
     /// Whether the script has ended and all its output is in, even if a background job holds the pipes.
@@ -77,10 +78,10 @@ impl<'a> Frame<'a> {
         self.status().is_some() && self.streams[Output::Stderr as usize].markers == 2
     }
 
-    /// The result, given the status of the whole command.
+    /// The script's result. `command_status` is the exit status of the login shell that ran it.
     pub fn finish(mut self, command_status: i32) -> Result<Exit> {
         if self.streams[Output::Stdout as usize].markers == 0 {
-            let noise = self.streams.map(|stream| [stream.noise, stream.held].concat()).join(&b'\n');
+            let noise = self.streams.map(|stream| [stream.noise, stream.pending].concat()).join(&b'\n');
             let noise = String::from_utf8_lossy(&noise).replace('\r', "");
             let said = if noise.trim().is_empty() { String::new() } else { format!(": {}", noise.trim()) };
             return Err(error!(
@@ -99,17 +100,21 @@ impl<'a> Frame<'a> {
         for output in [Output::Stdout, Output::Stderr] {
             let stream = &mut self.streams[output as usize];
             if stream.markers == 1 {
-                let rest = std::mem::take(&mut stream.held);
+                let rest = std::mem::take(&mut stream.pending);
                 self.deliver(output, &rest)?;
             }
         }
         Ok(Exit { status, stderr: String::from_utf8_lossy(&self.stderr).into_owned() })
     }
 
+    /// The script's exit status, which follows the second marker on stdout.
     fn status(&self) -> Option<i32> {
         let stream = &self.streams[Output::Stdout as usize];
-        let end = stream.held.iter().position(|&byte| byte == b'\n').filter(|_| stream.markers == 2)?;
-        str::from_utf8(&stream.held[..end]).ok()?.parse().ok()
+        if stream.markers != 2 {
+            return None;
+        }
+        let end = stream.pending.iter().position(|&byte| byte == b'\n')?;
+        str::from_utf8(&stream.pending[..end]).ok()?.parse().ok()
     }
 
     fn deliver(&mut self, output: Output, bytes: &[u8]) -> Result<()> {
@@ -128,39 +133,42 @@ impl<'a> Frame<'a> {
 
 #[derive(Default)]
 struct Stream {
-    /// 0 before the script, 1 while it runs, 2 after it.
+    /// How many markers have arrived: 0 before the script, 1 while it runs, and 2 after it.
     markers: u8,
-    /// What may be the start of a marker; after the last one, what followed it.
-    held: Vec<u8>,
+    /// Bytes that may be the start of a marker. After the second marker, the bytes that followed it.
+    pending: Vec<u8>,
+    /// What the login shell printed before the first marker.
     noise: Vec<u8>,
 }
 
 impl Stream {
-    /// Gives the part of the stream that is now known to be the script's.
+    /// Adds `bytes` to the stream, and gives the bytes that are now known to lie between the two markers.
     fn filter(&mut self, marker: &[u8], bytes: &[u8]) -> Vec<u8> {
-        let mut own = Vec::new();
-        self.held.extend_from_slice(bytes);
+        let mut from_script = Vec::new();
+        self.pending.extend_from_slice(bytes);
         while self.markers < 2 {
-            let held = &self.held;
-            let begins =
-                |&at: &usize| held[at] == marker[0] && held[at..].iter().zip(marker).all(|(a, b)| a == b);
-            let start = (0..held.len()).find(begins).unwrap_or(held.len());
+            let pending = &self.pending;
+            let begins = |&at: &usize| {
+                pending[at] == marker[0] && pending[at..].iter().zip(marker).all(|(a, b)| a == b)
+            };
+            let start = (0..pending.len()).find(begins).unwrap_or(pending.len());
             match self.markers {
-                0 => keep_tail(&mut self.noise, &held[..start], NOISE_LIMIT),
-                _ => own.extend_from_slice(&held[..start]),
+                0 => keep_tail(&mut self.noise, &pending[..start], NOISE_LIMIT),
+                _ => from_script.extend_from_slice(&pending[..start]),
             }
-            self.held.drain(..start);
-            if self.held.len() < marker.len() {
-                return own;
+            self.pending.drain(..start);
+            if self.pending.len() < marker.len() {
+                return from_script;
             }
-            self.held.drain(..marker.len());
+            self.pending.drain(..marker.len());
             self.markers += 1;
         }
-        self.held.truncate(NOISE_LIMIT);
-        own
+        self.pending.truncate(NOISE_LIMIT);
+        from_script
     }
 }
 
+/// Appends `bytes` to `kept`, and trims that to its last `limit` bytes whenever it has grown to twice as many.
 fn keep_tail(kept: &mut Vec<u8>, bytes: &[u8], limit: usize) {
     kept.extend_from_slice(bytes);
     if kept.len() > 2 * limit {
@@ -199,16 +207,16 @@ mod tests {
             let mut stdout = Vec::new();
             let mut frame = Frame::new(&mut stdout);
             let marker = frame.marker.clone();
-            let own = format!("^^{}\0\n^", &marker[..20]);
+            let from_script = format!("^^{}\0\n^", &marker[..20]);
             for (output, after) in [(Output::Stdout, "7\nbye"), (Output::Stderr, "bye")] {
                 assert!(!frame.is_complete());
-                for piece in format!("hello^{marker}{own}{marker}{after}").as_bytes().chunks(size) {
+                for piece in format!("hello^{marker}{from_script}{marker}{after}").as_bytes().chunks(size) {
                     frame.take(output, piece).unwrap();
                 }
             }
             assert!(frame.is_complete());
-            assert_eq!(frame.finish(0).unwrap(), Exit { status: 7, stderr: own.clone() });
-            assert_eq!(stdout, own.as_bytes());
+            assert_eq!(frame.finish(0).unwrap(), Exit { status: 7, stderr: from_script.clone() });
+            assert_eq!(stdout, from_script.as_bytes());
         }
     }
 }

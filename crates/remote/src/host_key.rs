@@ -17,7 +17,7 @@ pub struct HostKeys<'a> {
     /// The board, as `known_hosts` spells it.
     name: String,
     entries: Vec<Entry>,
-    /// Entries without the port. They can vouch for a key or revoke it, but never make it "changed".
+    /// The entries for the host without its port. They can trust or revoke a key, but never mark it as changed.
     portless: Vec<Entry>,
 }
 
@@ -61,7 +61,7 @@ impl<'a> HostKeys<'a> {
         })
     }
 
-    /// Judges the key of a session that has shaken hands.
+    /// Checks the server's host key against `known_hosts`, after the handshake.
     pub fn verify(&self, session: &Session) -> Result<()> {
         let place = self.config.place();
         let (key, _) = session.host_key().ok_or_else(|| error!(Failed, "{place} sent no host key"))?;
@@ -97,14 +97,15 @@ impl<'a> HostKeys<'a> {
         if loopback && self.config.is_on("nohostauthenticationforlocalhost") {
             return Ok(());
         }
-        self.admit(&fingerprint)?;
+        self.confirm_unknown_key(&fingerprint)?;
         self.remember(key, &fingerprint);
         Ok(())
     }
 
     /// Applies `StrictHostKeyChecking` to a key that is not on file.
-    fn admit(&self, fingerprint: &str) -> Result<()> {
-        let (config, setting) = (self.config, "stricthostkeychecking");
+    fn confirm_unknown_key(&self, fingerprint: &str) -> Result<()> {
+        let config = self.config;
+        let setting = "stricthostkeychecking";
         let unknown = format!("the host key of {} is not known: it sent {fingerprint}", config.place());
         if config.is_off(setting) || config.get(setting) == Some("accept-new") {
             return Ok(());

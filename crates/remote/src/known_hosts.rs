@@ -63,10 +63,12 @@ fn parse(line: &str, name: &str) -> Option<(Marker, Vec<u8>)> {
         word if word.starts_with(['#', '@']) => return None,
         hosts => (Marker::Trusted, hosts),
     };
-    let (kind, key) = (words.next()?, BASE64_STANDARD.decode(words.next()?).ok()?);
+    let kind = words.next()?;
+    let key = BASE64_STANDARD.decode(words.next()?).ok()?;
     (key_type(&key) == Some(kind) && applies(hosts, name)).then_some((marker, key))
 }
 
+/// Whether the host field of a line, which is hashed or a list of patterns, matches `name`.
 fn applies(hosts: &str, name: &str) -> bool {
     if let Some((salt, expected)) = hosts.strip_prefix("|1|").and_then(|rest| rest.split_once('|')) {
         return BASE64_STANDARD.decode(salt).is_ok_and(|salt| hash(&salt, name) == expected);

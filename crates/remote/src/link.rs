@@ -10,8 +10,8 @@ use crate::host_key::HostKeys;
 use crate::login::log_in;
 use crate::transport::Transport;
 
-/// The least time that a login step gets: a board delays its refusals, and an agent may ask first.
-const LOGIN: Duration = Duration::from_secs(30);
+/// The shortest timeout for a login step. A server delays its refusals, and an agent may ask its user first.
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Link {
     pub session: Session,
@@ -20,8 +20,8 @@ pub struct Link {
     pub place: String,
     /// The time between keep-alives on a quiet link.
     pub keepalive: Duration,
-    /// How long the server may leave them unanswered.
-    pub patience: Duration,
+    /// How long the server may leave keep-alives unanswered.
+    pub keepalive_timeout: Duration,
     /// The connection has failed, and is closed.
     pub lost: bool,
 }
@@ -38,7 +38,8 @@ impl Link {
             transport: Transport::open(config)?,
             place: config.place(),
             keepalive,
-            patience: keepalive.saturating_mul(config.number("serveralivecountmax", 3).saturating_add(1)),
+            keepalive_timeout: keepalive
+                .saturating_mul(config.number("serveralivecountmax", 3).saturating_add(1)),
             lost: false,
         };
         link.session.set_tcp_stream(link.transport.socket.try_clone()?);
@@ -48,9 +49,9 @@ impl Link {
                 .hint(format!("check that this is its SSH port; `ssh -v {}` shows more", config.alias))
         })?;
         host_keys.verify(&link.session)?;
-        link.block_for(config.connect_timeout().max(LOGIN));
+        link.block_for(config.connect_timeout().max(LOGIN_TIMEOUT));
         log_in(&link.session, config)?;
-        // libssh2 only holds back keep-alives that come closer than this; `channel` decides when to send.
+        // This interval is only libssh2's rate limit. `channel` decides when to send a keep-alive.
         link.session.set_keepalive(true, 1);
         Ok(link)
     }
@@ -72,7 +73,7 @@ impl Drop for Link {
     }
 }
 
-/// libssh2 starts with its own portable ChaCha20, while every Jetson has AES in hardware.
+/// Puts AES-GCM first. libssh2 prefers its portable ChaCha20, but every Jetson has AES in hardware.
 fn prefer_fast_ciphers(session: &Session) -> Result<(), ssh2::Error> {
     for direction in [MethodType::CryptCs, MethodType::CryptSc] {
         let mut ciphers = session.supported_algs(direction)?;

@@ -20,7 +20,7 @@ enum Event {
     Closed,
 }
 
-/// Gives the status of the whole command.
+/// Runs the script under `sh`, feeds it `input`, and passes its output to `frame`. Gives the exit status of `sh`.
 pub fn run(input: &mut (dyn Read + Send), frame: &mut Frame, silence: Duration) -> Result<i32> {
     let mut sh = Command::new("sh");
     sh.args(["-c", BOOTSTRAP]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -32,11 +32,13 @@ pub fn run(input: &mut (dyn Read + Send), frame: &mut Frame, silence: Duration) 
         drop(child.kill());
     }
     let status = child.wait()?;
-    result.map(|()| number(status))
+    result.map(|()| exit_code(status))
 }
 
-/// Only the thread that borrows `input` is waited for, so it never touches a pipe: it reads a chunk
-/// whenever it is asked for one.
+/// Moves data between `child` and the caller until the script ends.
+///
+/// The thread that borrows `input` must be joined, so it must never block on the child's stdin.
+/// It therefore reads one chunk at a time, and hands each to a detached thread that writes it.
 fn exchange(
     child: &mut Child,
     input: &mut (dyn Read + Send),
@@ -49,11 +51,15 @@ fn exchange(
         let (sender, events) = mpsc::sync_channel(16);
         let (ask, requests) = mpsc::channel();
         let (pass, chunks) = mpsc::channel::<Vec<u8>>();
-        watch(Output::Stdout, stdout, sender.clone());
-        watch(Output::Stderr, stderr, sender.clone());
+        forward_output(Output::Stdout, stdout, sender.clone());
+        forward_output(Output::Stderr, stderr, sender.clone());
         let fed = sender.clone();
         thread::spawn(move || {
-            chunks.iter().all(|chunk| stdin.write_all(&chunk).is_ok() && fed.send(Event::Fed).is_ok())
+            for chunk in chunks {
+                if stdin.write_all(&chunk).is_err() || fed.send(Event::Fed).is_err() {
+                    break;
+                }
+            }
         });
         scope.spawn(move || {
             let mut buffer = vec![0; CHUNK];
@@ -79,7 +85,7 @@ fn exchange(
     })
 }
 
-fn watch(output: Output, mut pipe: impl Read + Send + 'static, events: SyncSender<Event>) {
+fn forward_output(output: Output, mut pipe: impl Read + Send + 'static, events: SyncSender<Event>) {
     thread::spawn(move || {
         let mut buffer = vec![0; CHUNK];
         while let Ok(length @ 1..) = read_some(&mut pipe, &mut buffer) {
@@ -91,7 +97,7 @@ fn watch(output: Output, mut pipe: impl Read + Send + 'static, events: SyncSende
     });
 }
 
-fn number(status: ExitStatus) -> i32 {
+fn exit_code(status: ExitStatus) -> i32 {
     #[cfg(unix)]
     if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&status) {
         return 128 + signal;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use report::{Error, Result, error};
@@ -11,18 +11,18 @@ use ssh2::{Agent, ErrorCode, KeyboardInteractivePrompt, Prompt, PublicKey, Sessi
 use crate::config::Config;
 use report::prompt;
 
-/// Asks for a line, without echo. A terminal that has gone answers with an empty one.
+/// Prints `question` and reads one line without echo. If the terminal has closed, the answer is empty.
 fn secret(question: &str) -> String {
     prompt::exclusively(|| rpassword::prompt_password(report::printable(question)).unwrap_or_default())
 }
 
 /// libssh2's codes for a key file that it cannot read or decrypt.
 const BAD_KEY_FILE: [i32; 2] = [-16, -48];
-/// Its codes for a failed send, a time-out, a disconnect and a failed receive.
+/// libssh2's codes for a failed send, a time-out, a disconnect and a failed receive.
 const LINK_FAILED: [i32; 5] = [-7, -9, -13, -30, -43];
-/// Its code for a refused signature, but also for a hang-up while a key is offered.
+/// libssh2's code for a refused signature. It also gives this if the server hangs up while a key is offered.
 const UNVERIFIED: i32 = -19;
-/// How long a person may take over the server's questions, which libssh2 counts as waiting.
+/// The timeout for keyboard-interactive login. libssh2 counts the user's typing against it.
 const ANSWER_MS: u32 = 600_000;
 
 /// Passphrases that worked, so that a fleet asks for each once.
@@ -43,7 +43,9 @@ pub fn log_in(session: &Session, config: &Config) -> Result<()> {
     for method in order.split(',').filter(|method| offered.split(',').any(|one| one == *method)) {
         match method {
             "publickey" if !config.is_off("pubkeyauthentication") => login.keys(),
-            "keyboard-interactive" if !config.is_off("kbdinteractiveauthentication") => login.questions(),
+            "keyboard-interactive" if !config.is_off("kbdinteractiveauthentication") => {
+                login.keyboard_interactive()
+            }
             "password" if !config.is_off("passwordauthentication") => login.password(),
             _ => {}
         }
@@ -67,6 +69,7 @@ impl Login<'_> {
         self.cut_off || self.session.authenticated()
     }
 
+    /// Tries one way to log in, unless the login is over, and records under `what` why it failed.
     fn attempt(&mut self, what: &str, action: impl FnOnce(&Session, &str) -> Result<(), ssh2::Error>) {
         if self.is_over() {
             return;
@@ -92,17 +95,18 @@ impl Login<'_> {
         let config = self.config;
         let files: Vec<KeyFile> =
             config.all("identityfile").filter_map(|name| KeyFile::read(config.path(name))).collect();
-        let (agent, held) =
-            open_agent(self.session, config).map_or((None, Vec::new()), |(agent, held)| (Some(agent), held));
+        let (agent, agent_keys) = open_agent(self.session, config)
+            .map_or((None, Vec::new()), |(agent, agent_keys)| (Some(agent), agent_keys));
         let (named, others): (Vec<_>, Vec<_>) =
-            held.iter().partition(|key| files.iter().any(|file| file.is(key)));
+            agent_keys.iter().partition(|key| files.iter().any(|file| file.is(key)));
         let from_agent = |login: &mut Self, keys: &[&PublicKey]| {
             let Some(agent) = &agent else { return };
             for key in keys {
                 login.attempt(&format!("agent key `{}`", key.comment()), |_, user| agent.userauth(user, key));
             }
         };
-        let files: Vec<&KeyFile> = files.iter().filter(|file| !held.iter().any(|key| file.is(key))).collect();
+        let files: Vec<&KeyFile> =
+            files.iter().filter(|file| !agent_keys.iter().any(|key| file.is(key))).collect();
 
         from_agent(self, &named);
         for file in files.iter().filter(|file| !file.encrypted) {
@@ -141,7 +145,7 @@ impl Login<'_> {
             return;
         }
         if self.config.may_prompt {
-            let mut passphrases = PASSPHRASES.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut passphrases = report::locked(&PASSPHRASES);
             if let Some(known) = passphrases.get(path).cloned() {
                 drop(passphrases);
                 self.key_file(path, &known);
@@ -160,13 +164,13 @@ impl Login<'_> {
         self.tried.push(format!("{} (needs its passphrase)", path.display()));
     }
 
-    fn rounds(&self) -> u32 {
+    fn allowed_prompts(&self) -> u32 {
         if self.config.may_prompt { self.config.number("numberofpasswordprompts", 3) } else { 0 }
     }
 
-    /// Asks anew for each item, until the answer is empty or the rounds are used up.
+    /// An iterator that prompts for a secret at each step. It ends at an empty answer, or after the allowed prompts.
     fn secrets(&self, question: String) -> impl Iterator<Item = String> + use<> {
-        (0..self.rounds()).map(move |_| secret(&question)).take_while(|answer| !answer.is_empty())
+        (0..self.allowed_prompts()).map(move |_| secret(&question)).take_while(|answer| !answer.is_empty())
     }
 
     fn password(&mut self) {
@@ -179,13 +183,13 @@ impl Login<'_> {
         }
     }
 
-    fn questions(&mut self) {
-        let mut person = Person(format!("({}@{}) ", self.config.user, self.config.alias));
+    fn keyboard_interactive(&mut self) {
+        let mut prompter = TerminalPrompt(format!("({}@{}) ", self.config.user, self.config.alias));
         let timeout = self.session.timeout();
         self.session.set_timeout(ANSWER_MS);
-        for _ in 0..self.rounds() {
+        for _ in 0..self.allowed_prompts() {
             self.attempt("the board's questions", |session, user| {
-                session.userauth_keyboard_interactive(user, &mut person)
+                session.userauth_keyboard_interactive(user, &mut prompter)
             });
         }
         self.session.set_timeout(timeout);
@@ -216,9 +220,9 @@ impl Login<'_> {
 }
 
 /// Answers the server's questions, each shown after this prefix.
-struct Person(String);
+struct TerminalPrompt(String);
 
-impl KeyboardInteractivePrompt for Person {
+impl KeyboardInteractivePrompt for TerminalPrompt {
     fn prompt(&mut self, _: &str, instructions: &str, prompts: &[Prompt<'_>]) -> Vec<String> {
         if !instructions.is_empty() {
             report::note(format!("{}{instructions}", self.0));
@@ -255,6 +259,7 @@ impl KeyFile {
         Some(Self { path, encrypted, public })
     }
 
+    /// Whether this file holds the agent's `key`.
     fn is(&self, key: &PublicKey) -> bool {
         !key.blob().is_empty() && self.public.windows(key.blob().len()).any(|part| part == key.blob())
     }

@@ -13,7 +13,7 @@ use crate::config::Config;
 use report::prompt;
 
 /// How long a person may take over the prompts of a jump host.
-const TYPING: Duration = Duration::from_secs(300);
+const PROMPT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A stream on which the server has begun to speak. Dropping it ends the proxy, if there is one.
 pub struct Transport {
@@ -27,11 +27,11 @@ impl Transport {
         if let Some(jumps) = config.unless_none("proxyjump") {
             let via = format!("the jump host `{jumps}`");
             let hops = jumps.split(',').count() as u32;
-            // Boards connect side by side, and only one that needs the terminal takes it.
-            return match through(jump(config, jumps, false), &via, config, timeout * (hops + 1)) {
-                Err(error) if config.may_prompt && needs_a_person(&error) => {
-                    prompt::exclusively(|| through(jump(config, jumps, true), &via, config, TYPING))
-                }
+            // Try without prompts first. Boards connect in parallel, and a prompt would block the others' use of the terminal.
+            return match open_through_proxy(jump(config, jumps, false), &via, config, timeout * (hops + 1)) {
+                Err(error) if config.may_prompt && needs_a_person(&error) => prompt::exclusively(|| {
+                    open_through_proxy(jump(config, jumps, true), &via, config, PROMPT_TIMEOUT)
+                }),
                 result => result,
             };
         }
@@ -41,10 +41,10 @@ impl Transport {
             if !config.may_prompt {
                 forbid_prompts(&mut command);
             }
-            return through(command, &format!("the proxy command `{line}`"), config, timeout);
+            return open_through_proxy(command, &format!("the proxy command `{line}`"), config, timeout);
         }
         let socket = dial(config)?;
-        greeted(&socket, timeout).map_err(|why| {
+        await_banner(&socket, timeout).map_err(|why| {
             error!(Unavailable, "{} took the connection but {why}", config.place())
                 .hint("check that this is its SSH port, and that the board is not overloaded")
         })?;
@@ -122,8 +122,8 @@ fn resolve(config: &Config) -> Result<Vec<SocketAddr>> {
         .hint("check the spelling, give the board's IP address, or add a `Host` entry to your SSH config"))
 }
 
-/// Waits for the server's first byte, and says what happened instead.
-fn greeted(socket: &TcpStream, timeout: Duration) -> Result<(), String> {
+/// Waits for the server's first byte. The error says what the server did instead.
+fn await_banner(socket: &TcpStream, timeout: Duration) -> Result<(), String> {
     let first = socket.set_read_timeout(Some(timeout)).and_then(|()| socket.peek(&mut [0]));
     match first.map_err(|cause| cause.kind()) {
         Ok(1..) => Ok(()),
@@ -134,6 +134,7 @@ fn greeted(socket: &TcpStream, timeout: Duration) -> Result<(), String> {
     }
 }
 
+/// The `ssh -W` command that reaches the board through the comma-separated hosts in `jumps`.
 fn jump(config: &Config, jumps: &str, may_prompt: bool) -> Command {
     let mut ssh = Command::new("ssh");
     if let Some(file) = &config.file {
@@ -157,11 +158,12 @@ fn jump(config: &Config, jumps: &str, may_prompt: bool) -> Command {
     ssh
 }
 
-/// Reaches every `ssh` below `command`, which `BatchMode` does not.
+/// Makes prompts fail in every `ssh` that `command` starts. `BatchMode` would cover only the first one.
 fn forbid_prompts(command: &mut Command) {
     command.env("SSH_ASKPASS_REQUIRE", "force").env("SSH_ASKPASS", "false");
 }
 
+/// Whether OpenSSH's complaint in `error` is one that a password or a "yes" on the terminal could resolve.
 fn needs_a_person(error: &Error) -> bool {
     ["Permission denied", "Host key verification failed"].iter().any(|text| error.message.contains(text))
 }
@@ -173,16 +175,17 @@ fn shell(line: &str) -> Command {
     command
 }
 
-fn through(command: Command, via: &str, config: &Config, timeout: Duration) -> Result<Transport> {
+/// Starts the proxy `command`, and waits until the server speaks through it. `via` names the proxy in errors.
+fn open_through_proxy(command: Command, via: &str, config: &Config, timeout: Duration) -> Result<Transport> {
     let failed = |why: String| {
         error!(Unavailable, "cannot reach {} through {via}: {why}", config.place())
             .hint(format!("check that `ssh {}` works from here", config.alias))
     };
-    let (transport, complaints) =
+    let (transport, proxy_stderr) =
         spawn(command).map_err(|cause| failed(format!("it cannot start: {cause}")))?;
-    let Err(why) = greeted(&transport.socket, timeout) else { return Ok(transport) };
+    let Err(why) = await_banner(&transport.socket, timeout) else { return Ok(transport) };
     drop(transport);
-    let said = complaints.recv_timeout(Duration::from_millis(500)).unwrap_or_default();
+    let said = proxy_stderr.recv_timeout(Duration::from_millis(500)).unwrap_or_default();
     Err(failed(if said.is_empty() { format!("it {why}") } else { said }))
 }
 
@@ -198,14 +201,14 @@ fn spawn(mut command: Command) -> io::Result<(Transport, Receiver<String>)> {
         drop(forward(&mut stdout, &mut incoming));
         incoming.shutdown(Shutdown::Both)
     });
-    let (sender, complaints) = mpsc::channel();
+    let (sender, proxy_stderr) = mpsc::channel();
     thread::spawn(move || {
         let mut text = Vec::new();
         drop(stderr.by_ref().take(4096).read_to_end(&mut text));
         drop(sender.send(String::from_utf8_lossy(&text).trim().lines().collect::<Vec<_>>().join("; ")));
         io::copy(&mut stderr, &mut io::sink())
     });
-    Ok((Transport { socket, proxy: Some(proxy) }, complaints))
+    Ok((Transport { socket, proxy: Some(proxy) }, proxy_stderr))
 }
 
 /// Copies until the end. `io::copy` would splice on Linux, which holds the pipe's lock while it waits.
