@@ -7,7 +7,7 @@ use crate::signature::public_key;
 
 /// In a name, this stands for the board's host name, so that one image serves many boards.
 const HOST_NAME: &str = "{hostname}";
-/// The seconds between two looks, unless the enrolment says.
+/// The seconds between two polls of the publication, unless the enrolment sets `every`.
 pub const USUAL_INTERVAL: u64 = 300;
 
 /// One board's enrolment.
@@ -21,11 +21,11 @@ pub struct Enrolment {
     pub url: String,
     /// The public keys whose signatures count.
     pub trust: Vec<String>,
-    /// The seconds between two looks.
+    /// The seconds between two polls of the publication.
     pub every: Option<u64>,
     /// Where the board reports to: a broker's or a webhook's address.
     pub report: Option<String>,
-    /// Authorities to trust for both addresses beside the system's, in PEM.
+    /// CA certificates in PEM, which are trusted for `url` and `report` in addition to the system's.
     pub certificates: Option<String>,
 }
 
@@ -68,7 +68,7 @@ impl Enrolment {
         Ok(())
     }
 
-    /// Its file.
+    /// The text of its TOML file.
     pub fn text(&self) -> String {
         toml::to_string(self).expect("an enrolment is plain data")
     }

@@ -26,9 +26,9 @@ pub struct Inventory {
     pub models: Vec<Deployed>,
     /// The damaged files that belong to no one release, by their paths from the store.
     pub damaged: Vec<String>,
-    /// The name and number of each release whose manifest has nothing to be checked against.
+    /// The model name and the number of each release that has no `seal.json` to check its manifest against.
     pub unsealed: Vec<(String, u64)>,
-    /// The damaged or missing files of the cache, each after the name of a model that uses it.
+    /// The damaged or missing files of the cache, as (a model that uses the file, its path).
     pub stale: Vec<(String, String)>,
     /// Whether its file system is read-only.
     pub is_read_only: bool,
@@ -75,7 +75,7 @@ pub struct KeptStage {
 }
 
 impl Kept {
-    /// Each backend and precision that its stages run on, if all are known.
+    /// The distinct backends and precisions of its stages, as text; `None` if any is unknown.
     fn backends(&self) -> Option<String> {
         let later = self.stages.iter().map(|stage| stage.backend.zip(stage.precision));
         let mut all: Vec<String> = Vec::new();
@@ -132,9 +132,9 @@ impl Deployed {
                 text(kept.task.clone()),
                 text(kept.backends()),
                 text(kept.source.clone()),
-                text(kept.provenance.as_ref().map(|own| own.time.clone())),
-                text(kept.provenance.as_ref().map(|own| own.by.clone())),
-                kept.provenance.as_ref().and_then(|own| own.note.clone()).unwrap_or_default(),
+                text(kept.provenance.as_ref().map(|provenance| provenance.time.clone())),
+                text(kept.provenance.as_ref().map(|provenance| provenance.by.clone())),
+                kept.provenance.as_ref().and_then(|provenance| provenance.note.clone()).unwrap_or_default(),
             ]);
         }
         report::table(&rows)

@@ -45,7 +45,7 @@ impl Provenance {
     }
 }
 
-/// The time so many `seconds` after the start of 1970.
+/// A Unix time as RFC 3339 text.
 pub fn utc(seconds: u64) -> String {
     const END_OF_9999: u64 = 253_402_300_799;
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds.min(END_OF_9999))).to_string()

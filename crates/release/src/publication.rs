@@ -1,8 +1,8 @@
 //! What `jdeploy publish` writes and boards pull, and what a signed bundle says of itself.
 //!
-//! One signature covers a whole publication. The [`Index`] holds the hash of each [`Shard`] of the boards, a shard
-//! that of each board's [`Assignment`], and an assignment that of each file.
-//! A runner reads these for runners that are newer than itself, so their keys never change within a format.
+//! One signature covers a whole publication, through a chain of hashes.
+//! The [`Index`] hashes each [`Shard`], a shard each board's [`Assignment`], and an assignment each file.
+//! An old runner reads these files to install a newer runner, so their keys never change within a format.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -17,13 +17,13 @@ use crate::succession::Terms;
 
 /// The format of indexes and of bundles' statements.
 pub const FORMAT: u32 = 1;
-/// The one file of a publication that is not named by its hash, beside its signature.
+/// The root file of a publication. Only it and its signature are not named by their hashes.
 pub const INDEX: &str = "index.json";
 /// The first entry of a signed bundle. Its signature is the second.
 pub const STATEMENT: &str = "signed.json";
-/// The most bytes of any of this module's files.
+/// The size limit for an index, a shard, an assignment or a statement.
 pub const LARGEST: u64 = 4 << 20;
-/// About so many boards share a shard, which keeps what a board reads small in a fleet of any size.
+/// About this many boards share a shard, so a board reads little in a fleet of any size.
 pub const SHARD_BOARDS: usize = 128;
 
 /// The name of the signature of the file `name`.
@@ -59,7 +59,7 @@ pub fn parse<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T> {
 pub struct Index {
     /// [`FORMAT`].
     pub format: u32,
-    /// A later publication has a higher one. No board compares it with its own clock.
+    /// The sequence number, which is higher in a later publication. No board compares it with its clock.
     pub sequence: u64,
     /// The keys that boards trust from here on, if those change.
     pub trust: Option<Vec<String>>,
@@ -81,7 +81,7 @@ pub fn shard_of(board: &str, shards: usize) -> usize {
 pub struct Assignment {
     /// Its models.
     pub models: Vec<Deployment>,
-    /// If other models and services are to be removed, the models that stay all the same.
+    /// If set, the board removes the models and services that it is not assigned, except for the models listed here.
     pub prune_but: Option<Vec<String>>,
 }
 
@@ -98,7 +98,7 @@ pub struct Deployment {
     pub files: BTreeMap<String, Content>,
     /// The tar of the pictures that it is scored on.
     pub pictures: Option<Content>,
-    /// What it must be to follow the live release.
+    /// The conditions for replacing the live release.
     pub terms: Terms,
     /// The flags of its service, if it has one.
     pub serve: Option<Vec<String>>,
@@ -108,12 +108,12 @@ pub struct Deployment {
     pub note: Option<String>,
 }
 
-/// What the signature of a bundle is for.
+/// The signed part of a bundle.
 #[derive(Serialize, Deserialize)]
 pub struct Statement {
     /// [`FORMAT`].
     pub format: u32,
-    /// As an [`Index`]'s.
+    /// The sequence number, as in [`Index::sequence`].
     pub sequence: u64,
     /// The model's name.
     pub name: String,
@@ -125,7 +125,7 @@ pub struct Statement {
     pub boards: Vec<String>,
 }
 
-/// What a board says of itself after each look.
+/// The status that a board sends after each poll.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Report {
     /// Its name.
@@ -136,6 +136,6 @@ pub struct Report {
     pub sequence: u64,
     /// Its models, with their services.
     pub models: Vec<Deployed>,
-    /// Why it is not as that publication says, or why its last look failed.
+    /// Why the board does not match that publication, or why its last poll failed.
     pub failure: Option<String>,
 }

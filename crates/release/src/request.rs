@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub enum Limit {
     /// So many bytes.
     Bytes(u64),
-    /// This part of all memory, from 0 to 1.
+    /// A fraction of the device's memory, from 0 to 1.
     Share(f64),
 }
 
@@ -97,11 +97,11 @@ pub struct Request {
 }
 
 impl Request {
-    /// This request, with what a stage's table or an earlier request names where it names nothing itself.
+    /// This request, with `backend` and `precision` as defaults for what it leaves to `auto`.
     #[must_use]
     pub fn or(&self, backend: Option<Backend>, precision: Option<Precision>) -> Self {
         // The CPU has one precision, whatever was named for a GPU.
-        let precision = precision.filter(|_| self.backend != Some(Backend::Cpu));
+        let precision = if self.backend == Some(Backend::Cpu) { None } else { precision };
         Self { backend: self.backend.or(backend), precision: self.precision.or(precision), ..self.clone() }
     }
 }
@@ -119,7 +119,7 @@ pub struct Folders {
     pub tensorrt_dir: Option<String>,
 }
 
-/// A release is run from any folder, so a relative path would mean another place each time.
+/// Parses an absolute path. A release is run from any folder, so a relative path would have no fixed meaning.
 #[cfg(feature = "cli")]
 fn whole_path(text: &str) -> Result<String, &'static str> {
     text.starts_with('/')

@@ -16,16 +16,16 @@ pub enum State {
     Stopped,
 }
 
-/// Which of a service's last flags stay, where others are given.
+/// Which of a service's previous flags are kept when it is started with new ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Keeps {
     /// None of them.
     #[default]
     Nothing,
-    /// Each that is not given anew.
+    /// Every previous flag that is not given again.
     Others,
-    /// The same, but for its sources.
+    /// Every previous flag that is not given again, except for the sources and the rules.
     OthersButSources,
 }
 
@@ -37,7 +37,7 @@ pub struct SourceHealth {
     pub source: String,
     /// Why there are no answers just now.
     pub error: Option<String>,
-    /// Whether that is the model's fault, and not the source's.
+    /// Whether `error` is the model's fault, and not the source's.
     pub model_failed: bool,
     /// Whether the source cannot work until someone changes it, as with a wrong password or pipeline.
     pub is_wrong: bool,
@@ -74,7 +74,7 @@ pub struct Service {
     pub token_file: Option<String>,
     /// The release that answers.
     pub release: Option<u64>,
-    /// Why that is not the live one.
+    /// Why the service does not answer with the live release.
     pub release_error: Option<String>,
     /// Its live sources.
     pub sources: Vec<SourceHealth>,
@@ -82,7 +82,7 @@ pub struct Service {
     pub needs: Option<String>,
 }
 
-/// What tells one list of a service's flags from another.
+/// A short hash of a service's flags.
 pub fn settings_id(words: &[String]) -> String {
     report::sha256(words.join("\n").as_bytes())[..12].to_owned()
 }
@@ -112,10 +112,11 @@ impl Service {
             lines.push(format!("source {index}, {source}: {}", error.clone().unwrap_or_else(rate)));
         }
         lines.extend(self.token_file.iter().map(|file| format!("its token is in {file}")));
-        let needs = self.needs.iter().filter(|_| self.state != State::Stopped);
-        lines.extend(needs.map(|command| {
-            format!("warning: it ends at logout and does not start at boot until you run this on the board: {command}")
-        }));
+        if self.state != State::Stopped
+            && let Some(command) = &self.needs
+        {
+            lines.push(format!("warning: it ends at logout and does not start at boot until you run this on the board: {command}"));
+        }
         lines.join("\n  ")
     }
 }

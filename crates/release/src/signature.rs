@@ -16,7 +16,7 @@ pub fn public_key(line: &str) -> Result<PublicKey> {
     })
 }
 
-/// How people know `key`.
+/// The SHA-256 fingerprint of `key`, as `ssh-keygen -l` prints it.
 pub fn fingerprint(key: &PublicKey) -> String {
     key.fingerprint(HashAlg::Sha256).to_string()
 }

@@ -1,4 +1,4 @@
-//! What a new release must be to follow the live one, whose answers programs rely on.
+//! The conditions on which a new release may replace the live one, whose answers programs rely on.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -14,10 +14,10 @@ use vision::{Card, Settings, labels};
 use crate::Manifest;
 use crate::manifest::CARD;
 
-/// A figure is clearly worse than the live release's if it is so by more than this share.
+/// A score is refused if it is worse than the live release's by more than this fraction.
 const CLEARLY_WORSE: f64 = 0.05;
 
-/// What the user asks of the new release, beyond its check.
+/// The user's conditions for replacing the live release, in addition to the check of the answers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Terms {
     /// Whether it may be another kind of model than the live one, or a worse one.
@@ -31,9 +31,9 @@ pub struct Terms {
 pub struct Validation {
     /// The size of that tar.
     pub bytes: u64,
-    /// The picture, or the folder of them, within it.
+    /// The path of the picture, or of the folder of pictures, within the tar.
     pub pictures: PathBuf,
-    /// Their known answers within it.
+    /// The path of the ground truth within the tar.
     pub truth: PathBuf,
     /// The figure that the release must reach, in place of the live release's.
     pub at_least: Option<f64>,
@@ -81,7 +81,7 @@ impl fmt::Display for Score {
     }
 }
 
-/// A release's task and stages.
+/// What client programs rely on in a release: its task and its stages.
 pub struct Outline {
     task: String,
     stages: Vec<StageOutline>,
@@ -126,8 +126,8 @@ impl Outline {
         Ok(Self { task, stages: file::parse(CARD.as_ref(), text)?.into_iter().map(stage).collect() })
     }
 
-    fn stage_like(&self, other: &StageOutline) -> Option<&StageOutline> {
-        self.stages.iter().find(|own| own.name == other.name)
+    fn stage_named_like(&self, other: &StageOutline) -> Option<&StageOutline> {
+        self.stages.iter().find(|stage| stage.name == other.name)
     }
 
     /// Fails if programs that were written for the `live` release would misread this one's answers.
@@ -140,13 +140,15 @@ impl Outline {
             )));
         }
         for old in &live.stages {
-            let Some(new) = self.stage_like(old) else {
+            let Some(new) = self.stage_named_like(old) else {
                 return Err(needs_replace(format!(
                     "it lacks the live release's stage `{}`",
                     old.name.as_deref().unwrap_or_default()
                 )));
             };
-            new.break_with(old).map_or(Ok(()), |why| Err(needs_replace(new.labelled(why))))?;
+            if let Some(why) = new.incompatibility_with(old) {
+                return Err(needs_replace(new.labelled(why)));
+            }
         }
         Ok(())
     }
@@ -155,14 +157,17 @@ impl Outline {
     pub fn differences(&self, live: &Self) -> Vec<String> {
         self.stages
             .iter()
-            .filter_map(|new| Some(new.labelled(new.differences(live.stage_like(new)?)?)))
+            .filter_map(|new| Some(new.labelled(new.differences(live.stage_named_like(new)?)?)))
             .collect()
     }
 }
 
 impl StageOutline {
     fn labelled(&self, line: String) -> String {
-        self.name.iter().fold(line, |line, name| format!("stage `{name}`: {line}"))
+        match &self.name {
+            Some(name) => format!("stage `{name}`: {line}"),
+            None => line,
+        }
     }
 
     fn classes(&self) -> &[String] {
@@ -170,7 +175,7 @@ impl StageOutline {
     }
 
     /// Why programs that were written for the `live` stage would misread this one's answers, if they would.
-    fn break_with(&self, live: &Self) -> Option<String> {
+    fn incompatibility_with(&self, live: &Self) -> Option<String> {
         let [old, new] = [live.classes(), self.classes()];
         // Giving a name to a class that had none changes no meaning.
         let is_renamed = |id: &usize| old[*id] != new[*id] && old[*id] != labels::placeholder(*id);

@@ -13,7 +13,7 @@ use super::{FORMAT, FORMAT_FILE, Release, Store};
 use crate::manifest::{MANIFEST, Manifest};
 
 /// How many releases of a model stay.
-const KEPT: usize = 5;
+const KEPT_RELEASES: usize = 5;
 
 /// The store, with the right to change it. The kernel drops the lock when its holder dies.
 pub struct Locked {
@@ -53,26 +53,26 @@ impl Store {
 }
 
 impl Locked {
-    /// Where a release is put together, and where a folder goes to be deleted.
-    fn aside(&self, purpose: &str) -> Result<PathBuf> {
+    /// The path of the store's working folder `purpose`, after deleting whatever was left there.
+    fn cleared_path(&self, purpose: &str) -> Result<PathBuf> {
         let path = self.root.join(purpose);
         Ok(clear(&path).map(|()| path)?)
     }
 
     /// Where a push keeps files only while it runs. Whatever an earlier push left there is deleted.
     pub fn scratch(&self) -> Result<PathBuf> {
-        self.aside("scratch")
+        self.cleared_path("scratch")
     }
 
     /// Deletes a folder so that it is never seen half gone.
     pub(super) fn discard(&self, folder: &Path) -> Result<()> {
-        let trash = self.aside("trash")?;
+        let trash = self.cleared_path("trash")?;
         Ok(fs_err::rename(folder, &trash).and_then(|()| clear(&trash))?)
     }
 
     /// Puts a release together from content that has arrived. No reader sees it yet.
     pub fn stage(&self, manifest: &Manifest) -> Result<Release> {
-        let folder = self.aside("staged")?;
+        let folder = self.cleared_path("staged")?;
         fs_err::create_dir(&folder)?;
         manifest
             .files
@@ -88,26 +88,28 @@ impl Locked {
         let number = self.numbers(name).first().map_or(1, |newest| newest + 1);
         fs_err::create_dir_all(self.model(name))?;
         let folder = self.folder(name, number);
-        let mut history = self.line_of_descent(name);
+        let mut history = self.rollback_chain(name);
         history.retain(|&number| self.folder(name, number).is_dir());
         Seal::write(&staged.folder, history)?;
-        sync(&staged.folder).and_then(|()| fs_err::rename(&staged.folder, &folder))?;
-        [&self.model(name), &self.root.join("models"), &self.root]
-            .into_iter()
-            .try_for_each(|folder| sync(folder))?;
+        sync(&staged.folder)?;
+        fs_err::rename(&staged.folder, &folder)?;
+        for parent in [&self.model(name), &self.root.join("models"), &self.root] {
+            sync(parent)?;
+        }
         let release = Release { folder, number, ..staged };
         self.publish(&release)?;
         self.switch(&release)?;
         Ok(release)
     }
 
+    /// Points the model's `current` link at `release`, atomically.
     fn switch(&self, release: &Release) -> Result<()> {
         let link = self.current_link(&release.manifest.name);
         Ok(replace(&link, |next| fs_err::os::unix::fs::symlink(release.number.to_string(), next))?)
     }
 
-    /// The live release's number, then its history.
-    fn line_of_descent(&self, name: &str) -> Vec<u64> {
+    /// The live release's number, followed by the releases that successive rollbacks would reach.
+    fn rollback_chain(&self, name: &str) -> Vec<u64> {
         self.current_number(name).map_or(Vec::new(), |live| [vec![live], self.history(name, live)].concat())
     }
 
@@ -138,17 +140,19 @@ impl Locked {
         self.discard(&self.model(name))
     }
 
-    /// Deletes old releases, and content that neither a release nor `arriving` needs. Gives the
-    /// hashes of what went, so that its engines can follow.
+    /// Deletes old releases, and the blobs that neither a release nor the `arriving` manifest needs.
+    /// Gives the hashes of the deleted blobs, so that the caller can delete their cached engines.
     pub fn prune(&self, arriving: Option<&Manifest>) -> Result<Vec<String>> {
-        self.aside("staged").and_then(|_| self.aside("trash"))?;
+        self.cleared_path("staged")?;
+        self.cleared_path("trash")?;
         let mut manifests: Vec<Manifest> = arriving.cloned().into_iter().collect();
         for name in names_in(&self.root.join("models")) {
-            // The live release and the way back from it come before any newer ones.
-            let (mut numbers, line) = (self.numbers(&name), self.line_of_descent(&name));
-            numbers.sort_by_key(|number| !line.contains(number));
+            // Keep the live release and its rollback targets in preference to newer releases that were rolled back.
+            let mut numbers = self.numbers(&name);
+            let chain = self.rollback_chain(&name);
+            numbers.sort_by_key(|number| !chain.contains(number));
             for (rank, number) in numbers.into_iter().enumerate() {
-                if rank < KEPT {
+                if rank < KEPT_RELEASES {
                     manifests.extend(self.release(&name, number).map(|release| release.manifest));
                 } else {
                     self.discard(&self.folder(&name, number))?;

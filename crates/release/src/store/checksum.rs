@@ -20,8 +20,8 @@ pub(super) fn encode(record: &impl Serialize) -> Vec<u8> {
     pretty(&object)
 }
 
-/// The record in a file, if the file is whole. Where runners once wrote such a file with no
-/// checksum, `last_key` is the key that it ended with.
+/// Parses `file`; `None` if its checksum is wrong.
+/// Old runners wrote some records with no checksum. Such a file is accepted if its last key is `last_key`.
 pub(super) fn decode<T: DeserializeOwned>(file: &[u8], last_key: Option<&str>) -> Option<T> {
     let mut object: Map<String, Value> = serde_json::from_slice(file).ok()?;
     let whole = match object.shift_remove(KEY) {

@@ -1,4 +1,4 @@
-//! Finds what has rotted in a store or was emptied by a power cut, and mends it.
+//! Finds the files of a store that are corrupt or were emptied by a power cut, and repairs them.
 
 use std::collections::BTreeMap;
 use std::fs::Permissions;
@@ -96,23 +96,23 @@ impl Store {
 }
 
 impl Locked {
-    /// Restores each damaged or missing file of which the store still has a whole copy, in the
-    /// releases of `name` and in those of other models that share its content. Gives what it mended.
+    /// Repairs the releases of `name`, and the releases of other models that share files with them or with `arrived`.
+    /// A damaged or missing file is restored from any intact copy in the store. Gives the files that it repaired.
     pub fn mend(&self, name: &str, arrived: &BTreeMap<String, Content>) -> Result<Vec<String>> {
-        let own = self.releases(name);
+        let releases = self.releases(name);
         let all: Vec<Release> = self.names().iter().flat_map(|name| self.releases(name)).collect();
-        let wanted = own.iter().flat_map(|release| &release.manifest.files).chain(arrived);
+        let wanted = releases.iter().flat_map(|release| &release.manifest.files).chain(arrived);
         let wanted: BTreeMap<&str, &Content> =
             wanted.map(|(_, content)| (&*content.sha256, content)).collect();
         let mut mended = Vec::new();
         for content in wanted.into_values() {
             let holders = all.iter().flat_map(|release| {
                 let files = release.manifest.files.iter();
-                files.filter(|(_, own)| *own == content).map(move |(file, _)| (release, file))
+                files.filter(|(_, held)| *held == content).map(move |(file, _)| (release, file))
             });
             mended.extend(self.restore(content, &holders.collect::<Vec<_>>())?);
         }
-        for release in own {
+        for release in releases {
             if Seal::read(&release.folder).is_none()
                 || release.damaged_records().iter().any(|file| file == PREVIOUS)
             {
@@ -122,7 +122,8 @@ impl Locked {
         Ok(mended)
     }
 
-    /// Makes the blob of `content` and each of the `holders`' files whole, if one of them is.
+    /// Repairs the blob of `content` and the files that should hold it, if any one of those is intact.
+    /// `holders` are those files, as (release, file name). Gives the files that it repaired.
     fn restore(&self, content: &Content, holders: &[(&Release, &String)]) -> Result<Vec<String>> {
         let blob = self.blob(content);
         let hashes = &mut Hashes::default();

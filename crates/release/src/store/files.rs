@@ -35,13 +35,15 @@ pub(super) fn link_or_copy(from: &Path, to: &Path) -> std::io::Result<()> {
     fs_err::hard_link(from, to).or_else(|_| fs_err::copy(from, to).and_then(|_| sync(to)))
 }
 
-/// Makes `path` anew through `make`, by a synced rename.
+/// Replaces `path` atomically: `make` creates the new file under a temporary name, which is then renamed.
 pub(super) fn replace(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> std::io::Result<()> {
     let folder = path.parent().expect("it is in a folder");
     let next = path.with_file_name(".jrun-next");
     fs_err::create_dir_all(folder)?;
-    clear(&next).and_then(|()| make(&next)).and_then(|()| fs_err::rename(&next, path))?;
-    // A rename between two names of one file leaves both.
+    clear(&next)?;
+    make(&next)?;
+    fs_err::rename(&next, path)?;
+    // If both names were hard links to one file, the rename has left the temporary name in place.
     clear(&next).and_then(|()| sync(folder))
 }
 
@@ -61,7 +63,7 @@ pub fn holds(path: &Path, content: &Content) -> bool {
     Hashes::default().holds(path, content)
 }
 
-/// The hashes of the files read so far. Releases share most of theirs, and an SD card is slow.
+/// A cache of file hashes, by device and inode. Releases share most files as hard links, and an SD card is slow.
 #[derive(Default)]
 pub struct Hashes(HashMap<(u64, u64), Option<String>>);
 

@@ -1,8 +1,8 @@
 //! The `jrun` that users start.
 //!
-//! A shell takes an empty program for an empty script, which prints nothing and succeeds. So users
-//! start a small script that first sees whether the runner starts. That runner checks the release's
-//! own against the manifest, and hands the model over to it.
+//! A power cut can leave the runner's file empty, and a shell runs an empty file as a script that succeeds.
+//! So users start a small script, which first checks that the store's runner starts.
+//! That runner checks the release's runner against the manifest, and then executes it.
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -20,7 +20,8 @@ const SCRIPT: &str = "bin/jrun";
 const RUNNER_LINK: &str = "libexec/jrun";
 const HEADING: &str = "#!/bin/sh\n# Starts the jrun that `jdeploy push` brought. A push writes this file.\n";
 
-/// The script for the runner at `word`. The braces make a syntax error of a file that is cut short.
+/// The launcher script for the runner at the shell expression `word`.
+/// The braces turn a truncated script into a syntax error.
 fn script(word: &str) -> String {
     format!(
         r#"{HEADING}{{
@@ -42,6 +43,7 @@ fn has_text(path: &Path, text: &str) -> bool {
     is_executable(path) && std::fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes())
 }
 
+/// Writes the executable script `text` to `path`, unless it is there already.
 fn install(path: &Path, text: &str) -> std::io::Result<()> {
     if has_text(path, text) {
         return Ok(());
@@ -53,6 +55,7 @@ fn install(path: &Path, text: &str) -> std::io::Result<()> {
     })
 }
 
+/// Whether `program --version` succeeds and prints something, which an empty file does not.
 fn starts(program: &Path) -> bool {
     let version = Command::new(program).arg("--version").stdin(Stdio::null()).output();
     version.is_ok_and(|output| output.status.success() && !output.stdout.is_empty())
@@ -117,14 +120,14 @@ impl Locked {
         self.publish_runner(&release.path(RUNNER), &release.manifest.files[RUNNER].sha256)
     }
 
-    /// The same for the runner at `path`, which has this `hash`.
+    /// Makes the runner at `path`, whose SHA-256 is `hash`, the `jrun` that users start, and repairs the scripts.
     pub fn publish_runner(&self, path: &Path, hash: &str) -> Result<()> {
         let link = self.root.join(RUNNER_LINK);
         replace(&link.with_file_name(hash), |next| link_or_copy(path, next))?;
         replace(&link, |next| fs_err::os::unix::fs::symlink(hash, next))?;
         install(&self.script(), &store_script())?;
         if let Some((path, text)) = self.script_on_path() {
-            // Without this one, the store's own script is the command that is printed.
+            // If this fails, messages show the path of the store's own script instead.
             drop(install(path, &text));
         }
         self.publish_clients()?;

@@ -145,8 +145,8 @@ impl Store {
         Release::open(&self.folder(name, number))
     }
 
-    /// The releases that rollbacks go back through from release `number`. Where the record is
-    /// lost it ends: a guess could bring back a release that was rolled back.
+    /// The releases that successive rollbacks reach from release `number`.
+    /// The list ends where the record is lost, since a guess could bring back a release that was rolled back.
     fn history(&self, name: &str, mut number: u64) -> Vec<u64> {
         let mut history = Vec::new();
         loop {
@@ -164,7 +164,7 @@ impl Store {
 
     /// Fails unless it has a model of this name.
     pub fn expect(&self, name: &str) -> Result<()> {
-        let absent = || error!(Input, "no model `{name}` is deployed").hint(self.what_there_is());
+        let absent = || error!(Input, "no model `{name}` is deployed").hint(self.deployed_models_hint());
         self.has(name).then_some(()).ok_or_else(absent)
     }
 
@@ -183,25 +183,26 @@ impl Store {
     }
 
     /// A hint that lists the deployed models.
-    pub fn what_there_is(&self) -> String {
+    pub fn deployed_models_hint(&self) -> String {
         match self.names() {
             names if names.is_empty() => "nothing is deployed yet; deploy a model with `jdeploy push`".into(),
             names => format!("the deployed models are: {}", names.join(", ")),
         }
     }
 
-    /// The name of the only deployed model, or of the only one for `task`. `flag` is how to name one.
-    /// Where no model has that task, a pipeline counts whose first stage has.
+    /// The name of the only deployed model, or of the only one for `task`.
+    /// If no model has that task, a pipeline counts whose first stage has it.
+    /// `flag` is the option that the error suggests for naming a model.
     pub fn only(&self, task: Option<Task>, flag: &str) -> Result<String> {
-        let those = |fits: fn(&Manifest, &str) -> bool| -> Vec<String> {
+        let models_where = |fits: fn(&Manifest, &str) -> bool| -> Vec<String> {
             let is_for = |name: &String, task: Task| {
                 self.current(name).map_or(true, |release| fits(&release.manifest, task.name))
             };
             self.names().into_iter().filter(|name| task.is_none_or(|task| is_for(name, task))).collect()
         };
-        let mut names = those(|manifest, task| manifest.task == task);
+        let mut names = models_where(|manifest, task| manifest.task == task);
         if names.is_empty() {
-            names = those(|manifest, task| manifest.stages()[0].task == task);
+            names = models_where(|manifest, task| manifest.stages()[0].task == task);
         }
         // A first push that was cut just before its switch must not make the live model ambiguous.
         if names.iter().any(|name| self.current_number(name).is_some()) {
@@ -209,7 +210,7 @@ impl Store {
         }
         let purpose = task.map_or(String::new(), |task| format!(" for `{}`", task.command));
         match &names[..] {
-            [] => Err(error!(Input, "no model{purpose} is deployed").hint(self.what_there_is())),
+            [] => Err(error!(Input, "no model{purpose} is deployed").hint(self.deployed_models_hint())),
             [only] => Ok(only.clone()),
             _ => Err(error!(Usage, "several models{purpose} are deployed: {}", names.join(", "))
                 .hint(format!("name one with `{flag}`"))),

@@ -12,19 +12,24 @@ use super::{Locked, Store};
 use crate::manifest::{Content, MANIFEST, Manifest, RUNNER, Wanted};
 
 impl Store {
+    /// The file in which the blob of `content` collects while it is uploaded.
     fn partial(&self, content: &Content) -> PathBuf {
         self.blob(content).with_extension("partial")
     }
 
-    /// Gives `content` the further name `path`, if the store holds it whole.
-    pub fn lend(&self, content: &Content, path: &Path) -> bool {
+    /// Links or copies the blob of `content` to `path`. Gives whether the store had an intact blob and that worked.
+    pub fn link_blob_to(&self, content: &Content, path: &Path) -> bool {
         holds(&self.blob(content), content) && link_or_copy(&self.blob(content), path).is_ok()
     }
 
-    /// Takes in the file at `path` as `content`. A release uses it only if it has that hash.
+    /// Links or copies the file at `path` into the store as the blob of `content`.
+    /// The hash is not checked here, but before a release uses the blob.
     pub fn adopt(&self, content: &Content, path: &Path) -> Result<()> {
         let blob = self.blob(content);
-        Ok(if holds(&blob, content) { Ok(()) } else { replace(&blob, |next| link_or_copy(path, next)) }?)
+        if !holds(&blob, content) {
+            replace(&blob, |next| link_or_copy(path, next))?;
+        }
+        Ok(())
     }
 
     /// The files of `manifest` that are not here. `runner` is a file that may be its runner.
@@ -39,15 +44,16 @@ impl Store {
     }
 }
 
-/// Tells a broken archive from a failure of the disk that it is being copied to.
+/// The error for a failed read of the archive, as opposed to a failed write to the disk.
 fn unreadable(cause: std::io::Error) -> Error {
     error!(Input, "the archive is cut short or damaged: {cause}").hint("send or copy it again")
 }
 
 impl Locked {
-    /// Takes a release's tar into the store. `admit` sees the manifest first, and may refuse it.
-    /// `runner` is a file that stands in for the release's runner, if it is the same.
-    /// Of files for the cache it takes only the `engines` that the host has announced.
+    /// Unpacks a release's tar into the store's blobs.
+    /// `admit` sees the manifest first, and may refuse it.
+    /// `runner` is a local file that is used as the release's runner if it has the right hash.
+    /// An entry under `cache/` is taken only if it is among the `engines` that the host has announced.
     pub fn receive(
         &self,
         tar: impl Read,
@@ -80,24 +86,24 @@ impl Locked {
         let manifest = Manifest::parse(&bytes)?;
         admit(&manifest)?;
 
-        let own = &manifest.files[RUNNER];
-        if !holds(&self.blob(own), own) && holds(runner, own) {
-            self.accept(RUNNER, own, 0, fs_err::File::open(runner)?)?;
+        let listed_runner = &manifest.files[RUNNER];
+        if !holds(&self.blob(listed_runner), listed_runner) && holds(runner, listed_runner) {
+            self.accept(RUNNER, listed_runner, 0, fs_err::File::open(runner)?)?;
         }
-        if self.blob(own).exists() {
-            fs_err::set_permissions(self.blob(own), Permissions::from_mode(0o755))?;
+        if self.blob(listed_runner).exists() {
+            fs_err::set_permissions(self.blob(listed_runner), Permissions::from_mode(0o755))?;
         }
         for entry in entries {
             let (name, mut entry) = entry?;
-            if let Some(seed) = name
-                .strip_prefix("cache/")
-                .filter(|seed| engines.iter().any(|engine| engine == seed) && is_engine_of(seed, &manifest))
-            {
+            if let Some(engine_file) = name.strip_prefix("cache/").filter(|engine_file| {
+                engines.iter().any(|engine| engine == engine_file) && is_engine_of(engine_file, &manifest)
+            }) {
                 let mut bytes = Vec::new();
                 entry.read_to_end(&mut bytes).map_err(unreadable)?;
-                write_whole(&self.cache().join(seed), &bytes)?;
+                write_whole(&self.cache().join(engine_file), &bytes)?;
                 continue;
             }
+            // An entry named `FILE@OFFSET` holds the rest of a file whose upload was cut.
             let (file, offset) = name
                 .split_once('@')
                 .and_then(|(file, offset)| Some((file, offset.parse().ok()?)))
@@ -118,9 +124,10 @@ impl Locked {
         }
     }
 
-    /// Stores one file, of which `offset` bytes came earlier. What arrives stays for a later try.
+    /// Stores one blob, whose first `offset` bytes came earlier. If `rest` is cut short, a later try can resume.
     fn accept(&self, name: &str, content: &Content, offset: u64, mut rest: impl Read) -> Result<()> {
-        let (partial, blob) = (self.partial(content), self.blob(content));
+        let partial = self.partial(content);
+        let blob = self.blob(content);
         let mut file = fs_err::OpenOptions::new().create(true).append(true).open(&partial)?;
         ensure!(file.metadata()?.len() >= offset, Stale, "the start of `{name}` is no longer on the board");
         file.set_len(offset)?;
@@ -135,7 +142,7 @@ impl Locked {
             fs_err::remove_file(&partial)?;
             let error = error!(Input, "`{name}` does not have the SHA-256 that the manifest says")
                 .hint("send or copy it again");
-            // If it was the earlier part that had rotted, sending all of it will work.
+            // The bytes from the earlier try may be the corrupt ones, so `Stale` asks for the whole file.
             return Err(if offset > 0 { Error { kind: report::Kind::Stale, ..error } } else { error });
         }
         if holds(&blob, content) {

@@ -15,7 +15,7 @@ pub(super) const SEAL: &str = "seal.json";
 /// Holds the number of the release that was live before this one. Rollbacks follow it where a seal is lost.
 pub(super) const PREVIOUS: &str = "previous.json";
 
-const MEND: &str = "push the model again, or go back with `jdeploy rollback`";
+const REPAIR_HINT: &str = "push the model again, or go back with `jdeploy rollback`";
 
 /// One release of a model.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,7 +28,7 @@ pub struct Release {
     pub manifest: Manifest,
 }
 
-/// What was true of a release when it went live.
+/// The record that is written when a release goes live. It guards the manifest, and holds the rollback history.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Seal {
     /// The SHA-256 of its manifest.
@@ -57,7 +57,7 @@ pub(super) fn previous(folder: &Path) -> Option<u64> {
 }
 
 fn damaged(file: &str, name: &str, number: u64) -> Error {
-    error!(Failed, "`{file}` of `{name}` release {number} is damaged").hint(MEND)
+    error!(Failed, "`{file}` of `{name}` release {number} is damaged").hint(REPAIR_HINT)
 }
 
 impl Release {
@@ -99,7 +99,7 @@ impl Release {
         checksum::decode(&std::fs::read(self.path(PROVENANCE)).ok()?, None)
     }
 
-    /// Records where it came from. A release that has a record keeps it, but for a new note.
+    /// Records the release's `provenance`. If there is a record already, only its note is updated.
     pub fn record(&self, provenance: &Provenance) -> Result<()> {
         let record = match self.provenance() {
             Some(_) if provenance.note.is_none() => return Ok(()),
@@ -115,7 +115,7 @@ impl Release {
             && (file != RUNNER || is_executable(&path))
     }
 
-    /// Fails if `file` is not what the manifest says: SD cards do rot.
+    /// Fails if `file` does not match the manifest, as happens on a worn SD card.
     pub fn check(&self, file: &str) -> Result<()> {
         if self.is_whole(file, &mut Hashes::default()) {
             return Ok(());
@@ -132,7 +132,8 @@ impl Release {
     pub(super) fn damaged_records(&self) -> Vec<String> {
         let lost = self.verdicts().into_iter().enumerate().filter(|(_, verdict)| verdict.is_none());
         let mut files: Vec<String> = lost.map(|(stage, _)| StageFiles(stage).verdict()).collect();
-        let (seal, previous) = (Seal::read(&self.folder), previous(&self.folder));
+        let seal = Seal::read(&self.folder);
+        let previous = previous(&self.folder);
         let agrees =
             |previous| seal.as_ref().is_none_or(|seal| *seal.history.first().unwrap_or(&0) == previous);
         // A release that is not live yet has neither file, and one of version 0.1 has no seal.
