@@ -9,24 +9,24 @@ use serde_json::{Map, Value, json};
 use tasks::detect::Detection;
 use vision::card::Size;
 
-use crate::line::Passage;
+use crate::line::LineState;
 use crate::rule::{Ending, EventKind, Rule, Sighting};
-use crate::zone::{Change, Presence};
+use crate::zone::{Change, ZoneState};
 
 /// An object that has not been seen for so long has vanished.
 const VANISHED: Duration = Duration::from_secs(3);
-/// A new track that overlaps a lost one by so much is the same object under another number.
+/// A new track whose IoU with a lost one is above this is taken to be the same object.
 const SAME_OBJECT: f64 = 0.5;
-/// At the frame's edge it must overlap by this much, since one object may come in where another has gone out.
+/// The IoU that is needed at the frame's edge, where one object may come in just as another has gone out.
 const SAME_OBJECT_AT_AN_EDGE: f64 = 0.8;
 
 /// How often a line has been crossed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
-    /// Toward the right of someone who walks from its first point to its second.
+    /// Crossings to the right, as seen by someone who walks from the line's first point to its second.
     #[serde(rename = "in")]
     pub inward: u64,
-    /// The other way.
+    /// Crossings in the opposite direction.
     #[serde(rename = "out")]
     pub outward: u64,
 }
@@ -48,37 +48,39 @@ pub struct Event {
     pub stay: Option<Duration>,
 }
 
-enum Follower {
-    Line(Passage),
-    Zone(Presence),
+enum RuleState {
+    Line(LineState),
+    Zone(ZoneState),
 }
 
 struct Object {
     detection: Detection,
     last: Sighting,
-    /// How often it has had each class. A detector may call a van a car and a truck in turn.
+    /// Each class that the object has had, as (ID, label, frames), the most frequent first.
+    /// A detector may call a van a car and a truck in turn.
     classes: Vec<(usize, String, u32)>,
-    /// One for each rule.
-    followers: Vec<Follower>,
+    /// The object's state with respect to each rule, in the rules' order.
+    states: Vec<RuleState>,
 }
 
 impl Object {
     fn new(rules: &[Rule], first: Sighting) -> Self {
-        let follower = |rule: &Rule| {
+        let state = |rule: &Rule| {
             if rule.is_line() {
-                Follower::Line(Passage::new(rule, first))
+                RuleState::Line(LineState::new(rule, first))
             } else {
-                Follower::Zone(Presence::default())
+                RuleState::Zone(ZoneState::default())
             }
         };
         Self {
             detection: Detection::default(),
             last: first,
             classes: Vec::new(),
-            followers: rules.iter().map(follower).collect(),
+            states: rules.iter().map(state).collect(),
         }
     }
 
+    /// Records the object's `detection` in this frame, and counts a vote for its class.
     fn see(&mut self, detection: &Detection, sighting: Sighting) {
         match self.classes.iter_mut().find(|(_, label, _)| *label == detection.label) {
             Some((.., votes)) => *votes = votes.saturating_add(1),
@@ -94,58 +96,58 @@ impl Object {
     }
 
     fn is_wanted_by(&self, rule: &Rule) -> bool {
-        rule.takes(self.classes[0].0, &self.classes[0].1)
+        let (id, label, _) = &self.classes[0];
+        rule.takes(*id, label)
     }
 
     fn event(&self, rule: usize, (kind, stay): Change) -> Event {
-        Event {
-            kind,
-            rule,
-            label: self.classes[0].1.clone(),
-            detection: self.detection.clone(),
-            is_inward: None,
-            stay,
-        }
+        let (_, label, _) = &self.classes[0];
+        Event { kind, rule, label: label.clone(), detection: self.detection.clone(), is_inward: None, stay }
     }
 
+    /// The crossing event for the line at index `rule`, if `is_inward` says that there was one.
     fn crossing(&self, rule: usize, is_inward: Option<bool>) -> Option<Event> {
         is_inward.map(|_| Event { is_inward, ..self.event(rule, (EventKind::Cross, None)) })
     }
 
+    /// Applies each rule to the object's latest box, and adds the resulting events.
     fn advance(&mut self, rules: &[Rule], events: &mut Vec<Event>) {
         for (index, rule) in rules.iter().enumerate() {
             let is_wanted = self.is_wanted_by(rule);
-            match &mut self.followers[index] {
-                Follower::Line(passage) => {
-                    let is_inward = passage.advance(rule, self.last).filter(|_| is_wanted);
-                    events.extend(self.crossing(index, is_inward));
+            match &mut self.states[index] {
+                RuleState::Line(line_state) => {
+                    let is_inward = line_state.advance(rule, self.last);
+                    if is_wanted {
+                        events.extend(self.crossing(index, is_inward));
+                    }
                 }
-                Follower::Zone(presence) => {
-                    let changes = presence.advance(rule, self.last, is_wanted);
+                RuleState::Zone(zone_state) => {
+                    let changes = zone_state.advance(rule, self.last, is_wanted);
                     events.extend(changes.into_iter().map(|change| self.event(index, change)));
                 }
             }
         }
     }
 
-    /// Ends its track. With `stays`, an object that is in sight inside a zone does not leave. Gives those zones.
+    /// Ends the object's track, and adds the resulting events. Gives the zones that it is still inside.
+    /// With `stays`, an object that was in sight in the last frame does not leave its zones.
     fn end(mut self, rules: &[Rule], ending: Ending, stays: bool, events: &mut Vec<Event>) -> Vec<usize> {
         let mut zones = Vec::new();
-        for (index, (rule, follower)) in rules.iter().zip(std::mem::take(&mut self.followers)).enumerate() {
-            match follower {
-                Follower::Line(passage) => {
-                    events.extend(
-                        self.crossing(index, passage.end(rule, ending).filter(|_| self.is_wanted_by(rule))),
-                    );
+        for (index, (rule, state)) in rules.iter().zip(std::mem::take(&mut self.states)).enumerate() {
+            match state {
+                RuleState::Line(line_state) => {
+                    if self.is_wanted_by(rule) {
+                        events.extend(self.crossing(index, line_state.end(rule, ending)));
+                    }
                 }
-                Follower::Zone(mut presence) => {
+                RuleState::Zone(mut zone_state) => {
                     let change = if stays && ending == Ending::CutOff {
-                        presence.cut_off()
+                        zone_state.cut_off()
                     } else {
-                        presence.vanish()
+                        zone_state.vanish()
                     };
                     events.extend(change.map(|change| self.event(index, change)));
-                    zones.extend(presence.is_inside().then_some(index));
+                    zones.extend(zone_state.is_inside().then_some(index));
                 }
             }
         }
@@ -156,7 +158,7 @@ impl Object {
 /// The rules of one source, and what they know of its objects.
 pub struct Counter {
     rules: Arc<[Rule]>,
-    /// By their tracks' numbers.
+    /// The tracked objects, by track ID.
     objects: BTreeMap<u64, Object>,
     /// For each rule, the objects that were inside it when the frames ended.
     left_inside: HashMap<usize, usize>,
@@ -185,7 +187,7 @@ impl Counter {
     /// The events of a frame of this `size`, which shows these `detections` at this `moment`.
     pub fn update(&mut self, moment: Duration, size: Size, detections: &[&Detection]) -> Vec<Event> {
         let mut events = Vec::new();
-        if self.last_frame.is_some_and(|(_, own)| own != size) {
+        if self.last_frame.is_some_and(|(_, last_size)| last_size != size) {
             self.end_all(false, &mut events);
         }
         self.last_frame = Some((moment, size));
@@ -193,7 +195,8 @@ impl Counter {
         let frame = [size.width as f64, size.height as f64];
         // A detection has no track in the first frame that shows it.
         let tracked = || detections.iter().filter_map(|&detection| Some((detection.track?, detection)));
-        let (mut unseen, mut seen) = (std::mem::take(&mut self.objects), BTreeMap::new());
+        let mut unseen = std::mem::take(&mut self.objects);
+        let mut seen = BTreeMap::new();
         let known: Vec<Option<Object>> = tracked().map(|(track, _)| unseen.remove(&track)).collect();
         for ((track, detection), known) in tracked().zip(known) {
             let sighting = Sighting { moment, bounds: detection.bounds.map(f64::from), frame };
@@ -214,14 +217,14 @@ impl Counter {
         self.count(events)
     }
 
-    /// The events that were under way when the frames ended. What is in sight inside a zone then stays there.
+    /// Ends all tracks at the end of the video, and gives their pending events. Visible objects stay in their zones.
     pub fn finish(&mut self) -> Vec<Event> {
         let mut events = Vec::new();
         self.end_all(true, &mut events);
         self.count(events)
     }
 
-    /// The same for a source that has failed. Nobody is known to be inside afterwards, so all leave.
+    /// Ends all tracks because the source has failed, and gives their pending events. All objects leave their zones.
     pub fn interrupt(&mut self) -> Vec<Event> {
         let mut events = Vec::new();
         self.end_all(false, &mut events);
@@ -243,7 +246,11 @@ impl Counter {
         for event in &events {
             if let Some(is_inward) = event.is_inward {
                 let tally = self.tallies.entry(self.rules[event.rule].name.clone()).or_default();
-                *if is_inward { &mut tally.inward } else { &mut tally.outward } += 1;
+                if is_inward {
+                    tally.inward += 1;
+                } else {
+                    tally.outward += 1;
+                }
             }
         }
         events.retain(|event| {
@@ -255,8 +262,7 @@ impl Counter {
     /// An answer's `counts`.
     pub fn counts(&self) -> Value {
         let count = |(index, rule): (usize, &Rule)| {
-            let is_inside =
-                |object: &&Object| matches!(&object.followers[index], Follower::Zone(own) if own.is_inside());
+            let is_inside = |object: &&Object| matches!(&object.states[index], RuleState::Zone(zone_state) if zone_state.is_inside());
             let inside =
                 self.objects.values().filter(is_inside).count() + self.left_inside.get(&index).unwrap_or(&0);
             let tally = self.tallies.get(&rule.name).copied().unwrap_or_default();
@@ -266,7 +272,7 @@ impl Counter {
     }
 }
 
-/// The track among the `lost` whose object the first `sighting` of a new track shows, if any.
+/// The `lost` track whose last box overlaps enough with `sighting`, the first box of a new track.
 fn same_object(lost: &BTreeMap<u64, Object>, sighting: &Sighting) -> Option<u64> {
     let least = if sighting.edges().next().is_some() { SAME_OBJECT_AT_AN_EDGE } else { SAME_OBJECT };
     let overlaps = lost.iter().map(|(&track, object)| (track, object.last.overlap(sighting)));

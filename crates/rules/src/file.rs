@@ -56,7 +56,7 @@ pub struct Rules {
     pub outputs: Vec<Output>,
     /// The folder for snapshots and clips, unless that is the store's.
     pub media_folder: Option<PathBuf>,
-    /// The bytes that those may take.
+    /// The most bytes that snapshots and clips may take.
     pub media_quota: u64,
 }
 
@@ -97,7 +97,7 @@ impl Text<'_> {
     }
 }
 
-/// One table, whose faults are told with their lines.
+/// One TOML table of the rules file. Its errors carry line numbers.
 #[derive(Clone, Copy)]
 struct Table<'a> {
     text: Text<'a>,
@@ -117,15 +117,16 @@ impl<'a> Table<'a> {
 
     /// The line of `key`, or of the table if it has no such key.
     fn line(self, key: &str) -> usize {
-        let own = self.keys.get_ref().get_key_value(key).map(|(key, _)| key.span());
-        self.text.line(own.unwrap_or(self.keys.span()).start)
+        let key_span = self.keys.get_ref().get_key_value(key).map(|(key, _)| key.span());
+        self.text.line(key_span.unwrap_or(self.keys.span()).start)
     }
 
     fn at(self, key: &str, error: Error) -> Error {
         at_line(self.text.name, self.line(key), error)
     }
 
-    /// What `check` makes of the value of `key`, which must be `wanted`. The value is never quoted.
+    /// Reads the optional `key`, and converts its value with `check`.
+    /// If that fails, the error says that the value must be `wanted`. It never quotes the value, which may be secret.
     fn get<T: DeserializeOwned, U>(
         self,
         key: &str,
@@ -139,7 +140,8 @@ impl<'a> Table<'a> {
         self.keys.get_ref().get(key).map(read).transpose()
     }
 
-    fn need<T: DeserializeOwned, U>(
+    /// Reads the required `key`, as [`Self::get`] reads an optional one.
+    fn require<T: DeserializeOwned, U>(
         self,
         key: &str,
         wanted: &str,
@@ -175,7 +177,7 @@ impl<'a> Table<'a> {
         let pair = |numbers: Vec<f64>| Point::try_from(numbers).ok();
         let pairs = |all: Vec<Vec<f64>>| all.into_iter().map(pair).collect::<Option<Vec<_>>>();
         let mut points =
-            self.need("points", "a list of pairs of x and y, such as [[0.0, 0.5], [1.0, 0.5]]", pairs)?;
+            self.require("points", "a list of pairs of x and y, such as [[0.0, 0.5], [1.0, 0.5]]", pairs)?;
         let wrong = |what: &str| self.at("points", error!(Input, "{what}"));
         if !points.as_flattened().iter().all(|share| (0.0..=1.0).contains(share)) {
             return Err(wrong("`points` are shares of the frame, from 0 to 1")
@@ -232,7 +234,7 @@ impl<'a> Table<'a> {
             number => Some(number),
         };
         Ok(Rule {
-            name: self.need("name", "a text of up to 64 letters", |name| Some(name).filter(is_name))?,
+            name: self.require("name", "a text of up to 64 letters", |name| Some(name).filter(is_name))?,
             points: self.points(is_line)?,
             classes: self.get("classes", "a list of names or numbers", classes)?,
             source: self.get("source", "one source's number or name", source)?,
@@ -246,12 +248,13 @@ impl<'a> Table<'a> {
             )?,
             snapshot: self.switch("snapshot")?,
             clip: self.clip()?,
-            lines: ["classes", "source"].map(|key| self.line(key)),
+            classes_line: self.line("classes"),
+            source_line: self.line("source"),
         })
     }
 
     fn output(self) -> Result<Output> {
-        let url: String = self.need("url", "an address in quotes", Some)?;
+        let url: String = self.require("url", "an address in quotes", Some)?;
         let address =
             Address::parse(&url, |name| Ok(name.to_owned())).map_err(|error| self.at("url", error))?;
         let token = self.get("token", "a text", Some)?;
@@ -348,14 +351,14 @@ impl Rules {
         let is_named = |token: &String| token.starts_with("{secret:") && token.ends_with('}');
         self.outputs
             .iter()
-            .any(|own| media::secret::is_written_in(&own.url) || !own.token.iter().all(is_named))
+            .any(|output| media::secret::is_written_in(&output.url) || !output.token.iter().all(is_named))
     }
 
     /// The rules for the source with this `number` and this `name`.
     pub fn of_source(&self, number: usize, name: &str) -> Arc<[Rule]> {
         self.rules
             .iter()
-            .filter(|rule| rule.source.as_ref().is_none_or(|own| own.is(number, name)))
+            .filter(|rule| rule.source.as_ref().is_none_or(|source| source.is(number, name)))
             .cloned()
             .collect()
     }
@@ -364,7 +367,7 @@ impl Rules {
     pub fn admit_sources(&self, names: &[String]) -> Result<()> {
         for rule in &self.rules {
             let Some(source) = &rule.source else { continue };
-            let wrong = |error| Err(at_line(&self.name, rule.lines[1], error));
+            let wrong = |error| Err(at_line(&self.name, rule.source_line, error));
             let Some(number) = (0..names.len()).find(|&number| source.is(number, &names[number])) else {
                 let all: Vec<String> =
                     names.iter().enumerate().map(|(number, name)| format!("{number} is `{name}`")).collect();
@@ -373,7 +376,9 @@ impl Rules {
                         .hint(format!("give a number or a name: {}", all.join(", "))),
                 );
             };
-            if self.of_source(number, &names[number]).iter().filter(|own| own.name == rule.name).count() > 1 {
+            if self.of_source(number, &names[number]).iter().filter(|other| other.name == rule.name).count()
+                > 1
+            {
                 return wrong(
                     error!(Input, "two rules of source {number} are named `{}`", rule.name)
                         .hint("rename one"),
@@ -385,7 +390,7 @@ impl Rules {
 
     /// Fails unless each class that a rule names is among the `labels` of one of a model's detectors.
     pub fn admit_classes(&self, labels: &[&[String]]) -> Result<()> {
-        let all = || labels.iter().flat_map(|own| own.iter().enumerate());
+        let all = || labels.iter().flat_map(|of_detector| of_detector.iter().enumerate());
         for rule in &self.rules {
             if let Some(class) =
                 rule.classes.iter().flatten().find(|class| !all().any(|(id, label)| class.is(id, label)))
@@ -393,7 +398,7 @@ impl Rules {
                 let some: Vec<&str> = all().take(8).map(|(_, label)| &**label).collect();
                 let error = error!(Input, "the model has no class `{class}`")
                     .hint(format!("use names such as: {}", some.join(", ")));
-                return Err(at_line(&self.name, rule.lines[0], error));
+                return Err(at_line(&self.name, rule.classes_line, error));
             }
         }
         Ok(())

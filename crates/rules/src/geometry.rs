@@ -44,7 +44,7 @@ pub fn sides(polygon: &[Point]) -> impl Iterator<Item = [Point; 2]> {
 }
 
 /// How far `point` lies from the border of `polygon`: above 0 inside it, and below 0 outside.
-pub fn depth(polygon: &[Point], point: Point) -> f64 {
+pub fn signed_distance(polygon: &[Point], point: Point) -> f64 {
     let to_side = |side| distance(point, along(side, share_of(side, point).clamp(0.0, 1.0)));
     let nearest = sides(polygon).map(to_side).fold(f64::INFINITY, f64::min);
     let is_to_the_right = |&[a, b]: &[Point; 2]| {
@@ -56,8 +56,8 @@ pub fn depth(polygon: &[Point], point: Point) -> f64 {
 
 /// Whether two sides of `polygon` pass through each other.
 pub fn crosses_itself(polygon: &[Point]) -> bool {
-    let parts = |line, [a, b]: [Point; 2]| offset(line, a) * offset(line, b) < -1e-12;
-    sides(polygon).any(|one| sides(polygon).any(|other| parts(one, other) && parts(other, one)))
+    let separates = |line, [a, b]: [Point; 2]| offset(line, a) * offset(line, b) < -1e-12;
+    sides(polygon).any(|one| sides(polygon).any(|other| separates(one, other) && separates(other, one)))
 }
 
 pub fn area(polygon: &[Point]) -> f64 {

@@ -8,22 +8,24 @@ use std::time::Duration;
 use crate::geometry::{Point, crossing, normal, offset};
 use crate::rule::{BAND, Ending, Rule, Sighting};
 
-/// A line within this share of the frame from an edge may be passed before an object is found, or after it is lost.
+/// How near an edge a line must be, as a fraction of the frame, for objects to cross it while they are untracked.
 const NEAR_EDGE: f64 = 0.1;
 
-pub struct Passage {
+/// One track's state with respect to one line.
+pub struct LineState {
     /// Whether the object counts as being on the line's "in" side.
     is_in: bool,
     last: Sighting,
-    /// Its passes between the line's ends since that was settled: those inward, less those outward.
+    /// The net number of times that it has passed between the line's ends since `is_in` was set; inward is positive.
     passes: i32,
     /// Since when it has been clear of the line on the other side.
     beyond_since: Option<Duration>,
-    /// Whether it has been there and come back since its side was settled.
+    /// Whether it has been clear on the other side and come back, since `is_in` was set.
     has_flickered: bool,
     /// The furthest that it has been from the line since its side was settled.
     furthest: f64,
-    /// If it seems to have crossed before it was found, its distance then. It must move further away.
+    /// Its first distance from the line, if it seems to have crossed just before it was first detected.
+    /// That crossing counts only once the object has moved further away.
     found_at: Option<f64>,
 }
 
@@ -43,10 +45,13 @@ fn is_between_edge_and(rule: &Rule, sighting: &Sighting) -> bool {
     })
 }
 
-/// The object's offset from a line, its own size across that line, and how far from it is clear of it.
+/// Where an object is relative to a line, in pixels.
 struct Position {
+    /// The signed distance of its anchor from the line; positive on the "in" side.
     offset: f64,
+    /// The size of its box at a right angle to the line.
     extent: f64,
+    /// The hysteresis: the distance from which it counts as clear of the line.
     band: f64,
 }
 
@@ -71,11 +76,11 @@ impl Position {
     }
 }
 
-impl Passage {
+impl LineState {
     pub fn new(rule: &Rule, first: Sighting) -> Self {
         let position = Position::of(rule, &first);
         let distance = position.offset.abs();
-        let mut passage = Self {
+        let mut state = Self {
             is_in: position.is_in(),
             last: first,
             passes: 0,
@@ -85,19 +90,19 @@ impl Passage {
             found_at: None,
         };
         if is_between_edge_and(rule, &first) {
-            passage.is_in = !position.is_in();
-            passage.passes = if position.is_in() { 1 } else { -1 };
-            passage.found_at = Some(distance);
+            state.is_in = !position.is_in();
+            state.passes = if position.is_in() { 1 } else { -1 };
+            state.found_at = Some(distance);
         }
-        passage
+        state
     }
 
-    /// Takes the next sighting. Gives a crossing that is now sure, as whether it went in.
+    /// Takes the object's box in the next frame. If that confirms a crossing, gives whether the crossing was inward.
     pub fn advance(&mut self, rule: &Rule, now: Sighting) -> Option<bool> {
         let before = std::mem::replace(&mut self.last, now);
         let [earlier, position] = [&before, &now].map(|sighting| Position::of(rule, sighting));
         if earlier.is_in() != position.is_in() && self.found_at.take().is_some() {
-            // It was on its way out, and not in.
+            // The object was first seen on its way out of the frame, so it had not crossed before.
             self.is_in = earlier.is_in();
             self.passes = 0;
         }
@@ -107,15 +112,18 @@ impl Passage {
         let distance = position.offset.abs();
         self.furthest = self.furthest.max(distance);
         if position.is_in() == self.is_in || distance < self.found_at.unwrap_or(0.0) + position.band {
-            self.has_flickered |= self.beyond_since.take().is_some() && position.is_in() == self.is_in;
+            let was_beyond = self.beyond_since.take().is_some();
+            self.has_flickered |= was_beyond && position.is_in() == self.is_in;
             return None;
         }
-        let has_stayed = now.moment.saturating_sub(*self.beyond_since.get_or_insert(now.moment)) >= rule.wait;
-        // No flicker takes a box further than its own size.
+        let beyond_since = *self.beyond_since.get_or_insert(now.moment);
+        let has_stayed = now.moment.saturating_sub(beyond_since) >= rule.wait;
+        // A box jitters by less than its own size, so a longer move counts without the `wait`.
         let is_far = distance > self.found_at.unwrap_or(0.0) + position.extent.max(earlier.extent);
-        (has_stayed || is_far).then(|| self.change_sides(distance)).flatten()
+        if has_stayed || is_far { self.change_sides(distance) } else { None }
     }
 
+    /// Moves the object to the other side. Gives the direction, unless it went round an end of the line.
     fn change_sides(&mut self, distance: f64) -> Option<bool> {
         let is_in = !self.is_in;
         let has_passed = self.passes != 0 && (self.passes > 0) == is_in;
@@ -137,10 +145,10 @@ impl Passage {
         let distance = position.offset.abs();
         let has_vanished = ending == Ending::Vanished;
         if position.is_in() != self.is_in {
-            // People vanish just behind a door.
+            // A person who goes through a door vanishes just behind the line, so a third of the band is enough.
             let is_clear = has_vanished && self.found_at.is_none() && distance >= position.band / 3.0;
             let is_sure = !self.has_flickered && (is_clear || self.beyond_since.is_some());
-            return is_sure.then(|| self.change_sides(distance)).flatten();
+            return if is_sure { self.change_sides(distance) } else { None };
         }
         let was_approaching = distance < self.furthest - position.band;
         (has_vanished && was_approaching && is_between_edge_and(rule, &self.last)).then_some(!self.is_in)

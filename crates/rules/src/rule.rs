@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::geometry::Point;
 
-/// An object must be this far past a line or a border, in shares of its own size, since its box jitters.
+/// The hysteresis against a jittering box: how far an object must be past a line or border, as a fraction of its size.
 pub const BAND: f64 = 0.12;
 
 /// What can happen to a track.
@@ -46,8 +46,8 @@ pub enum Named {
 impl Named {
     pub fn is(&self, number: usize, name: &str) -> bool {
         match self {
-            Self::Number(own) => *own == number,
-            Self::Name(own) => own.eq_ignore_ascii_case(name) || own.parse() == Ok(number),
+            Self::Number(wanted) => *wanted == number,
+            Self::Name(wanted) => wanted.eq_ignore_ascii_case(name) || wanted.parse() == Ok(number),
         }
     }
 }
@@ -66,7 +66,7 @@ impl std::fmt::Display for Named {
 pub struct Rule {
     /// Its name.
     pub name: String,
-    /// In shares of the frame. A line has two, and a zone more.
+    /// Its points, as fractions of the frame's width and height. A line has two, and a zone has more.
     pub(crate) points: Vec<Point>,
     pub(crate) classes: Option<Vec<Named>>,
     pub(crate) source: Option<Named>,
@@ -80,8 +80,10 @@ pub struct Rule {
     pub snapshot: bool,
     /// How far its events' clips reach before and after them, if they have any.
     pub clip: Option<[Duration; 2]>,
-    /// The lines of its keys `classes` and `source` in its file.
-    pub(crate) lines: [usize; 2],
+    /// The line number of its key `classes` in the rules file, for errors.
+    pub(crate) classes_line: usize,
+    /// The line number of its key `source` in the rules file, for errors.
+    pub(crate) source_line: usize,
 }
 
 impl Rule {
@@ -89,8 +91,9 @@ impl Rule {
         self.points.len() == 2
     }
 
+    /// Whether the rule applies to objects of this class.
     pub(crate) fn takes(&self, class: usize, label: &str) -> bool {
-        self.classes.as_ref().is_none_or(|classes| classes.iter().any(|own| own.is(class, label)))
+        self.classes.as_ref().is_none_or(|classes| classes.iter().any(|wanted| wanted.is(class, label)))
     }
 
     /// Its points in the pixels of a `frame` of this width and height.

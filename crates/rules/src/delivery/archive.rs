@@ -1,4 +1,4 @@
-//! The folder of snapshots and clips. The oldest give way, so that it never fills a board's card.
+//! The folder of snapshots and clips. The oldest files are deleted, so that it never fills a board's SD card.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -28,7 +28,7 @@ pub fn is_ours(name: &str) -> bool {
 pub struct Archive {
     folder: PathBuf,
     quota: u64,
-    /// Each file's name and room, the oldest first.
+    /// Each file's name and size on disk, the oldest first.
     files: VecDeque<(String, u64)>,
     used: u64,
 }
@@ -36,34 +36,34 @@ pub struct Archive {
 impl Archive {
     pub fn open(folder: &Path, quota: u64) -> Self {
         let files: VecDeque<_> = disk::list(folder).into_iter().filter(|(name, _)| is_ours(name)).collect();
-        Self { folder: folder.to_owned(), quota, used: files.iter().map(|(_, room)| room).sum(), files }
+        Self { folder: folder.to_owned(), quota, used: files.iter().map(|(_, size)| size).sum(), files }
     }
 
     /// Writes the file at `path`, which is in its folder.
     pub fn add(&mut self, path: &Path, content: &[u8]) -> Result<()> {
-        let room = disk::room(content.len() as u64);
+        let size = disk::size_on_disk(content.len() as u64);
         let disk = self.folder.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
         let free = disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
         let limit = self.quota.min(self.used.saturating_add(free).saturating_sub(RESERVE));
         ensure!(
-            room <= limit,
+            size <= limit,
             Failed,
             "`{}` is not kept: it takes {}, and the `quota` and the disk's last {} leave {}",
             path.display(),
-            bytes(room),
+            bytes(size),
             bytes(RESERVE),
             bytes(limit)
         );
-        while self.used + room > limit
-            && let Some((name, room)) = self.files.pop_front()
+        while self.used + size > limit
+            && let Some((name, size)) = self.files.pop_front()
         {
-            // The user may have taken it away.
+            // The user may have deleted or moved the file already.
             drop(std::fs::remove_file(self.folder.join(name)));
-            self.used -= room;
+            self.used -= size;
         }
         disk::write(path, content)?;
-        self.files.push_back((path.file_name().unwrap_or_default().to_string_lossy().into_owned(), room));
-        self.used += room;
+        self.files.push_back((path.file_name().unwrap_or_default().to_string_lossy().into_owned(), size));
+        self.used += size;
         Ok(())
     }
 }

@@ -1,15 +1,15 @@
-//! Files that outlast a power cut, and the room that they take.
+//! Writes files that survive a power cut, and measures their size on disk.
 
 use std::io::Write;
 use std::path::Path;
 
 use report::{Result, unwritable};
 
-/// How the name of a file starts that is still being written.
+/// The name prefix of a file that is still being written.
 pub const UNFINISHED: &str = ".jrun-unfinished-";
 
 /// The bytes that a file of this `length` takes on a disk.
-pub fn room(length: u64) -> u64 {
+pub fn size_on_disk(length: u64) -> u64 {
     length.next_multiple_of(4096)
 }
 
@@ -29,11 +29,13 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     write().map_err(|cause| unwritable(path, cause))
 }
 
-/// The name and the [`room`] of each file in `folder`, in the names' order.
+/// The name and the [`size_on_disk`] of each file in `folder`, in the names' order.
 pub fn list(folder: &Path) -> Vec<(String, u64)> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let mut files: Vec<_> = entries
-        .filter_map(|entry| Some((entry.file_name().into_string().ok()?, room(entry.metadata().ok()?.len()))))
+        .filter_map(|entry| {
+            Some((entry.file_name().into_string().ok()?, size_on_disk(entry.metadata().ok()?.len())))
+        })
         .collect();
     files.sort();
     files

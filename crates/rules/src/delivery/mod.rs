@@ -21,7 +21,7 @@ pub use outbox::OutputHealth;
 use watcher::Job;
 pub use watcher::{Observation, Watcher};
 
-/// So many frames' events may wait for the disk. Past that, a camera waits too, and loses none.
+/// How many jobs may wait for the writer thread. When the queue is full, a source waits, and so loses no event.
 const BACKLOG: usize = 64;
 
 /// Where the events of all sources go.
@@ -31,7 +31,7 @@ pub struct Delivery {
     folder: PathBuf,
     media_folder: PathBuf,
     jobs: SyncSender<Job>,
-    keeper: JoinHandle<()>,
+    writer: JoinHandle<()>,
     outboxes: Vec<Arc<Outbox>>,
     /// The last failure to write a file.
     failure: Arc<Mutex<Option<Error>>>,
@@ -50,9 +50,11 @@ impl Delivery {
         let archive = Archive::open(&media_folder, rules.media_quota);
         let failure = Arc::new(Mutex::new(None));
         let (jobs, queue) = sync_channel(BACKLOG);
-        let (own_outboxes, own_failure) = (outboxes.clone(), failure.clone());
-        let keeper = std::thread::spawn(move || keep(queue, archive, &own_outboxes, &own_failure));
-        Ok(Self { rules, folder: folder.to_owned(), media_folder, jobs, keeper, outboxes, failure })
+        let writer_outboxes = outboxes.clone();
+        let writer_failure = failure.clone();
+        let writer =
+            std::thread::spawn(move || write_jobs(queue, archive, &writer_outboxes, &writer_failure));
+        Ok(Self { rules, folder: folder.to_owned(), media_folder, jobs, writer, outboxes, failure })
     }
 
     /// Its rules.
@@ -66,15 +68,16 @@ impl Delivery {
     }
 
     /// A watcher for the source with this `number` among `names`, which goes on from that source's last counts.
-    pub fn lasting_watcher(&self, number: usize, names: &[String]) -> Result<Watcher> {
-        // Counts follow a camera when the sources change their order. Two of one name are told apart by theirs.
-        let twins = names[..number].iter().filter(|name| **name == names[number]).count();
-        let key = report::sha256(format!("{twins} {}", names[number]).as_bytes());
+    pub fn persistent_watcher(&self, number: usize, names: &[String]) -> Result<Watcher> {
+        // The file is named after the source, so that counts follow a camera when the sources are reordered.
+        // Sources of the same name are told apart by their order.
+        let namesakes = names[..number].iter().filter(|name| **name == names[number]).count();
+        let key = report::sha256(format!("{namesakes} {}", names[number]).as_bytes());
         self.watcher(number, &names[number])
             .keeping_counts(self.folder.join(format!("counts/{}.json", &key[..16])))
     }
 
-    /// The path of the snapshot or clip of this file `name`, if that could be one's.
+    /// The path of the snapshot or clip `name`; `None` if that is not the name of an event's file.
     pub fn media_path(&self, name: &str) -> Option<PathBuf> {
         archive::is_ours(name).then(|| self.media_folder.join(name))
     }
@@ -89,14 +92,15 @@ impl Delivery {
         locked(&self.failure).clone()
     }
 
-    /// Writes all that is left, once the watchers and their feeds are dropped. Then waits until the outputs have
-    /// it all, have taken nothing for `patience`, or the caller `gives_up`.
-    pub fn finish(self, patience: Duration, gives_up: impl Fn() -> bool) -> Result<()> {
+    /// Writes all pending jobs. The watchers and their feeds must have been dropped.
+    /// Then waits until every event is delivered, no output has taken one for `time_limit`, or the caller `gives_up`.
+    pub fn finish(self, time_limit: Duration, gives_up: impl Fn() -> bool) -> Result<()> {
         drop(self.jobs);
-        self.keeper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        self.writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         let waiting = || self.outboxes.iter().map(|outbox| outbox.health().waiting).sum::<usize>();
-        let (mut fewest, mut since) = (waiting(), Instant::now());
-        while fewest > 0 && since.elapsed() < patience && !gives_up() {
+        let mut fewest = waiting();
+        let mut since = Instant::now();
+        while fewest > 0 && since.elapsed() < time_limit && !gives_up() {
             std::thread::sleep(Duration::from_millis(10));
             if waiting() < fewest {
                 (fewest, since) = (waiting(), Instant::now());
@@ -125,9 +129,15 @@ impl Delivery {
     }
 }
 
-/// Does the `jobs` in their order.
-fn keep(jobs: Receiver<Job>, mut archive: Archive, outboxes: &[Arc<Outbox>], failure: &Mutex<Option<Error>>) {
+/// The writer thread: writes snapshots, clips, events and counts to disk, in the order of `jobs`.
+fn write_jobs(
+    jobs: Receiver<Job>,
+    mut archive: Archive,
+    outboxes: &[Arc<Outbox>],
+    failure: &Mutex<Option<Error>>,
+) {
     let post = |events: &[Value]| {
+        // Every outbox gets every event even after a failure, and the first error is the result.
         let each = outboxes.iter().flat_map(|outbox| events.iter().map(|event| outbox.add(event)));
         each.fold(Ok(()), Result::and)
     };

@@ -1,4 +1,4 @@
-//! The events that one output has not confirmed yet: a file each, sent in their order by a thread of their own.
+//! The queue of events that one output has not confirmed yet. Each is a file, and one thread sends them in order.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -8,7 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use media::secret::masked;
+use media::secret::{masked, masked_with};
 use media::stream::private::look_up;
 use outputs::tls::roots;
 use outputs::{Address, Mqtt, Receiver, Webhook};
@@ -19,7 +19,7 @@ use serde_json::Value;
 use super::disk;
 use crate::Output;
 
-/// The pause after a failure, which doubles from the first of these to the second.
+/// The first and the longest pause before a retry. The pause doubles after each failure.
 const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(8)];
 /// How often an idle connection is looked at.
 const IDLE: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ pub struct OutputHealth {
     pub output: String,
     /// The events that it has not confirmed.
     pub waiting: usize,
-    /// The events that have given way to newer ones, since the quota was full.
+    /// How many events were deleted to keep the queue within its quota, or could not be read back.
     pub dropped: u64,
     /// Why it takes none just now.
     pub error: Option<String>,
@@ -40,8 +40,8 @@ pub struct OutputHealth {
 #[derive(Clone)]
 struct Entry {
     number: u64,
-    room: u64,
-    /// Its text, if the disk did not take that.
+    size: u64,
+    /// The event's JSON, if it could not be written to disk.
     unsaved: Option<String>,
 }
 
@@ -65,10 +65,10 @@ pub struct Outbox {
 
 /// Takes the first folder for `output` in `parent` that no other process has.
 fn claim(output: &Output, parent: &Path) -> Result<(PathBuf, File)> {
-    // A new password keeps the waiting events.
+    // The folder is named after the URL without its secrets, so that waiting events survive a new password.
     let key = report::sha256(masked(&output.url).as_bytes());
-    for place in 0.. {
-        let folder = parent.join(format!("{}-{place}", &key[..16]));
+    for number in 0.. {
+        let folder = parent.join(format!("{}-{number}", &key[..16]));
         let lock = std::fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("lock")));
         let lock = lock.map_err(|cause| unwritable(&folder, cause))?;
         match lock.try_lock() {
@@ -99,11 +99,11 @@ impl Outbox {
         output.ca_file.iter().try_for_each(|path| roots(Some(path)).map(drop))?;
         let (folder, lock) = claim(output, parent)?;
         let mut queue = Queue::default();
-        for (name, room) in disk::list(&folder) {
+        for (name, size) in disk::list(&folder) {
             if let Some(number) = name.strip_suffix(".json").and_then(|number| number.parse::<u64>().ok()) {
-                queue.entries.push_back(Entry { number, room, unsaved: None });
+                queue.entries.push_back(Entry { number, size, unsaved: None });
                 queue.next_number = number + 1;
-                queue.used += room;
+                queue.used += size;
             } else if name.starts_with(disk::UNFINISHED) {
                 drop(std::fs::remove_file(folder.join(name)));
             }
@@ -115,8 +115,8 @@ impl Outbox {
             added: Condvar::new(),
             _lock: lock,
         });
-        let own = outbox.clone();
-        std::thread::spawn(move || own.keep_sending());
+        let sender = outbox.clone();
+        std::thread::spawn(move || sender.keep_sending());
         Ok(outbox)
     }
 
@@ -134,14 +134,14 @@ impl Outbox {
         }
     }
 
-    /// Adds `event`. One that the disk does not take is an error, and is still sent if this process lasts.
+    /// Queues `event`. If it cannot be written to disk, this fails, but the event is still sent from memory.
     pub fn add(&self, event: &Value) -> Result<()> {
         let text = event.to_string();
         let number = locked(&self.queue).next_number;
         let saved = disk::write(&self.path(number), text.as_bytes());
-        let room = disk::room(text.len() as u64);
+        let size = disk::size_on_disk(text.len() as u64);
         let mut queue = locked(&self.queue);
-        while queue.used + room > self.output.quota && self.remove_first(&mut queue) {
+        while queue.used + size > self.output.quota && self.remove_first(&mut queue) {
             queue.dropped += 1;
             if queue.dropped == 1 {
                 note(format!(
@@ -150,16 +150,16 @@ impl Outbox {
                 ));
             }
         }
-        queue.entries.push_back(Entry { number, room, unsaved: saved.is_err().then_some(text) });
+        queue.entries.push_back(Entry { number, size, unsaved: saved.is_err().then_some(text) });
         queue.next_number += 1;
-        queue.used += room;
+        queue.used += size;
         self.added.notify_all();
         saved
     }
 
     fn remove_first(&self, queue: &mut Queue) -> bool {
         let Some(entry) = queue.entries.pop_front() else { return false };
-        queue.used -= entry.room;
+        queue.used -= entry.size;
         drop(std::fs::remove_file(self.path(entry.number)));
         true
     }
@@ -169,8 +169,7 @@ impl Outbox {
         loop {
             let mut secrets = Vec::new();
             let Err(error) = self.send_until_failure(&mut secrets, &mut pause);
-            let cause =
-                secrets.iter().fold(masked(&error.message), |text, secret| text.replace(secret, "***"));
+            let cause = masked_with(&error.message, &secrets);
             if locked(&self.queue).error.replace(cause.clone()).is_none() {
                 note(format!("warning: events wait for `{}`: {cause}", self.output.name));
             }
@@ -191,6 +190,7 @@ impl Outbox {
         Ok(Box::new(mqtt))
     }
 
+    /// Clears the output's error, and tells the user if there was one.
     fn recover(&self) {
         if locked(&self.queue).error.take().is_some() {
             note(format!("`{}` takes events again", self.output.name));
@@ -214,16 +214,15 @@ impl Outbox {
     /// Sends `entry`, and then deletes it.
     fn send(&self, receiver: &mut dyn Receiver, entry: Entry) -> Result<()> {
         let text = entry.unsaved.map_or_else(|| fs_err::read_to_string(self.path(entry.number)), Ok);
-        // One that has given way since, or that the card has spoilt, must not hold up the rest.
+        // An event whose file was deleted for the quota, or is corrupt, is skipped so that it blocks no others.
         let event =
             text.ok().and_then(|text| serde_json::from_str::<Value>(&text).ok()).filter(Value::is_object);
         let is_lost = event.is_none();
         if let Some(mut event) = event {
-            let snapshot = event["snapshot"]
-                .as_str()
-                .filter(|_| self.output.image)
-                .and_then(|path| std::fs::read(path).ok());
-            if let Some(jpeg) = snapshot {
+            if self.output.image
+                && let Some(path) = event["snapshot"].as_str()
+                && let Ok(jpeg) = std::fs::read(path)
+            {
                 event["image"] = format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg)).into();
             }
             receiver.send(&event.to_string())?;

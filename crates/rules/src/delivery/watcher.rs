@@ -20,7 +20,7 @@ use crate::{Counter, Event, Rule, Tally, draw};
 
 const COUNTS_FORMAT: u32 = 1;
 
-/// Something to write.
+/// A job for the writer thread.
 pub enum Job {
     Snapshot(PathBuf, Vec<u8>),
     Clip(PathBuf, Clip),
@@ -37,7 +37,7 @@ struct StoredCounts {
     lines: BTreeMap<String, Tally>,
 }
 
-/// What the rules make of one frame.
+/// The events and counts that the rules give for one frame.
 #[derive(Clone)]
 pub struct Observation {
     /// The answer's `events`.
@@ -48,7 +48,7 @@ pub struct Observation {
 }
 
 impl Observation {
-    /// The keys that the answer gains.
+    /// The `events` and `counts` keys, which are added to the frame's JSON answer.
     pub fn json(&self) -> Value {
         json!({"events": self.events, "counts": self.counts})
     }
@@ -66,14 +66,14 @@ pub struct Watcher {
     jobs: SyncSender<Job>,
     media_folder: PathBuf,
     counts_file: Option<PathBuf>,
-    /// The last frame and its answer, which events at the source's end are about.
+    /// The last frame and its answer, which are the snapshot for events that come when the source ends.
     last: Option<(Frame, Prediction, Option<Reel>)>,
 }
 
 /// The detections of the detectors that ran on the whole frame.
 fn detections(prediction: &Prediction) -> Vec<&Detection> {
     match prediction.stages() {
-        Some(stages) => stages.iter().flat_map(|(_, own)| detections(own)).collect(),
+        Some(stages) => stages.iter().flat_map(|(_, answer)| detections(answer)).collect(),
         None => prediction.detections().unwrap_or_default().iter().collect(),
     }
 }
@@ -147,14 +147,18 @@ impl Watcher {
     }
 
     fn send(&self, job: Job) {
-        self.jobs.send(job).expect("the keeper outlives the watchers");
+        self.jobs.send(job).expect("the writer thread outlives the watchers");
     }
 
+    /// Turns `events` into JSON, and queues them with their snapshot, their clip and the new counts.
     fn report(&self, events: Vec<Event>) -> Result<Observation> {
         let rules = self.counter.rules();
         let mut observation =
             Observation { events: Vec::new(), counts: self.counter.counts(), rules: rules.clone() };
-        let Some((frame, prediction, reel)) = self.last.as_ref().filter(|_| !events.is_empty()) else {
+        if events.is_empty() {
+            return Ok(observation);
+        }
+        let Some((frame, prediction, reel)) = &self.last else {
             return Ok(observation);
         };
         let ids: Vec<String> = events.iter().map(|_| new_id()).collect();
@@ -169,13 +173,15 @@ impl Watcher {
         if let Some(([before, after], reel)) =
             spans.reduce(|a, b| [a[0].max(b[0]), a[1].max(b[1])]).zip(reel.as_ref())
         {
-            let (jobs, path) = (self.jobs.clone(), clip.clone());
+            let jobs = self.jobs.clone();
+            let path = clip.clone();
             reel.cut(frame.moment.saturating_sub(before)..frame.moment + after, move |cut| {
                 drop(jobs.send(Job::Clip(path, cut)))
             });
         }
         for (event, id) in events.iter().zip(ids) {
-            let (rule, detection) = (&rules[event.rule], &event.detection);
+            let rule = &rules[event.rule];
+            let detection = &event.detection;
             let all = json!({
                 "type": event.kind, "name": rule.name, "track": detection.track, "label": event.label, "time": frame.time(),
                 "direction": event.is_inward.map(|is_inward| if is_inward { "in" } else { "out" }),
@@ -190,9 +196,8 @@ impl Watcher {
             observation.events.push(given.map(|(key, value)| (key.clone(), value.clone())).collect());
         }
         self.send(Job::Events(observation.events.clone()));
-        if let Some(path) =
-            self.counts_file.as_ref().filter(|_| events.iter().any(|event| event.is_inward.is_some()))
-        {
+        let has_crossing = events.iter().any(|event| event.is_inward.is_some());
+        if has_crossing && let Some(path) = &self.counts_file {
             let stored = StoredCounts {
                 format: COUNTS_FORMAT,
                 source: self.source.clone(),
