@@ -11,7 +11,7 @@ pub enum Skip {
     Size,
     /// Its box or its corners enclose no picture.
     Shape,
-    /// Better detections have taken all of `max_crops`.
+    /// Detections with higher scores have used up `max_crops`.
     Limit,
     /// Its track has settled on an answer.
     Settled,

@@ -12,11 +12,11 @@ use vision::region::Point;
 use crate::Skip;
 use crate::file::{CropKind, Direction, Place, StageKeys};
 
-/// Where ArcFace and its kin have the eyes, the nose and the corners of the mouth, in a square of this side.
-const FACE: (f64, [Point; 5]) = (
-    112.0,
-    [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]],
-);
+/// The side of the square that ArcFace's template is defined in.
+const FACE_SIDE: f64 = 112.0;
+/// ArcFace's template: the positions of the eyes, the nose and the mouth's corners.
+const FACE_POINTS: [Point; 5] =
+    [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]];
 
 #[derive(Clone, Copy, Debug)]
 enum Shape {
@@ -25,7 +25,9 @@ enum Shape {
     WideBox,
     /// The detection's oriented box.
     Oriented,
+    /// A square that is rotated along the line between two keypoints.
     Turned(Turn),
+    /// A face, with its five keypoints fitted to [`FACE_POINTS`].
     Aligned,
     /// The area within the detection's four keypoints.
     Corners,
@@ -57,7 +59,7 @@ fn shape(keys: &StageKeys, detector: &Detector) -> Result<Shape, (&'static str, 
     match keys.crop.unwrap_or_default() {
         CropKind::Box if keys.widen == Some(true) => Ok(Shape::WideBox),
         CropKind::Box => Ok(Shape::Box),
-        CropKind::Align if points == FACE.1.len() => Ok(Shape::Aligned),
+        CropKind::Align if points == FACE_POINTS.len() => Ok(Shape::Aligned),
         CropKind::Align => Err(lacks("a face's five keypoints")),
         CropKind::Corners if points == 4 => Ok(Shape::Corners),
         CropKind::Corners | CropKind::Turn if detector.is_oriented() => Ok(Shape::Oriented),
@@ -82,7 +84,7 @@ fn shape(keys: &StageKeys, detector: &Detector) -> Result<Shape, (&'static str, 
 }
 
 /// Fails for a key that is out of range, or that has no effect on `shape` or on `model`.
-fn admit(keys: &StageKeys, place: &Place, shape: Shape, model: &Interface) -> Result<()> {
+fn validate_keys(keys: &StageKeys, place: &Place, shape: Shape, model: &Interface) -> Result<()> {
     let is_turned = matches!(shape, Shape::Turned(_));
     let turned = "is for a crop that keypoints turn";
     let rules = [
@@ -129,7 +131,7 @@ impl Cropper {
         };
         model.admit_regions("on crops").map_err(|error| place.at("from", error))?;
         let shape = shape(keys, detector).map_err(|(key, error)| place.at(key, error))?;
-        admit(keys, place, shape, model)?;
+        validate_keys(keys, place, shape, model)?;
         let classes = classes_named(&from.pictures()?.labels, keys.classes.as_deref()).map_err(|error| {
             place.at("classes", Error { kind: Kind::Input, ..error }.within(format!("stage `{name}`")))
         })?;
@@ -146,10 +148,11 @@ impl Cropper {
         } else if (right - left).min(bottom - top) < self.min_size {
             return Err(Skip::Size);
         }
-        self.outline(detection).ok_or(Skip::Shape)
+        self.crop_region(detection).ok_or(Skip::Shape)
     }
 
-    fn outline(&self, detection: &Detection) -> Option<Region> {
+    /// The region of the frame that `self.shape` gives for `detection`; `None` if it has no area.
+    fn crop_region(&self, detection: &Detection) -> Option<Region> {
         let [left, top, right, bottom] = detection.bounds.map(f64::from);
         let centre = [(left + right) / 2.0, (top + bottom) / 2.0];
         let [width, height] = [right - left, bottom - top];
@@ -179,8 +182,8 @@ impl Cropper {
             Shape::Corners => Region::of_corners([0, 1, 2, 3].map(point)),
             Shape::Aligned => {
                 // A narrower input, such as SphereFace's 96x112, is the middle of the square.
-                let zoom = input[1] / FACE.0;
-                let template = FACE.1.map(|[x, y]| [x * zoom + (input[0] - input[1]) / 2.0, y * zoom]);
+                let zoom = input[1] / FACE_SIDE;
+                let template = FACE_POINTS.map(|[x, y]| [x * zoom + (input[0] - input[1]) / 2.0, y * zoom]);
                 // The template counts from the first pixel's centre.
                 Region::aligned(
                     &[0, 1, 2, 3, 4].map(point),

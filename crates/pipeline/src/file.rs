@@ -29,7 +29,7 @@ pub(crate) const LINK_KEYS: [&str; 11] = [
     "until_settled",
     "same_above",
 ];
-/// The other keys that a card has not.
+/// The other keys of a stage that are not a card's keys.
 const STAGE_KEYS: [&str; 4] = ["name", "from", "backend", "precision"];
 
 /// How a detection becomes a picture.
@@ -57,7 +57,7 @@ pub enum Direction {
     Up,
 }
 
-/// The keys of a stage that are no card's. docs/pipelines.md describes them.
+/// The keys that only a stage has, and a card does not. docs/pipelines.md describes them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[allow(missing_docs, reason = "the manual describes each key")]
@@ -79,7 +79,7 @@ pub struct StageKeys {
     pub precision: Option<Precision>,
 }
 
-/// Where a stage stands in its file.
+/// The file and the line numbers of a stage, for errors.
 #[derive(Clone, Debug)]
 pub struct Place {
     file: Arc<Path>,
@@ -110,7 +110,7 @@ pub struct Entry {
     pub model: PathBuf,
     /// The keys that it shares with a card.
     pub card: Card,
-    /// Where it stands.
+    /// Its file and line numbers.
     pub place: Place,
 }
 
@@ -129,26 +129,26 @@ pub fn is_pipeline(text: &str) -> bool {
 /// The stages in the `text` of the file at `path`, each after the one that it runs on.
 pub fn parse(path: &Path, text: &str) -> Result<Vec<Entry>> {
     let line = |offset: usize| 1 + text[..offset].matches('\n').count();
-    let whole = |line| Place { file: path.into(), line, keys: BTreeMap::new() };
+    let place_at = |line| Place { file: path.into(), line, keys: BTreeMap::new() };
     let file: File = toml::from_str(text).map_err(|cause| {
         let error =
             error!(Input, "{}", cause.message()).hint("a pipeline file holds only `[[stage]]` tables");
-        whole(line(cause.span().map_or(0, |span| span.start))).at("", error)
+        place_at(line(cause.span().map_or(0, |span| span.start))).at("", error)
     })?;
     if let Some(format) = file.format.filter(|&format| format > FORMAT) {
         let error = error!(Unsupported, "it has format {format}, and this program reads up to {FORMAT}");
-        return Err(whole(1).at("", error.hint("upgrade jdeploy")));
+        return Err(place_at(1).at("", error.hint("upgrade jdeploy")));
     }
     if !(1..=MOST_STAGES).contains(&file.stage.len()) {
         let error =
             error!(Input, "it has {} stages, and a pipeline has from 1 to {MOST_STAGES}", file.stage.len());
-        return Err(whole(1).at("", error));
+        return Err(place_at(1).at("", error));
     }
     let mut entries = Vec::new();
     for table in file.stage {
         let keys =
             table.get_ref().keys().map(|key| (key.get_ref().clone(), line(key.span().start))).collect();
-        let place = Place { keys, ..whole(line(table.span().start)) };
+        let place = Place { keys, ..place_at(line(table.span().start)) };
         entries.push(entry(
             table.into_inner().into_iter().map(|(key, value)| (key.into_inner(), value)),
             place,
@@ -157,8 +157,9 @@ pub fn parse(path: &Path, text: &str) -> Result<Vec<Entry>> {
     in_order(entries)
 }
 
-/// The value of a stage's own `key` in its one strict form; `None` for `auto`.
-fn strict(key: &str, value: Value) -> Option<Value> {
+/// Normalises the `value` of a stage's `key`: words to lower case, and `classes` to a list of strings.
+/// Gives `None` for `auto`, which means the same as no key.
+fn normalised(key: &str, value: Value) -> Option<Value> {
     let class = |class: Value| class.as_integer().map_or(class, |number| number.to_string().into());
     match (key, value) {
         ("backend" | "precision", Value::String(word)) if word.trim().eq_ignore_ascii_case("auto") => None,
@@ -171,27 +172,27 @@ fn strict(key: &str, value: Value) -> Option<Value> {
     }
 }
 
-fn own_keys(table: Table) -> Result<StageKeys> {
+fn stage_keys(table: Table) -> Result<StageKeys> {
     table.try_into().map_err(|cause| error!(Input, "{}", cause.message()))
 }
 
 fn entry(pairs: impl Iterator<Item = (String, Value)>, place: Place) -> Result<Entry> {
-    let mut own = Table::new();
-    let mut shared = Table::new();
+    let mut stage_table = Table::new();
+    let mut card_table = Table::new();
     // Each key is read alone first, so that a fault has its line.
     for (key, value) in pairs {
         let alone = |value: &Value| Table::from_iter([(key.clone(), value.clone())]);
         if STAGE_KEYS.contains(&&*key) || LINK_KEYS.contains(&&*key) {
-            let Some(value) = strict(&key, value) else { continue };
-            own_keys(alone(&value)).map_err(|error| place.at(&key, error.within(format!("`{key}`"))))?;
-            own.insert(key, value);
+            let Some(value) = normalised(&key, value) else { continue };
+            stage_keys(alone(&value)).map_err(|error| place.at(&key, error.within(format!("`{key}`"))))?;
+            stage_table.insert(key, value);
         } else {
-            Card::of_table(alone(&value)).map_err(|error| place.at(&key, of_a_card_key(&key, error)))?;
-            shared.insert(key, value);
+            Card::of_table(alone(&value)).map_err(|error| place.at(&key, card_key_error(&key, error)))?;
+            card_table.insert(key, value);
         }
     }
-    let keys = own_keys(own)?;
-    let mut card = Card::of_table(shared)?;
+    let keys = stage_keys(stage_table)?;
+    let mut card = Card::of_table(card_table)?;
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
     if !(1..=LONGEST_NAME).contains(&keys.name.len()) || !keys.name.chars().all(is_plain) {
         let error = match place.has("name") {
@@ -203,7 +204,9 @@ fn entry(pairs: impl Iterator<Item = (String, Value)>, place: Place) -> Result<E
             error.hint(format!("give it a name of up to {LONGEST_NAME} ASCII letters, digits, `_` and `-`")),
         ));
     }
-    if let Some(key) = LINK_KEYS.into_iter().find(|key| keys.from.is_none() && place.has(key)) {
+    if keys.from.is_none()
+        && let Some(key) = LINK_KEYS.into_iter().find(|key| place.has(key))
+    {
         let error = error!(
             Input,
             "`{key}` is for a stage that runs on detections, and `{}` has no `from`", keys.name
@@ -221,8 +224,8 @@ fn entry(pairs: impl Iterator<Item = (String, Value)>, place: Place) -> Result<E
     Ok(Entry { keys, model, card, place })
 }
 
-/// The `error` that a card gave for a stage's `key`.
-fn of_a_card_key(key: &str, error: Error) -> Error {
+/// Rewords the card parser's `error` about `key` for a stage. An unknown key is known by serde's message.
+fn card_key_error(key: &str, error: Error) -> Error {
     if !error.message.starts_with(&format!("unknown field `{key}`")) {
         let message = format!("`{key}`: {}", error.message.lines().next().unwrap_or_default());
         return Error::new(error.kind, message);
@@ -266,7 +269,7 @@ fn in_order(mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
 fn cycle(entries: &[Entry]) -> Error {
     let source =
         |entry: &&Entry| entries.iter().find(|other| Some(&other.keys.name) == entry.keys.from.as_ref());
-    // So many steps lead into the cycle, from wherever they start.
+    // The first entry may only lead into the cycle. After one step for each entry, the walk is inside it.
     let start =
         std::iter::successors(entries.first(), source).nth(entries.len()).expect("each has its source");
     let rest =

@@ -1,22 +1,23 @@
-//! Finds a lost track again by its appearance, as an embedding stage gives that.
+//! Re-identification: matches a new track to a lost one by the embeddings of their crops.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// The cosine above which two appearances are one object's, unless the stage's `same_above` says.
 pub const SAME_ABOVE: f32 = 0.85;
-/// A lost track is forgotten after this long, or after so many frames, for pictures that have no times.
+/// A lost track is forgotten after this long.
 const MEMORY: Duration = Duration::from_secs(30);
+/// A lost track is also forgotten after this many frames, which covers pictures that have no times.
 const MEMORY_FRAMES: u64 = 3000;
 /// So many lost tracks are remembered, which bounds the work for a new one.
 const MOST_LOST: usize = 256;
-/// A new track may take a lost one's number in its first so many sightings, while it comes out of hiding.
-const YOUNG: u32 = 10;
+/// A new track may be matched during its first this many sightings, since it may start partly hidden.
+const MATCH_SIGHTINGS: u32 = 10;
 /// An appearance is the mean of about so many sightings.
 const WINDOW: u32 = 30;
 
 /// A tracked object in one frame.
-pub struct Look<'a> {
+pub struct Sighting<'a> {
     pub track: u64,
     pub class: usize,
     /// `None` if the embedding stage did not run on it.
@@ -28,8 +29,8 @@ struct Appearance {
     /// The mean of its embeddings, each of length 1.
     mean: Vec<f32>,
     sightings: u32,
-    /// The highest cosine that it has had with another object in the same frame. A match must be better.
-    rival: f32,
+    /// The highest cosine similarity that it has had with another object in the same frame. A match must exceed it.
+    impostor_similarity: f32,
     first_frame: u64,
     last_frame: u64,
     last_time: Duration,
@@ -51,14 +52,16 @@ pub struct Gallery {
 }
 
 impl Gallery {
-    /// Takes the `looks` of the frame at `time`. Gives each new track that is a lost one, with the lost one's number.
-    pub fn update(&mut self, time: Duration, looks: &[Look], same_above: f32) -> Vec<(u64, u64)> {
+    /// Adds the tracked objects of the frame at `time`. Gives (new ID, lost ID) for each track that is re-identified.
+    pub fn update(&mut self, time: Duration, tracked: &[Sighting], same_above: f32) -> Vec<(u64, u64)> {
         self.frames += 1;
-        looks.iter().for_each(|look| self.see(time, look));
+        tracked.iter().for_each(|sighting| self.see(time, sighting));
         self.forget(time);
-        let is_young = |track: &u64| self.by_track.get(track).is_some_and(|own| own.sightings <= YOUNG);
-        let young: Vec<u64> = looks.iter().map(|look| look.track).filter(is_young).collect();
-        young.iter().for_each(|&track| self.note_rivals(track, looks));
+        let is_young = |track: &u64| {
+            self.by_track.get(track).is_some_and(|appearance| appearance.sightings <= MATCH_SIGHTINGS)
+        };
+        let young: Vec<u64> = tracked.iter().map(|sighting| sighting.track).filter(is_young).collect();
+        young.iter().for_each(|&track| self.record_impostors(track, tracked));
 
         let mut pairs: Vec<_> =
             young.into_iter().filter_map(|new| Some((new, self.match_of(new, same_above)?))).collect();
@@ -70,69 +73,86 @@ impl Gallery {
             let found = self.by_track.get_mut(&old).expect("it was matched");
             found.last_frame = self.frames;
             found.last_time = time;
-            found.sightings = found.sightings.max(YOUNG + 1);
+            found.sightings = found.sightings.max(MATCH_SIGHTINGS + 1);
         }
         pairs.into_iter().map(|(new, (old, _))| (new, old)).collect()
     }
 
-    fn see(&mut self, time: Duration, look: &Look) {
-        if let Some(embedding) = look.embedding {
-            let own = self.by_track.entry(look.track).or_insert_with(|| Appearance {
-                class: look.class,
+    /// Adds `sighting` to its track's running mean, and marks the track as seen in this frame.
+    fn see(&mut self, time: Duration, sighting: &Sighting) {
+        if let Some(embedding) = sighting.embedding {
+            let appearance = self.by_track.entry(sighting.track).or_insert_with(|| Appearance {
+                class: sighting.class,
                 mean: vec![0.0; embedding.len()],
                 sightings: 0,
-                rival: -1.0,
+                impostor_similarity: -1.0,
                 first_frame: self.frames,
                 last_frame: self.frames,
                 last_time: time,
             });
-            own.sightings = WINDOW.min(own.sightings + 1);
-            let (length, weight) = (length(embedding), 1.0 / own.sightings as f32);
-            own.mean
+            appearance.sightings = WINDOW.min(appearance.sightings + 1);
+            let length = length(embedding);
+            let weight = 1.0 / appearance.sightings as f32;
+            appearance
+                .mean
                 .iter_mut()
                 .zip(embedding)
                 .for_each(|(mean, part)| *mean += weight * (part / length - *mean));
         }
-        if let Some(own) = self.by_track.get_mut(&look.track) {
-            own.last_frame = self.frames;
-            own.last_time = time;
+        if let Some(appearance) = self.by_track.get_mut(&sighting.track) {
+            appearance.last_frame = self.frames;
+            appearance.last_time = time;
         }
     }
 
+    /// Drops the lost tracks that are too old, and the oldest of those beyond [`MOST_LOST`].
     fn forget(&mut self, now: Duration) {
-        let mut lost: Vec<u64> =
-            self.by_track.values().map(|own| own.last_frame).filter(|&last| last < self.frames).collect();
+        let mut lost: Vec<u64> = self
+            .by_track
+            .values()
+            .map(|appearance| appearance.last_frame)
+            .filter(|&last| last < self.frames)
+            .collect();
         lost.sort_unstable();
         let oldest = lost.len().checked_sub(MOST_LOST).map_or(0, |surplus| lost[surplus]);
         let oldest = oldest.max(self.frames.saturating_sub(MEMORY_FRAMES));
-        self.by_track
-            .retain(|_, own| own.last_frame >= oldest && now.saturating_sub(own.last_time) <= MEMORY);
+        self.by_track.retain(|_, appearance| {
+            appearance.last_frame >= oldest && now.saturating_sub(appearance.last_time) <= MEMORY
+        });
     }
 
-    /// Objects in one frame are different ones, so their cosines show how little the embeddings tell apart.
-    fn note_rivals(&mut self, track: u64, looks: &[Look]) {
-        for other in looks.iter().map(|look| look.track).filter(|&other| other != track) {
-            let Some(likeness) =
-                self.by_track.get(&other).map(|own| cosine(&own.mean, &self.by_track[&track].mean))
+    /// Records how similar `track` is to the other objects in its frame.
+    /// Those are certainly different objects, so a match that is no more similar proves nothing.
+    fn record_impostors(&mut self, track: u64, tracked: &[Sighting]) {
+        for other in tracked.iter().map(|sighting| sighting.track).filter(|&other| other != track) {
+            let Some(similarity) = self
+                .by_track
+                .get(&other)
+                .map(|neighbour| cosine(&neighbour.mean, &self.by_track[&track].mean))
             else {
                 continue;
             };
             for number in [track, other] {
-                self.by_track.entry(number).and_modify(|own| own.rival = own.rival.max(likeness));
+                self.by_track.entry(number).and_modify(|appearance| {
+                    appearance.impostor_similarity = appearance.impostor_similarity.max(similarity)
+                });
             }
         }
     }
 
     /// The lost track that the track `new` looks most like, and their cosine.
     fn match_of(&self, new: u64, same_above: f32) -> Option<(u64, f32)> {
-        let own = &self.by_track[&new];
+        let newcomer = &self.by_track[&new];
         let lost = self
             .by_track
             .iter()
-            .filter(|(_, old)| old.last_frame < own.first_frame && old.class == own.class);
-        let likenesses = lost.map(|(&track, old)| (track, cosine(&own.mean, &old.mean).min(1.0), old.rival));
-        let (track, likeness, rival) = likenesses.max_by(|a, b| a.1.total_cmp(&b.1))?;
-        (likeness > same_above.max(rival).max(own.rival)).then_some((track, likeness))
+            .filter(|(_, old)| old.last_frame < newcomer.first_frame && old.class == newcomer.class);
+        let similarities = lost.map(|(&track, old)| {
+            (track, cosine(&newcomer.mean, &old.mean).min(1.0), old.impostor_similarity)
+        });
+        let (track, similarity, impostor_similarity) = similarities.max_by(|a, b| a.1.total_cmp(&b.1))?;
+        (similarity > same_above.max(impostor_similarity).max(newcomer.impostor_similarity))
+            .then_some((track, similarity))
     }
 }
 
@@ -144,12 +164,12 @@ mod tests {
     fn show(gallery: &mut Gallery, second: u64, tracks: &[(u64, f32)]) -> Vec<(u64, u64)> {
         let vectors: Vec<[f32; 2]> =
             tracks.iter().map(|(_, angle)| angle.to_radians().sin_cos().into()).collect();
-        let looks: Vec<_> = tracks
+        let tracked: Vec<_> = tracks
             .iter()
             .zip(&vectors)
-            .map(|(&(track, _), own)| Look { track, class: 0, embedding: Some(own) })
+            .map(|(&(track, _), vector)| Sighting { track, class: 0, embedding: Some(vector) })
             .collect();
-        gallery.update(Duration::from_secs(second), &looks, SAME_ABOVE)
+        gallery.update(Duration::from_secs(second), &tracked, SAME_ABOVE)
     }
 
     #[test]

@@ -12,9 +12,9 @@ use vision::{Frame, Picture, Region};
 use crate::crop::Cropper;
 use crate::file::StageKeys;
 
-/// Unless a card says otherwise, a batch of crops or tiles holds this many of them at most,
+/// The most crops or tiles in a batch, unless a card sets `batch`.
 pub(crate) const USUAL_BATCH: usize = 16;
-/// and this many pixels. A larger batch fills no Jetson's GPU any better, and costs its memory.
+/// The most pixels in such a batch. A larger batch fills no Jetson's GPU any better, and costs memory.
 const USUAL_PIXELS: usize = 1 << 21;
 /// Each prepared batch size is so many times the one before.
 const BATCH_STEP: usize = 4;
@@ -62,9 +62,9 @@ impl StageInterface {
 /// Which of a pipeline's answers a caller gets.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum View {
-    /// That of each whole-frame stage, under the stage's name.
+    /// The answer of every whole-frame stage, each under its stage's name.
     All,
-    /// That of the whole-frame stage with this number, in its own task's form.
+    /// The answer of the whole-frame stage with this index alone, in the form of its task.
     Stage(usize),
 }
 
@@ -97,12 +97,12 @@ impl PipelineInterface {
         (!self.is_pipeline).then(|| self.first())
     }
 
-    /// The view of a caller who names no task.
+    /// The default view, for a caller who names no task.
     pub fn own_view(&self) -> View {
         if self.is_pipeline { View::All } else { View::Stage(0) }
     }
 
-    /// The task of its own answer.
+    /// The task of the answer in its default view.
     pub fn task(&self) -> Task {
         self.task_of(self.own_view())
     }
@@ -155,7 +155,9 @@ impl PipelineInterface {
         let source = |&index: &usize| Some(self.stages[index].cropper.as_ref()?.source);
         self.stages.iter().enumerate().filter(move |&(index, _)| match view {
             View::All => true,
-            View::Stage(wanted) => std::iter::successors(Some(index), source).any(|own| own == wanted),
+            View::Stage(wanted) => {
+                std::iter::successors(Some(index), source).any(|ancestor| ancestor == wanted)
+            }
         })
     }
 
@@ -239,7 +241,7 @@ impl PipelineInterface {
         }
     }
 
-    /// An input that it can take: `picture` in its units, or else random tensors.
+    /// A sample input: `picture` converted to the model's pixel units, or random tensors for a model without pictures.
     pub fn example(&self, picture: impl FnOnce() -> Picture) -> Sample {
         /// The disparity of the made-up stereo pair, in pixels.
         const DISPARITY: usize = 8;
@@ -262,8 +264,8 @@ impl PipelineInterface {
         }
         let of_stage = |(_, stage): (usize, &StageInterface)| {
             let name = stage.name.clone();
-            let own = stage.model.files().into_iter().filter(|file| file.kind != OVERLAY);
-            own.map(move |file| File { stage: Some(name.clone()), ..file })
+            let files = stage.model.files().into_iter().filter(|file| file.kind != OVERLAY);
+            files.map(move |file| File { stage: Some(name.clone()), ..file })
         };
         self.whole_frame(view)
             .flat_map(of_stage)
@@ -277,7 +279,7 @@ impl PipelineInterface {
         let frame = self.pictures(Input::Frame(frame))?[0];
         let mut crops = Vec::new();
         let mut open: Vec<(String, &Prediction)> = match prediction.stages() {
-            Some(stages) => stages.iter().map(|(_, own)| (String::new(), own)).collect(),
+            Some(stages) => stages.iter().map(|(_, answer)| (String::new(), answer)).collect(),
             None => vec![(String::new(), prediction)],
         };
         while let Some((path, prediction)) = open.pop() {

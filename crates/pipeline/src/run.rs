@@ -13,9 +13,9 @@ use tasks::{Input, Interface, Moment, Prediction, Task, embed};
 use vision::card::Size;
 use vision::{Frame, Region};
 
-use crate::gallery::{Look, SAME_ABOVE};
+use crate::gallery::{SAME_ABOVE, Sighting};
 use crate::source::Source;
-use crate::stage::{Feed, Job, Observer};
+use crate::stage::{Feed, Job, RunContext};
 use crate::surface::{Surfaces, suits_kernels};
 use crate::{PipelineInterface, Prepared, Skip, Stage, StageCounts, Stream, Surface, View};
 
@@ -29,7 +29,7 @@ pub struct Request<'a> {
     pub view: View,
     /// The stream that the input is a frame of, and its place there.
     pub stream: Option<(&'a mut Stream, Moment)>,
-    /// An earlier answer, whose memory may serve again.
+    /// An earlier answer, whose buffers may be reused.
     pub spare: Option<Prediction>,
     /// The frame's pixels, if [`Pipeline::answer_and_upload`] has put them on the GPU.
     pub surface: Option<Surface>,
@@ -43,8 +43,8 @@ impl<'a> Request<'a> {
 }
 
 /// One stage's answer for a frame or for a crop.
-struct Found {
-    /// For a crop: its source stage's answer, by its place among that stage's, and its detection there.
+struct StageAnswer {
+    /// For a crop, where its detection is: the index among the source stage's answers, and the index in that answer.
     origin: Option<[usize; 2]>,
     /// For a crop: the track that it is part of.
     track: Option<u64>,
@@ -52,16 +52,16 @@ struct Found {
 }
 
 /// A request on its way through the stages.
-struct Work<'a> {
+struct InFlight<'a> {
     request: Request<'a>,
     sources: Vec<Source<'a>>,
     /// The answers of each stage so far, or why the request has failed.
-    found: Result<Vec<Vec<Found>>>,
+    found: Result<Vec<Vec<StageAnswer>>>,
 }
 
 /// A frame or a crop that a stage is to run on.
-struct Order {
-    /// The number of its request.
+struct StageInput {
+    /// The index of its request.
     work: usize,
     origin: Option<[usize; 2]>,
     track: Option<u64>,
@@ -141,7 +141,7 @@ impl Pipeline {
 
     /// The answer to each of `requests`. Their frames share batches, as their crops do.
     pub fn answer_all(&mut self, requests: Vec<Request>) -> Vec<Result<Prediction>> {
-        run(&self.interface, &mut self.stages, requests, &mut Observer::new(self.surfaces.as_ref()))
+        run(&self.interface, &mut self.stages, requests, &mut RunContext::new(self.surfaces.as_ref()))
     }
 
     /// The answer to `request`. While a GPU computes it, the frame that `next` gives is uploaded.
@@ -151,18 +151,20 @@ impl Pipeline {
         next: impl FnOnce() -> Option<Frame<'a>>,
     ) -> Result<(Prediction, Option<Surface>)> {
         let uploaded = OnceCell::new();
-        let mut observer = Observer::new(self.surfaces.as_ref());
-        if let Some(surfaces) = self.surfaces.as_ref().filter(|_| !self.interface.is_stereo()) {
-            observer.meanwhile = Some(Box::new(|| {
+        let mut context = RunContext::new(self.surfaces.as_ref());
+        if !self.interface.is_stereo()
+            && let Some(surfaces) = &self.surfaces
+        {
+            context.while_gpu_runs = Some(Box::new(|| {
                 uploaded.get_or_init(|| {
                     next().filter(suits_kernels).map(|frame| surfaces.upload_meanwhile(&frame))
                 });
             }));
         }
-        let answer = run(&self.interface, &mut self.stages, vec![request], &mut observer).remove(0)?;
-        drop(observer);
+        let answer = run(&self.interface, &mut self.stages, vec![request], &mut context).remove(0)?;
+        drop(context);
         match uploaded.into_inner().flatten() {
-            // The frame is then uploaded in its turn.
+            // With no memory for a second frame, the next one is uploaded when its own run starts.
             Some(Err(error)) if error.kind == Kind::OutOfMemory => Ok((answer, None)),
             surface => Ok((answer, surface.transpose()?)),
         }
@@ -170,10 +172,10 @@ impl Pipeline {
 
     /// Answers `request` step by step, waiting after each, and gives their times with the answer.
     pub fn profile(&mut self, request: Request) -> Result<(Prediction, Vec<Timing>)> {
-        let mut observer = Observer::new(self.surfaces.as_ref());
-        observer.start_timing(self.interface.is_pipeline);
-        let answer = run(&self.interface, &mut self.stages, vec![request], &mut observer).remove(0)?;
-        Ok((answer, observer.into_timings()))
+        let mut context = RunContext::new(self.surfaces.as_ref());
+        context.start_timing(self.interface.is_pipeline);
+        let answer = run(&self.interface, &mut self.stages, vec![request], &mut context).remove(0)?;
+        Ok((answer, context.into_timings()))
     }
 }
 
@@ -181,33 +183,37 @@ fn run(
     interface: &Arc<PipelineInterface>,
     stages: &mut [Stage],
     requests: Vec<Request>,
-    observer: &mut Observer,
+    context: &mut RunContext,
 ) -> Vec<Result<Prediction>> {
-    let mut works: Vec<Work> = requests.into_iter().map(|request| Work::begin(interface, request)).collect();
+    let mut in_flight: Vec<InFlight> =
+        requests.into_iter().map(|request| InFlight::begin(interface, request)).collect();
     for (index, stage) in stages.iter_mut().enumerate() {
-        let mut orders = Vec::new();
-        for (number, work) in works.iter_mut().enumerate() {
-            work.order(interface, index, number, &stage.counts, &mut orders);
+        let mut inputs = Vec::new();
+        for (number, work) in in_flight.iter_mut().enumerate() {
+            work.order(interface, index, number, &stage.counts, &mut inputs);
         }
-        if orders.is_empty() {
+        if inputs.is_empty() {
             continue;
         }
-        let parameters: Vec<Parameters> = works
+        let parameters: Vec<Parameters> = in_flight
             .iter()
             .map(|work| interface.parameters_of(index, work.request.view, work.request.parameters))
             .collect();
-        let jobs =
-            orders.iter_mut().map(|order| works[order.work].job(order, &parameters[order.work])).collect();
-        let answers = stage.answer(jobs, observer);
-        for (order, answer) in orders.into_iter().zip(answers) {
+        let jobs = inputs
+            .iter_mut()
+            .map(|order| in_flight[order.work].job(order, &parameters[order.work]))
+            .collect();
+        let answers = stage.answer(jobs, context);
+        for (order, answer) in inputs.into_iter().zip(answers) {
             let parameters = &parameters[order.work];
-            works[order.work].take(interface, index, order, parameters, answer);
+            in_flight[order.work].take(interface, index, order, parameters, answer);
         }
     }
-    works.into_iter().map(|work| work.finish(interface)).collect()
+    in_flight.into_iter().map(|work| work.finish(interface)).collect()
 }
 
-impl<'a> Work<'a> {
+impl<'a> InFlight<'a> {
+    /// Starts `request`: finds its pictures, and begins a new frame on its stream.
     fn begin(interface: &Arc<PipelineInterface>, mut request: Request<'a>) -> Self {
         let frames = match interface.pictures(request.input) {
             Ok(frames) => frames,
@@ -228,14 +234,14 @@ impl<'a> Work<'a> {
         self.sources.first().map_or(self.request.input.size(), |source| source.frame.size())
     }
 
-    /// Adds to `orders` what the stage `index` is to run on for this request, which has this `number`.
+    /// Adds to `inputs` the frame or the crops that the stage `index` must run on. `number` is this request's index.
     fn order(
         &mut self,
         interface: &PipelineInterface,
         index: usize,
         number: usize,
         counts: &StageCounts,
-        orders: &mut Vec<Order>,
+        inputs: &mut Vec<StageInput>,
     ) {
         let Ok(found) = &mut self.found else { return };
         let stage = &interface.stages[index];
@@ -247,38 +253,46 @@ impl<'a> Work<'a> {
                 self.request.spare.as_mut().and_then(|spare| spare.answer_mut()?.get_mut::<Staged>());
             let spare = staged.and_then(|staged| staged.stages.take(&stage.name));
             let spare = spare.or_else(|| self.request.spare.take_if(|_| self.request.view != View::All));
-            return orders.push(Order { work: number, origin: None, track: None, region: None, spare });
+            return inputs.push(StageInput { work: number, origin: None, track: None, region: None, spare });
         };
-        // A score is about the whole-frame stage alone, whose hundreds of weak detections need no crops.
+        // Scoring concerns only the whole-frame stage, whose hundreds of weak detections need no crops.
         if self.request.parameters.scoring {
             return;
         }
-        let stream = self.request.stream.as_ref().filter(|_| stage.keys.until_settled == Some(true));
-        let (earlier, own) = found.split_at_mut(index);
-        let mut room = stage.keys.max_crops.unwrap_or(usize::MAX);
+        let skips_settled = stage.keys.until_settled == Some(true);
+        let stream = if skips_settled { self.request.stream.as_ref() } else { None };
+        let (earlier, from_this_stage) = found.split_at_mut(index);
+        let mut crops_left = stage.keys.max_crops.unwrap_or(usize::MAX);
         for (place, source) in earlier[cropper.source].iter().enumerate() {
             for (rank, detection) in source.prediction.detections().unwrap_or_default().iter().enumerate() {
-                // The best detection within a tracked one stands for that track, as a plate does for its car.
-                let track = detection.track.or(source.track.filter(|_| rank == 0));
+                // The best detection inside a tracked crop inherits that track, as a plate does from its car.
+                let track = if rank == 0 { detection.track.or(source.track) } else { detection.track };
                 let origin = Some([place, rank]);
                 let settled = stream.zip(track).and_then(|((stream, _), track)| stream.settled(index, track));
                 match (cropper.region(detection), settled) {
                     (Err(reason @ Skip::Class), _) | (Err(reason), None) => counts.add_skip(reason),
                     (_, Some(prediction)) => {
                         counts.add_skip(Skip::Settled);
-                        own[0].push(Found { origin, track, prediction });
+                        from_this_stage[0].push(StageAnswer { origin, track, prediction });
                     }
-                    (Ok(_), None) if room == 0 => counts.add_skip(Skip::Limit),
+                    (Ok(_), None) if crops_left == 0 => counts.add_skip(Skip::Limit),
                     (Ok(region), None) => {
-                        room -= 1;
-                        orders.push(Order { work: number, origin, track, region: Some(region), spare: None });
+                        crops_left -= 1;
+                        inputs.push(StageInput {
+                            work: number,
+                            origin,
+                            track,
+                            region: Some(region),
+                            spare: None,
+                        });
                     }
                 }
             }
         }
     }
 
-    fn job<'b>(&'b self, order: &mut Order, parameters: &'b Parameters) -> Job<'b> {
+    /// The stage's job for `order`, which is one of this request's inputs.
+    fn job<'b>(&'b self, order: &mut StageInput, parameters: &'b Parameters) -> Job<'b> {
         let feed = match self.request.input {
             Input::Tensors(tensors) => Feed::Tensors(tensors),
             _ => Feed::Pictures { views: &self.sources, region: order.region },
@@ -287,12 +301,12 @@ impl<'a> Work<'a> {
         Job { feed, parameters, stream, spare: order.spare.take() }
     }
 
-    /// Takes the `answer` of the stage `index` for `order`.
+    /// Stores the `answer` of the stage `index` for `order`, after mapping it to the frame, and tracking or voting.
     fn take(
         &mut self,
         interface: &PipelineInterface,
         index: usize,
-        order: Order,
+        order: StageInput,
         parameters: &Parameters,
         answer: Result<Prediction>,
     ) {
@@ -317,51 +331,47 @@ impl<'a> Work<'a> {
                 _ => {}
             }
         }
-        found[index].push(Found { origin: order.origin, track: order.track, prediction });
+        found[index].push(StageAnswer { origin: order.origin, track: order.track, prediction });
     }
 
-    /// Gives each new track that an embedding stage recognises the number of the lost track that it is.
+    /// Gives a new track its old ID back, if an embedding stage matches it to a lost track.
     fn find_lost_tracks(&mut self, interface: &PipelineInterface) {
         let (Ok(found), Some((stream, moment))) = (&mut self.found, &mut self.request.stream) else { return };
         for (index, stage) in interface.running(self.request.view) {
-            let Some(cropper) =
-                stage.cropper.as_ref().filter(|_| stage.model.task == Task::new(&embed::TASK))
-            else {
+            let Some(cropper) = &stage.cropper else { continue };
+            if stage.model.task != Task::new(&embed::TASK) {
                 continue;
-            };
-            let (earlier, own) = found.split_at_mut(index);
-            let [Found { origin: None, prediction: source, .. }] = &mut earlier[cropper.source][..] else {
+            }
+            let (earlier, from_this_stage) = found.split_at_mut(index);
+            let [StageAnswer { origin: None, prediction: source, .. }] = &mut earlier[cropper.source][..]
+            else {
                 continue;
             };
             let Some(detections) = source.answer_mut().and_then(|answer| answer.get_mut::<Detections>())
             else {
                 continue;
             };
-            let look = |detection: &Detection| {
-                let crop = own[0].iter().find(|crop| crop.track == detection.track);
-                Some(Look {
+            let sighting = |detection: &Detection| {
+                let crop = from_this_stage[0].iter().find(|crop| crop.track == detection.track);
+                Some(Sighting {
                     track: detection.track?,
                     class: detection.id,
                     embedding: crop.and_then(|crop| crop.prediction.embedding()),
                 })
             };
-            let looks: Vec<Look> = detections.all.iter().filter_map(look).collect();
-            for (new, old) in stream.recognise(
-                [cropper.source, index],
-                *moment,
-                &looks,
-                stage.keys.same_above.unwrap_or(SAME_ABOVE),
-            ) {
-                detections
-                    .all
-                    .iter_mut()
-                    .filter(|own| own.track == Some(new))
-                    .for_each(|own| own.track = Some(old));
+            let sightings: Vec<Sighting> = detections.all.iter().filter_map(sighting).collect();
+            let same_above = stage.keys.same_above.unwrap_or(SAME_ABOVE);
+            for (new, old) in stream.recognise([cropper.source, index], *moment, &sightings, same_above) {
+                for detection in &mut detections.all {
+                    if detection.track == Some(new) {
+                        detection.track = Some(old);
+                    }
+                }
             }
         }
     }
 
-    /// Puts each later answer into its detection, and gives the whole.
+    /// Nests each crop's answer into the detection that the crop came from, and gives the request's answer.
     fn finish(mut self, interface: &PipelineInterface) -> Result<Prediction> {
         self.find_lost_tracks(interface);
         let size = self.size();
@@ -369,8 +379,8 @@ impl<'a> Work<'a> {
         let mut whole_frame = Stages::default();
         let mut fault: Option<Error> = None;
         for (index, stage) in interface.stages.iter().enumerate().rev() {
-            for Found { origin, prediction, .. } in found.pop().unwrap_or_default() {
-                fault = prediction.fault.clone().map(|own| interface.in_stage(index, own)).or(fault);
+            for StageAnswer { origin, prediction, .. } in found.pop().unwrap_or_default() {
+                fault = prediction.fault.clone().map(|error| interface.in_stage(index, error)).or(fault);
                 let stages = match stage.cropper.as_ref().zip(origin) {
                     Some((cropper, [place, rank])) => {
                         let source = found[cropper.source][place].prediction.answer_mut();

@@ -21,7 +21,7 @@ pub struct StageSpec {
     pub model: Spec,
     /// Its other keys. A single model has only a name.
     pub keys: StageKeys,
-    /// Where it stands, if it is in a pipeline file.
+    /// Its file and line numbers, if it is in a pipeline file.
     place: Option<Place>,
 }
 
@@ -32,7 +32,7 @@ pub struct PipelineSpec {
     pub name: String,
     /// Its stages; never empty.
     pub stages: Vec<StageSpec>,
-    /// The flags for a pipeline's whole-frame detectors.
+    /// The tiling flags, which apply to a pipeline's whole-frame detectors.
     tiling: Settings,
 }
 
@@ -40,9 +40,9 @@ pub struct PipelineSpec {
 pub struct PipelineModel {
     /// Each stage's network.
     pub networks: Vec<Network>,
-    /// How to use them.
+    /// The stages' preprocessing, decoding and crops.
     pub interface: PipelineInterface,
-    /// The choices that were made in reading them.
+    /// Notes for the user on the choices that were made in reading the models.
     pub notes: Vec<String>,
 }
 
@@ -69,6 +69,7 @@ impl StageSpec {
     /// `error` with the stage's name and line, if it is in a pipeline file.
     pub fn named_in(&self, mut error: Error) -> Error {
         let Some(place) = &self.place else { return error };
+        // A hint that suggests a `--flag` needs a word on how a stage spells that.
         if let Some(hint) = error.hint.as_mut().filter(|hint| hint.contains("--")) {
             *hint +=
                 "\nhint: a stage takes a card flag as a key, such as `preset = \"raw\"` for `--preset raw`";
@@ -171,7 +172,7 @@ impl PipelineSpec {
                 interface.pictures().map_err(|error| stage.named_in(Error { kind: Kind::Input, ..error }))?;
                 let earlier = &whole.interface.stages;
                 if let Some(source) =
-                    earlier.iter().position(|own| Some(&*own.name) == stage.keys.from.as_deref())
+                    earlier.iter().position(|other| Some(&*other.name) == stage.keys.from.as_deref())
                 {
                     cropper =
                         Some(Cropper::new(&stage.keys, place, source, &earlier[source].model, &interface)?);

@@ -8,7 +8,7 @@ use tasks::parameters::Parameters;
 use tasks::{Moment, Prediction, TrackNumbers};
 use vision::card::Size;
 
-use crate::gallery::{Gallery, Look};
+use crate::gallery::{Gallery, Sighting};
 use crate::votes::Ballot;
 use crate::{PipelineInterface, View};
 
@@ -26,7 +26,7 @@ impl<T> Default for States<T> {
 }
 
 impl<T> States<T> {
-    /// Takes out the state of `stream`, so that a frame that fails leaves none behind.
+    /// Removes and gives the state of `stream`. The caller puts the next state back only if the frame succeeds.
     pub fn take(&mut self, stream: Option<&StreamId>) -> Option<T> {
         self.0.retain(|(id, _)| id.strong_count() > 0);
         let wanted = Arc::as_ptr(&stream?.0);
@@ -43,16 +43,16 @@ impl<T> States<T> {
 #[derive(Default)]
 pub struct Stream {
     pub(crate) id: StreamId,
-    /// The size of its frames, which the state is about.
+    /// The size of its frames. A new size discards the recurrent state.
     size: Option<Size>,
     numbers: TrackNumbers,
-    /// What the tracks were made with.
+    /// The pipeline, view and parameters of the last frame. A change in any of them ends all tracks.
     made_with: Option<(Weak<PipelineInterface>, View, Parameters)>,
-    /// By the number of a whole-frame detector's stage.
+    /// Each whole-frame detector's tracker, by stage index; `None` if tracking is off.
     trackers: HashMap<usize, Option<Tracker>>,
-    /// By the number of a later stage, and that of a track.
+    /// The votes on each track's label, by stage index and track ID.
     ballots: HashMap<(usize, u64), Ballot>,
-    /// By the number of an embedding stage.
+    /// Each embedding stage's gallery, by stage index.
     galleries: HashMap<usize, Gallery>,
 }
 
@@ -62,7 +62,7 @@ impl Stream {
         Self { numbers, ..Self::default() }
     }
 
-    /// Forgets its state and its tracks. No number of a track comes again.
+    /// Forgets its recurrent state and its tracks. Track IDs are never reused.
     pub fn reset(&mut self) {
         *self = Self::numbered_by(self.numbers.clone());
     }
@@ -78,8 +78,10 @@ impl Stream {
         if self.size.replace(size) != Some(size) {
             self.id = StreamId::default();
         }
-        let is_alike = self.made_with.as_ref().is_some_and(|(own, own_view, own_parameters)| {
-            own.as_ptr() == Arc::as_ptr(pipeline) && *own_view == view && own_parameters == parameters
+        let is_alike = self.made_with.as_ref().is_some_and(|(last_pipeline, last_view, last_parameters)| {
+            last_pipeline.as_ptr() == Arc::as_ptr(pipeline)
+                && *last_view == view
+                && last_parameters == parameters
         });
         if !is_alike {
             self.made_with = Some((Arc::downgrade(pipeline), view, parameters.clone()));
@@ -109,17 +111,17 @@ impl Stream {
         }
     }
 
-    /// Takes the `looks` that the embedding stage `embedder` gives of the tracks of the stage `detector`.
-    /// Gives each new track that is a lost one, with the number that it has from now on.
+    /// Re-identifies the tracks of the stage `detector` by their embeddings from the stage `embedder`.
+    /// Renumbers each new track that matches a lost one, and gives those as (new ID, lost ID).
     pub(crate) fn recognise(
         &mut self,
         [detector, embedder]: [usize; 2],
         moment: Moment,
-        looks: &[Look],
+        sightings: &[Sighting],
         same_above: f32,
     ) -> Vec<(u64, u64)> {
         let Some(Some(tracker)) = self.trackers.get_mut(&detector) else { return Vec::new() };
-        let found = self.galleries.entry(embedder).or_default().update(moment.time, looks, same_above);
+        let found = self.galleries.entry(embedder).or_default().update(moment.time, sightings, same_above);
         found.iter().for_each(|&(new, old)| tracker.renumber(new, old));
         found
     }

@@ -9,16 +9,16 @@ use vision::card::Size;
 use vision::colorimetry::YuvToRgb;
 use vision::{Frame, PixelFormat};
 
-use crate::tables::Tables;
+use crate::tables::TableCache;
 
 /// Kernels load whole words and groups of pixels, and so may read this many bytes past a frame's end.
 const SLACK: usize = 16;
 
-/// How the pixels lie that the resizing and warping kernels read.
+/// The memory layout of the RGB pixels that the resize and warp kernels read.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Layout {
     pub size: Size,
-    /// It has red, green and blue among its bytes.
+    /// An interleaved format with 8-bit red, green and blue.
     pub format: PixelFormat,
     pub stride: usize,
 }
@@ -62,9 +62,15 @@ fn yuv_header(frame: &Frame) -> Option<Vec<i32>> {
     let YuvToRgb { black, luma, tints } = frame.colorimetry().to_rgb();
     let mut words = vec![frame.size().width as i32, frame.size().height as i32, black, luma];
     words.extend(tints);
-    for own in components {
-        let offset = plane_starts(frame)[own.plane] + own.offset;
-        let numbers = [offset, frame.planes()[own.plane].stride, own.step, own.shifts[0], own.shifts[1]];
+    for component in components {
+        let offset = plane_starts(frame)[component.plane] + component.offset;
+        let numbers = [
+            offset,
+            frame.planes()[component.plane].stride,
+            component.step,
+            component.shifts[0],
+            component.shifts[1],
+        ];
         words.extend(numbers.map(|number| number as i32));
     }
     Some(words)
@@ -73,12 +79,15 @@ fn yuv_header(frame: &Frame) -> Option<Vec<i32>> {
 /// A frame's bytes on the GPU.
 pub struct Surface(Buffer);
 
-/// Buffers of one usage. Each serves again once nothing else holds it.
-struct Pool(Usage, RefCell<Vec<Buffer>>);
+/// A pool of buffers of one usage. A buffer is reused once nothing else refers to it.
+struct Pool {
+    usage: Usage,
+    buffers: RefCell<Vec<Buffer>>,
+}
 
 impl Pool {
     fn take(&self, device: &dyn Device, size: usize) -> Result<Buffer> {
-        let mut buffers = self.1.borrow_mut();
+        let mut buffers = self.buffers.borrow_mut();
         if let Some(free) = buffers.iter().find(|buffer| !buffer.is_shared() && buffer.size() >= size + SLACK)
         {
             return Ok(free.clone());
@@ -87,28 +96,28 @@ impl Pool {
         if let Some(small) = buffers.iter().position(|buffer| !buffer.is_shared()) {
             buffers.remove(small);
         }
-        let buffer = device.allocate(size + SLACK, self.0, "the picture")?;
+        let buffer = device.allocate(size + SLACK, self.usage, "the picture")?;
         buffers.push(buffer.clone());
         Ok(buffer)
     }
 }
 
-/// What puts frames on one GPU.
+/// Uploads frames to one GPU, and converts YUV to RGB there.
 pub(crate) struct Surfaces {
     pub device: Rc<dyn Device>,
     uploads: Pool,
     converted: Pool,
-    /// It is compiled for the first YUV frame.
+    /// The YUV kernel, which is compiled when the first YUV frame comes.
     kernel: OnceCell<Box<dyn Kernel>>,
-    headers: RefCell<Tables<Vec<i32>, ()>>,
+    headers: RefCell<TableCache<Vec<i32>, ()>>,
 }
 
 impl Surfaces {
     pub fn new(device: Rc<dyn Device>) -> Self {
         Self {
             device,
-            uploads: Pool(Usage::Upload, RefCell::default()),
-            converted: Pool(Usage::Device, RefCell::default()),
+            uploads: Pool { usage: Usage::Upload, buffers: RefCell::default() },
+            converted: Pool { usage: Usage::Device, buffers: RefCell::default() },
             kernel: OnceCell::new(),
             headers: RefCell::default(),
         }

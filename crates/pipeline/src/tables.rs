@@ -5,9 +5,9 @@ use report::Result;
 
 /// A buffer that is replaced when it is too small. It never shrinks, so mixed sizes do not allocate again and again.
 #[derive(Default)]
-pub(crate) struct Growing(Option<Buffer>);
+pub(crate) struct GrowingBuffer(Option<Buffer>);
 
-impl Growing {
+impl GrowingBuffer {
     /// The buffer, with at least `size` bytes. A new one for the device's own use starts as zeros.
     pub fn at_least(
         &mut self,
@@ -16,7 +16,7 @@ impl Growing {
         usage: Usage,
         what: &str,
     ) -> Result<&Buffer> {
-        /// Sizes are rounded up to this, which spares the crops of one frame a buffer each.
+        /// Sizes are rounded up to this, so that crops of slightly different sizes cause no new allocations.
         const STEP: usize = 4096;
         if let Some(small) = self.0.take_if(|buffer| buffer.size() < size) {
             // Queued kernels may still use the buffer.
@@ -39,19 +39,19 @@ impl Growing {
     }
 }
 
-/// The tables that were used last, each with what it was made for and what came with it.
-pub(crate) struct Tables<K, V> {
+/// An LRU cache of kernel tables on the device. `K` is a table's key, and `V` is host data that goes with it.
+pub(crate) struct TableCache<K, V> {
     /// The latest comes last.
-    entries: Vec<(K, V, Growing)>,
+    entries: Vec<(K, V, GrowingBuffer)>,
 }
 
-impl<K, V> Default for Tables<K, V> {
+impl<K, V> Default for TableCache<K, V> {
     fn default() -> Self {
         Self { entries: Vec::new() }
     }
 }
 
-impl<K: PartialEq, V> Tables<K, V> {
+impl<K: PartialEq, V> TableCache<K, V> {
     /// Enough for the cameras of one board, whatever their sizes.
     const KEPT: usize = 8;
 
@@ -62,13 +62,13 @@ impl<K: PartialEq, V> Tables<K, V> {
         device: &dyn Device,
         make: impl FnOnce() -> Result<(Vec<i32>, V)>,
     ) -> Result<(&Buffer, &V)> {
-        let entry = match self.entries.iter().position(|(own, ..)| *own == key) {
-            Some(place) => self.entries.remove(place),
+        let entry = match self.entries.iter().position(|(cached, ..)| *cached == key) {
+            Some(index) => self.entries.remove(index),
             None => {
                 let (table, value) = make()?;
-                // The write is queued, so kernels that are queued already read the buffer's old table.
+                // The oldest buffer can be reused: the write is queued behind kernels that read its old table.
                 let mut buffer = if self.entries.len() < Self::KEPT {
-                    Growing::default()
+                    GrowingBuffer::default()
                 } else {
                     self.entries.remove(0).2
                 };

@@ -2,9 +2,9 @@
 
 use tasks::{Prediction, Tally};
 
-/// A track is settled once its leading answer has this many votes,
+/// The votes that a track's leading answer needs before the track is settled.
 const LEAST_VOTES: u32 = 3;
-/// and this share of all that it has cast.
+/// The fraction of all of a track's votes that its leading answer needs too.
 const MAJORITY: f64 = 0.6;
 /// A track keeps so many different answers. Unreadable text gives a new one at every frame.
 const MOST_CANDIDATES: usize = 32;
@@ -31,11 +31,11 @@ impl Ballot {
     pub fn cast(&mut self, prediction: &Prediction) {
         let Some((label, score)) = prediction.answer().label() else { return };
         self.total = self.total.saturating_add(1);
-        let rival = self.candidates.iter_mut().find_map(|candidate| {
-            let (own, best_score) = candidate.best.answer().label()?;
-            (own == label).then_some((candidate, best_score))
+        let same_label = self.candidates.iter_mut().find_map(|candidate| {
+            let (candidate_label, best_score) = candidate.best.answer().label()?;
+            (candidate_label == label).then_some((candidate, best_score))
         });
-        if let Some((candidate, best_score)) = rival {
+        if let Some((candidate, best_score)) = same_label {
             candidate.votes = candidate.votes.saturating_add(1);
             candidate.weight += score;
             if score > best_score {
@@ -48,7 +48,7 @@ impl Ballot {
         self.candidates.sort_by(|a, b| b.votes.cmp(&a.votes).then(b.weight.total_cmp(&a.weight)));
     }
 
-    /// The leading answer with its tally, and with no crop: that lay in an earlier frame.
+    /// The leading answer with its tally. Its crop is removed, since that belongs to an earlier frame.
     pub fn leader(&self) -> Option<Prediction> {
         let Candidate { votes, best, .. } = self.candidates.first()?;
         let is_settled = *votes >= LEAST_VOTES && f64::from(*votes) >= MAJORITY * f64::from(self.total);

@@ -10,12 +10,12 @@ use vision::card::Size;
 use vision::{Frame, Picture, Region};
 
 use super::Check;
-use super::scores::Tap;
+use super::scores::ScoreSource;
 use crate::PipelineInterface;
 use crate::source::Source;
 use crate::stage::preprocess;
 
-/// A later stage is checked on so many of the crops that the check's pictures give it.
+/// The most crops of real detections that a later stage is checked on.
 const MOST_REAL_CROPS: usize = 3;
 /// A recurrent model is checked over so many frames.
 const FRAMES: usize = 3;
@@ -28,7 +28,7 @@ pub struct CaseInput {
     /// The part of that picture, if the stage is not given all of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub region: Option<Region>,
-    /// Whether it is the next frame after the case before, whose state it starts from.
+    /// Whether this is the next frame after the previous case, and starts from that case's recurrent state.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub follows: bool,
 }
@@ -76,11 +76,11 @@ pub struct Case {
     pub input: CaseInput,
     /// The network's outputs in fp32. A release of version 0.1 has the first only.
     pub outputs: Vec<Tensor>,
-    /// The scores behind the answer, where the answer shows little and they are no output.
+    /// The network's internal scores, if its answer is too uniform to prove anything and they are not an output.
     pub scores: Option<Tensor>,
 }
 
-/// What computes the outputs that can be trusted.
+/// What computes the expected outputs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reference {
     /// The CPU engine.
@@ -108,13 +108,13 @@ pub struct Checks<'a> {
     reference: Reference,
     /// The samples that were given, and then those that are made from the first.
     pub samples: Vec<Sample>,
-    /// How many were given.
+    /// How many of `samples` were given by the caller.
     given: usize,
     /// The cases of each stage so far.
     pub stages: Vec<Vec<Case>>,
 }
 
-/// So many frames of a camera that pans across `picture`; none if that is too narrow.
+/// Makes `frames` pictures by sliding a window across `picture`, like a panning camera. Empty if that is too narrow.
 fn pan(picture: &Picture, frames: usize) -> Vec<Sample> {
     let frame = picture.frame();
     let Size { width, height } = frame.size();
@@ -130,7 +130,8 @@ fn pan(picture: &Picture, frames: usize) -> Vec<Sample> {
     (1..=frames).filter_map(window).collect()
 }
 
-/// Two regions of a picture of this `size`, with the aspect of an `input`. The second is turned and leaves the picture.
+/// Two fixed regions of a picture of this `size`, with the aspect ratio of `input`.
+/// The second is rotated, and reaches past the picture's edge.
 fn made_up_regions(size: Size, input: Size) -> impl Iterator<Item = Region> {
     let [width, height] = [size.width as f64, size.height as f64];
     let fit = (width / input.width as f64).min(height / input.height as f64);
@@ -152,15 +153,17 @@ impl<'a> Checks<'a> {
         Check { pipeline: self.pipeline, samples: &self.samples, cases: &self.stages[index] }
     }
 
-    /// The numbers of the samples that pan across the first.
+    /// The indices of the samples that [`pan`] makes from the first one. The first call adds them.
     fn panning(&mut self) -> std::ops::Range<usize> {
-        if let (Sample::Picture(picture), true) = (&self.samples[0], self.samples.len() == self.given) {
+        if let Sample::Picture(picture) = &self.samples[0]
+            && self.samples.len() == self.given
+        {
             self.samples.extend(pan(picture, FRAMES));
         }
         self.given..self.samples.len()
     }
 
-    /// The crops that the detections in the cases of its source give the stage `index`.
+    /// The crops for the stage `index`, cut from the detections that its source stage is expected to give.
     fn real_crops(&self, index: usize) -> Result<Vec<CaseInput>> {
         let Some(cropper) = &self.pipeline.stages[index].cropper else { return Ok(Vec::new()) };
         let source = self.of(cropper.source);
@@ -203,7 +206,7 @@ impl<'a> Checks<'a> {
                 frames.map(|(step, sample)| CaseInput { follows: step > 0, ..CaseInput::whole(sample) }),
             );
         } else if inputs.len() == 1 && !stage.batch_sizes().is_empty() {
-            // With one picture in every place, a batch that mixed its places up would pass.
+            // Add a second picture. With the same one in every slot, an engine that mixed up a batch would pass.
             inputs.extend(self.panning().last().map(CaseInput::whole));
         }
         if inputs.is_empty() {
@@ -221,7 +224,10 @@ impl<'a> Checks<'a> {
         let mut runner = graph.map(|graph| self.reference.runner(graph)).transpose()?;
         let mut cases: Vec<Case> = Vec::new();
         for input in self.inputs(index)? {
-            let before = cases.last().filter(|_| input.follows).map_or(&[][..], |case| &case.outputs);
+            let before: &[Tensor] = match cases.last() {
+                Some(case) if input.follows => &case.outputs,
+                _ => &[],
+            };
             let state = before[before.len().saturating_sub(model.roles.states)..].to_vec();
             let tensors = input.tensors(self.pipeline, model, &self.samples, state)?;
             let outputs = runner.as_mut().map(|runner| runner(tensors)).transpose()?.unwrap_or_default();
@@ -233,17 +239,20 @@ impl<'a> Checks<'a> {
             cases.push(Case { input, outputs, scores: None });
         }
         self.stages.push(cases);
-        let check = self.of(index);
-        let decodes = |case: &Case| {
-            check.answer(case, model, &model.decoder.parameters_for_check(&case.outputs)).map(drop)
-        };
-        check.cases.iter().filter(|_| graph.is_some()).try_for_each(decodes)
+        if graph.is_some() {
+            // Fail now if the task cannot decode the expected outputs.
+            let check = self.of(index);
+            for case in check.cases {
+                check.answer(case, model, &model.decoder.parameters_for_check(&case.outputs))?;
+            }
+        }
+        Ok(())
     }
 
     /// Adds the scores behind the answers of the stage `index`, if its `graph` has them inside.
     pub fn add_scores(&mut self, index: usize, graph: &Graph) -> Result<()> {
         let model = &self.pipeline.stages[index].model;
-        let Some(Tap::Inner(inner, _)) = Tap::of(graph, model) else { return Ok(()) };
+        let Some(ScoreSource::Inner(inner, _)) = ScoreSource::of(graph, model) else { return Ok(()) };
         let mut runner = self.reference.runner(&inner)?;
         for case in &mut self.stages[index] {
             case.scores = runner(case.input.tensors(self.pipeline, model, &self.samples, Vec::new())?)?.pop();

@@ -1,4 +1,4 @@
-//! Holds a board's answers to the host's, stage by stage: every output, and the answer that the task decodes.
+//! Compares a board's results with the host's, stage by stage: every output tensor, and the decoded answer.
 
 mod cases;
 mod outputs;
@@ -12,15 +12,15 @@ use tasks::parameters::Parameters;
 use tasks::{Comparison, Interface, Prediction, Query, Sample};
 
 use crate::source::Source;
-use crate::stage::{Feed, Job, Observer};
+use crate::stage::{Feed, Job, RunContext};
 use crate::stream::StreamId;
 use crate::surface::Surfaces;
 use crate::{PipelineInterface, Stage};
 pub use cases::{Case, CaseInput, Checks, Reference};
 use outputs::compare_outputs;
-use scores::{Tap, worst_channel};
+use scores::{ScoreSource, worst_channel};
 
-/// Prepares another graph as the one under test was prepared.
+/// Builds an engine for another graph, with the backend and precision of the engine under test.
 pub type Prepare<'a> = &'a dyn Fn(Graph) -> Result<Box<dyn Engine>>;
 
 /// One stage's part in the check of a pipeline.
@@ -34,8 +34,8 @@ pub struct Check<'a> {
 }
 
 impl Check<'_> {
-    /// Runs each case through the calls that answer users, at each of the batch sizes of `stage`, and fails
-    /// unless the results match. `graph` is the stage's network. Gives how each case came out in a batch of 1.
+    /// Runs each case at each batch size of `stage`, by the code that answers users, and fails on a mismatch.
+    /// `graph` is the stage's network. Gives each case's agreement at batch size 1.
     pub fn run(
         &self,
         stage: &mut Stage,
@@ -45,12 +45,12 @@ impl Check<'_> {
     ) -> Result<Vec<Agreement>> {
         let model = stage.interface().model.clone();
         let blind = self.blindness(&model)?;
-        let tap = blind.and_then(|_| Tap::of(graph, &model));
+        let score_source = blind.and_then(|_| ScoreSource::of(graph, &model));
         let mut inner_engine = None;
         let mut agreements = Vec::new();
         self.each_result(stage, |case, batch, answer, actual| {
             let mut agreement = Agreement { blind: blind.map(str::to_owned), ..Agreement::default() };
-            let mut near = compare_outputs(&model, &actual, &case.outputs, limits, &mut agreement)?;
+            let mut is_close = compare_outputs(&model, &actual, &case.outputs, limits, &mut agreement)?;
             let parameters = &model.decoder.parameters_for_check(&case.outputs);
             let [answer, expected] = [answer?, self.answer(case, &model, parameters)?];
             let answers = Comparison {
@@ -60,11 +60,13 @@ impl Check<'_> {
                 query: Query { size: case.input.size(self.pipeline, self.samples)?, parameters },
                 limits,
             };
-            near &= model.decoder.compare(answers, &mut agreement)?;
-            agreement.scores = match (&tap, &case.scores) {
-                (Some(Tap::Output(axis)), _) => Some(worst_channel(&actual[0], &case.outputs[0], *axis)),
-                (Some(Tap::Inner(inner, axis)), Some(expected))
-                    if near && batch == 1 && inner.outputs()[0].shape == expected.shape =>
+            is_close &= model.decoder.compare(answers, &mut agreement)?;
+            agreement.scores = match (&score_source, &case.scores) {
+                (Some(ScoreSource::Output(axis)), _) => {
+                    Some(worst_channel(&actual[0], &case.outputs[0], *axis))
+                }
+                (Some(ScoreSource::Inner(inner, axis)), Some(expected))
+                    if is_close && batch == 1 && inner.outputs()[0].shape == expected.shape =>
                 {
                     let engine: &mut Box<dyn Engine> = match &mut inner_engine {
                         Some(engine) => engine,
@@ -75,10 +77,12 @@ impl Check<'_> {
                 }
                 _ => None,
             };
-            if !(near && agreement.scores.is_none_or(|error| error <= limits.error)) {
-                return Err(differs(&agreement, batch, limits));
+            if !(is_close && agreement.scores.is_none_or(|error| error <= limits.error)) {
+                return Err(mismatch_error(&agreement, batch, limits));
             }
-            agreements.extend((batch == 1).then_some(agreement));
+            if batch == 1 {
+                agreements.push(agreement);
+            }
             Ok(())
         })?;
         Ok(agreements)
@@ -89,17 +93,18 @@ impl Check<'_> {
         self.each_result(stage, |_, _, answer, _| answer?.fault.map_or(Ok(()), Err))
     }
 
-    /// Gives `judge` each case, the batch size, and the answer and outputs of `stage`.
+    /// Runs the cases on `stage`, and calls `judge` with each case, its batch size, its answer and its outputs.
     ///
-    /// The cases fall into sequences, each of which is a stream. Every place of every batch size gets a sequence.
+    /// Cases that follow each other form a sequence, which runs as one stream.
+    /// Sequences are repeated until they fill every slot of every batch size.
     fn each_result(
         &self,
         stage: &mut Stage,
         mut judge: impl FnMut(&Case, usize, Result<Prediction>, Vec<Tensor>) -> Result<()>,
     ) -> Result<()> {
         let surfaces = stage.device().map(Surfaces::new);
-        let mut observer = Observer::new(surfaces.as_ref());
-        observer.keeps_outputs = true;
+        let mut context = RunContext::new(surfaces.as_ref());
+        context.keeps_outputs = true;
         let mut sources: Vec<Vec<Source>> = Vec::new();
         for sample in self.samples {
             sources.push(
@@ -121,12 +126,12 @@ impl Check<'_> {
         let sequences: Vec<&[Case]> = self.cases.chunk_by(|_, next| next.input.follows).collect();
         for network in 0..stage.networks().len() {
             let batch = stage.networks()[network].batch;
-            let places: Vec<&[Case]> =
+            let slots: Vec<&[Case]> =
                 sequences.iter().copied().cycle().take(sequences.len().next_multiple_of(batch)).collect();
-            for places in places.chunks(batch) {
-                let streams: Vec<StreamId> = places.iter().map(|_| StreamId::default()).collect();
-                for step in 0..places.iter().map(|sequence| sequence.len()).max().unwrap_or(0) {
-                    let due = places
+            for slots in slots.chunks(batch) {
+                let streams: Vec<StreamId> = slots.iter().map(|_| StreamId::default()).collect();
+                for step in 0..slots.iter().map(|sequence| sequence.len()).max().unwrap_or(0) {
+                    let due = slots
                         .iter()
                         .zip(&streams)
                         .filter_map(|(sequence, stream)| Some((sequence.get(step)?, stream)));
@@ -142,7 +147,7 @@ impl Check<'_> {
                         };
                         jobs.push(Job { feed, parameters, stream: Some(stream), spare: None });
                     }
-                    for ((case, _), outcome) in due.zip(stage.run_batch(network, &mut jobs, &mut observer)?) {
+                    for ((case, _), outcome) in due.zip(stage.run_batch(network, &mut jobs, &mut context)?) {
                         judge(case, batch, outcome.answer, outcome.outputs)?;
                     }
                 }
@@ -163,7 +168,8 @@ impl Check<'_> {
         Ok(answers.collect::<Result<Vec<_>>>()?.iter().all(Prediction::holds_nothing))
     }
 
-    /// Why a wrong engine could give the answers of `model` for all cases too, if that is so.
+    /// Why the expected answers are too uniform to expose a wrong engine, as an empty mask is.
+    /// `None` if the answer of any case is informative.
     pub fn blindness(&self, model: &Interface) -> Result<Option<&'static str>> {
         let mut reason = None;
         for case in self.cases {
@@ -179,7 +185,7 @@ impl Check<'_> {
     }
 }
 
-fn differs(agreement: &Agreement, batch: usize, limits: Tolerance) -> report::Error {
+fn mismatch_error(agreement: &Agreement, batch: usize, limits: Tolerance) -> report::Error {
     let limits = format!("the limits are {} and {:.0}%", limits.error, 100.0 * limits.equal);
     match batch {
         1 => error!(Failed, "its answer differs from the host's: {agreement} ({limits})").hint(

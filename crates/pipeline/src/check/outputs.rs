@@ -1,4 +1,4 @@
-//! Holds each of a network's outputs to the host's.
+//! Compares each of a network's outputs with the host's.
 
 use graph::{Port, Tensor};
 use report::{Result, ensure};
@@ -6,7 +6,7 @@ use tasks::check::{Agreement, OutputAgreement, Tolerance, relative_error, tensor
 use tasks::{Interface, Recipe};
 use vision::card::Scores;
 
-/// Notes in `agreement` how near each output is, and says whether all are near enough.
+/// Records each output's error in `agreement`, and gives whether all are within `limits`.
 pub fn compare_outputs(
     interface: &Interface,
     actual: &[Tensor],
@@ -15,7 +15,7 @@ pub fn compare_outputs(
     agreement: &mut Agreement,
 ) -> Result<bool> {
     let holds_ids = interface.recipe.as_ref().is_some_and(|recipe| recipe.output.scores == Scores::Ids);
-    let mut near = true;
+    let mut is_close = true;
     for (index, (port, (actual, expected))) in
         interface.outputs.iter().zip(actual.iter().zip(expected)).enumerate()
     {
@@ -32,17 +32,20 @@ pub fn compare_outputs(
             return Err(Recipe::not_finite());
         }
         let mut output = OutputAgreement { name: name.clone(), error: None, equal: None };
-        // The task's own comparison covers class IDs. A quantised score is a whole number, but no choice.
+        // The task compares class IDs itself. Quantised scores are integers too, but are compared as magnitudes.
         let is_score = !interface.task.takes_tensors && index == 0;
         if is_score && holds_ids || !interface.decoder.compares_outputs() {
             continue;
         } else if element.is_float() || is_score {
             let measure = if is_score { relative_error } else { tensor_error };
-            near &= *output.error.insert(measure(&actual.data, &expected.data)) <= limits.error;
+            let error = measure(&actual.data, &expected.data);
+            output.error = Some(error);
+            is_close &= error <= limits.error;
         } else {
             let equal = pairs().filter(|(actual, expected)| actual == expected).count() as f64;
             let share = if expected.data.is_empty() { 1.0 } else { equal / expected.data.len() as f64 };
-            near &= *output.equal.insert(share) >= limits.equal;
+            output.equal = Some(share);
+            is_close &= share >= limits.equal;
         }
         if index == 0 {
             agreement.error = output.error;
@@ -51,5 +54,5 @@ pub fn compare_outputs(
             agreement.outputs.push(output);
         }
     }
-    Ok(near)
+    Ok(is_close)
 }

@@ -1,4 +1,4 @@
-//! Judges the scores behind an answer that shows little itself.
+//! Compares a network's scores, for the cases where its answer is too uniform to prove anything.
 
 use graph::{Graph, Tensor};
 use tasks::Interface;
@@ -6,14 +6,14 @@ use tasks::evidence::scores_behind;
 use vision::card::{Layout, Scores};
 
 /// Where the scores behind a model's answer are.
-pub enum Tap {
-    /// They are its first output, with their channels along this axis.
+pub enum ScoreSource {
+    /// The scores are the network's first output, with channels along this axis.
     Output(Option<usize>),
-    /// They are the one output of this graph, with their channels along this axis.
+    /// The scores are inside the network. This subgraph outputs them, with channels along this axis.
     Inner(Graph, Option<usize>),
 }
 
-impl Tap {
+impl ScoreSource {
     /// The place of the scores in `graph`, if it has any.
     pub fn of(graph: &Graph, interface: &Interface) -> Option<Self> {
         if let Some((value, axis)) = scores_behind(graph) {
@@ -28,8 +28,8 @@ impl Tap {
 
 /// The error of the worst channel along `axis`, so that a large channel hides nothing in a small one.
 ///
-/// Each is relative to its own size, but to no less than that of the median channel, or than 1:
-/// rounding errors follow a layer's usual size, and a hundredth of a logit changes no answer.
+/// A channel's error is relative to its RMS, but the divisor is at least the median channel's RMS, and at least 1.
+/// Rounding errors follow a layer's typical magnitude, and a hundredth of a logit changes no answer.
 pub fn worst_channel(actual: &Tensor, expected: &Tensor, axis: Option<usize>) -> f64 {
     let (channels, step) =
         axis.map_or((1, 1), |axis| (expected.shape[axis], expected.shape[axis + 1..].iter().product()));

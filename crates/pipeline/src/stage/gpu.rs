@@ -9,11 +9,11 @@ use tasks::parameters::Parameters;
 use tasks::{GpuDecoder, Interface, Prediction};
 use vision::card::Size;
 
-use super::{Decoding, Feed, Job, Observer, Outcome, preprocess, resize, warp};
+use super::{Decoding, Feed, Job, Outcome, RunContext, preprocess, resize, warp};
 use crate::StageInterface;
 use crate::stream::States;
 use crate::surface::{Layout, suits_kernels};
-use crate::tables::{Growing, Tables};
+use crate::tables::{GrowingBuffer, TableCache};
 
 /// The kernel for whole frames, and then the one for regions if `stage` takes those.
 pub(super) fn preprocessing_kernels(stage: &StageInterface) -> Vec<KernelSource> {
@@ -30,23 +30,23 @@ pub(super) fn decoding_kernels(model: &Interface) -> Vec<KernelSource> {
 
 pub(super) struct Gpu {
     device: Rc<dyn Device>,
-    /// Without these two, the host preprocesses.
+    /// The preprocessing kernels, for whole frames and for regions. Without them, the host preprocesses.
     resize: Option<Box<dyn Kernel>>,
     warp: Option<Box<dyn Kernel>>,
-    /// Without these, the host decodes.
+    /// The task's decoding kernels. If there are none, the host decodes.
     decoders: Vec<Box<dyn Kernel>>,
-    resize_tables: Tables<Layout, ()>,
-    warp_table: Growing,
-    /// Each comes with the sizes of the result and of the scratch memory.
-    decoder_tables: Tables<(Size, Parameters), [usize; 2]>,
-    /// One for each place of the largest batch.
-    results: Vec<Growing>,
-    /// The places' kernels run one after the other, so they share it.
-    scratch: Growing,
-    /// An `int` for each place, which a kernel sets to leave the decoding to the host.
-    faults: Buffer,
+    resize_tables: TableCache<Layout, ()>,
+    warp_table: GrowingBuffer,
+    /// The decoding kernels' tables, each with the bytes that the result and the scratch memory need.
+    decoder_tables: TableCache<(Size, Parameters), [usize; 2]>,
+    /// A result buffer for each slot of the largest batch.
+    results: Vec<GrowingBuffer>,
+    /// The decoding kernels' scratch memory. The slots are decoded one after the other, so they share it.
+    scratch: GrowingBuffer,
+    /// An `int` flag for each slot, which a kernel sets to make the host decode that slot.
+    fallback_flags: Buffer,
     states: States<Vec<Buffer>>,
-    /// Holds an output on its way to the host.
+    /// A staging buffer for downloading an output.
     bytes: Vec<u8>,
 }
 
@@ -54,7 +54,7 @@ fn are_floats(ports: &[Binding], count: usize) -> bool {
     ports.iter().take(count).all(|binding| binding.port.element == Element::Float32)
 }
 
-/// One batch of a plan.
+/// A plan with its batch size and its model. A slot is one index along the batch axis.
 #[derive(Clone, Copy)]
 struct Batch<'a> {
     plan: &'a dyn Plan,
@@ -63,31 +63,26 @@ struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    /// The part of each of `ports` that belongs to this `place`.
-    fn parts(self, ports: &[Binding], place: usize) -> impl DoubleEndedIterator<Item = Buffer> {
-        ports.iter().map(move |binding| binding.buffer.part(place, self.size))
+    /// The part of each of `ports` that belongs to this `slot`.
+    fn parts(self, ports: &[Binding], slot: usize) -> impl DoubleEndedIterator<Item = Buffer> {
+        ports.iter().map(move |binding| binding.buffer.part(slot, self.size))
     }
 
-    /// The parts of the last of `ports` that hold the state of this `place`.
-    fn state(self, ports: &[Binding], place: usize) -> impl Iterator<Item = Buffer> {
-        self.parts(&ports[ports.len() - self.model.roles.states..], place)
+    /// The parts of the last of `ports` that hold the state of this `slot`.
+    fn state(self, ports: &[Binding], slot: usize) -> impl Iterator<Item = Buffer> {
+        self.parts(&ports[ports.len() - self.model.roles.states..], slot)
     }
 
-    /// Writes `data` to the input number `input` of this `place`.
-    fn write(self, input: usize, place: usize, data: &[f32]) -> Result<()> {
+    /// Writes `data` to the input number `input` of this `slot`.
+    fn write(self, input: usize, slot: usize, data: &[f32]) -> Result<()> {
         let Binding { port, buffer } = &self.plan.inputs()[input];
-        buffer.part(place, self.size).write(&port.element.encode(data))
+        buffer.part(slot, self.size).write(&port.element.encode(data))
     }
 }
 
 impl Gpu {
-    /// What runs around `plan`, and around the plans for batches of up to `places`.
-    pub fn new(
-        stage: &StageInterface,
-        plan: &dyn Plan,
-        places: usize,
-        note: &dyn Fn(String),
-    ) -> Result<Self> {
+    /// Compiles the kernels that run before and after `plan`, and allocates for batches of up to `slots` slots.
+    pub fn new(stage: &StageInterface, plan: &dyn Plan, slots: usize, note: &dyn Fn(String)) -> Result<Self> {
         let device = plan.device();
         let model = &stage.model;
         // An unchecked model's ports may have any type.
@@ -96,32 +91,33 @@ impl Gpu {
         } else {
             Vec::new()
         };
-        let before = sources.len();
+        let preprocessing_count = sources.len();
         if are_floats(plan.outputs(), model.decoder.outputs()) {
             sources.extend(decoding_kernels(model));
         }
-        let mut kernels = match (!sources.is_empty()).then(|| device.compile(&sources)) {
-            Some(Err(error)) if error.kind == Kind::Unavailable => {
+        let compiled = if sources.is_empty() { Ok(Vec::new()) } else { device.compile(&sources) };
+        let mut kernels = match compiled {
+            Err(error) if error.kind == Kind::Unavailable => {
                 note(format!("pictures and answers are processed on the CPU, which is slower: {error}"));
                 Vec::new()
             }
-            compiled => compiled.transpose()?.unwrap_or_default(),
+            compiled => compiled?,
         };
-        let decoders = kernels.split_off(before.min(kernels.len()));
+        let decoders = kernels.split_off(preprocessing_count.min(kernels.len()));
         let mut kernels = kernels.into_iter();
-        let faults = device.allocate(size_of::<i32>() * places, Usage::Flag, "a status flag")?;
-        faults.write(&vec![0; faults.size()])?;
+        let fallback_flags = device.allocate(size_of::<i32>() * slots, Usage::Flag, "a status flag")?;
+        fallback_flags.write(&vec![0; fallback_flags.size()])?;
         Ok(Self {
             device,
             resize: kernels.next(),
             warp: kernels.next(),
             decoders,
-            resize_tables: Tables::default(),
-            warp_table: Growing::default(),
-            decoder_tables: Tables::default(),
-            results: (0..places).map(|_| Growing::default()).collect(),
-            scratch: Growing::default(),
-            faults,
+            resize_tables: TableCache::default(),
+            warp_table: GrowingBuffer::default(),
+            decoder_tables: TableCache::default(),
+            results: (0..slots).map(|_| GrowingBuffer::default()).collect(),
+            scratch: GrowingBuffer::default(),
+            fallback_flags,
             states: States::default(),
             bytes: Vec::new(),
         })
@@ -131,50 +127,52 @@ impl Gpu {
         self.resize.is_some()
     }
 
-    /// Runs `jobs` in the first places of `plan`, whose batch has this `size`.
+    /// Runs `jobs` in the first slots of `plan`, whose batch size is `size`.
     pub fn run(
         &mut self,
         decoding: &Decoding,
         plan: &dyn Plan,
         size: usize,
         jobs: &mut [Job],
-        observer: &mut Observer,
+        context: &mut RunContext,
     ) -> Result<Vec<Outcome>> {
         let batch = Batch { plan, size, model: &decoding.interface.model };
-        self.fill_inputs(batch, jobs, observer)?;
+        self.fill_inputs(batch, jobs, context)?;
         let states = jobs
             .iter()
             .enumerate()
-            .map(|(place, job)| self.load_state(batch, place, job))
+            .map(|(slot, job)| self.load_state(batch, slot, job))
             .collect::<Result<Vec<_>>>()?;
-        observer.lap("preprocess")?;
+        context.lap("preprocess")?;
         plan.enqueue()?;
-        observer.lap("network")?;
-        for (place, (job, state)) in jobs.iter().zip(&states).enumerate() {
+        context.lap("network")?;
+        for (slot, (job, state)) in jobs.iter().zip(&states).enumerate() {
             batch
-                .state(plan.outputs(), place)
+                .state(plan.outputs(), slot)
                 .zip(state)
                 .try_for_each(|(from, to)| self.device.copy(&from, to))?;
-            self.enqueue_decoders(batch, place, job)?;
+            self.enqueue_decoders(batch, slot, job)?;
         }
-        if let Some(meanwhile) = observer.meanwhile.take() {
-            meanwhile();
+        if let Some(while_gpu_runs) = context.while_gpu_runs.take() {
+            while_gpu_runs();
         }
 
-        let outcomes = self.receive(decoding, batch, jobs, observer.keeps_outputs)?;
+        let outcomes = self.receive(decoding, batch, jobs, context.keeps_outputs)?;
         for ((job, state), outcome) in jobs.iter().zip(states).zip(&outcomes) {
-            if let Some(stream) = job.stream_with_state(batch.model).filter(|_| outcome.is_sound()) {
+            if outcome.is_sound()
+                && let Some(stream) = job.stream_with_state(batch.model)
+            {
                 self.states.put(stream, state);
             }
         }
-        observer.lap("postprocess").map(|()| outcomes)
+        context.lap("postprocess").map(|()| outcomes)
     }
 
-    /// Queues what fills each job's place of the inputs, but for a stream's state.
-    fn fill_inputs(&mut self, batch: Batch, jobs: &[Job], observer: &mut Observer) -> Result<()> {
+    /// Queues the preprocessing of each job into its slot of the inputs. [`Self::load_state`] fills the state inputs.
+    fn fill_inputs(&mut self, batch: Batch, jobs: &[Job], context: &mut RunContext) -> Result<()> {
         let mut resizes = Vec::new();
         let mut warps = Vec::new();
-        for (place, job) in jobs.iter().enumerate() {
+        for (slot, job) in jobs.iter().enumerate() {
             let (views, region) = match job.feed {
                 Feed::Pictures { views, region } => (views, region),
                 Feed::Tensors(tensors) => {
@@ -182,38 +180,41 @@ impl Gpu {
                     tensors
                         .iter()
                         .enumerate()
-                        .try_for_each(|(input, tensor)| batch.write(input, place, &tensor.data))?;
+                        .try_for_each(|(input, tensor)| batch.write(input, slot, &tensor.data))?;
                     continue;
                 }
             };
             let input = &batch.model.pictures()?.input;
             for (view, source) in views[..batch.model.roles.views].iter().enumerate() {
-                let surfaces =
-                    observer.surfaces.filter(|_| self.preprocesses() && !input.keeps(&source.frame));
-                match (surfaces.filter(|_| suits_kernels(&source.in_8_bits())), &region) {
+                let is_for_gpu = context.surfaces.is_some()
+                    && self.preprocesses()
+                    && !input.keeps(&source.frame)
+                    && suits_kernels(&source.in_8_bits());
+                let surfaces = if is_for_gpu { context.surfaces } else { None };
+                match (surfaces, &region) {
                     (Some(surfaces), Some(region)) => {
                         warps.push(warp::Entry::new(
                             input,
                             Layout::of(&source.in_8_bits()),
                             source.on_device(surfaces)?,
                             region,
-                            place,
+                            slot,
                         ));
                     }
                     (Some(surfaces), None) if resize::suits(input, source.frame.size()) => {
-                        let target = batch.plan.inputs()[view].buffer.part(place, batch.size);
+                        let target = batch.plan.inputs()[view].buffer.part(slot, batch.size);
                         resizes.push((input, source, source.on_device(surfaces)?, target));
                     }
                     _ => {
                         let mut data = vec![0.0; input.shape().iter().product()];
                         preprocess(input, source, region.as_ref(), &mut data);
-                        batch.write(view, place, &data)?;
+                        batch.write(view, slot, &data)?;
                     }
                 }
             }
         }
         if !(resizes.is_empty() && warps.is_empty()) {
-            observer.lap("upload")?;
+            context.lap("upload")?;
         }
         for (kernel, (input, source, pixels, target)) in self.resize.iter().cycle().zip(resizes) {
             let layout = Layout::of(&source.in_8_bits());
@@ -236,23 +237,23 @@ impl Gpu {
         Ok(())
     }
 
-    /// Queues what gives this `place` the state that `job` starts from. Gives the buffers for its stream's next state.
-    fn load_state(&mut self, batch: Batch, place: usize, job: &Job) -> Result<Vec<Buffer>> {
+    /// Queues a copy of the stream's recurrent state, or zeros, into the state inputs of this `slot`.
+    /// Gives the buffers that will hold the stream's next state.
+    fn load_state(&mut self, batch: Batch, slot: usize, job: &Job) -> Result<Vec<Buffer>> {
         if matches!(job.feed, Feed::Tensors(_)) {
             return Ok(Vec::new());
         }
         let stream = job.stream_with_state(batch.model);
-        let inputs = || batch.state(batch.plan.inputs(), place);
+        let inputs = || batch.state(batch.plan.inputs(), slot);
         if let Some(state) = self.states.take(stream) {
-            return state
-                .iter()
-                .zip(inputs())
-                .try_for_each(|(from, to)| self.device.copy(from, &to))
-                .map(|()| state);
+            for (from, to) in state.iter().zip(inputs()) {
+                self.device.copy(from, &to)?;
+            }
+            return Ok(state);
         }
         inputs().try_for_each(|input| self.device.clear(&input))?;
         let allocate = |input: Buffer| self.device.allocate(input.size(), Usage::Device, "a stream's state");
-        stream.map_or(Ok(Vec::new()), |_| inputs().map(allocate).collect())
+        if stream.is_some() { inputs().map(allocate).collect() } else { Ok(Vec::new()) }
     }
 
     /// The decoder of `model`, if its kernels run here.
@@ -260,36 +261,37 @@ impl Gpu {
         if self.decoders.is_empty() { None } else { model.decoder.on_gpu() }
     }
 
-    fn enqueue_decoders(&mut self, batch: Batch, place: usize, job: &Job) -> Result<()> {
+    fn enqueue_decoders(&mut self, batch: Batch, slot: usize, job: &Job) -> Result<()> {
         let Some(decoder) = self.decoder(batch.model) else { return Ok(()) };
         let device = &*self.device;
         let query = job.query();
         let make = || decoder.needs(query).map(|needs| (needs.table, [needs.result, needs.scratch]));
         let (table, &[result, scratch]) =
             self.decoder_tables.get((query.size, query.parameters.clone()), device, make)?;
-        let fault = self.faults.part(place, self.results.len());
-        let result = self.results[place].at_least(result, device, Usage::Download, "the answer")?;
+        let fallback_flag = self.fallback_flags.part(slot, self.results.len());
+        let result = self.results[slot].at_least(result, device, Usage::Download, "the answer")?;
         let scratch =
             self.scratch.at_least(scratch, device, Usage::Device, "the decoder's scratch memory")?;
         let outputs: Vec<Buffer> =
-            batch.parts(batch.plan.outputs(), place).take(batch.model.decoder.outputs()).collect();
-        let buffers: Vec<&Buffer> = [table, result, &fault, scratch].into_iter().chain(&outputs).collect();
+            batch.parts(batch.plan.outputs(), slot).take(batch.model.decoder.outputs()).collect();
+        let buffers: Vec<&Buffer> =
+            [table, result, &fallback_flag, scratch].into_iter().chain(&outputs).collect();
         self.decoders.iter().try_for_each(|kernel| kernel.launch(&buffers))
     }
 
-    /// For each of so many `places`, the first `count` of the network's outputs.
-    fn download(&mut self, batch: Batch, places: usize, count: usize) -> Result<Vec<Vec<Tensor>>> {
-        let mut all = vec![Vec::new(); places];
-        for (Binding { port, buffer }, one) in
+    /// Downloads the network's first `count` outputs, and splits them among the first `slots` slots.
+    fn download(&mut self, batch: Batch, slots: usize, count: usize) -> Result<Vec<Vec<Tensor>>> {
+        let mut all = vec![Vec::new(); slots];
+        for (Binding { port, buffer }, model_port) in
             batch.plan.outputs().iter().zip(&batch.model.outputs).take(count)
         {
             let each = buffer.size() / batch.size;
-            self.bytes.resize(each * places, 0);
+            self.bytes.resize(each * slots, 0);
             buffer.read(0, &mut self.bytes)?;
-            for (place, outputs) in all.iter_mut().enumerate() {
+            for (slot, outputs) in all.iter_mut().enumerate() {
                 outputs.push(Tensor::new(
-                    one.shape.clone(),
-                    port.element.floats(&self.bytes[place * each..][..each]),
+                    model_port.shape.clone(),
+                    port.element.floats(&self.bytes[slot * each..][..each]),
                 ));
             }
         }
@@ -307,9 +309,9 @@ impl Gpu {
         let decoder = self.decoder(batch.model);
         let mut is_for_host = vec![i32::from(decoder.is_none()); jobs.len()];
         if decoder.is_some() {
-            self.faults.read(0, bytemuck::cast_slice_mut(&mut is_for_host))?;
+            self.fallback_flags.read(0, bytemuck::cast_slice_mut(&mut is_for_host))?;
             if is_for_host.iter().any(|&flag| flag != 0) {
-                self.faults.write(&vec![0; self.faults.size()])?;
+                self.fallback_flags.write(&vec![0; self.fallback_flags.size()])?;
             }
         }
         let count = match is_for_host.iter().any(|&flag| flag != 0) {
@@ -318,11 +320,11 @@ impl Gpu {
             false => 0,
         };
         let downloaded = self.download(batch, jobs.len(), count)?;
-        let each = |(place, (job, outputs)): (usize, (&mut Job, Vec<Tensor>))| {
+        let each = |(slot, (job, outputs)): (usize, (&mut Job, Vec<Tensor>))| {
             let kept = if keeps_outputs { outputs.clone() } else { Vec::new() };
             let answer = match decoder {
-                Some(decoder) if is_for_host[place] == 0 => {
-                    let result = self.results[place].get();
+                Some(decoder) if is_for_host[slot] == 0 => {
+                    let result = self.results[slot].get();
                     let query = job.query();
                     let spare = job.spare.as_mut().and_then(Prediction::answer_mut);
                     let answer =

@@ -5,7 +5,7 @@ use graph::Tensor;
 use report::Result;
 use tasks::with_zeros;
 
-use super::{Decoding, Feed, Job, Observer, Outcome, preprocess};
+use super::{Decoding, Feed, Job, Outcome, RunContext, preprocess};
 use crate::stream::States;
 
 #[derive(Default)]
@@ -21,12 +21,12 @@ impl Host {
         engine: &mut dyn Engine,
         batch: usize,
         jobs: &mut [Job],
-        observer: &mut Observer,
+        context: &mut RunContext,
     ) -> Result<Vec<Outcome>> {
         let ([job], 1) = (jobs, batch) else { unreachable!("only a GPU is given batches") };
         let model = &decoding.interface.model;
         let stream = job.stream_with_state(model);
-        // Freeing so large a block for every frame would let smaller ones break up the heap.
+        // Reuse the last frame's input buffers. Freeing such large blocks for each frame would fragment the heap.
         let mut memories = engine.take_inputs().into_iter().map(|tensor| tensor.data);
         let inputs = match job.feed {
             Feed::Tensors(tensors) => tensors.to_vec(),
@@ -46,19 +46,21 @@ impl Host {
             }
         };
         engine.set_inputs(inputs)?;
-        observer.lap("preprocess")?;
+        context.lap("preprocess")?;
         engine.run()?;
-        observer.lap("network")?;
+        context.lap("network")?;
 
         let wanted =
-            if observer.keeps_outputs || stream.is_some() { usize::MAX } else { model.decoder.outputs() };
+            if context.keeps_outputs || stream.is_some() { usize::MAX } else { model.decoder.outputs() };
         let outputs = engine.outputs(wanted)?;
-        let kept = if observer.keeps_outputs { outputs.clone() } else { Vec::new() };
+        let kept = if context.keeps_outputs { outputs.clone() } else { Vec::new() };
         let state = stream.map(|stream| (stream, outputs[outputs.len() - model.roles.states..].to_vec()));
         let outcome = Outcome { answer: decoding.decode(outputs, job), outputs: kept };
-        if let Some((stream, state)) = state.filter(|_| outcome.is_sound()) {
+        if outcome.is_sound()
+            && let Some((stream, state)) = state
+        {
             self.states.put(stream, state);
         }
-        observer.lap("postprocess").map(|()| vec![outcome])
+        context.lap("postprocess").map(|()| vec![outcome])
     }
 }

@@ -1,8 +1,8 @@
 //! One loaded model: preprocessing, the network and decoding, for a batch of frames or regions at a time.
 
+mod context;
 mod gpu;
 mod host;
-mod observer;
 mod resize;
 mod warp;
 
@@ -21,11 +21,11 @@ use vision::{Preprocess, Region};
 use crate::source::Source;
 use crate::stream::StreamId;
 use crate::{StageCounts, StageInterface};
+pub(crate) use context::RunContext;
 use gpu::Gpu;
 use host::Host;
-pub(crate) use observer::Observer;
 
-/// What goes into one place of a batch.
+/// The input for one slot of a batch.
 #[derive(Clone, Copy)]
 pub(crate) enum Feed<'a> {
     /// A picture or a stereo pair, or this region of the first picture.
@@ -54,7 +54,9 @@ impl<'a> Job<'a> {
 
     /// The stream whose state the job reads and writes, if `model` has one.
     fn stream_with_state(&self, model: &Interface) -> Option<&'a StreamId> {
-        self.stream.filter(|_| model.roles.states > 0 && matches!(self.feed, Feed::Pictures { .. }))
+        // Raw tensors include the state inputs.
+        let uses_state = model.roles.states > 0 && matches!(self.feed, Feed::Pictures { .. });
+        if uses_state { self.stream } else { None }
     }
 }
 
@@ -66,21 +68,21 @@ pub(crate) fn preprocess(input: &Preprocess, source: &Source, region: Option<&Re
     }
 }
 
-/// What one place of a batch gave.
+/// The result of one slot of a batch.
 pub(crate) struct Outcome {
     pub answer: Result<Prediction>,
-    /// All of the network's outputs, if the [`Observer`] keeps them.
+    /// All of the network's outputs, if the [`RunContext`] keeps them.
     pub outputs: Vec<Tensor>,
 }
 
 impl Outcome {
-    /// Whether a stream can go on from the state that came with it.
+    /// Whether the answer has no fault, so that the stream may keep the recurrent state of this run.
     fn is_sound(&self) -> bool {
         self.answer.as_ref().is_ok_and(|answer| answer.fault.is_none())
     }
 }
 
-/// A model, as both the CPU and a GPU decode it on the host.
+/// What is needed to decode a network's outputs on the host, whichever device ran the network.
 struct Decoding {
     interface: StageInterface,
     precision: Precision,
@@ -94,17 +96,19 @@ impl Decoding {
             Feed::Tensors(tensors) => Input::Tensors(tensors).is_finite(),
             Feed::Pictures { .. } => true,
         };
-        let mut read = outputs.iter().take(model.decoder.outputs());
-        let spoilt =
-            model.task.takes_tensors.then(|| read.position(|output| self.precision.is_spoilt(output)));
-        let fault = spoilt.flatten().filter(|_| has_finite_input()).map(|index| {
-            error!(NotFinite, "the output `{}` holds NaN or infinity", model.outputs[index].name).hint(
-                match self.precision.is_half() {
-                    true => "this is probably an overflow, so use `--precision fp32`",
-                    false => "check the input's values and units",
-                },
-            )
-        });
+        let mut fault = None;
+        let mut decoded = outputs.iter().take(model.decoder.outputs());
+        if model.task.takes_tensors
+            && let Some(index) = decoded.position(|output| self.precision.shows_numerical_failure(output))
+            && has_finite_input()
+        {
+            let hint = match self.precision.is_half() {
+                true => "this is probably an overflow, so use `--precision fp32`",
+                false => "check the input's values and units",
+            };
+            let name = &model.outputs[index].name;
+            fault = Some(error!(NotFinite, "the output `{name}` holds NaN or infinity").hint(hint));
+        }
         let query = job.query();
         let mut prediction =
             model.decode(outputs, query, job.spare.as_mut().and_then(Prediction::answer_mut))?;
@@ -129,7 +133,7 @@ enum Executor {
 /// A model that is loaded.
 pub struct Stage {
     decoding: Decoding,
-    /// By rising batch size, from 1.
+    /// The network at each batch size, in ascending order from 1.
     networks: Vec<Prepared>,
     executor: Executor,
     pub(crate) counts: Arc<StageCounts>,
@@ -144,11 +148,12 @@ pub fn kernels(stage: &StageInterface) -> Vec<KernelSource> {
         .collect()
 }
 
-/// The place among rising `sizes` of the batch for the next of so many jobs. That batch is at least half full.
+/// Chooses the batch size for `jobs` waiting jobs, and gives its index among the ascending `sizes`.
+/// That is the smallest size that holds them all, or a smaller one if that batch would be less than half full.
 fn batch_for(sizes: impl Iterator<Item = usize>, jobs: usize) -> usize {
     let mut best = 0;
-    for (place, size) in sizes.enumerate().take_while(|&(_, size)| size <= 2 * jobs) {
-        best = place;
+    for (index, size) in sizes.enumerate().take_while(|&(_, size)| size <= 2 * jobs) {
+        best = index;
         if size >= jobs {
             break;
         }
@@ -210,25 +215,25 @@ impl Stage {
         &mut self,
         network: usize,
         jobs: &mut [Job],
-        observer: &mut Observer,
+        context: &mut RunContext,
     ) -> Result<Vec<Outcome>> {
         self.counts.add_batch();
-        observer.enter(&self.decoding.interface.name);
+        context.enter(&self.decoding.interface.name);
         let Prepared { batch, engine } = &mut self.networks[network];
         match (&mut self.executor, engine.plan()) {
-            (Executor::Gpu(gpu), Some(plan)) => gpu.run(&self.decoding, plan, *batch, jobs, observer),
-            (Executor::Host(host), None) => host.run(&self.decoding, &mut **engine, *batch, jobs, observer),
+            (Executor::Gpu(gpu), Some(plan)) => gpu.run(&self.decoding, plan, *batch, jobs, context),
+            (Executor::Host(host), None) => host.run(&self.decoding, &mut **engine, *batch, jobs, context),
             _ => unreachable!("a stage's networks share one device"),
         }
     }
 
     /// The answer to each of `jobs`, from as few batches as fit them.
-    fn run(&mut self, mut jobs: &mut [Job], observer: &mut Observer) -> Vec<Result<Prediction>> {
+    fn run(&mut self, mut jobs: &mut [Job], context: &mut RunContext) -> Vec<Result<Prediction>> {
         let mut answers = Vec::with_capacity(jobs.len());
         while !jobs.is_empty() {
             let network = batch_for(self.networks.iter().map(|network| network.batch), jobs.len());
             let count = self.networks[network].batch.min(jobs.len());
-            match self.run_batch(network, &mut jobs[..count], observer) {
+            match self.run_batch(network, &mut jobs[..count], context) {
                 Ok(outcomes) => answers.extend(outcomes.into_iter().map(|outcome| outcome.answer)),
                 Err(error) => {
                     answers.extend(jobs.iter().map(|_| Err(error.clone())));
@@ -241,10 +246,10 @@ impl Stage {
     }
 
     /// The answer to each of `jobs`. A large picture goes through the network in parts, if the model does that.
-    pub(crate) fn answer(&mut self, mut jobs: Vec<Job>, observer: &mut Observer) -> Vec<Result<Prediction>> {
+    pub(crate) fn answer(&mut self, mut jobs: Vec<Job>, context: &mut RunContext) -> Vec<Result<Prediction>> {
         self.counts.add_inputs(jobs.len());
         let decoder = self.interface().model.decoder.clone();
-        let Some(in_parts) = decoder.in_parts() else { return self.run(&mut jobs, observer) };
+        let Some(in_parts) = decoder.in_parts() else { return self.run(&mut jobs, context) };
         let splits: Vec<_> = jobs.iter().map(|job| in_parts.split(job.query().size)).collect();
         let mut pieces = Vec::new();
         for (job, parts) in jobs.iter().zip(&splits) {
@@ -256,16 +261,18 @@ impl Stage {
                 Job { feed, parameters: job.parameters, stream: None, spare: None }
             }));
         }
-        let mut answers = self.run(&mut pieces, observer).into_iter();
+        let mut answers = self.run(&mut pieces, context).into_iter();
         let task = self.interface().model.task;
         let join = |(job, regions): (&Job, Result<Vec<Option<Region>>>)| {
             let regions = regions?;
-            let own: Vec<_> = answers.by_ref().take(regions.len()).collect();
-            let mut own = own.into_iter().collect::<Result<Vec<_>>>()?;
+            // Take all of this job's answers before looking for an error, so that the next job starts at its own.
+            let of_parts: Vec<_> = answers.by_ref().take(regions.len()).collect();
+            let mut of_parts = of_parts.into_iter().collect::<Result<Vec<_>>>()?;
             if regions == [None] {
-                return Ok(own.remove(0));
+                return Ok(of_parts.remove(0));
             }
-            let answers = own.iter_mut().map(|own| own.answer_mut().expect("a new answer is not shared"));
+            let answers =
+                of_parts.iter_mut().map(|part| part.answer_mut().expect("a new answer is not shared"));
             let parts = regions.into_iter().zip(answers).map(|(region, answer)| Part { region, answer });
             Ok(Prediction::new(task, in_parts.join(parts.collect(), job.query())?))
         };

@@ -7,12 +7,12 @@ use vision::geometry::{Filter, WEIGHT_BITS, spans};
 
 use crate::surface::Layout;
 
-/// One thread sums all the pixels behind one input value. Past this many, the table grows out of
-/// proportion to the picture, and the kernel could outlast a Nano's watchdog.
+/// The largest downscaling factor for the kernel, in which one thread sums all source pixels of an output value.
+/// Beyond it, the table grows out of proportion to the picture, and the kernel could outlast a Nano's watchdog.
 const MOST_SHRINKING: usize = 128;
 const LONGEST_SIDE: usize = 1 << 16;
 
-/// The rows that one block makes. It has 32 columns, and each of its threads makes four pixels.
+/// The height of a block's output tile. The tile is 32 pixels wide, and each thread computes four pixels.
 const BAND: usize = 32;
 
 /// How many pixels of a filter the kernel loads at once.
@@ -24,8 +24,8 @@ pub fn suits(input: &Preprocess, size: Size) -> bool {
     fits(size.width, input.size.width) && fits(size.height, input.size.height)
 }
 
-/// A kernel of this `text` that writes the network's `input`, with the constants that describe that.
-pub fn writing(input: &Preprocess, text: &'static str) -> KernelSource {
+/// The source of a preprocessing kernel: `text`, with the constants that describe the network's `input`.
+pub fn preprocessing_kernel(input: &Preprocess, text: &'static str) -> KernelSource {
     let (channel_step, pixel_step) = input.steps();
     let channels = |numbers: &[f64]| numbers.iter().cycle().take(3).map(|&number| number as f32).collect();
     let floats: [Vec<f32>; 2] = [channels(&input.mean), channels(&input.std)];
@@ -49,7 +49,7 @@ pub fn writing(input: &Preprocess, text: &'static str) -> KernelSource {
 }
 
 pub fn kernel(input: &Preprocess) -> KernelSource {
-    let mut kernel = writing(input, include_str!("../../kernels/resize.cu"));
+    let mut kernel = preprocessing_kernel(input, include_str!("../../kernels/resize.cu"));
     kernel.integers.extend([
         ("BAND", BAND),
         ("GROUP", GROUP),

@@ -6,22 +6,22 @@ use vision::{Preprocess, Region, Warp};
 use crate::surface::Layout;
 
 pub fn kernel(input: &Preprocess) -> KernelSource {
-    super::resize::writing(input, include_str!("../../kernels/warp.cu"))
+    super::resize::preprocessing_kernel(input, include_str!("../../kernels/warp.cu"))
 }
 
 /// One region, as the words of the kernel's `Region`.
 pub struct Entry(Vec<u32>);
 
 impl Entry {
-    /// The entry that fills this `place` of the batch with `region` of `frame`, whose bytes are in `pixels`.
-    pub fn new(input: &Preprocess, frame: Layout, pixels: &Buffer, region: &Region, place: usize) -> Self {
+    /// The entry that fills this `slot` of the batch with `region` of `frame`, whose bytes are in `pixels`.
+    pub fn new(input: &Preprocess, frame: Layout, pixels: &Buffer, region: &Region, slot: usize) -> Self {
         let Warp { matrix, window, samples } = Warp::new(input, region);
         let [red, _, blue] = frame.format.offsets().expect("the frame suits the kernel");
         let address = pixels.address();
         let mut words = vec![address as u32, (address >> 32) as u32];
         let size = frame.size;
         words.extend(
-            [size.width, size.height, frame.stride, frame.format.bytes(), (blue < red).into(), place]
+            [size.width, size.height, frame.stride, frame.format.bytes(), (blue < red).into(), slot]
                 .map(|n| n as u32),
         );
         words.extend(window.into_iter().chain(samples).chain(matrix.map(f32::to_bits)).chain([0]));

@@ -1,4 +1,4 @@
-//! What goes on beside a run: uploads, timing, and the check's look at the outputs.
+//! The context that all stages of one run share: the frame uploader, the timer, and what the check asks for.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,19 +18,19 @@ struct Laps {
 }
 
 /// What all stages of one run share.
-pub(crate) struct Observer<'a> {
+pub(crate) struct RunContext<'a> {
     /// `None` if no stage runs on a GPU.
     pub surfaces: Option<&'a Surfaces>,
-    /// Work for the host, once a GPU is busy.
-    pub meanwhile: Option<Box<dyn FnOnce() + 'a>>,
+    /// Work for the host, which is called once the first batch has been queued on a GPU.
+    pub while_gpu_runs: Option<Box<dyn FnOnce() + 'a>>,
     /// Whether each outcome holds all of the network's outputs.
     pub keeps_outputs: bool,
     laps: Option<Laps>,
 }
 
-impl<'a> Observer<'a> {
+impl<'a> RunContext<'a> {
     pub fn new(surfaces: Option<&'a Surfaces>) -> Self {
-        Self { surfaces, meanwhile: None, keeps_outputs: false, laps: None }
+        Self { surfaces, while_gpu_runs: None, keeps_outputs: false, laps: None }
     }
 
     pub fn start_timing(&mut self, names_stages: bool) {
@@ -48,10 +48,12 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// If the run is timed, waits for the GPU and counts the time since the last step for `step`.
+    /// If the run is timed, waits for the GPU, and adds the time since the last call to the total for `step`.
     pub fn lap(&mut self, step: &str) -> Result<()> {
         let Some(laps) = &mut self.laps else { return Ok(()) };
-        self.surfaces.map_or(Ok(()), |surfaces| surfaces.device.wait())?;
+        if let Some(surfaces) = self.surfaces {
+            surfaces.device.wait()?;
+        }
         let ms = laps.last.elapsed().as_secs_f64() * 1e3;
         // All stages share the upload.
         let name = if laps.names_stages && step != "upload" {
