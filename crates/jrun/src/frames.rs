@@ -43,19 +43,21 @@ impl Session {
         &mut self,
         source: &str,
     ) -> Result<impl Iterator<Item = Result<(SourceFrame, Prediction)>> + use<'_>> {
-        let source = Source::of_a_program(source)?;
+        let source = Source::for_client(source)?;
         self.recipe()?;
         // This process is the user's program, so the store's `jrun` plays GStreamer's pipelines.
         let options = FeedOptions {
             runner: Store::locate()?.root().join("bin/jrun"),
-            ..FeedOptions::of_a_program(&source)
+            ..FeedOptions::for_client(&source)
         };
         let mut feed = Some(Feed::open(&source, &options)?);
         self.reset();
         Ok(std::iter::from_fn(move || {
             let frame = feed.as_mut()?.take().transpose();
             let item = frame.map(|frame| frame.and_then(|frame| self.answer_frame(frame)));
-            feed.take_if(|_| !matches!(item, Some(Ok(_))));
+            if !matches!(item, Some(Ok(_))) {
+                feed = None;
+            }
             item
         }))
     }

@@ -23,25 +23,25 @@ pub struct Session {
     pub(crate) name: String,
     pub(crate) release: Option<u64>,
     pub(crate) pipeline: Pipeline,
-    /// Each stage's.
+    /// Each stage's verdict.
     pub(crate) verdicts: Vec<Verdict>,
     /// The time that opening spent on preparing and checking.
     #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only `jrun bench` reads it"))]
     pub(crate) proving: Duration,
-    memory: Memory,
+    history: History,
 }
 
 /// What a session remembers of the frames that a program has given it.
-struct Memory {
+struct History {
     stream: Stream,
     parameters: Parameters,
     frames: u64,
     start: Instant,
-    /// Holds the memory of the mask that `segment` was last given.
+    /// The last answer of `segment`, which holds the caller's previous mask so that its buffer is reused.
     spare: Option<Prediction>,
 }
 
-impl Default for Memory {
+impl Default for History {
     fn default() -> Self {
         Self {
             stream: Stream::default(),
@@ -59,7 +59,8 @@ impl Session {
     /// After a JetPack upgrade this first rebuilds and checks the engine, which can take minutes,
     /// and says so on stderr.
     pub fn deployed(name: &str) -> Result<Self> {
-        let (store, progress) = (Store::locate()?, report::Progress::new(name));
+        let store = Store::locate()?;
+        let progress = report::Progress::new(name);
         let origin = Origin::Release(Box::new(store.current(name)?));
         Self::open(&store, &origin, &OpenOptions::default(), &|event| event.show(&progress))
     }
@@ -71,7 +72,7 @@ impl Session {
         say: &dyn Fn(Event),
     ) -> Result<Self> {
         let Opened { name, release, pipeline, verdicts, proving } = open::open(store, origin, options, say)?;
-        Ok(Self { name, release, pipeline, verdicts, proving, memory: Memory::default() })
+        Ok(Self { name, release, pipeline, verdicts, proving, history: History::default() })
     }
 
     /// The model's name.
@@ -133,22 +134,22 @@ impl Session {
     pub fn track(&mut self) -> Result<()> {
         let parameters = Parameters::default().with(&detect::TRACK, Value::On);
         let interface = self.pipeline.interface();
-        interface.admit(interface.own_view(), &parameters).map(|()| self.memory.parameters = parameters)
+        interface.admit(interface.own_view(), &parameters).map(|()| self.history.parameters = parameters)
     }
 
     /// Forgets the frames so far: a recurrent model's state, and all tracks.
     pub fn reset(&mut self) {
-        self.memory.stream.reset();
+        self.history.stream.reset();
     }
 
     /// Fills `mask` with the class of each pixel. Reusing one mask saves an allocation a frame.
     pub fn segment(&mut self, picture: &Picture, mask: &mut Mask) -> Result<()> {
         let view = self.view(&segment::TASK)?;
         let input = self.input(picture.frame())?;
-        let spare = self.memory.spare.take();
+        let spare = self.history.spare.take();
         let mut prediction = self.next(input, view, Some(Parameters::default()), spare)?;
         std::mem::swap(mask, prediction.mask_mut().expect("a segmenter's new answer is a mask"));
-        self.memory.spare = Some(prediction);
+        self.history.spare = Some(prediction);
         Ok(())
     }
 
@@ -182,10 +183,10 @@ impl Session {
         parameters: Option<Parameters>,
         spare: Option<Prediction>,
     ) -> Result<Prediction> {
-        let Memory { stream, parameters: own, frames, start, .. } = &mut self.memory;
+        let History { stream, parameters: usual, frames, start, .. } = &mut self.history;
         let moment = Moment { number: *frames, time: start.elapsed() };
         *frames += 1;
-        let request = Request::new(input, parameters.as_ref().unwrap_or(own), view);
+        let request = Request::new(input, parameters.as_ref().unwrap_or(usual), view);
         running(|| self.pipeline.answer(Request { stream: Some((stream, moment)), spare, ..request }))
     }
 
@@ -193,9 +194,9 @@ impl Session {
     #[cfg(feature = "streams")]
     pub(crate) fn predict_at(&mut self, frame: Frame, moment: Moment) -> Result<Prediction> {
         let input = self.input(frame)?;
-        let request = Request::new(input, &self.memory.parameters, self.pipeline.interface().own_view());
+        let request = Request::new(input, &self.history.parameters, self.pipeline.interface().own_view());
         running(|| {
-            self.pipeline.answer(Request { stream: Some((&mut self.memory.stream, moment)), ..request })
+            self.pipeline.answer(Request { stream: Some((&mut self.history.stream, moment)), ..request })
         })
     }
 
@@ -205,6 +206,7 @@ impl Session {
     }
 }
 
+/// Runs `work` under the watchdog's time limit for inference.
 pub(crate) fn running<T>(work: impl FnOnce() -> T) -> T {
     watch::during("running the network", work)
 }

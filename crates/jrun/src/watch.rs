@@ -11,7 +11,8 @@ static STEPS: Mutex<Vec<(ThreadId, String, Instant)>> = Mutex::new(Vec::new());
 
 /// Says what this thread runs from now on; `None` while nothing that could hang does.
 pub(crate) fn set(step: Option<&str>) {
-    let (mut steps, thread) = (locked(&STEPS), std::thread::current().id());
+    let mut steps = locked(&STEPS);
+    let thread = std::thread::current().id();
     steps.retain(|(owner, ..)| *owner != thread);
     steps.extend(step.map(|step| (thread, step.to_owned(), Instant::now())));
 }

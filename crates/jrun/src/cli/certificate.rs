@@ -1,4 +1,4 @@
-//! What a server proves itself with: the user's certificate, or one that the board makes.
+//! The server's TLS certificate and key: the user's, or a self-signed pair that the board makes.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -44,7 +44,7 @@ fn make(path: &Path) -> Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all((made.cert.pem() + &made.signing_key.serialize_pem()).as_bytes())?;
         file.as_file().sync_all()?;
-        // Of two servers that start at once, both take the first one's.
+        // If two servers start at once, both use the certificate of the one that wrote first.
         file.persist_noclobber(path)
             .map(drop)
             .or_else(|cause| if path.exists() { Ok(()) } else { Err(cause.error) })
@@ -74,7 +74,8 @@ impl Identity {
     /// The server's side of TLS.
     pub fn acceptor(&self) -> Result<TlsAcceptor> {
         let name = format!("`{}`", self.chain.display());
-        let (chain, key) = (certificates(&fs_err::read(&self.chain)?, &name)?, read_key(&self.key)?);
+        let chain = certificates(&fs_err::read(&self.chain)?, &name)?;
+        let key = read_key(&self.key)?;
         let versions =
             ServerConfig::builder_with_provider(cryptography()).with_safe_default_protocol_versions();
         let settings =

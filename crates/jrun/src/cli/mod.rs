@@ -1,14 +1,14 @@
 //! The program `jrun`: its commands, streams, the server, and the board's side of a push.
 
+mod answered;
 mod batch;
 mod board;
 mod certificate;
 mod commands;
 mod counting;
-mod held;
+mod live_model;
 mod local;
 mod output;
-mod seen;
 mod serve;
 mod stamp;
 mod stream;
@@ -100,7 +100,7 @@ pub fn main() -> ExitCode {
         Command::Agent => Ok(agent::serve()),
         Command::Probe { library, device } => Ok(probe::work(&library, device)),
         Command::Trial { order, model } => Ok(trial::work(&order, &model)),
-        Command::Rehearse { options, release } => Ok(serve::rehearsal(&options, &release)),
+        Command::Rehearse { options, release } => Ok(serve::load_test(&options, &release)),
         Command::Assess { order, release } => Ok(assess::work(&order, &release)),
         Command::Capture => media::stream::appsink::child::run(),
         Command::Exercise { exercise } => Ok(full::work(&exercise)),

@@ -17,14 +17,14 @@ use tasks::{Input, Moment, Prediction, Row};
 use vision::card::Size;
 
 use crate::Session;
-use crate::cli::batch::lanes;
+use crate::cli::batch::parallel;
 use crate::cli::counting;
 use crate::cli::stamp::{Stamp, merged};
 use crate::session::running;
 
 /// How long a run waits at its end for an output that takes nothing, unless `--timeout` says.
 const DELIVERY: Duration = Duration::from_secs(30);
-/// The same after Ctrl-C.
+/// How long a run waits for such an output after Ctrl-C.
 const LAST_DELIVERY: Duration = Duration::from_secs(2);
 
 /// Gives the JSON of a frame's answer.
@@ -64,7 +64,7 @@ struct Answers<'a> {
     feed: Feed,
     stream: Stream,
     watcher: Option<&'a mut Watcher>,
-    /// What the feed gave ahead of its turn.
+    /// The feed's next result, if it was taken early for an upload or to look for the file's end.
     next: Option<Result<Option<Frame>>>,
     /// The pixels of that frame, once they are on the GPU.
     uploaded: Option<Surface>,
@@ -78,16 +78,11 @@ impl Answers<'_> {
         let Some(frame) = self.next.take().unwrap_or_else(|| self.feed.take())? else { return Ok(None) };
         let mut earlier_events = Vec::new();
         if frame.follows_outage {
-            // Whoever stands there now may be someone else.
+            // After an outage, an object at the same position may be another one, so all tracks end.
             self.stream.reset();
-            earlier_events.extend(
-                self.watcher
-                    .as_mut()
-                    .map(|own| own.interrupt())
-                    .transpose()?
-                    .into_iter()
-                    .flat_map(|own| own.events),
-            );
+            if let Some(watcher) = &mut self.watcher {
+                earlier_events = watcher.interrupt()?.events;
+            }
         }
         let prediction = self.predict(&frame).map_err(|error| self.run.in_frame(&frame, error))?;
         let mut observation = None;
@@ -96,8 +91,9 @@ impl Answers<'_> {
             let is_file = matches!(self.run.source, Source::File(_));
             let is_last = remaining == 0
                 || is_file && !matches!(self.next.get_or_insert_with(|| self.feed.take()), Ok(Some(_)));
-            let own = observation.insert(watcher.watch(&frame, &prediction, self.feed.reel(), is_last)?);
-            own.events.splice(..0, earlier_events);
+            let mut observed = watcher.watch(&frame, &prediction, self.feed.reel(), is_last)?;
+            observed.events.splice(..0, earlier_events);
+            observation = Some(observed);
         }
         Ok(Some(Answered { frame, prediction, observation }))
     }
@@ -117,7 +113,8 @@ impl Answers<'_> {
                 } else {
                     feed.take_ready().transpose().map(|ready| ready.map(Some))
                 };
-                Some(Option::as_ref(next)?.as_ref().ok()?.as_ref()?.pixels.frame())
+                let Some(Ok(Some(frame))) = Option::as_ref(next).map(Result::as_ref) else { return None };
+                Some(frame.pixels.frame())
             })
         })?;
         self.uploaded = surface;
@@ -172,8 +169,9 @@ impl StreamRun<'_> {
         let ended = watcher.interrupt();
         drop(watcher);
         let was_interrupted = interrupt::asked();
-        let patience = if was_interrupted { LAST_DELIVERY } else { self.options.timeout.unwrap_or(DELIVERY) };
-        let delivered = delivery.finish(patience, || !was_interrupted && interrupt::asked());
+        let time_limit =
+            if was_interrupted { LAST_DELIVERY } else { self.options.timeout.unwrap_or(DELIVERY) };
+        let delivered = delivery.finish(time_limit, || !was_interrupted && interrupt::asked());
         answered.and(ended).and(delivered)
     }
 
@@ -184,8 +182,9 @@ impl StreamRun<'_> {
         describe: Describe,
         watcher: Option<&mut Watcher>,
     ) -> Result<()> {
-        let (stamp, task, name) =
-            (Stamp::of(session), session.pipeline.interface().task_of(view), self.source.name());
+        let stamp = Stamp::of(session);
+        let task = session.pipeline.interface().task_of(view);
+        let name = self.source.name();
         let recorder =
             |path| Recorder::new(tools::choose(self.options.capture.video_tool, self.source)?, path);
         let mut recorder = self.overlay.map(recorder).transpose()?;
@@ -197,7 +196,9 @@ impl StreamRun<'_> {
         }
         let format = feed.format();
         let start = Instant::now();
-        let (counter, mut answered, mut dropped) = (Counter::new(None), 0, 0);
+        let counter = Counter::new(None);
+        let mut answered = 0;
+        let mut dropped = 0;
 
         let remaining = self.most_frames.unwrap_or(usize::MAX);
         let next = Some(Ok(first));
@@ -219,13 +220,15 @@ impl StreamRun<'_> {
                     let counted = observation.as_ref().map(Observation::json).unwrap_or_default();
                     return stamp.between(place, merged([answer, counted])).to_string();
                 }
-                let events = observation.iter().flat_map(|own| &own.events).map(|event| format!("\n  {}", event_text(event)));
+                let events = observation.iter().flat_map(|observation| &observation.events).map(|event| format!("\n  {}", event_text(event)));
                 format!("{}: {}{}", frame.number, Row::line(&(task.rows)(&answer)), events.collect::<String>())
             });
             let overlay = self.overlay.map(|_| {
                 let picture = observation
                     .iter()
-                    .fold(prediction.overlay(frame.pixels.to_rgb()), |picture, own| own.draw(picture));
+                    .fold(prediction.overlay(frame.pixels.to_rgb()), |picture, observation| {
+                        observation.draw(picture)
+                    });
                 (frames::for_encoder(&picture), picture.size(), frame.position)
             });
             Finished {
@@ -239,22 +242,28 @@ impl StreamRun<'_> {
             if let Some((recorder, (overlay, size, position))) = recorder.as_mut().zip(finished.overlay) {
                 recorder.add(&overlay, size, position, format)?;
             }
-            (answered, dropped) = (answered + 1, finished.dropped);
+            answered += 1;
+            dropped = finished.dropped;
             counter.advance();
             say(line)
         };
-        let outcome = lanes::run(std::iter::from_fn(move || answers.next().transpose()), finish, show);
+        let outcome = parallel::run(std::iter::from_fn(move || answers.next().transpose()), finish, show);
         drop(counter);
 
         let speed = answered as f64 / start.elapsed().as_secs_f64();
         let written = recorder.map_or(Ok(false), Recorder::finish)?;
         // A file's overlay can be made again, so a later run may replace it. A camera's cannot.
-        if let (Some(path), Source::File(_), true) = (self.overlay, self.source, written) {
+        if written
+            && matches!(self.source, Source::File(_))
+            && let Some(path) = self.overlay
+        {
             tasks::written::mark(path)?;
         }
         let late = if self.options.live { format!(", {dropped} dropped") } else { String::new() };
-        let video =
-            self.overlay.filter(|_| written).map_or(String::new(), |path| format!(" -> {}", path.display()));
+        let video = match self.overlay {
+            Some(path) if written => format!(" -> {}", path.display()),
+            _ => String::new(),
+        };
         let summary = format!("{name}: {} at {speed:.1} a second{late}{video}", count(answered, "frame"));
         note(report::one_line(&summary));
         outcome?;

@@ -1,5 +1,5 @@
-//! A loaded model on a thread of its own, which answers all who ask in the order that they came.
-//! Questions that wait together share a batch. None waits for another to come.
+//! A loaded model on its own thread, which answers questions in the order of their arrival.
+//! Questions that are queued at the same time share a batch, but none is delayed to fill one.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -22,7 +22,7 @@ use crate::open::OpenOptions;
 use crate::open::model::Origin;
 use crate::session::running;
 
-/// A GPU context that has faulted fails for good, and only a new process gets another.
+/// The worker stops after this many failures in a row. A faulted CUDA context stays so, until a new process starts.
 const MOST_FAILURES: usize = 3;
 
 /// Owns an input, wherever that lies.
@@ -46,7 +46,7 @@ impl InputOwner for FrameBuffer {
 pub struct Question {
     pub parameters: Parameters,
     pub view: View,
-    /// No two questions of one stream wait at once.
+    /// The input's stream and its time there. A stream has at most one question in the queue.
     pub stream: Option<(Arc<Mutex<Stream>>, Moment)>,
     pub spare: Option<Prediction>,
 }
@@ -58,15 +58,15 @@ impl Question {
     }
 }
 
-/// A question that waits, and the way back to whoever asked.
-struct Asked {
+/// A queued question, with its input and the channel for its answer.
+struct Queued {
     owner: Arc<dyn InputOwner>,
     question: Question,
     reply: Sender<Result<Prediction>>,
 }
 
 enum Job {
-    Answer(Box<Asked>),
+    Answer(Box<Queued>),
     /// Run the bare network.
     Infer(Vec<Tensor>, Sender<Result<Vec<Tensor>>>),
 }
@@ -92,7 +92,7 @@ pub struct Loaded {
     pub stage_counts: Vec<Arc<StageCounts>>,
 }
 
-/// The way to one session. The session ends when the last of those who hold this lets go.
+/// A handle to a session's thread. The session ends when this is dropped.
 pub struct Worker {
     loaded: Loaded,
     pub counts: Arc<JobCounts>,
@@ -113,9 +113,9 @@ fn is_failure<T>(result: &Result<T>) -> bool {
 }
 
 /// Answers all that was `asked` in one run, and gives whether the backend failed.
-fn answer(session: &mut Session, asked: Vec<Asked>) -> bool {
+fn answer(session: &mut Session, asked: Vec<Queued>) -> bool {
     let (mut asked, replies): (Vec<_>, Vec<_>) =
-        asked.into_iter().map(|own| ((own.owner, own.question), own.reply)).unzip();
+        asked.into_iter().map(|pending| ((pending.owner, pending.question), pending.reply)).unzip();
     let spares: Vec<_> = asked.iter_mut().map(|(_, question)| question.spare.take()).collect();
     let mut streams: Vec<_> = asked
         .iter()
@@ -128,7 +128,7 @@ fn answer(session: &mut Session, asked: Vec<Asked>) -> bool {
         requests.push(Request { stream, spare, ..Request::new(input, &question.parameters, question.view) });
     }
     let answers = running(|| session.pipeline.answer_all(requests));
-    // Whoever asked takes the input back once the answer is there.
+    // Release the inputs before replying, since each caller unwraps its `Arc` as soon as it has the answer.
     drop(streams);
     drop(asked);
     let has_failed = answers.iter().any(is_failure);
@@ -149,7 +149,7 @@ fn work(session: &mut Session, queue: &Receiver<Job>, counts: &JobCounts) {
         let mut asked = Vec::new();
         for job in jobs {
             match job {
-                Job::Answer(own) => asked.push(*own),
+                Job::Answer(pending) => asked.push(*pending),
                 Job::Infer(tensors, reply) => {
                     let outputs = session.infer(tensors);
                     has_failed |= is_failure(&outputs);
@@ -169,7 +169,7 @@ impl Worker {
         let (jobs, queue) = mpsc::channel();
         let (ready, opened) = mpsc::channel();
         let counts = Arc::new(JobCounts::default());
-        let own_counts = counts.clone();
+        let thread_counts = counts.clone();
         let thread = std::thread::Builder::new().name("model".into()).spawn(move || {
             let mut session = match open() {
                 Ok(session) => session,
@@ -182,15 +182,16 @@ impl Worker {
                 precision: session.verdicts[0].precision,
                 stage_counts: session.pipeline.counts(),
             })));
-            work(&mut session, &queue, &own_counts);
+            work(&mut session, &queue, &thread_counts);
         })?;
         Ok(Self { loaded: opened.recv().map_err(|_| stopped())??, counts, jobs, thread })
     }
 
     /// A worker for `release`.
     pub fn load(store: &Store, release: &Release, options: &OpenOptions) -> Result<Self> {
-        let (store, origin, options) =
-            (store.clone(), Origin::Release(Box::new(release.clone())), options.clone());
+        let store = store.clone();
+        let origin = Origin::Release(Box::new(release.clone()));
+        let options = options.clone();
         Self::start(move || {
             let progress = report::Progress::new("");
             Session::open(&store, &origin, &options, &|event| event.show(&progress))
@@ -220,7 +221,7 @@ impl Worker {
         let owner = Arc::new(owner);
         self.counts.pixels.fetch_add(pixels, Relaxed);
         let answer =
-            self.wait_for(|reply| Job::Answer(Box::new(Asked { owner: owner.clone(), question, reply })));
+            self.wait_for(|reply| Job::Answer(Box::new(Queued { owner: owner.clone(), question, reply })));
         self.counts.pixels.fetch_sub(pixels, Relaxed);
         answer.map(|answer| (Arc::into_inner(owner).expect("the worker lets go before it replies"), answer))
     }

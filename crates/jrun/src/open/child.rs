@@ -32,7 +32,7 @@ pub struct Launcher {
 /// Why a child gave no answer.
 pub struct Failure {
     pub error: Error,
-    /// Whether it timed out or was killed, which a like attempt would be too, and as slowly.
+    /// Whether the child timed out or was killed. Another precision would probably fail the same way, and as slowly.
     pub stalled: bool,
 }
 
@@ -48,12 +48,14 @@ impl From<Failure> for Error {
     }
 }
 
-/// The variables that make a process find the libraries in `folders`, or in the folders that this
-/// environment names. Those libraries open their parts by soname, so the loader must know too.
+/// The environment variables that let a process find cuDNN and TensorRT in `folders`, or where ours point.
+/// Those libraries open their parts by soname, so the folders are added to `LD_LIBRARY_PATH` too.
+/// Only variables that differ from this process's are listed.
 pub fn library_environment(folders: &Folders) -> Vec<(&'static str, OsString)> {
     let inherited = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let mut path: Vec<PathBuf> = std::env::split_paths(&inherited).filter(|folder| folder != "").collect();
-    let (mut variables, known) = (Vec::new(), path.len());
+    let mut variables = Vec::new();
+    let inherited_count = path.len();
     for (variable, stored) in
         [("NVIDIA_CUDNN", &folders.cudnn_dir), ("NVIDIA_TENSORRT", &folders.tensorrt_dir)]
     {
@@ -64,11 +66,15 @@ pub fn library_environment(folders: &Folders) -> Vec<(&'static str, OsString)> {
                 path.insert(0, folder);
             }
         }
-        variables.extend((set.as_ref() != Some(&base)).then_some((variable, base)));
+        if set.as_ref() != Some(&base) {
+            variables.push((variable, base));
+        }
     }
-    variables.extend(
-        std::env::join_paths(&path).ok().filter(|_| path.len() > known).map(|path| ("LD_LIBRARY_PATH", path)),
-    );
+    if path.len() > inherited_count
+        && let Ok(path) = std::env::join_paths(&path)
+    {
+        variables.push(("LD_LIBRARY_PATH", path));
+    }
     variables
 }
 
@@ -111,8 +117,8 @@ impl Launcher {
         let started = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child =
             started.context(Kind::Failed, format_args!("cannot start `{}`", self.program.display()))?;
-        let (stdout, mut stderr) =
-            (child.stdout.take().expect("it is piped"), child.stderr.take().expect("it is piped"));
+        let stdout = child.stdout.take().expect("it is piped");
+        let mut stderr = child.stderr.take().expect("it is piped");
         let (sender, events) = mpsc::channel();
         std::thread::spawn(move || {
             let mut events = BufReader::new(stdout)
@@ -121,7 +127,7 @@ impl Launcher {
                 .filter_map(|line| Event::parse(&line));
             events.try_for_each(|event| sender.send(event))
         });
-        let complaints = std::thread::spawn(move || {
+        let stderr_reader = std::thread::spawn(move || {
             let mut bytes = Vec::new();
             drop(stderr.read_to_end(&mut bytes));
             String::from_utf8_lossy(&bytes).into_owned()
@@ -129,7 +135,7 @@ impl Launcher {
 
         let mut step = step.to_owned();
         let result = loop {
-            let limit = self.timeout.unwrap_or(phase.patience());
+            let limit = self.timeout.unwrap_or(phase.default_timeout());
             let left =
                 self.deadline.map_or(limit, |deadline| deadline.saturating_duration_since(Instant::now()));
             match events.recv_timeout(limit.min(left)) {
@@ -147,7 +153,7 @@ impl Launcher {
                 }
                 Err(RecvTimeoutError::Disconnected) => {
                     let status = child.wait().map_err(Error::from)?;
-                    let error = death(status, &step, &complaints.join().unwrap_or_default());
+                    let error = exit_error(status, &step, &stderr_reader.join().unwrap_or_default());
                     return Err(Failure { error, stalled: status.signal() == Some(Signal::KILL.as_raw()) });
                 }
             }
@@ -162,7 +168,7 @@ impl Launcher {
 }
 
 /// The error for a child that ended without an answer.
-fn death(status: ExitStatus, step: &str, stderr: &str) -> Error {
+fn exit_error(status: ExitStatus, step: &str, stderr: &str) -> Error {
     if status.signal() == Some(Signal::KILL.as_raw()) {
         return error!(OutOfMemory, "killed while {step}: probably out of memory").hint(
             "stop the desktop (`sudo systemctl isolate multi-user.target`) or other programs, add a swap file, \

@@ -19,13 +19,13 @@ pub struct Engines<'a> {
     pub store: &'a Store,
     /// The GPU, which all stages share.
     pub runtime: &'a mut Runtime,
-    /// The network's inputs in the check, if it has overflowed on those in fp16.
+    /// The check's inputs, if the network has overflowed on them in fp16. Empty on the first attempt.
     pub overflowing_samples: &'a [Vec<Tensor>],
     pub say: &'a dyn Fn(Event),
 }
 
 impl Engines<'_> {
-    /// The stage with the engines or plans that were `checked`, and those that it has found for them.
+    /// Loads the stage from the cached engines or plans that were `checked`. Also gives the records of those it loaded.
     pub fn load(&mut self, checked: &[Batch]) -> Result<(Stage, Vec<Batch>)> {
         let networks = checked.iter().map(|batch| self.prepare(batch.size, Some(&batch.artefact)));
         let networks = networks.collect::<Result<_>>()?;
@@ -38,7 +38,8 @@ impl Engines<'_> {
         let mut networks = vec![self.prepare(1, None)?];
         let is_batched =
             self.order.backend != Backend::Cpu && self.model.networks[self.order.stage].graph().is_some();
-        for &size in self.order.batches.iter().filter(|_| is_batched) {
+        let sizes: &[usize] = if is_batched { &self.order.batches } else { &[] };
+        for &size in sizes {
             (self.say)(Event::Step(format!("preparing batches of {size}")));
             match self.prepare(size, None) {
                 Err(error) if matches!(error.kind, Kind::Unsupported | Kind::OutOfMemory) => {
@@ -51,6 +52,7 @@ impl Engines<'_> {
         self.stage(networks)
     }
 
+    /// Joins `networks` into a stage. Also gives their records, and whether any was built just now.
     fn stage(&self, networks: Vec<(Prepared, Artefact)>) -> Result<(Stage, Vec<Batch>, bool)> {
         let is_built = networks.iter().any(|(_, artefact)| artefact.built);
         let split = |(prepared, Artefact { file, fingerprint, .. }): (Prepared, Artefact)| {
@@ -69,12 +71,10 @@ impl Engines<'_> {
     /// The stage's network for a `batch`. A missing engine or plan is made only if none was `checked`.
     fn prepare(&mut self, batch: usize, checked: Option<&str>) -> Result<(Prepared, Artefact)> {
         let single = &self.model.networks[self.order.stage];
-        let batched = single
-            .graph()
-            .filter(|_| batch > 1)
-            .map(|graph| with_batch(graph, batch))
-            .transpose()?
-            .map(Network::Graph);
+        let batched = match single.graph() {
+            Some(graph) if batch > 1 => Some(Network::Graph(with_batch(graph, batch)?)),
+            _ => None,
+        };
         let (engine, artefact) = self.engine(batched.as_ref().unwrap_or(single), checked)?;
         Ok((Prepared { batch, engine }, artefact))
     }
@@ -85,7 +85,8 @@ impl Engines<'_> {
         network: &Network,
         checked: Option<&str>,
     ) -> Result<(Box<dyn Engine>, Artefact)> {
-        let (order, say) = (self.order, self.say);
+        let order = self.order;
+        let say = self.say;
         if order.backend == Backend::Cpu {
             return Ok((Box::new(self.cpu(network)?), Artefact::default()));
         }
@@ -128,9 +129,11 @@ impl Engines<'_> {
             Unsupported,
             "the CPU backend computes in fp32 only"
         );
-        // The CPU engine allocates for itself, so its limit is held against what the graph needs.
+        // rten does its own allocation, so the limit is compared with the graph's estimated footprint.
         let total = report::memory::figure("/proc/meminfo", "MemTotal").unwrap_or(u64::MAX);
-        self.order.memory_limit.map_or(Ok(()), |limit| limit.admit(Cpu::footprint(graph), total))?;
+        if let Some(limit) = self.order.memory_limit {
+            limit.admit(Cpu::footprint(graph), total)?;
+        }
         Cpu::new(graph)
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use engine::Network;
 use vision::Spec;
 
-/// A smaller network is hashed faster than a start would notice.
+/// The hash is cached only for a network with at least this many parameters. A smaller one is hashed quickly enough.
 const LEAST_PARAMETERS: usize = 1 << 21;
 
 /// The SHA-256 of a network as a release stores it. It is worked out when first asked for.
@@ -47,7 +47,7 @@ impl NetworkHash {
         })
     }
 
-    /// The file that remembers the hash. Its name is made from all that the network follows from.
+    /// The cache file for the hash. Its name is a hash of the model's files, the settings, this program and the graph.
     fn memo(&self, network: &Network) -> Option<PathBuf> {
         let graph = network.graph().filter(|graph| graph.parameters() >= LEAST_PARAMETERS)?;
         let (cache, (files, settings)) = self.cache.as_ref().zip(self.source.as_ref())?;
@@ -62,7 +62,9 @@ impl NetworkHash {
 }
 
 fn remember(memo: &Path, hash: &str) -> std::io::Result<()> {
-    memo.parent().map_or(Ok(()), fs_err::create_dir_all)?;
+    if let Some(folder) = memo.parent() {
+        fs_err::create_dir_all(folder)?;
+    }
     fs_err::write(memo, format!("{hash} {}", report::sha256(hash.as_bytes())))
 }
 

@@ -1,12 +1,13 @@
-//! Opens a model: reads it, finds each stage's verdict, which says what engine has passed the check, and loads
-//! that engine. Where there is no such verdict, a child process prepares and checks one first.
+//! Opens a model, and loads an engine for each stage.
+//! A stage's verdict records which engine has passed the check.
+//! If there is no verdict, a child process prepares and checks an engine first.
 
 pub mod child;
-pub mod contest;
 pub mod engines;
 mod hashes;
 pub mod model;
 pub mod order;
+pub mod selection;
 pub mod survey;
 pub mod trial;
 mod verdicts;
@@ -27,11 +28,11 @@ use vision::Settings;
 
 use crate::watch;
 use child::Launcher;
-use contest::Contest;
 use engines::Engines;
-use model::{Origin, ReadModel, Reading};
+use model::{Origin, ReadModel, ReadOptions};
 use order::TrialOrder;
-use verdicts::Verdicts;
+use selection::BackendSelection;
+use verdicts::VerdictFiles;
 
 /// How to open a model. Each field is a flag of every command that runs one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -62,12 +63,12 @@ pub struct OpenOptions {
 }
 
 impl OpenOptions {
-    fn reading(&self) -> Reading {
-        Reading {
+    fn reading(&self) -> ReadOptions {
+        ReadOptions {
             flags: self.card.clone(),
             shapes: self.shapes.clone(),
             wanted: self.wanted.clone(),
-            ..Reading::default()
+            ..ReadOptions::default()
         }
     }
 }
@@ -77,7 +78,7 @@ pub struct Opened {
     pub name: String,
     pub release: Option<u64>,
     pub pipeline: Pipeline,
-    /// Each stage's.
+    /// Each stage's verdict.
     pub verdicts: Vec<Verdict>,
     /// The time that opening spent on preparing and checking.
     pub proving: Duration,
@@ -85,7 +86,7 @@ pub struct Opened {
 
 /// Loads the model at `origin`. An engine or plan answers only once it has passed the check.
 pub fn open(store: &Store, origin: &Origin, options: &OpenOptions, say: &dyn Fn(Event)) -> Result<Opened> {
-    let reading = Reading { defers_weights: true, ..options.reading() };
+    let reading = ReadOptions { defers_weights: true, ..options.reading() };
     let mut model = ReadModel::read_with(origin, &reading, !options.is_only_timed)?;
     model.remember_hashes_in(&store.cache());
     model.notes.iter().for_each(|note| say(Event::Note(note.clone())));
@@ -94,8 +95,8 @@ pub fn open(store: &Store, origin: &Origin, options: &OpenOptions, say: &dyn Fn(
     let mut verdicts = Vec::new();
     let mut proving = Duration::ZERO;
     for stage in 0..model.networks.len() {
-        let own = Verdicts::new(store, origin, &model, stage, options);
-        let opening = Opening { store, origin, model: &model, stage, options, verdicts: own, say };
+        let verdict_files = VerdictFiles::new(store, origin, &model, stage, options);
+        let opening = Opening { store, origin, model: &model, stage, options, verdicts: verdict_files, say };
         let (loaded, verdict) = opening
             .open(&mut runtime, &mut proving)
             .map_err(|error| model.interface.in_stage(stage, error))?;
@@ -114,7 +115,7 @@ struct Opening<'a> {
     model: &'a ReadModel,
     stage: usize,
     options: &'a OpenOptions,
-    verdicts: Verdicts<'a>,
+    verdicts: VerdictFiles<'a>,
     say: &'a dyn Fn(Event),
 }
 
@@ -138,7 +139,7 @@ impl Opening<'_> {
         let (verdict, order) = self.prove(known.as_ref())?;
         *proving += start.elapsed();
         let mut loaded = self.load(&verdict, runtime);
-        // The release's runner has just proved its plan, so a stale one means that this program has other kernels.
+        // The release's runner has just checked this plan. If it is stale here, this program has other kernels.
         if verdict.backend == Backend::Cudnn && loaded.as_ref().is_err_and(|error| error.kind == Kind::Stale)
         {
             let start = Instant::now();
@@ -149,22 +150,23 @@ impl Opening<'_> {
         loaded.map(|stage| (stage, verdict))
     }
 
+    /// The trial order for this stage, with the user's options.
     fn order(&self, backend: Backend, precision: Precision) -> TrialOrder {
         let named = &self.options.request;
         let deployed = self.origin.release().is_some() && self.options.card.output.is_none();
-        let reading = Reading { shown: self.model.shown.clone(), ..self.options.reading() };
+        let reading = ReadOptions { shown: self.model.shown.clone(), ..self.options.reading() };
         TrialOrder {
             deployed,
             stage: self.stage,
             batches: self.model.interface.stages[self.stage].batch_sizes(),
             // A release is checked as it was pushed.
-            reading: if deployed { Reading::default() } else { reading },
+            reading: if deployed { ReadOptions::default() } else { reading },
             backend,
             precision,
             device: self.options.device,
             memory_limit: self.verdicts.request.memory_limit,
             tuning: self.options.tuning.clone(),
-            // Whoever names a file, a backend and a precision wants to see just what that gives.
+            // Skip the check if the user names a file, a backend and a precision, and so wants that exact result.
             check: deployed || named.backend.is_none() || named.precision.is_none(),
             without_cudnn: false,
             timed: false,
@@ -174,12 +176,16 @@ impl Opening<'_> {
     /// Has a child prepare and check the model, and gives its verdict and the order that it had.
     /// The user has been told why an `earlier` verdict no longer holds.
     fn prove(&self, earlier: Option<&Verdict>) -> Result<(Verdict, TrialOrder)> {
-        let (release, request) = (self.origin.release(), &self.verdicts.request);
-        release.map_or(Ok(()), |release| release.check(RUNNER))?;
+        let release = self.origin.release();
+        let request = &self.verdicts.request;
+        if let Some(release) = release {
+            release.check(RUNNER)?;
+        }
         let folders = release.map(|release| release.manifest.folders.clone()).unwrap_or_default();
         let launcher =
             Launcher::new(self.origin.runner()?, folders, self.store.clone(), self.options.timeout);
-        let (system, libraries) = (survey::system()?, survey::all(&launcher, self.options.device));
+        let system = survey::system()?;
+        let libraries = survey::all(&launcher, self.options.device);
         let choice =
             choice::choose(&system, &libraries, request, self.model.networks[self.stage].graph().is_none())?;
         let (backend, precision) = choice.attempts[0];
@@ -194,16 +200,22 @@ impl Opening<'_> {
             if request.backend.is_none() && self.stage == 0 {
                 (self.say)(Event::Note("running on the CPU, since this machine has no NVIDIA GPU".into()));
             }
-            return Ok((self.verdicts.take_the_cpu(), order));
+            return Ok((self.verdicts.record_cpu_verdict(), order));
         }
         let say = |event| match event {
             Event::Remaking(_) if earlier.is_some() => {}
             other => (self.say)(other),
         };
         let path = self.origin.path(order.deployed);
-        let verdict =
-            Contest { launcher: &launcher, model: &path, order: order.clone(), choice, request, say: &say }
-                .run()?;
+        let verdict = BackendSelection {
+            launcher: &launcher,
+            model: &path,
+            order: order.clone(),
+            choice,
+            request,
+            say: &say,
+        }
+        .run()?;
         verdict.write(&self.verdicts.path()).map(|()| (verdict, order))
     }
 
@@ -216,10 +228,12 @@ impl Opening<'_> {
         (self.say)(Event::Note(
             "the release's plan is for other kernels, so this program tunes its own".into(),
         ));
-        let own = trial::attempt(&order, &self.origin.path(order.deployed), self.store, &mut None, self.say)?;
-        own.write(&self.verdicts.of_own_plans(verdict, &own.networks()))
+        let own_verdict =
+            trial::attempt(&order, &self.origin.path(order.deployed), self.store, &mut None, self.say)?;
+        own_verdict.write(&self.verdicts.of_own_plans(verdict, &own_verdict.networks()))
     }
 
+    /// Loads the engines that `verdict` names. The error is `Stale` if they are not those that were checked.
     fn load(&self, verdict: &Verdict, runtime: &mut Runtime) -> Result<Stage> {
         let say = |event: Event| match event {
             Event::Step(step) | Event::Update(step) => watch::set(Some(&step)),

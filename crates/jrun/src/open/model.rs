@@ -42,9 +42,9 @@ impl Origin {
     }
 }
 
-/// The part of [`OpenOptions`](super::OpenOptions) that says how to read a model, as a trial is told it.
+/// The part of [`OpenOptions`](super::OpenOptions) that says how to read a model. It is passed to a trial's child too.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Reading {
+pub struct ReadOptions {
     /// The card flags.
     pub flags: Settings,
     /// The shapes of raw input tensors. With these, the model needs no recipe.
@@ -72,8 +72,9 @@ pub struct ReadModel {
     hashes: Vec<NetworkHash>,
 }
 
-impl Reading {
-    /// Reads one stage's model from `spec`. If it is to give `answers`, each of its settings gets a ground.
+impl ReadOptions {
+    /// Reads one stage's model from `spec`.
+    /// With `answers`, fails unless each setting has a ground: a flag, a card or evidence that decides it.
     fn read(
         &self,
         spec: &mut Spec,
@@ -130,20 +131,22 @@ impl ReadModel {
         }
     }
 
-    /// Reads the model to check or to time it, for which its settings need no ground.
-    pub fn read(origin: &Origin, reading: &Reading) -> Result<Self> {
+    /// Reads the model only to check or to time it, so settings that nothing decides are allowed.
+    pub fn read(origin: &Origin, reading: &ReadOptions) -> Result<Self> {
         Self::read_with(origin, reading, false)
     }
 
-    /// Reads the model. If it is to give `answers`, each of its settings gets a ground.
-    pub fn read_with(origin: &Origin, reading: &Reading, answers: bool) -> Result<Self> {
+    /// Reads the model. With `answers`, fails unless a flag, a card or evidence decides each of its settings.
+    pub fn read_with(origin: &Origin, reading: &ReadOptions, answers: bool) -> Result<Self> {
         let release = origin.release();
         if let Some(release) = release {
             let graphs = (0..release.manifest.stages().len()).map(|stage| StageFiles(stage).graph());
             graphs.chain([CARD.to_owned()]).try_for_each(|file| release.check(&file))?;
         }
         let mut spec = PipelineSpec::find(&origin.path(false), &reading.flags, &catalog::offline)?;
-        release.iter().for_each(|release| spec.rename(&release.manifest.name));
+        if let Some(release) = release {
+            spec.rename(&release.manifest.name);
+        }
         // A command's task says nothing of a pipeline's stages, and `predict` nothing of any model.
         let wanted = reading
             .wanted
@@ -158,7 +161,9 @@ impl ReadModel {
                     reading.shapes.as_ref().and_then(|_| Task::all().find(|task| task.takes_tensors));
                 if let Some(any_model) = wanted.filter(|task| task.takes_tensors).or(for_tensors) {
                     model.add(vision::Origin::Command, task(any_model.name));
-                } else if let Some(release) = release.filter(|_| reading.flags.output.is_none()) {
+                } else if reading.flags.output.is_none()
+                    && let Some(release) = release
+                {
                     model.add(vision::Origin::Card, task(&release.manifest.task));
                 }
             }
@@ -166,11 +171,9 @@ impl ReadModel {
             None => {}
         }
         let read = |index: usize, stage: &mut StageSpec| {
-            reading
-                .shown
-                .get(index)
-                .into_iter()
-                .for_each(|shown| stage.model.add(vision::Origin::Trial, shown.clone()));
+            if let Some(shown) = reading.shown.get(index) {
+                stage.model.add(vision::Origin::Trial, shown.clone());
+            }
             reading.read(&mut stage.model, release, wanted, answers)
         };
         let PipelineModel { networks, interface, mut notes } = spec.read(read)?;
@@ -182,7 +185,7 @@ impl ReadModel {
         let shown = spec.stages.iter().enumerate().map(shown).collect();
         let mut hashes = spec.stages.iter().map(|stage| NetworkHash::of_spec(&stage.model)).collect();
         if let Some(release) = release {
-            // What there was to say of a release was said when it was pushed.
+            // A release's notes were shown when it was pushed.
             notes.clear();
             if reading.flags.output.is_none() {
                 hashes = release.manifest.graph_hashes().into_iter().map(NetworkHash::known).collect();

@@ -5,15 +5,15 @@ use engine::{Backend, Precision};
 use release::Limit;
 use serde::{Deserialize, Serialize};
 
-use super::model::Reading;
+use super::model::ReadOptions;
 
-/// One backend to prepare and check. Runners of different versions give each other these, so no key
-/// may go or change its meaning.
+/// One backend and precision to prepare and check.
+/// Runners of different versions pass this to each other, so no key may be removed or change its meaning.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TrialOrder {
     /// Whether the model's path is a release's folder.
     pub deployed: bool,
-    pub reading: Reading,
+    pub reading: ReadOptions,
     /// The stage's number.
     #[serde(default)]
     pub stage: usize,
@@ -34,7 +34,7 @@ pub struct TrialOrder {
 }
 
 impl TrialOrder {
-    /// Whether the trial holds the engine's answers to known ones.
+    /// Whether the trial compares the engine's answers with the expected ones.
     pub fn is_checked(&self) -> bool {
         self.check && self.reading.shapes.is_none()
     }
@@ -44,7 +44,7 @@ impl TrialOrder {
     pub fn usual(deployed: bool, memory_limit: Option<Limit>) -> Self {
         Self {
             deployed,
-            reading: Reading::default(),
+            reading: ReadOptions::default(),
             stage: 0,
             batches: Vec::new(),
             backend: Backend::Cpu,

@@ -32,7 +32,8 @@ pub fn all(launcher: &Launcher, device: usize) -> Libraries {
     })
 }
 
-/// A folder that the user gave as a flag reaches the child as a variable. Here the error can name the flag.
+/// Fails if the folder that a flag names lacks `library`.
+/// The child gets that folder as an environment variable, so only this process can name the flag in an error.
 fn check_folder(library: Library, folders: &Folders) -> Result<()> {
     let (folder, flag, file) = match library {
         Library::Cudnn => (&folders.cudnn_dir, "--cudnn-dir", "libcudnn"),

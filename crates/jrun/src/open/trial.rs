@@ -20,7 +20,7 @@ use super::engines::Engines;
 use super::model::{Origin, ReadModel};
 use super::order::TrialOrder;
 
-/// The child's side.
+/// Runs the trial whose JSON is `order` in this child process, and replies.
 #[cfg(feature = "cli")]
 pub fn work(order: &str, model: &Path) -> bool {
     super::child::yield_to_others();
@@ -30,8 +30,8 @@ pub fn work(order: &str, model: &Path) -> bool {
     Event::done(order.and_then(|order| attempt(&order, model, &Store::locate()?, &mut open, &say))).send()
 }
 
-/// Prepares and checks `order` in this process. `open` keeps the engine until the answer is out, so
-/// that a crash on its way down changes nothing.
+/// Prepares and checks `order` in this process.
+/// The engine is left in `open`, so that the caller can reply before a crash in its teardown could prevent that.
 pub fn attempt(
     order: &TrialOrder,
     path: &Path,
@@ -54,6 +54,7 @@ pub fn attempt(
             open,
         )
     };
+    // If fp16 overflows, our kernels get a second try, with the check's inputs to find the layers that need fp32.
     let can_mix = (order.backend, order.precision) == (Backend::Cudnn, Precision::Fp16) && order.is_checked();
     match attempt_with(&[]) {
         Err(error) if error.kind == Kind::NotFinite && can_mix => {
@@ -89,7 +90,7 @@ fn prepare_and_check(mut engines: Engines, origin: &Origin, open: &mut Option<St
     let mut compared = Vec::new();
     if order.timed {
         say(Event::Update("timing it".into()));
-        // Backends are compared on one picture's share of the largest batch.
+        // Backends are compared by their time for each picture at the largest batch size.
         let largest = stage.networks().last_mut().expect("a stage has a network");
         let network_ms = largest.engine.latency()?.map(|ms| ms / largest.batch as f32);
         compared.push(Candidate { backend, version: None, precision: Some(precision), network_ms });

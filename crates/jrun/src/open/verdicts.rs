@@ -11,19 +11,19 @@ use release::store::Store;
 use super::OpenOptions;
 use super::model::{Origin, ReadModel};
 
-pub struct Verdicts<'a> {
+pub struct VerdictFiles<'a> {
     store: &'a Store,
     origin: &'a Origin,
     model: &'a ReadModel,
     stage: usize,
     options: &'a OpenOptions,
-    /// The flags, over what the release was pushed with, over the stage's table.
+    /// The effective request. Flags take precedence, then the push's request, then the stage's table.
     pub request: Request,
-    /// The release's own verdict, if the flags leave it standing.
-    own: Option<PathBuf>,
+    /// The path of the release's verdict, if the flags ask for the engine that it is about.
+    release_verdict: Option<PathBuf>,
 }
 
-impl<'a> Verdicts<'a> {
+impl<'a> VerdictFiles<'a> {
     pub fn new(
         store: &'a Store,
         origin: &'a Origin,
@@ -31,7 +31,8 @@ impl<'a> Verdicts<'a> {
         stage: usize,
         options: &'a OpenOptions,
     ) -> Self {
-        let (flags, release) = (&options.request, origin.release());
+        let flags = &options.request;
+        let release = origin.release();
         let pushed = release.map(|release| release.manifest.request.clone()).unwrap_or_default();
         let verdict = release.and_then(|release| Verdict::read(&release.verdict_path(stage)));
         let agrees = |verdict: &Verdict| {
@@ -50,7 +51,7 @@ impl<'a> Verdicts<'a> {
             && options.card.output.is_none()
             && has_its_batches
             && flags.memory_limit.is_none_or(|limit| Some(limit) == pushed.memory_limit);
-        let stands = same_engine && verdict.as_ref().map_or(*flags == Request::default(), agrees);
+        let is_applicable = same_engine && verdict.as_ref().map_or(*flags == Request::default(), agrees);
         let mut request = Request {
             memory_limit: flags.memory_limit.or(pushed.memory_limit),
             tensorrt_wait: flags.tensorrt_wait.or(pushed.tensorrt_wait),
@@ -60,36 +61,39 @@ impl<'a> Verdicts<'a> {
             // With nothing to check on, nothing would notice what fp16 costs.
             request.precision = request.precision.or(Some(Precision::Fp32));
         }
-        let own = release.filter(|_| stands).map(|release| release.verdict_path(stage));
-        Self { store, origin, model, stage, options, request, own }
+        let release_verdict =
+            if is_applicable { release.map(|release| release.verdict_path(stage)) } else { None };
+        Self { store, origin, model, stage, options, request, release_verdict }
     }
 
     /// The verdict that there is already.
     pub fn known(&self) -> Option<Verdict> {
-        let no_gpu_needed = self.own.is_none()
+        let no_gpu_needed = self.release_verdict.is_none()
             && self.request.backend == Some(Backend::Cpu)
             && !self.request.precision.is_some_and(Precision::is_half);
         if no_gpu_needed { Some(on_the_cpu()) } else { Verdict::read(&self.path()) }
     }
 
-    /// The verdict for the CPU, which needs no trial. It replaces a release's own, which was damaged.
-    pub fn take_the_cpu(&self) -> Verdict {
+    /// The verdict for the CPU, which needs no trial. It is also written over the release's damaged verdict, if any.
+    pub fn record_cpu_verdict(&self) -> Verdict {
         let verdict = on_the_cpu();
         // A store that cannot be written only keeps its damaged verdict.
-        self.own.iter().for_each(|path| drop(verdict.write(path)));
+        if let Some(path) = &self.release_verdict {
+            drop(verdict.write(path));
+        }
         verdict
     }
 
     /// Where the verdict is, or goes.
     pub fn path(&self) -> PathBuf {
-        self.own.clone().unwrap_or_else(|| {
+        self.release_verdict.clone().unwrap_or_else(|| {
             let OpenOptions { device, tuning, .. } = self.options;
             let stage = &self.model.interface.stages[self.stage];
             let task = stage.model.task;
             let input = stage.model.recipe.as_ref().map(|recipe| &recipe.input);
             let regions = (stage.takes_regions(), stage.batch_sizes());
-            // A verdict names its engine, and another runner may lower the graph differently. Taking one
-            // runner for two costs only a check: the engine is found again by its content.
+            // Another runner may lower the graph differently, so the key has the runner's inode, size and time.
+            // If a copy is mistaken for a new runner, only the check is repeated: engines are cached by content.
             let runner = self.origin.runner().and_then(|path| Ok(path.metadata()?)).ok();
             let runner = runner.map(|file| (file.ino(), file.len(), file.mtime(), file.mtime_nsec()));
             self.in_cache(&format!(
@@ -99,8 +103,8 @@ impl<'a> Verdicts<'a> {
         })
     }
 
-    /// Where the verdict on this program's own plans is, if the runner's plans in `verdict` are no use to it.
-    /// `networks` are its own.
+    /// The path of the verdict on the plans that this program tuned, because its kernels differ from the runner's.
+    /// `verdict` is the runner's verdict, and `networks` are this program's plans.
     pub fn of_own_plans(&self, verdict: &Verdict, networks: &[Batch]) -> PathBuf {
         let fingerprint: String = networks.iter().map(|batch| &*batch.fingerprint).collect();
         self.in_cache(&format!("{} {} {fingerprint}", self.path().display(), verdict.fingerprint))

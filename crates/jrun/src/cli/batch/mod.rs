@@ -1,7 +1,7 @@
 //! Many picture files through one loaded model.
 
-pub mod lanes;
 pub mod names;
+pub mod parallel;
 
 use pipeline::PipelineInterface;
 use report::interrupt;
@@ -23,7 +23,9 @@ pub fn run<A: Send, B: Send>(
     mut show: impl FnMut(usize, B) -> Result<()> + Send,
 ) -> Result<bool> {
     interrupt::catch()?;
-    let (counter, mut done, mut failed) = (Counter::new(Some(inputs.len())), 0, 0);
+    let counter = Counter::new(Some(inputs.len()));
+    let mut done = 0;
+    let mut failed = 0;
     let named =
         |index: usize, error: report::Error| error.within(format!("`{}`", inputs[index].path.display()));
     let decode = |index: usize| {
@@ -53,8 +55,8 @@ pub fn run<A: Send, B: Send>(
             }
         }
     };
-    lanes::with_decoders(inputs.len(), decode, |decoded| {
-        lanes::run(decoded.take_while(|_| !interrupt::asked()).map(infer), finish, show)
+    parallel::with_decoders(inputs.len(), decode, |decoded| {
+        parallel::run(decoded.take_while(|_| !interrupt::asked()).map(infer), finish, show)
     })?;
     drop(counter);
     if done < inputs.len() {

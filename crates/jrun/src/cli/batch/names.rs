@@ -9,13 +9,15 @@ use tasks::folder::PictureFile;
 
 use crate::cli::output::suffixed;
 
-/// For each input, its outputs' name less their ending: its stem, or its whole name where stems
-/// are shared, then with a number until no other input has it and `is_free` agrees.
+/// The base name of each input's output files.
+/// That is the input's stem, or its whole file name if several inputs share the stem.
+/// A number is added until no other input has the name and `is_free` accepts it.
 pub fn output_names(inputs: &[PictureFile], is_free: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
     // A memory card's file system takes `A.png` and `a.png` for one file.
     let key = |name: &Path| name.as_os_str().to_ascii_lowercase();
     let stem = |input: &PictureFile| shortened(&input.relative.with_extension(""));
-    let (mut uses, mut taken) = (HashMap::new(), HashSet::new());
+    let mut uses = HashMap::new();
+    let mut taken = HashSet::new();
     inputs.iter().for_each(|input| *uses.entry(key(&stem(input))).or_insert(0) += 1);
     let mut numbers = HashMap::new();
     let name = |input: &PictureFile| {

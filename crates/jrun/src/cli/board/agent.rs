@@ -19,8 +19,8 @@ use crate::open::order::TrialOrder;
 use crate::open::survey;
 use crate::watch;
 
-/// A link that dies without a word would otherwise hold the store's lock for hours.
-const SILENCE: Duration = Duration::from_secs(60);
+/// How long a read of stdin may take. An SSH link that dies silently would otherwise hold the store's lock for hours.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Stdin, with each read as a step that can time out.
 struct Upload;
@@ -33,21 +33,25 @@ impl Read for Upload {
 
 /// Reads the order, and replies.
 pub fn serve() -> bool {
-    watch::arm(SILENCE);
+    watch::arm(READ_TIMEOUT);
     std::thread::spawn(|| {
         while Event::Heartbeat.send() {
             std::thread::sleep(Duration::from_secs(5));
         }
     });
-    let heard = read().map_or_else(|error| Event::Done(Err(error)), carry_out).send();
-    if !heard {
-        leave_the_stage();
+    let reply = match read() {
+        Ok(order) => carry_out(order),
+        Err(error) => Event::Done(Err(error)),
+    };
+    let is_delivered = reply.send();
+    if !is_delivered {
+        delete_upload_folder();
     }
-    heard
+    is_delivered
 }
 
 /// Deletes the temporary folder that this runner was uploaded to, which a host that is gone cannot do.
-fn leave_the_stage() {
+fn delete_upload_folder() {
     let program = std::env::current_exe().unwrap_or_default();
     let is_stage =
         |folder: &&Path| folder.file_name().is_some_and(|name| name.as_bytes().starts_with(STAGE.as_bytes()));
@@ -62,20 +66,20 @@ fn read() -> Result<Order> {
     watch::during("waiting for an order", || std::io::stdin().lock().read_line(&mut line))?;
     let Envelope { version, order } =
         serde_json::from_str(&line).context(Kind::Input, "the order is damaged")?;
-    let own = env!("CARGO_PKG_VERSION");
+    let runner_version = env!("CARGO_PKG_VERSION");
     match serde_json::from_value(order) {
-        // These go to whichever runner a board has, so every version must take them.
+        // The host sends these orders to whichever runner a board has, so they are taken from any version.
         Ok(
             order @ (Order::Status | Order::Rollback { .. } | Order::Switch { .. } | Order::Remove { .. }),
         ) => Ok(order),
-        Ok(order) if version == own => Ok(order),
-        _ => Err(error!(Input, "this runner ({own}) does not match this jdeploy ({version})")
+        Ok(order) if version == runner_version => Ok(order),
+        _ => Err(error!(Input, "this runner ({runner_version}) does not match this jdeploy ({version})")
             .hint("use the runner that came with this jdeploy")),
     }
 }
 
-/// A store for a self-test, near this runner: programs are known to start there, and /tmp may
-/// forbid that. A push would sweep up anything among the blobs.
+/// A temporary store for a self-test, next to this runner, since /tmp may be mounted `noexec`.
+/// It is never put among the blobs, where a push would delete it.
 fn scratch_store(store: &Store, program: &Path) -> Result<(Store, tempfile::TempDir)> {
     let beside = program.parent().expect("a program is in a folder");
     self_test::scratch_store(if beside.ends_with("blobs") { store.root() } else { beside })
@@ -86,8 +90,8 @@ fn carry_out(order: Order) -> Event {
         Ok(found) => found,
         Err(error) => return Event::Done(Err(error)),
     };
-    let (say, seconds) =
-        (&|event: Event| event.send(), |timeout: Option<f64>| timeout.map(Duration::from_secs_f64));
+    let say = &|event: Event| event.send();
+    let seconds = |timeout: Option<f64>| timeout.map(Duration::from_secs_f64);
     match order {
         Order::Survey { folders, timeout } => {
             Event::done(Ok(survey::all(&Launcher::new(program, folders, store, seconds(timeout)), 0)))

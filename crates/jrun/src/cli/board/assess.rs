@@ -17,12 +17,12 @@ use crate::Session;
 use crate::open::model::Origin;
 use crate::open::{OpenOptions, child};
 
-/// What the child is to do. Each names the type of its answer.
+/// What the child is to do. Each variant's comment ends with the type of its reply.
 #[derive(Serialize, Deserialize)]
 pub enum Assessment {
     /// Score the pictures at a path against their known answers: [`Score`].
     Score { pictures: PathBuf, truth: PathBuf },
-    /// Say what there is in these picture files, and then in the built-in photos: `Vec<Sight>`.
+    /// Report how much is found in each of these picture files, and then in each built-in photo: `Vec<Confidence>`.
     Look { pictures: Vec<PathBuf> },
     /// Load all stages together, and answer the first picture of the check: `()`.
     Answer,
@@ -30,7 +30,7 @@ pub enum Assessment {
 
 /// How much a release's first stage finds in one picture.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Sight {
+pub enum Confidence {
     Nothing,
     Unsure,
     Sure,
@@ -39,7 +39,7 @@ pub enum Sight {
 /// Carries out `order` on the release in `folder`, and replies.
 pub fn work(order: &str, folder: &Path) -> bool {
     child::yield_to_others();
-    // The engine stays until the answer is out, so that a crash on its way down changes nothing.
+    // Keep the engine alive until the reply is sent, so that a crash in its teardown cannot lose the reply.
     let mut session = None;
     Event::done(carry_out(order, folder, &mut session)).send()
 }
@@ -86,24 +86,25 @@ fn score(session: &mut Session, pictures: &Path, truth: &Path) -> Result<Score> 
     })
 }
 
-fn look(session: &mut Session, files: &[PathBuf]) -> Result<Vec<Sight>> {
-    let own = files.iter().map(|path| Ok(Picture::open(path, true)?.0));
+/// How much the first stage finds in each of `files`, and then in each built-in photo.
+fn look(session: &mut Session, files: &[PathBuf]) -> Result<Vec<Confidence>> {
+    let from_files = files.iter().map(|path| Ok(Picture::open(path, true)?.0));
     let interface = session.pipeline.interface().clone();
     interface.first().pictures()?;
     let photos =
         grounds::built_in_photos().filter_map(|photo| interface.example(|| photo).into_picture()).map(Ok);
-    let sight = |picture: Result<Picture>| {
-        Ok(
-            match session.answer(Request::new(
-                Input::Frame(picture?.frame()),
-                &Parameters::default(),
-                View::Stage(0),
-            ))? {
-                answer if answer.holds_nothing() => Sight::Nothing,
-                answer if interface.first().is_sure_of_something(&answer) => Sight::Sure,
-                _ => Sight::Unsure,
-            },
-        )
+    let classify = |picture: Result<Picture>| {
+        let picture = picture?;
+        let parameters = Parameters::default();
+        let answer =
+            session.answer(Request::new(Input::Frame(picture.frame()), &parameters, View::Stage(0)))?;
+        Ok(if answer.holds_nothing() {
+            Confidence::Nothing
+        } else if interface.first().is_sure_of_something(&answer) {
+            Confidence::Sure
+        } else {
+            Confidence::Unsure
+        })
     };
-    own.chain(photos).map(sight).collect()
+    from_files.chain(photos).map(classify).collect()
 }

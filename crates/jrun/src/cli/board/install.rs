@@ -20,10 +20,10 @@ use targets::System;
 use tasks::Task;
 
 use super::service;
-use super::succession::Succession;
+use super::succession::ReplacementGuard;
 use crate::open::child::Launcher;
-use crate::open::contest::Contest;
 use crate::open::order::TrialOrder;
+use crate::open::selection::BackendSelection;
 use crate::open::survey;
 
 /// What an installation works with.
@@ -32,11 +32,11 @@ pub struct Installer<'a> {
     /// What a survey found, if one was made already.
     pub libraries: Option<Libraries>,
     pub timeout: Option<Duration>,
-    /// The flags for the model's service, if it is to have one with these.
+    /// The flags to start the model's service with. With `None`, a service keeps the flags that it has.
     pub service: Option<Vec<String>>,
     /// Each stage's verdict on an identical board, whose choice of backend serves here too.
     pub precedents: Vec<Verdict>,
-    /// What the release must be to follow the live one.
+    /// The conditions for replacing the live release.
     pub terms: Terms,
     /// The manifest that a signature has vouched for, if one was needed.
     pub signed: Option<Content>,
@@ -74,9 +74,8 @@ fn damaged_in_cache(store: &Store, name: &str) -> Vec<PathBuf> {
         checked.iter().map(|batch| store.cache().join(&batch.artefact)).filter(|file| !file.exists()),
     );
     files.retain(|file| {
-        cache::fingerprint(file).is_none_or(|found| {
-            checked.iter().any(|batch| file.ends_with(&batch.artefact) && batch.fingerprint != found)
-        })
+        let Some(found) = cache::fingerprint(file) else { return true };
+        checked.iter().any(|batch| file.ends_with(&batch.artefact) && batch.fingerprint != found)
     });
     files
 }
@@ -95,15 +94,23 @@ pub fn inventory(store: &Store) -> Inventory {
     inventory
 }
 
+/// Marks the error of [`wanted`] for a full disk. `Kind` is part of the stable interface, and has no such variant.
+const DISK_SPACE: &str = "disk space";
+
+/// Whether `error` is the refusal of [`wanted`] for a full disk, or the system's `ENOSPC`.
+pub fn is_disk_full(error: &Error) -> bool {
+    [DISK_SPACE, "No space left"].iter().any(|words| error.message.contains(words))
+}
+
 /// The files of `manifest` that the store lacks, or why it cannot take the release.
 pub fn wanted(store: &Store, manifest: &Manifest) -> Result<Wanted> {
-    let own = std::env::consts::ARCH;
-    if manifest.arch != own {
+    let machine_arch = std::env::consts::ARCH;
+    if manifest.arch != machine_arch {
         return Err(error!(
             Input,
-            "the release's runner is for {}, but this machine is {own}", manifest.arch
+            "the release's runner is for {}, but this machine is {machine_arch}", manifest.arch
         )
-        .hint(format!("bundle it with `--target {own}`")));
+        .hint(format!("bundle it with `--target {machine_arch}`")));
     }
     let wanted = store.wanted(manifest, &std::env::current_exe()?);
     let upload =
@@ -115,17 +122,18 @@ pub fn wanted(store: &Store, manifest: &Manifest) -> Result<Wanted> {
         needed = needed.saturating_add(engines.saturating_mul(manifest.files[&graph].size));
     }
     let disk = store.root().ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
-    match disk.map(|disk| disk.f_bavail * disk.f_frsize).filter(|&free| free < needed && upload > 0) {
-        Some(free) => Err(error!(
+    let free = disk.map_or(u64::MAX, |disk| disk.f_bavail * disk.f_frsize);
+    if upload > 0 && free < needed {
+        let root = store.root().display();
+        return Err(error!(
             Failed,
-            "the release needs {} of disk space in {}, but {} is free",
+            "the release needs {} of {DISK_SPACE} in {root}, but {} is free",
             bytes(needed),
-            store.root().display(),
             bytes(free)
         )
-        .hint("free some space, for example with `jdeploy remove`")),
-        None => Ok(wanted),
+        .hint("free some space, for example with `jdeploy remove`"));
     }
+    Ok(wanted)
 }
 
 /// A command that runs the live release of `manifest` on the input of its first check.
@@ -159,8 +167,10 @@ impl Installer<'_> {
         let request = &manifest.request.or(stage.backend, stage.precision);
         let choice = choice::choose(system, libraries, request, manifest.unchecked.is_some())?;
         // Later stages would mostly repeat the first one's reasons.
-        for each in choice.passed_over.iter().filter(|_| index == 0) {
-            say(Event::Note(format!("not {}: {}", each.backend, each.reason)));
+        if index == 0 {
+            for each in &choice.passed_over {
+                say(Event::Note(format!("not {}: {}", each.backend, each.reason)));
+            }
         }
         let order = TrialOrder {
             stage: index,
@@ -169,9 +179,10 @@ impl Installer<'_> {
         };
         let path = release.verdict_path(index);
         let recorded = Verdict::read(&path);
-        let contest = Contest { launcher, model: &release.folder, order, choice, request, say: &say };
-        let verdict = contest.run_after(recorded.as_ref().or(self.precedents.get(index)))?;
-        // The record of the push that built the engine holds the time that building took.
+        let selection =
+            BackendSelection { launcher, model: &release.folder, order, choice, request, say: &say };
+        let verdict = selection.run_after(recorded.as_ref().or(self.precedents.get(index)))?;
+        // Keep an equal verdict from the push that built the engine, since only that one has the build's duration.
         if !recorded.is_some_and(|old| {
             old.built && old.networks() == verdict.networks() && old.compared == verdict.compared
         }) {
@@ -184,7 +195,7 @@ impl Installer<'_> {
     pub fn install(&self, mut tar: impl Read) -> Result<Installed> {
         let store = lock(&self.store, self.say)?;
         let say = |event| _ = (self.say)(event);
-        let succession = Succession::receive(&store, &self.terms, &mut tar, &say)?;
+        let guard = ReplacementGuard::receive(&store, &self.terms, &mut tar, &say)?;
         let engines: Vec<String> =
             self.precedents.iter().flat_map(Verdict::artefacts).map(|batch| batch.artefact).collect();
         let manifest = store.receive(tar, &std::env::current_exe()?, &engines, |manifest| {
@@ -198,7 +209,7 @@ impl Installer<'_> {
         for file in store.mend(name, &manifest.files)? {
             say(Event::Note(format!("mended {file}")));
         }
-        // What has arrived is whole, so after mending so is a live release of the same files.
+        // If the live release has the same manifest, mending has just repaired all its files, so it is reused.
         let mut live = store.current(name).ok();
         let same = live.take_if(|live| live.manifest == manifest);
         let unchanged = same.is_some();
@@ -209,7 +220,7 @@ impl Installer<'_> {
             });
             error
         };
-        succession.compare(&release, live.as_ref()).map_err(not_switched)?;
+        guard.compare(&release, live.as_ref()).map_err(not_switched)?;
 
         let launcher =
             Launcher::new(release.path(RUNNER), manifest.folders.clone(), self.store.clone(), self.timeout);
@@ -228,9 +239,9 @@ impl Installer<'_> {
             .map(prove)
             .collect::<Result<Vec<_>>>()
             .map_err(not_switched)?;
-        let score = succession.judge(&launcher, &release, live.as_ref()).map_err(not_switched)?;
-        drop(succession);
-        // The engine is cached by now. But whoever lost the link was told that the push failed.
+        let score = guard.judge(&launcher, &release, live.as_ref()).map_err(not_switched)?;
+        drop(guard);
+        // A host that lost the link has reported a failed push, so do not switch. The engine stays cached for a retry.
         ensure!(
             (self.say)(Event::Update("switching".into())),
             Failed,
@@ -251,7 +262,7 @@ impl Installer<'_> {
                     "`{name}` release {number} was damaged past mending, and is removed"
                 )));
             }
-            // The trial has made again what the live release needs. The rest is made when it is needed.
+            // The trials have rebuilt the live release's cache files. Other damaged ones are rebuilt on use.
             let is_live = |file: &PathBuf| {
                 verdicts.iter().flat_map(Verdict::artefacts).any(|batch| file.ends_with(batch.artefact))
             };
@@ -267,12 +278,11 @@ impl Installer<'_> {
             release: release.number,
             unchanged,
             verdicts,
-            stages: manifest
-                .stages()
-                .into_iter()
-                .filter(|_| manifest.is_pipeline())
-                .map(|stage| stage.name)
-                .collect(),
+            stages: if manifest.is_pipeline() {
+                manifest.stages().into_iter().map(|stage| stage.name).collect()
+            } else {
+                Vec::new()
+            },
             command: example(&store, &manifest),
             python: store.python().display().to_string(),
             service,

@@ -18,7 +18,7 @@ pub fn work(id: &str, device: usize) -> bool {
 }
 
 fn load(id: &str, device: usize) -> Result<Found> {
-    let Some((library, ..)) = Libraries::ALL.into_iter().find(|(_, own, _)| *own == id) else {
+    let Some((library, ..)) = Libraries::ALL.into_iter().find(|(_, known_id, _)| *known_id == id) else {
         bail!(Usage, "there is no library `{id}`")
     };
     let short = |version: nvidia::Version| format!("{}.{}", version.0, version.1);

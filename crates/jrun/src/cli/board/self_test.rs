@@ -12,9 +12,9 @@ use report::Result;
 use targets::{Check, Status, System};
 
 use crate::open::child::Launcher;
-use crate::open::contest::Contest;
 use crate::open::model::{Origin, ReadModel};
 use crate::open::order::TrialOrder;
+use crate::open::selection::BackendSelection;
 
 /// The order for each stage of the model at `origin`, with the stage's name if it is a pipeline's.
 fn orders(origin: &Origin, order: &TrialOrder) -> Result<Vec<(Option<String>, TrialOrder)>> {
@@ -46,12 +46,17 @@ pub fn run(
     let foreign = origin.release().is_some_and(|release| release.manifest.unchecked.is_some());
     let model = &origin.path(order.deployed);
     let test = |backend: Backend, (stage, order): &(Option<String>, TrialOrder)| {
-        let id = &stage.iter().fold(format!("self-test-{backend}"), |id, stage| format!("{id}-{stage}"));
+        let id = &match stage {
+            Some(stage) => format!("self-test-{backend}-{stage}"),
+            None => format!("self-test-{backend}"),
+        };
         let request = Request { backend: Some(backend), ..Request::default() };
         let Ok(choice) = choice::choose(system, libraries, &request, foreign) else {
             return check(id, Status::Skip, "this backend is not usable", None);
         };
-        match (Contest { launcher, model, order: order.clone(), choice, request: &request, say }).run() {
+        match (BackendSelection { launcher, model, order: order.clone(), choice, request: &request, say })
+            .run()
+        {
             Ok(verdict) => {
                 let agreement = verdict
                     .checks

@@ -1,4 +1,4 @@
-//! Holds a new release to the live one before the switch, and to the user's labelled pictures.
+//! Compares a new release with the live one before the switch, and scores it on the user's labelled pictures.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -11,11 +11,11 @@ use report::{Result, error};
 use serde::de::DeserializeOwned;
 use tasks::Task;
 
-use super::assess::{Assessment, Sight};
+use super::assess::{Assessment, Confidence};
 use crate::open::child::Launcher;
 
-/// One push's terms, with its labelled pictures on the board's disk for as long as it lives.
-pub struct Succession<'a> {
+/// Enforces one push's [`Terms`]. The labelled pictures stay on the board's disk until it is dropped.
+pub struct ReplacementGuard<'a> {
     terms: &'a Terms,
     folder: PathBuf,
     say: &'a dyn Fn(Event),
@@ -26,7 +26,7 @@ fn outline(release: &Release) -> Result<Outline> {
     Outline::new(&release.manifest, &fs_err::read(release.path(CARD))?)
 }
 
-impl<'a> Succession<'a> {
+impl<'a> ReplacementGuard<'a> {
     /// Takes the labelled pictures that `terms` announce from the front of `upload`.
     pub fn receive(
         store: &Locked,
@@ -34,21 +34,21 @@ impl<'a> Succession<'a> {
         upload: &mut impl Read,
         say: &'a dyn Fn(Event),
     ) -> Result<Self> {
-        let succession = Self { terms, folder: store.scratch()?, say };
+        let guard = Self { terms, folder: store.scratch()?, say };
         if let Some(validation) = &terms.validation {
             let mut tar = upload.take(validation.bytes);
-            tar::Archive::new(&mut tar).unpack(&succession.folder).map_err(|cause| {
+            tar::Archive::new(&mut tar).unpack(&guard.folder).map_err(|cause| {
                 error!(Failed, "cannot store the pictures of `--validate`: {cause}")
                     .hint("check the board's free disk space")
             })?;
             std::io::copy(&mut tar, &mut std::io::sink())?;
         }
-        Ok(succession)
+        Ok(guard)
     }
 
     /// Says how `new` differs from `live`, and fails if it is another kind of model.
     pub fn compare(&self, new: &Release, live: Option<&Release>) -> Result<()> {
-        // A push is the way to mend a damaged release, so that one has no say.
+        // A push is how a damaged release is repaired, so a damaged live release blocks nothing.
         let Some(Ok(live)) = live.map(outline) else { return Ok(()) };
         let new = outline(new)?;
         if !self.terms.replace {
@@ -64,25 +64,28 @@ impl<'a> Succession<'a> {
             // Each stage was checked alone, and together they may not fit the memory.
             self.assess::<()>(launcher, &Assessment::Answer, new, "running its stages together")?;
         }
-        let live = live.filter(|_| !self.terms.replace);
+        let live = if self.terms.replace { None } else { live };
         let Some(validation) = &self.terms.validation else {
-            return live.map_or(Ok(()), |live| self.refuse_blindness(launcher, new, live)).map(|()| None);
+            if let Some(live) = live {
+                self.refuse_if_it_finds_nothing(launcher, new, live)?;
+            }
+            return Ok(None);
         };
         let [pictures, truth] = [&validation.pictures, &validation.truth].map(|path| self.folder.join(path));
         let order = Assessment::Score { pictures, truth };
         let mut score: Score = self.assess(launcher, &order, new, "scoring it")?;
         if let (None, Some(live)) = (validation.at_least, live) {
-            let rival: Score =
+            let live_score: Score =
                 self.assess(launcher, &order, live, "scoring the live release").map_err(|error| {
                     error.within("cannot score the live release").hint("set your own bar with `--at-least`")
                 })?;
-            score.live = Some(rival.value);
+            score.live = Some(live_score.value);
         }
         score.admit(validation.at_least).map(|()| Some(score))
     }
 
     /// Fails if `new` finds nothing in any of the pictures where `live` is sure of something.
-    fn refuse_blindness(&self, launcher: &Launcher, new: &Release, live: &Release) -> Result<()> {
+    fn refuse_if_it_finds_nothing(&self, launcher: &Launcher, new: &Release, live: &Release) -> Result<()> {
         let has_classes = Task::named(&new.manifest.stages()[0].task)?.presence.is_some();
         if !(has_classes && new.manifest.finds_nothing) {
             return Ok(());
@@ -96,15 +99,19 @@ impl<'a> Succession<'a> {
                 .collect::<Vec<_>>()
         };
         let order = Assessment::Look { pictures: [of_checks(live), of_checks(new)].concat() };
-        let found: Vec<Sight> = self.assess(launcher, &order, new, "looking whether it finds anything")?;
-        if found.iter().all(|sight| *sight != Sight::Nothing) {
+        let found: Vec<Confidence> =
+            self.assess(launcher, &order, new, "looking whether it finds anything")?;
+        if found.iter().all(|sight| *sight != Confidence::Nothing) {
             return Ok(());
         }
         // A live release that no longer runs is no better than this one.
-        let known: Vec<Sight> =
+        let known: Vec<Confidence> =
             self.assess(launcher, &order, live, "looking what the live release finds").unwrap_or_default();
-        let mut telling = found.iter().zip(known).filter(|(_, known)| *known == Sight::Sure).peekable();
-        if telling.peek().is_some() && telling.all(|(found, _)| *found == Sight::Nothing) {
+        let mut where_live_is_sure =
+            found.iter().zip(known).filter(|(_, known)| *known == Confidence::Sure).peekable();
+        if where_live_is_sure.peek().is_some()
+            && where_live_is_sure.all(|(found, _)| *found == Confidence::Nothing)
+        {
             return Err(needs_replace(
                 "it finds nothing in the check pictures and built-in photos where the live release finds something",
             ));
@@ -112,6 +119,7 @@ impl<'a> Succession<'a> {
         Ok(())
     }
 
+    /// Has a child process carry out `order` on `release`. `step` names the work in progress lines and errors.
     fn assess<T: DeserializeOwned>(
         &self,
         launcher: &Launcher,
@@ -127,7 +135,7 @@ impl<'a> Succession<'a> {
     }
 }
 
-impl Drop for Succession<'_> {
+impl Drop for ReplacementGuard<'_> {
     fn drop(&mut self) {
         // The next push deletes what stays.
         drop(std::fs::remove_dir_all(&self.folder));

@@ -82,7 +82,9 @@ pub fn systemctl(words: &[&str]) -> Result<String> {
 /// Writes a file that only the user can read, so that it is either whole or as it was.
 pub fn write_private(path: &Path, text: &str) -> Result<()> {
     let next = path.with_file_name(".jrun-next");
-    path.parent().map_or(Ok(()), fs_err::create_dir_all)?;
+    if let Some(folder) = path.parent() {
+        fs_err::create_dir_all(folder)?;
+    }
     let mut file =
         std::fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&next)?;
     file.write_all(text.as_bytes()).and_then(|()| file.sync_all())?;

@@ -45,12 +45,12 @@ pub struct Bench {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Spread {
+struct Percentiles {
     p50: f64,
     p99: f64,
 }
 
-impl Spread {
+impl Percentiles {
     fn of(mut times: Vec<f64>) -> Self {
         times.sort_by(f64::total_cmp);
         let at = |share: f64| times[((share * times.len() as f64).ceil() as usize).max(1) - 1];
@@ -77,19 +77,19 @@ struct Figures {
     prepare_s: f64,
     /// From the process's start to the first answer, less any preparing.
     cold_start_ms: f64,
-    /// For a pipeline, this is the first stage's.
-    network_ms: Spread,
+    /// The time of the network alone. For a pipeline, it is that of the first stage's.
+    network_ms: Percentiles,
     /// Each stage's network at each of its batch sizes, if there is more than one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     networks: Vec<NetworkTime>,
     /// From decoded pixels, or from tensors, to the task's answer.
-    frame_ms: Spread,
-    /// The same for each frame of a video, where the next one's upload overlaps the network.
-    stream_ms: Option<Spread>,
-    /// Up to the first answer.
+    frame_ms: Percentiles,
+    /// The time for each frame of a video, where the next frame's upload overlaps the network.
+    stream_ms: Option<Percentiles>,
+    /// The peak resident memory up to the first answer.
     peak_rss_mib: f64,
     frame: Size,
-    /// Medians, each step waited for on its own.
+    /// The median time of each step, measured with a wait for the GPU after each.
     stages: Vec<Timing>,
     layers: Vec<LayerTiming>,
     power_mode: Option<String>,
@@ -101,7 +101,7 @@ impl Bench {
     pub fn run(mut self, json: bool) -> Result<bool> {
         self.flags.options.is_only_timed = true;
         let tried = if self.all_backends {
-            self.usable()?.into_iter().map(on_its_own).collect::<Result<_>>()?
+            self.usable()?.into_iter().map(measure_in_child).collect::<Result<_>>()?
         } else {
             vec![Some(self.measure()?)]
         };
@@ -123,7 +123,8 @@ impl Bench {
         let folders = manifest.map(|manifest| manifest.folders.clone()).unwrap_or_default();
         let options = &self.flags.options;
         let launcher = Launcher::new(std::env::current_exe()?, folders, store, options.timeout);
-        let (system, libraries) = (survey::system()?, survey::all(&launcher, options.device));
+        let system = survey::system()?;
+        let libraries = survey::all(&launcher, options.device);
         let foreign = manifest.is_some_and(|manifest| manifest.unchecked.is_some());
         let usable = |&backend: &Backend| {
             let request = Request { backend: Some(backend), ..options.request.clone() };
@@ -137,7 +138,8 @@ impl Bench {
     /// Repeats `work` after a warm-up, and gives what each run gave.
     fn repeat<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
         let mut series = |most: usize, budget: Duration| -> Result<Vec<T>> {
-            let (start, mut results) = (Instant::now(), Vec::new());
+            let start = Instant::now();
+            let mut results = Vec::new();
             while results.len() < most && (results.is_empty() || start.elapsed() < budget) {
                 results.push(watch::during("running the network", &mut work)?);
             }
@@ -150,12 +152,12 @@ impl Bench {
         }
     }
 
-    fn spread(&self, mut work: impl FnMut() -> Result<()>) -> Result<Spread> {
+    fn percentiles(&self, mut work: impl FnMut() -> Result<()>) -> Result<Percentiles> {
         let once = || {
             let start = Instant::now();
             work().map(|()| start.elapsed().as_secs_f64() * 1e3)
         };
-        self.repeat(once).map(Spread::of)
+        self.repeat(once).map(Percentiles::of)
     }
 
     /// The time of each stage's network at each of its batch sizes. `inputs` is each stage's count for one frame.
@@ -164,7 +166,7 @@ impl Bench {
         for (stage, &inputs) in pipeline.stages().iter_mut().zip(inputs) {
             let name = stage.interface().name.to_string();
             for network in stage.networks() {
-                let ms = self.spread(|| network.engine.run())?.p50;
+                let ms = self.percentiles(|| network.engine.run())?.p50;
                 times.push(NetworkTime { stage: name.clone(), batch: network.batch, ms, inputs });
             }
         }
@@ -172,12 +174,12 @@ impl Bench {
     }
 
     /// The time of each frame of a video that shows `frame` throughout.
-    fn in_stream(&self, pipeline: &mut Pipeline, frame: Frame) -> Result<Spread> {
+    fn in_stream(&self, pipeline: &mut Pipeline, frame: Frame) -> Result<Percentiles> {
         let parameters = Parameters::default();
         let view = pipeline.interface().own_view();
         let mut stream = Stream::default();
         let mut uploaded = None;
-        self.spread(|| {
+        self.percentiles(|| {
             let request = pipeline::Request {
                 stream: Some((&mut stream, Moment { number: 0, time: Duration::ZERO })),
                 surface: uploaded.take(),
@@ -213,10 +215,14 @@ impl Bench {
 
         let mut spare = None;
         let frame_ms =
-            self.spread(|| pipeline.answer(request(spare.take())).map(|answer| spare = Some(answer)))?;
-        let streamed = picture.filter(|_| pipeline.preprocesses_on_a_gpu());
-        let stream_ms = streamed.map(|picture| self.in_stream(pipeline, picture.frame())).transpose()?;
-        let network_ms = self.spread(|| pipeline.stages()[0].engine().run())?;
+            self.percentiles(|| pipeline.answer(request(spare.take())).map(|answer| spare = Some(answer)))?;
+        let stream_ms = match picture {
+            Some(picture) if pipeline.preprocesses_on_a_gpu() => {
+                Some(self.in_stream(pipeline, picture.frame())?)
+            }
+            _ => None,
+        };
+        let network_ms = self.percentiles(|| pipeline.stages()[0].engine().run())?;
         let has_several = pipeline.stages().iter_mut().map(|stage| stage.networks().len()).sum::<usize>() > 1;
         let networks = if has_several { self.networks(pipeline, &inputs)? } else { Vec::new() };
         let system = survey::system()?;
@@ -224,13 +230,16 @@ impl Bench {
         let file = interface.files(interface.own_view()).into_iter().find(|file| file.kind != OVERLAY);
         let codec = (0..9).map(|_| {
             let mut times = Vec::new();
-            jpeg.iter()
-                .try_for_each(|jpeg| timed(&mut times, "decode", || Picture::decode(jpeg, true).map(drop)))?;
-            file.iter()
-                .try_for_each(|file| timed(&mut times, "encode", || prediction.file(file, None).map(drop)))?;
+            if let Some(jpeg) = &jpeg {
+                timed(&mut times, "decode", || Picture::decode(jpeg, true).map(drop))?;
+            }
+            if let Some(file) = &file {
+                timed(&mut times, "encode", || prediction.file(file, None).map(drop))?;
+            }
             Ok(times)
         });
         let mut stages = medians(&codec.collect::<Result<Vec<_>>>()?);
+        // The pipeline's steps go between "decode", if there is one, and "encode".
         let place = usize::from(jpeg.is_some());
         let profile = || {
             let (answer, times) = pipeline.profile(request(spare.take()))?;
@@ -250,7 +259,10 @@ impl Bench {
             frame_ms,
             stream_ms,
             peak_rss_mib,
-            frame: picture.filter(|_| self.input.is_some()).map_or(self.frame, Picture::size),
+            frame: match picture {
+                Some(picture) if self.input.is_some() => picture.size(),
+                _ => self.frame,
+            },
             stages,
             layers,
             power_mode: system.power_mode,
@@ -265,22 +277,24 @@ fn layers(pipeline: &mut Pipeline) -> Result<Vec<LayerTiming>> {
     let is_pipeline = pipeline.interface().is_pipeline;
     let mut all = Vec::new();
     for stage in pipeline.stages() {
-        let mut own = stage.engine().layers()?;
+        let mut of_stage = stage.engine().layers()?;
         let name = &stage.interface().name;
-        if own.is_empty() {
+        if of_stage.is_empty() {
             note(format!("the backend of `{name}` cannot time its layers; `--backend cudnn` can"));
         }
-        own.iter_mut()
-            .filter(|_| is_pipeline)
-            .for_each(|layer| layer.work.name.insert_str(0, &format!("{name}: ")));
-        all.extend(own);
+        if is_pipeline {
+            for layer in &mut of_stage {
+                layer.work.name.insert_str(0, &format!("{name}: "));
+            }
+        }
+        all.extend(of_stage);
     }
     Ok(all)
 }
 
 fn medians(runs: &[Vec<Timing>]) -> Vec<Timing> {
     let median = |(index, first): (usize, &Timing)| Timing {
-        ms: Spread::of(runs.iter().map(|run| run[index].ms).collect()).p50,
+        ms: Percentiles::of(runs.iter().map(|run| run[index].ms).collect()).p50,
         ..first.clone()
     };
     runs[0].iter().enumerate().map(median).collect()
@@ -302,7 +316,7 @@ fn peak_rss_mib() -> f64 {
 }
 
 /// Runs this command again on `backend`. If that fails, it has said why on stderr.
-fn on_its_own(backend: Backend) -> Result<Option<Figures>> {
+fn measure_in_child(backend: Backend) -> Result<Option<Figures>> {
     let arguments = std::env::args_os().skip(1).filter(|word| word != "--all-backends" && word != "--json");
     let mut command = Command::new(std::env::current_exe()?);
     command.args(arguments).args(["--json", "--backend", &backend.to_string()]).stderr(Stdio::inherit());
@@ -320,33 +334,35 @@ fn text(all: &[Figures]) -> String {
     let row = |name: &str, cell: &dyn Fn(&Figures) -> String| {
         [vec![name.to_owned()], all.iter().map(cell).collect()].concat()
     };
-    let spread = |spread: Spread| format!("{:.3} ms (p99 {:.3})", spread.p50, spread.p99);
+    let percentiles =
+        |percentiles: Percentiles| format!("{:.3} ms (p99 {:.3})", percentiles.p50, percentiles.p99);
     let mut rows = vec![
         row(&all[0].model, &|f| format!("{} {}", f.backend, f.precision)),
         row("prepare", &|f| format!("{:.1} s", f.prepare_s)),
         row("cold start", &|f| format!("{:.0} ms", f.cold_start_ms)),
-        row("network", &|f| spread(f.network_ms)),
+        row("network", &|f| percentiles(f.network_ms)),
     ];
     let most_networks = all.iter().map(|f| &f.networks).max_by_key(|networks| networks.len());
     for NetworkTime { stage, batch, inputs, .. } in most_networks.into_iter().flatten() {
         let cell = |f: &Figures| {
-            let own = f.networks.iter().find(|own| own.stage == *stage && own.batch == *batch);
-            own.map_or("-".into(), |own| format!("{:.3} ms", own.ms))
+            let network =
+                f.networks.iter().find(|network| network.stage == *stage && network.batch == *batch);
+            network.map_or("-".into(), |network| format!("{:.3} ms", network.ms))
         };
         rows.push(row(&format!("  {stage} ({inputs} in this frame), batch of {batch}"), &cell));
     }
-    rows.push(row(&format!("{} frame", all[0].frame), &|f| spread(f.frame_ms)));
+    rows.push(row(&format!("{} frame", all[0].frame), &|f| percentiles(f.frame_ms)));
     for stage in &all[0].stages {
         let cell = |f: &Figures| {
             f.stages
                 .iter()
-                .find(|own| own.name == stage.name)
-                .map_or("-".into(), |own| format!("{:.3} ms", own.ms))
+                .find(|timing| timing.name == stage.name)
+                .map_or("-".into(), |timing| format!("{:.3} ms", timing.ms))
         };
         rows.push(row(&format!("  {}", stage.name), &cell));
     }
     if all.iter().any(|f| f.stream_ms.is_some()) {
-        rows.push(row("frame of a video", &|f| f.stream_ms.map_or("-".into(), spread)));
+        rows.push(row("frame of a video", &|f| f.stream_ms.map_or("-".into(), percentiles)));
     }
     rows.push(row("peak memory", &|f| format!("{:.0} MiB", f.peak_rss_mib)));
     let known = |value: Option<String>| value.unwrap_or_else(|| "unknown".into());

@@ -51,8 +51,9 @@ pub struct Install {
 
 impl Install {
     pub fn run(self, json: bool) -> Result<bool> {
-        let (store, mut file, progress) =
-            (Store::locate()?, fs_err::File::open(&self.bundle)?, Progress::new(""));
+        let store = Store::locate()?;
+        let mut file = fs_err::File::open(&self.bundle)?;
+        let progress = Progress::new("");
         let within =
             |error: report::Error| error.within(format!("cannot install `{}`", self.bundle.display()));
         let admitted = bundle::admit(&store, &mut file).map_err(within)?;
@@ -68,7 +69,9 @@ impl Install {
             say: &showing(&progress),
         };
         let installed = installer.install(BufReader::new(file)).map_err(within)?;
-        admitted.map_or(Ok(()), bundle::Admitted::conclude)?;
+        if let Some(admitted) = admitted {
+            admitted.record_installed()?;
+        }
         say(if json { installed.json().to_string() } else { installed.text() })?;
         Ok(true)
     }

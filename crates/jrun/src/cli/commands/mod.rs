@@ -24,7 +24,7 @@ use crate::open::model::Origin;
 /// Names the release that a `jrun` handed over to, so that a push meanwhile changes nothing.
 pub const HANDED_OVER: &str = "JRUN_HANDED_OVER";
 
-/// The card flags that came with that format of the manifest.
+/// The card flags that a runner knows only from format 3 of the manifest on.
 const NEW_IN_FORMAT_3: [&str; 7] =
     ["alphabet", "blank", "points", "point_units", "tiles", "tile_size", "batch"];
 
@@ -48,13 +48,13 @@ fn find(store: &Store, model: Option<&Path>, task: Option<Task>) -> Result<Origi
         }
         None => store.only(task, "--model")?,
     };
-    match model.filter(|_| !store.has(&name)) {
+    let undeployed = if store.has(&name) { None } else { model };
+    match undeployed {
         Some(file) if file.exists() || catalog::CARDS.iter().any(|(built_in, _)| *built_in == name) => {
             Ok(Origin::File(file.to_owned()))
         }
-        Some(_) => {
-            Err(error!(Input, "`{name}` is neither a file nor a deployed model").hint(store.what_there_is()))
-        }
+        Some(_) => Err(error!(Input, "`{name}` is neither a file nor a deployed model")
+            .hint(store.deployed_models_hint())),
         None => Ok(Origin::Release(Box::new(store.current(&name)?))),
     }
 }
@@ -66,14 +66,19 @@ impl ModelFlags {
         if let Some(folder) = std::env::var_os(HANDED_OVER).filter(|folder| !folder.is_empty()) {
             return Ok(Origin::Release(Box::new(Release::open(Path::new(&folder))?)));
         }
-        let (origin, own) = (find(store, self.model.as_deref(), task)?, std::env::current_exe()?);
+        let origin = find(store, self.model.as_deref(), task)?;
+        let this_program = std::env::current_exe()?;
         let release = origin.release();
         if let Some(release) = release {
             release.check(RUNNER)?;
             // An earlier runner may not know the command, and could not say what is wrong.
             let as_pushed = self.options.card.output.is_none() && self.options.card.task.is_none();
-            let own_task = Task::named(&release.manifest.task).ok().filter(|_| as_pushed);
-            own_task.zip(task).map_or(Ok(()), |(own, asked)| own.expect(asked, &release.manifest.name))?;
+            if as_pushed
+                && let Ok(pushed) = Task::named(&release.manifest.task)
+                && let Some(asked) = task
+            {
+                pushed.expect(asked, &release.manifest.name)?;
+            }
         }
         // A runner before format 3 knows neither `predict` nor these flags, so this program loads its release.
         let flags = self.options.card.entries();
@@ -81,12 +86,12 @@ impl ModelFlags {
             task.is_some_and(Task::is_pipeline) || NEW_IN_FORMAT_3.iter().any(|key| flags.contains_key(*key));
         let runner = release
             .filter(|release| release.manifest.format >= 3 || !is_new)
-            .map_or(own.clone(), |release| release.path(RUNNER));
+            .map_or(this_program.clone(), |release| release.path(RUNNER));
         let variables =
             library_environment(&release.map(|release| release.manifest.folders.clone()).unwrap_or_default());
-        if std::env::var_os(HANDED_OVER).is_some()
-            || identity(&runner) == identity(&own) && variables.is_empty()
-        {
+        let is_handed_over = std::env::var_os(HANDED_OVER).is_some();
+        let is_that_runner = identity(&runner) == identity(&this_program) && variables.is_empty();
+        if is_handed_over || is_that_runner {
             return Ok(origin);
         }
         let mut command = std::process::Command::new(&runner);
@@ -98,7 +103,9 @@ impl ModelFlags {
 
     /// Loads `origin`, with progress on stderr. From here on, `--timeout` is in force.
     pub(crate) fn load(&self, store: &Store, origin: &Origin) -> Result<Session> {
-        self.options.timeout.into_iter().for_each(crate::watch::arm);
+        if let Some(timeout) = self.options.timeout {
+            crate::watch::arm(timeout);
+        }
         let progress = Progress::new("");
         Session::open(store, origin, &self.options, &|event| event.show(&progress))
     }

@@ -13,7 +13,7 @@ use vision::Settings;
 
 use crate::cli::board::{full, install, self_test};
 use crate::open::child::Launcher;
-use crate::open::model::{Origin, ReadModel, Reading};
+use crate::open::model::{Origin, ReadModel, ReadOptions};
 use crate::open::order::TrialOrder;
 use crate::open::survey;
 
@@ -45,8 +45,8 @@ impl Verify {
             .as_deref()
             .map_or(Ok(Origin::File("sample".into())), |model| super::find(&store, Some(model), None))?;
         let reading = match &origin {
-            Origin::Release(_) => Reading::default(),
-            Origin::File(_) => Reading { flags: self.card, ..Reading::default() },
+            Origin::Release(_) => ReadOptions::default(),
+            Origin::File(_) => ReadOptions { flags: self.card, ..ReadOptions::default() },
         };
         let foreign =
             self.model.is_some() && ReadModel::read(&origin, &reading)?.networks[0].graph().is_none();
@@ -56,7 +56,9 @@ impl Verify {
         let mut launcher = Launcher::new(program, folders, store, self.timeout);
         self.full.begin()?;
 
-        let (mut report, system, progress) = (Report::local(), survey::system()?, Progress::new(""));
+        let mut report = Report::local();
+        let system = survey::system()?;
+        let progress = Progress::new("");
         report.add_system(&system, None);
         report.add_store(&install::inventory(&launcher.store));
         let libraries = survey::all(&launcher, self.device);

@@ -18,10 +18,10 @@ use vision::card::Size;
 use super::connection::Connection;
 use super::memory::Memory;
 use super::pixels::Pixels;
-use super::reading::Reading;
+use super::reader::SourceReader;
 use super::reply::{Contents, lean_json};
 use super::request::{Next, Predict, Progress, Request};
-use crate::cli::held::Held;
+use crate::cli::live_model::LiveModel;
 use crate::cli::stamp::merged;
 use crate::cli::worker::{InputOwner, Question, Worker};
 
@@ -35,16 +35,16 @@ struct Client {
     connected: Instant,
     /// The number of frames so far.
     frames: u64,
-    /// The tracks and the recurrent state of those frames.
+    /// The tracks and the recurrent state of the frames that the client has sent.
     stream: Arc<Mutex<Stream>>,
     /// The source of its last `next`, until that has ended.
-    reading: Option<Reading>,
+    reader: Option<SourceReader>,
     /// The pixels of that source's last frame, whose memory the next one uses.
     pixels: Vec<u8>,
 }
 
 /// Answers requests until the client leaves.
-pub fn serve(socket: &Arc<OwnedFd>, held: &Held) {
+pub fn serve(socket: &Arc<OwnedFd>, live_model: &LiveModel) {
     let connection = Connection::new(socket.clone());
     let mut client = Client {
         connection,
@@ -52,12 +52,12 @@ pub fn serve(socket: &Arc<OwnedFd>, held: &Held) {
         connected: Instant::now(),
         frames: 0,
         stream: Arc::default(),
-        reading: None,
+        reader: None,
         pixels: Vec::new(),
     };
     let mut message = vec![0; LONGEST_REQUEST];
     while let Ok((read @ 1.., length)) = retry_on_intr(|| recv(socket, &mut message[..], RecvFlags::TRUNC)) {
-        // Its request was refused before that came.
+        // A progress message for a frame whose request has been refused already.
         if Progress::parse(&message[..read]).is_some() {
             continue;
         }
@@ -68,9 +68,9 @@ pub fn serve(socket: &Arc<OwnedFd>, held: &Held) {
         };
         let reply = request.and_then(|(request, memory)| {
             client.connection.chosen = memory;
-            client.answer(request, held)
+            client.answer(request, live_model)
         });
-        // The client then asks the next runner.
+        // With no reply, the connection closes, and the client sends its request to the next runner.
         let Some(reply) = reply.transpose() else { return };
         if client.connection.send(&reply.unwrap_or_else(|error| refusal(&error))).is_err() {
             return;
@@ -78,6 +78,7 @@ pub fn serve(socket: &Arc<OwnedFd>, held: &Held) {
     }
 }
 
+/// The reply that reports `error` to a client.
 pub fn refusal(error: &Error) -> String {
     let message: String = error.message.chars().take(8000).collect();
     let hint: String = error.hint.iter().map(|hint| format!("\nhint: {hint}")).collect();
@@ -85,8 +86,10 @@ pub fn refusal(error: &Error) -> String {
 }
 
 fn describe(model: &Interface) -> Value {
-    let [labels, colors] = [|recipe: &Recipe| json!(recipe.labels), |recipe: &Recipe| json!(recipe.colors)]
-        .map(|part| model.recipe.as_ref().map_or(json!([]), part));
+    let (labels, colors) = match &model.recipe {
+        Some(recipe) => (json!(recipe.labels), json!(recipe.colors)),
+        None => (json!([]), json!([])),
+    };
     json!({"labels": labels, "colors": colors, "inputs": model.inputs, "outputs": model.outputs})
 }
 
@@ -97,9 +100,11 @@ fn description(worker: &Worker) -> Value {
         describe(interface.first()),
         json!({"draws": interface.task().draws, "pid": std::process::id()}),
     ]);
-    for StageInterface { name, keys, model, .. } in interface.stages.iter().filter(|_| interface.is_pipeline)
-    {
-        json["stages"][&**name] = merged([json!({"task": model.task, "from": keys.from}), describe(model)]);
+    if interface.is_pipeline {
+        for StageInterface { name, keys, model, .. } in &interface.stages {
+            json["stages"][&**name] =
+                merged([json!({"task": model.task, "from": keys.from}), describe(model)]);
+        }
     }
     json
 }
@@ -110,13 +115,13 @@ fn overlay(drawn: &Picture) -> Array<'_> {
 
 impl Client {
     /// Gives the reply; `None` if the connection closed while it waited for a source's frame.
-    fn answer(&mut self, request: Request, held: &Held) -> Result<Option<String>> {
-        let worker = held.worker();
-        let stale = locked(&held.refused).as_ref().map(|refused| {
+    fn answer(&mut self, request: Request, live_model: &LiveModel) -> Result<Option<String>> {
+        let worker = live_model.worker();
+        let stale = locked(&live_model.refused).as_ref().map(|refused| {
             json!({"warning": format!("an earlier release answers, since the live one does not load: {}", refused.reason)})
         });
         let reply = match request {
-            Request::Next(request) => return self.next(held, &request, stale),
+            Request::Next(request) => return self.next(live_model, &request, stale),
             Request::Describe => {
                 self.connection.publish(&worker, description(&worker), Vec::new(), Contents::default())
             }
@@ -134,21 +139,27 @@ impl Client {
         reply.map(Some)
     }
 
-    fn next(&mut self, held: &Held, request: &Next, warning: Option<Value>) -> Result<Option<String>> {
-        let reading = self.reading.take().filter(|reading| reading.wanted == request.source);
-        let mut reading = reading.map_or_else(|| Reading::open(&request.source, held), Ok)?;
-        let next = reading.next(request.from, &|| self.connection.is_closed())?;
-        let worker = held.worker();
-        let Some((frame, seen)) = next else {
-            let is_closed = self.connection.is_closed();
-            let ended =
-                || self.connection.publish(&worker, json!({"ended": true}), Vec::new(), Contents::default());
-            return (!is_closed).then(ended).transpose();
+    fn next(
+        &mut self,
+        live_model: &LiveModel,
+        request: &Next,
+        warning: Option<Value>,
+    ) -> Result<Option<String>> {
+        let reader = self.reader.take().filter(|reader| reader.wanted == request.source);
+        let mut reader = reader.map_or_else(|| SourceReader::open(&request.source, live_model), Ok)?;
+        let next = reader.next(request.from, &|| self.connection.is_closed())?;
+        let worker = live_model.worker();
+        let Some((frame, answered)) = next else {
+            if self.connection.is_closed() {
+                return Ok(None);
+            }
+            let ended = json!({"ended": true});
+            return self.connection.publish(&worker, ended, Vec::new(), Contents::default()).map(Some);
         };
         // The service's own answer serves, unless the client asks for another.
-        let seen = seen.filter(|_| request.parameters == Default::default());
-        let prediction = match &seen {
-            Some(seen) => seen.prediction.clone(),
+        let answered = if request.parameters == Default::default() { answered } else { None };
+        let prediction = match &answered {
+            Some(answered) => answered.prediction.clone(),
             None => {
                 let interface = &worker.interface;
                 interface.admit(interface.own_view(), &request.parameters)?;
@@ -156,7 +167,7 @@ impl Client {
                 interface.admit_input(Input::Frame(frame.pixels.frame()))?;
                 let question = Question {
                     stream: Some((
-                        reading.stream.clone(),
+                        reader.stream.clone(),
                         Moment { number: frame.number, time: frame.moment },
                     )),
                     ..Question::new(request.parameters.clone(), interface.own_view())
@@ -164,8 +175,10 @@ impl Client {
                 worker.ask(frame.pixels.clone(), question)?.1
             }
         };
-        prediction.fault().cloned().map_or(Ok(()), Err)?;
-        self.reading = Some(reading);
+        if let Some(fault) = prediction.fault() {
+            return Err(fault.clone());
+        }
+        self.reader = Some(reader);
 
         let Size { width, height } = frame.pixels.size();
         self.pixels.resize(3 * width * height, 0);
@@ -185,7 +198,8 @@ impl Client {
             ),
         ]);
         let place = json!({"frame": frame.number, "dropped": frame.dropped, "time": frame.time()});
-        let counted = seen.as_ref().and_then(|seen| seen.observation.as_ref()).map(Observation::json);
+        let counted =
+            answered.as_ref().and_then(|answered| answered.observation.as_ref()).map(Observation::json);
         let json = merged([place, lean_json(&prediction)].into_iter().chain(counted).chain(warning));
         self.connection.publish(&worker, json, arrays, contents).map(Some)
     }
@@ -198,7 +212,7 @@ impl Client {
         Port::check_all(&model.inputs, &tensors)?;
         let is_finite = Input::Tensors(&tensors).is_finite();
         let outputs = worker.infer(tensors)?;
-        if is_finite && outputs.iter().any(|output| worker.precision.is_spoilt(output)) {
+        if is_finite && outputs.iter().any(|output| worker.precision.shows_numerical_failure(output)) {
             return Err(Recipe::not_finite());
         }
         let arrays = Array::outputs(&model.outputs, &outputs);
@@ -219,14 +233,16 @@ impl Client {
             ..Question::new(request.parameters, interface.own_view())
         };
         let (pixels, prediction) = worker.ask(pixels, question)?;
-        prediction.fault().cloned().map_or(Ok(()), Err)?;
+        if let Some(fault) = prediction.fault() {
+            return Err(fault.clone());
+        }
         let drawn = match pixels.input()? {
             Input::Frame(frame) | Input::Pair([frame, _]) if request.overlay && interface.task().draws => {
                 Some(prediction.overlay(frame.to_rgb()))
             }
             _ => None,
         };
-        // The answer goes where the picture lay.
+        // Release the picture first, since the answer is written to the same shared memory.
         drop(pixels);
         let mut contents = Contents::default();
         let mut arrays = contents.add_stages(&prediction);

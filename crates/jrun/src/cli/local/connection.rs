@@ -20,12 +20,12 @@ use super::request::{MEMORIES, Progress};
 use crate::cli::worker::Worker;
 
 /// How long a client may leave its replies unread, and how long calls get when the socket closes.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Connection {
     socket: Arc<OwnedFd>,
     memories: [Memory; MEMORIES],
-    /// Which of them the current request is about.
+    /// The index of the shared memory that the current request uses.
     pub chosen: usize,
 }
 
@@ -42,7 +42,7 @@ impl Connection {
     pub fn send(&mut self, reply: &str) -> rustix::io::Result<()> {
         let memory = &self.memories[self.chosen];
         let descriptors =
-            memory.is_new.then(|| memory.holding(0).ok()).flatten().map(|shared| [shared.as_fd()]);
+            if memory.is_new { memory.holding(0).ok().map(|shared| [shared.as_fd()]) } else { None };
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if let Some(descriptors) = &descriptors {
@@ -67,19 +67,22 @@ impl Connection {
 
     /// Waits until the client has written all of its frame, of which so many bytes are `written`.
     pub fn await_rest(&self, mut written: usize) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + CLIENT_TIMEOUT;
         loop {
             match self.progress(deadline) {
                 Some(Progress::Rest) => return Ok(()),
                 Some(Progress::Wrote(more)) if more >= written => written = more,
                 _ => {
-                    return Err(error!(Input, "the rest of the frame did not come")
-                        .hint(format!("after `written`, send `rest` within {} s", PATIENCE.as_secs())));
+                    return Err(error!(Input, "the rest of the frame did not come").hint(format!(
+                        "after `written`, send `rest` within {} s",
+                        CLIENT_TIMEOUT.as_secs()
+                    )));
                 }
             }
         }
     }
 
+    /// The client's next progress message; `None` if none comes by `deadline`, or another message does.
     fn progress(&self, deadline: Instant) -> Option<Progress> {
         let limit = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok();
         let mut message = [0; 32];

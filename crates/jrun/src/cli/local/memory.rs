@@ -8,7 +8,7 @@ use report::{Result, ensure, error};
 use super::reply::Contents;
 use super::request::MOST_MEMORY;
 
-/// Once it is replaced, nothing writes to it again: a client's answer may still lie there.
+/// A memfd that is shared with a client. A replaced one is never written again, since an answer may still be in it.
 #[derive(Default)]
 pub struct Memory {
     shared: Option<Arc<SharedMemory>>,
@@ -28,7 +28,7 @@ impl Memory {
         Ok(Self { shared: Some(Arc::new(shared)), is_new: true })
     }
 
-    /// All of it, which must hold an input of `size` bytes.
+    /// The whole shared memory. Fails if it has fewer than `size` bytes.
     pub fn holding(&self, size: usize) -> Result<&Arc<SharedMemory>> {
         self.shared.as_ref().filter(|shared| size <= shared.len()).ok_or_else(|| {
             error!(Input, "the shared memory has fewer than {size} bytes").hint("call `reserve` first")

@@ -1,13 +1,14 @@
 //! A model for Python, C and ROS 2 programs on the board, over a Unix socket and shared memory.
 //!
-//! `jrun serve` offers its model so. Where there is no server, a client runs `jrun listen`, which leaves
-//! a runner behind. For a new release, that runner starts the release's own, which takes its socket.
+//! `jrun serve` listens on that socket too.
+//! With no server, a client runs `jrun listen`, which starts a runner in the background.
+//! When a new release goes live, that runner starts the new release's runner, which takes the socket over.
 
 mod client;
 mod connection;
 mod memory;
 mod pixels;
-mod reading;
+mod reader;
 mod reply;
 mod request;
 pub mod socket;
@@ -26,7 +27,7 @@ use report::{Context, Error, Kind, Result, error, note};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::cli::commands::HANDED_OVER;
-use crate::cli::held::Held;
+use crate::cli::live_model::LiveModel;
 use crate::cli::worker::Worker;
 use crate::open::OpenOptions;
 use crate::open::child::library_environment;
@@ -34,7 +35,7 @@ use socket::{Socket, private_file};
 
 /// How long a runner stays with no client, unless `JRUN_IDLE` says.
 const IDLE: Duration = Duration::from_secs(30);
-/// An answer that takes this long, and [`SLOWER`] times as long as the first, is taken to hang.
+/// An answer counts as hung once it takes longer than this, and [`SLOWER`] times as long as the first answer.
 const HANG: Duration = Duration::from_secs(10);
 const SLOWER: u32 = 20;
 /// The file, beside the socket, with the process ID of the last runner that a client started.
@@ -54,7 +55,8 @@ pub struct Listen {
 
 /// Starts the runner of `release`, and waits until the model's socket is answered.
 fn start(store: &Store, release: &Release, replace: bool) -> Result<()> {
-    let (name, folder) = (&release.manifest.name, store.run_folder(&release.manifest.name));
+    let name = &release.manifest.name;
+    let folder = store.run_folder(&release.manifest.name);
     // Version 0.1 has no `listen`, so this program loads its releases, as the library does.
     let program = match release.manifest.runner.starts_with("0.1.") {
         true => "/proc/self/exe".into(),
@@ -98,10 +100,12 @@ impl Listen {
         // Ctrl-C in the first client's terminal must not end the runner of all.
         let _ = rustix::process::setsid();
         let opened = self.open(&store, release);
+        // The reply only says whether it worked. `opened` keeps the loaded model.
         Event::done(opened.as_ref().map(drop).map_err(Error::clone)).send();
-        opened?
-            .map_or(Ok(()), |(socket, release, worker)| stay(&store, socket, release, worker))
-            .map(|()| true)
+        if let Some((socket, release, worker)) = opened? {
+            stay(&store, socket, release, worker)?;
+        }
+        Ok(true)
     }
 
     /// Loads the release and takes the socket, unless another runner got there first.
@@ -115,7 +119,7 @@ impl Listen {
         let release = Release::open(release)?;
         let worker = Worker::load(store, &release, &OpenOptions::default())?;
         let start = Instant::now();
-        crate::watch::arm(Phase::Preparing.patience());
+        crate::watch::arm(Phase::Preparing.default_timeout());
         worker.warm_up()?;
         crate::watch::arm(HANG.max(SLOWER * start.elapsed()));
         let socket = Socket::take(&folder)?;
@@ -145,17 +149,19 @@ fn stay(store: &Store, mut socket: Socket, release: Release, worker: Worker) -> 
         .ok()
         .and_then(|seconds| report::parse_seconds(&seconds).ok())
         .unwrap_or(IDLE);
-    let (held, name) = (Held::new(worker), release.manifest.name.clone());
+    let live_model = LiveModel::new(worker);
+    let name = release.manifest.name.clone();
     note(format!("process {} holds `{name}` release {}", std::process::id(), release.number));
-    let (follower, own_store) = (held.clone(), store.clone());
+    let follower = live_model.clone();
+    let follower_store = store.clone();
     std::thread::spawn(move || {
-        let take_up = |release: &Release| start(&own_store, release, true).map(|()| interrupt::ask());
-        follower.follow(&own_store, release, interrupt::asked, take_up);
+        let switch_to = |release: &Release| start(&follower_store, release, true).map(|()| interrupt::ask());
+        follower.follow(&follower_store, release, interrupt::asked, switch_to);
     });
     let mut used = Instant::now();
     while !interrupt::asked() && socket.is_own() && store.has(&name) && used.elapsed() < idle {
-        held.worker().check()?;
-        if socket.admit(&held) || socket.has_clients() {
+        live_model.worker().check()?;
+        if socket.accept(&live_model) || socket.has_clients() {
             used = Instant::now();
         }
     }
@@ -177,6 +183,7 @@ impl Claim {
         claim.renew().map(|()| claim)
     }
 
+    /// Takes the socket, if this server lacks it and no other server holds the lock.
     fn renew(&mut self) -> Result<()> {
         if !self.socket.as_ref().is_some_and(Socket::is_own) && self.lock.try_lock().is_ok() {
             self.socket = Some(Socket::take(&self.folder)?);
@@ -186,10 +193,10 @@ impl Claim {
     }
 
     /// Answers clients until the server stops.
-    pub fn keep(mut self, held: &std::sync::Arc<Held>) {
+    pub fn keep(mut self, live_model: &std::sync::Arc<LiveModel>) {
         while !interrupt::asked() {
             match self.renew().ok().and(self.socket.as_mut()) {
-                Some(socket) => _ = socket.admit(held),
+                Some(socket) => _ = socket.accept(live_model),
                 None => std::thread::sleep(socket::TICK),
             }
         }

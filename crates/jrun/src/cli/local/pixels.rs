@@ -27,13 +27,17 @@ impl Pixels {
     pub fn receive(connection: &Connection, request: &Predict) -> Result<Self> {
         let &Predict { layout, size, written, is_pair, .. } = request;
         let memory = connection.input(size)?;
-        written.map_or(Ok(()), |written| connection.await_rest(written))?;
+        if let Some(written) = written {
+            connection.await_rest(written)?;
+        }
         if let Some(layout) = layout {
             return Ok(Self::Shared { memory, size, layout, is_pair });
         }
         // The client could change the bytes while they are decoded.
         let file = memory[..size].to_vec();
-        Picture::declared_size(&file).map_or(Ok(()), |size| check_pixels(size.width, size.height))?;
+        if let Some(size) = Picture::declared_size(&file) {
+            check_pixels(size.width, size.height)?;
+        }
         Ok(Self::Decoded(
             Picture::decode(&file, true).map_err(|error| error.within("cannot read the picture"))?.0,
         ))

@@ -8,7 +8,7 @@ use vision::PixelFormat;
 pub const VERSION: usize = 1;
 /// How many shared memories a client has. Its answers can stay in two while it makes a call in the third.
 pub const MEMORIES: usize = 3;
-/// The most bytes in one of them.
+/// The most bytes in one shared memory.
 pub const MOST_MEMORY: usize = 1 << 30;
 /// A larger picture could keep the other clients waiting for seconds.
 pub const MOST_PIXELS: usize = 25_000_000;
@@ -16,9 +16,9 @@ pub const MOST_PIXELS: usize = 25_000_000;
 /// How far a client has come with a frame that it writes after its request.
 #[derive(Clone, Copy, Debug)]
 pub enum Progress {
-    /// So many bytes are there.
+    /// This many bytes of the frame have been written.
     Wrote(usize),
-    /// All are.
+    /// The whole frame has been written.
     Rest,
 }
 
@@ -47,7 +47,7 @@ pub struct Predict {
     pub layout: Option<Layout>,
     /// The bytes of shared memory that it takes.
     pub size: usize,
-    /// How many of those are there so far, if the client is still writing.
+    /// How many bytes have been written so far, if the client is still writing.
     pub written: Option<usize>,
     /// Whether those bytes are a stereo pair: the left frame, and then the right one.
     pub is_pair: bool,
@@ -58,7 +58,7 @@ pub struct Predict {
 /// A request for the next frame of a source, with its answer.
 #[derive(Debug)]
 pub struct Next {
-    pub source: Wanted,
+    pub source: WantedSource,
     /// The first frame of a file that the client has not had yet.
     pub from: u64,
     /// Whether the frame is wanted as BGR, and not as RGB.
@@ -69,8 +69,8 @@ pub struct Next {
 
 /// The source that a client reads.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Wanted {
-    /// One as `jrun` takes it.
+pub enum WantedSource {
+    /// A source as the command line names it: a file, a device or a URL.
     Named(String),
     /// The running service's source of this number.
     Served(usize),
@@ -92,7 +92,7 @@ struct Fields(Vec<(String, String)>);
 
 impl Fields {
     fn take(&mut self, name: &str) -> Option<String> {
-        self.0.extract_if(.., |(own, _)| own == name).last().map(|(_, value)| value)
+        self.0.extract_if(.., |(key, _)| key == name).last().map(|(_, value)| value)
     }
 
     fn optional(&mut self, name: &str) -> Result<Option<usize>> {
@@ -130,7 +130,8 @@ impl Fields {
             error!(Input, "there is no pixel format `{word}`")
                 .hint("use rgb, bgr, rgba, bgra, gray, gray16, rgb16, grayf32, rgbf32, nv12, uyvy or yuyv")
         })?;
-        let (width, height) = (self.number("width")?, self.number("height")?);
+        let width = self.number("width")?;
+        let height = self.number("height")?;
         check_pixels(width, height)?;
         let stride = self
             .optional("stride")?
@@ -143,9 +144,9 @@ impl Fields {
         let mut parameters = Parameters::default();
         for parameter in Parameter::all() {
             let is_on = |value: &String| !parameter.is_for_streams() || value != "0";
-            self.take(parameter.name)
-                .filter(is_on)
-                .map_or(Ok(()), |value| parameters.set(&parameter, &value))?;
+            if let Some(value) = self.take(parameter.name).filter(is_on) {
+                parameters.set(&parameter, &value)?;
+            }
         }
         Ok(parameters)
     }
@@ -159,7 +160,7 @@ impl Fields {
             "a stream's frames come as rgb or bgr, not as `{format}`"
         );
         Ok(Next {
-            source: source.parse().map_or(Wanted::Named(source), Wanted::Served),
+            source: source.parse().map_or(WantedSource::Named(source), WantedSource::Served),
             from: self.optional("from")?.unwrap_or(0) as u64,
             is_bgr: format == "bgr",
             overlay: self.switch("overlay")?,

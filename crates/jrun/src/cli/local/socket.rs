@@ -14,14 +14,14 @@ use rustix::net::{
 };
 
 use super::client;
-use super::connection::PATIENCE;
+use super::connection::CLIENT_TIMEOUT;
 use super::request::VERSION;
-use crate::cli::held::Held;
+use crate::cli::live_model::LiveModel;
 use crate::cli::output::identity;
 
 const NAME: &str = "socket";
 const MOST_CLIENTS: usize = 256;
-/// How long [`Socket::admit`] waits.
+/// How long [`Socket::accept`] waits.
 pub const TICK: Duration = Duration::from_millis(100);
 
 /// Makes `folder`, for this user alone, and opens the file `name` in it.
@@ -34,8 +34,8 @@ pub fn private_file(folder: &Path, name: &str) -> Result<File> {
     Ok(fs_err::OpenOptions::new().create(true).append(true).open(folder.join(name))?.into())
 }
 
-/// Does `work` with a new socket and the address of `name` in `folder`. An address has room for about
-/// 100 bytes, so it goes through the open folder.
+/// Creates a socket, and calls `work` with it and the address of `name` in `folder`.
+/// A socket's path is limited to about 100 bytes, so the address goes through `/proc/self/fd`.
 fn with_address(
     folder: &Path,
     name: &str,
@@ -52,7 +52,7 @@ pub fn answers(folder: &Path) -> bool {
     let ask = |socket: &OwnedFd, address: &SocketAddrUnix| {
         [Timeout::Send, Timeout::Recv]
             .into_iter()
-            .try_for_each(|way| set_socket_timeout(socket, way, Some(PATIENCE / 3)))?;
+            .try_for_each(|way| set_socket_timeout(socket, way, Some(CLIENT_TIMEOUT / 3)))?;
         net::connect(socket, address)?;
         net::send(socket, format!("version={VERSION}&call=describe").as_bytes(), SendFlags::NOSIGNAL)?;
         let (read, _) = net::recv(socket, &mut [0; 64][..], RecvFlags::empty())?;
@@ -72,22 +72,23 @@ pub struct Socket {
 impl Socket {
     /// Takes the socket in `folder`, which [`private_file`] has made.
     pub fn take(folder: &Path) -> Result<Self> {
-        let (own, path) = (format!("{NAME}.{}", std::process::id()), folder.join(NAME));
-        drop(std::fs::remove_file(folder.join(&own)));
-        let listener = with_address(folder, &own, |socket, address| {
+        let temporary = format!("{NAME}.{}", std::process::id());
+        let path = folder.join(NAME);
+        drop(std::fs::remove_file(folder.join(&temporary)));
+        let listener = with_address(folder, &temporary, |socket, address| {
             net::bind(socket, address)?;
             net::listen(socket, 128)?;
             set_socket_timeout(socket, Timeout::Recv, Some(TICK))
         })
         .map_err(|cause| error!(Unavailable, "cannot make the socket `{}`: {cause}", path.display()))?;
-        let own = folder.join(own);
-        fs_err::set_permissions(&own, Permissions::from_mode(0o600))?;
-        let identity = identity(&own);
-        fs_err::rename(own, &path)?;
+        let temporary = folder.join(temporary);
+        fs_err::set_permissions(&temporary, Permissions::from_mode(0o600))?;
+        let identity = identity(&temporary);
+        fs_err::rename(temporary, &path)?;
         Ok(Self { path, identity, listener, clients: Vec::new() })
     }
 
-    /// Whether new clients still come here.
+    /// Whether the socket's file is still ours, and has not been replaced by another runner's.
     pub fn is_own(&self) -> bool {
         identity(&self.path) == self.identity
     }
@@ -98,7 +99,7 @@ impl Socket {
     }
 
     /// Waits a [`TICK`] for a client, and gives it a thread of its own. Gives whether one came.
-    pub fn admit(&mut self, held: &Arc<Held>) -> bool {
+    pub fn accept(&mut self, live_model: &Arc<LiveModel>) -> bool {
         let socket = match net::accept_with(&self.listener, SocketFlags::CLOEXEC) {
             Ok(socket) => Arc::new(socket),
             Err(rustix::io::Errno::AGAIN) => return false,
@@ -109,7 +110,7 @@ impl Socket {
             }
         };
         let is_full = self.has_clients() && self.clients.len() >= MOST_CLIENTS;
-        let limits = [(Timeout::Recv, is_full.then_some(TICK)), (Timeout::Send, Some(PATIENCE))];
+        let limits = [(Timeout::Recv, is_full.then_some(TICK)), (Timeout::Send, Some(CLIENT_TIMEOUT))];
         if limits.into_iter().any(|(way, limit)| set_socket_timeout(&socket, way, limit).is_err()) {
             return true;
         }
@@ -121,9 +122,9 @@ impl Socket {
             return true;
         }
         self.clients.push(Arc::downgrade(&socket));
-        let held = held.clone();
+        let live_model = live_model.clone();
         // With no thread to be had, the client sees its connection close.
-        drop(std::thread::Builder::new().spawn(move || client::serve(&socket, &held)));
+        drop(std::thread::Builder::new().spawn(move || client::serve(&socket, &live_model)));
         true
     }
 }
@@ -135,7 +136,7 @@ impl Drop for Socket {
         clients.for_each(|client| _ = net::shutdown(&client, Shutdown::Read));
         let _ = net::shutdown(&self.listener, Shutdown::Read);
         let start = Instant::now();
-        while self.has_clients() && start.elapsed() < PATIENCE {
+        while self.has_clients() && start.elapsed() < CLIENT_TIMEOUT {
             std::thread::sleep(TICK / 10);
         }
     }

@@ -1,4 +1,4 @@
-//! Who may ask.
+//! Access control for the HTTP server.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
@@ -41,8 +41,9 @@ impl Access {
         Ok(Self(Some(report::sha256(token.as_bytes()))))
     }
 
-    /// Fails unless the request bears the token. With no token, it fails for what another site's
-    /// page could send from a browser on this machine. A route that `takes_password` also takes the token as one.
+    /// If the server has a token, fails unless the request has it.
+    /// With `takes_password`, the token may also come as the password of basic authentication.
+    /// If the server has none, refuses foreign `Origin` and `Host` headers, which stops cross-site requests.
     pub fn check(&self, headers: &HeaderMap, takes_password: bool) -> Result<(), Refusal> {
         let header = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         if let Some(hash) = &self.0 {
@@ -62,8 +63,8 @@ impl Access {
             return Err(Refusal(StatusCode::UNAUTHORIZED, error));
         }
         let host = header(HOST);
-        let own_page =
-            header(ORIGIN).is_none_or(|origin| origin.split_once("://").map(|(_, own)| own) == host);
+        let own_page = header(ORIGIN)
+            .is_none_or(|origin| origin.split_once("://").map(|(_, origin_host)| origin_host) == host);
         if own_page && host.is_none_or(is_local) {
             return Ok(());
         }

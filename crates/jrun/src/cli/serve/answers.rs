@@ -67,7 +67,7 @@ fn decode(app: &App, interface: &PipelineInterface, body: &[u8], upright: bool) 
 
 /// Decodes `body`, runs the model and encodes the answer. This blocks.
 pub fn answer(app: &App, order: &Order, body: &[u8]) -> Result<Response, Refusal> {
-    let worker = app.held.worker();
+    let worker = app.live_model.worker();
     let task = worker.interface.task();
     let asked = order.task.unwrap_or(task);
     let wanted = worker.interface.view_for(asked).ok_or_else(|| {
@@ -81,7 +81,9 @@ pub fn answer(app: &App, order: &Order, body: &[u8]) -> Result<Response, Refusal
     let sample = decode(app, &worker.interface, body, order.upright)?;
     let failed = |error| Refusal(StatusCode::INTERNAL_SERVER_ERROR, error);
     let (sample, prediction) = worker.ask(sample, Question::new(parameters, wanted)).map_err(failed)?;
-    prediction.fault().cloned().map_or(Ok(()), Err).map_err(failed)?;
+    if let Some(fault) = prediction.fault() {
+        return Err(failed(fault.clone()));
+    }
     let picture = sample.into_picture();
     let json = |found: Value| reply::json(&worker.stamp.between(Value::Null, found));
     let mut response = match &order.form {

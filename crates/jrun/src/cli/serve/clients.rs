@@ -1,4 +1,4 @@
-//! The open connections. A slow one holds no thread, and gives way when room runs out.
+//! The open connections. A slow one holds no thread, and is closed when connections or memory run out.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -9,7 +9,7 @@ use report::locked;
 use tokio::task::AbortHandle;
 
 const MOST_CONNECTIONS: usize = 256;
-/// An upload or a download that has taken this long gives way to others when the memory for them runs out.
+/// An upload or a download that has taken this long is closed if others need its memory.
 const SLOW: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ struct Activity {
     /// Since when we have waited for the client; `None` while it waits for us.
     since: Option<Instant>,
     /// The bytes of its request that we hold.
-    held: usize,
+    upload_bytes: usize,
 }
 
 /// One connection.
@@ -45,27 +45,28 @@ impl Drop for Unread {
 impl Client {
     pub fn new() -> Self {
         Self {
-            activity: Mutex::new(Activity { since: Some(Instant::now()), held: 0 }),
+            activity: Mutex::new(Activity { since: Some(Instant::now()), upload_bytes: 0 }),
             unread: AtomicUsize::new(0),
         }
     }
 
-    /// It is the client's turn: to send a request or its body, or to take a response.
+    /// Starts the client's timeout, as we now wait for it to send a request or to read a response.
     pub fn their_turn(&self) {
-        *locked(&self.activity) = Activity { since: Some(Instant::now()), held: 0 };
+        *locked(&self.activity) = Activity { since: Some(Instant::now()), upload_bytes: 0 };
     }
 
-    /// The client waits for us, which is not held against it.
+    /// Stops the client's timeout, as it now waits for us.
     pub fn our_turn(&self) {
         locked(&self.activity).since = None;
     }
 
+    /// How long we have been waiting for the client; `None` while it waits for us.
     fn waited(&self) -> Option<Duration> {
         locked(&self.activity).since.map(|since| since.elapsed())
     }
 
-    fn held(&self) -> usize {
-        locked(&self.activity).held
+    fn upload_bytes(&self) -> usize {
+        locked(&self.activity).upload_bytes
     }
 }
 
@@ -94,17 +95,19 @@ impl Clients {
     pub fn reserve(&self, client: &Client, more: usize, budget: usize) -> bool {
         let fits = || {
             let all = locked(&self.0);
-            all.iter().filter(|(_, task)| !task.is_finished()).map(|(client, _)| client.held()).sum::<usize>()
-                + more
-                <= budget
+            let open = all.iter().filter(|(_, task)| !task.is_finished());
+            let total: usize = open.map(|(client, _)| client.upload_bytes()).sum();
+            total + more <= budget
         };
         if !fits() {
             self.close(|other| {
-                !std::ptr::eq(other, client) && other.held() > 0 && other.waited() > Some(SLOW)
+                !std::ptr::eq(other, client) && other.upload_bytes() > 0 && other.waited() > Some(SLOW)
             });
         }
         let granted = fits();
-        locked(&client.activity).held += if granted { more } else { 0 };
+        if granted {
+            locked(&client.activity).upload_bytes += more;
+        }
         granted
     }
 

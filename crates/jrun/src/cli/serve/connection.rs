@@ -30,7 +30,7 @@ pub struct Connection {
 impl Connection {
     /// Answers requests until the client leaves. A connection's failure concerns no one else.
     pub async fn serve(self, mut stream: TcpStream, tls: Option<TlsAcceptor>) -> Option<()> {
-        // Without this, answers only come a little later.
+        // A failure to disable Nagle's algorithm only adds a little latency.
         let _ = stream.set_nodelay(true);
         let Some(tls) = tls else { return self.answer(stream).await };
         let mut start = [0; 4096];

@@ -23,7 +23,7 @@ const BACKLOG: usize = 128;
 const RECENT: usize = 50;
 
 pub struct Events {
-    /// Each event, after the number of its source.
+    /// Broadcasts (source index, event).
     sender: Sender<(usize, Event)>,
     /// The rules' latest events, the newest first.
     pub recent: Mutex<VecDeque<Value>>,

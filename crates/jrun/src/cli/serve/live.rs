@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use media::source::Source;
 use media::stream::feed::{Feed, FeedOptions, Frame, RETRY};
+use nvidia::gstreamer::BAD_PIPELINE;
 use pipeline::Stream;
 use release::service::SourceHealth;
 use report::{Kind, Result, error, interrupt, locked, note};
@@ -17,14 +18,14 @@ use serde_json::{Value, json};
 use tasks::{Input, Moment, Prediction};
 
 use super::App;
-use crate::cli::seen::{Latest, Seen};
+use crate::cli::answered::{AnsweredFrame, Latest};
 use crate::cli::worker::{Question, Worker};
 
 /// How many frames the frame rate is taken over.
 const WINDOW: usize = 30;
-/// What the tools say of a pipeline, a login or a path that is wrong.
-const WRONG: [&str; 5] =
-    ["erroneous pipeline", "Unauthorized", "Not Found (404)", "404 Not Found", "404 Stream Not Found"];
+/// What GStreamer and ffmpeg print for a wrong pipeline, login or path, which no retry can mend.
+const PERMANENT_FAILURES: [&str; 5] =
+    [BAD_PIPELINE, "Unauthorized", "Not Found (404)", "404 Not Found", "404 Stream Not Found"];
 
 pub struct Live {
     pub index: usize,
@@ -55,10 +56,10 @@ impl Live {
     /// Its part of `/health`.
     pub fn health(&self) -> SourceHealth {
         let mut health = locked(&self.health).clone();
-        let Some(seen) = self.latest.borrow().clone() else { return health };
-        let age = seen.taken.elapsed().as_secs_f64();
+        let Some(answered) = self.latest.borrow().clone() else { return health };
+        let age = answered.taken.elapsed().as_secs_f64();
         health.age = Some(age);
-        if health.error.is_none() && seen.is_stale() {
+        if health.error.is_none() && answered.is_stale() {
             let silent =
                 if self.is_asking.load(Relaxed) { "the model has not answered" } else { "no frame has come" };
             health.error = Some(format!("{silent} for {age:.0} s"));
@@ -67,14 +68,14 @@ impl Live {
         health
     }
 
-    /// Whether `seen` is what the source shows now.
-    pub fn is_showing(&self, seen: &Seen) -> bool {
-        locked(&self.health).error.is_none() && !seen.is_stale()
+    /// Whether `answered` is what the source shows now.
+    pub fn is_showing(&self, answered: &AnsweredFrame) -> bool {
+        locked(&self.health).error.is_none() && !answered.is_stale()
     }
 
     /// Whether its frames are being answered.
     pub fn is_up(&self) -> bool {
-        self.latest.borrow().as_ref().is_some_and(|seen| self.is_showing(seen))
+        self.latest.borrow().as_ref().is_some_and(|answered| self.is_showing(answered))
     }
 
     /// Reads the source until the server stops. One that fails is opened again, and a video plays again at its end.
@@ -82,16 +83,18 @@ impl Live {
         *locked(&self.counts) = watcher.as_ref().map(Watcher::counts).unwrap_or_default();
         while !interrupt::asked() {
             let mut model_failed = false;
-            let watched = self.watch(app, &mut watcher, &mut model_failed);
-            let ended = watcher
-                .as_mut()
-                .map_or(Ok(()), |watcher| watcher.interrupt().map(|own| self.publish(app, &own)));
+            let watched = self.answer_frames(app, &mut watcher, &mut model_failed);
+            let ended = match &mut watcher {
+                Some(watcher) => watcher.interrupt().map(|observation| self.publish(app, &observation)),
+                None => Ok(()),
+            };
             let Err(error) = watched.and(ended) else { continue };
             let mut health = locked(&self.health);
-            (health.model_failed, health.fps) = (model_failed, None);
+            health.model_failed = model_failed;
+            health.fps = None;
             health.is_wrong = !model_failed
                 && (matches!(error.kind, Kind::Usage | Kind::Unavailable)
-                    || WRONG.iter().any(|words| error.message.contains(words)));
+                    || PERMANENT_FAILURES.iter().any(|words| error.message.contains(words)));
             if health.error.replace(error.message.clone()).is_none() {
                 note(error.render());
             }
@@ -101,6 +104,7 @@ impl Live {
         }
     }
 
+    /// Stores the rules' counts, and sends their events to the subscribers.
     fn publish(&self, app: &App, observation: &Observation) {
         locked(&self.counts).clone_from(&observation.counts);
         observation.events.iter().for_each(|event| app.events.add(self.index, event));
@@ -115,16 +119,22 @@ impl Live {
         prediction.fault().cloned().map_or(Ok(prediction), Err)
     }
 
-    fn watch(&self, app: &App, watcher: &mut Option<Watcher>, model_failed: &mut bool) -> Result<()> {
+    /// Opens the source, and answers its frames until it ends or fails. Sets `model_failed` if the model is the cause.
+    fn answer_frames(&self, app: &App, watcher: &mut Option<Watcher>, model_failed: &mut bool) -> Result<()> {
         // No track or state outlives an outage: whoever stands there afterwards may be someone else.
         let stream = Arc::new(Mutex::new(Stream::numbered_by(app.track_numbers.clone())));
-        let (first, dropped_before) =
-            self.latest.borrow().as_ref().map_or((0, 0), |seen| (seen.frame.number + 1, seen.frame.dropped));
+        let (first, dropped_before) = self
+            .latest
+            .borrow()
+            .as_ref()
+            .map_or((0, 0), |answered| (answered.frame.number + 1, answered.frame.dropped));
         let options =
             FeedOptions { reel: watcher.as_ref().and_then(Watcher::reel_span), ..self.options.clone() };
-        let (mut feed, mut times, mut counted) = (Feed::open(&self.source, &options)?, VecDeque::new(), 0);
+        let mut feed = Feed::open(&self.source, &options)?;
+        let mut times = VecDeque::new();
+        let mut counted_drops = 0;
         while let Some(mut frame) = feed.take()? {
-            let worker = app.held.worker();
+            let worker = app.live_model.worker();
             let taken = Instant::now();
             let question = Question {
                 stream: Some((stream.clone(), Moment { number: frame.number, time: frame.moment })),
@@ -133,13 +143,11 @@ impl Live {
             let prediction = self.ask(&worker, &frame, question).inspect_err(|_| {
                 *model_failed = true;
                 let mut health = locked(&self.health);
-                (health.release, health.model_failed) = (worker.release, true);
+                health.release = worker.release;
+                health.model_failed = true;
             })?;
-            app.metrics.count_frames(
-                self.index,
-                1,
-                frame.dropped - std::mem::replace(&mut counted, frame.dropped),
-            );
+            app.metrics.count_frames(self.index, 1, frame.dropped - counted_drops);
+            counted_drops = frame.dropped;
             app.metrics.count_answer(taken.elapsed());
             times.truncate(WINDOW);
             let fps =
@@ -158,11 +166,15 @@ impl Live {
             if std::mem::replace(&mut *locked(&self.health), now).error.is_some() {
                 note(format!("`{}` gives frames again", self.source.name()));
             }
-            let observation =
-                watcher.as_mut().map(|own| own.watch(&frame, &prediction, feed.reel(), false)).transpose()?;
-            observation.iter().for_each(|own| self.publish(app, own));
+            let observation = watcher
+                .as_mut()
+                .map(|watcher| watcher.watch(&frame, &prediction, feed.reel(), false))
+                .transpose()?;
+            if let Some(observation) = &observation {
+                self.publish(app, observation);
+            }
             let stamp = worker.stamp.clone();
-            let seen = Seen {
+            let answered = AnsweredFrame {
                 source: self.index,
                 frame,
                 fps,
@@ -172,8 +184,8 @@ impl Live {
                 stamp,
                 jpeg: OnceLock::new(),
             };
-            app.events.send(self.index, "answer", || seen.json(seen.prediction.json()));
-            self.latest.send_replace(Some(Arc::new(seen)));
+            app.events.send(self.index, "answer", || answered.json(answered.prediction.json()));
+            self.latest.send_replace(Some(Arc::new(answered)));
         }
         if interrupt::asked() || !self.source.is_live() {
             Ok(())

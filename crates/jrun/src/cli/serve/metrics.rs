@@ -48,8 +48,10 @@ fn of_stages(loaded: &Loaded) -> Registry {
     for (stage, counts) in loaded.interface.stages.iter().zip(&loaded.stage_counts) {
         inputs.with_label_values(&[&*stage.name]).inc_by(counts.inputs());
         batches.with_label_values(&[&*stage.name]).inc_by(counts.batches());
-        for (reason, word) in Skip::ALL.into_iter().filter(|_| stage.keys.from.is_some()) {
-            skipped.with_label_values(&[&*stage.name, word]).inc_by(counts.skipped(reason));
+        if stage.keys.from.is_some() {
+            for (reason, word) in Skip::ALL {
+                skipped.with_label_values(&[&*stage.name, word]).inc_by(counts.skipped(reason));
+            }
         }
     }
     registry
@@ -86,7 +88,7 @@ impl Metrics {
             source_up: registered(&registry, IntGaugeVec::new(up, &["source"])),
             registry,
         };
-        // A counter is shown from the start, so that its first step can be seen.
+        // Create each counter at 0, so that Prometheus sees its first increment.
         ["failed", "loaded"].iter().for_each(|result| metrics.reloads.with_label_values(&[result]).reset());
         (0..sources).for_each(|source| metrics.count_frames(source, 0, 0));
         metrics
@@ -122,8 +124,8 @@ impl Metrics {
     /// The page for Prometheus.
     pub fn text(&self, loaded: &Loaded, queued: usize) -> Result<String> {
         let model = loaded.stamp.json();
-        let (now, labels) =
-            (Registry::new(), model.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()));
+        let now = Registry::new();
+        let labels = model.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         let info =
             labels.fold(Opts::new("jrun_model_info", "The model that answers."), |info, (key, value)| {
                 info.const_label(key, value.as_str().map_or_else(|| value.to_string(), str::to_owned))

@@ -40,11 +40,11 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::cli::batch::lanes;
+use crate::cli::batch::parallel;
 use crate::cli::certificate::Identity;
 use crate::cli::commands::{HANDED_OVER, ModelFlags};
 use crate::cli::counting;
-use crate::cli::held::Held;
+use crate::cli::live_model::LiveModel;
 use crate::cli::local::Claim;
 use crate::cli::worker::Worker;
 use crate::open::OpenOptions;
@@ -56,12 +56,12 @@ use events::Events;
 use live::Live;
 use metrics::Metrics;
 
-pub use reload::rehearsal;
+pub use reload::load_test;
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long running requests get when the server stops.
 const GRACE: Duration = Duration::from_secs(10);
-/// How long outputs that take nothing get then.
+/// How long a stopping server waits for an output that accepts no events.
 const LAST_DELIVERY: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
@@ -77,7 +77,7 @@ pub struct Serve {
 
 /// What all requests share.
 struct App {
-    held: Arc<Held>,
+    live_model: Arc<LiveModel>,
     /// The runner's ID in the release that the server was started for.
     runner: Option<String>,
     sources: Vec<Live>,
@@ -98,25 +98,29 @@ struct App {
 
 /// Fails unless the model of `worker` can do what the server was started for.
 fn admit(worker: &Worker, has_sources: bool, parameters: &Parameters, rules: Option<&Rules>) -> Result<()> {
-    rules.map_or(Ok(()), |rules| counting::admit(rules, &worker.interface, worker.interface.own_view()))?;
+    if let Some(rules) = rules {
+        counting::admit(rules, &worker.interface, worker.interface.own_view())?;
+    }
     if has_sources {
         worker.interface.first().pictures()?;
     }
     worker.interface.admit(worker.interface.own_view(), parameters)
 }
 
-/// The local socket of `release`, unless flags make the server answer otherwise than the release does.
+/// Takes the local socket of `release`, unless flags make this server's answers differ from the release's.
 fn claim(store: &Store, release: &Release, options: &OpenOptions) -> Option<Claim> {
     let is_as_pushed = options.card == Default::default() && options.request == Default::default();
-    let claim = is_as_pushed.then(|| Claim::new(store, &release.manifest.name))?;
-    claim
+    if !is_as_pushed {
+        return None;
+    }
+    Claim::new(store, &release.manifest.name)
         .map_err(|error| note(format!("warning: Python and C programs cannot share this model: {error}")))
         .ok()
 }
 
 impl Serve {
-    /// A runner before 0.3 knows neither rules nor TLS, and takes sources only on its command line. So where those are needed,
-    /// this program starts afresh as the runner of such a release, and loads it as the library would.
+    /// A runner before 0.3 knows neither rules nor TLS, and takes sources only on its command line.
+    /// If its release needs any of those, this program restarts itself to serve that release in the runner's place.
     fn stand_in_for_an_early_runner(&self, store: &Store) -> Result<()> {
         let is_about_tls = self.serve.tls.is_some() || self.serve.uses_tls()?;
         if self.sources_from.is_none() && self.serve.rules.is_none() && !is_about_tls {
@@ -124,8 +128,9 @@ impl Serve {
         }
         let name = self.flags.model.as_ref().map(|name| name.to_string_lossy().into_owned());
         let name = name.or_else(|| store.only(None, "--model").ok()).unwrap_or_default();
-        let is_early =
-            |release: &Release| ["0.1.", "0.2."].iter().any(|own| release.manifest.runner.starts_with(own));
+        let is_early = |release: &Release| {
+            ["0.1.", "0.2."].iter().any(|version| release.manifest.runner.starts_with(version))
+        };
         if let Some(release) = store.current(&name).ok().filter(is_early)
             && std::env::var_os(HANDED_OVER).is_none()
         {
@@ -152,7 +157,8 @@ impl Serve {
         let store = Store::locate()?;
         self.stand_in_for_an_early_runner(&store)?;
         self.read_sources()?;
-        let (sources, options) = (self.serve.sources()?, self.flags.options.clone());
+        let sources = self.serve.sources()?;
+        let options = self.flags.options.clone();
         let rules = self.serve.rules(&sources)?;
         let uses_tls = self.serve.uses_tls()?;
         let ServeFlags {
@@ -171,20 +177,24 @@ impl Serve {
             error!(Unavailable, "cannot listen on {listen}: {cause}")
                 .hint("name another port or address with `--listen`")
         })?;
-        let (release, flags, own_store) = (origin.release().cloned(), self.flags, store.clone());
-        let worker = Worker::start(move || flags.load(&own_store, &origin))?;
+        let release = origin.release().cloned();
+        let flags = self.flags;
+        let worker_store = store.clone();
+        let worker = Worker::start(move || flags.load(&worker_store, &origin))?;
         admit(&worker, !sources.is_empty(), &parameters, rules.as_ref())?;
         // A model that fails on one picture may answer others, and each request is told why it fails.
         drop(watchdog::warm_up_and_watch(&worker, options.timeout));
         interrupt::catch()?;
         let claim = release.as_ref().and_then(|release| claim(&store, release, &options));
 
-        let (url, stamp) =
-            (format!("http{}://{}", if uses_tls { "s" } else { "" }, listener.local_addr()?), &worker.stamp);
+        let url = format!("http{}://{}", if uses_tls { "s" } else { "" }, listener.local_addr()?);
+        let stamp = &worker.stamp;
         let name = stamp.json()["model"].as_str().unwrap_or_default();
         let delivery = rules.map(|rules| counting::deliver(rules, name)).transpose()?;
         let names: Vec<String> = sources.iter().map(Source::name).collect();
-        let watcher = |number| delivery.as_ref().map(|own| own.lasting_watcher(number, &names)).transpose();
+        let watcher = |number| {
+            delivery.as_ref().map(|delivery| delivery.persistent_watcher(number, &names)).transpose()
+        };
         let watchers = (0..names.len()).map(watcher).collect::<Result<Vec<_>>>()?;
         say(if json {
             stamp.between(json!({"url": url}), json!({})).to_string()
@@ -193,7 +203,7 @@ impl Serve {
         })?;
         let feed = FeedOptions { capture, live: true, timeout: options.timeout, ..FeedOptions::default() };
         let app = Arc::new(App {
-            held: Held::new(worker),
+            live_model: LiveModel::new(worker),
             runner: release.as_ref().map(|release| release.manifest.runner_id()),
             metrics: Metrics::new(sources.len()),
             sources: sources
@@ -210,20 +220,21 @@ impl Serve {
             queue: Arc::new(Semaphore::new(limits.queue)),
             clients: Clients::default(),
         });
-        app.held.share_cameras(
+        app.live_model.share_cameras(
             names.into_iter().zip(app.sources.iter().map(|live| live.latest.clone())).collect(),
         );
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
-            .max_blocking_threads(lanes::count() + 1)
+            .max_blocking_threads(parallel::count() + 1)
             .build()?;
         let outcome = std::thread::scope(|scope| {
-            let take_up = |release: &Release| reload::take_up(&app, &store, release, &options);
-            let (app, store) = (&app, &store);
+            let switch_to = |release: &Release| reload::switch_to(&app, &store, release, &options);
+            let app = &app;
+            let store = &store;
             scope.spawn(move || {
-                release.map(|release| app.held.follow(store, release, interrupt::asked, take_up))
+                release.map(|release| app.live_model.follow(store, release, interrupt::asked, switch_to))
             });
-            scope.spawn(|| claim.map(|claim| claim.keep(&app.held)));
+            scope.spawn(|| claim.map(|claim| claim.keep(&app.live_model)));
             for (live, watcher) in app.sources.iter().zip(watchers) {
                 scope.spawn(move || live.run(app, watcher));
             }
@@ -232,14 +243,16 @@ impl Serve {
             outcome
         });
         runtime.shutdown_timeout(GRACE);
-        let last = app.held.worker();
+        let last = app.live_model.worker();
         if let Some(delivery) = Arc::into_inner(app).and_then(|app| app.delivery) {
             // What is left is sent after the next start.
             delivery
                 .finish(LAST_DELIVERY, || false)
                 .unwrap_or_else(|error| note(format!("warning: {error}")));
         }
-        Arc::into_inner(last).into_iter().for_each(Worker::stop);
+        if let Some(worker) = Arc::into_inner(last) {
+            worker.stop();
+        }
         outcome.map(|()| true)
     }
 }
@@ -247,9 +260,10 @@ impl Serve {
 /// Serves connections until a signal comes or the model gives up.
 async fn accept(app: &Arc<App>, listener: TcpListener, tls: Option<TlsAcceptor>) -> Result<()> {
     listener.set_nonblocking(true)?;
-    let (listener, open) = (tokio::net::TcpListener::from_std(listener)?, GracefulShutdown::new());
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    let open = GracefulShutdown::new();
     let router = routes::router(app);
-    while !interrupt::asked() && app.held.worker().check().is_ok() {
+    while !interrupt::asked() && app.live_model.worker().check().is_ok() {
         app.clients.sweep(app.limits.client_timeout);
         let stream = match timeout(TICK, listener.accept()).await {
             Ok(Ok((stream, _))) => stream,
@@ -273,5 +287,5 @@ async fn accept(app: &Arc<App>, listener: TcpListener, tls: Option<TlsAcceptor>)
     }
     drop(listener);
     let _ = timeout(GRACE, open.shutdown()).await;
-    app.held.worker().check()
+    app.live_model.worker().check()
 }

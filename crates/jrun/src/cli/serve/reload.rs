@@ -1,4 +1,4 @@
-//! The server takes up a new release beside the old one, once a child has shown that it loads.
+//! Switches the server to a new release. A child process tests first that it loads, while the old release answers.
 
 use std::path::Path;
 
@@ -14,8 +14,8 @@ use crate::open::OpenOptions;
 use crate::open::child::{self, Launcher};
 
 /// Makes `release` the one that `app` answers with.
-pub fn take_up(app: &App, store: &Store, release: &Release, options: &OpenOptions) -> Result<()> {
-    let loaded = rehearse(store, release, options).and_then(|()| load(store, release, options));
+pub fn switch_to(app: &App, store: &Store, release: &Release, options: &OpenOptions) -> Result<()> {
+    let loaded = load_in_child(store, release, options).and_then(|()| load(store, release, options));
     let suited = loaded.and_then(|worker| {
         super::admit(
             &worker,
@@ -26,7 +26,7 @@ pub fn take_up(app: &App, store: &Store, release: &Release, options: &OpenOption
         .map(|()| worker)
     });
     app.metrics.count_reload(suited.is_ok());
-    app.held.replace(suited?);
+    app.live_model.replace(suited?);
     note(format!("now serving `{}` release {}", release.manifest.name, release.number));
     Ok(())
 }
@@ -36,9 +36,8 @@ fn load(store: &Store, release: &Release, options: &OpenOptions) -> Result<Worke
     super::watchdog::warm_up_and_watch(&worker, options.timeout).map(|()| worker)
 }
 
-/// Does just what [`load`] does in a child of this very program, so that a crash, an abort or a
-/// hang in loading costs the server nothing.
-fn rehearse(store: &Store, release: &Release, options: &OpenOptions) -> Result<()> {
+/// Runs [`load`] in a child of this program, so that a crash, an abort or a hang there cannot harm the server.
+fn load_in_child(store: &Store, release: &Release, options: &OpenOptions) -> Result<()> {
     // A push may have deleted the file that this process was started from.
     let launcher = Launcher::new("/proc/self/exe".into(), Folders::default(), store.clone(), None);
     let options = serde_json::to_string(options).context(Kind::Input, "cannot pass the flags on")?;
@@ -46,14 +45,18 @@ fn rehearse(store: &Store, release: &Release, options: &OpenOptions) -> Result<(
     Ok(launcher.run(&arguments, "loading the release", Phase::Unknown, &drop)?)
 }
 
-/// The child's side of [`rehearse`].
-pub fn rehearsal(options: &str, release: &Path) -> bool {
+/// Loads `release` in this child process for [`load_in_child`], and replies whether that worked.
+pub fn load_test(options: &str, release: &Path) -> bool {
     child::yield_to_others();
-    let loaded = || {
+    let try_load = || {
         let options: OpenOptions =
             serde_json::from_str(options).context(Kind::Usage, "the flags are damaged")?;
-        options.timeout.into_iter().for_each(crate::watch::arm);
+        if let Some(timeout) = options.timeout {
+            crate::watch::arm(timeout);
+        }
         load(&Store::locate()?, &Release::open(release)?, &options)
     };
-    Event::done(loaded().as_ref().map(drop).map_err(Error::clone)).send()
+    // The worker stays alive until the reply is sent, so that a crash in its teardown cannot lose the reply.
+    let loaded = try_load();
+    Event::done(loaded.as_ref().map(drop).map_err(Error::clone)).send()
 }

@@ -23,7 +23,7 @@ use super::reply::{self, Refusal, Response};
 const UPLOADS: usize = 4;
 /// The bytes that responses may hold until their clients have read them.
 const UNREAD: usize = 256 << 20;
-/// A response up to this size needs no share of that: one for each connection takes little.
+/// A response up to this size is not counted against [`UNREAD`]. Even one for each connection takes little memory.
 const SMALL: u64 = 1 << 16;
 
 /// A request's connection and body. The body outlives the route, so that a refused one can be drained.
@@ -47,15 +47,15 @@ pub async fn respond(
 ) -> Response {
     client.their_turn();
     let (mut head, body) = request.into_parts();
-    let (caller, waits_for_leave) =
-        (Caller { client, body: Arc::new(Mutex::new(body)) }, head.headers.contains_key(EXPECT));
+    let caller = Caller { client, body: Arc::new(Mutex::new(body)) };
+    let expects_continue = head.headers.contains_key(EXPECT);
     head.extensions.insert(caller.clone());
     let Ok(response) = router.oneshot(Request::from_parts(head, axum::body::Body::empty())).await;
     caller.client.their_turn();
     let route =
         response.extensions().get::<MatchedPath>().map_or("other".into(), |path| listed(path.as_str()));
     let mut response = within_budget(&app, &caller.client, response).await;
-    if !response.status().is_success() && !waits_for_leave {
+    if !response.status().is_success() && !expects_continue {
         // A client that is still sending would see a reset connection, and not the reason.
         let mut body = caller.body.lock().await;
         let _ =
@@ -92,7 +92,7 @@ pub fn pairs(query: &str, names: &[&str]) -> Result<Vec<(String, String)>> {
 }
 
 pub fn number(pairs: &[(String, String)], name: &str) -> Result<Option<u64>> {
-    let value = pairs.iter().rfind(|(own, _)| *own == name).map(|(_, value)| value.parse()).transpose();
+    let value = pairs.iter().rfind(|(key, _)| *key == name).map(|(_, value)| value.parse()).transpose();
     value.map_err(|_| error!(Input, "`{name}` takes a whole number"))
 }
 
@@ -107,7 +107,9 @@ pub async fn upload(
             .hint("with curl, use `--data-binary @FILE`");
         return Err(Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, error));
     }
-    let (limit, mut body, mut file) = (app.limits.max_body, body.lock().await, Vec::new());
+    let limit = app.limits.max_body;
+    let mut body = body.lock().await;
+    let mut file = Vec::new();
     loop {
         if (file.len() as u64).saturating_add(body.size_hint().lower()) > limit as u64 {
             let error = error!(Input, "the body is over the limit of {}", bytes(limit as u64));

@@ -87,6 +87,7 @@ pub fn router(app: &Arc<App>) -> Router {
         .with_state(app.clone())
 }
 
+/// Middleware that refuses a request which fails the access check.
 async fn guard(State(app): Shared, request: Request, next: Next) -> Result<Response, Refusal> {
     // A video recorder or a browser's address bar can give a password, but no token.
     let takes_password = request.uri().path().ends_with("/video");
@@ -113,6 +114,7 @@ async fn wrong_method(method: Method) -> Refusal {
     Refusal(StatusCode::METHOD_NOT_ALLOWED, error)
 }
 
+/// Runs `work` on the blocking pool, so that it does not hold up the connections' thread.
 async fn blocking(
     work: impl FnOnce() -> Result<Response, Refusal> + Send + 'static,
 ) -> Result<Response, Refusal> {
@@ -132,10 +134,10 @@ async fn answer(
     let order = order(task, form, &query.unwrap_or_default(), app.parameters.for_one_input())?;
     let file = upload(&app, &caller, &headers).await?;
     caller.client.our_turn();
-    let place = app.queue.clone().try_acquire_owned().map_err(|_| Refusal::busy("the queue is full"))?;
+    let permit = app.queue.clone().try_acquire_owned().map_err(|_| Refusal::busy("the queue is full"))?;
     let start = Instant::now();
     blocking(move || {
-        let _place = place;
+        let _permit = permit;
         answers::answer(&app, &order, &file).inspect(|_| app.metrics.count_answer(start.elapsed()))
     })
     .await
@@ -143,13 +145,14 @@ async fn answer(
 
 /// What `query` asks of a route that answers. It may hold the parameters of any task.
 fn order(task: Option<Task>, form: Form, query: &str, mut parameters: Parameters) -> Result<Order> {
-    let all: Vec<Parameter> = Parameter::all().into_iter().filter(|own| !own.is_for_streams()).collect();
+    let all: Vec<Parameter> =
+        Parameter::all().into_iter().filter(|parameter| !parameter.is_for_streams()).collect();
     let names: Vec<&str> = all.iter().map(|parameter| parameter.name).chain(["rotate", "files"]).collect();
     let pairs = pairs(query, &names)?;
     for (name, value) in &pairs {
-        all.iter()
-            .filter(|parameter| parameter.name == *name)
-            .try_for_each(|own| parameters.set(own, value))?;
+        for parameter in all.iter().filter(|parameter| parameter.name == *name) {
+            parameters.set(parameter, value)?;
+        }
     }
     let with_files = number(&pairs, "files")?.is_some_and(|files| files > 0) && form == Form::Json;
     let form = if with_files { Form::JsonWithFiles } else { form };
@@ -157,7 +160,8 @@ fn order(task: Option<Task>, form: Form, query: &str, mut parameters: Parameters
 }
 
 async fn health(State(app): Shared) -> Response {
-    let (worker, refused) = (app.held.worker(), locked(&app.held.refused).clone());
+    let worker = app.live_model.worker();
+    let refused = locked(&app.live_model.refused).clone();
     let sources: Vec<_> = app.sources.iter().map(Live::health).collect();
     let is_answering = |source: &SourceHealth| source.error.is_none() && source.frame.is_some();
     let ok = refused.is_none() && !worker.counts.is_late.load(Relaxed) && sources.iter().all(is_answering);
@@ -172,7 +176,8 @@ async fn health(State(app): Shared) -> Response {
 
 async fn metrics(State(app): Shared) -> Result<Response, Refusal> {
     app.sources.iter().for_each(|live| app.metrics.set_up(live.index, live.is_up()));
-    let text = app.metrics.text(&app.held.worker(), app.limits.queue - app.queue.available_permits())?;
+    let text =
+        app.metrics.text(&app.live_model.worker(), app.limits.queue - app.queue.available_permits())?;
     Ok(reply::bytes("text/plain; version=0.0.4; charset=utf-8", text))
 }
 
@@ -187,7 +192,7 @@ fn source<'a>(app: &'a App, number: &Numbered) -> Result<&'a Live, Refusal> {
     found.map_err(|error| Refusal(StatusCode::NOT_FOUND, error))
 }
 
-/// The latest frame of a source, once it is another than `after`.
+/// A long poll for a source's latest frame. It waits while that frame's number equals the query's `after`.
 async fn live(
     State(app): Shared,
     index: Numbered,
@@ -199,19 +204,21 @@ async fn live(
     let live = source(&app, &index)?;
     caller.client.our_turn();
     let mut latest = live.latest.subscribe();
-    let fresh = latest.wait_for(|seen| {
-        seen.as_ref().is_some_and(|seen| Some(seen.frame.number) != after && live.is_showing(seen))
+    let fresh = latest.wait_for(|answered| {
+        answered
+            .as_ref()
+            .is_some_and(|answered| Some(answered.frame.number) != after && live.is_showing(answered))
     });
-    let seen = timeout(LONG_POLL, fresh).await.ok().and_then(|seen| seen.ok()?.clone());
-    let seen =
-        seen.ok_or_else(|| Refusal::busy(live.health().error.as_deref().unwrap_or("no new frame came")))?;
+    let answered = timeout(LONG_POLL, fresh).await.ok().and_then(|answered| answered.ok()?.clone());
+    let answered = answered
+        .ok_or_else(|| Refusal::busy(live.health().error.as_deref().unwrap_or("no new frame came")))?;
     blocking(move || {
         let answer = if with_image {
-            answers::view(&seen.prediction, Some(&seen.jpeg()?))
+            answers::view(&answered.prediction, Some(&answered.jpeg()?))
         } else {
-            seen.prediction.json()
+            answered.prediction.json()
         };
-        Ok(reply::json(&seen.json(answer)))
+        Ok(reply::json(&answered.json(answer)))
     })
     .await
 }

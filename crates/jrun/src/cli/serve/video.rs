@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::clients::Client;
 use super::reply::Response;
-use crate::cli::seen::{Latest, Seen};
+use crate::cli::answered::{AnsweredFrame, Latest};
 
 const BOUNDARY: &str = "frame";
 
@@ -25,8 +25,8 @@ pub fn stream(latest: &Latest, client: Arc<Client>) -> Response {
     receiver.mark_changed();
     let step = |(mut receiver, client): (Receiver<_>, Arc<Client>)| async move {
         client.our_turn();
-        let seen = next(&mut receiver).await?;
-        let jpeg = tokio::task::spawn_blocking(move || seen.jpeg()).await.ok()?.ok()?;
+        let answered = next(&mut receiver).await?;
+        let jpeg = tokio::task::spawn_blocking(move || answered.jpeg()).await.ok()?.ok()?;
         client.their_turn();
         let head = format!("Content-Type: image/jpeg\r\nContent-Length: {}\r\n\r\n", jpeg.len());
         // A browser shows a frame only once it has the boundary after it.
@@ -38,12 +38,14 @@ pub fn stream(latest: &Latest, client: Arc<Client>) -> Response {
     ([(CONTENT_TYPE, kind)], Body::from_stream(parts.map(Ok::<_, std::convert::Infallible>))).into_response()
 }
 
-async fn next(receiver: &mut Receiver<Option<Arc<Seen>>>) -> Option<Arc<Seen>> {
+async fn next(receiver: &mut Receiver<Option<Arc<AnsweredFrame>>>) -> Option<Arc<AnsweredFrame>> {
     while !interrupt::asked() {
         if let Ok(changed) = timeout(Duration::from_millis(250), receiver.changed()).await {
             changed.ok()?;
-            if let Some(seen) = receiver.borrow_and_update().clone().filter(|seen| !seen.is_stale()) {
-                return Some(seen);
+            if let Some(answered) =
+                receiver.borrow_and_update().clone().filter(|answered| !answered.is_stale())
+            {
+                return Some(answered);
             }
         }
     }

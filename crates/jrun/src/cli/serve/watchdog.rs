@@ -9,16 +9,16 @@ use report::{Result, note};
 
 use crate::cli::worker::Worker;
 
-/// A model hangs if work has waited this long with none finished,
+/// The model counts as hung if jobs have waited at least this long with none finished.
 const HANG: Duration = Duration::from_secs(20);
-/// and so many times as long as its first answer took.
+/// For a slow model, the limit is this many times the duration of its first answer.
 const SLOWER: u32 = 20;
-/// On top of that, a picture gets this for each million pixels: a small CPU takes long to enlarge a mask.
+/// The limit grows by this for each million pixels in the queue, since a small CPU takes long to enlarge a mask.
 const EACH_MEGAPIXEL: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(500);
 
-/// Has `worker` answer once, which gives the result, and from then on watches it for as long as it lives.
-/// A `timeout` is the limit on any answer.
+/// Has `worker` answer once, and gives that result. From then on, a thread watches it for hangs.
+/// A `timeout` replaces the limit that is derived from that first answer.
 pub fn warm_up_and_watch(worker: &Worker, timeout: Option<Duration>) -> Result<()> {
     let start = Instant::now();
     let outcome = worker.warm_up();
@@ -26,6 +26,7 @@ pub fn warm_up_and_watch(worker: &Worker, timeout: Option<Duration>) -> Result<(
     outcome
 }
 
+/// Starts the thread that ends the process once queued jobs have made no progress for at least `least`.
 fn watch(worker: &Worker, least: Duration) {
     let jobs = Arc::downgrade(&worker.counts);
     std::thread::spawn(move || {

@@ -32,30 +32,30 @@ use crate::open::trial;
 
 /// One part of the test.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-enum Exercise {
+enum Subtest {
     /// The `sample` model, from a picture to its mask.
     Sample(TrialOrder),
     /// One family of operators, against the reference interpreter.
     Operators(TrialOrder, String),
     /// A video that is recorded and read back.
     Video(Tool),
-    /// The best rates of the GPU with this number.
+    /// A measurement of the peak arithmetic and memory throughput of the GPU with this number.
     Ceilings(usize),
 }
 
-/// An exercise under its check's ID, or why it does not apply here.
+/// A subtest with the ID of its check, or the reason why it does not apply to this board.
 struct Part {
     id: String,
-    exercise: Result<Exercise, String>,
+    subtest: Result<Subtest, String>,
 }
 
 impl Part {
     /// The backend and the model that it runs.
     fn model(&self) -> Option<(Backend, &str)> {
-        match self.exercise.as_ref().ok()? {
-            Exercise::Sample(order) => Some((order.backend, "sample")),
-            Exercise::Operators(order, family) => Some((order.backend, family)),
-            Exercise::Video(_) | Exercise::Ceilings(_) => None,
+        match self.subtest.as_ref().ok()? {
+            Subtest::Sample(order) => Some((order.backend, "sample")),
+            Subtest::Operators(order, family) => Some((order.backend, family)),
+            Subtest::Video(_) | Subtest::Ceilings(_) => None,
         }
     }
 }
@@ -73,20 +73,22 @@ impl Test<'_> {
     pub fn run(&self, launcher: Launcher, budget: Duration) -> Vec<Check> {
         let start = Instant::now();
         let launcher = Launcher { deadline: Some(start + budget), ..launcher };
-        let (plan, launcher) = (self.plan(), &launcher);
-        // The parts of one model take turns, so that each finds what the last has built or timed.
+        let plan = self.plan();
+        let launcher = &launcher;
+        // The parts of one model run in sequence, so that each can reuse the engines and timings of the one before.
         let models = Mutex::new(plan[1..].chunk_by(|a, b| a.model() == b.model()));
         let (sender, events) = mpsc::channel();
         let outcomes = Mutex::new(HashMap::new());
-        let run = |Part { id, exercise }: &Part, say: &dyn Fn(Event)| {
-            let outcome = exercise.as_ref().map(|exercise| attempt(launcher, id, exercise, say));
+        let run = |Part { id, subtest }: &Part, say: &dyn Fn(Event)| {
+            let outcome = subtest.as_ref().map(|subtest| attempt(launcher, id, subtest, say));
             locked(&outcomes).insert(id.clone(), outcome.map_err(String::clone));
         };
         // The first part measures the GPU, which nothing else may use meanwhile.
         run(&plan[0], self.say);
         std::thread::scope(|scope| {
-            for sender in vec![sender; lanes(self.system)] {
-                let (models, run) = (&models, &run);
+            for sender in vec![sender; parallel_parts(self.system)] {
+                let models = &models;
+                let run = &run;
                 scope.spawn(move || {
                     for part in std::iter::from_fn(|| locked(models).next()).flatten() {
                         run(part, &|event| _ = sender.send(event));
@@ -95,7 +97,8 @@ impl Test<'_> {
             }
             events.into_iter().for_each(self.say);
         });
-        let (mut checks, mut late) = (Vec::new(), 0);
+        let mut checks = Vec::new();
+        let mut late = 0;
         for Part { id, .. } in &plan {
             checks.push(match locked(&outcomes).remove(id).expect("every part has had its turn") {
                 Err(obstacle) => check(id, Status::Skip, obstacle, None),
@@ -123,7 +126,7 @@ impl Test<'_> {
             let absent = || format!("`{}` is not installed", tool.program());
             (
                 format!("video-{}", word(tool)),
-                media::stream::tools::is_installed(tool).then_some(Exercise::Video(tool)).ok_or_else(absent),
+                media::stream::tools::is_installed(tool).then_some(Subtest::Video(tool)).ok_or_else(absent),
             )
         };
         let choose = |backend| {
@@ -131,7 +134,7 @@ impl Test<'_> {
             choice::choose(self.system, self.libraries, &request, false)
         };
         let ceilings = match choose(Backend::Cudnn) {
-            Ok(_) => Ok(Exercise::Ceilings(self.device)),
+            Ok(_) => Ok(Subtest::Ceilings(self.device)),
             Err(_) => Err("our kernels cannot run here".into()),
         };
         let mut plan = vec![("ceilings".to_owned(), ceilings), video(Tool::Gstreamer), video(Tool::Ffmpeg)];
@@ -151,62 +154,62 @@ impl Test<'_> {
             for order in &orders {
                 plan.push((
                     format!("sample-{backend}-{}", order.precision),
-                    Ok(Exercise::Sample(order.clone())),
+                    Ok(Subtest::Sample(order.clone())),
                 ));
             }
-            for transfer in [Transfer::Copy, Transfer::Staged, Transfer::Mapped]
-                .into_iter()
-                .filter(|_| backend != Backend::Cpu)
-            {
+            let transfers: &[Transfer] = if backend == Backend::Cpu {
+                &[]
+            } else {
+                &[Transfer::Copy, Transfer::Staged, Transfer::Mapped]
+            };
+            for &transfer in transfers {
                 let order =
                     TrialOrder { tuning: Tuning { transfer, ..Tuning::default() }, ..orders[0].clone() };
-                plan.push((format!("transfer-{backend}-{}", word(transfer)), Ok(Exercise::Sample(order))));
+                plan.push((format!("transfer-{backend}-{}", word(transfer)), Ok(Subtest::Sample(order))));
             }
-            let tensorrt = self.libraries.tensorrt.as_ref().ok().filter(|_| backend == Backend::Tensorrt);
+            let tensorrt =
+                if backend == Backend::Tensorrt { self.libraries.tensorrt.as_ref().ok() } else { None };
             for &(name, family) in operators::FAMILIES {
                 for order in &orders {
                     let refusal =
                         tensorrt.and_then(|found| operators::refusal(family, found.series(), order));
-                    let exercise = Exercise::Operators(order.clone(), name.to_owned());
+                    let subtest = Subtest::Operators(order.clone(), name.to_owned());
                     plan.push((
                         format!("{name}-{backend}-{}", order.precision),
-                        refusal.map_or(Ok(exercise), Err),
+                        refusal.map_or(Ok(subtest), Err),
                     ));
                 }
             }
         }
-        plan.into_iter().map(|(id, exercise)| Part { id, exercise }).collect()
+        plan.into_iter().map(|(id, subtest)| Part { id, subtest }).collect()
     }
 }
 
 /// How many parts may run at once. A build can take 4 GiB, and half of the cores stay free.
-fn lanes(system: &System) -> usize {
+fn parallel_parts(system: &System) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    (cores / 2).min((system.memory_available.unwrap_or(0) >> 32) as usize).max(1)
+    let builds_in_memory = system.memory_available.unwrap_or(0) / (4 << 30);
+    (cores / 2).min(builds_in_memory as usize).max(1)
 }
 
-/// What came of `exercise`; `None` if the budget ran out first.
-fn attempt(
-    launcher: &Launcher,
-    id: &str,
-    exercise: &Exercise,
-    say: &dyn Fn(Event),
-) -> Option<Result<String>> {
+/// What came of `subtest`; `None` if the budget ran out first.
+fn attempt(launcher: &Launcher, id: &str, subtest: &Subtest, say: &dyn Fn(Event)) -> Option<Result<String>> {
     let is_out_of_time = || launcher.deadline.is_some_and(|deadline| Instant::now() >= deadline);
     if is_out_of_time() {
         return None;
     }
     say(Event::Step(format!("testing {id}")));
-    // The tuner passes over a kernel that is wrong. That is right for a push, and a finding here.
+    // The tuner skips a kernel that gives wrong results. A push can go on without it, but this test must fail.
     let wrong = RefCell::new(Vec::new());
-    let hear = |event| match event {
+    let on_event = |event| match event {
         Event::WrongKernel(what) => wrong.borrow_mut().push(what),
         Event::Step(text) => say(Event::Update(format!("testing {id}: {text}"))),
         _ => {}
     };
-    let text = serde_json::to_string(exercise).expect("an exercise is plain data");
-    let result =
-        launcher.run(&["exercise".as_ref(), text.as_ref()], id, Phase::Preparing, &hear).map_err(Error::from);
+    let text = serde_json::to_string(subtest).expect("an exercise is plain data");
+    let result = launcher
+        .run(&["exercise".as_ref(), text.as_ref()], id, Phase::Preparing, &on_event)
+        .map_err(Error::from);
     match (result, wrong.into_inner()) {
         (_, wrong) if !wrong.is_empty() => Some(Err(error!(Failed, "{}", wrong.join("\n")))),
         (Err(_), _) if is_out_of_time() => None,
@@ -214,23 +217,23 @@ fn attempt(
     }
 }
 
-/// The child's side.
-pub fn work(exercise: &str) -> bool {
+/// Runs the subtest whose JSON is `subtest` in this child process, and replies.
+pub fn work(subtest: &str) -> bool {
     child::yield_to_others();
     let mut open = None;
-    let mut run = || match serde_json::from_str(exercise)
+    let mut run = || match serde_json::from_str(subtest)
         .context(report::Kind::Usage, "the exercise is damaged")?
     {
-        Exercise::Sample(order) => {
+        Subtest::Sample(order) => {
             let verdict =
                 trial::attempt(&order, Path::new("sample"), &Store::locate()?, &mut open, &|event| {
                     _ = event.send()
                 })?;
             Ok(verdict.checks.iter().map(ToString::to_string).collect())
         }
-        Exercise::Operators(order, family) => operators::check(&order, &family, &mut open),
-        Exercise::Video(tool) => media::stream::self_test::round_trip(tool, Store::locate()?.root()),
-        Exercise::Ceilings(device) => Ok(Ceilings::measure(device, &Store::locate()?.cache())?.to_string()),
+        Subtest::Operators(order, family) => operators::check(&order, &family, &mut open),
+        Subtest::Video(tool) => media::stream::self_test::round_trip(tool, Store::locate()?.root()),
+        Subtest::Ceilings(device) => Ok(Ceilings::measure(device, &Store::locate()?.cache())?.to_string()),
     };
     Event::done(run()).send()
 }

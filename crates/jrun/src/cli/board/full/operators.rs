@@ -53,7 +53,7 @@ impl Case {
         self.builder.input(Port { name, element: Element::Float32, shape: shape.to_vec() })
     }
 
-    /// A constant that keeps the variance of what it is multiplied with, along all axes but the first.
+    /// Random weights, scaled by their fan-in so that a layer's output has the variance of its input.
     fn weights(&mut self, shape: &[usize]) -> ValueId {
         let scale = (3.0 / shape[1..].iter().product::<usize>() as f32).sqrt();
         let data = (0..shape.iter().product()).map(|_| scale * (2.0 * self.random.f32() - 1.0)).collect();
@@ -61,8 +61,8 @@ impl Case {
     }
 
     fn convolve(&mut self, x: ValueId, filters: usize, window: Window, groups: usize) -> Result<ValueId> {
-        let depth = self.builder.shape(x)[1] / groups;
-        let weights = self.weights(&[filters, depth, window.kernel[0], window.kernel[1]]);
+        let channels = self.builder.shape(x)[1] / groups;
+        let weights = self.weights(&[filters, channels, window.kernel[0], window.kernel[1]]);
         let bias = self.weights(&[filters]);
         self.builder.push(Op::Conv { window, groups }, &[x, weights, bias])
     }
@@ -80,6 +80,7 @@ impl Case {
     }
 }
 
+/// A square window whose padding keeps the size at stride 1.
 fn padded(side: usize, stride: usize) -> Window {
     Window { strides: [stride; 2], before: [side / 2; 2], after: [side / 2; 2], ..Window::dense([side; 2]) }
 }
@@ -102,7 +103,8 @@ fn movement(case: &mut Case) -> Result<()> {
 fn elementwise(case: &mut Case) -> Result<()> {
     use Binary::*;
     use Unary::*;
-    let (x, y) = (case.input(&[1, 8, 6, 5]), case.input(&[1, 8, 1, 5]));
+    let x = case.input(&[1, 8, 6, 5]);
+    let y = case.input(&[1, 8, 1, 5]);
     let positive = case.builder.unary(Abs, x)?;
     let shaped = [
         Clip { min: -0.5, max: 1.0 },
@@ -121,29 +123,31 @@ fn elementwise(case: &mut Case) -> Result<()> {
     for function in [Add, Sub, Mul, Div, Max, Min, Greater] {
         case.apply(Op::Binary(function), &[x, y])?;
     }
-    let (slopes, exponent) = (case.weights(&[1, 8, 1, 1]), case.builder.with_number(Mul, y, 0.25)?);
+    let slopes = case.weights(&[1, 8, 1, 1]);
+    let exponent = case.builder.with_number(Mul, y, 0.25)?;
     case.apply(Op::Binary(PRelu), &[x, slopes])?;
     case.apply(Op::Binary(Pow), &[positive, exponent])?;
     case.apply(Op::Binary(Equal), &[x, positive])?;
     let condition = case.builder.binary(Greater, y, x)?;
     case.apply(Op::Select, &[condition, positive, y])?;
 
-    // In fp16 an infinity is taken for an overflow, and no test may hide it.
-    let holed = case.input(&[1, 8, 6, 5]);
-    let holes = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY];
-    let holes = if case.half { &holes[..1] } else { &holes };
-    case.inputs[2].data[..holes.len()].copy_from_slice(holes);
-    let mut mended = holed;
+    // In fp16, the engine treats an infinity as an overflow, so only NaN is tested there.
+    let not_finite = case.input(&[1, 8, 6, 5]);
+    let specials = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY];
+    let specials = if case.half { &specials[..1] } else { &specials };
+    case.inputs[2].data[..specials.len()].copy_from_slice(specials);
+    let mut replaced = not_finite;
     for (name, test) in [("IsNaN", IsNaN), ("IsInf", IsInf { negative: true, positive: true })] {
-        let is_hole = case.builder.unary(test, mended)?;
-        mended = case.builder.push(Op::Select, &[is_hole, x, mended])?;
-        case.output(name, mended);
+        let is_special = case.builder.unary(test, replaced)?;
+        replaced = case.builder.push(Op::Select, &[is_special, x, replaced])?;
+        case.output(name, replaced);
     }
     Ok(())
 }
 
 fn reductions(case: &mut Case) -> Result<()> {
-    let (x, y) = (case.input(&[1, 6, 8, 10]), case.input(&[1, 6, 10, 12]));
+    let x = case.input(&[1, 6, 8, 10]);
+    let y = case.input(&[1, 6, 10, 12]);
     for (reduction, axes) in [
         (Reduction::Sum, vec![3]),
         (Reduction::Mean, vec![2, 3]),
@@ -188,8 +192,8 @@ fn norms(case: &mut Case) -> Result<()> {
 /// A detector's tail. Its positions pass 2048, where fp16 would round them.
 fn indices(case: &mut Case) -> Result<()> {
     const ANCHORS: usize = 8400;
-    let [scores, boxes] = [1, 4].map(|depth| case.input(&[1, ANCHORS, depth]));
-    // TensorRT breaks ties its own way, so the best have none.
+    let [scores, boxes] = [1, 4].map(|channels| case.input(&[1, ANCHORS, channels]));
+    // TensorRT breaks ties in its own order, so give the top five distinct scores.
     for (rank, anchor) in [8399, 4099, 7, 2049, 6001].into_iter().enumerate() {
         case.inputs[0].data[anchor] = 8.0 - rank as f32;
     }

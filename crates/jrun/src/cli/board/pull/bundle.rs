@@ -1,4 +1,4 @@
-//! Holds a bundle to the keys that the board trusts.
+//! Verifies a bundle's signature against the keys that the board trusts.
 
 use std::io::{Read, Seek, SeekFrom};
 
@@ -12,7 +12,7 @@ use report::{Result, ensure, error};
 use super::handover;
 use super::record::Record;
 
-/// A bundle whose signature has held.
+/// A bundle whose signature has been verified.
 pub struct Admitted {
     statement: Statement,
     record: Record,
@@ -20,7 +20,8 @@ pub struct Admitted {
 
 /// The statement and the signature at the start of `bundle`, if it has those. Moves `bundle` on to its manifest.
 fn take_signature(bundle: &mut File) -> Result<Option<[Vec<u8>; 2]>> {
-    let (mut found, mut end) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut end = 0;
     let mut archive = tar::Archive::new(&mut *bundle);
     for (name, entry) in
         [STATEMENT.to_owned(), signature_of(STATEMENT)].iter().zip(archive.entries()?.raw(true))
@@ -35,7 +36,7 @@ fn take_signature(bundle: &mut File) -> Result<Option<[Vec<u8>; 2]>> {
     Ok(found.try_into().ok())
 }
 
-/// Has the runner in `bundle`, which must be `runner`, take this process over.
+/// Extracts the runner from `bundle`, checks it against the signed `runner`, and executes it in place of this process.
 fn hand_over(bundle: &mut File, runner: &Content, record: &Record) -> Result<std::convert::Infallible> {
     let path = record.files().join(RUNNER);
     drop(std::fs::remove_file(&path));
@@ -52,11 +53,11 @@ fn hand_over(bundle: &mut File, runner: &Content, record: &Record) -> Result<std
     Err(handover::to(&path))
 }
 
-/// Moves `bundle` on to its manifest. On an enrolled board, fails unless it is signed, new and for that board.
-/// Its own runner then takes this process over, so call this before anything is changed.
+/// Skips past the signature of `bundle`. On an enrolled board, fails unless it is signed, new and for this board.
+/// The bundle's runner may then replace this process, so call this before anything is changed.
 pub fn admit(store: &Store, bundle: &mut File) -> Result<Option<Admitted>> {
     let record = Record::open(store)?;
-    // A pipe cannot be read twice, and needs no second look where no key is trusted.
+    // A pipe cannot seek back after the search for a signature, and a board that is not enrolled needs none.
     if record.is_none() && !bundle.metadata()?.is_file() {
         return Ok(None);
     }
@@ -76,7 +77,7 @@ pub fn admit(store: &Store, bundle: &mut File) -> Result<Option<Admitted>> {
         "it is for other boards than `{board}`: {}",
         boards.join(", ")
     );
-    if record.state.sequences.get(&statement.name).is_some_and(|&own| own > statement.sequence) {
+    if record.state.sequences.get(&statement.name).is_some_and(|&installed| installed > statement.sequence) {
         return Err(error!(Input, "it is older than the board's `{}`", statement.name)
             .hint("bundle the earlier model anew, or use `jrun rollback`"));
     }
@@ -93,7 +94,7 @@ impl Admitted {
     }
 
     /// Records that it is installed, so that no older one passes.
-    pub fn conclude(mut self) -> Result<()> {
+    pub fn record_installed(mut self) -> Result<()> {
         self.record.state.sequences.insert(self.statement.name, self.statement.sequence);
         drop(std::fs::remove_file(self.record.files().join(RUNNER)));
         self.record.save()

@@ -18,7 +18,8 @@ fn write_timer(store: &Store, every: u64) -> Result<()> {
     let command = systemd::command_line(store, &["pull".into(), "--timer".into()]);
     let service =
         format!(include_str!("pull.service"), environment = systemd::environment(store), command = command);
-    let (folder, timer) = (units_folder(), format!("{UNIT}.timer"));
+    let folder = units_folder();
+    let timer = format!("{UNIT}.timer");
     write_private(&folder.join(format!("{UNIT}.service")), &service)?;
     write_private(
         &folder.join(&timer),
@@ -41,11 +42,13 @@ pub fn enroll(store: &Store, text: &str, say: &dyn Fn(Event) -> bool) -> Result<
         .certificates
         .iter()
         .try_for_each(|pem| outputs::tls::certificates(pem.as_bytes(), "`certificates`").map(drop))?;
-    let (program, locked) = (std::env::current_exe()?, install::lock(store, say)?);
+    let program = std::env::current_exe()?;
+    let locked = install::lock(store, say)?;
     // The user may go on to overwrite the file that was started, so the store gets a copy.
     let copy = locked.scratch()?;
     fs_err::copy(program, &copy).and_then(|_| fs_err::File::open(&copy)?.sync_all())?;
     locked.publish_runner(&copy, &report::sha256_of_file(&copy)?)?;
+    // Asking for the scratch path again deletes the copy.
     locked.scratch()?;
     service::migrate(store)?;
     drop(locked);
@@ -68,7 +71,7 @@ pub fn enroll(store: &Store, text: &str, say: &dyn Fn(Event) -> bool) -> Result<
         board: enrolment.board(),
         every,
         no_timer,
-        needs: systemd::lingering_needs().filter(|_| has_systemd),
+        needs: if has_systemd { systemd::lingering_needs() } else { None },
         command: format!("{} pull", store.command()),
     })
 }

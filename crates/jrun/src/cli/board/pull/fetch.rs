@@ -12,9 +12,9 @@ use report::{Error, Kind, Progress, Result, bytes, error};
 
 use super::place::Place;
 
-/// How often a request is tried that gets nowhere.
+/// How many times a request is tried while it makes no progress.
 const TRIES: u32 = 4;
-/// About the pause after the first of those. It doubles each time.
+/// The mean pause after the first failure. It doubles after each further one.
 const PAUSE: Duration = Duration::from_millis(500);
 /// So many bytes of the disk stay free, so that a pull never fills the card.
 const RESERVE: u64 = 16 << 20;
@@ -27,16 +27,18 @@ pub struct Fetcher<'a> {
     pub progress: &'a Progress,
 }
 
-/// Tries `work` again while it fails in a way that may pass. Whenever `mark` has risen, the count starts afresh.
-fn with_backoff<T>(mark: impl Fn() -> u64, mut work: impl FnMut() -> Result<T>) -> Result<T> {
-    let (mut failures, mut furthest) = (0, mark());
+/// Retries `work` with exponential backoff while it fails as `Unavailable`.
+/// `progress` measures progress, and whenever that has risen, the count of failures starts again.
+fn with_backoff<T>(progress: impl Fn() -> u64, mut work: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut failures = 0;
+    let mut furthest = progress();
     loop {
         let error = match work() {
             Err(error) if error.kind == Kind::Unavailable => error,
             other => return other,
         };
-        failures = if mark() > furthest { 1 } else { failures + 1 };
-        furthest = furthest.max(mark());
+        failures = if progress() > furthest { 1 } else { failures + 1 };
+        furthest = furthest.max(progress());
         if failures == TRIES {
             return Err(error);
         }
@@ -45,7 +47,7 @@ fn with_backoff<T>(mark: impl Fn() -> u64, mut work: impl FnMut() -> Result<T>) 
     }
 }
 
-fn cut(cause: std::io::Error) -> Error {
+fn interrupted(cause: std::io::Error) -> Error {
     error!(Unavailable, "the download was cut: {cause}").hint("the next look goes on from there")
 }
 
@@ -59,7 +61,13 @@ impl Fetcher<'_> {
     pub fn read(&self, path: &str) -> Result<Vec<u8>> {
         let read = || {
             let mut bytes = Vec::new();
-            self.place.open(path, 0)?.0.take(LARGEST).read_to_end(&mut bytes).map_err(cut).map(|_| bytes)
+            self.place
+                .open(path, 0)?
+                .0
+                .take(LARGEST)
+                .read_to_end(&mut bytes)
+                .map_err(interrupted)
+                .map(|_| bytes)
         };
         with_backoff(|| 0, read)
     }
@@ -87,18 +95,20 @@ impl Fetcher<'_> {
 
     /// Fetches `content`, which messages call `name`.
     pub fn fetch(&self, name: &str, content: &Content) -> Result<()> {
-        let (source, whole) = (path_of(&content.sha256)?, self.path(content));
+        let source = path_of(&content.sha256)?;
+        let whole = self.path(content);
         if holds(&whole, content) {
             return Ok(());
         }
         // A damaged file may be a link to one that a release holds, so nothing is written through it.
         drop(std::fs::remove_file(&whole));
-        if self.store.lend(content, &whole) {
+        if self.store.link_blob_to(content, &whole) {
             return Ok(());
         }
         let partial = whole.with_extension("partial");
         let arrived = || partial.metadata().map_or(0, |file| file.len());
-        let (is_resumed, needed) = (arrived() > 0, content.size.saturating_sub(arrived()));
+        let is_resumed = arrived() > 0;
+        let needed = content.size.saturating_sub(arrived());
         let free = rustix::fs::statvfs(&self.folder).map_or(u64::MAX, |disk| disk.f_bavail * disk.f_frsize);
         if free < needed.saturating_add(RESERVE) {
             return Err(error!(
@@ -125,9 +135,10 @@ impl Fetcher<'_> {
     fn append(&self, source: &str, file: &mut fs_err::File, size: u64) -> Result<()> {
         let (body, start) = self.place.open(source, file.metadata()?.len().min(size.saturating_sub(1)))?;
         file.set_len(start)?;
-        let (mut body, mut buffer) = (body.take(size - start), vec![0; 1 << 16]);
-        // A failure of the link is tried again, and one of the disk is not.
-        while let count @ 1.. = body.read(&mut buffer).map_err(cut)? {
+        let mut body = body.take(size - start);
+        let mut buffer = vec![0; 1 << 16];
+        // A failed read is `Unavailable`, and so is retried. A failed write to the disk is not.
+        while let count @ 1.. = body.read(&mut buffer).map_err(interrupted)? {
             file.write_all(&buffer[..count])?;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Lets a release be installed by its own runner, once the installed one has verified both.
+//! Hands an installation over to the release's runner, once the current runner has verified its signature and hash.
 
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;

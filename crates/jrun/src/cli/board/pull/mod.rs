@@ -6,8 +6,8 @@ pub mod bundle;
 pub mod enroll;
 mod fetch;
 mod handover;
-mod look;
 mod place;
+mod poll;
 mod record;
 
 use std::time::SystemTime;
@@ -21,11 +21,11 @@ use report::{Progress, Result, error, note, say};
 use serde_json::json;
 
 use fetch::Fetcher;
-use look::Look;
 use place::Place;
+use poll::Poll;
 use record::Record;
 
-/// After looks that got nowhere, the timer's next ones are sat out: up to 2 to the power of their number, and of this.
+/// After n failed polls in a row, a random number of timer ticks below 2^n is skipped. This is the largest n.
 const MOST_DOUBLINGS: u32 = 3;
 
 #[derive(Args)]
@@ -51,7 +51,8 @@ fn send_report(store: &Store, record: &Record, url: &str) -> Result<()> {
         models: store.names().iter().map(|name| super::agent::describe(store, name, hashes)).collect(),
         failure: record.state.failure.clone(),
     };
-    let (address, text) = (Address::parse(url, look_up)?, json!(report).to_string());
+    let address = Address::parse(url, look_up)?;
+    let text = json!(report).to_string();
     let roots = place::roots(&record.enrolment, &address)?;
     let sent = match address.is_mqtt {
         true => outputs::retain(&address, &roots, &report.board, &text),
@@ -83,20 +84,20 @@ impl Pull {
             record.state.failed.clear();
         }
         let progress = Progress::new("");
-        let looked = Place::new(self.url.as_ref().unwrap_or(&record.enrolment.url), &record.enrolment)
+        let polled = Place::new(self.url.as_ref().unwrap_or(&record.enrolment.url), &record.enrolment)
             .and_then(|place| {
                 let fetcher =
                     Fetcher { place: &place, store: &store, folder: record.files(), progress: &progress };
-                let looked = Look { store: &store, record: &mut record, fetcher }.take();
-                looked.map_err(|error| error.within(format!("cannot pull from `{}`", place.name())))
+                let polled = Poll { store: &store, record: &mut record, fetcher }.run();
+                polled.map_err(|error| error.within(format!("cannot pull from `{}`", place.name())))
             });
         drop(progress);
 
         let state = &mut record.state;
-        state.setbacks = if looked.is_ok() { 0 } else { MOST_DOUBLINGS.min(state.setbacks + 1) };
+        state.setbacks = if polled.is_ok() { 0 } else { MOST_DOUBLINGS.min(state.setbacks + 1) };
         state.pauses = fastrand::u32(..1 << state.setbacks);
         let failures: Vec<_> =
-            looked.as_ref().err().into_iter().chain(state.failed.values()).cloned().collect();
+            polled.as_ref().err().into_iter().chain(state.failed.values()).cloned().collect();
         state.failure =
             failures.iter().map(|error| error.render()).reduce(|all, next| format!("{all}\n{next}"));
         record.save()?;
@@ -106,7 +107,7 @@ impl Pull {
             note(format!("warning: the board's report was not sent\n{}", error.render()));
         }
 
-        let changes = looked.unwrap_or_default();
+        let changes = polled.unwrap_or_default();
         if json {
             let changes: Vec<_> = changes.into_iter().map(|change| change.json).collect();
             say(json!({"ok": failures.is_empty(), "sequence": record.state.sequence, "changes": changes, "errors": failures}).to_string())?;

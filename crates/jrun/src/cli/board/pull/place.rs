@@ -12,15 +12,15 @@ use release::enrolment::Enrolment;
 use report::{Error, Result, ensure, error};
 
 /// How long a server may take to connect, and to begin its reply.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// A download is begun anew from where it stands after so long, since a link can die without a word.
-const STRETCH: Duration = Duration::from_secs(120);
-/// The same for a server that can only begin a file from its start.
-const WHOLE: Duration = Duration::from_secs(6 * 3600);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The time limit on one response's body, since a link can die silently. The download then resumes by a range request.
+const BODY_TIMEOUT: Duration = Duration::from_secs(120);
+/// The time limit on one response's body from a server that ignores range requests, and so cannot resume.
+const UNRESUMABLE_BODY_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 
 pub enum Place {
     Folder(PathBuf),
-    Web { agent: ureq::Agent, address: Address, stretch: Cell<Duration> },
+    Web { agent: ureq::Agent, address: Address, body_timeout: Cell<Duration> },
 }
 
 /// The authorities that the board trusts, if `address` needs any.
@@ -28,8 +28,9 @@ pub fn roots(enrolment: &Enrolment, address: &Address) -> Result<Vec<Certificate
     if !address.uses_tls {
         return Ok(Vec::new());
     }
-    let own = enrolment.certificates.as_ref().map(|pem| tls::certificates(pem.as_bytes(), "`certificates`"));
-    Ok([tls::roots(None)?, own.transpose()?.unwrap_or_default()].concat())
+    let enrolled =
+        enrolment.certificates.as_ref().map(|pem| tls::certificates(pem.as_bytes(), "`certificates`"));
+    Ok([tls::roots(None)?, enrolled.transpose()?.unwrap_or_default()].concat())
 }
 
 fn missing(path: &str) -> Error {
@@ -46,9 +47,10 @@ impl Place {
         ensure!(!address.is_mqtt, Usage, "a board pulls from http://, https:// or a folder");
         let settings =
             ureq::Agent::config_builder().tls_config(tls::for_http(Some(&roots(enrolment, &address)?)));
-        let settings = settings.timeout_connect(Some(PATIENCE)).timeout_recv_response(Some(PATIENCE));
+        let settings =
+            settings.timeout_connect(Some(RESPONSE_TIMEOUT)).timeout_recv_response(Some(RESPONSE_TIMEOUT));
         let agent = settings.http_status_as_error(false).user_agent("jrun").build().into();
-        Ok(Self::Web { agent, address, stretch: STRETCH.into() })
+        Ok(Self::Web { agent, address, body_timeout: BODY_TIMEOUT.into() })
     }
 
     /// Its name for messages, which holds no secret.
@@ -59,18 +61,18 @@ impl Place {
         }
     }
 
-    /// The file at `path` from `offset` on, or from its start; and the offset that it was. An error that may
-    /// pass by itself is `Unavailable`.
+    /// Opens the file at `path` from `offset` on, and gives the reader with the offset at which it really starts.
+    /// That is 0 if the server ignores range requests. An error that is worth a retry is `Unavailable`.
     pub fn open(&self, path: &str, offset: u64) -> Result<(Box<dyn Read>, u64)> {
-        let (agent, address, stretch) = match self {
-            Self::Web { agent, address, stretch } => (agent, address, stretch),
+        let (agent, address, body_timeout) = match self {
+            Self::Web { agent, address, body_timeout } => (agent, address, body_timeout),
             Self::Folder(folder) if !folder.join(path).exists() => return Err(missing(path)),
             Self::Folder(folder) => {
                 let mut file = fs_err::File::open(folder.join(path))?;
                 return Ok(file.seek(SeekFrom::Start(offset)).map(|_| (Box::new(file) as _, offset))?);
             }
         };
-        // A bucket's key stands in the query.
+        // The query may hold a storage bucket's access key, so it is kept after the file's path.
         let (folder, query) = address.path.split_at(address.path.find('?').unwrap_or(address.path.len()));
         let mut request =
             agent.get(format!("{}{}/{path}{query}", address.origin(), folder.trim_end_matches('/')));
@@ -82,7 +84,7 @@ impl Place {
         for (name, value) in headers.into_iter().filter_map(|(name, value)| Some((name, value?))) {
             request = request.header(name, value);
         }
-        let response = request.config().timeout_recv_body(Some(stretch.get())).build().call();
+        let response = request.config().timeout_recv_body(Some(body_timeout.get())).build().call();
         let response = response.map_err(|cause| {
             tls::explained(error!(Unavailable, "{}", address.hidden_in(&cause.to_string())))
         })?;
@@ -101,7 +103,7 @@ impl Place {
             }
         };
         if start < offset {
-            stretch.set(WHOLE);
+            body_timeout.set(UNRESUMABLE_BODY_TIMEOUT);
         }
         Ok((Box::new(response.into_body().into_reader()), start))
     }

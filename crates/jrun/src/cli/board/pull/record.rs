@@ -24,18 +24,19 @@ pub struct State {
     pub sequences: BTreeMap<String, u64>,
     /// The keys that a publication has put in the place of the enrolment's.
     pub trust: Option<Vec<String>>,
-    /// The hash of the index that it has carried out, well or not.
+    /// The hash of the last index that was processed to its end, even if some deployments failed.
     pub settled: Option<String>,
     /// Why each deployment failed that it will not try again, by that deployment's hash.
     pub failed: BTreeMap<String, Error>,
-    /// Why its last look failed.
+    /// Why its last poll failed.
     pub failure: Option<String>,
-    /// How many looks in a row have got nowhere, and how many of the timer's it will sit out for that.
+    /// How many polls in a row have failed, up to a limit.
     pub setbacks: u32,
+    /// How many ticks of the timer are still to be skipped, as backoff.
     pub pauses: u32,
 }
 
-/// The folder, with the right to change it.
+/// The contents of the `pull` folder, and the lock on it.
 pub struct Record {
     pub enrolment: Enrolment,
     pub state: State,
@@ -76,12 +77,13 @@ impl Record {
         Ok(Some(Self { enrolment, saved: state.clone(), state, folder, _lock: lock }))
     }
 
-    /// Enrols the board. It keeps what guards against a replay, unless its name or its address changes.
+    /// Enrols the board. The sequence numbers, which guard against a replay, stay unless its name or its URL changes.
     pub fn create(store: &Store, enrolment: &Enrolment) -> Result<()> {
         let earlier = Self::open(store).ok().flatten();
-        let is_same = |own: &Self| own.enrolment.name == enrolment.name && own.enrolment.url == enrolment.url;
+        let is_same =
+            |record: &Self| record.enrolment.name == enrolment.name && record.enrolment.url == enrolment.url;
         let State { sequence, sequences, .. } =
-            earlier.filter(is_same).map(|own| own.state).unwrap_or_default();
+            earlier.filter(is_same).map(|record| record.state).unwrap_or_default();
         let _lock = lock(store)?;
         let state = serde_json::json!(State { sequence, sequences, ..State::default() });
         write_private(&folder(store).join(STATE), &state.to_string())?;

@@ -29,7 +29,7 @@ pub fn ask(mut address: SocketAddr, uses_tls: bool, token_file: Option<&Path>) -
         });
     }
     let token = token_file.and_then(|file| std::fs::read_to_string(file).ok()).unwrap_or_default();
-    // The address is this board's own, and the caller holds the answer's process ID against the unit's.
+    // The certificate is not verified: the address is this board's, and the caller checks the reply's process ID.
     let settings = ureq::Agent::config_builder().tls_config(outputs::tls::for_http(None)).proxy(None);
     let agent = settings.timeout_global(Some(Duration::from_secs(3))).build().new_agent();
     let request = agent.get(format!("http{}://{address}/health", if uses_tls { "s" } else { "" }));

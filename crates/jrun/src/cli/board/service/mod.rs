@@ -18,7 +18,7 @@ use health::Health;
 use unit::Unit;
 
 /// How long a service gets to become healthy, unless `--timeout` says.
-const PATIENCE: Duration = Duration::from_secs(180);
+const START_TIMEOUT: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(200);
 
 /// The health of the unit's own process. Another program may have taken its port.
@@ -34,13 +34,13 @@ fn url(listen: SocketAddr, uses_tls: bool) -> String {
     let reached = std::env::var("SSH_CONNECTION")
         .ok()
         .and_then(|words| words.split(' ').nth(2)?.parse::<IpAddr>().ok());
-    let address = Some(listen.ip()).filter(|own| !own.is_unspecified()).or(reached);
+    let address = Some(listen.ip()).filter(|ip| !ip.is_unspecified()).or(reached);
     let by_name = || format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), listen.port());
     let place = address.map_or_else(by_name, |address| SocketAddr::new(address, listen.port()).to_string());
     format!("http{}://{place}", if uses_tls { "s" } else { "" })
 }
 
-/// Brings each service's unit up to this runner, which starts them all.
+/// Updates the units that older runners wrote, since this runner now starts all services.
 pub fn migrate(store: &Store) -> Result<()> {
     store.names().iter().try_for_each(|name| Unit::new(store, name).migrate())
 }
@@ -49,7 +49,8 @@ pub fn migrate(store: &Store) -> Result<()> {
 pub fn describe(store: &Store, name: &str) -> Option<Service> {
     let unit = Unit::new(store, name);
     let words = unit.flags()?;
-    let (flags, health) = (ServeFlags::of_service(&words).ok()?, health(&unit));
+    let flags = ServeFlags::of_service(&words).ok()?;
+    let health = health(&unit);
     let state = match health {
         Some(_) => State::Running,
         None if unit.process().is_ok_and(|process| process.is_running) => State::Starting,
@@ -91,17 +92,20 @@ pub fn last_flags(store: &Store, name: &str) -> Vec<String> {
     Unit::new(store, name).flags().unwrap_or_default()
 }
 
-/// Whether `release` answers each source that gives frames. A camera that is down is no fault of a release,
-/// but with `new_flags`, a source that can never work is a fault of those.
-fn judge(health: &Health, release: &Release, new_flags: bool) -> Result<bool> {
-    if let Some(wrong) = health.sources.iter().find(|source| new_flags && source.is_wrong) {
+/// Whether the service answers with `release` on every source that gives frames; `false` means "not yet".
+/// Fails if the release does not load, or fails on a source's frames. A camera that is down is no failure.
+/// With `new_flags`, also fails for a source that can never work.
+fn is_healthy(health: &Health, release: &Release, new_flags: bool) -> Result<bool> {
+    if new_flags && let Some(wrong) = health.sources.iter().find(|source| source.is_wrong) {
         let reason = wrong.error.clone().unwrap_or_default();
         return Err(
             error!(Failed, "a source can never work: {reason}").hint("check its pipeline, address and login")
         );
     }
     let number = Some(release.number);
-    if let Some(reason) = health.release_error.as_ref().filter(|_| health.refused_release == number) {
+    if health.refused_release == number
+        && let Some(reason) = &health.release_error
+    {
         return Err(error!(Failed, "it cannot take up the release: {reason}"));
     }
     let mut failed = health.sources.iter().filter(|source| source.model_failed && source.release == number);
@@ -133,12 +137,13 @@ pub struct Change<'a> {
 }
 
 impl Change<'_> {
-    /// Has the service answer with the live release: with `flags`, or else as it is, if it is enabled.
-    /// If that fails, the service gets its earlier flags back, and if it was running before the release
-    /// `went_live`, the model gets its earlier release back.
+    /// Makes the service answer with the live release. Without `flags`, only an enabled service is touched.
+    /// If the service does not become healthy, it gets its earlier flags back.
+    /// If the release just `went_live` and the service ran before, the model is rolled back too.
     pub fn make(&self, flags: Option<&[String]>, went_live: bool) -> Result<Option<Service>> {
         let unit = Unit::new(self.store, self.name);
-        let (earlier, was_enabled) = (unit.flags(), unit.is_enabled());
+        let earlier = unit.flags();
+        let was_enabled = unit.is_enabled();
         if flags.is_none() && !(earlier.is_some() && was_enabled) {
             return Ok(None);
         }
@@ -153,27 +158,32 @@ impl Change<'_> {
             systemd::try_to_linger();
         }
         let used_tls = unit.uses_tls();
-        new_flags
-            .map_or(Ok(()), |flags| unit.write(flags, unit.chooses_tls(&ServeFlags::of_service(flags)?)?))?;
+        if let Some(flags) = new_flags {
+            let uses_tls = unit.chooses_tls(&ServeFlags::of_service(flags)?)?;
+            unit.write(flags, uses_tls)?;
+        }
         let with_new_flags = |start| if new_flags.is_some() { start } else { Start::IfNeeded };
-        let Err(error) = self.settle(&unit, with_new_flags(Start::Trying)) else {
+        let Err(error) = self.await_healthy(&unit, with_new_flags(Start::Trying)) else {
             return Ok(describe(self.store, self.name));
         };
 
         let mut message = format!("the service of `{}` is not healthy: {}", self.name, error.message);
         if new_flags.is_some() {
             match &earlier {
-                Some(earlier) => unit
-                    .write(earlier, used_tls)
-                    .and_then(|()| if was_enabled { Ok(()) } else { unit.stop() }),
-                None => unit.delete(),
-            }?;
+                Some(earlier) => {
+                    unit.write(earlier, used_tls)?;
+                    if !was_enabled {
+                        unit.stop()?;
+                    }
+                }
+                None => unit.delete()?,
+            }
         }
-        let back = (went_live && was_running).then(|| self.store.rollback(self.name).ok()).flatten();
+        let is_rolled_back = went_live && was_running && self.store.rollback(self.name).is_ok();
         let live = self.store.live_number(self.name)?;
-        message += &format!("\nrelease {live} is live{}", if back.is_some() { " again" } else { "" });
+        message += &format!("\nrelease {live} is live{}", if is_rolled_back { " again" } else { "" });
         if was_running && was_enabled {
-            message += match self.settle(&unit, with_new_flags(Start::GoingBack)) {
+            message += match self.await_healthy(&unit, with_new_flags(Start::GoingBack)) {
                 Ok(()) => ", and the service is healthy as it was before",
                 Err(_) => ", but the service is not healthy with that either",
             };
@@ -182,7 +192,7 @@ impl Change<'_> {
     }
 
     /// Restarts the service if it must be, and waits until it is healthy.
-    fn settle(&self, unit: &Unit, why: Start) -> Result<()> {
+    fn await_healthy(&self, unit: &Unit, why: Start) -> Result<()> {
         let release = self.store.current(self.name)?;
         if why != Start::IfNeeded
             || health(unit).and_then(|health| health.runner) != Some(release.manifest.runner_id())
@@ -191,14 +201,17 @@ impl Change<'_> {
             unit.restart()?;
         }
         (self.say)(Event::Update("waiting until the service is healthy".into()));
-        let (start, limit) = (Instant::now(), self.timeout.unwrap_or(PATIENCE));
+        let start = Instant::now();
+        let limit = self.timeout.unwrap_or(START_TIMEOUT);
         while start.elapsed() < limit {
             std::thread::sleep(POLL);
             if !unit.process()?.is_running {
-                let words: String = unit.last_words().lines().map(|line| format!("\n  {line}")).collect();
+                let words: String = unit.last_log_lines().lines().map(|line| format!("\n  {line}")).collect();
                 return Err(error!(Failed, "its process has ended{words}"));
             }
-            if health(unit).map_or(Ok(false), |health| judge(&health, &release, why == Start::Trying))? {
+            if let Some(health) = health(unit)
+                && is_healthy(&health, &release, why == Start::Trying)?
+            {
                 return Ok(());
             }
         }

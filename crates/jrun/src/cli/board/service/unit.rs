@@ -19,12 +19,13 @@ use crate::cli::board::systemd::{
 /// The key that holds the user's flags as JSON. systemd passes over keys that start so.
 const FLAGS: &str = "X-JrunFlags=";
 
-/// How the word of a source starts. In a unit, this alone stands for the next source in the private list.
+/// The prefix of a source's argument. In a unit, the bare prefix stands for the next source in the private list.
 const SOURCE: &str = "--source=";
 
 const START: &str = "ExecStart=";
-/// How that line ends, if the server speaks TLS or other machines can reach it.
+/// The end of the `ExecStart` line of a server that speaks TLS.
 const WITH_TLS: &str = " --tls=on";
+/// The end of the `ExecStart` line of a server that other machines reach by plain HTTP.
 const WITHOUT_TLS: &str = " --tls=off";
 
 /// The unit of one model, which need not exist.
@@ -51,6 +52,7 @@ impl<'a> Unit<'a> {
         }
     }
 
+    /// The unit's path in the subfolder `folder` of the user's units; `""` gives the unit's file itself.
     fn path(&self, folder: &str) -> PathBuf {
         units_folder().join(folder).join(&self.name)
     }
@@ -81,25 +83,28 @@ impl<'a> Unit<'a> {
         let is_open = self
             .flags()
             .is_some_and(|words| ServeFlags::of_service(&words).is_ok_and(|flags| flags.is_open()));
-        let is_early = |line: &&str| {
+        let lacks_tls_flag = |line: &&str| {
             line.starts_with(START) && !line.ends_with(WITH_TLS) && !line.ends_with(WITHOUT_TLS)
         };
-        let text = self.text().filter(|_| is_open).unwrap_or_default();
-        let Some(start) = text.lines().find(is_early) else { return Ok(()) };
+        if !is_open {
+            return Ok(());
+        }
+        let text = self.text().unwrap_or_default();
+        let Some(start) = text.lines().find(lacks_tls_flag) else { return Ok(()) };
         write_private(&self.path(""), &text.replace(start, &format!("{start}{WITHOUT_TLS}")))?;
-        // With no manager, the next one reads the new file.
+        // If `systemd --user` is not running, it reads the new file when it starts.
         drop(systemctl(&["daemon-reload"]));
         Ok(())
     }
 
-    /// Whether the server is to speak TLS with `flags`. One that has spoken plain HTTP at this address goes on so,
-    /// until its flags say otherwise.
+    /// Whether the server is to speak TLS with `flags`.
+    /// A server that spoke plain HTTP at this address keeps doing so, until a flag asks for TLS.
     pub fn chooses_tls(&self, flags: &ServeFlags) -> Result<bool> {
         let earlier = self.flags().and_then(|words| ServeFlags::of_service(&words).ok());
-        let is_silent = |own: &ServeFlags| own.tls.is_none() && own.certificate.is_none();
-        let was_plain =
-            !self.uses_tls() && earlier.is_some_and(|own| own.listen == flags.listen && is_silent(&own));
-        Ok(flags.uses_tls()? && !(was_plain && is_silent(flags)))
+        let leaves_tls_unset = |flags: &ServeFlags| flags.tls.is_none() && flags.certificate.is_none();
+        let was_plain = !self.uses_tls()
+            && earlier.is_some_and(|earlier| earlier.listen == flags.listen && leaves_tls_unset(&earlier));
+        Ok(flags.uses_tls()? && !(was_plain && leaves_tls_unset(flags)))
     }
 
     /// A path that the user gave, as the service must get it.
@@ -155,8 +160,8 @@ impl<'a> Unit<'a> {
 
     /// The file with the token: the user's own, or ours where other machines can reach the server.
     pub fn token_file(&self, flags: &ServeFlags) -> Option<PathBuf> {
-        let own = flags.token_file.as_ref().map(|file| self.locate(file));
-        own.or_else(|| flags.is_open().then(|| self.store.root().join("tokens").join(self.model)))
+        let given = flags.token_file.as_ref().map(|file| self.locate(file));
+        given.or_else(|| flags.is_open().then(|| self.store.root().join("tokens").join(self.model)))
     }
 
     /// Writes the unit for these flags, and has it start at boot.
@@ -170,7 +175,7 @@ impl<'a> Unit<'a> {
             fs_err::File::open("/dev/urandom")?.read_exact(&mut random)?;
             write_private(file, &(BASE64_URL_SAFE_NO_PAD.encode(random) + "\n"))?;
         }
-        // No file is left where there is no manager to read it.
+        // Fail before any unit is written if `systemd --user` is not running.
         systemctl(&["daemon-reload"])?;
         let words = self.hide_rules(self.hide_sources(words)?)?;
         let mut command = vec!["serve".into(), format!("--model={}", self.model)];
@@ -214,7 +219,7 @@ impl<'a> Unit<'a> {
 
     /// Stops it, now and at boot.
     pub fn stop(&self) -> Result<()> {
-        // With no manager, nothing runs. It must not start later, though.
+        // Disable it by hand, which also works while `systemd --user` is not running.
         drop(std::fs::remove_file(self.path("default.target.wants")));
         if self.process().is_ok() { systemctl(&["stop", &self.name]).map(drop) } else { Ok(()) }
     }
@@ -237,7 +242,7 @@ impl<'a> Unit<'a> {
     }
 
     /// What its process said last, as far as this user may read the journal.
-    pub fn last_words(&self) -> String {
+    pub fn last_log_lines(&self) -> String {
         let words = ["--quiet", "--output=cat", "--lines=2", "--identifier", &unit_name(self.model)];
         systemd("journalctl", &words).unwrap_or_default()
     }

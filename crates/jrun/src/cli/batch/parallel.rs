@@ -1,19 +1,20 @@
-//! Stages that overlap and keep their order.
+//! Parallel maps that keep their items in order, for decoding and encoding beside the model.
 //!
-//! A stage is a few lanes, each a thread with a queue of one. Items are dealt to the lanes in turn
-//! and collected in the same turn, so nothing needs sorting and few items are ever in flight.
+//! Each worker thread has a queue of one item.
+//! Items are dealt to the workers round-robin, and collected in the same order.
+//! So nothing needs sorting, and few items are ever in flight.
 
 use std::sync::mpsc::sync_channel;
 use std::thread::{self, available_parallelism};
 
 use report::Result;
 
-/// More lanes would cost a small board more memory than they save time.
-const MOST_LANES: usize = 6;
+/// More threads would cost a small board more memory than they save time.
+const MOST_WORKERS: usize = 6;
 
-/// How many threads a stage gets.
+/// How many worker threads each parallel map gets.
 pub fn count() -> usize {
-    available_parallelism().map_or(1, usize::from).min(MOST_LANES)
+    available_parallelism().map_or(1, usize::from).min(MOST_WORKERS)
 }
 
 /// Gives `consume` the results of `decode` for `0..count`, worked out a few ahead of their use.
@@ -22,15 +23,17 @@ pub fn with_decoders<T: Send, R>(
     decode: impl Fn(usize) -> T + Sync,
     consume: impl FnOnce(&mut dyn Iterator<Item = T>) -> R,
 ) -> R {
-    let (lanes, decode) = (self::count().min(count), &decode);
+    let workers = self::count().min(count);
+    let decode = &decode;
     thread::scope(|scope| {
-        let lane = |first| {
+        let spawn_worker = |first| {
             let (sender, results) = sync_channel(1);
-            scope
-                .spawn(move || (first..count).step_by(lanes).all(|index| sender.send(decode(index)).is_ok()));
+            scope.spawn(move || {
+                (first..count).step_by(workers).all(|index| sender.send(decode(index)).is_ok())
+            });
             results
         };
-        let queues: Vec<_> = (0..lanes).map(lane).collect();
+        let queues: Vec<_> = (0..workers).map(spawn_worker).collect();
         consume(&mut queues.iter().cycle().map_while(|queue| queue.recv().ok()))
     })
 }
@@ -44,22 +47,29 @@ pub fn run<A: Send, B: Send>(
 ) -> Result<()> {
     let finish = &finish;
     thread::scope(|scope| {
-        let lane = |_| {
-            let ((feed, work), (sender, results)) = (sync_channel(1), sync_channel(1));
+        let spawn_worker = |_| {
+            let (feed, work) = sync_channel(1);
+            let (sender, results) = sync_channel(1);
             scope.spawn(move || work.into_iter().all(|item| sender.send(finish(item)).is_ok()));
             (feed, results)
         };
-        let (feeds, queues): (Vec<_>, Vec<_>) = (0..count()).map(lane).unzip();
+        let (feeds, queues): (Vec<_>, Vec<_>) = (0..count()).map(spawn_worker).unzip();
         let shown = scope
             .spawn(move || queues.iter().cycle().map_while(|queue| queue.recv().ok()).try_for_each(show));
         let mut taken = Ok(());
         for (item, feed) in items.zip(feeds.iter().cycle()) {
-            match item.map(|item| feed.send(item)) {
-                Ok(Ok(())) => continue,
-                Ok(Err(_)) => {}
-                Err(error) => taken = Err(error),
+            match item {
+                Ok(item) => {
+                    // A closed queue means that `show` has failed, and its thread has the error.
+                    if feed.send(item).is_err() {
+                        break;
+                    }
+                }
+                Err(error) => {
+                    taken = Err(error);
+                    break;
+                }
             }
-            break;
         }
         drop(feeds);
         shown.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(taken)
@@ -74,7 +84,8 @@ mod tests {
 
     #[test]
     fn order_is_kept_with_few_items_in_flight() {
-        let (started, mut shown) = (AtomicUsize::new(0), Vec::new());
+        let started = AtomicUsize::new(0);
+        let mut shown = Vec::new();
         let decode = |index| (started.fetch_add(1, SeqCst), index).1;
         let show = |item| {
             shown.push(item);

@@ -1,4 +1,4 @@
-//! One look at a publication: verifies it, fetches what the board lacks, and installs that as a push would.
+//! One poll of a publication: verifies it, fetches what the board lacks, and installs that as a push would.
 
 use std::io::Read;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use release::publication::{Assignment, Deployment, INDEX, Index, Shard, parse, s
 use release::service::{State, settings_id};
 use release::signature;
 use release::store::{Hashes, Store};
-use report::{Error, Kind, Result, ensure, error};
+use report::{Kind, Result, ensure, error};
 use serde_json::{Value, json};
 
 use super::fetch::Fetcher;
@@ -19,19 +19,19 @@ use super::record::Record;
 use crate::cli::board::install::{self, Installer};
 use crate::cli::board::{agent, service};
 
-pub struct Look<'a> {
+pub struct Poll<'a> {
     pub store: &'a Store,
     pub record: &'a mut Record,
     pub fetcher: Fetcher<'a>,
 }
 
-/// Something that a look has done, for programs and for people.
+/// One change that a poll has made, as JSON and as text.
 pub struct Change {
     pub json: Value,
     pub text: String,
 }
 
-/// What tells a deployment from any other. A new note makes it another, so that a fleet can be made to try again.
+/// A hash that identifies a deployment. It covers the note, so a new note makes a fleet retry a failed deployment.
 fn id(model: &Deployment) -> String {
     report::sha256(
         json!([
@@ -41,7 +41,7 @@ fn id(model: &Deployment) -> String {
             model.terms.replace,
             model.timeout,
             model.note,
-            model.terms.validation.as_ref().map(|own| own.at_least)
+            model.terms.validation.as_ref().map(|validation| validation.at_least)
         ])
         .to_string()
         .as_bytes(),
@@ -60,13 +60,9 @@ fn files(model: &Deployment) -> impl Iterator<Item = (String, &Content)> {
     all.map(|(name, content)| (format!("{name} of `{}`", model.name), content))
 }
 
-fn is_disk_full(error: &Error) -> bool {
-    ["disk space", "No space left"].iter().any(|words| error.message.contains(words))
-}
-
-impl Look<'_> {
-    /// Gives what has changed. A release that fails is no error here: the record keeps why.
-    pub fn take(self) -> Result<Vec<Change>> {
+impl Poll<'_> {
+    /// Polls the publication, and gives what changed. A failed release is no error here: the record keeps its cause.
+    pub fn run(self) -> Result<Vec<Change>> {
         let text = self.fetcher.read(INDEX)?;
         let hash = Some(report::sha256(&text));
         if self.record.state.settled == hash {
@@ -99,8 +95,10 @@ impl Look<'_> {
                 Provenance::signed(index.sequence, &signer, self.fetcher.place.name(), model.note.clone());
             match self.install(model, provenance) {
                 Ok(change) => changes.push(change),
-                // A push has tidied the store meanwhile, or the disk is full.
-                Err(error) if error.kind == Kind::Stale || is_disk_full(&error) => return Err(error),
+                // The next poll tries again if a push has pruned the store meanwhile, or the disk is full.
+                Err(error) if error.kind == Kind::Stale || install::is_disk_full(&error) => {
+                    return Err(error);
+                }
                 Err(error) => {
                     _ = self.record.state.failed.insert(id(model), error.within(format!("`{}`", model.name)))
                 }
@@ -118,7 +116,8 @@ impl Look<'_> {
 
     /// What the verified `index` gives this board.
     fn assignment(&self, index: &Index) -> Result<Assignment> {
-        let (board, last) = (self.record.enrolment.board(), self.record.state.sequence);
+        let board = self.record.enrolment.board();
+        let last = self.record.state.sequence;
         if index.sequence < last {
             return Err(error!(
                 Input,
@@ -131,15 +130,16 @@ impl Look<'_> {
                 .hint("add this name to the fleet file, and publish again")
         };
         let shard = index.shards.get(shard_of(&board, index.shards.len())).ok_or_else(unnamed)?;
-        let [list, own] = ["the list of boards", "this board's list of models"];
+        let [list, models] = ["the list of boards", "this board's list of models"];
         let shard: Shard = parse(list, &self.fetcher.read_by_hash(list, shard)?)?;
-        parse(own, &self.fetcher.read_by_hash(own, shard.get(&board).ok_or_else(unnamed)?)?)
+        parse(models, &self.fetcher.read_by_hash(models, shard.get(&board).ok_or_else(unnamed)?)?)
     }
 
     /// Whether the board differs from `model`, and may try to get it.
     fn is_wanted(&self, model: &Deployment) -> bool {
         let state = &self.record.state;
-        let has_later_bundle = state.sequences.get(&model.name).is_some_and(|&own| own > state.sequence);
+        let has_later_bundle =
+            state.sequences.get(&model.name).is_some_and(|&installed| installed > state.sequence);
         if has_later_bundle || state.failed.contains_key(&id(model)) {
             return false;
         }
@@ -149,21 +149,20 @@ impl Look<'_> {
                 && live.id.as_ref().is_some_and(|id| model.manifest.sha256.starts_with(id))
         });
         let is_served = |flags: &Vec<String>| {
-            deployed
-                .service
-                .as_ref()
-                .is_some_and(|own| own.settings == settings_id(flags) && own.state == State::Running)
+            deployed.service.as_ref().is_some_and(|service| {
+                service.settings == settings_id(flags) && service.state == State::Running
+            })
         };
         !(is_live && model.serve.iter().all(is_served))
     }
 
     fn fetch(&self, models: &[&Deployment]) -> Result<()> {
-        let own = std::env::consts::ARCH;
+        let board_arch = std::env::consts::ARCH;
         for Deployment { name, runner: (_, arch), .. } in models {
             ensure!(
-                arch == own,
+                arch == board_arch,
                 Input,
-                "`{name}` is for {arch}, but this board is {own}: publish it with `--target {own}`"
+                "`{name}` is for {arch}, but this board is {board_arch}: publish it with `--target {board_arch}`"
             );
         }
         let all: Vec<_> = models.iter().flat_map(|model| files(model)).collect();
@@ -172,7 +171,7 @@ impl Look<'_> {
         for runner in models.iter().map(|model| &model.runner.0).filter(|runner| handover::is_running(runner))
         {
             let path = self.fetcher.path(runner);
-            if !path.exists() && !self.store.lend(runner, &path) {
+            if !path.exists() && !self.store.link_blob_to(runner, &path) {
                 fs_err::copy(std::env::current_exe()?, &path)
                     .and_then(|_| fs_err::File::open(&path)?.sync_all())?;
             }

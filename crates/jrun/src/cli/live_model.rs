@@ -7,7 +7,7 @@ use release::store::{Release, Store};
 use report::locked;
 use report::{Result, note};
 
-use crate::cli::seen::Latest;
+use crate::cli::answered::Latest;
 use crate::cli::worker::Worker;
 
 /// Why the live release is not the one that answers.
@@ -17,15 +17,15 @@ pub struct Refused {
     pub reason: String,
 }
 
-/// The model that a process holds, which a later release may replace.
-pub struct Held {
+/// The loaded model that answers now. A later release may replace it.
+pub struct LiveModel {
     worker: Mutex<Arc<Worker>>,
     pub refused: Mutex<Option<Refused>>,
     /// The name and the latest frame of each source, if the process is a server.
     cameras: OnceLock<Vec<(String, Latest)>>,
 }
 
-impl Held {
+impl LiveModel {
     pub fn new(worker: Worker) -> Arc<Self> {
         Arc::new(Self {
             worker: Mutex::new(Arc::new(worker)),
@@ -52,29 +52,34 @@ impl Held {
         *locked(&self.worker) = Arc::new(worker);
     }
 
-    /// Calls `take_up` with each release that goes live after `loaded`, until `is_done`.
+    /// Polls the store until `is_done`, and calls `switch_to` for each release that goes live in place of `loaded`.
     pub fn follow(
         &self,
         store: &Store,
         mut loaded: Release,
         is_done: impl Fn() -> bool,
-        take_up: impl Fn(&Release) -> Result<()>,
+        switch_to: impl Fn(&Release) -> Result<()>,
     ) {
         const POLL: Duration = Duration::from_millis(250);
         /// How long to leave a release that would not load. It may only have lacked memory.
         const RETRY: Duration = Duration::from_secs(60);
-        let (name, mut tried) = (loaded.manifest.name.clone(), None::<(Result<Release>, Instant)>);
+        let name = loaded.manifest.name.clone();
+        let mut last_failure = None::<(Result<Release>, Instant)>;
         while !is_done() {
             std::thread::sleep(POLL);
             let current = store.current(&name);
             if current.as_ref() == Ok(&loaded) {
-                (tried, *locked(&self.refused)) = (None, None);
+                last_failure = None;
+                *locked(&self.refused) = None;
                 continue;
             }
-            if tried.as_ref().is_some_and(|(release, since)| *release == current && since.elapsed() < RETRY) {
+            if last_failure
+                .as_ref()
+                .is_some_and(|(release, since)| *release == current && since.elapsed() < RETRY)
+            {
                 continue;
             }
-            match current.clone().and_then(|release| take_up(&release).map(|()| release)) {
+            match current.clone().and_then(|release| switch_to(&release).map(|()| release)) {
                 Ok(release) => loaded = release,
                 Err(error) => {
                     note(
@@ -85,7 +90,7 @@ impl Held {
                     );
                     let release = current.as_ref().ok().map(|release| release.number);
                     *locked(&self.refused) = Some(Refused { release, reason: error.message });
-                    tried = Some((current, Instant::now()));
+                    last_failure = Some((current, Instant::now()));
                 }
             }
         }

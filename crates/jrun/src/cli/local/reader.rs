@@ -10,9 +10,9 @@ use report::{Result, error, locked};
 use tokio::runtime::Runtime;
 use tokio::sync::watch::Receiver;
 
-use super::request::Wanted;
-use crate::cli::held::Held;
-use crate::cli::seen::Seen;
+use super::request::WantedSource;
+use crate::cli::answered::AnsweredFrame;
+use crate::cli::live_model::LiveModel;
 
 /// How often a wait for a service's frame looks whether the client is still there.
 const TICK: Duration = Duration::from_millis(100);
@@ -20,11 +20,11 @@ const TICK: Duration = Duration::from_millis(100);
 enum Frames {
     Own(Box<Feed>),
     /// A camera can be opened only once, so those of the service are shared.
-    Served(Receiver<Option<Arc<Seen>>>, Runtime),
+    Served(Receiver<Option<Arc<AnsweredFrame>>>, Runtime),
 }
 
-pub struct Reading {
-    pub wanted: Wanted,
+pub struct SourceReader {
+    pub wanted: WantedSource,
     /// The tracks and the recurrent state of its frames.
     pub stream: Arc<Mutex<Stream>>,
     frames: Frames,
@@ -34,9 +34,9 @@ pub struct Reading {
     missed: u64,
 }
 
-impl Reading {
-    pub fn open(wanted: &Wanted, held: &Held) -> Result<Self> {
-        let cameras = held.cameras();
+impl SourceReader {
+    pub fn open(wanted: &WantedSource, live_model: &LiveModel) -> Result<Self> {
+        let cameras = live_model.cameras();
         let served = |number: usize| {
             let (_, latest) = cameras.get(number).ok_or_else(|| {
                 error!(Input, "no running service of this model has a source {number}")
@@ -50,13 +50,13 @@ impl Reading {
             ))
         };
         let (frames, is_file) = match wanted {
-            Wanted::Served(number) => (served(*number)?, false),
-            Wanted::Named(text) => {
-                let source = Source::of_a_program(text)?;
+            WantedSource::Served(number) => (served(*number)?, false),
+            WantedSource::Named(text) => {
+                let source = Source::for_client(text)?;
                 let frames =
                     match cameras.iter().position(|(name, _)| source.is_live() && *name == source.name()) {
                         Some(number) => served(number)?,
-                        None => Frames::Own(Feed::open(&source, &FeedOptions::of_a_program(&source))?.into()),
+                        None => Frames::Own(Feed::open(&source, &FeedOptions::for_client(&source))?.into()),
                     };
                 (frames, !source.is_live())
             }
@@ -64,13 +64,13 @@ impl Reading {
         Ok(Self { wanted: wanted.clone(), stream: Arc::default(), frames, is_file, last: None, missed: 0 })
     }
 
-    /// The next frame, which of a file is none before `from`, and what the service has made of it.
-    /// Gives `None` at the source's end, or once a frame `is_unwanted`.
+    /// The next frame, with the service's answer if it has one. A file's frames before `from` are skipped.
+    /// Gives `None` at the source's end, or once `is_unwanted` is true.
     pub fn next(
         &mut self,
         from: u64,
         is_unwanted: &dyn Fn() -> bool,
-    ) -> Result<Option<(Frame, Option<Arc<Seen>>)>> {
+    ) -> Result<Option<(Frame, Option<Arc<AnsweredFrame>>)>> {
         match &mut self.frames {
             Frames::Own(feed) => {
                 while let Some(frame) = feed.take_unless(is_unwanted)? {
@@ -87,12 +87,18 @@ impl Reading {
                     let has_changed = runtime.block_on(async {
                         matches!(tokio::time::timeout(TICK, latest.changed()).await, Ok(Ok(())))
                     });
-                    let seen = has_changed.then(|| latest.borrow_and_update().clone()).flatten();
-                    let Some(seen) = seen.filter(|seen| !seen.is_stale()) else { continue };
-                    let number = seen.frame.number;
+                    if !has_changed {
+                        continue;
+                    }
+                    let answered = latest.borrow_and_update().clone();
+                    let Some(answered) = answered.filter(|answered| !answered.is_stale()) else { continue };
+                    let number = answered.frame.number;
                     self.missed +=
                         self.last.replace(number).map_or(0, |last| number.saturating_sub(last + 1));
-                    return Ok(Some((Frame { dropped: self.missed, ..seen.frame.clone() }, Some(seen))));
+                    return Ok(Some((
+                        Frame { dropped: self.missed, ..answered.frame.clone() },
+                        Some(answered),
+                    )));
                 }
             }
         }

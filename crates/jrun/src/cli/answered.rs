@@ -13,18 +13,18 @@ use tokio::sync::watch;
 
 use crate::cli::stamp::{Stamp, merged};
 
-/// An answer is stale once it is this old,
+/// The least age at which an answer is stale.
 const STALE: Duration = Duration::from_secs(3);
-/// and as old as so many of the usual intervals between answers.
+/// For a slow source, an answer is stale only after this many frame intervals.
 const STALE_INTERVALS: f64 = 4.0;
-/// The same for a source's first answer, which shows no interval yet.
+/// The age at which a source's first answer is stale, when its frame rate is not known yet.
 const FIRST_STALE: Duration = Duration::from_secs(10);
 
 /// Holds a source's latest frame.
-pub type Latest = watch::Sender<Option<Arc<Seen>>>;
+pub type Latest = watch::Sender<Option<Arc<AnsweredFrame>>>;
 
 /// A frame and its answer. It is drawn only if someone looks, and then once for all.
-pub struct Seen {
+pub struct AnsweredFrame {
     pub source: usize,
     /// Its numbers count on across the source's restarts.
     pub frame: Frame,
@@ -37,7 +37,7 @@ pub struct Seen {
     pub jpeg: OnceLock<Result<Bytes>>,
 }
 
-impl Seen {
+impl AnsweredFrame {
     /// Whether the next answer is overdue.
     pub fn is_stale(&self) -> bool {
         let limit =
@@ -49,7 +49,11 @@ impl Seen {
     pub fn jpeg(&self) -> Result<Bytes> {
         let draw = || {
             let drawn = self.prediction.draw(self.frame.pixels.to_rgb(), false);
-            self.observation.iter().fold(drawn, |picture, own| own.draw(picture)).jpeg().map(Bytes::from)
+            let drawn = match &self.observation {
+                Some(observation) => observation.draw(drawn),
+                None => drawn,
+            };
+            drawn.jpeg().map(Bytes::from)
         };
         self.jpeg.get_or_init(draw).clone()
     }
