@@ -58,7 +58,7 @@ impl AnsweredFrame {
         self.jpeg.get_or_init(draw).clone()
     }
 
-    /// The keys of `answer`, with those of the frame and of the rules.
+    /// The JSON object `answer`, with the fields of the frame and of the rules added.
     pub fn json(&self, answer: Value) -> Value {
         let Frame { number, dropped, .. } = self.frame;
         let age = self.taken.elapsed().as_secs_f64();

@@ -1,4 +1,4 @@
-//! The keys that every answer bears, the same for a file, a frame and a request.
+//! The JSON fields that name the model, its backend and its precision in every answer.
 
 use serde_json::{Value, json};
 
@@ -15,7 +15,7 @@ impl Stamp {
         )
     }
 
-    /// The stamp with the keys of `more` too.
+    /// The stamp with the fields of the JSON object `more` added.
     pub fn with(self, more: Value) -> Self {
         Self(merged([self.0, more]))
     }
@@ -24,13 +24,13 @@ impl Stamp {
         &self.0
     }
 
-    /// One object with the keys of `before`, of this stamp and of `after`.
+    /// Merges the JSON object `before`, this stamp and the object `after`, in that order.
     pub fn between(&self, before: Value, after: Value) -> Value {
         merged([before, self.0.clone(), after])
     }
 }
 
-/// One object with the keys of all `parts`.
+/// Merges the JSON objects in `parts`. A part that is no object is ignored.
 pub fn merged(parts: impl IntoIterator<Item = Value>) -> Value {
     let entries = |part| if let Value::Object(entries) = part { Some(entries) } else { None };
     Value::Object(parts.into_iter().filter_map(entries).flatten().collect())

@@ -93,7 +93,7 @@ fn describe(model: &Interface) -> Value {
     json!({"labels": labels, "colors": colors, "inputs": model.inputs, "outputs": model.outputs})
 }
 
-/// The model's keys, which for a pipeline are those of its first stage, and then each of its stages.
+/// The JSON for `describe`: the model's fields, which for a pipeline are its first stage's, and then each stage's.
 fn description(worker: &Worker) -> Value {
     let interface = &worker.interface;
     let mut json = merged([
