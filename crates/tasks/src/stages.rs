@@ -59,8 +59,10 @@ fn rows(json: &Value) -> Vec<Row> {
     let stages = Stages::rows(&json["stages"]);
     let is_alone = stages.len() == 1;
     let named = |(name, rows): (&str, Vec<Row>)| {
-        let prefix = if is_alone { String::new() } else { format!("{name}: ") };
-        rows.into_iter().map(move |row| Row { label: format!("{prefix}{}", row.label), ..row })
+        // A class's number in front of a stage's name would read as a count.
+        let name = name.to_owned();
+        let with_name = move |row: Row| Row { id: None, label: format!("{name}: {}", row.label), ..row };
+        rows.into_iter().map(move |row| if is_alone { row } else { with_name(row) })
     };
     stages.into_iter().flat_map(named).collect()
 }

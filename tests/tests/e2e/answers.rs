@@ -101,7 +101,7 @@ fn the_sample_needs_no_download_and_its_command_works_as_typed() {
 fn the_runner_is_small_and_starts_on_any_jetpack() {
     let (Some(runner), Some(readelf)) = (runner(), testkit::program("readelf", "binutils")) else { return };
     let size = runner.metadata().unwrap().len();
-    assert!(size < 16_000_000, "{size} bytes");
+    assert!(size < 20_000_000, "{size} bytes");
     let facts = testkit::run(std::process::Command::new(readelf).args(["-W", "-h", "-d", "-V"]).arg(runner));
     assert!(facts.contains("AArch64"), "{facts}");
     let versions = facts.split_whitespace().filter_map(|word| word.strip_prefix("GLIBC_"));

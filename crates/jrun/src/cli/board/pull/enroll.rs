@@ -63,7 +63,7 @@ pub fn enroll(store: &Store, text: &str, say: &dyn Fn(Event) -> bool) -> Result<
             systemctl(&["daemon-reload"]).and_then(|_| systemctl(&["restart", &format!("{UNIT}.timer")]));
         started
             .err()
-            .map(|_| "the user's systemd does not run now, and will start it when it does".to_owned())
+            .map(|_| "the user's systemd is not running, so the timer starts only once it does".to_owned())
     } else {
         Some("the board has no systemd, so have cron or your own program run the command below".to_owned())
     };
