@@ -35,6 +35,11 @@ TIMM = {
     "mobilevit_xs": "mobilevit_xs",
     "ghostnet": "ghostnet_100",
     "hrnet_w18_small": "hrnet_w18_small",
+    "poolformer_s12": "poolformer_s12",
+    "resnext50": "resnext50_32x4d",
+    "resnest14": "resnest14d",
+    "fastvit_t8": "fastvit_t8",
+    "mixnet_m": "mixnet_m",
 }
 
 

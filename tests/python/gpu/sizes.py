@@ -32,4 +32,9 @@ SIZES = {
     "mobilevit_xs": (1, 256, 256),
     "ghostnet": (1, 224, 224),
     "hrnet_w18_small": (1, 224, 224),
+    "poolformer_s12": (1, 224, 224),
+    "resnext50": (1, 224, 224),
+    "resnest14": (1, 224, 224),
+    "fastvit_t8": (1, 256, 256),
+    "mixnet_m": (1, 224, 224),
 }

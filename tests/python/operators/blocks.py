@@ -46,7 +46,7 @@ def fusions() -> Net:
 
 
 def picture_norms() -> Net:
-    """Group and instance norms as PyTorch exports them, on a picture that is large enough to be summed in runs."""
+    """Group and instance norms as PyTorch exports them. The picture is large enough to be summed in runs."""
     n = Net()
     x = n.conv(n.input("x", n.uniform(1, 3, 27, 29)), 3, 32, 5)
     for groups in (1, 8):
