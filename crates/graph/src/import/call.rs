@@ -4,11 +4,12 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use report::{Result, bail, ensure, error};
+use report::{Error, Result, bail, ensure, error};
 
 use super::Source;
 use super::canvas::Canvas;
-use super::grid::{self, Grid};
+use super::grid::Grid;
+pub(super) use super::position::position;
 use crate::reference::{Operand, rearrange};
 use crate::tensor::checked_len;
 use crate::{Builder, DType, Element, Op, Tensor, ValueId, proto};
@@ -60,8 +61,8 @@ impl Item {
                 Ok(builder.typed(tensor.map(|&n| n as f32), (*element).into()))
             }
             Self::Value(id, _) => Ok(*id),
-            Self::Unclamped(_, element) => Err(super::math::inexact(*element)),
-            Self::Grid(grid) => grid.written_out(builder)?.value(builder),
+            Self::Unclamped(_, element) => Err(inexact(*element)),
+            Self::Grid(grid) => Self::integers(grid.written_out(builder)?, Element::Int64).value(builder),
             Self::Canvas(canvas, _) => canvas.value(builder),
             Self::Peaks(_) => bail!(Unsupported, "{ONLY_UNPOOL}"),
             Self::Sequence(_) => bail!(Unsupported, "a sequence stands where a tensor should"),
@@ -95,7 +96,7 @@ impl<'a> Call<'a> {
     /// Runs `handler` on `node`. An attribute that it did not look at, or a result in `read`
     /// that it did not give, refuses the node: ignoring either could give a wrong answer.
     pub fn run(
-        handler: Handler,
+        handler: impl FnOnce(&mut Call) -> Result<Vec<Item>>,
         node: &'a proto::Node,
         source: &'a Source,
         items: &HashMap<&str, Item>,
@@ -109,10 +110,7 @@ impl<'a> Call<'a> {
         };
         let inputs = node.input.iter().map(find).collect::<Result<_>>()?;
         let mut call = Self { b, node, source, opset: source.opset(), inputs, seen: RefCell::default() };
-        let mut results = match grid::intercept(&mut call)? {
-            Some(grid) => vec![grid],
-            None => handler(&mut call)?,
-        };
+        let mut results = handler(&mut call)?;
         // A handler may compute in a wider type than the one that the file gives its result.
         for result in &mut results {
             if let Item::Value(id, element) = result {
@@ -153,7 +151,7 @@ impl<'a> Call<'a> {
     /// Gives the input `index` all its elements, if it is a grid.
     pub fn write_out(&mut self, index: usize) -> Result<()> {
         if let Some(Some(Item::Grid(grid))) = self.inputs.get(index) {
-            self.inputs[index] = Some(grid.written_out(self.b)?);
+            self.inputs[index] = Some(Item::integers(grid.written_out(self.b)?, Element::Int64));
         }
         Ok(())
     }
@@ -336,13 +334,6 @@ pub(super) fn axis(axis: i64, rank: usize) -> Result<usize> {
     Ok(axis.rem_euclid(signed) as usize)
 }
 
-/// A position along an axis, which may count from the end.
-pub(super) fn position(index: i64, len: usize) -> Result<usize> {
-    let len = len as i64;
-    ensure!((-len..len).contains(&index), Input, "index {index} is outside an axis of length {len}");
-    Ok(index.rem_euclid(len) as usize)
-}
-
 /// Several different axis numbers.
 pub(super) fn axes(list: &[i64], rank: usize) -> Result<Vec<usize>> {
     ensure!(list.len() <= rank, Input, "{} axes are named of a tensor of {rank}", list.len());
@@ -398,4 +389,12 @@ impl Peaks {
 
 pub(super) fn zero() -> Item {
     Item::integers(Tensor::new([], vec![0]), Element::Int64)
+}
+
+/// The refusal of integer arithmetic whose results may not be exact.
+pub(super) fn inexact(element: Element) -> Error {
+    error!(
+        Unsupported,
+        "arithmetic on {element} is supported only where its results are sure to fit that type and ±2^24"
+    )
 }

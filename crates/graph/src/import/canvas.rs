@@ -8,7 +8,6 @@ use std::ops::Range;
 
 use report::Result;
 
-use super::call::Item;
 use crate::rewrite::layout;
 use crate::{Builder, Op, Tensor, ValueId};
 
@@ -93,12 +92,13 @@ impl Canvas {
         Self { blocks, ..Self::blank(shape, self.fill) }
     }
 
+    /// A canvas with the same blocks, which have not been joined yet.
+    pub fn unjoined(&self) -> Self {
+        self.with(self.shape.clone(), self.blocks.clone())
+    }
+
     /// Any tensor of floats as a canvas.
-    pub fn of(b: &mut Builder, item: &Item) -> Result<Self> {
-        if let Item::Canvas(canvas, _) = item {
-            return Ok(canvas.with(canvas.shape.clone(), canvas.blocks.clone()));
-        }
-        let value = item.value(b)?;
+    pub fn of(b: &mut Builder, value: ValueId) -> Result<Self> {
         let shape = b.shape(value).to_vec();
         if let Some(data) = b.constant(value).cloned() {
             b.spend(data.len() as u64)?;

@@ -3,7 +3,7 @@
 use report::{Result, ensure};
 
 use super::call::{Call, Item};
-use super::index::Tuples;
+use super::tuples::Tuples;
 use crate::Binary::{Add, Equal, Max, Min, Mul};
 use crate::bounds::Bounds;
 use crate::rewrite::indices::{clamped, from_start};

@@ -3,15 +3,12 @@
 use report::{Result, bail, ensure};
 
 use super::call::{Call, Handler, Item};
-use super::volume;
 use super::window::{self, Same};
 use crate::tensor::checked_len;
 use crate::{Binary, Builder, Op, Tensor, ValueId, Window};
 
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
-        "Conv" => conv,
-        "ConvTranspose" => conv_transpose,
         "Gemm" => gemm,
         "MatMul" => |call| {
             let (a, b) = (call.float(0)?, call.float(1)?);
@@ -47,9 +44,6 @@ pub(super) fn bias(call: &mut Call, channels: usize) -> Result<Vec<f32>> {
 }
 
 pub(super) fn conv(call: &mut Call) -> Result<Vec<Item>> {
-    if call.shape(0)?.len() == 5 {
-        return volume::conv(call);
-    }
     let (x, shape) = window::planar(call)?;
     let (w, [channels, _, height, width]) = weights(call)?;
     let window = window::sliding(call, [height, width], shape)?;
@@ -116,9 +110,6 @@ impl Phases {
 /// the output as channels, followed by their interleaving. No zeros are multiplied that way, and
 /// no backend needs a second kind of convolution.
 pub(super) fn conv_transpose(call: &mut Call) -> Result<Vec<Item>> {
-    if call.shape(0)?.len() == 5 {
-        return volume::conv_transpose(call);
-    }
     let (x, shape) = window::planar(call)?;
     let (w, [depth, group_channels, height, width]) = weights(call)?;
     let groups = call.positive("group", 1)?;

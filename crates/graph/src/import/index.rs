@@ -7,13 +7,13 @@ use report::{Result, bail, ensure};
 
 use super::call::{Call, Handler, Item, position};
 use super::canvas::Canvas;
-use super::grid::Grid;
 use super::select::take;
-use super::{computed, unpool};
+use super::tuples::Tuples;
+use super::{computed, grid_nodes, unpool};
 use crate::reference::{generate, offset};
 use crate::rewrite::inverse;
 use crate::tensor::checked_len;
-use crate::{Binary, DType, Element, Op, Tensor, strides};
+use crate::{Binary, Builder, DType, Element, Op, Tensor, strides};
 
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
@@ -36,38 +36,6 @@ struct Places {
     positions: Vec<usize>,
     /// The shape of what is read or written there.
     shape: Vec<usize>,
-}
-
-/// How the indices of a GatherND or a ScatterND divide its data. Each of their rows names a block.
-pub(super) struct Tuples {
-    /// How many first axes the data and the indices share.
-    pub batch: usize,
-    /// The data's lengths along those axes, and along the ones that a row indexes.
-    pub named: Vec<usize>,
-    /// The data's other lengths.
-    pub block: Vec<usize>,
-    /// The shape of the indices, less their last axis.
-    pub rows: Vec<usize>,
-}
-
-impl Tuples {
-    pub fn read(call: &Call) -> Result<Self> {
-        let (data, shape) = (call.shape(0)?, call.shape(1)?);
-        let batch = if call.node.op_type == "GatherND" { call.int("batch_dims", 0) } else { 0 };
-        let batch = usize::try_from(batch).unwrap_or(usize::MAX);
-        let (&depth, rows) = shape.split_last().unwrap_or((&0, &[]));
-        let fits =
-            depth > 0 && batch <= rows.len() && batch + depth <= data.len() && rows[..batch] == data[..batch];
-        ensure!(fits, Input, "indices of shape {shape:?} do not fit shape {data:?}");
-        let (named, block) = data.split_at(batch + depth);
-        Ok(Self { batch, named: named.to_vec(), block: block.to_vec(), rows: rows.to_vec() })
-    }
-
-    pub fn check_updates(&self, call: &Call) -> Result<()> {
-        let shape = [&self.rows[..], &self.block].concat();
-        ensure!(call.shape(2)? == shape, Input, "its updates must have shape {shape:?}");
-        Ok(())
-    }
 }
 
 /// The places that constant [`Tuples`] name.
@@ -235,6 +203,14 @@ fn scatter(call: &mut Call) -> Result<Vec<Item>> {
     write_places(call, places)
 }
 
+fn as_canvas(b: &mut Builder, item: &Item) -> Result<Canvas> {
+    if let Item::Canvas(canvas, _) = item {
+        return Ok(canvas.unjoined());
+    }
+    let value = item.value(b)?;
+    Canvas::of(b, value)
+}
+
 /// The result of a scatter into floats, if its constant indices name one block.
 fn write_block(call: &mut Call, has_tuples: bool) -> Result<Option<Item>> {
     let data = call.item(0)?;
@@ -242,7 +218,7 @@ fn write_block(call: &mut Call, has_tuples: bool) -> Result<Option<Item>> {
     if !data.element().is_float() || shape.contains(&0) {
         return Ok(None);
     }
-    let Some(grid) = Grid::of(call, 1)? else { return Ok(None) };
+    let Some(grid) = grid_nodes::input(call, 1)? else { return Ok(None) };
     let ranges = if has_tuples {
         Tuples::read(call)?.check_updates(call)?;
         grid.block(&shape)
@@ -252,8 +228,8 @@ fn write_block(call: &mut Call, has_tuples: bool) -> Result<Option<Item>> {
     };
     let Some(ranges) = ranges else { return Ok(None) };
     let updates = call.reshaped(call.item(2)?, ranges.iter().map(|range| range.len()).collect())?;
-    let updates = Canvas::of(call.b, &updates)?;
-    let written = Canvas::of(call.b, &data)?.written(call.b, &ranges, &updates)?;
+    let updates = as_canvas(call.b, &updates)?;
+    let written = as_canvas(call.b, &data)?.written(call.b, &ranges, &updates)?;
     Ok(Some(Item::Canvas(Rc::new(written), data.element())))
 }
 

@@ -1,8 +1,8 @@
 //! Element-wise operators: arithmetic, comparisons, casts and quantisation.
 
-use report::{Error, Result, bail, ensure, error};
+use report::{Result, bail, ensure, error};
 
-use super::call::{Call, Handler, Item, all_integers};
+use super::call::{Call, Handler, Item, all_integers, inexact};
 use crate::Binary::{Add, Div, Equal, Greater, Max, Min, Mul, PRelu, Pow, Quotient, Sub};
 use crate::bounds::Bounds;
 use crate::reference::{Operand, zip_broadcast};
@@ -157,13 +157,6 @@ fn quotient(b: &mut Builder, x: ValueId, divisor: ValueId) -> Result<ValueId> {
 pub(super) fn check_exact(b: &Builder, y: ValueId, element: Element) -> Result<()> {
     let is_exact = element.is_float() || b.whole(y).is_some_and(|bounds| bounds.fit(element));
     if is_exact { Ok(()) } else { Err(inexact(element)) }
-}
-
-pub(super) fn inexact(element: Element) -> Error {
-    error!(
-        Unsupported,
-        "arithmetic on {element} is supported only where its results are sure to fit that type and ±2^24"
-    )
 }
 
 fn mean(call: &mut Call) -> Result<Vec<Item>> {

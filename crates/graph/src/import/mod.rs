@@ -11,6 +11,7 @@ mod dynamic;
 mod einsum;
 mod file;
 mod grid;
+mod grid_nodes;
 mod index;
 mod inline;
 mod math;
@@ -19,6 +20,7 @@ mod onnxruntime;
 mod outline;
 mod pool;
 mod ports;
+mod position;
 mod recurrent;
 mod reduce;
 mod refusals;
@@ -30,6 +32,7 @@ mod shape;
 mod stored;
 mod surgery;
 mod tail;
+mod tuples;
 mod unpool;
 mod volume;
 mod window;
@@ -96,6 +99,7 @@ pub struct Imported {
 fn handler(node: &proto::Node) -> Option<Handler> {
     let tables = [
         conv::find,
+        volume::find,
         einsum::find,
         pool::find,
         resize::find,
@@ -195,7 +199,15 @@ impl Source {
                 }
                 (Some(handler), None) => {
                     builder.set_name(label(node));
-                    Call::run(handler, node, self, &items, &read, &mut builder).map_err(Some)
+                    Call::run(
+                        |call| grid_nodes::handle(call, handler),
+                        node,
+                        self,
+                        &items,
+                        &read,
+                        &mut builder,
+                    )
+                    .map_err(Some)
                 }
             };
             let names = node.output.iter().map(String::as_str);

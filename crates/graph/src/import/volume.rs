@@ -12,6 +12,21 @@ use crate::{Builder, Op, Tensor, ValueId, Window, proto};
 /// The most taps in depth.
 const MOST_TAPS: usize = 64;
 
+/// Every convolution starts here, and one with fewer than three spatial axes goes on to `conv.rs`.
+pub(super) fn find(operator: &str) -> Option<Handler> {
+    Some(match operator {
+        "Conv" => |call| if is_volume(call)? { conv(call) } else { conv::conv(call) },
+        "ConvTranspose" => {
+            |call| if is_volume(call)? { conv_transpose(call) } else { conv::conv_transpose(call) }
+        }
+        _ => return None,
+    })
+}
+
+fn is_volume(call: &Call) -> Result<bool> {
+    Ok(call.shape(0)?.len() == 5)
+}
+
 /// A node's input and weights, which have five axes each.
 struct Operands {
     x: ValueId,
@@ -83,7 +98,7 @@ fn on_planes(call: &mut Call, handler: Handler, inputs: &[ValueId]) -> Result<Va
     })
 }
 
-pub(super) fn conv(call: &mut Call) -> Result<Vec<Item>> {
+fn conv(call: &mut Call) -> Result<Vec<Item>> {
     let operands = Operands::read(call)?;
     let [batch, channels, depth, ..] = operands.shape;
     let [filters, group_channels, taps, rows, columns] = operands.weights_shape;
@@ -103,7 +118,7 @@ pub(super) fn conv(call: &mut Call) -> Result<Vec<Item>> {
 }
 
 /// As in two dimensions, the phases of the output's depth are computed as channels, and then interleaved.
-pub(super) fn conv_transpose(call: &mut Call) -> Result<Vec<Item>> {
+fn conv_transpose(call: &mut Call) -> Result<Vec<Item>> {
     let operands = Operands::read(call)?;
     let groups = operands.groups;
     let [batch, channels, depth, ..] = operands.shape;

@@ -1,0 +1,10 @@
+//! Positions along an axis, which ONNX may count from its end.
+
+use report::{Result, ensure};
+
+/// A position along an axis, which may count from the end.
+pub(super) fn position(index: i64, len: usize) -> Result<usize> {
+    let len = len as i64;
+    ensure!((-len..len).contains(&index), Input, "index {index} is outside an axis of length {len}");
+    Ok(index.rem_euclid(len) as usize)
+}
