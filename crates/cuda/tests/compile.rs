@@ -139,6 +139,11 @@ fn sample(sm: u32, precision: Precision) -> Option<Vec<(String, Kernel)>> {
     if !unused.contains(&"conv_mma") {
         marks.push(("INT8 sums".into(), "typedef int Sum;".into()));
         marks.push(("INT8 inputs".into(), "typedef Tensor<0, 1,".into()));
+        let wide = "AXIS = 1;\nconstexpr int V = 8;\nconstexpr int VECTORISED = 1;\n";
+        marks.push((
+            "pool.cu, 8 channels at once".into(),
+            [wide, include_str!("../kernels/pool.cu")].concat(),
+        ));
     }
     for (name, mark) in marks {
         let users: Vec<usize> = (0..all.len()).filter(|&index| sources[index].contains(&mark)).collect();
