@@ -37,7 +37,7 @@ fn main() -> io::Result<()> {
     for entry in fs::read_dir(root.join("crates"))? {
         let member = Path::new("crates").join(entry?.file_name());
         if !OTHERS.iter().any(|other| member == Path::new(other)) {
-            wanted.extend(["Cargo.toml", "src", "kernels", "examples"].map(|part| member.join(part)));
+            wanted.extend(["Cargo.toml", "src", "kernels", "font", "examples"].map(|part| member.join(part)));
         }
     }
     let mut files = Vec::new();
