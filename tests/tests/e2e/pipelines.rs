@@ -249,8 +249,9 @@ fn a_later_stage_is_checked_though_the_check_picture_holds_no_object() {
     // No cell of this picture is red enough to be a square.
     host.write("dull.png", Picture::new(40, 40, [130, 0, 0].repeat(1600)).unwrap().png().unwrap());
     // Only crops go through this line of `warp.cu`.
-    let wrong =
-        host.with("JRUN_HOME", "other").with("EMULATOR_MISCOMPILE", "FILL + sums[c] *=>99 + sums[c] *");
+    let wrong = host
+        .with("JRUN_HOME", "other")
+        .with("EMULATOR_MISCOMPILE", "filling + total.levels[c] *=>99 + total.levels[c] *");
     wrong
         .jdeploy("push both.toml local --check-image dull.png")
         .fails(&["stage `shade`", "nothing was deployed"]);
