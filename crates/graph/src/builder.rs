@@ -16,7 +16,7 @@ use crate::{
 pub struct Builder {
     graph: Graph,
     name: String,
-    /// The steps that folding may still take. A few bytes of ONNX can ask for terabytes.
+    /// The operations that constant folding may still spend. A few bytes of ONNX can ask for terabytes.
     budget: u64,
 }
 
@@ -47,17 +47,17 @@ impl Builder {
         }
     }
 
-    /// Takes `steps` from the budget for computing constants.
-    pub(crate) fn spend(&mut self, steps: u64) -> Result<()> {
-        if steps > self.budget {
+    /// Takes `operations` operations from the budget for constant folding.
+    pub(crate) fn spend(&mut self, operations: u64) -> Result<()> {
+        if operations > self.budget {
             let left = self.budget;
             return Err(error!(
                 Unsupported,
-                "the model's constants are too large to compute: these take {steps} steps, and {left} are left of the limit"
+                "the model's constants are too large to compute: these take {operations} steps, and {left} are left of the limit"
             )
                 .hint("export it with constant folding on, so that the file holds them"));
         }
-        self.budget -= steps;
+        self.budget -= operations;
         Ok(())
     }
 
@@ -136,7 +136,7 @@ impl Builder {
         if is_deferred { self.deferred(shape, compute) } else { self.tensor(Tensor::new(shape, compute())) }
     }
 
-    /// Adds a constant that shares its elements with another.
+    /// Adds a constant that shares its elements with `constant`, so nothing is copied.
     pub(crate) fn shared(&mut self, constant: Value) -> ValueId {
         self.graph.values.push(constant);
         ValueId(self.graph.values.len() - 1)
@@ -257,7 +257,7 @@ impl Builder {
         Some(inputs[index]).filter(|&id| unchanged && self.shape(id) == shape)
     }
 
-    /// `x` under the type `to`, whose numbers it must hold. A cast of a cast starts from the first one's input.
+    /// Casts `x` to the type `to`, which must hold its numbers exactly. A cast of a cast reads the first one's input.
     pub fn cast(&mut self, x: ValueId, to: DType) -> ValueId {
         let source = self.before_cast(x);
         if let Some(same) = [x, source].into_iter().find(|&id| self.dtype(id) == to) {

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 /// The elements of a constant. Clones share them.
 ///
-/// A start that finds its packed weights in the cache needs only the graph's shapes. Deferred weights spare
-/// that start their time and their memory.
+/// A start that finds its packed weights in the cache needs only the graph's shapes.
+/// Deferred weights are then never read, which saves time and memory.
 #[derive(Clone)]
 pub struct Constant(Arc<Shared>);
 
@@ -39,7 +39,7 @@ impl Constant {
         self.0.make.is_some()
     }
 
-    /// The elements, for one look. Unlike dereferencing, this does not keep deferred ones in memory.
+    /// The elements. Unlike dereferencing, this does not keep deferred ones in memory.
     pub fn peek(&self) -> Cow<'_, [f32]> {
         self.0.elements.get().map_or_else(|| self.make().into(), Cow::from)
     }

@@ -37,7 +37,8 @@ impl Op {
             }
             Self::Unary(Unary::IsInf { negative, positive }) => {
                 let size = if negative && positive { b.unary(Unary::Abs, x)? } else { x };
-                // TensorRT 8.5 finds nothing equal to an infinite constant. Half of a finite number is less than this.
+                // TensorRT 8.5 finds nothing equal to an infinite constant. So this tests `x / 2 > 2e38`, which no
+                // finite `x` meets.
                 let half = b.with_number(Mul, size, if positive { 0.5 } else { -0.5 })?;
                 b.with_number(Greater, half, 2e38)?
             }
@@ -59,17 +60,17 @@ impl Builder {
     }
 }
 
-/// A 1x1 convolution, with a pixel for each row.
+/// A fully connected layer as a 1x1 convolution, with a pixel for each row of `x`.
 fn linear(b: &mut Builder, x: ValueId, weights: ValueId, bias: ValueId) -> Result<ValueId> {
-    let [channels, depth] = b.shape(weights).try_into().expect("the weights are a matrix");
+    let [channels, in_features] = b.shape(weights).try_into().expect("the weights are a matrix");
     let rows = b.shape(x)[..b.shape(x).len() - 1].to_vec();
-    let weights = b.reshape(weights, [channels, depth, 1, 1])?;
+    let weights = b.reshape(weights, [channels, in_features, 1, 1])?;
     let conv = Op::Conv { window: Window::dense([1, 1]), groups: 1 };
     let pixels = match rows[..] {
-        [n, height, width] => [n, height, width, depth],
-        [n, tokens] => [n, 1, tokens, depth],
+        [n, height, width] => [n, height, width, in_features],
+        [n, tokens] => [n, 1, tokens, in_features],
         _ => {
-            let x = b.reshape(x, [rows.iter().product(), depth, 1, 1])?;
+            let x = b.reshape(x, [rows.iter().product(), in_features, 1, 1])?;
             let y = b.push(conv, &[x, weights, bias])?;
             return b.reshape(y, [rows, vec![channels]].concat());
         }
@@ -81,6 +82,7 @@ fn linear(b: &mut Builder, x: ValueId, weights: ValueId, bias: ValueId) -> Resul
     b.reshape(y, [rows, vec![channels]].concat())
 }
 
+/// [`Op::Length`] as a square, a reduction and a root.
 fn length(
     b: &mut Builder,
     x: ValueId,
@@ -94,8 +96,9 @@ fn length(
     b.unary(Unary::Sqrt, total)
 }
 
-/// [`Op::Length`] for a runtime that may hold its squares in fp16. They overflow from 256 on, and dividing
-/// by an infinite length gives a plausible 0. So `x` is divided by its peak, and the root multiplied by it.
+/// [`Op::Length`] for a runtime that may hold the squares in fp16.
+/// Those overflow from 256 on, and dividing by an infinite length gives a plausible 0.
+/// So `x` is first divided by its largest magnitude, and the root is multiplied by that.
 pub(crate) fn scaled_length(
     b: &mut Builder,
     x: ValueId,
@@ -131,7 +134,7 @@ fn attention(b: &mut Builder, inputs: &[ValueId], scale: f32) -> Result<ValueId>
     b.push(Op::MatMul, &[weights, inputs[2]])
 }
 
-/// In the order that PyTorch writes, which is the one that other runtimes fuse.
+/// GELU in the order of operators that PyTorch writes, which is the one that other runtimes fuse.
 fn gelu(b: &mut Builder, x: ValueId, tanh: bool) -> Result<ValueId> {
     let curve = if tanh {
         let [linear, cubic] = Unary::GELU_TANH;

@@ -247,7 +247,7 @@ impl Graph {
         heavy.map(|node| self.work(node)).sum()
     }
 
-    /// The steps that `node` takes: its multiply-adds, if it has any.
+    /// The operations that `node` takes, which are multiply-adds for a convolution or a product.
     pub fn work(&self, node: &Node) -> u64 {
         node.op.work(&self.shapes(&node.inputs), self.shape(node.output()))
     }
@@ -270,7 +270,7 @@ impl Graph {
         peak
     }
 
-    /// Whether the graph rounds activations, so that tiny differences can flip whole steps.
+    /// Whether the graph rounds activations, so that a tiny difference can change a value by a whole quantisation step.
     pub fn is_quantised(&self) -> bool {
         self.nodes.iter().any(|node| node.op == Op::Unary(Unary::Round))
     }

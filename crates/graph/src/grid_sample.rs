@@ -52,7 +52,7 @@ impl Sampling {
 
         let mut taps: Vec<Tap> = Vec::new();
         for (axis, &len) in shape.iter().enumerate().skip(2) {
-            // A point names the last axis first.
+            // A grid point's coordinates start with the last axis: x, then y.
             let column = Op::Slice {
                 starts: vec![0, 0, rank - 1 - axis],
                 steps: vec![1; 3],
@@ -117,7 +117,7 @@ impl Sampling {
         kernel.iter().map(tap).collect()
     }
 
-    /// The pixel that stands at `pixel` when the axis is mirrored again and again.
+    /// The pixel that `pixel` maps to under reflection padding, which repeats with this `period`.
     fn reflected(self, b: &mut Builder, pixel: ValueId, period: f32) -> Result<ValueId> {
         let periods = polynomial(b, pixel, &[1.0 / period, 0.5 / period])?;
         let periods = b.unary(Unary::Floor, periods)?;
@@ -129,7 +129,7 @@ impl Sampling {
     }
 }
 
-/// Each of the `outer` taps with each of those along the next axis, of `len` pixels.
+/// The outer product of the `outer` taps and the `inner` ones, which lie along the next axis of `len` pixels.
 fn cross(b: &mut Builder, outer: &[Tap], inner: &[Tap], len: usize) -> Result<Vec<Tap>> {
     let mut taps = Vec::new();
     for first in outer {

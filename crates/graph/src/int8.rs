@@ -1,7 +1,7 @@
 //! Finds the layers of a quantised graph that can run in INT8.
 //!
-//! Import spells quantisation out in floats, which every backend can run and a release stores. A layer can
-//! run in integers if its input is rounded symmetrically to 8 bits, and its weights lie on such steps too.
+//! Import writes quantisation as float operators, which every backend can run and a release stores.
+//! A layer can run in integers if its input and its weights are both quantised symmetrically to 8 bits.
 
 use report::Result;
 
@@ -9,7 +9,7 @@ use crate::Binary::{Add, Mul, Sub};
 use crate::rewrite::{fold_constants, rebuild};
 use crate::{Binary, Builder, Element, Graph, Node, Op, Tensor, Unary, ValueId};
 
-/// How far from a whole number of steps a weight may lie, after a few roundings in fp32.
+/// How far from a whole multiple of its scale a weight may lie, after a few roundings in fp32.
 const SLACK: f32 = 1e-3;
 const CLIP: Unary = Unary::Clip { min: -128.0, max: 127.0 };
 
@@ -17,11 +17,11 @@ const CLIP: Unary = Unary::Clip { min: -128.0, max: 127.0 };
 pub fn mark(graph: &Graph) -> Result<Graph> {
     let marked = rebuild(graph, |b, node, inputs| {
         let y = b.push(node.op.clone(), inputs)?;
-        let Some((steps, scale)) = rounding(b, y) else { return Ok(Some(y)) };
+        let Some((quantised, scale)) = rounding(b, y) else { return Ok(Some(y)) };
         // Import may have folded the division by the scale into the layer before it. This undoes that.
-        let x = match b.scaled(steps) {
+        let x = match b.scaled(quantised) {
             Some((x, gain)) if (gain * scale - 1.0).abs() < 1e-6 && b.shape(x) == b.shape(y) => x,
-            _ => b.with_number(Mul, steps, scale)?,
+            _ => b.with_number(Mul, quantised, scale)?,
         };
         b.unary(Unary::Int8 { scale }, x).map(Some)
     })?;
@@ -34,7 +34,7 @@ pub fn layers(graph: &Graph) -> Result<usize> {
     Ok(marked.nodes().iter().filter(|node| weight_scales(&marked, node).is_some()).count())
 }
 
-/// What is rounded, and the scale, if `y` is a number of steps from -128 to 127 times that scale.
+/// Matches `y = clip(round(x), -128, 127) * scale`, with any zero point that cancels. Returns `x` and `scale`.
 fn rounding(graph: &Graph, y: ValueId) -> Option<(ValueId, f32)> {
     let shifted = |id: ValueId, function: Binary| {
         let id = graph.before_cast(id);
@@ -42,9 +42,9 @@ fn rounding(graph: &Graph, y: ValueId) -> Option<(ValueId, f32)> {
         let shift = shift.and_then(|[x, zero]| Some((graph.before_cast(x), graph.number(zero)?)));
         shift.unwrap_or((id, 0.0))
     };
-    let (steps, scale) =
+    let (quantised, scale) =
         graph.with_constant(y, Mul).filter(|&(_, scale)| scale.is_normal() && scale > 0.0)?;
-    let (clipped, zero) = shifted(steps, Sub);
+    let (clipped, zero) = shifted(quantised, Sub);
     let [unclipped] =
         graph.operands(clipped, &Op::Unary(Unary::Clip { min: zero - 128.0, max: zero + 127.0 }))?;
     let (rounded, added) = shifted(unclipped, Add);
@@ -52,7 +52,7 @@ fn rounding(graph: &Graph, y: ValueId) -> Option<(ValueId, f32)> {
     (added == zero && graph.shape(x) == graph.shape(y)).then_some((x, scale))
 }
 
-/// The step of each output channel's weights, if `node` of a marked graph is a layer that can run in INT8.
+/// The scale of each output channel's weights, if `node` of a marked graph is a layer that can run in INT8.
 pub(crate) fn weight_scales(graph: &Graph, node: &Node) -> Option<Vec<f32>> {
     if !matches!(node.op, Op::Conv { .. } | Op::Linear) {
         return None;
@@ -61,29 +61,30 @@ pub(crate) fn weight_scales(graph: &Graph, node: &Node) -> Option<Vec<f32>> {
         std::iter::successors(graph.producer(node.inputs[0]), |node| graph.producer(node.inputs[0]));
     let Op::Unary(Unary::Int8 { .. }) = sources.find(|node| !node.op.rearranges())?.op else { return None };
     let weights = graph.constant(node.inputs[1])?;
-    weights.chunks(weights.len() / graph.shape(node.inputs[1])[0]).map(step).collect()
+    weights.chunks(weights.len() / graph.shape(node.inputs[1])[0]).map(recover_scale).collect()
 }
 
-/// A step of which each of `weights` is from -128 to 127. Import has multiplied the file's own into them.
-fn step(weights: &[f32]) -> Option<f32> {
+/// A scale of which each of `weights` is a whole multiple from -128 to 127.
+/// Import has multiplied the file's scale into the weights, so it must be recovered.
+fn recover_scale(weights: &[f32]) -> Option<f32> {
     let peak = weights.iter().fold(0.0_f32, |peak, weight| peak.max(weight.abs()));
-    let fits = |step: &f32| {
+    let fits = |scale: &f32| {
         weights
             .iter()
-            .map(|weight| weight / step)
-            .all(|steps| (steps - steps.round()).abs() < SLACK && steps < 127.5)
+            .map(|weight| weight / scale)
+            .all(|quantised| (quantised - quantised.round()).abs() < SLACK && quantised < 127.5)
     };
-    if peak == 0.0 { Some(1.0) } else { (1..=128_u8).rev().map(|steps| peak / f32::from(steps)).find(fits) }
+    if peak == 0.0 { Some(1.0) } else { (1..=128_u8).rev().map(|levels| peak / f32::from(levels)).find(fits) }
 }
 
-/// A marked graph in which each convolution that can run in INT8 takes whole numbers, with the scales after it.
+/// Rewrites a marked graph so that each convolution that can run in INT8 takes whole numbers, with the scales after it.
 pub fn in_integers(graph: &Graph) -> Result<Graph> {
     rebuild(graph, |b, node, inputs| match node.op {
         Op::Unary(Unary::Int8 { scale }) => {
-            let steps = b.with_number(Mul, inputs[0], 1.0 / scale)?;
-            let steps = b.unary(Unary::Round, steps)?;
-            let steps = b.unary(CLIP, steps)?;
-            b.with_number(Mul, steps, scale).map(Some)
+            let quantised = b.with_number(Mul, inputs[0], 1.0 / scale)?;
+            let quantised = b.unary(Unary::Round, quantised)?;
+            let quantised = b.unary(CLIP, quantised)?;
+            b.with_number(Mul, quantised, scale).map(Some)
         }
         Op::Conv { .. } => {
             weight_scales(graph, node).map_or(Ok(None), |scales| convolution(b, &node.op, inputs, scales))
@@ -92,6 +93,7 @@ pub fn in_integers(graph: &Graph) -> Result<Graph> {
     })
 }
 
+/// The convolution `op` on quantised inputs and weights, followed by its scales. `None` if it cannot be.
 fn convolution(
     b: &mut Builder,
     op: &Op,
@@ -104,7 +106,7 @@ fn convolution(
         let rows = data.chunks(data.len() / scales.len()).zip(scales);
         Tensor::new(b.shape(id), rows.flat_map(|(row, scale)| row.iter().map(move |x| x / scale)).collect())
     };
-    let weights = divided(b, inputs[1], &scales).map(|steps| steps.round());
+    let weights = divided(b, inputs[1], &scales).map(|quantised| quantised.round());
     scales.iter_mut().for_each(|scale| *scale *= input_scale);
     let bias = divided(b, inputs[2], &scales);
     // A dead channel's scale can be too small to divide by.
@@ -118,11 +120,11 @@ fn convolution(
 }
 
 impl Graph {
-    /// The steps and their scale, if `id` is a rounding to INT8 as [`in_integers`] spells it.
+    /// The INT8 values and their scale, if `id` is a quantisation as [`in_integers`] writes it.
     pub fn dequantised(&self, id: ValueId) -> Option<(ValueId, f32)> {
-        let (steps, scale) = self.with_constant(id, Mul)?;
-        let is_rounded = self.producer(steps)?.op == Op::Unary(CLIP) && self.fits_int8(steps);
-        (is_rounded && self.shape(steps) == self.shape(id)).then_some((steps, scale))
+        let (quantised, scale) = self.with_constant(id, Mul)?;
+        let is_rounded = self.producer(quantised)?.op == Op::Unary(CLIP) && self.fits_int8(quantised);
+        (is_rounded && self.shape(quantised) == self.shape(id)).then_some((quantised, scale))
     }
 
     /// Whether a value is sure to hold only whole numbers from -128 to 127.

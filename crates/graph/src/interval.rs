@@ -24,12 +24,12 @@ impl Bounds {
         Self { min, max }
     }
 
-    /// Whether all of its numbers are among those of `other`.
+    /// Whether this interval lies within `other`.
     pub fn is_within(self, other: Self) -> bool {
         other.min <= self.min && self.max <= other.max
     }
 
-    /// Whether `number` is among its numbers.
+    /// Whether `number` lies in this interval.
     pub fn holds(self, number: f64) -> bool {
         (self.min..=self.max).contains(&number)
     }
@@ -64,12 +64,12 @@ impl Bounds {
         Self::new(self.min.min(other.min), self.max.max(other.max))
     }
 
-    /// The bounds of a `function` that only rises or only falls.
+    /// The bounds of a monotonic `function` over this interval.
     pub(crate) fn map(self, function: impl Fn(f64) -> f64) -> Self {
         Self::around([self.min, self.max].map(function))
     }
 
-    /// The bounds of a `function` that only rises or only falls on each side of 0.
+    /// The bounds of a `function` that is monotonic on each side of 0.
     pub(crate) fn map_sides(self, function: impl Fn(f64) -> f64) -> Self {
         Self::around([self.min, 0_f64.max(self.min).min(self.max), self.max].map(function))
     }

@@ -79,6 +79,7 @@ fn decode_first(bytes: &[u8]) -> Result<(Tensor, &[u8])> {
     Ok((Tensor::new(shape, data), rest))
 }
 
+/// Splits a `.npy` file into its header's text and the bytes after that.
 fn split(bytes: &[u8]) -> Option<(&str, &[u8])> {
     let (&[major, _], rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
     let (len, rest) = rest.split_at_checked(if major == 1 { 2 } else { 4 })?;

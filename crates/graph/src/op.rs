@@ -213,7 +213,7 @@ impl Op {
         }
     }
 
-    /// The multiply-adds, or other steps, that the operator takes.
+    /// The operations that the operator takes, which are multiply-adds for a convolution or a product.
     pub fn work(&self, inputs: &[&[usize]], output: &[usize]) -> u64 {
         let len = |shape: &[usize]| shape.iter().product::<usize>() as u64;
         match self {
@@ -254,7 +254,8 @@ impl Op {
         }
         Ok(match self {
             Self::Conv { window, groups } => {
-                let (weights, bias) = (inputs[1], inputs[2]);
+                let weights = inputs[1];
+                let bias = inputs[2];
                 ensure!(
                     weights[1].checked_mul(*groups) == Some(x[1]) && weights[0].is_multiple_of(*groups),
                     Input,
@@ -295,7 +296,8 @@ impl Op {
             }
             Self::ArgMax { axis } => with(*axis, 1),
             Self::MatMul => {
-                let (y, batch) = (inputs[1], x.len() - 2);
+                let y = inputs[1];
+                let batch = x.len() - 2;
                 ensure!(x[batch + 1] == y[batch], Input, "cannot multiply shapes {x:?} and {y:?}");
                 [broadcast(&[&x[..batch], &y[..batch]])?, vec![x[batch], y[batch + 1]]].concat()
             }

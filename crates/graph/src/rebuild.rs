@@ -16,7 +16,7 @@ pub fn rebuild(
     })
 }
 
-/// As [`rebuild`], with a `rule` that sees every node and gives all of its results.
+/// Rebuilds a graph as [`rebuild`] does, with a `rule` that sees every node and gives all of its results.
 pub fn rebuild_all(
     graph: &Graph,
     mut rule: impl FnMut(&mut Builder, &Node, &[ValueId]) -> Result<Option<Vec<ValueId>>>,

@@ -10,7 +10,8 @@ pub(crate) type Taps = Vec<Vec<(usize, f32)>>;
 /// The two taps of linear interpolation at `position`, clamped to an axis of length `len`.
 pub(crate) fn linear(position: f64, len: usize) -> [(usize, f32); 2] {
     let position = position.clamp(0.0, (len - 1) as f64);
-    let (low, fraction) = (position as usize, position.fract() as f32);
+    let low = position as usize;
+    let fraction = position.fract() as f32;
     [(low, 1.0 - fraction), ((low + 1).min(len - 1), fraction)]
 }
 

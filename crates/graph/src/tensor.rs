@@ -35,7 +35,7 @@ impl<T> Tensor<T> {
     }
 }
 
-/// The row-major step of each axis, in elements.
+/// The row-major stride of each axis, in elements.
 pub fn strides(shape: &[usize]) -> Vec<usize> {
     (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect()
 }

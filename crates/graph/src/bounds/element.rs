@@ -1,10 +1,10 @@
-//! The bounds of one element of a value, which are tighter where the value joins unlike parts.
+//! The bounds of one element of a value. They are tighter than the value's where that concatenates different parts.
 
 use super::{Bounds, rules};
 use crate::{Graph, Node, Op, ValueId, strides};
 
 /// How many nodes one element is followed through. It bounds both the time and the depth of recursion.
-const MOST_STEPS: usize = 400;
+const MAX_NODES: usize = 400;
 
 /// The bounds of the element of `value` at `position`.
 ///
@@ -16,13 +16,13 @@ pub fn of_element(
     position: &[usize],
     leaf: &dyn Fn(ValueId) -> Bounds,
 ) -> Bounds {
-    Walk { graph, leaf, steps_left: MOST_STEPS }.element(value, position)
+    Walk { graph, leaf, nodes_left: MAX_NODES }.element(value, position)
 }
 
 struct Walk<'a> {
     graph: &'a Graph,
     leaf: &'a dyn Fn(ValueId) -> Bounds,
-    steps_left: usize,
+    nodes_left: usize,
 }
 
 /// The index of `position` among the elements of a tensor of `shape`.
@@ -37,10 +37,10 @@ impl Walk<'_> {
             return Bounds::around([data[flat_index(graph.shape(value), position)].into()]);
         }
         let Some(node) = graph.producer(value) else { return (self.leaf)(value) };
-        if self.steps_left == 0 {
+        if self.nodes_left == 0 {
             return (self.leaf)(value);
         }
-        self.steps_left -= 1;
+        self.nodes_left -= 1;
         if node.op.is_pointwise() {
             let inputs: Vec<Bounds> =
                 node.inputs.iter().map(|&id| self.element(id, &self.broadcast(id, position))).collect();

@@ -6,26 +6,27 @@ use crate::{Binary, Graph, Op, Pooling, Reduction, Unary, ValueId};
 /// GELU dips to -0.17004 in either form.
 const GELU_MIN: f64 = -0.171;
 
-/// The bounds of result number `index` of `op` on the values `ids`, whose own are `inputs`.
+/// The bounds of result number `index` of `op`. Its inputs are the values `ids`, and their bounds are `inputs`.
 pub(super) fn result(graph: &Graph, op: &Op, ids: &[ValueId], inputs: &[Bounds], index: usize) -> Bounds {
-    let (x, shape) = (inputs[0], graph.shape(ids[0]));
+    let x = inputs[0];
+    let shape = graph.shape(ids[0]);
     let count = |axes: &[usize]| axes.iter().map(|&axis| shape[axis] as f64).product::<f64>();
-    let with = |number: f32| x.union(Bounds::around([number.into()]));
+    let including = |number: f32| x.union(Bounds::around([number.into()]));
     match *op {
         Op::Unary(function) => unary(function, x),
         Op::Binary(Binary::Mul) if ids[0] == ids[1] => x.map_sides(|x| x * x),
         Op::Binary(function) => match modulus(graph, function, ids) {
-            Some(modulus) => with(0.0).clamp_to(Bounds::new(1.0 - modulus, modulus - 1.0)),
+            Some(modulus) => including(0.0).clamp_to(Bounds::new(1.0 - modulus, modulus - 1.0)),
             None => binary(function, x, inputs[1]),
         },
         Op::Select => inputs[1].union(inputs[2]),
         Op::Concat { .. } => inputs.iter().copied().fold(x, Bounds::union),
-        Op::Pad { value, .. } => with(value),
-        Op::Conv { window, .. } if window != window.unpadded() => weighted(graph, ids, with(0.0)),
+        Op::Pad { value, .. } => including(value),
+        Op::Conv { window, .. } if window != window.unpadded() => weighted(graph, ids, including(0.0)),
         Op::Conv { .. } | Op::Linear => weighted(graph, ids, x),
         Op::MatMul => product(x, inputs[1]).map(|term| term * count(&[shape.len() - 1])),
-        Op::Pool { window, pooling: Pooling::Mean } if window != window.unpadded() => with(0.0),
-        Op::GridSample { .. } => with(0.0),
+        Op::Pool { window, pooling: Pooling::Mean } if window != window.unpadded() => including(0.0),
+        Op::GridSample { .. } => including(0.0),
         Op::Softmax { .. } => Bounds::UNIT,
         Op::Attention { .. } => inputs[2],
         Op::Norm { ref axes, epsilon, .. } if epsilon >= 0.0 => {
@@ -90,7 +91,7 @@ fn binary(function: Binary, a: Bounds, b: Bounds) -> Bounds {
     }
 }
 
-/// An infinite bound stands for large finite numbers, so 0 times it is 0.
+/// `a * b`, where an infinite bound stands for a large finite number, so that 0 times it is 0.
 fn times(a: f64, b: f64) -> f64 {
     if a == 0.0 || b == 0.0 { 0.0 } else { a * b }
 }
@@ -108,14 +109,15 @@ fn weighted(graph: &Graph, ids: &[ValueId], x: Bounds) -> Bounds {
     };
     let weights = weights.peek();
     let ends = weights.chunks(weights.len() / bias.len()).zip(bias.iter()).flat_map(|(filter, &bias)| {
-        let [up, down] =
+        let [positive_sum, negative_sum] =
             [f32::max, f32::min].map(|side| filter.iter().map(|&w| f64::from(side(w, 0.0))).sum());
-        [(x.min, x.max), (x.max, x.min)].map(|(a, b)| f64::from(bias) + times(up, a) + times(down, b))
+        [(x.min, x.max), (x.max, x.min)]
+            .map(|(a, b)| f64::from(bias) + times(positive_sum, a) + times(negative_sum, b))
     });
     Bounds::around(ends)
 }
 
-/// The size of `n`, if `function` of `ids` is the remainder `x - x / n * n` for a constant `n`.
+/// `|n|`, if `function` applied to `ids` is the remainder `x - x / n * n` for a constant `n`.
 fn modulus(graph: &Graph, function: Binary, ids: &[ValueId]) -> Option<f64> {
     let [x, multiple] = [ids[0], ids[1]].map(|id| graph.before_cast(id));
     let [quotient, n] =

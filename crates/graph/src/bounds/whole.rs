@@ -40,8 +40,9 @@ impl Graph {
         self.whole(id).is_some_and(|bounds| bounds.magnitude() > EXACT_IN_FP16)
     }
 
-    /// The values that fp16 must not hold: integers beyond [`EXACT_IN_FP16`], the whole floats that those
-    /// are made from, and the floats that they are cast to, joined with or moved into.
+    /// The values that must not be held in fp16.
+    /// Those are integers beyond [`EXACT_IN_FP16`], and the whole-numbered floats that they are computed from.
+    /// So are the floats that such integers are cast to, concatenated with or moved into.
     pub fn beyond_fp16(&self) -> HashSet<ValueId> {
         let is_large_integer = |&id: &ValueId| self.dtype(id) == DType::Int && self.exceeds_fp16(id);
         let mut found: HashSet<ValueId> =
@@ -51,7 +52,8 @@ impl Graph {
             let passes_on = node.op.only_moves() || matches!(node.op, Op::Select | Op::Pad { .. });
             let keeps_large =
                 data().any(|id| found.contains(&id)) && (passes_on || self.exceeds_fp16(node.output()));
-            // A small integer times a stride, say. Rounded activations have no finite bounds.
+            // A small integer times a stride, for example. Rounded activations do not count, since their bounds are
+            // infinite.
             let grows_large = self.whole(node.output()).is_some_and(|bounds| {
                 bounds.magnitude() > EXACT_IN_FP16 && bounds.magnitude() <= EXACT_IN_FP32
             });

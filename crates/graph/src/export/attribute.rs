@@ -22,6 +22,7 @@ pub fn ints(name: &str, values: &[usize]) -> proto::Attribute {
     proto::Attribute { ints: values.iter().map(|&n| n as i64).collect(), ..attribute(name, 7) }
 }
 
+/// The `kernel_shape`, `strides` and `pads` of `window`.
 pub fn sliding(window: &Window) -> Vec<proto::Attribute> {
     let pads = [window.before, window.after].concat();
     vec![ints("kernel_shape", &window.kernel), ints("strides", &window.strides), ints("pads", &pads)]

@@ -14,7 +14,7 @@ use writer::Writer;
 
 /// The producer that our files name.
 pub(crate) const PRODUCER: &str = "jdeploy";
-/// The metadata entry that says how the made-up names of a stored graph start. Without it, all are made up.
+/// The metadata key for the prefix of a stored graph's generated tensor names. Without it, all names are generated.
 pub(crate) const MADE_UP_PREFIX: &str = "jdeploy.made_up_prefix";
 
 /// The element types of the written model's inputs and outputs.
@@ -53,8 +53,8 @@ pub struct Exported {
     pub origins: Vec<String>,
 }
 
-/// The very file that TensorRT `major.minor` is given for `graph`, to run in fp16 if `half`. What
-/// [`crate::int8::mark`] has marked gets Q/DQ pairs, and so do the weights of the layers that read it.
+/// The ONNX file that TensorRT `major.minor` is given for `graph`, to run in fp16 if `half`.
+/// Tensors that [`crate::int8::mark`] has marked get Q/DQ pairs, and so do the weights of the layers that read them.
 pub fn for_tensorrt(graph: &Graph, (major, minor): (u32, u32), half: bool) -> Result<Exported> {
     let (lowered, opset) = rewrite::for_tensorrt(graph, (major, minor), half)?;
     // Before 11, fp16 is a flag of the builder and the file stays in fp32.
@@ -67,8 +67,8 @@ pub fn for_tensorrt(graph: &Graph, (major, minor): (u32, u32), half: bool) -> Re
     ))
 }
 
-/// Whether `node` is a `Norm` that ONNX's `LayerNormalization` can stand for. That takes a gain and a bias
-/// as long as a line, which would be megabytes for a norm over whole planes.
+/// Whether `node` is a `Norm` that can be written as ONNX's `LayerNormalization`.
+/// That needs a gain and a bias for each normalised element, which would be megabytes for a norm over whole planes.
 pub(crate) fn is_layer_norm(graph: &Graph, node: &Node) -> bool {
     const MAX_LINE: usize = 8192;
     let Op::Norm { axes, centre: true, .. } = &node.op else { return false };

@@ -20,7 +20,7 @@ impl Writer<'_> {
         vec![floats(&[]), floats(&[]), self.list(to)]
     }
 
-    /// Rounds `tensor` to steps of `scales`, which have the given `shape` and lie along its first axis.
+    /// Writes a Q/DQ pair after `tensor`. The `scales` have the given `shape`, and apply along the tensor's first axis.
     fn quantised(&mut self, tensor: &str, shape: &[usize], scales: &[f32]) -> String {
         // A scale must be positive, also in fp16.
         let least = if self.float == Element::Float16 { 2f32.powi(-24) } else { 0.0 };
@@ -115,7 +115,7 @@ impl Writer<'_> {
             }
             Op::Binary(Binary::Quotient) => return self.emit("Div", inputs, vec![]),
             Op::Select => return self.emit("Where", inputs, vec![]),
-            // Gemm takes the weights as they lie, so neither side has to transpose them.
+            // With `transB`, Gemm takes the weights in our layout, so neither export nor import has to transpose them.
             Op::Linear if shape.len() == 2 => return self.emit("Gemm", inputs, vec![int("transB", 1)]),
             Op::Linear => {
                 let rows = shape[..shape.len() - 1].iter().product();

@@ -17,13 +17,13 @@ pub const INT8_STEPS: f32 = 127.0;
 /// How one layer is quantised.
 #[derive(Clone, Debug)]
 pub struct Int8Layer {
-    /// The step of its input.
+    /// The quantisation scale of the layer's input.
     pub input_scale: f32,
-    /// The step of each output channel's weights.
+    /// The quantisation scale of each output channel's weights.
     pub weight_scales: Vec<f32>,
-    /// The bias that replaces its own.
+    /// The bias that replaces the float model's.
     pub bias: Vec<f32>,
-    /// The step of its [`residual`], if it has one.
+    /// The quantisation scale of the layer's [`residual`], if it has one.
     pub residual_scale: Option<f32>,
 }
 
@@ -32,8 +32,8 @@ pub fn weighted_layers(graph: &Graph) -> impl Iterator<Item = &Node> {
     graph.nodes().iter().filter(|node| matches!(node.op, Op::Conv { .. } | Op::Linear))
 }
 
-/// The tensor that is added straight to the result of the convolution `layer`, if nothing else reads that
-/// result. Where two such results are added, the second is the first layer's residual.
+/// The tensor that is added directly to the result of the convolution `layer`, if nothing else reads that result.
+/// If two such results are added, the second operand is the residual of the first.
 pub fn residual(graph: &Graph, layer: &Node) -> Option<ValueId> {
     let sum = graph.nodes().iter().find(|node| node.inputs.contains(&layer.output()))?;
     let (Op::Binary(Binary::Add), &[a, b]) = (&sum.op, &sum.inputs[..]) else { return None };
@@ -41,8 +41,8 @@ pub fn residual(graph: &Graph, layer: &Node) -> Option<ValueId> {
     let can_add = |id: ValueId| {
         uses[id.0] == 1 && graph.producer(id).is_some_and(|node| matches!(node.op, Op::Conv { .. }))
     };
-    let (own, other) = [(a, b), (b, a)].into_iter().find(|&(own, _)| can_add(own))?;
-    (own == layer.output() && graph.producer(other).is_some() && graph.shape(a) == graph.shape(b))
+    let (conv_result, other) = [(a, b), (b, a)].into_iter().find(|&(conv_result, _)| can_add(conv_result))?;
+    (conv_result == layer.output() && graph.producer(other).is_some() && graph.shape(a) == graph.shape(b))
         .then_some(other)
 }
 
@@ -54,7 +54,8 @@ pub fn write_quantised(graph: &Graph, layers: &[Option<&Int8Layer>]) -> Vec<u8> 
     let file = model.graph.as_mut().expect("a model that we wrote has a graph");
     let nodes = std::mem::take(&mut file.node);
     let mut quantiser = Quantiser { file, prefix, pairs: HashMap::new() };
-    let (mut layers, mut residual_scales) = (layers.iter(), HashMap::new());
+    let mut layers = layers.iter();
+    let mut residual_scales = HashMap::new();
     for mut node in nodes {
         if matches!(&*node.op_type, "Conv" | "Gemm")
             && let Some(layer) = layers.next().expect("each layer has an entry")
@@ -63,9 +64,11 @@ pub fn write_quantised(graph: &Graph, layers: &[Option<&Int8Layer>]) -> Vec<u8> 
             node.input[1] = quantiser.pair(&node.input[1], &[layer.bias.len()], &layer.weight_scales);
             node.input[2] = quantiser.constant(Element::Float32, &[layer.bias.len()], &layer.bias);
             residual_scales.extend(layer.residual_scale.map(|scale| (node.output[0].clone(), scale)));
-        } else if let Some(own) = node.input.iter().position(|name| residual_scales.contains_key(name)) {
-            let scale = residual_scales[&node.input[own]];
-            node.input[1 - own] = quantiser.pair(&node.input[1 - own], &[], &[scale]);
+        } else if let Some(conv_operand) =
+            node.input.iter().position(|name| residual_scales.contains_key(name))
+        {
+            let scale = residual_scales[&node.input[conv_operand]];
+            node.input[1 - conv_operand] = quantiser.pair(&node.input[1 - conv_operand], &[], &[scale]);
         }
         quantiser.file.node.push(node);
     }
@@ -76,9 +79,9 @@ pub fn write_quantised(graph: &Graph, layers: &[Option<&Int8Layer>]) -> Vec<u8> 
 
 struct Quantiser<'a> {
     file: &'a mut proto::Graph,
-    /// Starts the names that are made up here.
+    /// The prefix of the names that are generated here.
     prefix: String,
-    /// The result of the pair for each tensor and its scales' bits, which all readers share.
+    /// Maps a tensor and its scales' bits to the result of its Q/DQ pair, which all readers share.
     pairs: HashMap<(String, Vec<u32>), String>,
 }
 
@@ -89,7 +92,7 @@ impl Quantiser<'_> {
         name
     }
 
-    /// Rounds `tensor` to steps of `scales`, which have the given `shape` and lie along its first axis.
+    /// Writes a Q/DQ pair after `tensor`. The `scales` have the given `shape`, and apply along the tensor's first axis.
     fn pair(&mut self, tensor: &str, shape: &[usize], scales: &[f32]) -> String {
         let key = (tensor.to_owned(), scales.iter().map(|scale| scale.to_bits()).collect());
         if let Some(result) = self.pairs.get(&key) {

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use super::{Format, Ports, attribute};
 use crate::{DType, Element, Graph, Node, ValueId, proto};
 
-/// The longest table through which integers become floats where there is no `Cast`.
+/// The most entries of the lookup table that converts integers to floats where there is no `Cast`.
 const MAX_TABLE: f64 = 1_048_576.0;
 
 pub(super) struct Writer<'a> {
@@ -17,7 +17,7 @@ pub(super) struct Writer<'a> {
     pub ports: Ports,
     pub float: Element,
     pub file: proto::Graph,
-    /// Starts each name that is made up, and no other.
+    /// The prefix of every generated name. No name from the source model starts with it.
     pub prefix: String,
     pub origins: Vec<String>,
     origin: String,
@@ -96,8 +96,8 @@ impl<'a> Writer<'a> {
         self.tensors.insert((id, element.onnx()), name);
     }
 
-    /// Makes the results of the last node written those of `node`, with the first of type `first`.
-    /// The stored form gives them their source's names, unless a port has those.
+    /// Makes the last ONNX node's outputs the results of `node`. The first has the element type `first`.
+    /// In the stored form they get their names from the source model, unless a port has that name.
     pub fn name_results(&mut self, node: &Node, first: Element) {
         let graph = self.graph;
         let made_up = self.last().output.remove(0);
@@ -174,6 +174,7 @@ impl<'a> Writer<'a> {
         self.initializer(element, shape, element.encode(data))
     }
 
+    /// Writes `values` as a constant vector of int64, and returns its name.
     pub fn list(&mut self, values: &[usize]) -> String {
         let bytes = values.iter().flat_map(|&n| (n as i64).to_le_bytes()).collect();
         self.initializer(Element::Int64, &[values.len()], bytes)

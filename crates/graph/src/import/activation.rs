@@ -7,6 +7,7 @@ use super::math::fold;
 use crate::Binary::{Add, Div, Greater, Max, Min, Mul, Sub};
 use crate::{Builder, DType, Element, Op, Tensor, Unary, ValueId};
 
+/// The handler for `operator`, if it is an activation or another function of one tensor.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
         "Relu" | "Clip" | "LeakyRelu" | "HardSigmoid" | "Elu" | "Sigmoid" | "Tanh" | "Exp" | "Log"
@@ -53,6 +54,7 @@ fn simple(call: &mut Call) -> Result<Vec<Item>> {
     call.done(y)
 }
 
+/// `IsNaN` and `IsInf`.
 fn test(call: &mut Call) -> Result<Vec<Item>> {
     let x = call.float(0)?;
     let y = match (

@@ -24,8 +24,9 @@ pub(super) enum Item {
     Integers(Rc<Tensor<i64>>, Element),
     /// A value of the graph, with the type that the file gives it.
     Value(ValueId, Element),
-    /// A sum of integers that floats may have rounded, with the type that the file gives it. Rounding keeps the
-    /// order of numbers, so it is exact again once it has been clamped, as indices are. Nothing else may read it.
+    /// A sum of integers that fp32 may have rounded, with the type that the file gives it.
+    /// Rounding keeps the order of numbers, so the sum is exact again once it is clamped, as indices are.
+    /// Only a clamp may read it.
     Unclamped(ValueId, Element),
     /// A large constant of 64-bit integers, which only the handlers that expect one ever see.
     Grid(Rc<Grid>),
@@ -93,8 +94,9 @@ pub(super) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// Runs `handler` on `node`. An attribute that it did not look at, or a result in `read`
-    /// that it did not give, refuses the node: ignoring either could give a wrong answer.
+    /// Runs `handler` on `node`.
+    /// The node is refused if the handler ignored an attribute, or did not give a result that is in `read`.
+    /// Ignoring either could give a wrong answer.
     pub fn run(
         handler: impl FnOnce(&mut Call) -> Result<Vec<Item>>,
         node: &'a proto::Node,
@@ -132,7 +134,7 @@ impl<'a> Call<'a> {
         Ok(results)
     }
 
-    /// Runs `handler` on other `inputs`, with each of this node's attributes as `change` leaves it.
+    /// Runs `handler` on a copy of this node that has other `inputs`, and whose attributes `change` has edited.
     pub fn again(
         &mut self,
         handler: Handler,
@@ -148,7 +150,7 @@ impl<'a> Call<'a> {
         Call::run(handler, &node, self.source, &items, &HashSet::new(), self.b)?[0].value(self.b)
     }
 
-    /// Gives the input `index` all its elements, if it is a grid.
+    /// Expands the input `index` into a dense integer constant, if it is a [`Grid`].
     pub fn write_out(&mut self, index: usize) -> Result<()> {
         if let Some(Some(Item::Grid(grid))) = self.inputs.get(index) {
             self.inputs[index] = Some(Item::integers(grid.written_out(self.b)?, Element::Int64));
@@ -312,7 +314,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The single result `id`, of the first input's type.
+    /// Wraps `id` as the node's only result, with the first input's element type.
     pub fn done(&self, id: ValueId) -> Result<Vec<Item>> {
         Ok(vec![Item::Value(id, self.item(0)?.element())])
     }
@@ -353,7 +355,7 @@ pub(super) fn lengths(list: &[i64]) -> Result<Vec<usize>> {
 
 pub(super) const ONLY_UNPOOL: &str = "a MaxPool's positions can only be used to unpool";
 
-/// Where the maxima of a pool with windows side by side lie.
+/// The positions of the maxima of a `MaxPool` whose windows do not overlap.
 #[derive(Clone)]
 pub(super) struct Peaks {
     /// The first tap that holds each window's maximum, counted by rows.
@@ -362,7 +364,7 @@ pub(super) struct Peaks {
     pub input: [usize; 4],
     /// The shape that the model has given the positions.
     pub shape: Vec<usize>,
-    /// What the model has added to them. PyTorch counts from each plane's start, and then back.
+    /// What the model has added to the positions. PyTorch subtracts each plane's start, and later adds it back.
     pub offset: Item,
 }
 
@@ -378,10 +380,13 @@ impl Peaks {
         Ok(Item::Peaks(Rc::new(Self { shape, offset: zero(), ..self.clone() })))
     }
 
-    /// The positions with another `offset`, whose `shape` must not widen theirs.
+    /// The positions with another `offset`, whose `shape` must broadcast to theirs.
     pub fn with_offset(&self, shape: &[usize], offset: Item) -> Result<Item> {
-        let within =
-            shape.iter().rev().zip(self.shape.iter().rev()).all(|(len, own)| *len == 1 || len == own);
+        let within = shape
+            .iter()
+            .rev()
+            .zip(self.shape.iter().rev())
+            .all(|(len, peaks_len)| *len == 1 || len == peaks_len);
         ensure!(within && shape.len() <= self.shape.len(), Unsupported, "{ONLY_UNPOOL}");
         Ok(Item::Peaks(Rc::new(Self { offset, ..self.clone() })))
     }

@@ -1,7 +1,8 @@
 //! A tensor that is written block by block, as a stereo network writes its cost volume.
 //!
-//! ONNX makes a whole new tensor for each assignment. We only note where each block lies, and join the blocks
-//! once, when something reads the tensor. What lies between them becomes padding, and so needs no constant.
+//! ONNX makes a whole new tensor for each assignment.
+//! We only record where each block lies, and concatenate the blocks once, when something reads the tensor.
+//! The gaps between them become padding, and so need no constant.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -11,7 +12,7 @@ use report::Result;
 use crate::rewrite::layout;
 use crate::{Builder, Op, Tensor, ValueId};
 
-/// What carrying one block through one node takes from the budget for constants. That bounds the graph's size.
+/// What each block costs of the budget for constants, in each node. That bounds the graph's size.
 const BLOCK_COST: u64 = 100;
 
 /// Floats that are `fill` everywhere but in some blocks, which do not overlap.
@@ -39,31 +40,35 @@ fn lengths(ranges: &[Range<usize>]) -> Vec<usize> {
 }
 
 impl Block {
-    /// Its ranges within `bounds`, unless it lies outside them.
+    /// The block's ranges clipped to `bounds`; `None` if it lies outside them.
     fn overlap(&self, bounds: &[Range<usize>]) -> Option<Vec<Range<usize>>> {
         let common = self.ranges.iter().zip(bounds).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end));
         common.map(|range| (!range.is_empty()).then_some(range)).collect()
     }
 
-    /// Its part that lies within `bounds`.
+    /// The part of the block that lies within `bounds`.
     fn within(&self, b: &mut Builder, bounds: &[Range<usize>]) -> Result<Option<Self>> {
         let Some(ranges) = self.overlap(bounds) else { return Ok(None) };
         if ranges == self.ranges {
             return Ok(Some(self.clone()));
         }
         b.spend(BLOCK_COST)?;
-        let starts = ranges.iter().zip(&self.ranges).map(|(part, own)| part.start - own.start).collect();
+        let starts = ranges
+            .iter()
+            .zip(&self.ranges)
+            .map(|(part, whole_block)| part.start - whole_block.start)
+            .collect();
         let slice = Op::Slice { starts, steps: vec![1; ranges.len()], shape: lengths(&ranges) };
         Ok(Some(Self { value: b.push(slice, &[self.value])?, ranges }))
     }
 
-    /// Its parts that lie outside `hole`.
+    /// The parts of the block that lie outside `hole`.
     fn around(&self, b: &mut Builder, hole: &[Range<usize>]) -> Result<Vec<Self>> {
         let Some(hole) = self.overlap(hole) else { return Ok(vec![self.clone()]) };
         let mut parts = Vec::new();
         let mut bounds = self.ranges.clone();
-        for (axis, (own, hole)) in self.ranges.iter().zip(hole).enumerate() {
-            for side in [own.start..hole.start, hole.end..own.end] {
+        for (axis, (range, hole)) in self.ranges.iter().zip(hole).enumerate() {
+            for side in [range.start..hole.start, hole.end..range.end] {
                 bounds[axis] = side;
                 parts.extend(self.within(b, &bounds)?);
             }
@@ -72,7 +77,7 @@ impl Block {
         Ok(parts)
     }
 
-    /// The block with each of its ranges as `change` gives it, from its axis and its start.
+    /// The block moved so that each range starts at `change(axis, start)`.
     fn shifted(mut self, change: impl Fn(usize, usize) -> usize) -> Self {
         for (axis, range) in self.ranges.iter_mut().enumerate() {
             let start = change(axis, range.start);
@@ -124,7 +129,7 @@ impl Canvas {
         Ok(self.with(self.shape.clone(), blocks))
     }
 
-    /// The result of `op`, if that keeps blocks whole. Exporters wrap each assignment in such operators.
+    /// Applies `op` to each block, if it keeps the blocks whole. Exporters wrap each assignment in such operators.
     pub fn moved(&self, b: &mut Builder, op: &Op) -> Result<Option<Self>> {
         if !matches!(op, Op::Slice { .. } | Op::Transpose { .. } | Op::Reshape { .. } | Op::Expand { .. }) {
             return Ok(None);
@@ -161,7 +166,7 @@ impl Canvas {
         let mut long_axes = self.shape.iter().zip(ranges).filter(|(len, _)| **len != 1);
         let range = |len: &usize| match len {
             1 => Some(0..1),
-            _ => long_axes.next().filter(|(own, _)| *own == len).map(|(_, range)| range.clone()),
+            _ => long_axes.next().filter(|(old_len, _)| *old_len == len).map(|(_, range)| range.clone()),
         };
         shape.iter().map(range).collect()
     }
@@ -183,8 +188,13 @@ impl Canvas {
                 return b.push(Op::Expand { shape: lengths(bounds) }, &[fill]);
             }
             [Block { value, ranges }] => {
-                let before = ranges.iter().zip(bounds).map(|(own, all)| own.start - all.start).collect();
-                let after = ranges.iter().zip(bounds).map(|(own, all)| all.end - own.end).collect();
+                let before = ranges
+                    .iter()
+                    .zip(bounds)
+                    .map(|(block_range, all)| block_range.start - all.start)
+                    .collect();
+                let after =
+                    ranges.iter().zip(bounds).map(|(block_range, all)| all.end - block_range.end).collect();
                 return b.push(Op::Pad { before, after, value: self.fill }, &[*value]);
             }
             _ => {}
@@ -208,7 +218,8 @@ impl Canvas {
     }
 }
 
-/// Where to part `blocks` along `axis`, and whether that leaves each whole. A cut is where a later block starts.
+/// The positions at which to split `blocks` along `axis`, and whether that leaves every block whole.
+/// Each position is the start of a block.
 fn cuts(blocks: &[Block], axis: usize) -> (Vec<usize>, bool) {
     let mut starts: Vec<usize> = blocks.iter().map(|block| block.ranges[axis].start).collect();
     starts.sort_unstable();

@@ -12,7 +12,8 @@ use crate::{Builder, DType, EXACT_IN_FP32, Op, Reduction, Tensor, ValueId};
 /// The most pairs of an update and a place that a scatter may compare.
 const MOST_PAIRS: usize = 1 << 26;
 
-/// As [`from_start`], with a sum that is bounded: a release's graph is imported again, and its integers checked.
+/// As [`from_start`], but the indices are clamped first, so that the sum has known bounds.
+/// A release's graph is imported again, and that refuses unbounded integers.
 /// An index outside the axis stays outside.
 fn counted_from_start(b: &mut Builder, mut indices: ValueId, len: usize) -> Result<ValueId> {
     if !b.whole(indices).is_some_and(|bounds| bounds.magnitude() <= len as f64) {
@@ -22,8 +23,8 @@ fn counted_from_start(b: &mut Builder, mut indices: ValueId, len: usize) -> Resu
     from_start(b, indices, len)
 }
 
-/// The position of each of the tuples `indices` among axes of the lengths `named`, as a vector.
-/// A tuple with an index outside its axis gets a position outside too.
+/// Flattens each tuple of `indices` into one position among axes of the lengths `named`. Returns a vector.
+/// A tuple with an index outside its axis gets a position that is out of range too.
 fn positions(b: &mut Builder, indices: ValueId, named: &[usize]) -> Result<ValueId> {
     let count = b.shape(indices).iter().product::<usize>() / named.len();
     if named.len() == 1 {
@@ -65,8 +66,8 @@ fn pick(b: &mut Builder, x: ValueId, positions: ValueId) -> Result<ValueId> {
         return b.push(Op::Gather { axis: 1 }, &[x, vector]);
     }
     let shape = vec![b.shape(x)[0], b.shape(positions)[1], b.shape(x)[2]];
-    let each = b.push(Op::Expand { shape }, &[positions])?;
-    b.push(Op::GatherElements { axis: 1 }, &[x, each])
+    let expanded = b.push(Op::Expand { shape }, &[positions])?;
+    b.push(Op::GatherElements { axis: 1 }, &[x, expanded])
 }
 
 pub(super) fn gather_tuples(call: &mut Call, indices: ValueId) -> Result<Vec<Item>> {
@@ -105,11 +106,11 @@ pub(super) fn scatter_elements(call: &mut Call, indices: ValueId) -> Result<Vec<
 
 /// Writes the node's updates into its data, seen as `view`, at `positions` along the middle axis.
 ///
-/// Not every backend has a scatter. So each place is compared with every position, and gathers its update.
+/// Not every backend has a scatter. So each output position is compared with every index, and gathers its update.
 fn scatter(call: &mut Call, view: [usize; 3], positions: ValueId) -> Result<Vec<Item>> {
     let [outer, len, inner] = view;
-    let [own_outer, count, own_inner] = call.b.shape(positions).try_into().expect("they have three axes");
-    let updates = own_outer * count * own_inner;
+    let [index_outer, count, index_inner] = call.b.shape(positions).try_into().expect("they have three axes");
+    let updates = index_outer * count * index_inner;
     ensure!(
         updates * len <= MOST_PAIRS,
         Unsupported,
@@ -122,18 +123,18 @@ fn scatter(call: &mut Call, view: [usize; 3], positions: ValueId) -> Result<Vec<
     b.spend(2 * (len + count) as u64)?;
     let data = b.reshape(data, view)?;
     let updates = b.reshape(updates, [outer, count, inner])?;
-    // Of several updates to one place the last stays, and ArgMax finds the first.
+    // Of several updates to one position the last must win, but ArgMax finds the first. So they are reversed.
     let updates = b.gather(updates, 1, (0..count).rev())?;
     let positions = b.gather(positions, 1, (0..count).rev())?;
     let positions = counted_from_start(b, positions, len)?;
-    let positions = b.reshape(positions, [own_outer, 1, count, own_inner])?;
+    let positions = b.reshape(positions, [index_outer, 1, count, index_inner])?;
     let places = b.typed(Tensor::new([1, len, 1, 1], (0..len).map(|at| at as f32).collect()), DType::Int);
     let hits = b.binary(Equal, positions, places)?;
 
     let is_hit = b.reduce(Reduction::Max, hits, &[2])?;
-    let is_hit = b.reshape(is_hit, [own_outer, len, own_inner])?;
+    let is_hit = b.reshape(is_hit, [index_outer, len, index_inner])?;
     let source = b.push(Op::ArgMax { axis: 2 }, &[hits])?;
-    let source = b.reshape(source, [own_outer, len, own_inner])?;
+    let source = b.reshape(source, [index_outer, len, index_inner])?;
     let picked = pick(b, updates, source)?;
     let y = b.push(Op::Select, &[is_hit, picked, data])?;
     let y = b.reshape(y, shape)?;

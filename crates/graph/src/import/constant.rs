@@ -12,13 +12,13 @@ pub(super) fn read(tensor: &proto::Tensor, source: &Source, builder: &mut Builde
     decode(tensor, source, builder).map_err(|error| error.within(format!("tensor `{}`", tensor.name)))
 }
 
-/// As [`read`], but the elements of large weights stay in the file until something reads them.
+/// Imports a constant as [`read`] does, but large weights stay in the file until something reads them.
 pub(super) fn defer(tensor: &proto::Tensor, source: &Source, builder: &mut Builder) -> Result<Item> {
-    /// The bytes at a tensor's start that tell weights from masks and other tables of whole numbers.
-    const GLANCE: u64 = 256;
+    /// How many bytes at a tensor's start are read to tell weights from masks and other tables of whole numbers.
+    const PROBE_BYTES: u64 = 256;
     let Ok(Some((file, span))) = source.place_of(tensor) else { return read(tensor, source, builder) };
     let element = Element::from_onnx(tensor.data_type.into())?;
-    let start = file.read(proto::Span { length: span.length.min(GLANCE), ..span })?;
+    let start = file.read(proto::Span { length: span.length.min(PROBE_BYTES), ..span })?;
     if element.floats(&start).iter().all(|x| x.fract() == 0.0) {
         return read(tensor, source, builder);
     }

@@ -53,7 +53,7 @@ pub(super) fn conv(call: &mut Call) -> Result<Vec<Item>> {
     window::restore(call, y)
 }
 
-/// How a transposed convolution is computed by its phases.
+/// A transposed convolution as an ordinary one that computes its output phases; see [`conv_transpose`].
 pub(super) struct Phases {
     /// The node's own window.
     pub declared: Window,
@@ -70,7 +70,8 @@ impl Phases {
     pub fn read(call: &Call, kernel: [usize; 2], shape: [usize; 4]) -> Result<Self> {
         let (declared, same) = window::declared(call, kernel)?;
         let extra = window::attribute(call, "output_padding", 0)?.unwrap_or([0, 0]);
-        // The attribute may start with the batch and the channels. As in `declared`, a depth stands for the height.
+        // `output_shape` may start with the batch and the channels. As in `declared`, a volume's depth stands for the
+        // height.
         let axes = call.shape(0)?.len() - 2;
         let wanted = match call.ints("output_shape").unwrap_or_default()[..] {
             [.., depth, _, _] if axes == 3 => [Some(depth), None],
@@ -84,7 +85,8 @@ impl Phases {
         let mut starts = [0; 2];
         let mut size = [0; 2];
         for axis in 0..2 {
-            let (len, stride) = (shape[2 + axis] as i64, declared.strides[axis] as i64);
+            let len = shape[2 + axis] as i64;
+            let stride = declared.strides[axis] as i64;
             let full = (len - 1) * stride + (declared.span(axis) + extra[axis]) as i64;
             let (crop, out) = match wanted[axis].or(same.map(|_| len * stride)) {
                 Some(out) => {
@@ -111,10 +113,10 @@ impl Phases {
 /// no backend needs a second kind of convolution.
 pub(super) fn conv_transpose(call: &mut Call) -> Result<Vec<Item>> {
     let (x, shape) = window::planar(call)?;
-    let (w, [depth, group_channels, height, width]) = weights(call)?;
+    let (w, [in_channels, group_channels, height, width]) = weights(call)?;
     let groups = call.positive("group", 1)?;
     ensure!(
-        depth == shape[1] && depth.is_multiple_of(groups),
+        in_channels == shape[1] && in_channels.is_multiple_of(groups),
         Input,
         "its weights do not fit shape {shape:?}"
     );
@@ -122,26 +124,30 @@ pub(super) fn conv_transpose(call: &mut Call) -> Result<Vec<Item>> {
     let starts = [[0, 0], starts].concat();
     let size = [[shape[0], group_channels * groups], size].concat();
 
-    let ([rows, columns], group_depth) = (declared.strides, depth / groups);
-    let phased = [size[1], rows, columns, group_depth, window.kernel[0], window.kernel[1]];
+    let [rows, columns] = declared.strides;
+    let group_in_channels = in_channels / groups;
+    let phased = [size[1], rows, columns, group_in_channels, window.kernel[0], window.kernel[1]];
     call.b.spend(checked_len(&phased)? as u64)?;
     let mut data = vec![0.0; phased.iter().product()];
-    let steps = crate::strides(&phased);
+    let phased_strides = crate::strides(&phased);
     for (at, &weight) in call.b.constant(w).expect("`weights` checked it").iter().enumerate() {
-        let (input, channel) =
-            (at / (height * width) / group_channels, at / (height * width) % group_channels);
-        let (row, column) = (at / width % height * declared.dilations[0], at % width * declared.dilations[1]);
+        let input = at / (height * width) / group_channels;
+        let channel = at / (height * width) % group_channels;
+        let row = at / width % height * declared.dilations[0];
+        let column = at % width * declared.dilations[1];
         let tap = [window.kernel[0] - 1 - row / rows, window.kernel[1] - 1 - column / columns];
-        let output = input / group_depth * group_channels + channel;
-        let index = [output, row % rows, column % columns, input % group_depth, tap[0], tap[1]];
-        data[index.iter().zip(&steps).map(|(i, step)| i * step).sum::<usize>()] = weight;
+        let output = input / group_in_channels * group_channels + channel;
+        let index = [output, row % rows, column % columns, input % group_in_channels, tap[0], tap[1]];
+        data[index.iter().zip(&phased_strides).map(|(i, stride)| i * stride).sum::<usize>()] = weight;
     }
     let channels = size[1] * rows * columns;
     let bias = bias(call, size[1])?.into_iter().flat_map(|bias| vec![bias; rows * columns]).collect();
     let bias = call.b.tensor(Tensor::new([channels], bias));
-    let w = call.b.tensor(Tensor::new([channels, group_depth, window.kernel[0], window.kernel[1]], data));
+    let w =
+        call.b.tensor(Tensor::new([channels, group_in_channels, window.kernel[0], window.kernel[1]], data));
     let phases = call.b.push(Op::Conv { window, groups }, &[x, w, bias])?;
-    let (h, w) = (call.b.shape(phases)[2], call.b.shape(phases)[3]);
+    let h = call.b.shape(phases)[2];
+    let w = call.b.shape(phases)[3];
     let y = call.b.reshape(phases, [size[0], size[1], rows, columns, h, w])?;
     let y = call.b.transpose(y, [0, 1, 4, 2, 5, 3])?;
     let y = call.b.reshape(y, [size[0], size[1], h * rows, w * columns])?;
@@ -191,7 +197,8 @@ fn gemm(call: &mut Call) -> Result<Vec<Item>> {
 }
 
 pub(super) fn matmul(b: &mut Builder, x: ValueId, y: ValueId) -> Result<ValueId> {
-    let (left, right) = (b.shape(x).to_vec(), b.shape(y).to_vec());
+    let left = b.shape(x).to_vec();
+    let right = b.shape(y).to_vec();
     ensure!(!left.is_empty() && !right.is_empty(), Input, "a scalar is no matrix");
     if let (Some(_), &[_, channels]) = (b.constant(y), &right[..]) {
         let rows = b.with_rank(x, 2)?;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::proto::{Attribute, Graph, Node, Tensor};
 
-/// What to tell of a model that this has changed.
+/// The note for the user on a model whose dynamic quantisation was undone.
 pub(super) const NOTE: &str =
     "the model is dynamically quantised, and runs in floats with its rounded weights";
 
@@ -12,8 +12,8 @@ fn to_float(from: &str, to: &str) -> Node {
     Node::new("Cast", &[from], to, vec![Attribute::int("to", 1)])
 }
 
-/// Makes each integer layer read the floats that its input was quantised from, and that input's scale 1.
-/// Gives whether there was one.
+/// Makes each integer layer read the floats that its input was quantised from, and sets that input's scale to 1.
+/// Returns whether the graph had such a layer.
 pub(super) fn undo(graph: &mut Graph) -> bool {
     let is_quantiser = |node: &Node| {
         node.op_type == "DynamicQuantizeLinear" && node.input.len() == 1 && node.output.len() == 3
@@ -31,24 +31,27 @@ pub(super) fn undo(graph: &mut Graph) -> bool {
     }
     let ranks: HashMap<String, usize> =
         graph.initializer.iter().map(|tensor| (tensor.name.clone(), tensor.dims.len())).collect();
-    for mut own in std::mem::take(&mut graph.node) {
-        if is_quantiser(&own) {
-            // It stays, so that any other reader of its integers is refused under its name.
-            let name = std::mem::take(&mut own.output[1]);
+    for mut current in std::mem::take(&mut graph.node) {
+        if is_quantiser(&current) {
+            // The quantiser stays, so that any other reader of its integers is refused with an error that names it.
+            let name = std::mem::take(&mut current.output[1]);
             graph.initializer.push(Tensor { name, data_type: 1, float_data: vec![1.0], ..Tensor::default() });
-        } else if let Some(source) = is_layer(&own).then(|| sources.get(&own.input[0])).flatten() {
-            let name = |part: &str| format!("{}/{part}", own.output[0]);
-            let (mut weights, is_conv) = (name("weights"), own.op_type == "ConvInteger");
-            match sources.get(&own.input[1]) {
+        } else if let Some(source) = is_layer(&current).then(|| sources.get(&current.input[0])).flatten() {
+            let name = |part: &str| format!("{}/{part}", current.output[0]);
+            let mut weights = name("weights");
+            let is_conv = current.op_type == "ConvInteger";
+            match sources.get(&current.input[1]) {
                 Some(floats) => weights.clone_from(floats),
-                None => graph.node.push(to_float(&own.input[1], &weights)),
+                None => graph.node.push(to_float(&current.input[1], &weights)),
             }
-            if let Some(zero) =
-                own.input.get(3).filter(|zero| !zero.is_empty() && !sources.contains_key(&own.input[1]))
+            if let Some(zero) = current
+                .input
+                .get(3)
+                .filter(|zero| !zero.is_empty() && !sources.contains_key(&current.input[1]))
             {
                 // A zero point may be one for each filter.
                 let ones = if is_conv {
-                    ranks.get(&own.input[1]).map_or(3, |rank| rank.saturating_sub(1))
+                    ranks.get(&current.input[1]).map_or(3, |rank| rank.saturating_sub(1))
                 } else {
                     0
                 };
@@ -68,10 +71,10 @@ pub(super) fn undo(graph: &mut Graph) -> bool {
                 ]);
                 weights = name("centred");
             }
-            own.op_type = if is_conv { "Conv" } else { "MatMul" }.into();
-            own.input = vec![source.clone(), weights];
+            current.op_type = if is_conv { "Conv" } else { "MatMul" }.into();
+            current.input = vec![source.clone(), weights];
         }
-        graph.node.push(own);
+        graph.node.push(current);
     }
     true
 }

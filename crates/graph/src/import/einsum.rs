@@ -56,9 +56,9 @@ fn einsum(call: &mut Call) -> Result<Vec<Item>> {
     call.done(y)
 }
 
-/// `term` with the axes `order`, summed along its others.
+/// `term` transposed to the axes `order`, and summed along its other axes.
 fn arrange(b: &mut Builder, term: &Term, order: &[u8]) -> Result<ValueId> {
-    let axis = |letter: &u8| term.letters.iter().position(|own| own == letter);
+    let axis = |letter: &u8| term.letters.iter().position(|candidate| candidate == letter);
     let kept: Option<Vec<usize>> = order.iter().map(axis).collect();
     let kept = kept.ok_or_else(|| error!(Input, "its result has a letter that no input has"))?;
     let summed: Vec<usize> = (0..term.letters.len()).filter(|axis| !kept.contains(axis)).collect();
@@ -74,9 +74,12 @@ fn product(b: &mut Builder, x: &Term, y: &Term, needed: &[u8]) -> Result<Term> {
         let is = |letter: &u8| other.letters.contains(letter) == shared && needed.contains(letter) == kept;
         term.letters.iter().copied().filter(is).collect()
     };
-    let (batch, depth) = (pick(x, y, true, true), pick(x, y, true, false));
-    let (rows, columns) = (pick(x, y, false, true), pick(y, x, false, true));
-    // A matrix for each position in the batch, and the lengths of the axes that its two sides join.
+    let batch = pick(x, y, true, true);
+    let contracted = pick(x, y, true, false);
+    let rows = pick(x, y, false, true);
+    let columns = pick(y, x, false, true);
+    // Reshapes a term to a batch of matrices. Also returns the lengths of the axes merged into its rows and its
+    // columns.
     let mut matrices = |term: &Term, first: &[u8], second: &[u8]| -> Result<_> {
         let id = arrange(b, term, &[&batch, first, second].concat())?;
         let (outer, sides) = b.shape(id).split_at(batch.len());
@@ -85,7 +88,7 @@ fn product(b: &mut Builder, x: &Term, y: &Term, needed: &[u8]) -> Result<Term> {
         Ok((b.reshape(id, shape)?, sides))
     };
     let ((left, [height, inner]), (right, [other, width])) =
-        (matrices(x, &rows, &depth)?, matrices(y, &depth, &columns)?);
+        (matrices(x, &rows, &contracted)?, matrices(y, &contracted, &columns)?);
     ensure!(inner == other, Unsupported, "it sums along axes of lengths {inner:?} and {other:?}");
     let id = matmul(b, left, right)?;
     let shape = [&b.shape(id)[..batch.len()], &height, &width].concat();

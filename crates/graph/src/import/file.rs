@@ -23,7 +23,7 @@ pub struct Source {
     pub(super) graph: proto::Graph,
     /// The file that it came from; side files are looked for beside it.
     path: Option<PathBuf>,
-    /// That file, if it was read as an outline.
+    /// The open file, if the elements of large tensors were left in it; see [`Outline`].
     file: Option<Arc<ModelFile>>,
     size: u64,
     /// Whether the file is dynamically quantised, which parsing undoes.
@@ -53,8 +53,8 @@ impl Source {
     /// Parses a model, or the outline of one, whose file has `size` bytes.
     fn decode(bytes: Vec<u8>, size: u64) -> Result<Self> {
         let bytes = Bytes::from(bytes);
-        let mut header = proto::Model::decode(bytes.clone()).map_err(|_| what_it_is(&bytes))?;
-        let mut graph = header.graph.take().ok_or_else(|| what_it_is(&bytes))?;
+        let mut header = proto::Model::decode(bytes.clone()).map_err(|_| identify_format(&bytes))?;
+        let mut graph = header.graph.take().ok_or_else(|| identify_format(&bytes))?;
         super::inline::flatten(&mut graph, &std::mem::take(&mut header.functions), size as usize)?;
         super::onnxruntime::spell_out(&mut graph);
         header.metadata_props.extend(super::class_names::take(&mut graph));
@@ -62,7 +62,7 @@ impl Source {
         let source = Self { header, graph, path: None, file: None, size, was_dynamic };
         if source.opset() == 0 && source.header.ir_version >= 3 && source.header.opset_import.is_empty() {
             // The opset follows the graph, so a file can be cut exactly between the two.
-            return Err(what_it_is(&bytes));
+            return Err(identify_format(&bytes));
         }
         Ok(source)
     }
@@ -204,7 +204,7 @@ impl Source {
                 error!(Input, "the side file `{name}` is missing").hint("keep it in the model's folder")
             );
         };
-        // Model hubs keep both files as links into one other folder.
+        // Model hubs keep the model and its side file as symbolic links into one other folder.
         let folders = [folder(model), model.canonicalize().ok().and_then(|real| folder(&real))];
         if folders.iter().flatten().any(|folder| path.starts_with(folder)) {
             Ok(path)
@@ -219,7 +219,7 @@ fn entry<'a>(tensor: &'a proto::Tensor, key: &str) -> Option<&'a str> {
 }
 
 /// Says what a file that failed to parse really is.
-fn what_it_is(bytes: &[u8]) -> Error {
+fn identify_format(bytes: &[u8]) -> Error {
     let start = String::from_utf8_lossy(&bytes[..bytes.len().min(256)]).to_lowercase();
     let text = start.trim_start_matches(['\u{feff}', ' ', '\n', '\r', '\t']);
     let (what, hint) = match bytes {

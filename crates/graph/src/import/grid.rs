@@ -31,7 +31,7 @@ impl Grid {
         Self { shape, terms }
     }
 
-    /// Its elements, with a length of 1 along each axis that they are only repeated along.
+    /// The grid's elements, with a length of 1 along each axis along which they only repeat.
     pub fn compact(&self, b: &mut Builder) -> Result<Tensor<i64>> {
         self.sum(b, broadcast(&self.terms.iter().map(|term| &term.shape[..]).collect::<Vec<_>>())?)
     }
@@ -58,8 +58,8 @@ impl Grid {
         }
     }
 
-    /// If its last axis holds the coordinates of each element of one block, in order: the block's range along
-    /// each axis of a tensor of shape `data`.
+    /// Recognises `ScatterND` indices that name one block of a tensor of shape `data`, element by element in order.
+    /// Returns the block's range along each axis.
     pub fn block(&self, data: &[usize]) -> Option<Vec<Range<usize>>> {
         let (&depth, rows) = self.shape.split_last()?;
         if !(1..=data.len()).contains(&depth) || rows.contains(&0) {
@@ -81,8 +81,8 @@ impl Grid {
         long_axes.next().is_none().then_some(ranges)
     }
 
-    /// If it counts up by one along `axis`, and is the same along all others: the range of the block that it
-    /// names in a tensor of shape `data`, along each axis.
+    /// Recognises `ScatterElements` indices that count up by one along `axis`, and are the same along all other axes.
+    /// Returns the range along each axis of the block that they name in a tensor of shape `data`.
     pub fn run(mut self, axis: usize, data: &[usize]) -> Option<Vec<Range<usize>>> {
         let mut ranges: Vec<_> = self.shape.iter().map(|&len| 0..len).collect();
         if ranges.len() != data.len() || self.shape.contains(&0) {
@@ -99,7 +99,8 @@ impl Grid {
         (0..data.len()).all(fits).then_some(ranges)
     }
 
-    /// The first value of one `coordinate` and its step along each other axis, if it rises evenly along all.
+    /// The first value of one `coordinate` and its step along each other axis, if it is an affine function of the
+    /// index.
     fn line(&self, coordinate: usize) -> Option<(i128, Vec<i128>)> {
         let rank = self.shape.len() - 1;
         let mut start = 0;
@@ -111,13 +112,14 @@ impl Grid {
             let first = at(&vec![0; rank]);
             let step =
                 |axis: usize| at(&(0..rank).map(|other| (other == axis).into()).collect::<Vec<_>>()) - first;
-            let own: Vec<i128> = (0..rank).map(step).collect();
-            let rise = |row: &[usize]| row.iter().zip(&own).map(|(&i, step)| i as i128 * step).sum::<i128>();
+            let term_steps: Vec<i128> = (0..rank).map(step).collect();
+            let rise =
+                |row: &[usize]| row.iter().zip(&term_steps).map(|(&i, step)| i as i128 * step).sum::<i128>();
             if generate(rows, |row| at(row) == first + rise(row)).contains(&false) {
                 return None;
             }
             start += first;
-            steps.iter_mut().zip(own).for_each(|(step, own)| *step += own);
+            steps.iter_mut().zip(term_steps).for_each(|(step, added)| *step += added);
         }
         Some((start, steps))
     }

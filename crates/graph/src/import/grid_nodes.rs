@@ -10,7 +10,7 @@ use crate::op::broadcast;
 use crate::tensor::checked_len;
 use crate::{Element, Tensor};
 
-/// The fewest elements that are worth not writing out.
+/// A result with fewer elements is expanded at once, and not kept as a grid.
 const LEAST_LEN: usize = 1024;
 
 /// The most terms of one grid.
@@ -41,8 +41,8 @@ pub(super) fn handle(call: &mut Call, handler: Handler) -> Result<Vec<Item>> {
     }
 }
 
-/// The result of the node as a grid, if it broadcasts constant indices or rearranges a grid.
-/// Otherwise the node's own grids are written out, unless its handler reads them as they are.
+/// The node's result as a grid, if it broadcasts constant indices or rearranges a grid.
+/// Otherwise the grids among its inputs are expanded, unless its handler reads grids.
 fn intercept(call: &mut Call) -> Result<Option<Item>> {
     let has_grid = (0..call.arity()).any(|index| matches!(call.item(index), Ok(Item::Grid(_))));
     let result = match call.node.op_type.as_str() {
@@ -86,15 +86,16 @@ fn sum(call: &mut Call) -> Result<Option<Grid>> {
 }
 
 fn repeated(call: &mut Call) -> Result<Option<Grid>> {
-    let own = call.shape(0)?;
+    let input_shape = call.shape(0)?;
     let is_tile = call.node.op_type == "Tile";
     let asked = call::lengths(&call.required_list(1, if is_tile { "repeats" } else { "shape" })?)?;
-    let only_broadcasts = own.len() == asked.len() && own.iter().zip(&asked).all(|(a, b)| *a == 1 || *b == 1);
+    let only_broadcasts =
+        input_shape.len() == asked.len() && input_shape.iter().zip(&asked).all(|(a, b)| *a == 1 || *b == 1);
     if is_tile && !only_broadcasts {
         return Ok(None);
     }
-    let rank = own.len().max(asked.len());
-    let shape = broadcast(&[&with_rank(&own, rank), &with_rank(&asked, rank)])?;
+    let rank = input_shape.len().max(asked.len());
+    let shape = broadcast(&[&with_rank(&input_shape, rank), &with_rank(&asked, rank)])?;
     if !is_worth_it(call, &shape, 1)? {
         return Ok(None);
     }
@@ -111,11 +112,11 @@ fn unsqueezed(call: &mut Call) -> Result<Option<Grid>> {
     Ok(Some(grid))
 }
 
-/// Coordinates that are joined into tuples along a last axis. Each term is 0 outside its own coordinate.
+/// A `Concat` of coordinates into tuples along the last axis. Each term is 0 outside its own coordinate.
 fn joined(call: &mut Call) -> Result<Option<Grid>> {
     let mut shape = call.shape(0)?;
     let count = call.arity();
-    let are_alike = (1..count).all(|index| call.shape(index).is_ok_and(|own| own == shape));
+    let are_alike = (1..count).all(|index| call.shape(index).is_ok_and(|other| other == shape));
     let axis = call.axis(1, shape.len())?;
     if !are_alike || shape[axis..] != [1] || count > MOST_TERMS {
         return Ok(None);

@@ -63,22 +63,23 @@ fn elements(call: &mut Call) -> Result<Places> {
     ensure!(fits, Input, "indices of shape {shape:?} do not fit shape {data:?}");
     call.b.spend((indices.len() * data.len()) as u64)?;
     let along = indices.iter().map(|&index| position(index, data[axis])).collect::<Result<Vec<_>>>()?;
-    let (steps, data_steps) = (strides(&shape), strides(&data));
-    let coordinate = |at: usize, axis: usize| at / steps[axis] % shape[axis];
+    let index_strides = strides(&shape);
+    let data_strides = strides(&data);
+    let coordinate = |at: usize, axis: usize| at / index_strides[axis] % shape[axis];
 
     // Indices that vary along `axis` only name whole planes, and need no entry for each element.
-    let planes = (0..along.len()).all(|at| along[at] == along[coordinate(at, axis) * steps[axis]]);
+    let planes = (0..along.len()).all(|at| along[at] == along[coordinate(at, axis) * index_strides[axis]]);
     if planes && others().all(|other| shape[other] == data[other]) && !along.is_empty() {
-        let positions = along.into_iter().step_by(steps[axis]).take(shape[axis]).collect();
+        let positions = along.into_iter().step_by(index_strides[axis]).take(shape[axis]).collect();
         return Ok(Places {
-            view: [data[..axis].iter().product(), data[axis], steps[axis]],
+            view: [data[..axis].iter().product(), data[axis], index_strides[axis]],
             positions,
             shape,
         });
     }
     let flat = |at: usize| {
-        along[at] * data_steps[axis]
-            + others().map(|other| coordinate(at, other) * data_steps[other]).sum::<usize>()
+        along[at] * data_strides[axis]
+            + others().map(|other| coordinate(at, other) * data_strides[other]).sum::<usize>()
     };
     let positions = (0..along.len()).map(flat).collect();
     Ok(Places { view: [1, data.iter().product(), 1], positions, shape })
@@ -124,7 +125,7 @@ fn gather_by_grid(call: &mut Call) -> Result<Option<Item>> {
     let len = call.b.shape(data)[axis];
     let indices = grid.compact(call.b)?;
     let b = &mut *call.b;
-    // Data that the model repeats to match the indices is read from before that.
+    // If the model expands the data to match the indices, the gather reads the data from before the `Expand`.
     while let Some(node) = b.producer(data).filter(|node| matches!(node.op, Op::Expand { .. })) {
         data = node.inputs[0];
     }
@@ -233,7 +234,7 @@ fn write_block(call: &mut Call, has_tuples: bool) -> Result<Option<Item>> {
     Ok(Some(Item::Canvas(Rc::new(written), data.element())))
 }
 
-/// Joins the updates to the data, and takes each position from whichever holds its new value.
+/// Concatenates the data and the updates, and gathers each position from whichever holds its new value.
 fn write_places(call: &mut Call, places: Places) -> Result<Vec<Item>> {
     let Places { view: [outer, len, inner], positions, shape } = places;
     ensure!(call.shape(2)? == shape, Input, "its updates must have shape {shape:?}");
@@ -270,7 +271,7 @@ fn triangle(call: &mut Call) -> Result<Vec<Item>> {
 
 fn eye(call: &mut Call) -> Result<Vec<Item>> {
     ensure!(call.shape(0)?.len() == 2, Input, "its input is no matrix");
-    let (k, own) = (call.int("k", 0), call.item(0)?.element().onnx());
-    let element = Element::from_onnx(call.int("dtype", own.into()))?;
+    let (k, input_type) = (call.int("k", 0), call.item(0)?.element().onnx());
+    let element = Element::from_onnx(call.int("dtype", input_type.into()))?;
     Ok(vec![diagonals(call, element, |diagonal| diagonal == k)?])
 }

@@ -1,7 +1,7 @@
 //! Copies the bodies of local functions and the branches of `If` into the main graph.
 //!
 //! An `If` stays as a node that reads its condition, then one branch's results, then the other's.
-//! Exporters write it for choices that depend on shapes, so its condition is known by its turn.
+//! Exporters write it for choices that depend on shapes, so its condition is a constant when it is translated.
 
 use std::collections::HashMap;
 
@@ -121,7 +121,8 @@ impl Inliner<'_> {
         let scope = Scope { names, attributes, outer: None, depth: depth + 1 };
         self.copy(&function.node, &scope)?;
         for (inner, outer) in function.output.iter().zip(&caller.output) {
-            let (input, output) = (vec![scope.name(inner)], vec![outer.clone()]);
+            let input = vec![scope.name(inner)];
+            let output = vec![outer.clone()];
             self.spend(input[0].len())?;
             self.graph.node.push(proto::Node {
                 op_type: "Identity".into(),

@@ -53,6 +53,7 @@ pub(super) fn fold(
     )])
 }
 
+/// `n` converted to the integer type `element`.
 fn wrap(n: i64, element: Element) -> i64 {
     match element {
         Element::Bool => (n != 0).into(),
@@ -110,7 +111,7 @@ fn arithmetic(call: &mut Call, function: Binary) -> Result<Vec<Item>> {
         && items.len() == 2
         && check_exact(call.b, y, element).is_err()
     {
-        // Floats do not wrap around, as a backend's integers would.
+        // The sum is computed in floats, which do not wrap around as a backend's integers would.
         let [left, right] = [call.value(0)?, call.value(1)?].map(|id| call.b.cast(id, DType::Float));
         return Ok(vec![Item::Unclamped(call.b.binary(function, left, right)?, element)]);
     }
@@ -133,7 +134,7 @@ pub(super) fn clamped(call: &mut Call, mut x: ValueId, limits: &[(usize, Binary)
     Ok(vec![if is_exact { Item::Value(x, element) } else { Item::Unclamped(x, element) }])
 }
 
-/// Gives squares and roots the one spelling that the graph has for them.
+/// `x` to the power of `exponent`. Squares and roots get their canonical operators.
 fn power(b: &mut Builder, x: ValueId, exponent: ValueId) -> Result<ValueId> {
     match b.number(exponent).filter(|_| b.shape(exponent).len() <= b.shape(x).len()) {
         Some(2.0) => b.binary(Mul, x, x),
@@ -201,6 +202,7 @@ fn computed_modulo(call: &mut Call, truncated: bool) -> Result<Vec<Item>> {
     call.done(rest)
 }
 
+/// Comparisons and boolean operators.
 fn logic(call: &mut Call) -> Result<Vec<Item>> {
     let operator = call.node.op_type.as_str();
     let zero = Item::integers(Tensor::new([], vec![0]), Element::Bool);
@@ -224,7 +226,8 @@ fn logic(call: &mut Call) -> Result<Vec<Item>> {
     ensure!(are_booleans || !matches!(operator, "And" | "Or" | "Xor"), Input, "its inputs must be booleans");
     let (x, y) = if operator.starts_with("Less") { (y, x) } else { (x, y) };
     let result = match operator {
-        // Old exporters test for NaN this way, and fp16 must know such a test for what it is.
+        // Old exporters write `x == x` to test for NaN. As `IsNaN`, it is found by the rewrite that exposes fp16
+        // overflows.
         "Equal" if x == y && b.dtype(x) == DType::Float => {
             let is_nan = b.unary(Unary::IsNaN, x)?;
             b.not(is_nan)?
@@ -316,9 +319,9 @@ fn quantisation(call: &mut Call) -> Result<Vec<Item>> {
     let declared =
         Some(call.int("output_dtype", 0)).filter(|&code| code != 0).map(Element::from_onnx).transpose()?;
     if call.node.op_type == "DequantizeLinear" {
-        let steps = call.b.binary(Sub, x, zero)?;
+        let quantised = call.b.binary(Sub, x, zero)?;
         return Ok(vec![Item::Value(
-            call.b.binary(Mul, steps, scale)?,
+            call.b.binary(Mul, quantised, scale)?,
             declared.unwrap_or(call.item(1)?.element()),
         )]);
     }
@@ -330,8 +333,8 @@ fn quantisation(call: &mut Call) -> Result<Vec<Item>> {
         Element::Int16 => (-32768.0, 32767.0),
         other => bail!(Unsupported, "quantising to {other} is not supported"),
     };
-    let steps = call.b.binary(Div, x, scale)?;
-    let steps = call.b.unary(Unary::Round, steps)?;
-    let shifted = call.b.binary(Add, steps, zero)?;
+    let quantised = call.b.binary(Div, x, scale)?;
+    let quantised = call.b.unary(Unary::Round, quantised)?;
+    let shifted = call.b.binary(Add, quantised, zero)?;
     Ok(vec![Item::Value(call.b.unary(Unary::Clip { min, max }, shifted)?, element)])
 }

@@ -64,8 +64,8 @@ pub struct Options {
     pub output: Option<String>,
     /// Whether a fixed batch of pictures is cut to one picture.
     pub one_picture: bool,
-    /// The steps that computing constants may take, beyond what the file's size accounts for.
-    /// A step makes one element at most, so this also bounds the memory that they take.
+    /// The operations that constant folding may take, beyond an allowance for the file's size.
+    /// Each makes one element at most, so this also bounds the memory for constants.
     pub budget: u64,
     /// Whether large weights stay in the file until something reads them. If the file cannot be read any more
     /// by then, that panics.
@@ -127,7 +127,7 @@ impl Source {
         Ok(self.try_import(options)?)
     }
 
-    /// As [`Self::import`], for a caller that treats the reasons for a refusal differently.
+    /// Imports the model as [`Self::import`] does, for a caller that treats the reasons for a refusal differently.
     pub fn try_import(&self, options: &Options) -> Result<Imported, Refusal> {
         let Imported { graph, mut notes } = self.translate(options)?;
         let graph = rewrite::simplify(&graph)?;
@@ -182,13 +182,13 @@ impl Source {
         let is_source_name =
             |name: &str| !name.is_empty() && made_up.as_ref().is_none_or(|prefix| !name.starts_with(prefix));
         let mut failed = Vec::new();
-        let mut lost: HashSet<&str> = HashSet::new();
+        let mut untranslated: HashSet<&str> = HashSet::new();
         for node in order {
             let branch = inline::is_if(node).then(|| taken_branch(node, &items, &builder));
             let inputs = branch.map_or(&node.input[..], |taken| taken.unwrap_or(&node.input[..1]));
             let result = match (handler(node), branch) {
                 (None, None) => Err(Some(error!(Unsupported, "this operator is not supported"))),
-                _ if inputs.iter().any(|name| lost.contains(name.as_str())) => Err(None),
+                _ if inputs.iter().any(|name| untranslated.contains(name.as_str())) => Err(None),
                 (_, Some(None)) => {
                     Err(Some(error!(Unsupported, "its condition must not depend on the input")))
                 }
@@ -221,7 +221,7 @@ impl Source {
                     }
                 }
                 Err(fault) => {
-                    lost.extend(names.filter(|name| !name.is_empty()));
+                    untranslated.extend(names.filter(|name| !name.is_empty()));
                     failed.push(Failure { node, inputs, fault });
                 }
             }
@@ -234,7 +234,7 @@ impl Source {
         Ok(Imported { graph: builder.finish(), notes })
     }
 
-    /// If we wrote the file, how the names start that we made up for tensors.
+    /// If we wrote the file, the prefix of the tensor names that we generated.
     fn made_up_prefix(&self) -> Option<String> {
         (self.producer() == export::PRODUCER)
             .then(|| self.metadata().remove(export::MADE_UP_PREFIX).unwrap_or_default())
@@ -256,21 +256,26 @@ impl Source {
     /// The nodes that `outputs` depend on, each after its inputs and otherwise in the file's order.
     fn needed_nodes(&self, outputs: &[&str]) -> Result<Vec<&proto::Node>> {
         let nodes = &self.graph.node;
-        let mut makers = HashMap::new();
+        let mut producers = HashMap::new();
         for (index, node) in nodes.iter().enumerate() {
             for name in node.output.iter().filter(|name| !name.is_empty()) {
-                ensure!(makers.insert(name.as_str(), index).is_none(), Input, "two nodes compute `{name}`");
+                ensure!(
+                    producers.insert(name.as_str(), index).is_none(),
+                    Input,
+                    "two nodes compute `{name}`"
+                );
             }
         }
         let mut waiting: HashMap<usize, usize> = HashMap::new();
         let mut readers: HashMap<usize, Vec<usize>> = HashMap::new();
-        let mut pending: Vec<usize> = outputs.iter().filter_map(|name| makers.get(name).copied()).collect();
+        let mut pending: Vec<usize> =
+            outputs.iter().filter_map(|name| producers.get(name).copied()).collect();
         while let Some(index) = pending.pop() {
             if waiting.contains_key(&index) {
                 continue;
             }
             let sources: Vec<usize> =
-                nodes[index].input.iter().filter_map(|name| makers.get(name.as_str()).copied()).collect();
+                nodes[index].input.iter().filter_map(|name| producers.get(name.as_str()).copied()).collect();
             sources.iter().for_each(|&source| readers.entry(source).or_default().push(index));
             waiting.insert(index, sources.len());
             pending.extend(sources);
@@ -292,7 +297,8 @@ impl Source {
 
     /// The inputs with every length fixed, and a note for each choice that this took.
     pub fn input_ports(&self, options: &Options) -> Result<(Vec<Port>, Vec<String>)> {
-        let (mut ports, mut notes) = (Vec::new(), Vec::new());
+        let mut ports = Vec::new();
+        let mut notes = Vec::new();
         for (index, info) in self.inputs().enumerate() {
             let given = options.shapes.as_ref().and_then(|shapes| shapes.get(index));
             let port = fix_port(info, given, options, &mut notes);
@@ -311,7 +317,7 @@ impl Source {
     }
 }
 
-/// How many pictures the first input holds, if there are several and every port has a share for each.
+/// The batch size of the first input, if it is a batch of several pictures and divides every port's first axis.
 fn pictures_in_a_batch(graph: &Graph) -> Option<usize> {
     let (&[batch, 1 | 3, _, _] | &[batch, _, _, 1 | 3]) = &graph.inputs().first()?.shape[..] else {
         return None;
@@ -347,6 +353,7 @@ fn label(node: &proto::Node) -> &str {
     name.rsplit_once('#').filter(|(_, number)| number.parse::<usize>().is_ok()).map_or(name, |(name, _)| name)
 }
 
+/// The port that `info` declares, with each open length fixed from `given` or `options`.
 fn fix_port(
     info: &proto::ValueInfo,
     given: Option<&Vec<usize>>,

@@ -27,6 +27,7 @@ fn per_channel(call: &mut Call, index: usize, rank: usize) -> Result<ValueId> {
     call.b.reshape(id, shape)
 }
 
+/// `BatchNormalization`, as a scale and a shift.
 fn batch(call: &mut Call) -> Result<Vec<Item>> {
     let training =
         call.flag("training_mode", false) || call.node.output.iter().skip(1).any(|name| !name.is_empty());
@@ -56,6 +57,7 @@ fn batch(call: &mut Call) -> Result<Vec<Item>> {
     call.done(y)
 }
 
+/// `InstanceNormalization` and `GroupNormalization`.
 fn group(call: &mut Call) -> Result<Vec<Item>> {
     let (x, shape, epsilon) = (call.float(0)?, call.shape(0)?, call.number("epsilon", 1e-5));
     ensure!(shape.len() >= 2 && !shape.contains(&0), Input, "its input has shape {shape:?}");
@@ -84,6 +86,7 @@ fn group(call: &mut Call) -> Result<Vec<Item>> {
     call.done(y)
 }
 
+/// `LayerNormalization` and `RMSNormalization`.
 fn layer(call: &mut Call) -> Result<Vec<Item>> {
     let (x, rank, epsilon) = (call.float(0)?, call.shape(0)?.len(), call.number("epsilon", 1e-5));
     let axes: Vec<usize> = (call.axis(-1, rank)?..rank).collect();
@@ -115,6 +118,7 @@ fn mean_variance(call: &mut Call) -> Result<Vec<Item>> {
     call.done(y)
 }
 
+/// `LpNormalization`.
 fn unit_length(call: &mut Call) -> Result<Vec<Item>> {
     let (x, axis) = (call.float(0)?, call.axis(-1, call.shape(0)?.len())?);
     let euclidean = call.int("p", 2) == 2;
@@ -126,7 +130,7 @@ fn unit_length(call: &mut Call) -> Result<Vec<Item>> {
     call.done(y)
 }
 
-/// The sum over neighbouring channels is a pool, once the channels are the height.
+/// `LRN`. The sum over neighbouring channels is a pool, once the channels are reshaped to be the height.
 fn local_response(call: &mut Call) -> Result<Vec<Item>> {
     let (x, shape, size) = (call.float(0)?, call.shape(0)?, call.positive("size", 0)?);
     ensure!(shape.len() >= 2, Input, "its input has shape {shape:?}");

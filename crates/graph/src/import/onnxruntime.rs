@@ -5,9 +5,9 @@ use crate::proto::{Attribute, Graph, Node, Tensor};
 /// Replaces each such node that is well formed. Any other stays, and is refused under its name.
 pub(super) fn spell_out(graph: &mut Graph) {
     for node in std::mem::take(&mut graph.node) {
-        let is_theirs = node.domain == "com.microsoft" || node.op_type.starts_with("QLinear");
-        let mut parts = Parts { own: &node, nodes: Vec::new(), constants: Vec::new() };
-        if is_theirs && node.output.len() == 1 && parts.spell().is_some() {
+        let is_onnxruntime_op = node.domain == "com.microsoft" || node.op_type.starts_with("QLinear");
+        let mut parts = Parts { original: &node, nodes: Vec::new(), constants: Vec::new() };
+        if is_onnxruntime_op && node.output.len() == 1 && parts.spell().is_some() {
             let Parts { mut nodes, constants, .. } = parts;
             nodes.last_mut().into_iter().for_each(|last| last.output.clone_from(&node.output));
             graph.node.extend(nodes);
@@ -18,20 +18,20 @@ pub(super) fn spell_out(graph: &mut Graph) {
     }
 }
 
-/// The nodes that stand for one of ONNX Runtime's. The last gives its result.
+/// The standard nodes that replace one of ONNX Runtime's. The last gives its result.
 struct Parts<'a> {
-    own: &'a Node,
+    original: &'a Node,
     nodes: Vec<Node>,
     constants: Vec<Tensor>,
 }
 
 impl Parts<'_> {
     fn input(&self, index: usize) -> Option<String> {
-        self.own.input.get(index).filter(|name| !name.is_empty()).cloned()
+        self.original.input.get(index).filter(|name| !name.is_empty()).cloned()
     }
 
     fn attribute(&self, name: &str) -> Option<&Attribute> {
-        self.own.attribute.iter().find(|attribute| attribute.name == name)
+        self.original.attribute.iter().find(|attribute| attribute.name == name)
     }
 
     fn is_set(&self, name: &str) -> bool {
@@ -39,7 +39,7 @@ impl Parts<'_> {
     }
 
     fn name(&self) -> String {
-        format!("{}/{}", self.own.output[0], self.nodes.len() + self.constants.len())
+        format!("{}/{}", self.original.output[0], self.nodes.len() + self.constants.len())
     }
 
     fn add(
@@ -50,16 +50,21 @@ impl Parts<'_> {
     ) -> String {
         let output = self.name();
         let node = Node::new(operator, &[], &output, attribute);
-        self.nodes.push(Node { name: self.own.name.clone(), input: inputs.into_iter().collect(), ..node });
+        self.nodes.push(Node {
+            name: self.original.name.clone(),
+            input: inputs.into_iter().collect(),
+            ..node
+        });
         output
     }
 
     /// Adds `operator` with those of the node's attributes that the standard one has too.
-    fn add_as_own(&mut self, operator: &str, inputs: impl IntoIterator<Item = String>) -> String {
-        let is_standard = |own: &&Attribute| {
-            !own.name.starts_with("activation") && !["channels_last", "opset"].contains(&&*own.name)
+    fn add_with_attributes(&mut self, operator: &str, inputs: impl IntoIterator<Item = String>) -> String {
+        let is_standard = |attribute: &&Attribute| {
+            !attribute.name.starts_with("activation")
+                && !["channels_last", "opset"].contains(&&*attribute.name)
         };
-        self.add(operator, inputs, self.own.attribute.iter().filter(is_standard).cloned().collect())
+        self.add(operator, inputs, self.original.attribute.iter().filter(is_standard).cloned().collect())
     }
 
     fn number(&mut self, value: f32) -> String {
@@ -93,6 +98,7 @@ impl Parts<'_> {
         Some(self.add("QuantizeLinear", inputs, Vec::new()))
     }
 
+    /// Applies the activation that a fused node names in its attributes.
     fn activate(&mut self, result: String) -> Option<String> {
         let operator = String::from_utf8(self.attribute("activation")?.s.clone()?).ok()?;
         let apart = ["activation_alpha", "activation_beta"].map(|name| self.attribute(name)?.f);
@@ -109,15 +115,16 @@ impl Parts<'_> {
         Some(self.add(&operator, [result], attributes.collect()))
     }
 
+    /// Adds the standard nodes, and returns the name of their result. `None` if the node is unknown or malformed.
     fn spell(&mut self) -> Option<String> {
-        let own = self.own;
+        let original = self.original;
         if self.is_set("channels_last") {
             return None;
         }
-        let plain = own.op_type.trim_start_matches("QLinear").trim_start_matches("Fused");
-        let (result, scale) = match &*own.op_type {
+        let plain = original.op_type.trim_start_matches("QLinear").trim_start_matches("Fused");
+        let (result, scale) = match &*original.op_type {
             "FusedConv" | "FusedGemm" => {
-                let mut result = self.add_as_own(plain, own.input.iter().take(3).cloned());
+                let mut result = self.add_with_attributes(plain, original.input.iter().take(3).cloned());
                 if let Some(residual) = self.input(3) {
                     result = self.add("Add", [result, residual], Vec::new());
                 }
@@ -141,13 +148,13 @@ impl Parts<'_> {
             "QLinearConv" => {
                 let inputs =
                     [self.dequantised(0, 1)?, self.dequantised(3, 0)?].into_iter().chain(self.bias(8));
-                (self.add_as_own(plain, inputs), 6)
+                (self.add_with_attributes(plain, inputs), 6)
             }
-            // Its factor would scale the bias too.
+            // With another `alpha`, the bias would be scaled too.
             "QGemm" if self.attribute("alpha").is_none_or(|alpha| alpha.f == Some(1.0)) => {
                 let weights = self.dequantised(3, i64::from(!self.is_set("transB")))?;
                 let inputs = [self.dequantised(0, 0)?, weights].into_iter().chain(self.bias(6));
-                let result = self.add_as_own("Gemm", inputs);
+                let result = self.add_with_attributes("Gemm", inputs);
                 if self.input(7).is_none() {
                     return Some(result);
                 }
@@ -155,7 +162,7 @@ impl Parts<'_> {
             }
             "QLinearMatMul" | "QLinearAdd" | "QLinearMul" => {
                 let inputs = [self.dequantised(0, -2)?, self.dequantised(3, -1)?];
-                (self.add_as_own(plain, inputs), 6)
+                (self.add_with_attributes(plain, inputs), 6)
             }
             "QLinearGlobalAveragePool"
             | "QLinearAveragePool"
@@ -163,12 +170,12 @@ impl Parts<'_> {
             | "QLinearLeakyRelu"
             | "QLinearSoftmax" => {
                 let input = self.dequantised(0, 1)?;
-                (self.add_as_own(plain, [input]), 3)
+                (self.add_with_attributes(plain, [input]), 3)
             }
             "QLinearConcat" => {
                 let inputs: Option<Vec<_>> =
-                    (2..own.input.len()).step_by(3).map(|index| self.dequantised(index, 1)).collect();
-                (self.add_as_own(plain, inputs?), 0)
+                    (2..original.input.len()).step_by(3).map(|index| self.dequantised(index, 1)).collect();
+                (self.add_with_attributes(plain, inputs?), 0)
             }
             _ => return None,
         };

@@ -10,8 +10,8 @@ use report::Result;
 
 use crate::proto::{self, Span};
 
-/// The fewest bytes that are worth a read of their own.
-const LEAST_LEFT: u64 = 64 << 10;
+/// A tensor with fewer bytes is read at once, and not left in the file.
+const MIN_DEFERRED_BYTES: u64 = 64 << 10;
 
 /// The numbers of the fields that lead from a model to a tensor's bytes: `graph`, `initializer`, `raw_data`.
 const PATH_TO_ELEMENTS: [u64; 3] = [7, 5, 9];
@@ -39,9 +39,11 @@ pub(super) struct Outline {
 }
 
 impl Outline {
-    /// `None` unless `path` is a plain file of at most `limit` bytes, and well formed. Reading it whole says why.
+    /// `None` unless `path` is a well-formed regular file of at most `limit` bytes.
+    /// The caller then reads the file whole, which reports any error.
     pub fn read(path: &Path, limit: u64) -> Option<Self> {
-        let suits = |file: &std::fs::Metadata| file.is_file() && (LEAST_LEFT..=limit).contains(&file.len());
+        let suits =
+            |file: &std::fs::Metadata| file.is_file() && (MIN_DEFERRED_BYTES..=limit).contains(&file.len());
         let file_size = path.metadata().ok().filter(suits)?.len();
         let mut reader = Reader { file: BufReader::new(fs_err::File::open(path).ok()?), position: 0 };
         let bytes = reader.message(file_size, &PATH_TO_ELEMENTS)?;
@@ -74,7 +76,8 @@ impl Reader {
         None
     }
 
-    /// The outline of the message that goes on to the position `end`. The fields of `path` lead to elements.
+    /// The outline of the protobuf message that ends at the offset `end`.
+    /// `path` holds the numbers of the nested fields that lead to a tensor's bytes.
     fn message(&mut self, end: u64, path: &[u64]) -> Option<Vec<u8>> {
         let mut outline = Vec::new();
         while self.position < end {
@@ -94,7 +97,7 @@ impl Reader {
                 _ => return None,
             };
             let field_end = self.position.checked_add(length).filter(|&field_end| field_end <= end)?;
-            if key / 8 != path[0] || length < LEAST_LEFT {
+            if key / 8 != path[0] || length < MIN_DEFERRED_BYTES {
                 encode_varint(key, &mut outline);
                 encode_varint(length, &mut outline);
                 self.copy(length, &mut outline)?;

@@ -32,13 +32,13 @@ fn volume(call: &mut Call, [n, c, depth, height, width]: [usize; 5]) -> Result<V
     let x = call.float(0)?;
     let planes = call.b.reshape(x, [n, c * depth, height, width])?;
     let planes = call.again(pool, &[planes], |attribute| {
-        attribute.ints = attribute.ints.chunks(3).flat_map(|each| [each[1], each[2]]).collect();
+        attribute.ints = attribute.ints.chunks(3).flat_map(|triple| [triple[1], triple[2]]).collect();
     })?;
     let plane = call.b.shape(planes)[2..].to_vec();
     let columns = call.b.reshape(planes, [n, c, depth, plane[0] * plane[1]])?;
     let y = call.again(pool, &[columns], |attribute| {
         let neutral = i64::from(attribute.name != "pads");
-        attribute.ints = attribute.ints.chunks(3).flat_map(|each| [each[0], neutral]).collect();
+        attribute.ints = attribute.ints.chunks(3).flat_map(|triple| [triple[0], neutral]).collect();
     })?;
     let y = call.b.reshape(y, [&call.b.shape(y)[..3], &plane].concat())?;
     call.done(y)
@@ -56,7 +56,8 @@ fn pool(call: &mut Call) -> Result<Vec<Item>> {
     let mut window = declared;
     let ceil = call.flag("ceil_mode", false);
     for axis in 0..2 {
-        let (span, stride) = (window.span(axis), window.strides[axis]);
+        let span = window.span(axis);
+        let stride = window.strides[axis];
         ensure!(
             window.before[axis].max(window.after[axis]) < span,
             Input,
@@ -94,7 +95,7 @@ fn pool(call: &mut Call) -> Result<Vec<Item>> {
     Ok(results)
 }
 
-/// Corrects a mean over whole windows to one over the input and the padding of `counted` only.
+/// Rescales a mean over whole windows, so that it counts only the input and the padding of `counted`.
 fn recount(
     b: &mut Builder,
     mut y: ValueId,
@@ -103,7 +104,8 @@ fn recount(
     input: [usize; 4],
 ) -> Result<ValueId> {
     for axis in 0..2 {
-        let (taps, len) = (window.kernel[axis], b.shape(y)[2 + axis]);
+        let taps = window.kernel[axis];
+        let len = b.shape(y)[2 + axis];
         b.spend((taps * len) as u64)?;
         let inside = window.before[axis] - counted.before[axis]
             ..window.before[axis] + input[2 + axis] + counted.after[axis];
@@ -121,6 +123,7 @@ fn recount(
     Ok(y)
 }
 
+/// Pools `x`. A window that covers the whole input becomes a reduction, and a dilated one becomes slices.
 fn slide(b: &mut Builder, x: ValueId, window: Window, pooling: Pooling) -> Result<ValueId> {
     let op = Op::Pool { window, pooling };
     let shape = op.output_shape(&[b.shape(x)])?;

@@ -12,7 +12,7 @@ use crate::{Builder, DType, Op, Tensor, Unary, ValueId};
 /// The most steps of one layer. Each is a few kernels on a GPU.
 const MOST_STEPS: usize = 1024;
 
-/// What a step takes from the budget for constants, so that a small file cannot ask for millions of nodes.
+/// What each time step costs of the budget for constants, so that a small file cannot ask for millions of nodes.
 const STEP_COST: u64 = 2000;
 
 pub(super) fn find(operator: &str) -> Option<Handler> {
@@ -112,7 +112,7 @@ impl Layer {
         b.reshape(row, [self.backwards.len(), self.batch, b.shape(row)[3]])
     }
 
-    /// So many gates of `all`, from gate number `first` on.
+    /// Slices `count` gates out of `all`, from gate number `first` on.
     fn gates(&self, b: &mut Builder, all: ValueId, first: usize, count: usize) -> Result<ValueId> {
         b.slice(all, 2, first * self.hidden..(first + count) * self.hidden)
     }
@@ -137,8 +137,8 @@ impl Layer {
 fn parameter(call: &mut Call, index: usize, shape: &[usize]) -> Result<ValueId> {
     let id = call.float(index)?;
     ensure!(call.b.constant(id).is_some(), Unsupported, "its weights must be constant");
-    let own = call.b.shape(id);
-    ensure!(own == shape, Input, "input {index} has shape {own:?}, and not {shape:?}");
+    let actual = call.b.shape(id);
+    ensure!(actual == shape, Input, "input {index} has shape {actual:?}, and not {shape:?}");
     Ok(id)
 }
 
@@ -197,7 +197,7 @@ fn lstm(call: &mut Call) -> Result<Vec<Item>> {
     let mut cell = layer.first_state(call, 6)?;
 
     let b = &mut *call.b;
-    // One choice between both activations of all gates stays in the kernel of the product.
+    // Both activations are applied to all gates, and a `Select` picks. That fuses into the matrix product's kernel.
     let is_gate = (0..4 * layer.hidden).map(|at| f32::from(at < 3 * layer.hidden)).collect();
     let is_gate = b.typed(Tensor::new([1, 1, 4 * layer.hidden], is_gate), DType::Bool);
     let mut states = Vec::new();

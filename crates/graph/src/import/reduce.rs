@@ -114,6 +114,7 @@ fn softmax(call: &mut Call) -> Result<Vec<Item>> {
     call.done(y)
 }
 
+/// `ArgMax` and `ArgMin`.
 fn position(call: &mut Call) -> Result<Vec<Item>> {
     let (mut x, shape) = (call.value(0)?, call.shape(0)?);
     let (axis, last) = (call.axis(0, shape.len())?, call.flag("select_last_index", false));
@@ -133,7 +134,7 @@ fn position(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![Item::Value(y, Element::Int64)])
 }
 
-/// The smallest elements are the largest of their negatives. The results are sorted even if they need not be.
+/// `TopK`. The smallest elements are the largest of their negatives. The results are always sorted.
 fn top_k(call: &mut Call) -> Result<Vec<Item>> {
     let axis = call.axis(-1, call.shape(0)?.len())?;
     let k = if call.has(1) { call.required_list(1, "k")? } else { vec![call.int("k", -1)] };
@@ -148,7 +149,7 @@ fn top_k(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![Item::Value(values, call.item(0)?.element()), Item::Value(results[1], Element::Int64)])
 }
 
-/// A product with a triangle of ones. Integer constants are summed exactly instead.
+/// `CumSum`, as a product with a triangular matrix of ones. Integer constants are summed exactly instead.
 fn running_sum(call: &mut Call) -> Result<Vec<Item>> {
     let shape = call.shape(0)?;
     let axis = call::axis(call.required_list(1, "axis")?.first().copied().unwrap_or(0), shape.len())?;
@@ -156,11 +157,11 @@ fn running_sum(call: &mut Call) -> Result<Vec<Item>> {
     let counts = |term: usize, sum: usize| if term == sum { !exclusive } else { (term > sum) == reverse };
     if let Item::Integers(tensor, element) = call.item(0)? {
         call.b.spend((tensor.data.len() * len) as u64)?;
-        let step = crate::strides(&shape)[axis];
+        let stride = crate::strides(&shape)[axis];
         let sum = |at: usize| {
-            let own = at / step % len;
-            let terms = (0..len).filter(|&term| counts(term, own));
-            terms.map(|term| tensor.data[at - own * step + term * step]).try_fold(0, i64::checked_add)
+            let index = at / stride % len;
+            let terms = (0..len).filter(|&term| counts(term, index));
+            terms.map(|term| tensor.data[at - index * stride + term * stride]).try_fold(0, i64::checked_add)
         };
         let sums: Option<Vec<i64>> = (0..tensor.data.len()).map(sum).collect();
         let sums = sums.ok_or_else(|| error!(Input, "its integer constants overflow"))?;

@@ -30,16 +30,16 @@ impl From<Refusal> for Error {
     }
 }
 
-/// A node that gave nothing.
+/// A node that could not be translated.
 pub(super) struct Failure<'a> {
     pub node: &'a proto::Node,
     /// The inputs that it needs; for an `If`, the results of the branch that it takes.
     pub inputs: &'a [String],
-    /// `None` if it only lacked an input.
+    /// The error, or `None` if the node failed only because one of its inputs did.
     pub fault: Option<Error>,
 }
 
-/// Fails with the faults that `outputs` depend on, so not with those in a branch that is not taken.
+/// Fails with the errors of the nodes that `outputs` depend on. Those in a branch that is not taken do not count.
 /// `failed` is in the order of computation.
 pub(super) fn check(failed: Vec<Failure>, outputs: &[&str]) -> Result<(), Refusal> {
     let mut needed: HashSet<&str> = outputs.iter().copied().collect();
@@ -75,7 +75,7 @@ struct Cause {
 #[derive(Default)]
 struct Refusals {
     causes: Vec<Cause>,
-    /// Where each operator is among the causes.
+    /// Each operator's index in `causes`.
     places: HashMap<String, usize>,
 }
 
@@ -93,7 +93,7 @@ impl Refusals {
         let place = *self.places.entry(operator.clone()).or_insert(self.causes.len());
         let new = Cause { operator, node: shortened(label(node)), reason, more: 0 };
         match self.causes.get_mut(place) {
-            Some(cause) if new.is_damage() && !cause.is_damage() => {
+            Some(cause) if new.is_malformed() && !cause.is_malformed() => {
                 *cause = Cause { more: cause.more + 1, ..new }
             }
             Some(cause) => cause.more += 1,
@@ -102,8 +102,8 @@ impl Refusals {
     }
 
     fn into_result(mut self) -> Result<(), Refusal> {
-        // No other runtime would get past damage, so that is named first.
-        self.causes.sort_by_key(|cause| !cause.is_damage());
+        // No other runtime could run a malformed node, so those are named first.
+        self.causes.sort_by_key(|cause| !cause.is_malformed());
         let Some(first) = self.causes.first() else { return Ok(()) };
         let (shown, others) = self.causes.split_at(self.causes.len().min(MOST_CAUSES));
         let mut lines: String = shown.iter().map(|cause| format!("\n  {cause}")).collect();
@@ -112,17 +112,17 @@ impl Refusals {
             let end = if others.len() > MOST_OTHERS { " and others" } else { "" };
             lines += &format!("\n  nor can {}{end}", names.join(", "));
         }
-        if first.is_damage() {
+        if first.is_malformed() {
             return Err(error!(Input, "the model cannot run:{lines}")
                 .hint("check `--size` if you gave it, and the file with `onnx.checker`")
                 .into());
         }
-        let hint = first.reason.hint.as_deref().unwrap_or_else(|| self.way_out());
+        let hint = first.reason.hint.as_deref().unwrap_or_else(|| self.suggested_fix());
         Err(Refusal::Operators(error!(Unsupported, "the model cannot run:{lines}").hint(hint)))
     }
 
     /// What to do, as far as the operators show the kind of model.
-    fn way_out(&self) -> &'static str {
+    fn suggested_fix(&self) -> &'static str {
         let has = |parts: &[&str]| {
             self.causes.iter().any(|cause| parts.iter().any(|part| cause.operator.contains(part)))
         };
@@ -139,8 +139,8 @@ impl Refusals {
 }
 
 impl Cause {
-    /// Whether the node is wrong in itself, and not only beyond us.
-    fn is_damage(&self) -> bool {
+    /// Whether the node is malformed, and not only unsupported.
+    fn is_malformed(&self) -> bool {
         self.reason.kind != report::Kind::Unsupported
     }
 }

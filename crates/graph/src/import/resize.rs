@@ -82,6 +82,7 @@ fn resize(call: &mut Call) -> Result<Vec<Item>> {
     call.done(x)
 }
 
+/// How the node's scales or sizes change each axis.
 fn changes(call: &mut Call, old: bool, crops: bool) -> Result<Vec<Change>> {
     let shape = call.shape(0)?;
     ensure!(!shape.contains(&0), Unsupported, "its input has no elements");
@@ -181,7 +182,7 @@ fn native(
     call.b.transpose(y, [0, 2, 3, 1]).map(Some)
 }
 
-/// The same for a volume of five axes, of which only the last two change.
+/// As [`native`], for a volume of five axes of which only the last two change.
 fn native_planes(
     call: &mut Call,
     x: ValueId,
@@ -202,7 +203,10 @@ fn native_planes(
 impl Method {
     /// Where output `i` lies in the input. Single precision decides ties as other runtimes do.
     fn position(&self, change: &Change, i: usize) -> Result<f32> {
-        let (i, from, to, scale) = (i as f32, change.from as f32, change.to as f32, change.scale);
+        let i = i as f32;
+        let from = change.from as f32;
+        let to = change.to as f32;
+        let scale = change.scale;
         let [start, end] = change.region;
         let position = match self.coordinates.as_str() {
             "pytorch_half_pixel" | "align_corners" if change.to == 1 => 0.0,
@@ -238,8 +242,8 @@ impl Method {
                 "cubic" => 2.0,
                 other => bail!(Unsupported, "the mode `{other}` is not supported"),
             };
-            let (at, squeeze) =
-                (f64::from(at), if self.antialias { f64::from(change.scale.min(1.0)) } else { 1.0 });
+            let at = f64::from(at);
+            let squeeze = if self.antialias { f64::from(change.scale.min(1.0)) } else { 1.0 };
             let reach = radius / squeeze;
             ensure!(reach <= 64.0, Unsupported, "it shrinks too much for `antialias`");
             let near = ((at - reach).floor() as i64 + 1..=(at + reach).floor() as i64)
@@ -262,6 +266,7 @@ impl Method {
         })
     }
 
+    /// The filter's weight at the distance `d`.
     fn weight(&self, d: f64) -> f64 {
         let a = self.cubic;
         match self.mode.as_str() {

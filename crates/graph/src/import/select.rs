@@ -33,7 +33,8 @@ pub(super) fn take(
         return call.moved(Op::Gather { axis }, &[item, Item::integers(indices, Element::Int64)]);
     }
     let mut shape = call.shape_of(&item);
-    let (mut starts, mut steps) = (vec![0; shape.len()], vec![1; shape.len()]);
+    let mut starts = vec![0; shape.len()];
+    let mut steps = vec![1; shape.len()];
     (starts[axis], steps[axis], shape[axis]) = (indices.first().copied().unwrap_or(0), step, len);
     call.moved(Op::Slice { starts, steps, shape }, &[item])
 }
@@ -135,10 +136,12 @@ fn pad(call: &mut Call) -> Result<Vec<Item>> {
     let axes = call::axes(&call.list(3, "axes")?.unwrap_or((0..shape.len() as i64).collect()), shape.len())?;
     let sane = pads.len() == 2 * axes.len() && pads.iter().all(|pad| pad.unsigned_abs() < 1 << 24);
     ensure!(sane, Input, "it needs two sane pads for each axis");
-    let (mut before, mut after) = (vec![0; shape.len()], vec![0; shape.len()]);
+    let mut before = vec![0; shape.len()];
+    let mut after = vec![0; shape.len()];
     for (i, &axis) in axes.iter().enumerate() {
         // Negative pads cut first.
-        let (head, tail) = (pads[i], pads[axes.len() + i]);
+        let head = pads[i];
+        let tail = pads[axes.len() + i];
         let len = Some(shape[axis] as i64 + head.min(0) + tail.min(0)).filter(|&len| len > 0);
         let len = len.ok_or_else(|| error!(Unsupported, "it leaves no elements"))?;
         (before[axis], after[axis]) = (head.max(0) as usize, tail.max(0) as usize);

@@ -44,6 +44,7 @@ fn dropout(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![call.item(0)?])
 }
 
+/// `Constant`.
 fn literal(call: &mut Call) -> Result<Vec<Item>> {
     let Some(attribute) = call.node.attribute.first().and_then(|first| call.attribute(&first.name)) else {
         bail!(Input, "it has no value");
@@ -58,6 +59,7 @@ fn literal(call: &mut Call) -> Result<Vec<Item>> {
     }])
 }
 
+/// `ConstantOfShape`.
 fn filled(call: &mut Call) -> Result<Vec<Item>> {
     let shape = call::lengths(&call.required_list(0, "shape")?)?;
     let value = match call.attribute("value").and_then(|attribute| attribute.t.as_ref()) {
@@ -69,17 +71,17 @@ fn filled(call: &mut Call) -> Result<Vec<Item>> {
 }
 
 fn expand(call: &mut Call, item: Item, shape: &[usize]) -> Result<Item> {
-    let own = call.shape_of(&item);
-    let rank = own.len().max(shape.len());
-    let [own, shape] = [&own, shape].map(|shape| [&vec![1; rank - shape.len()], shape].concat());
-    let shape = crate::op::broadcast(&[&own, &shape])?;
+    let from = call.shape_of(&item);
+    let rank = from.len().max(shape.len());
+    let [from, shape] = [&from, shape].map(|shape| [&vec![1; rank - shape.len()], shape].concat());
+    let shape = crate::op::broadcast(&[&from, &shape])?;
     if let Item::Value(id, element) = item
         && let Some(fill) =
             call.b.number(id).filter(|_| element.is_float() && checked_len(&shape).is_ok_and(|len| len > 1))
     {
         return Ok(Item::Canvas(Rc::new(Canvas::blank(shape, fill)), element));
     }
-    let item = call.reshaped(item, own)?;
+    let item = call.reshaped(item, from)?;
     call.moved(Op::Expand { shape }, &[item])
 }
 
@@ -149,7 +151,7 @@ pub(super) fn added_axes(call: &mut Call, rank: usize) -> Result<Vec<usize>> {
 fn target(call: &mut Call, from: &[usize]) -> Result<Vec<usize>> {
     let mut asked = call.required_list(1, "shape")?;
     if !call.flag("allowzero", false) {
-        asked.iter_mut().zip(from).filter(|(len, _)| **len == 0).for_each(|(len, &own)| *len = own as i64);
+        asked.iter_mut().zip(from).filter(|(len, _)| **len == 0).for_each(|(len, &kept)| *len = kept as i64);
     }
     let open = asked.iter().position(|&len| len == -1).inspect(|&axis| asked[axis] = 1);
     let mut shape = call::lengths(&asked)?;
@@ -168,12 +170,17 @@ fn transpose(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![call.moved(Op::Transpose { perm }, &[call.item(0)?])?])
 }
 
+/// `DepthToSpace` and `SpaceToDepth`.
 fn blocks(call: &mut Call) -> Result<Vec<Item>> {
     let ([n, c, h, w], size) = (&call.shape(0)?[..], call.positive("blocksize", 0)?) else {
         bail!(Input, "its input must have four axes");
     };
     ensure!(size < 1 << 12, Input, "`blocksize` is {size}");
-    let (n, c, h, w, area) = (*n, *c, *h, *w, size * size);
+    let n = *n;
+    let c = *c;
+    let h = *h;
+    let w = *w;
+    let area = size * size;
     let enlarged = vec![n, c / area, h * size, w * size];
     let (split, perm, shape) = match (call.node.op_type.as_str(), call.text("mode", "DCR").as_str()) {
         ("SpaceToDepth", "DCR") => (

@@ -9,12 +9,12 @@ use super::tail::{LAYERS, Tail, is_among, starts_a_tail, touches};
 use super::{Options, Source};
 use crate::proto;
 
-/// A model's tensors and nodes, parted at its tail.
+/// A model's tensors and nodes, divided into its tail and what comes before.
 struct Parts<'a> {
     /// The tensors in front of the tail that depend on a picture's pixels.
     computed: HashSet<&'a str>,
     /// The tensors that the tail computes.
-    late: HashSet<&'a str>,
+    in_tail: HashSet<&'a str>,
     /// The tail's nodes.
     nodes: Vec<&'a proto::Node>,
 }
@@ -22,14 +22,14 @@ struct Parts<'a> {
 impl Source {
     /// Whether the tensor `name` comes from a batch normalisation. Translating folds that into the layer before.
     pub fn is_batch_normalised(&self, name: &str) -> bool {
-        let maker =
-            |name: &str| self.graph.node.iter().find(|node| node.output.iter().any(|own| own == name));
-        let mut chain = std::iter::successors(maker(name), |node| maker(node.input.first()?)).take(8);
+        let producer =
+            |name: &str| self.graph.node.iter().find(|node| node.output.iter().any(|output| output == name));
+        let mut chain = std::iter::successors(producer(name), |node| producer(node.input.first()?)).take(8);
         let last = chain.find(|node| !is_among(node, &["Identity", "Cast", "Flatten", "Reshape", "Squeeze"]));
         last.is_some_and(|node| node.op_type == "BatchNormalization")
     }
 
-    /// Parts the model, whose nodes are `order`, at its tail.
+    /// Divides the model at its tail. `order` holds its nodes in the order of computation.
     fn parts<'a>(&'a self, order: &[&'a proto::Node]) -> Parts<'a> {
         let mut before_layers: HashSet<&str> = HashSet::new();
         for node in order.iter().rev() {
@@ -39,36 +39,38 @@ impl Source {
         }
         let pictures = self.inputs().filter(|info| dims(info).is_some_and(|(_, dims)| dims.len() == 4));
         let mut computed: HashSet<&str> = pictures.map(|info| info.name.as_str()).collect();
-        let (mut late, mut nodes) = (HashSet::new(), Vec::new());
+        let mut in_tail = HashSet::new();
+        let mut nodes = Vec::new();
         for &node in order {
-            let (outputs, is_computed) =
-                (node.output.iter().map(String::as_str), touches(&node.input, &computed));
-            if touches(&node.input, &late)
+            let outputs = node.output.iter().map(String::as_str);
+            let is_computed = touches(&node.input, &computed);
+            if touches(&node.input, &in_tail)
                 || is_computed && starts_a_tail(node) && !touches(&node.output, &before_layers)
             {
-                late.extend(outputs);
+                in_tail.extend(outputs);
                 nodes.push(node);
             } else if is_computed && !is_among(node, &["Shape", "Size"]) {
                 computed.extend(outputs);
             }
         }
-        Parts { computed, late, nodes }
+        Parts { computed, in_tail, nodes }
     }
 
     /// Makes a tail that decodes only the boxes that it has picked, as RetinaNet's does, decode them all.
-    /// Such a tail gathers offsets and constant anchors by the same indices. Without those gathers, the model's
-    /// own decoding lies in front of the tail. The tail then serves only to be described and cut off.
+    /// Such a tail gathers offsets and constant anchors by the same indices.
+    /// Those gathers are removed, which puts the model's decoding in front of the tail.
+    /// The tail is then no longer valid, and can only be described and cut off.
     pub fn decode_all_candidates(&mut self) -> Result<()> {
         if !self.graph.node.iter().any(|node| node.op_type == "NonZero") {
             return Ok(());
         }
-        let Parts { computed, late, nodes } = self.parts(&self.needed_nodes(&self.output_names())?);
+        let Parts { computed, in_tail, nodes } = self.parts(&self.needed_nodes(&self.output_names())?);
         let mut picks: HashMap<&str, Vec<&proto::Node>> = HashMap::new();
         for node in nodes.into_iter().filter(|node| node.op_type == "Gather") {
             let takes_rows = node.attribute.iter().all(|axis| axis.i.unwrap_or(0) == 0);
             if let [data, indices] = &node.input[..]
                 && takes_rows
-                && !late.contains(data.as_str())
+                && !in_tail.contains(data.as_str())
             {
                 picks.entry(indices).or_default().push(node);
             }
@@ -89,21 +91,22 @@ impl Source {
         Ok(())
     }
 
-    /// The model up to its tail, if it has one. It gives what the tail read, and those outputs that the
-    /// tail had no part in. Inputs that only the tail read are gone.
+    /// The model up to its tail, if it has one.
+    /// Its outputs are the tail's inputs, and the outputs that did not depend on the tail.
+    /// Inputs that only the tail read are removed.
     pub fn without_tail(&self) -> Result<Option<(Self, Tail)>> {
         if !self.graph.node.iter().any(starts_a_tail) {
             return Ok(None);
         }
         let order = self.needed_nodes(&self.output_names())?;
-        let Parts { computed, late, nodes } = self.parts(&order);
+        let Parts { computed, in_tail, nodes } = self.parts(&order);
         if nodes.is_empty() {
             return Ok(None);
         }
         let read = nodes.iter().flat_map(|node| &node.input).map(String::as_str);
         let reads: BTreeSet<&str> = read.filter(|name| !name.is_empty() && computed.contains(name)).collect();
         let kept =
-            self.output_names().into_iter().filter(|name| !late.contains(name) && !reads.contains(name));
+            self.output_names().into_iter().filter(|name| !in_tail.contains(name) && !reads.contains(name));
         let cut = self.giving(&reads.iter().copied().chain(kept).collect::<Vec<_>>())?;
 
         let tail = self.describe_tail(&order, &nodes, reads.into_iter().map(str::to_owned).collect())?;

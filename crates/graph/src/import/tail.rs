@@ -47,9 +47,9 @@ pub struct Tail {
 /// How a tail suppresses boxes.
 #[derive(Clone, Copy, Debug)]
 pub struct TailSuppression {
-    /// The overlap above which a box goes, if that is a constant.
+    /// The IoU above which the weaker box is suppressed, if that is a constant.
     pub iou: Option<f32>,
-    /// Whether a box yields to one of another class.
+    /// Whether a box can be suppressed by one of another class.
     pub across_classes: bool,
     /// Whether a candidate takes part once for each class, and not only for its best.
     pub every_class: bool,
@@ -71,11 +71,11 @@ pub(super) fn touches(names: &[String], set: &HashSet<&str>) -> bool {
 
 /// The number in the first of a node's attributes that has one of `names`.
 fn attribute(node: &Node, names: &[&str]) -> Option<f32> {
-    let found = node.attribute.iter().find(|own| names.contains(&own.name.as_str()))?;
+    let found = node.attribute.iter().find(|candidate| names.contains(&candidate.name.as_str()))?;
     found.f.or(found.i.map(|whole| whole as f32))
 }
 
-/// The tensors that hold numbers which `operator` gave, as far as the nodes in `order` that `carry` pass them on.
+/// The tensors that carry results of `operator`, followed through the nodes in `order` that `carry` accepts.
 fn reached<'a>(order: &[&'a Node], operator: &str, carry: impl Fn(&Node) -> bool) -> HashSet<&'a str> {
     let mut names = HashSet::new();
     for node in order {
@@ -136,7 +136,7 @@ impl Source {
             let is_first_axis = slice.input.len() == 3 || self.operand(slice, 3) == Some(0.0);
             is_first_axis && self.operand(slice, 1) == Some(0.0)
         };
-        let slices = order.iter().filter(|own| own.op_type == "Slice" && touches(&own.output, &kept));
+        let slices = order.iter().filter(|other| other.op_type == "Slice" && touches(&other.output, &kept));
         let cuts = slices.filter(first_rows).filter_map(|slice| Some(self.operand(slice, 2)? as usize));
 
         tail.threshold = self.operand(node, 4).or(tail.threshold);

@@ -6,9 +6,9 @@ use super::call::Call;
 
 /// How the indices of a GatherND or a ScatterND divide its data. Each of their rows names a block.
 pub(super) struct Tuples {
-    /// How many first axes the data and the indices share.
+    /// How many leading batch axes the data and the indices share.
     pub batch: usize,
-    /// The data's lengths along those axes, and along the ones that a row indexes.
+    /// The data's lengths along the batch axes, and along the axes that a tuple indexes.
     pub named: Vec<usize>,
     /// The data's other lengths.
     pub block: Vec<usize>,

@@ -27,7 +27,8 @@ pub(super) fn positions(call: &mut Call, x: ValueId, window: Window) -> Result<O
     }
     let (b, shape) = (&mut *call.b, vec![input[0], input[1], input[2] / kernel[0], input[3] / kernel[1]]);
     let tap = |b: &mut Builder, tap: usize| {
-        let (starts, steps) = (vec![0, 0, tap / kernel[1], tap % kernel[1]], [[1, 1], kernel].concat());
+        let starts = vec![0, 0, tap / kernel[1], tap % kernel[1]];
+        let steps = [[1, 1], kernel].concat();
         b.push(Op::Slice { starts, steps, shape: shape.clone() }, &[x])
     };
     let (mut best, mut taps) = (tap(b, 0)?, b.scalar(0.0));
@@ -53,7 +54,7 @@ pub(super) fn unpool(call: &mut Call) -> Result<Vec<Item>> {
     let asked =
         call.list(2, "output_shape")?.unwrap_or(vec![pooled[0] as i64, pooled[1] as i64, len(0), len(1)]);
     ensure!(asked == peaks.input.map(|len| len as i64), Unsupported, "{SAME_SIZE}");
-    let y = spread(call.b, &peaks, x, 0.0)?;
+    let y = unpooled(call.b, &peaks, x, 0.0)?;
     call.done(y)
 }
 
@@ -62,21 +63,26 @@ pub(super) fn scatter(call: &mut Call, peaks: &Peaks) -> Result<Item> {
     ensure!(call.shape(0)? == [peaks.input.iter().product::<usize>()], Unsupported, "{SAME_SIZE}");
     let (data, updates) = (call.constant(0, "data")?.data, call.value(2)?);
     ensure!(data.iter().all(|&x| x == data[0]), Unsupported, "{ONLY_UNPOOL}");
-    let y = spread(call.b, peaks, updates, data[0])?;
+    let y = unpooled(call.b, peaks, updates, data[0])?;
     Ok(Item::Value(call.b.reshape(y, [data.len()])?, call.item(0)?.element()))
 }
 
 /// A tensor like the pool's input, with `values` at `peaks` and `fill` elsewhere.
-fn spread(b: &mut Builder, peaks: &Peaks, values: ValueId, fill: f32) -> Result<ValueId> {
+fn unpooled(b: &mut Builder, peaks: &Peaks, values: ValueId, fill: f32) -> Result<ValueId> {
     ensure!(!peaks.is_shifted(), Unsupported, "{SAME_SIZE}");
-    let (pooled, [rows, columns]) = (b.shape(peaks.taps).to_vec(), peaks.kernel);
+    let pooled = b.shape(peaks.taps).to_vec();
+    let [rows, columns] = peaks.kernel;
     let size = [pooled[2] * rows, pooled[3] * columns];
     b.spend((size[0] * size[1]) as u64)?;
-    let places = (0..size[0] * size[1]).map(|at| (at / size[1] % rows * columns + at % columns) as f32);
-    let (places, values) = (b.tensor(Tensor::new(size, places.collect())), b.reshape(values, pooled)?);
+    // For each pixel of the result, its index within its pooling window. `peaks.taps` has the index of each maximum.
+    let window_indices =
+        (0..size[0] * size[1]).map(|at| (at / size[1] % rows * columns + at % columns) as f32);
+    let (window_indices, values) =
+        (b.tensor(Tensor::new(size, window_indices.collect())), b.reshape(values, pooled)?);
     let enlarge = Op::Resize { size, mode: Resize::Repeat };
     let taps = b.push(enlarge.clone(), &[peaks.taps])?;
-    let inputs = [b.binary(Binary::Equal, taps, places)?, b.push(enlarge, &[values])?, b.scalar(fill)];
+    let inputs =
+        [b.binary(Binary::Equal, taps, window_indices)?, b.push(enlarge, &[values])?, b.scalar(fill)];
     let y = b.pointwise(Op::Select, &inputs)?;
     let after = vec![0, 0, peaks.input[2] - size[0], peaks.input[3] - size[1]];
     b.push(Op::Pad { before: vec![0; 4], after, value: fill }, &[y])

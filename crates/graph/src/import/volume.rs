@@ -54,8 +54,8 @@ impl Operands {
         Ok(Self { x, shape, weights, weights_shape, groups })
     }
 
-    /// For each of `len` positions of `window` in depth, a picture whose channels are the planes under it.
-    /// Within a group, those are ordered by tap and then by channel.
+    /// Stacks the input planes under each of the `len` positions of `window` in depth, as the channels of one picture.
+    /// Within a group, the channels are ordered by tap and then by input channel.
     fn stack(&self, b: &mut Builder, window: &Window, len: usize) -> Result<ValueId> {
         let [batch, channels, depth, height, width] = self.shape;
         let taps = window.kernel[0];
@@ -74,7 +74,7 @@ fn shifted(b: &mut Builder, planes: ValueId, window: &Window, tap: usize, len: u
     let mut shape = b.shape(planes).to_vec();
     let source = |position: usize| Some((position, window.source(0, position, tap, shape[1])?));
     let inside: Vec<(usize, usize)> = (0..len).filter_map(source).collect();
-    let along_depth = |own: usize, others: usize| vec![others, own, others, others, others, others];
+    let along_depth = |of_depth: usize, others: usize| vec![others, of_depth, others, others, others, others];
     let Some(&(first, start)) = inside.first() else {
         shape[1] = len;
         let zero = b.tensor(Tensor::new([1; 6], vec![0.0]));
@@ -122,8 +122,8 @@ fn conv_transpose(call: &mut Call) -> Result<Vec<Item>> {
     let operands = Operands::read(call)?;
     let groups = operands.groups;
     let [batch, channels, depth, ..] = operands.shape;
-    let [own_channels, group_filters, kernel, rows, columns] = operands.weights_shape;
-    ensure!(own_channels == channels, Input, "its weights do not fit shape {:?}", operands.shape);
+    let [weight_channels, group_filters, kernel, rows, columns] = operands.weights_shape;
+    ensure!(weight_channels == channels, Input, "its weights do not fit shape {:?}", operands.shape);
     let column = [batch, channels, depth, 1];
     let conv::Phases { declared, window, starts, size } = conv::Phases::read(call, [kernel, 1], column)?;
     let len = window.output(&column, channels)?[2];

@@ -29,8 +29,8 @@ pub(super) fn restore(call: &mut Call, y: ValueId) -> Result<Vec<super::call::It
     call.done(y)
 }
 
-/// Height and width from a list with one number for each axis that the node really has.
-/// A volume's depth stands for the height, and the window over its planes is read apart.
+/// Height and width, from an attribute with one number for each of the node's spatial axes.
+/// For a volume, the depth stands for the height, and the window over its planes is read separately.
 fn pair(call: &Call, name: &str, list: &[i64], default: usize) -> Result<[usize; 2]> {
     let sane = list.iter().all(|&n| (default as i64..1 << 15).contains(&n));
     ensure!(sane && list.len() + 2 == call.shape(0)?.len(), Input, "`{name}` is {list:?}");
@@ -50,9 +50,9 @@ pub(super) fn attribute(call: &Call, name: &str, default: usize) -> Result<Optio
 /// How `auto_pad` asks to split the padding that keeps the size.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Same {
-    /// The odd one goes at the end.
+    /// An odd pixel of padding goes at the end.
     Upper,
-    /// The odd one goes at the start.
+    /// An odd pixel of padding goes at the start.
     Lower,
 }
 
@@ -81,7 +81,8 @@ pub(super) fn sliding(call: &Call, kernel: [usize; 2], shape: [usize; 4]) -> Res
     let (mut window, same) = declared(call, kernel)?;
     let Some(same) = same else { return Ok(window) };
     for axis in 0..2 {
-        let (len, stride) = (shape[2 + axis], window.strides[axis]);
+        let len = shape[2 + axis];
+        let stride = window.strides[axis];
         let total = ((len.div_ceil(stride) - 1) * stride + window.span(axis)).saturating_sub(len);
         window.before[axis] = if same == Same::Upper { total / 2 } else { total.div_ceil(2) };
         window.after[axis] = total - window.before[axis];

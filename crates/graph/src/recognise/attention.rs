@@ -8,18 +8,18 @@ use crate::rewrite::layout;
 use crate::{Binary, Builder, Graph, Op, Unary, ValueId};
 
 /// The most sums and reshapes that are followed from a softmax back to its product.
-const MOST_STEPS: usize = 5;
+const MAX_NODES: usize = 5;
 
-/// The usual spelling, with at most one mask.
+/// Matches the usual form of an attention that ends at `y`, with at most one mask.
 /// A scale that the model applies to queries or keys stays there, where it keeps the scores within fp16.
 pub(super) fn rule(b: &mut Builder, y: ValueId) -> Result<Option<ValueId>> {
     let Some([weights, values]) = b.operands(y, &Op::MatMul) else { return Ok(None) };
     attend(b, weights, values, 1)
 }
 
-/// `graph` with the attentions made whole that import leaves spelt out: those with their channels first, and
-/// those with several masks or with reshapes between them. That pays only where an attention is one kernel,
-/// so it takes none whose queries or values are longer than `max_head_size`.
+/// Fuses the attentions that import leaves as separate operators.
+/// Those have their channels first, several masks, or reshapes between the masks.
+/// Fusing pays only where an attention is one kernel, so heads larger than `max_head_size` are left alone.
 pub fn join_attentions(graph: &Graph, max_head_size: usize) -> Result<Graph> {
     rebuild(graph, |b, node, inputs| {
         let (Op::MatMul, &[left, right]) = (&node.op, inputs) else { return Ok(None) };
@@ -30,7 +30,7 @@ pub fn join_attentions(graph: &Graph, max_head_size: usize) -> Result<Graph> {
             }
             _ => (left, right, false),
         };
-        let Some(y) = attend(b, weights, values, MOST_STEPS)? else { return Ok(None) };
+        let Some(y) = attend(b, weights, values, MAX_NODES)? else { return Ok(None) };
         let operands = b.producer(y).map_or(&[][..], |node| &node.inputs[..3]);
         if operands.iter().any(|&id| b.shape(id).last() > Some(&max_head_size)) {
             return Ok(None);
@@ -42,7 +42,7 @@ pub fn join_attentions(graph: &Graph, max_head_size: usize) -> Result<Graph> {
 /// What a softmax is taken of: `scale * queries * keys`, plus some masks.
 struct Scores {
     queries: ValueId,
-    /// With a column for each key.
+    /// The keys, transposed: a column for each key.
     keys: ValueId,
     scale: f32,
     /// The product's shape.
@@ -53,22 +53,23 @@ struct Scores {
 }
 
 impl Scores {
-    /// Follows at most so many `steps` back from `y`. A reshape may only regroup the matrices.
-    fn behind(graph: &Graph, y: ValueId, steps: usize) -> Option<Self> {
+    /// Matches the scores `y`, looking back through at most `max_nodes` sums and reshapes.
+    /// A reshape may only regroup the batch axes.
+    fn behind(graph: &Graph, y: ValueId, max_nodes: usize) -> Option<Self> {
         let (product, scale) = graph.scaled(y).unwrap_or((y, 1.0));
         if let Some([queries, keys]) = graph.operands(product, &Op::MatMul) {
             let shape = graph.shape(y).to_vec();
             return Some(Self { queries, keys, scale, shape, masks: Vec::new(), is_reshaped: false });
         }
-        let steps = steps.checked_sub(1)?;
+        let max_nodes = max_nodes.checked_sub(1)?;
         let shape = graph.shape(y);
         if let Some([x]) = graph.operands(y, &Op::Reshape { shape: shape.to_vec() }) {
             let keeps_matrices = graph.shape(x).last_chunk::<2>()? == shape.last_chunk()?;
-            let scores = if keeps_matrices { Self::behind(graph, x, steps) } else { None };
+            let scores = if keeps_matrices { Self::behind(graph, x, max_nodes) } else { None };
             return scores.map(|scores| Self { is_reshaped: true, ..scores });
         }
         graph.either_way(y, Binary::Add).find_map(|[x, mask]| {
-            let mut scores = Self::behind(graph, x, steps)?;
+            let mut scores = Self::behind(graph, x, max_nodes)?;
             scores.masks.push((mask, graph.shape(x).to_vec()));
             Some(scores)
         })
@@ -97,10 +98,10 @@ fn softmax_input(graph: &Graph, y: ValueId) -> Option<ValueId> {
     Some(scores)
 }
 
-/// `weights * values` as one operator, if the weights are a softmax at most so many `steps` after a product.
-fn attend(b: &mut Builder, weights: ValueId, values: ValueId, steps: usize) -> Result<Option<ValueId>> {
+/// `weights * values` as one `Attention`, if the weights are a softmax at most `max_nodes` nodes after a product.
+fn attend(b: &mut Builder, weights: ValueId, values: ValueId, max_nodes: usize) -> Result<Option<ValueId>> {
     let softmax = without_nan(b, weights).unwrap_or(weights);
-    let scores = softmax_input(b, softmax).and_then(|scores| Scores::behind(b, scores, steps));
+    let scores = softmax_input(b, softmax).and_then(|scores| Scores::behind(b, scores, max_nodes));
     let Some(scores) = scores else { return Ok(None) };
     // A mask may have more matrices than the product, but not where they are regrouped.
     if scores.is_reshaped && b.shape(softmax) != scores.shape {
@@ -115,7 +116,7 @@ fn attend(b: &mut Builder, weights: ValueId, values: ValueId, steps: usize) -> R
     b.push(Op::Attention { scale: scores.scale }, &inputs).map(Some)
 }
 
-/// `x`, if `y` is `x` with 0 for NaN. PyTorch writes that for the sake of rows that are masked whole.
+/// `x`, if `y` is `x` with 0 for NaN. PyTorch writes that for rows that are fully masked.
 fn without_nan(graph: &Graph, y: ValueId) -> Option<ValueId> {
     let [is_nan, zero, x] = graph.operands(y, &Op::Select)?;
     (graph.operands(is_nan, &Op::Unary(Unary::IsNaN))? == [x] && graph.number(zero)? == 0.0).then_some(x)

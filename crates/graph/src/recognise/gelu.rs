@@ -1,5 +1,6 @@
-//! GELU. Exporters order its factors and write its cube in many ways, so a candidate is not matched but
-//! evaluated: it is GELU if it is smooth, depends on one value only, and has GELU's values.
+//! Recognises GELU.
+//! Exporters order its factors and write its cube in many ways, so a candidate is evaluated and not matched.
+//! It is GELU if it is smooth, depends on one value only, and has GELU's values.
 
 use report::Result;
 
@@ -10,9 +11,9 @@ const SAMPLES: [f32; 13] = [1.0, -30.0, -5.0, -2.7, -2.0, -1.0, -0.3, 0.0, 0.4, 
 /// Admits constants that were rounded to fp16, and tells the two forms apart, which differ by 4.7e-4.
 const TOLERANCE: f32 = 1.5e-4;
 /// The most values that one evaluation visits.
-const STEPS: usize = 40;
+const MAX_VISITS: usize = 40;
 
-/// GELU's input is one of the factors of its result.
+/// Replaces `y` by a `Gelu` if it computes one. The input is looked for among the factors of `y`.
 pub(super) fn rule(b: &mut Builder, y: ValueId) -> Result<Option<ValueId>> {
     let factors = |id: ValueId| match b.producer(id) {
         Some(node) if matches!(node.op, Op::Binary(Mul | Div)) => node.inputs.clone(),
@@ -23,7 +24,7 @@ pub(super) fn rule(b: &mut Builder, y: ValueId) -> Result<Option<ValueId>> {
     let forms = candidates.flat_map(|x| [false, true].map(|tanh| (x, Unary::Gelu { tanh })));
     let is_gelu = |&(x, gelu): &(ValueId, Unary)| {
         let agrees = |&sample: &f32| {
-            evaluate(b, y, x, sample, &mut { STEPS })
+            evaluate(b, y, x, sample, &mut { MAX_VISITS })
                 .is_some_and(|value| (value - gelu.apply(sample)).abs() <= TOLERANCE)
         };
         b.constant(x).is_none() && SAMPLES.iter().all(agrees)
@@ -32,8 +33,8 @@ pub(super) fn rule(b: &mut Builder, y: ValueId) -> Result<Option<ValueId>> {
 }
 
 /// The value of `y` where `x` is `sample`, if `y` is a smooth function of `x` alone.
-fn evaluate(graph: &Graph, y: ValueId, x: ValueId, sample: f32, steps: &mut usize) -> Option<f32> {
-    *steps = steps.checked_sub(1)?;
+fn evaluate(graph: &Graph, y: ValueId, x: ValueId, sample: f32, visits_left: &mut usize) -> Option<f32> {
+    *visits_left = visits_left.checked_sub(1)?;
     if y == x {
         return Some(sample);
     }
@@ -44,6 +45,6 @@ fn evaluate(graph: &Graph, y: ValueId, x: ValueId, sample: f32, steps: &mut usiz
     ) {
         return None;
     }
-    let inputs = node.inputs.iter().map(|&id| evaluate(graph, id, x, sample, steps));
+    let inputs = node.inputs.iter().map(|&id| evaluate(graph, id, x, sample, visits_left));
     node.op.apply(&inputs.collect::<Option<Vec<_>>>()?)
 }

@@ -12,7 +12,7 @@ pub use attention::join_attentions;
 use crate::rebuild::rebuild;
 use crate::{Binary, Builder, Graph, Op, Unary, ValueId};
 
-/// `graph` with each operator that it spells out made whole.
+/// Replaces each subgraph that spells out one of those operators by the operator itself.
 pub fn operators(graph: &Graph) -> Result<Graph> {
     let whole = rebuild(graph, |b, node, inputs| {
         let y = b.push(node.op.clone(), inputs)?;
@@ -46,7 +46,8 @@ fn linear(b: &mut Builder, y: ValueId) -> Result<Option<ValueId>> {
 }
 
 impl Builder {
-    /// `y` made anew without the factor that it has in front of its reshapes and transposes, and that factor.
+    /// If `y` is a scaled value, perhaps reshaped or transposed afterwards: rebuilds it without the factor.
+    /// Returns the new value and the factor.
     pub(crate) fn unscaled(&mut self, y: ValueId) -> Result<Option<(ValueId, f32)>> {
         let Some(node) = self.producer(y).filter(|node| node.op.rearranges()).cloned() else {
             return Ok(self.scaled(y).filter(|&(x, _)| self.shape(x) == self.shape(y)));
@@ -75,7 +76,7 @@ impl Graph {
         })
     }
 
-    /// If `y` is a value with a number added, or kept above a number: `Add` or `Max`, and the two.
+    /// Matches `y = x + number` or `y = max(x, number)`. Returns `Add` or `Max`, then `x` and the number.
     pub(crate) fn guarded(&self, y: ValueId) -> Option<(Binary, ValueId, f32)> {
         let node = self.producer(y)?;
         match node.op {

@@ -8,7 +8,7 @@ use crate::{Builder, DType, Graph, Op, Reduction, Unary, ValueId};
 /// How many nodes may lie between the squares and the root.
 const REACH: usize = 8;
 
-/// The root of a sum or mean of squares.
+/// Replaces `y` by a `Length` if it is the root of a sum or mean of squares.
 pub(super) fn length(b: &mut Builder, y: ValueId) -> Result<Option<ValueId>> {
     b.operands(y, &Op::Unary(Unary::Sqrt)).map_or(Ok(None), |[x]| root(b, x, 0.0, REACH))
 }
@@ -49,7 +49,7 @@ fn root(b: &mut Builder, x: ValueId, epsilon: f32, reach: usize) -> Result<Optio
     }
 }
 
-/// A sum of squares that has no root, as the square of a length. Its terms then never pass through fp16.
+/// Rewrites a sum of squares that has no root as the square of a `Length`. Its terms then never pass through fp16.
 pub(super) fn sum_of_squares(b: &mut Builder, op: &Op, inputs: &[ValueId]) -> Result<Option<ValueId>> {
     let Op::Reduce { axes, reduction: reduction @ (Reduction::Sum | Reduction::Mean) } = op else {
         return Ok(None);
@@ -66,7 +66,7 @@ pub(super) fn sum_of_squares(b: &mut Builder, op: &Op, inputs: &[ValueId]) -> Re
     b.binary(Mul, length, length).map(Some)
 }
 
-/// A value over its own root mean square, or times the reciprocal of that.
+/// Replaces `y` by a `Norm` if it is a value divided by its root mean square, or multiplied by the reciprocal.
 pub(super) fn normalisation(b: &mut Builder, y: ValueId) -> Result<Option<ValueId>> {
     let times_reciprocal = b.either_way(y, Mul).find_map(|[x, reciprocal]| {
         let [one, divisor] = b.operands(reciprocal, &Op::Binary(Div))?;

@@ -16,8 +16,9 @@ fn taps(window: &Window, x: &[usize], row: usize, column: usize) -> impl Iterato
 
 pub(super) fn conv(window: &Window, groups: usize, inputs: &[Operand], shape: &[usize]) -> Vec<f32> {
     let [x, weights, bias] = [inputs[0], inputs[1], inputs[2]];
-    let (depth, plane, area) =
-        (weights.shape[1], x.shape[2] * x.shape[3], window.kernel[0] * window.kernel[1]);
+    let depth = weights.shape[1];
+    let plane = x.shape[2] * x.shape[3];
+    let area = window.kernel[0] * window.kernel[1];
     generate(shape, |at| {
         let first = at[0] * x.shape[1] + at[1] / (shape[1] / groups) * depth;
         let mut sum = f64::from(bias.data[at[1]]);
@@ -64,7 +65,8 @@ pub(super) fn lines(
     shape: &[usize],
     axis: usize,
 ) -> impl Iterator<Item = impl Iterator<Item = usize> + Clone> {
-    let (len, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
+    let len = shape[axis];
+    let inner = shape[axis + 1..].iter().product::<usize>();
     let count = shape.iter().product::<usize>() / len;
     (0..count).map(move |line| (0..len).map(move |i| (line / inner * len + i) * inner + line % inner))
 }
@@ -119,7 +121,9 @@ pub(super) fn reduce(reduction: Reduction, x: Operand, shape: &[usize]) -> Vec<f
 
 pub(super) fn matmul(a: Operand, b: Operand, shape: &[usize]) -> Vec<f32> {
     let batch = shape.len() - 2;
-    let (rows, depth, columns) = (shape[batch], a.shape[batch + 1], shape[batch + 1]);
+    let rows = shape[batch];
+    let depth = a.shape[batch + 1];
+    let columns = shape[batch + 1];
     generate(shape, |at| {
         let row = &a.data[(offset(&a.shape[..batch], at) * rows + at[batch]) * depth..];
         let column = &b.data[offset(&b.shape[..batch], at) * depth * columns + at[batch + 1]..];

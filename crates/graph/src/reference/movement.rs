@@ -35,11 +35,10 @@ pub(crate) fn rearrange<T: Index>(
     fill: T,
 ) -> Option<Vec<T>> {
     let x = inputs[0];
-    let steps_of_x = strides(x.shape);
+    let x_strides = strides(x.shape);
     let pick = |position: &dyn Fn(usize, usize) -> Option<usize>| {
         generate(shape, |index| {
-            let parts =
-                index.iter().enumerate().map(|(axis, &i)| Some(position(axis, i)? * steps_of_x[axis]));
+            let parts = index.iter().enumerate().map(|(axis, &i)| Some(position(axis, i)? * x_strides[axis]));
             parts.sum::<Option<usize>>().map_or(fill, |at| x.data[at])
         })
     };
@@ -47,7 +46,7 @@ pub(crate) fn rearrange<T: Index>(
         Op::Reshape { .. } => x.data.to_vec(),
         Op::Expand { .. } => generate(shape, |index| x.data[offset(x.shape, index)]),
         Op::Transpose { perm } => generate(shape, |index| {
-            x.data[index.iter().zip(perm).map(|(i, &axis)| i * steps_of_x[axis]).sum::<usize>()]
+            x.data[index.iter().zip(perm).map(|(i, &axis)| i * x_strides[axis]).sum::<usize>()]
         }),
         Op::Slice { starts, steps, .. } => pick(&|axis, i| Some(starts[axis] + i * steps[axis])),
         Op::Gather { axis: along } => {

@@ -1,6 +1,6 @@
 //! Moves the factors that a model applies to queries and keys into the attention's own scale.
 //!
-//! Each would cost a pass over memory. Only a backend that keeps the scores in fp32 can do without them.
+//! Each factor would cost a pass over memory. Moving them is safe only on a backend that keeps the scores in fp32.
 
 use report::Result;
 

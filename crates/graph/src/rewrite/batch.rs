@@ -90,7 +90,7 @@ fn with_axis_in_front(op: &Op, samples: usize) -> Op {
 }
 
 /// A graph that is being copied with other shapes.
-struct Copy<'a> {
+struct Copier<'a> {
     graph: &'a Graph,
     builder: Builder,
     /// The copy of each value of `graph` that has been reached.
@@ -100,7 +100,7 @@ struct Copy<'a> {
     constants: HashMap<(ValueId, Vec<usize>), ValueId>,
 }
 
-impl<'a> Copy<'a> {
+impl<'a> Copier<'a> {
     /// Starts with the constants, and with what `input` makes of each input.
     fn new(graph: &'a Graph, input: impl Fn(&mut Builder, &Port) -> Result<ValueId>) -> Result<Self> {
         let mut builder = Builder::default();
@@ -143,9 +143,10 @@ impl<'a> Copy<'a> {
         Ok(self.builder.finish())
     }
 
-    /// The value `id` of all `samples`, along an axis in front. A constant is repeated only if `repeats`.
+    /// The value `id` of all `samples`, stacked along a new first axis. A constant is repeated only if `repeats`.
     fn stacked(&mut self, id: ValueId, samples: usize, repeats: bool) -> Result<ValueId> {
-        let (copy, shape) = (self.of(id), self.graph.shape(id));
+        let copy = self.of(id);
+        let shape = self.graph.shape(id);
         let whole = [&[samples], shape].concat();
         if self.graph.constant(id).is_none() {
             return self.builder.reshape(copy, whole);
@@ -154,15 +155,15 @@ impl<'a> Copy<'a> {
         self.repeated(id, times, [&[times], shape].concat())
     }
 
-    /// The constant `id`, so many `times` over, under `shape`.
+    /// The constant `id`, repeated `times` times and reshaped to `shape`.
     fn repeated(&mut self, id: ValueId, times: usize, shape: Vec<usize>) -> Result<ValueId> {
         let key = (id, shape);
         if let Some(&made) = self.constants.get(&key) {
             return Ok(made);
         }
-        let own = self.graph.shape(id);
-        let once = self.builder.reshape(self.of(id), [&[1], own].concat())?;
-        let all = self.builder.push(Op::Expand { shape: [&[times], own].concat() }, &[once])?;
+        let source_shape = self.graph.shape(id);
+        let once = self.builder.reshape(self.of(id), [&[1], source_shape].concat())?;
+        let all = self.builder.push(Op::Expand { shape: [&[times], source_shape].concat() }, &[once])?;
         let made = self.builder.reshape(all, key.1.clone())?;
         self.constants.insert(key, made);
         Ok(made)
@@ -176,7 +177,7 @@ impl<'a> Copy<'a> {
         self.repeated(id, samples, joined(self.graph.shape(id), samples))
     }
 
-    /// The results of `node` for so many `samples`.
+    /// Adds `node` for a batch of `samples`, and returns its results.
     fn batched(&mut self, node: &Node, samples: usize) -> Result<Vec<ValueId>> {
         let graph = self.graph;
         let shape = graph.shape(node.output());
@@ -244,35 +245,35 @@ impl<'a> Copy<'a> {
     }
 }
 
-/// The graph that does the work of `graph` for so many `samples` at once.
+/// The graph that does the work of `graph` for a batch of `samples`.
 pub fn with_batch(graph: &Graph, samples: usize) -> Result<Graph> {
     let input = |b: &mut Builder, port: &Port| {
         Ok(b.input(Port { shape: joined(&port.shape, samples), ..port.clone() }))
     };
-    Copy::new(graph, input)?
+    Copier::new(graph, input)?
         .finish(|copy, node| copy.batched(node, samples), |copy, id| copy.joined(id, samples))
 }
 
-/// The graph for one sample, from a `graph` whose ports all hold so many `samples`.
-/// Also gives whether it still does the work of all, as it must if the samples cannot be told apart inside.
+/// The graph for one sample, from a `graph` whose ports all hold a batch of `samples`.
+/// Also returns whether it still computes the whole batch, as it must if some node mixes the samples.
 pub fn without_batch(graph: &Graph, samples: usize) -> Result<(Graph, bool)> {
     let one = |shape: &[usize]| [&[shape[0] / samples], &shape[1..]].concat();
     let input = |b: &mut Builder, port: &Port| Ok(b.input(Port { shape: one(&port.shape), ..port.clone() }));
-    let first = |copy: &mut Copy, id: ValueId| {
+    let first = |copy: &mut Copier, id: ValueId| {
         let shape = one(graph.shape(id));
         let slice = Op::Slice { starts: vec![0; shape.len()], steps: vec![1; shape.len()], shape };
         copy.builder.push(slice, &[copy.of(id)])
     };
-    if let Ok(lean) = Copy::new(graph, input)?.finish(|copy, node| copy.unbatched(node, samples), first) {
+    if let Ok(lean) = Copier::new(graph, input)?.finish(|copy, node| copy.unbatched(node, samples), first) {
         return Ok((lean, false));
     }
     let repeated = |b: &mut Builder, port: &Port| {
-        let own = input(b, port)?;
-        b.push(Op::Concat { axis: 0 }, &vec![own; samples])
+        let sample = input(b, port)?;
+        b.push(Op::Concat { axis: 0 }, &vec![sample; samples])
     };
-    let unchanged = |copy: &mut Copy, node: &Node| {
+    let unchanged = |copy: &mut Copier, node: &Node| {
         let inputs: Vec<ValueId> = node.inputs.iter().map(|&id| copy.of(id)).collect();
         copy.builder.push_all(node.op.clone(), &inputs)
     };
-    Ok((Copy::new(graph, repeated)?.finish(unchanged, first)?, true))
+    Ok((Copier::new(graph, repeated)?.finish(unchanged, first)?, true))
 }

@@ -1,5 +1,6 @@
-//! Moves a pointwise operator in front of the transposes and reshapes of a layer's result, so that the
-//! layer's kernel can apply it. Its other inputs get the opposite ones, which a GPU reads as mere strides.
+//! Moves a pointwise operator in front of the transposes and reshapes of a layer's result.
+//! The layer's kernel can then apply it.
+//! The operator's other inputs get the inverse transposes and reshapes, which a GPU reads as mere strides.
 
 use report::Result;
 
@@ -52,13 +53,15 @@ fn next_to(b: &mut Builder, op: &Op, inputs: &[ValueId], lead: usize) -> Result<
     layout::push(b, &view.op, &[result])
 }
 
-/// What undoes `view` for `other`, which broadcasts against its result.
+/// The operator that undoes `view` for `other`, which broadcasts against the view's result.
 fn opposite(graph: &Graph, view: &Node, other: ValueId) -> Option<Op> {
-    let (from, to, own) = (graph.shape(view.inputs[0]), graph.shape(view.output()), graph.shape(other));
+    let from = graph.shape(view.inputs[0]);
+    let to = graph.shape(view.output());
+    let other_shape = graph.shape(other);
     Some(match &view.op {
         Op::Transpose { perm } => Op::Transpose { perm: layout::inverse(perm) },
-        _ if own == to => Op::Reshape { shape: from.to_vec() },
-        _ if own.iter().all(|&len| len == 1) => Op::Reshape { shape: vec![1; from.len()] },
-        _ => Op::Reshape { shape: layout::before_reshape(own, from, to)? },
+        _ if other_shape == to => Op::Reshape { shape: from.to_vec() },
+        _ if other_shape.iter().all(|&len| len == 1) => Op::Reshape { shape: vec![1; from.len()] },
+        _ => Op::Reshape { shape: layout::before_reshape(other_shape, from, to)? },
     })
 }

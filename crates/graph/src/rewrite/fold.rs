@@ -4,12 +4,13 @@ use report::Result;
 
 use crate::{Binary, Builder, Op, ValueId};
 
-/// `private` says of each input whether this node is its only reader.
+/// Folds `op` into a neighbouring layer, if it can.
+/// `is_only_reader` says of each input whether `op` is its only reader.
 pub(super) fn rule(
     b: &mut Builder,
     op: &Op,
     inputs: &[ValueId],
-    private: &[bool],
+    is_only_reader: &[bool],
 ) -> Result<Option<ValueId>> {
     match *op {
         Op::Conv { mut window, groups } => {
@@ -23,11 +24,13 @@ pub(super) fn rule(
             b.push(Op::Conv { window, groups }, &[pad.inputs[0], inputs[1], inputs[2]]).map(Some)
         }
         Op::Binary(function @ (Binary::Add | Binary::Mul))
-            if private[1] && b.constant(inputs[0]).is_some() =>
+            if is_only_reader[1] && b.constant(inputs[0]).is_some() =>
         {
             into_layer(b, function, inputs[1], inputs[0])
         }
-        Op::Binary(function @ (Binary::Add | Binary::Sub | Binary::Mul | Binary::Div)) if private[0] => {
+        Op::Binary(function @ (Binary::Add | Binary::Sub | Binary::Mul | Binary::Div))
+            if is_only_reader[0] =>
+        {
             into_layer(b, function, inputs[0], inputs[1])
         }
         _ => Ok(None),

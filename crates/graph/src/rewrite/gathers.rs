@@ -41,7 +41,7 @@ pub fn join_moves(graph: &Graph) -> Result<Graph> {
 }
 
 /// The results of layers that work along the last axis, and what is computed from those element by element.
-/// The last axis of such a tensor lies densely, so each token can move as a whole.
+/// The last axis of such a tensor is contiguous, so each token can move as a whole.
 fn token_tensors(graph: &Graph) -> HashSet<ValueId> {
     let mut tokens = HashSet::new();
     for node in graph.nodes() {
@@ -114,7 +114,8 @@ impl Shuffle {
     }
 }
 
-/// For rotary positions: slices of one tensor, some of them negated, joined along the axis that parts them.
+/// Rewrites the rotation in a rotary position embedding as a gather and a product with signs.
+/// Exporters write it as a concatenation of slices of one tensor, some of them negated.
 fn rotation(b: &mut Builder, op: &Op, parts: &[ValueId]) -> Result<Option<ValueId>> {
     let &Op::Concat { axis } = op else { return Ok(None) };
     let mut positions = Vec::new();
@@ -130,8 +131,8 @@ fn rotation(b: &mut Builder, op: &Op, parts: &[ValueId]) -> Result<Option<ValueI
         let with = |values: &[usize], value: usize| [&values[..axis], &[value], &values[axis + 1..]].concat();
         let length = b.shape(inputs[0])[axis];
         let whole = Op::Slice { starts: with(starts, 0), steps: with(steps, 1), shape: with(shape, length) };
-        let own = (inputs[0], whole);
-        if *common.get_or_insert_with(|| own.clone()) != own {
+        let origin = (inputs[0], whole);
+        if *common.get_or_insert_with(|| origin.clone()) != origin {
             return Ok(None);
         }
     }

@@ -12,7 +12,7 @@ use crate::{Builder, Graph, Op, Unary, ValueId};
 /// How many nodes may lie between a guard and its division.
 const REACH: usize = 8;
 
-/// Raises each guard that a GPU would lose to the least number that it keeps, in fp16 if `half`.
+/// Raises each epsilon that a GPU would round to 0 to the least number that it keeps, in fp16 if `half`.
 pub fn keep_guards(graph: &Graph, half: bool) -> Result<Graph> {
     let min = if half { 2f32.powi(-24) } else { 4.0 * f32::MIN_POSITIVE };
     rebuild(graph, |b, node, inputs| {
@@ -36,8 +36,8 @@ fn raised(b: &mut Builder, divisor: ValueId, min: f32, reach: usize) -> Result<O
         return is_lost.then(|| b.push(Op::Length { axes, mean, epsilon: min }, &node.inputs)).transpose();
     }
     let Some((function, x, guard)) = b.guarded(divisor) else { return Ok(None) };
-    // A length under the root of `min` reads as 0, since its square is lost. With that root as its
-    // floor, so short a vector stays short. With `min` it would become huge.
+    // A length under `sqrt(min)` reads as 0, since its square underflows.
+    // With `sqrt(min)` as the divisor's floor, such a vector stays short. With `min` it would become huge.
     let mut sources = std::iter::successors(b.producer(x), |node| b.producer(node.inputs[0]));
     let source = sources.find(|node| !node.op.rearranges());
     let is_length = source.is_some_and(|node| matches!(node.op, Op::Length { .. } | Op::Unary(Unary::Sqrt)));

@@ -1,4 +1,4 @@
-//! Makes computed indices safe for a runtime that trusts them, and spells one gather with the other.
+//! Makes computed indices safe for a runtime that does not check them, and writes `GatherElements` as `Gather`.
 
 use report::Result;
 
@@ -12,7 +12,8 @@ use crate::{Builder, DType, Graph, Op, Tensor, ValueId, strides};
 pub fn guard_indices(graph: &Graph) -> Result<Graph> {
     rebuild(graph, |b, node, inputs| {
         let (Op::Gather { axis } | Op::GatherElements { axis }) = node.op else { return Ok(None) };
-        let (x, indices) = (inputs[0], inputs[1]);
+        let x = inputs[0];
+        let indices = inputs[1];
         let len = b.shape(x)[axis] as f32;
         let bounds = b.whole(indices).unwrap_or(Bounds::ANY);
         if b.constant(indices).is_some() && bounds.is_within(Bounds::new(0.0, (len - 1.0).into())) {
@@ -56,7 +57,8 @@ pub(crate) fn clamped(b: &mut Builder, indices: ValueId, len: usize) -> Result<V
 /// `GatherElements` as a `Gather` from the flattened `x`. The `indices` must be guarded already.
 pub(super) fn gather_flat(b: &mut Builder, x: ValueId, indices: ValueId, axis: usize) -> Result<ValueId> {
     let (shape, len) = (b.shape(indices).to_vec(), b.shape(x)[axis]);
-    let (outer, inner) = (shape[..axis].iter().product(), strides(&shape)[axis]);
+    let outer = shape[..axis].iter().product();
+    let inner = strides(&shape)[axis];
     let line_starts = (0..outer * inner).map(|line| (line / inner * len * inner + line % inner) as f32);
     let line_starts = b.typed(Tensor::new([outer, 1, inner], line_starts.collect()), DType::Int);
     let indices = b.reshape(indices, [outer, shape[axis], inner])?;

@@ -1,6 +1,6 @@
-//! Chooses which whole numbers TensorRT holds as int32. It cannot be told to keep a float in fp32, so
-//! whatever fp16 would round must be an integer. What begins as a float and is small stays a float,
-//! which saves casts that old versions lack.
+//! Chooses which whole numbers TensorRT holds as int32.
+//! TensorRT cannot be told to keep a float in fp32, so whatever fp16 would round must be an integer.
+//! Small numbers that begin as floats stay floats, which saves casts that old versions lack.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,7 @@ use report::{Result, error};
 use super::rebuild;
 use crate::{Binary, DType, EXACT_IN_FP16, Element, Graph, Node, Op, ValueId};
 
-/// `graph` with each step on whole numbers done in the type that suits it, for a run in fp16 if `half`.
+/// `graph` with each operator on whole numbers done in the type that suits it, for a run in fp16 if `half`.
 pub(super) fn settle(graph: &Graph, half: bool) -> Result<Graph> {
     rebuild(graph, |b, node, inputs| {
         let has_one_type = matches!(node.op, Op::Cast { .. } | Op::Binary(Binary::Quotient));
@@ -27,7 +27,7 @@ pub(super) fn settle(graph: &Graph, half: bool) -> Result<Graph> {
         let fits_integers =
             |graph: &Graph, id| graph.whole(id).is_some_and(|bounds| bounds.fit(Element::Int32));
         let fits = fits_integers(graph, node.output()) && data.iter().all(|&id| fits_integers(b, id));
-        // What only moves floats, or compares them, rounds nothing that was not rounded already.
+        // An operator that only moves or compares floats rounds nothing that was not rounded already.
         let makes_nothing_new = (node.op.only_moves() || node.op.is_test()) && floats == computed.len();
         let to = match b.dtype(data[0]) {
             DType::Int if floats > 0 && (!is_large || makes_nothing_new) => DType::Float,
@@ -40,8 +40,8 @@ pub(super) fn settle(graph: &Graph, half: bool) -> Result<Graph> {
     })
 }
 
-/// Whether TensorRT has `id` as a float or a boolean before any cast. Inputs reach it as fp32, which
-/// serves unless it may hold them in fp16 and they are too large for that.
+/// Whether TensorRT holds `id` as a float or a boolean before any cast.
+/// An integer input counts too, since it arrives as fp32, unless fp16 could round it.
 fn began_as_float(graph: &Graph, id: ValueId, half: bool) -> bool {
     let source = graph.before_cast(id);
     graph.dtype(source) != DType::Int
@@ -75,7 +75,8 @@ pub(super) fn check_fp16(graph: &Graph) -> Result<()> {
 fn first_index_from_float(graph: &Graph) -> Option<&Node> {
     let mut rounded = HashSet::new();
     graph.nodes().iter().find(|node| {
-        let (x, y) = (node.inputs[0], node.output());
+        let x = node.inputs[0];
+        let y = node.output();
         let is_made =
             matches!(node.op, Op::Cast { .. }) && graph.dtype(x) == DType::Float && graph.exceeds_fp16(x);
         if graph.dtype(y) == DType::Int

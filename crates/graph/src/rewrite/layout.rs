@@ -10,8 +10,8 @@ use crate::{Builder, Op, ValueId};
 
 /// Adds `op`, with any transpose or reshape of its inputs moved after it where that is possible.
 pub(crate) fn push(b: &mut Builder, op: &Op, inputs: &[ValueId]) -> Result<ValueId> {
-    let above = |b: &Builder, id: ValueId| b.producer(id).map(|node| (node.op.clone(), node.inputs[0]));
-    match (op, above(b, inputs[0])) {
+    let producer_of = |b: &Builder, id: ValueId| b.producer(id).map(|node| (node.op.clone(), node.inputs[0]));
+    match (op, producer_of(b, inputs[0])) {
         (Op::Reshape { .. }, Some((Op::Reshape { .. }, source))) => return push(b, op, &[source]),
         (Op::Reshape { .. }, Some((Op::Transpose { perm }, source)))
             if keeps_order(b.shape(source), &perm) =>
@@ -34,7 +34,7 @@ pub(crate) fn push(b: &mut Builder, op: &Op, inputs: &[ValueId]) -> Result<Value
         _ => {}
     }
     for &input in inputs {
-        let sunk = match above(b, input) {
+        let sunk = match producer_of(b, input) {
             Some((Op::Transpose { perm }, _)) => below_transpose(b, op, inputs, &perm)?,
             Some((Op::Reshape { .. }, source)) if op.is_pointwise() => {
                 below_reshape(b, op, inputs, input, source)?
@@ -70,8 +70,8 @@ pub fn inverse(perm: &[usize]) -> Vec<usize> {
     back
 }
 
-/// The shape in which `shape`, which broadcasts against `to`, does so against `from`. `None` unless those
-/// two differ in axes of length 1 only.
+/// Given a reshape `from` -> `to` and a `shape` that broadcasts against `to`: the equivalent shape against `from`.
+/// `None` unless the reshape only adds or drops axes of length 1.
 pub(super) fn before_reshape(shape: &[usize], from: &[usize], to: &[usize]) -> Option<Vec<usize>> {
     let [old, new] =
         [from, to].map(|shape| (0..shape.len()).filter(|&axis| shape[axis] != 1).collect::<Vec<_>>());
@@ -87,7 +87,7 @@ fn keeps_order(shape: &[usize], perm: &[usize]) -> bool {
     perm.iter().filter(|&&axis| shape[axis] != 1).is_sorted()
 }
 
-/// `op` computed before the transpose `perm`, if each input can be had in that order for free.
+/// Computes `op` before the transpose `perm`, if each input is available in that order without a copy.
 fn below_transpose(b: &mut Builder, op: &Op, inputs: &[ValueId], perm: &[usize]) -> Result<Option<ValueId>> {
     let back = inverse(perm);
     let moved_axes = |axes: &[usize]| (0..perm.len()).filter(|&axis| axes.contains(&back[axis])).collect();
@@ -136,7 +136,8 @@ fn below_reshape(
     reshaped: ValueId,
     source: ValueId,
 ) -> Result<Option<ValueId>> {
-    let (from, to) = (b.shape(source).to_vec(), b.shape(reshaped).to_vec());
+    let from = b.shape(source).to_vec();
+    let to = b.shape(reshaped).to_vec();
     let follows = |&id: &ValueId| match b.producer(id) {
         Some(node) => matches!(node.op, Op::Reshape { .. }) && b.shape(node.inputs[0]) == from,
         None => b.constant(id).is_some(),

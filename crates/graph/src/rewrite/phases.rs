@@ -1,15 +1,15 @@
 //! Reorders the filters of a convolution whose channels are then spread over pixels.
 //!
-//! A transposed convolution and a pixel shuffle have each channel's phases side by side. With channels
-//! last, the copy that spreads them would read every channel on its own. With each phase's channels side
-//! by side, it moves whole pixels.
+//! In a transposed convolution and a pixel shuffle, the filters are ordered by channel and then by phase.
+//! With channels last, the copy that spreads them over pixels would then read each channel separately.
+//! Ordered by phase and then by channel, that copy moves whole pixels.
 
 use report::Result;
 
 use super::rebuild;
 use crate::{Graph, Node, Op};
 
-/// The channels that move at once. With another number of them, the new order gains nothing.
+/// The channels that one load takes. Unless the channel count is a multiple of this, the new order gains nothing.
 const VECTOR: usize = 8;
 
 /// `graph` with the phases first, in each convolution that is read by nothing but such a spread.

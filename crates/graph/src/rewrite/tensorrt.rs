@@ -26,7 +26,8 @@ pub fn for_tensorrt(source: &Graph, version: Version, half: bool) -> Result<(Gra
     }
     graph = respell(&within_last_axes(&guard_indices(&graph)?)?, version, half)?;
     if let Some(node) = integers::first_cast_from_float(&graph).filter(|_| version.0 < 8) {
-        // The parts of a lowered node bear its name, and the one that takes indices is the one to blame.
+        // The nodes that a source node is lowered to share its name. The error names the source node that takes
+        // indices.
         let takes_indices =
             |op: &Op| matches!(op, Op::Gather { .. } | Op::GatherElements { .. } | Op::GridSample { .. });
         let whole = source.nodes().iter().find(|whole| whole.name == node.name && takes_indices(&whole.op));
@@ -60,7 +61,7 @@ fn check_limits(graph: &Graph, version: Version) -> Result<()> {
 /// writes the parts in the order that TensorRT knows from PyTorch.
 fn lacks(graph: &Graph, node: &Node, version: Version) -> bool {
     match node.op {
-        // A classifier's head joins the convolutions before it best as one more.
+        // A classifier's head fuses best with the convolutions before it if it is a convolution too.
         Op::Linear => version < (8, 6) || graph.shape(node.output()).len() == 2,
         Op::Norm { .. } => version < (8, 6) || !export::is_layer_norm(graph, node),
         Op::GridSample { .. } => version < (8, 5),
@@ -69,7 +70,7 @@ fn lacks(graph: &Graph, node: &Node, version: Version) -> bool {
     }
 }
 
-/// TensorRT's TopK, which an ArgMax becomes too, takes one of the last four of two or more axes.
+/// Reshapes the inputs of TopK and ArgMax for TensorRT, which takes only the last four axes, and needs at least two.
 fn within_last_axes(graph: &Graph) -> Result<Graph> {
     rebuild_all(graph, |b, node, inputs| {
         let shape = b.shape(inputs[0]).to_vec();
@@ -120,8 +121,8 @@ fn respell(graph: &Graph, (major, minor): Version, half: bool) -> Result<Graph> 
                 indices::gather_flat(b, x, inputs[1], axis)
                     .map_err(|error| refusal(node, (major, minor), &error.message))?
             }
-            // 10.12 and 10.13 take a Clip from 0 after a matrix product for a ReLU, and lose its upper
-            // bound. No release is known to be rid of that, so the bound goes first, on its own.
+            // 10.12 and 10.13 mistake a Clip from 0 after a matrix product for a ReLU, and lose its upper bound.
+            // No release is known to fix that, so the upper bound is applied first, by a `Min`.
             Op::Unary(Unary::Clip { min: 0.0, max })
                 if major >= 10 && (0.0..f32::MAX).contains(&max) && follows_product(b, x, 4) =>
             {
@@ -162,8 +163,8 @@ fn round(b: &mut Builder, x: ValueId) -> Result<ValueId> {
     b.binary(Sub, up, back)
 }
 
-/// Before 8.2 the parser pads only with zeros, and only the last two of four axes. Any other pad,
-/// here the one that made `padded`, becomes a concatenation with constants in all of 7 and 8.
+/// Before 8.2 the parser pads only with zeros, and only the last two of four axes.
+/// So for all of 7 and 8, any other `Pad` becomes a concatenation with constants. `padded` is the pad's result.
 fn pad_by_joining(b: &mut Builder, padded: ValueId, major: u32) -> Result<ValueId> {
     let Some(node) = b.producer(padded).cloned() else { return Ok(padded) };
     let Op::Pad { before, after, value } = node.op else { return Ok(padded) };
