@@ -9,12 +9,12 @@ use vision::{Canvas, Region};
 
 use crate::Array;
 
-/// One model's answer for one picture. Only its JSON is needed.
+/// One model's answer for one picture. Only `json` must be implemented.
 pub trait Answer: Any + Send + Sync {
-    /// The answer's keys. The `page` may get more, such as colours.
+    /// The answer as a JSON object. With `page`, it has more fields for the web page, such as colours.
     fn json(&self, page: bool) -> Value;
 
-    /// Its numbers, for Python and C.
+    /// The answer as plain arrays, for the Python and C clients.
     fn arrays(&self) -> Vec<Array<'_>> {
         Vec::new()
     }
@@ -27,17 +27,17 @@ pub trait Answer: Any + Send + Sync {
     /// Draws the answer on its picture, and with `legend` its key or caption.
     fn draw(&self, _canvas: &mut Canvas, _legend: bool) {}
 
-    /// Why this answer would agree with that of a wrong engine too, such as "one class everywhere".
+    /// Why this answer is too degenerate to tell a wrong engine from a right one, such as "one class everywhere".
     fn blindness(&self) -> Option<&'static str> {
         None
     }
 
-    /// The one class or text that it comes down to, with its score. A track votes on these, and a box shows them.
+    /// The answer's single best class or text, with its score. A track votes on these, and a box's label shows them.
     fn label(&self) -> Option<(&str, f32)> {
         None
     }
 
-    /// Takes its coordinates from `region` to the frame, which has this size. Gives whether it has any.
+    /// Maps the answer's coordinates from `region` to the `frame` that it was cut from. Returns whether it has any.
     fn place(&mut self, _region: &Region, _frame: Size) -> bool {
         false
     }
@@ -54,7 +54,7 @@ impl dyn Answer {
         (self as &mut dyn Any).downcast_mut()
     }
 
-    /// The answer, which a task's own code knows to be an `A`.
+    /// Downcasts the answer to `A`, and panics for any other type. A task's code calls this on its own answers.
     pub fn own<A: Answer>(&self) -> &A {
         self.get().expect("a task is given answers of its own type")
     }

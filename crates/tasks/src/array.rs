@@ -10,7 +10,7 @@ pub struct Array<'a> {
     pub name: String,
     /// The type of its numbers.
     pub element: Element,
-    /// Its lengths.
+    /// The length of each axis.
     pub shape: Vec<usize>,
     /// Its numbers.
     pub bytes: Cow<'a, [u8]>,
@@ -22,12 +22,12 @@ impl<'a> Array<'a> {
         Self { name: name.to_owned(), element, shape: shape.to_vec(), bytes: bytes.into() }
     }
 
-    /// One that borrows `numbers`.
+    /// A float array that borrows `numbers`.
     pub fn floats(name: &str, shape: &[usize], numbers: &'a [f32]) -> Self {
         Self::new(name, Element::Float32, shape, bytemuck::cast_slice(numbers))
     }
 
-    /// One of `rows` rows, which share `numbers` equally.
+    /// A float matrix of `rows` rows, filled from `numbers` row by row.
     pub fn table(name: &str, rows: usize, numbers: impl Iterator<Item = f32>) -> Self {
         let bytes: Vec<u8> = numbers.flat_map(f32::to_le_bytes).collect();
         Self::new(name, Element::Float32, &[rows, bytes.len() / 4 / rows.max(1)], bytes)
@@ -55,12 +55,12 @@ impl<'a> Array<'a> {
         ]
     }
 
-    /// One named `output` for each of a network's outputs. Neither C nor plain Python has 16-bit floats.
+    /// An array named `output` for each of a network's outputs. fp16 becomes fp32, since C and plain Python lack it.
     pub fn outputs(ports: &[Port], tensors: &'a [Tensor]) -> Vec<Self> {
-        let each = |(port, tensor): (&Port, &'a Tensor)| match port.element {
+        let to_array = |(port, tensor): (&Port, &'a Tensor)| match port.element {
             element if element.is_float() => Self::floats("output", &tensor.shape, &tensor.data),
             element => Self::new("output", element, &tensor.shape, element.encode(&tensor.data)),
         };
-        ports.iter().zip(tensors).map(each).collect()
+        ports.iter().zip(tensors).map(to_array).collect()
     }
 }

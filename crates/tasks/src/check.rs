@@ -20,8 +20,9 @@ impl Tolerance {
     /// [`Self::equal`], for a network that is not quantised.
     pub const EQUAL: f64 = 0.99;
 
-    /// The limits for `precision`. In a `quantised` network the last bit of a sum decides whole
-    /// steps, so that no two correct backends agree closely.
+    /// The limits for `precision`.
+    /// In a `quantised` network, the last bit of a sum can change a result by a whole quantisation step.
+    /// So no two correct backends agree closely there.
     pub fn new(precision: Precision, quantised: bool) -> Self {
         match precision {
             _ if quantised => Self { error: 0.25, equal: 0.95, tie: 0.1 },
@@ -56,9 +57,9 @@ pub struct Agreement {
     pub answer: Option<String>,
     /// Each output but the one that the task decodes.
     pub outputs: Vec<OutputAgreement>,
-    /// Why the answer shows little, if no check input exercises the model.
+    /// Why the answer proves little, if the answers for all check inputs are degenerate.
     pub blind: Option<String>,
-    /// In that case, the error of the worst channel of the scores behind the answer.
+    /// If `blind` is set: the error of the worst channel of the scores that the answer is made from.
     pub scores: Option<f64>,
 }
 
@@ -92,9 +93,10 @@ impl fmt::Display for Agreement {
     }
 }
 
-/// The norm of the difference over the norm of `expected`. Where that holds NaN or infinity, so must `actual`.
+/// The L2 norm of the difference over that of `expected`. Where `expected` is NaN or infinite, `actual` must match.
 pub fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
-    let (mut difference, mut size) = (0.0, 0.0);
+    let mut difference = 0.0;
+    let mut size = 0.0;
     for (&actual, &expected) in actual.iter().zip(expected) {
         if actual.is_finite() && expected.is_finite() {
             difference += (f64::from(actual) - f64::from(expected)).powi(2);

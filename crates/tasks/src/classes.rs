@@ -22,7 +22,7 @@ pub fn known_scores(evidence: &Evidence, depth: usize) -> Option<Scores> {
 /// The question of what the scores of `recipe` are, if nothing states or shows that.
 pub fn question(evidence: &Evidence, recipe: &Recipe) -> Option<Question> {
     let depth = recipe.output.depth;
-    // A model of classes that may come together has no class for "none of them".
+    // A multi-label model has no background class.
     let has_background = evidence.settings.labels.is_some() && labels::is_background(recipe.labels.first()?);
     let are_exclusive = depth > 1 && has_background || evidence.has_exclusive_classes;
     if recipe.labels.is_empty()
@@ -59,8 +59,8 @@ pub fn question(evidence: &Evidence, recipe: &Recipe) -> Option<Question> {
     })
 }
 
-/// How well a model with the right shape fits a task with classes. `refutation` is the task's own, and
-/// `shape` says what the model gives.
+/// How well a model with the right output shape fits a task with classes.
+/// `refutation` is the task's reason against the model, if it has one. `shape` describes the output in words.
 pub fn claim(evidence: &Evidence, depth: usize, refutation: Option<String>, shape: &str) -> Claim {
     if evidence.settings.scores.is_some() {
         return Claim::Shown("its settings say what its scores are".into());
@@ -80,9 +80,10 @@ pub fn claim(evidence: &Evidence, depth: usize, refutation: Option<String>, shap
     }
 }
 
-/// The recipe of a model whose first output stands for classes, of which there are fewer than `most`.
+/// The recipe of a model whose first output holds class scores or IDs. Fails if it has `most` classes or more.
 pub fn recipe(evidence: &Evidence, most: usize) -> Result<Recipe> {
-    let (settings, port) = (evidence.settings, &evidence.outputs[0]);
+    let settings = evidence.settings;
+    let port = &evidence.outputs[0];
     let mut output: Output = evidence.first_output()?.plain();
     let depth = output.depth;
     if !port.element.is_float()
@@ -112,12 +113,12 @@ pub fn recipe(evidence: &Evidence, most: usize) -> Result<Recipe> {
         return Err(error!(Unsupported, "the model ends in an ArgMax over one class, which is always 0")
             .hint("export it without the ArgMax, or stop before that with `--output NAME`"));
     }
-    // One name for a map of 0 and 1 is that of the 1.
+    // A binary model may be given a single label, which then names class 1.
     let is_binary = output.threshold().is_some()
         || holds_ids && settings.labels.is_some() && classes.is_none_or(|classes| classes == 2);
     let labels = labels::names(settings.labels.as_ref(), classes, is_binary)?;
     ensure!(labels.len() < most, Unsupported, "{} labels are too many", labels.len());
-    // Without a class for the background, the best of several sigmoids would claim every pixel.
+    // With sigmoids and no background class, an argmax would give every pixel a class. So the model is multi-label.
     let is_map = output.size != Output::POINT;
     if is_map
         && depth > 1

@@ -23,7 +23,7 @@ pub struct Query<'a> {
 
 /// Turns one model's outputs into answers.
 pub trait Decoder: Compare + Any + Send + Sync {
-    /// The answer in the outputs that are read, which are finite unless the task takes tensors.
+    /// Decodes the first [`Self::outputs`] of the network's outputs. They are finite, unless the task takes tensors.
     fn decode(&self, outputs: Vec<Tensor>, query: Query, spare: Spare) -> Result<Box<dyn Answer>>;
 
     /// How many of the network's outputs it reads, from the first.
@@ -31,7 +31,7 @@ pub trait Decoder: Compare + Any + Send + Sync {
         1
     }
 
-    /// The recipe that it decodes by, if it needs more of one than the preprocessing.
+    /// The decoder's recipe, if it needs more than the preprocessing, such as labels or the output's layout.
     fn recipe(&self) -> Option<&Recipe> {
         None
     }
@@ -51,7 +51,7 @@ pub trait Decoder: Compare + Any + Send + Sync {
         Ok(())
     }
 
-    /// The way to decode on the GPU, if that is worth a kernel.
+    /// The GPU decoder, if the task has kernels for decoding.
     fn on_gpu(&self) -> Option<&dyn GpuDecoder> {
         None
     }
@@ -68,7 +68,7 @@ impl dyn Decoder {
         (self as &dyn Any).downcast_ref()
     }
 
-    /// The decoder, which a task's own code knows to be a `D`.
+    /// Downcasts the decoder to `D`, and panics for any other type. A task's code calls this on its own decoder.
     pub fn own<D: Decoder>(&self) -> &D {
         self.get().expect("a task is given its own decoder")
     }
@@ -79,11 +79,11 @@ impl dyn Decoder {
 pub struct Comparison<'a> {
     /// The board's answer.
     pub actual: &'a dyn Answer,
-    /// The host's.
+    /// The host's answer.
     pub expected: &'a dyn Answer,
     /// The board's outputs, and the host's.
     pub outputs: [&'a [Tensor]; 2],
-    /// What both were asked for.
+    /// The picture's size and the parameters, which are the same for both answers.
     pub query: Query<'a>,
     /// How far apart they may be.
     pub limits: Tolerance,
@@ -94,28 +94,28 @@ pub trait Compare {
     /// Notes in `agreement` how near a board's answer is to the host's, and says whether that is near enough.
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool>;
 
-    /// Whether the check holds the outputs themselves to the host's too, element by element.
+    /// Whether the check also compares the raw outputs with the host's, element by element.
     fn compares_outputs(&self) -> bool {
         true
     }
 
-    /// The parameters that make the most telling answer of the host's `outputs`.
+    /// The parameters with which the check decodes, chosen from the host's `outputs` so that the answer is not empty.
     fn parameters_for_check(&self, _outputs: &[Tensor]) -> Parameters {
         Parameters::default()
     }
 }
 
-/// Fills bytes from a kernel's result, starting at an offset.
+/// Copies a decoding kernel's result from the GPU into a slice, starting at a byte offset.
 pub type Receive<'a> = &'a mut dyn FnMut(usize, &mut [u8]) -> Result<()>;
 
 /// The memory that a decoder's kernels need for one answer.
 #[derive(Clone, Debug, Default)]
 pub struct Needs {
-    /// The table that they read.
+    /// The constant table that the kernels read.
     pub table: Vec<i32>,
     /// The bytes of their result.
     pub result: usize,
-    /// The bytes that they pass among themselves, which start as zeros.
+    /// The bytes of scratch memory that the kernels share. It starts as zeros.
     pub scratch: usize,
 }
 
@@ -125,10 +125,10 @@ pub trait GpuDecoder {
     /// decode, the scratch memory, and then the outputs that the decoder reads.
     fn kernels(&self) -> Vec<KernelSource>;
 
-    /// Their memory for `query`.
+    /// The memory that the kernels need for `query`.
     fn needs(&self, query: Query) -> Result<Needs>;
 
-    /// The answer in their `result`.
+    /// Downloads the kernels' `result`, and makes the answer from it.
     fn receive(&self, query: Query, result: Receive, spare: Spare) -> Result<Box<dyn Answer>>;
 }
 
@@ -145,6 +145,6 @@ pub trait InParts {
     /// The parts of a picture of this size. `None` is the whole picture.
     fn split(&self, size: Size) -> Result<Vec<Option<Region>>>;
 
-    /// The picture's answer, from those for its several `parts`.
+    /// Merges the answers for the `parts` into the picture's answer.
     fn join(&self, parts: Vec<Part>, query: Query) -> Result<Box<dyn Answer>>;
 }

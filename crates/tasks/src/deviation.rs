@@ -1,4 +1,4 @@
-//! How far one model's answers are from another's, as when a model is held to its float source.
+//! How far one model's answers are from another's, as when a quantised model is compared with its float source.
 
 use std::iter::Sum;
 
@@ -12,7 +12,7 @@ pub struct Measure {
     pub about: &'static str,
     /// The share that may change, unless the user allows another.
     pub tolerance: f64,
-    /// What both answers are asked for with.
+    /// The parameters with which both answers are decoded.
     pub parameters: fn() -> Parameters,
     /// Compares an answer with the expected one.
     pub between: fn(&dyn Answer, &dyn Answer) -> Deviation,
@@ -33,13 +33,13 @@ impl Deviation {
         if self.changed == 0.0 { 0.0 } else { (self.changed / self.total).min(1.0) }
     }
 
-    /// The absolute differences, of the expected magnitudes. What is expected to be no number is left out.
+    /// The sum of absolute differences, over the sum of expected magnitudes. Expected NaNs and infinities are skipped.
     pub(crate) fn of_numbers(actual: &[f32], expected: &[f32]) -> Self {
-        let each = |(&actual, &expected): (&f32, &f32)| Self {
+        let of_pair = |(&actual, &expected): (&f32, &f32)| Self {
             changed: if actual.is_finite() { f64::from(actual - expected).abs() } else { f64::INFINITY },
             total: f64::from(expected).abs(),
         };
-        actual.iter().zip(expected).filter(|(_, expected)| expected.is_finite()).map(each).sum()
+        actual.iter().zip(expected).filter(|(_, expected)| expected.is_finite()).map(of_pair).sum()
     }
 }
 

@@ -17,7 +17,7 @@ pub struct FileKind {
     pub name: &'static str,
     /// Where its path goes in the answer's JSON: keys and positions, with `/` between them.
     pub key: &'static str,
-    /// What follows the picture's name in its own.
+    /// The suffix that is added to the picture's name.
     pub ending: &'static str,
     /// Its media type.
     pub media_type: &'static str,
@@ -62,7 +62,7 @@ impl File {
         self.filled(self.kind.name)
     }
 
-    /// What follows the picture's name in its own.
+    /// The suffix that is added to the picture's name.
     pub fn ending(&self) -> String {
         let stage = self.stage.as_ref().map_or(String::new(), |stage| format!(".{stage}"));
         stage + &self.filled(self.kind.ending)
@@ -94,7 +94,7 @@ pub struct ReportKind {
     pub start: StartReport,
 }
 
-/// Gives what writes a model's answers for some pictures to a path. The last path is that of their known answers.
+/// Starts a report, given the decoder, the report's path, the pictures, and the path of `--truth` if there is one.
 pub type StartReport = fn(&dyn Decoder, &Path, &[Known], Option<&Path>) -> Result<Box<dyn Report>>;
 
 /// Collects the answers of one run. Several threads add to it, in any order.

@@ -24,14 +24,16 @@ pub struct PictureFile {
 
 /// The files that `arguments` name, each folder's in the order of their names and numbers, and the folders that gave none.
 pub fn expand(arguments: &[PathBuf], recursive: bool) -> (Vec<PictureFile>, Vec<report::Error>) {
-    let (mut inputs, mut problems) = (Vec::new(), Vec::new());
+    let mut inputs = Vec::new();
+    let mut problems = Vec::new();
     for argument in arguments {
         if !argument.is_dir() {
             let relative = argument.file_name().unwrap_or(OsStr::new("picture")).into();
             inputs.push(PictureFile { path: argument.clone(), relative });
             continue;
         }
-        let (before, mut skipped) = (inputs.len(), Vec::new());
+        let before = inputs.len();
+        let mut skipped = Vec::new();
         match walk(argument, Path::new(""), recursive, &mut inputs, &mut skipped) {
             Err(error) => problems.push(error),
             Ok(()) if inputs.len() == before => problems.push(
@@ -86,7 +88,8 @@ fn walk(
     let mut entries = fs_err::read_dir(folder)?.collect::<Result<Vec<_>, _>>()?;
     entries.sort_by(|a, b| compare_os_str(a.file_name(), b.file_name()));
     for entry in entries {
-        let (name, path) = (entry.file_name(), entry.path());
+        let name = entry.file_name();
+        let path = entry.path();
         let truth = format!("{TRUTH}.png");
         let mut endings = Task::all().flat_map(Task::file_kinds).map(|kind| kind.ending).chain([&*truth]);
         let is_output = endings.any(|ending| name.as_encoded_bytes().ends_with(ending.as_bytes()));

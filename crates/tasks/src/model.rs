@@ -37,7 +37,7 @@ pub struct Translated {
     pub network: Network,
     /// The choices that were made in reading it.
     pub notes: Vec<String>,
-    /// What would make it another network, and has no ground.
+    /// The open questions whose answers would change the network, such as a detector's family.
     pub questions: Vec<Question>,
 }
 
@@ -47,19 +47,21 @@ pub fn translate(spec: &mut Spec, options: &Options) -> Result<Translated, Refus
     // Tensors go in as the file takes them.
     let one_picture = options.shapes.is_none() && !named.is_some_and(|task| task.takes_tensors);
     let mut options = Options { one_picture, ..options.clone() };
-    let mut own = spec.clone();
-    roles::apply(&mut own.source, &spec.settings, &mut options)?;
+    let mut with_roles = spec.clone();
+    roles::apply(&mut with_roles.source, &spec.settings, &mut options)?;
     let ordinary = OnceCell::new();
-    let get = || ordinary.get_or_init(|| own.source.try_import(&options)).as_ref().ok().cloned();
+    let get = || ordinary.get_or_init(|| with_roles.source.try_import(&options)).as_ref().ok().cloned();
     let mut tasks = Task::all().filter(|task| named.is_none_or(|named| named == *task));
-    let adopted = tasks.find_map(|task| Some((task, (task.adopt)(&own, &options, &get).transpose()?)));
+    let adopted = tasks.find_map(|task| Some((task, (task.adopt)(&with_roles, &options, &get).transpose()?)));
     let (Imported { graph, notes }, questions) = match adopted {
         Some((task, adopted)) => {
             let Adopted { imported, settings, questions } = adopted?;
             spec.add(Origin::Usual, Settings { task: Some(task.name.to_owned()), ..settings });
             (imported, questions)
         }
-        None => (ordinary.into_inner().unwrap_or_else(|| own.source.try_import(&options))?, Vec::new()),
+        None => {
+            (ordinary.into_inner().unwrap_or_else(|| with_roles.source.try_import(&options))?, Vec::new())
+        }
     };
     let roles = Roles::of(&spec.settings);
     roles.admit(graph.inputs(), graph.outputs())?;
@@ -94,8 +96,8 @@ impl Model {
 pub struct Interface {
     /// What it does.
     pub task: Task,
-    /// The settings that have no ground, and for which the likeliest values stand in. Only a trial can put
-    /// the question of pixel values.
+    /// The settings that have no ground, for which the likeliest values are used.
+    /// The question of pixel values is added only after a trial.
     pub open: Vec<Question>,
     /// How pictures go in; `None` if it takes only tensors.
     pub recipe: Option<Recipe>,
@@ -280,22 +282,22 @@ impl Interface {
 
     /// Settings that give this interface again, with nothing left to work out or to look up.
     pub fn settings(&self) -> Settings {
-        let own = Settings {
+        let task_settings = Settings {
             task: Some(self.task.name.to_owned()),
             batch: self.batch,
             inputs: self.roles.table(&self.inputs, &self.outputs),
             ..self.decoder.settings()
         };
-        own.over(self.recipe.as_ref().map(Recipe::settings).unwrap_or_default())
+        task_settings.over(self.recipe.as_ref().map(Recipe::settings).unwrap_or_default())
     }
 
     /// The files that each answer is written to, with the overlay last.
     pub fn files(&self) -> Vec<File> {
-        let each = |(place, kind): (usize, crate::files::FileKind)| {
+        let files_of_kind = |(place, kind): (usize, crate::files::FileKind)| {
             let indices = if kind.is_numbered() { 0..self.decoder.outputs() } else { place..place + 1 };
             indices.map(move |index| File { kind, index, stage: None })
         };
-        self.task.file_kinds().enumerate().flat_map(each).collect()
+        self.task.file_kinds().enumerate().flat_map(files_of_kind).collect()
     }
 
     /// What scores the answers for `pictures` against the known ones at `path`.
@@ -313,7 +315,7 @@ impl Interface {
     }
 }
 
-/// The tensors for `ports` that start with `first`, and are zeros after those.
+/// The tensors for `ports`: those in `first`, and zeros for the remaining ports.
 pub fn with_zeros(ports: &[Port], mut first: Vec<Tensor>) -> Vec<Tensor> {
     let zeros = |port: &Port| Tensor::new(port.shape.clone(), vec![0.0; port.elements()]);
     first.extend(ports.iter().skip(first.len()).map(zeros));

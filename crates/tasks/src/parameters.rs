@@ -57,7 +57,7 @@ impl Parameters {
         Self { scoring: true, ..Self::default() }
     }
 
-    /// These, with `parameter` given `value`.
+    /// These parameters, with `parameter` set to `value`.
     #[must_use]
     pub fn with(mut self, parameter: &Parameter, value: Value) -> Self {
         self.given.retain(|(name, _)| *name != parameter.name);
@@ -73,13 +73,13 @@ impl Parameters {
         Ok(())
     }
 
-    /// Those whose name `is_kept`.
+    /// The parameters whose names `is_kept` accepts.
     #[must_use]
     pub fn only(&self, is_kept: impl Fn(&str) -> bool) -> Self {
         Self { given: self.given.iter().filter(|(name, _)| is_kept(name)).cloned().collect(), ..*self }
     }
 
-    /// Those that apply to an input that is no part of a stream.
+    /// The parameters without the switches that only streams have.
     #[must_use]
     pub fn for_one_input(&self) -> Self {
         Self { given: self.given.iter().filter(|(_, value)| *value != Value::On).cloned().collect(), ..*self }

@@ -122,7 +122,7 @@ impl Prediction {
         self.answer.get()
     }
 
-    /// Says that a new answer is about `crop` of a frame of this size, and takes its coordinates to that frame.
+    /// Records that the answer is about `crop`, and maps its coordinates to the `frame` that the crop was cut from.
     #[doc(hidden)]
     pub fn place(&mut self, crop: &Region, frame: Size) {
         self.lies_in_frame = self.answer_mut().is_some_and(|answer| answer.place(crop, frame));
@@ -152,10 +152,10 @@ impl Prediction {
     /// The content of one of its files. Only the overlay needs the `picture`.
     #[doc(hidden)]
     pub fn file(&self, file: &File, picture: Option<&Picture>) -> Result<Vec<u8>> {
-        let own = file.stage.as_ref().and_then(|name| self.stage(name)).unwrap_or(self);
+        let source = file.stage.as_ref().and_then(|name| self.stage(name)).unwrap_or(self);
         match picture.filter(|_| file.kind == OVERLAY) {
             Some(picture) => self.overlay(picture.clone()).png(),
-            None => own.answer.file(file.index),
+            None => source.answer.file(file.index),
         }
     }
 }
@@ -173,7 +173,7 @@ pub struct Stages(Vec<(Arc<str>, Prediction)>);
 impl Stages {
     /// The answer of the stage `name`, if it ran.
     pub fn get(&self, name: &str) -> Option<&Prediction> {
-        self.iter().find(|(own, _)| *own == name).map(|(_, prediction)| prediction)
+        self.iter().find(|(stage, _)| *stage == name).map(|(_, prediction)| prediction)
     }
 
     /// Each stage's name and answer.
@@ -195,17 +195,17 @@ impl Stages {
     /// Takes out the answer of the stage `name`.
     #[doc(hidden)]
     pub fn take(&mut self, name: &str) -> Option<Prediction> {
-        let place = self.0.iter().position(|(own, _)| **own == *name)?;
+        let place = self.0.iter().position(|(stage, _)| **stage == *name)?;
         Some(self.0.remove(place).1)
     }
 
     pub(crate) fn json(&self, page: bool) -> Value {
-        let each = |(name, prediction): (&str, &Prediction)| {
+        let entry = |(name, prediction): (&str, &Prediction)| {
             let mut json = prediction.json_for(page);
             json["task"] = prediction.task().into();
             (name.to_owned(), json)
         };
-        self.iter().map(each).collect::<Map<_, _>>().into()
+        self.iter().map(entry).collect::<Map<_, _>>().into()
     }
 
     /// For people: the name and the rows of each stage in the JSON of some stages.

@@ -40,7 +40,7 @@ pub static TASK: Definition = Definition {
     ..Definition::PLAIN
 };
 
-/// The deviation of the worst output, since one of great numbers would hide the others.
+/// The deviation of the worst output. In a sum, an output with large values would hide the others.
 fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
     let [actual, expected] = [actual, expected].map(|answer| &answer.own::<Tensors>().tensors);
     let shares = actual.iter().zip(expected).map(|(a, b)| Deviation::of_numbers(&a.data, &b.data).share());

@@ -26,11 +26,11 @@ pub struct Recipe {
 pub struct Output {
     /// The size of its map; 1x1 if it is none.
     pub size: Size,
-    /// The numbers at each position.
+    /// The number of channels.
     pub depth: usize,
-    /// Where it keeps them.
+    /// Which axis holds the channels.
     pub layout: Layout,
-    /// What they are, if they stand for classes.
+    /// What the values are, if they stand for classes.
     pub scores: Scores,
     /// Among probabilities, the number that stands for certainty. Logits have none.
     #[serde(skip)]
@@ -41,7 +41,7 @@ impl Output {
     /// The size of an output that is no map.
     pub const POINT: Size = Size { width: 1, height: 1 };
 
-    /// An output that a decoder reads in its own way, with so many numbers.
+    /// An output of `depth` numbers that is no map, for a decoder that interprets it itself.
     pub fn row(depth: usize) -> Self {
         Self::new(Layout::Nchw, depth, Self::POINT)
     }
@@ -51,7 +51,7 @@ impl Output {
         Self { size, depth, layout, scores: Scores::Logits, full_scale: None }
     }
 
-    /// The steps of the tensor from one channel, and from one position, to the next.
+    /// The strides from one channel to the next, and from one position to the next.
     pub fn steps(&self) -> (usize, usize) {
         match self.layout {
             Layout::Nchw => (self.size.width * self.size.height, 1),

@@ -165,16 +165,16 @@ fn carry(source: &mut Source, states: &[State], options: &mut Options) -> Result
             .hint(format!("its outputs are: {}", all.join(", "))));
     }
     let chosen = options.output.take();
-    let mut own: Vec<&str> = match &chosen {
+    let mut task_outputs: Vec<&str> = match &chosen {
         Some(name) => vec![name],
         None => all.iter().copied().filter(|name| !next.contains(name)).collect(),
     };
-    // A running mean is its own answer.
-    if own.is_empty() {
-        own.push(all[0]);
+    // If every output is a state, as with a running mean, the first one is also the answer.
+    if task_outputs.is_empty() {
+        task_outputs.push(all[0]);
     }
-    let first = own.len();
-    *source = source.giving(&[own, next].concat())?;
+    let first = task_outputs.len();
+    *source = source.giving(&[task_outputs, next].concat())?;
 
     let mut open = Vec::new();
     for (index, &(input, _, shape)) in states.iter().enumerate() {
@@ -188,7 +188,7 @@ fn carry(source: &mut Source, states: &[State], options: &mut Options) -> Result
     if open.is_empty() {
         return Ok(());
     }
-    // Such models start from one zero, which they repeat as far as they need.
+    // Such models take a state with lengths of 1 and broadcast it, so importing the model gives the real shapes.
     let first_frame = source.import(options).map_err(|error| {
         error
             .within("cannot find the shape of its states")

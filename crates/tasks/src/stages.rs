@@ -30,7 +30,7 @@ pub static TASK: Definition = Definition {
 pub struct Staged {
     /// The frame's size.
     pub size: Size,
-    /// Their answers.
+    /// The stages' answers.
     pub stages: Stages,
 }
 
@@ -82,6 +82,6 @@ impl Answer for Staged {
     }
 
     fn blindness(&self) -> Option<&'static str> {
-        self.stages.iter().all(|(_, own)| own.holds_nothing()).then_some("nothing in any stage")
+        self.stages.iter().all(|(_, prediction)| prediction.holds_nothing()).then_some("nothing in any stage")
     }
 }

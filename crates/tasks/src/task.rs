@@ -27,11 +27,11 @@ pub enum Claim {
     Shown(String),
     /// Nothing decides, but most models of its shape are for this task.
     Likely(String),
-    /// It could be one for this task, if the user says so.
+    /// The model could be one for this task, if the user says so.
     Possible,
-    /// It has the shape for this task, but its graph shows that it is something else.
+    /// The model has the shapes for this task, but its graph shows that it is something else.
     Refuted(String),
-    /// It has not the shape for this task.
+    /// The model lacks the shapes for this task.
     No,
 }
 
@@ -41,7 +41,7 @@ pub struct Adopted {
     pub imported: Imported,
     /// The settings that are usual for such a model.
     pub settings: Settings,
-    /// What would make it another graph, and has no ground.
+    /// The open questions whose answers would change the graph.
     pub questions: Vec<Question>,
 }
 
@@ -83,7 +83,7 @@ pub struct Definition {
     pub parameters: &'static [Parameter],
     /// What `--truth` takes, if answers can be scored.
     pub truth: Option<TruthFlag>,
-    /// How a quantised model is held to its source, if its models can be quantised.
+    /// How a quantised model is compared with its float source, if the task's models can be quantised.
     pub measure: Option<Measure>,
     /// How to find classes in an answer, if the task has classes.
     pub presence: Option<Presence>,
@@ -94,7 +94,7 @@ pub struct Definition {
 }
 
 impl Definition {
-    /// What a task has unless it says otherwise. Its name and its functions it must give.
+    /// The defaults of a task. A task must override at least its name and its functions.
     pub const PLAIN: Self = Self {
         name: "",
         command: "",
@@ -173,7 +173,7 @@ impl Task {
 
     /// Whether it offers the parameter `name`.
     pub fn takes(self, name: &str) -> bool {
-        self.parameters.iter().any(|own| own.name == name)
+        self.parameters.iter().any(|parameter| parameter.name == name)
     }
 
     /// Fails if a model `name` of this task cannot do what is `asked`. A pipeline may have a stage that can.
@@ -224,7 +224,7 @@ impl Serialize for Task {
 }
 
 impl Parameter {
-    /// Those of all tasks, each name once.
+    /// The parameters of all tasks, each name once.
     pub fn all() -> Vec<Self> {
         let mut all: Vec<Self> = Task::all().flat_map(|task| task.parameters).copied().collect();
         all.sort_by_key(|parameter| parameter.name);

@@ -18,11 +18,11 @@ pub struct InverseMap<'a> {
     picture: Size,
 }
 
-/// Neighbours in one row of the picture, which lie between the same four positions of the output.
+/// Adjacent pixels of one row of the picture that are interpolated from the same four positions of the output.
 pub struct Run<'a> {
-    /// Their indices in the picture.
+    /// The pixels' indices in the picture.
     pub pixels: Range<usize>,
-    /// Those positions: the upper two, then the lower.
+    /// The four positions of the output: the upper two, then the lower two.
     pub corners: [usize; 4],
     columns: &'a [Option<Between>],
     down: f32,
@@ -35,7 +35,8 @@ impl Run<'_> {
     pub fn values(&self, channel: usize) -> impl Iterator<Item = f32> {
         let [a, b, c, d] =
             self.corners.map(|position| self.output[channel * self.steps.0 + position * self.steps.1]);
-        let (left, right) = (a + (c - a) * self.down, b + (d - b) * self.down);
+        let left = a + (c - a) * self.down;
+        let right = b + (d - b) * self.down;
         self.columns.iter().flatten().map(move |column| left + (right - left) * column.fraction)
     }
 }
@@ -73,7 +74,8 @@ impl<'a> InverseMap<'a> {
 
     /// Gives `visit` all the pixels that the model saw, with `output` to interpolate there.
     pub fn for_each(&self, output: &[f32], mut visit: impl FnMut(Run) -> Result<()>) -> Result<()> {
-        let (steps, width) = (self.recipe.output.steps(), self.recipe.output.size.width);
+        let steps = self.recipe.output.steps();
+        let width = self.recipe.output.size.width;
         let ends = |column: &Option<Between>| column.map(|column| [column.low, column.high]);
         let mut columns = self.axis(0);
         for first in (0..self.picture.width).step_by(STRIP) {
@@ -81,8 +83,9 @@ impl<'a> InverseMap<'a> {
             let runs: Vec<_> = strip.chunk_by(|a, b| ends(a) == ends(b)).collect();
             for (y, row) in self.axis(1).enumerate() {
                 let Some(row) = row else { continue };
-                let (above, below, mut next) =
-                    (row.low * width, row.high * width, y * self.picture.width + first);
+                let above = row.low * width;
+                let below = row.high * width;
+                let mut next = y * self.picture.width + first;
                 for &columns in &runs {
                     let pixels = next..next + columns.len();
                     next = pixels.end;

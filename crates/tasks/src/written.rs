@@ -53,8 +53,8 @@ pub fn mark(path: &Path) -> Result<()> {
         .or_else(|_| add_to_ledger(path, &fingerprint))?)
 }
 
-/// Whether `path` is a mask or an overlay that our encoder gives again byte for byte, as no other program's is.
-/// Those lose their mark when they are copied, and the runner of an earlier release gives them none.
+/// Whether `path` is a mask or an overlay that our encoder reproduces byte for byte, which shows that we wrote it.
+/// Such files lose their mark when they are copied, and the runner of an earlier release sets none.
 fn is_our_png(path: &Path) -> bool {
     let is_overlay = path.as_os_str().as_encoded_bytes().ends_with(OVERLAY.ending.as_bytes());
     let is_encoded_alike = || {

@@ -31,13 +31,14 @@ impl Accuracy {
         };
         let form = format!("a label or an ID below {}, as in `cat.jpg 0`", labels.len());
         let readings = truth::in_lines(path, pictures, ["class", &form], class)?;
-        let [are_labels, are_ids] = [0, 1].map(|at| readings.iter().flatten().all(|own| own[at].is_some()));
+        let [are_labels, are_ids] =
+            [0, 1].map(|at| readings.iter().flatten().all(|reading| reading[at].is_some()));
         if are_labels && are_ids && readings.iter().flatten().any(|[label, id]| label != id) {
             return Err(error!(Input, "the numbers in `{}` could be labels or IDs, which name different classes", path.display())
                 .hint("score pictures of the first and the last class too, or give the classes names that are no numbers"));
         }
         let pick = |[label, id]: [Option<usize>; 2]| if are_labels { label } else { id.or(label) };
-        let truths = readings.into_iter().map(|own| pick(own?)).collect();
+        let truths = readings.into_iter().map(|reading| pick(reading?)).collect();
         Ok(Self { path: path.to_owned(), truths, ..Self::default() })
     }
 }

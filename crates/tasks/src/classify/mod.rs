@@ -35,7 +35,7 @@ pub const TOP: Parameter = Parameter {
 };
 
 /// How many classes an answer gives unless [`TOP`] says. Scoring needs as many.
-const USUAL: usize = 5;
+const DEFAULT_TOP: usize = 5;
 
 /// The task.
 pub static TASK: Definition = Definition {
@@ -155,8 +155,8 @@ struct Classifier(Recipe);
 impl Decoder for Classifier {
     fn decode(&self, mut outputs: Vec<Tensor>, query: Query, _: Spare) -> Result<Box<dyn Answer>> {
         let scores = outputs.swap_remove(0).data;
-        let asked = query.parameters.count(&TOP).unwrap_or(USUAL);
-        Ok(Box::new(Ranking { best: top(&self.0, &scores, asked.max(USUAL))?, asked, scores }))
+        let asked = query.parameters.count(&TOP).unwrap_or(DEFAULT_TOP);
+        Ok(Box::new(Ranking { best: top(&self.0, &scores, asked.max(DEFAULT_TOP))?, asked, scores }))
     }
 
     fn recipe(&self) -> Option<&Recipe> {

@@ -23,7 +23,7 @@ pub fn top(recipe: &Recipe, scores: &[f32], count: usize) -> Result<Vec<Ranked>>
         return Err(Recipe::not_finite());
     }
     let ranked = |id: usize, probability| Ranked { id, label: recipe.labels[id].clone(), probability };
-    let alone = |score: &f32| {
+    let independent_probability = |score: &f32| {
         recipe.output.full_scale.map_or_else(|| 1.0 / (1.0 + (-score).exp()), |certain| score / certain)
     };
     let probabilities = match (recipe.output.scores, scores) {
@@ -31,8 +31,8 @@ pub fn top(recipe: &Recipe, scores: &[f32], count: usize) -> Result<Vec<Ranked>>
         (Scores::Logits, &[yes]) => softmax(&[0.0, yes]),
         (Scores::Logits, _) if is_distribution(scores) => scores.to_vec(),
         (Scores::Logits, _) => softmax(scores),
-        (_, [yes]) => vec![1.0 - alone(yes), alone(yes)],
-        _ => scores.iter().map(alone).collect(),
+        (_, [yes]) => vec![1.0 - independent_probability(yes), independent_probability(yes)],
+        _ => scores.iter().map(independent_probability).collect(),
     };
     let mut ids: Vec<usize> = (0..probabilities.len()).collect();
     let better = |a: &usize, b: &usize| probabilities[*b].total_cmp(&probabilities[*a]).then(a.cmp(b));
@@ -44,7 +44,8 @@ pub fn top(recipe: &Recipe, scores: &[f32], count: usize) -> Result<Vec<Ranked>>
     Ok(ids.into_iter().map(|id| ranked(id, Some(probabilities[id]))).collect())
 }
 
-/// Catches a softmax that the graph spells in some way of its own. A few logits can sum to 1 by chance.
+/// Whether `scores` are probabilities already, from a softmax that the importer did not recognise.
+/// Fewer than 8 logits could sum to 1 by chance.
 fn is_distribution(scores: &[f32]) -> bool {
     scores.len() >= 8
         && scores.iter().all(|&score| score >= 0.0)

@@ -55,7 +55,8 @@ impl Scorer for Errors {
         let pairs =
             map.values.iter().zip(&truth.data).map(|(&found, &truth)| (f64::from(found), f64::from(truth)));
         let pairs = pairs.filter(|(found, truth)| !found.is_nan() && truth.is_finite() && *truth > 0.0);
-        let (mut pixels, mut sums) = (0_u32, [0.0; 3]);
+        let mut pixels = 0_u32;
+        let mut sums = [0.0; 3];
         for (found, truth) in pairs {
             let right = found < DELTA * truth && truth < DELTA * found;
             let terms = [(found - truth).abs() / truth, (found - truth).powi(2), f64::from(u8::from(right))];

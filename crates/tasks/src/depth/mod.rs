@@ -122,7 +122,7 @@ impl DepthMap {
         if min <= max { [min, max] } else { [f32::NAN; 2] }
     }
 
-    /// A map of `size` with any values, in the memory of `spare` if that is a map.
+    /// A map of `size` whose values are yet to be filled. It reuses the memory of `spare` if that is a depth map.
     fn blank(Size { width, height }: Size, spare: Spare) -> Self {
         let spare = spare.and_then(|answer| answer.get_mut::<Self>());
         let mut values = spare.map(|map| std::mem::take(&mut map.values)).unwrap_or_default();
@@ -131,10 +131,11 @@ impl DepthMap {
     }
 }
 
-/// The least and the greatest of `values`; infinities the wrong way round if all are NaN.
+/// The least and the greatest of `values`, or `[inf, -inf]` if all are NaN.
 fn extremes(values: &[f32]) -> [f32; 2] {
     // Eight lanes let the processor compare eight numbers at once. NaN passes no comparison.
-    let (mut least, mut most) = ([f32::INFINITY; 8], [f32::NEG_INFINITY; 8]);
+    let mut least = [f32::INFINITY; 8];
+    let mut most = [f32::NEG_INFINITY; 8];
     let (blocks, rest) = values.as_chunks::<8>();
     for block in blocks.iter().copied().chain(rest.iter().map(|&value| [value; 8])) {
         least = std::array::from_fn(|lane| if block[lane] < least[lane] { block[lane] } else { least[lane] });

@@ -20,7 +20,8 @@ const OPACITY: u8 = 225;
 /// The colour at `level`, from 0 to 1.
 pub fn color(level: f32) -> Color {
     let at = level.clamp(0.0, 1.0) * (STOPS.len() - 1) as f32;
-    let (low, high) = (STOPS[at as usize], STOPS[at.ceil() as usize]);
+    let low = STOPS[at as usize];
+    let high = STOPS[at.ceil() as usize];
     let [red, green, blue] =
         [0, 1, 2].map(|channel| (low[channel] + (high[channel] - low[channel]) * at.fract()) as u8);
     [red, green, blue, OPACITY]

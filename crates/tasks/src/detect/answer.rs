@@ -18,25 +18,25 @@ pub struct Detections {
     pub all: Vec<Detection>,
     /// Whether there were more than the limit allows.
     pub(super) is_truncated: bool,
-    /// The score above which a detection is drawn. Scoring asks for far weaker ones.
+    /// The score above which a detection is drawn. Scoring asks for far weaker detections than are worth drawing.
     pub(super) drawn_above: f32,
     pub(super) recipe: Arc<Recipe>,
     /// Whether the user chose the classes' colours.
-    pub(super) has_own_colors: bool,
+    pub(super) has_user_colors: bool,
     /// Whether the picture is one frame of many.
     pub is_of_stream: bool,
 }
 
 impl Detections {
-    /// Each detection with its colour: that of its track, or in a single picture one of its own.
+    /// Each detection with its colour: by track, or in a single picture by instance.
     ///
-    /// The class's colour is used if the user chose it. It is also used in a stream with no tracks, where
-    /// nothing tells which object is which, and colours of their own would flicker.
+    /// The class's colour is used if the user chose it.
+    /// It is also used in a stream with no tracks, where colours by instance would flicker.
     fn colored(&self) -> impl Iterator<Item = (&Detection, Color)> {
         self.all.iter().zip(0..).map(|(detection, rank)| {
             let number = if self.is_of_stream { detection.track } else { detection.track.or(Some(rank)) };
             match number {
-                Some(number) if !self.has_own_colors => (detection, overlay::numbered_color(number)),
+                Some(number) if !self.has_user_colors => (detection, overlay::numbered_color(number)),
                 _ => (detection, self.recipe.colors[detection.id]),
             }
         })
@@ -52,7 +52,7 @@ impl Prediction {
 
 impl Answer for Detections {
     fn json(&self, page: bool) -> Value {
-        let each = |(detection, color): (&Detection, Color)| {
+        let to_json = |(detection, color): (&Detection, Color)| {
             let mut json = json!(detection);
             if page {
                 json["color"] = json!(color);
@@ -61,7 +61,7 @@ impl Answer for Detections {
         };
         let [width, height] = self.size;
         let mut json = json!({"width": width, "height": height});
-        json["detections"] = self.colored().map(each).collect();
+        json["detections"] = self.colored().map(to_json).collect();
         if self.is_truncated {
             json["truncated"] = true.into();
         }

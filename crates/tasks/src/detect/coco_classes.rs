@@ -1,6 +1,6 @@
 //! COCO's 80 classes, which most published detectors have.
 
-/// Their names, in the order of their IDs.
+/// The classes' names, in the order of their IDs.
 const NAMES: &str = "person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,\
     stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,\
     backpack,umbrella,handbag,tie,suitcase,frisbee,skis,snowboard,sports ball,kite,\
@@ -20,7 +20,7 @@ pub fn all() -> impl Iterator<Item = (u64, &'static str)> {
 
 /// COCO's names for a model of 80 classes, or of 91 that go by COCO's IDs.
 pub fn names(classes: usize) -> Option<Vec<String>> {
-    let by_id = |id| all().find(|(own, _)| *own == id).map_or("N/A", |(_, name)| name).to_owned();
+    let by_id = |id| all().find(|(class_id, _)| *class_id == id).map_or("N/A", |(_, name)| name).to_owned();
     match classes {
         80 => Some(all().map(|(_, name)| name.to_owned()).collect()),
         91 => Some((0..=90).map(by_id).collect()),

@@ -10,7 +10,7 @@ use super::export::Lists;
 use super::export::{Export, PROBABILITY};
 use super::table::Table;
 
-/// Some adjacent numbers of each candidate, in a value of three axes.
+/// A range of columns of a table of candidates: a graph value of three axes, with some numbers for each candidate.
 #[derive(Clone)]
 pub struct Columns<'a> {
     export: &'a Export<'a>,
@@ -37,7 +37,7 @@ impl Unit {
     }
 }
 
-/// How boxes that the graph has laid on their grid are written.
+/// The format of boxes that the graph has decoded, by adding their grid cell's position.
 #[derive(Clone, Copy)]
 pub struct BoxForm {
     pub unit: Unit,
@@ -99,25 +99,25 @@ impl<'a> Columns<'a> {
         (0..self.len()).take_while(|&column| self.is_within(column, PROBABILITY)).count()
     }
 
-    /// The number that the graph gives if its last layers give 1 everywhere. A coordinate then shows its grid.
-    fn at_rest(&self, column: usize, candidate: usize) -> f64 {
+    /// A column's value if the last layers output 1 everywhere. For a coordinate, that reveals the grid position.
+    fn value_for_ones(&self, column: usize, candidate: usize) -> f64 {
         let Bounds { min, max } = self.element(column, candidate, &|_| Bounds::new(1.0, 1.0));
         0.5 * (min + max)
     }
 
     /// How much a column grows from cell to cell along `axis` of the first grid, whose cells are `stride` pixels.
-    fn step(&self, column: usize, axis: usize, stride: usize) -> f64 {
+    fn growth_per_cell(&self, column: usize, axis: usize, stride: usize) -> f64 {
         let cells = [self.export.size.width, self.export.size.height].map(|side| side.div_ceil(stride));
         let last = cells[axis] - 1;
         let candidate = if axis == 0 { last } else { last * cells[0] };
-        (self.at_rest(column, candidate) - self.at_rest(column, 0)) / last as f64
+        (self.value_for_ones(column, candidate) - self.value_for_ones(column, 0)) / last as f64
     }
 
     /// The unit of the x and y that start at `column`, if the graph has added their cell's position to them.
     fn unit(&self, column: usize, stride: usize) -> Option<Unit> {
         let size = self.export.size;
         let factor = |axis: usize| {
-            let step = self.step(column + axis, axis, stride);
+            let step = self.growth_per_cell(column + axis, axis, stride);
             let error = |factor: &usize| (step * *factor as f64 / stride as f64 - 1.0).abs();
             let nearest =
                 [1, size.width, size.height].into_iter().min_by(|a, b| error(a).total_cmp(&error(b)))?;
@@ -130,15 +130,16 @@ impl<'a> Columns<'a> {
     pub fn box_form(&self, stride: usize) -> Option<BoxForm> {
         let unit = self.unit(0, stride)?;
         let has_corners = self.unit(2, stride) == Some(unit);
-        let [x, third] = [0, 2].map(|column| self.at_rest(column, 0) * f64::from(unit.0[0]) / stride as f64);
-        let is_size = (self.step(2, 0, stride) * f64::from(unit.0[0])).abs() < 0.1 * stride as f64;
+        let [x, third] =
+            [0, 2].map(|column| self.value_for_ones(column, 0) * f64::from(unit.0[0]) / stride as f64);
+        let is_size = (self.growth_per_cell(2, 0, stride) * f64::from(unit.0[0])).abs() < 0.1 * stride as f64;
         let centre = if has_corners { 0.5 * (x + third) } else { x };
-        // A quantiser's step may be a good part of a cell.
+        // The tolerance is wide, since a quantisation step may be a large part of a cell.
         let is_around_cell = (centre - 0.5).abs() < 0.25;
         (has_corners || is_size).then_some(BoxForm { unit, has_corners, is_around_cell })
     }
 
-    /// If all columns are points on those grids: how many numbers each has, and their unit.
+    /// If all columns are keypoints on grids that start at `stride`: the numbers of each point, and their unit.
     pub fn point_form(&self, stride: usize) -> Option<(usize, Unit)> {
         let unit = if self.len() < 2 { None } else { self.unit(0, stride) }?;
         let fits = |&numbers: &usize| {
@@ -152,8 +153,8 @@ impl<'a> Columns<'a> {
 }
 
 impl<'a> Export<'a> {
-    /// The tables that may hold both boxes and scores: its outputs, or where a tail was cut off, all that was
-    /// joined in front of that, the latest first.
+    /// The tables that may hold both boxes and scores.
+    /// Those are the outputs or, if a tail was cut off, every concatenation before the cut, the latest first.
     pub fn joined(&'a self) -> Vec<Columns<'a>> {
         let values: Vec<ValueId> = match self.tail {
             None => self.graph.output_values().to_vec(),
@@ -171,7 +172,7 @@ impl<'a> Export<'a> {
         tables
     }
 
-    /// Its boxes and their scores for all classes, if those are tables of their own.
+    /// The boxes and the scores for all classes, if the export has them as two separate tables.
     pub fn apart(&'a self) -> Option<[Columns<'a>; 2]> {
         let with_candidates = |value: ValueId, candidates: usize| match *self.graph.shape(value) {
             [1, first, second] if [first, second].contains(&candidates) => {

@@ -1,8 +1,9 @@
-//! Holds a board's detections to the host's.
+//! Compares a board's detections with the host's.
 //!
-//! Rounding moves a score across the threshold, or lets another of two near twins win. So the two lists
-//! need not be equal. Each detection must be one of the other side's candidates, kept or not, and no
-//! clear detection of the host's may be missing.
+//! Rounding can move a score across the threshold, or change which of two near duplicates survives NMS.
+//! So the two lists need not be equal.
+//! Each of the board's detections must match one of the host's candidates, whether the host kept that or not.
+//! No detection that is clearly above the threshold on the host may be missing.
 
 use graph::Tensor;
 use report::{Result, count};
@@ -23,15 +24,15 @@ fn distance(a: [f32; 4], b: [f32; 4], pixel: f32) -> f32 {
         / (area(a).max(area(b)).sqrt() + 20.0 * pixel)
 }
 
-/// The task's comparison.
+/// Whether the board's detections agree with the host's. The details are written to `agreement`.
 pub fn compare(detector: &Detector, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
     let Comparison { outputs, query, limits, .. } = answers;
     let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.own::<Detections>());
     let (shapes, filter) = (&detector.outputs, detector.filter(query.parameters)?);
     let placement = Placement::new(detector, query.size);
-    let (slack, pixel) =
-        ((limits.error as f32).max(LEAST_SLACK), placement.lines[0][0].max(placement.lines[1][0]));
-    // Where queries are chosen by rank, rounding changes which ones take part, and so moves the rest too.
+    let slack = (limits.error as f32).max(LEAST_SLACK);
+    let pixel = placement.lines[0][0].max(placement.lines[1][0]);
+    // If the network selects its queries by TopK, rounding changes which ones take part, and that shifts the others.
     let slack = if detector.keeps_order { slack } else { 3.0 * slack };
 
     let is_candidate = |detection: &Detection, outputs: &[Tensor]| {
@@ -49,40 +50,42 @@ pub fn compare(detector: &Detector, answers: Comparison, agreement: &mut Agreeme
                 bounds: shapes.bounds(&outputs[1], candidate),
                 extras: extras.collect(),
             };
-            let twin = placement.detection(detector, &kept);
-            let reach = slack * (area(twin.bounds).sqrt() + 20.0 * pixel);
-            let mut points = twin.keypoints.iter().zip(&detection.keypoints);
-            distance(twin.bounds, detection.bounds, pixel) <= slack
+            let decoded = placement.detection(detector, &kept);
+            let reach = slack * (area(decoded.bounds).sqrt() + 20.0 * pixel);
+            let mut points = decoded.keypoints.iter().zip(&detection.keypoints);
+            distance(decoded.bounds, detection.bounds, pixel) <= slack
                 && points.all(|(a, b)| (a[0] - b[0]).hypot(a[1] - b[1]) <= 2.0 * reach)
         })
     };
-    // Weak queries come and go with the ranking, so there only clear detections count.
+    // With such a TopK, weak queries come and go, so only detections clearly above the threshold count.
     let floor =
         if actual.all.len() == filter.most { actual.all[filter.most - 1].score } else { filter.threshold };
     let is_clear = |detection: &&Detection| detection.score > floor + slack;
     let counts = |detection: &&Detection| detector.keeps_order || is_clear(detection);
-    let strangers = actual.all.iter().filter(counts).filter(|own| !is_candidate(own, outputs[1])).count();
+    let unmatched =
+        actual.all.iter().filter(counts).filter(|on_board| !is_candidate(on_board, outputs[1])).count();
 
-    let is_twin = |a: &Detection, b: &Detection| a.id == b.id && distance(a.bounds, b.bounds, pixel) <= slack;
-    let stands_for = |own: &Detection, theirs: &Detection| {
+    let is_same_box =
+        |a: &Detection, b: &Detection| a.id == b.id && distance(a.bounds, b.bounds, pixel) <= slack;
+    let covers = |on_board: &Detection, on_host: &Detection| {
         let overlap = if shapes.extra == Extra::Angle { 0.1 } else { 0.5 * filter.iou.unwrap_or(1.0) };
-        own.score >= theirs.score - slack
-            && (is_twin(own, theirs) || iou(own.bounds, theirs.bounds) > overlap)
+        on_board.score >= on_host.score - slack
+            && (is_same_box(on_board, on_host) || iou(on_board.bounds, on_host.bounds) > overlap)
     };
     let missing = expected
         .all
         .iter()
         .filter(is_clear)
-        .filter(|theirs| !actual.all.iter().any(|own| stands_for(own, theirs)))
+        .filter(|on_host| !actual.all.iter().any(|on_board| covers(on_board, on_host)))
         .count();
     let too_many = actual.all.len() > 2 * expected.all.len() + 2
         && actual.all.iter().filter(is_clear).count() > 2 * expected.all.len();
 
-    let masks = expected.all.iter().filter_map(|theirs| {
-        let twins = actual.all.iter().filter(|own| is_twin(own, theirs));
+    let masks = expected.all.iter().filter_map(|on_host| {
+        let same_boxes = actual.all.iter().filter(|on_board| is_same_box(on_board, on_host));
         let (mask, overlaps) = (
-            theirs.mask.as_ref()?,
-            twins.filter_map(|own| Some(own.mask.as_ref()?.iou(theirs.mask.as_ref()?))),
+            on_host.mask.as_ref()?,
+            same_boxes.filter_map(|on_board| Some(on_board.mask.as_ref()?.iou(on_host.mask.as_ref()?))),
         );
         Some((overlaps.reduce(f64::max)?, mask.area() as f64))
     });
@@ -92,11 +95,11 @@ pub fn compare(detector: &Detector, answers: Comparison, agreement: &mut Agreeme
 
     let mut text =
         format!("{} where the host has {}", count(actual.all.len(), "detection"), expected.all.len());
-    text.extend((strangers > 0).then(|| format!(", {strangers} of them unlike any of its candidates")));
+    text.extend((unmatched > 0).then(|| format!(", {unmatched} of them unlike any of its candidates")));
     text.extend((missing > 0).then(|| format!(", and {missing} of its own missing")));
     text.extend(mask_iou.map(|iou| format!(", masks' IoU {iou:.3}")));
     agreement.answer = Some(text);
-    Ok(strangers + missing == 0
+    Ok(unmatched + missing == 0
         && !too_many
         && mask_iou.is_none_or(|iou| iou >= 1.0 - 4.0 * f64::from(slack)))
 }

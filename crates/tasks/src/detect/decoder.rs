@@ -92,7 +92,7 @@ impl Compare for Detector {
     }
 
     fn parameters_for_check(&self, outputs: &[Tensor]) -> Parameters {
-        // Whatever the picture shows, its best candidates are decoded.
+        // The threshold is lowered below the best score, so that any picture gives some detections.
         let best = outputs[0].data.iter().copied().fold(0.0, f32::max);
         filter::with_threshold(self.rules.threshold.min(0.5 * f64::from(best)))
     }

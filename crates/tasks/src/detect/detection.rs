@@ -42,7 +42,7 @@ pub struct Detection {
 }
 
 impl Detection {
-    /// Takes it from `region` to the frame, which has this size.
+    /// Maps the detection's coordinates from `region` to the `frame` that it was cut from.
     pub(super) fn place(&mut self, region: &Region, frame: Size) {
         let sides = [frame.width as f32, frame.height as f32];
         let [x1, y1, x2, y2] = self.bounds;
@@ -66,19 +66,23 @@ impl Detection {
     }
 }
 
-/// The arrays of docs/protocol.md. Those that no detection has numbers for have no columns.
+/// The arrays of docs/protocol.md. An array that no detection has values for, such as `keypoints`, has no columns.
 pub fn arrays(all: &[Detection]) -> Vec<Array<'static>> {
-    let runs = || all.iter().map(|one| one.mask.as_ref().map_or(&[][..], InstanceMask::runs));
-    let mut arrays = Array::classes(all.iter().map(|one| (one.id, &*one.label, one.score)));
+    let runs = || all.iter().map(|detection| detection.mask.as_ref().map_or(&[][..], InstanceMask::runs));
+    let mut arrays =
+        Array::classes(all.iter().map(|detection| (detection.id, &*detection.label, detection.score)));
     arrays.extend([
-        Array::table("boxes", all.len(), all.iter().flat_map(|one| one.bounds)),
+        Array::table("boxes", all.len(), all.iter().flat_map(|detection| detection.bounds)),
         Array::table(
             "keypoints",
             all.len(),
-            all.iter().flat_map(|one| one.keypoints.as_flattened()).copied(),
+            all.iter().flat_map(|detection| detection.keypoints.as_flattened()).copied(),
         ),
-        Array::table("oriented", all.len(), all.iter().filter_map(|one| one.oriented).flatten()),
-        Array::integers("tracks", all.iter().map(|one| one.track.map_or(-1, |track| track as i64))),
+        Array::table("oriented", all.len(), all.iter().filter_map(|detection| detection.oriented).flatten()),
+        Array::integers(
+            "tracks",
+            all.iter().map(|detection| detection.track.map_or(-1, |track| track as i64)),
+        ),
         Array::integers("run_counts", runs().map(|runs| runs.len() as i64)),
         Array::integers("runs", runs().flatten().flatten().map(|&at| at.into())),
     ]);

@@ -30,7 +30,7 @@ pub struct Detector {
     /// The size of a tile, if large pictures are tiled.
     pub(super) tile: Option<Size>,
     /// Whether the user chose the classes' colours.
-    has_own_colors: bool,
+    has_user_colors: bool,
 }
 
 impl Detector {
@@ -76,7 +76,7 @@ impl Detector {
             None => usual_colors.clone(),
         };
         // A release's card lists the usual colours too, so only other ones show that the user chose them.
-        let has_own_colors = colors != usual_colors;
+        let has_user_colors = colors != usual_colors;
         let mut output = Output::row(outputs.classes);
         output.scores = Scores::Probabilities;
         let recipe = Recipe { labels, colors, ..evidence.recipe(output)? };
@@ -90,7 +90,7 @@ impl Detector {
             keeps_order,
             gives_a_map: of_map.is_some(),
             tile,
-            has_own_colors,
+            has_user_colors,
         })
     }
 
@@ -104,7 +104,7 @@ impl Detector {
         self.outputs.extra == Extra::Angle
     }
 
-    /// How its family's makers turn a crop by the keypoints, if they do.
+    /// How the model's authors rotate a crop by its keypoints, if they do.
     pub fn turn(&self) -> Option<Turn> {
         (self.family.turn)(self.keypoints())
     }
@@ -127,7 +127,7 @@ impl Detector {
         }
     }
 
-    /// The answer that has `all` picked detections, but those past a limit and those whose mask is empty.
+    /// Makes the answer from `all` picked detections. It drops those past a limit, and those whose mask is empty.
     pub(super) fn answer(&self, query: Query, mut all: Vec<Detection>) -> Result<Detections> {
         let filter = self.filter(query.parameters)?;
         // A tracker is given weak detections too, but those are no part of the answer.
@@ -150,7 +150,7 @@ impl Detector {
             is_truncated,
             drawn_above,
             recipe: self.recipe.clone(),
-            has_own_colors: self.has_own_colors,
+            has_user_colors: self.has_user_colors,
             is_of_stream: false,
         })
     }

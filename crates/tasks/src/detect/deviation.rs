@@ -1,7 +1,8 @@
 //! How far one model's detections are from another's.
 //!
-//! Each detection weighs what its score has above a low threshold, so one that just crosses it changes
-//! little. A pair keeps the lesser of its weights, times the likeness of its shapes. All else has changed.
+//! A detection's weight is its score less a low threshold, so one that just crosses the threshold matters little.
+//! A matched pair keeps the lesser of its weights, times the similarity of its shapes.
+//! All other weight counts as changed.
 
 use super::Detections;
 use super::overlap::{area, iou, probiou};
@@ -9,9 +10,9 @@ use super::{Detection, filter};
 use crate::{Answer, Deviation, Measure};
 
 const THRESHOLD: f64 = 0.1;
-/// A keypoint's likeness falls evenly, to nothing at this share of its box's size. That is about the rate at
-/// which a shift changes COCO's keypoint similarity to the truth. The similarity itself is flat around zero,
-/// so between two models it would hide the small shifts that rounding causes.
+/// A keypoint's similarity falls linearly, and reaches 0 at this share of its box's size.
+/// That is about the rate at which a shift changes COCO's OKS against the truth.
+/// OKS itself is flat around zero, so between two models it would hide the small shifts that rounding causes.
 const KEYPOINT_REACH: f32 = 0.25;
 
 pub const MEASURE: Measure = Measure {
@@ -30,7 +31,7 @@ fn weight(detection: &Detection) -> f64 {
 }
 
 /// From 0 to 1: the least of the boxes' overlap, the masks', and the keypoints' nearness.
-fn likeness(actual: &Detection, expected: &Detection) -> f64 {
+fn similarity(actual: &Detection, expected: &Detection) -> f64 {
     let turned = |[x, y, width, height, angle]: [f32; 5]| {
         ([x - 0.5 * width, y - 0.5 * height, x + 0.5 * width, y + 0.5 * height], angle)
     };
@@ -53,9 +54,10 @@ fn likeness(actual: &Detection, expected: &Detection) -> f64 {
 fn deviation(actual: &[Detection], expected: &[Detection]) -> Deviation {
     let total: f64 = actual.iter().chain(expected).map(weight).sum();
     let (mut unpaired, mut kept): (Vec<&Detection>, f64) = (actual.iter().collect(), 0.0);
-    for theirs in expected {
-        let same_class = unpaired.iter().enumerate().filter(|(_, own)| own.id == theirs.id);
-        let pairs = same_class.map(|(at, own)| (at, weight(own).min(weight(theirs)) * likeness(own, theirs)));
+    for wanted in expected {
+        let same_class = unpaired.iter().enumerate().filter(|(_, found)| found.id == wanted.id);
+        let pairs =
+            same_class.map(|(at, found)| (at, weight(found).min(weight(wanted)) * similarity(found, wanted)));
         if let Some((at, shared)) = pairs.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|pair| pair.1 > 0.0) {
             unpaired.swap_remove(at);
             kept += 2.0 * shared;

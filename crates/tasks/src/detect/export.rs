@@ -1,4 +1,4 @@
-//! A detector's file up to its tail, and the questions that families ask of it.
+//! A detector's graph without its tail (its own thresholding and NMS), and the queries that families make of it.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -17,13 +17,13 @@ pub const PROBABILITY: Bounds = Bounds::new(-0.02, 1.02);
 
 /// What is known of a model that may be a detector.
 pub struct Export<'a> {
-    /// Its graph. If it had a tail, the outputs are what that read.
+    /// The graph. If the model had a tail, the outputs are that tail's inputs.
     pub graph: &'a Graph,
     /// The size of its picture.
     pub size: Size,
     pub tail: Option<&'a Tail>,
-    /// Whether it had inputs for the picture's size, which are ones now.
-    pub was_told_size: bool,
+    /// Whether the model had inputs for the picture's size. They have been replaced by constant ones.
+    pub had_size_input: bool,
     pub metadata: BTreeMap<String, String>,
     /// What RF-DETR's exporter says of it; null for any other file.
     pub rf_detr: serde_json::Value,
@@ -36,20 +36,20 @@ pub struct Export<'a> {
     pub bounds: OnceCell<Vec<Bounds>>,
 }
 
-/// Boxes, A x 4, and their scores, A x C.
+/// Boxes, A x 4, and their scores, A x C, for A candidates and C classes.
 #[derive(Clone, Copy)]
 pub struct Lists {
     pub boxes: ValueId,
     pub scores: ValueId,
     pub classes: usize,
     /// Whether the scores are C x A instead.
-    pub is_turned: bool,
+    pub is_transposed: bool,
 }
 
 impl Lists {
     /// The boxes and the scores as tables.
     pub fn tables(self, b: &mut Builder) -> Result<[Table; 2]> {
-        let scores = if self.is_turned {
+        let scores = if self.is_transposed {
             Table::of(b, self.scores)
         } else {
             Table::by_candidate(b, self.scores, self.classes)?
@@ -58,7 +58,7 @@ impl Lists {
     }
 }
 
-/// Whether the network ranks candidates of its own, so that rounding can change the order of its results.
+/// Whether the network selects candidates by `TopK`, so that rounding can change the order of its results.
 pub fn chooses_queries(graph: &Graph) -> bool {
     graph.nodes().iter().any(|node| matches!(node.op, Op::TopK { .. }))
 }
@@ -88,7 +88,7 @@ impl<'a> Export<'a> {
             .map(String::as_str)
     }
 
-    /// Whether any of its nodes `is` something.
+    /// Whether the operator of any node satisfies `is`.
     pub fn has(&self, is: impl Fn(&Op) -> bool) -> bool {
         self.graph.nodes().iter().any(|node| is(&node.op))
     }
@@ -131,17 +131,18 @@ impl<'a> Export<'a> {
             node.op == Op::Binary(Binary::Mul)
                 && node.inputs.iter().all(|&id| self.graph.constant(id).is_none())
         };
-        let follows = |node: &Node| self.decoding(&[node.output()]).iter().any(|own| own.output() == table);
+        let follows =
+            |node: &Node| self.decoding(&[node.output()]).iter().any(|earlier| earlier.output() == table);
         self.decoding(self.graph.output_values()).into_iter().any(|node| is_product(node) && follows(node))
     }
 
-    /// What a tail read, if that is a list of boxes and each one's scores for all classes.
+    /// The boxes and each box's scores for all classes, if the tail that was cut off read those.
     pub fn boxes_and_scores(&self) -> Option<Lists> {
         let graph = self.graph;
         let reduces = |node: &Node| {
             matches!(node.op, Op::Reduce { .. } | Op::ArgMax { .. } | Op::Binary(Binary::Greater))
         };
-        let back = |value: ValueId| {
+        let sources = |value: ValueId| {
             let picks =
                 ancestors(graph, value).take_while(move |node| only_moves(graph, node) || reduces(node));
             std::iter::once(value).chain(picks.map(|node| node.inputs[0]))
@@ -157,25 +158,27 @@ impl<'a> Export<'a> {
         lists.filter(|(boxes, _)| !is_shifted(*boxes)).find_map(|(boxes, candidates)| {
             let with_scores = |scores: ValueId| match *graph.shape(scores) {
                 [rows, classes] | [1, rows, classes] if rows == candidates => {
-                    Some(Lists { boxes, scores, classes, is_turned: false })
+                    Some(Lists { boxes, scores, classes, is_transposed: false })
                 }
                 [1, classes, columns] if columns == candidates => {
-                    Some(Lists { boxes, scores, classes, is_turned: true })
+                    Some(Lists { boxes, scores, classes, is_transposed: true })
                 }
                 _ => None,
             };
             let others = self.outputs().flat_map(|(value, _)| {
-                back(value).take_while(|own| back(boxes).all(|theirs| theirs != *own))
+                sources(value)
+                    .take_while(|score_source| sources(boxes).all(|box_source| box_source != *score_source))
             });
-            let whole = others
+            let full_scores = others
                 .filter(|&value| self.is_probability(value) && !self.source(value).is_some_and(reduces));
-            whole.filter_map(with_scores).max_by_key(|lists| lists.classes)
+            full_scores.filter_map(with_scores).max_by_key(|lists| lists.classes)
         })
     }
 
-    /// For a model that resizes its picture once more, as torchvision's do: what its boxes' x and y are
-    /// multiplied by to give the input's pixels. The padding that it adds after that is no part of the picture.
-    pub fn own_scales(&self) -> Option<[f32; 2]> {
+    /// For a model that resizes its input again, as torchvision's do: the factors from its boxes' x and y to input
+    /// pixels.
+    /// The padding that the model adds after its resize does not count.
+    pub fn internal_resize_scales(&self) -> Option<[f32; 2]> {
         let first_layer = self.graph.nodes().iter().find(|node| matches!(node.op, Op::Conv { .. }))?;
         let padding =
             ancestors(self.graph, first_layer.inputs[0]).find(|node| matches!(node.op, Op::Pad { .. }));

@@ -78,9 +78,9 @@ pub fn classes_named(labels: &[String], words: Option<&[String]>) -> Result<Vec<
 /// A family's rules, with the user's choices over them.
 pub struct Filter {
     pub threshold: f32,
-    /// The overlap above which a box goes, if any does.
+    /// The IoU above which the weaker box is suppressed; `None` for no NMS.
     pub iou: Option<f32>,
-    /// Whether a box yields to one of another class.
+    /// Whether a box can be suppressed by one of another class.
     pub across_classes: bool,
     pub most: usize,
     pub every_class: bool,

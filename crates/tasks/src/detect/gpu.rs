@@ -16,11 +16,11 @@ use crate::{Answer, GpuDecoder, Needs, Query, Receive, Spare};
 const HEADER: usize = 2;
 /// The words of a record, less its extras.
 const RECORD: usize = 12;
-/// So many records come back with the header. Few pictures have more, and need a second copy.
+/// This many records are downloaded with the header. The few pictures that have more need a second copy.
 const FIRST_RECORDS: usize = 32;
-/// There is room for at least so many pairs of candidate and class over the threshold. Past that, the host picks.
+/// The least capacity for pairs of candidate and class over the threshold. If more pass, the host decodes.
 const LEAST_CAPACITY: usize = 1 << 15;
-/// There is room for masks whose boxes cover the picture so many times, up to so many words.
+/// The room for masks: how many times their boxes may cover the picture, and the most words.
 const MASK_ROOM: (usize, usize) = (16, 1 << 22);
 
 impl Detector {
@@ -116,17 +116,19 @@ impl GpuDecoder for Detector {
     }
 
     fn receive(&self, query: Query, result: Receive, _: Spare) -> Result<Box<dyn Answer>> {
-        let (most, each) = (self.filter(query.parameters)?.picked(), self.record_words());
-        let mut words = vec![0_u32; HEADER + most.min(FIRST_RECORDS) * each];
+        let (most, record_words) = (self.filter(query.parameters)?.picked(), self.record_words());
+        let mut words = vec![0_u32; HEADER + most.min(FIRST_RECORDS) * record_words];
         result(0, bytemuck::cast_slice_mut(&mut words))?;
         // The masks follow the last record.
-        let (count, mask_words, first) = (words[0] as usize, words[1] as usize, words.len());
+        let count = words[0] as usize;
+        let mask_words = words[1] as usize;
+        let first = words.len();
         ensure!(count <= most && mask_words <= MASK_ROOM.1, Failed, "the GPU gave {count} detections");
-        words.resize(HEADER + count * each + mask_words, 0);
+        words.resize(HEADER + count * record_words + mask_words, 0);
         if let Some(rest) = words.get_mut(first..).filter(|rest| !rest.is_empty()) {
             result(4 * first, bytemuck::cast_slice_mut(rest))?;
         }
-        let (records, bits) = words[HEADER..].split_at(count * each);
+        let (records, bits) = words[HEADER..].split_at(count * record_words);
         let placement = Placement::new(self, query.size);
         let detection = |record: &[u32]| {
             let (floats, class): (&[f32], _) = (bytemuck::cast_slice(record), record[1] as usize);
@@ -140,11 +142,14 @@ impl GpuDecoder for Detector {
             detection.mask = self.prototypes().map(|_| mask(query.size, place, bits)).transpose()?;
             Ok(detection)
         };
-        Ok(Box::new(self.answer(query, records.chunks_exact(each).map(detection).collect::<Result<_>>()?)?))
+        Ok(Box::new(
+            self.answer(query, records.chunks_exact(record_words).map(detection).collect::<Result<_>>()?)?,
+        ))
     }
 }
 
-/// The mask of a box whose words start at `first`. Each holds 32 pixels of a column, the top one lowest.
+/// Unpacks the bit mask of a box, whose words start at `first`.
+/// Each word holds 32 pixels of a column, with the top pixel in the lowest bit.
 fn mask(size: Size, [left, top, width, height, first]: [usize; 5], words: &[u32]) -> Result<InstanceMask> {
     let fits = left + width <= size.width
         && top + height <= size.height
@@ -152,10 +157,11 @@ fn mask(size: Size, [left, top, width, height, first]: [usize; 5], words: &[u32]
     ensure!(fits, Failed, "the GPU gave a mask that lies outside the picture");
     let mut mask = InstanceMask::empty(size);
     for (x, band) in (0..width).flat_map(|x| (0..height.div_ceil(32)).map(move |band| (x, band))) {
-        let (mut bits, mut y) = (u64::from(words[first + band * width + x]), top + 32 * band);
+        let mut bits = u64::from(words[first + band * width + x]);
+        let mut y = top + 32 * band;
         while bits != 0 {
-            let (skipped, len) =
-                (bits.trailing_zeros() as usize, (bits >> bits.trailing_zeros()).trailing_ones() as usize);
+            let skipped = bits.trailing_zeros() as usize;
+            let len = (bits >> bits.trailing_zeros()).trailing_ones() as usize;
             mask.add(left + x, y + skipped, len);
             (bits, y) = (bits >> (skipped + len), y + skipped + len);
         }

@@ -59,7 +59,7 @@ impl InstanceMask {
         Self { size, runs: Vec::new() }
     }
 
-    /// Adds `len` pixels from (`x`, `y`) down, which must not start before those that it has.
+    /// Adds `len` pixels from (`x`, `y`) down. They must not start before the last run does.
     pub(super) fn add(&mut self, x: usize, y: usize, len: usize) {
         let start = (x * self.size.height + y) as u32;
         match self.runs.last_mut() {
@@ -79,7 +79,7 @@ impl InstanceMask {
         mask
     }
 
-    /// The mask of a picture that is `region` of a frame of this size, as a mask of that frame within `bounds`.
+    /// Maps this mask of `region` to a mask of the whole `frame`. Only pixels within `bounds` are set.
     pub(super) fn placed(&self, region: &Region, frame: Size, bounds: [f32; 4]) -> Self {
         let back = region.matrix.inverse();
         let [left, top] = [bounds[0], bounds[1]].map(|at| at as usize);
@@ -100,7 +100,7 @@ impl InstanceMask {
         Self::of_runs(self.size, runs.collect())
     }
 
-    /// The mask of COCO's run lengths, which start with pixels that are not its own.
+    /// The mask of COCO's run lengths, of which the first counts background pixels.
     pub(super) fn of_counts(size: Size, counts: &[usize]) -> Self {
         let ends: Vec<usize> = counts
             .iter()
@@ -112,7 +112,7 @@ impl InstanceMask {
         Self::of_runs(size, ends.as_chunks().0.to_vec())
     }
 
-    /// The same from COCO's text for them.
+    /// The mask of COCO's compressed run lengths; see [`Self::text`].
     pub(super) fn of_text(size: Size, text: &str) -> Option<Self> {
         let (mut counts, mut number, mut shift): (Vec<usize>, i64, _) = (Vec::new(), 0, 0);
         for group in text.bytes().map(|letter| i64::from(letter) - 48) {
@@ -127,7 +127,8 @@ impl InstanceMask {
         Some(Self::of_counts(size, &counts))
     }
 
-    /// COCO's text: each count, from the fourth on less the one two before, in signed groups of five bits.
+    /// COCO's compressed run lengths, in signed groups of five bits.
+    /// From the fourth on, each is stored as its difference from the count two before.
     fn text(&self) -> String {
         let area = (self.size.width * self.size.height) as u32;
         let ends: Vec<u32> =
@@ -136,7 +137,8 @@ impl InstanceMask {
         counts.pop_if(|last| *last == 0);
         let mut text = String::new();
         for (index, count) in counts.iter().enumerate() {
-            let (mut rest, mut more) = (count - if index > 2 { counts[index - 2] } else { 0 }, true);
+            let mut rest = count - if index > 2 { counts[index - 2] } else { 0 };
+            let mut more = true;
             while more {
                 let group = (rest & 31) as u8;
                 rest >>= 5;
@@ -149,7 +151,9 @@ impl InstanceMask {
 
     /// The number of pixels that it shares with `other`, a mask of the same picture.
     pub(super) fn shared(&self, other: &Self) -> usize {
-        let (mut ours, mut theirs, mut shared) = (&self.runs[..], &other.runs[..], 0);
+        let mut ours = &self.runs[..];
+        let mut theirs = &other.runs[..];
+        let mut shared = 0;
         while let ([[start, end], ..], [[from, to], ..]) = (ours, theirs) {
             shared += end.min(to).saturating_sub(*start.max(from)) as usize;
             if end < to { ours = &ours[1..] } else { theirs = &theirs[1..] }

@@ -90,8 +90,8 @@ fn rows(json: &Value) -> Vec<Row> {
         row.label.extend(detection["track"].as_u64().map(|track| format!(" #{track}")));
         let [x1, y1, x2, y2] = [0, 1, 2, 3].map(|at| detection["box"][at].as_f64().unwrap_or(0.0));
         row.label += &format!(" at {x1:.0},{y1:.0} to {x2:.0},{y2:.0}");
-        for (stage, own) in Stages::rows(&detection["stages"]) {
-            let best = own.into_iter().next().unwrap_or_default();
+        for (stage, stage_rows) in Stages::rows(&detection["stages"]) {
+            let best = stage_rows.into_iter().next().unwrap_or_default();
             row.label += &format!(", {stage}: {}", Row::line(&[Row { id: None, ..best }]));
         }
     }

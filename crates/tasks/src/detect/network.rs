@@ -7,18 +7,18 @@ use vision::Spec;
 
 use crate::evidence::after_layers;
 
-/// Inputs that only scale the boxes to the picture. With ones in them, we do that.
+/// The names of inputs that only scale the boxes to the picture. They are set to 1, and we scale the boxes.
 const SIZES: [&str; 3] = ["orig_target_sizes", "im_shape", "scale_factor"];
-/// Says which pixels of a batch are no padding, which for one picture is all.
+/// The input that says which pixels of a batch are not padding. For a single picture it is all ones.
 const PIXEL_MASK: &str = "pixel_mask";
 
 pub struct Network {
-    /// If it had a tail, its outputs are what that read.
+    /// The graph. If the model had a tail, the outputs are that tail's inputs.
     pub graph: Graph,
     pub notes: Vec<String>,
     pub tail: Option<Tail>,
     /// Whether it had an input for the picture's size.
-    pub was_told_size: bool,
+    pub had_size_input: bool,
 }
 
 /// The network of `spec`, if it can be translated. `ordinary` gives the translation with nothing changed.
@@ -52,13 +52,13 @@ pub fn read(
     };
     let Some(Imported { graph, mut notes }) = imported else { return Ok(None) };
     notes.extend(filled.iter().map(|name| format!("its input `{name}` is filled in")));
-    let was_told_size = filled.iter().any(|name| SIZES.contains(name));
+    let had_size_input = filled.iter().any(|name| SIZES.contains(name));
     if tail.is_none() && picks_best_classes(&graph) {
-        // Rows of a box, its best score and that class are a tail that leaves the suppression to its reader.
+        // A graph that gives each box with only its best score and class has a tail too, though one without NMS.
         let tail = Some(Tail { filters: true, ..Tail::default() });
-        return Ok(Some(Network { graph: unjoined(&graph), notes, tail, was_told_size }));
+        return Ok(Some(Network { graph: unjoined(&graph), notes, tail, had_size_input }));
     }
-    Ok(Some(Network { graph, notes, tail, was_told_size }))
+    Ok(Some(Network { graph, notes, tail, had_size_input }))
 }
 
 /// Whether the graph ends by picking the best class in a table of candidates, as DeepStream-Yolo's exports do.

@@ -32,7 +32,7 @@ pub enum Boxes {
 /// What a candidate has besides its box and scores.
 #[derive(Clone, Copy)]
 pub enum Part {
-    /// Points of so many numbers each: x and y in the input's pixels, and perhaps a score.
+    /// Keypoints, and the numbers of each: x and y in the input's pixels, and perhaps a score.
     Keypoints(Table, usize),
     /// A clockwise turn in radians.
     Angle(Table),
@@ -40,12 +40,12 @@ pub enum Part {
     Mask(Table, ValueId),
 }
 
-/// What a family makes of an export.
+/// A detector's decoded scores, boxes and extras, as a family builds them from an export.
 pub struct Head {
     pub scores: Table,
     pub boxes: Boxes,
     pub part: Option<Part>,
-    /// Its preprocessing, and whatever else the family knows.
+    /// The model's preprocessing, and whatever else the family knows.
     pub settings: Settings,
 }
 
@@ -107,7 +107,7 @@ pub enum Extra {
 }
 
 impl Extra {
-    /// How many of its numbers go into a detection as they are.
+    /// How many numbers of each candidate are copied into its detection.
     pub fn numbers(self) -> usize {
         match self {
             Self::Keypoints { points, numbers } => points * numbers,
@@ -128,7 +128,7 @@ impl fmt::Display for Extra {
     }
 }
 
-/// The shapes of those outputs.
+/// The shapes of the outputs that this module describes.
 #[derive(Clone, Copy, Debug)]
 pub struct Outputs {
     pub classes: usize,
@@ -139,31 +139,32 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    /// The shapes of `ports`, if they are those outputs.
+    /// The shapes of `ports`, if they have the names and shapes that this module describes.
     pub fn of(ports: &[Port]) -> Option<Self> {
         let ports: Vec<(&str, &[usize])> = ports.iter().map(|port| (&*port.name, &*port.shape)).collect();
         let [
             (SCORES, &[1, classes, candidates]),
-            (boxes @ (CORNERS | CENTRES), &[1, 4, also]),
+            (boxes @ (CORNERS | CENTRES), &[1, 4, box_candidates]),
             ref rest @ ..,
         ] = ports[..]
         else {
             return None;
         };
-        let (extra, again) = match *rest {
+        let (extra, extra_candidates) = match *rest {
             [] => (Extra::None, candidates),
-            [(KEYPOINTS, &[1, points, numbers @ (2 | 3), again])] => {
-                (Extra::Keypoints { points, numbers }, again)
+            [(KEYPOINTS, &[1, points, numbers @ (2 | 3), extra_candidates])] => {
+                (Extra::Keypoints { points, numbers }, extra_candidates)
             }
-            [(ANGLES, &[1, 1, again])] => (Extra::Angle, again),
-            [(COEFFICIENTS, &[1, weights, again]), (PROTOTYPES, &[1, prototypes, height, width])]
-                if weights == prototypes =>
-            {
-                (Extra::Mask { prototypes, size: Size { width, height } }, again)
+            [(ANGLES, &[1, 1, extra_candidates])] => (Extra::Angle, extra_candidates),
+            [
+                (COEFFICIENTS, &[1, weights, extra_candidates]),
+                (PROTOTYPES, &[1, prototypes, height, width]),
+            ] if weights == prototypes => {
+                (Extra::Mask { prototypes, size: Size { width, height } }, extra_candidates)
             }
             _ => return None,
         };
-        ([also, again] == [candidates; 2]).then_some(Self {
+        ([box_candidates, extra_candidates] == [candidates; 2]).then_some(Self {
             classes,
             candidates,
             has_corners: boxes == CORNERS,
@@ -171,7 +172,7 @@ impl Outputs {
         })
     }
 
-    /// How many there are.
+    /// The number of outputs.
     pub fn count(&self) -> usize {
         match self.extra {
             Extra::None => 2,

@@ -22,7 +22,7 @@ pub fn numbered_color(number: u64) -> Color {
     [red, green, blue, 255]
 }
 
-/// Draws detections, which come best first, each in its colour. The best lies on top, and has the best label.
+/// Draws detections, which come best first, each in its colour. The best is drawn on top, and places its label first.
 pub fn draw(canvas: &mut Canvas, detections: &[(&Detection, Color)]) {
     let worst_first = || detections.iter().rev().copied();
     for &(detection, color) in detections {
@@ -59,7 +59,7 @@ fn draw_mask(canvas: &mut Canvas, mask: &InstanceMask, color: Color) {
     let [left, top] = [left, top].map(|edge| edge.saturating_sub(1));
     let width = (right + 1).min(size.width) - left;
     let height = (bottom + 1).min(size.height) - top;
-    // Each run is marked at its two ends, and a pass down the rows fills it in. That keeps to the order of memory.
+    // Each run is marked at its two ends, and an XOR pass down the rows fills it in. That walks memory in order.
     let mut ids = vec![0_u16; width * (height + 1)];
     for (x, rows) in mask.columns() {
         for y in [rows.start, rows.end] {
@@ -87,7 +87,8 @@ fn draw_box(canvas: &mut Canvas, detection: &Detection, color: Color) {
     }
 }
 
-/// The track, the class, the score and what later stages say. In a crowd the score goes first, then the class.
+/// A detection's label: its track, class, score and later stages' results.
+/// Where there is no room, the score is dropped first, then the class.
 fn label(detection: &Detection, color: Color) -> Label {
     let track = detection.track.map_or(String::new(), |track| format!("#{track} "));
     let name = shortened(&detection.label);

@@ -19,7 +19,7 @@ pub struct Kept {
 
 /// Takes coordinates from the model's input to one picture.
 pub struct Placement {
-    /// The scale and the shift along each axis.
+    /// The scale and the shift along x, and along y.
     pub lines: [[f32; 2]; 2],
     size: [f32; 2],
 }
@@ -49,16 +49,16 @@ impl Placement {
         };
         match detector.outputs.extra {
             Extra::Keypoints { numbers, .. } => {
-                let point = |own: &[f32]| {
-                    [self.clipped(0, own[0]), self.clipped(1, own[1]), *own.get(2).unwrap_or(&1.0)]
+                let point = |values: &[f32]| {
+                    [self.clipped(0, values[0]), self.clipped(1, values[1]), *values.get(2).unwrap_or(&1.0)]
                 };
                 detection.keypoints = kept.extras.chunks_exact(numbers).map(point).collect();
             }
             Extra::Angle => {
                 let [x1, y1, x2, y2] = kept.bounds;
-                // A stretch turns each side, and changes its length, by its own amount.
-                let ((sin, cos), [across, down]) =
-                    (kept.extras[0].sin_cos(), self.lines.map(|[scale, _]| scale));
+                // Unequal scales along x and y change the angle and the length of each side.
+                let (sin, cos) = kept.extras[0].sin_cos();
+                let [across, down] = self.lines.map(|[scale, _]| scale);
                 let turn = ((down - across) * sin * cos).atan2(across * cos * cos + down * sin * sin);
                 let oriented = [
                     self.place(0, 0.5 * (x1 + x2)),

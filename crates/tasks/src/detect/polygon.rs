@@ -4,7 +4,7 @@ use vision::card::Size;
 
 use super::InstanceMask;
 
-/// Edges are walked on a grid that is so many times as fine as the pixels'.
+/// Edges are walked on a grid that is this many times as fine as the pixels'.
 const FINE: i64 = 5;
 
 /// The pixels within any of `polygons`, each a list of x and y.
@@ -50,10 +50,14 @@ fn crossings(points: &[[f64; 2]], size: Size) -> Vec<usize> {
 /// The corners of the outline of the largest part of `mask`, clockwise. Holes are left out.
 pub fn outline(mask: &InstanceMask) -> Vec<[usize; 2]> {
     let has = |x: i64, y: i64| x >= 0 && y >= 0 && mask.contains(x as usize, y as usize);
-    let (mut walked, mut best) = (std::collections::HashSet::new(), (0, Vec::new()));
+    let mut walked = std::collections::HashSet::new();
+    let mut best = (0, Vec::new());
     for start in mask.pixels().map(|pixel| pixel.map(|at| at as i64)).filter(|&[x, y]| !has(x, y - 1)) {
         // Walks along the pixels' edges, with the mask on the right, from the top edge of `start`.
-        let ([mut x, mut y], [mut dx, mut dy], mut corners, mut area) = (start, [1, 0], Vec::new(), 0);
+        let [mut x, mut y] = start;
+        let [mut dx, mut dy] = [1, 0];
+        let mut corners = Vec::new();
+        let mut area = 0;
         while [dx, dy] != [1, 0] || walked.insert([x, y]) {
             (x, y, area) = (x + dx, y + dy, area + x * dy);
             let ahead = |side: i64| {

@@ -20,7 +20,7 @@ use crate::evidence::{after_layers, or_raw, picture_size};
 use crate::grounds::{Choice, Question, Subject};
 use crate::task::Adopted;
 
-/// What a family makes of an export, and the builder that holds its tables.
+/// A family that fits an export, the head that it decoded, and the builder that holds that head's nodes.
 type Reading = (&'static Family, Head, Builder);
 
 /// The task's [`Adopt`](crate::task::Adopt).
@@ -37,7 +37,8 @@ pub fn adopt(
     if named.is_some_and(|family| family.name == super::families::dbnet::FAMILY.name) {
         return ordinary().map(text_lines::adopt).transpose();
     }
-    let Some(Network { mut graph, mut notes, tail, was_told_size }) = network::read(spec, options, ordinary)?
+    let Some(Network { mut graph, mut notes, tail, had_size_input }) =
+        network::read(spec, options, ordinary)?
     else {
         return Ok(None);
     };
@@ -50,7 +51,7 @@ pub fn adopt(
         graph: &graph,
         size,
         tail: tail.as_ref(),
-        was_told_size,
+        had_size_input,
         metadata: spec.source.metadata(),
         rf_detr: metadata::rf_detr(&spec.source),
         labels: spec.settings.labels.as_ref().map(labels::count).transpose()?,
@@ -64,7 +65,8 @@ pub fn adopt(
         return no_family(&export, named, options).map_or(Ok(None), Err);
     };
     if named.is_none() && questions.is_empty() {
-        let by = if (family.is_signed)(&export) { "what the file says of itself" } else { "its structure" };
+        let by =
+            if (family.has_signature)(&export) { "what the file says of itself" } else { "its structure" };
         notes.push(format!("it is a detector of the family `{}`, by {by}", family.name));
     }
     if tail.is_some() {
@@ -73,9 +75,9 @@ pub fn adopt(
     let (unread, read): (Vec<usize>, Vec<usize>) = (0..graph.outputs().len())
         .partition(|&index| is_unread(&builder, &head, graph.output_values()[index]));
     questions.extend(which_head(&graph, &read, &unread));
-    let own_names = spec.source.output_names();
+    let source_names = spec.source.output_names();
     let unread =
-        unread.iter().map(|&index| &*graph.outputs()[index].name).filter(|name| own_names.contains(name));
+        unread.iter().map(|&index| &*graph.outputs()[index].name).filter(|name| source_names.contains(name));
     notes.extend(
         unread.map(|name| format!("its output `{name}` is not read; `--task raw` gives every output")),
     );
@@ -89,15 +91,15 @@ pub fn adopt(
     }))
 }
 
-/// What each family that `export` fits makes of it.
+/// Decodes `export` with each family that fits it. Families whose signature it has exclude the others.
 fn readings(export: &Export, named: Option<&'static Family>) -> Result<Vec<Reading>> {
     let mut fits = Vec::new();
     for &family in FAMILIES.iter().filter(|family| named.is_none_or(|named| named.name == family.name)) {
         let mut builder = Builder::extending(export.graph);
         fits.extend((family.read)(export, &mut builder)?.map(|head| (family, head, builder)));
     }
-    if fits.iter().any(|(family, ..)| (family.is_signed)(export)) {
-        fits.retain(|(family, ..)| (family.is_signed)(export));
+    if fits.iter().any(|(family, ..)| (family.has_signature)(export)) {
+        fits.retain(|(family, ..)| (family.has_signature)(export));
     }
     Ok(fits)
 }
@@ -116,11 +118,11 @@ fn which_family(readings: &[Reading]) -> Option<Question> {
 /// Asks which output to read, if one that is `unread` has the shape of one that is `read`.
 fn which_head(graph: &Graph, read: &[usize], unread: &[usize]) -> Option<Question> {
     let ports = graph.outputs();
-    let is_twin =
+    let is_same_shape =
         |a: usize, b: usize| ports[a].shape == ports[b].shape && matches!(ports[a].shape[..], [1, _, _]);
-    let own = *read.iter().find(|&&own| unread.iter().any(|&other| is_twin(own, other)))?;
-    // YOLOv9 lists the head that only helps its training first.
-    let twins = (0..ports.len()).rev().filter(|&other| is_twin(own, other));
+    let head = *read.iter().find(|&&head| unread.iter().any(|&other| is_same_shape(head, other)))?;
+    // The last head is offered first, since YOLOv9 lists its auxiliary training head before the main one.
+    let alike = (0..ports.len()).rev().filter(|&other| is_same_shape(head, other));
     let choice = |index: usize| {
         let output = Settings { output: Some(ports[index].name.clone()), ..Settings::default() };
         Choice::new(output, format!("output {} of {}", index + 1, ports.len()))
@@ -128,7 +130,7 @@ fn which_head(graph: &Graph, read: &[usize], unread: &[usize]) -> Option<Questio
     Some(Question {
         subject: Subject::Head,
         doubt: "the detector has more than one head; where one only helps the training, the main one is usually the last".into(),
-        choices: twins.map(choice).collect(),
+        choices: alike.map(choice).collect(),
     })
 }
 
@@ -153,13 +155,13 @@ fn rules_of(tail: &Tail, family: &Family) -> Settings {
         max_detections: tail.most.filter(usable),
         ..Settings::default()
     };
-    if let Some(own) = tail.suppression {
-        let is_usual = !own.across_classes && family.rules.suppression == Suppression::ByClass;
-        let suppress = if own.across_classes { Suppress::AcrossClasses } else { Suppress::ByClass };
+    if let Some(nms) = tail.suppression {
+        let is_usual = !nms.across_classes && family.rules.suppression == Suppression::ByClass;
+        let suppress = if nms.across_classes { Suppress::AcrossClasses } else { Suppress::ByClass };
         rules.suppress = (!is_usual).then_some(suppress);
-        rules.iou = own.iou.and_then(shortest);
-        rules.every_class = Some(own.every_class);
-        rules.max_per_class = own.most_per_class.filter(usable);
+        rules.iou = nms.iou.and_then(shortest);
+        rules.every_class = Some(nms.every_class);
+        rules.max_per_class = nms.most_per_class.filter(usable);
     }
     rules
 }

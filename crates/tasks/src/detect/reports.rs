@@ -50,8 +50,8 @@ fn coco(
     let truth = truth.filter(|path| !is_yolo(path)).map(|path| CocoFile::open(path, pictures)).transpose()?;
     let image = |(index, picture): (usize, &Known)| {
         let name = picture.output_name.to_string_lossy();
-        let own = || name.parse::<u64>().map_or_else(|_| name.as_ref().into(), Value::from);
-        truth.as_ref().and_then(|file| file.image_id(index).cloned()).unwrap_or_else(own)
+        let id_from_name = || name.parse::<u64>().map_or_else(|_| name.as_ref().into(), Value::from);
+        truth.as_ref().and_then(|file| file.image_id(index).cloned()).unwrap_or_else(id_from_name)
     };
     let images = pictures.iter().enumerate().map(image).collect();
     let categories = match truth {
@@ -111,7 +111,7 @@ struct Yolo {
     texts: Mutex<BTreeMap<usize, String>>,
 }
 
-/// A detection's line: its polygon, its four corners, or its box with any keypoints.
+/// A detection's line in a YOLO label file: its polygon, its four corners, or its box with any keypoints.
 fn line(detection: &Detection, size: [usize; 2]) -> String {
     let pair = |[x, y]: [f32; 2]| format!(" {:.6} {:.6}", x / size[0] as f32, y / size[1] as f32);
     let [x1, y1, x2, y2] = detection.bounds;
@@ -122,11 +122,12 @@ fn line(detection: &Detection, size: [usize; 2]) -> String {
         (_, Some(oriented)) => corners(oriented).to_vec(),
         _ => vec![[0.5 * (x1 + x2), 0.5 * (y1 + y2)], [x2 - x1, y2 - y1]],
     };
-    let marks = detection
+    // A keypoint ends in its visibility flag: 2 for visible, 0 for absent.
+    let keypoints = detection
         .keypoints
         .iter()
         .map(|&[x, y, score]| pair([x, y]) + if score >= 0.5 { " 2" } else { " 0" });
-    format!("{}{}\n", detection.id, points.into_iter().map(pair).chain(marks).collect::<String>())
+    format!("{}{}\n", detection.id, points.into_iter().map(pair).chain(keypoints).collect::<String>())
 }
 
 impl Report for Yolo {

@@ -24,7 +24,8 @@ struct Pair {
 
 /// The pairs that pass `filter`, best first. Of equal ones the earlier candidate, then class, comes first.
 fn ranked(scores: &Tensor, filter: &Filter) -> Vec<Pair> {
-    let (candidates, mut pairs) = (scores.shape[2], Vec::new());
+    let candidates = scores.shape[2];
+    let mut pairs = Vec::new();
     let mut best =
         vec![Pair { candidate: 0, class: 0, score: 0.0 }; if filter.every_class { 0 } else { candidates }];
     for (class, row) in scores.data.chunks_exact(candidates).enumerate() {
@@ -62,7 +63,7 @@ pub fn detections(detector: &Detector, outputs: &[Tensor], query: Query) -> Resu
     for (rank, pair) in pairs.iter().enumerate() {
         let is_rival = |other: &&Pair| filter.across_classes || other.class == pair.class;
         let is_suppressed = filter.iou.is_some_and(|limit| match shapes.extra {
-            // An oriented box yields even to one that has itself been dropped.
+            // An oriented box is suppressed even by one that has itself been suppressed.
             Extra::Angle => pairs[..rank]
                 .iter()
                 .filter(is_rival)
@@ -96,12 +97,14 @@ fn mask(
     bounds: [f32; 4],
     query: Query,
 ) -> InstanceMask {
-    let (height, width) = (prototypes.shape[2], prototypes.shape[3]);
-    let (spans, [left, top, right, bottom]) =
-        (spans(&detector.recipe.input, query.size), bounds.map(|at| at.ceil() as usize));
+    let height = prototypes.shape[2];
+    let width = prototypes.shape[3];
+    let spans = spans(&detector.recipe.input, query.size);
+    let [left, top, right, bottom] = bounds.map(|at| at.ceil() as usize);
     let rows: Vec<Option<Between>> = (top..bottom).map(|y| spans[1].inverse(y, height, false)).collect();
     let mut logits = vec![0.0; width * height];
-    let (first, last) = (rows.iter().flatten().next(), rows.iter().flatten().next_back());
+    let first = rows.iter().flatten().next();
+    let last = rows.iter().flatten().next_back();
     let band = first.map_or(0, |row| row.low * width)..last.map_or(0, |row| (row.high + 1) * width);
     for (weight, prototype) in weights.iter().zip(prototypes.data.chunks_exact(width * height)) {
         logits[band.clone()]

@@ -41,7 +41,7 @@ impl Table {
         b.push(Op::Concat { axis }, &values).map(|value| Self::of(b, value))
     }
 
-    /// Some of its rows. Where they were joined to the others, this is what was joined, so nothing is copied.
+    /// A range of the table's rows. If they are one input of a concatenation, that input is used, so nothing is copied.
     pub fn take(self, b: &mut Builder, rows: Range<usize>) -> Result<Self> {
         let joined = b.producer(self.value).filter(|node| node.op == Op::Concat { axis: 1 });
         let mut start = 0;
@@ -68,7 +68,7 @@ impl Table {
         b.binary(Binary::Mul, self.value, factor.value).map(|value| Self::of(b, value))
     }
 
-    /// `function` of each element and a constant, which `number` gives for its row and candidate.
+    /// Applies `function` to each element and a constant, which `number` gives for that row and candidate.
     pub fn with(
         self,
         b: &mut Builder,
@@ -85,17 +85,17 @@ impl Table {
         b.binary(function, self.value, constant).map(|value| Self::of(b, value))
     }
 
-    /// Pairs of x and y from 0 to 1, in the pixels of an input of `size`.
+    /// Converts pairs of x and y from 0 to 1 into the pixels of an input of `size`.
     pub fn in_pixels(self, b: &mut Builder, size: Size) -> Result<Self> {
         self.with(b, Binary::Mul, |row, _| [size.width, size.height][row % 2] as f32)
     }
 
-    /// Pairs of x and y that count cells from each candidate's own, in the input's pixels.
+    /// Converts pairs of x and y, in cells from each candidate's own cell, into the input's pixels.
     pub fn on_grid(self, b: &mut Builder, cells: &[Cell]) -> Result<Self> {
         self.with(b, Binary::Add, |row, at| cells[at].position[row % 2])?.by_stride(b, cells)
     }
 
-    /// Lengths that count cells, in the input's pixels.
+    /// Converts lengths in cells into the input's pixels.
     pub fn by_stride(self, b: &mut Builder, cells: &[Cell]) -> Result<Self> {
         self.with(b, Binary::Mul, |_, at| cells[at].stride)
     }
@@ -113,7 +113,8 @@ pub struct Cell {
 /// The cells of an input of `size`: by stride, then by row, then by column.
 pub fn cells(size: Size, strides: &[usize]) -> Vec<Cell> {
     let level = |&stride: &usize| {
-        let (columns, rows) = (size.width.div_ceil(stride), size.height.div_ceil(stride));
+        let columns = size.width.div_ceil(stride);
+        let rows = size.height.div_ceil(stride);
         (0..columns * rows).map(move |at| Cell {
             position: [at % columns, at / columns].map(|n| n as f32),
             stride: stride as f32,
@@ -122,10 +123,10 @@ pub fn cells(size: Size, strides: &[usize]) -> Vec<Cell> {
     strides.iter().flat_map(level).collect()
 }
 
-/// The strides, each twice the last, whose grids have so many `candidates` at `each` to a cell.
-pub fn strides(size: Size, candidates: usize, each: usize) -> Option<&'static [usize]> {
+/// The strides, each twice the last, whose grids have `candidates` in all, with `per_cell` for every cell.
+pub fn strides(size: Size, candidates: usize, per_cell: usize) -> Option<&'static [usize]> {
     const ALL: &[usize] = &[4, 8, 16, 32, 64, 128];
-    let count = |stride: &usize| each * size.width.div_ceil(*stride) * size.height.div_ceil(*stride);
+    let count = |stride: &usize| per_cell * size.width.div_ceil(*stride) * size.height.div_ceil(*stride);
     let mut runs = (0..ALL.len()).flat_map(|first| (first + 2..=ALL.len()).map(move |end| &ALL[first..end]));
     runs.find(|run| run.iter().map(count).sum::<usize>() == candidates)
 }

@@ -23,14 +23,15 @@ const MAP: &str = "text_map";
 const IN_BLOB: f32 = 0.3;
 /// A thinner blob is noise.
 const LEAST_SIDE: f32 = 3.0;
-/// A rectangle grows on each side by this, times its area over its perimeter. Training shrinks the lines so.
+/// DBNet's unclip ratio. Training shrinks the lines, so a rectangle grows by this times its area over its perimeter.
 const GROWTH: f32 = 1.6;
-/// A blob that is so many times as high as wide is a line that runs down the page.
+/// A blob that is this many times as high as wide is a line that runs down the page.
 const UPRIGHT: f32 = 1.5;
 
 /// Gives a model of this family its one output.
 pub fn adopt(Imported { graph, notes }: Imported) -> Result<Adopted> {
-    let (port, value) = (&graph.outputs()[0], graph.output_values()[0]);
+    let port = &graph.outputs()[0];
+    let value = graph.output_values()[0];
     let bounds = graph::bounds::of(&graph)[value.0];
     let (&[1, 1, height, width] | &[1, height, width, 1], true) =
         (&port.shape[..], bounds.is_within(super::export::PROBABILITY))
@@ -170,8 +171,8 @@ pub fn candidates(map: &Tensor, input: Size) -> Vec<Tensor> {
     tables.into()
 }
 
-/// Compares the maps, since one pixel can join two blobs. Where the host's is all but empty, the error is
-/// relative to a faint map instead.
+/// Compares the maps and not the lines, since one pixel can join two blobs.
+/// If the host's map is nearly empty, the error is relative to a faint uniform map.
 pub fn compare(answers: Comparison, agreement: &mut Agreement) -> bool {
     const FAINT: f64 = 0.02;
     let [actual, expected] = answers.outputs.map(|outputs| outputs[0].data.iter().map(|&x| f64::from(x)));

@@ -15,75 +15,75 @@ const MOST_TILES: usize = 1024;
 const NEAR_EDGE: f32 = 0.005;
 /// Two boxes are one object if they overlap by more than this, within the area that both their tiles see.
 const SAME_OBJECT: f32 = 0.5;
-/// Among the boxes of one object, a cut one ranks with this share of its score.
+/// When the boxes of one object are ranked, the score of one that a tile's edge cuts is multiplied by this.
 const CUT_RANK: f32 = 0.7;
 /// A cut box is completed only by one that has at least this share of its score.
 const COMPLETES: f32 = 0.3;
 
-/// Where the tiles of so many pixels start along a `side`. They are spread evenly, and all are whole.
+/// The offsets of tiles of `tile` pixels along a `side`. They are spread evenly, and none sticks out.
 fn starts(side: usize, tile: usize) -> Vec<usize> {
     let room = side.saturating_sub(tile);
     let gaps = (room as f64 / (tile as f64 * (1.0 - OVERLAP))).ceil() as usize;
     (0..=gaps).map(|index| index * room / gaps.max(1)).collect()
 }
 
-/// A detection in the picture's pixels, and what its part of the picture saw.
+/// A detection from one or more tiles, in the picture's pixels.
 struct Piece {
     detection: Detection,
-    /// The numbers of the parts that it has been put together from.
+    /// The indices of the tiles that it has been merged from.
     parts: Vec<usize>,
-    /// The left, top, right and bottom of what those parts saw.
-    seen: [f32; 4],
+    /// The left, top, right and bottom of the area that those tiles cover.
+    coverage: [f32; 4],
     /// Whether a tile's edge cuts each of its four sides.
     is_cut: [bool; 4],
 }
 
-/// The outer of two positions of the side number `side`, where left and top come first.
+/// Of two positions of a box's `side`, the one further out. Sides 0 to 3 are left, top, right and bottom.
 fn outer(side: usize, a: f32, b: f32) -> f32 {
     if side < 2 { a.min(b) } else { a.max(b) }
 }
 
 impl Piece {
-    fn new(detection: Detection, part: usize, seen: [f32; 4], picture: [f32; 4]) -> Self {
+    fn new(detection: Detection, part: usize, coverage: [f32; 4], picture: [f32; 4]) -> Self {
         let is_cut = |side: usize| {
-            let reach = NEAR_EDGE * (seen[side % 2 + 2] - seen[side % 2]);
-            seen[side] != picture[side] && (detection.bounds[side] - seen[side]).abs() <= reach
+            let reach = NEAR_EDGE * (coverage[side % 2 + 2] - coverage[side % 2]);
+            coverage[side] != picture[side] && (detection.bounds[side] - coverage[side]).abs() <= reach
         };
-        Self { is_cut: std::array::from_fn(is_cut), detection, parts: vec![part], seen }
+        Self { is_cut: std::array::from_fn(is_cut), detection, parts: vec![part], coverage }
     }
 
     fn rank(&self) -> f32 {
         self.detection.score * if self.is_cut.contains(&true) { CUT_RANK } else { 1.0 }
     }
 
-    /// The overlap with `other`, within the area that both have seen.
+    /// The IoU with `other`, within the area that the tiles of both cover.
     fn overlap(&self, other: &Self) -> f32 {
         let clipped = |bounds: [f32; 4]| {
             std::array::from_fn(|side| {
-                outer(side ^ 2, bounds[side], outer(side ^ 2, self.seen[side], other.seen[side]))
+                outer(side ^ 2, bounds[side], outer(side ^ 2, self.coverage[side], other.coverage[side]))
             })
         };
         iou(clipped(self.detection.bounds), clipped(other.detection.bounds))
     }
 
-    /// Takes in `other`, which is the same object, and grows where this one is cut and that one goes on.
+    /// Merges `other`, which is the same object. The box grows at each cut side beyond which the other's tile reaches.
     fn absorb(&mut self, other: Self) {
-        let own = &mut self.detection;
-        let is_trusted = other.detection.score >= COMPLETES * own.score && own.oriented.is_none();
+        let detection = &mut self.detection;
+        let is_trusted = other.detection.score >= COMPLETES * detection.score && detection.oriented.is_none();
         let mut has_grown = false;
         for side in 0..4 {
-            let sees_further = outer(side, self.seen[side], other.seen[side]) != self.seen[side];
+            let sees_further = outer(side, self.coverage[side], other.coverage[side]) != self.coverage[side];
             if is_trusted && self.is_cut[side] && sees_further {
-                own.bounds[side] = outer(side, own.bounds[side], other.detection.bounds[side]);
-                self.seen[side] = other.seen[side];
+                detection.bounds[side] = outer(side, detection.bounds[side], other.detection.bounds[side]);
+                self.coverage[side] = other.coverage[side];
                 self.is_cut[side] = other.is_cut[side];
                 has_grown = true;
             }
         }
-        if let (Some(mask), Some(rest), true) = (&mut own.mask, &other.detection.mask, has_grown) {
+        if let (Some(mask), Some(rest), true) = (&mut detection.mask, &other.detection.mask, has_grown) {
             *mask = mask.union(rest);
         }
-        own.score = own.score.max(other.detection.score);
+        detection.score = detection.score.max(other.detection.score);
         self.parts.extend(other.parts);
     }
 }
@@ -94,11 +94,12 @@ fn merge(mut pieces: Vec<Piece>, across_classes: bool) -> Vec<Detection> {
     pieces.sort_by(|a, b| class(a).cmp(&class(b)).then(b.rank().total_cmp(&a.rank())));
     let mut objects: Vec<Piece> = Vec::new();
     for piece in pieces {
-        // The detector has told apart the objects of one part already.
+        // Two detections from one tile are different objects, since NMS has run on that tile.
         let rivals = objects.iter_mut().rev().take_while(|object| class(object) == class(&piece));
         let rivals = rivals.filter(|object| !object.parts.contains(&piece.parts[0]));
-        let matches =
-            rivals.map(|object| (object.overlap(&piece), object)).filter(|(own, _)| *own > SAME_OBJECT);
+        let matches = rivals
+            .map(|object| (object.overlap(&piece), object))
+            .filter(|(overlap, _)| *overlap > SAME_OBJECT);
         match matches.max_by(|a, b| a.0.total_cmp(&b.0)) {
             Some((_, object)) => object.absorb(piece),
             None => objects.push(piece),
@@ -135,14 +136,17 @@ impl InParts for Detector {
         let mut pieces = Vec::new();
         let mut is_truncated = false;
         for (number, Part { region, answer }) in parts.into_iter().enumerate() {
-            let mut seen = picture;
+            let mut coverage = picture;
             if let Some(region) = region {
                 answer.place(&region, query.size);
-                seen = super::detection::around(&region.corners().map(|corner| corner.map(|at| at as f32)));
+                coverage =
+                    super::detection::around(&region.corners().map(|corner| corner.map(|at| at as f32)));
             }
-            let own = answer.get_mut::<Detections>().expect("a detector gives detections");
-            is_truncated |= own.is_truncated;
-            pieces.extend(own.all.drain(..).map(|detection| Piece::new(detection, number, seen, picture)));
+            let detections = answer.get_mut::<Detections>().expect("a detector gives detections");
+            is_truncated |= detections.is_truncated;
+            pieces.extend(
+                detections.all.drain(..).map(|detection| Piece::new(detection, number, coverage, picture)),
+            );
         }
         let mut answer = self.answer(query, merge(pieces, self.filter(query.parameters)?.across_classes))?;
         answer.is_truncated |= is_truncated;

@@ -53,7 +53,8 @@ fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
     Deviation { changed: 1.0 - cosine(actual, expected), total: 1.0 }
 }
 
-/// A vision transformer with no head gives a normalised token for each patch, after one for the whole picture.
+/// Makes the class token the embedding of a vision transformer with no head.
+/// Such a model gives a normalised token for the whole picture, and then one for each patch.
 fn take_class_token(
     _: &Spec,
     _: &Options,
@@ -94,7 +95,7 @@ fn recognise(evidence: &Evidence) -> Claim {
     else {
         return Claim::No;
     };
-    // Classifiers end in a ReLU too, but their classes rarely number a round multiple.
+    // Some classifiers end in a ReLU too, but their number of classes is rarely a multiple of 64.
     let is_wide = output.depth >= 128 && output.depth.is_multiple_of(64);
     match evidence.ending.last_layer {
         _ if evidence.names_classes() => Claim::Possible,

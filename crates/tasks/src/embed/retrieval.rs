@@ -48,10 +48,10 @@ fn nearest_neighbours(directions: &[f32], length: usize) -> Result<Vec<usize>> {
         gemm.gemm(&mut cosines, queries, GemmInputB::Packed(&columns), GemmOptions::default())
             .context(Kind::Failed, "cannot compare the vectors")?;
         for cosines in cosines.chunks_exact_mut(rows) {
-            let own_row = nearest.len();
-            cosines[own_row] = f32::NEG_INFINITY;
+            let query_row = nearest.len();
+            cosines[query_row] = f32::NEG_INFINITY;
             let best = cosines.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-            nearest.push(cosines.iter().rposition(|&cosine| cosine == best).unwrap_or(own_row));
+            nearest.push(cosines.iter().rposition(|&cosine| cosine == best).unwrap_or(query_row));
         }
     }
     Ok(nearest)
@@ -79,7 +79,7 @@ impl Scorer for Retrieval {
         for &identity in &identities {
             *pictures_of.entry(identity).or_insert(0) += 1;
         }
-        // A picture that is alone with its identity has nothing to be found, but others may mistake it for theirs.
+        // A picture whose identity has no other picture is no query, but it stays in the gallery as a distractor.
         let queries: Vec<usize> =
             (0..identities.len()).filter(|&row| pictures_of[identities[row]] > 1).collect();
         ensure!(!queries.is_empty(), Input, "no two pictures share an identity in `--truth`");

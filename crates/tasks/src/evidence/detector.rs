@@ -10,7 +10,7 @@ pub fn looks_like_a_detector(evidence: &Evidence, input: Size) -> bool {
     let outputs = evidence.outputs;
     let is_plain_to_see =
         names_its_boxes(outputs, input) || has_anchor_maps(outputs, input) || gives_rows(&outputs[0], input);
-    // Other models have such outputs too, though rarely. So the user's word on the task outranks these signs.
+    // Other models have such outputs too, though rarely. So a task that the user names overrules these signs.
     let is_likely = || {
         has_scored_boxes(outputs)
             || has_levels(outputs, input)
@@ -35,7 +35,7 @@ fn coarse_map(port: &Port, input: Size, stride: usize) -> Option<(usize, Size)> 
         .find(|&(_, size)| proportional(size, input) && stride * (size.width - 1) < input.width)
 }
 
-/// A name counts only beside a shape that could hold boxes.
+/// Whether an output's name mentions boxes or detections, and an output has a shape that could hold boxes.
 fn names_its_boxes(outputs: &[Port], input: Size) -> bool {
     let holds_boxes = |port: &Port| match port.shape[..] {
         [.., height, width @ 4..=7] if height > 1 => !proportional(Size { width, height }, input),
@@ -47,7 +47,7 @@ fn names_its_boxes(outputs: &[Port], input: Size) -> bool {
     outputs.iter().any(is_named) && outputs.iter().any(holds_boxes)
 }
 
-/// A map of three anchors for each stride, as YOLOv3 to v7 give before decoding.
+/// Whether the outputs are a map of three anchors for each stride, as YOLOv3 to v7 give before decoding.
 fn has_anchor_maps(outputs: &[Port], input: Size) -> bool {
     let has_anchors = |port: &Port| match port.shape[..] {
         [_, 3, _, _, values] => values > 5,
@@ -59,7 +59,7 @@ fn has_anchor_maps(outputs: &[Port], input: Size) -> bool {
     outputs.len() > 1 && outputs.iter().all(has_anchors) && outputs[0].shape != outputs[1].shape
 }
 
-/// A table that is no picture.
+/// Whether `port` is a matrix whose proportions are not the input's, and so is no map.
 fn gives_rows(port: &Port, input: Size) -> bool {
     matches!(port.shape[..], [1, height, width] if height > 1 && width > 1 && !proportional(Size { width, height }, input))
 }

@@ -21,7 +21,7 @@ pub enum LastLayer {
 /// What the last operators show.
 #[derive(Default)]
 pub struct Ending {
-    /// What the numbers are, if they stand for classes.
+    /// What the output's numbers are, if they stand for classes.
     pub scores: Option<Scores>,
     /// Where the channels are.
     pub layout: Option<Layout>,
@@ -29,22 +29,23 @@ pub struct Ending {
     pub classes: Option<usize>,
     /// Whether the numbers come from a comparison or an ArgMax, and so are few.
     pub is_discrete: bool,
-    /// Whether they are one computed value over another.
+    /// Whether the output is one computed value divided by another.
     pub is_ratio: bool,
     /// Whether a function that could make probabilities follows the last layer with weights.
     pub(super) is_squashed: bool,
-    /// Whether they are probabilities but for a constant factor or shift.
+    /// Whether the output is probabilities but for a constant factor or shift.
     pub(super) is_scaled_probability: bool,
-    /// Whether they are a comparison's 0 and 1, times a constant.
+    /// Whether the output is a comparison's 0 and 1, times a constant.
     pub(super) is_scaled_decision: bool,
-    /// Whether each comes from a sigmoid of its own.
+    /// Whether the output comes from an element-wise sigmoid.
     pub is_sigmoid: bool,
     /// The last layer.
     pub last_layer: LastLayer,
-    /// The concatenation that the output is, but for moves.
+    /// The value behind the output, before any reshapes and transposes. It may be a concatenation of heads.
     pub(super) joined: Option<ValueId>,
 }
 
+/// The inputs of `node` that are not constants.
 fn computed<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item = ValueId> + 'a {
     node.inputs.iter().copied().filter(|&id| graph.constant(id).is_none())
 }
@@ -56,7 +57,8 @@ pub fn ancestors(graph: &Graph, value: ValueId) -> impl Iterator<Item = &Node> {
 
 /// The nodes between the last layers that have weights and `values`, the latest first.
 pub fn after_layers<'a>(graph: &'a Graph, values: &[ValueId]) -> Vec<&'a Node> {
-    let (mut pending, mut nodes) = (BTreeSet::from_iter(values.iter().copied()), Vec::new());
+    let mut pending = BTreeSet::from_iter(values.iter().copied());
+    let mut nodes = Vec::new();
     while let Some(value) = pending.pop_last() {
         if let Some(node) =
             graph.producer(value).filter(|node| !matches!(node.op, Op::Conv { .. } | Op::Linear))
@@ -160,7 +162,7 @@ fn layout(graph: &Graph) -> Result<Option<Layout>> {
             }
             Op::Transpose { .. } | Op::Reshape { .. } => layout = None,
             Op::Conv { .. } | Op::Pool { .. } => return Ok(layout),
-            // As a convolution, it shows which axis holds its channels.
+            // Rewritten as a convolution, the layer shows which axis holds its channels.
             Op::Linear if graph.outputs()[0].shape.len() == 4 => {
                 let planar = rewrite::decompose(graph, |_, node| node.op == Op::Linear)?;
                 return self::layout(&rewrite::cancel_layouts(&planar)?);
@@ -212,8 +214,8 @@ impl Ending {
     }
 }
 
-/// The scores that the first output is made from, where the last operators flatten them, as a softmax,
-/// an ArgMax or a ReLU does. With them comes the axis of their classes, if one of those operators tells.
+/// The scores before the last operators that saturate them, such as a softmax, an ArgMax or a ReLU.
+/// Also returns the axis of their classes, if one of those operators tells.
 pub fn scores_behind(graph: &Graph) -> Option<(ValueId, Option<usize>)> {
     let mut found = None;
     for node in ancestors(graph, graph.output_values()[0]) {

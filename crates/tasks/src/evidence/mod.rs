@@ -18,7 +18,7 @@ use vision::{Settings, Spec};
 use crate::{Output, Recipe, Roles};
 pub use ending::{Ending, LastLayer, scores_behind};
 pub(crate) use ending::{after_layers, ancestors, last_layer, only_moves};
-pub(crate) use normalisation::{own_normalisation, shown_pixels};
+pub(crate) use normalisation::{built_in_normalisation, shown_pixels};
 pub use picture::PictureInput;
 pub use shape::OutputShape;
 
@@ -43,7 +43,7 @@ pub struct Evidence<'a> {
     picture: Result<PictureInput>,
 }
 
-/// Adds the way to run a model that fits no other task.
+/// Adds the hint to use `--task raw`, for a model that fits no other task.
 pub(crate) fn or_raw(error: Error) -> Error {
     error.hint("`--task raw` deploys any model, and `jrun infer` gives its tensors")
 }
@@ -167,8 +167,8 @@ impl<'a> Evidence<'a> {
         self.output_bounds().max.is_infinite()
     }
 
-    /// Whether the first output joins values that are held in a range, such as probabilities, with
-    /// others that are not. No one class can be picked among those.
+    /// Whether the first output concatenates bounded values, such as probabilities, with unbounded ones.
+    /// An argmax over those would mean nothing.
     pub fn joins_unlike_heads(&self) -> bool {
         let Some((graph, joined)) = self.graph.zip(self.ending.joined) else { return false };
         let node = graph.producer(joined).filter(|node| matches!(node.op, Op::Concat { .. }));

@@ -1,4 +1,4 @@
-//! The pixel values that a graph shows it takes, by its input's type or by normalising that itself.
+//! The range of pixel values that a graph expects, as its input's type or its built-in normalisation shows.
 
 use graph::{Binary, Element, Graph, Node, Op, Unary};
 use vision::Settings;
@@ -6,7 +6,7 @@ use vision::card::{Channels, Preset};
 
 /// What a graph does to its picture before its first layer.
 pub struct Normalisation {
-    /// The pixel values that this is made for: `Raw` or `Unit`.
+    /// The pixel values that the graph expects: `Raw` or `Unit`.
     pub takes: Preset,
     /// The order of channels, if its means show one.
     pub order: Option<Channels>,
@@ -15,31 +15,31 @@ pub struct Normalisation {
 
 /// The settings for the pixel values that `graph` shows. They leave a family's order of channels alone.
 pub fn shown_pixels(graph: &Graph) -> Option<Settings> {
-    let own = own_normalisation(graph);
+    let built_in = built_in_normalisation(graph);
     let takes_bytes = graph.inputs().first()?.element == Element::Uint8;
-    let takes = if takes_bytes { Preset::Raw } else { own.as_ref()?.takes };
+    let takes = if takes_bytes { Preset::Raw } else { built_in.as_ref()?.takes };
     let (mean, std, _) = takes.values(1);
     Some(Settings {
         mean: Some(mean),
         std: Some(std),
-        channels: own.and_then(|own| own.order),
+        channels: built_in.and_then(|built_in| built_in.order),
         ..Settings::default()
     })
 }
 
 /// How `graph` normalises its input, if it starts with a shift or a scale that only one range of pixels suits.
-pub fn own_normalisation(graph: &Graph) -> Option<Normalisation> {
+pub fn built_in_normalisation(graph: &Graph) -> Option<Normalisation> {
     let reader = |value| graph.nodes().iter().find(|node| node.inputs.contains(&value));
     let next = |node: &Node| reader(node.output());
     // The first and the last channel each become `scale * pixel + shift`.
-    let mut lines = [[1.0_f32, 0.0]; 2];
+    let mut affines = [[1.0_f32, 0.0]; 2];
     let mut is_reversed = false;
     for node in std::iter::successors(reader(*graph.input_values().first()?), |node| next(node)) {
         let constant = node.inputs.iter().rev().find_map(|&id| graph.constant(id));
         let is_quantiser = next(node).is_some_and(|next| next.op == Op::Unary(Unary::Round));
         match (&node.op, constant) {
             (Op::Gather { .. }, Some(indices)) if indices[..] == [2.0, 1.0, 0.0] => {
-                lines.reverse();
+                affines.reverse();
                 is_reversed = !is_reversed;
             }
             (
@@ -55,7 +55,8 @@ pub fn own_normalisation(graph: &Graph) -> Option<Normalisation> {
                 Some(numbers),
             ) if !is_quantiser => {
                 let scales = matches!(function, Binary::Mul | Binary::Div);
-                for ([scale, shift], number) in lines.iter_mut().zip([numbers[0], numbers[numbers.len() - 1]])
+                for ([scale, shift], number) in
+                    affines.iter_mut().zip([numbers[0], numbers[numbers.len() - 1]])
                 {
                     *scale = if scales { function.apply(*scale, number) } else { *scale };
                     *shift = function.apply(*shift, number);
@@ -65,11 +66,11 @@ pub fn own_normalisation(graph: &Graph) -> Option<Normalisation> {
         }
     }
     if is_reversed {
-        lines.reverse();
+        affines.reverse();
     }
     // The pixel that becomes 0 is the mean.
-    let [first, last] = lines.map(|[scale, shift]| -shift / scale);
-    let (takes, range) = match (first, 1.0 / lines[0][0]) {
+    let [first, last] = affines.map(|[scale, shift]| -shift / scale);
+    let (takes, range) = match (first, 1.0 / affines[0][0]) {
         (80.0..160.0, _) | (0.0, 120.0..260.0) => (Preset::Raw, 255.0),
         (0.3..0.7, _) | (0.0, 0.0038..0.004) => (Preset::Unit, 1.0),
         _ => return None,

@@ -8,21 +8,22 @@ use super::detector::{looks_like_a_detector, proportional};
 use super::{Evidence, ancestors, or_raw};
 use crate::Output;
 
-/// So many numbers at each position of a map. A row of numbers is a map of one position.
+/// A map with `depth` channels. A row of numbers is a map of one position.
 #[derive(Clone, Copy, Debug)]
 pub struct OutputShape {
     /// Where the channels are.
     pub layout: Layout,
-    /// How many there are.
+    /// The number of channels.
     pub depth: usize,
     /// The map's size.
     pub size: Size,
 }
 
 impl OutputShape {
-    /// That of the first output of a model whose pictures have the size `input`.
+    /// The shape of the first output, for a model whose pictures have the size `input`.
     pub(super) fn new(evidence: &Evidence, input: Size) -> Result<Self> {
-        let (Port { name, shape, .. }, settings) = (&evidence.outputs[0], evidence.settings);
+        let Port { name, shape, .. } = &evidence.outputs[0];
+        let settings = evidence.settings;
         if let Some(map) = evidence.graph.and_then(|graph| flattened(graph, input)) {
             return Ok(map);
         }
@@ -117,7 +118,7 @@ fn flattened(graph: &Graph, input: Size) -> Option<OutputShape> {
         [1, depth, positions] if positions == area && depth != area => (Layout::Nchw, depth),
         _ => return None,
     };
-    // A detector's grid is coarser, and a handful of cells are classes.
+    // A coarser map would be a detector's grid, and one with fewer than 64 cells a row of classes.
     (proportional(size, input) && 8 * size.width > input.width && area >= 64).then_some(OutputShape {
         layout,
         depth,

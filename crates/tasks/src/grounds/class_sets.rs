@@ -41,7 +41,7 @@ pub struct ClassSet {
 }
 
 impl ClassSet {
-    /// The set that has so many classes, with or without a background in front.
+    /// The set with this number of `classes`, with or without a background in front.
     pub fn of_size(classes: usize) -> Option<Self> {
         use Photo::{Astronaut, Cameraman, Cat, Coffee};
         let owned = |names: &str, separator| names.split_terminator(separator).map(str::to_owned).collect();

@@ -12,9 +12,9 @@ use crate::folder::{self, PictureFile};
 use crate::parameters::Parameters;
 use crate::truth::Known;
 
-/// Each of two separate samples has at least so many pictures, and at most so many.
+/// The least and the most pictures in each of the two disjoint samples.
 const SAMPLE: [usize; 2] = [8, 32];
-/// One way is clearly better than another if its figure is better by this share.
+/// One preprocessing is clearly better than another if its score is higher by this share.
 const CLEAR_LEAD: f64 = 0.1;
 
 /// Pictures whose answers are known.
@@ -22,7 +22,7 @@ const CLEAR_LEAD: f64 = 0.1;
 pub struct Labelled<'a> {
     /// The pictures.
     pub pictures: &'a [Known],
-    /// Their answers, as `--truth` takes them.
+    /// The pictures' right answers, as `--truth` takes them.
     pub truth: &'a Path,
 }
 
@@ -40,7 +40,7 @@ impl Labelled<'_> {
         Ok(files.into_iter().map(known).collect())
     }
 
-    /// The one of `candidates` that scores clearly best. It must do so on two samples, so that luck is no ground.
+    /// The one of `candidates` that scores clearly best. It must win on two samples, so that luck cannot decide.
     pub(super) fn winner<'c>(
         &self,
         runner: &mut Runner,
@@ -68,7 +68,7 @@ impl Labelled<'_> {
         Ok((winners[0] == winners[1]).then(|| &candidates[winners[0]]))
     }
 
-    /// The figure of `candidate` on the pictures of `sample`, so that more is better.
+    /// The task's headline metric for `candidate` on the pictures of `sample`, inverted if lower is better.
     fn merit(
         &self,
         runner: &mut Runner,

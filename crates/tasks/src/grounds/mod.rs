@@ -1,4 +1,5 @@
-//! Gives each setting that changes an answer a ground: it is stated, the graph shows it, or a trial does.
+//! Finds a ground, that is evidence, for each setting that changes an answer.
+//! The user states the setting, the graph shows it, or a trial on photos does.
 //!
 //! Reading a model always gives an [`Interface`], with the likeliest value for whatever has no ground, and
 //! lists those settings in [`Interface::open`]. That is enough to describe or to time a model. Whatever
@@ -16,7 +17,7 @@ use graph::Graph;
 use report::{Result, error};
 use vision::{Origin, Settings, Spec};
 
-use crate::evidence::{PictureInput, own_normalisation};
+use crate::evidence::{PictureInput, built_in_normalisation};
 use crate::{Interface, Model, Task, Translated};
 use class_sets::Photo;
 use dialogue::{ask, preview};
@@ -50,18 +51,18 @@ impl Grounds<'_> {
         spec: &mut Spec,
         translate: impl FnMut(&mut Spec) -> Result<Translated>,
     ) -> Result<Model> {
-        let Translated { network, mut notes, questions } = self.with_its_head(spec, translate)?;
+        let Translated { network, mut notes, questions } = self.translate_with_head(spec, translate)?;
         let mut runner = network.graph().map(Runner::new);
-        // What the trial showed holds until the user or the labelled pictures settle something more.
+        // The trial's findings are reused until the user or the labelled pictures settle another setting.
         let mut trial = None;
         let interface = loop {
-            let mut own_notes = Vec::new();
-            let mut interface = Interface::new(spec, &network, self.wanted, &mut own_notes)?;
+            let mut interface_notes = Vec::new();
+            let mut interface = Interface::new(spec, &network, self.wanted, &mut interface_notes)?;
             if self.gives_tensors && interface.task.takes_tensors && interface.is_open(Subject::Pixels) {
                 break Interface::for_tensors(&network);
             }
             if let (false, Some(runner)) = (self.leaves_open, &runner) {
-                refuse_twice(spec, &interface, runner.graph)?;
+                refuse_double_normalisation(spec, &interface, runner.graph)?;
             }
             let findings = trial.get_or_insert_with(|| photos::trial(spec, &interface, runner.as_mut()));
             if findings.settings != Settings::default() {
@@ -90,7 +91,7 @@ impl Grounds<'_> {
             interface.open.extend(findings.question(spec));
             if interface.open.is_empty() || self.leaves_open {
                 interface.open.splice(0..0, questions);
-                notes.extend(own_notes);
+                notes.extend(interface_notes);
                 break interface;
             }
             let mut preview =
@@ -103,7 +104,7 @@ impl Grounds<'_> {
     }
 
     /// Translates the model, and again after each answer that chooses a detector's family or head.
-    fn with_its_head(
+    fn translate_with_head(
         &self,
         spec: &mut Spec,
         mut translate: impl FnMut(&mut Spec) -> Result<Translated>,
@@ -122,16 +123,17 @@ impl Grounds<'_> {
 }
 
 /// Fails if the stated pixel values normalise a picture that the graph then normalises again.
-fn refuse_twice(spec: &Spec, interface: &Interface, graph: &Graph) -> Result<()> {
+fn refuse_double_normalisation(spec: &Spec, interface: &Interface, graph: &Graph) -> Result<()> {
     let origin = spec.origin_of_pixels().filter(|&origin| origin < Origin::Graph);
-    let (Some(origin), Some(recipe), Some(own)) = (origin, &interface.recipe, own_normalisation(graph))
+    let (Some(origin), Some(recipe), Some(built_in)) =
+        (origin, &interface.recipe, built_in_normalisation(graph))
     else {
         return Ok(());
     };
-    let plain = Settings { preset: Some(own.takes), ..Settings::default() };
+    let plain = Settings { preset: Some(built_in.takes), ..Settings::default() };
     let expected =
         PictureInput::new(&plain.clone().over(spec.settings.clone()), &interface.inputs[..1])?.preprocess;
-    let is_shifted_twice = own.subtracts_a_mean && recipe.input.mean.iter().any(|&mean| mean != 0.0);
+    let is_shifted_twice = built_in.subtracts_a_mean && recipe.input.mean.iter().any(|&mean| mean != 0.0);
     // Some models were really trained with two divisions, and their first layer shows that.
     let is_scaled_twice = || {
         recipe.input.std != expected.std

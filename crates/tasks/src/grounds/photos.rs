@@ -13,8 +13,9 @@ use crate::{Interface, Output, Recipe};
 
 /// A photo's content is found if the answer holds it with at least this certainty.
 const FOUND: f32 = 0.3;
-/// One way is clearly better than another if its mean certainty is higher by this much. Between the right
-/// mean and a near one, the classifiers that we have measured differ by less, and in either direction.
+/// One preprocessing is clearly better than another if its mean certainty is higher by this much.
+/// Between the right mean and a near one, the classifiers that we have measured differ by less, and in either
+/// direction.
 const CLEAR_LEAD: f32 = 0.2;
 /// No probability and no class ID is this low.
 const SURELY_A_LOGIT: f32 = -1.0;
@@ -24,9 +25,9 @@ const SURELY_A_LOGIT: f32 = -1.0;
 pub struct Findings {
     /// The settings that now have a ground.
     pub settings: Settings,
-    /// How it came to them.
+    /// A sentence for the user on how the trial found those settings.
     pub note: Option<String>,
-    /// If the pixel values have no ground: the ways that are left, the likeliest first.
+    /// If the pixel values have no ground: the preprocessings that remain possible, the likeliest first.
     pub pixels: Option<Vec<Candidate>>,
 }
 
@@ -91,8 +92,8 @@ impl Trial<'_, '_> {
 
         let mut candidates = recipes::candidates(self.spec, self.interface, self.current);
         let suited: Vec<Candidate> =
-            candidates.iter().filter(|own| suits(TRAINED, &own.input)).cloned().collect();
-        // A first layer that suits no way at all says nothing against any.
+            candidates.iter().filter(|candidate| suits(TRAINED, &candidate.input)).cloned().collect();
+        // If the first layer suits no candidate, it rules none out.
         let is_contradicted = !has_ground && !suited.is_empty();
         if !suited.is_empty() {
             candidates = suited;
@@ -135,8 +136,10 @@ impl Trial<'_, '_> {
 
     /// Tries each of `candidates` on the photos of `set`. Says whether any finds what they hold.
     fn compare(&mut self, set: &ClassSet, candidates: &[Candidate], findings: &mut Findings) -> bool {
-        let mut finders: Vec<(&Candidate, f32)> =
-            candidates.iter().filter_map(|own| Some((own, self.certainty(set, &own.input)?))).collect();
+        let mut finders: Vec<(&Candidate, f32)> = candidates
+            .iter()
+            .filter_map(|candidate| Some((candidate, self.certainty(set, &candidate.input)?)))
+            .collect();
         let Some(best) = finders.iter().map(|(_, certainty)| *certainty).reduce(f32::max) else {
             return false;
         };
@@ -148,8 +151,8 @@ impl Trial<'_, '_> {
             graph.and_then(|graph| recipes::convention(self.spec, graph, self.interface.task, self.current));
         let conventional = convention.and_then(|(preset, kind)| {
             let plain = Settings { preset: Some(preset), ..Settings::default() };
-            let (own, _) = finders.iter().find(|(own, _)| own.choice.settings == plain)?;
-            Some((*own, format!("is the convention of {kind}")))
+            let (candidate, _) = finders.iter().find(|(candidate, _)| candidate.choice.settings == plain)?;
+            Some((*candidate, format!("is the convention of {kind}")))
         });
         let winner = match finders[..] {
             [(only, _)] => Some((only, "does that clearly better than any other".to_owned())),
@@ -163,7 +166,9 @@ impl Trial<'_, '_> {
                     choice.flags, set.name
                 ));
             }
-            None => findings.pixels = Some(finders.into_iter().map(|(own, _)| own.clone()).collect()),
+            None => {
+                findings.pixels = Some(finders.into_iter().map(|(candidate, _)| candidate.clone()).collect())
+            }
         }
         true
     }
@@ -200,8 +205,8 @@ impl Trial<'_, '_> {
         }
         let are_logits = match output.depth {
             1 => best.iter().any(|&score| score < SURELY_A_LOGIT),
-            // Classes with a sigmoid each leave most of a strange photo to none. If a class claims nearly
-            // every pixel, both readings give the same masks.
+            // A multi-label model gives most pixels of an unrelated photo no class.
+            // If nearly every pixel has a score of at least 0, a softmax and sigmoids give the same masks.
             _ => {
                 best.iter().filter(|&&score| score >= 0.0).count() as f64
                     >= Tolerance::EQUAL * best.len() as f64

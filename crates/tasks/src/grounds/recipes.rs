@@ -12,8 +12,9 @@ use super::class_sets::Photo;
 use crate::evidence::PictureInput;
 use crate::{Interface, Task, classify, segment};
 
-/// Where the median deviation of a trained first layer's channels lies. With their own pixel values, the
-/// networks that we have measured give 0.17 to 31. Values of the wrong scale are off by a factor of 58 or more.
+/// The range of the median standard deviation of a trained first layer's output channels.
+/// With the right pixel values, the networks that we have measured give 0.17 to 31.
+/// Values of the wrong scale are off by a factor of 58 or more.
 pub const TRAINED: Range<f64> = 0.08..50.0;
 /// It takes a deviation outside this wider range to overrule the pixel values that are usual for a family.
 pub const CONCEIVABLE: Range<f64> = 0.04..120.0;
@@ -38,8 +39,8 @@ pub fn candidates(spec: &Spec, interface: &Interface, current: &Preprocess) -> V
     let commonest = PictureInput::commonest(element, current.layout, current.mean.len());
     presets.sort_by_key(|(preset, _)| *preset != commonest);
     let choice = |is_swapped: bool, (preset, about): (Preset, &str)| {
-        let own = preset.values(3).2;
-        let swapped = if own == Channels::Rgb { Channels::Bgr } else { Channels::Rgb };
+        let preset_order = preset.values(3).2;
+        let swapped = if preset_order == Channels::Rgb { Channels::Bgr } else { Channels::Rgb };
         (
             Settings { preset: Some(preset), channels: is_swapped.then_some(swapped), ..Settings::default() },
             about.to_owned(),

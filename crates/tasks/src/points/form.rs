@@ -24,10 +24,10 @@ pub fn numbers(form: PointForm) -> usize {
 
 /// The forms that the model's shapes allow.
 pub fn possible(evidence: &Evidence) -> Vec<PointForm> {
-    let Ok(input) = evidence.preprocess().map(|own| own.preprocess.size) else { return Vec::new() };
+    let Ok(input) = evidence.preprocess().map(|picture| picture.preprocess.size) else { return Vec::new() };
     let shapes: Vec<&[usize]> = evidence.outputs.iter().map(|port| &port.shape[..]).collect();
-    if let [&[1, points, across], &[1, also, down]] = shapes[..]
-        && points == also
+    if let [&[1, points, across], &[1, y_points, down]] = shapes[..]
+        && points == y_points
         && across >= input.width
         && across * input.height == down * input.width
     {
@@ -105,15 +105,15 @@ fn units_of(coordinates: &[f32], side: f32) -> Option<PointUnits> {
 
 /// The form and the units, if `outputs` for some photos fit just one of `forms`.
 ///
-/// A landmark model lays its points over the picture, whatever that shows. So x and y are spread around the
-/// middle of their range, and a depth or a score among pixels stands out near 0.
+/// A landmark model spreads its points over the picture, whatever that shows.
+/// So x and y lie around the middle of their range, while a depth or a score is near 0 compared with pixels.
 pub fn trial(
     forms: &[PointForm],
     stated: Option<PointUnits>,
     input: Size,
     outputs: &[Vec<Tensor>],
 ) -> Option<Settings> {
-    let all: Vec<f32> = outputs.iter().flat_map(|own| &own[0].data).copied().collect();
+    let all: Vec<f32> = outputs.iter().flat_map(|photo_outputs| &photo_outputs[0].data).copied().collect();
     let side = input.width.max(input.height) as f32;
     let column = |at: usize| all.iter().skip(at).step_by(3).copied().collect::<Vec<_>>();
     let mean = |numbers: &[f32]| numbers.iter().sum::<f32>() / numbers.len() as f32;
@@ -127,7 +127,7 @@ pub fn trial(
             _ if forms.len() == 1 => true,
             Xy => !third_stands_out,
             Xyz => !third_is_a_share && (third_stands_out || !forms.contains(&Xy)),
-            // Those who give y first give shares.
+            // The models that put y first give coordinates from 0 to 1.
             Yxs => third_is_a_share && !in_pixels,
             _ => third_is_a_share,
         };

@@ -105,9 +105,9 @@ impl Answer for Points {
 /// Reads a model's points.
 struct Locator {
     recipe: Recipe,
-    /// The forms that the outputs can have. Only the first is read, and a model that answers has no other.
+    /// The forms that the outputs can have. Only the first is used: once the settings are settled, there is only one.
     forms: Vec<PointForm>,
-    /// What regressed coordinates count, if that is known.
+    /// The units of regressed coordinates, if they are known.
     units: Option<PointUnits>,
     /// For points with no score, the output that says whether the object is there, and whether it is a logit.
     presence: Option<(usize, bool)>,
@@ -243,7 +243,7 @@ impl Decoder for Locator {
 }
 
 impl Compare for Locator {
-    /// Regressed points must be near the host's. Two peaks may tie, so there only the outputs themselves count.
+    /// Regressed points must be near the host's. Heatmap peaks may tie, so for those only the raw outputs are compared.
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
         let [actual, expected] = [answers.actual, answers.expected].map(|answer| &answer.own::<Points>().all);
         let mut distances: Vec<f32> =

@@ -17,7 +17,7 @@ struct Nodes {
 }
 
 impl Nodes {
-    /// Ranking this many scores costs less than the contests that a finer grid spares.
+    /// Up to this many scores, ranking them on a finer grid costs less than the per-pixel comparisons that it saves.
     const CHEAP_SCORES: usize = 1 << 20;
 
     fn new(Recipe { output, .. }: &Recipe) -> Self {
@@ -29,7 +29,7 @@ impl Nodes {
         Self { split, ranks: if output.depth > 32 { 4 } else { 1 }, columns, count: columns * rows }
     }
 
-    /// The last node has neighbours too, which count for nothing.
+    /// The elements of one plane of nodes. It is padded, since the kernel reads the last node's neighbours too.
     fn plane(&self) -> usize {
         (self.count + self.columns + 1).next_multiple_of(32)
     }
@@ -37,7 +37,8 @@ impl Nodes {
 
 impl GpuDecoder for Segmenter {
     fn kernels(&self) -> Vec<KernelSource> {
-        let (Recipe { output, labels, .. }, nodes) = (&*self.0, Nodes::new(&self.0));
+        let Recipe { output, labels, .. } = &*self.0;
+        let nodes = Nodes::new(&self.0);
         let kernel = |text, threads| {
             let mut kernel = KernelSource { threads, ..upsample::kernel(&self.0, text) };
             kernel.integers.extend([

@@ -58,7 +58,7 @@ impl Scorer for MeanIou {
 /// For each class, how many pixels are in both masks and how many in either.
 struct Overlap {
     counts: Vec<[u64; 2]>,
-    /// Of two classes, how often each was found where the truth is white.
+    /// With two classes: how often each was predicted where the truth is white.
     under_white: [u64; 2],
     /// Whether the truth has any class but the first.
     has_others: bool,
@@ -77,8 +77,11 @@ impl Overlap {
         let mut decoder = png::Decoder::new(std::io::Cursor::new(vision::Picture::read(path)?));
         decoder.set_transformations(png::Transformations::IDENTITY);
         let mut reader = decoder.read_info().context(Kind::Input, &what)?;
-        let (info, size) = (reader.info(), mask.size());
-        let (width, height, bits) = (info.width as usize, info.height as usize, info.bit_depth as usize);
+        let info = reader.info();
+        let size = mask.size();
+        let width = info.width as usize;
+        let height = info.height as usize;
+        let bits = info.bit_depth as usize;
         if !matches!(info.color_type, png::ColorType::Grayscale | png::ColorType::Indexed) {
             return Err(error!(Input, "{what}: it holds colours")
                 .hint("save it as a grey or paletted PNG of class IDs"));
@@ -137,8 +140,9 @@ impl Overlap {
 
     /// The scores, as JSON and as text. A class that is in neither mask does not count.
     fn summary(&self, labels: &[String]) -> Result<(Value, String)> {
-        // Masks of two classes that hold only black and white mean class 1 by white, and leave nothing out.
-        let (mut counts, [missed, found]) = (self.counts.clone(), self.under_white);
+        // If the true masks of a two-class model hold only black and white, white means class 1 and not "ignore".
+        let mut counts = self.counts.clone();
+        let [missed, found] = self.under_white;
         let is_black_and_white = !self.has_others && missed + found > 0;
         if is_black_and_white {
             counts[0][1] += missed;

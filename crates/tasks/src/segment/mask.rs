@@ -55,7 +55,7 @@ impl Recipe {
             > 256
     }
 
-    /// Whether a pixel has no class unless one passes on its own.
+    /// Whether the model is multi-label: a pixel has no class unless some score passes the threshold.
     pub(crate) fn is_multilabel(&self) -> bool {
         self.output.scores == Scores::Multilabel && self.output.depth > 1
     }
@@ -93,10 +93,13 @@ impl Mask {
     /// Fills the mask from a segmenter's output: scores are enlarged first, then the best is taken.
     #[doc(hidden)]
     pub fn fill(&mut self, recipe: &Recipe, scores: &[f32], size: Size) -> Result<()> {
-        let (threshold, holds_ids) = (recipe.output.threshold(), recipe.output.scores == Scores::Ids);
+        let threshold = recipe.output.threshold();
+        let holds_ids = recipe.output.scores == Scores::Ids;
         let floor = if recipe.is_multilabel() { recipe.output.even_odds() } else { f32::NEG_INFINITY };
         let needs_scores = threshold.is_some() || holds_ids || recipe.is_multilabel();
-        let (wide, leaders, mut best) = (recipe.wide_masks(), leaders(recipe, scores), Vec::new());
+        let wide = recipe.wide_masks();
+        let leaders = leaders(recipe, scores);
+        let mut best = Vec::new();
         let mut counts = vec![0; recipe.labels.len().max(recipe.output.depth).max(2)];
         let bytes = self.reset(recipe, size);
         bytes.fill(0xff);
@@ -162,18 +165,22 @@ impl Mask {
             self.ids().for_each(|id| counts[id] += 1);
             return counts;
         }
-        // Most blocks only continue a run, and few hold more than the classes at their ends.
-        let ((blocks, rest), mut same, mut continued) = (self.bytes.as_chunks::<64>(), [0; 16], 0);
+        // Most blocks of 64 pixels continue a run, and few hold any class but those of their first and last pixel.
+        let (blocks, rest) = self.bytes.as_chunks::<64>();
+        let mut same = [0; 16];
+        let mut continued = 0;
         for block in blocks {
             if block.as_chunks().0.iter().fold(true, |all, part| all & (*part == same)) {
                 continued += block.len();
                 continue;
             }
-            let (first, last) = (block[0], block[63]);
+            let first = block[0];
+            let last = block[63];
             counts[usize::from(same[0])] += std::mem::take(&mut continued);
             same = [last; 16];
-            let number = |id: u8| usize::from(block.iter().map(|&own| u8::from(own == id)).sum::<u8>());
-            let (firsts, lasts) = (number(first), number(last) * usize::from(first != last));
+            let number = |id: u8| usize::from(block.iter().map(|&pixel| u8::from(pixel == id)).sum::<u8>());
+            let firsts = number(first);
+            let lasts = number(last) * usize::from(first != last);
             if firsts + lasts == block.len() {
                 counts[usize::from(first)] += firsts;
                 counts[usize::from(last)] += lasts;
@@ -221,7 +228,8 @@ mod tests {
     fn runs_of_any_length_are_counted() {
         let mut random = fastrand::Rng::with_seed(0);
         for longest in [2, 40, 200, 1000] {
-            let (mut mask, mut expected) = (Mask::default(), vec![0; 256]);
+            let mut mask = Mask::default();
+            let mut expected = vec![0; 256];
             for _ in 0..300 {
                 let (id, length) = ([0, 1, 7, 255][random.usize(..4)], random.usize(1..longest));
                 mask.bytes.extend(std::iter::repeat_n(id, length));

@@ -59,7 +59,7 @@ pub static TASK: Definition = Definition {
     ..Definition::PLAIN
 };
 
-/// The share of the picture that `classes` cover, against the quarter that a photo's subject covers at least.
+/// How surely the mask holds any of `classes`. It is 1 from a quarter of the picture on, as a photo's subject covers.
 fn presence(answer: &dyn Answer, classes: &[usize]) -> f32 {
     let mask = &answer.own::<Segmented>().mask;
     let covered = mask.ids().filter(|id| classes.contains(id)).count();
@@ -72,7 +72,8 @@ fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
     let [actual, expected] = [actual, expected].map(|answer| &answer.own::<Segmented>().mask);
     let mut pixels = vec![0_usize; 1 << 16];
     expected.ids().for_each(|id| pixels[id] += 1);
-    let (all, commonest) = (pixels.iter().sum::<usize>(), pixels.iter().max().copied().unwrap_or(0));
+    let all = pixels.iter().sum::<usize>();
+    let commonest = pixels.iter().max().copied().unwrap_or(0);
     let changed = actual.ids().zip(expected.ids()).filter(|(a, b)| a != b).count();
     Deviation { changed: changed as f64, total: all.min(5 * (all - commonest)) as f64 }
 }
@@ -153,7 +154,7 @@ impl Answer for Segmented {
     }
 
     fn blindness(&self) -> Option<&'static str> {
-        // A mask of the commonest class alone would be near enough to this one to pass.
+        // The mask is degenerate if a mask of only its commonest class would pass the check.
         let mut shares: Vec<f64> = self.mask.shares(&self.recipe).iter().map(|class| class.share).collect();
         if self.recipe.is_multilabel() {
             shares.push(1.0 - shares.iter().sum::<f64>());

@@ -25,7 +25,7 @@ pub fn read(settings: &Settings) -> Result<Vec<String>> {
     Ok(entries)
 }
 
-/// The character of each of so many `classes` but the blank, if the alphabet's `entries` fit them.
+/// The character of each of the `classes` but the blank, if the alphabet's `entries` fit that number.
 pub fn characters(entries: &[String], classes: usize, blank: Blank) -> Option<Vec<String>> {
     Some(match (classes.checked_sub(entries.len())?, blank) {
         (0, Blank::First) => entries[1..].to_vec(),

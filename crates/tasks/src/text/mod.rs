@@ -38,8 +38,9 @@ pub static TASK: Definition = Definition {
 fn recognise(evidence: &Evidence) -> Claim {
     let is_table =
         |port: &graph::Port| port.shape.iter().filter(|&&len| len > 1).count() == 2 && port.shape.len() <= 3;
-    let is_wide =
-        evidence.preprocess().is_ok_and(|own| own.preprocess.size.width > own.preprocess.size.height);
+    let is_wide = evidence
+        .preprocess()
+        .is_ok_and(|picture| picture.preprocess.size.width > picture.preprocess.size.height);
     if is_wide && evidence.first_output().is_err() && evidence.outputs.iter().any(is_table) {
         Claim::Possible
     } else {
@@ -58,10 +59,11 @@ fn doubt(evidence: &Evidence) -> Option<Question> {
     })
 }
 
-/// The photos hold no text, so the blank wins most steps.
+/// Finds whether the blank is the first class or the last. The photos hold no text, so the blank wins most steps.
 fn trial(decoder: &dyn Decoder, outputs: &[Vec<Tensor>]) -> Option<Settings> {
     let reader: &Reader = decoder.own();
-    let steps: Vec<Step> = outputs.iter().flat_map(|own| reader.best_of(&own[0].data)).collect();
+    let steps: Vec<Step> =
+        outputs.iter().flat_map(|photo_outputs| reader.best_of(&photo_outputs[0].data)).collect();
     let wins = |class: usize| steps.iter().filter(|step| step.class == class).count();
     let ends = [(Blank::First, 0), (Blank::Last, reader.classes() - 1)];
     let (blank, _) = ends.into_iter().find(|&(_, class)| 2 * wins(class) > steps.len())?;
@@ -162,6 +164,7 @@ impl Reader {
         }
     }
 
+    /// The likeliest class at each step of `output`.
     fn best_of(&self, output: &[f32]) -> Vec<Step> {
         let step = |scores: &[f32]| {
             let best = scores.iter().copied().fold(f32::MIN, f32::max);
@@ -204,7 +207,7 @@ impl Decoder for Reader {
         Some(self)
     }
 
-    /// A model that stretches its lines was trained on squeezed ones.
+    /// A long line is read in windows only if the model letterboxes. One that stretches was trained on squeezed lines.
     fn in_parts(&self) -> Option<&dyn InParts> {
         (self.recipe.input.fit == Fit::Letterbox).then_some(self)
     }
@@ -216,9 +219,9 @@ impl Compare for Reader {
         let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.own::<Text>());
         let scores = answers.outputs[1][0].data.chunks_exact(self.classes());
         let slack = answers.limits.tie + answers.limits.error as f32;
-        let is_near = |((own, known), scores): ((&Step, &Step), &[f32])| {
-            let probability = self.probability(scores, scores[known.class], own.class);
-            known.probability - probability <= slack && (own.probability - probability).abs() <= 2.0 * slack
+        let is_near = |((found, known), scores): ((&Step, &Step), &[f32])| {
+            let probability = self.probability(scores, scores[known.class], found.class);
+            known.probability - probability <= slack && (found.probability - probability).abs() <= 2.0 * slack
         };
         agreement.answer = Some(match actual.text == expected.text {
             true => "the same text".into(),

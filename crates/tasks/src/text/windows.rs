@@ -20,7 +20,7 @@ impl Reader {
         let inputs = (size.width * input.height) as f64 / (size.height * input.width) as f64;
         let length = (inputs * self.steps as f64).round() as usize;
         let excess = length.saturating_sub(self.steps);
-        // A character near a window's end is cut, and the other window reads it. So two share 2/5 of their steps.
+        // Neighbouring windows share 2/5 of their steps, so a character that one cuts at its end is whole in the other.
         let gaps = excess.div_ceil(self.steps - 2 * self.steps / 5);
         if gaps >= MOST_WINDOWS {
             return Err(error!(
@@ -34,8 +34,8 @@ impl Reader {
     }
 }
 
-/// Where to change from the steps `before` to the steps `after`, which cover the same stretch of a line.
-/// That is where both agree the furthest to either side, so no character is lost or doubled.
+/// The step at which to switch from the window `before` to the window `after`, which cover the same stretch of a line.
+/// It is where both agree for longest on either side, so that no character is lost or doubled.
 fn seam(before: &[Step], after: &[Step]) -> usize {
     let agree = |at: &usize| before[*at].class == after[*at].class;
     let reach =

@@ -106,7 +106,7 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs_err::read_dir(folder.join("."))? {
         let name = entry?.file_name();
-        // A Mac leaves a hidden twin beside each file that it copies.
+        // macOS leaves a hidden `._` file beside each file that it copies.
         if !name.as_encoded_bytes().starts_with(b".") {
             files.push(folder.join(name));
         }

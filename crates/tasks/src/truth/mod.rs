@@ -30,7 +30,7 @@ pub struct TruthFlag {
     pub scorer: StartScorer,
 }
 
-/// Gives what scores a model's answers for some pictures, made with some parameters, against the known ones at a path.
+/// Starts a scorer, given the decoder, the path of `--truth`, the pictures, and the parameters of their answers.
 pub type StartScorer = fn(&dyn Decoder, &Path, &[Known], &Parameters) -> Result<Box<dyn Scorer>>;
 
 /// A picture whose answer is known.
@@ -93,8 +93,9 @@ pub trait Scorer: Send + Sync {
     fn headline(&self) -> Result<Headline>;
 }
 
-/// For each picture, its known answer in `folder`: `NAME.truth.EXT`, else `NAME.KIND.EXT`, whose
-/// `ending` is given, else `NAME.EXT`. A `NAME.KIND.EXT` that `is_ours`, an earlier run's output, comes last.
+/// Finds each picture's known answer in `folder`. `ending` is the task's, of the form `.KIND.EXT`.
+/// `NAME.truth.EXT` is preferred, then `NAME.KIND.EXT`, then `NAME.EXT`.
+/// A `NAME.KIND.EXT` that `is_ours` takes for an earlier run's output comes last.
 pub fn in_folder(
     folder: &Path,
     pictures: &[Known],
@@ -102,7 +103,8 @@ pub fn in_folder(
     is_ours: impl Fn(&Path) -> bool,
 ) -> Result<Vec<Option<PathBuf>>> {
     ensure!(folder.is_dir(), Input, "`--truth` takes a folder, and `{}` is none", folder.display());
-    let (extension, mut earlier) = (&ending[ending.rfind('.').unwrap_or(0)..], 0);
+    let extension = &ending[ending.rfind('.').unwrap_or(0)..];
+    let mut earlier = 0;
     let find = |picture: &Known| {
         let file = |name: &Path, ending: &str| {
             let mut path = folder.join(name).into_os_string();
@@ -116,7 +118,7 @@ pub fn in_folder(
         };
         let found = file(&stem, &format!("{TRUTH}{extension}")).or(output).or_else(plain);
         let (None, Some(ours)) = (&found, ours) else { return Ok(found) };
-        if picture.output_folder.as_ref().is_some_and(|own| is_same_folder(own, folder)) {
+        if picture.output_folder.as_ref().is_some_and(|output_folder| is_same_folder(output_folder, folder)) {
             return Err(own_output(&ours));
         }
         earlier += 1;
@@ -148,8 +150,9 @@ pub fn own_output(path: &Path) -> report::Error {
     .hint("name the folder of the true answers; to compare two runs, give this one another `--out-dir`")
 }
 
-/// For each picture, its known answer in a spreadsheet, or in a file of lines: a picture's name, then a
-/// space, tab or comma, then a `what` that `parse` reads. `form` says what to write where it reads none.
+/// Finds each picture's known answer in a spreadsheet, or in a file of lines.
+/// A line has a picture's name, then a space, tab or comma, then the answer, which `parse` reads.
+/// For error messages, `what` names that answer and `form` says how to write it.
 pub fn in_lines<T: Clone + PartialEq>(
     path: &Path,
     pictures: &[Known],

@@ -24,7 +24,8 @@ fn table(text: &str, delimiter: u8, is_picture: impl Fn(&str) -> bool) -> Option
     let filled = |record: &StringRecord| record.iter().filter(|cell| !cell.is_empty()).count();
     records.retain(|record| filled(record) > 0);
     let first = records.iter().position(|record| record.iter().any(&is_picture))?;
-    let (above, width) = (&records[..first], records[first].len());
+    let above = &records[..first];
+    let width = records[first].len();
     let headed = above.iter().position(|record| record.len() == width && record.iter().any(is_heading));
     let start =
         headed.or_else(|| above.iter().position(|record| record.len() == width && filled(record) > 1));

@@ -1,4 +1,4 @@
-//! What the YOLOs share whose graphs decode their own boxes.
+//! What is shared by the YOLO families whose graphs decode their boxes.
 
 use graph::Builder;
 use graph::bounds::Bounds;
@@ -18,18 +18,18 @@ pub struct Decoded<'a> {
 }
 
 impl<'a> Decoded<'a> {
-    /// The first four of `columns`, if the graph lays them on grids with `each` candidates to a cell.
+    /// The first four of `columns`, if the graph lays them on grids with `per_cell` candidates to a cell.
     ///
-    /// A family that the user has named is taken at its word: its boxes are pixels, and corners if `has_corners`.
-    pub fn of(export: &Export, columns: &Columns<'a>, each: usize, has_corners: bool) -> Option<Self> {
-        let stride = strides(export.size, columns.candidates, each).map(|strides| strides[0]);
+    /// If the user has named the family, its boxes are assumed to be in pixels, and corners if `has_corners`.
+    pub fn of(export: &Export, columns: &Columns<'a>, per_cell: usize, has_corners: bool) -> Option<Self> {
+        let stride = strides(export.size, columns.candidates, per_cell).map(|strides| strides[0]);
         let as_named = BoxForm { unit: Unit::PIXELS, has_corners, is_around_cell: true };
         let may_be = export.is_named && (stride.is_some() || columns.candidates > columns.len());
         let form = stride.and_then(|stride| columns.box_form(stride)).or(may_be.then_some(as_named))?;
         Some(Self { columns: columns.part(0..4), form, stride })
     }
 
-    /// The same for boxes that are made of distances from their cell's middle.
+    /// The first four of `columns`, if they are anchor-free boxes: one to a cell, as distances from its middle.
     pub fn around_cells(export: &Export, columns: &Columns<'a>, has_corners: bool) -> Option<Self> {
         Self::of(export, columns, 1, has_corners).filter(|boxes| boxes.form.is_around_cell || export.is_named)
     }

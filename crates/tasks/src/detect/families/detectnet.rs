@@ -31,7 +31,8 @@ fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
         return Ok(None);
     }
     // Each pair of class and cell is a candidate, with a score of 0 for the other classes.
-    let (cells, area) = (cells(export.size, &[STRIDE]), rows * columns);
+    let cells = cells(export.size, &[STRIDE]);
+    let area = rows * columns;
     let line = b.reshape(coverage, [1, 1, classes * area])?;
     let lines = b.push(Op::Expand { shape: vec![1, classes, classes * area] }, &[line])?;
     let scores = Table::of(b, lines).with(b, Binary::Mul, |class, at| f32::from(at / area == class))?;

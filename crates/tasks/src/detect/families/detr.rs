@@ -16,7 +16,7 @@ pub const PLAIN: Family = Family {
     name: "detr",
     about: "DETR and YOLOS, whose scores are a softmax",
     read: |export, b| {
-        let found = logits(export).filter(|_| export.is_named || !samples(export));
+        let found = logits(export).filter(|_| export.is_named || !is_deformable(export));
         let Some((boxes, logits, slots @ 2..)) = found else { return Ok(None) };
         let last = b.shape(logits).len() - 1;
         let shares = b.push(Op::Softmax { axis: last }, &[logits])?;
@@ -32,9 +32,9 @@ pub const DEFORMABLE: Family = Family {
     name: "deformable-detr",
     about: "Deformable, Conditional and DAB-DETR, whose scores are sigmoids",
     read: |export, b| {
-        // A softmax's DETR has 100 queries, and these have 300.
+        // A DETR whose scores are a softmax has 100 queries, and this family has 300.
         let has_many = export.matrices().any(|(_, [queries, _])| queries >= 300);
-        let fits = if samples(export) { !chooses_queries(export.graph) } else { has_many };
+        let fits = if is_deformable(export) { !chooses_queries(export.graph) } else { has_many };
         of_logits(export, b, fits, by_pillow(Preset::Imagenet))
     },
     rules: Rules::ranking(0.5),
@@ -48,7 +48,7 @@ pub const ROBOFLOW: Family = Family {
     name: "rf-detr",
     about: "RF-DETR",
     read: read_roboflow,
-    is_signed: |export| export.named("dets").is_some() && export.named("labels").is_some(),
+    has_signature: |export| export.named("dets").is_some() && export.named("labels").is_some(),
     ..DEFORMABLE
 };
 
@@ -56,17 +56,18 @@ pub const ULTRALYTICS: Family = Family {
     name: "ultralytics-rtdetr",
     about: "Ultralytics' RT-DETR",
     read: read_ultralytics,
-    is_signed: |export| export.ultralytics("task").is_some(),
+    has_signature: |export| export.ultralytics("task").is_some(),
     rules: Rules::ranking(0.25),
     ..Family::PLAIN
 };
 
+/// The settings for a picture that is stretched by Pillow's bilinear filter.
 fn by_pillow(preset: Preset) -> Settings {
     Settings { resample: Some(Resample::Bilinear), ..stretched(preset) }
 }
 
-/// Whether its attention is deformable.
-fn samples(export: &Export) -> bool {
+/// Whether the export's attention is deformable.
+fn is_deformable(export: &Export) -> bool {
     export.has(|op| matches!(op, Op::GridSample { .. }))
 }
 
@@ -77,7 +78,7 @@ fn scales_references(export: &Export, boxes: ValueId) -> bool {
         node.op == Op::Binary(Binary::Mul)
             && node.inputs.iter().all(|&id| export.graph.constant(id).is_none())
     };
-    samples(export) && chooses_queries(export.graph) && export.decoding(&[boxes]).iter().any(is_product)
+    is_deformable(export) && chooses_queries(export.graph) && export.decoding(&[boxes]).iter().any(is_product)
 }
 
 /// Whether its boxes' sizes are exponentials, as only RF-DETR's are.
@@ -109,6 +110,7 @@ fn logits(export: &Export) -> Option<(ValueId, ValueId, usize)> {
     if let [(logits, [_, slots])] = rest[..] { Some((boxes, logits, slots)) } else { None }
 }
 
+/// The head for boxes that are `centres` and sizes from 0 to 1.
 fn head(
     export: &Export,
     b: &mut Builder,
@@ -130,11 +132,12 @@ fn of_logits(export: &Export, b: &mut Builder, fits: bool, settings: Settings) -
 }
 
 fn read_real_time(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
-    // Those with a vision transformer for a backbone keep its normalisation.
+    // Members whose backbone is a vision transformer keep its ImageNet normalisation.
     let has_patches = export.has(|op| matches!(op, Op::Conv { window, .. } if window.strides[0] >= 8));
     let settings = by_pillow(if has_patches { Preset::Imagenet } else { Preset::Unit });
-    let fits = samples(export) && chooses_queries(export.graph) && !has_exponential_sizes(export);
-    let Some(lists) = export.boxes_and_scores().filter(|_| export.was_told_size && (fits || export.is_named))
+    let fits = is_deformable(export) && chooses_queries(export.graph) && !has_exponential_sizes(export);
+    let Some(lists) =
+        export.boxes_and_scores().filter(|_| export.had_size_input && (fits || export.is_named))
     else {
         return of_logits(export, b, fits, settings);
     };
@@ -148,7 +151,7 @@ fn read_real_time(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
 }
 
 fn read_roboflow(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
-    let fits = (ROBOFLOW.is_signed)(export) || samples(export) && has_exponential_sizes(export);
+    let fits = (ROBOFLOW.has_signature)(export) || is_deformable(export) && has_exponential_sizes(export);
     let Some(mut head) = of_logits(export, b, fits, stretched(Preset::Imagenet))? else {
         return Ok(None);
     };
@@ -163,7 +166,7 @@ fn read_roboflow(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
              `N/A`. Each name's line must be its ID in training, counted from 0",
         ));
     }
-    // Each query has a mask of its own, which is a prototype that only this query gives a weight.
+    // Each query has its own mask. That becomes a prototype, and the coefficients are the identity matrix.
     if let Some(masks) =
         export.named("masks").filter(|&masks| matches!(*b.shape(masks), [1, count, _, _] if count == queries))
     {
@@ -175,7 +178,7 @@ fn read_roboflow(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
 }
 
 fn read_ultralytics(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
-    if !(export.is_named || samples(export) && (ULTRALYTICS.is_signed)(export)) {
+    if !(export.is_named || is_deformable(export) && (ULTRALYTICS.has_signature)(export)) {
         return Ok(None);
     }
     let settings = stretched(Preset::Unit);

@@ -29,10 +29,10 @@ const GRIDS: [&[(usize, usize)]; 3] = [&[(8, 2), (16, 6)], &[(16, 2), (32, 6)], 
 
 /// The centre of each anchor, in the input's pixels.
 fn anchors(size: Size, grids: &[(usize, usize)]) -> Vec<[f32; 2]> {
-    let grid = |&(stride, each): &(usize, usize)| {
+    let grid = |&(stride, per_cell): &(usize, usize)| {
         let centres =
             cells(size, &[stride]).into_iter().map(|cell| cell.position.map(|at| (at + 0.5) * cell.stride));
-        centres.flat_map(move |centre| std::iter::repeat_n(centre, each))
+        centres.flat_map(move |centre| std::iter::repeat_n(centre, per_cell))
     };
     grids.iter().flat_map(grid).collect()
 }
@@ -40,7 +40,7 @@ fn anchors(size: Size, grids: &[(usize, usize)]) -> Vec<[f32; 2]> {
 fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     let mut outputs: Vec<_> = export.matrices().collect();
     outputs.sort_by_key(|(_, [_, numbers])| *numbers);
-    let [(logits, [candidates, 1]), (rows, [also, numbers])] = outputs[..] else { return Ok(None) };
+    let [(logits, [candidates, 1]), (rows, [box_candidates, numbers])] = outputs[..] else { return Ok(None) };
     let (label, preset) = match numbers {
         _ if numbers == 4 + 2 * FACE_POINTS => ("face", Preset::Tf),
         _ if numbers == 4 + 2 * PALM_POINTS => ("palm", Preset::Unit),
@@ -48,7 +48,7 @@ fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     };
     let anchors = GRIDS.iter().map(|grids| anchors(export.size, grids)).find(|all| all.len() == candidates);
     let is_raw = export.tail.is_none() && !export.is_probability(logits);
-    let Some(anchors) = anchors.filter(|_| also == candidates && is_raw) else { return Ok(None) };
+    let Some(anchors) = anchors.filter(|_| box_candidates == candidates && is_raw) else { return Ok(None) };
     // The width and the height are the only numbers that are no offsets.
     let origin = |row: usize, at: usize| if (2..4).contains(&row) { 0.0 } else { anchors[at][row % 2] };
     let table = Table::by_candidate(b, rows, numbers)?.with(b, Binary::Add, origin)?;

@@ -53,18 +53,18 @@ pub const FAMILIES: &[&Family] = &[
     &dbnet::FAMILY,
 ];
 
-/// Detectors that are read alike.
+/// Detectors whose outputs are decoded in the same way.
 pub struct Family {
     /// Its name in `--head` and in cards.
     pub name: &'static str,
     /// Its members, for messages.
     pub about: &'static str,
-    /// If the export has its structure, adds what decodes it to the builder, which holds its graph.
+    /// If the export has this family's structure, adds the nodes that decode it to the builder, which holds its graph.
     pub read: fn(&Export, &mut Builder) -> Result<Option<Head>>,
-    /// Whether the export says that it is one of its own. That decides where several families fit.
-    pub is_signed: fn(&Export) -> bool,
+    /// Whether the export's metadata or names identify this family. That decides where several families fit.
+    pub has_signature: fn(&Export) -> bool,
     pub rules: Rules,
-    /// How its makers turn a crop, for a member with so many keypoints.
+    /// How the family's authors rotate a crop, given the model's number of keypoints.
     pub turn: fn(usize) -> Option<Turn>,
 }
 
@@ -74,7 +74,7 @@ impl Family {
         name: "",
         about: "",
         read: |_, _| Ok(None),
-        is_signed: |_| false,
+        has_signature: |_| false,
         rules: Rules::ranking(0.5),
         turn: |_| None,
     };
@@ -102,7 +102,7 @@ pub struct Rules {
     /// A score must be over this.
     pub threshold: f64,
     pub suppression: Suppression,
-    /// A box goes if it overlaps a better one by more than this.
+    /// A box is suppressed if its IoU with a better one is over this.
     pub iou: f64,
     /// The most detections in a picture.
     pub most: usize,
@@ -110,9 +110,9 @@ pub struct Rules {
     pub most_per_class: Option<usize>,
     /// Whether a candidate counts once for each class, and not only for its best.
     pub every_class: bool,
-    /// The threshold, the IoU and `every_class` that its makers score it with.
+    /// The threshold, the IoU and `every_class` with which the family's authors measure mAP.
     pub validation: (f64, f64, bool),
-    /// Whether its makers suppress within each class when they score it, whatever they do otherwise.
+    /// Whether the authors measure mAP with NMS within each class, whatever they use otherwise.
     pub is_scored_by_class: bool,
 }
 
@@ -128,7 +128,7 @@ pub enum Suppression {
 }
 
 impl Rules {
-    /// Suppression among each candidate's best class, which is scored with every class at the same IoU.
+    /// NMS within each class, where a candidate counts only for its best class. For mAP it counts for every class.
     const fn suppressing(threshold: f64, iou: f64) -> Self {
         Self {
             threshold,

@@ -33,21 +33,23 @@ pub const PICODET: Family = Family {
     name: "picodet",
     about: "PicoDet",
     read: read_picodet,
-    is_signed: |export| export.producer.contains("paddle"),
+    has_signature: |export| export.producer.contains("paddle"),
     ..NANODET
 };
 
 fn read_picodet(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     let settings = stretched(Preset::Imagenet);
     let has_four_levels = |candidates| strides(export.size, candidates, 1) == Some(&[8, 16, 32, 64]);
-    if let Some(lists) = export.boxes_and_scores().filter(|_| export.was_told_size) {
+    if let Some(lists) = export.boxes_and_scores().filter(|_| export.had_size_input) {
         let [boxes, scores] = lists.tables(b)?;
         let head = Head { scores, boxes: Boxes::Corners(boxes), part: None, settings };
         return Ok((has_four_levels(boxes.candidates) || export.is_named).then_some(head));
     }
     match by_level(export, b)? {
         Some(tables)
-            if has_four_levels(tables[0].candidates) || export.is_named || (PICODET.is_signed)(export) =>
+            if has_four_levels(tables[0].candidates)
+                || export.is_named
+                || (PICODET.has_signature)(export) =>
         {
             decode(export, b, tables, 0.5, settings)
         }
@@ -71,8 +73,10 @@ fn by_level(export: &Export, b: &mut Builder) -> Result<Option<[Table; 2]>> {
     outputs.sort_by_key(|(_, [candidates, _])| Reverse(*candidates));
     let (scores, sides): (Vec<_>, Vec<_>) =
         outputs.into_iter().partition(|(value, _)| export.is_probability(*value));
-    let alike = |(own, other): (&Matrix, &Matrix)| {
-        own.1 == [other.1[0], scores[0].1[1]] && other.1[1] == sides[0].1[1] && is_distribution(other.1[1])
+    let alike = |(level_scores, level_sides): (&Matrix, &Matrix)| {
+        level_scores.1 == [level_sides.1[0], scores[0].1[1]]
+            && level_sides.1[1] == sides[0].1[1]
+            && is_distribution(level_sides.1[1])
     };
     if scores.len() != sides.len() || !scores.iter().zip(&sides).all(alike) {
         return Ok(None);
@@ -87,7 +91,7 @@ fn by_level(export: &Export, b: &mut Builder) -> Result<Option<[Table; 2]>> {
     Ok(Some([join(scores)?, join(sides)?]))
 }
 
-/// The same for NanoDet-Plus, whose one output holds the scores and then the distributions.
+/// The scores and the distributions of NanoDet-Plus, whose one output holds both, in that order.
 fn joined(export: &Export, b: &mut Builder) -> Result<Option<[Table; 2]>> {
     let Some((value, [_, rows])) = export.matrices().next().filter(|_| export.outputs().count() == 1) else {
         return Ok(None);
@@ -114,10 +118,11 @@ fn decode(
     settings: Settings,
 ) -> Result<Option<Head>> {
     let Some(strides) = strides(export.size, scores.candidates, 1) else { return Ok(None) };
-    let (bins, cells) = (sides.rows / 4, cells(export.size, strides));
+    let bins = sides.rows / 4;
+    let cells = cells(export.size, strides);
     let logits = b.reshape(sides.value, [1, 4, bins, sides.candidates])?;
     let shares = b.push(Op::Softmax { axis: 2 }, &[logits])?;
-    // Left and top count backwards.
+    // The distances to the left and the top are negative.
     let reach = |at: usize| if at / bins < 2 { -((at % bins) as f32) } else { (at % bins) as f32 };
     let reaches = b.tensor(Tensor::new([1, 4, bins, 1], (0..4 * bins).map(reach).collect()));
     let terms = b.binary(Binary::Mul, shares, reaches)?;

@@ -22,7 +22,7 @@ pub const FAMILY: Family = Family {
     ..Family::PLAIN
 };
 
-/// The scores of each level, in the order of the levels: those vectors that the tail holds to a threshold.
+/// The scores of each level, in the order of the levels. They are the vectors that the tail compares with a threshold.
 fn level_scores(export: &Export) -> Vec<ValueId> {
     let compared = export.outputs().filter(|(_, shape)| shape.len() == 1).filter_map(|(value, _)| {
         // With one class, the comparison has moved in front of the reshape.
@@ -48,7 +48,9 @@ fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
         fits.then_some((boxes, classes))
     };
     let found = export.outputs().find_map(with_classes);
-    let Some(((boxes, classes), scales)) = found.zip(export.own_scales()) else { return Ok(None) };
+    let Some(((boxes, classes), scales)) = found.zip(export.internal_resize_scales()) else {
+        return Ok(None);
+    };
     let table = |&level: &ValueId| Table::by_candidate(b, level, classes);
     let levels = levels.iter().map(table).collect::<Result<Vec<_>>>()?;
     let boxes = Table::by_candidate(b, boxes, 4)?.with(b, Binary::Mul, |row, _| scales[row % 2])?;
@@ -56,7 +58,7 @@ fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
         scores: Table::join(b, &levels, 2)?,
         boxes: Boxes::Corners(boxes),
         part: None,
-        // The threshold in its tail is one for scoring.
+        // The threshold in the model's tail is meant for measuring mAP, so the family's is used.
         settings: Settings {
             threshold: Some(FAMILY.rules.threshold),
             ..letterboxed(Preset::Unit, Anchor::TopLeft, MEAN_GREY)

@@ -35,18 +35,18 @@ fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
         level.iter().map(|output| &output.2).eq(kinds) && export.is_probability(level[0].0)
     };
     // The models of three strides have two anchors to a cell, and those of five have one.
-    let each = if levels.len() == 3 { 2 } else { 1 };
-    let strides = strides(export.size, levels.iter().map(|level| level[0].1).sum(), each);
+    let anchors_per_cell = if levels.len() == 3 { 2 } else { 1 };
+    let strides = strides(export.size, levels.iter().map(|level| level[0].1).sum(), anchors_per_cell);
     let fits =
         |strides: &&[usize]| strides[0] == 8 && strides.len() == levels.len() && levels.iter().all(is_level);
     let Some(strides) = strides.filter(fits) else { return Ok(None) };
     let cells: Vec<Cell> =
-        cells(export.size, strides).into_iter().flat_map(|cell| vec![cell; each]).collect();
+        cells(export.size, strides).into_iter().flat_map(|cell| vec![cell; anchors_per_cell]).collect();
     let mut tables = Vec::new();
     for (kind, &numbers) in kinds.iter().enumerate() {
-        let own = levels.iter().map(|level| Table::by_candidate(b, level[kind].0, numbers));
-        let own = own.collect::<Result<Vec<_>>>()?;
-        tables.push(Table::join(b, &own, 2)?);
+        let level_tables = levels.iter().map(|level| Table::by_candidate(b, level[kind].0, numbers));
+        let level_tables = level_tables.collect::<Result<Vec<_>>>()?;
+        tables.push(Table::join(b, &level_tables, 2)?);
     }
     let sides = tables[1].with(b, Binary::Mul, |row, _| if row < 2 { -1.0 } else { 1.0 })?;
     let points = tables.get(2).map(|table| table.on_grid(b, &cells)).transpose()?;

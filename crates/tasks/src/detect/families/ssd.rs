@@ -34,12 +34,12 @@ pub const TORCHVISION: Family = Family {
 };
 
 /// Whether the values are a softmax, and boxes that have been decoded.
-fn are_an_ssds(export: &Export, scores: ValueId, boxes: ValueId) -> bool {
+fn are_ssd_outputs(export: &Export, scores: ValueId, boxes: ValueId) -> bool {
     let is_softmax = export.source(scores).is_some_and(|node| matches!(node.op, Op::Softmax { .. }));
     is_softmax && (export.decodes_with(boxes, Unary::Exp) || export.is_named)
 }
 
-/// The background keeps its place, so that class IDs are the model's own.
+/// Sets the background's scores to 0. Its row stays, so that class IDs are the model's own.
 fn without_background(b: &mut Builder, scores: Table) -> Result<Table> {
     scores.with(b, Binary::Mul, |class, _| f32::from(class > 0))
 }
@@ -48,7 +48,7 @@ fn without_background(b: &mut Builder, scores: Table) -> Result<Table> {
 fn ultraface_candidates(size: Size) -> usize {
     [(8, 3), (16, 2), (32, 2), (64, 3)]
         .iter()
-        .map(|&(stride, each)| each * size.width.div_ceil(stride) * size.height.div_ceil(stride))
+        .map(|&(stride, per_cell)| per_cell * size.width.div_ceil(stride) * size.height.div_ceil(stride))
         .sum()
 }
 
@@ -61,7 +61,7 @@ fn read(export: &Export, b: &mut Builder, for_faces: bool) -> Result<Option<Head
                 && classes > 1
                 && shape == [candidates, 4]
                 && (is_ultraface == for_faces || export.is_named)
-                && are_an_ssds(export, scores, boxes)
+                && are_ssd_outputs(export, scores, boxes)
         });
     let Some(((scores, [_, classes]), (boxes, _))) = found else { return Ok(None) };
     let settings = Settings { mean: Some(vec![127.0]), std: Some(vec![128.0]), ..stretched(Preset::Raw) };
@@ -80,14 +80,14 @@ fn read(export: &Export, b: &mut Builder, for_faces: bool) -> Result<Option<Head
 fn read_torchvision(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     let found = export
         .boxes_and_scores()
-        .filter(|lists| lists.classes > 1 && are_an_ssds(export, lists.scores, lists.boxes));
-    let Some((lists, scales)) = found.zip(export.own_scales()) else { return Ok(None) };
+        .filter(|lists| lists.classes > 1 && are_ssd_outputs(export, lists.scores, lists.boxes));
+    let Some((lists, scales)) = found.zip(export.internal_resize_scales()) else { return Ok(None) };
     let [boxes, scores] = lists.tables(b)?;
     Ok(Some(Head {
         scores: without_background(b, scores)?,
         boxes: Boxes::Corners(boxes.with(b, Binary::Mul, |row, _| scales[row % 2])?),
         part: None,
-        // The threshold in its tail is one for scoring.
+        // The threshold in the model's tail is meant for measuring mAP, so the family's is used.
         settings: Settings { threshold: Some(PLAIN.rules.threshold), ..stretched(Preset::Unit) },
     }))
 }

@@ -17,7 +17,7 @@ pub const PLAIN: Family = Family {
     name: "ultralytics",
     about: "Ultralytics' YOLOs from v8 on",
     read: |export, b| if export.is_named || !is_end_to_end(export) { read(export, b) } else { Ok(None) },
-    is_signed: |export| export.ultralytics("task").is_some(),
+    has_signature: |export| export.ultralytics("task").is_some(),
     rules: Rules::suppressing(0.25, 0.7),
     ..Family::PLAIN
 };
@@ -51,8 +51,9 @@ fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     }
     let Some([boxes, scores]) = export.apart() else { return Ok(None) };
     let decoded = Decoded::around_cells(export, &boxes, is_end_to_end(export));
-    let is_own = export.is_named || (PLAIN.is_signed)(export) || !yolo_nas::is_its_head(export, &boxes);
-    let Some(decoded) = decoded.filter(|_| is_own) else { return Ok(None) };
+    let is_ultralytics =
+        export.is_named || (PLAIN.has_signature)(export) || !yolo_nas::is_its_head(export, &boxes);
+    let Some(decoded) = decoded.filter(|_| is_ultralytics) else { return Ok(None) };
     let is_third = |other: &Columns| {
         other.candidates == boxes.candidates && ![boxes.value, scores.value].contains(&other.value)
     };

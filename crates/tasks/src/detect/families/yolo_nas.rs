@@ -18,10 +18,10 @@ pub const FAMILY: Family = Family {
     ..Family::PLAIN
 };
 
-/// A side's distance is a distribution over so many bins. Ultralytics' has 16.
+/// A side's distance is a distribution over this many bins. Ultralytics' heads have 16.
 const BINS: usize = 17;
 
-/// Whether `boxes` come from its head, and not from one of Ultralytics' whose outputs were split.
+/// Whether `boxes` come from a YOLO-NAS head, and not from one of Ultralytics' whose outputs were split.
 pub fn is_its_head(export: &Export, boxes: &Columns) -> bool {
     let graph = export.graph;
     let bins = graph.nodes().iter().rev().find_map(|node| match node.op {

@@ -1,6 +1,6 @@
 //! YOLOv5 and v7: three anchors to a cell, each with a decoded box, an objectness and the classes' scores.
 //!
-//! Their kin add points before or after the classes, mask coefficients, or the bins of an angle.
+//! Derived models add keypoints before or after the classes, mask coefficients, or the bins of an angle.
 
 use std::f32::consts::PI;
 
@@ -19,7 +19,7 @@ pub const PLAIN: Family = Family {
     name: "yolov5",
     about: "YOLOv5 and v7",
     read: |export, b| read(export, b, 0),
-    is_signed: |export| export.metadata.contains_key("stride") && !export.metadata.contains_key("task"),
+    has_signature: |export| export.metadata.contains_key("stride") && !export.metadata.contains_key("task"),
     rules: Rules { validation: (0.001, 0.6, true), ..Rules::suppressing(0.25, 0.45) },
     ..Family::PLAIN
 };
@@ -34,7 +34,7 @@ pub const ORIENTED: Family = Family {
 /// One for each degree, anticlockwise from -90.
 const ANGLE_BINS: usize = 180;
 
-/// Reads an export whose scores end in so many `bins` of an angle.
+/// Reads an export whose last `bins` scores are the bins of an angle.
 fn read(export: &Export, b: &mut Builder, bins: usize) -> Result<Option<Head>> {
     let fitting = export.joined().into_iter().filter(|table| table.len() > 5).find_map(|table| {
         let boxes = Decoded::of(export, &table, 3, false)?;
@@ -55,11 +55,11 @@ fn read(export: &Export, b: &mut Builder, bins: usize) -> Result<Option<Head>> {
         part = Some(Part::Angle(best_angle(b, &angle)?));
     }
     let objectness = live_scores(b, &table.part(4..5))?;
-    // With one class, neither trains the class's score. YOLOv5 starts it near 1, and v7 ignores it.
+    // With one class, neither YOLOv5 nor v7 trains the class's score. YOLOv5 starts it near 1, and v7 ignores it.
     let uses_class = match export.tail {
         _ if classes.len() > 1 => true,
         Some(_) => export.multiplies_scores(table.value),
-        None => (PLAIN.is_signed)(export),
+        None => (PLAIN.has_signature)(export),
     };
     Ok(Some(Head {
         scores: if uses_class { classes.table(b)?.times(b, objectness)? } else { objectness },
@@ -69,7 +69,7 @@ fn read(export: &Export, b: &mut Builder, bins: usize) -> Result<Option<Head>> {
     }))
 }
 
-/// The scores among the `rest` of a candidate's numbers, and what the others are, if we know them.
+/// Splits the columns after the objectness into class scores and extras. `None` if the extras are of no known kind.
 fn after_objectness<'a>(
     export: &Export,
     b: &mut Builder,
@@ -99,7 +99,7 @@ fn after_objectness<'a>(
             Ok(Some((scores, Some(Part::Keypoints(unit.in_pixels(b, table, numbers)?, numbers)))))
         }
         _ if points.len() == 0 => Ok(Some((scores, None))),
-        // The graph bounds no column at all, so it has nothing to set against the user's word.
+        // The graph bounds no column, so nothing contradicts the family that the user named.
         _ if export.is_named && scores.len() == 0 => Ok(Some((rest.clone(), None))),
         _ => Ok(None),
     }

@@ -46,14 +46,17 @@ fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
             }
         };
         let objectness = table.part(4..5).table(b)?;
-        let own = in_bgr(letterboxed(Preset::Raw, Anchor::TopLeft, 114));
-        // Its makers' demos suppress across classes. A tail has its own rule.
-        let has_own_rule = export.tail.is_some_and(|tail| tail.suppression.is_some());
+        let preprocessing = in_bgr(letterboxed(Preset::Raw, Anchor::TopLeft, 114));
+        // YOLOX's demos suppress across classes, but the NMS in a model's tail takes precedence.
+        let tail_has_nms = export.tail.is_some_and(|tail| tail.suppression.is_some());
         return Ok(Some(Head {
             scores: live_scores(b, &table.split(5)[1])?.times(b, objectness)?,
             boxes,
             part: None,
-            settings: Settings { suppress: (!has_own_rule).then_some(Suppress::AcrossClasses), ..own },
+            settings: Settings {
+                suppress: (!tail_has_nms).then_some(Suppress::AcrossClasses),
+                ..preprocessing
+            },
         }));
     }
     Ok(None)

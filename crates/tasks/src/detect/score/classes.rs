@@ -20,15 +20,15 @@ pub struct Category {
     pub name: String,
 }
 
-/// What shows that a category and a class are the same.
+/// How the categories were paired with the classes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Ground {
-    /// Both have that name.
+    /// By their equal names.
     Name,
-    /// The model names no class, and has as many as the dataset.
+    /// By their order: the model names no class, and has as many as the dataset.
     Order,
-    /// The dataset names no category.
+    /// By their numbers: the dataset names no category.
     Number,
 }
 
@@ -45,8 +45,8 @@ pub struct ModelClasses<'a> {
     family: &'a str,
 }
 
-/// `name` less the differences that spelling makes: case, separators and the form of accents.
-fn plain(name: &str) -> String {
+/// `name` with its case, separators and accents normalised, for loose matching.
+fn normalised(name: &str) -> String {
     composed(name).to_lowercase().replace(['_', '-', ' '], "")
 }
 
@@ -56,7 +56,7 @@ impl<'a> ModelClasses<'a> {
     }
 
     /// The classes that stand for objects: all but the background and the unused slots.
-    fn real(&self) -> Vec<usize> {
+    fn object_classes(&self) -> Vec<usize> {
         let is_spare = |class: usize| {
             let label = &self.labels[class];
             class == 0 && BACKGROUND_FIRST.contains(&self.family)
@@ -67,7 +67,7 @@ impl<'a> ModelClasses<'a> {
     }
 
     fn are_unnamed(&self) -> bool {
-        self.real().into_iter().all(|class| self.labels[class] == format!("class {class}"))
+        self.object_classes().into_iter().all(|class| self.labels[class] == format!("class {class}"))
     }
 
     /// Fails if only labels could tell which slot is the spare one.
@@ -84,34 +84,38 @@ impl<'a> ModelClasses<'a> {
 
     /// Pairs named `categories`, which come in the order of their IDs.
     pub fn pair_named(&self, categories: &[Category]) -> Result<Pairing> {
-        // A later class outranks an earlier one of its name, which is a heading for the rest.
+        // Of two classes with one name the later is taken, since the earlier is a supercategory.
         let classes_by = |key: fn(&str) -> String| -> BTreeMap<String, usize> {
             self.labels.iter().enumerate().map(|(class, label)| (key(label), class)).collect()
         };
         let exact = classes_by(composed);
-        let loose = classes_by(plain);
+        let loose = classes_by(normalised);
         let by_name = |category: &Category| {
-            let class = exact.get(&composed(&category.name)).or_else(|| loose.get(&plain(&category.name)))?;
+            let class =
+                exact.get(&composed(&category.name)).or_else(|| loose.get(&normalised(&category.name)))?;
             Some((category.id, *class))
         };
         let classes: BTreeMap<i64, usize> = categories.iter().filter_map(by_name).collect();
-        let real = self.real();
-        if !self.are_unnamed() || classes.values().any(|class| real.contains(class)) {
+        let object_classes = self.object_classes();
+        if !self.are_unnamed() || classes.values().any(|class| object_classes.contains(class)) {
             return Ok(Pairing { ground: Ground::Name, classes });
         }
         self.check_spare_slot()?;
-        let ids: Vec<i64> =
-            categories.iter().filter(|own| !is_background(&own.name)).map(|category| category.id).collect();
-        if ids.len() != real.len() {
+        let ids: Vec<i64> = categories
+            .iter()
+            .filter(|entry| !is_background(&entry.name))
+            .map(|category| category.id)
+            .collect();
+        if ids.len() != object_classes.len() {
             return Err(error!(
                 Input,
                 "the model has {} with no names, and the truth names {}",
-                count(real.len(), "class"),
+                count(object_classes.len(), "class"),
                 ids.len()
             )
             .hint("name the model's classes with `--labels`"));
         }
-        Ok(Pairing { ground: Ground::Order, classes: ids.into_iter().zip(real).collect() })
+        Ok(Pairing { ground: Ground::Order, classes: ids.into_iter().zip(object_classes).collect() })
     }
 
     /// Pairs the class `numbers` that a dataset with no names uses.
@@ -119,12 +123,12 @@ impl<'a> ModelClasses<'a> {
     /// Where the model has slots that are no classes, the numbers may count those slots or skip them.
     pub fn pair_numbered(&self, numbers: &BTreeSet<i64>) -> Result<Pairing> {
         self.check_spare_slot()?;
-        let real = self.real();
+        let object_classes = self.object_classes();
         let reading = |class_of: &dyn Fn(usize) -> Option<usize>| -> Option<BTreeMap<i64, usize>> {
             numbers.iter().map(|&number| Some((number, class_of(number.try_into().ok()?)?))).collect()
         };
-        let counting = reading(&|number| real.contains(&number).then_some(number));
-        let skipping = reading(&|number| real.get(number).copied());
+        let counting = reading(&|number| object_classes.contains(&number).then_some(number));
+        let skipping = reading(&|number| object_classes.get(number).copied());
         let hint = "list the names of the truth's classes in a `classes.txt` beside its labels";
         match (counting, skipping) {
             (Some(counting), Some(skipping)) if counting != skipping => {
@@ -136,7 +140,7 @@ impl<'a> ModelClasses<'a> {
                 Input,
                 "the truth has class {}, and the model's run from 0 to {}",
                 numbers.last().unwrap_or(&0),
-                real.len().saturating_sub(1)
+                object_classes.len().saturating_sub(1)
             )
             .hint(hint)),
         }
@@ -164,7 +168,8 @@ impl<'a> ModelClasses<'a> {
             *left_out.entry(name.clone()).or_default() += number;
         }
         let paired: BTreeSet<usize> = pairing.classes.values().copied().collect();
-        let spare = self.real().into_iter().filter(|class| wanted[*class] && !paired.contains(class));
+        let spare =
+            self.object_classes().into_iter().filter(|class| wanted[*class] && !paired.contains(class));
         let spare: Vec<String> = spare.map(|class| format!("`{}`", self.labels[class])).collect();
         if unpaired.is_empty() || spare.is_empty() {
             return Ok(left_out);

@@ -120,15 +120,18 @@ impl File {
         Ok(())
     }
 
-    /// The categories in the order of their IDs, less any that only heads the others, as Roboflow's first does.
+    /// The categories in the order of their IDs, without any that is only a supercategory, as Roboflow's first is.
     fn categories(&self) -> Vec<Category> {
         let used: HashSet<i64> = self.annotations.iter().map(|annotation| annotation.category_id).collect();
-        let is_heading = |own: &CategoryEntry| {
-            let heads = |other: &CategoryEntry| other.id != own.id && other.supercategory == own.name;
-            !used.contains(&own.id) && own.supercategory != own.name && self.categories.iter().any(heads)
+        let is_heading = |category: &CategoryEntry| {
+            let heads =
+                |other: &CategoryEntry| other.id != category.id && other.supercategory == category.name;
+            !used.contains(&category.id)
+                && category.supercategory != category.name
+                && self.categories.iter().any(heads)
         };
-        let kept = self.categories.iter().filter(|own| !is_heading(own));
-        let by_id: BTreeMap<i64, &String> = kept.map(|own| (own.id, &own.name)).collect();
+        let kept = self.categories.iter().filter(|category| !is_heading(category));
+        let by_id: BTreeMap<i64, &String> = kept.map(|category| (category.id, &category.name)).collect();
         by_id.into_iter().map(|(id, name)| Category { id, name: name.clone() }).collect()
     }
 
@@ -151,7 +154,7 @@ impl File {
         };
         let images = pictures.iter().map(find).collect::<Result<Vec<_>>>()?;
         let names: Vec<Option<PathBuf>> =
-            images.iter().map(|image| image.map(|own| (&own.file_name).into())).collect();
+            images.iter().map(|image| image.map(|found_image| (&found_image.file_name).into())).collect();
         truth::refuse_shared_entries(pictures, names.iter().map(Option::as_ref))?;
         Ok(images)
     }
@@ -218,7 +221,7 @@ impl Truth for CocoFile {
                 .hint("add it under `images`, or leave the picture out")
         })?;
         if let Some((width, height)) =
-            image.width.zip(image.height).filter(|&own| own != (size.width as f64, size.height as f64))
+            image.width.zip(image.height).filter(|&stated| stated != (size.width as f64, size.height as f64))
         {
             let hint = if width == size.height as f64 {
                 "try `--no-rotate`"
@@ -227,9 +230,9 @@ impl Truth for CocoFile {
             };
             return Err(error!(Input, "it is {size}, but `--truth` has it at {width}x{height}").hint(hint));
         }
-        let object = |own: &Annotation| {
-            let [left, top, width, height] = own.bbox;
-            let mask = match own.segmentation.as_ref().filter(|_| with_masks) {
+        let object = |annotation: &Annotation| {
+            let [left, top, width, height] = annotation.bbox;
+            let mask = match annotation.segmentation.as_ref().filter(|_| with_masks) {
                 Some(Segmentation::Polygons(polygons)) if !polygons.is_empty() => {
                     Some(polygon::fill(polygons, size))
                 }
@@ -242,12 +245,12 @@ impl Truth for CocoFile {
                 _ => None,
             };
             Ok(Object {
-                category: own.category_id,
+                category: annotation.category_id,
                 bounds: [left, top, left + width, top + height].map(|side| side as f32),
-                is_crowd: own.iscrowd == 1 || own.iscrowd == true,
-                area: own.area.unwrap_or(width * height),
+                is_crowd: annotation.iscrowd == 1 || annotation.iscrowd == true,
+                area: annotation.area.unwrap_or(width * height),
                 mask,
-                keypoints: own.keypoints.as_deref().unwrap_or_default().as_chunks().0.to_vec(),
+                keypoints: annotation.keypoints.as_deref().unwrap_or_default().as_chunks().0.to_vec(),
             })
         };
         annotations.iter().map(object).collect()

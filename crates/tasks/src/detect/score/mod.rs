@@ -38,7 +38,7 @@ pub struct Object {
     bounds: [f32; 4],
     /// Whether it stands for many objects, which a detection may match at no gain or loss.
     is_crowd: bool,
-    /// Its pixels' number, which sets how near a keypoint must be.
+    /// The object's area in pixels, which scales the keypoint similarity.
     area: f64,
     mask: Option<InstanceMask>,
     /// Each point's x and y, and a number above 0 if it is marked.
@@ -199,17 +199,18 @@ impl Scorer for MeanAp {
         }
         let figures: BTreeMap<_, _> =
             totals.iter().filter_map(|(key, tally)| Some((*key, tally.average_precisions()?))).collect();
-        let of = |measure| figures.iter().filter(move |((own, _), _)| *own == measure);
+        let figures_of = |measure| figures.iter().filter(move |((of_measure, _), _)| *of_measure == measure);
         ensure!(
-            of(Measure::Boxes).count() > 0,
+            figures_of(Measure::Boxes).count() > 0,
             Input,
             "`--truth` has no object of the model's classes in these pictures"
         );
 
-        let (mut json, mut headline) = (json!({"pictures": pictures.len()}), Vec::new());
+        let mut json = json!({"pictures": pictures.len()});
+        let mut headline = Vec::new();
         let mut rows = vec![vec!["class".to_owned(), "objects".into()]];
         let mut classes = Vec::new();
-        for (&(_, id), _) in of(Measure::Boxes) {
+        for (&(_, id), _) in figures_of(Measure::Boxes) {
             let objects = totals[&(Measure::Boxes, id)].objects;
             rows.push(vec![format!("{id} {}", self.labels[id]), objects.to_string()]);
             classes.push(json!({"id": id, "label": self.labels[id], "objects": objects}));
@@ -219,37 +220,37 @@ impl Scorer for MeanAp {
             (Measure::Masks, "mask_", "mask "),
             (Measure::Keypoints, "keypoint_", "keypoint "),
         ] {
-            let count = of(measure).count() as f64;
+            let count = figures_of(measure).count() as f64;
             for (at, ending) in ["", "50"].into_iter().enumerate().filter(|_| count > 0.0) {
-                let mean = of(measure).map(|(_, own)| own[at]).sum::<f64>() / count;
+                let mean = figures_of(measure).map(|(_, ap)| ap[at]).sum::<f64>() / count;
                 json[format!("{key}map{ending}")] = mean.into();
                 headline.push(format!("{name}mAP{ending} {mean:.3}"));
                 rows[0].push(format!("{name}AP{ending}"));
                 for ((&(_, id), _), (row, class)) in
-                    of(Measure::Boxes).zip(rows[1..].iter_mut().zip(&mut classes))
+                    figures_of(Measure::Boxes).zip(rows[1..].iter_mut().zip(&mut classes))
                 {
-                    let own = figures.get(&(measure, id)).map(|own| own[at]);
-                    row.push(own.map_or(String::new(), |own| format!("{own:.3}")));
-                    class[format!("{key}ap{ending}")] = own.into();
+                    let ap = figures.get(&(measure, id)).map(|ap| ap[at]);
+                    row.push(ap.map_or(String::new(), |ap| format!("{ap:.3}")));
+                    class[format!("{key}ap{ending}")] = ap.into();
                 }
             }
         }
         json["classes"] = classes.into();
         json["paired_by"] = json!(self.pairing.ground);
         json["left_out"] = self.left_out.json();
-        let mut lacks = String::new();
+        let mut missing_note = String::new();
         for (measure, key) in [(Measure::Masks, "masks"), (Measure::Keypoints, "keypoints")] {
-            let objects = |measure| of(measure).map(|(key, _)| totals[key].objects).sum::<usize>();
+            let objects = |measure| figures_of(measure).map(|(key, _)| totals[key].objects).sum::<usize>();
             let lacking = objects(Measure::Boxes) - objects(measure);
             if lacking > 0 && objects(measure) > 0 {
                 json["left_out"][format!("without_{key}")] = lacking.into();
-                lacks += &format!("; the truth has no {key} for {}", count(lacking, "object"));
+                missing_note += &format!("; the truth has no {key} for {}", count(lacking, "object"));
             }
         }
         Ok((
             json,
             format!(
-                "{}\n{} over {}{lacks}",
+                "{}\n{} over {}{missing_note}",
                 table(&rows),
                 headline.join(", "),
                 count(pictures.len(), "picture")

@@ -4,9 +4,9 @@ use super::Object;
 use super::similarity::Measure;
 use crate::detect::Detection;
 
-/// The similarities that a match is judged at: 0.50 to 0.95.
-const LIMITS: usize = 10;
-/// The recalls that precision is read at: 0 to 1.
+/// The number of IoU or OKS thresholds: 0.50 to 0.95.
+const THRESHOLDS: usize = 10;
+/// The number of recalls at which precision is sampled: 0 to 1.
 const RECALLS: usize = 101;
 
 /// How one class's detections did.
@@ -14,8 +14,8 @@ const RECALLS: usize = 101;
 pub struct Tally {
     /// The objects that were there to be found.
     pub objects: usize,
-    /// Each detection's score, and at each limit whether it is right; `None` if it counts for nothing.
-    detections: Vec<(f32, [Option<bool>; LIMITS])>,
+    /// Each detection's score, and at each threshold whether it is a true positive; `None` if it is ignored.
+    detections: Vec<(f32, [Option<bool>; THRESHOLDS])>,
 }
 
 impl Tally {
@@ -23,14 +23,14 @@ impl Tally {
     pub fn of(measure: Measure, detections: &[&Detection], mut objects: Vec<&Object>) -> Self {
         objects.sort_by_key(|object| !measure.counts(object));
         let counted = objects.iter().filter(|object| measure.counts(object)).count();
-        let mut taken = vec![[false; LIMITS]; objects.len()];
+        let mut taken = vec![[false; THRESHOLDS]; objects.len()];
         let judge = |detection: &&Detection| {
             let similarities: Vec<f64> =
                 objects.iter().map(|object| measure.similarity(detection, object)).collect();
-            let outcome = |limit: usize| {
+            let outcome = |threshold: usize| {
                 let is_free = |&at: &usize| {
-                    (!taken[at][limit] || objects[at].is_crowd)
-                        && similarities[at] >= 0.5 + 0.05 * limit as f64
+                    (!taken[at][threshold] || objects[at].is_crowd)
+                        && similarities[at] >= 0.5 + 0.05 * threshold as f64
                 };
                 let best = |range: std::ops::Range<usize>| {
                     range.filter(is_free).max_by(|&a, &b| similarities[a].total_cmp(&similarities[b]))
@@ -38,7 +38,7 @@ impl Tally {
                 let Some(at) = best(0..counted).or_else(|| best(counted..objects.len())) else {
                     return Some(false);
                 };
-                taken[at][limit] = true;
+                taken[at][threshold] = true;
                 (at < counted).then_some(true)
             };
             (detection.score, std::array::from_fn(outcome))
@@ -46,19 +46,19 @@ impl Tally {
         Self { objects: counted, detections: detections.iter().take(measure.most()).map(judge).collect() }
     }
 
-    /// Adds another picture's.
+    /// Adds the tally of another picture.
     pub fn extend(&mut self, other: &Self) {
         self.objects += other.objects;
         self.detections.extend(&other.detections);
     }
 
-    /// The average precision over all limits, and at the first; `None` if there was nothing to find.
+    /// AP over all thresholds, and AP50. `None` if the class has no objects.
     pub fn average_precisions(&self) -> Option<[f64; 2]> {
         let mut ranked = self.detections.clone();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let at_limit = |limit: usize| {
+        let at_threshold = |threshold: usize| {
             // The recall and the precision at each right detection.
-            let outcomes = (1..).zip(ranked.iter().filter_map(|(_, outcomes)| outcomes[limit]));
+            let outcomes = (1..).zip(ranked.iter().filter_map(|(_, outcomes)| outcomes[threshold]));
             let hits = (1..).zip(outcomes.filter(|(_, is_right)| *is_right));
             let mut curve: Vec<[f64; 2]> = hits
                 .map(|(right, (all, _)): (u32, (u32, _))| {
@@ -75,6 +75,7 @@ impl Tally {
             };
             (0..RECALLS).map(at_recall).sum::<f64>() / RECALLS as f64
         };
-        (self.objects > 0).then(|| [(0..LIMITS).map(at_limit).sum::<f64>() / LIMITS as f64, at_limit(0)])
+        (self.objects > 0)
+            .then(|| [(0..THRESHOLDS).map(at_threshold).sum::<f64>() / THRESHOLDS as f64, at_threshold(0)])
     }
 }

@@ -36,18 +36,24 @@ impl Measure {
 
     /// Intersection over union, or for a crowd over the detection's own area; or keypoint similarity.
     pub fn similarity(self, detection: &Detection, object: &Object) -> f64 {
-        let [shared, own, theirs] = match (self, detection.mask.as_ref().zip(object.mask.as_ref())) {
-            (Self::Keypoints, _) => return keypoints(detection, object),
-            (Self::Masks, Some((own, theirs))) => {
-                [own.shared(theirs), own.area(), theirs.area()].map(|area| area as f64)
-            }
-            _ => [shared(detection.bounds, object.bounds), area(detection.bounds), area(object.bounds)]
-                .map(f64::from),
-        };
-        if shared > 0.0 { shared / if object.is_crowd { own } else { own + theirs - shared } } else { 0.0 }
+        let [shared, detection_area, object_area] =
+            match (self, detection.mask.as_ref().zip(object.mask.as_ref())) {
+                (Self::Keypoints, _) => return keypoints(detection, object),
+                (Self::Masks, Some((found, known))) => {
+                    [found.shared(known), found.area(), known.area()].map(|area| area as f64)
+                }
+                _ => [shared(detection.bounds, object.bounds), area(detection.bounds), area(object.bounds)]
+                    .map(f64::from),
+            };
+        if shared > 0.0 {
+            shared / if object.is_crowd { detection_area } else { detection_area + object_area - shared }
+        } else {
+            0.0
+        }
     }
 }
 
+/// COCO's object keypoint similarity (OKS).
 fn keypoints(detection: &Detection, object: &Object) -> f64 {
     let count = detection.keypoints.len();
     let is_marked = |at: usize| object.keypoints.get(at).is_some_and(|[.., marked]| *marked > 0.0);
@@ -55,8 +61,9 @@ fn keypoints(detection: &Detection, object: &Object) -> f64 {
     let terms = detection.keypoints.iter().enumerate().filter(|(at, _)| is_marked(*at) || !has_marks).map(
         |(at, point)| {
             let miss = |axis: usize| {
-                // With no point marked, any within the box's own size of it is right.
-                let (low, high) = (object.bounds[axis], object.bounds[axis + 2]);
+                // If no keypoint is marked, the distance is taken to the box, grown by its own size on each side.
+                let low = object.bounds[axis];
+                let high = object.bounds[axis + 2];
                 let outside = (2.0 * low - high - point[axis]).max(point[axis] - (2.0 * high - low)).max(0.0);
                 f64::from(if has_marks { point[axis] - object.keypoints[at][axis] } else { outside })
             };

@@ -67,8 +67,9 @@ impl Line {
     fn is_plain_box(&self) -> bool {
         match *self.rest() {
             [] | [_] => true,
-            // A triangle has as many numbers. Its last is whole only on the picture's bottom edge, where its
-            // first four seldom make a box within the picture.
+            // A triangle also has six numbers.
+            // A triangle's last number is whole only on the picture's bottom edge.
+            // There, its first four numbers seldom make a box within the picture.
             [score, track] => {
                 SCORES.contains(&score) && track.fract() == 0.0 && track >= 1.0 && self.box_is_inside()
             }
@@ -105,7 +106,7 @@ impl Line {
         (0..2).any(|axis| (self.numbers[axis + 2] - self.numbers[axis]).abs() > self.numbers[axis + 2])
     }
 
-    /// What it shows, in a dataset that has such `keypoints`, for a model that gives `extra`.
+    /// The line's shape, in a dataset with these `keypoints`, for a model that gives `extra`.
     pub fn shape(&self, keypoints: Option<KeypointShape>, extra: Extra) -> Result<Shape> {
         let keypoints = keypoints.filter(|&keypoints| self.fits(keypoints));
         if keypoints.is_some() || self.is_plain_box() {
@@ -131,9 +132,9 @@ impl Line {
         let Some(KeypointShape { points, numbers }) = keypoints else {
             return Ok(Shape::Box(bounds, Vec::new()));
         };
-        let keypoint = |own: &[f32]| {
-            let is_marked = own != [0.0; 2];
-            [own[0], own[1], own.get(2).copied().unwrap_or(f32::from(is_marked))]
+        let keypoint = |values: &[f32]| {
+            let is_marked = values != [0.0; 2];
+            [values[0], values[1], values.get(2).copied().unwrap_or(f32::from(is_marked))]
         };
         Ok(Shape::Box(bounds, self.rest().chunks_exact(numbers).take(points).map(keypoint).collect()))
     }

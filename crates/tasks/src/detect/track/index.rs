@@ -2,30 +2,30 @@
 
 use std::collections::BTreeMap;
 
-/// A box, with the place of its track.
-pub type Placed = (usize, [f32; 4]);
+/// The index of a track or a detection, and its box.
+pub type IndexedBox = (usize, [f32; 4]);
 
 /// A grid for each class of sizes, so that one large box does not widen the search for all the small ones.
 pub struct BoxIndex(Vec<Grid>);
 
 impl BoxIndex {
     /// Leaves out the boxes with no finite area, which overlap nothing.
-    pub fn new(boxes: impl Iterator<Item = Placed>) -> Self {
-        let mut classes: BTreeMap<u32, Vec<Placed>> = BTreeMap::new();
-        for (place, bounds) in boxes {
+    pub fn new(boxes: impl Iterator<Item = IndexedBox>) -> Self {
+        let mut classes: BTreeMap<u32, Vec<IndexedBox>> = BTreeMap::new();
+        for (id, bounds) in boxes {
             let width = bounds[2] - bounds[0];
             let height = bounds[3] - bounds[1];
             if width > 0.0 && height > 0.0 && (width * height).is_finite() {
                 // Within a class, the longer sides differ by a factor of 4 at most.
                 let class = (width.max(height) as u32).max(1).ilog(4);
-                classes.entry(class).or_default().push((place, bounds));
+                classes.entry(class).or_default().push((id, bounds));
             }
         }
         Self(classes.values().map(|class| Grid::new(class)).collect())
     }
 
     /// Gives `visit` each box that overlaps `bounds`, once, along with some that are only near.
-    pub fn near(&self, bounds: [f32; 4], mut visit: impl FnMut(&[Placed])) {
+    pub fn near(&self, bounds: [f32; 4], mut visit: impl FnMut(&[IndexedBox])) {
         for grid in &self.0 {
             let columns = grid.x.cells_reaching(bounds[0], bounds[2]);
             for row in grid.y.cells_reaching(bounds[1], bounds[3]) {
@@ -40,13 +40,13 @@ impl BoxIndex {
 struct Grid {
     x: Axis,
     y: Axis,
-    boxes: Vec<Placed>,
+    boxes: Vec<IndexedBox>,
     /// Where each cell's boxes start in `boxes`, and then where the last cell's end.
     starts: Vec<usize>,
 }
 
 impl Grid {
-    fn new(boxes: &[Placed]) -> Self {
+    fn new(boxes: &[IndexedBox]) -> Self {
         let x = Axis::new(boxes, 0);
         let y = Axis::new(boxes, 1);
         let cell = |bounds: [f32; 4]| y.cell(bounds[1]) * x.cells + x.cell(bounds[0]);
@@ -59,10 +59,10 @@ impl Grid {
             starts[at] += starts[at - 1];
         }
         let mut sorted = boxes.to_vec();
-        for &(place, bounds) in boxes.iter().rev() {
+        for &(id, bounds) in boxes.iter().rev() {
             let start = &mut starts[cell(bounds)];
             *start -= 1;
-            sorted[*start] = (place, bounds);
+            sorted[*start] = (id, bounds);
         }
         Self { x, y, boxes: sorted, starts }
     }
@@ -79,7 +79,7 @@ struct Axis {
 
 impl Axis {
     /// `axis` is 0 for x and 1 for y. The grid gets about one cell for each box.
-    fn new(boxes: &[Placed], axis: usize) -> Self {
+    fn new(boxes: &[IndexedBox], axis: usize) -> Self {
         let mut origin = f32::INFINITY;
         let mut last = f32::NEG_INFINITY;
         let mut longest = 0.0_f32;
@@ -109,7 +109,7 @@ mod tests {
     use super::*;
     use crate::detect::overlap::shared;
 
-    fn near(index: &BoxIndex, bounds: [f32; 4]) -> Vec<Placed> {
+    fn near(index: &BoxIndex, bounds: [f32; 4]) -> Vec<IndexedBox> {
         let mut found = Vec::new();
         index.near(bounds, |boxes| found.extend(boxes));
         found
@@ -117,19 +117,19 @@ mod tests {
 
     #[test]
     fn the_index_finds_what_comparing_every_pair_finds() {
-        let mut dice = fastrand::Rng::with_seed(1);
-        let mut random_box = |place| {
-            let side = 2 << dice.u8(..7);
-            let [x, y, width, height] = [200, 200, side, side].map(|most| f32::from(dice.u16(..most)));
-            (place, [x, y, x + width, y + height])
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut random_box = |id| {
+            let side = 2 << random.u8(..7);
+            let [x, y, width, height] = [200, 200, side, side].map(|most| f32::from(random.u16(..most)));
+            (id, [x, y, x + width, y + height])
         };
-        let boxes: Vec<Placed> = (0..400).map(&mut random_box).collect();
+        let boxes: Vec<IndexedBox> = (0..400).map(&mut random_box).collect();
         let index = BoxIndex::new(boxes.iter().copied().chain([(400, [f32::NAN; 4])]));
         let mut pairs = 0;
         for (_, bounds) in (0..400).map(&mut random_box) {
-            let overlaps = |other: &Placed| shared(bounds, other.1) > 0.0;
-            let mut found: Vec<Placed> = near(&index, bounds).into_iter().filter(overlaps).collect();
-            found.sort_by_key(|(place, _)| *place);
+            let overlaps = |other: &IndexedBox| shared(bounds, other.1) > 0.0;
+            let mut found: Vec<IndexedBox> = near(&index, bounds).into_iter().filter(overlaps).collect();
+            found.sort_by_key(|(id, _)| *id);
             assert_eq!(found, boxes.iter().copied().filter(overlaps).collect::<Vec<_>>());
             pairs += found.len();
         }
@@ -138,10 +138,10 @@ mod tests {
 
     #[test]
     fn a_search_in_a_crowd_meets_few_boxes_even_beside_a_huge_one() {
-        let in_rows = |place: usize| {
-            let x = (place % 100 * 10) as f32;
-            let y = (place / 100 * 10) as f32;
-            (place, [x, y, x + 8.0, y + 8.0])
+        let in_rows = |id: usize| {
+            let x = (id % 100 * 10) as f32;
+            let y = (id / 100 * 10) as f32;
+            (id, [x, y, x + 8.0, y + 8.0])
         };
         let index = BoxIndex::new((0..10_000).map(in_rows).chain([(10_000, [0.0, 0.0, 1e3, 1e3])]));
         for (_, bounds) in (0..10_000).map(in_rows) {

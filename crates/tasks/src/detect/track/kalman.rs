@@ -1,6 +1,6 @@
 //! ByteTrack's Kalman filter: a box's centre, ratio and height, each moving at a steady rate.
 //!
-//! No noise joins two of the four, so each is a filter of its own, with two states.
+//! The four are independent, so each is a separate filter with two states.
 
 /// One number and its rate for each frame.
 #[derive(Clone, Copy, Default)]
@@ -8,7 +8,7 @@ struct Axis {
     value: f32,
     rate: f32,
     /// The variance of the value, its covariance with the rate, and the variance of the rate.
-    spread: [f32; 3],
+    covariance: [f32; 3],
 }
 
 /// The centre's x and y, the width over the height, and the height.
@@ -17,6 +17,7 @@ pub struct Motion([Axis; 4]);
 const RATIO: usize = 2;
 const HEIGHT: usize = 3;
 
+/// Converts a box's corners into the four values of [`Motion`].
 fn measure([x1, y1, x2, y2]: [f32; 4]) -> [f32; 4] {
     let height = (y2 - y1).max(1e-3);
     [0.5 * (x1 + x2), 0.5 * (y1 + y2), (x2 - x1) / height, height]
@@ -32,12 +33,12 @@ impl Motion {
     pub fn new(bounds: [f32; 4]) -> Self {
         let values = measure(bounds);
         Self(std::array::from_fn(|axis| {
-            let spread = [
+            let covariance = [
                 variance(axis, values[HEIGHT], 0.1, 0.01),
                 0.0,
                 variance(axis, values[HEIGHT], 1.0 / 16.0, 1e-5),
             ];
-            Axis { value: values[axis], rate: 0.0, spread }
+            Axis { value: values[axis], rate: 0.0, covariance }
         }))
     }
 
@@ -47,24 +48,31 @@ impl Motion {
             self.0[HEIGHT].rate = 0.0;
         }
         let height = self.0[HEIGHT].value;
-        for (axis, Axis { value, rate, spread: [own, joint, of_rate] }) in self.0.iter_mut().enumerate() {
+        for (axis, Axis { value, rate, covariance: [of_value, joint, of_rate] }) in
+            self.0.iter_mut().enumerate()
+        {
             *value += *rate;
-            *own += 2.0 * *joint + *of_rate + variance(axis, height, 0.05, 0.01);
+            *of_value += 2.0 * *joint + *of_rate + variance(axis, height, 0.05, 0.01);
             *joint += *of_rate;
             *of_rate += variance(axis, height, 1.0 / 160.0, 1e-5);
         }
     }
 
-    /// Takes in a detection.
+    /// Updates the state with a detection's box.
     pub fn correct(&mut self, bounds: [f32; 4]) {
-        let (height, measured) = (self.0[HEIGHT].value, measure(bounds));
-        for (axis, Axis { value, rate, spread }) in self.0.iter_mut().enumerate() {
-            let [own, joint, of_rate] = *spread;
-            let (total, surprise) =
-                ((own + variance(axis, height, 0.05, 0.1)).max(f32::MIN_POSITIVE), measured[axis] - *value);
-            *value += own / total * surprise;
-            *rate += joint / total * surprise;
-            *spread = [own - own * own / total, joint - own * joint / total, of_rate - joint * joint / total];
+        let height = self.0[HEIGHT].value;
+        let measured = measure(bounds);
+        for (axis, Axis { value, rate, covariance }) in self.0.iter_mut().enumerate() {
+            let [of_value, joint, of_rate] = *covariance;
+            let innovation_variance = (of_value + variance(axis, height, 0.05, 0.1)).max(f32::MIN_POSITIVE);
+            let innovation = measured[axis] - *value;
+            *value += of_value / innovation_variance * innovation;
+            *rate += joint / innovation_variance * innovation;
+            *covariance = [
+                of_value - of_value * of_value / innovation_variance,
+                joint - of_value * joint / innovation_variance,
+                of_rate - joint * joint / innovation_variance,
+            ];
         }
     }
 

@@ -1,7 +1,7 @@
 //! Matches detections with tracks for the greatest total gain, by shortest augmenting paths.
 //!
 //! No table of gains is built, since a crowd's would take its size squared.
-//! A detection whose best track is free costs one look at its neighbours.
+//! If a detection's best track is free, its candidates are listed only once.
 
 /// A track that a detection could continue, and how good that match is. The gain must be above 0.
 pub type Candidate = (usize, f32);
@@ -37,7 +37,7 @@ struct Matching {
     steps: Vec<Option<Step>>,
 }
 
-/// Who holds a track.
+/// The detection that holds a track, and the track's price.
 #[derive(Clone, Copy, Default)]
 struct Claim {
     holder: Option<usize>,
@@ -47,7 +47,7 @@ struct Claim {
     price: f64,
 }
 
-/// The move of a detection to a track, as the last of a chain in which each displaces the next.
+/// The last edge of an augmenting path: a detection moves to a track, and displaces its holder.
 #[derive(Clone, Copy)]
 struct Step {
     detection: usize,
@@ -97,7 +97,7 @@ impl Matching {
         let mut open = Vec::new();
         let mut settled = Vec::new();
         // The detection that is cheapest to leave with no track, and the cost of that chain.
-        let mut loser = newcomer;
+        let mut left_unmatched = newcomer;
         let mut end_cost = 0.0;
         let mut free_track = None;
         self.reach(newcomer, 0.0, list, &mut open);
@@ -111,7 +111,7 @@ impl Matching {
             };
             let cost_without_track = cost + f64::from(gain) - price;
             if cost_without_track < end_cost {
-                loser = holder;
+                left_unmatched = holder;
                 end_cost = cost_without_track;
             }
             list.clear();
@@ -119,7 +119,7 @@ impl Matching {
             self.reach(holder, cost_without_track, list, &mut open);
         }
 
-        let mut vacant = free_track.or_else(|| self.matches[loser].take());
+        let mut vacant = free_track.or_else(|| self.matches[left_unmatched].take());
         while let Some(track) = vacant {
             let Step { detection, gain, .. } = self.steps[track].expect("the search came this way");
             vacant = self.give(track, detection, gain);
@@ -177,14 +177,14 @@ mod tests {
 
     #[test]
     fn the_total_gain_is_that_of_a_dense_solver() {
-        let mut dice = fastrand::Rng::with_seed(1);
+        let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
-            let detections = dice.usize(1..20);
-            let tracks = dice.usize(1..20);
-            let density = dice.f32();
+            let detections = random.usize(1..20);
+            let tracks = random.usize(1..20);
+            let density = random.f32();
             // Few levels make many ties.
-            let levels = [3, 1000][dice.usize(..2)];
-            let mut gain = |_| if dice.f32() < density { f64::from(dice.u16(1..levels)) } else { 0.0 };
+            let levels = [3, 1000][random.usize(..2)];
+            let mut gain = |_| if random.f32() < density { f64::from(random.u16(1..levels)) } else { 0.0 };
             let table: Vec<f64> = (0..detections * tracks).map(&mut gain).collect();
             let gain = |(detection, track): (usize, usize)| table[detection * tracks + track];
             let matches = best_matches(detections, tracks, |detection, list| {

@@ -14,37 +14,37 @@ use crate::{Moment, TrackNumbers};
 use index::BoxIndex;
 use kalman::Motion;
 
-/// A track ends once it has gone unmatched in so many answered frames,
+/// A track ends once it has gone unmatched in this many answered frames.
 const MOST_MISSES: u64 = 30;
-/// or in so many frames of any kind,
+/// A track also ends after this many frames without a match, dropped frames included.
 const MOST_FRAMES: u64 = 150;
-/// or for this long.
+/// A track also ends after this time without a match.
 const MOST_TIME: Duration = Duration::from_secs(5);
-/// In a stream that is too slow for [`MOST_TIME`], a track lasts for so many of its intervals instead.
+/// In a stream that is too slow for [`MOST_TIME`], a track lasts for this many frame intervals instead.
 const MOST_INTERVALS: u32 = 2;
 /// A lost track and a live one that overlap by more than this are one object.
 const DUPLICATE: f32 = 0.85;
-/// Of two boxes that share so much of the smaller one, the newer may be a part of the other's object, or a group.
+/// Two boxes are nested if they share this much of the smaller. The newer may then be a part of an object, or a group.
 const NESTED: f32 = 0.7;
-/// A detection is faint beside a score that it has less than this share of.
+/// A detection is faint beside another score if its score is less than this share of that one.
 const FAINT: f32 = 0.75;
-/// A box that is nested, or faint beside the scene's tracks, gets a track only so many frames after it was first seen.
+/// A nested box, or one that is faint beside the median track, gets a number only after this many frames.
 const DOUBT_FRAMES: u64 = 5;
-/// A match with a weak detection must overlap by more than this. So must a lost track's with one that is faint beside it.
+/// The least IoU for matching a weak detection, or a lost track with a detection that is faint beside it.
 const CLOSE: f32 = 0.5;
-/// An overlay shows where a track was in so many answered frames.
+/// An overlay shows a track's positions in this many answered frames.
 const TRAIL_POINTS: usize = 30;
 
 struct Track {
-    /// It gets one when it is seen a second time, or a little later if it is in doubt.
+    /// The track's number. It is given at the second match, or later if the track is nested or faint.
     id: Option<u64>,
     motion: Motion,
     /// The number of the first frame that it was seen in.
     first_seen: u64,
     last_seen: Moment,
-    /// Its detection's score then.
+    /// The score of the last matched detection.
     score: f32,
-    /// The answered frames since then.
+    /// The answered frames since the last match.
     misses: u64,
     /// The centres of its last detections, oldest first.
     trail: Vec<[f32; 2]>,
@@ -55,8 +55,8 @@ impl Track {
         self.misses > 0
     }
 
-    /// Whether this track, which lies on `other`, is a second track of the same object.
-    /// Two that have been seen side by side are one object behind another.
+    /// Whether this track, which overlaps `other`, is a duplicate of it and should be dropped.
+    /// Two tracks that were seen at the same time are two objects, one behind the other.
     fn yields_to(&self, other: &Self) -> bool {
         let age = |track: &Self| track.last_seen.number - track.first_seen;
         let were_apart =
@@ -78,7 +78,7 @@ struct Round {
     least_iou: f32,
 }
 
-/// A lost track's place is a guess, so the tracks that are in sight choose before it.
+/// A lost track's position is only predicted, so the tracks that are in sight are matched first.
 const ROUNDS: [Round; 4] = [
     Round { strong: true, takes_part: |track| track.id.is_some() && !track.is_lost(), least_iou: 0.2 },
     Round { strong: true, takes_part: |track| track.id.is_some(), least_iou: 0.2 },
@@ -118,7 +118,7 @@ impl Tracker {
 
     /// Gives the `detections` of the frame at `now` their tracks, and drops the weak ones that continue none.
     pub fn update(&mut self, now: Moment, size: [usize; 2], detections: &mut Vec<Detection>) {
-        // In frames of another size, the tracks' boxes lie on other things.
+        // The tracks' boxes mean nothing in a frame of another size.
         if std::mem::replace(&mut self.size, size) != size {
             self.tracks.clear();
             self.last_frame = None;
@@ -127,15 +127,15 @@ impl Tracker {
         if let Some(earlier) = earlier {
             self.advance(earlier, now);
         }
-        // For each detection, the place of its track.
-        let mut places = vec![None; detections.len()];
-        ROUNDS.iter().for_each(|round| self.assign(round, detections, &mut places));
+        // For each detection, the index of its track.
+        let mut assigned = vec![None; detections.len()];
+        ROUNDS.iter().for_each(|round| self.assign(round, detections, &mut assigned));
 
-        let doubtful = self.doubtful(now, detections, &places);
+        let doubtful = self.doubtful(now, detections, &assigned);
         self.tracks.iter_mut().for_each(|track| track.misses += 1);
-        for (at, (detection, place)) in detections.iter_mut().zip(places).enumerate() {
-            if let Some(place) = place {
-                let track = &mut self.tracks[place];
+        for (at, (detection, track_index)) in detections.iter_mut().zip(assigned).enumerate() {
+            if let Some(track_index) = track_index {
+                let track = &mut self.tracks[track_index];
                 track.motion.correct(detection.bounds);
                 track.last_seen = now;
                 track.score = detection.score;
@@ -167,10 +167,15 @@ impl Tracker {
         self.drop_duplicates();
     }
 
-    /// The detections of young tracks with no number that are faint, or nested with a numbered one of their class.
-    fn doubtful(&self, now: Moment, detections: &[Detection], places: &[Option<usize>]) -> HashSet<usize> {
-        let matched =
-            || places.iter().enumerate().filter_map(|(at, place)| Some((at, &self.tracks[(*place)?])));
+    /// The detections whose young tracks get no number yet: they are faint, or nested with a numbered one of their
+    /// class.
+    fn doubtful(&self, now: Moment, detections: &[Detection], assigned: &[Option<usize>]) -> HashSet<usize> {
+        let matched = || {
+            assigned
+                .iter()
+                .enumerate()
+                .filter_map(|(at, track_index)| Some((at, &self.tracks[(*track_index)?])))
+        };
         let is_young = |track: &Track| track.id.is_none() && now.number < track.first_seen + DOUBT_FRAMES;
         let mut young: HashSet<usize> =
             matched().filter(|(_, track)| is_young(track)).map(|(at, _)| at).collect();
@@ -185,8 +190,9 @@ impl Tracker {
         let median = scores.get(scores.len() / 2).copied().unwrap_or(0.0);
         young.retain(|&at| {
             let Detection { id, score, bounds, .. } = detections[at];
-            let is_nested = |&(other, own): &(usize, [f32; 4])| {
-                detections[other].id == id && shared(bounds, own) > NESTED * area(bounds).min(area(own))
+            let is_nested = |&(other, other_bounds): &(usize, [f32; 4])| {
+                detections[other].id == id
+                    && shared(bounds, other_bounds) > NESTED * area(bounds).min(area(other_bounds))
             };
             let mut found = score < FAINT * median;
             numbered.near(bounds, |others| found |= others.iter().any(is_nested));
@@ -197,45 +203,48 @@ impl Tracker {
 
     /// Ends the tracks that have been unmatched for too long, and moves the others on to `now`.
     fn advance(&mut self, earlier: Moment, now: Moment) {
-        // The shortest of the earlier intervals is the stream's pace, so an outage cannot pass for one.
+        // The shortest recent interval is taken as the stream's pace, so that an outage does not count as the pace.
         let pace = self.intervals.iter().flatten().min().copied().unwrap_or_default();
-        let patience = MOST_TIME.max(pace.saturating_mul(MOST_INTERVALS));
+        let timeout = MOST_TIME.max(pace.saturating_mul(MOST_INTERVALS));
         self.intervals.rotate_right(1);
         self.intervals[0] = Some(now.time.saturating_sub(earlier.time));
         self.tracks.retain(|track| {
             track.misses <= MOST_MISSES
                 && now.number.saturating_sub(track.last_seen.number) <= MOST_FRAMES
-                && now.time.saturating_sub(track.last_seen.time) <= patience
+                && now.time.saturating_sub(track.last_seen.time) <= timeout
         });
-        // Dropped frames pass for the objects too.
+        // Objects also move during dropped frames, so each of those gets a prediction step.
         for track in &mut self.tracks {
             (earlier.number..now.number).for_each(|_| track.motion.predict(track.is_lost()));
         }
     }
 
-    /// An index of the tracks whose place `is_chosen`.
+    /// A spatial index of the tracks that `is_chosen` accepts, given their index and the track.
     fn index(&self, is_chosen: impl Fn(usize, &Track) -> bool) -> BoxIndex {
-        let chosen = self.tracks.iter().enumerate().filter(|(place, track)| is_chosen(*place, track));
-        BoxIndex::new(chosen.map(|(place, track)| (place, track.motion.bounds())))
+        let chosen =
+            self.tracks.iter().enumerate().filter(|(track_index, track)| is_chosen(*track_index, track));
+        BoxIndex::new(chosen.map(|(track_index, track)| (track_index, track.motion.bounds())))
     }
 
     /// Matches the round's detections and tracks that are still free. A higher score wins a contested track.
-    fn assign(&self, round: &Round, detections: &[Detection], places: &mut [Option<usize>]) {
+    fn assign(&self, round: &Round, detections: &[Detection], assigned: &mut [Option<usize>]) {
         let is_free =
-            |&at: &usize| places[at].is_none() && (detections[at].score > self.threshold) == round.strong;
+            |&at: &usize| assigned[at].is_none() && (detections[at].score > self.threshold) == round.strong;
         let free_detections: Vec<usize> = (0..detections.len()).filter(is_free).collect();
         if free_detections.is_empty() {
             return;
         }
         let mut is_taken = vec![false; self.tracks.len()];
-        places.iter().flatten().for_each(|&place| is_taken[place] = true);
-        let free_tracks = self.index(|place, track| !is_taken[place] && (round.takes_part)(track));
+        assigned.iter().flatten().for_each(|&track_index| is_taken[track_index] = true);
+        let free_tracks =
+            self.index(|track_index, track| !is_taken[track_index] && (round.takes_part)(track));
         let matches = matching::best_matches(free_detections.len(), self.tracks.len(), |free, candidates| {
             let Detection { bounds, score, .. } = detections[free_detections[free]];
             free_tracks.near(bounds, |tracks| {
-                for &(track, own) in tracks {
+                for &(track, track_bounds) in tracks {
                     let is_unlike = self.tracks[track].is_lost() && score < FAINT * self.tracks[track].score;
-                    let gain = (iou(own, bounds) - if is_unlike { CLOSE } else { round.least_iou }) * score;
+                    let gain =
+                        (iou(track_bounds, bounds) - if is_unlike { CLOSE } else { round.least_iou }) * score;
                     if gain > 0.0 {
                         candidates.push((track, gain));
                     }
@@ -243,7 +252,7 @@ impl Tracker {
             });
         });
         for (detection, track) in free_detections.into_iter().zip(matches) {
-            places[detection] = track;
+            assigned[detection] = track;
         }
     }
 
@@ -254,11 +263,13 @@ impl Tracker {
         }
         let live_tracks = self.index(|_, track| !track.is_lost());
         let mut stays = vec![true; self.tracks.len()];
-        for (place, lost) in self.tracks.iter().enumerate().filter(|(_, track)| track.is_lost()) {
+        for (track_index, lost) in self.tracks.iter().enumerate().filter(|(_, track)| track.is_lost()) {
             let bounds = lost.motion.bounds();
             live_tracks.near(bounds, |tracks| {
-                for &(live, _) in tracks.iter().filter(|(_, own)| iou(bounds, *own) > DUPLICATE) {
-                    stays[place] &= !lost.yields_to(&self.tracks[live]);
+                for &(live, _) in
+                    tracks.iter().filter(|(_, live_bounds)| iou(bounds, *live_bounds) > DUPLICATE)
+                {
+                    stays[track_index] &= !lost.yields_to(&self.tracks[live]);
                     stays[live] &= !self.tracks[live].yields_to(lost);
                 }
             });

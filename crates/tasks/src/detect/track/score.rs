@@ -40,7 +40,7 @@ fn numbers(line: &str) -> Option<Vec<f64>> {
     };
     // Only a line that was split at semicolons has commas within its cells, and those are decimal marks.
     let number = |cell: &str| cell.trim().trim_matches('"').replace(',', ".").parse().ok();
-    cells.into_iter().map(|cell| number(cell).filter(|own: &f64| own.is_finite())).collect()
+    cells.into_iter().map(|cell| number(cell).filter(|value: &f64| value.is_finite())).collect()
 }
 
 /// Whether `character` is a space or a separator, which is all that a spreadsheet writes for empty cells.
@@ -48,7 +48,7 @@ fn is_filler(character: char) -> bool {
     character.is_whitespace() || SEPARATORS.contains(&character)
 }
 
-/// A line's frame, identity and box; `None` inside if its flag says to leave it out.
+/// A line's frame, identity and box. `None` if it cannot be parsed, and `Some(None)` if its flag says to ignore it.
 fn parse(line: &str) -> Option<Option<(usize, u64, [f32; 4])>> {
     let numbers = numbers(line)?;
     let (&[frame, identity, left, top, width, height], rest) = numbers.split_first_chunk()?;
@@ -72,7 +72,7 @@ fn read(path: &Path) -> Result<Frames> {
         let Some((frame, identity, bounds)) = parsed else { continue };
         let boxes = frames.entry(frame).or_default();
         ensure!(
-            boxes.iter().all(|(own, _)| *own != identity),
+            boxes.iter().all(|(earlier, _)| *earlier != identity),
             Input,
             "{} gives identity {identity} a second box in its frame",
             place()
@@ -83,7 +83,7 @@ fn read(path: &Path) -> Result<Frames> {
     Ok(frames)
 }
 
-/// What both measures are made of.
+/// The counts from which MOTA and IDF1 are computed.
 #[derive(Default)]
 struct Tally {
     true_boxes: usize,
@@ -101,7 +101,7 @@ impl Tally {
         self.true_boxes += objects.len();
         self.boxes += tracks.len();
         let overlap = |object: usize, track: usize| {
-            Some(iou(objects[object].1, tracks[track].1)).filter(|own| *own >= LEAST_IOU)
+            Some(iou(objects[object].1, tracks[track].1)).filter(|value| *value >= LEAST_IOU)
         };
         // An object keeps its track for as long as they overlap, whatever else comes nearer.
         let mut is_taken = vec![false; tracks.len()];
@@ -120,7 +120,7 @@ impl Tally {
             }
         }
         self.matches += objects.len() - free_objects.len();
-        // One more match outweighs any overlaps.
+        // The bonus makes one more match outweigh any gain in IoU.
         let bonus = free_objects.len() as f32;
         let matches = best_matches(free_objects.len(), tracks.len(), |free, candidates| {
             let free_tracks = (0..tracks.len()).filter(|&track| !is_taken[track]);
@@ -137,7 +137,7 @@ impl Tally {
         }
     }
 
-    /// The boxes that are right if each identity gets one track for good, in the best way.
+    /// IDF1's true positives: the boxes that are right under the best one-to-one pairing of identities and tracks.
     fn identity_matches(&self) -> u32 {
         let mut rows: BTreeMap<u64, Vec<(usize, f32)>> = BTreeMap::new();
         let mut columns = HashMap::new();
@@ -149,7 +149,7 @@ impl Tally {
         let matches =
             best_matches(rows.len(), columns.len(), |row, candidates| candidates.extend(&rows[row]));
         let frames = |(row, column): (&Vec<(usize, f32)>, Option<usize>)| {
-            Some(row.iter().find(|own| Some(own.0) == column)?.1 as u32)
+            Some(row.iter().find(|entry| Some(entry.0) == column)?.1 as u32)
         };
         rows.iter().zip(matches).filter_map(frames).sum()
     }
@@ -212,7 +212,8 @@ impl Scorer for TrackScores {
                 count(unanswered, "frame")
             ));
         }
-        let (misses, false_boxes) = (true_boxes - matches, boxes - matches);
+        let misses = true_boxes - matches;
+        let false_boxes = boxes - matches;
         let mota = 1.0 - (misses + false_boxes + switches) as f64 / true_boxes as f64;
         let idf1 = 2.0 * f64::from(tally.identity_matches()) / (true_boxes + boxes) as f64;
         let json = json!({
