@@ -24,11 +24,11 @@ pub fn check_picture(model: &Path) -> Picture {
     if model != Path::new("sample") {
         return Picture::built_in();
     }
-    // A photo holds nothing that the sample knows.
+    // The `sample` model knows only shapes, so it would find nothing in a photo.
     Picture::decode(include_bytes!("../../../photos/shapes.png"), true).expect("it is a PNG").0
 }
 
-/// Gets what a model needs, and is not on this machine yet. A function that downloads is one that exports nothing.
+/// Gets what a model needs and this machine lacks. A plain download function is a `Supplier` that cannot export.
 pub trait Supplier {
     /// The content at a download's address.
     fn download(&self, download: &Download) -> Result<Vec<u8>>;
@@ -78,8 +78,8 @@ pub(crate) fn locate(
         return Ok(beside.unwrap_or_else(|| file.to_owned()));
     };
     let expected = download.sha256.to_lowercase();
-    let shelf = std::env::var_os("JDEPLOY_MODELS").map(|folder| Path::new(&folder).join(file));
-    if let Some(path) = beside.into_iter().chain(shelf).find(|path| path.is_file()) {
+    let in_models_folder = std::env::var_os("JDEPLOY_MODELS").map(|folder| Path::new(&folder).join(file));
+    if let Some(path) = beside.into_iter().chain(in_models_folder).find(|path| path.is_file()) {
         let found = sha256(&fs_err::read(&path)?);
         if found != expected {
             return Err(error!(

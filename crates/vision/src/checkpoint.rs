@@ -44,7 +44,7 @@ impl Checkpoint {
         let name = match self {
             Self::File(file) => file.file_stem().map(ToOwned::to_owned),
             Self::Folder(folder) => {
-                std::path::absolute(folder).ok().and_then(|own| Some(own.file_name()?.into()))
+                std::path::absolute(folder).ok().and_then(|absolute| Some(absolute.file_name()?.into()))
             }
             Self::Hub(name) => name.split(['/', '@']).nth(1).map(Into::into),
         };

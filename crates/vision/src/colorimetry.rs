@@ -4,16 +4,16 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum YuvMatrix {
-    /// That of standard definition and of JPEG.
+    /// The matrix of standard-definition video and of JPEG.
     #[default]
     Bt601,
-    /// That of high definition.
+    /// The matrix of high-definition video.
     Bt709,
-    /// That of ultra-high definition.
+    /// The matrix of ultra-high-definition video.
     Bt2020,
-    /// That of the first NTSC.
+    /// The matrix of the first NTSC.
     Fcc,
-    /// That of early high definition.
+    /// The matrix of early high-definition video.
     Smpte240,
 }
 
@@ -38,7 +38,7 @@ pub struct YuvToRgb {
 }
 
 impl Colorimetry {
-    /// Its arithmetic.
+    /// The fixed-point coefficients that convert its YUV to RGB.
     #[doc(hidden)]
     pub fn to_rgb(self) -> YuvToRgb {
         let (red, blue) = match self.matrix {
@@ -65,7 +65,8 @@ impl YuvToRgb {
     #[inline(always)]
     pub(crate) fn pixel(&self, y: u8, u: u8, v: u8) -> [u8; 3] {
         let luma = self.luma * (i32::from(y) - self.black) + (1 << 15);
-        let (u, v) = (i32::from(u) - 128, i32::from(v) - 128);
+        let u = i32::from(u) - 128;
+        let v = i32::from(v) - 128;
         let level = |tint: i32| ((luma + tint) >> 16).clamp(0, 255) as u8;
         [level(self.tints[0] * v), level(self.tints[1] * u + self.tints[2] * v), level(self.tints[3] * u)]
     }

@@ -29,7 +29,7 @@ pub(crate) fn range(frame: &Frame) -> [f32; 2] {
     finite.fold([f32::MAX, f32::MIN], |[low, high], value| [low.min(value), high.max(value)])
 }
 
-/// A deep frame in 8-bit RGB. Grey floats have no range of their own, so theirs is stretched to be seen.
+/// A deep frame in 8-bit RGB. Grey floats have no fixed range, so their own range is stretched to 0 to 255.
 pub(crate) fn eight_bits(frame: &Frame) -> Vec<u8> {
     let [black, white] = match frame.format() {
         PixelFormat::GrayF32 => range(frame),

@@ -44,7 +44,8 @@ impl Preprocess {
         if self.deep_pixels == DeepPixels::Scale {
             return picture;
         }
-        let (mean, std) = (self.mean[0] as f32, self.std[0] as f32);
+        let mean = self.mean[0] as f32;
+        let std = self.std[0] as f32;
         let floats = picture.pixels().iter().map(|&level| mean + std * (f32::from(level) - 128.0) / 64.0);
         let bytes = floats.flat_map(f32::to_le_bytes).collect();
         picture.with_deep(PixelFormat::RgbF32, bytes)
@@ -52,7 +53,8 @@ impl Preprocess {
 
     /// The values of a deep frame at the input's size, with no rounding.
     pub(crate) fn resize_deep(&self, frame: &Frame) -> Vec<[f32; 3]> {
-        let (pixels, Size { width, .. }) = (values(frame).collect::<Vec<_>>(), frame.size());
+        let pixels = values(frame).collect::<Vec<_>>();
+        let Size { width, .. } = frame.size();
         let [across, down] = spans(self, frame.size()).map(|span| span.filters());
         let one = (1_u32 << self.resample.weight_bits()) as f32;
         let mix = |filter: &Filter, value: &dyn Fn(usize) -> [f32; 3]| {
@@ -61,12 +63,15 @@ impl Preprocess {
                 [0, 1, 2].map(|channel| sums[channel] + value[channel] * (weight as f32 / one))
             })
         };
-        let each = |(rows, columns): (&Filter, &Filter)| match rows.weights.is_empty()
+        let resized_pixel = |(rows, columns): (&Filter, &Filter)| match rows.weights.is_empty()
             || columns.weights.is_empty()
         {
             true => [f32::from(self.fill); 3],
             false => mix(rows, &|y| mix(columns, &|x| pixels[y * width + x])),
         };
-        down.iter().flat_map(|rows| across.iter().map(move |columns| (rows, columns))).map(each).collect()
+        down.iter()
+            .flat_map(|rows| across.iter().map(move |columns| (rows, columns)))
+            .map(resized_pixel)
+            .collect()
     }
 }

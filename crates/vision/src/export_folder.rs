@@ -16,11 +16,11 @@ pub(crate) const CONFIG: &str = "config.json";
 /// What such a folder holds.
 pub(crate) struct Export {
     pub model: PathBuf,
-    /// Its preprocessing, in pixel units.
+    /// The model's preprocessing, in pixel units.
     pub settings: Settings,
-    /// The file that this comes from.
+    /// The file that `settings` were read from.
     pub origin: &'static str,
-    /// What `config.json` says of its classes.
+    /// What `config.json` says of the model's classes.
     pub described: Settings,
     pub channels: Option<usize>,
     /// Whether its library gives a picture, or a pixel, one class of several.
@@ -36,10 +36,11 @@ pub(crate) fn awaits_export(folder: &Path) -> bool {
 /// The files in `folder` whose names have this `ending`.
 fn files(folder: &Path, ending: &str) -> Result<Vec<PathBuf>> {
     let all = fs_err::read_dir(folder)?.flatten().map(|entry| entry.path());
-    Ok(all.filter(|path| path.extension().is_some_and(|own| own == ending)).collect())
+    Ok(all.filter(|path| path.extension().is_some_and(|extension| extension == ending)).collect())
 }
 
-/// Reads `folder`. If it `is_proved` against its library, a processor that we do not know is taken at its keys' word.
+/// Reads `folder`. If `is_proved`, the export is compared with its library's answer, so an unknown processor is
+/// accepted.
 pub(crate) fn read(folder: &Path, is_proved: bool) -> Result<Export> {
     let json = |name: &str| -> Result<Value> {
         let path = folder.join(name);
@@ -119,13 +120,13 @@ fn size(value: &Value) -> Option<Size> {
     Some(Size { width: width?, height: height? })
 }
 
-/// What the processor of this class takes for a key that its file lacks. `square` says whether a bare
-/// `size` is both sides, and not the shorter one.
+/// The default settings of a processor of this `class`, for the keys that its file lacks.
+/// Our own key `square` says that a bare `size` is both sides, and not the shorter one.
 fn defaults(class: &str) -> Option<Value> {
     let imagenet = json!({"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]});
     let clip = json!({"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]});
     let half = json!({"image_mean": 0.5, "image_std": 0.5});
-    let (mut all, own) = match class {
+    let (mut all, specific) = match class {
         "vit" | "swin" => (half, json!({"size": 224, "square": true, "resample": 2})),
         "convnext" | "convnextv2" | "resnet" | "regnet" => {
             (half, json!({"size": 384, "resample": 3, "crop_pct": 0.875}))
@@ -156,10 +157,11 @@ fn defaults(class: &str) -> Option<Value> {
         "rtdetr" => (imagenet, json!({"size": 640, "square": true, "resample": 2, "do_normalize": false})),
         _ => return None,
     };
-    all.as_object_mut()?.extend(own.as_object()?.clone());
+    all.as_object_mut()?.extend(specific.as_object()?.clone());
     Some(all)
 }
 
+/// The preprocessing that a Hugging Face processor's `file` describes.
 fn of_processor(file: &Value, config: &Value, is_proved: bool) -> Result<Settings> {
     let named = [&file["image_processor_type"], &file["feature_extractor_type"], &config["model_type"]]
         .into_iter()
@@ -248,12 +250,13 @@ fn keeps_proportions(all: &Value) -> bool {
 /// `plain` with a letterbox below and to the right, since shapes are fixed.
 ///
 /// A processor pads with zeros after it has normalised, so with a `pad_size` the bars have the mean's grey.
-/// Any other model gets black bars. A DETR takes that grey for a batch's padding, and scales its boxes to
-/// the picture within it.
+/// Any other model gets black bars.
+/// A DETR would take grey bars for a batch's padding, and scale its boxes to the picture within them.
 fn padded(all: &Value, plain: Settings) -> Settings {
     let bounds = json!([all["size"]["max_height"], all["size"]["max_width"]]);
     let fixed = if all["size"].is_object() || all["square"] == true { size(&all["size"]) } else { None };
-    let (padded_to, mean) = (size(&all["pad_size"]), plain.mean.as_deref().unwrap_or_default());
+    let padded_to = size(&all["pad_size"]);
+    let mean = plain.mean.as_deref().unwrap_or_default();
     let grey = (mean.iter().sum::<f64>() / mean.len() as f64).round() as u8;
     Settings {
         size: padded_to.or(size(&bounds)).or(fixed),
@@ -264,6 +267,7 @@ fn padded(all: &Value, plain: Settings) -> Settings {
     }
 }
 
+/// The preprocessing that timm's `pretrained_cfg` describes.
 fn of_timm(config: &Value) -> Result<Settings> {
     let mode = config["crop_mode"].as_str().unwrap_or("center");
     ensure!(mode != "border", Unsupported, "`crop_mode` is `{mode}`, and we have `center` and `squash`");

@@ -37,9 +37,9 @@ pub enum PixelFormat {
     RgbF32,
     /// A plane each of luma, U and V. The last two have one value for each 2x2 pixels.
     I420,
-    /// The same, with a U and a V for each two pixels of a row.
+    /// As `I420`, with a U and a V for each two pixels of a row.
     I422,
-    /// The same, with a U and a V for each pixel.
+    /// As `I420`, with a U and a V for each pixel.
     I444,
 }
 
@@ -52,7 +52,7 @@ pub struct Component {
     pub offset: usize,
     /// The bytes from one value to the next.
     pub step: usize,
-    /// A pixel's column and row, shifted right by so many bits, are those of its value.
+    /// The subsampling: a pixel's column and row, shifted right by these bits, are those of its value.
     pub shifts: [usize; 2],
 }
 
@@ -119,7 +119,7 @@ impl PixelFormat {
 pub struct Plane<'a> {
     /// The bytes.
     pub bytes: &'a [u8],
-    /// How many of them lie from the start of one row to that of the next.
+    /// The bytes from the start of one row to that of the next.
     pub stride: usize,
 }
 
@@ -269,7 +269,8 @@ impl<'a> Frame<'a> {
 
     /// The rows of its first plane, with no padding.
     pub(crate) fn rows(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let (plane, length) = (self.planes[0], self.size.width * self.format.bytes());
+        let plane = self.planes[0];
+        let length = self.size.width * self.format.bytes();
         (0..self.size.height).map(move |y| &plane.row(y)[..length])
     }
 }

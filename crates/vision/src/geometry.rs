@@ -3,13 +3,13 @@
 use crate::Preprocess;
 use crate::card::{Anchor, Fit, Resample, Rounding, Size};
 
-/// The fixed-point position of a resize weight. Pillow's, so that results match it exactly.
+/// The fractional bits of a fixed-point resize weight. They are Pillow's, so that results match it exactly.
 pub const WEIGHT_BITS: u32 = 22;
-/// The same for [`Resample::Opencv`].
+/// The fractional bits of a weight for [`Resample::Opencv`].
 const OPENCV_BITS: u32 = 11;
 
 impl Resample {
-    /// The fixed-point position of this filter's weights.
+    /// The fractional bits of this filter's weights.
     pub(crate) fn weight_bits(self) -> u32 {
         if self == Self::Opencv { OPENCV_BITS } else { WEIGHT_BITS }
     }
@@ -79,12 +79,12 @@ fn by_shorter_side(input: &Preprocess, picture: Size, shorter_side: usize) -> [S
 /// A stretch resizes each axis on its own before the crop.
 fn resized_then_cropped(input: &Preprocess, picture: Size, fraction: f64) -> [Span; 2] {
     let sides = [(picture.width, input.size.width), (picture.height, input.size.height)];
-    let own_scale =
+    let axis_scale =
         |(picture, model): (usize, usize)| (model as f64 / fraction + 1e-9).floor() / picture as f64;
-    let scales = sides.map(own_scale);
+    let scales = sides.map(axis_scale);
     sides.map(|(picture, model)| {
         let scale =
-            if input.fit == Fit::Stretch { own_scale((picture, model)) } else { scales[0].max(scales[1]) };
+            if input.fit == Fit::Stretch { axis_scale((picture, model)) } else { scales[0].max(scales[1]) };
         let resized = (picture as f64 * scale + 1e-9).floor();
         let margin = (resized - model as f64) / 2.0;
         let start =
@@ -97,20 +97,20 @@ fn resized_then_cropped(input: &Preprocess, picture: Size, fraction: f64) -> [Sp
 /// The picture's pixels that make one pixel of the model's input, along one axis.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
-    /// The first of them.
+    /// The first of the picture's pixels that the filter reads.
     pub start: usize,
-    /// The weight of each, in its filter's fixed point. None in a letterbox's bar.
+    /// The fixed-point weight of each pixel. Empty in a letterbox's bar.
     pub weights: Vec<i32>,
 }
 
-/// The two scores that one pixel of the picture lies between, along one axis.
+/// The two positions of an output map that one pixel of the picture lies between, along one axis.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Between {
-    /// The score before it.
+    /// The position before the pixel.
     pub low: usize,
-    /// The score after it.
+    /// The position after the pixel.
     pub high: usize,
-    /// The share of the latter.
+    /// The interpolation weight of `high`.
     pub fraction: f32,
 }
 
@@ -132,9 +132,10 @@ impl Span {
         let widening = if self.resample == Resample::Opencv { 1.0 } else { scale.max(1.0) };
         let bits = self.resample.weight_bits();
         let weighted = |position: usize| {
-            let (centre, reach) = (self.from[0] + (position as f64 + 0.5) * scale, radius * widening);
-            let (start, end) =
-                ((centre - reach + 0.5) as usize, ((centre + reach + 0.5) as usize).min(self.picture));
+            let centre = self.from[0] + (position as f64 + 0.5) * scale;
+            let reach = radius * widening;
+            let start = (centre - reach + 0.5) as usize;
+            let end = ((centre + reach + 0.5) as usize).min(self.picture);
             let raw = (start..end).map(|x| weight(((x as f64 - centre + 0.5) / widening).abs()));
             let total: f64 = raw.clone().sum();
             let fixed = |weight: f64| (weight / total * f64::from(1 << bits)).round() as i32;
@@ -167,14 +168,14 @@ impl Span {
         [scale as f32, (self.from[0] - self.to[0] as f64 * scale) as f32]
     }
 
-    /// Where `pixel` of the picture lies among `scores` positions; `None` if a crop cut it off.
-    /// With `nearest`, scores are not mixed.
-    pub fn inverse(&self, pixel: usize, scores: usize, nearest: bool) -> Option<Between> {
+    /// Where `pixel` of the picture lies along an output map of `positions` positions; `None` if a crop cut it off.
+    /// With `nearest`, the nearest position is taken with no interpolation.
+    pub fn inverse(&self, pixel: usize, positions: usize, nearest: bool) -> Option<Between> {
         let scale = (self.to[1] - self.to[0]) as f64 / (self.from[1] - self.from[0]);
         let centre =
             Some(pixel as f64 + 0.5).filter(|centre| (self.from[0]..=self.from[1]).contains(centre))?;
-        let at = (self.to[0] as f64 + (centre - self.from[0]) * scale) * scores as f64 / self.model as f64;
-        let at = if nearest { at.floor() } else { at - 0.5 }.clamp(0.0, (scores - 1) as f64);
+        let at = (self.to[0] as f64 + (centre - self.from[0]) * scale) * positions as f64 / self.model as f64;
+        let at = if nearest { at.floor() } else { at - 0.5 }.clamp(0.0, (positions - 1) as f64);
         Some(Between { low: at as usize, high: at.ceil() as usize, fraction: at.fract() as f32 })
     }
 }

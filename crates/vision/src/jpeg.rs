@@ -6,7 +6,7 @@ use zune_core::options::DecoderOptions;
 use zune_jpeg::JpegDecoder;
 
 const END_MARKER: [u8; 2] = [0xff, 0xd9];
-/// So many zeros in a row are either a flat area, or a block that a disk or a download lost.
+/// This many zeros in a row are either a flat area, or a block that a disk or a download lost.
 const ZEROS: usize = 64;
 /// What the decoder fills in where the data has run out.
 const GREY: u8 = 128;
@@ -46,6 +46,7 @@ pub fn has_lost_blocks(file: &[u8], decoded: &[u8]) -> bool {
     (has_zeros || ends_in_grey) && !fits_its_data(file)
 }
 
+/// Whether a strict decoding succeeds, and ends near the end marker.
 fn fits_its_data(file: &[u8]) -> bool {
     let mut reader = Cursor::new(file);
     let options =
@@ -55,7 +56,7 @@ fn fits_its_data(file: &[u8]) -> bool {
     }
     let (read, unread) = file.split_at(file.len().min(reader.position() as usize));
     let last_read = &read[read.len().saturating_sub(SLACK)..];
-    // Some cameras pad the data with zeros. Zeros that were decoded, and then go on, are no padding.
+    // Some cameras pad the data with zeros. If the last bytes that were decoded are zeros too, that is damage.
     let is_padded = last_read.iter().any(|&byte| byte != 0);
     let padding = if is_padded { unread.iter().take_while(|&&byte| byte == 0).count() } else { 0 };
     let end = (read.len() + padding + SLACK).min(file.len());
@@ -72,8 +73,8 @@ mod tests {
 
     #[test]
     fn zeroed_and_missing_sectors_are_found() {
-        let own = Picture::built_in().jpeg().unwrap();
-        for whole in [&own[..], include_bytes!("../../../photos/rocket.jpg")] {
+        let encoded = Picture::built_in().jpeg().unwrap();
+        for whole in [&encoded[..], include_bytes!("../../../photos/rocket.jpg")] {
             assert!(is_read(whole));
             for start in (4096..whole.len() - 4100).step_by(4096) {
                 let hole = start..start + 4096;

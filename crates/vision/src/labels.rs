@@ -38,7 +38,7 @@ pub fn parse_names(text: &str) -> Result<Vec<String>> {
     Ok(names.into_iter().map(|line| unquoted(without_synset(line)).to_owned()).collect())
 }
 
-/// The lines in the order of the numbers in front of them, and less those, if they count from 0 without a gap.
+/// If the lines start with class numbers that count from 0 without a gap: the names, in the order of those numbers.
 fn by_their_numbers<'a>(lines: &[&'a str]) -> Result<Option<Vec<&'a str>>> {
     let split = |line: &&'a str| {
         let (number, name) = line.split_once([' ', '\t', ':', ',', ';'])?;
@@ -128,7 +128,8 @@ fn json_names(json: &Value) -> Option<Vec<String>> {
 
 /// The strings of a Python list, or of a dict whose keys count from 0.
 fn python_strings(text: &str) -> Option<Vec<String>> {
-    let (mut names, mut rest) = (Vec::new(), text);
+    let mut names = Vec::new();
+    let mut rest = text;
     while let Some(start) = rest.find(['\'', '"']) {
         let key = if text.starts_with('{') { names.len().to_string() } else { String::new() };
         if rest[..start].trim_matches(|c: char| "{[,:".contains(c) || c.is_whitespace()) != key {
@@ -217,7 +218,8 @@ pub fn names(listing: Option<&Listing>, classes: Option<usize>, binary: bool) ->
             }
             _ => "give one name a line, in the order of the model's output, with no heading".into(),
         };
-        let (have, want) = (report::count(names.len(), "label"), report::count(classes, "class"));
+        let have = report::count(names.len(), "label");
+        let want = report::count(classes, "class");
         return Err(error!(Input, "{origin} has {have}, but the model has {want}").hint(hint));
     }
     let named = |(id, name): (usize, String)| if name.is_empty() { placeholder(id) } else { name };
@@ -247,7 +249,8 @@ pub fn colors(listing: Option<&Listing>, names: &[String]) -> Result<Vec<Color>>
         colors.push(color);
     }
     if colors.len() < names.len() {
-        let (have, want) = (report::count(colors.len(), "colour"), report::count(names.len(), "class"));
+        let have = report::count(colors.len(), "colour");
+        let want = report::count(names.len(), "class");
         return Err(
             error!(Input, "{origin} has {have}, but the model has {want}").hint("give one colour a line")
         );

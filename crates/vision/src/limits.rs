@@ -6,7 +6,7 @@ use report::{Error, Result, error};
 /// The most pixels of a picture. GPU kernels index its bytes with 32-bit integers.
 const MOST_PIXELS: usize = 1 << 28;
 
-/// Fails if a decoded picture of so many bytes is too large.
+/// Fails if a decoded picture of this many `bytes` is too large.
 pub(crate) fn admit(bytes: u64) -> Result<()> {
     image::Limits::default().reserve(bytes).map_err(unreadable)
 }

@@ -69,7 +69,7 @@ fn paddle_alphabet(source: &Source) -> Option<Vec<String>> {
     source.metadata().get("character").map(|text| crate::labels::characters(text)).filter(|all| all.len() > 1)
 }
 
-/// What the file's makers train with, which the file does not say.
+/// The settings that the model's framework usually trains with, and that the file does not state.
 pub(crate) fn usual(source: &Source) -> Settings {
     if paddle_alphabet(source).is_none() {
         return Settings { preset: is_ultralytics(source).then_some(Preset::Unit), ..Settings::default() };

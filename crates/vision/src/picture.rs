@@ -104,7 +104,9 @@ impl Picture {
 
     /// `is_grey` says that the three channels of floats are one.
     fn of_image(image: DynamicImage, is_grey: bool) -> Result<Self> {
-        let (width, height, color) = (image.width() as usize, image.height() as usize, image.color());
+        let width = image.width() as usize;
+        let height = image.height() as usize;
+        let color = image.color();
         let whole = |numbers: Vec<u16>| numbers.into_iter().flat_map(u16::to_le_bytes).collect();
         let floats = |image: DynamicImage, step| {
             image.into_rgb32f().iter().step_by(step).flat_map(|number| number.to_le_bytes()).collect()

@@ -18,7 +18,7 @@ pub struct Preprocess {
     pub channels: Channels,
     /// Subtracted from 0..255 pixels. One number for a grey model, else three.
     pub mean: Vec<f64>,
-    /// Divides the pixels after that.
+    /// Divides the pixels, after the mean is subtracted.
     pub std: Vec<f64>,
     /// How a picture is brought to `size`.
     pub fit: Fit,
@@ -26,11 +26,11 @@ pub struct Preprocess {
     pub crop_fraction: Option<f64>,
     /// Where such a crop starts.
     pub crop_rounding: Rounding,
-    /// The filter that resizes it.
+    /// The filter that resizes a picture.
     pub resample: Resample,
     /// The grey level of a letterbox's bars.
     pub fill: u8,
-    /// Where a letterbox puts it.
+    /// Where a letterbox puts the picture.
     pub anchor: Anchor,
     /// The most pixels that a top-left letterbox gives the picture's shorter side.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,7 +40,7 @@ pub struct Preprocess {
 }
 
 impl Preprocess {
-    /// The steps of the input tensor from one channel, and from one pixel, to the next.
+    /// The input tensor's strides from one channel to the next, and from one pixel to the next.
     pub fn steps(&self) -> (usize, usize) {
         match self.layout {
             Layout::Nchw => (self.size.width * self.size.height, 1),

@@ -103,8 +103,8 @@ impl Region {
         Some(Self { size, matrix: from_square.after(&to_square) })
     }
 
-    /// The region of `size` that a turn, a scale and a shift bring nearest to having its `template` on the
-    /// frame's `points`, by least squares. `None` if the points all but coincide.
+    /// The region of `size` whose `template` best fits the frame's `points`, by a least-squares similarity transform.
+    /// `None` if the points nearly coincide.
     pub fn aligned(points: &[Point], template: &[Point], size: Size) -> Option<Self> {
         let mean =
             |all: &[Point]| [0, 1].map(|axis| all.iter().map(|at| at[axis]).sum::<f64>() / all.len() as f64);
@@ -130,7 +130,7 @@ impl Region {
         Some(Self { size, matrix: to_template.inverse() })
     }
 
-    /// The region that is so many times as wide and high, about the same centre.
+    /// The region `factor` times as wide and high, about the same centre.
     pub fn scaled(&self, factor: f64) -> Option<Self> {
         let centre = [self.size.width, self.size.height].map(|side| side as f64 / 2.0);
         let growth = Matrix::scaling([factor; 2], centre.map(|at| at * (1.0 - factor)));

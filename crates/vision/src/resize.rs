@@ -1,4 +1,4 @@
-//! Brings 8-bit pixels to the input's size, with the very grey levels of Pillow or OpenCV.
+//! Resizes 8-bit pixels to the input's size, with exactly the grey levels that Pillow or OpenCV gives.
 
 use graph::Tensor;
 use rten_simd::ops::{BitOps, IntOps, NarrowSaturate, NumOps};
@@ -78,17 +78,23 @@ impl SimdOp for Across<'_> {
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) -> Vec<u8> {
         const BITS: i32 = WEIGHT_BITS as i32;
-        let (Self { pixels, width, filters }, ops) = (self, isa.i32());
-        let (lanes, height, byte) = (ops.len(), pixels.len() / (3 * width), ops.splat(255));
-        let (rows, length) = (height.clamp(1, lanes), 3 * filters.len());
-        // In a lower band, the spare lanes read into the next column.
-        let (mut resized, mut columns) = (vec![0; length * height], vec![0; rows * width + lanes]);
+        let Self { pixels, width, filters } = self;
+        let ops = isa.i32();
+        let lanes = ops.len();
+        let height = pixels.len() / (3 * width);
+        let byte = ops.splat(255);
+        let rows = height.clamp(1, lanes);
+        let length = 3 * filters.len();
+        // In a band of fewer rows than lanes, the spare lanes read into the next column.
+        let mut resized = vec![0; length * height];
+        let mut columns = vec![0; rows * width + lanes];
         for (band, results) in pixels.chunks(rows * 3 * width).zip(resized.chunks_mut(rows * length)) {
             transpose(band, width, rows, &mut columns);
             for (x, Filter { start, weights }) in filters.iter().enumerate() {
                 let [mut red, mut green, mut blue] = [ops.splat(HALF); 3];
                 for (column, &weight) in (*start..).zip(weights) {
-                    let (column, weight) = (ops.load(&columns[rows * column..]), ops.splat(weight));
+                    let column = ops.load(&columns[rows * column..]);
+                    let weight = ops.splat(weight);
                     red = ops.mul_add(ops.and(column, byte), weight, red);
                     green = ops.mul_add(ops.and(ops.shift_right::<8>(column), byte), weight, green);
                     blue = ops.mul_add(ops.and(ops.shift_right::<16>(column), byte), weight, blue);
@@ -106,7 +112,7 @@ impl SimdOp for Across<'_> {
     }
 }
 
-/// Lays `band` out in columns of so many `rows`, with each pixel in the three low bytes of a word.
+/// Transposes `band` into columns of `rows` words, with each pixel in the three low bytes of a word.
 fn transpose(band: &[u8], width: usize, rows: usize, columns: &mut [i32]) {
     for (y, row) in (0..rows).zip(band.chunks_exact(3 * width)) {
         let (fours, rest) = row.as_chunks::<12>();
@@ -134,7 +140,8 @@ fn mix_rows(pixels: &[u8], width: usize, weights: &[i32]) -> Vec<u8> {
 
 /// One row of both passes at once, with OpenCV's own roundings, so that results match it exactly.
 fn resize_as_opencv(pixels: &[u8], width: usize, across: &[Filter], weights: &[i32]) -> Vec<u8> {
-    let (pixels, mut resized) = (pixels.as_chunks::<3>().0, Vec::with_capacity(3 * across.len()));
+    let pixels = pixels.as_chunks::<3>().0;
+    let mut resized = Vec::with_capacity(3 * across.len());
     for columns in across {
         let mut totals = [2; 3];
         for (y, row_weight) in weights.iter().enumerate() {

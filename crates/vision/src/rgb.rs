@@ -51,8 +51,8 @@ struct Conversion<'a> {
 
 #[inline(always)]
 fn map<const BYTES: usize, T>(row: &[u8], results: &mut [T], result: impl Fn([u8; BYTES]) -> T) {
-    for (own, bytes) in results.iter_mut().zip(row.as_chunks().0) {
-        *own = result(*bytes);
+    for (slot, bytes) in results.iter_mut().zip(row.as_chunks().0) {
+        *slot = result(*bytes);
     }
 }
 

@@ -66,7 +66,7 @@ pub struct Spec {
     pub name: String,
     /// The parsed ONNX file.
     pub source: Source,
-    /// What all origins say, each over the later ones.
+    /// The settings of all origins, merged so that an earlier origin overrides a later one.
     pub settings: Settings,
     /// Whether its export's folder says that a picture, or a pixel, has one class of several.
     pub has_exclusive_classes: bool,
@@ -82,7 +82,7 @@ pub struct Spec {
     files: Vec<PathBuf>,
 }
 
-/// The settings of `layers`, each over the later ones.
+/// Merges the settings of `layers`, so that an earlier layer overrides a later one.
 pub(crate) fn stacked<'a>(layers: impl IntoIterator<Item = &'a (Origin, Settings)>) -> Settings {
     layers.into_iter().fold(Settings::default(), |stronger, (_, weaker)| stronger.over(weaker.clone()))
 }
@@ -251,7 +251,7 @@ impl Spec {
         )
     }
 
-    /// Takes in what `origin` says.
+    /// Adds the `settings` that `origin` gives.
     pub fn add(&mut self, origin: Origin, mut settings: Settings) {
         for listing in settings.listings() {
             if let Some(Listing::File(file)) = listing {
@@ -269,13 +269,14 @@ impl Spec {
 
     fn layers_with(&self, origin: Origin, settings: Settings) -> Vec<(Origin, Settings)> {
         let mut layers = self.layers.clone();
-        layers.insert(layers.partition_point(|(own, _)| *own <= origin), (origin, settings));
+        layers
+            .insert(layers.partition_point(|(layer_origin, _)| *layer_origin <= origin), (origin, settings));
         layers
     }
 
     /// All that `origin` says.
     pub fn said_by(&self, origin: Origin) -> Settings {
-        stacked(self.layers.iter().filter(|(own, _)| *own == origin))
+        stacked(self.layers.iter().filter(|(layer_origin, _)| *layer_origin == origin))
     }
 
     /// The strongest origin that says what a pixel's values become.
@@ -341,7 +342,7 @@ impl Spec {
         Ok(())
     }
 
-    /// What the settings fix of the things that the file leaves open.
+    /// The import options: the size, channels and output that the settings choose where the file leaves them open.
     pub fn options(&self) -> Options {
         let size = self.settings.size.map(|size| [size.width, size.height]);
         Options { size, channels: self.channels, output: self.settings.output.clone(), ..Options::default() }

@@ -1,4 +1,4 @@
-//! What a release was told of its model, which a retrained model of the same shape is told too.
+//! The settings that were stated for a release. A retrained model of the same shapes inherits them.
 
 use report::{Context, Kind, Result};
 use serde::{Deserialize, Serialize};
@@ -59,14 +59,14 @@ impl Spec {
         })
     }
 
-    /// Takes over what the `live` release was told, if that model had the same shapes and as far as nothing
-    /// says otherwise now.
+    /// Inherits the settings that were stated for the `live` release, if that model had the same shapes.
+    /// A setting that is stated anew now is not inherited.
     pub fn inherit(&mut self, live: &Stated) -> Result<()> {
         let now = self.stated()?;
         if now.shapes != live.shapes {
             return Ok(());
         }
-        // An old flag still overrules a file that says what it said then.
+        // An old flag still overrides a file's setting, unless that setting has changed since.
         let old_files = live.files.entries();
         let changed =
             now.files.entries().into_iter().filter(|(key, value)| old_files.get(key) != Some(value));
@@ -74,8 +74,8 @@ impl Spec {
             now.flags.entries().into_iter().chain(changed).map(|(key, _)| key).collect();
         self.add(Origin::LiveFlags, live.flags.without(|key| is_covered(key, &said_anew)));
 
-        // A card is the whole of what its author means, so a key that is taken out of it is gone.
-        // A checkpoint's library says all that there is to say, too.
+        // A card is complete, so a key that was removed from it is not inherited.
+        // Nor is one for a checkpoint, whose library gives all settings.
         if self.export.is_none() && !self.card.as_ref().is_some_and(|card| card.is_file()) {
             said_anew.extend(now.files.entries().into_iter().map(|(key, _)| key));
             self.add(Origin::LiveFiles, live.files.without(|key| is_covered(key, &said_anew)));

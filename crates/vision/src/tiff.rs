@@ -76,8 +76,9 @@ pub(crate) fn grey(bytes: &[u8]) -> Result<Option<(DynamicImage, Orientation)>> 
 
 /// A deep frame as a file that reads back as the same values.
 pub(crate) fn encode(frame: &Frame) -> Result<Vec<u8>> {
-    let (width, height, mut file) =
-        (frame.size().width as u32, frame.size().height as u32, Cursor::new(Vec::new()));
+    let width = frame.size().width as u32;
+    let height = frame.size().height as u32;
+    let mut file = Cursor::new(Vec::new());
     let is_grey = matches!(frame.format(), PixelFormat::Gray16 | PixelFormat::GrayF32);
     let floats: Vec<f32> = deep::values(frame).flatten().step_by(if is_grey { 3 } else { 1 }).collect();
     let whole = || floats.iter().map(|&number| number as u16).collect::<Vec<_>>();

@@ -65,13 +65,15 @@ impl SimdOp for Samples<'_> {
     fn eval<I: Isa>(self, _: I) {
         const LANES: usize = 16;
         let Self { warp: Warp { matrix, .. }, frame, offsets, fill, start: [first, v], sums } = self;
-        let (bytes, sides) =
-            (frame.bytes(), [frame.size().width, frame.size().height].map(|side| side as f32));
-        let steps = [frame.format().bytes(), frame.stride()];
+        let bytes = frame.bytes();
+        let sides = [frame.size().width, frame.size().height].map(|side| side as f32);
+        let strides = [frame.format().bytes(), frame.stride()];
         let mix = |from: f32, to: f32, share: f32| from + (to - from) * share;
         for (chunk, sums) in sums.chunks_mut(LANES).enumerate() {
             // Along each axis: the pixel before the sample, and the share of the one after it.
-            let (mut lows, mut shares, mut coverage) = ([[0.0; LANES]; 2], [[0.0; LANES]; 2], [1.0; LANES]);
+            let mut lows = [[0.0; LANES]; 2];
+            let mut shares = [[0.0; LANES]; 2];
+            let mut coverage = [1.0; LANES];
             for axis in 0..2 {
                 for lane in 0..LANES {
                     let u = first + (chunk * LANES) as f32 + lane as f32;
@@ -88,10 +90,12 @@ impl SimdOp for Samples<'_> {
             // The bytes of the four pixels around each sample.
             let mut corners = [[0; LANES]; 4];
             for lane in 0..LANES {
-                let at = lows[0][lane] as u32 as usize * steps[0] + lows[1][lane] as u32 as usize * steps[1];
-                // In the last column and row the share is 0, and there is no neighbour.
+                let at =
+                    lows[0][lane] as u32 as usize * strides[0] + lows[1][lane] as u32 as usize * strides[1];
+                // In the last column and row the neighbour's weight is 0, and it does not exist, so the pixel itself is
+                // read.
                 let [right, below] =
-                    [0, 1].map(|axis| if shares[axis][lane] > 0.0 { steps[axis] } else { 0 });
+                    [0, 1].map(|axis| if shares[axis][lane] > 0.0 { strides[axis] } else { 0 });
                 for (corner, at) in corners.iter_mut().zip([at, at + right, at + below, at + below + right]) {
                     corner[lane] = word_at(bytes, at);
                 }
@@ -126,8 +130,8 @@ impl Preprocess {
             return self.warped(&frame.to_rgb().frame(), region, take);
         };
         let warp = &Warp::new(self, region);
-        let ([left, top, right, bottom], [across, down]) =
-            (warp.window.map(|side| side as usize), warp.samples);
+        let [left, top, right, bottom] = warp.window.map(|side| side as usize);
+        let [across, down] = warp.samples;
         let fill = f32::from(self.fill);
         let mut row = vec![[fill; 3]; self.size.width];
         for y in 0..self.size.height {

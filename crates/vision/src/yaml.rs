@@ -23,8 +23,10 @@ pub fn parse(text: &str) -> Result<Yaml> {
 fn copies_too_much(text: &str) -> Result<bool, ScanError> {
     let mut parser = Parser::new_from_str(text);
     // The size of each anchor's node, and the anchor and the start of each list or map that is open.
-    let (mut sizes, mut open) = (HashMap::new(), Vec::new());
-    let (mut total, mut copied) = (0, 0);
+    let mut sizes = HashMap::new();
+    let mut open = Vec::new();
+    let mut total = 0;
+    let mut copied = 0;
     while copied <= MOST_COPIED {
         total += size_of::<Yaml>();
         match parser.next_token()?.0 {

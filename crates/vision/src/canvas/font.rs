@@ -6,9 +6,9 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use ab_glyph::{Font, FontRef, GlyphId, point};
 use fontdb::{Database, FaceInfo, ID, Style};
 
-/// Each glyph is rasterised at so many offsets within a pixel, which keeps small letters evenly spaced.
+/// Each glyph is rasterised at this many offsets within a pixel, which keeps small letters evenly spaced.
 const SUBPIXELS: usize = 3;
-/// The cache starts afresh once it holds so many glyphs. A server is sent pictures of any size.
+/// The cache is cleared once it holds this many glyphs. A server's pictures can ask for any number of font sizes.
 const MOST_CACHED: usize = 1024;
 
 static BUILT_IN: LazyLock<FontRef> = LazyLock::new(|| {

@@ -3,7 +3,7 @@
 use super::{Canvas, Rect, Text};
 use crate::labels::Color;
 
-/// A crowded label moves up or down by at most so many of its own heights.
+/// A crowded label moves up or down by at most this many of its own heights.
 const MOST_STEPS: i32 = 4;
 
 /// A line of text about an object.

@@ -46,7 +46,7 @@ impl Canvas {
         panels
     }
 
-    /// Paints a panel for so many lines of this width. Gives its rectangle, and that of the lines.
+    /// Paints a panel for `lines` lines of text of this `width`. Returns the panel's rectangle, and that of the text.
     fn paint_panel(&mut self, corner: [i32; 2], width: i32, lines: i32) -> [Rect; 2] {
         let padding = self.padding();
         let height = lines * self.line_height();

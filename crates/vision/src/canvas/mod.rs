@@ -46,7 +46,7 @@ impl Rect {
         Self { left, top, right: left + width, bottom: top + height }
     }
 
-    /// The rectangle nearest to a left, a top, a right and a bottom. Far ones are cut, so that no sum overflows.
+    /// The rectangle nearest to a left, a top, a right and a bottom. Huge values are clamped, so that no sum overflows.
     fn rounded(bounds: [f32; 4]) -> Self {
         let [left, top, right, bottom] = bounds.map(|edge| edge.clamp(-1e8, 1e8).round() as i32);
         Self { left, top, right, bottom }

@@ -3,7 +3,7 @@
 use super::{Canvas, Point, Rect, mix};
 use crate::labels::Color;
 
-/// So many pixels are blended in one step, which lets the compiler use vector instructions.
+/// The pixels that are blended in one step, which lets the compiler use vector instructions.
 const BLOCK: usize = 16;
 
 fn fill_span(span: &mut [[u8; 3]], [red, green, blue, opacity]: Color) {
@@ -129,10 +129,10 @@ impl Canvas {
         let row = |y: usize| &ids[y * width..][..width];
         let height = ids.len() / width.max(1);
         for y in 0..height {
-            let [above, own, below] = [y.saturating_sub(reach), y, (y + reach).min(height - 1)].map(row);
+            let [above, current, below] = [y.saturating_sub(reach), y, (y + reach).min(height - 1)].map(row);
             let pixels = self.span(top + y as i32, left, left + width as i32);
             let mut start = 0;
-            for run in own[..pixels.len()].chunk_by(u16::eq) {
+            for run in current[..pixels.len()].chunk_by(u16::eq) {
                 let columns = start..start + run.len();
                 start = columns.end;
                 let id = run[0];
@@ -141,8 +141,12 @@ impl Canvas {
                 };
                 fill_span(&mut pixels[columns.clone()], color);
                 for x in columns {
-                    let around =
-                        [above[x], below[x], own[x.saturating_sub(reach)], own[(x + reach).min(width - 1)]];
+                    let around = [
+                        above[x],
+                        below[x],
+                        current[x.saturating_sub(reach)],
+                        current[(x + reach).min(width - 1)],
+                    ];
                     if around != [id; 4] {
                         pixels[x] = [red, green, blue];
                     }

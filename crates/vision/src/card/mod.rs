@@ -353,7 +353,8 @@ impl Settings {
     /// source of settings is converted on its own, so that sources can mix their units.
     pub(crate) fn in_pixel_units(mut self) -> Result<Self> {
         let numbers = |list: &Option<Vec<f64>>| list.clone().unwrap_or_default();
-        let (mean, std) = (numbers(&self.mean), numbers(&self.std));
+        let mean = numbers(&self.mean);
+        let std = numbers(&self.std);
         ensure!(mean.iter().all(|x| x.abs() < 1e9), Input, "the mean {mean:?} is not usable");
         ensure!(
             std.iter().all(|x| (0.004..1e9).contains(x)),
