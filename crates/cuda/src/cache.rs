@@ -16,7 +16,8 @@ use crate::{Artefact, Setup, Status};
 /// One file of the cache.
 pub(crate) struct Entry {
     path: PathBuf,
-    /// What the payload is good for. It is not in the file's name, so that a change can be named.
+    /// The conditions under which the payload is valid. They are not in the file's name, so an error can say which
+    /// changed.
     key: BTreeMap<String, String>,
 }
 
@@ -26,23 +27,23 @@ struct Header {
     sha256: String,
 }
 
-/// The engines or plans of one network under one choice of settings. There is one for each way in
-/// which a runner has lowered it, so no runner replaces the file of another.
+/// The cached engines or plans of one network under one choice of settings.
+/// Each lowering of the network has a file of its own, so no runner replaces the file of another.
 pub(crate) struct Variant<'a> {
     setup: &'a Setup<'a>,
-    /// How their names start. The graph's hash comes first, since pruning and sharing go by it.
+    /// The prefix of the files' names. The graph's hash comes first, since pruning and sharing match on it.
     stem: String,
-    ending: &'a str,
+    extension: &'a str,
     key: Vec<(&'a str, String)>,
 }
 
 impl<'a> Variant<'a> {
-    /// `settings` holds what shapes them besides `setup`, and `library` names the software that must
-    /// not change under them.
+    /// `settings` holds the options besides `setup` that affect the engine or plan.
+    /// `library` is the name and version of the software whose upgrade makes the file stale.
     pub fn new(
         setup: &'a Setup<'a>,
         gpu: &Gpu,
-        ending: &'a str,
+        extension: &'a str,
         settings: &str,
         library: (&'a str, String),
     ) -> Self {
@@ -56,19 +57,19 @@ impl<'a> Variant<'a> {
             ("shape", format!("{shapes:?}")),
             library,
         ];
-        Self { setup, stem: format!("{hash:.24}-{precision}-{settings:.8}"), ending, key }
+        Self { setup, stem: format!("{hash:.24}-{precision}-{settings:.8}"), extension, key }
     }
 
-    /// The one that passed the check, if it is of this variant and nothing is to be built.
+    /// The entry that passed the check, if it belongs to this variant and the setup builds nothing.
     pub fn checked(&self) -> Option<Entry> {
         let file = self.setup.checked.filter(|file| !self.setup.build && file.starts_with(&self.stem))?;
         Some(Entry::new(self.setup.cache.join(file), &self.key))
     }
 
-    /// The one that is made from `source`.
+    /// The entry for the engine or plan that is built from `source`.
     pub fn made_from(&self, source: &[u8]) -> Entry {
         let source = sha256(source);
-        let path = self.setup.cache.join(format!("{}-{source:.16}.{}", self.stem, self.ending));
+        let path = self.setup.cache.join(format!("{}-{source:.16}.{}", self.stem, self.extension));
         Entry::new(path, &[&self.key[..], &[("source", source)]].concat())
     }
 }
@@ -90,14 +91,14 @@ impl Entry {
     /// The payload, or a `Stale` error that says why there is none.
     pub fn read(&self) -> Result<(Vec<u8>, Artefact)> {
         let (header, payload, artefact) = self.read_whole()?;
-        for (name, now) in &self.key {
-            let then = header.key.get(name).ok_or_else(damaged)?;
-            ensure!(then == now, Stale, "{name} changed from {then} to {now}");
+        for (name, current) in &self.key {
+            let stored = header.key.get(name).ok_or_else(damaged)?;
+            ensure!(stored == current, Stale, "{name} changed from {stored} to {current}");
         }
         Ok((payload, artefact))
     }
 
-    /// The file's parts, whatever its key says.
+    /// Reads the header and the payload and verifies the checksum, but does not compare the key.
     fn read_whole(&self) -> Result<(Header, Vec<u8>, Artefact)> {
         let mut bytes = match fs_err::read(&self.path) {
             Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {
@@ -133,13 +134,18 @@ impl Entry {
     /// Sets the file aside if it is for another GPU, and brings back this GPU's if that was set aside before.
     /// An Orin has another number of multiprocessors in each power mode, and its user may switch to and fro.
     fn swap_for_this_gpu(&self) -> Option<()> {
-        let (stem, ending) = (self.path.file_stem()?.to_str()?, self.path.extension()?.to_str()?);
-        let aside =
-            |gpu: &String| self.path.with_file_name(format!("{stem}_{:.8}.{ending}", sha256(gpu.as_bytes())));
+        let (stem, extension) = (self.path.file_stem()?.to_str()?, self.path.extension()?.to_str()?);
+        let parked_path = |gpu: &String| {
+            self.path.with_file_name(format!("{stem}_{:.8}.{extension}", sha256(gpu.as_bytes())))
+        };
         let (header, ..) = self.read_whole().ok()?;
-        let (then, now) = header.key.get("GPU").zip(self.key.get("GPU")).filter(|(then, now)| then != now)?;
-        fs_err::rename(&self.path, aside(then)).ok()?;
-        fs_err::rename(aside(now), &self.path).ok()
+        let (stored_gpu, current_gpu) = header
+            .key
+            .get("GPU")
+            .zip(self.key.get("GPU"))
+            .filter(|(stored_gpu, current_gpu)| stored_gpu != current_gpu)?;
+        fs_err::rename(&self.path, parked_path(stored_gpu)).ok()?;
+        fs_err::rename(parked_path(current_gpu), &self.path).ok()
     }
 
     /// Loads the cached payload. If there is none, or `load` finds it `Stale`, makes and stores one
@@ -179,7 +185,7 @@ impl Entry {
 
 const PARTIAL: &str = "partial";
 
-/// Where a file is written before it is renamed to `path`. Pruning knows the writer by this name.
+/// Where a file is written before it is renamed to `path`. Pruning reads the writer's process ID from this name.
 pub(crate) fn partial_path(path: &Path) -> PathBuf {
     path.with_extension(format!("{}-{:x}.{PARTIAL}", std::process::id(), fastrand::u32(..)))
 }
@@ -197,7 +203,7 @@ pub fn fingerprint(file: &Path) -> Option<String> {
 /// kernels and timings that all networks share.
 pub fn files_of(cache: &Path, graphs: &[&str]) -> Vec<PathBuf> {
     let listing = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let is_used = |file: &PathBuf| match file.extension().and_then(|ending| ending.to_str()) {
+    let is_used = |file: &PathBuf| match file.extension().and_then(|extension| extension.to_str()) {
         Some("engine" | "plan") => {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
             graphs.iter().any(|hash| name.starts_with(&format!("{hash:.24}-")))
@@ -216,7 +222,7 @@ pub(crate) fn describe(gpu: &Gpu) -> String {
     format!("{} (sm_{}, {} SMs, {gib} GiB)", device.name, device.sm, device.multiprocessors)
 }
 
-/// Removes the engines and plans of the graphs `gone`, and what killed writers left of any.
+/// Removes the engines and plans of the graphs `gone`, and all partial files whose writer has died.
 pub fn prune(cache: &Path, gone: &[String]) {
     for entry in cache.read_dir().into_iter().flatten().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();

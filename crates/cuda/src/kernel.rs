@@ -86,7 +86,7 @@ pub(crate) struct Compiler {
     driver: Version,
     folder: PathBuf,
     nvrtc: Option<Nvrtc>,
-    /// By kernel body: its code, and whether the cache has it.
+    /// Maps a kernel's body to its compiled image, and whether that is in the cache on disk.
     images: HashMap<String, (Vec<u8>, bool)>,
     modules: HashMap<String, Rc<Module>>,
 }
@@ -114,9 +114,10 @@ impl Compiler {
         Entry::new(self.folder.join(&name[..32]), &[])
     }
 
-    /// Compiles those of `kernels` that are not yet at hand, on all cores.
+    /// Compiles those of `kernels` that are neither in memory nor in the cache, on all cores.
     pub fn compile<'a>(&mut self, kernels: impl IntoIterator<Item = &'a Kernel>) -> Result<()> {
-        let (mut missing, mut seen) = (Vec::new(), HashSet::new());
+        let mut missing = Vec::new();
+        let mut seen = HashSet::new();
         for kernel in kernels {
             if self.images.contains_key(&kernel.body) || !seen.insert(&kernel.body) {
                 continue;
@@ -134,7 +135,8 @@ impl Compiler {
             None => self.nvrtc.insert(Nvrtc::find(self.driver.0)?),
         };
         missing.sort_by_key(|kernel| std::cmp::Reverse(kernel.body.len()));
-        let (next, sm) = (AtomicUsize::new(0), self.gpu.device().sm);
+        let next = AtomicUsize::new(0);
+        let sm = self.gpu.device().sm;
         let work = || {
             let queue = std::iter::from_fn(|| missing.get(next.fetch_add(1, Ordering::Relaxed)));
             queue

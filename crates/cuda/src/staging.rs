@@ -16,13 +16,13 @@ pub(crate) enum Staging {
 }
 
 impl Transfer {
-    /// The way for a buffer of this `usage` on `device`.
+    /// The transfer mode for a buffer of this `usage` on `device`.
     pub(crate) fn for_usage(self, usage: Usage, device: &Device) -> Self {
         match (usage, self) {
             (Usage::Device, _) => Self::Copy,
             (Usage::Flag, _) => Self::Mapped,
             (Usage::Upload, Self::Auto) if !device.integrated => Self::Staged,
-            // A kernel's stores cross to the host while it runs, where a copy would follow it.
+            // A kernel's stores to mapped memory reach the host while it runs. A copy could only start after it.
             (Usage::Download, Self::Auto) if !device.integrated => Self::Mapped,
             // Before Xavier (sm_72) the CPU reads pinned memory uncached, which is ten times slower.
             (_, Self::Auto) if device.sm >= 72 => Self::Mapped,
@@ -74,10 +74,10 @@ impl Memory for Staging {
 
 /// Copies between two slices of one length.
 ///
-/// One core takes longer to copy a 720p frame than a small network takes over it, so large copies get
-/// helpers. This thread works too, and takes what they are late for.
+/// One core takes longer to copy a 720p frame than a small network takes to run, so large copies use worker threads.
+/// The calling thread copies too, so it never waits for a worker that starts late.
 pub fn copy(from: &[u8], to: &mut [u8]) {
-    /// The bytes that a helper could copy in the time that it takes to wake.
+    /// The bytes that a worker could copy in the time that it takes to wake.
     const WORTH_A_THREAD: usize = 256 << 10;
     let threads = (from.len() / WORTH_A_THREAD).min(4).min(rayon::current_num_threads());
     let pieces = Mutex::new(from.chunks(64 << 10).zip(to.chunks_mut(64 << 10)));

@@ -62,8 +62,8 @@ pub(crate) fn open(gpu: &Gpu, setup: &Setup) -> Result<(Box<dyn Program>, Artefa
     Ok((Box::new(loaded), artefact))
 }
 
-/// What the system could give, where the GPU shares its memory. The driver's own figure is then the
-/// system's free memory, which counts the page cache as taken.
+/// The system's available memory, if the GPU is integrated.
+/// The driver reports only the system's free memory there, which counts the page cache as taken.
 fn shared_memory_available(gpu: &Gpu) -> Option<u64> {
     gpu.device().integrated.then(|| report::memory::figure("/proc/meminfo", "MemAvailable"))?
 }
@@ -108,7 +108,8 @@ fn build(tensorrt: &TensorRt, gpu: &Gpu, file: &Exported, timings: &Entry, setup
     };
     let libraries_could_help = !options.libraries
         && (tensorrt.libraries_serve_layers() || foreign && tensorrt.libraries_serve_plugins());
-    let (precision, workspace) = (setup.precision, report::bytes(options.workspace as u64));
+    let precision = setup.precision;
+    let workspace = report::bytes(options.workspace as u64);
     (setup.status)(Status::Building(&format!(
         "building the TensorRT {version} engine ({precision}, {workspace} workspace)"
     )));
@@ -167,7 +168,7 @@ fn load(tensorrt: &TensorRt, gpu: &Gpu, plan: &[u8], setup: &Setup) -> Result<Lo
     }
     engine.bind(memory.iter().map(Buffer::address).collect())?;
 
-    // The engine has its own order. Export gives an output that repeats a name trailing underscores.
+    // The engine orders its ports itself. Our exporter appends underscores to an output whose name is taken.
     let mut find = |wanted: &Port, is_input: bool| {
         let named = |(input, _, slot): &(bool, Address, Port)| {
             *input == is_input

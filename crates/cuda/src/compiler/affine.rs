@@ -10,12 +10,12 @@ use report::Result;
 
 use super::view::{Place, View};
 
-/// The multiply-adds that splitting a convolution must save for each of its results, and in all.
-/// The parts' results pass through memory, and take kernels of their own.
-const LEAST_SAVING_A_RESULT: usize = 256;
-const LEAST_SAVING: usize = 1 << 27;
+/// The multiply-adds that splitting a convolution must save for each output element, and in total.
+/// Splitting has a cost: each part needs a kernel, and its result passes through memory.
+const MIN_SAVING_PER_RESULT: usize = 256;
+const MIN_TOTAL_SAVING: usize = 1 << 27;
 
-/// The most multiply-adds for the product of two layers' weights, which each start computes.
+/// The most multiply-adds for multiplying two layers' weight matrices, which is done at every start.
 const LARGEST_PRODUCT: usize = 1 << 25;
 
 /// A convolution of one group.
@@ -62,16 +62,16 @@ pub(super) fn simplify(graph: &Graph) -> Result<Graph> {
 }
 
 impl Rewriter<'_> {
-    /// The node that computes `id` for one reader only.
-    fn private(&self, id: ValueId) -> Option<Node> {
+    /// The node that produces `id`, if `id` has only one reader.
+    fn exclusive_producer(&self, id: ValueId) -> Option<Node> {
         if self.shared.contains(&id) { None } else { self.b.producer(id).cloned() }
     }
 
-    fn private_layer(&self, id: ValueId) -> Option<Layer> {
-        self.private(id).and_then(|node| Layer::new(&node.op, &node.inputs))
+    fn exclusive_layer(&self, id: ValueId) -> Option<Layer> {
+        self.exclusive_producer(id).and_then(|node| Layer::new(&node.op, &node.inputs))
     }
 
-    fn numbers(&self, id: ValueId) -> &[f32] {
+    fn constant_data(&self, id: ValueId) -> &[f32] {
         self.b.constant(id).expect("weights and biases are constant")
     }
 
@@ -84,10 +84,10 @@ impl Rewriter<'_> {
         self.b.push(Op::Conv { window: layer.window, groups: 1 }, &[layer.input, layer.weights, layer.bias])
     }
 
-    /// The resize that enlarges a picture into `id`.
+    /// The resize that produces `id`, if it upsamples and `id` has only one reader.
     fn upsampling(&self, id: ValueId) -> Option<Node> {
         let enlarges = |node: &Node| self.pixels(node.inputs[0]) < self.pixels(id);
-        self.private(id).filter(|node| matches!(node.op, Op::Resize { .. }) && enlarges(node))
+        self.exclusive_producer(id).filter(|node| matches!(node.op, Op::Resize { .. }) && enlarges(node))
     }
 
     /// The convolution behind `id`, if transposes and reshapes between the two move no element.
@@ -95,12 +95,12 @@ impl Rewriter<'_> {
         let mut views = Vec::new();
         let mut source = id;
         while let Some(node @ Node { op: Op::Reshape { .. } | Op::Transpose { .. }, .. }) =
-            self.private(source)
+            self.exclusive_producer(source)
         {
             source = node.inputs[0];
             views.push(node.op);
         }
-        let layer = self.private_layer(source)?;
+        let layer = self.exclusive_layer(source)?;
         let dense = |id| View::dense(Place::Staging, Element::Float32, self.b.shape(id), false);
         let seen = views.iter().rev().try_fold(dense(source), |view, op| match op {
             Op::Transpose { perm } => Some(view.transposed(perm)),
@@ -110,20 +110,23 @@ impl Rewriter<'_> {
         (seen == dense(id) && seen.shape[..2] == self.b.shape(source)[..2]).then_some(layer)
     }
 
-    /// One layer for `first` and the 1x1 `second`, if that has no more multiply-adds than the two.
+    /// Merges `first` and the 1x1 `second` into one convolution, if that needs no more multiply-adds than the two.
     fn composed(&mut self, first: Layer, second: Layer) -> Option<Layer> {
         let filters = self.b.shape(second.weights)[0];
-        let between = self.b.shape(first.weights)[0];
-        let terms = self.b.shape(first.weights)[1..].iter().product::<usize>();
-        if filters * terms > between * (terms + filters) || filters * between * terms > LARGEST_PRODUCT {
+        let hidden_channels = self.b.shape(first.weights)[0];
+        let filter_len = self.b.shape(first.weights)[1..].iter().product::<usize>();
+        if filters * filter_len > hidden_channels * (filter_len + filters)
+            || filters * hidden_channels * filter_len > LARGEST_PRODUCT
+        {
             return None;
         }
-        let mut weights = vec![0.0; filters * terms];
-        let mut bias = self.numbers(second.bias).to_vec();
-        for (filter, factors) in self.numbers(second.weights).chunks(between).enumerate() {
-            let inner = self.numbers(first.weights).chunks(terms).zip(self.numbers(first.bias));
+        let mut weights = vec![0.0; filters * filter_len];
+        let mut bias = self.constant_data(second.bias).to_vec();
+        for (filter, factors) in self.constant_data(second.weights).chunks(hidden_channels).enumerate() {
+            let inner =
+                self.constant_data(first.weights).chunks(filter_len).zip(self.constant_data(first.bias));
             for (factor, (row, shift)) in factors.iter().zip(inner) {
-                weights[filter * terms..]
+                weights[filter * filter_len..]
                     .iter_mut()
                     .zip(row)
                     .for_each(|(sum, weight)| *sum += factor * weight);
@@ -136,7 +139,8 @@ impl Rewriter<'_> {
         Some(Layer { weights, bias, ..first })
     }
 
-    /// Builds a 1x1 `layer`, as early in the network as pays.
+    /// Adds the 1x1 `layer` to the graph.
+    /// Where that saves work, it is moved before an upsampling, merged with the layer before, or split.
     fn pointwise(&mut self, layer: Layer) -> Result<ValueId> {
         if let Some(resize) = self.upsampling(layer.input) {
             let small = self.pointwise(Layer { input: resize.inputs[0], ..layer })?;
@@ -149,7 +153,7 @@ impl Rewriter<'_> {
             let result = self.push(both)?;
             return self.b.reshape(result, shape);
         }
-        match self.private(layer.input) {
+        match self.exclusive_producer(layer.input) {
             Some(Node { op: Op::Concat { axis: 1 }, inputs, .. })
                 if self.is_worth_splitting(layer, &inputs) =>
             {
@@ -164,9 +168,9 @@ impl Rewriter<'_> {
         let resizes = parts.iter().filter_map(|&part| self.upsampling(part));
         let spared =
             |resize: Node| self.b.shape(resize.inputs[0])[1] * (pixels - self.pixels(resize.inputs[0]));
-        let saving_a_filter: usize = resizes.map(spared).sum();
-        saving_a_filter >= LEAST_SAVING_A_RESULT * pixels
-            && saving_a_filter * self.b.shape(layer.weights)[0] >= LEAST_SAVING
+        let saving_per_filter: usize = resizes.map(spared).sum();
+        saving_per_filter >= MIN_SAVING_PER_RESULT * pixels
+            && saving_per_filter * self.b.shape(layer.weights)[0] >= MIN_TOTAL_SAVING
     }
 
     /// A 1x1 `layer` of the concatenation of `parts`, as the sum of a layer for each part.
@@ -188,7 +192,7 @@ impl Rewriter<'_> {
 
     /// The mean over each `window` of `x`, if that can come before the 1x1 layer that computes `x`.
     fn mean(&mut self, window: Window, x: ValueId) -> Result<Option<ValueId>> {
-        let Some(layer) = self.private_layer(x).filter(Layer::is_pointwise) else { return Ok(None) };
+        let Some(layer) = self.exclusive_layer(x).filter(Layer::is_pointwise) else { return Ok(None) };
         // Padding would dilute the layer's bias.
         if window != window.unpadded() || window.strides == [1, 1] {
             return Ok(None);
@@ -197,19 +201,19 @@ impl Rewriter<'_> {
         self.push(Layer { input, ..layer }).map(Some)
     }
 
-    /// One layer for the sum of two layers' results, if there is one that pays.
+    /// Merges the sum of two convolutions into one convolution, if that saves work.
     fn sum(&mut self, left: ValueId, right: ValueId) -> Result<Option<ValueId>> {
-        let Some((first, second)) = self.private_layer(left).zip(self.private_layer(right)) else {
+        let Some((first, second)) = self.exclusive_layer(left).zip(self.exclusive_layer(right)) else {
             return Ok(None);
         };
         if self.b.shape(left) != self.b.shape(right) {
             return Ok(None);
         }
         let joined = if first.input == second.input {
-            self.overlaid(first, second)?
-                .map_or_else(|| self.overlaid(second, first), |layer| Ok(Some(layer)))?
+            self.merge_into_tap(first, second)?
+                .map_or_else(|| self.merge_into_tap(second, first), |layer| Ok(Some(layer)))?
         } else {
-            self.side_by_side(first, second)?
+            self.concatenate_layers(first, second)?
         };
         let Some(layer) = joined else { return Ok(None) };
         let bias = self.b.binary(Binary::Add, first.bias, second.bias)?;
@@ -217,7 +221,7 @@ impl Rewriter<'_> {
     }
 
     /// `wide` with the weights of `narrow` added to one of its taps, as in a RepVGG block.
-    fn overlaid(&mut self, wide: Layer, narrow: Layer) -> Result<Option<Layer>> {
+    fn merge_into_tap(&mut self, wide: Layer, narrow: Layer) -> Result<Option<Layer>> {
         let Window { kernel, strides, dilations, before: tap, .. } = wide.window;
         let fits = narrow.window == Window { strides, ..Window::dense([1, 1]) }
             && dilations == [1, 1]
@@ -226,22 +230,26 @@ impl Rewriter<'_> {
         if !fits {
             return Ok(None);
         }
-        let mut weights = self.numbers(wide.weights).to_vec();
-        for (taps, weight) in weights.chunks_mut(kernel[0] * kernel[1]).zip(self.numbers(narrow.weights)) {
+        let mut weights = self.constant_data(wide.weights).to_vec();
+        for (taps, weight) in
+            weights.chunks_mut(kernel[0] * kernel[1]).zip(self.constant_data(narrow.weights))
+        {
             taps[tap[0] * kernel[1] + tap[1]] += weight;
         }
         let weights = Tensor::new(self.b.shape(wide.weights), weights);
         Ok(Some(Layer { weights: self.b.tensor(weights), ..wide }))
     }
 
-    /// One layer that reads the inputs of two 1x1 layers, as at the start of a ResNet.
+    /// Merges the sum of two 1x1 layers into one layer over their concatenated inputs, as at the start of a ResNet.
     /// The inputs may have to be copied, so they must be smaller than the result that is no longer stored.
-    fn side_by_side(&mut self, first: Layer, second: Layer) -> Result<Option<Layer>> {
+    fn concatenate_layers(&mut self, first: Layer, second: Layer) -> Result<Option<Layer>> {
         let channels = self.b.shape(first.input)[1] + self.b.shape(second.input)[1];
-        // An element-wise input would lose its place in the prologue of its layer.
-        let is_loose =
-            |layer: Layer| self.private(layer.input).is_some_and(|node| matches!(node.op, Op::Binary(_)));
-        let suits = [first, second].iter().all(|&layer| layer.is_pointwise() && !is_loose(layer));
+        // An element-wise input could no longer be fused into its layer as a prologue.
+        let has_elementwise_input = |layer: Layer| {
+            self.exclusive_producer(layer.input).is_some_and(|node| matches!(node.op, Op::Binary(_)))
+        };
+        let suits =
+            [first, second].iter().all(|&layer| layer.is_pointwise() && !has_elementwise_input(layer));
         if !suits || channels > self.b.shape(first.weights)[0] {
             return Ok(None);
         }

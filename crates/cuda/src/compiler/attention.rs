@@ -11,14 +11,14 @@ use super::products::{matrices, tile, tile_bytes, transposed};
 use super::ranking::{self, BlockTime};
 use super::writer::{Action, Writer};
 
-/// The longest query or value whose sums a warp can keep in its registers.
+/// The largest head size whose accumulators fit in a warp's registers.
 pub(super) const MAX_HEAD_SIZE: usize = 128;
 
-/// One way to divide the work.
+/// A launch configuration of the attention kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Blocking {
     warps: usize,
-    /// A warp's queries, in sixteens. With two, it reads each key and value half as often.
+    /// A warp's fragments of 16 queries. With two, the warp reads each key and value half as often.
     fragments: usize,
     /// The keys of a tile.
     keys: usize,
@@ -38,8 +38,8 @@ struct Sizes {
     queries: usize,
     keys: usize,
     /// The length of a query or key, and of a value.
-    depth: usize,
-    width: usize,
+    key_size: usize,
+    value_size: usize,
 }
 
 impl Sizes {
@@ -49,18 +49,18 @@ impl Sizes {
             heads: step.out.shape[..last - 1].iter().product(),
             queries: step.out.shape[last - 1],
             keys: step.inputs[2].shape[last - 1],
-            depth: step.inputs[0].shape[last],
-            width: step.out.shape[last],
+            key_size: step.inputs[0].shape[last],
+            value_size: step.out.shape[last],
         }
     }
 
-    /// The depth and the width in the tensor cores' steps of 16.
+    /// Both head sizes, rounded up to the tensor cores' multiple of 16.
     fn padded(&self) -> [usize; 2] {
-        [self.depth, self.width].map(|length| length.next_multiple_of(16))
+        [self.key_size, self.value_size].map(|length| length.next_multiple_of(16))
     }
 }
 
-/// The ways that may beat [`Blocking::plain`], the likeliest first.
+/// The configurations that may beat [`Blocking::plain`], with the lowest estimated cost first.
 pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Blocking> {
     let [step @ Step { head: Head::Other(Op::Attention { .. }), .. }] = chain else { return Vec::new() };
     let sizes = Sizes::of(step);
@@ -74,20 +74,20 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Blocking> {
             continue;
         }
         for keys in (32..=112).step_by(16).filter(|&keys| keys < sizes.keys + 16) {
-            let way = Blocking { warps, fragments, keys, stages: sizes.keys.div_ceil(keys).min(3) };
-            if way != Blocking::plain(step)
-                && way.registers(&sizes) <= 248
-                && way.resident(&sizes, target) > 0
+            let blocking = Blocking { warps, fragments, keys, stages: sizes.keys.div_ceil(keys).min(3) };
+            if blocking != Blocking::plain(step)
+                && blocking.registers(&sizes) <= 248
+                && blocking.resident(&sizes, target) > 0
             {
-                costs.push((way.cost(&sizes, target), way));
+                costs.push((blocking.cost(&sizes, target), blocking));
             }
         }
     }
-    ranking::varied(costs, |way| (way.fragments, way.warps))
+    ranking::varied(costs, |blocking| (blocking.fragments, blocking.warps))
 }
 
 impl Blocking {
-    /// The way that suits any attention.
+    /// The default configuration, which works for any attention.
     pub fn plain(step: &Step) -> Self {
         let sizes = Sizes::of(step);
         let keys = tile(sizes.keys);
@@ -102,16 +102,16 @@ impl Blocking {
         sizes.heads * sizes.queries.div_ceil(self.queries())
     }
 
-    /// A thread's registers, roughly: its scores, sums and queries.
+    /// Estimates a thread's registers, which hold its scores, accumulators and queries.
     fn registers(&self, sizes: &Sizes) -> usize {
-        let [depth, width] = sizes.padded();
-        self.fragments * (self.keys / 2 + width / 2 + depth / 4 + 12) + 36
+        let [key_size, value_size] = sizes.padded();
+        self.fragments * (self.keys / 2 + value_size / 2 + key_size / 4 + 12) + 36
     }
 
     fn shared_memory(&self, sizes: &Sizes) -> usize {
-        let [depth, width] = sizes.padded();
-        let stage = tile_bytes(self.keys, depth) + tile_bytes(width, self.keys);
-        tile_bytes(self.queries(), depth) + self.stages * stage
+        let [key_size, value_size] = sizes.padded();
+        let stage = tile_bytes(self.keys, key_size) + tile_bytes(value_size, self.keys);
+        tile_bytes(self.queries(), key_size) + self.stages * stage
     }
 
     fn resident(&self, sizes: &Sizes, target: &Target) -> usize {
@@ -119,7 +119,7 @@ impl Blocking {
         target.resident(32 * self.warps.next_multiple_of(4), self.registers(sizes), self.shared_memory(sizes))
     }
 
-    /// Clock cycles, roughly: it only has to bring good ways near the top.
+    /// Estimates the kernel's clock cycles. The estimate only selects which configurations are timed.
     fn cost(&self, sizes: &Sizes, target: &Target) -> f64 {
         let tiles = sizes.keys.div_ceil(self.keys) as f64;
         let keys = self.keys as f64;
@@ -149,7 +149,7 @@ impl Blocking {
         matrices(&mut writer, last - 1, last);
         writer
             .text
-            .ints(&[("DEPTH", sizes.depth), ("KEYS", sizes.keys), ("STAGES", self.stages)])
+            .ints(&[("DEPTH", sizes.key_size), ("KEYS", sizes.keys), ("STAGES", self.stages)])
             .ints(&[("RESIDENT", self.resident(&sizes, target).max(1))])
             .ints(&[("BM", self.queries()), ("BN", self.keys), ("TM", self.fragments)])
             .ints(&[("PLAIN", (mask.is_none() && scale > 0.0).into())])

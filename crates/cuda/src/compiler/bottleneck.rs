@@ -11,7 +11,7 @@ use super::pointwise::{self, Share, WarpTile};
 use super::ranking;
 use super::writer::{Action, Writer, has_pointers_for};
 
-/// One way to divide the work.
+/// A launch configuration of the bottleneck kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Bottleneck {
     patch: Patch,
@@ -52,10 +52,11 @@ impl Layers {
         target.resident(patch.threads(), patch.registers(&self.dense), self.shared_memory(patch))
     }
 
-    /// The best way that starts with `patch`, and its clock cycles. `None` unless a block has all its filters.
+    /// The best configuration that uses `patch` for the dense layer, and its estimated clock cycles.
+    /// `None` unless one block computes all filters of the dense layer.
     fn fitted(&self, patch: Patch, target: &Target) -> Option<(f64, Bottleneck)> {
         let resident = self.resident(&patch, target);
-        if patch.filters() < self.last.depth || resident == 0 {
+        if patch.filters() < self.last.channels || resident == 0 {
             return None;
         }
         let registers = pointwise::registers([patch.threads() / 32, resident], target);
@@ -65,6 +66,7 @@ impl Layers {
     }
 }
 
+/// The part of the 1x1 layer that a block computes after `patch`.
 fn share(patch: &Patch) -> Share {
     Share { pixels: patch.size[0] * patch.size[1], blocks: 1, warps: patch.threads() / 32 }
 }
@@ -90,5 +92,5 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Bottleneck> {
     let Some(layers) = Layers::new(chain, target) else { return Vec::new() };
     let patches = Patch::ranked(&layers.dense, target);
     let costs = patches.into_iter().filter_map(|patch| layers.fitted(patch, target)).collect();
-    ranking::varied(costs, |way| way.patch.kind())
+    ranking::varied(costs, |config| config.patch.kind())
 }

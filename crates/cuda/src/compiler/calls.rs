@@ -26,27 +26,28 @@ enum Callee {
     Cudnn(Convolution),
 }
 
-/// A chain's packed weights and tables on the GPU. Methods that pack alike share them.
+/// A chain's packed weights and tables on the GPU. Methods with the same packing share them.
 pub(super) type Constants = HashMap<Operand, Buffer>;
 
-/// What loading takes.
+/// The GPU, the compiler and the cuDNN handle with which actions are loaded.
 pub(super) struct Loader<'a> {
     pub gpu: &'a Gpu,
     pub compiler: &'a mut Compiler,
     pub cudnn: Option<Rc<Handle>>,
 }
 
+/// The kernel launches and cuDNN calls of one chain, in order.
 pub(super) struct Calls {
     calls: Vec<(Callee, Vec<Operand>, Arguments)>,
-    /// The bytes for `Place::Staging`, which start the scratch memory.
+    /// The bytes for `Place::Staging`, at the start of the scratch memory.
     staging: usize,
-    /// The bytes for the calls' own use, which follow.
+    /// The bytes of workspace for the kernels and cuDNN, after the staging bytes.
     workspace: usize,
     scratch_at: Address,
 }
 
 impl Loader<'_> {
-    /// With `keep`, compiled kernels go into the cache.
+    /// Compiles the kernels of `actions` and describes their cuDNN calls. With `keep`, compiled kernels are cached.
     pub fn load(&mut self, chain: &[&Step], actions: Vec<Action>, keep: bool) -> Result<Calls> {
         let mut calls = Calls { calls: Vec::new(), staging: 0, workspace: 0, scratch_at: 0 };
         for Action { work, operands } in actions {
@@ -77,8 +78,9 @@ impl Loader<'_> {
         Ok(calls)
     }
 
-    /// Fixes every address: `buffers` has one for each `Place::Buffer`, and `scratch` holds
-    /// [`Calls::scratch`] bytes. What the chain needs besides is added to `constants`.
+    /// Resolves every operand of `calls` to a GPU address.
+    /// `buffers` has an address for each `Place::Buffer`, and `scratch` points to [`Calls::scratch`] bytes.
+    /// Weights and tables that `constants` lacks are uploaded and added to it.
     pub fn bind(
         &self,
         calls: &mut Calls,
@@ -137,7 +139,7 @@ impl Calls {
     }
 }
 
-/// The milliseconds that `work` takes when it follows itself closely, as it would in a frame.
+/// The milliseconds of `work` when it runs back to back, as it would within a frame.
 /// Small kernels end faster than the host can launch them, so they are timed from a CUDA graph.
 pub(super) fn time(gpu: &Gpu, graphs: bool, work: impl Fn() -> Result<()>) -> Result<f32> {
     let once = gpu.time(&work)?;

@@ -11,18 +11,18 @@ use crate::kernel::{Compiler, Kernel, Text};
 
 const THREADS: usize = 256;
 
-/// Each warp keeps so many independent sums going, for so many rounds.
+/// The independent accumulators of each warp, and the iterations of its loop.
 const CHAINS: usize = 8;
 const ROUNDS: usize = 1024;
 
-/// The bytes that are copied: far more than any Jetson's L2 cache holds, and a quarter of the smallest.
+/// The bytes that are copied: far more than any Jetson's L2 cache holds, and a quarter of the smallest L2.
 const BEYOND_THE_CACHE: usize = 64 << 20;
 const WITHIN_THE_CACHE: usize = 64 << 10;
 
 /// How often the bytes within the cache are copied.
 const CACHED_PASSES: usize = 256;
 
-/// A Jetson raises its clocks only under load, which takes about so long.
+/// A Jetson raises its clocks only under load, and takes about this long to do so.
 const WARM_UP_MS: f32 = 1000.0;
 
 /// A GPU's best rates.
@@ -52,9 +52,9 @@ impl fmt::Display for Ceilings {
     }
 }
 
-/// The kernel that only multiplies, and its multiply-adds.
+/// The kernel that measures peak arithmetic, and the multiply-adds of one launch.
 fn products(sm: u32, multiprocessors: usize) -> (Kernel, usize) {
-    let (instruction, multiply_adds_a_warp) = match sm {
+    let (instruction, multiply_adds_per_warp) = match sm {
         80.. => ("MMA", 16 * 8 * 16),
         70.. => ("WMMA", 16 * 16 * 16),
         _ => ("HALF2", 32 * 2),
@@ -64,10 +64,13 @@ fn products(sm: u32, multiprocessors: usize) -> (Kernel, usize) {
     text.ints(&[("CHAINS", CHAINS), ("ROUNDS", ROUNDS)])
         .line(format!("#define BY_{instruction}"))
         .line(include_str!("../../kernels/ceiling_products.cu"));
-    (text.kernel([blocks, 1, 1], THREADS, 0), blocks * THREADS / 32 * CHAINS * ROUNDS * multiply_adds_a_warp)
+    (
+        text.kernel([blocks, 1, 1], THREADS, 0),
+        blocks * THREADS / 32 * CHAINS * ROUNDS * multiply_adds_per_warp,
+    )
 }
 
-/// The kernel that copies so many `bytes`, so many times over.
+/// The kernel that copies `bytes` bytes, `passes` times.
 fn copy(bytes: usize, passes: usize, blocks: usize) -> Kernel {
     let mut text = Text::default();
     text.ints(&[("WORDS", bytes / 16)]).line(include_str!("../../kernels/ceiling_copy.cu"));

@@ -18,13 +18,13 @@ use super::{attention, bottleneck, expansion, gate, padding, prologue, rows, sep
 /// The most steps that any family computes at once.
 const LONGEST_CHAIN: usize = 3;
 
-/// The most methods of a family that are timed when the unlikely ones are wanted too.
+/// The most methods of one kernel family that are timed under `--convolutions all`.
 const MOST_CANDIDATES: usize = 12;
 
-/// The methods that could compute `chain` in place of its steps' own; with `all`, the unlikely ones too.
+/// The fused methods that could compute the whole `chain`. With `all`, unlikely ones are included.
 pub(super) fn candidates(chain: &[&Step], target: &Target, all: bool) -> Vec<Method> {
     let mut methods = Vec::new();
-    // The tuner holds these methods to the steps' own results, from which they differ by roundings.
+    // The tuner compares a fused method's results with the unfused steps', which differ by rounding errors.
     if !chain.iter().all(|step| step.is_smooth()) {
         return methods;
     }
@@ -93,7 +93,7 @@ impl<'a> Job<'a> {
         self.chain[self.chain.len() - 1]
     }
 
-    /// The tensors that it reads from memory or writes there.
+    /// The tensors that the job reads from or writes to global memory.
     pub fn views(&self) -> impl Iterator<Item = &'a View> {
         let inner = &self.chain[..self.chain.len() - 1];
         let is_stored = |view: &&View| inner.iter().all(|step| step.out.place != view.place);
@@ -104,7 +104,7 @@ impl<'a> Job<'a> {
         method::actions(&self.chain, self.method, target)
     }
 
-    /// What it does, for a profile. A chain has the name of its first step.
+    /// The job's row in a profile. A chain has the name of its first step.
     pub fn work(&self, target: &Target) -> Work {
         let first = self.chain[0];
         let is_int8 = first.conv().is_some() && first.inputs[0].element == Element::Int8;
@@ -122,7 +122,7 @@ impl<'a> Job<'a> {
     }
 }
 
-/// The jobs of a plan, in order of their waves. A chain's method stands at its last step in `methods`.
+/// The jobs of a plan, in order of their waves. In `methods`, a chain's method is at the index of its last step.
 pub(super) fn jobs<'a>(schedule: &'a Schedule, methods: &[Option<Method>]) -> Vec<Job<'a>> {
     let producers = private_producers(schedule);
     let mut is_taken = vec![false; schedule.steps.len()];

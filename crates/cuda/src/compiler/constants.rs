@@ -16,15 +16,18 @@ fn gathered(data: &[f32], view: &View) -> Vec<f32> {
     positions.into_iter().map(|position| data[position]).collect()
 }
 
-/// The constant behind `side` with its `axis` dense, and the same side tensor in that.
-fn turned(data: &Constant, side: &View, axis: usize) -> (Constant, View) {
+/// Copies the constant `data` behind the epilogue input `side` so that `axis` has stride 1.
+/// Returns the copy and its view.
+fn with_dense_axis(data: &Constant, side: &View, axis: usize) -> (Constant, View) {
     let mut order: Vec<usize> = (0..side.shape.len()).filter(|&other| other != axis).collect();
     order.push(axis);
-    let (data, in_order) = (data.clone(), side.transposed(&order));
+    let data = data.clone();
+    let in_order = side.transposed(&order);
     let turned = Constant::deferred(side.elements(), move || gathered(&data.peek(), &in_order));
     (turned, View { offset: 0, ..side.dense_along(axis) })
 }
 
+/// Reorders each constant that only one epilogue reads, to match the layout of that step's result.
 pub(super) fn lay_out(schedule: &mut Schedule) {
     let mut readers = vec![0; schedule.memory.len()];
     for view in schedule.steps.iter().flat_map(|step| step.views()) {
@@ -41,7 +44,7 @@ pub(super) fn lay_out(schedule: &mut Schedule) {
                 && side.strides[axis] > 1
                 && side.elements() <= data.len()
             {
-                (*data, *side) = turned(data, side, axis);
+                (*data, *side) = with_dense_axis(data, side, axis);
             }
         }
     }

@@ -9,7 +9,7 @@ fn is_plain_copy(step: &Step) -> bool {
     matches!(step.head, Head::Copy) && step.epilogue.ops.is_empty() && step.epilogue.copies.is_empty()
 }
 
-/// Whether `view` has each of the first so many `elements` of its buffer exactly once.
+/// Whether `view` addresses the first `elements` elements of its buffer, each exactly once.
 fn covers(view: &View, elements: usize) -> bool {
     let in_order = view
         .axes_by_speed()
@@ -20,14 +20,15 @@ fn covers(view: &View, elements: usize) -> bool {
 
 /// The copy from the input of `first` to the result of `second`, which reads all that `first` writes.
 fn composed(first: &Step, second: &Step) -> Option<Step> {
-    let (written, read) = (&first.out, &second.inputs[0]);
+    let written = &first.out;
+    let read = &second.inputs[0];
     if written.element == Element::Int8
         || !covers(written, read.elements())
         || !covers(read, written.elements())
     {
         return None;
     }
-    // In the order of the buffer between them, both copies count through the same elements.
+    // With their axes in the intermediate buffer's order, both copies visit the same elements in the same order.
     let slowest_first = |view: &View, like: &View| {
         view.transposed(&like.axes_by_speed().into_iter().rev().collect::<Vec<_>>())
     };
@@ -37,9 +38,9 @@ fn composed(first: &Step, second: &Step) -> Option<Step> {
     Some(Step { inputs: vec![from], out, ..second.clone() })
 }
 
-/// Two views of as many elements, under a shape that both can take without a copy.
+/// Reshapes two views with equal element counts to a common shape, if neither then needs a copy.
 pub(super) fn in_one_shape(from: &View, to: &View) -> Option<(View, View)> {
-    // Where either view's elements stop lying evenly, the shape must start a new axis.
+    // Wherever either view's stride pattern breaks, the common shape must start a new axis.
     let mut breaks = vec![1];
     for view in [from, to] {
         breaks.extend(view.runs().into_iter().scan(1, |inner, (length, _)| {
@@ -57,6 +58,7 @@ pub(super) fn in_one_shape(from: &View, to: &View) -> Option<(View, View)> {
     from.reshaped(&shape).zip(to.reshaped(&shape))
 }
 
+/// Merges each plain copy with the plain copy that writes its input.
 pub(super) fn merge(schedule: &mut Schedule) {
     let mut position = 0;
     while let Some(second) = schedule.steps.get(position) {

@@ -11,7 +11,7 @@ use super::writer::{Writer, has_pointers_for};
 /// The axis of the points that are summed.
 const POINTS: usize = 3;
 
-/// If `sum` ends such a sampling, the one step for it all, and the earlier steps that it replaces.
+/// Matches the sampling pattern that ends at `sum`. Returns the fused step, and the positions of the steps it replaces.
 pub(super) fn joined(schedule: &Schedule, sum: &Step) -> Option<(Step, Vec<usize>)> {
     let Head::Other(Op::Reduce { axes, reduction: Reduction::Sum }) = &sum.head else { return None };
     if axes != &[POINTS] || sum.out.shape.len() != 4 {
@@ -19,9 +19,9 @@ pub(super) fn joined(schedule: &Schedule, sum: &Step) -> Option<(Step, Vec<usize
     }
     let [product_at] = schedule.writers(&sum.inputs[0], 1)?[..] else { return None };
     let product = &schedule.steps[product_at];
-    let [(Op::Binary(Binary::Mul), terms)] = &product.epilogue.ops[..] else { return None };
+    let [(Op::Binary(Binary::Mul), operands)] = &product.epilogue.ops[..] else { return None };
     let is_product = matches!(product.head, Head::Copy)
-        && matches!(terms[..], [Term::Head, Term::Side(0)] | [Term::Side(0), Term::Head])
+        && matches!(operands[..], [Term::Head, Term::Side(0)] | [Term::Side(0), Term::Head])
         && product.out == sum.inputs[0];
     if !is_product {
         return None;
@@ -35,7 +35,7 @@ pub(super) fn joined(schedule: &Schedule, sum: &Step) -> Option<(Step, Vec<usize
     let mut inputs = Vec::new();
     let mut points = 0;
     for level in schedule.chain(&replaced) {
-        let is_next = matches!(level.head, Head::Other(Op::GridSample { align_corners: own }) if own == align_corners)
+        let is_next = matches!(level.head, Head::Other(Op::GridSample { align_corners: level_corners }) if level_corners == align_corners)
             && level.epilogue.ops.is_empty()
             && level.out.shape[..POINTS] == samples.shape[..POINTS]
             && level.out == samples.part(POINTS, points, &level.out.shape);
@@ -51,7 +51,7 @@ pub(super) fn joined(schedule: &Schedule, sum: &Step) -> Option<(Step, Vec<usize
     (points == samples.shape[POINTS] && has_pointers_for(&[&step])).then_some((step, replaced))
 }
 
-/// Writes the levels of the writer's step, and gives the text of its `produce`.
+/// Declares the tensors of each feature level, and returns the CUDA source of the step's `produce` function.
 pub(super) fn describe(writer: &mut Writer, align_corners: bool) -> &'static str {
     let (weights, levels) = writer.step.inputs.split_last().expect("the weights come last");
     let mut calls = String::new();

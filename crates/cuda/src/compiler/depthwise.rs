@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Target;
 use super::ir::{Conv, Step};
 use super::ranking;
-use super::view::{Place, View, power_in};
+use super::view::{Place, View, power_of_two_factor};
 use super::weights::Packing;
 use super::writer::{Action, Writer};
 
@@ -16,7 +16,7 @@ const THREADS: usize = 128;
 
 /// The most multiply-adds that a tile may unroll into.
 const MOST_PRODUCTS: usize = 1600;
-/// The most taps whose sum is kept in fp16. Its error is then about that of rounding the result twice more.
+/// The most taps that are accumulated in fp16. The error is then about that of rounding the result twice more.
 const MOST_PAIRED_TAPS: usize = 49;
 const MOST_REGISTERS: usize = 168;
 
@@ -41,7 +41,7 @@ const SIZES: [[usize; 2]; 14] = [
 /// One thread's results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Tile {
-    /// Its rows and columns.
+    /// The tile's rows and columns.
     pub size: [usize; 2],
     pub channels: usize,
 }
@@ -75,12 +75,12 @@ impl Layer {
             && [x.element, step.out.element] == [Element::Float16; 2]
             && x.strides[1] == 1
             && step.epilogue.copies.is_empty()
-            && power_in(groups, x.alignment()) > 1
+            && power_of_two_factor(groups, x.alignment()) > 1
             && window.kernel[0] * window.kernel[1] <= MOST_PAIRED_TAPS;
         (is_depthwise && shares_pixels).then_some(Self { step, bias, window, has_pairs })
     }
 
-    /// The pixels along `axis` that so many `results` read, less the padding.
+    /// The input pixels along `axis` that `results` consecutive outputs read, without padding.
     pub fn reach(&self, results: usize, axis: usize) -> usize {
         let reach = (results - 1) * self.window.strides[axis] + self.window.span(axis);
         reach.min(self.step.inputs[0].shape[2 + axis])
@@ -105,7 +105,7 @@ impl Layer {
 }
 
 impl Tile {
-    /// The tiles that cover the result along each axis. Those of a dilated window interleave.
+    /// The number of tiles that cover the result along each axis. The tiles of a dilated window interleave.
     pub fn counts(&self, layer: &Layer) -> [usize; 2] {
         [0, 1].map(|axis| {
             let dilation = layer.window.dilations[axis];
@@ -113,7 +113,7 @@ impl Tile {
         })
     }
 
-    /// The rows and columns of pixels that it reads.
+    /// The rows and columns of input pixels that the tile reads.
     fn pixels(&self, window: &Window) -> [usize; 2] {
         [0, 1].map(|axis| (self.size[axis] - 1) * window.strides[axis] + window.kernel[axis])
     }
@@ -128,7 +128,7 @@ impl Tile {
         self.size[0] * self.size[1] * self.words(layer) * layer.window.kernel[0] * layer.window.kernel[1]
     }
 
-    /// The registers for the sums, a line of pixels, the next line on its way, and the weights in use.
+    /// Estimates a thread's registers: accumulators, one input row, the prefetched next row, and the weights in use.
     pub fn registers(&self, layer: &Layer) -> usize {
         let Window { kernel, strides, .. } = layer.window;
         let line = self.pixels(&layer.window)[1];
@@ -136,6 +136,7 @@ impl Tile {
         self.words(layer) * (self.size[0] * self.size[1] + 2 * line + weights) + 24
     }
 
+    /// A thread's load instructions, for pixels and weights.
     fn loads(&self, window: &Window) -> usize {
         self.pixels(window).iter().product::<usize>() + window.kernel[0] * window.kernel[1]
     }
@@ -154,35 +155,38 @@ impl Tile {
         layer.step.out.shape[0] * down * across * layer.channels() / self.channels
     }
 
-    /// The blocks that fit on one multiprocessor. The compiler is told to leave registers for so many.
+    /// The blocks that fit on one multiprocessor. NVRTC is told to leave registers for that many.
     fn resident(&self, layer: &Layer, target: &Target) -> usize {
         target.resident(THREADS, self.registers(layer), 0)
     }
 
     /// The cache lines of 128 bytes that one load of a warp touches. Each of them takes a cycle.
-    fn lines_a_load(&self, layer: &Layer) -> usize {
+    fn cache_lines_per_load(&self, layer: &Layer) -> usize {
         let x = &layer.step.inputs[0];
         let pixels = (32 * self.channels).div_ceil(layer.group());
         let apart = self.size[1] * layer.window.strides[1] * x.strides[3] * x.element_size();
         (self.channels * x.element_size()).div_ceil(4).max((pixels * apart.min(128)).div_ceil(128))
     }
 
-    /// Clock cycles, roughly: it only has to bring good tiles near the top.
+    /// Estimates the kernel's clock cycles. The estimate only selects which tiles are timed.
     fn cost(&self, layer: &Layer, target: &Target) -> f64 {
         let blocks = self.threads(layer).div_ceil(THREADS).div_ceil(target.multiprocessors) as f64;
         let stores = self.size[0] * self.size[1];
-        let loading = (THREADS / 32 * (self.loads(&layer.window) + stores) * self.lines_a_load(layer)) as f64;
+        let loading =
+            (THREADS / 32 * (self.loads(&layer.window) + stores) * self.cache_lines_per_load(layer)) as f64;
         let issuing = self.instructions(layer);
-        let together = blocks.min(self.resident(layer, target) as f64);
-        blocks * (issuing.max(loading) + 0.5 * loading + (1200.0 + issuing) / together)
+        let concurrent_blocks = blocks.min(self.resident(layer, target) as f64);
+        blocks * (issuing.max(loading) + 0.5 * loading + (1200.0 + issuing) / concurrent_blocks)
     }
 
     /// The tiles that suit the layer, and that a thread has the registers for.
     pub fn fitting(layer: &Layer) -> Vec<Self> {
         let widths: &[usize] = if layer.is_channels_last() { &[8, 4, 2] } else { &[1] };
         let mut tiles = Vec::new();
-        let widest =
-            power_in(layer.channels(), if layer.has_pairs { layer.step.inputs[0].alignment() } else { 8 });
+        let widest = power_of_two_factor(
+            layer.channels(),
+            if layer.has_pairs { layer.step.inputs[0].alignment() } else { 8 },
+        );
         for &channels in widths.iter().filter(|&&width| width <= widest) {
             tiles.extend(SIZES.map(|size| Self { size, channels }));
         }

@@ -8,9 +8,10 @@ use super::produce::producer;
 use super::writer::{Action, Writer};
 use super::{Target, linear_attention, lines, products, upsampling};
 
-/// If the result's long dense `axis` is not the input's, the input's own and the elements to take along it.
-/// A thread then reads neighbours at once, while neighbouring threads still write neighbours.
-fn turned(step: &Step, axis: usize) -> Option<(usize, usize)> {
+/// Detects a transposing step: the result is dense along a long `axis`, and the input along another.
+/// Returns the input's dense axis, and how many elements a thread reads along it.
+/// Each thread then reads a vector, while neighbouring threads still write adjacent elements.
+fn transposing_vector(step: &Step, axis: usize) -> Option<(usize, usize)> {
     let x = &step.inputs[0];
     let along = x.strides.iter().position(|&stride| stride == 1).filter(|&along| along != axis)?;
     let suits = matches!((&step.head, along), (Head::Copy, _) | (Head::Other(Op::Resize { .. }), 1));
@@ -43,10 +44,10 @@ pub(super) fn action(step: &Step, target: &Target) -> Action {
         _ => {
             let axis = step.out.axes_by_speed().first().copied().unwrap_or(0);
             let (produce, vectorised) = producer(&mut writer, axis);
-            if let Some((along, width)) = turned(step, axis) {
+            if let Some((along, width)) = transposing_vector(step, axis) {
                 return writer.map_by(produce, along, width, true);
             }
-            // Results with gaps between them are stored one by one, so neighbouring threads had best have neighbours.
+            // Strided results are stored one by one, so each thread takes one element and the warp's stores stay close.
             let max_width = match step.out.strides.get(axis) {
                 Some(2..) => 1,
                 _ if vectorised && step.out.element_size() < 4 => 8,

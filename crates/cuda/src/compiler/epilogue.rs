@@ -11,9 +11,9 @@ use crate::kernel::literal;
 /// What an operator of an epilogue reads.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Term {
-    /// The kernel's own result.
+    /// The result of the step's main operator, before the epilogue.
     Head,
-    /// One of the epilogue's side tensors.
+    /// One of the epilogue's extra input tensors, such as a bias or a residual.
     Side(usize),
     Number(f32),
     /// The result of an earlier operator.
@@ -24,13 +24,13 @@ pub(super) enum Term {
 #[derive(Clone, Debug)]
 pub(super) struct Rounded {
     pub view: View,
-    /// The first of those channels.
+    /// The index of the first copied channel.
     pub first: usize,
-    /// What they are multiplied by before the rounding.
+    /// The factor that is applied before rounding.
     pub factor: f32,
 }
 
-/// What follows the scaling of an INT8 layer's input. Storing as INT8 does both by itself.
+/// The operators that follow the scaling of an INT8 layer's input. A store as INT8 rounds and clamps by itself.
 const ROUNDING: [Op; 2] = [Op::Unary(Unary::Round), Op::Unary(Unary::Clip { min: -128.0, max: 127.0 })];
 
 /// Pointwise operators, of which the last gives the result.
@@ -42,7 +42,7 @@ pub(super) struct Epilogue {
 }
 
 impl Epilogue {
-    /// The tensors that it reads or writes, but for the result.
+    /// The tensors that the epilogue reads or writes, except the step's result.
     pub fn views(&self) -> impl Iterator<Item = &View> {
         self.sides.iter().chain(self.copies.iter().map(|copy| &copy.view))
     }
@@ -57,24 +57,25 @@ impl Epilogue {
 
     /// Multiplies the result by `factor`, and rounds it to INT8.
     pub fn round(&mut self, factor: f32) {
-        let steps = self.push(Op::Binary(Binary::Mul), vec![self.result(), Term::Number(factor)]);
-        ROUNDING.into_iter().fold(steps, |x, op| self.push(op, vec![x]));
+        let scaled = self.push(Op::Binary(Binary::Mul), vec![self.result(), Term::Number(factor)]);
+        ROUNDING.into_iter().fold(scaled, |x, op| self.push(op, vec![x]));
     }
 
-    /// What is rounded to INT8, if the last operators do that.
+    /// The input of the final rounding to INT8, if the epilogue ends with one.
     fn unrounded(&self) -> Option<Term> {
         let [.., (round, x), (clip, rounded)] = &self.ops[..] else { return None };
         ([round, clip] == ROUNDING.each_ref() && *rounded == [Term::Earlier(self.ops.len() - 2)])
             .then(|| x[0])
     }
 
-    /// The factor, if all that it does is to [`Self::round`].
+    /// The factor, if the epilogue consists only of [`Self::round`].
     pub fn rounding_factor(&self) -> Option<f32> {
-        let [(Op::Binary(Binary::Mul), terms), _, _] = &self.ops[..] else { return None };
-        let [Term::Head, Term::Number(factor)] = terms[..] else { return None };
+        let [(Op::Binary(Binary::Mul), operands), _, _] = &self.ops[..] else { return None };
+        let [Term::Head, Term::Number(factor)] = operands[..] else { return None };
         (self.unrounded()? == Term::Earlier(0)).then_some(factor)
     }
 
+    /// Registers `view` as an extra input, unless it is one already, and returns its term.
     pub fn side(&mut self, view: View) -> Term {
         Term::Side(self.sides.iter().position(|side| *side == view).unwrap_or_else(|| {
             self.sides.push(view);
@@ -82,14 +83,14 @@ impl Epilogue {
         }))
     }
 
-    pub fn push(&mut self, op: Op, terms: Vec<Term>) -> Term {
-        self.ops.push((op, terms));
+    pub fn push(&mut self, op: Op, operands: Vec<Term>) -> Term {
+        self.ops.push((op, operands));
         Term::Earlier(self.ops.len() - 1)
     }
 
-    /// The side that operator `index` adds to the operator before it, if that is what it does.
+    /// The extra input that operator `index` adds to the previous operator's result, if it is such an addition.
     pub fn addend(&self, index: usize) -> Option<&View> {
-        match self.ops.get(index).map(|(op, terms)| (op, &terms[..]))? {
+        match self.ops.get(index).map(|(op, operands)| (op, &operands[..]))? {
             (
                 Op::Binary(Binary::Add),
                 &[Term::Earlier(earlier), Term::Side(side)] | &[Term::Side(side), Term::Earlier(earlier)],
@@ -98,7 +99,7 @@ impl Epilogue {
         }
     }
 
-    /// If operator `index` multiplies something by a function of itself, that thing and that function.
+    /// If operator `index` computes `x * f(x)`, returns `x` and `f`.
     fn self_gated(&self, index: usize) -> Option<(Term, Unary)> {
         let (Op::Binary(Binary::Mul), &[a, b]) = (&self.ops[index].0, &self.ops[index].1[..]) else {
             return None;
@@ -111,20 +112,20 @@ impl Epilogue {
         [(a, b), (b, a)].into_iter().find_map(gated)
     }
 
-    /// If the last operator is a ReLU or a clip, what it clamps and its bounds.
+    /// If the last operator is a ReLU or a clip, returns its input and its bounds.
     fn last_clamp(&self) -> Option<(Term, [f32; 2])> {
         match self.ops.last()? {
-            (Op::Unary(Unary::Relu), terms) => Some((terms[0], [0.0, f32::INFINITY])),
-            (Op::Unary(Unary::Clip { min, max }), terms) => Some((terms[0], [*min, *max])),
+            (Op::Unary(Unary::Relu), operands) => Some((operands[0], [0.0, f32::INFINITY])),
+            (Op::Unary(Unary::Clip { min, max }), operands) => Some((operands[0], [*min, *max])),
             _ => None,
         }
     }
 
-    /// What kernels compute for operator `index` unless they store fp32: a function's name, and its input.
+    /// The fast approximation that replaces operator `index` unless the result is fp32: its CUDA name and its input.
     fn approximation(&self, index: usize) -> Option<(&'static str, Term)> {
         match &self.ops[index] {
-            (Op::Unary(Unary::Gelu { tanh: false }), terms) => Some(("rough_gelu", terms[0])),
-            (Op::Unary(Unary::Gelu { tanh: true }), terms) => Some(("rough_tanh_gelu", terms[0])),
+            (Op::Unary(Unary::Gelu { tanh: false }), operands) => Some(("rough_gelu", operands[0])),
+            (Op::Unary(Unary::Gelu { tanh: true }), operands) => Some(("rough_tanh_gelu", operands[0])),
             _ => match self.self_gated(index)? {
                 (x, Unary::Sigmoid) => Some(("rough_silu", x)),
                 _ => None,
@@ -151,28 +152,28 @@ impl Epilogue {
     pub fn is_smooth(&self) -> bool {
         use Binary::{Add, Div, Max, Min, Mul, PRelu, Sub};
         use Unary::{Abs, Clip, Elu, Gelu, HardSigmoid, LeakyRelu, Neg, Relu, Sigmoid, Tanh};
-        self.ops.iter().all(|(op, terms)| match op {
+        self.ops.iter().all(|(op, operands)| match op {
             Op::Binary(Add | Sub | Mul | Max | Min | PRelu) => true,
-            Op::Binary(Div) => matches!(terms[1], Term::Number(_)),
+            Op::Binary(Div) => matches!(operands[1], Term::Number(_)),
             Op::Unary(Relu | Clip { .. } | LeakyRelu { .. } | HardSigmoid { .. } | Abs | Neg) => true,
             Op::Unary(Sigmoid | Tanh | Elu { .. } | Gelu { .. }) => true,
             _ => false,
         })
     }
 
-    /// What is left once the first `done` operators are computed; `None` if it needs their inner values.
+    /// The epilogue without its first `done` operators. `None` if the rest reads their intermediate values.
     pub fn after(&self, done: usize) -> Option<Self> {
         let mut rest = Self { copies: self.copies.clone(), ..Self::default() };
-        for (op, terms) in &self.ops[done..] {
-            let terms = terms.iter().map(|&term| match term {
+        for (op, operands) in &self.ops[done..] {
+            let operands = operands.iter().map(|&term| match term {
                 Term::Head => (done == 0).then_some(term),
                 Term::Earlier(earlier) if earlier + 1 == done => Some(Term::Head),
                 Term::Earlier(earlier) => earlier.checked_sub(done).map(Term::Earlier),
                 Term::Side(side) => Some(rest.side(self.sides[side].clone())),
                 Term::Number(_) => Some(term),
             });
-            let terms = terms.collect::<Option<_>>()?;
-            rest.push(op.clone(), terms);
+            let operands = operands.collect::<Option<_>>()?;
+            rest.push(op.clone(), operands);
         }
         Some(rest)
     }
@@ -180,7 +181,7 @@ impl Epilogue {
     /// The epilogue's result on the host.
     pub fn apply(&self, head: f32, sides: &[f32]) -> f32 {
         let mut results: Vec<f32> = Vec::new();
-        for (op, terms) in &self.ops {
+        for (op, operands) in &self.ops {
             let value = |term: &Term| match *term {
                 Term::Head => head,
                 Term::Side(side) => sides[side],
@@ -188,7 +189,8 @@ impl Epilogue {
                 Term::Earlier(earlier) => results[earlier],
             };
             results.push(
-                op.apply(&terms.iter().map(value).collect::<Vec<_>>()).expect("the operators are pointwise"),
+                op.apply(&operands.iter().map(value).collect::<Vec<_>>())
+                    .expect("the operators are pointwise"),
             );
         }
         results.pop().unwrap_or(head)
@@ -206,12 +208,12 @@ impl Epilogue {
             Term::Earlier(earlier) => format!("t{earlier}"),
         };
         let mut body = String::new();
-        for (index, (op, terms)) in self.ops.iter().enumerate() {
-            let mut value = expression(op, &terms.iter().map(name).collect::<Vec<_>>());
+        for (index, (op, operands)) in self.ops.iter().enumerate() {
+            let mut value = expression(op, &operands.iter().map(name).collect::<Vec<_>>());
             if let Some((function, x)) = self.approximation(index) {
                 value = format!("Out::SIZE < 4 ? {function}({}) : {value}", name(&x));
             }
-            // A hard swish. Saturating loses a NaN, but the product has it again.
+            // A hard swish. `__saturatef` turns NaN into 0, but multiplying by `x` restores the NaN.
             if let Some((x, Unary::HardSigmoid { alpha, beta })) = self.self_gated(index) {
                 value =
                     format!("{0} * __saturatef({0} * {1} + {2})", name(&x), literal(alpha), literal(beta));
@@ -223,9 +225,9 @@ impl Epilogue {
             result = format!("Out::SIZE == 1 ? {} : {result}", name(&x));
         }
         let mut bounds = [f32::NEG_INFINITY, f32::INFINITY];
-        if let Some((x, own)) = self.last_clamp() {
+        if let Some((x, clamp_bounds)) = self.last_clamp() {
             result = format!("!CLAMPED ? {} : {result}", name(&x));
-            bounds = own;
+            bounds = clamp_bounds;
         }
         let [lowest, highest] = bounds.map(|bound| f16::from_f32(bound).to_bits());
         let only_clamps =
@@ -254,8 +256,10 @@ impl Epilogue {
     }
 }
 
-fn expression(op: &Op, terms: &[String]) -> String {
-    let (x, y) = (&terms[0], terms.get(1).map_or("", String::as_str));
+/// The CUDA C expression that applies the pointwise `op` to `operands`.
+fn expression(op: &Op, operands: &[String]) -> String {
+    let x = &operands[0];
+    let y = operands.get(1).map_or("", String::as_str);
     let clip = |x: &str, min, max| format!("smaller(larger({x}, {}), {})", literal(min), literal(max));
     match *op {
         Op::Unary(function) => match function {
@@ -310,6 +314,6 @@ fn expression(op: &Op, terms: &[String]) -> String {
             Binary::Equal => format!("{x} != {x} ? {x} : {y} != {y} ? {y} : {x} == {y}"),
         },
         Op::Cast { .. } => x.clone(),
-        _ => format!("{x} != {x} ? {x} : {x} != 0.0f ? {y} : {}", terms[2]),
+        _ => format!("{x} != {x} ? {x} : {x} != 0.0f ? {y} : {}", operands[2]),
     }
 }

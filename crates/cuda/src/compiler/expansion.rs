@@ -1,7 +1,7 @@
 //! A convolution and the depthwise one after it in one kernel, `conv_expansion.cu`.
 //!
-//! In a mobile block the tensor between those two is the largest. A block needs only its own channels of it,
-//! so even a small picture gives work to every multiprocessor.
+//! In an inverted residual block, the tensor between these two layers is the largest.
+//! A thread block needs only some channels of it, so even a small picture gives work to every multiprocessor.
 
 use std::fmt;
 
@@ -24,10 +24,10 @@ const MOST_PIXELS: usize = 640;
 /// How many of the depthwise layer's best tiles are tried with each patch.
 const TILES_TRIED: usize = 10;
 
-/// One way to divide the work.
+/// A launch configuration of the expansion kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Expansion {
-    /// The dense layer's part.
+    /// The configuration of the dense layer.
     patch: Patch,
     /// A thread's part of the depthwise layer.
     tile: Tile,
@@ -78,7 +78,7 @@ impl Layers {
         let mut lengths: Vec<usize> =
             (1..=total).map(|blocks| total.div_ceil(blocks).next_multiple_of(dilation)).collect();
         lengths.dedup();
-        // A short block computes mostly its neighbours' pixels.
+        // A short block would compute mostly halo pixels, which neighbouring blocks compute too.
         lengths.retain(|&length| length == total || length * tile.size[axis] >= 4);
         lengths
     }
@@ -108,7 +108,7 @@ impl Expansion {
         target.resident(self.patch.threads(), registers, self.shared_memory(layers))
     }
 
-    /// Clock cycles, roughly: it only has to bring good ways near the top.
+    /// Estimates the kernel's clock cycles. The estimate only selects which configurations are timed.
     fn cost(&self, layers: &Layers, target: &Target) -> f64 {
         let items = self.tiles[0] * self.tiles[1] * self.patch.filters() / self.tile.channels;
         // Four schedulers take a warp each, and the block ends with its last warp.
@@ -120,7 +120,7 @@ impl Expansion {
         time.of_grid(self.blocks(layers), self.resident(layers, target), target)
     }
 
-    /// The ways with so many `tiles` a block that fit the GPU.
+    /// The configurations that fit the GPU and give each block `tiles` depthwise tiles.
     fn fitting(layers: &Layers, tile: Tile, tiles: [usize; 2], target: &Target) -> Vec<Self> {
         let size = [0, 1].map(|axis| layers.depthwise.reach(tiles[axis] * tile.size[axis], axis));
         let mut fitting = Vec::new();
@@ -176,11 +176,12 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Expansion> {
     for tile in Tile::ranked(&layers.depthwise, target).into_iter().take(TILES_TRIED) {
         let widths = layers.block_lengths(tile, 1);
         for down in layers.block_lengths(tile, 0) {
-            let ways =
+            let configs =
                 widths.iter().flat_map(|&across| Expansion::fitting(&layers, tile, [down, across], target));
-            costs.extend(ways.map(|way| (way.cost(&layers, target), way)));
+            costs.extend(configs.map(|config| (config.cost(&layers, target), config)));
         }
     }
-    let kind = |way: &Expansion| (way.patch.threads(), way.patch.filters() / 64, way.tile.channels);
+    let kind =
+        |config: &Expansion| (config.patch.threads(), config.patch.filters() / 64, config.tile.channels);
     ranking::varied(costs, kind)
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use graph::{Binary, Graph, Node, Op, ValueId};
 
-/// The most side tensors of one kernel; its other operands take the remaining pointers.
+/// The most extra input tensors of one kernel. Its other operands take the remaining pointers.
 const MAX_SIDES: usize = 9;
 const MAX_NODES: usize = 24;
 
@@ -27,22 +27,23 @@ pub(super) fn result(node: &Node) -> ValueId {
     node.outputs[node.outputs.len() - 1]
 }
 
-/// The quantised residuals, each with its steps and their scale. They take no kernel: a sum reads the steps.
+/// Maps each dequantised residual to its INT8 tensor and scale.
+/// The `Add` that uses it dequantises it, so it needs no kernel.
 pub(super) fn residuals(graph: &Graph) -> HashMap<ValueId, (ValueId, f32)> {
     let uses = graph.uses();
-    let sums = graph.nodes().iter().filter(|node| node.op == Op::Binary(Binary::Add));
-    let addends: Vec<ValueId> = sums.flat_map(|node| node.inputs.iter().copied()).collect();
+    let additions = graph.nodes().iter().filter(|node| node.op == Op::Binary(Binary::Add));
+    let addends: Vec<ValueId> = additions.flat_map(|node| node.inputs.iter().copied()).collect();
     let quantised = |&id: &ValueId| {
-        let (steps, scale) = graph.dequantised(id)?;
+        let (int8_values, scale) = graph.dequantised(id)?;
         let is_only_added = addends.iter().filter(|&&other| other == id).count() == uses[id.0];
-        is_only_added.then_some((id, (steps, scale)))
+        is_only_added.then_some((id, (int8_values, scale)))
     };
     addends.iter().filter_map(quantised).collect()
 }
 
-/// The pointwise node that computes `id` for one reader, if all that it reads lies in memory anyway.
-/// It would be a kernel of its own, so the kernel of that reader takes it.
-fn loose_producer(graph: &Graph, uses: &[usize], id: ValueId) -> Option<usize> {
+/// The index of the pointwise node that produces `id`, if `id` has one reader and the node's inputs are in memory.
+/// That node would need a kernel of its own, so it is fused into the reader's kernel.
+fn unfused_producer(graph: &Graph, uses: &[usize], id: ValueId) -> Option<usize> {
     let node = graph.producer(id).filter(|node| node.op.is_pointwise() && !is_view(&node.op))?;
     let is_stored = |input: &ValueId| {
         let is_broadcast = graph.shape(*input) != graph.shape(id);
@@ -52,10 +53,11 @@ fn loose_producer(graph: &Graph, uses: &[usize], id: ValueId) -> Option<usize> {
     (uses[id.0] == 1 && node.inputs.iter().all(is_stored)).then_some(position)
 }
 
-/// Groups the nodes into kernels, in an order in which they can run. A group is one node and
-/// the pointwise nodes that follow it, as far as only the last result is needed elsewhere.
+/// Groups the nodes into kernels, in an order in which they can run.
+/// A group is one node and the pointwise nodes after it. Only its last result may be read outside the group.
 pub(super) fn groups(graph: &Graph, residuals: &HashMap<ValueId, (ValueId, f32)>) -> Vec<Vec<usize>> {
-    let (nodes, uses) = (graph.nodes(), graph.uses());
+    let nodes = graph.nodes();
+    let uses = graph.uses();
     let mut readers = vec![Vec::new(); uses.len()];
     for (index, node) in nodes.iter().enumerate() {
         node.inputs.iter().for_each(|id| readers[id.0].push(index));
@@ -77,36 +79,38 @@ pub(super) fn groups(graph: &Graph, residuals: &HashMap<ValueId, (ValueId, f32)>
                 && !taken[index]
         };
         let mut group = vec![first];
-        let mut closed = 1;
-        let mut sides = head.inputs.len();
+        let mut valid_len = 1;
+        let mut extra_inputs = head.inputs.len();
         while !is_view(&head.op) && group.len() < MAX_NODES {
             let later = group.iter().flat_map(|&member| &readers[result(&nodes[member]).0]).copied();
             let Some(next) = later.filter(|next| fits(next) && *next > group[group.len() - 1]).min() else {
                 break;
             };
-            let loose = nodes[next].inputs.iter().filter_map(|&id| loose_producer(graph, &uses, id));
-            let joining: Vec<usize> = loose.filter(|index| fits(index) && !group.contains(index)).collect();
+            let producers = nodes[next].inputs.iter().filter_map(|&id| unfused_producer(graph, &uses, id));
+            let joining: Vec<usize> =
+                producers.filter(|index| fits(index) && !group.contains(index)).collect();
             for member in joining.into_iter().chain([next]) {
-                let is_made = |id: &ValueId| group.iter().any(|&earlier| result(&nodes[earlier]) == *id);
-                sides += nodes[member]
+                let is_computed_inside =
+                    |id: &ValueId| group.iter().any(|&earlier| result(&nodes[earlier]) == *id);
+                extra_inputs += nodes[member]
                     .inputs
                     .iter()
-                    .filter(|id| !is_made(id) && graph.number(**id).is_none())
+                    .filter(|id| !is_computed_inside(id) && graph.number(**id).is_none())
                     .count();
                 group.push(member);
             }
-            if sides > MAX_SIDES {
+            if extra_inputs > MAX_SIDES {
                 break;
             }
-            let private = |&member: &usize| {
+            let is_read_only_inside = |&member: &usize| {
                 let id = result(&nodes[member]).0;
                 readers[id].iter().filter(|reader| group.contains(reader)).count() == uses[id]
             };
-            if group[..group.len() - 1].iter().all(private) {
-                closed = group.len();
+            if group[..group.len() - 1].iter().all(is_read_only_inside) {
+                valid_len = group.len();
             }
         }
-        group.truncate(closed);
+        group.truncate(valid_len);
         group.iter().for_each(|&member| taken[member] = true);
         groups.push(group);
     }

@@ -13,7 +13,7 @@ use super::writer::{Action, Operand, Writer, has_pointers_for};
 const THREADS: usize = 256;
 const WHOLE_THREADS: usize = 512;
 
-/// The most elements that the one block of an image may read, if other multiprocessors idle meanwhile.
+/// The most elements that the single-kernel form may read in one block, while other multiprocessors are idle.
 const MOST_READ_ALONE: usize = 1 << 17;
 
 /// The most hidden units, and the most channels. A thread keeps its share of the weights in registers.
@@ -23,7 +23,7 @@ const MOST_CHANNELS: usize = 4096;
 /// The most pieces of 8 weights that a thread of the second kernel takes.
 const MOST_PIECES: usize = 8;
 
-/// The values of `is_whole` that are worth timing.
+/// The values of `is_whole` that are worth timing. `true` means one kernel, and `false` two.
 pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<bool> {
     let &[pool, hidden, gate] = chain else { return Vec::new() };
     let x = &pool.inputs[0];
@@ -53,7 +53,7 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<bool> {
     if suits_one_kernel { vec![false, true] } else { vec![false] }
 }
 
-/// Starts a kernel in which so many `lanes` share a sum.
+/// Starts a gate kernel in which `lanes` threads share each reduction.
 fn start<'a>(chain: &[&'a Step], lanes: usize) -> Writer<'a> {
     let shape = &chain[0].inputs[0].shape;
     let units = chain[1].out.shape[1];
@@ -89,12 +89,12 @@ pub(super) fn actions(chain: &[&Step], is_whole: bool, target: &Target) -> Vec<A
     let gates = chain[2].out.shape[1];
     let pieces = units.div_ceil(8);
     // Both kernels aim at two blocks for each multiprocessor.
-    let blocks_an_image = (2 * target.multiprocessors).div_ceil(images);
+    let blocks_per_image = (2 * target.multiprocessors).div_ceil(images);
 
-    let wide = (channels / 8).next_power_of_two().min(8);
-    let pixel_lanes = THREADS / wide;
-    let groups = channels.div_ceil(8 * wide);
-    let splits = (blocks_an_image / groups).min(height * width / (2 * pixel_lanes)).clamp(1, 32);
+    let channel_lanes = (channels / 8).next_power_of_two().min(8);
+    let pixel_lanes = THREADS / channel_lanes;
+    let groups = channels.div_ceil(8 * channel_lanes);
+    let splits = (blocks_per_image / groups).min(height * width / (2 * pixel_lanes)).clamp(1, 32);
     let parts = groups * splits;
     let start_half = |lanes: usize| {
         let mut writer = start(chain, lanes);
@@ -105,10 +105,10 @@ pub(super) fn actions(chain: &[&Step], is_whole: bool, target: &Target) -> Vec<A
     };
 
     let mut squeeze = start_half(pixel_lanes);
-    squeeze.text.ints(&[("WIDE", wide), ("SPLITS", splits)]);
+    squeeze.text.ints(&[("WIDE", channel_lanes), ("SPLITS", splits)]);
 
-    let filling = (blocks_an_image * THREADS / gates / 2 + 1).min(pieces);
-    let lanes = filling.max(pieces.div_ceil(MOST_PIECES)).next_power_of_two().min(32);
+    let lanes_to_fill_gpu = (blocks_per_image * THREADS / gates / 2 + 1).min(pieces);
+    let lanes = lanes_to_fill_gpu.max(pieces.div_ceil(MOST_PIECES)).next_power_of_two().min(32);
     let excite = start_half(lanes);
     let excite_blocks = images * gates.div_ceil(THREADS / lanes);
     vec![

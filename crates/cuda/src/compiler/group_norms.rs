@@ -11,7 +11,7 @@ use report::Result;
 use super::view::{Place, View};
 
 pub(super) fn keep_channels_apart(graph: &Graph) -> Result<Graph> {
-    // The values that are reshapes of a value in the grouped shape, each with that value.
+    // Maps each reshape of a grouped value to that grouped value.
     let mut grouped = HashMap::new();
     rewrite::rebuild(graph, |b, node, inputs| {
         let shape = graph.shape(node.output());
@@ -43,7 +43,7 @@ fn norm(b: &mut Builder, op: &Op, x: ValueId) -> Result<Option<ValueId>> {
     b.push(Op::Norm { axes: vec![2, 3], centre, epsilon }, &[x]).map(Some)
 }
 
-/// `op`, whose result has this `shape`, in the grouped shape.
+/// Applies the pointwise `op`, whose result has `shape`, in the grouped shape instead.
 ///
 /// Each of its `inputs` must be a reshape of a grouped value, or a constant that can take the grouped shape.
 fn pointwise(
@@ -53,17 +53,21 @@ fn pointwise(
     shape: &[usize],
     grouped: &HashMap<ValueId, ValueId>,
 ) -> Result<Option<ValueId>> {
-    let whole = |id: &ValueId| grouped.get(id).filter(|_| b.shape(*id) == shape);
-    let Some(&lead) = inputs.iter().find_map(whole) else { return Ok(None) };
-    let to = b.shape(lead).to_vec();
+    let grouped_source = |id: &ValueId| grouped.get(id).filter(|_| b.shape(*id) == shape);
+    let Some(&first_grouped) = inputs.iter().find_map(grouped_source) else { return Ok(None) };
+    let grouped_shape = b.shape(first_grouped).to_vec();
     let mut operands = Vec::new();
     for &id in inputs {
         let broadcast = View::dense(Place::Staging, Element::Float32, b.shape(id), false).expanded(shape);
-        match (grouped.get(&id), broadcast.reshaped(&to)) {
-            (Some(&own), _) if b.shape(own) == to && b.shape(id) == shape => operands.push(own),
+        match (grouped.get(&id), broadcast.reshaped(&grouped_shape)) {
+            (Some(&grouped_input), _) if b.shape(grouped_input) == grouped_shape && b.shape(id) == shape => {
+                operands.push(grouped_input)
+            }
             (None, Some(view)) if b.constant(id).is_some() => {
                 let length = |(&length, &stride): (&usize, &usize)| if stride == 0 { 1 } else { length };
-                operands.push(b.reshape(id, to.iter().zip(&view.strides).map(length).collect::<Vec<_>>())?);
+                operands.push(
+                    b.reshape(id, grouped_shape.iter().zip(&view.strides).map(length).collect::<Vec<_>>())?,
+                );
             }
             _ => return Ok(None),
         }
@@ -73,7 +77,8 @@ fn pointwise(
 
 /// Whether `reshape` makes a picture of a group norm's result.
 pub(super) fn ends_at(graph: &Graph, reshape: &Node) -> bool {
-    let (from, to) = (graph.shape(reshape.inputs[0]), graph.shape(reshape.output()));
+    let from = graph.shape(reshape.inputs[0]);
+    let to = graph.shape(reshape.output());
     let (&[_, groups, channels, _], &[_, all_channels, _, _]) = (from, to) else { return false };
     let earlier = |node: &&Node| {
         let is_whole = |id: &&ValueId| graph.shape(**id) == from;

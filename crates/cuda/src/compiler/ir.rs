@@ -7,14 +7,14 @@ use super::view::{Place, View};
 
 /// Some memory that steps read or write.
 pub(super) enum Memory {
-    /// An input or output, as dense fp32. It keeps its content between runs.
+    /// The bytes of a model's input or output, as dense fp32. It keeps its content between runs.
     Port(usize),
-    /// Bytes that are needed from their first step to their last only.
+    /// The bytes of an activation, which lives only from the step that writes it to the last that reads it.
     Temporary(usize),
     Constant(Constant),
 }
 
-/// A convolution, less its bias, which is the first operator of its epilogue.
+/// A convolution. Its bias is added by the first operator of the step's epilogue.
 #[derive(Clone)]
 pub(super) struct Conv {
     pub window: Window,
@@ -29,7 +29,7 @@ pub(super) struct Conv {
 pub(super) enum Head {
     Copy,
     Conv(Conv),
-    /// A gather along an axis whose positions are known, and all inside it.
+    /// A gather along an axis, with constant indices that are all in range.
     Lookup(usize, Vec<i32>),
     /// With `narrow`, its operands may be rounded to fp16.
     MatMul {
@@ -57,7 +57,7 @@ pub(super) struct Step {
     pub inputs: Vec<View>,
     pub epilogue: Epilogue,
     pub out: View,
-    /// Steps of one wave depend on earlier waves only.
+    /// The step's level in the dependency graph. Steps of one wave depend only on earlier waves, so they may overlap.
     pub wave: usize,
 }
 
@@ -85,7 +85,7 @@ impl Step {
         }
     }
 
-    /// Its multiply-adds, if it is a convolution, a product or an attention.
+    /// The step's multiply-adds, if it is a convolution, a matrix product or an attention. Otherwise 0.
     pub fn multiply_adds(&self) -> u64 {
         let inputs: Vec<&[usize]> = self.inputs.iter().map(|view| &view.shape[..]).collect();
         match &self.head {
@@ -100,19 +100,19 @@ impl Step {
         }
     }
 
-    /// A convolution without its bias, for a kernel whose sums start from that, and the bias.
+    /// Splits the bias off a convolution's epilogue, for kernels that initialise their accumulators with it.
     pub fn without_bias(&self) -> (Self, View) {
         let epilogue = self.epilogue.after(1).expect("only the bias is added to a convolution's own result");
         (Self { epilogue, ..self.clone() }, self.epilogue.sides[0].clone())
     }
 
-    /// A convolution as the tensor cores' kernels see it, which move INT8 channels in pairs.
+    /// The step with each INT8 input viewed as fp16, two channels to an element, as the tensor-core kernels load it.
     pub fn with_paired_input(&self) -> Self {
         let pair = |x: &View| if x.element == Element::Int8 { x.paired() } else { x.clone() };
         Self { inputs: self.inputs.iter().map(pair).collect(), ..self.clone() }
     }
 
-    /// A strided 1x1 convolution as a plain one of fewer pixels. Any other step stays as it is.
+    /// Rewrites a strided 1x1 convolution as an unstrided one over a strided view. Any other step stays as it is.
     pub fn without_strides(&self) -> Self {
         let mut step = self.clone();
         if let Head::Conv(Conv { window, .. }) = &mut step.head
@@ -121,24 +121,24 @@ impl Step {
         {
             let out = &self.out.shape;
             let shape = [out[0], self.inputs[0].shape[1], out[2], out[3]];
-            let steps = [1, 1, window.strides[0], window.strides[1]];
-            step.inputs[0] = self.inputs[0].sliced(&[0; 4], &steps, &shape);
+            let strides = [1, 1, window.strides[0], window.strides[1]];
+            step.inputs[0] = self.inputs[0].sliced(&[0; 4], &strides, &shape);
             *window = Window::dense([1, 1]);
         }
         step
     }
 
-    /// Whether its result is only stored as fp16, which is how a kernel holds it for the next step of a chain.
+    /// Whether the result is stored only as fp16, the type in which a fused kernel passes it to its next step.
     pub fn can_stay_in_shared_memory(&self) -> bool {
         self.out.element == Element::Float16 && self.epilogue.copies.is_empty()
     }
 
-    /// A convolution's side tensors that differ from pixel to pixel.
+    /// The number of a convolution's extra epilogue inputs that vary by pixel.
     pub fn residuals(&self) -> usize {
         self.epilogue.sides.iter().filter(|side| side.strides[2..] != [0, 0]).count()
     }
 
-    /// The pixels whose side tensors a lane reads at once, where its warp has so many `fragments` of 16.
+    /// The pixels whose extra epilogue inputs a lane loads at once, if its warp has `fragments` fragments of 16 pixels.
     pub fn pixels_read_ahead(&self, fragments: usize) -> usize {
         match self.residuals() {
             0 | 1 => 2 * fragments,
@@ -147,13 +147,13 @@ impl Step {
         }
     }
 
-    /// Whether a small change in its head's result changes what it stores only a little.
+    /// Whether a small error in the head's result causes only a small error in the stored result.
     pub fn is_smooth(&self) -> bool {
         self.out.element != Element::Int8 && self.epilogue.is_smooth()
     }
 
-    /// A step that treats each pixel on its own, with its pixels in another shape: images, rows, columns.
-    /// `None` if those of some tensor do not lie evenly enough.
+    /// Reshapes the pixels of every tensor of a per-pixel step to `[images, rows, columns]`.
+    /// `None` if some tensor's strides do not allow that without a copy.
     pub fn with_pixels(&self, [images, rows, columns]: [usize; 3]) -> Option<Self> {
         const CHANNELS_FIRST: [usize; 4] = [1, 0, 2, 3];
         let &[batch, _, height, width] = &self.out.shape[..] else { return None };
@@ -183,15 +183,15 @@ impl Step {
 pub(super) struct Schedule {
     /// In order of their waves.
     pub steps: Vec<Step>,
-    /// By `Place::Buffer`. The inputs come first, then the outputs.
+    /// Indexed by `Place::Buffer`. The inputs come first, then the outputs.
     pub memory: Vec<Memory>,
-    /// The values that it keeps in fp32 because they outgrow fp16.
+    /// The values that are kept in fp32 because they overflow fp16.
     pub large_values: Vec<ValueId>,
 }
 
 impl Schedule {
-    /// The positions of the steps that write the buffer behind `view`, in the order of their parts.
-    /// `None` unless that buffer is a temporary one, and so many `readers` are its only other views.
+    /// The positions of the steps that write the buffer behind `view`, ordered by the offset that they write.
+    /// `None` unless the buffer is temporary and exactly `readers` other views read it.
     pub fn writers(&self, view: &View, readers: usize) -> Option<Vec<usize>> {
         let Place::Buffer(buffer) = view.place else { return None };
         let steps = &self.steps;

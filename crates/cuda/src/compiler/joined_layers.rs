@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use graph::{Builder, Graph, Node, Op, ValueId, rewrite};
 use report::Result;
 
-/// Whether `id` is a convolution's result, or that of element-wise operators after one, with nothing `shared` on the way.
+/// Whether `id` comes from a convolution, perhaps through element-wise operators, with no `shared` value on the way.
 fn ends_a_layer(graph: &Graph, id: ValueId, shared: &HashSet<ValueId>) -> bool {
     graph.producer(id).filter(|_| !shared.contains(&id)).is_some_and(|node| match node.op {
         Op::Conv { .. } => true,
@@ -14,7 +14,7 @@ fn ends_a_layer(graph: &Graph, id: ValueId, shared: &HashSet<ValueId>) -> bool {
     })
 }
 
-/// The layer's result that `part` is. An `op` of one input can also pass a reshape, as in a detector's head.
+/// The convolution's result behind `part`. A unary `op` may also move in front of a reshape, as in a detector's head.
 fn layer_of(graph: &Graph, op: &Op, part: ValueId, shared: &HashSet<ValueId>) -> Option<ValueId> {
     let result = match (op, graph.producer(part)?) {
         (Op::Unary(_), Node { op: Op::Reshape { .. }, inputs, .. }) if !shared.contains(&part) => inputs[0],
@@ -23,14 +23,15 @@ fn layer_of(graph: &Graph, op: &Op, part: ValueId, shared: &HashSet<ValueId>) ->
     ends_a_layer(graph, result, shared).then_some(result)
 }
 
-/// `op` of a concatenation and of constants, as a concatenation of its results for each layer.
+/// Rewrites `op(concat(layers), constants)` as `concat(op(layer, constants), ..)`.
 fn for_each_layer(
     b: &mut Builder,
     op: &Op,
     inputs: &[ValueId],
     shared: &HashSet<ValueId>,
 ) -> Result<Option<ValueId>> {
-    let (joined, constants) = (inputs[0], &inputs[1..]);
+    let joined = inputs[0];
+    let constants = &inputs[1..];
     let Some(Node { op: Op::Concat { axis }, inputs: parts, .. }) = b.producer(joined).cloned() else {
         return Ok(None);
     };

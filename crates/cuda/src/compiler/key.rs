@@ -20,7 +20,7 @@ pub(super) fn candidates<'a>(schedule: &'a Schedule, target: &Target, all: bool)
         if let [step] = chain[..] {
             match step.conv() {
                 Some(conv) => {
-                    methods.extend(method::own(step, conv, target, all));
+                    methods.extend(method::native(step, conv, target, all));
                     methods.extend(method::cudnn(step, conv, target));
                 }
                 None => jobs.push(Job { chain: chain.clone(), method: None }),
@@ -31,7 +31,7 @@ pub(super) fn candidates<'a>(schedule: &'a Schedule, target: &Target, all: bool)
     jobs
 }
 
-/// The hash of the order of the steps, which of them take a method, and where their tensors lie.
+/// Hashes the order of the steps, which of them are convolutions, and the views of their tensors.
 pub(super) fn layout(schedule: &Schedule) -> String {
     let line = |step: &Step| {
         format!(
@@ -56,7 +56,7 @@ pub(super) fn small_constants(graph: &Graph) -> u32 {
     hasher.finalize()
 }
 
-/// Every call that tuning could choose.
+/// The source and operands of every call that tuning could choose.
 pub(super) fn source(schedule: &Schedule, target: &Target, all: bool) -> Vec<u8> {
     describe(&candidates(schedule, target, all), target)
 }
@@ -66,6 +66,7 @@ pub(super) fn chosen(schedule: &Schedule, methods: &[Option<Method>], target: &T
     report::sha256(&describe(&chains::jobs(schedule, methods), target))
 }
 
+/// Serialises the kernels, cuDNN problems and operands of `jobs`, for hashing.
 fn describe(jobs: &[Job], target: &Target) -> Vec<u8> {
     let mut text = PRELUDE.as_bytes().to_vec();
     let mut add = |Action { work, operands }| {

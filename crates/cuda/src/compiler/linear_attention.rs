@@ -16,14 +16,14 @@ const THREADS: usize = 256;
 /// The lengths that a query or a value may have. A block's threads divide evenly among their 4x4 tiles.
 const HEAD_SIZES: [usize; 4] = [8, 16, 32, 64];
 
-/// The steps that a match has used up.
+/// Matches the pattern, and records the positions of the steps that the fused step replaces.
 struct Matcher<'a> {
     schedule: &'a Schedule,
     replaced: Vec<usize>,
 }
 
 impl<'a> Matcher<'a> {
-    /// The one step that writes the buffer behind `view`, if that buffer has so many `readers`.
+    /// Takes the only step that writes the buffer behind `view`, if exactly `readers` views read that buffer.
     fn take_writer(&mut self, view: &View, readers: usize) -> Option<&'a Step> {
         let [position] = self.schedule.writers(view, readers)?[..] else { return None };
         self.replaced.push(position);
@@ -42,7 +42,7 @@ impl<'a> Matcher<'a> {
         (transposed(&step.out) == *view).then(|| [transposed(&step.inputs[1]), transposed(&step.inputs[0])])
     }
 
-    /// The values, if `padded` has a column of ones after them.
+    /// The attention's values, if `padded` is those values with a column of ones appended.
     fn unpadded(&mut self, padded: &View) -> Option<View> {
         let step = self.take_writer(padded, 1)?;
         let Head::Other(Op::Pad { before, after, value: 1.0 }) = &step.head else { return None };
@@ -53,8 +53,8 @@ impl<'a> Matcher<'a> {
         (adds_one_column && step.epilogue.ops.is_empty()).then(|| step.inputs[0].transposed(&order))
     }
 
-    /// The position of the step that is only a ReLU and gives `view`, and that step's input.
-    fn rectifier(&self, view: &View) -> Option<(usize, View)> {
+    /// If a lone ReLU produces `view`, returns that step's position and its input.
+    fn relu_before(&self, view: &View) -> Option<(usize, View)> {
         let [position] = self.schedule.writers(view, 1)?[..] else { return None };
         let step = &self.schedule.steps[position];
         let is_relu =
@@ -64,43 +64,44 @@ impl<'a> Matcher<'a> {
     }
 }
 
-/// If `division` ends a linear attention, the one step for it all, and the earlier steps that it replaces.
+/// Matches the linear attention that ends at `division`.
+/// Returns the fused step, and the positions of the steps that it replaces.
 pub(super) fn joined(schedule: &Schedule, division: &Step) -> Option<(Step, Vec<usize>)> {
-    let [(Op::Binary(Binary::Div), terms)] = &division.epilogue.ops[..] else { return None };
+    let [(Op::Binary(Binary::Div), operands)] = &division.epilogue.ops[..] else { return None };
     let rank = division.out.shape.len();
-    if !matches!(division.head, Head::Copy) || terms[..] != [Term::Head, Term::Side(0)] || rank < 2 {
+    if !matches!(division.head, Head::Copy) || operands[..] != [Term::Head, Term::Side(0)] || rank < 2 {
         return None;
     }
     let mut matcher = Matcher { schedule, replaced: Vec::new() };
     let divisor = &division.epilogue.sides[0];
-    let guard = matcher.take_writer(divisor, 1)?;
-    let [(Op::Binary(Binary::Add), terms)] = &guard.epilogue.ops[..] else { return None };
-    let [Term::Head, Term::Number(epsilon)] = terms[..] else { return None };
-    if !matches!(guard.head, Head::Copy) || guard.out != *divisor {
+    let add_epsilon = matcher.take_writer(divisor, 1)?;
+    let [(Op::Binary(Binary::Add), operands)] = &add_epsilon.epilogue.ops[..] else { return None };
+    let [Term::Head, Term::Number(epsilon)] = operands[..] else { return None };
+    if !matches!(add_epsilon.head, Head::Copy) || add_epsilon.out != *divisor {
         return None;
     }
 
     // From here on, each token has a row.
     let by_token = |view: &View| if divisor.shape[rank - 1] == 1 { view.clone() } else { transposed(view) };
-    let sums = by_token(&division.inputs[0]);
-    let totals = by_token(&guard.inputs[0]);
-    let width = sums.shape[rank - 1];
-    let mut shape = sums.shape.clone();
+    let numerators = by_token(&division.inputs[0]);
+    let denominators = by_token(&add_epsilon.inputs[0]);
+    let width = numerators.shape[rank - 1];
+    let mut shape = numerators.shape.clone();
     shape[rank - 1] = 1;
-    if totals != sums.part(rank - 1, width, &shape) {
+    if denominators != numerators.part(rank - 1, width, &shape) {
         return None;
     }
     shape[rank - 1] = width + 1;
-    let [mut queries, summary] = matcher.factors(&sums.expanded(&shape), 2)?;
-    let [mut keys, padded] = matcher.factors(&summary, 1)?;
+    let [mut queries, key_value_product] = matcher.factors(&numerators.expanded(&shape), 2)?;
+    let [mut keys, padded] = matcher.factors(&key_value_product, 1)?;
     let values = matcher.unpadded(&padded)?;
     if !HEAD_SIZES.contains(&width) || !HEAD_SIZES.contains(&queries.shape[rank - 1]) {
         return None;
     }
 
-    let rectifiers = matcher.rectifier(&queries).zip(matcher.rectifier(&keys));
-    let rectifies = rectifiers.is_some();
-    if let Some((of_queries, of_keys)) = rectifiers {
+    let relus = matcher.relu_before(&queries).zip(matcher.relu_before(&keys));
+    let rectifies = relus.is_some();
+    if let Some((of_queries, of_keys)) = relus {
         matcher.replaced.extend([of_queries.0, of_keys.0]);
         queries = of_queries.1;
         keys = of_keys.1;

@@ -1,19 +1,19 @@
-//! The kernels in which several threads, the lanes, share each line of a tensor.
+//! Reductions, norms, softmax and TopK: the kernels in which several threads, the lanes, share each line of a tensor.
 
 use graph::Reduction;
 
 use super::Target;
-use super::view::power_in;
+use super::view::power_of_two_factor;
 use super::writer::{Action, Operand, Writer};
 
 /// From this length on, a line has a whole block for its `TopK`.
 const LONG_LINE: usize = 1024;
 
-/// The most results of that kernel. Each of them is compared with every other.
+/// The largest `k` of `top_k_long.cu`, which compares each result with every other.
 const MOST_RANKED: usize = 1024;
 
-/// How the lines along some axes are shared out.
-struct Sharing {
+/// How the lines along some axes are divided among threads.
+struct LineLayout {
     /// The lines, or the vectors of neighbouring lines.
     items: usize,
     /// The elements of a line.
@@ -25,17 +25,17 @@ struct Sharing {
 /// Writes `locate`, `locate_part` and their constants for the lines along `axes`.
 ///
 /// Vectors run along the lines if those lie densely in memory, and otherwise across them.
-fn share(writer: &mut Writer, axes: &[usize], target: &Target) -> Sharing {
+fn divide_lines(writer: &mut Writer, axes: &[usize], target: &Target) -> LineLayout {
     let x = &writer.step.inputs[0];
     let by_speed = x.axes_by_speed();
     let (inner, outer): (Vec<usize>, Vec<usize>) = by_speed.iter().partition(|axis| axes.contains(axis));
     let lanes_first = inner.first() == by_speed.first();
     let axis = by_speed.first().copied().unwrap_or(0);
-    let width = power_in(x.shape.get(axis).copied().unwrap_or(1), 16 / x.element_size());
+    let width = power_of_two_factor(x.shape.get(axis).copied().unwrap_or(1), 16 / x.element_size());
     let items = writer.locator("locate", &x.shape, &outer, (axis, width));
     let parts = writer.locator("locate_part", &x.shape, &inner, (axis, width));
     let length = inner.iter().map(|&axis| x.shape[axis]).product();
-    // As many lanes as fill the GPU, while each still has a few terms.
+    // Use enough lanes to fill the GPU, as long as each lane still has a few elements.
     let threads = if parts >= 2048 && target.registers >= 65536 { 512 } else { 256 };
     let lanes = (1024 * target.multiprocessors / items).min(parts / 2).clamp(1, threads).next_power_of_two();
     let lanes = if lanes_first { lanes.max((parts / 4).clamp(1, 32).next_power_of_two()) } else { lanes };
@@ -46,25 +46,25 @@ fn share(writer: &mut Writer, axes: &[usize], target: &Target) -> Sharing {
         ("PARTS", parts),
         ("LANES_FIRST", lanes_first.into()),
     ]);
-    Sharing { items, length, lanes, threads }
+    LineLayout { items, length, lanes, threads }
 }
 
-/// With `root_with`, the terms are squared, and the result is the root of their total and that number.
+/// The kernel of a reduction. With `l2_epsilon`, it computes `sqrt(reduce(x * x) + l2_epsilon)`.
 pub(super) fn reduce(
     mut writer: Writer,
     axes: &[usize],
     reduction: Reduction,
-    root_with: Option<f32>,
+    l2_epsilon: Option<f32>,
     target: &Target,
 ) -> Action {
-    let Sharing { items, length, lanes, threads } = share(&mut writer, axes, target);
+    let LineLayout { items, length, lanes, threads } = divide_lines(&mut writer, axes, target);
     let (start, combine) = match reduction {
         Reduction::Sum | Reduction::Mean => (0.0, "a + b"),
         Reduction::Prod => (1.0, "a * b"),
         Reduction::Max => (f32::NEG_INFINITY, "larger(a, b)"),
         Reduction::Min => (f32::INFINITY, "smaller(a, b)"),
     };
-    writer.text.ints(&[("ROOT", root_with.is_some().into())]).float("EPSILON", root_with.unwrap_or(0.0));
+    writer.text.ints(&[("ROOT", l2_epsilon.is_some().into())]).float("EPSILON", l2_epsilon.unwrap_or(0.0));
     writer
         .text
         .float("START", start)
@@ -80,21 +80,22 @@ pub(super) fn norm(
     epsilon: f32,
     target: &Target,
 ) -> Action {
-    let Sharing { items, lanes, threads, .. } = share(&mut writer, axes, target);
+    let LineLayout { items, lanes, threads, .. } = divide_lines(&mut writer, axes, target);
     writer.text.ints(&[("CENTRE", centre.into())]).float("EPSILON", epsilon);
     let code = concat!(include_str!("../../kernels/parts.cu"), include_str!("../../kernels/norm.cu"));
     writer.shared(code, items, lanes, threads)
 }
 
 pub(super) fn softmax(mut writer: Writer, along: usize, target: &Target) -> Action {
-    let Sharing { items, lanes, threads, .. } = share(&mut writer, &[along], target);
+    let LineLayout { items, lanes, threads, .. } = divide_lines(&mut writer, &[along], target);
     let code = concat!(include_str!("../../kernels/parts.cu"), include_str!("../../kernels/softmax.cu"));
     writer.shared(code, items, lanes, threads)
 }
 
 pub(super) fn top_k(mut writer: Writer, along: usize, k: usize, target: &Target) -> Action {
     const THREADS: usize = 256;
-    let (x, length) = (&writer.step.inputs[0], writer.step.inputs[0].shape[along]);
+    let x = &writer.step.inputs[0];
+    let length = writer.step.inputs[0].shape[along];
     let others: Vec<usize> = x.axes_by_speed().into_iter().filter(|&axis| axis != along).collect();
     let items = writer.locator("locate", &x.shape, &others, (0, 1));
     let position_bits = length.next_power_of_two().ilog2().next_multiple_of(2) as usize;

@@ -7,12 +7,12 @@ use graph::Op;
 
 use super::Target;
 use super::ir::{Head, Step};
-use super::view::{View, power_in};
+use super::view::{View, power_of_two_factor};
 use super::writer::{Action, Operand, Writer};
 
 const THREADS: usize = 512;
 
-/// Below these, a second kernel costs more than it gains.
+/// Below this line length or this element count, a second kernel costs more than it gains.
 const LEAST_LENGTH: usize = 1 << 10;
 const LEAST_ELEMENTS: usize = 1 << 14;
 
@@ -28,7 +28,7 @@ struct Table {
 }
 
 impl Table {
-    /// `None` unless `x` lies as a table for a normalisation along `axes`.
+    /// Sorts the axes of `x` for a normalisation along `axes`. `None` if their order in memory fits no such table.
     fn of(x: &View, axes: &[usize]) -> Option<Self> {
         let mut by_speed = x.axes_by_speed().into_iter().peekable();
         let mut take = |is_normalised: bool| -> Vec<usize> {
@@ -41,7 +41,7 @@ impl Table {
         if !rows.is_empty() {
             return Some(Self { members, groups, rows, images });
         }
-        // Each line lies in one piece, so it is an image of its own.
+        // Each line is contiguous, so it is treated as an image of its own.
         let rows = (members.len() > 1).then(|| members.split_off(1))?;
         Some(Self { members, groups: Vec::new(), rows, images: groups })
     }
@@ -54,7 +54,7 @@ pub(super) fn actions(step: &Step, target: &Target) -> Option<Vec<Action>> {
     let table = Table::of(x, axes)?;
     let count = |axes: &[usize]| axes.iter().map(|&axis| x.shape[axis]).product::<usize>();
     let pixel = [&table.members[..], &table.groups].concat();
-    let width = power_in(x.shape[pixel[0]], 16 / x.element_size());
+    let width = power_of_two_factor(x.shape[pixel[0]], 16 / x.element_size());
     let columns = count(&pixel) / width;
     let images = count(&table.images);
     // Only fp16 plans have channels last, and their results can spare the few bits of fp32 that the sums lose.
@@ -69,7 +69,7 @@ pub(super) fn actions(step: &Step, target: &Target) -> Option<Vec<Action>> {
     let rows = count(&table.rows);
     // Two blocks for each multiprocessor, as long as a thread still has two rows.
     let runs = (2 * target.multiprocessors).div_ceil(images).min(rows.div_ceil(2 * (THREADS / columns)));
-    let lines_a_vector = if table.members.is_empty() { width } else { 1 };
+    let lines_per_vector = if table.members.is_empty() { width } else { 1 };
     let kernel = |code: &str| {
         let mut writer = Writer::new(step);
         for (name, axes) in
@@ -80,7 +80,7 @@ pub(super) fn actions(step: &Step, target: &Target) -> Option<Vec<Action>> {
         writer.pointer("PARTIALS", Operand::Scratch(8 * images * runs * count(&table.groups)));
         writer
             .text
-            .ints(&[("AXIS", pixel[0]), ("V", width), ("LINES", lines_a_vector), ("LENGTH", count(axes))])
+            .ints(&[("AXIS", pixel[0]), ("V", width), ("LINES", lines_per_vector), ("LENGTH", count(axes))])
             .ints(&[("COLUMNS", columns), ("MEMBERS", count(&table.members).div_ceil(width))])
             .ints(&[("ROWS", rows), ("RUNS", runs), ("CENTRE", (*centre).into())])
             .float("EPSILON", *epsilon)

@@ -6,6 +6,7 @@ use report::Result;
 use super::attention::MAX_HEAD_SIZE;
 use super::{Target, affine, group_norms, joined_layers, narrow_groups, projections, shuffles};
 
+/// Runs the rewrites that suit `target`, in order.
 pub(super) fn for_kernels(graph: &Graph, target: &Target) -> Result<Graph> {
     let mut graph = if target.half { rewrite::expose_overflow(graph)? } else { graph.clone() };
     if target.channels_last() {
@@ -26,11 +27,11 @@ pub(super) fn for_kernels(graph: &Graph, target: &Target) -> Result<Graph> {
         }
         graph = rewrite::join_moves(&graph)?;
         // The convolutions' tuned kernels serve fully connected layers too.
-        let lacks = |graph: &Graph, node: &Node| match node.op {
+        let lacks_kernel = |graph: &Graph, node: &Node| match node.op {
             Op::Attention { .. } => !fuses(graph, node, target),
             _ => node.op == Op::Linear,
         };
-        graph = rewrite::cancel_layouts(&rewrite::decompose(&graph, lacks)?)?;
+        graph = rewrite::cancel_layouts(&rewrite::decompose(&graph, lacks_kernel)?)?;
         graph = rewrite::join_epilogues(&graph)?;
     }
     if target.int8 {
@@ -59,7 +60,7 @@ fn gather_top_values(graph: &Graph) -> Result<Graph> {
     })
 }
 
-/// The channels that a picture's three become for a convolution with this `window`.
+/// The channel count to which a three-channel input is padded, for a convolution with this `window`.
 fn padded_channels(window: &Window, target: &Target) -> usize {
     // `patch.cu` takes a whole row of the window at once only if each result's row starts on 16 bytes.
     let needs_wide_pixels = window.strides[1] % 2 == 1 && window.kernel[1] > 1;
@@ -75,18 +76,21 @@ fn padded_channels(window: &Window, target: &Target) -> usize {
 fn pad_convolutions(graph: &Graph, target: &Target) -> Result<Graph> {
     rewrite::rebuild(graph, |b, node, inputs| {
         let Op::Conv { mut window, groups: 1 } = node.op else { return Ok(None) };
-        let [filters, depth, height, width] = b.shape(inputs[1]).try_into().expect("weights have four axes");
-        let extra = if depth == 3 { padded_channels(&window, target) - depth } else { 0 };
+        let [filters, channels, height, width] =
+            b.shape(inputs[1]).try_into().expect("weights have four axes");
+        let extra_channels = if channels == 3 { padded_channels(&window, target) - channels } else { 0 };
         // Our own kernels take any padding, and on tensor cores they are never far behind.
         let uneven = window.before != window.after && !target.has_mma();
-        if extra == 0 && !uneven {
+        if extra_channels == 0 && !uneven {
             return Ok(None);
         }
-        let (mut before, mut after) = (vec![0; 4], vec![0, extra, 0, 0]);
+        let mut before = vec![0; 4];
+        let mut after = vec![0, extra_channels, 0, 0];
         for axis in (0..2).filter(|_| window.before != window.after).collect::<Vec<_>>() {
-            let both = window.before[axis].min(window.after[axis]);
-            (before[2 + axis], after[2 + axis]) = (window.before[axis] - both, window.after[axis] - both);
-            (window.before[axis], window.after[axis]) = (both, both);
+            let symmetric = window.before[axis].min(window.after[axis]);
+            (before[2 + axis], after[2 + axis]) =
+                (window.before[axis] - symmetric, window.after[axis] - symmetric);
+            (window.before[axis], window.after[axis]) = (symmetric, symmetric);
         }
         // A rounding to INT8 keeps zeros, so it can follow the padding in the same kernel.
         let rounding =
@@ -94,10 +98,14 @@ fn pad_convolutions(graph: &Graph, target: &Target) -> Result<Graph> {
         let x = rounding.as_ref().map_or(inputs[0], |node| node.inputs[0]);
         let x = b.push(Op::Pad { before, after, value: 0.0 }, &[x])?;
         let x = rounding.map_or(Ok(x), |node| b.push(node.op, &[x]))?;
-        let weights = b.derived(vec![filters, depth + extra, height, width], &inputs[1..2], move |old| {
-            let old = old[0].chunks(depth * height * width);
-            old.flat_map(|filter| filter.iter().copied().chain(vec![0.0; extra * height * width])).collect()
-        });
+        let weights =
+            b.derived(vec![filters, channels + extra_channels, height, width], &inputs[1..2], move |old| {
+                let old = old[0].chunks(channels * height * width);
+                old.flat_map(|filter| {
+                    filter.iter().copied().chain(vec![0.0; extra_channels * height * width])
+                })
+                .collect()
+            });
         b.push(Op::Conv { window, groups: 1 }, &[x, weights, inputs[2]]).map(Some)
     })
 }

@@ -15,7 +15,7 @@ use super::patch::{Layer, Patch};
 use super::rows::Rows;
 use super::separable::Separable;
 use super::tiling::{Gemm, Tiling};
-use super::view::{Place, View, power_in};
+use super::view::{Place, View, power_of_two_factor};
 use super::weights::Packing;
 use super::writer::{Action, Operand, Work, Writer};
 use super::{Target, emit, gate, long_norm, padding, prologue};
@@ -28,7 +28,7 @@ pub(super) enum Method {
     Direct,
     /// `conv_dot.cu`.
     Dot,
-    /// `conv_tiled.cu`, with so many filters a block.
+    /// `conv_tiled.cu`, with `filters` filters for each block. With `pairs` it multiplies in `half2`.
     Tiled { filters: usize, pairs: bool },
     /// `conv_mma.cu`, or on a Xavier `conv_wmma.cu`.
     Mma(Tiling),
@@ -52,8 +52,9 @@ pub(super) enum Method {
     Gate { is_whole: bool },
     /// `attention.cu`.
     Attention(Blocking),
-    /// cuDNN, with as much of the epilogue as it can take if `fused`. If `staged`, it writes to
-    /// dense scratch memory. A kernel of ours does whatever is left.
+    /// cuDNN. If `fused`, it also applies as much of the epilogue as it can.
+    /// If `staged`, it writes to dense scratch memory.
+    /// A kernel of ours does whatever is left.
     Cudnn { algorithm: u8, fused: bool, staged: bool, half_sums: bool },
 }
 
@@ -111,7 +112,7 @@ fn layer(step: &Step, conv: &Conv) -> Option<Layer> {
 }
 
 /// Our own kernels that are worth timing for a step; with `all`, many unlikely ones too.
-pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<Method> {
+pub(super) fn native(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<Method> {
     let target = &target.for_step(step);
     let gemm = Gemm::of(step, conv);
     if step.inputs[0].shape[1] == conv.groups && conv.groups > 1 {
@@ -119,7 +120,7 @@ pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<M
         let likely = if step.multiply_adds() < 4_000_000 { 2 } else { 3 };
         let tiles = tiles.into_iter().flatten().take(if all { 12 } else { likely });
         let mut methods: Vec<Method> = tiles.map(Method::Depthwise).collect();
-        // With channels last, a tile is several times as fast.
+        // With channels last, `conv_depthwise.cu` is several times as fast as the direct kernel.
         if all || methods.is_empty() || !target.channels_last() {
             methods.push(Method::Direct);
         }
@@ -135,7 +136,7 @@ pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<M
     }
     let layer = layer(step, conv).filter(|_| target.has_mma());
     let patches = layer.map_or_else(Vec::new, |layer| Patch::ranked(&layer, target));
-    // Without reuse this is slow on a large layer: slow enough for a Nano's watchdog.
+    // The direct kernel reuses no loads, so on a large layer it is slow enough to trip a Nano's watchdog.
     let most_direct_terms = match (all || !target.has_mma(), patches.is_empty()) {
         (true, _) => 64,
         (false, true) => 32,
@@ -144,14 +145,14 @@ pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<M
     if gemm.terms <= most_direct_terms || gemm.filters <= 4 {
         methods.push(Method::Direct);
     }
-    // Each candidate takes about as long to compile, so the layers with most to gain get most.
+    // Every candidate takes about as long to compile, so the largest layers get the most candidates.
     let most_patches = match step.multiply_adds() {
         _ if all => 20,
         ..20_000_000 => 3,
         20_000_000..100_000_000 => 4,
         _ => 6,
     };
-    // Where patches can do a layer, a tiling wins only with wide strides, or with few rows of many terms.
+    // If `conv_patch.cu` supports this layer, implicit GEMM wins only with wide strides, or with small M and large K.
     let suits_tilings = conv.window.strides[1] > 2 || pointwise && gemm.rows <= gemm.terms;
     let most_tilings = match (patches.is_empty(), suits_tilings) {
         _ if all => usize::MAX,
@@ -173,7 +174,7 @@ pub(super) fn own(step: &Step, conv: &Conv, target: &Target, all: bool) -> Vec<M
     methods
 }
 
-/// cuDNN's ways that are worth trying for a step. It is slow at depthwise layers, so those get none.
+/// The cuDNN methods that are worth timing for a step. cuDNN is slow at depthwise layers, so those get none.
 pub(super) fn cudnn(step: &Step, conv: &Conv, target: &Target) -> Vec<Method> {
     let target = &target.for_step(step);
     let is_depthwise = step.inputs[0].shape[1] == conv.groups && conv.groups > 1;
@@ -230,17 +231,25 @@ pub(super) fn actions(chain: &[&Step], method: Option<Method>, target: &Target) 
 fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target) -> Action {
     let in_pairs = matches!(method, Method::Mma(_)) && step.inputs[0].element == Element::Int8;
     let step = if in_pairs { &step.with_paired_input() } else { step };
-    let (mut writer, gemm) = (Writer::new(step), Gemm::of(step, conv));
-    let (depth, channels) = (step.inputs[0].shape[1] / conv.groups, step.out.shape[1]);
+    let mut writer = Writer::new(step);
+    let gemm = Gemm::of(step, conv);
+    let group_channels = step.inputs[0].shape[1] / conv.groups;
+    let channels = step.out.shape[1];
     let pitch = gemm.terms.next_multiple_of(8);
     writer.window(&conv.window);
-    writer.text.ints(&[("DEPTH", depth), ("FILTERS", gemm.filters), ("CHUNK", gemm.chunk), ("PITCH", pitch)]);
+    writer.text.ints(&[
+        ("DEPTH", group_channels),
+        ("FILTERS", gemm.filters),
+        ("CHUNK", gemm.chunk),
+        ("PITCH", pitch),
+    ]);
     if matches!(method, Method::Tiled { .. } | Method::Mma(_)) {
-        let even = |view: &View| view.shape[0] == 1 && view.strides[2] == step.out.shape[3] * view.strides[3];
-        writer.text.ints(&[("FLAT", step.epilogue.views().chain([&step.out]).all(even).into())]);
+        let has_linear_pixels =
+            |view: &View| view.shape[0] == 1 && view.strides[2] == step.out.shape[3] * view.strides[3];
+        writer.text.ints(&[("FLAT", step.epilogue.views().chain([&step.out]).all(has_linear_pixels).into())]);
     }
     let (shape, packing) = match method {
-        Method::Direct => (vec![gemm.terms / depth, depth, channels], Packing::Columns),
+        Method::Direct => (vec![gemm.terms / group_channels, group_channels, channels], Packing::Columns),
         _ if in_pairs => (vec![channels, pitch], Packing::Int8Rows(2 * pitch)),
         _ => (vec![channels, pitch], Packing::Rows(pitch)),
     };
@@ -252,10 +261,10 @@ fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target)
     let matrix_view = include_str!("../../kernels/conv_gemm.cu");
     match method {
         Method::Dot => {
-            let lanes = depth.div_ceil(2 * gemm.chunk).next_power_of_two().min(32);
+            let lanes = group_channels.div_ceil(2 * gemm.chunk).next_power_of_two().min(32);
             // Several filters share the loads of the input, as long as enough threads are left.
             let spare = step.out.elements() * lanes / (768 * target.multiprocessors);
-            let width = power_in(channels, spare.clamp(1, 4));
+            let width = power_of_two_factor(channels, spare.clamp(1, 4));
             let items = writer.locator("locate", &step.out.shape, &[3, 2, 0, 1], (1, width));
             writer.text.ints(&[("V", width)]);
             writer.shared(include_str!("../../kernels/conv_dot.cu"), items, lanes, 128)
@@ -268,7 +277,7 @@ fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target)
                     ("BM", rows),
                     ("BN", filters),
                     ("PAIRS", pairs.into()),
-                    ("V", power_in(gemm.filters, 4)),
+                    ("V", power_of_two_factor(gemm.filters, 4)),
                 ])
                 .line(matrix_view)
                 .line(include_str!("../../kernels/words.cu"));
@@ -280,16 +289,16 @@ fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target)
             )
         }
         Method::Mma(tiling) => {
-            let Tiling { tile: [rows, filters, terms], warps, stages, split } = tiling;
+            let Tiling { tile: [rows, filters, tile_k], warps, stages, split } = tiling;
             let blocks = gemm.blocks(rows, filters, split);
-            let meetings = if split > 1 { blocks[0] * blocks[1] } else { 0 };
-            writer.pointer("PARTIALS", Operand::Scratch(4 * meetings * split * rows * filters));
-            writer.pointer("ARRIVALS", Operand::Own(vec![0; 4 * meetings]));
-            let width = power_in(gemm.filters, (rows * filters / tiling.threads()).min(8));
+            let split_tiles = if split > 1 { blocks[0] * blocks[1] } else { 0 };
+            writer.pointer("PARTIALS", Operand::Scratch(4 * split_tiles * split * rows * filters));
+            writer.pointer("ARRIVALS", Operand::Own(vec![0; 4 * split_tiles]));
+            let width = power_of_two_factor(gemm.filters, (rows * filters / tiling.threads()).min(8));
             writer.text.ints(&[
                 ("BM", rows),
                 ("BN", filters),
-                ("BK", terms),
+                ("BK", tile_k),
                 ("STAGES", stages),
                 ("SPLIT", split),
                 ("V", width),
@@ -304,14 +313,14 @@ fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target)
             writer.finish(code, blocks, tiling.threads(), tiling.shared_memory(&gemm, target))
         }
         _ => {
-            let (produce, depthwise) =
-                (include_str!("../../kernels/conv_direct.cu"), depth == 1 && gemm.filters == 1);
+            let produce = include_str!("../../kernels/conv_direct.cu");
+            let depthwise = group_channels == 1 && gemm.filters == 1;
             match step.out.axes_by_speed().first() {
                 Some(&axis) if depthwise && axis != 1 => writer.map(produce, axis, 4, false, target),
                 _ => writer.map(
                     produce,
                     1,
-                    if depthwise { 8 } else { power_in(gemm.filters, 8) },
+                    if depthwise { 8 } else { power_of_two_factor(gemm.filters, 8) },
                     true,
                     target,
                 ),
@@ -320,6 +329,7 @@ fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target)
     }
 }
 
+/// The cuDNN call for a convolution, and a kernel of ours for the part of the epilogue that cuDNN cannot apply.
 fn through_cudnn(
     step: &Step,
     conv: &Conv,
@@ -327,7 +337,9 @@ fn through_cudnn(
     algorithm: u8,
     [fused, staged, half_sums]: [bool; 3],
 ) -> Vec<Action> {
-    let (x, epilogue, channels_last) = (&step.inputs[0], &step.epilogue, target.channels_last());
+    let x = &step.inputs[0];
+    let epilogue = &step.epilogue;
+    let channels_last = target.channels_last();
     let y = if staged {
         View::dense(Place::Staging, target.float(), &step.out.shape, channels_last)
     } else {
@@ -340,16 +352,16 @@ fn through_cudnn(
             && side.regular(channels_last) == y.regular(channels_last)
     };
     let residual = epilogue.addend(1).filter(like_y);
-    let sums = 1 + usize::from(residual.is_some());
-    let relu = epilogue.ops.get(sums).is_some_and(|(op, terms)| {
-        *op == Op::Unary(Unary::Relu) && *terms == [super::epilogue::Term::Earlier(sums - 1)]
+    let additions = 1 + usize::from(residual.is_some());
+    let relu = epilogue.ops.get(additions).is_some_and(|(op, terms)| {
+        *op == Op::Unary(Unary::Relu) && *terms == [super::epilogue::Term::Earlier(additions - 1)]
     });
-    let max = if fused { sums + usize::from(relu) } else { 0 };
-    let (done, rest) = (0..=max)
+    let max_fused_ops = if fused { additions + usize::from(relu) } else { 0 };
+    let (fused_ops, rest) = (0..=max_fused_ops)
         .rev()
-        .find_map(|done| Some((done, epilogue.after(done)?)))
+        .find_map(|fused_ops| Some((fused_ops, epilogue.after(fused_ops)?)))
         .expect("the whole epilogue is always left");
-    let residual = residual.filter(|_| done >= 2);
+    let residual = residual.filter(|_| fused_ops >= 2);
 
     let extent = |view: &View| Extent {
         shape: view.shape.clone().try_into().expect("convolutions have four axes"),
@@ -367,7 +379,8 @@ fn through_cudnn(
         half_sums,
         channels_last,
         algorithm,
-        fusion: (done > 0).then_some(Fusion { residual: residual.is_some(), relu: done > sums }),
+        fusion: (fused_ops > 0)
+            .then_some(Fusion { residual: residual.is_some(), relu: fused_ops > additions }),
     };
     let weights = if channels_last { Packing::Rows(Gemm::of(step, conv).terms) } else { Packing::Planar };
     let operands = vec![

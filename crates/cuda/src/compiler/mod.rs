@@ -93,7 +93,7 @@ impl Target {
     /// The target for a network in `precision` on `device`.
     pub fn new(device: &Device, precision: Precision) -> Self {
         let Device { sm, multiprocessors, shared_memory, registers, .. } = *device;
-        // An Orin's, so that what is measured on a larger GPU is what an Orin could run.
+        // Capped at an Orin's limit, so that what is measured on a larger GPU is what an Orin could run.
         let shared_memory = shared_memory.min(163 << 10);
         Self {
             sm,
@@ -115,8 +115,8 @@ impl Target {
         Self { half: self.half && !reads_fp32, ..*self }
     }
 
-    /// The blocks of so many `threads` that fit on one multiprocessor, given a thread's `registers` and a block's
-    /// `shared` bytes.
+    /// The blocks that fit on one multiprocessor.
+    /// A block has `threads` threads and `shared` bytes of shared memory, and a thread has `registers` registers.
     fn resident(&self, threads: usize, registers: usize, shared: usize) -> usize {
         let by_registers = self.registers / (registers.clamp(80, 256).next_multiple_of(8) * threads);
         by_registers.min((self.shared_memory + 1024) / (shared + 1024))
@@ -127,7 +127,7 @@ impl Target {
         self.has_tensor_cores()
     }
 
-    /// The axis that lies densely in a convolution's input and result.
+    /// The axis with stride 1 in a convolution's input and result.
     fn dense_axis(&self) -> usize {
         if self.channels_last() { 1 } else { 3 }
     }
@@ -136,7 +136,7 @@ impl Target {
         self.half && self.sm >= 70
     }
 
-    /// Whether the tensor cores are an Orin's, with `mma` and copies in the background, and not a Xavier's.
+    /// Whether the tensor cores are an Orin's, with `mma` and asynchronous copies, and not a Xavier's.
     fn has_mma(&self) -> bool {
         self.half && self.sm >= 80
     }
@@ -181,9 +181,9 @@ struct Plan {
     large_values: Vec<usize>,
     /// The hash of the schedule's layout with those values.
     layout: String,
-    /// For each step, its method if it has one. A chain's method stands at its last step.
+    /// For each step, its method if it has one. A chain's method is at the index of its last step.
     methods: Vec<Option<Method>>,
-    /// The hash of the calls that those methods stood for.
+    /// The hash of the calls that the methods produced when they were tuned.
     calls: String,
     branches: bool,
     /// The cuDNN that was timed, if any method calls it.
@@ -195,8 +195,8 @@ impl Plan {
         serde_json::from_slice(payload).context(Kind::Stale, "its cached plan is unreadable")
     }
 
-    /// The schedule that it was tuned for. A plan only names methods, so that is `None` unless those mean the
-    /// same calls now.
+    /// Rebuilds the schedule that the plan was tuned for.
+    /// A plan only names methods, so this is `None` if those methods now produce other calls.
     fn schedule(&self, lowered: &Graph, target: &Target) -> Option<Schedule> {
         let large_values: Vec<ValueId> = self.large_values.iter().copied().map(ValueId).collect();
         let schedule = schedule::plan(lowered, target, &large_values);
@@ -269,10 +269,10 @@ pub(crate) fn open(
     };
     let load = |loader: &mut Loader, payload: &[u8]| {
         let plan = Plan::parse(payload)?;
-        if let Some(then) = plan.cudnn {
-            ensure!(!setup.without_cudnn, Stale, "it calls cuDNN {then}, which no longer loads");
-            let now = start_cudnn(loader, setup)?;
-            ensure!(now == then, Stale, "cuDNN changed from {then} to {now}");
+        if let Some(cached) = plan.cudnn {
+            ensure!(!setup.without_cudnn, Stale, "it calls cuDNN {cached}, which no longer loads");
+            let installed = start_cudnn(loader, setup)?;
+            ensure!(installed == cached, Stale, "cuDNN changed from {cached} to {installed}");
         }
         (setup.status)(Status::Update("loading the weights"));
         let key = format!("{} {} {} {}", setup.hash, key::small_constants(graph), plan.layout, plan.calls);
@@ -289,6 +289,7 @@ pub(crate) fn open(
     Ok((Box::new(program), artefact))
 }
 
+/// Times the methods for `schedule`, and returns the serialised [`Plan`].
 fn tune(
     graph: &Graph,
     schedule: &Schedule,
@@ -296,7 +297,8 @@ fn tune(
     loader: &mut Loader,
     setup: &Setup,
 ) -> Result<Vec<u8>> {
-    let (gpu, footprint) = (loader.gpu, program::footprint(schedule));
+    let gpu = loader.gpu;
+    let footprint = program::footprint(schedule);
     gpu.admit(footprint, "the network's weights and activations")?;
     let uses_cudnn = match setup.tuning.convolutions {
         // cuDNN would hold a layer's whole sums in fp16, where they overflow.

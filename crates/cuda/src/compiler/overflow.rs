@@ -7,7 +7,7 @@ use report::Result;
 /// A quarter of fp16's largest number. Other inputs may give larger values than the samples do.
 const MOST_IN_FP16: f32 = 16384.0;
 
-/// A sample's tensor for `port`. In a batch, the sample fills every place.
+/// A sample's tensor in the shape of `port`, repeated for each item of the batch.
 fn filled((port, tensor): (&Port, &Tensor)) -> Tensor {
     Tensor::new(port.shape.clone(), tensor.data.iter().copied().cycle().take(port.elements()).collect())
 }
@@ -19,9 +19,9 @@ pub(super) fn large_values(graph: &Graph, samples: &[Vec<Tensor>]) -> Result<Vec
     let floats: Vec<ValueId> = all.filter(|&id| graph.dtype(id) == DType::Float).collect();
     let mut b = Builder::extending(graph);
     for &id in &floats {
-        let sizes = b.unary(Unary::Abs, id)?;
-        let sizes = b.reshape(sizes, [graph.shape(id).iter().product()])?;
-        let peak = b.reduce(Reduction::Max, sizes, &[0])?;
+        let magnitudes = b.unary(Unary::Abs, id)?;
+        let magnitudes = b.reshape(magnitudes, [graph.shape(id).iter().product()])?;
+        let peak = b.reduce(Reduction::Max, magnitudes, &[0])?;
         b.output(&format!("peak of value {}", id.0), Element::Float32, peak);
     }
 

@@ -1,19 +1,20 @@
 //! A plan's weights as the GPU holds them, kept in the cache so that a start need not read or pack the graph's.
 //!
-//! The file is a run of pieces in the order of their loading. Each has its length and its CRC-32 in front.
-//! The first piece is the key. Whatever the file lacks is packed from the graph, so it is never an error.
+//! The file is a sequence of pieces, in the order in which they are loaded. Each starts with its length and CRC-32.
+//! The first piece is the key.
+//! A piece that the file lacks is packed from the graph, so a damaged file is never an error.
 
 use std::io::{BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use crate::cache;
 
-/// A smaller network is packed faster than a start would notice, and its file would only wear the disk.
+/// Smaller weights are not cached: packing them is fast, and their file would only wear the disk.
 const LEAST_BYTES: usize = 4 << 20;
 
 enum State {
     Reading(BufReader<fs_err::File>),
-    /// The file and its name until it is whole.
+    /// The file being written, and its temporary path.
     Writing(BufWriter<fs_err::File>, PathBuf),
     Packing,
 }
@@ -46,8 +47,8 @@ impl PackedWeights {
         Self { path: PathBuf::new(), state: State::Packing }
     }
 
-    /// The weights of the plan in the file `plan`, which are about so many `bytes`.
-    /// They are packed and stored anew if they must be `fresh`, or if the file has another `key`.
+    /// The weights of the plan in the file `plan`. `bytes` is their approximate size.
+    /// They are packed and stored again if `fresh` is set, or if the cached file has another `key`.
     pub fn of_plan(plan: &Path, key: &str, bytes: usize, fresh: bool) -> Self {
         if bytes < LEAST_BYTES {
             return Self::uncached();
@@ -66,7 +67,7 @@ impl PackedWeights {
         Self { state: state.unwrap_or(State::Packing), path }
     }
 
-    /// The next constant, which is what `pack` gives. It must not be empty.
+    /// The next constant: read from the file, or else computed by `pack`. It must not be empty.
     pub fn next(&mut self, pack: impl FnOnce() -> Vec<u8>) -> Vec<u8> {
         if let State::Reading(file) = &mut self.state {
             if let Some(piece) = read_piece(file) {
@@ -85,7 +86,7 @@ impl PackedWeights {
         piece
     }
 
-    /// Puts a new file in its place, once every constant has been given.
+    /// Renames a newly written file into place. Call this after the last constant.
     pub fn finish(mut self) {
         if let State::Writing(file, partial) = &mut self.state {
             drop(file.flush().and_then(|()| fs_err::rename(partial, &self.path)));

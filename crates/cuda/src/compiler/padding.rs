@@ -6,7 +6,7 @@ use super::Target;
 use super::ir::{Head, Step};
 use super::patch::{Layer, Patch};
 use super::produce::producer;
-use super::view::power_in;
+use super::view::power_of_two_factor;
 use super::writer::{Action, Writer, has_pointers_for};
 
 /// The channels that a padded picture may have.
@@ -34,13 +34,13 @@ fn layer(chain: &[&Step], target: &Target) -> Option<Layer> {
     Layer::keeping_rows(second, conv).filter(Layer::is_thin)
 }
 
-/// The neighbouring pixels of a plane that one load takes. All of them are padding, or none is.
-fn run(pad: &Step) -> usize {
+/// How many adjacent pixels of a plane one load takes. Either all of them are padding, or none is.
+fn pixels_per_load(pad: &Step) -> usize {
     let x = &pad.inputs[0];
     let Head::Other(Op::Pad { before, .. }) = &pad.head else {
         unreachable!("the chain starts with padding")
     };
-    if x.strides[3] == 1 { power_in(x.shape[3] | before[3], 4) } else { 1 }
+    if x.strides[3] == 1 { power_of_two_factor(x.shape[3] | before[3], 4) } else { 1 }
 }
 
 pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Patch> {
@@ -57,6 +57,6 @@ pub(super) fn action(chain: &[&Step], patch: Patch, target: &Target) -> Action {
     writer.next_step("dense", layer.step());
     patch.describe(&mut writer, &layer, patch.resident(&layer, target));
     writer.end_chain();
-    writer.text.ints(&[("RUN", run(chain[0]))]);
+    writer.text.ints(&[("RUN", pixels_per_load(chain[0]))]);
     patch.finish(writer, &layer, include_str!("../../kernels/conv_padding.cu"))
 }

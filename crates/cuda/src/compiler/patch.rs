@@ -1,4 +1,4 @@
-//! How `patch.cu` divides a convolution among blocks and warps, and which ways are worth timing.
+//! How `patch.cu` divides a convolution among blocks and warps, and which configurations are worth timing.
 
 use std::fmt;
 
@@ -9,48 +9,49 @@ use super::Target;
 use super::ir::{Conv, Step};
 use super::ranking::{self, BlockTime};
 use super::tiling::Gemm;
-use super::view::{View, power_in};
+use super::view::{View, power_of_two_factor};
 use super::weights::{Fragments, Packing};
 use super::writer::{Action, Writer};
 
-/// The most steps of 16 terms that one tile may unroll into.
-const MOST_STEPS: usize = 49;
-/// A larger window needs a step for each tap, up to this many.
+/// The most K steps, of 16 each, that one tile may unroll into.
+const MAX_K_STEPS: usize = 49;
+/// A larger window needs a K step for each tap, up to this many.
 const MOST_TAPS: usize = 121;
 
 /// The most copies that a thread makes for one tile.
 const MOST_COPIES: usize = 24;
 
-/// The most squares of 16 by 16 sums that a warp's registers hold.
+/// The most 16x16 accumulator fragments that a warp's registers hold.
 const MOST_FRAGMENTS: usize = 21;
 
-/// The ways in which a block's four or eight warps may split its pixels, filters and terms.
+/// How a block's four or eight warps may split the GEMM's M (pixels), N (filters) and K.
 #[rustfmt::skip]
 const WARPS: [[usize; 3]; 11] = [
     [4, 1, 1], [2, 2, 1], [1, 4, 1], [8, 1, 1], [4, 2, 1], [2, 4, 1],
     [1, 2, 2], [2, 2, 2], [1, 4, 2], [1, 2, 4], [1, 1, 4],
 ];
 
-/// One way to divide the work. Triples are pixels, filters, terms.
+/// A launch configuration of `patch.cu`. Triples are the GEMM's M (pixels), N (filters) and K.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Patch {
     /// The rows and columns of a block's results.
     pub size: [usize; 2],
-    /// A warp's pixels and filters, in sixteens.
+    /// A warp's fragments of 16 pixels, and of 16 filters.
     pub fragments: [usize; 2],
     pub warps: [usize; 3],
-    /// The terms of one tap in a tile.
+    /// The length along K of one tap in a tile.
     pub terms: usize,
     /// The buffers in shared memory that the tiles stream through.
     pub stages: usize,
-    /// Whether the weights go through those too.
+    /// Whether the weights also pass through shared memory.
     pub staged: bool,
 }
 
 impl fmt::Display for Patch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { size: [rows, columns], warps: [a, b, c], terms, stages, staged, .. } = self;
-        let (filters, staged) = (self.filters(), if *staged { ", staged" } else { "" });
+        let filters = self.filters();
+        let staged = if *staged { ", staged" } else { "" };
         write!(f, "{rows}x{columns}x{filters}x{terms}, warps {a}x{b}x{c}, {stages} stages{staged}")
     }
 }
@@ -58,11 +59,11 @@ impl fmt::Display for Patch {
 /// A convolution as the kernel sees it.
 pub(super) struct Layer {
     step: Step,
-    /// What the sums start from. Whole sums start from 0, and leave the bias in the step's epilogue.
+    /// The accumulators' initial value. INT8 accumulators start from 0, and leave the bias to the epilogue.
     bias: Option<View>,
     window: Window,
     groups: usize,
-    depth: usize,
+    channels: usize,
     filters: usize,
     chunk: usize,
     /// Whether a whole row of the window counts as one tap.
@@ -73,7 +74,7 @@ pub(super) struct Layer {
 }
 
 impl Layer {
-    /// With `int8`, each term of `step` stands for two. Gives `None` where the channels cannot move in pairs.
+    /// With `int8`, each input element of `step` holds two channels. `None` if the channels cannot be loaded in pairs.
     pub fn new(step: &Step, conv: &Conv, int8: bool) -> Option<Self> {
         let mut layer = Self::with_rows(step, conv, int8)?;
         // With all pixels in one row, every patch is full. A fully connected layer has its tokens in the batch.
@@ -99,9 +100,11 @@ impl Layer {
             (step, Some(bias))
         };
         let Gemm { filters, chunk, groups, .. } = Gemm::of(&step, conv);
-        let depth = step.inputs[0].shape[1] / groups;
-        let thin = depth < 16 && (window.strides[1] * depth).is_multiple_of(8) && window.dilations[1] == 1;
-        let layer = Self { step, bias, window, groups, depth, filters, chunk, thin, int8, prologue: false };
+        let channels = step.inputs[0].shape[1] / groups;
+        let thin =
+            channels < 16 && (window.strides[1] * channels).is_multiple_of(8) && window.dilations[1] == 1;
+        let layer =
+            Self { step, bias, window, groups, channels, filters, chunk, thin, int8, prologue: false };
         (chunk > 1).then_some(layer)
     }
 
@@ -121,16 +124,16 @@ impl Layer {
         self.window.kernel[0] * if self.thin { 1 } else { self.window.kernel[1] }
     }
 
-    /// The terms of one tap.
+    /// The length along K of one tap.
     fn terms(&self) -> usize {
-        self.depth * if self.thin { self.window.kernel[1] } else { 1 }
+        self.channels * if self.thin { self.window.kernel[1] } else { 1 }
     }
 
     /// The rows and columns of the input that results of `size` read.
     pub fn reach(&self, size: [usize; 2]) -> [usize; 2] {
         let Window { mut kernel, strides, dilations, .. } = self.window;
         if self.thin {
-            kernel[1] = self.terms().next_multiple_of(16).div_ceil(self.depth);
+            kernel[1] = self.terms().next_multiple_of(16).div_ceil(self.channels);
         }
         [0, 1].map(|axis| (size[axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1)
     }
@@ -140,9 +143,11 @@ impl Layer {
         shape[0] * shape[2].div_ceil(rows) * shape[3].div_ceil(columns)
     }
 
-    /// The size of at most `pixels` that covers the result in the fewest patches, and then reads least.
+    /// The patch size, of at most `pixels`, that covers the result in the fewest patches.
+    /// Ties go to widths that are multiples of 8, and then to the size that reads least.
     fn best_size(&self, pixels: usize) -> [usize; 2] {
-        let (height, width) = (self.step.out.shape[2], self.step.out.shape[3]);
+        let height = self.step.out.shape[2];
+        let width = self.step.out.shape[3];
         let sizes = (1..=pixels.min(height)).map(|rows| [rows, (pixels / rows).min(width)]);
         let read = |size: [usize; 2]| self.reach(size).iter().product::<usize>();
         sizes
@@ -156,7 +161,7 @@ impl Patch {
         16 * self.fragments[1] * self.warps[1]
     }
 
-    /// The neighbouring filters whose sums a lane ends with.
+    /// The adjacent filters whose accumulators each lane holds at the end.
     pub fn neighbours(&self) -> usize {
         Fragments::width(16 * self.fragments[1])
     }
@@ -173,32 +178,35 @@ impl Patch {
         layer.terms().div_ceil(self.terms)
     }
 
-    /// A warp's steps of 16 terms in each tile.
-    fn steps(&self, layer: &Layer) -> usize {
+    /// A warp's K steps, of 16 each, in one tile.
+    fn k_steps(&self, layer: &Layer) -> usize {
         layer.taps() * self.terms / 16 / self.warps[2]
     }
 
-    /// The steps whose weights a warp holds. Each tile must start at the same place in that ring.
+    /// The K steps whose weights a warp prefetches into a ring of registers.
+    /// Each tile must start at the same slot of that ring.
     fn ring(&self, layer: &Layer) -> usize {
-        let steps = self.steps(layer);
+        let k_steps = self.k_steps(layer);
         let most = match self.fragments {
             [pixels, filters] if pixels * filters > 18 => 2,
             [_, filters] if filters > 2 => 3,
             _ => 4,
         };
-        let fits = |ring: &usize| steps.is_multiple_of(*ring) || self.tiles(layer) == 1 && *ring < steps;
+        let fits = |ring: &usize| k_steps.is_multiple_of(*ring) || self.tiles(layer) == 1 && *ring < k_steps;
         (1..=most).rfind(fits).filter(|_| !self.staged).unwrap_or(1)
     }
 
     /// The bytes from one row of the patch to the next, and from one pixel to the next.
     fn pitches(&self, layer: &Layer) -> [usize; 2] {
-        let ([down, across], width) = (layer.window.strides, layer.reach(self.size)[1]);
+        let [down, across] = layer.window.strides;
+        let width = layer.reach(self.size)[1];
         if layer.thin {
-            return [(2 * layer.depth * width).next_multiple_of(16), 2 * layer.depth];
+            return [(2 * layer.channels * width).next_multiple_of(16), 2 * layer.channels];
         }
         let swizzled = layer.window.kernel == [1, 1] && self.terms.is_power_of_two();
-        let (pixel, least) = (2 * self.terms + if swizzled { 0 } else { 16 }, width.next_multiple_of(across));
-        // Eight results that pass from one row to the next must still meet different banks.
+        let pixel = 2 * self.terms + if swizzled { 0 } else { 16 };
+        let least = width.next_multiple_of(across);
+        // Eight results that wrap from one row to the next must still fall in different banks.
         let wraps = self.size[0] > 1 && !self.size[1].is_multiple_of(8);
         let line = (least..least + 8).find(|line| wraps && line * down % 8 == self.size[1] % 8);
         [line.unwrap_or(least) * pixel, pixel]
@@ -209,7 +217,8 @@ impl Patch {
         2 * layer.taps() * self.terms * self.filters()
     }
 
-    /// The stages, whose space then holds the sums of all slices but the first.
+    /// The bytes of shared memory for the stages. The space is reused for the partial sums of all K slices but the
+    /// first.
     pub fn shared_memory(&self, layer: &Layer) -> usize {
         let patch = (layer.reach(self.size)[0] * self.pitches(layer)[0]).next_multiple_of(128);
         let stage = patch + if self.staged { self.weight_bytes(layer) } else { 0 };
@@ -224,66 +233,68 @@ impl Patch {
         8 * pixels * filters + 5 * pixels + 4 * filters * self.ring(layer).max(2) + 28 + prologue
     }
 
-    /// The blocks that fit on one multiprocessor. The compiler is told to leave registers for so many.
+    /// The blocks that fit on one multiprocessor. NVRTC is told to leave registers for that many.
     pub fn resident(&self, layer: &Layer, target: &Target) -> usize {
         target.resident(self.threads(), self.registers(layer), self.shared_memory(layer))
     }
 
     fn patch_bytes(&self, layer: &Layer) -> usize {
         2 * layer.reach(self.size).iter().product::<usize>()
-            * if layer.thin { layer.depth } else { self.terms }
+            * if layer.thin { layer.channels } else { self.terms }
     }
 
-    /// What one block takes of a multiprocessor. The factors are fitted to measured times.
+    /// Estimates one block's clock cycles. The factors are fitted to measured times.
     pub fn block_time(&self, layer: &Layer) -> BlockTime {
         let [pixels, filters] = self.fragments.map(|count| count as f64);
         let tiles = self.tiles(layer) as f64;
-        let steps_a_warp = tiles * self.steps(layer) as f64;
-        let steps = steps_a_warp * self.threads() as f64 / 32.0;
+        let k_steps_per_warp = tiles * self.k_steps(layer) as f64;
+        let k_steps = k_steps_per_warp * self.threads() as f64 / 32.0;
         let patch = tiles * self.patch_bytes(layer) as f64;
         let weights = tiles * self.weight_bytes(layer) as f64;
         let epilogue = &layer.step.epilogue;
         let residuals = layer.step.residuals() as f64;
 
-        let multiplying = 2.8 * pixels * filters * steps;
+        let multiplying = 2.8 * pixels * filters * k_steps;
         let copied = patch + if self.staged { weights } else { 0.0 };
-        let reading = 2.9 * (pixels + filters) * steps + copied / 64.0;
+        let reading = 2.9 * (pixels + filters) * k_steps + copied / 64.0;
         let cached = !self.staged && weights * (layer.filters as f64 / self.filters() as f64) < 64e3;
         let loading = (patch * (8.0 / layer.chunk as f64).sqrt() + if cached { 0.0 } else { weights }) / 64.0;
         let main_loop = 0.55 * multiplying.max(reading).max(loading) + 0.45 * (multiplying + reading);
         let prologue = if layer.prologue { patch / 48.0 } else { 0.0 };
         let results = 16.0 * pixels * (self.warps[0] * self.filters()) as f64;
-        let joining = 0.07 * (self.warps[2] - 1) as f64;
-        let storing = results * (0.025 + 0.009 * epilogue.ops.len() as f64 + 0.016 * residuals + joining);
+        let reducing = 0.07 * (self.warps[2] - 1) as f64;
+        let storing = results * (0.025 + 0.009 * epilogue.ops.len() as f64 + 0.016 * residuals + reducing);
 
         // Weights that are not staged come from memory once for each turn of the ring.
-        let ring_turns = if self.staged { 0.0 } else { steps_a_warp / self.ring(layer) as f64 };
+        let ring_turns = if self.staged { 0.0 } else { k_steps_per_warp / self.ring(layer) as f64 };
         let waiting =
             220.0 + 210.0 * tiles + 100.0 * ring_turns + (80.0 + 40.0 * residuals) * pixels * filters;
         BlockTime { threads: self.threads(), busy: main_loop + prologue + storing, waiting }
     }
 
-    /// Clock cycles, roughly: it only has to bring good ways near the top.
+    /// Estimates the kernel's clock cycles. The estimate only selects which configurations are timed.
     fn cost(&self, layer: &Layer, target: &Target) -> f64 {
         self.block_time(layer).of_grid(self.blocks(layer), self.resident(layer, target), target)
     }
 
-    /// Whether its sums leave too few registers. The largest tiles fit only a loop that is not unrolled
-    /// into its surroundings, and that reads its weights straight from memory.
+    /// Whether the accumulators leave too few registers.
+    /// The largest tiles fit only if the loop is not unrolled into its surroundings, and the weights are not staged.
     fn spills(&self, layer: &Layer) -> bool {
         let is_large = self.fragments[0] * self.fragments[1] > 16;
         let has_room = layer.taps() == 1 && layer.terms() >= 256 && !self.staged && !layer.prologue;
         is_large && !has_room
     }
 
+    /// Whether the configuration is valid for `layer`, and fits the GPU's registers and shared memory.
     pub fn fits(&self, layer: &Layer, target: &Target) -> bool {
-        let (whole, one_pass) = (layer.terms().next_multiple_of(16), layer.chunk * self.threads());
-        // Zeros fill the last tile, but not much of the whole.
-        let padded = whole.next_multiple_of(self.terms);
-        let divides = self.terms == whole || !layer.thin && padded <= whole + whole / 6;
+        let tap_k = layer.terms().next_multiple_of(16);
+        let one_pass = layer.chunk * self.threads();
+        // The last tile is padded with zeros, by at most a sixth of K.
+        let padded_k = tap_k.next_multiple_of(self.terms);
+        let divides = self.terms == tap_k || !layer.thin && padded_k <= tap_k + tap_k / 6;
         divides
             && self.terms.is_multiple_of(16 * self.warps[2])
-            && self.steps(layer) <= layer.taps().clamp(MOST_STEPS, MOST_TAPS)
+            && self.k_steps(layer) <= layer.taps().clamp(MAX_K_STEPS, MOST_TAPS)
             && self.patch_bytes(layer) <= 2 * one_pass * MOST_COPIES
             && (layer.thin || self.terms * layer.window.strides[1] <= one_pass)
             && !self.spills(layer)
@@ -291,7 +302,7 @@ impl Patch {
             && self.filters() < 2 * layer.filters.max(9)
     }
 
-    /// The ways that fit the GPU, the likeliest first.
+    /// The configurations that fit the GPU, in the order in which they are worth timing.
     pub fn ranked(layer: &Layer, target: &Target) -> Vec<Self> {
         let mut all = Vec::new();
         for (warps, pixels) in WARPS.into_iter().flat_map(|warps| (1..=8).map(move |count| (warps, count))) {
@@ -310,11 +321,11 @@ impl Patch {
                         staged,
                     };
                     // A third stage is taken only where it leaves room for as many blocks.
-                    let depths: &[usize] = if layer.taps() == 1 { &[3, 2] } else { &[2] };
-                    let ways = (16..=128)
+                    let stage_counts: &[usize] = if layer.taps() == 1 { &[3, 2] } else { &[2] };
+                    let configs = (16..=128)
                         .step_by(16)
-                        .flat_map(|terms| depths.iter().map(move |&stages| with(terms, stages)));
-                    let fitting = ways.filter(|own| own.fits(layer, target));
+                        .flat_map(|terms| stage_counts.iter().map(move |&stages| with(terms, stages)));
+                    let fitting = configs.filter(|candidate| candidate.fits(layer, target));
                     let costs = fitting.map(|patch| (patch.cost(layer, target), patch));
                     all.extend(costs.min_by(|a, b| a.0.total_cmp(&b.0)));
                 }
@@ -323,7 +334,7 @@ impl Patch {
         ranking::varied(all, Self::kind)
     }
 
-    /// What sets it apart from ways whose times the cost model cannot tell from its own.
+    /// A key that is equal for configurations too similar for the cost model to rank.
     pub fn kind(&self) -> (bool, usize, usize, bool) {
         (self.staged, self.threads(), self.fragments[0] * self.fragments[1] / 5, self.warps[2] > 1)
     }
@@ -339,13 +350,14 @@ impl Patch {
             terms: self.terms,
             int8: layer.int8,
         };
-        let ([height, width], [line, pixel]) = (layer.reach(self.size), self.pitches(layer));
+        let [height, width] = layer.reach(self.size);
+        let [line, pixel] = self.pitches(layer);
         writer.window(&layer.window);
         writer.bias(layer.bias.as_ref());
         writer.pointer("WEIGHTS", writer.packed(Packing::Fragments(fragments)));
         writer
             .text
-            .ints(&[("GROUPS", layer.groups), ("DEPTH", layer.depth), ("FILTERS", layer.filters)])
+            .ints(&[("GROUPS", layer.groups), ("DEPTH", layer.channels), ("FILTERS", layer.filters)])
             .ints(&[
                 ("TH", self.size[0]),
                 ("TW", self.size[1]),
@@ -357,12 +369,15 @@ impl Patch {
             .ints(&[("PH", height), ("PW", width), ("LINE", line), ("PIXEL", pixel), ("CHUNK", layer.chunk)])
             .ints(&[("THIN", layer.thin.into()), ("STAGED", self.staged.into()), ("STAGES", self.stages)])
             .ints(&[("RING", self.ring(layer)), ("RESIDENT", resident)])
-            .ints(&[("V", self.neighbours()), ("STORED", power_in(layer.filters, self.neighbours()))])
+            .ints(&[
+                ("V", self.neighbours()),
+                ("STORED", power_of_two_factor(layer.filters, self.neighbours())),
+            ])
             .ints(&[("AHEAD", layer.step.pixels_read_ahead(pixels))])
             .line(include_str!("../../kernels/patch.cu"));
     }
 
-    /// Ends with the `kernel`, which has a block for each patch and its filters.
+    /// Appends the source `kernel`, and launches it with a block for each patch and group of filters.
     pub fn finish(&self, writer: Writer, layer: &Layer, kernel: &str) -> Action {
         writer.finish(kernel, [self.blocks(layer), 1, 1], self.threads(), self.shared_memory(layer))
     }

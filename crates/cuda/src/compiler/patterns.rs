@@ -4,7 +4,7 @@ use super::ir::{Head, Schedule, Step};
 use super::view::View;
 use super::{deformable, linear_attention};
 
-/// If a step ends the pattern, the one step for it all, and the positions of the earlier steps.
+/// Matches a pattern that ends at a step. Returns the fused step, and the positions of the steps that it replaces.
 type Pattern = fn(&Schedule, &Step) -> Option<(Step, Vec<usize>)>;
 
 const PATTERNS: [Pattern; 2] = [deformable::joined, linear_attention::joined];
@@ -26,7 +26,7 @@ pub(super) fn join(schedule: &mut Schedule) {
     for index in 0..schedule.steps.len() {
         let found = PATTERNS.iter().find_map(|pattern| pattern(schedule, &schedule.steps[index]));
         let Some((mut step, mut replaced)) = found else { continue };
-        // The heads' results are usually copied side by side, and the kernel can store them so itself.
+        // The attention heads' results are usually copied side by side next, so the kernel stores them there directly.
         if let Some((copy, out)) = following_copy(schedule, &step.out) {
             step.out = out;
             replaced.push(copy);

@@ -9,22 +9,22 @@ use super::Target;
 use super::ir::Step;
 use super::ranking::BlockTime;
 use super::tiling::Gemm;
-use super::view::{View, power_in};
+use super::view::{View, power_of_two_factor};
 use super::weights::{Fragments, Packing};
 use super::writer::Writer;
 
-/// The most steps of 16 channels whose weights a warp holds.
+/// The most K steps, of 16 channels each, whose weights a warp keeps in registers.
 const LONGEST_RING: usize = 12;
 
 /// A 1x1 convolution as the kernel sees it.
 pub(super) struct Layer {
     pub step: Step,
-    /// What the sums start from. INT8 sums start from 0, and leave the bias in the step's epilogue.
+    /// The accumulators' initial value. INT8 accumulators start from 0, and leave the bias to the epilogue.
     bias: Option<View>,
-    /// The input's channels. In INT8 each stands for two.
-    pub depth: usize,
+    /// The input's channels. In INT8, the number of channel pairs.
+    pub channels: usize,
     pub filters: usize,
-    /// How many of the input's channels can move at once.
+    /// How many of the input's channels one load can take.
     chunk: usize,
 }
 
@@ -41,8 +41,8 @@ impl Layer {
             let (step, bias) = step.without_bias();
             (step, Some(bias))
         };
-        let Gemm { filters, terms: depth, chunk, .. } = Gemm::of(&step, conv);
-        (chunk > 1).then_some(Self { step, bias, depth, filters, chunk })
+        let Gemm { filters, terms: channels, chunk, .. } = Gemm::of(&step, conv);
+        (chunk > 1).then_some(Self { step, bias, channels, filters, chunk })
     }
 
     /// The layer for `step`, whose input an earlier layer of the same kernel computes as `producer`.
@@ -53,7 +53,7 @@ impl Layer {
         Self::new(step, target)
     }
 
-    /// The layer with its pixels in the shape of those of `like`, which must then be its input.
+    /// Reshapes the layer's pixels to those of `like`. `None` unless its input is then exactly `like`.
     pub fn reading(mut self, like: &View) -> Option<Self> {
         self.step = self.step.with_pixels([like.shape[0], like.shape[2], like.shape[3]])?;
         (self.step.inputs[0] == *like).then_some(self)
@@ -64,20 +64,20 @@ impl Layer {
     }
 
     pub fn weights(&self) -> usize {
-        self.depth * self.filters
+        self.channels * self.filters
     }
 
-    fn steps(&self) -> usize {
-        self.depth.div_ceil(16)
+    fn k_steps(&self) -> usize {
+        self.channels.div_ceil(16)
     }
 
     /// The bytes from one input pixel to the next. With an odd multiple of 16, eight pixels cover all banks.
     pub fn pitch(&self) -> usize {
-        32 * self.steps() + 16
+        32 * self.k_steps() + 16
     }
 }
 
-/// What one block has of a layer, and what it has to work with.
+/// One block's part of a layer, and the block's warps.
 #[derive(Clone, Copy)]
 pub(super) struct Share {
     pub pixels: usize,
@@ -89,9 +89,9 @@ pub(super) struct Share {
 /// A warp's item of work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct WarpTile {
-    /// Its pixels and filters, in sixteens.
+    /// The warp's fragments of 16 pixels, and of 16 filters.
     fragments: [usize; 2],
-    /// The steps of 16 channels whose weights the warp holds.
+    /// The K steps whose weights the warp prefetches into a ring of registers.
     ring: usize,
 }
 
@@ -102,23 +102,23 @@ impl fmt::Display for WarpTile {
 }
 
 impl WarpTile {
-    /// The tile with the longest useful ring that so many `registers` hold.
+    /// The tile with the longest useful ring that fits in a thread's `registers`.
     fn fitted(fragments: [usize; 2], layer: &Layer, registers: usize) -> Option<Self> {
         let [pixels, filters] = fragments;
-        let steps = layer.steps();
+        let k_steps = layer.k_steps();
         let spare = registers.checked_sub(8 * pixels * filters + 2 * pixels + 4 * filters + 36)?;
         // A large tile's products hide the wait for the weights after a few steps.
         let useful = (48 / (pixels * filters)).clamp(3, LONGEST_RING);
-        let rings = steps.min(2)..=useful.min(steps).min(spare / (4 * filters));
-        let padded = |ring: &usize| steps.next_multiple_of(*ring) - steps;
+        let rings = k_steps.min(2)..=useful.min(k_steps).min(spare / (4 * filters));
+        let padded = |ring: &usize| k_steps.next_multiple_of(*ring) - k_steps;
         let ring = rings.filter(|ring| padded(ring) <= Fragments::PADDING).min_by_key(|ring| {
-            let turns = steps.div_ceil(*ring);
+            let turns = k_steps.div_ceil(*ring);
             (2 * turns + usize::from(padded(ring) > 0) * turns, *ring)
         })?;
         Some(Self { fragments, ring })
     }
 
-    /// The tile that is likely to be fastest for a block's `share`, if a thread has so many `registers`.
+    /// The tile with the lowest estimated time for a block's `share`, within a thread's `registers`.
     pub fn best(layer: &Layer, share: Share, registers: usize) -> Option<(Self, BlockTime)> {
         let pixel_fragments = share.pixels.div_ceil(16);
         let filter_fragments = layer.filters.div_ceil(16 * share.blocks);
@@ -140,35 +140,36 @@ impl WarpTile {
         layer.filters.div_ceil(16 * self.fragments[1] * share.blocks)
     }
 
-    /// The neighbouring filters whose sums a lane ends with.
+    /// The adjacent filters whose accumulators each lane holds at the end.
     pub fn neighbours(&self) -> usize {
         Fragments::width(16 * self.fragments[1])
     }
 
-    /// Clock cycles, roughly: it only has to bring good tiles near the top.
+    /// Estimates one block's clock cycles. The estimate only selects which tiles are timed.
     fn block_time(&self, layer: &Layer, share: Share) -> BlockTime {
         let [pixels, filters] = self.fragments.map(|count| count as f64);
         let columns = self.columns(layer, share);
         let items = share.pixels.div_ceil(16 * self.fragments[0]) * columns;
-        let steps = layer.steps() as f64;
+        let k_steps = layer.k_steps() as f64;
         let residuals = layer.step.residuals() as f64;
-        let stores = 8.0 * pixels * filters / power_in(layer.filters, self.neighbours()) as f64;
+        let stores = 8.0 * pixels * filters / power_of_two_factor(layer.filters, self.neighbours()) as f64;
         let epilogue = 8.0 * pixels * filters * (1.5 + layer.step.epilogue.instructions())
             + stores * (8.0 + 4.0 * residuals);
-        let products = 11.6 * pixels * filters * steps;
+        let products = 11.6 * pixels * filters * k_steps;
 
         // Each of a multiprocessor's four schedulers has its own tensor core.
         let turns = items.div_ceil(4) as f64;
         let multiplying = turns * products;
-        let issuing = turns * (epilogue + 60.0 + steps * (2.0 * pixels * filters + pixels + filters));
+        let issuing = turns * (epilogue + 60.0 + k_steps * (2.0 * pixels * filters + pixels + filters));
         let reading =
-            items as f64 * (steps * (4.0 * pixels + 5.0 * filters) + stores * (6.0 + 6.0 * residuals));
-        let loading = columns as f64 * filters * steps * 512.0 / 56.0;
+            items as f64 * (k_steps * (4.0 * pixels + 5.0 * filters) + stores * (6.0 + 6.0 * residuals));
+        let loading = columns as f64 * filters * k_steps * 512.0 / 56.0;
         let slowest = multiplying.max(issuing).max(reading).max(loading);
         let busy = 0.7 * slowest + 0.3 * (multiplying + 0.5 * issuing + 0.5 * reading).max(slowest);
 
-        let ring_wait = 350.0 * (layer.steps().div_ceil(self.ring) - 1) as f64;
-        let one_item = products.max(35.0 * steps).max(ring_wait) + 2.0 * epilogue + 150.0 + 300.0 * residuals;
+        let ring_wait = 350.0 * (layer.k_steps().div_ceil(self.ring) - 1) as f64;
+        let one_item =
+            products.max(35.0 * k_steps).max(ring_wait) + 2.0 * epilogue + 150.0 + 300.0 * residuals;
         let one_warp = items.div_ceil(share.warps) as f64 * one_item;
         let waiting = 100.0 + (one_warp - 0.8 * busy).max(0.1 * one_warp);
         BlockTime { threads: 32 * share.warps, busy, waiting }
@@ -192,17 +193,25 @@ impl WarpTile {
         writer.locator("locate", shape, &[3, 2, 0], (1, 1));
         writer
             .text
-            .ints(&[("DEPTH", layer.depth), ("FILTERS", layer.filters), ("OH", shape[2]), ("OW", shape[3])])
+            .ints(&[
+                ("DEPTH", layer.channels),
+                ("FILTERS", layer.filters),
+                ("OH", shape[2]),
+                ("OW", shape[3]),
+            ])
             .ints(&[("PIXELS", share.pixels), ("PITCH", layer.pitch()), ("COLUMNS", columns)])
             .ints(&[("SHARES", share.blocks)])
             .ints(&[("TM", pixels), ("TN", filters), ("RING", self.ring), ("CHUNK", layer.chunk)])
-            .ints(&[("V", self.neighbours()), ("STORED", power_in(layer.filters, self.neighbours()))])
+            .ints(&[
+                ("V", self.neighbours()),
+                ("STORED", power_of_two_factor(layer.filters, self.neighbours())),
+            ])
             .ints(&[("AHEAD", layer.step.pixels_read_ahead(pixels))])
             .line(include_str!("../../kernels/pointwise.cu"));
     }
 }
 
-/// The time for a block to copy so many `bytes` into shared memory, before it can do anything else.
+/// The time for a block to copy `bytes` into shared memory, before it can do anything else.
 pub(super) fn copying(bytes: usize, warps: usize) -> BlockTime {
     BlockTime { threads: 32 * warps, busy: bytes as f64 / 150.0, waiting: 700.0 + bytes as f64 / 90.0 }
 }

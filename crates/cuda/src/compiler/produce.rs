@@ -11,8 +11,8 @@ fn are_aligned_runs(positions: &[i32]) -> bool {
     positions.chunks(8).all(|run| run[0] % 8 == 0 && run.iter().copied().eq(run[0]..run[0] + 8))
 }
 
-/// Writes the constants of a step that computes each result on its own. Gives the text of its `produce`,
-/// and whether that works on vectors along `axis`.
+/// Writes the constants of a step whose results are independent of each other.
+/// Returns the CUDA source of its `produce` function, and whether that works on vectors along `axis`.
 pub(super) fn producer(writer: &mut Writer, axis: usize) -> (&'static str, bool) {
     let step = writer.step;
     let x = &step.inputs[0];

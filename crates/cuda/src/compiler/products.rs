@@ -2,14 +2,14 @@
 
 use super::Target;
 use super::ir::Step;
-use super::view::{View, power_in};
+use super::view::{View, power_of_two_factor};
 use super::writer::{Action, Writer};
 
 /// The most rows or columns of a tile.
 const TILE: usize = 64;
 
-/// With so many terms, and at most so many results, a thin product has several threads for each result.
-const DEEP: usize = 64;
+/// A thin product has several threads for each result if K is at least `LONG_K`, and it has at most `FEW_RESULTS`.
+const LONG_K: usize = 64;
 const FEW_RESULTS: usize = 16384;
 
 /// The size of the fewest equal tiles that cover `length`, in the tensor cores' steps of 16.
@@ -18,8 +18,8 @@ pub(super) fn tile(length: usize) -> usize {
 }
 
 /// The shared memory of a `Tile` of `tiles.cu`.
-pub(super) fn tile_bytes(rows: usize, terms: usize) -> usize {
-    2 * (rows * terms + 8 * (rows + terms))
+pub(super) fn tile_bytes(rows: usize, tile_k: usize) -> usize {
+    2 * (rows * tile_k + 8 * (rows + tile_k))
 }
 
 pub(super) fn transposed(view: &View) -> View {
@@ -28,7 +28,8 @@ pub(super) fn transposed(view: &View) -> View {
     view.transposed(&perm)
 }
 
-/// Describes the result's matrices, whose columns lie along the axis `across`, and gives their number.
+/// Declares the result as a batch of matrices, with rows along the axis `down` and columns along `across`.
+/// Returns the number of matrices.
 pub(super) fn matrices(writer: &mut Writer, down: usize, across: usize) -> usize {
     let shape = &writer.step.out.shape;
     let rank = shape.len();
@@ -42,24 +43,24 @@ pub(super) fn matrices(writer: &mut Writer, down: usize, across: usize) -> usize
     writer.locator("locate", shape, &(0..rank - 2).rev().collect::<Vec<_>>(), (0, 1))
 }
 
-/// With `narrow`, the operands may be rounded to fp16.
+/// The kernel of a `MatMul`. With `narrow`, the operands may be rounded to fp16.
 pub(super) fn matmul(step: &Step, narrow: bool, target: &Target) -> Action {
     let (shape, last) = (&step.out.shape, step.out.shape.len() - 1);
-    let depth = step.inputs[0].shape[last];
-    if depth.min(shape[last]).min(shape[last - 1]) < 8 {
+    let k = step.inputs[0].shape[last];
+    if k.min(shape[last]).min(shape[last - 1]) < 8 {
         let mut writer = Writer::new(step);
-        writer.text.ints(&[("RANK", last + 1), ("DEPTH", depth)]);
-        if depth >= DEEP && step.out.elements() <= FEW_RESULTS && step.inputs[1].strides[last] == 1 {
-            let width = power_in(shape[last], 4);
+        writer.text.ints(&[("RANK", last + 1), ("DEPTH", k)]);
+        if k >= LONG_K && step.out.elements() <= FEW_RESULTS && step.inputs[1].strides[last] == 1 {
+            let width = power_of_two_factor(shape[last], 4);
             let items = writer.locator("locate", shape, &(0..=last).rev().collect::<Vec<_>>(), (last, width));
             writer.text.ints(&[("V", width)]);
             return writer.shared(include_str!("../../kernels/matmul_deep.cu"), items, 16, 128);
         }
         return writer.map(include_str!("../../kernels/matmul.cu"), last, 4, true, target);
     }
-    // Both operands have a line of terms for each row. Threads store along the result's dense axis.
-    let (mut inputs, mut axes) =
-        (vec![step.inputs[0].clone(), transposed(&step.inputs[1])], [last - 1, last]);
+    // Both operands are viewed with K as their last axis. Threads store along the result's dense axis.
+    let mut inputs = vec![step.inputs[0].clone(), transposed(&step.inputs[1])];
+    let mut axes = [last - 1, last];
     if step.out.strides[last - 1] == 1 {
         inputs.reverse();
         axes.reverse();
@@ -68,16 +69,17 @@ pub(super) fn matmul(step: &Step, narrow: bool, target: &Target) -> Action {
     let mut writer = Writer::new(step);
     let [height, width] = axes.map(|axis| shape[axis]);
     let count = matrices(&mut writer, axes[0], axes[1]);
-    let (rows, columns) = (tile(height), tile(width));
+    let rows = tile(height);
+    let columns = tile(width);
     let blocks = [count * height.div_ceil(rows) * width.div_ceil(columns), 1, 1];
-    writer.text.ints(&[("DEPTH", depth), ("BM", rows), ("BN", columns)]);
+    writer.text.ints(&[("DEPTH", k), ("BM", rows), ("BN", columns)]);
     if !(narrow && target.has_mma()) {
         writer.text.ints(&[("PAIRS", narrow.into())]).line(include_str!("../../kernels/words.cu"));
         return writer.finish(include_str!("../../kernels/matmul_tiled.cu"), blocks, rows * columns / 16, 0);
     }
-    let terms = tile(depth);
-    let stages = depth.div_ceil(terms).min(2);
-    writer.text.ints(&[("BK", terms), ("STAGES", stages)]).line(include_str!("../../kernels/tiles.cu"));
-    let shared = stages * (tile_bytes(rows, terms) + tile_bytes(columns, terms));
+    let tile_k = tile(k);
+    let stages = k.div_ceil(tile_k).min(2);
+    writer.text.ints(&[("BK", tile_k), ("STAGES", stages)]).line(include_str!("../../kernels/tiles.cu"));
+    let shared = stages * (tile_bytes(rows, tile_k) + tile_bytes(columns, tile_k));
     writer.finish(include_str!("../../kernels/matmul_mma.cu"), blocks, 2 * rows, shared)
 }

@@ -5,7 +5,7 @@ use graph::{Element, Graph, Port};
 use nvidia::driver::{Address, Buffer, Gpu};
 use report::Result;
 
-use super::arena::{self, Claim};
+use super::arena::{self, LiveRange};
 use super::calls::{self, Calls, Constants, Loader};
 use super::chains::{self, Job};
 use super::ir::{Memory, Schedule, Step};
@@ -15,8 +15,8 @@ use super::view::Place;
 use super::{Target, weights};
 use crate::gpu_engine::Program;
 
-/// The most steps that run side by side.
-const LANES: usize = 4;
+/// The most CUDA streams on which the steps of one wave run.
+const MAX_STREAMS: usize = 4;
 
 struct Layer {
     work: Work,
@@ -35,8 +35,8 @@ pub(super) struct Loaded {
     _arena: Buffer,
 }
 
-/// When each of the schedule's buffers is needed.
-fn claims(schedule: &Schedule, jobs: &[Job]) -> Vec<Claim> {
+/// The size and the live range of each of the schedule's buffers.
+fn live_ranges(schedule: &Schedule, jobs: &[Job]) -> Vec<LiveRange> {
     let mut waves = vec![None; schedule.memory.len()];
     for job in jobs {
         let wave = job.last().wave;
@@ -46,13 +46,13 @@ fn claims(schedule: &Schedule, jobs: &[Job]) -> Vec<Claim> {
             }
         }
     }
-    let claim = |(memory, waves): (&Memory, Option<(usize, usize)>)| match (memory, waves) {
+    let live_range = |(memory, waves): (&Memory, Option<(usize, usize)>)| match (memory, waves) {
         (Memory::Port(bytes), _) => (*bytes, 0..=usize::MAX),
         (Memory::Constant(data), _) => (4 * data.len(), 0..=usize::MAX),
         (Memory::Temporary(bytes), Some((first, last))) => (*bytes, first..=last),
         (Memory::Temporary(_), None) => (0, 0..=0),
     };
-    schedule.memory.iter().zip(waves).map(claim).collect()
+    schedule.memory.iter().zip(waves).map(live_range).collect()
 }
 
 /// The bytes of all convolutions' weights, less the padding that their methods add.
@@ -64,7 +64,7 @@ pub(super) fn weight_bytes(schedule: &Schedule) -> usize {
 /// The GPU memory that a schedule takes if each step runs on its own, less scratch memory.
 pub(super) fn footprint(schedule: &Schedule) -> u64 {
     let jobs = chains::jobs(schedule, &vec![None; schedule.steps.len()]);
-    (weight_bytes(schedule) + arena::pack(&claims(schedule, &jobs)).1) as u64
+    (weight_bytes(schedule) + arena::pack(&live_ranges(schedule, &jobs)).1) as u64
 }
 
 impl Loaded {
@@ -82,14 +82,14 @@ impl Loaded {
         let actions: Vec<_> = jobs.iter().map(|job| job.actions(target)).collect();
         loader.compiler.compile(actions.iter().flat_map(|actions| calls::kernels(actions)))?;
         let mut loaded = Vec::new();
-        let mut claims = claims(schedule, &jobs);
+        let mut live_ranges = live_ranges(schedule, &jobs);
         for (job, actions) in jobs.iter().zip(actions) {
             let calls = loader.load(&job.chain, actions, true).map_err(|error| in_layer(error, job))?;
-            claims.push((calls.scratch(), job.last().wave..=job.last().wave));
+            live_ranges.push((calls.scratch(), job.last().wave..=job.last().wave));
             loaded.push(calls);
         }
 
-        let (offsets, size) = arena::pack(&claims);
+        let (offsets, size) = arena::pack(&live_ranges);
         let arena = loader.gpu.allocate(size, "the network's activations")?;
         let addresses: Vec<Address> =
             offsets.into_iter().map(|offset| arena.address() + offset as Address).collect();
@@ -143,12 +143,12 @@ impl Program for Loaded {
 
     fn enqueue(&self) -> Result<()> {
         self.layers.chunk_by(|a, b| a.wave == b.wave).try_for_each(|wave| {
-            let lanes = if self.branches { wave.len().min(LANES) } else { 1 };
-            self.gpu.side_by_side(lanes, |lane| {
-                let mine = |(index, layer): &(usize, &Layer)| {
-                    lane == if layer.calls.uses_cudnn() { 0 } else { index % lanes }
+            let streams = if self.branches { wave.len().min(MAX_STREAMS) } else { 1 };
+            self.gpu.side_by_side(streams, |stream| {
+                let is_on_stream = |(index, layer): &(usize, &Layer)| {
+                    stream == if layer.calls.uses_cudnn() { 0 } else { index % streams }
                 };
-                wave.iter().enumerate().filter(mine).try_for_each(|(_, layer)| layer.enqueue())
+                wave.iter().enumerate().filter(is_on_stream).try_for_each(|(_, layer)| layer.enqueue())
             })
         })
     }

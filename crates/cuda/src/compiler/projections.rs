@@ -6,10 +6,10 @@ use std::collections::hash_map::Entry;
 use graph::{Graph, Node, Op, ValueId, rewrite};
 use report::Result;
 
-/// A slice of the joined result then starts on 16 bytes.
+/// Filter counts must be multiples of this, so that each slice of the joined result starts on 16 bytes.
 const ALIGNMENT: usize = 8;
 
-/// The layer of which `id` is a view that nothing else reads.
+/// The fully connected layer that produces `id`, perhaps through views, if nothing else reads its result.
 fn projection<'a>(graph: &'a Graph, uses: &[usize], id: ValueId) -> Option<&'a Node> {
     let node = graph.producer(id).filter(|_| uses[id.0] == 1)?;
     match node.op {
@@ -19,10 +19,10 @@ fn projection<'a>(graph: &'a Graph, uses: &[usize], id: ValueId) -> Option<&'a N
     }
 }
 
-/// `graph` with one layer in the place of each attention's two or three. It reads their input once.
+/// Replaces each attention's two or three projections by one layer, which reads their input once.
 pub(super) fn join(graph: &Graph) -> Result<Graph> {
     let uses = graph.uses();
-    // For the result of each such layer, its siblings and itself.
+    // Maps each projection's result to all projections of that attention with the same input, itself included.
     let mut siblings: HashMap<ValueId, Vec<&Node>> = HashMap::new();
     for attention in graph.nodes().iter().filter(|node| matches!(node.op, Op::Attention { .. })) {
         let layers: Vec<&Node> =

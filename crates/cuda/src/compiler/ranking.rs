@@ -9,9 +9,9 @@ use super::Target;
 /// The clock cycles of one block of a kernel, roughly.
 pub(super) struct BlockTime {
     pub threads: usize,
-    /// Those for which it keeps its multiprocessor busy.
+    /// The cycles in which the block keeps its multiprocessor busy.
     pub busy: f64,
-    /// Those for which it waits, and in which other blocks can work.
+    /// The cycles in which the block is stalled, and other blocks can work.
     pub waiting: f64,
 }
 
@@ -29,21 +29,22 @@ impl BlockTime {
         self.busy + self.waiting
     }
 
-    /// The clock cycles of so many `blocks`, of which `resident` fit on a multiprocessor.
+    /// The clock cycles of a grid of `blocks` blocks, of which `resident` fit on a multiprocessor.
     pub fn of_grid(&self, blocks: usize, resident: usize, target: &Target) -> f64 {
-        let turns = blocks.div_ceil(target.multiprocessors) as f64;
-        let together = turns.min(resident as f64);
-        let warps = together * self.threads as f64 / 32.0;
-        let waves = 0.8 * turns / together + 0.2 * (turns / together).ceil();
-        turns * self.busy * (1.0 + 0.45 / warps) + waves * self.waiting
+        let blocks_per_sm = blocks.div_ceil(target.multiprocessors) as f64;
+        let concurrent_blocks = blocks_per_sm.min(resident as f64);
+        let warps = concurrent_blocks * self.threads as f64 / 32.0;
+        let waves =
+            0.8 * blocks_per_sm / concurrent_blocks + 0.2 * (blocks_per_sm / concurrent_blocks).ceil();
+        blocks_per_sm * self.busy * (1.0 + 0.45 / warps) + waves * self.waiting
     }
 }
 
-/// How much dearer a configuration counts for each cheaper one of its kind.
+/// The relative cost that is added to a configuration for each cheaper one of its kind.
 const PENALTY: f64 = 0.05;
 
-/// The configurations by their estimated cost. A cost model cannot rank similar configurations,
-/// so those of different kinds move up.
+/// Sorts configurations by their estimated cost, with a penalty for repeating a `kind`.
+/// The cost model cannot rank similar configurations, so different kinds are timed first.
 pub(super) fn varied<T, K: Eq + Hash>(mut costs: Vec<(f64, T)>, kind: impl Fn(&T) -> K) -> Vec<T> {
     costs.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut cheaper: HashMap<K, f64> = HashMap::new();

@@ -1,4 +1,4 @@
-//! Gives the rounding of an INT8 layer's input to the kernels that compute that input.
+//! Moves the quantisation of an INT8 layer's input into the kernels that compute that input.
 //!
 //! Fusion does that where the layer is the only reader. A residual, a split or a concatenation leaves the
 //! rounding as a step of its own, which would read and write the whole tensor again.
@@ -11,28 +11,28 @@ use super::epilogue::Rounded;
 use super::ir::{Head, Memory, Schedule, Step};
 use super::view::{Place, View};
 
-/// No kernel stores more neighbouring channels at once.
+/// The most adjacent channels that any kernel stores at once.
 const WIDEST: usize = 8;
 
 /// The most copies of one kernel's result. Its other operands take the remaining pointers.
 const MOST_COPIES: usize = 2;
 
-/// Which channels of a pixel `view` has, if it has the same pixels of the same buffer as `like`.
+/// The range of channels that `view` covers, if it has the same pixels and strides as `like`.
 fn channels(view: &View, like: &View) -> Option<Range<usize>> {
-    let (&[batch, depth, height, width], &[n, _, h, w]) = (&view.shape[..], &like.shape[..]) else {
+    let (&[batch, count, height, width], &[n, _, h, w]) = (&view.shape[..], &like.shape[..]) else {
         return None;
     };
     let pitch = view.strides.iter().copied().filter(|&stride| stride > 1).min().unwrap_or(usize::MAX);
     let is_alike = view.strides == like.strides && [batch, height, width] == [n, h, w];
-    (is_alike && view.strides[1] == 1 && view.offset + depth <= pitch)
-        .then_some(view.offset..view.offset + depth)
+    (is_alike && view.strides[1] == 1 && view.offset + count <= pitch)
+        .then_some(view.offset..view.offset + count)
 }
 
-fn shared(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
+fn intersection(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
     a.start.max(b.start)..a.end.min(b.end)
 }
 
-/// If `step` only rounds, the copies that would replace it, each with the step that is to store it.
+/// If `step` only quantises, returns the INT8 copies that can replace it, each with the index of the step to store it.
 fn copies(schedule: &Schedule, step: &Step) -> Option<Vec<(usize, Rounded)>> {
     let (x, factor) = (&step.inputs[0], step.epilogue.rounding_factor()?);
     let Place::Buffer(buffer) = x.place else { return None };
@@ -40,8 +40,8 @@ fn copies(schedule: &Schedule, step: &Step) -> Option<Vec<(usize, Rounded)>> {
     (matches!(step.head, Head::Copy) && step.out.element == Element::Int8 && is_temporary).then_some(())?;
     let (wanted, mut copies) = (channels(x, x)?, Vec::new());
     for (index, writer) in schedule.steps.iter().enumerate().filter(|(_, other)| other.out.place == x.place) {
-        let own = channels(&writer.out, x)?;
-        let part = shared(&own, &wanted);
+        let written = channels(&writer.out, x)?;
+        let part = intersection(&written, &wanted);
         if part.is_empty() {
             continue;
         }
@@ -49,7 +49,7 @@ fn copies(schedule: &Schedule, step: &Step) -> Option<Vec<(usize, Rounded)>> {
             writer.head,
             Head::Conv(_) | Head::Copy | Head::Other(Op::Pool { .. } | Op::Resize { .. })
         );
-        let first = part.start - own.start;
+        let first = part.start - written.start;
         let is_aligned = first.is_multiple_of(WIDEST) && part.len().is_multiple_of(WIDEST);
         (is_plain && is_aligned && writer.epilogue.copies.len() < MOST_COPIES).then_some(())?;
         let shape = [x.shape[0], part.len(), x.shape[2], x.shape[3]];
@@ -64,11 +64,13 @@ fn copies(schedule: &Schedule, step: &Step) -> Option<Vec<(usize, Rounded)>> {
 fn is_read(schedule: &Schedule, out: &View) -> bool {
     let overlaps = |view: &View| {
         let both = channels(view, out).zip(channels(out, out));
-        view.place == out.place && both.is_none_or(|(read, written)| !shared(&read, &written).is_empty())
+        view.place == out.place
+            && both.is_none_or(|(read, written)| !intersection(&read, &written).is_empty())
     };
     schedule.steps.iter().any(|step| step.inputs.iter().chain(&step.epilogue.sides).any(overlaps))
 }
 
+/// Removes the steps that only quantise, and has their producers store INT8 copies instead.
 pub(super) fn absorb(schedule: &mut Schedule) {
     for index in (0..schedule.steps.len()).rev() {
         let step = &schedule.steps[index];

@@ -13,7 +13,7 @@ use super::ir::{Head, Step};
 use super::pointwise::{self, Layer, OCCUPANCIES, Share, WarpTile};
 use super::produce::producer;
 use super::ranking::{self, BlockTime};
-use super::view::{View, power_in};
+use super::view::{View, power_of_two_factor};
 use super::writer::{Action, Writer, has_pointers_for};
 
 /// The most pixels of a block.
@@ -25,7 +25,7 @@ const MOST_WEIGHTS: usize = 160_000;
 /// The most channels that are normalised in a warp's registers.
 const MOST_NORMALISED: usize = 1536;
 
-/// One way to divide the work.
+/// A launch configuration of `conv_rows.cu`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Rows {
     /// Whether the chain starts with a step that computes the pixels.
@@ -58,7 +58,7 @@ struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    /// `None` unless `step` can be computed pixel by pixel, and gives just what `reader` reads.
+    /// `None` unless `step` can be computed pixel by pixel, and its result is exactly the view `reader`.
     fn new(step: &'a Step, reader: &View) -> Option<Self> {
         let by_speed = step.out.axes_by_speed();
         let (&axis, pixel_axes) = by_speed.split_first()?;
@@ -93,7 +93,7 @@ impl<'a> Source<'a> {
         matches!(self.step.head, Head::Other(Op::Norm { .. }))
     }
 
-    /// Writes the step's constants, and gives the text of its `fill`.
+    /// Writes the step's constants, and returns the CUDA source of its `fill` function.
     fn describe(&self, writer: &mut Writer) -> &'static str {
         let channels = self.step.out.shape[self.axis];
         writer.locator("locate", &self.step.out.shape, &self.pixel_axes, (self.axis, 1));
@@ -104,7 +104,7 @@ impl<'a> Source<'a> {
             return include_str!("../../kernels/fill_norm.cu");
         }
         let (produce, _) = producer(writer, self.axis);
-        writer.text.ints(&[("V", power_in(channels, 8))]).line(produce);
+        writer.text.ints(&[("V", power_of_two_factor(channels, 8))]).line(produce);
         include_str!("../../kernels/fill_map.cu")
     }
 }
@@ -158,24 +158,24 @@ impl<'a> Layers<'a> {
         pixels * (self.last.pitch() + self.hidden.as_ref().map_or(0, Layer::pitch))
     }
 
-    /// The pixels of a block that divide the layer most evenly, where `shares` blocks share each run.
+    /// The pixels per block that divide the layer most evenly, if `shares` blocks split the filters of each run.
     fn run_lengths(&self, shares: usize, target: &Target) -> Vec<usize> {
         let total = self.last.pixels();
-        let runs_a_wave = (target.multiprocessors / shares).max(1);
+        let runs_per_wave = (target.multiprocessors / shares).max(1);
         let mut lengths = Vec::new();
         for most in (16..=MOST_PIXELS).step_by(16) {
             let runs = total.div_ceil(most);
             lengths.push(total.div_ceil(runs));
-            lengths.push(total.div_ceil(runs.next_multiple_of(runs_a_wave)));
+            lengths.push(total.div_ceil(runs.next_multiple_of(runs_per_wave)));
         }
         lengths.sort_unstable();
         lengths.dedup();
         lengths
     }
 
-    /// The time for a block to get its pixels.
+    /// The time for a block to load or compute its input pixels.
     fn filling(&self, share: Share) -> BlockTime {
-        let elements = share.pixels * self.first().depth;
+        let elements = share.pixels * self.first().channels;
         let mut time = pointwise::copying(2 * elements, share.warps);
         if let Some(source) = &self.source {
             time.busy += elements as f64 * (5.0 + source.step.epilogue.instructions()) / 128.0;
@@ -199,7 +199,8 @@ impl Rows {
         layers.last.pixels().div_ceil(self.pixels) * self.shares
     }
 
-    /// The way with the best tiles for a block's `share`, and its clock cycles. `None` if it does not fit the GPU.
+    /// The configuration with the best tiles for a block's `share`, and its estimated clock cycles.
+    /// `None` if it does not fit the GPU.
     fn fitted(layers: &Layers, share: Share, resident: usize, target: &Target) -> Option<(f64, Self)> {
         let occupancy = [share.warps, resident];
         let registers = pointwise::registers(occupancy, target);

@@ -10,7 +10,7 @@ use super::storage::{self, behind_views, is_product, reads_int8};
 use super::view::{Place, View};
 use super::{Target, constants, copies, fuse, group_norms, patterns, roundings};
 
-/// The most elements of a slice that a convolution reads where it lies, though it does not start on 16 bytes.
+/// A convolution reads a slice of up to this many elements in place, even if it does not start on 16 bytes.
 const SMALL_SLICE: usize = 1 << 20;
 
 /// A view, and the first wave that may read it.
@@ -23,12 +23,12 @@ struct Planner<'a> {
     schedule: Schedule,
     values: HashMap<ValueId, Ready>,
     /// Where a value should be written: into an output, or into its part of a concatenation.
-    homes: HashMap<ValueId, View>,
-    /// Copies already made for convolutions, by their source and their type.
-    regular: Vec<((View, Element), Ready)>,
-    /// What is stored in fp32 whatever the precision.
+    destinations: HashMap<ValueId, View>,
+    /// The copies already made for convolutions' inputs, keyed by source view and element type.
+    conv_inputs: Vec<((View, Element), Ready)>,
+    /// The values that are stored in fp32 whatever the precision.
     in_fp32: HashSet<ValueId>,
-    /// What is stored as INT8.
+    /// The values that are stored as INT8.
     in_int8: HashSet<ValueId>,
     residuals: HashMap<ValueId, (ValueId, f32)>,
     dense_axes: HashMap<ValueId, usize>,
@@ -39,14 +39,14 @@ struct Planner<'a> {
 pub(super) fn plan(graph: &Graph, target: &Target, large_values: &[ValueId]) -> Schedule {
     let residuals = fuse::residuals(graph);
     let mut in_int8 = storage::int8_inputs(graph, target);
-    in_int8.extend(residuals.values().map(|&(steps, _)| steps).filter(|_| target.int8));
+    in_int8.extend(residuals.values().map(|&(int8_values, _)| int8_values).filter(|_| target.int8));
     let mut planner = Planner {
         graph,
         target,
         schedule: Schedule { large_values: large_values.to_vec(), ..Schedule::default() },
         values: HashMap::new(),
-        homes: HashMap::new(),
-        regular: Vec::new(),
+        destinations: HashMap::new(),
+        conv_inputs: Vec::new(),
         in_fp32: graph.beyond_fp16().into_iter().chain(large_values.iter().copied()).collect(),
         in_int8,
         residuals,
@@ -58,7 +58,7 @@ pub(super) fn plan(graph: &Graph, target: &Target, large_values: &[ValueId]) -> 
     }
     let outputs: Vec<(ValueId, View)> =
         graph.output_values().iter().map(|&id| (id, planner.port(id))).collect();
-    planner.find_homes(&outputs);
+    planner.reserve_destinations(&outputs);
     for group in fuse::groups(graph, &planner.residuals) {
         let nodes: Vec<&Node> = group.iter().map(|&index| &graph.nodes()[index]).collect();
         let ready = if fuse::is_view(&nodes[0].op) { planner.view(nodes[0]) } else { planner.kernel(&nodes) };
@@ -76,6 +76,7 @@ pub(super) fn plan(graph: &Graph, target: &Target, large_values: &[ValueId]) -> 
     planner.schedule
 }
 
+/// The head for a `Gather` whose indices are constant and all in range.
 fn lookup(graph: &Graph, node: &Node) -> Option<Head> {
     let Op::Gather { axis } = node.op else { return None };
     let inside = 0.0..graph.shape(node.inputs[0])[axis] as f32;
@@ -94,6 +95,7 @@ impl Planner<'_> {
         Place::Buffer(self.schedule.memory.len() - 1)
     }
 
+    /// Allocates the dense fp32 buffer of the model's input or output `id`.
     fn port(&mut self, id: ValueId) -> View {
         let shape = self.graph.shape(id);
         View::dense(
@@ -109,15 +111,16 @@ impl Planner<'_> {
         View::dense(self.add(Memory::Temporary(bytes)), element, shape, channels_last)
     }
 
-    /// Where to write `id`.
-    fn home(&mut self, id: ValueId) -> View {
-        self.home_along(id, self.dense_axes.get(&id).copied())
+    /// The view that `id` is written to, in the layout that its readers prefer.
+    fn destination(&mut self, id: ValueId) -> View {
+        self.destination_along(id, self.dense_axes.get(&id).copied())
     }
 
-    /// The same, with the axis that lies densely unless `id` is wanted somewhere.
-    fn home_along(&mut self, id: ValueId, dense: Option<usize>) -> View {
-        if let Some(home) = self.homes.get(&id) {
-            return home.clone();
+    /// The view that `id` is written to.
+    /// If no output or concatenation has reserved one, allocates a temporary whose `dense` axis has stride 1.
+    fn destination_along(&mut self, id: ValueId, dense: Option<usize>) -> View {
+        if let Some(destination) = self.destinations.get(&id) {
+            return destination.clone();
         }
         let element = match (self.in_int8.contains(&id), self.in_fp32.contains(&id)) {
             (true, _) => Element::Int8,
@@ -129,21 +132,22 @@ impl Planner<'_> {
         dense.map_or(view.clone(), |axis| view.dense_along(axis))
     }
 
-    /// The result of `concat`, if a later concatenation has its inputs side by side already, as in a DenseNet.
-    fn side_by_side(&self, concat: &Node, axis: usize) -> Option<View> {
-        let whole = self.homes.get(&concat.inputs[0])?.expanded(self.graph.shape(concat.output()));
+    /// The view of the result of `concat`, if a later concatenation already has its inputs adjacent, as in a DenseNet.
+    fn already_concatenated(&self, concat: &Node, axis: usize) -> Option<View> {
+        let whole = self.destinations.get(&concat.inputs[0])?.expanded(self.graph.shape(concat.output()));
         let mut start = 0;
         for id in &concat.inputs {
-            let home = self.homes.get(id)?;
-            if *home != whole.part(axis, start, &home.shape) {
+            let destination = self.destinations.get(id)?;
+            if *destination != whole.part(axis, start, &destination.shape) {
                 return None;
             }
-            start += home.shape[axis];
+            start += destination.shape[axis];
         }
         // An axis of length 1 has no stride, so the same value twice would seem to lie side by side.
         (whole.strides[axis] > 0).then_some(whole)
     }
 
+    /// Whether `reshape` merges the axes of a concatenation that interleaves channels.
     fn interleaves(&self, reshape: &Node) -> bool {
         let is_concat = |node: &Node| node.op == Op::Concat { axis: 2 };
         match *self.graph.shape(reshape.inputs[0]) {
@@ -155,58 +159,66 @@ impl Planner<'_> {
         }
     }
 
-    /// Works back from the outputs, so that results are written where they are wanted in the end.
-    fn find_homes(&mut self, outputs: &[(ValueId, View)]) {
+    /// Reserves destinations, working back from the outputs, so that results need no copy to reach their final place.
+    fn reserve_destinations(&mut self, outputs: &[(ValueId, View)]) {
         let (graph, uses) = (self.graph, self.graph.uses());
         for (id, view) in outputs {
-            self.homes.entry(*id).or_insert_with(|| view.clone());
+            self.destinations.entry(*id).or_insert_with(|| view.clone());
         }
         for node in graph.nodes().iter().rev() {
-            let (source, home) = (node.inputs[0], self.homes.get(&node.output()));
+            let (source, destination) = (node.inputs[0], self.destinations.get(&node.output()));
             let is_dense_wanted = self.dense_axes.contains_key(&node.output());
             let writer = graph.producer(behind_views(graph, source));
             let follows_product = writer.is_some_and(|writer| is_product(&writer.op));
             let inherited = match &node.op {
                 Op::Concat { axis } => {
-                    let shared = if home.is_none() { self.side_by_side(node, *axis) } else { None };
-                    let whole = shared.unwrap_or_else(|| self.home(node.output()));
+                    let shared =
+                        if destination.is_none() { self.already_concatenated(node, *axis) } else { None };
+                    let whole = shared.unwrap_or_else(|| self.destination(node.output()));
                     let mut start = 0;
                     for (index, &id) in node.inputs.iter().enumerate() {
                         for id in
                             storage::rejoined(graph, &node.inputs[index..], *axis).into_iter().chain([id])
                         {
-                            self.homes.entry(id).or_insert_with(|| whole.part(*axis, start, graph.shape(id)));
+                            self.destinations
+                                .entry(id)
+                                .or_insert_with(|| whole.part(*axis, start, graph.shape(id)));
                         }
                         start += graph.shape(id)[*axis];
                     }
-                    self.homes.insert(node.output(), whole);
+                    self.destinations.insert(node.output(), whole);
                     None
                 }
                 // An attention writes its heads side by side, as the layers after it read them.
-                Op::Reshape { .. } if home.is_none() && is_dense_wanted && follows_product => {
-                    let whole = self.home(node.output());
+                Op::Reshape { .. } if destination.is_none() && is_dense_wanted && follows_product => {
+                    let whole = self.destination(node.output());
                     whole.reshaped(graph.shape(source))
                 }
-                // A concatenation that interleaves channels, and a group norm, lie as the picture that they become.
+                // An interleaving concatenation and a group norm take the layout of the picture that they are reshaped
+                // to.
                 Op::Reshape { .. }
-                    if home.is_none() && (self.interleaves(node) || group_norms::ends_at(graph, node)) =>
+                    if destination.is_none()
+                        && (self.interleaves(node) || group_norms::ends_at(graph, node)) =>
                 {
-                    let whole = self.home(node.output());
+                    let whole = self.destination(node.output());
                     whole.reshaped(graph.shape(source))
                 }
-                Op::Conv { .. } if follows_product => Some(self.home(source)),
+                Op::Conv { .. } if follows_product => Some(self.destination(source)),
                 Op::Reshape { .. } | Op::Cast { .. } => {
-                    home.and_then(|home| home.reshaped(graph.shape(source)))
+                    destination.and_then(|destination| destination.reshaped(graph.shape(source)))
                 }
-                Op::Transpose { perm } => home.map(|home| home.transposed(&rewrite::inverse(perm))),
+                Op::Transpose { perm } => {
+                    destination.map(|destination| destination.transposed(&rewrite::inverse(perm)))
+                }
                 _ => None,
             };
             if let Some(view) = inherited.filter(|_| uses[source.0] == 1) {
-                self.homes.insert(source, view);
+                self.destinations.insert(source, view);
             }
         }
     }
 
+    /// The view of a value that is already computed. A constant gets its buffer on first use.
     fn value(&mut self, id: ValueId) -> Ready {
         if let (false, Some(data)) = (self.values.contains_key(&id), self.graph.constant(id)) {
             let place = self.add(Memory::Constant(data.clone()));
@@ -216,7 +228,7 @@ impl Planner<'_> {
         self.values[&id].clone()
     }
 
-    /// Gets `from` into `to`, which takes no step if it is there already.
+    /// Adds a step that copies `from` to `to`, unless the data is there already.
     fn copy(&mut self, name: &str, Ready(from, wave): Ready, to: View) -> Ready {
         if from == to {
             return Ready(to, wave);
@@ -237,6 +249,7 @@ impl Planner<'_> {
         Ready(to, wave + 1)
     }
 
+    /// Plans a node that only moves data. It becomes a view of its input where possible, and otherwise copies.
     fn view(&mut self, node: &Node) -> Ready {
         let (Ready(x, wave), shape) = (self.value(node.inputs[0]), self.graph.shape(node.output()));
         let view = match &node.op {
@@ -244,7 +257,7 @@ impl Planner<'_> {
             Op::Slice { starts, steps, .. } => Some(x.sliced(starts, steps, shape)),
             Op::Expand { .. } => Some(x.expanded(shape)),
             Op::Concat { axis } => {
-                let (whole, mut start, mut last) = (self.home(node.output()), 0, 0);
+                let (whole, mut start, mut last) = (self.destination(node.output()), 0, 0);
                 for &id in &node.inputs {
                     let (value, part) = (self.value(id), whole.part(*axis, start, self.graph.shape(id)));
                     last = last.max(self.copy(&node.name, value, part).1);
@@ -257,8 +270,8 @@ impl Planner<'_> {
         if let Some(view) = view {
             return Ready(view, wave);
         }
-        // The reshape needs a copy: straight into the result's own layout, if that can be had.
-        let mut whole = self.home(node.output());
+        // The reshape needs a copy. Where possible, it goes straight into the layout that the result's readers want.
+        let mut whole = self.destination(node.output());
         if whole.reshaped(&x.shape).is_none() {
             let is_layout_wanted = self.dense_axes.contains_key(&node.output());
             if let Some((from, to)) = copies::in_one_shape(&x, &whole).filter(|_| is_layout_wanted) {
@@ -272,7 +285,8 @@ impl Planner<'_> {
 
     /// The input of `conv`, in the type and layout that it reads.
     fn for_conv(&mut self, conv: &Node) -> Ready {
-        let (id, channels_last) = (conv.inputs[0], self.target.channels_last());
+        let id = conv.inputs[0];
+        let channels_last = self.target.channels_last();
         let element = if reads_int8(self.graph, conv, self.target) {
             Element::Int8
         } else if [id, conv.output()].iter().any(|id| self.schedule.large_values.contains(id)) {
@@ -281,7 +295,7 @@ impl Planner<'_> {
             self.target.float()
         };
         let value = self.value(id);
-        // On tensor cores our own kernels can move channels in pairs, which beats a copy of some odd channels.
+        // On tensor cores our kernels can load channels in pairs, which is faster than copying a misaligned slice.
         let is_small_slice = self.target.has_mma()
             && element == Element::Float16
             && value.0.alignment() > 1
@@ -291,12 +305,12 @@ impl Planner<'_> {
             return value;
         }
         let key = (value.0.clone(), element);
-        if let Some((_, copy)) = self.regular.iter().find(|(made_from, _)| *made_from == key) {
+        if let Some((_, copy)) = self.conv_inputs.iter().find(|(made_from, _)| *made_from == key) {
             return copy.clone();
         }
         let to = self.temporary(self.graph.shape(id), element, channels_last);
         let copy = self.copy(&conv.name, value, to);
-        self.regular.push((key, copy.clone()));
+        self.conv_inputs.push((key, copy.clone()));
         copy
     }
 
@@ -309,8 +323,10 @@ impl Planner<'_> {
         Head::MatMul { narrow: self.target.half && !node.inputs.iter().chain(&node.outputs).any(is_exact) }
     }
 
+    /// Adds the step for a fused group of `nodes`: a head, and the pointwise nodes of its epilogue.
     fn kernel(&mut self, nodes: &[&Node]) -> Ready {
-        let (graph, first) = (self.graph, nodes[0]);
+        let graph = self.graph;
+        let first = nodes[0];
         let shape = graph.shape(first.output());
         let mut epilogue = Epilogue::default();
         let mut terms = HashMap::new();
@@ -327,7 +343,7 @@ impl Planner<'_> {
             _ if first.op.is_pointwise() => {
                 let main =
                     first.inputs.iter().find(|&&id| graph.shape(id) == shape).unwrap_or(&first.inputs[0]);
-                let main = self.residuals.get(main).map_or(*main, |&(steps, _)| steps);
+                let main = self.residuals.get(main).map_or(*main, |&(int8_values, _)| int8_values);
                 terms.insert(main, Term::Head);
                 let Ready(view, wave) = self.value(main);
                 (Head::Copy, vec![Ready(view.expanded(shape), wave)])
@@ -366,13 +382,13 @@ impl Planner<'_> {
             self.in_fp32.insert(result);
         }
         let out = match head {
-            Head::Conv(_) => self.home_along(result, Some(self.target.dense_axis())),
-            _ if is_product(&first.op) => self.home_along(result, Some(shape.len() - 1)),
-            // A tensor of four axes need not be a picture. Unless a reader wants it turned, it lies as its input does.
+            Head::Conv(_) => self.destination_along(result, Some(self.target.dense_axis())),
+            _ if is_product(&first.op) => self.destination_along(result, Some(shape.len() - 1)),
+            // A tensor of four axes need not be a picture. It keeps its input's layout unless a reader wants another.
             _ if is_row_major(&inputs[0].0) && shape.len() == 4 && shape[3] > 1 => {
-                self.home_along(result, self.dense_axes.get(&result).copied().or(Some(3)))
+                self.destination_along(result, self.dense_axes.get(&result).copied().or(Some(3)))
             }
-            _ => self.home(result),
+            _ => self.destination(result),
         };
         let inputs = inputs.into_iter().map(|ready| ready.0).collect();
         self.schedule.steps.push(Step {

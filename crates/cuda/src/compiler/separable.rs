@@ -19,7 +19,7 @@ const MOST_PIXELS: usize = 512;
 /// The most weights of the last layer. Every block reads them all, which then costs more than fusion saves.
 const MOST_WEIGHTS: usize = 128_000;
 
-/// One way to divide the work.
+/// A launch configuration of `conv_separable.cu`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Separable {
     /// A warp's part of the layer before the depthwise one, if the chain has that.
@@ -56,10 +56,10 @@ impl Layers {
         let project = pointwise::Layer::after(middle, last, target)?.reading(&middle.out)?;
         let mut expand = None;
         if let &[first] = before {
-            let wide = &middle.inputs[0];
+            let expanded = &middle.inputs[0];
             first.conv().filter(|_| first.can_stay_in_shared_memory())?;
-            let first = first.with_pixels([wide.shape[0], wide.shape[2], wide.shape[3]])?;
-            expand = Some(pointwise::Layer::new(&first, target).filter(|_| first.out == *wide)?);
+            let first = first.with_pixels([expanded.shape[0], expanded.shape[2], expanded.shape[3]])?;
+            expand = Some(pointwise::Layer::new(&first, target).filter(|_| first.out == *expanded)?);
         }
         let suits = depthwise.has_pairs && project.weights() <= MOST_WEIGHTS && has_pointers_for(chain);
         suits.then_some(Self { expand, depthwise, project })
@@ -71,13 +71,14 @@ impl Layers {
     }
 
     /// The bytes from one expanded pixel to the next. A warp's stores then meet different banks.
-    fn wide_pitch(&self) -> usize {
-        let bytes = (2 * self.project.depth).next_multiple_of(16);
+    fn expanded_pitch(&self) -> usize {
+        let bytes = (2 * self.project.channels).next_multiple_of(16);
         if bytes.is_multiple_of(128) { bytes + 64 } else { bytes }
     }
 
-    /// Where the expanded pixels start. Before them lies the block's input, and later the depthwise results.
-    fn wide_start(&self, size: [usize; 2]) -> usize {
+    /// The shared-memory offset of the expanded pixels.
+    /// The space before it holds the block's input, and later the depthwise results.
+    fn expanded_offset(&self, size: [usize; 2]) -> usize {
         let [height, width] = self.reach(size);
         let input = self.expand.as_ref().map_or(0, |layer| height * width * layer.pitch());
         input.max(size[0] * size[1] * self.project.pitch())
@@ -85,7 +86,8 @@ impl Layers {
 
     fn shared_memory(&self, size: [usize; 2]) -> usize {
         let [height, width] = self.reach(size);
-        self.wide_start(size) + if self.expand.is_some() { height * width * self.wide_pitch() } else { 0 }
+        self.expanded_offset(size)
+            + if self.expand.is_some() { height * width * self.expanded_pitch() } else { 0 }
     }
 
     fn blocks(&self, size: [usize; 2]) -> usize {
@@ -108,7 +110,7 @@ impl Layers {
         };
         let timed = |&tile: &Tile| {
             let items =
-                size[0] * size[1] * self.project.depth / (tile.size[0] * tile.size[1] * tile.channels);
+                size[0] * size[1] * self.project.channels / (tile.size[0] * tile.size[1] * tile.channels);
             let instructions = tile.instructions(&self.depthwise);
             let latency = if self.expand.is_some() { 400.0 } else { 900.0 };
             let waiting = items.div_ceil(32 * warps) as f64 * (latency + 0.5 * instructions);
@@ -120,7 +122,8 @@ impl Layers {
         tiles.iter().filter(fits).map(timed).min_by(|a, b| a.1.alone().total_cmp(&b.1.alone()))
     }
 
-    /// The best way for blocks of `size` results, and its clock cycles. `None` if it does not fit the GPU.
+    /// The best configuration for blocks of `size` results, and its estimated clock cycles.
+    /// `None` if it does not fit the GPU.
     fn fitted(
         &self,
         tiles: &[Tile],
@@ -142,9 +145,9 @@ impl Layers {
             let (tile, expand_time) = WarpTile::best(layer, input, registers)?;
             expand = Some(tile);
             time += expand_time;
-            time += pointwise::copying(2 * input.pixels * layer.depth, warps);
+            time += pointwise::copying(2 * input.pixels * layer.channels, warps);
         } else {
-            time.busy += (2 * input.pixels * self.project.depth) as f64 / 150.0;
+            time.busy += (2 * input.pixels * self.project.channels) as f64 / 150.0;
         }
         let tiles = [0, 1].map(|axis| size[axis] / tile.size[axis]);
         Some((
@@ -202,7 +205,7 @@ impl Separable {
             .text
             .ints(&[("EXPANDS", self.expand.is_some().into()), ("RESIDENT", resident)])
             .ints(&[("DOWN", self.tiles[0]), ("ACROSS", self.tiles[1]), ("TH", reach[0]), ("TW", reach[1])])
-            .ints(&[("WIDE", layers.wide_start(size)), ("PITCH", layers.wide_pitch())]);
+            .ints(&[("WIDE", layers.expanded_offset(size)), ("PITCH", layers.expanded_pitch())]);
         writer.finish(
             include_str!("../../kernels/conv_separable.cu"),
             [layers.blocks(size), 1, 1],
@@ -220,9 +223,11 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Separable> {
     for height in layers.block_lengths(0) {
         for &width in widths.iter().filter(|&&width| (7..=MOST_PIXELS).contains(&(height * width))) {
             costs.extend(
-                OCCUPANCIES.iter().filter_map(|&each| layers.fitted(&tiles, [height, width], each, target)),
+                OCCUPANCIES
+                    .iter()
+                    .filter_map(|&occupancy| layers.fitted(&tiles, [height, width], occupancy, target)),
             );
         }
     }
-    ranking::varied(costs, |way| way.occupancy)
+    ranking::varied(costs, |config| config.occupancy)
 }

@@ -1,4 +1,4 @@
-//! Some steps on made-up data, in GPU memory of their own, for the tuner to run.
+//! A copy of some steps with synthetic data in separate GPU buffers, on which the tuner checks and times methods.
 
 use graph::Element;
 use nvidia::driver::{Address, Buffer, Gpu};
@@ -11,7 +11,7 @@ use super::weights::encode;
 /// The length of the pattern that fills the inputs: a prime, so that no stride repeats it.
 const PERIOD: usize = 8191;
 
-/// A view keeps so many elements of its offset, and with them its alignment.
+/// A view's offset is kept modulo this many elements, which preserves its alignment.
 const ALIGNMENT: usize = 16;
 
 /// What the tensors of a schedule hold while it is tuned.
@@ -75,17 +75,20 @@ impl Specimen {
         let mut starts = Vec::new();
         let mut buffers = Vec::new();
         for view in steps.iter_mut().flat_map(Step::views_mut) {
-            let lead = view.offset % ALIGNMENT;
+            let misalignment = view.offset % ALIGNMENT;
             let known = starts.iter().position(|known| *known == start(view));
             if known.is_none() {
                 let sharing =
                     chain.iter().flat_map(|step| step.views()).filter(|other| start(other) == start(view));
                 let span = sharing.map(View::span).max().unwrap_or(0);
-                buffers.push(gpu.store(&contents.bytes(view, view.offset - lead, lead + span), "tuning")?);
+                buffers.push(gpu.store(
+                    &contents.bytes(view, view.offset - misalignment, misalignment + span),
+                    "tuning",
+                )?);
                 starts.push(start(view));
             }
             view.place = Place::Buffer(known.unwrap_or(buffers.len() - 1));
-            view.offset = lead;
+            view.offset = misalignment;
         }
         Ok(Self { steps, addresses: buffers.iter().map(Buffer::address).collect(), buffers })
     }
@@ -99,8 +102,8 @@ impl Specimen {
         &self.steps[self.steps.len() - 1].out
     }
 
-    /// Runs `work`, and gives the bytes of the buffer behind [`Self::out`]. Every step's result starts as NaN.
-    /// A first run may not lean on that either: a frame finds anything there.
+    /// Runs `work`, and returns the bytes of the buffer behind [`Self::out`].
+    /// Every step's result is filled with NaN first: in a real frame it holds garbage, so no kernel may rely on it.
     pub fn run(&self, gpu: &Gpu, work: impl Fn() -> Result<()>) -> Result<Vec<u8>> {
         let buffer = |view: &View| match view.place {
             Place::Buffer(index) => &self.buffers[index],

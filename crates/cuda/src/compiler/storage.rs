@@ -6,16 +6,17 @@ use graph::{Graph, Node, Op, ValueId};
 
 use super::{Target, fuse};
 
-/// Whether `node` is a convolution that reads INT8. Tensor cores take four channels at a time, but a picture's
-/// four alone move faster as fp16, which holds INT8's numbers exactly.
+/// Whether `node` is a convolution that reads INT8.
+/// Tensor cores take four channels at a time.
+/// An input of only four channels loads faster as fp16, which holds INT8's numbers exactly.
 pub(super) fn reads_int8(graph: &Graph, node: &Node, target: &Target) -> bool {
     let Op::Conv { groups, .. } = node.op else { return false };
-    let depth = graph.shape(node.inputs[1])[1];
-    let suits = depth.is_multiple_of(4) && depth > 4 || depth == 1 && groups > 1;
+    let channels = graph.shape(node.inputs[1])[1];
+    let suits = channels.is_multiple_of(4) && channels > 4 || channels == 1 && groups > 1;
     target.int8 && suits && node.inputs[..2].iter().all(|&id| graph.fits_int8(id))
 }
 
-/// The inputs of those convolutions, back to the kernels that round them.
+/// The inputs of the convolutions that read INT8, traced back through reshapes, transposes and pads.
 pub(super) fn int8_inputs(graph: &Graph, target: &Target) -> HashSet<ValueId> {
     let source = |&id: &ValueId| {
         let node = graph.producer(id)?;
@@ -35,7 +36,7 @@ pub(super) fn behind_views(graph: &Graph, id: ValueId) -> ValueId {
     view.map_or(id, |node| behind_views(graph, node.inputs[0]))
 }
 
-/// The value that the first few of `parts` were split from along `axis`, if they are all of it, in order.
+/// The value that the leading `parts` were split from along `axis`, if together they are all of it, in order.
 pub(super) fn rejoined(graph: &Graph, parts: &[ValueId], axis: usize) -> Option<ValueId> {
     let (source, mut done) = (graph.producer(parts[0])?.inputs[0], 0);
     for &part in parts {
@@ -52,21 +53,25 @@ pub(super) fn rejoined(graph: &Graph, parts: &[ValueId], axis: usize) -> Option<
     None
 }
 
-/// For the values that reach a picture's operator or a matrix product, the axis that had best lie densely.
+/// For each value that reaches an image operator or a matrix product, the axis that should have stride 1.
 pub(super) fn dense_axes(graph: &Graph, target: &Target) -> HashMap<ValueId, usize> {
     let mut wanted = HashMap::new();
     for node in graph.nodes().iter().rev() {
-        let (shape, own) = (graph.shape(node.output()), wanted.get(&node.output()).copied());
+        let shape = graph.shape(node.output());
+        let result_axis = wanted.get(&node.output()).copied();
         for &id in &node.inputs {
             let from = graph.shape(id);
             let axis = match &node.op {
                 Op::Conv { .. } | Op::Pool { .. } | Op::Resize { .. } => Some(target.dense_axis()),
                 Op::GridSample { .. } => (id == node.inputs[0]).then(|| target.dense_axis()),
                 Op::MatMul | Op::Attention { .. } => Some(from.len() - 1),
-                Op::Transpose { perm } => own.map(|axis| perm[axis]),
-                Op::Reshape { .. } => own.and_then(|axis| {
-                    let step = graph::strides(shape)[axis];
-                    graph::strides(from).iter().zip(from).position(|(&own, &len)| own == step && len > 1)
+                Op::Transpose { perm } => result_axis.map(|axis| perm[axis]),
+                Op::Reshape { .. } => result_axis.and_then(|axis| {
+                    let result_stride = graph::strides(shape)[axis];
+                    graph::strides(from)
+                        .iter()
+                        .zip(from)
+                        .position(|(&input_stride, &len)| input_stride == result_stride && len > 1)
                 }),
                 Op::Norm { .. }
                 | Op::Softmax { .. }
@@ -74,8 +79,8 @@ pub(super) fn dense_axes(graph: &Graph, target: &Target) -> HashMap<ValueId, usi
                 | Op::Gather { .. }
                 | Op::Concat { .. }
                 | Op::Slice { .. }
-                | Op::Pad { .. } => own,
-                other => own.filter(|_| other.is_pointwise()),
+                | Op::Pad { .. } => result_axis,
+                other => result_axis.filter(|_| other.is_pointwise()),
             };
             if let Some(axis) = axis.filter(|&axis| from.get(axis).is_some_and(|&len| len > 1)) {
                 wanted.entry(id).or_insert(axis);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Target;
 use super::ir::{Conv, Step};
-use super::view::power_in;
+use super::view::power_of_two_factor;
 
 /// A convolution as a matrix product for each group.
 pub(super) struct Gemm {
@@ -14,20 +14,21 @@ pub(super) struct Gemm {
     pub filters: usize,
     pub terms: usize,
     pub groups: usize,
-    /// How many of the input's channels can move at once.
+    /// How many of the input's channels one load can take.
     pub chunk: usize,
 }
 
 impl Gemm {
     pub fn of(step: &Step, conv: &Conv) -> Self {
-        let (x, out) = (&step.inputs[0], &step.out);
-        let depth = x.shape[1] / conv.groups;
+        let x = &step.inputs[0];
+        let out = &step.out;
+        let channels = x.shape[1] / conv.groups;
         Self {
             rows: out.elements() / out.shape[1],
             filters: out.shape[1] / conv.groups,
-            terms: depth * conv.window.kernel[0] * conv.window.kernel[1],
+            terms: channels * conv.window.kernel[0] * conv.window.kernel[1],
             groups: conv.groups,
-            chunk: if x.strides[1] == 1 { power_in(depth, x.alignment()) } else { 1 },
+            chunk: if x.strides[1] == 1 { power_of_two_factor(channels, x.alignment()) } else { 1 },
         }
     }
 
@@ -36,7 +37,7 @@ impl Gemm {
     }
 }
 
-/// How `conv_blocks.cu` divides the work. Triples are rows, filters, terms.
+/// A launch configuration of `conv_blocks.cu`. Triples are the GEMM's M (rows), N (filters) and K.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Tiling {
     pub tile: [usize; 3],
@@ -48,7 +49,7 @@ pub(super) struct Tiling {
 /// A tile, its warps and its stages.
 type Shape = ([usize; 3], [usize; 3], usize);
 
-/// Large tiles reuse most; small ones with deep terms fill a GPU with a small layer.
+/// Large tiles reuse the most data. Small tiles with a long K let a small layer fill the GPU.
 const SHAPES: [Shape; 19] = [
     ([256, 128, 64], [4, 2, 1], 3),
     ([128, 256, 64], [2, 4, 1], 3),
@@ -71,7 +72,7 @@ const SHAPES: [Shape; 19] = [
     ([16, 16, 256], [1, 1, 8], 5),
 ];
 
-/// On a Xavier a tile passes through registers, so it has fewer terms.
+/// On a Xavier a tile passes through registers, so its K is shorter.
 const XAVIER_SHAPES: [Shape; 9] = [
     ([128, 128, 32], [2, 4, 1], 2),
     ([128, 64, 32], [2, 2, 1], 2),
@@ -101,33 +102,34 @@ impl Tiling {
         gemm.terms.div_ceil(self.tile[2]).div_ceil(self.split)
     }
 
-    /// The stages, whose space then holds the sums.
+    /// The bytes of shared memory for the stages. The space is reused for the accumulators at the end.
     pub fn shared_memory(&self, gemm: &Gemm, target: &Target) -> usize {
-        let [rows, filters, terms] = self.tile;
-        let line = if target.has_mma() { terms } else { terms + 16 };
+        let [rows, filters, tile_k] = self.tile;
+        let line = if target.has_mma() { tile_k } else { tile_k + 16 };
         (2 * self.stages.min(self.tiles(gemm)) * (rows + filters) * line)
             .max(4 * self.warps[2] * rows * (filters + 8))
     }
 
-    /// Clock cycles, roughly: it only has to bring good tilings near the top.
+    /// Estimates the kernel's clock cycles. The estimate only selects which tilings are timed.
     fn cost(&self, gemm: &Gemm, target: &Target) -> f64 {
-        let [rows, filters, terms] = self.tile.map(|len| len as f64);
+        let [rows, filters, tile_k] = self.tile.map(|len| len as f64);
         let blocks: usize = gemm.blocks(self.tile[0], self.tile[1], self.split).iter().product();
-        let turns = blocks.div_ceil(target.multiprocessors) as f64;
-        let together = turns
+        let blocks_per_sm = blocks.div_ceil(target.multiprocessors) as f64;
+        let concurrent_blocks = blocks_per_sm
             .min((target.shared_memory / self.shared_memory(gemm, target)).min(1024 / self.threads()) as f64);
         let tiles = self.tiles(gemm) as f64;
-        let loading = tiles * terms * 2.0 * (rows * (8.0 / gemm.chunk as f64).sqrt() + filters) / 48.0;
+        let loading = tiles * tile_k * 2.0 * (rows * (8.0 / gemm.chunk as f64).sqrt() + filters) / 48.0;
         // Each warp reads its rows and filters from shared memory again.
         let multiplying = tiles
-            * terms
+            * tile_k
             * (rows * filters / 1024.0)
                 .max((rows * self.warps[1] as f64 + filters * self.warps[0] as f64) / 64.0);
         let storing = rows * filters * (1.0 + self.warps[2] as f64) / 24.0;
         let waiting = 600.0 * (tiles / (self.stages - 1) as f64).ceil() + 100.0 * tiles;
-        let meeting = if self.split > 1 { 2000.0 + self.split as f64 * rows * filters / 12.0 } else { 0.0 };
-        let busy = turns * (loading.max(multiplying) + 0.4 * loading.min(multiplying) + storing);
-        busy + 0.5 * waiting * turns / together + meeting
+        let split_k_reduction =
+            if self.split > 1 { 2000.0 + self.split as f64 * rows * filters / 12.0 } else { 0.0 };
+        let busy = blocks_per_sm * (loading.max(multiplying) + 0.4 * loading.min(multiplying) + storing);
+        busy + 0.5 * waiting * blocks_per_sm / concurrent_blocks + split_k_reduction
     }
 
     /// The tilings that fit the GPU, the likeliest first.

@@ -25,12 +25,12 @@ pub(super) struct Timer<'a, 'gpu> {
 }
 
 impl Timer<'_, '_> {
-    /// Times the `candidates` for a convolution, of which one at least must be right.
+    /// Times the `candidates` for a convolution. It is an error if none gives right results.
     pub fn convolution(&mut self, step: &Step, conv: &Conv, candidates: &[Method]) -> Result<Times> {
         let specimen = Specimen::new(self.loader.gpu, &[step], &self.contents)?;
         let expected = Expected::on_the_host(step, conv, &self.contents, specimen.out());
-        let times = self.each(&specimen, &expected, candidates, false)?;
-        self.tell(&[step], &times, None);
+        let times = self.time_candidates(&specimen, &expected, candidates, false)?;
+        self.report_times(&[step], &times, None);
         match times.is_empty() {
             true if self.target.half => {
                 Err(error!(NotFinite, "no method gives right results in fp16").hint("use `--precision fp32`"))
@@ -40,17 +40,17 @@ impl Timer<'_, '_> {
         }
     }
 
-    /// The fastest of the `candidates` for a whole chain, and the milliseconds that it saves against running
-    /// the steps by their `own` methods. The saving may be negative.
+    /// The fastest of the `candidates` for a whole chain, and the milliseconds that it saves.
+    /// The baseline runs the steps one by one, with the `unfused` methods. The saving may be negative.
     pub fn chain(
         &mut self,
         chain: &[&Step],
-        own: &[Option<Method>],
+        unfused: &[Option<Method>],
         candidates: &[Method],
     ) -> Result<Option<(Method, f32)>> {
         let specimen = Specimen::new(self.loader.gpu, chain, &self.contents)?;
         let mut steps = Vec::new();
-        for (step, &method) in specimen.steps.iter().zip(own) {
+        for (step, &method) in specimen.steps.iter().zip(unfused) {
             let mut constants = Constants::new();
             let Some((calls, scratch)) = self.load(&specimen, &[step], method, &mut constants)? else {
                 return Ok(None);
@@ -63,8 +63,8 @@ impl Timer<'_, '_> {
         };
         let baseline = self.time(one_by_one)?;
         drop(steps);
-        let times = self.each(&specimen, &expected, candidates, true)?;
-        self.tell(chain, &times, Some(baseline));
+        let times = self.time_candidates(&specimen, &expected, candidates, true)?;
+        self.report_times(chain, &times, Some(baseline));
         Ok(times.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)).map(|(method, ms)| (method, baseline - ms)))
     }
 
@@ -72,7 +72,7 @@ impl Timer<'_, '_> {
         calls::time(self.loader.gpu, !self.setup.tuning.no_cuda_graph, work)
     }
 
-    /// The calls for some of the specimen's steps, and their scratch memory. `None` if they want too much of it.
+    /// Loads the calls for some of the specimen's steps, with their scratch memory. `None` if they need too much of it.
     fn load(
         &mut self,
         specimen: &Specimen,
@@ -92,7 +92,7 @@ impl Timer<'_, '_> {
     }
 
     /// The milliseconds of `method`, if it gives the expected results.
-    fn attempt(
+    fn check_and_time(
         &mut self,
         specimen: &Specimen,
         expected: &Expected,
@@ -114,8 +114,8 @@ impl Timer<'_, '_> {
         Ok(None)
     }
 
-    /// With `has_fallback`, another method is known to work already.
-    fn each(
+    /// Checks and times each of the `candidates`. With `has_fallback`, another method is known to work already.
+    fn time_candidates(
         &mut self,
         specimen: &Specimen,
         expected: &Expected,
@@ -126,7 +126,7 @@ impl Timer<'_, '_> {
         let mut times = Times::new();
         for &method in candidates {
             let is_optional = has_fallback || !times.is_empty();
-            match self.attempt(specimen, expected, method, &mut constants) {
+            match self.check_and_time(specimen, expected, method, &mut constants) {
                 Ok(time) => times.extend(time.map(|ms| (method, ms))),
                 // cuDNN refuses many combinations, in several ways. That is harmless if the GPU still works.
                 Err(error) if method.is_cudnn() || error.kind == Kind::OutOfMemory && is_optional => {
@@ -138,8 +138,8 @@ impl Timer<'_, '_> {
         Ok(times)
     }
 
-    /// Gives every time in a note, if the user has asked for all methods.
-    fn tell(&self, chain: &[&Step], times: &Times, baseline: Option<f32>) {
+    /// Reports every method's time in a note, under `--convolutions all`.
+    fn report_times(&self, chain: &[&Step], times: &Times, baseline: Option<f32>) {
         if self.setup.tuning.convolutions != Convolutions::All {
             return;
         }

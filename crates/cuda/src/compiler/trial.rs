@@ -10,10 +10,10 @@ use super::ir::{Conv, Step};
 use super::specimen::{Contents, Specimen};
 use super::view::View;
 
-/// The results of a convolution that the host works out.
+/// How many of a convolution's results the host computes for comparison.
 const HOST_SAMPLES: usize = 96;
 
-/// The results of a chain that are compared with those of its steps' own kernels.
+/// How many of a fused chain's results are compared with those of the unfused steps.
 const CHAIN_SAMPLES: usize = 4096;
 
 /// A result beyond this may overflow in fp16, and is not compared.
@@ -22,12 +22,12 @@ const LARGEST: f32 = 6e4;
 /// Some results, and the range that each must be in.
 pub(super) struct Expected {
     element: Element,
-    /// Each one's position in the result's buffer, and its least and its greatest value.
+    /// For each result: its position in the buffer, its lower bound and its upper bound.
     ranges: Vec<(usize, f32, f32)>,
 }
 
-/// Places in a tensor of `shape`. The corners come first, where padding and partial tiles go wrong.
-fn places(shape: &[usize], count: usize) -> impl Iterator<Item = Vec<usize>> {
+/// `count` sample indices into a tensor of `shape`. The corners come first, where padding and partial tiles go wrong.
+fn sample_indices(shape: &[usize], count: usize) -> impl Iterator<Item = Vec<usize>> {
     let mut random = fastrand::Rng::with_seed(7);
     (0..count).map(move |number| {
         let is_corner = number < 1 << shape.len();
@@ -45,13 +45,13 @@ fn value(element: Element, bytes: &[u8], position: usize) -> f32 {
 /// The sum of a convolution's products at `at`, and the sum of the squares of its weights.
 fn convolve(step: &Step, conv: &Conv, contents: &Contents, at: &[usize]) -> (f32, f32) {
     let x = &step.inputs[0];
-    let depth = x.shape[1] / conv.groups;
+    let channels = x.shape[1] / conv.groups;
     let [height, width] = conv.window.kernel;
-    let first_channel = at[1] / (step.out.shape[1] / conv.groups) * depth;
-    let terms = depth * height * width;
+    let first_channel = at[1] / (step.out.shape[1] / conv.groups) * channels;
+    let filter_len = channels * height * width;
     let mut sum = 0.0;
-    let mut energy = 0.0;
-    for (term, &weight) in conv.weights[at[1] * terms..][..terms].iter().enumerate() {
+    let mut squared_weights = 0.0;
+    for (term, &weight) in conv.weights[at[1] * filter_len..][..filter_len].iter().enumerate() {
         let weight = if x.element == Element::Float32 { weight } else { f16::from_f32(weight).to_f32() };
         let row = conv.window.source(0, at[2], term / width % height, x.shape[2]);
         let column = conv.window.source(1, at[3], term % width, x.shape[3]);
@@ -59,9 +59,9 @@ fn convolve(step: &Step, conv: &Conv, contents: &Contents, at: &[usize]) -> (f32
             sum +=
                 weight * contents.element(x, &[at[0], first_channel + term / (height * width), row, column]);
         }
-        energy += weight * weight;
+        squared_weights += weight * weight;
     }
-    (sum, energy)
+    (sum, squared_weights)
 }
 
 /// The least and the greatest that `function` gives within `slack` of `x`. `None` if that may overflow.
@@ -71,12 +71,13 @@ fn bounds(function: impl Fn(f32) -> f32, x: f32, slack: f32) -> Option<(f32, f32
         return None;
     }
     let changes = || results.windows(2).map(|pair| pair[1] - pair[0]);
-    // Where the function turns, as a PReLU with a negative slope does, its extreme lies between two results.
-    let turns = changes().any(|change| change > 0.0) && changes().any(|change| change < 0.0);
-    let beyond = if turns { changes().fold(0.0, |most, change| change.abs().max(most)) } else { 0.0 };
+    // If the function is not monotonic, like a PReLU with a negative slope, its extreme lies between two samples.
+    let is_not_monotonic = changes().any(|change| change > 0.0) && changes().any(|change| change < 0.0);
+    let overshoot =
+        if is_not_monotonic { changes().fold(0.0, |most, change| change.abs().max(most)) } else { 0.0 };
     let low = results.into_iter().fold(f32::MAX, f32::min);
     let high = results.into_iter().fold(f32::MIN, f32::max);
-    Some((low - beyond, high + beyond))
+    Some((low - overshoot, high + overshoot))
 }
 
 impl Expected {
@@ -99,13 +100,16 @@ impl Expected {
             let comparable = input == Element::Int8 || sum.abs() < LARGEST;
             comparable.then(|| (out.offset + out.position(&at), low - margin, high + margin))
         };
-        Self { element: out.element, ranges: places(&out.shape, HOST_SAMPLES).filter_map(range).collect() }
+        Self {
+            element: out.element,
+            ranges: sample_indices(&out.shape, HOST_SAMPLES).filter_map(range).collect(),
+        }
     }
 
-    /// Results like `bytes`, which other kernels gave for the specimen. `None` if those overflowed.
+    /// Expects results close to `bytes`, which other kernels gave for the specimen. `None` if those overflowed.
     pub fn like(specimen: &Specimen, bytes: &[u8]) -> Option<Self> {
         let out = specimen.out();
-        let positions = places(&out.shape, CHAIN_SAMPLES).map(|at| out.offset + out.position(&at));
+        let positions = sample_indices(&out.shape, CHAIN_SAMPLES).map(|at| out.offset + out.position(&at));
         let samples: Vec<(usize, f32)> = positions.map(|at| (at, value(out.element, bytes, at))).collect();
         if !samples.iter().all(|(_, value)| value.abs() < LARGEST) {
             return None;
@@ -117,7 +121,7 @@ impl Expected {
         Some(Self { element: out.element, ranges })
     }
 
-    /// Whether the result's buffer, whose `bytes` these are, holds the expected values.
+    /// Whether `bytes`, the content of the result's buffer, hold the expected values.
     pub fn holds_for(&self, bytes: &[u8]) -> bool {
         self.ranges.iter().all(|&(at, low, high)| (low..=high).contains(&value(self.element, bytes, at)))
     }

@@ -13,13 +13,13 @@ use super::view::View;
 use super::{Target, chains};
 use crate::{Convolutions, Setup, Status};
 
-/// The part of the convolutions' time that cuDNN must save on a GPU with so much `memory`. Loading it costs
-/// a Nano about 400 MiB and 4 seconds at every start, which makes this backend heavier than TensorRT.
+/// The fraction of the convolutions' time that cuDNN must save to be loaded, on a GPU with `memory` bytes.
+/// Loading it costs a Nano about 400 MiB and 4 seconds at every start, which makes this backend heavier than TensorRT.
 fn worth_loading(memory: u64) -> f32 {
     if memory <= 4 << 30 { 0.25 } else { 0.1 }
 }
 
-/// A saving that is passed up, and at least this large, is told to the user.
+/// If cuDNN is left out though it would save at least this fraction, the user gets a note.
 const WORTH_TELLING: f32 = 0.05;
 
 /// The most scratch memory that a method may ask for.
@@ -32,6 +32,7 @@ struct Class {
     candidates: Vec<Method>,
 }
 
+/// A key that is equal for chains that differ only in their weights and addresses.
 fn signature(chain: &[&Step]) -> String {
     let form = |view: &View| (view.element, view.offset % 16, view.shape.clone(), view.strides.clone());
     let describe = |step: &&Step| {
@@ -45,7 +46,7 @@ fn signature(chain: &[&Step]) -> String {
     chain.iter().map(describe).collect()
 }
 
-/// The classes of those `chains` that have any `candidates`.
+/// Groups `chains` by signature, and drops the groups that have no `candidates`.
 fn classes(
     schedule: &Schedule,
     chains: impl IntoIterator<Item = Vec<usize>>,
@@ -68,7 +69,7 @@ fn classes(
 /// The methods that the user allows for a step on its own. Only a convolution has any.
 fn allowed_methods(step: &Step, target: &Target, allowed: Convolutions, has_cudnn: bool) -> Vec<Method> {
     let Some(conv) = step.conv() else { return Vec::new() };
-    let mut candidates = method::own(step, conv, target, allowed == Convolutions::All);
+    let mut candidates = method::native(step, conv, target, allowed == Convolutions::All);
     if allowed == Convolutions::Cudnn {
         candidates.truncate(1);
     }
@@ -79,10 +80,10 @@ fn allowed_methods(step: &Step, target: &Target, allowed: Convolutions, has_cudn
     candidates
 }
 
-/// Whose convolutions a plan takes, where that side has one.
+/// Whether a plan prefers our convolutions or cuDNN's, where a step has both.
 #[derive(Clone, Copy)]
 enum Preference {
-    Own,
+    Native,
     Cudnn,
     Fastest,
 }
@@ -106,15 +107,15 @@ fn best_combination<'s, 'a>(savings: &'s [Saving<'a>], gain: impl Fn(&Saving) ->
     for &step in &steps {
         let before =
             |step: usize| previous.get(&step).map_or((0.0, Vec::new()), |earlier| best[earlier].clone());
-        let mut own = before(step);
+        let mut best_here = before(step);
         for saving in savings.iter().filter(|saving| saving.positions.last() == Some(&step)) {
             let (earlier_gain, mut taken) = before(saving.positions[0]);
-            if earlier_gain + gain(saving) > own.0 {
+            if earlier_gain + gain(saving) > best_here.0 {
                 taken.push(saving);
-                own = (earlier_gain + gain(saving), taken);
+                best_here = (earlier_gain + gain(saving), taken);
             }
         }
-        best.insert(step, own);
+        best.insert(step, best_here);
     }
     let is_end = |step: &&usize| !previous.values().any(|earlier| earlier == *step);
     steps.iter().filter(is_end).flat_map(|end| best[end].1.clone()).collect()
@@ -122,7 +123,7 @@ fn best_combination<'s, 'a>(savings: &'s [Saving<'a>], gain: impl Fn(&Saving) ->
 
 /// All that was timed.
 struct Measurements<'a> {
-    /// For each step.
+    /// The times of each step's methods.
     times: Vec<Times>,
     savings: Vec<Saving<'a>>,
 }
@@ -130,7 +131,7 @@ struct Measurements<'a> {
 impl Measurements<'_> {
     fn best(&self, step: usize, preference: Preference) -> Option<(Method, f32)> {
         let is_passed_over = |method: Method| match preference {
-            Preference::Own => method.is_cudnn(),
+            Preference::Native => method.is_cudnn(),
             Preference::Cudnn => !method.is_cudnn(),
             Preference::Fastest => false,
         };
@@ -149,7 +150,7 @@ impl Measurements<'_> {
         let mut methods: Vec<_> = steps.map(|step| self.best(step, preference).map(|best| best.0)).collect();
         let gain = |saving: &Saving| {
             let steps = || saving.positions.iter().copied();
-            saving.ms + self.ms(steps(), preference) - self.ms(steps(), Preference::Own)
+            saving.ms + self.ms(steps(), preference) - self.ms(steps(), Preference::Native)
         };
         for saving in best_combination(&self.savings, gain) {
             for &step in saving.positions {
@@ -183,9 +184,9 @@ fn measure<'a>(
     for (index, class) in fusions.iter().enumerate() {
         status(Status::Update(&format!("timing fusion {} of {}", index + 1, fusions.len())));
         let chain = schedule.chain(&class.members[0]);
-        let own_method = |&step: &usize| measured.best(step, Preference::Own).map(|best| best.0);
-        let own: Vec<_> = class.members[0].iter().map(own_method).collect();
-        match timer.chain(&chain, &own, &class.candidates) {
+        let best_native = |&step: &usize| measured.best(step, Preference::Native).map(|best| best.0);
+        let unfused: Vec<_> = class.members[0].iter().map(best_native).collect();
+        match timer.chain(&chain, &unfused, &class.candidates) {
             Ok(Some((method, ms))) => {
                 measured.savings.extend(class.members.iter().map(|positions| Saving {
                     positions,
@@ -201,7 +202,8 @@ fn measure<'a>(
     Ok(measured)
 }
 
-/// A method for each step that takes one. `reserved` bytes of the memory limit are spoken for.
+/// Chooses a method for each step that takes one.
+/// `reserved` bytes of the memory limit are kept for the network's weights and activations.
 pub(super) fn choose(
     schedule: &Schedule,
     target: &Target,
@@ -236,9 +238,9 @@ pub(super) fn choose(
     let mut timer = Timer { loader, target, setup, contents: Contents::new(&schedule.memory), max_scratch };
     let measured = measure(schedule, &convolutions, &fusions, &mut timer)?;
 
-    let (own, own_ms) = measured.plan(Preference::Own);
+    let (native, native_ms) = measured.plan(Preference::Native);
     let (fastest, fastest_ms) = measured.plan(Preference::Fastest);
-    let saving = (own_ms - fastest_ms) / measured.ms(0..schedule.steps.len(), Preference::Own);
+    let saving = (native_ms - fastest_ms) / measured.ms(0..schedule.steps.len(), Preference::Native);
     Ok(match allowed {
         Convolutions::Cudnn => measured.plan(Preference::Cudnn).0,
         Convolutions::Auto if saving < worth_loading(gpu.device().memory) => {
@@ -249,7 +251,7 @@ pub(super) fn choose(
                     100.0 * saving
                 )));
             }
-            own
+            native
         }
         _ => fastest,
     })

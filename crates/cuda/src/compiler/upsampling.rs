@@ -5,20 +5,20 @@ use graph::{Op, Resize};
 use super::Target;
 use super::ir::{Head, Step};
 use super::produce::producer;
-use super::view::power_in;
+use super::view::power_of_two_factor;
 use super::writer::{Action, Writer};
 
 const THREADS: usize = 128;
 
-/// The rows of a thread.
+/// The output rows that one thread computes.
 const RUN: usize = 8;
 
-/// The kernel for `step`, if that has at least half as many rows again as its input, and fills the GPU.
+/// The kernel for `step`, if it is a bilinear resize by a factor of at least 1.5 in height, and fills the GPU.
 pub(super) fn action(step: &Step, target: &Target) -> Option<Action> {
     let Head::Other(Op::Resize { mode: Resize::Linear(_), .. }) = step.head else { return None };
     let out = &step.out;
     let axis = if out.strides[3] == 1 { 3 } else { 1 };
-    let width = power_in(out.shape[axis], 16 / out.element_size().max(2));
+    let width = power_of_two_factor(out.shape[axis], 16 / out.element_size().max(2));
     let mut runs = out.shape.clone();
     runs[2] = runs[2].div_ceil(RUN);
     let fills_the_gpu = runs.iter().product::<usize>() / width >= 2 * THREADS * target.multiprocessors;

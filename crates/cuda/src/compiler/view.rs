@@ -7,7 +7,7 @@ use graph::Element;
 pub(super) enum Place {
     /// One of the schedule's buffers.
     Buffer(usize),
-    /// Scratch memory of one step, for a result on its way.
+    /// One step's scratch memory, for an intermediate result.
     Staging,
 }
 
@@ -32,7 +32,7 @@ pub(super) fn dense_strides(shape: &[usize], channels_last: bool) -> Vec<usize> 
 }
 
 /// The largest power of two, up to `max`, that divides `n`.
-pub(super) fn power_in(n: usize, max: usize) -> usize {
+pub(super) fn power_of_two_factor(n: usize, max: usize) -> usize {
     1 << n.trailing_zeros().min(max.ilog2())
 }
 
@@ -42,6 +42,7 @@ impl View {
             .with(shape.to_vec(), dense_strides(shape, channels_last))
     }
 
+    /// A view of the same memory with another shape and strides. Axes of length 1 get stride 0.
     fn with(&self, shape: Vec<usize>, mut strides: Vec<usize>) -> Self {
         strides.iter_mut().zip(&shape).filter(|(_, len)| **len == 1).for_each(|(stride, _)| *stride = 0);
         Self { place: self.place, element: self.element, offset: self.offset, shape, strides }
@@ -79,9 +80,9 @@ impl View {
         self.position(&self.shape.iter().map(|len| len - 1).collect::<Vec<_>>()) + 1
     }
 
-    /// How many elements along the dense axis can move at once. Buffers start on 256 bytes.
+    /// How many elements along the dense axis one load or store can take. Buffers start on 256 bytes.
     pub fn alignment(&self) -> usize {
-        power_in(
+        power_of_two_factor(
             self.strides.iter().filter(|&&stride| stride != 1).fold(self.offset, |all, stride| all | stride),
             if self.element == Element::Int8 { 16 } else { 8 },
         )
@@ -99,7 +100,7 @@ impl View {
         self.with(pick(&self.shape), pick(&self.strides))
     }
 
-    /// The order of its axes in which it is `other`, if that is a transpose of it.
+    /// The permutation that turns this view into `other`, if `other` is a transpose of it.
     pub fn order_of(&self, other: &Self) -> Option<Vec<usize>> {
         let mut order = Vec::new();
         for form in other.shape.iter().zip(&other.strides) {
@@ -123,7 +124,7 @@ impl View {
         }
     }
 
-    /// An INT8 tensor whose channels lie densely, seen as one of fp16 with half as many.
+    /// Views an INT8 tensor whose channels are dense as an fp16 tensor with half as many channels.
     pub fn paired(&self) -> Self {
         let mut shape = self.shape.clone();
         shape[1] /= 2;
@@ -135,7 +136,8 @@ impl View {
         self.with(shape.to_vec(), self.strides.clone())
     }
 
-    /// The length and stride of each run of axes that is one even progression in memory, the innermost first.
+    /// Merges adjacent axes that one stride can walk. Returns each merged axis's length and stride, the innermost
+    /// first.
     pub fn runs(&self) -> Vec<(usize, usize)> {
         let mut runs: Vec<(usize, usize)> = Vec::new();
         for (&len, &stride) in self.shape.iter().zip(&self.strides).rev().filter(|(len, _)| **len > 1) {
@@ -149,7 +151,9 @@ impl View {
 
     /// The same elements under `shape`, unless that needs a copy.
     pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
-        let (mut runs, mut left, mut strides) = (self.runs().into_iter(), (1, 0), vec![0; shape.len()]);
+        let mut runs = self.runs().into_iter();
+        let mut left = (1, 0);
+        let mut strides = vec![0; shape.len()];
         for (axis, &len) in shape.iter().enumerate().rev().filter(|(_, len)| **len > 1) {
             if left.0 == 1 {
                 left = runs.next()?;
@@ -160,8 +164,8 @@ impl View {
         Some(self.with(shape.to_vec(), strides))
     }
 
-    /// The four strides of a dense tensor in the given layout, or of some channels of one, if this
-    /// view is that and starts on 16 bytes. Convolutions ask for no less.
+    /// The four strides, if the view is a dense tensor in the given layout, or a slice of its channels.
+    /// The view must also start on 16 bytes. Convolutions need both.
     pub fn regular(&self, channels_last: bool) -> Option<[usize; 4]> {
         let &[n, c, h, w] = &self.shape[..] else { return None };
         let pitch =

@@ -14,11 +14,11 @@ pub(super) enum Packing {
     Planar,
     /// `[filter][tap][channel]`, with each filter padded with zeros to this many elements.
     Rows(usize),
-    /// The same as INT8.
+    /// The order of [`Self::Rows`], stored as INT8.
     Int8Rows(usize),
     /// `[tap][channel][filter]`.
     Columns,
-    /// As the tensor cores take them.
+    /// In the order of the tensor cores' fragments.
     Fragments(Fragments),
     /// Not the weights but the bias.
     Bias,
@@ -33,40 +33,45 @@ pub(super) struct Fragments {
     pub columns: usize,
     pub filters: usize,
     pub taps: usize,
-    /// The terms of one tap in a tile. With `int8`, each is two weights.
+    /// The length along K of one tap in a tile. With `int8`, each unit is two weights.
     pub terms: usize,
     pub int8: bool,
 }
 
 impl Fragments {
-    /// A warp reads so many steps ahead at most.
+    /// The most K steps that a warp reads past the end of the weights.
     pub const PADDING: usize = 4;
 
-    /// A warp's `filters` are shuffled, so that each lane ends with the sums of so many neighbours.
+    /// How many adjacent filters' accumulators each lane ends with, once a warp's `filters` are permuted.
     pub fn width(filters: usize) -> usize {
         if filters.is_multiple_of(32) { 8 } else { 4 }
     }
 
     /// Reorders `rows`, which are `[filter][tap][term]` with two terms to a word.
     fn order(&self, rows: &[[u8; 4]], filters: usize) -> Vec<u8> {
-        let (per_tap, per_group, width) =
-            (rows.len() / filters / self.taps, filters / self.groups, Self::width(self.filters));
-        let (per_tile, step) = (self.terms / 2, 8 * self.filters);
+        let per_tap = rows.len() / filters / self.taps;
+        let per_group = filters / self.groups;
+        let width = Self::width(self.filters);
+        let per_tile = self.terms / 2;
+        let k_step_words = 8 * self.filters;
         let column = per_tap.div_ceil(per_tile) * self.taps * per_tile * self.filters;
-        let mut words =
-            vec![[0; 4]; self.groups * self.columns * column + Self::PADDING * self.terms / 16 * step];
+        let mut words = vec![
+            [0; 4];
+            self.groups * self.columns * column
+                + Self::PADDING * self.terms / 16 * k_step_words
+        ];
         let columns = words.par_chunks_exact_mut(column).take(self.groups * self.columns);
         columns.enumerate().with_min_len((1 << 15) / column).for_each(|(index, words)| {
             let first = index % self.columns * self.filters;
-            for own in 0..self.filters.min(per_group.saturating_sub(first)) {
-                let product = own / (4 * width) * (width / 2) + own % width / 2;
-                let place = product / 2 * 128 + (own / width % 4 * 2 + own % 2) * 16 + product % 2 * 2;
-                let row = &rows[(index / self.columns * per_group + first + own) * self.taps * per_tap..];
+            for filter in 0..self.filters.min(per_group.saturating_sub(first)) {
+                let product = filter / (4 * width) * (width / 2) + filter % width / 2;
+                let offset = product / 2 * 128 + (filter / width % 4 * 2 + filter % 2) * 16 + product % 2 * 2;
+                let row = &rows[(index / self.columns * per_group + first + filter) * self.taps * per_tap..];
                 for (tap, row) in row.chunks(per_tap).take(self.taps).enumerate() {
                     for (tile, row) in row.chunks(per_tile).enumerate() {
-                        let words = &mut words[(tile * self.taps + tap) * per_tile * self.filters + place..];
+                        let words = &mut words[(tile * self.taps + tap) * per_tile * self.filters + offset..];
                         for (at, word) in row.iter().enumerate() {
-                            words[at / 8 * step + at % 4 * 4 + at / 4 % 2] = *word;
+                            words[at / 8 * k_step_words + at % 4 * 4 + at / 4 % 2] = *word;
                         }
                     }
                 }
@@ -102,27 +107,30 @@ fn transposed(matrix: &[f32], columns: usize) -> Vec<f32> {
     result
 }
 
+/// The bytes of the weights or the bias of `conv`, in the order of `packing`.
 pub(super) fn pack(conv: &Conv, packing: Packing, element: Element) -> Vec<u8> {
-    let (filters, taps) = (conv.bias.len(), conv.window.kernel[0] * conv.window.kernel[1]);
-    let terms = conv.weights.len() / filters;
+    let filters = conv.bias.len();
+    let taps = conv.window.kernel[0] * conv.window.kernel[1];
+    let filter_len = conv.weights.len() / filters;
     match packing {
         Packing::Bias => encode(&conv.bias, element),
         Packing::Planar => encode(&conv.weights, element),
         Packing::Columns => {
             let rows: Vec<f32> =
-                conv.weights.chunks(terms).flat_map(|filter| transposed(filter, taps)).collect();
-            encode(&transposed(&rows, terms), element)
+                conv.weights.chunks(filter_len).flat_map(|filter| transposed(filter, taps)).collect();
+            encode(&transposed(&rows, filter_len), element)
         }
         Packing::Fragments(fragments) => {
-            let rows = pack(conv, Packing::Rows(terms), if fragments.int8 { Element::Int8 } else { element });
+            let rows =
+                pack(conv, Packing::Rows(filter_len), if fragments.int8 { Element::Int8 } else { element });
             fragments.order(rows.as_chunks().0, filters)
         }
         Packing::Int8Rows(pitch) => pack(conv, Packing::Rows(pitch), Element::Int8),
-        // Nearly all of a large network goes this way at each start, so it takes all cores.
+        // Nearly all weights of a large network are packed here, so this uses all cores.
         Packing::Rows(pitch) => {
             let mut bytes = vec![0; filters * pitch * element.size()];
-            let rows = bytes.par_chunks_mut(pitch * element.size()).zip(conv.weights.par_chunks(terms));
-            rows.with_min_len((1 << 16) / terms)
+            let rows = bytes.par_chunks_mut(pitch * element.size()).zip(conv.weights.par_chunks(filter_len));
+            rows.with_min_len((1 << 16) / filter_len)
                 .for_each(|(row, filter)| encode_into(&transposed(filter, taps), element, row));
             bytes
         }

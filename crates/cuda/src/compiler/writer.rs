@@ -7,7 +7,7 @@ use nvidia::driver::Arguments;
 use super::Target;
 use super::epilogue::Rounded;
 use super::ir::Step;
-use super::view::{Place, View, power_in};
+use super::view::{Place, View, power_of_two_factor};
 use super::weights::Packing;
 use crate::kernel::{Kernel, Text};
 
@@ -16,13 +16,13 @@ const MAP_THREADS: usize = 128;
 /// What one of a call's pointers points to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Operand {
-    /// So many bytes into some memory.
+    /// A buffer, and an offset into it in bytes.
     At(Place, usize),
     /// The weights or bias of the step with that position in the chain, in some order.
     Packed(usize, Packing),
-    /// Memory of the call's own, which starts out as these bytes.
+    /// A buffer that only this call uses, initialised with these bytes.
     Own(Vec<u8>),
-    /// So many bytes of scratch memory.
+    /// This many bytes of scratch memory.
     Scratch(usize),
 }
 
@@ -32,7 +32,7 @@ impl From<&View> for Operand {
     }
 }
 
-/// What runs.
+/// What an action runs: a kernel of ours, or a cuDNN convolution.
 pub(super) enum Work {
     Kernel(Kernel),
     /// Its operands are input, weights, bias, residual and output.
@@ -67,7 +67,7 @@ impl<'a> Writer<'a> {
         writer
     }
 
-    /// Starts with the first step of a chain. What is written for each step stands in a namespace of its own.
+    /// Starts a kernel with the first step of a chain. Each step's declarations get a C++ namespace of their own.
     pub fn for_chain(namespace: &str, step: &'a Step) -> Self {
         let mut writer = Self { text: Text::default(), step, position: 0, operands: Vec::new() };
         writer.text.line(include_str!("../../kernels/shared_pixels.cu"));
@@ -107,6 +107,7 @@ impl<'a> Writer<'a> {
         Operand::Packed(self.position, packing)
     }
 
+    /// Declares the CUDA type `name` for `view`, and gives it the next pointer argument.
     pub fn tensor(&mut self, name: &str, view: &View, operand: Operand) {
         let strides: String =
             (0..graph::MAX_RANK).map(|axis| format!(", {}", view.strides.get(axis).unwrap_or(&0))).collect();
@@ -119,7 +120,7 @@ impl<'a> Writer<'a> {
         self.operands.push(operand);
     }
 
-    /// Declares `Sum` and the `Bias` that sums start from. INT8 sums have none.
+    /// Declares the accumulators' type `Sum`, and the `Bias` that they start from. INT8 accumulators start from 0.
     pub fn bias(&mut self, bias: Option<&View>) {
         if let Some(bias) = bias {
             self.tensor("Bias", bias, bias.into());
@@ -135,9 +136,10 @@ impl<'a> Writer<'a> {
         self.operands.push(operand);
     }
 
-    /// The sizes of input and result, and the window between them.
+    /// Declares the sizes of the input and the result, and the constants of `window`.
     pub fn window(&mut self, window: &Window) {
-        let (x, y) = (&self.step.inputs[0].shape, &self.step.out.shape);
+        let x = &self.step.inputs[0].shape;
+        let y = &self.step.out.shape;
         self.text.ints(&[("BATCH", x[0]), ("IH", x[2]), ("IW", x[3]), ("OH", y[2]), ("OW", y[3])]);
         let pairs = [
             ("KH", "KW", window.kernel),
@@ -152,10 +154,12 @@ impl<'a> Writer<'a> {
         self.text.ints(&[("UNROLLED_TAPS", if taps <= 25 { taps } else { window.kernel[1].min(8) })]);
     }
 
-    /// Writes `name(index)`, which counts through `shape` along `axes`, fastest first, taking
-    /// `vector` elements at a time along one axis. Gives the number of positions.
+    /// Writes the CUDA function `name(index)`, which turns a linear index into coordinates along `axes`, fastest first.
+    /// `vector` is an axis, and the elements that one index covers along it.
+    /// Returns the number of indices.
     pub fn locator(&mut self, name: &str, shape: &[usize], axes: &[usize], vector: (usize, usize)) -> usize {
-        let (mut body, mut count) = (String::new(), 1);
+        let mut body = String::new();
+        let mut count = 1;
         for &axis in axes.iter().filter(|&&axis| shape[axis] > 1) {
             let width = if axis == vector.0 { vector.1 } else { 1 };
             body += &format!(" at.i[{axis}] = index / {count} % {} * {width};", shape[axis] / width);
@@ -182,7 +186,7 @@ impl<'a> Writer<'a> {
         target: &Target,
     ) -> Action {
         let out = &self.step.out;
-        let mut width = power_in(out.shape.get(axis).copied().unwrap_or(1), max_width);
+        let mut width = power_of_two_factor(out.shape.get(axis).copied().unwrap_or(1), max_width);
         // A small tensor gains more from many threads than from wide ones.
         while width > 2 && out.elements() / width < 2 * MAP_THREADS * target.multiprocessors {
             width /= 2;
@@ -190,7 +194,7 @@ impl<'a> Writer<'a> {
         self.map_by(produce, axis, width, vectorised)
     }
 
-    /// The same with exactly `width` results a thread.
+    /// Ends with `produce` under `map.cu`, with exactly `width` results for each thread.
     pub fn map_by(mut self, produce: &str, axis: usize, width: usize, vectorised: bool) -> Action {
         let out = &self.step.out;
         let items = self.locator("locate", &out.shape, &out.axes_by_speed(), (axis, width));
