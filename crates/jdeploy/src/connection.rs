@@ -14,7 +14,7 @@ use crate::Common;
 
 /// How long a board may say nothing. The runner sends a heartbeat every five seconds.
 pub const SILENCE: Duration = Duration::from_secs(60);
-/// The same for the first script, which takes a board well under a second.
+/// How long a board may say nothing during the first script, which takes it well under a second.
 const FIRST_SILENCE: Duration = Duration::from_secs(20);
 
 /// Sets `store` to the store's folder, as the runner does.
@@ -169,12 +169,14 @@ impl<'a> Board<'a> {
         Ok(System::parse(&String::from_utf8_lossy(&output)))
     }
 
-    /// Makes `runner` the one that takes orders: from the store, or else from a temporary folder
-    /// on the store's disk, since /tmp may forbid programs. The store itself is not touched.
-    /// If `resumable`, what arrives of an upload that is cut stays for the next one.
+    /// Makes `runner` the one that takes orders.
+    /// It is run from the store if it is there, and otherwise uploaded to a temporary folder.
+    /// That folder is on the store's disk, since /tmp may forbid programs. The store itself is not touched.
+    /// If `resumable`, the part of an interrupted upload that arrived is kept for the next one.
     pub fn stage(&mut self, runner: &Runner, resumable: bool) -> Result<()> {
         self.unstage();
-        let (hash, size) = (shell_word(&runner.content.sha256), runner.content.size);
+        let hash = shell_word(&runner.content.sha256);
+        let size = runner.content.size;
         let prelude = format!(
             "{STORE}whole() {{ [ $(wc -c <\"$1\") = {size} ] && \
              {{ ! command -v sha256sum >/dev/null || [ \"$(sha256sum <\"$1\" | cut -c1-64)\" = {hash} ]; }}; }}\n\
@@ -196,7 +198,7 @@ impl<'a> Board<'a> {
             let arrived =
                 path.trim().parse().ok().filter(|&arrived| resumable && arrived < size).unwrap_or(0);
             let uploaded = match self.upload(runner, &prelude, arrived, resumable) {
-                // The earlier part has rotted, or another push took it.
+                // The part that arrived earlier is damaged, or another push took it.
                 Err(error) if arrived > 0 && error.kind == Kind::Failed => {
                     self.upload(runner, &prelude, 0, resumable)
                 }
@@ -212,7 +214,8 @@ impl<'a> Board<'a> {
 
     /// Sends `runner` from `offset` on, and gives its path on the board.
     fn upload(&mut self, runner: &Runner, prelude: &str, offset: u64, resumable: bool) -> Result<String> {
-        let (rest, size) = (&runner.bytes[offset as usize..], runner.content.size);
+        let rest = &runner.bytes[offset as usize..];
+        let size = runner.content.size;
         let verb = if offset > 0 { "resuming the upload of" } else { "uploading" };
         self.progress.step(format!("{verb} the runner ({})", bytes(rest.len() as u64)));
         let script = format!(
@@ -230,7 +233,7 @@ impl<'a> Board<'a> {
 
     fn unstage(&mut self) {
         if let Some(folder) = self.staged.take() {
-            // If the link is gone, a later push sweeps the folder up.
+            // If the connection is gone, a later push removes the folder.
             drop(self.output(
                 "tidying up",
                 &format!("rm -rf -- {}", shell_word(&folder)),

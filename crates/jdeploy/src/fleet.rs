@@ -11,9 +11,9 @@ use crate::Common;
 /// What a command found or did on one board.
 #[derive(Clone)]
 pub struct Answer {
-    /// Its keys in the board's JSON object.
+    /// The fields for the board's JSON object.
     pub json: Value,
-    /// The same for people.
+    /// The answer as text for the terminal.
     pub text: String,
 }
 
@@ -25,12 +25,13 @@ pub fn distinct(boards: &[String]) -> Vec<&str> {
 
 /// Does `work` for each board, `jobs` at a time, and gives the results in the boards' order.
 pub fn each<T: Send>(boards: &[&str], jobs: usize, work: impl Fn(&str, &Progress) -> T + Sync) -> Vec<T> {
-    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let next = AtomicUsize::new(0);
+    let results = Mutex::new(Vec::new());
     std::thread::scope(|scope| {
         for _ in 0..jobs.min(boards.len()) {
             scope.spawn(|| {
-                let tickets = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-                for (index, board) in tickets.map_while(|index| Some((index, boards.get(index)?))) {
+                let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+                for (index, board) in indices.map_while(|index| Some((index, boards.get(index)?))) {
                     let result = work(board, &Progress::new(board));
                     results.lock().unwrap_or_else(PoisonError::into_inner).push((index, result));
                 }
@@ -64,7 +65,7 @@ pub fn roll_out(
     [first, rest].into_iter().flat_map(|group| each(group, common.jobs.into(), guarded)).collect()
 }
 
-/// Prints each board's result, and says whether all succeeded. A board that failed gets the keys of `blank`.
+/// Prints each board's result, and returns whether all succeeded. A failed board's JSON gets the fields of `blank`.
 pub fn conclude(
     boards: &[&str],
     results: Vec<Result<Answer>>,
@@ -101,7 +102,7 @@ pub fn conclude(
     Ok(failures == 0)
 }
 
-/// [`each`], then [`conclude`].
+/// Does `work` once for each distinct board, prints the results, and returns whether all succeeded.
 pub fn run(
     boards: &[String],
     common: &Common,

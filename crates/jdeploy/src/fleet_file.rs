@@ -24,7 +24,7 @@ pub struct Entry {
 }
 
 /// The keys of a `[[deploy]]` that are no flags of `push`.
-const OWN_KEYS: [&str; 4] = ["model", "boards", "serve", "share"];
+const ENTRY_KEYS: [&str; 4] = ["model", "boards", "serve", "share"];
 
 struct File<'a> {
     path: &'a Path,
@@ -49,7 +49,7 @@ pub fn read(path: &Path) -> Result<Vec<Entry>> {
     for (key, value) in table.get_ref() {
         match (&**key.get_ref(), value.get_ref().as_array()) {
             ("deploy", Some(list)) => {
-                list.iter().try_for_each(|own| file.entry(own).map(|entry| entries.push(entry)))?
+                list.iter().try_for_each(|item| file.entry(item).map(|entry| entries.push(entry)))?
             }
             ("groups", _) => {}
             (name, _) => {
@@ -89,7 +89,7 @@ fn texts(value: &DeValue) -> Option<Vec<String>> {
     };
     value
         .as_array()
-        .map_or_else(|| Some(vec![one(value)?]), |list| list.iter().map(|own| one(own.get_ref())).collect())
+        .map_or_else(|| Some(vec![one(value)?]), |list| list.iter().map(|item| one(item.get_ref())).collect())
 }
 
 /// What clap says is wrong, less its usage.
@@ -118,7 +118,7 @@ impl File<'_> {
     fn read_groups(&mut self, groups: &Spanned<DeValue>) -> Result<()> {
         for (name, boards) in self.table(groups, "groups")? {
             let names = texts(boards.get_ref())
-                .filter(|names| !names.is_empty() && names.iter().all(|own| !own.starts_with('@')));
+                .filter(|names| !names.is_empty() && names.iter().all(|board| !board.starts_with('@')));
             let wrong = || {
                 self.at(
                     name.span().start,
@@ -168,10 +168,10 @@ impl File<'_> {
             last[1] = model;
         }
         let boards = last.split_off(2);
-        let boards = self
-            .expand(boards)
-            .map_err(|error| self.at(table.get("boards").map_or(start, |own| own.span().start), error))?;
-        // The boards pass the parser by, since there may be thousands.
+        let boards = self.expand(boards).map_err(|error| {
+            self.at(table.get("boards").map_or(start, |boards_value| boards_value.span().start), error)
+        })?;
+        // Only the first board goes through clap, since there may be thousands.
         let words = [self.words(table, &push_command(), true)?, last, vec![boards[0].clone()]].concat();
         let mut push: Push = self.parse(push_command(), &words, start)?;
         push.boards = boards;
@@ -219,21 +219,23 @@ impl File<'_> {
         parsed.map_err(|cause| self.at(offset, complaint(&cause)))
     }
 
-    /// The keys of `table` as flags of `command`. The paths of a `[[deploy]]` itself are on this machine.
+    /// Converts the keys of `table` to flags of `command`. With `is_deploy`, paths are resolved against the file's
+    /// folder.
     fn words(&self, table: &DeTable, command: &Command, is_deploy: bool) -> Result<Vec<String>> {
         let mut all = Vec::new();
         for (key, value) in
-            table.iter().filter(|(key, _)| !(is_deploy && OWN_KEYS.contains(&&**key.get_ref())))
+            table.iter().filter(|(key, _)| !(is_deploy && ENTRY_KEYS.contains(&&**key.get_ref())))
         {
-            let (name, wrong) = (key.get_ref(), |error| self.at(key.span().start, error));
+            let name = key.get_ref();
+            let wrong = |error| self.at(key.span().start, error);
             let long = name.replace('_', "-");
             let flags = || command.get_arguments().filter(|flag| !flag.is_hide_set());
             let Some(flag) = flags().find(|flag| flag.get_long() == Some(&long)) else {
                 let known = flags().filter_map(|flag| Some(flag.get_long()?.replace('-', "_")));
-                let own = OWN_KEYS.map(String::from).into_iter().filter(|_| is_deploy);
+                let entry_keys = ENTRY_KEYS.map(String::from).into_iter().filter(|_| is_deploy);
                 return Err(wrong(error!(Input, "there is no key `{name}`").hint(match &**name {
                     "token" => "a token stays out of this file: the board makes one, or `token_file` names a file there".into(),
-                    _ => format!("the keys here are: {}", own.chain(known).collect::<Vec<_>>().join(", ")),
+                    _ => format!("the keys here are: {}", entry_keys.chain(known).collect::<Vec<_>>().join(", ")),
                 })));
             };
             let is_switch = matches!(flag.get_action(), ArgAction::SetTrue)
@@ -245,7 +247,7 @@ impl File<'_> {
                 (false, _, Some(texts))
                     if matches!(flag.get_action(), ArgAction::Append) || texts.len() == 1 || !is_path =>
                 {
-                    // A flag that is given once has its list between commas.
+                    // A flag that cannot be repeated takes its list separated by commas.
                     let texts = if matches!(flag.get_action(), ArgAction::Append) {
                         texts
                     } else {

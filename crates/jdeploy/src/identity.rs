@@ -8,12 +8,12 @@ use crate::Common;
 use crate::connection::{Board, SILENCE, STORE};
 use crate::fleet;
 
-/// Prints the machine's boot and the store's inode, or the home folder's until there is a store.
+/// Prints the machine's boot ID and the store's inode, or the home folder's if there is no store yet.
 /// An ID that lay in the store would be copied with the board's image, and so would not tell clones apart.
 const IDENTITY: &str = "cat /proc/sys/kernel/random/boot_id && \
     { stat -Lc %d:%i \"$store\" 2>/dev/null || echo \"$(stat -Lc %d:%i \"$HOME\") $store\"; }";
 
-/// Does `look` on each of `boards`, before any is changed. Fails if two of them are one.
+/// Runs `look` on each of `boards`, before any is changed. Fails if two names lead to the same board.
 pub fn survey<T: Send>(
     boards: &[&str],
     common: &Common,
@@ -26,12 +26,12 @@ pub fn survey<T: Send>(
     });
     let mut names = HashMap::new();
     for (name, (identity, _)) in
-        boards.iter().zip(&found).filter_map(|(name, own)| Some((name, own.as_ref().ok()?)))
+        boards.iter().zip(&found).filter_map(|(name, result)| Some((name, result.as_ref().ok()?)))
     {
         if let Some(first) = names.insert(identity, name) {
             return Err(error!(Input, "`{first}` and `{name}` are one board, so nothing is changed")
                 .hint("name each board in one way"));
         }
     }
-    Ok(found.into_iter().map(|own| own.map(|(_, seen)| seen)).collect())
+    Ok(found.into_iter().map(|result| result.map(|(_, seen)| seen)).collect())
 }

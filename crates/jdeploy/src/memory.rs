@@ -1,4 +1,4 @@
-//! Foretells the memory that a model needs, and whether a board has that much.
+//! Estimates the memory that a model needs, and whether a board has that much.
 
 use std::collections::BTreeMap;
 
@@ -76,7 +76,7 @@ impl Stage {
         let Processor::Gpu(sm, precision) = processor else {
             return Ok(on_cpu(Footprint::of(&self.graph)));
         };
-        // A board gives up a batch that the graph cannot be made for.
+        // A board skips a batch size that the graph cannot be rewritten for.
         let batched =
             self.batches.iter().filter_map(|&batch| graph::rewrite::with_batch(&self.graph, batch).ok());
         [self.graph.clone()].into_iter().chain(batched).map(|graph| of_plan(&graph, sm, precision)).sum()
@@ -106,10 +106,10 @@ impl Neighbour {
         let needed = || {
             let live = model.live()?;
             let of_stage = |(index, stage): (usize, &StageRecord)| {
-                let (backend, precision) = live
-                    .stages
-                    .get(index)
-                    .map_or((live.backend, live.precision), |own| (own.backend, own.precision));
+                let (backend, precision) =
+                    live.stages.get(index).map_or((live.backend, live.precision), |live_stage| {
+                        (live_stage.backend, live_stage.precision)
+                    });
                 Some(match backend? {
                     Backend::Cpu => on_cpu(stage.footprint?),
                     _ => roughly_on_gpu(stage.footprint?, &stage.batches, precision?),

@@ -1,4 +1,4 @@
-//! The host's share of a push: from what the user names to a release with its expected outputs.
+//! The host's part of a push: from what the user names to a release with its expected outputs.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -164,9 +164,9 @@ impl ReleaseFlags {
         Ok(spec)
     }
 
-    /// Reads a single model with no trial, to meet its faults before any board is touched. The inner error is one
-    /// that other settings may mend.
-    pub fn rehearse(&self, mut spec: Spec) -> Result<Result<()>> {
+    /// Reads a single model with no trial, to find its errors before any board is touched.
+    /// The inner error is one that other settings, such as the live release's, may mend.
+    pub fn preflight(&self, mut spec: Spec) -> Result<Result<()>> {
         let samples = self.samples()?;
         spec.stated()?;
         match self.translate(&mut spec, &samples) {
@@ -176,7 +176,7 @@ impl ReleaseFlags {
         }
     }
 
-    /// Reads each stage of `spec`, and hands it to `describe`. `say` hears of what is done about INT8.
+    /// Reads each stage of `spec`, and hands it to `describe`. `say` gets the notes on INT8.
     pub fn read(
         &self,
         spec: &mut PipelineSpec,
@@ -210,11 +210,11 @@ impl ReleaseFlags {
             let prefix = stage.labelled("");
             let say = |note: &str| say(&format!("{prefix}{note}"));
             if is_pipeline {
-                let mut own = request.or(stage.keys.backend, stage.keys.precision);
-                self.int8.prepare(&mut read, &mut own, &mut samples, progress, &say)?;
-                stage.keys.precision = stage.keys.precision.filter(|_| own.precision.is_some());
+                let mut stage_request = request.or(stage.keys.backend, stage.keys.precision);
+                self.int8.prepare(&mut read, &mut stage_request, &mut samples, progress, &say)?;
+                stage.keys.precision = stage.keys.precision.filter(|_| stage_request.precision.is_some());
             } else {
-                // Calibration takes long, and uses the samples.
+                // The samples are checked first, since calibration takes long and uses them.
                 self.admit_samples(&samples, &PipelineInterface::of_model(&name, read.interface.clone()))?;
                 float = self.int8.prepare(&mut read, &mut request, &mut samples, progress, &say)?;
             }
@@ -318,8 +318,8 @@ impl ReleaseFlags {
         }
     }
 
-    /// Refuses a large model that is sure to be over `--memory-limit`, before the host runs it.
-    /// A small or a doubtful one is left to the board, which measures.
+    /// Refuses a large model that is sure to exceed `--memory-limit`, before the host runs it.
+    /// Any other model is left to the board, which measures its memory.
     fn judge_memory(&self, graph: &graph::Graph) -> Result<()> {
         const SMALL: u64 = 256 << 20;
         let footprint = engine::Cpu::footprint(graph);

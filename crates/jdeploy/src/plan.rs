@@ -36,7 +36,7 @@ pub enum Action {
     /// Push the model, with its service if it has one.
     Push,
     StartService,
-    /// These two are done only on request.
+    /// This and `Remove` are done only with `--prune`.
     RemoveService,
     Remove,
 }
@@ -66,7 +66,7 @@ fn give_shares(all: &mut [Wanted]) {
     for at in 0..all.len() {
         let Some(percent) = all[at].entry.share else { continue };
         let boards = &mut all[at].entry.push.boards;
-        // In the order of their hashes, a larger share holds the boards of a smaller one, however the file lists them.
+        // Sorted by hash, a larger share always holds the boards of a smaller one, however the file lists them.
         boards.sort_by_cached_key(|board| report::sha256(board.as_bytes()));
         let waiting = boards.split_off((boards.len() as f64 * percent / 100.0).ceil() as usize);
         let chosen: HashSet<String> = boards.iter().cloned().collect();
@@ -86,7 +86,7 @@ impl Plan {
     pub fn read(path: &Path, runner: Option<&PathBuf>) -> Result<Self> {
         let prepare = |mut entry: Entry| {
             entry.push.runner = entry.push.runner.or(runner.cloned());
-            // A setting with no ground ends the command as it ends a push.
+            // The error keeps its kind, so a setting with no ground gives the same exit status as in a push.
             let on_line =
                 |error: Error| Error { kind: error.kind, ..fleet_file::on_line(path, entry.line, error) };
             let mut shared =
@@ -151,11 +151,9 @@ impl Plan {
             |model: &str, action, reason| all.push(Difference { model: model.to_owned(), action, reason });
         for model in models {
             match self.on(name).find(|wanted| wanted.name() == model.name) {
-                None if self
-                    .0
-                    .iter()
-                    .any(|own| own.name() == model.name && own.waiting.iter().any(|board| board == name)) => {
-                }
+                None if self.0.iter().any(|other| {
+                    other.name() == model.name && other.waiting.iter().any(|board| board == name)
+                }) => {}
                 None => add(&model.name, Action::Remove, "is not in the file"),
                 Some(wanted) if wanted.entry.serve.is_none() && model.service.is_some() => {
                     add(&model.name, Action::RemoveService, "has a service that is not in the file");

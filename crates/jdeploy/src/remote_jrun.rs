@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::connection::{self, Board};
 
-/// `jrun` says nothing on stdout while it works, but reports a long rebuild on stderr.
-const PATIENCE: Duration = Duration::from_secs(600);
+/// How long a command may say nothing. `jrun` is silent while it works, but reports a long rebuild on stderr.
+const COMMAND_SILENCE: Duration = Duration::from_secs(600);
 
 /// Files for a board's temporary folder.
 pub struct Upload<W: Write = Vec<u8>>(tar::Builder<W>);
@@ -70,7 +70,7 @@ impl Board<'_> {
     ) -> Result<()> {
         self.progress.step(step);
         let script = self.find_runner() + script;
-        let exit = self.stream(step, &script, input, size, output, PATIENCE)?;
+        let exit = self.stream(step, &script, input, size, output, COMMAND_SILENCE)?;
         if exit.status != 0 {
             return Err(connection::failed(step, &exit));
         }
@@ -78,7 +78,8 @@ impl Board<'_> {
         Ok(())
     }
 
-    /// The same in a temporary folder that holds the files of `tar`. Gives the files that it left in `out/`.
+    /// Runs `script` through [`Self::with_jrun`], in a temporary folder that holds the files of `tar`.
+    /// Returns the files left in `out/`.
     pub fn in_scratch(&mut self, step: &str, script: &str, tar: &[u8]) -> Result<HashMap<String, Vec<u8>>> {
         let mut files = HashMap::new();
         self.through_scratch(step, script, tar, tar.len() as u64, |name, content| {
@@ -87,8 +88,8 @@ impl Board<'_> {
         Ok(files)
     }
 
-    /// The same for a `tar` of `size` bytes, with no file held in memory: `receive` gets each as it arrives.
-    /// What lies directly in `out/` comes in the order of its names.
+    /// As [`Self::in_scratch`], but with no file held in memory: `receive` gets each as it arrives.
+    /// `tar` has `size` bytes. The entries directly in `out/` come in the order of their names.
     pub fn through_scratch(
         &mut self,
         step: &str,
@@ -109,7 +110,7 @@ impl Board<'_> {
                     let mut entry = entry?;
                     let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
                     let missing = entry.size();
-                    receive(&name, &mut Whole { content: &mut entry, missing })?;
+                    receive(&name, &mut ExactReader { content: &mut entry, missing })?;
                 }
                 Ok(())
             };
@@ -127,13 +128,13 @@ impl Board<'_> {
     }
 }
 
-/// A file of a tar, which fails where a lost link would make it pass for a shorter one.
-struct Whole<R> {
+/// Reads one file of a tar, and fails if it ends early, as it does when the connection is lost.
+struct ExactReader<R> {
     content: R,
     missing: u64,
 }
 
-impl<R: Read> Read for Whole<R> {
+impl<R: Read> Read for ExactReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         let read = self.content.read(buffer)?;
         self.missing -= read as u64;

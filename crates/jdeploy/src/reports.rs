@@ -41,7 +41,7 @@ pub fn read(url: &str, ca_file: Option<&Path>) -> Result<BTreeMap<String, Report
     Ok(reports.map(|report| (report.board.clone(), report)).collect())
 }
 
-/// When the board of `report` was last seen, and how its last look went.
+/// When the board of `report` was last seen, and whether its last poll for a publication failed.
 pub fn lines(report: &Report) -> Vec<String> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let seen = match tls::is_set(Duration::from_secs(report.time)) {

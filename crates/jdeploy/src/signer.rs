@@ -32,8 +32,8 @@ pub fn public_lines(paths: &[PathBuf]) -> Result<Vec<String>> {
 fn agent_with(key: &PublicKey) -> Option<(Client, ssh_key_of_agent::PublicKey)> {
     let mut agent = Client::connect(Path::new(&std::env::var_os("SSH_AUTH_SOCK")?)).ok()?;
     let key = ssh_key_of_agent::PublicKey::from_bytes(&key.to_bytes().ok()?).ok()?;
-    let is_it = |own: &ssh_agent_client_rs::Identity| matches!(own, ssh_agent_client_rs::Identity::PublicKey(own) if own.key_data() == key.key_data());
-    agent.list_all_identities().ok()?.iter().any(is_it).then_some((agent, key))
+    let is_same_key = |identity: &ssh_agent_client_rs::Identity| matches!(identity, ssh_agent_client_rs::Identity::PublicKey(held) if held.key_data() == key.key_data());
+    agent.list_all_identities().ok()?.iter().any(is_same_key).then_some((agent, key))
 }
 
 impl Signer {
@@ -77,13 +77,14 @@ impl Signer {
         let signature = match self {
             Self::File(key) => key.sign(NAMESPACE, HashAlg::Sha512, message)?,
             Self::Agent(key) => {
-                let (mut agent, own) = agent_with(key).ok_or("`ssh-agent` no longer holds the key")?;
-                let made = agent.sign(own, &SshSig::signed_data(NAMESPACE, HashAlg::Sha512, message)?)?;
+                let (mut agent, agent_key) = agent_with(key).ok_or("`ssh-agent` no longer holds the key")?;
+                let made =
+                    agent.sign(agent_key, &SshSig::signed_data(NAMESPACE, HashAlg::Sha512, message)?)?;
                 let signature = Signature::new(Algorithm::new(made.algorithm().as_str())?, made.as_bytes())?;
                 SshSig::new(key.key_data().clone(), NAMESPACE, HashAlg::Sha512, signature)?
             }
         };
-        // No board must be the first to find that it cannot check this kind of key.
+        // Verify the signature here, so that a board is not the first to find that it cannot check this kind of key.
         self.public_key().verify(NAMESPACE, message, &signature)?;
         Ok(signature.to_pem(LineEnding::LF)?)
     }

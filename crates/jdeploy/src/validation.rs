@@ -59,7 +59,7 @@ impl ValidationFlags {
     }
 }
 
-/// The place of the file at `path` in a copy of the whole file system. Files keep their places among each other.
+/// The absolute path of `path` made relative to the root, so that copied files keep their relative places.
 pub fn mirrored(path: &Path) -> PathBuf {
     let mut place = PathBuf::new();
     for part in std::path::absolute(path).unwrap_or_default().components() {

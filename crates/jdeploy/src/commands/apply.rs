@@ -37,11 +37,12 @@ pub struct Apply {
 impl Apply {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let plan = Plan::read(&self.file, self.runner.as_ref())?;
-        let (boards, pushes) = (plan.boards(), plan.0.iter().map(|wanted| &wanted.entry.push));
-        let (canary, dry_run) =
-            (pushes.clone().any(|push| push.canary), pushes.clone().any(|push| push.dry_run));
+        let boards = plan.boards();
+        let pushes = plan.0.iter().map(|wanted| &wanted.entry.push);
+        let canary = pushes.clone().any(|push| push.canary);
+        let dry_run = pushes.clone().any(|push| push.dry_run);
         let boards = fleet::distinct(&boards);
-        // A board with two names would lose under each what the file gives it under the other.
+        // With `--prune`, a board that has two names would lose under each what the file gives it under the other.
         let surveyed = if self.prune && boards.len() > 1 {
             identity::survey(&boards, common, |_| Ok(()))?
         } else {
@@ -51,8 +52,8 @@ impl Apply {
             boards
                 .iter()
                 .zip(&surveyed)
-                .filter(|(own, _)| **own == name)
-                .try_for_each(|(_, seen)| seen.clone())?;
+                .filter(|(board_name, _)| **board_name == name)
+                .try_for_each(|(_, identified)| identified.clone())?;
             self.on_board(name, &plan, self.dry_run || dry_run, common, progress)
         });
         fleet::conclude(&boards, results, &json!({}), common)
@@ -68,13 +69,16 @@ impl Apply {
     ) -> Result<Answer> {
         let mut board = Board::connect(name, common, progress)?;
         let system = board.probe(plan.on(name).find_map(|wanted| wanted.entry.push.timeout))?;
-        // A push mends a runner that is damaged.
+        // A damaged runner cannot list its models, so all are pushed again, which also mends the runner.
         let installed = board.installed_runner()?;
         let models =
             if installed == Installed::Whole { manage::list(&mut board, &installed)? } else { Vec::new() };
-        let (mut lines, mut changes, mut failures) = (Vec::new(), Vec::new(), Vec::<Error>::new());
+        let mut lines = Vec::new();
+        let mut changes = Vec::new();
+        let mut failures = Vec::<Error>::new();
         for difference in plan.differences(name, &board, &system, &models)? {
-            let (mut json, is_kept) = (json!(difference), difference.removes() && !self.prune);
+            let mut json = json!(difference);
+            let is_kept = difference.removes() && !self.prune;
             json["done"] = json!(!dry_run && !is_kept);
             if dry_run || is_kept {
                 lines.push(format!(
@@ -118,6 +122,7 @@ impl Apply {
     }
 }
 
+/// Makes the change on `board` that removes one `difference`.
 fn carry_out(
     difference: &Difference,
     name: &str,
@@ -136,7 +141,7 @@ fn carry_out(
                 &wanted.prepared,
                 wanted.entry.serve.as_deref(),
             )?;
-            // The command to try is of no use in a list of many.
+            // Drop the hint on how to try the model, which would clutter a list of many.
             answer.text.truncate(answer.text.find("\n  for `import").unwrap_or(answer.text.len()));
             Ok(answer)
         }

@@ -87,8 +87,8 @@ impl Bundle {
         output::write(&self.file, front.chain(tar))?;
         let size = front_size + size;
 
-        let (manifest, name) =
-            (&draft.manifest, shell_word(&self.file.file_name().unwrap_or_default().to_string_lossy()));
+        let manifest = &draft.manifest;
+        let name = shell_word(&self.file.file_name().unwrap_or_default().to_string_lossy());
         say(match common.json {
             true => json!({"ok": true, "file": self.file.to_string_lossy(), "bytes": size, "model": manifest.name, "id": manifest.id(), "target": manifest.arch}).to_string(),
             // The board's own runner must be the one that checks the signature.

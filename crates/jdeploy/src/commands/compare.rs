@@ -1,4 +1,4 @@
-//! `jdeploy compare`: where a board's numbers part from the host's, or from the user's own.
+//! `jdeploy compare`: finds where a board's numbers differ from the host's, or from the user's own.
 
 use std::path::PathBuf;
 
@@ -63,17 +63,18 @@ struct Difference {
 }
 
 fn differences(ports: &[Port], actual: &[Tensor], expected: &[Tensor], tolerance: f64) -> Vec<Difference> {
-    let each = |(port, (actual, expected)): (&Port, (&Tensor, &Tensor))| {
+    let difference = |(port, (actual, expected)): (&Port, (&Tensor, &Tensor))| {
         let error = tensor_error(&actual.data, &expected.data);
         Difference { name: port.name.clone(), error, ok: error <= tolerance }
     };
-    ports.iter().zip(actual.iter().zip(expected)).map(each).collect()
+    ports.iter().zip(actual.iter().zip(expected)).map(difference).collect()
 }
 
 fn first_wrong(differences: &[Difference]) -> Option<&str> {
     differences.iter().find(|difference| !difference.ok).map(|difference| difference.name.as_str())
 }
 
+/// A table of `differences`, one row for each tensor.
 fn listing(differences: &[Difference]) -> String {
     let row = |Difference { name, error, ok }: &Difference| {
         let error = if error.is_finite() { format!("{error:.1e}") } else { "NaN or infinity".into() };
@@ -83,7 +84,7 @@ fn listing(differences: &[Difference]) -> String {
 }
 
 /// A board that runs graphs on one set of inputs, and keeps nothing of them.
-struct Bench<'a, 'b> {
+struct BoardRunner<'a, 'b> {
     board: &'a mut Board<'b>,
     inputs: &'a [Tensor],
     folders: &'a Folders,
@@ -91,7 +92,7 @@ struct Bench<'a, 'b> {
     precision: Precision,
 }
 
-impl Bench<'_, '_> {
+impl BoardRunner<'_, '_> {
     fn run(&mut self, step: &str, graph: &Graph) -> Result<Vec<Tensor>> {
         let mut upload = Upload::default();
         upload.add("model.onnx", &Network::Graph(graph.clone()).stored())?;
@@ -101,10 +102,8 @@ impl Bench<'_, '_> {
             "--input".into(),
         ];
         for (index, (tensor, port)) in self.inputs.iter().zip(graph.inputs()).enumerate() {
-            let (name, element) = (
-                format!("{index}.npy"),
-                if port.element.is_float() { Element::Float32 } else { port.element },
-            );
+            let name = format!("{index}.npy");
+            let element = if port.element.is_float() { Element::Float32 } else { port.element };
             upload.add(&name, &npy::encode(tensor, element))?;
             words.push(name);
         }
@@ -231,7 +230,7 @@ impl Compare {
     /// The user's own outputs, which must be those of the first of `ports`.
     fn expected(&self, ports: &[Port]) -> Result<Vec<Tensor>> {
         let sides = |shape: &[usize]| shape.iter().copied().filter(|&len| len != 1).collect::<Vec<_>>();
-        let each = |(index, path): (usize, &PathBuf)| {
+        let read_output = |(index, path): (usize, &PathBuf)| {
             let tensor = npy::read(path)?;
             if ports.get(index).is_some_and(|port| sides(&port.shape) == sides(&tensor.shape)) {
                 return Ok(tensor);
@@ -246,7 +245,7 @@ impl Compare {
             )
             .hint(format!("give a file for each of these, in order: {}", all.join(", "))))
         };
-        self.expect.iter().enumerate().map(each).collect()
+        self.expect.iter().enumerate().map(read_output).collect()
     }
 
     pub fn run(&self, common: &Common) -> Result<bool> {
@@ -296,9 +295,9 @@ impl Compare {
             ));
         }
         let tolerance = self.tolerance.unwrap_or(Tolerance::new(precision, graph.is_quantised()).error);
-        let mut bench = Bench { board, inputs, folders: &self.folders, backend, precision };
+        let mut runner = BoardRunner { board, inputs, folders: &self.folders, backend, precision };
 
-        let actual = bench.run(&format!("running on {backend} {precision}"), graph)?;
+        let actual = runner.run(&format!("running on {backend} {precision}"), graph)?;
         let from_host = differences(graph.outputs(), &actual, &host, tolerance);
         let board_is_right = first_wrong(&from_host).is_none();
         let outputs = if saved.is_empty() {
@@ -310,7 +309,7 @@ impl Compare {
         if self.layers {
             let tapped =
                 graph.with_outputs(&graph.named_values().map(|(name, _)| name).collect::<Vec<_>>())?;
-            let actual = bench
+            let actual = runner
                 .run(&format!("running with {} tapped", count(tapped.outputs().len(), "tensor")), &tapped)?;
             layers = differences(tapped.outputs(), &actual, &on_the_host(&tapped, inputs)?, tolerance);
         }

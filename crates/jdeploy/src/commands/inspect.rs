@@ -117,7 +117,7 @@ impl Inspect {
         // With a question open, the model would run on a guess.
         if model.interface.stages.iter().all(|stage| stage.model.open.is_empty()) {
             match reading.draft("inspected", &self.model, &progress) {
-                // That says nothing of the model, which a larger host could push.
+                // The host's lack of memory is no fault of the model, which a larger host could push.
                 Err(error) if error.kind == Kind::OutOfMemory => {
                     notes[0].push(format!("it was not run: {error}"))
                 }
@@ -138,18 +138,19 @@ impl Inspect {
         let mut json = json!({"ok": true, "model": spec.name, "task": read.interface.task()});
         let mut texts = Vec::new();
         for (index, (stage, notes)) in read.interface.stages.iter().zip(notes).enumerate() {
-            let mut own =
+            let mut description =
                 self.describe(&spec.stages[index].model, &read.networks[index], &stage.model, notes);
-            own.json["stage"] = json!(stage.keys);
-            own.json["batches"] = json!(stage.batch_sizes());
-            json["stages"][&*stage.name] = own.json;
-            texts.push(format!("stage `{}`, {}\n{}", stage.name, source(stage), own.text));
+            description.json["stage"] = json!(stage.keys);
+            description.json["batches"] = json!(stage.batch_sizes());
+            json["stages"][&*stage.name] = description.json;
+            texts.push(format!("stage `{}`, {}\n{}", stage.name, source(stage), description.text));
         }
         Description { json, text: texts.join("\n\n") }
     }
 
     fn of_model(&self, spec: &Spec, read: &PipelineModel, mut notes: Vec<String>) -> Result<Description> {
-        let (network, interface) = (&read.networks[0], read.interface.first());
+        let network = &read.networks[0];
+        let interface = read.interface.first();
         let graph = network.graph().expect("a model that was translated has a graph");
         if let Some(path) = &self.emit {
             spec.protect(path)?;
@@ -239,7 +240,8 @@ impl Inspect {
         rows.extend(notes.into_iter().map(|note| ["note".into(), note]));
         let mut matrix = vec![["JetPack", "cuDNN", "TensorRT", "backend"].map(String::from).to_vec()];
         for same in jetpacks.chunk_by(|a, b| a.cudnn == b.cudnn && a.tensorrt == b.tensorrt) {
-            let (first, last) = (&same[0], &same[same.len() - 1].version);
+            let first = &same[0];
+            let last = &same[same.len() - 1].version;
             let versions = if same.len() > 1 { format!("{} to {last}", first.version) } else { last.clone() };
             matrix.push(vec![versions, first.cudnn.clone(), first.tensorrt.clone(), backend(first).into()]);
         }
@@ -283,11 +285,11 @@ impl Inspect {
         let relative = card.parent().and_then(|folder| file.strip_prefix(folder).ok()).unwrap_or(&file);
         let all = Settings {
             output: spec.settings.output.clone(),
-            // The interface has no constants left, and names a pair's halves apart.
+            // The interface has no constant inputs left, and has split a pair in two. So `inputs` comes from the spec.
             inputs: spec.settings.inputs.clone(),
             ..interface.settings()
         };
-        // A card states what it holds, so it gets no setting that rests on an open question.
+        // Whatever a card holds counts as stated, so it gets no setting that depends on an open question.
         let stated = spec.said_by(Origin::Flags).over(spec.said_by(Origin::Card));
         let is_ungrounded = |key: &str| {
             let rests_on = |subject| match subject {

@@ -1,5 +1,5 @@
-//! `jdeploy remove`, and what `rollback` and `status` share with it. They talk to the runner that the board already has,
-//! and bring their own only where that one is damaged.
+//! `jdeploy remove`, and what `rollback` and `status` share with it.
+//! They use the runner that the board already has, and upload one only if that is damaged.
 
 use std::path::PathBuf;
 
@@ -37,7 +37,7 @@ impl Stores {
     }
 }
 
-/// Has one of `runners` take the orders, if the board's own is damaged.
+/// If the board's runner is damaged, uploads one of `runners` to take the orders. Returns the state of the board's.
 pub fn replace_damaged_runner(board: &mut Board, runners: &Runners) -> Result<Installed> {
     let installed = board.installed_runner()?;
     if installed == Installed::Damaged {

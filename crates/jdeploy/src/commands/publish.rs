@@ -48,7 +48,7 @@ pub struct Publish {
 /// The folder's files, each of which is written once.
 struct Files<'a> {
     folder: &'a Path,
-    /// The size of each one that was new.
+    /// The size of each file that was not in the folder yet.
     added: Vec<u64>,
 }
 
@@ -95,11 +95,12 @@ impl Publish {
 
     /// The keys that boards are to trust. One of them must sign, or boards could take nothing more.
     fn trusted(&self, signers: &[Signer], last: Option<Vec<String>>) -> Result<Option<Vec<String>>> {
-        // A board that is off for a while must still hear of the last change.
+        // Without `--trust`, the last list of keys is repeated, so that a board that was off still gets it.
         let keys = if self.trust.is_empty() { last } else { Some(signer::public_lines(&self.trust)?) };
         let signs = |line: &String| {
-            public_key(line)
-                .is_ok_and(|key| signers.iter().any(|own| own.public_key().key_data() == key.key_data()))
+            public_key(line).is_ok_and(|key| {
+                signers.iter().any(|candidate| candidate.public_key().key_data() == key.key_data())
+            })
         };
         if keys.as_ref().is_some_and(|keys| !keys.iter().any(signs)) {
             return Err(error!(Usage, "none of the keys that boards are to trust signs this publication")
@@ -108,7 +109,7 @@ impl Publish {
         Ok(keys)
     }
 
-    /// The index that the folder has, if any. Nothing else that bears its name is ours to replace.
+    /// The folder's index, if it has one. Fails if a file of that name is no index, since that is not ours to replace.
     fn last_index(&self) -> Result<Option<Index>> {
         let path = self.folder.join(INDEX);
         let read = || publication::parse(&format!("`{}`", path.display()), &fs_err::read(&path)?);
@@ -139,14 +140,15 @@ impl Publish {
             pictures: (!pictures.is_empty()).then(|| files.add(&pictures)).transpose()?,
             terms: entry.push.terms(prepared),
             serve: entry.serve.clone(),
-            timeout: entry.push.timeout.map(|own| own.as_secs_f64()),
+            timeout: entry.push.timeout.map(|timeout| timeout.as_secs_f64()),
             note: entry.push.note.clone(),
         })
     }
 
     /// Adds each board's assignment, and gives the shards that list those.
     fn add_boards(&self, plan: &Plan, models: &[Deployment], files: &mut Files) -> Result<Vec<Shard>> {
-        // For each board, the numbers of the entries that it gets, and of those whose share it is not in.
+        // For each board: the indices of the entries that it gets, and of those that name it but whose share leaves it
+        // out.
         let mut boards: HashMap<&str, [Vec<usize>; 2]> = HashMap::new();
         for (number, wanted) in plan.0.iter().enumerate() {
             for (side, names) in [&wanted.entry.push.boards, &wanted.waiting].into_iter().enumerate() {
@@ -158,12 +160,17 @@ impl Publish {
         let mut hashes: HashMap<&[Vec<usize>; 2], String> = HashMap::new();
         for (board, numbers) in &boards {
             if !hashes.contains_key(numbers) {
-                let own: Vec<Deployment> = numbers[0].iter().map(|&number| models[number].clone()).collect();
+                let assigned: Vec<Deployment> =
+                    numbers[0].iter().map(|&number| models[number].clone()).collect();
                 let waiting = numbers[1].iter().map(|&number| models[number].name.clone());
-                let spared = waiting.filter(|name| own.iter().all(|model| model.name != *name)).collect();
+                let spared =
+                    waiting.filter(|name| assigned.iter().all(|model| model.name != *name)).collect();
                 hashes.insert(
                     numbers,
-                    files.add_json(&Assignment { models: own, prune_but: self.prune.then_some(spared) })?,
+                    files.add_json(&Assignment {
+                        models: assigned,
+                        prune_but: self.prune.then_some(spared),
+                    })?,
                 );
             }
             let place = shard_of(board, shards.len());
@@ -191,7 +198,7 @@ impl Publish {
             trust,
             shards: shards.iter().map(|shard| files.add_json(shard)).collect::<Result<_>>()?,
         };
-        // The index goes last, so that all that it names is there before it.
+        // The index is written last, so that every file that it names exists before it does.
         let text = json!(index).to_string();
         output::write(
             &self.folder.join(signature_of(INDEX)),
@@ -199,13 +206,14 @@ impl Publish {
         )?;
         output::write(&self.folder.join(INDEX), text.as_bytes())?;
 
-        let (boards, size) = (shards.iter().map(Shard::len).sum(), files.added.iter().sum());
-        let each = |wanted: &Wanted| {
+        let boards = shards.iter().map(Shard::len).sum();
+        let size = files.added.iter().sum();
+        let entry_json = |wanted: &Wanted| {
             let gets = &wanted.entry.push.boards;
             json!({"model": wanted.name(), "line": wanted.entry.line, "boards": gets.len(), "share": wanted.entry.share.map(|_| gets)})
         };
         say(if common.json {
-            let entries: Vec<_> = plan.0.iter().map(each).collect();
+            let entries: Vec<_> = plan.0.iter().map(entry_json).collect();
             json!({"ok": true, "sequence": index.sequence, "board_count": boards, "entries": entries, "added_files": files.added.len(), "added_bytes": size}).to_string()
         } else {
             let line = |wanted: &Wanted| format!("\n  `{}` of line {}: {}", wanted.name(), wanted.entry.line, count(wanted.entry.push.boards.len(), "board"));

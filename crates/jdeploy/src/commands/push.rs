@@ -86,10 +86,10 @@ pub struct Prepared {
     stages: Vec<memory::Stage>,
 }
 
-/// The outcome of preparing a release for each set of stated settings. Most fleets have one, and a pipeline has none.
+/// The prepared release for each set of stated settings. Most fleets have one set. For a pipeline the key is `None`.
 type Releases = Mutex<Vec<(Option<Stated>, Result<Arc<Prepared>>)>>;
 
-/// After so long, a link that nothing has used may have been dropped.
+/// After this long, an idle SSH connection may have been dropped.
 const IDLE: Duration = Duration::from_secs(20);
 
 /// One line on what a board is.
@@ -124,10 +124,11 @@ impl Push {
         })
     }
 
-    /// Does the host's share, for a model that also takes over what the live release was `told`.
-    pub fn prepare(&self, shared: &Shared, told: Option<&Stated>) -> Result<Prepared> {
+    /// Prepares the release on the host.
+    /// The model inherits `inherited`, the settings that were stated for the live release.
+    pub fn prepare(&self, shared: &Shared, inherited: Option<&Stated>) -> Result<Prepared> {
         let mut found = shared.found.clone();
-        found.single().zip(told).map_or(Ok(()), |(model, told)| model.inherit(told))?;
+        found.single().zip(inherited).map_or(Ok(()), |(model, inherited)| model.inherit(inherited))?;
         let has_inherited = found.stages[0].model.settings != shared.found.stages[0].model.settings;
         let grounds = Grounds {
             labelled: shared.validation.as_ref().map(ValidationSet::labelled),
@@ -141,9 +142,11 @@ impl Push {
         let drafted = proved.and_then(|()| self.release.draft(&self.model, found, grounds, &progress));
         let (draft, model) = drafted.map_err(|mut error| {
             if has_inherited {
-                let own = error.hint.map_or(String::new(), |hint| hint + "\nhint: ");
-                error.hint =
-                    Some(own + "it takes over what the live release was told, unless you add `--replace`");
+                let earlier_hints = error.hint.map_or(String::new(), |hint| hint + "\nhint: ");
+                error.hint = Some(
+                    earlier_hints
+                        + "it takes over what the live release was told, unless you add `--replace`",
+                );
             }
             error
         })?;
@@ -154,7 +157,7 @@ impl Push {
         })
     }
 
-    /// What `prepared` must be to follow a board's live release.
+    /// The conditions on which `prepared` may replace a board's live release.
     pub fn terms(&self, prepared: &Prepared) -> Terms {
         Terms {
             replace: self.replace,
@@ -162,18 +165,18 @@ impl Push {
         }
     }
 
-    /// The release for a board that has `live`. Boards whose releases were told alike share one.
+    /// The release for a board that has `live`. Boards whose stated settings come out equal share one.
     fn prepare_once(&self, shared: &Shared, live: &Live, releases: &Releases) -> Result<Arc<Prepared>> {
-        let told = live.stated.as_ref().filter(|_| !self.replace);
+        let inherited = live.stated.as_ref().filter(|_| !self.replace);
         let inherit = |model: &mut vision::Spec| {
-            told.map_or(Ok(()), |told| model.inherit(told)).and_then(|()| model.stated())
+            inherited.map_or(Ok(()), |inherited| model.inherit(inherited)).and_then(|()| model.stated())
         };
         let stated = shared.found.clone().single().map(inherit).transpose()?;
         let mut releases = releases.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, prepared)) = releases.iter().find(|(own, _)| *own == stated) {
+        if let Some((_, prepared)) = releases.iter().find(|(key, _)| *key == stated) {
             return prepared.clone();
         }
-        let prepared = self.prepare(shared, told).map(Arc::new);
+        let prepared = self.prepare(shared, inherited).map(Arc::new);
         releases.push((stated, prepared.clone()));
         prepared
     }
@@ -182,7 +185,7 @@ impl Push {
         let shared = self.find()?;
         let releases = Releases::default();
         let fault = match shared.found.clone().single() {
-            Some(model) => self.release.rehearse(model.clone())?,
+            Some(model) => self.release.preflight(model.clone())?,
             // A pipeline takes nothing over from a board, so all its faults show before any board is touched.
             None => Ok(self.prepare_once(&shared, &Live::default(), &releases).map(drop)?),
         };
@@ -197,7 +200,7 @@ impl Push {
                 if idle_since.elapsed() > IDLE {
                     board = Board::connect(name, common, progress)?;
                 }
-                // In a real push the board does this, since only it can hold the live release still.
+                // In a real push the board makes this check, since only it can lock the live release.
                 if let (true, Some(live)) = (self.dry_run, &live.outline) {
                     let new = prepared.draft.outline()?;
                     if !self.replace {
@@ -214,7 +217,7 @@ impl Push {
                 _ => error,
             })
         });
-        // Where no board got a release, the fault is the model's and not a board's.
+        // If no release could be prepared, the error is the model's, and is not reported for each board.
         let releases = releases.into_inner().unwrap_or_else(PoisonError::into_inner);
         if releases.iter().all(|(_, prepared)| prepared.is_err()) {
             releases.into_iter().next().map_or(fault, |(_, prepared)| prepared.map(drop))?;
@@ -237,8 +240,8 @@ impl Push {
         service: Option<&[String]>,
     ) -> Result<Answer> {
         let progress = board.progress;
-        let (manifest, timeout) =
-            (&prepared.draft.manifest, self.timeout.map(|timeout| timeout.as_secs_f64()));
+        let manifest = &prepared.draft.manifest;
+        let timeout = self.timeout.map(|timeout| timeout.as_secs_f64());
         let surveyed =
             shared.runners.for_board(system, board.shell.is_local(), progress).and_then(|runner| {
                 board.stage(&runner, !self.dry_run)?;
@@ -324,7 +327,7 @@ impl Push {
             )
         };
         let installed = match install(board) {
-            // Another push tidied the store between our offer and our turn.
+            // Another push pruned the store between our offer and our install.
             Err(error) if error.kind == Kind::Stale => {
                 board.stage(&runner, !self.dry_run).and_then(|()| install(board))
             }
@@ -374,8 +377,11 @@ fn plan(
         format!("{}{stage}{keep}", all.join(", then "))
     };
     let first = &choices[0].1;
-    let reasons: String =
-        first.passed_over.iter().map(|each| format!("\n  not {}: {}", each.backend, each.reason)).collect();
+    let reasons: String = first
+        .passed_over
+        .iter()
+        .map(|skipped| format!("\n  not {}: {}", skipped.backend, skipped.reason))
+        .collect();
     let (backend, precision) = first.preferred(request);
     let mut json = json!({
         "backend": backend, "precision": precision, "release": null, "uploaded_bytes": 0,

@@ -28,15 +28,15 @@ pub struct Rollback {
 
 /// What happens on one board.
 enum Move {
-    /// It goes back one release.
+    /// The board goes back one release.
     Back,
-    /// It goes to this release of this model.
+    /// The board switches this model to this release.
     To(String, u64),
-    /// It stays as it is, and says this.
+    /// The board stays as it is, and this is its answer.
     Stay(Answer),
 }
 
-/// Whether the live release of `model` is one that `other` has gone on from.
+/// Whether the live release of `model` is one that the board with `other` has already replaced.
 fn is_behind(model: &Deployed, other: &Deployed) -> bool {
     let id = model.live().and_then(|live| live.id.as_ref());
     let is_same = |kept: &Kept| id.is_some() && kept.id.as_ref() == id;
@@ -52,7 +52,7 @@ fn answer(model: &Deployed, what: &str) -> Answer {
 }
 
 /// The moves that undo the last release on the boards that have `models`.
-fn undoing(models: Vec<Result<Deployed>>) -> Result<Vec<Result<Move>>> {
+fn moves_to_undo(models: Vec<Result<Deployed>>) -> Result<Vec<Result<Move>>> {
     let stays = |model: &Deployed| models.iter().flatten().any(|other| is_behind(model, other));
     if models.iter().any(Result::is_ok) && models.iter().flatten().all(stays) {
         return Err(error!(
@@ -70,7 +70,7 @@ fn undoing(models: Vec<Result<Deployed>>) -> Result<Vec<Result<Move>>> {
 }
 
 /// The moves that bring `boards`, which have `models`, to the release that `to` names. It must be the same on all.
-fn going_to(to: &str, boards: &[&str], models: Vec<Result<Deployed>>) -> Result<Vec<Result<Move>>> {
+fn moves_to_release(to: &str, boards: &[&str], models: Vec<Result<Deployed>>) -> Result<Vec<Result<Move>>> {
     let mut ids = BTreeSet::new();
     let mut moves = Vec::new();
     for (board, model) in boards.iter().zip(models) {
@@ -103,8 +103,8 @@ impl Rollback {
             pick(&list(board, &installed)?, self.name.as_deref(), "--name").cloned()
         };
         let moves = match &self.to {
-            Some(to) => going_to(to, &boards, identity::survey(&boards, common, look)?)?,
-            None if boards.len() > 1 => undoing(identity::survey(&boards, common, look)?)?,
+            Some(to) => moves_to_release(to, &boards, identity::survey(&boards, common, look)?)?,
+            None if boards.len() > 1 => moves_to_undo(identity::survey(&boards, common, look)?)?,
             None => vec![Ok(Move::Back)],
         };
         let moves: HashMap<&str, Result<Move>> = boards.iter().copied().zip(moves).collect();

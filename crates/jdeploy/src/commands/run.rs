@@ -54,8 +54,8 @@ fn is_tensor(path: &Path) -> bool {
     report::has_ending(path, &["npy"])
 }
 
-/// Where `path` goes within the folder `root` on the board. It keeps the names of all its folders, since a
-/// truth may use them, and may have files that lie above it.
+/// Where `path` goes within the folder `root` on the board.
+/// All its folders are kept, since a truth may name them, and may have files that lie above it.
 fn on_the_board(root: &str, path: &Path) -> String {
     let place = mirrored(path);
     let names = place.iter().map(|name| name.to_string_lossy().replace('\n', " "));

@@ -84,7 +84,7 @@ impl Service {
                     (false, false) => Keeps::Others,
                 };
                 let flags = (keeps != Keeps::Others || !words.is_empty()).then_some(words);
-                let timeout = timeout.map(|own| own.as_secs_f64());
+                let timeout = timeout.map(|limit| limit.as_secs_f64());
                 (
                     model,
                     "starting the service",
@@ -157,7 +157,7 @@ impl Logs {
         );
         if self.follow {
             progress.note(format!("following the log of `{}`", model.name));
-            // The zeros keep a quiet link alive, and end the board's side once the link is gone.
+            // The zero bytes keep a quiet connection alive, and end the board's script once the connection is gone.
             let script = format!(
                 "trap 'kill $! 2>/dev/null' EXIT; trap 'exit 1' HUP PIPE TERM\n{command} --follow &\n\
                  while kill -0 $! && printf '\\0'; do sleep 1; done"

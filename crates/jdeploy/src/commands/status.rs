@@ -48,7 +48,7 @@ impl Status {
             let names: Vec<&str> = reports.keys().map(String::as_str).collect();
             return fleet::conclude(
                 &names,
-                reports.values().map(|own| Ok(reports::answer(own))).collect(),
+                reports.values().map(|last_report| Ok(reports::answer(last_report))).collect(),
                 &json!({}),
                 common,
             );

@@ -98,7 +98,8 @@ impl Verify {
     ) -> Result<(), (&'static str, report::Error)> {
         let mut board = Board::connect(&report.name, common, progress).map_err(|error| ("ssh", error))?;
         let system = board.probe(self.timeout).map_err(|error| ("ssh", error))?;
-        let (local, timeout) = (board.shell.is_local(), self.timeout.map(|timeout| timeout.as_secs_f64()));
+        let local = board.shell.is_local();
+        let timeout = self.timeout.map(|timeout| timeout.as_secs_f64());
         report.add([match self.runner.clone().or_else(|| runner::prebuilt(&system.arch, local)) {
             Some(_) => check("toolchain", Status::Pass, "not needed: the runner is built already", None),
             None => runner::toolchain(&system.arch).map_or_else(
@@ -131,7 +132,8 @@ impl Verify {
         );
         report.add_libraries(&system, &libraries, false);
         if self.full.full {
-            let (folders, budget) = (self.folders.clone(), self.full.budget.as_secs_f64());
+            let folders = self.folders.clone();
+            let budget = self.full.budget.as_secs_f64();
             let order = Order::FullTest { folders, libraries: Box::new(libraries), timeout, budget };
             report
                 .add(board.ask::<Vec<Check>>("the full test", &order).map_err(|error| ("self-test", error))?);

@@ -20,15 +20,15 @@ const MOST_ERROR: f64 = 0.05;
 const ROUNDING: f64 = 1e-4;
 /// The least share of a mask's pixels that are the same.
 const LEAST_EQUAL: f64 = 0.97;
-/// So many of each side's best detections are looked for among all of the other's.
+/// How many of each side's best detections are looked for among all of the other's.
 const BEST: usize = 20;
-/// A detection with this score must be found. Weaker ones change places with their near twins, so a quarter may not be.
+/// A detection with this score must be found. A quarter of the best may be missed if they are weaker than this.
 const CLEAR: f32 = 0.25;
 /// The least score that the exporter asks a library for.
 const LEAST_SCORE: f32 = 1e-7;
 /// How far the logits of two scores may be apart.
 const SCORE_SLACK: f32 = 0.25;
-/// How far a corner or a keypoint may be from its twin, as a share of the box's diagonal.
+/// How far a corner or a keypoint may be from its match, as a share of the box's diagonal.
 const PLACE_SLACK: f32 = 0.03;
 /// The least share of the pixels in the matched detections' boxes on which their masks agree.
 /// A weak detection's mask is a scatter of specks, so an IoU would turn on how the library interpolates.
@@ -58,7 +58,7 @@ struct LibraryDetection {
     score: f32,
     #[serde(rename = "box")]
     bounds: [f32; 4],
-    /// Those of its oriented box.
+    /// The corners of its oriented box.
     #[serde(default)]
     corners: Vec<[f32; 2]>,
     #[serde(default)]
@@ -80,7 +80,7 @@ fn numbers(what: &str, actual: &[f32], expected: &[f32]) -> Outcome {
     Outcome { agrees: error <= MOST_ERROR, text: format!("the {what} have a relative error of {error:.1e}") }
 }
 
-/// A nearly flat map is near to any other of its mean, so ours must also be far nearer than that mean is.
+/// Compares depth maps. A nearly flat map is close to any of the same mean, so ours must also beat a flat map clearly.
 fn depths(actual: &[f32], expected: &[f32]) -> Outcome {
     let Outcome { agrees, text } = numbers("depths", actual, expected);
     let mean = expected.iter().map(|&depth| f64::from(depth)).sum::<f64>() / expected.len() as f64;
@@ -122,16 +122,17 @@ impl LibraryAnswer {
     fn compare_detections(&self, ours: &[Detection], size: Size) -> Outcome {
         let mut theirs: Vec<&LibraryDetection> = self.detections.iter().collect();
         theirs.sort_by(|a, b| b.score.total_cmp(&a.score));
-        let twin_of = |other: &LibraryDetection| ours.iter().find(|own| other.is_twin(own, size));
-        let has_twin = |own: &Detection| theirs.iter().any(|other| other.is_twin(own, size));
+        let match_of =
+            |other: &LibraryDetection| ours.iter().find(|detection| other.is_match(detection, size));
+        let has_match = |detection: &Detection| theirs.iter().any(|other| other.is_match(detection, size));
         // For each side's best detections: the score, and whether the other side has it.
         let found_by_us: Vec<_> =
-            theirs.iter().take(BEST).map(|other| (other.score, twin_of(other).is_some())).collect();
+            theirs.iter().take(BEST).map(|other| (other.score, match_of(other).is_some())).collect();
         let found_by_them: Vec<_> = ours
             .iter()
             .take(BEST)
-            .filter(|own| !is_speck(own))
-            .map(|own| (own.score, has_twin(own)))
+            .filter(|detection| !is_speck(detection))
+            .map(|detection| (detection.score, has_match(detection)))
             .collect();
         let missed = |best: &[(f32, bool)]| best.iter().filter(|(_, is_found)| !is_found).count();
         let is_enough = |best: &[(f32, bool)]| {
@@ -141,9 +142,9 @@ impl LibraryAnswer {
         let mut unequal = 0;
         let mut in_boxes = 0.0;
         for other in theirs.iter().take(BEST) {
-            if let Some((own, mask)) = twin_of(other).zip(other.mask.as_ref()) {
-                unequal += unequal_pixels(own.mask.as_ref(), mask);
-                in_boxes += area(own);
+            if let Some((detection, mask)) = match_of(other).zip(other.mask.as_ref()) {
+                unequal += unequal_pixels(detection.mask.as_ref(), mask);
+                in_boxes += area(detection);
             }
         }
         let equal_in_boxes = (in_boxes > 0.0).then(|| 1.0 - unequal as f32 / in_boxes);
@@ -181,8 +182,8 @@ fn unequal_pixels(ours: Option<&InstanceMask>, theirs: &[usize]) -> usize {
 }
 
 impl LibraryDetection {
-    /// Whether `own` is the same detection, in a picture of this `size`.
-    fn is_twin(&self, own: &Detection, size: Size) -> bool {
+    /// Whether `detection` is the same detection, in a picture of this `size`.
+    fn is_match(&self, detection: &Detection, size: Size) -> bool {
         let logit = |score: f32| (score.min(0.99) / (1.0 - score.min(0.99))).ln();
         // Some libraries leave points outside the picture.
         let inside = |[x, y]: [f32; 2]| [x.clamp(0.0, size.width as f32), y.clamp(0.0, size.height as f32)];
@@ -192,16 +193,17 @@ impl LibraryDetection {
             let [a, b] = [a, b].map(inside);
             (a[0] - b[0]).hypot(a[1] - b[1]) <= reach
         };
-        let [x1, y1, x2, y2] = own.bounds;
-        let own_corners = own.oriented.map(corners);
-        let has_corner = |&corner: &[f32; 2]| own_corners.iter().flatten().any(|&own| is_near(own, corner));
-        let mut keypoints = self.keypoints.iter().zip(&own.keypoints);
-        self.id == own.id
-            && (logit(self.score) - logit(own.score)).abs() <= SCORE_SLACK
+        let [x1, y1, x2, y2] = detection.bounds;
+        let our_corners = detection.oriented.map(corners);
+        let has_corner =
+            |&corner: &[f32; 2]| our_corners.iter().flatten().any(|&other| is_near(other, corner));
+        let mut keypoints = self.keypoints.iter().zip(&detection.keypoints);
+        self.id == detection.id
+            && (logit(self.score) - logit(detection.score)).abs() <= SCORE_SLACK
             && is_near([left, top], [x1, y1])
             && is_near([right, bottom], [x2, y2])
             && self.corners.iter().all(has_corner)
-            && self.keypoints.len() == own.keypoints.len()
+            && self.keypoints.len() == detection.keypoints.len()
             && keypoints.all(|(&point, &[x, y, _])| is_near(point, [x, y]))
     }
 }

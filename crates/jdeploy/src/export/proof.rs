@@ -1,4 +1,4 @@
-//! Holds our whole answer, from the picture's pixels on, against that of the library which exported the model.
+//! Compares our whole answer, from the picture's pixels on, with that of the library which exported the model.
 
 use std::path::{Path, PathBuf};
 
@@ -71,14 +71,16 @@ fn compare(interface: &Interface, cpu: &mut Cpu, folder: &Path, expected: &Libra
     let actual = interface.decode(cpu.infer(inputs)?, query, None)?;
     let Outcome { agrees, text } = expected.compare(&actual, picture.size(), folder)?;
     let mut text = format!("{of_input}, and {text}");
-    if let Some(little) = actual.answer().blindness() {
-        text +=
-            &format!("; that is {little}, so `--check-image` with a picture of your own would prove more");
+    if let Some(why_degenerate) = actual.answer().blindness() {
+        text += &format!(
+            "; that is {why_degenerate}, so `--check-image` with a picture of your own would prove more"
+        );
     }
     Ok(Outcome { agrees, text })
 }
 
-/// The mean distance between our input and the library's, which covers its top left part if it adds no bars.
+/// The mean distance in grey levels between our input and the library's.
+/// If the library adds no bars, its input covers only the top left part of ours.
 fn levels_apart(input: &Preprocess, ours: &Tensor, theirs: &Tensor) -> f64 {
     let [_, channels, height, width] = input.shape();
     let [1, depth, rows, columns] = theirs.shape[..] else { return f64::INFINITY };
@@ -87,12 +89,13 @@ fn levels_apart(input: &Preprocess, ours: &Tensor, theirs: &Tensor) -> f64 {
     }
     let distance = |(index, row): (usize, &[f32])| {
         let channel = index / rows;
-        let own = &ours.data[(channel * height + index % rows) * width..];
-        input.std[channel] * row.iter().zip(own).map(|(a, b)| f64::from(a - b).abs()).sum::<f64>()
+        let our_row = &ours.data[(channel * height + index % rows) * width..];
+        input.std[channel] * row.iter().zip(our_row).map(|(a, b)| f64::from(a - b).abs()).sum::<f64>()
     };
     theirs.data.chunks(columns).enumerate().map(distance).sum::<f64>() / theirs.data.len() as f64
 }
 
+/// The error for a model whose answer differs from its library's.
 fn differs(trained: &Spec, library: &str, how: &str) -> Error {
     let error = error!(Failed, "it does not answer as {library} does: {how}");
     let by_user = [Origin::Flags, Origin::LiveFlags, Origin::Stage, Origin::Card]

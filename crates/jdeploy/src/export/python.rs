@@ -52,7 +52,7 @@ pub struct Job {
 #[serde(rename_all = "lowercase")]
 enum Reply {
     Step(String),
-    /// Where a download lies.
+    /// The folder that a model was downloaded to.
     Folder(PathBuf),
     Error(Error),
 }
@@ -110,7 +110,8 @@ impl Job {
         let mut command = self.command();
         command.arg(scripts.path().join("main.py")).arg(job).stderr(std::fs::File::create(&log)?);
         let mut child = command.spawn().map_err(|cause| self.no_python(&command, &cause))?;
-        let (mut folder, mut refusal) = (None, None);
+        let mut folder = None;
+        let mut refusal = None;
         for line in BufReader::new(child.stdout.take().expect("stdout is piped")).split(b'\n') {
             // A Python may print lines of its own as it starts.
             match serde_json::from_slice(&line?) {

@@ -11,9 +11,9 @@ use tasks::Interface;
 
 use super::pictures;
 
-/// A magnitude's bin is its float less so many bits, which leaves 32 bins for each doubling.
+/// A magnitude's bin is its float's bits without this many low ones, which leaves 32 bins for each doubling.
 const DROPPED_BITS: u32 = 18;
-/// A range may be so many bins below the greatest magnitude: a sixteenth of it.
+/// How many bins below the greatest magnitude are tried as the range. The lowest is a sixteenth of it.
 const CANDIDATES: usize = 4 * 32;
 /// The scale of a tensor of zeros. Its products with other scales are still normal floats.
 const LEAST_SCALE: f32 = 1e-12;
@@ -34,12 +34,12 @@ impl Histogram {
         f32::from_bits((bin as u32) << DROPPED_BITS).into()
     }
 
-    /// The step that gives the least squared error, from rounding and clipping together.
+    /// The quantisation scale that gives the least squared error, from rounding and clipping together.
     fn scale(&self) -> f32 {
         let last = self.0.iter().rposition(|&values| values > 0).unwrap_or(0);
         let error = |range: f64| -> f64 {
             let half_step = 0.5 * range / f64::from(INT8_STEPS);
-            let each = |(bin, &values): (usize, &u64)| {
+            let error_of_bin = |(bin, &values): (usize, &u64)| {
                 let magnitude = Self::lower_edge(bin);
                 let error = if magnitude < half_step {
                     magnitude.powi(2)
@@ -48,7 +48,7 @@ impl Histogram {
                 };
                 values as f64 * error
             };
-            self.0.iter().enumerate().filter(|(_, values)| **values > 0).map(each).sum()
+            self.0.iter().enumerate().filter(|(_, values)| **values > 0).map(error_of_bin).sum()
         };
         let ranges = (last.saturating_sub(CANDIDATES)..=last).map(|bin| Self::lower_edge(bin + 1));
         let best = ranges.map(|range| (error(range), range)).min_by(|a, b| a.0.total_cmp(&b.0));
@@ -59,7 +59,8 @@ impl Histogram {
 /// The mean of each channel of `input`, as `layer` reads it.
 fn channel_means(layer: &Node, input: &Tensor) -> Vec<f64> {
     let axis = if layer.op == Op::Linear { input.shape.len() - 1 } else { 1 };
-    let (channels, run) = (input.shape[axis], input.shape[axis + 1..].iter().product());
+    let channels = input.shape[axis];
+    let run = input.shape[axis + 1..].iter().product();
     let mut means = vec![0.0; channels];
     for (index, run) in input.data.chunks(run).enumerate() {
         means[index % channels] +=
@@ -73,8 +74,9 @@ fn quantise(graph: &Graph, layer: &Node, scale_of: impl Fn(ValueId) -> f32, mean
     let [weights, bias] =
         [1, 2].map(|at| graph.constant(layer.inputs[at]).expect("weights and biases are constants"));
     let per_group = graph.shape(layer.inputs[1])[1];
-    let (groups, taps) = (means.len() / per_group, weights.len() / bias.len() / per_group);
-    let each = |(channel, row): (usize, &[f32])| {
+    let groups = means.len() / per_group;
+    let taps = weights.len() / bias.len() / per_group;
+    let quantise_filter = |(channel, row): (usize, &[f32])| {
         let scale =
             (row.iter().fold(0.0, |most, weight| weight.abs().max(most)) / INT8_STEPS).max(LEAST_SCALE);
         let means = &means[channel / (bias.len() / groups) * per_group..];
@@ -83,8 +85,9 @@ fn quantise(graph: &Graph, layer: &Node, scale_of: impl Fn(ValueId) -> f32, mean
             row.chunks(taps).zip(means).map(|(taps, mean)| mean * taps.iter().map(lost).sum::<f64>()).sum();
         (scale, bias[channel] + shift as f32)
     };
-    let (weight_scales, bias) = weights.chunks(per_group * taps).enumerate().map(each).unzip();
-    let (input_scale, residual_scale) = (scale_of(layer.inputs[0]), residual(graph, layer).map(&scale_of));
+    let (weight_scales, bias) = weights.chunks(per_group * taps).enumerate().map(quantise_filter).unzip();
+    let input_scale = scale_of(layer.inputs[0]);
+    let residual_scale = residual(graph, layer).map(&scale_of);
     Int8Layer { input_scale, weight_scales, bias, residual_scale }
 }
 
@@ -107,8 +110,8 @@ pub fn calibrate(
         let tensors = cpu.infer(interface.tensors(pictures::open(path)?.frame())?)?;
         let inputs: BTreeMap<ValueId, Tensor> = histograms.keys().copied().zip(tensors).collect();
         for (layer, means) in layers.iter().zip(&mut means) {
-            let own = channel_means(layer, &inputs[&layer.inputs[0]]);
-            if !own.iter().all(|mean| mean.is_finite()) {
+            let picture_means = channel_means(layer, &inputs[&layer.inputs[0]]);
+            if !picture_means.iter().all(|mean| mean.is_finite()) {
                 return Err(error!(
                     NotFinite,
                     "on `{}`, the layer `{}` is given NaN or infinity",
@@ -117,15 +120,15 @@ pub fn calibrate(
                 )
                 .hint("check the model's weights and its preprocessing"));
             }
-            means.resize(own.len(), 0.0);
-            means.iter_mut().zip(own).for_each(|(mean, own)| *mean += own / paths.len() as f64);
+            means.resize(picture_means.len(), 0.0);
+            means.iter_mut().zip(picture_means).for_each(|(mean, added)| *mean += added / paths.len() as f64);
         }
         histograms
             .values_mut()
             .zip(inputs.values())
             .for_each(|(histogram, input)| histogram.add(&input.data));
     }
-    let each =
+    let quantise_layer =
         |(layer, means): (&&Node, &Vec<f64>)| quantise(graph, layer, |id| histograms[&id].scale(), means);
-    Ok(layers.iter().zip(&means).map(each).collect())
+    Ok(layers.iter().zip(&means).map(quantise_layer).collect())
 }

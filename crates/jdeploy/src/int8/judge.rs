@@ -1,4 +1,4 @@
-//! Holds a quantised file to the float model's answers on the held-out pictures.
+//! Compares a quantised file's answers with the float model's, on the held-out pictures.
 
 use std::path::PathBuf;
 
@@ -52,28 +52,29 @@ impl<'a> Judge<'a> {
         pipeline.predict(Input::Frame(pictures::open(path)?.frame()), &(self.measure.parameters)())
     }
 
-    /// How the answer of the ONNX `file` changes on each of at most so many `pictures`.
+    /// How much the answer of the ONNX `file` changes, on each of the first `pictures` held-out pictures.
     fn deviations(&self, file: Vec<u8>, pictures: usize) -> Result<Vec<Deviation>> {
         let mut quantised = pipeline(&import(file)?, self.interface)?;
-        let each = |(path, expected): &(&PathBuf, Prediction)| {
+        let change = |(path, expected): &(&PathBuf, Prediction)| {
             Ok((self.measure.between)(self.answer(&mut quantised, path)?.answer(), expected.answer()))
         };
-        self.expected.iter().take(pictures).map(each).collect()
+        self.expected.iter().take(pictures).map(change).collect()
     }
 
-    /// The share of all those answers that changes.
+    /// The share of the answers that changes, over the first `pictures` held-out pictures.
     pub fn deviation(&self, file: Vec<u8>, pictures: usize) -> Result<f64> {
         match self.deviations(file, pictures) {
             Err(error) if error.kind == Kind::NotFinite => Ok(1.0),
-            each => Ok(each?.into_iter().sum::<Deviation>().share()),
+            changes => Ok(changes?.into_iter().sum::<Deviation>().share()),
         }
     }
 
-    /// The one of those pictures whose answer holds something and changes least.
+    /// Among the first `pictures` held-out pictures, the one whose answer is not empty and changes least.
     pub fn steadiest(&self, file: Vec<u8>, pictures: usize) -> Result<&'a PathBuf> {
-        let each = self.deviations(file, pictures)?.into_iter().zip(&self.expected);
-        let least =
-            each.filter(|(own, _)| own.total > 0.0).min_by(|a, b| a.0.share().total_cmp(&b.0.share()));
+        let changes = self.deviations(file, pictures)?.into_iter().zip(&self.expected);
+        let least = changes
+            .filter(|(change, _)| change.total > 0.0)
+            .min_by(|a, b| a.0.share().total_cmp(&b.0.share()));
         Ok(least.map_or(self.expected[0].0, |(_, (path, _))| path))
     }
 }

@@ -16,7 +16,7 @@ use tasks::Interface;
 use judge::Judge;
 use pictures::Pictures;
 
-/// Each layer is tried alone on so many of the held-out pictures.
+/// Each layer's harm is measured on this many of the held-out pictures.
 const RANKING_PICTURES: usize = 12;
 /// With less of its arithmetic in INT8, a model has nothing to gain.
 const LEAST_SHARE: f64 = 0.1;
@@ -44,7 +44,7 @@ pub struct Quantised {
     pub about: &'static str,
     /// The number of convolutions and fully connected layers.
     pub layers: usize,
-    /// The most harmful first.
+    /// The layers that stay in floats, the most harmful first.
     pub spared: Vec<Spared>,
     /// The share of the multiply-adds that are in INT8.
     pub int8_share: f64,
@@ -112,8 +112,9 @@ pub fn quantise(
         work as f64 / graph.multiply_adds() as f64
     };
 
-    // From the least harmful layer to the most, of which the first so many are quantised.
-    let (mut order, mut harms) = ((0..layers.len()).collect::<Vec<_>>(), vec![0.0; layers.len()]);
+    // `order` runs from the least harmful layer to the most. Its first `taken` layers are quantised.
+    let mut order = (0..layers.len()).collect::<Vec<_>>();
+    let mut harms = vec![0.0; layers.len()];
     progress.step(format!("trying every layer in INT8 on {}", count(held_out.len(), "held-out picture")));
     let (mut taken, mut deviation) = (layers.len(), judge.deviation(file(&order), usize::MAX)?);
     if deviation > tolerance {

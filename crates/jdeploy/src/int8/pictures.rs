@@ -1,4 +1,4 @@
-//! The user's pictures, parted into those that calibrate and those that judge.
+//! The user's pictures, split into a calibration set and a held-out set.
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use report::{Progress, Result, count, error};
 use vision::Picture;
 
-/// With fewer, neither half says much.
+/// The fewest pictures. With fewer, neither set says much.
 const FEWEST: usize = 16;
 /// Half of the pictures are held out, but no more than this, which bounds both time and memory.
 const MOST_HELD_OUT: usize = 32;
@@ -33,8 +33,10 @@ impl Pictures {
         let (files, mut problems) = tasks::folder::expand(&[folder.to_owned()], true);
         problems.pop().map_or(Ok(()), Err)?;
         progress.step(format!("reading {}", count(files.len(), "picture")));
-        let (mut paths, mut seen, mut scenes, mut copies) =
-            (Vec::new(), HashSet::new(), Scenes::default(), 0);
+        let mut paths = Vec::new();
+        let mut seen = HashSet::new();
+        let mut scenes = Scenes::default();
+        let mut copies = 0;
         let hasher = RandomState::new();
         for file in files {
             match open(&file.path) {
@@ -61,8 +63,9 @@ impl Pictures {
                  unless the camera and the light never change, add others",
             );
         }
-        // Spread evenly, since neighbours in a folder tend to be alike.
-        let (all, held) = (paths.len(), (paths.len() / 2).min(MOST_HELD_OUT));
+        // The held-out pictures are spread evenly, since neighbours in a folder tend to be alike.
+        let all = paths.len();
+        let held = (paths.len() / 2).min(MOST_HELD_OUT);
         let mut pictures = Self { calibration: Vec::new(), held_out: Vec::new() };
         for (index, path) in paths.into_iter().enumerate() {
             let is_held = (index + 1) * held / all > index * held / all;

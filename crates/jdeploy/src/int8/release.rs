@@ -36,7 +36,8 @@ impl Int8Flags {
         Ok(())
     }
 
-    /// Makes `model` fit `request`, or the other way round. Gives the float graph if it was quantised here.
+    /// Quantises `model` if `--calibrate` is given, and otherwise adjusts `request` to the model.
+    /// Returns the float graph if it was quantised here.
     pub fn prepare(
         &self,
         model: &mut Model,
@@ -50,7 +51,9 @@ impl Int8Flags {
             ensure!(!is_asked, Unsupported, "an unchecked model cannot run in INT8; leave `--precision` out");
             return Ok(None);
         };
-        let Some(folder) = &self.calibrate else { return as_it_is(graph, request, say).map(|()| None) };
+        let Some(folder) = &self.calibrate else {
+            return admit_uncalibrated(graph, request, say).map(|()| None);
+        };
         let quantised = quantise(graph, &model.interface, folder, self.tolerance, progress)?;
         quantised.summary().lines().for_each(say);
         if samples.is_empty() {
@@ -58,14 +61,14 @@ impl Int8Flags {
             samples.push(Sample::Picture(pictures::open(&quantised.steadiest)?));
         }
         let (float, int8) = (graph.clone(), judge::import(quantised.onnx)?);
-        rehearse(&float, &int8, &model.interface, samples)?;
+        check_on_cpu(&float, &int8, &model.interface, samples)?;
         model.network = Network::Graph(int8);
         Ok(Some(float))
     }
 }
 
-/// Says how much of `graph` can run in INT8. If it is quantised but none can, `request` gives INT8 up.
-fn as_it_is(graph: &Graph, request: &mut Request, say: &dyn Fn(&str)) -> Result<()> {
+/// Reports how much of `graph` can run in INT8. If it is quantised but no layer can, INT8 is dropped from `request`.
+fn admit_uncalibrated(graph: &Graph, request: &mut Request, say: &dyn Fn(&str)) -> Result<()> {
     let layers = if graph.is_quantised() { int8::layers(graph)? } else { 0 };
     match (request.precision, layers) {
         (Some(Precision::Int8), 0) if graph.is_quantised() => {
@@ -89,7 +92,7 @@ fn as_it_is(graph: &Graph, request: &mut Request, say: &dyn Fn(&str)) -> Result<
 }
 
 /// Runs the board's check on the CPU, so that what quantising has cost is not blamed on a board.
-fn rehearse(float: &Graph, int8: &Graph, interface: &Interface, samples: &[Sample]) -> Result<()> {
+fn check_on_cpu(float: &Graph, int8: &Graph, interface: &Interface, samples: &[Sample]) -> Result<()> {
     let mut pipeline = judge::pipeline(int8, interface)?;
     let whole = pipeline.interface().clone();
     let mut checks = Checks::new(&whole, samples.to_vec(), Reference::Cpu);

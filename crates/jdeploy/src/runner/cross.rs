@@ -19,38 +19,39 @@ pub fn cached(arch: &str) -> Result<PathBuf> {
     Ok(cache()?.join("runners").join(format!("jrun-{arch}-{:.16}", report::sha256(SOURCES))))
 }
 
-/// `program`, which finds the tools that we installed before any others.
+/// A command for `program`, whose `PATH` starts with the tools that we installed.
 fn tool(program: &str) -> Result<Command> {
-    let (mut command, own) = (Command::new(program), cache()?.join("cross").join(SCRIPTS));
-    if own.is_dir() {
+    let (mut command, tools) = (Command::new(program), cache()?.join("cross").join(SCRIPTS));
+    if tools.is_dir() {
         // Zig is a Python module, and on Windows an environment has no `python3`.
-        command.env("CARGO_ZIGBUILD_PYTHON_PATH", own.join("python"));
+        command.env("CARGO_ZIGBUILD_PYTHON_PATH", tools.join("python"));
         let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let path = std::env::join_paths([own].into_iter().chain(std::env::split_paths(&inherited)));
+        let path = std::env::join_paths([tools].into_iter().chain(std::env::split_paths(&inherited)));
         command.env("PATH", path.context(Kind::Failed, "cannot extend PATH")?);
     }
     Ok(command)
 }
 
 /// What `program` prints, if it runs and succeeds.
-fn ask(program: &str, arguments: &[&str]) -> Option<String> {
+fn output_of(program: &str, arguments: &[&str]) -> Option<String> {
     let output = tool(program).ok()?.args(arguments).stdin(Stdio::null()).output().ok()?;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 fn has_linker() -> bool {
-    ask("cargo-zigbuild", &["zig", "cc", "--", "--version"]).is_some()
+    output_of("cargo-zigbuild", &["zig", "cc", "--", "--version"]).is_some()
 }
 
 /// The Rust that can build for `arch`, or what is missing and the command that gets it.
 fn rust(arch: &str) -> Result<String> {
-    let Some(version) = ask("rustc", &["--version"]).filter(|_| ask("cargo", &["--version"]).is_some())
+    let Some(version) =
+        output_of("rustc", &["--version"]).filter(|_| output_of("cargo", &["--version"]).is_some())
     else {
         return Err(error!(Unavailable, "building the runner needs Rust")
             .hint("install it from https://rustup.rs, or give a prebuilt runner with `--runner`"));
     };
     let target = format!("{arch}-unknown-linux-gnu");
-    if !ask("rustc", &["--print", "target-libdir", "--target", &target])
+    if !output_of("rustc", &["--print", "target-libdir", "--target", &target])
         .is_some_and(|folder| Path::new(&folder).is_dir())
     {
         return Err(error!(Unavailable, "Rust's standard library for {arch} is not installed")
@@ -82,7 +83,7 @@ fn install_linker(progress: &Progress) -> Result<()> {
             )
         });
     installed.map_err(|error| {
-        // Half an environment would hide the system's Python.
+        // A half-made environment would hide the system's Python.
         drop(fs_err::remove_dir_all(&folder));
         error.within("cannot install the cross linker").hint(format!(
             "on Debian or Ubuntu, `sudo apt-get install python3-venv`; or put the tools on PATH with `pip install {}`",
@@ -93,14 +94,14 @@ fn install_linker(progress: &Progress) -> Result<()> {
 
 fn drop_line(_: &str) {}
 
-/// Runs a tool. `heard` gets each line of its stderr, and an error ends with the last ones.
-fn run(command: &mut Command, heard: &mut dyn FnMut(&str)) -> Result<()> {
+/// Runs a tool. `on_line` gets each line of its stderr, and an error ends with the last lines.
+fn run(command: &mut Command, on_line: &mut dyn FnMut(&str)) -> Result<()> {
     let name = command.get_program().to_string_lossy().into_owned();
     let started = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
     let mut child = started.context(Kind::Unavailable, format_args!("cannot start `{name}`"))?;
     let lines = BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n').map_while(Result::ok);
     let lines: Vec<String> =
-        lines.map(|line| String::from_utf8_lossy(&line).into_owned()).inspect(|line| heard(line)).collect();
+        lines.map(|line| String::from_utf8_lossy(&line).into_owned()).inspect(|line| on_line(line)).collect();
     let (status, last) = (child.wait()?, lines[lines.len().saturating_sub(15)..].join("\n  "));
     if status.success() { Ok(()) } else { Err(error!(Failed, "`{name}` ended with {status}\n  {last}")) }
 }

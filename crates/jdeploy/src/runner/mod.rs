@@ -26,8 +26,9 @@ pub fn parse_target(text: &str) -> Result<String, String> {
 /// The runner for `arch` that needs no building, if there is one. This machine's own comes first for `local`.
 pub fn prebuilt(arch: &str, local: bool) -> Option<PathBuf> {
     let folder = std::env::current_exe().ok()?.canonicalize().ok()?.parent()?.to_owned();
-    let own = local.then(|| folder.join("jrun"));
-    own.into_iter()
+    let beside_us = local.then(|| folder.join("jrun"));
+    beside_us
+        .into_iter()
         .chain([folder.join(format!("../lib/jdeploy/jrun-{arch}"))])
         .chain(cross::cached(arch).ok())
         .find(|path| path.is_file())

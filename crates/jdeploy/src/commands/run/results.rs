@@ -15,7 +15,7 @@ use crate::fleet::Answer;
 use crate::output;
 use crate::remote_jrun::json_lines;
 
-/// The file on the board for the lines of `jrun`. Its name comes before that of the folder of the other files.
+/// The file on the board for the JSON lines of `jrun`. Its name sorts before `out/files`, so it arrives first.
 pub const ANSWERS: &str = "out/answers";
 /// How the path of any other file on the board starts.
 const FILES: &str = "out/files/";
@@ -34,8 +34,8 @@ pub struct Results<'a> {
     inputs: HashSet<PathBuf>,
     out_dir: &'a Path,
     replacing: Replacing,
-    /// Where each of the board's files that is still to come goes.
-    places: HashMap<String, PathBuf>,
+    /// Maps each file that the board has yet to send to its path on the host.
+    destinations: HashMap<String, PathBuf>,
     /// Whether every answer is kept, for `--json`, and not only the first.
     keeps_all: bool,
     results: Vec<Value>,
@@ -76,7 +76,7 @@ impl<'a> Results<'a> {
             inputs: inputs.iter().filter_map(|input| input.file.path.canonicalize().ok()).collect(),
             out_dir,
             replacing: Replacing::new(overwrite),
-            places: HashMap::new(),
+            destinations: HashMap::new(),
             keeps_all,
             results: Vec::new(),
             scores: None,
@@ -84,14 +84,14 @@ impl<'a> Results<'a> {
         };
         for (_, stem) in &results.answered {
             for kind in task.file_kinds().filter(|kind| !kind.is_numbered()) {
-                results.free_place(&format!("{stem}{}", kind.ending))?;
+                results.writable_path(&format!("{stem}{}", kind.ending))?;
             }
         }
         Ok(results)
     }
 
     /// The path for the file `name`, unless writing there would lose something.
-    fn free_place(&self, name: &str) -> Result<PathBuf> {
+    fn writable_path(&self, name: &str) -> Result<PathBuf> {
         let path = self.out_dir.join(name);
         if path.canonicalize().is_ok_and(|path| self.inputs.contains(&path)) {
             return Err(error!(Usage, "`{}` is an input", path.display()).hint("name another `--out-dir`"));
@@ -106,15 +106,15 @@ impl<'a> Results<'a> {
             content.read_to_end(&mut bytes)?;
             return self.take_answers(&bytes);
         }
-        let Some(path) = self.places.remove(name) else { return Ok(()) };
+        let Some(path) = self.destinations.remove(name) else { return Ok(()) };
         path.parent().map_or(Ok(()), fs_err::create_dir_all)?;
         output::write(&path, content)?;
         written::mark(&path)
     }
 
-    /// Gives each answer, and each file that it names, the name of its input here.
+    /// Reads the board's JSON `lines`, and replaces the board's paths in them by the host's.
     fn take_answers(&mut self, lines: &[u8]) -> Result<()> {
-        // A parsed line takes many times its text, so each is parsed again when its turn comes.
+        // A parsed line takes many times the memory of its text, so each is parsed again when it is needed.
         let parse = |line: &[u8]| json_lines(line).pop();
         let by_input = |line| Some((parse(line)?["input"].as_str().map(str::to_owned), line));
         let mut answers: HashMap<_, _> = lines.split(|&byte| byte == b'\n').filter_map(by_input).collect();
@@ -125,16 +125,17 @@ impl<'a> Results<'a> {
             self.text += &format!("\n{}", report::one_line(&file.path.to_string_lossy()));
             let rows = Row::table(&(self.task.rows)(&result));
             for place in texts(&mut result).into_iter().filter(|text| text.starts_with(FILES)) {
-                // The board is trusted with an ending only, such as `mask.png`. A stage's file has the stage's name before that.
+                // Only the ending of the board's file name is trusted, such as `mask.png`. A stage's file also has the
+                // stage's name.
                 let name = Path::new(place).file_name().unwrap_or_default().to_string_lossy();
                 let is_of_a_stage = self.task.is_pipeline() && !name.ends_with(OVERLAY.ending);
                 let ending =
                     name.rmatch_indices('.').nth(1 + usize::from(is_of_a_stage)).map(|(at, _)| &name[at..]);
                 let path =
-                    self.free_place(&ending.map_or(name.to_string(), |ending| format!("{stem}{ending}")))?;
+                    self.writable_path(&ending.map_or(name.to_string(), |ending| format!("{stem}{ending}")))?;
                 self.text += &format!("\n  -> {}", report::one_line(&path.to_string_lossy()));
                 let on_the_board = std::mem::replace(place, path.to_string_lossy().into());
-                self.places.insert(on_the_board, path);
+                self.destinations.insert(on_the_board, path);
             }
             self.text += &format!("\n{rows}");
             result["input"] = file.path.to_string_lossy().into();
@@ -147,7 +148,7 @@ impl<'a> Results<'a> {
 
     /// What to say, once all has arrived.
     pub fn finish(self) -> Result<Answer> {
-        let (Some(first), None) = (self.results.first(), self.places.values().next()) else {
+        let (Some(first), None) = (self.results.first(), self.destinations.values().next()) else {
             return Err(error!(Failed, "the board did not send all of its results").hint("try again"));
         };
         let word = |key: &str| first[key].as_str().unwrap_or_default();
