@@ -131,6 +131,7 @@ fn the_wheel_installs_on_a_nanos_python() {
         return;
     };
     let wheel = format!("jrun-{VERSION}-py3-none-any.whl");
+    host.shell(&format!("stat -c %A {wheel}")).ok().says(&["-rw-r--r--"]);
     host.shell(&format!("{} -m venv own && own/bin/pip install --no-index {wheel}", python.display())).ok();
     host.shell("kit/bin/jdeploy push sample local --backend cpu").ok();
     host.shell("own/bin/python -c 'import jrun; print(jrun.Session().predict(\"photos/shapes.png\"))'")
