@@ -5,9 +5,10 @@
 
 use std::collections::HashSet;
 
-use graph::{Binary, Builder, Element, Graph, Node, Op, Pooling, Tensor, ValueId, Window, rewrite};
+use graph::{Binary, Builder, Element, Graph, Node, Op, Pooling, Tensor, ValueId, Window};
 use report::Result;
 
+use super::readers::rebuild_with_shared;
 use super::view::{Place, View};
 
 /// The multiply-adds that splitting a convolution must save for each output element, and in total.
@@ -45,11 +46,8 @@ struct Rewriter<'a> {
 }
 
 pub(super) fn simplify(graph: &Graph) -> Result<Graph> {
-    let uses = graph.uses();
-    let mut shared = HashSet::new();
-    rewrite::rebuild(graph, |b, node, inputs| {
-        shared.extend(node.inputs.iter().zip(inputs).filter(|(old, _)| uses[old.0] > 1).map(|(_, new)| *new));
-        let mut rewriter = Rewriter { b, shared: &shared };
+    rebuild_with_shared(graph, |b, node, inputs, shared| {
+        let mut rewriter = Rewriter { b, shared };
         match node.op {
             Op::Binary(Binary::Add) => rewriter.sum(inputs[0], inputs[1]),
             Op::Pool { window, pooling: Pooling::Mean } => rewriter.mean(window, inputs[0]),

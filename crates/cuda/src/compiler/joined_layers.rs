@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 
-use graph::{Builder, Graph, Node, Op, ValueId, rewrite};
+use graph::{Builder, Graph, Node, Op, ValueId};
 use report::Result;
+
+use super::readers::rebuild_with_shared;
 
 /// Whether `id` comes from a convolution, perhaps through element-wise operators, with no `shared` value on the way.
 fn ends_a_layer(graph: &Graph, id: ValueId, shared: &HashSet<ValueId>) -> bool {
@@ -59,16 +61,14 @@ fn for_each_layer(
     b.push(Op::Concat { axis }, &results).map(Some)
 }
 
+/// Moves each element-wise operator that reads a concatenation of convolutions to those convolutions.
 pub(super) fn take_epilogues(graph: &Graph) -> Result<Graph> {
-    let uses = graph.uses();
-    let mut shared = HashSet::new();
-    rewrite::rebuild(graph, |b, node, inputs| {
-        shared.extend(node.inputs.iter().zip(inputs).filter(|(old, _)| uses[old.0] > 1).map(|(_, new)| *new));
+    rebuild_with_shared(graph, |b, node, inputs, shared| {
         // An output needs a kernel that turns it into planes of fp32, and that kernel applies the operator.
         let suits = matches!(node.op, Op::Unary(_) | Op::Binary(_))
             && !graph.output_values().contains(&node.output())
             && !shared.contains(&inputs[0])
             && b.shape(inputs[0]) == graph.shape(node.output());
-        if suits { for_each_layer(b, &node.op, inputs, &shared) } else { Ok(None) }
+        if suits { for_each_layer(b, &node.op, inputs, shared) } else { Ok(None) }
     })
 }

@@ -16,14 +16,15 @@ const THREADS: usize = 512;
 const LEAST_LENGTH: usize = 1 << 10;
 const LEAST_ELEMENTS: usize = 1 << 14;
 
-/// A tensor's axes, each list from the fastest in memory to the slowest.
+/// A tensor's axes, sorted by their part in a normalisation. Each list runs from the fastest axis in memory to the slowest.
 struct Table {
     /// The axes within one pixel that are normalised: the channels of a group.
     members: Vec<usize>,
-    /// The other axes within one pixel.
+    /// The axes within one pixel that are not normalised: the groups.
     groups: Vec<usize>,
-    /// The pixels.
+    /// The normalised axes that count an image's pixels.
     rows: Vec<usize>,
+    /// The slowest axes, which are not normalised: the batch.
     images: Vec<usize>,
 }
 
@@ -47,7 +48,7 @@ impl Table {
     }
 }
 
-/// The two kernels, if `step` is such a normalisation.
+/// The summing kernel and the normalising kernel, if `step` is a normalisation with few long lines.
 pub(super) fn actions(step: &Step, target: &Target) -> Option<Vec<Action>> {
     let Head::Other(Op::Norm { axes, centre, epsilon }) = &step.head else { return None };
     let x = &step.inputs[0];

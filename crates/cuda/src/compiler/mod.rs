@@ -43,6 +43,7 @@ mod program;
 mod projections;
 mod prologue;
 mod ranking;
+mod readers;
 mod roundings;
 mod rows;
 mod schedule;

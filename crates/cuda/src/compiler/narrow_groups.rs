@@ -7,6 +7,7 @@ use report::Result;
 
 /// The channels that one tensor-core instruction takes.
 const MIN_CHANNELS: usize = 16;
+/// The most channels of a merged group. A wider one would multiply too many zeros.
 const MAX_CHANNELS: usize = 48;
 
 /// How many of the `groups` to merge into one, if any. Each has `channels` input channels and `filters` filters.
