@@ -33,7 +33,7 @@ pub fn each<T: Send>(boards: &[&str], jobs: usize, work: impl Fn(&str, &Progress
                 let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
                 for (index, board) in indices.map_while(|index| Some((index, boards.get(index)?))) {
                     let result = work(board, &Progress::new(board));
-                    results.lock().unwrap_or_else(PoisonError::into_inner).push((index, result));
+                    report::locked(&results).push((index, result));
                 }
             });
         }

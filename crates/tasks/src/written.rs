@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use report::{Result, error, has_ending};
 use vision::{Picture, encode_png};
@@ -117,7 +117,7 @@ impl Replacing {
         let read = |ledger: &PathBuf| {
             std::fs::read_to_string(ledger).unwrap_or_default().lines().map(str::to_owned).collect()
         };
-        let mut ledgers = self.ledgers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut ledgers = report::locked(&self.ledgers);
         ledgers
             .entry(path.with_file_name(LEDGER))
             .or_insert_with_key(read)

@@ -172,7 +172,7 @@ impl Push {
             inherited.map_or(Ok(()), |inherited| model.inherit(inherited)).and_then(|()| model.stated())
         };
         let stated = shared.found.clone().single().map(inherit).transpose()?;
-        let mut releases = releases.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut releases = report::locked(releases);
         if let Some((_, prepared)) = releases.iter().find(|(key, _)| *key == stated) {
             return prepared.clone();
         }
@@ -287,12 +287,11 @@ impl Push {
             [&libraries.driver, &libraries.cudnn, &libraries.tensorrt],
             manifest.graph_hashes()
         );
-        let slot = self.share_engine.then(|| {
-            shared.engines.lock().unwrap_or_else(PoisonError::into_inner).entry(kind).or_default().clone()
-        });
+        let slot =
+            self.share_engine.then(|| report::locked(&shared.engines).entry(kind).or_default().clone());
         let mut builder = slot.as_ref().map(|slot| {
             progress.update("waiting for an identical board's engine");
-            slot.lock().unwrap_or_else(PoisonError::into_inner)
+            report::locked(slot)
         });
         let built = builder.take_if(|engine| engine.is_some()).and_then(|engine| engine.clone());
         let (precedents, mut seeds) = built.unwrap_or_default();

@@ -4,7 +4,7 @@ mod cross;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use release::Runner;
 use release::manifest::Content;
@@ -48,7 +48,7 @@ pub struct Runners {
 /// The runner at `path`. It is held once, however many entries of a fleet file use it.
 fn read(path: &Path) -> Result<Runner> {
     static READ: Mutex<BTreeMap<PathBuf, Result<Runner>>> = Mutex::new(BTreeMap::new());
-    let mut read = READ.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut read = report::locked(&READ);
     read.entry(path.to_owned()).or_insert_with(|| load(path)).clone()
 }
 
@@ -73,7 +73,7 @@ impl Runners {
     /// The runner for `arch`.
     pub fn get(&self, arch: &str, local: bool, progress: &Progress) -> Result<Runner> {
         let runner = self.named.clone().map(Ok).unwrap_or_else(|| {
-            let mut found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut found = report::locked(&self.found);
             found
                 .entry((arch.to_owned(), local))
                 .or_insert_with(|| read(&path(arch, local, progress)?))

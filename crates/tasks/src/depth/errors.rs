@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use report::{Result, count, ensure, error};
 use serde_json::{Value, json};
@@ -65,15 +65,12 @@ impl Scorer for Errors {
         }
         ensure!(pixels > 0, Input, "the true map `{}` holds no depth above 0", path.display());
         let [relative, square, right] = sums.map(|sum| sum / f64::from(pixels));
-        self.pictures
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(index, [relative, square.sqrt(), right]);
+        report::locked(&self.pictures).insert(index, [relative, square.sqrt(), right]);
         Ok(Value::Null)
     }
 
     fn summary(&self) -> Result<(Value, String)> {
-        let pictures = self.pictures.lock().unwrap_or_else(PoisonError::into_inner);
+        let pictures = report::locked(&self.pictures);
         ensure!(!pictures.is_empty(), Input, "no picture could be scored against `--truth`");
         let [abs_rel, rmse, delta1] = [0, 1, 2]
             .map(|at| pictures.values().map(|errors| errors[at]).sum::<f64>() / pictures.len() as f64);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use report::Result;
 use serde_json::{Value, json};
@@ -96,11 +96,11 @@ impl Report for Coco {
             Some(result.to_string())
         };
         let results = answer.own::<Detections>().all.iter().filter_map(result).collect();
-        self.results.lock().unwrap_or_else(PoisonError::into_inner).insert(index, results);
+        report::locked(&self.results).insert(index, results);
     }
 
     fn finish(&self) -> Result<Vec<(PathBuf, Vec<u8>)>> {
-        let results = std::mem::take(&mut *self.results.lock().unwrap_or_else(PoisonError::into_inner));
+        let results = std::mem::take(&mut *report::locked(&self.results));
         let text = format!("[{}]\n", results.into_values().flatten().collect::<Vec<_>>().join(",\n"));
         Ok(vec![(self.path.clone(), text.into_bytes())])
     }
@@ -138,11 +138,11 @@ impl Report for Yolo {
     fn add(&self, index: usize, answer: &dyn Answer) {
         let answer = answer.own::<Detections>();
         let text = answer.all.iter().map(|detection| line(detection, answer.size)).collect();
-        self.texts.lock().unwrap_or_else(PoisonError::into_inner).insert(index, text);
+        report::locked(&self.texts).insert(index, text);
     }
 
     fn finish(&self) -> Result<Vec<(PathBuf, Vec<u8>)>> {
-        let texts = std::mem::take(&mut *self.texts.lock().unwrap_or_else(PoisonError::into_inner));
+        let texts = std::mem::take(&mut *report::locked(&self.texts));
         Ok(texts.into_iter().map(|(index, text)| (self.paths[index].clone(), text.into_bytes())).collect())
     }
 }

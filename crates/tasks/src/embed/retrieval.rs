@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use report::{Context, Kind, Result, count, ensure};
 use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions};
@@ -67,12 +67,12 @@ impl Scorer for Retrieval {
         let vector = &answer.own::<Embedding>().0;
         let norm = vector.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt().max(f64::MIN_POSITIVE);
         let direction = vector.iter().map(|&x| (f64::from(x) / norm) as f32).collect();
-        self.directions.lock().unwrap_or_else(PoisonError::into_inner).insert(index, direction);
+        report::locked(&self.directions).insert(index, direction);
         Ok(json!({"truth": identity}))
     }
 
     fn summary(&self) -> Result<(Value, String)> {
-        let directions = self.directions.lock().unwrap_or_else(PoisonError::into_inner);
+        let directions = report::locked(&self.directions);
         let identities: Vec<&Option<String>> =
             directions.keys().map(|&index| &self.identities[index]).collect();
         let mut pictures_of = HashMap::new();

@@ -2,7 +2,7 @@
 
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use report::{Context, Kind, Result, count, ensure, error, table};
 use serde_json::{Value, json};
@@ -42,12 +42,12 @@ impl Scorer for MeanIou {
                 .hint("call its mask NAME.png, NAME.truth.png or NAME.mask.png")
         })?;
         let overlap = Overlap::measure(&answer.own::<Segmented>().mask, truth, &self.recipe)?;
-        self.total.lock().unwrap_or_else(PoisonError::into_inner).add(&overlap);
+        report::locked(&self.total).add(&overlap);
         Ok(Value::Null)
     }
 
     fn summary(&self) -> Result<(Value, String)> {
-        self.total.lock().unwrap_or_else(PoisonError::into_inner).summary(&self.recipe.labels)
+        report::locked(&self.total).summary(&self.recipe.labels)
     }
 
     fn headline(&self) -> Result<Headline> {

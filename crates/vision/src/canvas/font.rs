@@ -1,7 +1,7 @@
 //! Turns text into glyph bitmaps, from the built-in font or else from the machine's own fonts.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use ab_glyph::{Font, FontRef, GlyphId, point};
 use fontdb::{Database, FaceInfo, ID, Style};
@@ -109,7 +109,7 @@ pub struct Text(Vec<Arc<Glyph>>);
 impl Text {
     /// Sets `text` with an em square of `size` pixels.
     pub fn new(text: &str, size: i32) -> Self {
-        let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cache = report::locked(&CACHE);
         if cache.len() >= MOST_CACHED {
             cache.clear();
         }

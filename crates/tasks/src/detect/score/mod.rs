@@ -10,7 +10,7 @@ mod yolo_line;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use report::{Result, count, ensure, error, note_once, table};
 use serde_json::{Value, json};
@@ -187,12 +187,12 @@ impl Scorer for MeanAp {
                 });
             }
         }
-        self.pictures.lock().unwrap_or_else(PoisonError::into_inner).insert(index, tallies);
+        report::locked(&self.pictures).insert(index, tallies);
         Ok(Value::Null)
     }
 
     fn summary(&self) -> Result<(Value, String)> {
-        let pictures = self.pictures.lock().unwrap_or_else(PoisonError::into_inner);
+        let pictures = report::locked(&self.pictures);
         let mut totals = Tallies::new();
         for (key, tally) in pictures.values().flatten() {
             totals.entry(*key).or_default().extend(tally);
