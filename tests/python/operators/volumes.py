@@ -86,4 +86,34 @@ def cost_volumes() -> Net:
     return n
 
 
-MODELS = [volume_convolutions, cost_volumes]
+def matching_costs() -> Net:
+    """Gathers and element-wise steps that the next step computes as it loads them."""
+    n = Net(18)
+    left, right = (n.input(name, n.uniform(1, 12, 24, 16)) for name in ("left", "right"))
+    shifts = n.input("shifts", n.uniform(1, 12, 24, 1, low=0, high=22))
+
+    # The sum of absolute differences at five disparities.
+    columns = np.clip(np.arange(24)[:, None] - np.arange(5), 0, 23)
+    shifted = n("Gather", right, columns, axis=2)
+    differences = n("Abs", n("Sub", n("Tile", n("Unsqueeze", left, [3]), [1, 1, 1, 5, 1]), shifted))
+    n["volume"] = n("ReduceSum", differences, [4], keepdims=0)
+
+    # A linear warp along the rows, with a gather for each of the two neighbours.
+    floor = n("Floor", shifts)
+    neighbours = [
+        n("GatherElements", right, n("Expand", n("Cast", at, to=7), [1, 12, 24, 16]), axis=2)
+        for at in (floor, n("Add", floor, 1.0))
+    ]
+    n["warped"] = n("Add", n("Mul", neighbours[0], 0.25), n("Mul", neighbours[1], 0.75))
+
+    # The readers take part of a result, under another shape and at offsets that split a vector.
+    def rows(x: str) -> str:
+        return n("Reshape", x, [12, 384])
+
+    n["sliced"] = n("Relu", n("Slice", rows(n("Mul", left, right)), [1, 3], [11, 381], [0, 1]))
+    n["aligned"] = n("Tanh", n("Slice", rows(n("Sub", left, right)), [8], [376], [1]))
+    n["lengths"] = n("ReduceL2", n("Reshape", n("Max", left, right), [1152, 4]), [1])
+    return n
+
+
+MODELS = [volume_convolutions, cost_volumes, matching_costs]

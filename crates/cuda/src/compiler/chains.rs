@@ -3,15 +3,13 @@
 //! In a chain, each step but the last gives its result to the next step only. A kernel for the whole chain
 //! never stores those results. The tuner times it against the steps on their own.
 
-use std::collections::HashMap;
-
 use engine::Work;
 use graph::Element;
 
 use super::Target;
-use super::ir::{Memory, Schedule, Step};
+use super::ir::{Schedule, Step};
 use super::method::{self, Method};
-use super::view::{Place, View};
+use super::view::View;
 use super::writer::Action;
 use super::{attention, bottleneck, expansion, gate, padding, prologue, rows, separable};
 
@@ -47,18 +45,12 @@ pub(super) fn candidates(chain: &[&Step], target: &Target, all: bool) -> Vec<Met
 }
 
 /// For each step, the step that computes its first input, if no other view of that buffer exists.
+/// No kernel family takes a step that has inlined steps, so such a step starts no chain.
 fn private_producers(schedule: &Schedule) -> Vec<Option<usize>> {
-    let mut views: HashMap<Place, usize> = HashMap::new();
-    let mut writers: HashMap<Place, usize> = HashMap::new();
-    for (index, step) in schedule.steps.iter().enumerate() {
-        step.views().for_each(|view| *views.entry(view.place).or_default() += 1);
-        writers.insert(step.out.place, index);
-    }
+    let writers = schedule.private_writers();
     let producer = |step: &Step| {
-        let place = step.inputs[0].place;
-        let Place::Buffer(buffer) = place else { return None };
-        let is_private = views[&place] == 2 && matches!(schedule.memory[buffer], Memory::Temporary(_));
-        if is_private { writers.get(&place).copied() } else { None }
+        let writer = *writers.get(&step.inputs[0].place)?;
+        schedule.steps[writer].inlined.is_empty().then_some(writer)
     };
     schedule.steps.iter().map(producer).collect()
 }

@@ -10,7 +10,7 @@ fn is_plain_copy(step: &Step) -> bool {
 }
 
 /// Whether `view` addresses the first `elements` elements of its buffer, each exactly once.
-fn covers(view: &View, elements: usize) -> bool {
+pub(super) fn covers(view: &View, elements: usize) -> bool {
     let in_order = view
         .axes_by_speed()
         .into_iter()

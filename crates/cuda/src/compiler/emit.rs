@@ -6,7 +6,7 @@ use super::attention::Blocking;
 use super::ir::{Head, Step};
 use super::produce::producer;
 use super::writer::{Action, Writer};
-use super::{Target, linear_attention, lines, products, upsampling};
+use super::{Target, inlining, linear_attention, lines, products, upsampling};
 
 /// Detects a transposing step: the result is dense along a long `axis`, and the input along another.
 /// Returns the input's dense axis, and how many elements a thread reads along it.
@@ -26,7 +26,7 @@ pub(super) fn action(step: &Step, target: &Target) -> Action {
     if let Some(action) = upsampling::action(step, target) {
         return action;
     }
-    let mut writer = Writer::new(step);
+    let mut writer = Writer::with_inlined(step, inlining::describe);
     match &step.head {
         Head::Other(Op::Reduce { axes, reduction }) => lines::reduce(writer, axes, *reduction, None, target),
         Head::Other(Op::Length { axes, mean, epsilon }) => {

@@ -1,5 +1,7 @@
 //! The compiler's intermediate form: a network as steps that read and write strided views of buffers.
 
+use std::collections::HashMap;
+
 use graph::{Constant, Element, Op, ValueId, Window};
 
 use super::epilogue::Epilogue;
@@ -59,6 +61,8 @@ pub(super) struct Step {
     pub out: View,
     /// The step's level in the dependency graph. Steps of one wave depend only on earlier waves, so they may overlap.
     pub wave: usize,
+    /// Earlier steps whose results this step computes as it loads them. Each comes before the one that reads it.
+    pub inlined: Vec<Step>,
 }
 
 impl Step {
@@ -169,10 +173,14 @@ impl Step {
         Some(step)
     }
 
+    /// The tensors in memory that the step and its inlined steps read or write.
     pub fn views(&self) -> impl Iterator<Item = &View> {
-        self.inputs.iter().chain(self.epilogue.views()).chain([&self.out])
+        let steps = self.inlined.iter().chain([self]);
+        let views = steps.flat_map(|step| step.inputs.iter().chain(step.epilogue.views()).chain([&step.out]));
+        views.filter(|view| self.inlined.iter().all(|source| source.out.place != view.place))
     }
 
+    /// The tensors of a step that has no inlined steps.
     pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
         self.inputs.iter_mut().chain(self.epilogue.views_mut()).chain([&mut self.out])
     }
@@ -201,6 +209,29 @@ impl Schedule {
         let views = steps.iter().flat_map(Step::views).filter(|other| other.place == view.place).count();
         let is_temporary = matches!(self.memory[buffer], Memory::Temporary(_));
         (is_temporary && views == writers.len() + readers).then_some(writers)
+    }
+
+    /// The temporary buffers that one step writes and one view reads, each with the position of that step.
+    pub fn private_writers(&self) -> HashMap<Place, usize> {
+        let mut views = vec![0; self.memory.len()];
+        for view in self.steps.iter().flat_map(Step::views) {
+            if let Place::Buffer(buffer) = view.place {
+                views[buffer] += 1;
+            }
+        }
+        let is_private = |&(place, _): &(Place, usize)| match place {
+            Place::Buffer(buffer) => {
+                views[buffer] == 2 && matches!(self.memory[buffer], Memory::Temporary(_))
+            }
+            Place::Staging => false,
+        };
+        self.steps.iter().map(|step| step.out.place).zip(0..).filter(is_private).collect()
+    }
+
+    /// Removes each step whose flag in `is_removed` is set.
+    pub fn remove_steps(&mut self, is_removed: Vec<bool>) {
+        let mut is_removed = is_removed.into_iter();
+        self.steps.retain(|_| is_removed.next() == Some(false));
     }
 
     /// The steps at `positions`.

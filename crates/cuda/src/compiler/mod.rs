@@ -22,6 +22,7 @@ mod expansion;
 mod fuse;
 mod gate;
 mod group_norms;
+mod inlining;
 mod ir;
 mod joined_layers;
 mod key;

@@ -34,6 +34,5 @@ pub(super) fn join(schedule: &mut Schedule) {
         schedule.steps[index] = step;
         replaced.into_iter().for_each(|position| is_replaced[position] = true);
     }
-    let mut is_replaced = is_replaced.into_iter();
-    schedule.steps.retain(|_| is_replaced.next() == Some(false));
+    schedule.remove_steps(is_replaced);
 }

@@ -8,7 +8,7 @@ use super::epilogue::{Epilogue, Term};
 use super::ir::{Conv, Head, Memory, Schedule, Step};
 use super::storage::{self, behind_views, is_product, reads_int8};
 use super::view::{Place, View};
-use super::{Target, constants, copies, fuse, group_norms, patterns, roundings};
+use super::{Target, constants, copies, fuse, group_norms, inlining, patterns, roundings};
 
 /// A convolution reads a slice of up to this many elements in place, even if it does not start on 16 bytes.
 const SMALL_SLICE: usize = 1 << 20;
@@ -73,6 +73,7 @@ pub(super) fn plan(graph: &Graph, target: &Target, large_values: &[ValueId]) -> 
     copies::merge(&mut planner.schedule);
     constants::lay_out(&mut planner.schedule);
     planner.schedule.steps.sort_by_key(|step| step.wave);
+    inlining::inline(&mut planner.schedule);
     planner.schedule
 }
 
@@ -244,6 +245,7 @@ impl Planner<'_> {
             epilogue: Epilogue::default(),
             out: to.clone(),
             wave,
+            inlined: Vec::new(),
         };
         self.schedule.steps.push(step);
         Ready(to, wave + 1)
@@ -398,6 +400,7 @@ impl Planner<'_> {
             epilogue,
             out: out.clone(),
             wave,
+            inlined: Vec::new(),
         });
         Ready(out, wave + 1)
     }

@@ -45,9 +45,17 @@ pub(super) struct Action {
     pub operands: Vec<Operand>,
 }
 
-/// Whether one kernel has a pointer for each tensor of `chain`, and for each step's weights.
+/// Whether one kernel has a pointer for each tensor of `chain`, and for each step's weights or table.
 pub(super) fn has_pointers_for(chain: &[&Step]) -> bool {
-    chain.iter().map(|step| step.views().count() + 1).sum::<usize>() <= Arguments::default().len()
+    chain.iter().map(|step| step.views().count() + 1 + step.inlined.len()).sum::<usize>()
+        <= Arguments::default().len()
+}
+
+/// The CUDA type of `view`, when its address is the pointer argument number `slot`.
+fn tensor_type(slot: usize, view: &View) -> String {
+    let strides: String =
+        (0..graph::MAX_RANK).map(|axis| format!(", {}", view.strides.get(axis).unwrap_or(&0))).collect();
+    format!("Tensor<{slot}, {}, {}{strides}>", view.element_size(), view.alignment())
 }
 
 /// A kernel being written for a step, or for each step of a chain in turn.
@@ -56,20 +64,44 @@ pub(super) struct Writer<'a> {
     pub step: &'a Step,
     /// The position of `step` in its chain.
     position: usize,
+    /// The results of the steps that were declared as inlined, in order.
+    inlined: Vec<Place>,
     operands: Vec<Operand>,
 }
 
 impl<'a> Writer<'a> {
+    fn empty(step: &'a Step) -> Self {
+        Self { text: Text::default(), step, position: 0, inlined: Vec::new(), operands: Vec::new() }
+    }
+
     /// Starts with the step's tensors: `X`, `Y`, `Side0`.., `Copy0`.. and `Out`, and its epilogue.
     pub fn new(step: &'a Step) -> Self {
-        let mut writer = Self { text: Text::default(), step, position: 0, operands: Vec::new() };
+        Self::with_inlined(step, |_| {
+            unreachable!("only element-wise steps and reductions have inlined steps")
+        })
+    }
+
+    /// Starts as [`Self::new`] does, after a C++ namespace for each inlined step.
+    /// `describe` ends each namespace with the template `Result`, which computes that step's elements.
+    pub fn with_inlined(step: &'a Step, describe: impl Fn(&mut Self)) -> Self {
+        let mut writer = Self::empty(step);
+        for (index, source) in step.inlined.iter().enumerate() {
+            writer.step = source;
+            writer.text.line(format!("namespace inlined{index} {{\nnamespace self = inlined{index};"));
+            writer.text.line(format!("typedef {} Out;", tensor_type(0, &source.out)));
+            writer.declare_operands();
+            describe(&mut writer);
+            writer.text.line("}");
+            writer.inlined.push(source.out.place);
+        }
+        writer.step = step;
         writer.declare_step();
         writer
     }
 
     /// Starts a kernel with the first step of a chain. Each step's declarations get a C++ namespace of their own.
     pub fn for_chain(namespace: &str, step: &'a Step) -> Self {
-        let mut writer = Self { text: Text::default(), step, position: 0, operands: Vec::new() };
+        let mut writer = Self::empty(step);
         writer.text.line(include_str!("../../kernels/shared_pixels.cu"));
         writer.text.line(format!("namespace {namespace} {{"));
         writer.declare_step();
@@ -89,8 +121,14 @@ impl<'a> Writer<'a> {
     }
 
     fn declare_step(&mut self) {
+        self.tensor("Out", &self.step.out, (&self.step.out).into());
+        self.declare_operands();
+    }
+
+    /// Declares the step's inputs and its epilogue, which refers to `Out`.
+    fn declare_operands(&mut self) {
         let step = self.step;
-        for (name, view) in ["X", "Y"].iter().zip(&step.inputs).chain([(&"Out", &step.out)]) {
+        for (name, view) in ["X", "Y"].iter().zip(&step.inputs) {
             self.tensor(name, view, view.into());
         }
         for (index, view) in step.epilogue.sides.iter().enumerate() {
@@ -108,15 +146,14 @@ impl<'a> Writer<'a> {
     }
 
     /// Declares the CUDA type `name` for `view`, and gives it the next pointer argument.
+    /// The result of an inlined step needs no pointer.
     pub fn tensor(&mut self, name: &str, view: &View, operand: Operand) {
-        let strides: String =
-            (0..graph::MAX_RANK).map(|axis| format!(", {}", view.strides.get(axis).unwrap_or(&0))).collect();
-        self.text.line(format!(
-            "typedef Tensor<{}, {}, {}{strides}> {name};",
-            self.operands.len(),
-            view.element_size(),
-            view.alignment()
-        ));
+        let tensor = tensor_type(self.operands.len(), view);
+        if let Some(index) = self.inlined.iter().position(|&place| place == view.place) {
+            self.text.line(format!("typedef inlined{index}::Result<{tensor}, {}> {name};", view.offset));
+            return;
+        }
+        self.text.line(format!("typedef {tensor} {name};"));
         self.operands.push(operand);
     }
 

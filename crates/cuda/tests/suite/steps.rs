@@ -63,6 +63,17 @@ fn rotary_positions_take_one_step() {
 }
 
 #[test]
+fn a_cost_volume_is_summed_without_being_stored() {
+    check("matching_costs", "volume", "ReduceSum");
+}
+
+#[test]
+fn an_element_wise_step_is_inlined_through_a_reshape_and_a_slice() {
+    check("matching_costs", "sliced", "element-wise");
+    check("matching_costs", "lengths", "Length");
+}
+
+#[test]
 fn a_layer_tells_its_multiply_adds_and_bytes() {
     on(ORIN, || {
         let opener = Opener::new(Fp16, Own);
