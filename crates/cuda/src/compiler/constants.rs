@@ -1,10 +1,15 @@
-//! Stores each constant that an epilogue reads in the order of that step's result, such as a transformer's
-//! table of positions. Neighbouring threads then read neighbouring elements.
+//! Chooses the order and the type in which constants are stored, apart from a convolution's weights.
 
-use graph::Constant;
+use std::collections::HashSet;
 
-use super::ir::{Memory, Schedule};
+use graph::{Constant, Element};
+
+use super::ir::{Head, Memory, Schedule};
 use super::view::{Place, View};
+
+/// A constant operand of a matrix product counts as weights from this many elements on.
+/// A smaller one may be a camera's matrix or the like, which needs its precision and costs nothing to read.
+const FEWEST_WEIGHTS: usize = 4096;
 
 /// The elements of `view` in row-major order.
 fn gathered(data: &[f32], view: &View) -> Vec<f32> {
@@ -28,6 +33,7 @@ fn with_dense_axis(data: &Constant, side: &View, axis: usize) -> (Constant, View
 }
 
 /// Reorders each constant that only one epilogue reads, to match the layout of that step's result.
+/// Neighbouring threads then read neighbouring elements, such as those of a transformer's table of positions.
 pub(super) fn lay_out(schedule: &mut Schedule) {
     let mut readers = vec![0; schedule.memory.len()];
     for view in schedule.steps.iter().flat_map(|step| step.views()) {
@@ -39,13 +45,32 @@ pub(super) fn lay_out(schedule: &mut Schedule) {
         let Some(&axis) = step.out.axes_by_speed().first() else { continue };
         for side in &mut step.epilogue.sides {
             if let Place::Buffer(buffer) = side.place
-                && let Memory::Constant(data) = &mut schedule.memory[buffer]
+                && let Memory::Constant(data, _) = &mut schedule.memory[buffer]
                 && readers[buffer] == 1
                 && side.strides[axis] > 1
                 && side.elements() <= data.len()
             {
                 (*data, *side) = with_dense_axis(data, side, axis);
             }
+        }
+    }
+}
+
+/// Stores in fp16 the weights that only fp16 matrix products read, such as a recurrent layer's at every time step.
+pub(super) fn store_weights_in_fp16(schedule: &mut Schedule) {
+    let mut read_by_others = HashSet::new();
+    for step in &schedule.steps {
+        let operands = if let Head::MatMul { narrow: true } = step.head { step.inputs.len() } else { 0 };
+        read_by_others.extend(step.views().skip(operands).map(|view| view.place));
+    }
+    for view in schedule.steps.iter_mut().flat_map(|step| &mut step.inputs) {
+        if let Place::Buffer(buffer) = view.place
+            && let Memory::Constant(data, element) = &mut schedule.memory[buffer]
+            && data.len() >= FEWEST_WEIGHTS
+            && !read_by_others.contains(&view.place)
+        {
+            *element = Element::Float16;
+            view.element = Element::Float16;
         }
     }
 }

@@ -13,7 +13,8 @@ pub(super) enum Memory {
     Port(usize),
     /// The bytes of an activation, which lives only from the step that writes it to the last that reads it.
     Temporary(usize),
-    Constant(Constant),
+    /// A constant, and the type in which it is stored.
+    Constant(Constant, Element),
 }
 
 /// A convolution. Its bias is added by the first operator of the step's epilogue.

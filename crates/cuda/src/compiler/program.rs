@@ -48,7 +48,7 @@ fn live_ranges(schedule: &Schedule, jobs: &[Job]) -> Vec<LiveRange> {
     }
     let live_range = |(memory, waves): (&Memory, Option<(usize, usize)>)| match (memory, waves) {
         (Memory::Port(bytes), _) => (*bytes, 0..=usize::MAX),
-        (Memory::Constant(data), _) => (4 * data.len(), 0..=usize::MAX),
+        (Memory::Constant(data, element), _) => (element.size() * data.len(), 0..=usize::MAX),
         (Memory::Temporary(bytes), Some((first, last))) => (*bytes, first..=last),
         (Memory::Temporary(_), None) => (0, 0..=0),
     };
@@ -94,8 +94,8 @@ impl Loaded {
         let addresses: Vec<Address> =
             offsets.into_iter().map(|offset| arena.address() + offset as Address).collect();
         for (memory, &address) in schedule.memory.iter().zip(&addresses) {
-            if let Memory::Constant(data) = memory {
-                loader.gpu.upload(address, &packed.next(|| weights::encode(data, Element::Float32)))?;
+            if let Memory::Constant(data, element) = memory {
+                loader.gpu.upload(address, &packed.next(|| weights::encode(data, *element)))?;
             }
         }
 

@@ -72,6 +72,7 @@ pub(super) fn plan(graph: &Graph, target: &Target, large_values: &[ValueId]) -> 
     roundings::absorb(&mut planner.schedule);
     copies::merge(&mut planner.schedule);
     constants::lay_out(&mut planner.schedule);
+    constants::store_weights_in_fp16(&mut planner.schedule);
     planner.schedule.steps.sort_by_key(|step| step.wave);
     inlining::inline(&mut planner.schedule);
     planner.schedule
@@ -222,7 +223,7 @@ impl Planner<'_> {
     /// The view of a value that is already computed. A constant gets its buffer on first use.
     fn value(&mut self, id: ValueId) -> Ready {
         if let (false, Some(data)) = (self.values.contains_key(&id), self.graph.constant(id)) {
-            let place = self.add(Memory::Constant(data.clone()));
+            let place = self.add(Memory::Constant(data.clone(), Element::Float32));
             self.values
                 .insert(id, Ready(View::dense(place, Element::Float32, self.graph.shape(id), false), 0));
         }

@@ -37,7 +37,7 @@ impl<'a> Contents<'a> {
         }
         match view.place {
             Place::Buffer(index) => match &self.memory[index] {
-                Memory::Constant(data) => data,
+                Memory::Constant(data, _) => data,
                 _ => &self.floats,
             },
             Place::Staging => &self.floats,

@@ -74,6 +74,17 @@ fn an_element_wise_step_is_inlined_through_a_reshape_and_a_slice() {
 }
 
 #[test]
+fn a_recurrent_layer_reads_its_weights_in_fp16() {
+    let Some(all) = cases::list(Set::Operators) else { return };
+    let graph = all.iter().find(|own| own.name == "recurrent_layers").unwrap().load().unwrap().graph;
+    let steps = on_an_orin(&graph.with_outputs(&["wide"]).unwrap());
+    let product = steps.iter().rfind(|step| step.method == "MatMul").unwrap();
+    // Two directions have 70 by 70 weights each. The states and the bias are far smaller.
+    let weights = 2 * 70 * 70;
+    assert!((2 * weights..3 * weights).contains(&product.bytes), "{product:?}");
+}
+
+#[test]
 fn a_layer_tells_its_multiply_adds_and_bytes() {
     on(ORIN, || {
         let opener = Opener::new(Fp16, Own);
