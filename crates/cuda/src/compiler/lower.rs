@@ -4,7 +4,7 @@ use graph::{Graph, Node, Op, Unary, ValueId, Window, int8, rewrite};
 use report::Result;
 
 use super::attention::MAX_HEAD_SIZE;
-use super::{Target, affine, group_norms, joined_layers, narrow_groups, projections, shuffles};
+use super::{Target, affine, group_norms, joined_layers, narrow_groups, odd_channels, projections, shuffles};
 
 /// Runs the rewrites that suit `target`, in order.
 pub(super) fn for_kernels(graph: &Graph, target: &Target) -> Result<Graph> {
@@ -39,7 +39,7 @@ pub(super) fn for_kernels(graph: &Graph, target: &Target) -> Result<Graph> {
     } else {
         graph = joined_layers::take_epilogues(&affine::simplify(&graph)?)?;
         if target.has_mma() {
-            graph = narrow_groups::merge(&graph)?;
+            graph = odd_channels::pad(&narrow_groups::merge(&graph)?)?;
         }
     }
     pad_convolutions(&gather_top_values(&rewrite::keep_guards(&graph, target.half)?)?, target)

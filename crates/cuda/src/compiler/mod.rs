@@ -32,6 +32,7 @@ mod long_norm;
 mod lower;
 mod method;
 mod narrow_groups;
+mod odd_channels;
 mod overflow;
 mod packed;
 mod padding;

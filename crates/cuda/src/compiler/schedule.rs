@@ -388,7 +388,7 @@ impl Planner<'_> {
             Head::Conv(_) => self.destination_along(result, Some(self.target.dense_axis())),
             _ if is_product(&first.op) => self.destination_along(result, Some(shape.len() - 1)),
             // A tensor of four axes need not be a picture. It keeps its input's layout unless a reader wants another.
-            _ if is_row_major(&inputs[0].0) && shape.len() == 4 && shape[3] > 1 => {
+            _ if is_row_major(&inputs[0].0) && shape.len() == 4 => {
                 self.destination_along(result, self.dense_axes.get(&result).copied().or(Some(3)))
             }
             _ => self.destination(result),

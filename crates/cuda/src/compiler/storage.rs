@@ -53,7 +53,8 @@ pub(super) fn rejoined(graph: &Graph, parts: &[ValueId], axis: usize) -> Option<
     None
 }
 
-/// For each value that reaches an image operator or a matrix product, the axis that should have stride 1.
+/// For each value that reaches an image operator, a matrix product or a gather's indices,
+/// the axis that should have stride 1.
 pub(super) fn dense_axes(graph: &Graph, target: &Target) -> HashMap<ValueId, usize> {
     let mut wanted = HashMap::new();
     for node in graph.nodes().iter().rev() {
@@ -61,10 +62,16 @@ pub(super) fn dense_axes(graph: &Graph, target: &Target) -> HashMap<ValueId, usi
         let result_axis = wanted.get(&node.output()).copied();
         for &id in &node.inputs {
             let from = graph.shape(id);
+            let last_long_axis = from.iter().rposition(|&len| len > 1);
             let axis = match &node.op {
                 Op::Conv { .. } | Op::Pool { .. } | Op::Resize { .. } => Some(target.dense_axis()),
                 Op::GridSample { .. } => (id == node.inputs[0]).then(|| target.dense_axis()),
                 Op::MatMul | Op::Attention { .. } => Some(from.len() - 1),
+                // Neighbouring threads read neighbouring indices.
+                Op::GatherElements { .. } if id == node.inputs[1] => result_axis.or(last_long_axis),
+                Op::Expand { .. } => {
+                    result_axis.and_then(|axis| if from[axis] > 1 { Some(axis) } else { last_long_axis })
+                }
                 Op::Transpose { perm } => result_axis.map(|axis| perm[axis]),
                 Op::Reshape { .. } => result_axis.and_then(|axis| {
                     let result_stride = graph::strides(shape)[axis];

@@ -329,3 +329,23 @@ fn large_windows_are_right_on_a_picture_and_on_features() {
 fn a_wide_fully_connected_layer_is_right() {
     check(&[(network(&[1, 264, 1, 1], |b, x| activated(b, x, 1004)), "copy Conv")]);
 }
+
+#[test]
+fn an_odd_number_of_channels_is_padded_to_whole_vectors() {
+    let window = Window { before: [1; 2], after: [1; 2], ..Window::dense([3, 3]) };
+    let with_picture = |is_picture_first: bool| {
+        network(&[2, 3, 6, 7], |b, picture| {
+            let features = activated(b, picture, 16);
+            let parts = if is_picture_first { [picture, features] } else { [features, picture] };
+            let joined = b.push(Op::Concat { axis: 1 }, &parts).unwrap();
+            conv(b, joined, 8, window)
+        })
+    };
+    let alone = network(&[1, 13, 6, 7], |b, x| conv(b, x, 8, window));
+    let graphs = [with_picture(false), with_picture(true), alone];
+    for (graph, channels) in graphs.iter().zip([24, 24, 16]) {
+        let pixels = 42 * graph.inputs()[0].shape[0] as u64;
+        assert_eq!(on_an_orin(graph).last().unwrap().multiply_adds, pixels * 8 * 9 * channels);
+    }
+    check_on(ORIN, Fp16, &graphs);
+}
