@@ -119,7 +119,7 @@ pub struct Installed {
     pub name: String,
     /// The live release's number.
     pub release: u64,
-    /// Whether that was live already.
+    /// Whether the release was live already.
     pub unchanged: bool,
     /// Each stage's backend, and how its check went.
     pub verdicts: Vec<Verdict>,

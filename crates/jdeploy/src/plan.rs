@@ -36,8 +36,9 @@ pub enum Action {
     /// Push the model, with its service if it has one.
     Push,
     StartService,
-    /// This and `Remove` are done only with `--prune`.
+    /// Remove the model's service. Done only with `--prune`.
     RemoveService,
+    /// Remove the model. Done only with `--prune`.
     Remove,
 }
 

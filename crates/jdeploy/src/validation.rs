@@ -48,6 +48,7 @@ pub struct Packed {
 }
 
 impl ValidationFlags {
+    /// Lists the labelled pictures that the flags name; `None` without `--validate` and `--truth`.
     pub fn find(&self) -> Result<Option<ValidationSet>> {
         let Some((pictures, truth)) = self.validate.as_ref().zip(self.truth.as_ref()) else {
             return Ok(None);

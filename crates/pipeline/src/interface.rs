@@ -19,14 +19,14 @@ const USUAL_PIXELS: usize = 1 << 21;
 /// Each prepared batch size is so many times the one before.
 const BATCH_STEP: usize = 4;
 
-/// One stage, less its network.
+/// Everything about one stage but its network.
 #[derive(Clone)]
 pub struct StageInterface {
     /// Its name.
     pub name: Arc<str>,
-    /// The keys of its table.
+    /// The keys of its `[[stage]]` table in the pipeline file.
     pub keys: StageKeys,
-    /// How its model is used.
+    /// Its model's task, ports and decoder.
     pub model: Interface,
     /// How it takes crops; `None` if it runs on the whole frame.
     pub(crate) cropper: Option<Cropper>,

@@ -69,7 +69,7 @@ struct StageInput {
     spare: Option<Prediction>,
 }
 
-/// Loaded stages that answer.
+/// A pipeline whose stages are loaded and ready to run.
 pub struct Pipeline {
     interface: Arc<PipelineInterface>,
     stages: Vec<Stage>,
@@ -93,7 +93,7 @@ impl Pipeline {
         Ok(Self::new(interface, vec![stage]))
     }
 
-    /// How it is used.
+    /// Everything about the pipeline but its networks: its stages' names, settings and decoders.
     pub fn interface(&self) -> &Arc<PipelineInterface> {
         &self.interface
     }

@@ -102,14 +102,14 @@ pub struct StageRecord {
 /// The bytes of a network in fp32, for one picture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Footprint {
-    /// Those of its weights.
+    /// The bytes of its weights.
     pub weights: u64,
     /// The most that its activations take at one time.
     pub activations: u64,
 }
 
 impl Footprint {
-    /// That of `graph`.
+    /// The footprint of `graph`.
     pub fn of(graph: &graph::Graph) -> Self {
         Self { weights: 4 * graph.parameters() as u64, activations: 4 * graph.peak_activations() as u64 }
     }
@@ -346,7 +346,7 @@ pub struct Batch {
     pub size: usize,
     /// Its file in the cache.
     pub artefact: String,
-    /// Identifies the one that was checked.
+    /// Identifies the contents that the file had when it was checked.
     pub fingerprint: String,
 }
 

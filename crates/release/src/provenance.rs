@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct Provenance {
     /// When, in UTC, by the clock of the machine where the command was typed.
     pub time: String,
-    /// Who typed it, as `user@host`.
+    /// Who typed the command, as `user@host`.
     pub by: String,
     /// The model or the bundle on that machine.
     pub file: String,

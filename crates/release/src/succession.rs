@@ -22,14 +22,14 @@ const CLEARLY_WORSE: f64 = 0.05;
 pub struct Terms {
     /// Whether it may be another kind of model than the live one, or a worse one.
     pub replace: bool,
-    /// The pictures to score it on.
+    /// The labelled pictures that the new release is scored on.
     pub validation: Option<Validation>,
 }
 
 /// Labelled pictures, which travel as a tar in front of the release's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Validation {
-    /// The size of that tar.
+    /// The size of the pictures' tar.
     pub bytes: u64,
     /// The path of the picture, or of the folder of pictures, within the tar.
     pub pictures: PathBuf,

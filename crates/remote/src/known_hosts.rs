@@ -55,6 +55,7 @@ pub fn line(name: &str, key: &[u8], hashed: bool) -> String {
     format!("{hosts} {} {}\n", key_type(key).unwrap_or_default(), BASE64_STANDARD.encode(key))
 }
 
+/// The marker and the public key on a `line` of `known_hosts`, if the line is valid and applies to the host `name`.
 fn parse(line: &str, name: &str) -> Option<(Marker, Vec<u8>)> {
     let mut words = line.split_whitespace();
     let (marker, hosts) = match words.next()? {

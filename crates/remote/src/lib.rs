@@ -45,7 +45,7 @@ pub struct Exit {
 
 /// A way to run scripts on one machine.
 pub struct Shell {
-    /// `None` for this machine.
+    /// The SSH connection; `None` if scripts run on this machine.
     link: Option<Link>,
     ssh_words: Vec<String>,
 }

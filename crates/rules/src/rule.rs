@@ -17,7 +17,7 @@ pub enum EventKind {
     Cross,
     /// It has come into a zone.
     Enter,
-    /// It has stayed there for the zone's `dwell`.
+    /// It has stayed in a zone for the zone's `dwell` time.
     Dwell,
     /// It has gone out of the zone, or vanished in it.
     Leave,

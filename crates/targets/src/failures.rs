@@ -38,7 +38,7 @@ pub struct Finding {
     pub id: String,
     /// The first line that shows it, from 1.
     pub line: usize,
-    /// That line, without colour codes.
+    /// The text of the line `line`, without colour codes.
     pub text: String,
     /// Why it happens.
     pub cause: String,

@@ -10,6 +10,7 @@ use crate::grounds::{Choice, Question, Subject};
 use crate::{Claim, Output, Recipe};
 
 /// What the first output's numbers are, if the settings, its type or the last operators tell.
+/// `depth` is the output's number of channels.
 pub fn known_scores(evidence: &Evidence, depth: usize) -> Option<Scores> {
     let whole_numbers = !evidence.outputs[0].element.is_float() && depth == 1;
     let found = evidence.ending.scores.filter(|&scores| depth == 1 || scores != Scores::Ids);
@@ -19,7 +20,8 @@ pub fn known_scores(evidence: &Evidence, depth: usize) -> Option<Scores> {
     evidence.settings.scores.or(shown).or_else(|| evidence.full_scale().map(|_| Scores::Probabilities))
 }
 
-/// The question of what the scores of `recipe` are, if nothing states or shows that.
+/// Asks the user whether the model's scores are logits, probabilities, class numbers or multi-label scores.
+/// `None` if the settings state that, or the model shows it.
 pub fn question(evidence: &Evidence, recipe: &Recipe) -> Option<Question> {
     let depth = recipe.output.depth;
     // A multi-label model has no background class.

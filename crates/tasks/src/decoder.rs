@@ -85,7 +85,7 @@ pub struct Comparison<'a> {
     pub outputs: [&'a [Tensor]; 2],
     /// The picture's size and the parameters, which are the same for both answers.
     pub query: Query<'a>,
-    /// How far apart they may be.
+    /// How far apart the two answers may be.
     pub limits: Tolerance,
 }
 

@@ -21,7 +21,7 @@ pub struct FileKind {
     pub ending: &'static str,
     /// Its media type.
     pub media_type: &'static str,
-    /// What it is, after "write".
+    /// What the file holds, as words that follow "write" in the help.
     pub about: &'static str,
 }
 
@@ -90,7 +90,7 @@ pub struct ReportKind {
     pub value_name: &'static str,
     /// The flag's line of help.
     pub help: &'static str,
-    /// Starts one.
+    /// Starts a report of this kind.
     pub start: StartReport,
 }
 

@@ -25,7 +25,7 @@ const LARGEST_BATCH: usize = 64;
 pub struct Model {
     /// Its network.
     pub network: Network,
-    /// How to use it.
+    /// Its task, its ports, and how to decode its outputs.
     pub interface: Interface,
     /// The choices that were made in reading it.
     pub notes: Vec<String>,
@@ -105,7 +105,7 @@ pub struct Interface {
     pub inputs: Vec<Port>,
     /// The network's outputs.
     pub outputs: Vec<Port>,
-    /// What those ports are for.
+    /// What each input and output is for.
     pub roles: Roles,
     /// The largest batch, if the settings name one.
     pub batch: Option<usize>,

@@ -17,7 +17,7 @@ use crate::{Answer, Array, Row, Task};
 pub struct Tally {
     /// The frames that gave the leading answer.
     pub votes: u32,
-    /// Whether that answer leads clearly.
+    /// Whether the leading answer is clearly ahead of the others.
     pub is_settled: bool,
 }
 
@@ -129,7 +129,7 @@ impl Prediction {
         self.crop = Some(*crop);
     }
 
-    /// Whether it holds no object, or one class everywhere.
+    /// Whether the answer is empty or uniform, such as no detection, or a mask with one class everywhere.
     #[doc(hidden)]
     pub fn holds_nothing(&self) -> bool {
         self.answer.blindness().is_some()

@@ -49,14 +49,14 @@ impl Board {
         self.folder.join("ssh_config")
     }
 
-    /// Runs a shell command there, through OpenSSH's own client.
+    /// Runs a shell command on the board, through OpenSSH's own client.
     pub fn ssh(&self, command: &str) -> Output {
         let mut ssh = Command::new("ssh");
         ssh.arg("-F").arg(self.ssh_config()).args(["-o", "BatchMode=yes", "board", command]);
         ssh.stdin(Stdio::null()).output().expect("ssh runs")
     }
 
-    /// Runs a shell command there with no SSH, as its console or a timer would.
+    /// Runs a shell command on the board with no SSH, as its console or a timer would.
     pub fn console(&self, command: &str) -> Output {
         let mut enter = Command::new("sh");
         enter.arg(self.folder.join("enter")).env("SSH_ORIGINAL_COMMAND", command);

@@ -176,6 +176,8 @@ pub fn compare(ports: &[Port], actual: &[Tensor], expected: &[Tensor], tolerance
     if faults.is_empty() { Ok(()) } else { Err(faults.join("\n    ")) }
 }
 
+/// Says how `actual` differs from `expected`; `None` if every element is within `tolerance`.
+/// The tolerance is relative to the expected element's magnitude plus the tensor's root mean square.
 fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Option<String> {
     if actual.shape != expected.shape || actual.data.len() != expected.data.len() {
         return Some(format!("has shape {:?}, not {:?}", actual.shape, expected.shape));

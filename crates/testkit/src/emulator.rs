@@ -17,9 +17,9 @@ pub struct Model {
     pub sm: u32,
     /// Its streaming multiprocessors.
     pub multiprocessors: u32,
-    /// As `cuDriverGetVersion` gives it.
+    /// The driver's CUDA version, as `cuDriverGetVersion` gives it.
     pub cuda: u32,
-    /// As `cudnnGetVersion` gives it; 0 if cuDNN is not installed.
+    /// cuDNN's version, as `cudnnGetVersion` gives it; 0 if cuDNN is not installed.
     pub cudnn: u32,
     /// Whether NVRTC is installed.
     pub nvrtc: bool,
@@ -66,7 +66,7 @@ impl Emulator {
         &self.folder
     }
 
-    /// The same, with one more variable.
+    /// A copy of this emulator that also sets the environment variable `name`.
     #[must_use]
     pub fn with(&self, name: &str, value: impl Into<OsString>) -> Self {
         let mut changed = self.clone();

@@ -109,6 +109,7 @@ fn numbers(value: &Value, key: &str, unit: f64) -> Result<Vec<f64>> {
         .ok_or_else(|| error!(Input, "`{key}` is {}", value[key]))
 }
 
+/// A picture's width or height in pixels; `None` unless `value` is a plausible one.
 fn side(value: &Value) -> Option<usize> {
     value.as_f64().filter(|side| (1.0..=16384.0).contains(side)).map(|side| side as usize)
 }

@@ -18,9 +18,13 @@ impl Resample {
 /// Along one axis: which part of the picture goes to which part of the model's input.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Span {
+    /// The picture's length, in pixels.
     picture: usize,
+    /// The length of the model's input, in pixels.
     model: usize,
+    /// The start and the end of the part of the picture.
     from: [f64; 2],
+    /// The start and the end of the part of the input.
     to: [usize; 2],
     resample: Resample,
 }
@@ -58,7 +62,8 @@ pub fn spans(input: &Preprocess, picture: Size) -> [Span; 2] {
     })
 }
 
-/// As DETR's processor: the shorter side is rounded to the nearest pixel, and the longer one down.
+/// The spans of a picture that is resized until its shorter side is `shorter_side`, or until it fills the input.
+/// As in DETR's processor, the shorter side is rounded to the nearest pixel, and the longer one down.
 fn by_shorter_side(input: &Preprocess, picture: Size, shorter_side: usize) -> [Span; 2] {
     let sides = [(picture.width, input.size.width), (picture.height, input.size.height)];
     let shorter = picture.width.min(picture.height);
@@ -75,8 +80,10 @@ fn by_shorter_side(input: &Preprocess, picture: Size, shorter_side: usize) -> [S
     })
 }
 
-/// As torchvision's `Resize` and `CenterCrop`: the resized picture has whole pixels, and so has the margin.
-/// A stretch resizes each axis on its own before the crop.
+/// The spans of torchvision's `Resize` and then `CenterCrop`, which keeps `fraction` of the resized picture's side.
+///
+/// The resized picture has whole pixels, and so has the margin.
+/// With `Fit::Stretch`, each axis is resized on its own before the crop.
 fn resized_then_cropped(input: &Preprocess, picture: Size, fraction: f64) -> [Span; 2] {
     let sides = [(picture.width, input.size.width), (picture.height, input.size.height)];
     let axis_scale =

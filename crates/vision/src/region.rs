@@ -47,7 +47,7 @@ impl Matrix {
 /// A part of a frame that a model takes for a picture of its own. It may reach beyond the frame.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Region {
-    /// The size of that picture.
+    /// The size of the picture that the model sees.
     pub size: Size,
     /// From that picture's coordinates to the frame's.
     pub matrix: Matrix,

@@ -29,6 +29,7 @@ struct Layer {
 }
 
 impl Layer {
+    /// `None` unless `op` is a convolution of one group.
     fn new(op: &Op, inputs: &[ValueId]) -> Option<Self> {
         let Op::Conv { window, groups: 1 } = *op else { return None };
         Some(Self { input: inputs[0], weights: inputs[1], bias: inputs[2], window })
@@ -65,6 +66,7 @@ impl Rewriter<'_> {
         if self.shared.contains(&id) { None } else { self.b.producer(id).cloned() }
     }
 
+    /// The convolution that computes `id`, if it has one group and `id` has only one reader.
     fn exclusive_layer(&self, id: ValueId) -> Option<Layer> {
         self.exclusive_producer(id).and_then(|node| Layer::new(&node.op, &node.inputs))
     }

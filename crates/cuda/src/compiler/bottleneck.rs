@@ -30,6 +30,7 @@ struct Layers {
 }
 
 impl Layers {
+    /// `None` unless `chain` is a dense convolution and then a 1x1 one, both of which the kernel supports.
     fn new(chain: &[&Step], target: &Target) -> Option<Self> {
         let &[first, second] = chain else { return None };
         let conv = first.conv()?;

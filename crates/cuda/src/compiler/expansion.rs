@@ -47,6 +47,7 @@ struct Layers {
 }
 
 impl Layers {
+    /// `None` unless `chain` is a dense convolution and then a depthwise one, both of which the kernel supports.
     fn new(chain: &[&Step], target: &Target) -> Option<Self> {
         let &[first, second] = chain else { return None };
         let depthwise = depthwise::Layer::new(second, target)?;
@@ -92,7 +93,9 @@ impl Expansion {
         shape[0] * down * across * shape[1].div_ceil(self.patch.filters())
     }
 
-    /// The bytes from one pixel of the dense results to the next. A warp's stores then meet different banks.
+    /// The bytes in shared memory from one pixel of the dense layer's results to the next.
+    ///
+    /// It is padded to an odd multiple of what a warp stores for one pixel, so that the stores meet different banks.
     fn pitch(&self) -> usize {
         let one_store = 8 * self.patch.neighbours();
         (2 * self.patch.filters()) | one_store

@@ -1,4 +1,6 @@
 //! Moves element-wise operators in front of a concatenation of layers, so that each layer's kernel applies them.
+//!
+//! A layer is a convolution with the element-wise operators after it. `shared` holds the values with several readers.
 
 use std::collections::HashSet;
 
@@ -16,7 +18,10 @@ fn ends_a_layer(graph: &Graph, id: ValueId, shared: &HashSet<ValueId>) -> bool {
     })
 }
 
-/// The convolution's result behind `part`. A unary `op` may also move in front of a reshape, as in a detector's head.
+/// The layer's result that `op` can be applied to in place of `part`, which is one input of a concatenation.
+///
+/// That is `part` itself or, if `op` is unary, the value that `part` reshapes, as in a detector's head.
+/// `None` if no layer gives that value, or if another node reads it too.
 fn layer_of(graph: &Graph, op: &Op, part: ValueId, shared: &HashSet<ValueId>) -> Option<ValueId> {
     let result = match (op, graph.producer(part)?) {
         (Op::Unary(_), Node { op: Op::Reshape { .. }, inputs, .. }) if !shared.contains(&part) => inputs[0],

@@ -184,10 +184,12 @@ struct Plan {
     large_values: Vec<usize>,
     /// The hash of the schedule's layout with those values.
     layout: String,
-    /// For each step, its method if it has one. A chain's method is at the index of its last step.
+    /// For each step, the kernel and configuration chosen for it, if there is a choice.
+    /// The method of several steps that share one kernel is at the index of the last of them.
     methods: Vec<Option<Method>>,
-    /// The hash of the calls that the methods produced when they were tuned.
+    /// The hash of the kernel launches and cuDNN calls that `methods` produced when they were tuned.
     calls: String,
+    /// Whether independent steps run side by side, on several CUDA streams.
     branches: bool,
     /// The cuDNN that was timed, if any method calls it.
     cudnn: Option<Version>,

@@ -25,6 +25,7 @@ pub(super) struct PackedWeights {
     state: State,
 }
 
+/// Reads a length, a CRC-32 and that many bytes. `None` if the file ends or is damaged.
 fn read_piece(file: &mut impl Read) -> Option<Vec<u8>> {
     let mut header = [[0; 4]; 2];
     file.read_exact(header.as_flattened_mut()).ok()?;
@@ -36,6 +37,7 @@ fn read_piece(file: &mut impl Read) -> Option<Vec<u8>> {
     (length > 0 && piece.len() == length as usize && crc32fast::hash(&piece) == checksum).then_some(piece)
 }
 
+/// Writes the length of `piece`, its CRC-32 and its bytes. `None` if that fails.
 fn write_piece(file: &mut impl Write, piece: &[u8]) -> Option<()> {
     let header = [u32::try_from(piece.len()).ok()?, crc32fast::hash(piece)].map(u32::to_le_bytes);
     file.write_all(header.as_flattened()).and_then(|()| file.write_all(piece)).ok()

@@ -15,6 +15,7 @@ const CHANNELS: [usize; 2] = [4, 8];
 /// The most pixels that a thread holds on their way to shared memory.
 const MOST_PIXELS: usize = 14;
 
+/// The convolution of `chain`, if `chain` pads at most four channels with zeros and then convolves them.
 fn layer(chain: &[&Step], target: &Target) -> Option<Layer> {
     let &[pad, second] = chain else { return None };
     let conv = second.conv()?;

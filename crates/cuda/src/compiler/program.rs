@@ -28,7 +28,7 @@ struct Layer {
 pub(super) struct Loaded {
     gpu: Gpu,
     layers: Vec<Layer>,
-    /// Whether the steps of a wave run side by side.
+    /// Whether independent steps run side by side, on several CUDA streams.
     pub branches: bool,
     inputs: Vec<(Address, Port)>,
     outputs: Vec<(Address, Port)>,

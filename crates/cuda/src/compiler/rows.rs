@@ -121,6 +121,7 @@ fn flattened(step: &Step) -> Step {
 }
 
 impl<'a> Layers<'a> {
+    /// `None` if this kernel cannot compute the steps of `chain`.
     fn new(chain: &[&'a Step], target: &Target) -> Option<Self> {
         let has_source = chain[0].conv().is_none();
         let convolutions = &chain[usize::from(has_source)..];

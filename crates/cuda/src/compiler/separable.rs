@@ -50,6 +50,7 @@ struct Layers {
 }
 
 impl Layers {
+    /// `None` unless `chain` ends in a depthwise convolution and a 1x1 one, and the kernel supports all its steps.
     fn new(chain: &[&Step], target: &Target) -> Option<Self> {
         let &[ref before @ .., middle, last] = chain else { return None };
         let depthwise = depthwise::Layer::new(middle, target)?;

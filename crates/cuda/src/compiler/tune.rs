@@ -121,7 +121,7 @@ fn best_combination<'s, 'a>(savings: &'s [Saving<'a>], gain: impl Fn(&Saving) ->
     steps.iter().filter(is_end).flat_map(|end| best[end].1.clone()).collect()
 }
 
-/// All that was timed.
+/// The times that tuning measured.
 struct Measurements<'a> {
     /// The times of each step's methods.
     times: Vec<Times>,
@@ -129,6 +129,8 @@ struct Measurements<'a> {
 }
 
 impl Measurements<'_> {
+    /// The fastest method of `step` and its time, among those of the preferred kind if there are any.
+    /// `None` if no method of the step was timed.
     fn best(&self, step: usize, preference: Preference) -> Option<(Method, f32)> {
         let is_passed_over = |method: Method| match preference {
             Preference::Native => method.is_cudnn(),

@@ -9,7 +9,7 @@ use crate::{DType, Element, Graph, Op, Pooling, Reduction, Resize, ValueId};
 use crate::{EXACT_IN_FP16, EXACT_IN_FP32};
 
 impl Bounds {
-    /// The bounds of a value's whole numbers, as far as they follow from its type.
+    /// The bounds that every value of type `dtype` lies within; `None` for floats, which need not be whole numbers.
     pub(crate) fn of_type(dtype: DType) -> Option<Self> {
         match dtype {
             DType::Bool => Some(Self::UNIT),

@@ -84,7 +84,9 @@ const HARMLESS: [&str; 9] = [
     "round_mode",
 ];
 
+/// One ONNX node, as the handler that translates it sees it.
 pub(super) struct Call<'a> {
+    /// The graph that the translation is added to.
     pub b: &'a mut Builder,
     pub node: &'a proto::Node,
     pub source: &'a Source,

@@ -7,6 +7,7 @@ use super::window::{self, Same};
 use crate::tensor::checked_len;
 use crate::{Binary, Builder, Op, Tensor, ValueId, Window};
 
+/// The handler of the ONNX `operator`, if this file translates it.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
         "Gemm" => gemm,

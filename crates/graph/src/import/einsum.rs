@@ -6,6 +6,7 @@ use super::call::{Call, Handler, Item};
 use super::conv::matmul;
 use crate::{Builder, MAX_RANK, Reduction, ValueId};
 
+/// The handler of the ONNX `operator`, if this file translates it.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     (operator == "Einsum").then_some(einsum)
 }

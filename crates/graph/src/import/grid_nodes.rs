@@ -73,6 +73,7 @@ fn is_worth_it(call: &Call, shape: &[usize], count: usize) -> Result<bool> {
     Ok(len >= LEAST_LEN && items.iter().all(|item| item.element() == Element::Int64 && is_smaller(item)))
 }
 
+/// Translates a sum of two grids. `None` if an input is no grid, or the result is not worth keeping as one.
 fn sum(call: &mut Call) -> Result<Option<Grid>> {
     let [left, right] = [call.shape(0)?, call.shape(1)?];
     let rank = left.len().max(right.len());
@@ -85,6 +86,7 @@ fn sum(call: &mut Call) -> Result<Option<Grid>> {
     Ok(Some(Grid::broadcasting(shape, terms)))
 }
 
+/// Translates an `Expand` or a `Tile`. `None` unless it only broadcasts a grid, to a size worth keeping as one.
 fn repeated(call: &mut Call) -> Result<Option<Grid>> {
     let input_shape = call.shape(0)?;
     let is_tile = call.node.op_type == "Tile";
@@ -102,6 +104,7 @@ fn repeated(call: &mut Call) -> Result<Option<Grid>> {
     Ok(input(call, 0)?.map(|grid| Grid::broadcasting(shape, grid.terms)))
 }
 
+/// Translates an `Unsqueeze`. `None` if its input is no grid.
 fn unsqueezed(call: &mut Call) -> Result<Option<Grid>> {
     let Some(mut grid) = input(call, 0)? else { return Ok(None) };
     for axis in super::shape::added_axes(call, grid.shape.len())? {

@@ -15,6 +15,7 @@ use crate::rewrite::inverse;
 use crate::tensor::checked_len;
 use crate::{Binary, Builder, DType, Element, Op, Tensor, strides};
 
+/// The handler of the ONNX `operator`, if this file translates it.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
         "GatherND" => |call| match call.computed_indices(1)? {

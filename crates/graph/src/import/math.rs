@@ -9,6 +9,7 @@ use crate::reference::{Operand, zip_broadcast};
 use crate::tensor::checked_len;
 use crate::{Binary, Builder, DType, Element, Op, Tensor, Unary, ValueId};
 
+/// The handler of the ONNX `operator`, if this file translates it.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
         "Add" | "Sum" => |call| arithmetic(call, Add),

@@ -6,6 +6,7 @@ use super::call::{self, Call, Handler, Item};
 use crate::Binary::{Add, Div, Max, Mul, Pow, Sub};
 use crate::{Op, Pooling, Reduction, Unary, ValueId, Window};
 
+/// The handler of the ONNX `operator`, if this file translates it.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
         "BatchNormalization" => batch,

@@ -57,6 +57,7 @@ struct Reader {
 }
 
 impl Reader {
+    /// Appends the file's next `length` bytes to `to`. `None` if they cannot be read.
     fn copy(&mut self, length: u64, to: &mut Vec<u8>) -> Option<()> {
         self.position += length;
         ((&mut self.file).take(length).read_to_end(to).ok()? as u64 == length).then_some(())

@@ -6,6 +6,7 @@ use super::call::{Call, Handler, Item};
 use super::{unpool, window};
 use crate::{Binary, Builder, Op, Pooling, Reduction, Tensor, Unary, ValueId, Window};
 
+/// The handler of the ONNX `operator`, if this file translates it.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
         "MaxPool" | "AveragePool" | "LpPool" => pool,

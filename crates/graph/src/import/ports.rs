@@ -5,6 +5,7 @@ use report::{Result, ensure, error};
 use super::Source;
 use crate::{Element, proto};
 
+/// The ONNX element type and the dimensions of a tensor; `None` if the file gives it no shape.
 pub(super) fn dims(info: &proto::ValueInfo) -> Option<(i32, &[proto::Dimension])> {
     let tensor = info.r#type.as_ref()?.tensor_type.as_ref()?;
     Some((tensor.elem_type, &tensor.shape.as_ref()?.dim))

@@ -15,6 +15,7 @@ const MOST_STEPS: usize = 1024;
 /// What each time step costs of the budget for constants, so that a small file cannot ask for millions of nodes.
 const STEP_COST: u64 = 2000;
 
+/// The handler of the ONNX `operator`, if this file translates it.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
         "LSTM" => lstm,

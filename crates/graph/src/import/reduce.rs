@@ -6,6 +6,7 @@ use super::call::{self, Call, Handler, Item};
 use crate::Binary::{Add, Mul, Sub};
 use crate::{Builder, Element, Op, Reduction, Tensor, Unary, ValueId};
 
+/// The handler of the ONNX `operator`, if this file translates it.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
         "ReduceSum" | "ReduceMean" | "ReduceMax" | "ReduceMin" | "ReduceProd" | "ReduceL1" | "ReduceL2"

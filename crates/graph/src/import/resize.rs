@@ -9,6 +9,7 @@ use super::call::{self, Call, Handler, Item};
 use crate::resample::{self, Taps};
 use crate::{Coordinates, Op, Resize, Tensor, ValueId};
 
+/// The handler of the ONNX `operator`, if this file translates it.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     matches!(operator, "Resize" | "Upsample").then_some(resize)
 }

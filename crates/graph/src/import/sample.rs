@@ -6,6 +6,7 @@ use super::call::{Call, Handler, Item};
 use crate::Op;
 use crate::grid_sample::{Interpolation, Padding, Sampling};
 
+/// The handler of the ONNX `operator`, if this file translates it.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     (operator == "GridSample").then_some(grid_sample)
 }

@@ -5,6 +5,7 @@ use report::{Result, bail, ensure, error};
 use super::call::{self, Call, Handler, Item};
 use crate::{Element, Op, Tensor};
 
+/// The handler of the ONNX `operator`, if this file translates it.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
         "Concat" => concat,

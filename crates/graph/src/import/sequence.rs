@@ -10,6 +10,7 @@ use crate::{Element, Op, Tensor};
 
 const MAX_LEN: usize = 4096;
 
+/// The handler of the ONNX `operator`, if this file translates it.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
         "SplitToSequence" => split,

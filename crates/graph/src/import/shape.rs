@@ -10,6 +10,7 @@ use super::constant;
 use crate::tensor::checked_len;
 use crate::{Element, Op, Tensor};
 
+/// The handler of the ONNX `operator`, if this file translates it.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
         "Identity" => |call| Ok(vec![call.item(0)?]),

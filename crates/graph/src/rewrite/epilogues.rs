@@ -24,6 +24,7 @@ fn push(b: &mut Builder, op: &Op, inputs: &[ValueId]) -> Result<ValueId> {
     }
 }
 
+/// The node that computes `id`, if it is a reshape or a transpose.
 fn view_of(graph: &Graph, id: ValueId) -> Option<&Node> {
     graph.producer(id).filter(|node| matches!(node.op, Op::Reshape { .. } | Op::Transpose { .. }))
 }

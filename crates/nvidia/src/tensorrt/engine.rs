@@ -54,6 +54,7 @@ struct Dims<T, const N: usize> {
 }
 
 impl<T: Copy + Into<i64>, const N: usize> Dims<T, N> {
+    /// `None` if the rank is invalid, or a length is dynamic.
     fn shape(&self) -> Option<Vec<usize>> {
         let lengths = self.lengths[..8].get(..usize::try_from(self.rank).ok()?)?;
         lengths.iter().map(|&len| usize::try_from(len.into()).ok()).collect()

@@ -183,7 +183,7 @@ impl Stage {
         Ok(Self { decoding: Decoding { interface, precision }, networks, executor, counts: Arc::default() })
     }
 
-    /// How it is used.
+    /// The stage's name and settings, how it crops, and how its model's outputs are decoded.
     pub fn interface(&self) -> &StageInterface {
         &self.decoding.interface
     }
@@ -202,6 +202,7 @@ impl Stage {
         self.networks[self.networks.len() - 1].batch
     }
 
+    /// The GPU that the stage's network runs on; `None` if it runs on the CPU.
     pub(crate) fn device(&self) -> Option<Rc<dyn Device>> {
         self.networks[0].engine.plan().map(|plan| plan.device())
     }

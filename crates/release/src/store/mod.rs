@@ -217,6 +217,7 @@ impl Store {
         }
     }
 
+    /// The format number that the store's file states; `None` if that file is missing or damaged.
     fn format(&self) -> Option<u32> {
         let text = std::fs::read_to_string(self.root.join(FORMAT_FILE)).ok()?;
         text.strip_suffix('\n')?.parse().ok().filter(|&format| format > 0)

@@ -33,7 +33,7 @@ pub struct OutputHealth {
     pub waiting: usize,
     /// How many events were deleted to keep the queue within its quota, or could not be read back.
     pub dropped: u64,
-    /// Why it takes none just now.
+    /// Why the output accepts no events just now.
     pub error: Option<String>,
 }
 

@@ -14,7 +14,7 @@ use crate::Stages;
 pub struct Detection {
     /// Its class.
     pub id: usize,
-    /// That class's name.
+    /// The name of its class.
     pub label: String,
     /// How sure the model is, from 0 to 1.
     pub score: f32,

@@ -33,6 +33,7 @@ impl Detector {
         RECORD + self.outputs.extra.numbers()
     }
 
+    /// The number and the size of the mask prototypes; `None` if the model gives no masks.
     fn prototypes(&self) -> Option<(usize, Size)> {
         if let Extra::Mask { prototypes, size } = self.outputs.extra {
             Some((prototypes, size))

@@ -104,6 +104,7 @@ fn readings(export: &Export, named: Option<&'static Family>) -> Result<Vec<Readi
     Ok(fits)
 }
 
+/// Asks the user which family the detector is of, if its graph fits several.
 fn which_family(readings: &[Reading]) -> Option<Question> {
     let choice = |(family, ..): &Reading| {
         Choice::new(Settings { head: Some(family.name.into()), ..Settings::default() }, family.about)

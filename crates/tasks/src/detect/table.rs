@@ -15,7 +15,7 @@ pub struct Table {
 }
 
 impl Table {
-    /// `value`, which has that shape.
+    /// The table that `value` holds. Its shape must be 1 x rows x candidates.
     pub fn of(b: &Builder, value: ValueId) -> Self {
         Self { value, rows: b.shape(value)[1], candidates: b.shape(value)[2] }
     }

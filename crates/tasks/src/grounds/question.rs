@@ -23,10 +23,10 @@ pub enum Subject {
 /// One answer to a question.
 #[derive(Clone, Debug, Serialize)]
 pub struct Choice {
-    /// What it says.
+    /// The settings that this answer stands for.
     #[serde(skip)]
     pub settings: Settings,
-    /// The flags that say it.
+    /// The command-line flags that give those settings.
     pub flags: String,
     /// What it means, in a few words.
     pub about: String,

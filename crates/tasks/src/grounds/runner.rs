@@ -29,7 +29,7 @@ impl<'a> Runner<'a> {
         cpu.infer(with_zeros(self.graph.inputs(), vec![input.apply(&picture.frame())]))
     }
 
-    /// What `interface` makes of those outputs.
+    /// Runs the network on the CPU, and decodes its outputs with `interface`.
     pub fn answer(
         &mut self,
         interface: &Interface,

@@ -48,6 +48,7 @@ fn recognise(evidence: &Evidence) -> Claim {
     }
 }
 
+/// Asks the user which class is CTC's blank, unless the settings state it.
 fn doubt(evidence: &Evidence) -> Option<Question> {
     let choice = |(blank, about)| Choice::new(Settings { blank: Some(blank), ..Settings::default() }, about);
     evidence.settings.blank.is_none().then(|| Question {

@@ -17,7 +17,7 @@ const INNER_FOLDERS: [&str; 5] = ["labels", "train", "val", "test", "obj_"];
 
 /// The names that a dataset gives its class numbers.
 pub struct ClassList {
-    /// The file that holds them.
+    /// The file that holds the names.
     pub path: PathBuf,
     /// The names, from class 0 on.
     pub names: Vec<String>,

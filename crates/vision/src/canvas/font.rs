@@ -53,6 +53,7 @@ impl Glyph {
             .unwrap_or_else(|| Self::rasterise(&BUILT_IN, GlyphId(0), size))
     }
 
+    /// The glyph of `character` in `font`; `None` if the font cannot draw it.
     fn in_font(font: &FontRef, character: char, size: i32) -> Option<Self> {
         let id = font.glyph_id(character);
         // A colour emoji font has its characters, but no outlines for them.

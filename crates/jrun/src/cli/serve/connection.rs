@@ -43,6 +43,7 @@ impl Connection {
         stream.write_all(NOT_TLS.as_bytes()).await.ok()
     }
 
+    /// Serves HTTP requests on `stream` until it closes. `None` if it ends in an error.
     async fn answer(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Option<()> {
         let Self { app, router, client, watcher } = self;
         let service = hyper::service::service_fn(move |request| {

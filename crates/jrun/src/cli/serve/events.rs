@@ -66,6 +66,7 @@ impl Events {
     }
 }
 
+/// Waits for the next event, of the source `only` if that is given. `None` once the events or the server end.
 async fn next(receiver: &mut Receiver<(usize, Event)>, only: Option<usize>) -> Option<Event> {
     while !interrupt::asked() {
         match timeout(Duration::from_millis(250), receiver.recv()).await {

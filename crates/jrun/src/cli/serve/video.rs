@@ -38,6 +38,7 @@ pub fn stream(latest: &Latest, client: Arc<Client>) -> Response {
     ([(CONTENT_TYPE, kind)], Body::from_stream(parts.map(Ok::<_, std::convert::Infallible>))).into_response()
 }
 
+/// Waits for the next answered frame that is not stale. `None` once the frames or the server end.
 async fn next(receiver: &mut Receiver<Option<Arc<AnsweredFrame>>>) -> Option<Arc<AnsweredFrame>> {
     while !interrupt::asked() {
         if let Ok(changed) = timeout(Duration::from_millis(250), receiver.changed()).await {

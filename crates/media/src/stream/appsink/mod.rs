@@ -30,7 +30,7 @@ pub(crate) fn raw_caps() -> String {
 
 /// A pipeline, less the sink that its frames end in.
 pub(crate) struct Pipeline {
-    /// The elements before that sink.
+    /// The GStreamer elements that make the frames, as in a `gst-launch-1.0` command.
     pub frames: String,
     /// Further branches, which end in sinks of their own.
     pub others: String,

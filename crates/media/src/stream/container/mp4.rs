@@ -33,6 +33,7 @@ impl<'a> Atom<'a> {
         Self(self.0.get(bytes..).unwrap_or_default())
     }
 
+    /// The big-endian number of `width` bytes at the byte offset `at`; `None` past the box's end.
     fn number(self, at: usize, width: usize) -> Option<u64> {
         self.0.get(at..at + width).map(big_endian)
     }
@@ -112,6 +113,7 @@ impl Layout {
     }
 }
 
+/// The bytes of `file` in the range `place`; `None` if they exceed `LARGEST_BOX` or cannot be read.
 fn load(file: &Reader, place: &Range<u64>) -> Option<Vec<u8>> {
     let size = Some(place.end - place.start).filter(|size| *size <= LARGEST_BOX)?;
     let mut bytes = vec![0; size as usize];
@@ -210,6 +212,7 @@ impl Samples {
         (self.count < Timeline::MOST_FRAMES).then_some(())
     }
 
+    /// Adds the frames that a sample table (`stbl`) lists. `None` if it is damaged, or lists too many.
     fn add_table(&mut self, table: Atom) -> Option<()> {
         let first_key = table.find("stss").and_then(|keys| keys.rows(4).next()?.word(0)).unwrap_or(1);
         let mut delays = table.find("ctts").into_iter().flat_map(Atom::runs);
@@ -219,6 +222,7 @@ impl Samples {
         })
     }
 
+    /// Adds the frames of a track fragment (`traf`), whose `defaults` are the track's `trex` box.
     fn add_fragment(&mut self, fragment: Atom, defaults: Atom) -> Option<()> {
         const NOT_KEY: u32 = 0x1_0000;
         let mut header = Fields::of(fragment.find("tfhd")?)?;

@@ -23,6 +23,7 @@ fn next_header(pipe: &mut impl Read) -> Option<(u32, Option<u64>)> {
     header(bytes).map(|(id, _, size)| (id, size))
 }
 
+/// Reads an element's `size` bytes; `None` if the size is unknown or too large, or the pipe ends first.
 fn content(pipe: &mut impl Read, size: Option<u64>) -> Option<Vec<u8>> {
     let mut bytes = vec![0; size.filter(|&size| size <= LARGEST_ELEMENT)? as usize];
     pipe.read_exact(&mut bytes).ok().map(|()| bytes)

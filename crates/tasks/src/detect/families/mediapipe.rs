@@ -21,6 +21,7 @@ pub const FAMILY: Family = Family {
     ..Family::PLAIN
 };
 
+/// How the crop around a detected palm is turned and moved, so that it holds the whole hand upright.
 /// The line from the wrist to the middle finger points up, and the crop moves toward the fingers.
 const HAND: Turn = Turn { points: [0, 2], points_up: true, shift: [0.0, -0.5] };
 

@@ -47,7 +47,7 @@ pub struct Object {
 
 /// The known objects of a run's pictures.
 trait Truth: Send + Sync {
-    /// The files that they come from.
+    /// The files that the known objects were read from.
     fn sources(&self) -> Vec<PathBuf>;
 
     /// The dataset's categories in the order of their IDs, if it names them.

@@ -19,7 +19,7 @@ pub enum Measure {
 }
 
 impl Measure {
-    /// How many of a picture's detections count in each class.
+    /// The most detections of one class that are scored in a picture: COCO's `maxDets`.
     pub fn most(self) -> usize {
         if self == Self::Keypoints { 20 } else { 100 }
     }

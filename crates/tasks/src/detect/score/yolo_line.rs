@@ -149,9 +149,11 @@ fn check_range(shares: &[f32]) -> Result<()> {
 }
 
 impl KeypointShape {
-    /// The keypoints that the `lines` of a dataset show, for a model that gives `extra`.
+    /// Infers how many keypoints each object has, and how many numbers each, from all `lines` of a dataset.
+    /// `None` if the lines hold only boxes or polygons.
     ///
-    /// `may_be_bare` says whether they could be keypoints with no visibility, which look like polygons.
+    /// `extra` is what the model gives besides boxes, which settles lines that could be read in several ways.
+    /// Keypoints with no visibility look like polygons. With `may_be_bare`, lines that could be either are an error.
     pub fn shown_by(lines: &[&Line], extra: Extra, may_be_bare: bool) -> Result<Option<Self>> {
         let long: Vec<&Line> = lines.iter().copied().filter(|line| !line.is_plain_box()).collect();
         let Some(first) = long.first() else { return Ok(None) };

@@ -192,7 +192,7 @@ fn parallel_parts(system: &System) -> usize {
     (cores / 2).min(builds_in_memory as usize).max(1)
 }
 
-/// What came of `subtest`; `None` if the budget ran out first.
+/// Runs `subtest` in a child process, and gives its result; `None` if the time budget ran out first.
 fn attempt(launcher: &Launcher, id: &str, subtest: &Subtest, say: &dyn Fn(Event)) -> Option<Result<String>> {
     let is_out_of_time = || launcher.deadline.is_some_and(|deadline| Instant::now() >= deadline);
     if is_out_of_time() {
@@ -206,7 +206,7 @@ fn attempt(launcher: &Launcher, id: &str, subtest: &Subtest, say: &dyn Fn(Event)
         Event::Step(text) => say(Event::Update(format!("testing {id}: {text}"))),
         _ => {}
     };
-    let text = serde_json::to_string(subtest).expect("an exercise is plain data");
+    let text = serde_json::to_string(subtest).expect("a subtest is plain data");
     let result = launcher
         .run(&["exercise".as_ref(), text.as_ref()], id, Phase::Preparing, &on_event)
         .map_err(Error::from);

@@ -217,14 +217,14 @@ impl<'a> Unit<'a> {
         systemctl(&["restart", &self.name]).map(drop)
     }
 
-    /// Stops it, now and at boot.
+    /// Stops the service, and keeps it from starting at boot.
     pub fn stop(&self) -> Result<()> {
         // Disable it by hand, which also works while `systemd --user` is not running.
         drop(std::fs::remove_file(self.path("default.target.wants")));
         if self.process().is_ok() { systemctl(&["stop", &self.name]).map(drop) } else { Ok(()) }
     }
 
-    /// Stops it, and deletes its file.
+    /// Stops the service, and deletes its unit file.
     pub fn delete(&self) -> Result<()> {
         self.stop()?;
         fs_err::remove_file(self.path(""))?;
