@@ -117,7 +117,8 @@ fn precision_error(libraries: &Libraries, backend: Backend, precision: Precision
     Some(error!(Unsupported, "{reason}").hint("push the float model with `--precision fp16`"))
 }
 
-/// What to try for `request`, or why nothing can work.
+/// The backends and precisions to try for `request`, or why nothing can work.
+/// `foreign` says that we could not translate the model, so only TensorRT may run it.
 pub fn choose(system: &System, libraries: &Libraries, request: &Request, foreign: bool) -> Result<Choice> {
     let backends = match request.backend {
         Some(named) => vec![named],
@@ -151,7 +152,7 @@ pub fn choose(system: &System, libraries: &Libraries, request: &Request, foreign
     }
 }
 
-/// The error for a board on which every backend was passed over.
+/// The error for a board on which every backend was passed over. `foreign` is as for [`choose`].
 pub fn nothing_works(reasons: &[PassedOver], request: &Request, foreign: bool) -> Error {
     let line = |same: &[PassedOver]| {
         let backends: Vec<String> = same.iter().map(|each| each.backend.to_string()).collect();

@@ -83,6 +83,7 @@ impl Entry {
         &self.path
     }
 
+    /// Identifies the cached file that starts with `header`. `built` says that it was made just now.
     fn artefact(&self, header: &[u8], built: bool) -> Artefact {
         let file = self.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         Artefact { file, fingerprint: sha256(header), built }

@@ -129,7 +129,7 @@ pub struct Setup<'a> {
 pub struct Artefact {
     /// Its file in the cache; empty for the CPU.
     pub file: String,
-    /// Changes whenever it is made anew.
+    /// Changes whenever the file is made anew.
     pub fingerprint: String,
     /// Whether it was made just now.
     pub built: bool,

@@ -82,7 +82,7 @@ fn linear(b: &mut Builder, x: ValueId, weights: ValueId, bias: ValueId) -> Resul
     b.reshape(y, [rows, vec![channels]].concat())
 }
 
-/// [`Op::Length`] as a square, a reduction and a root.
+/// [`Op::Length`] as a square, a reduction and a root. The reduction is a sum or, with `mean`, a mean.
 fn length(
     b: &mut Builder,
     x: ValueId,
@@ -135,6 +135,7 @@ fn attention(b: &mut Builder, inputs: &[ValueId], scale: f32) -> Result<ValueId>
 }
 
 /// GELU in the order of operators that PyTorch writes, which is the one that other runtimes fuse.
+/// `tanh` chooses the tanh approximation in place of the error function.
 fn gelu(b: &mut Builder, x: ValueId, tanh: bool) -> Result<ValueId> {
     let curve = if tanh {
         let [linear, cubic] = Unary::GELU_TANH;

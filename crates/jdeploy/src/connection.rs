@@ -213,6 +213,7 @@ impl<'a> Board<'a> {
     }
 
     /// Sends `runner` from `offset` on, and gives its path on the board.
+    /// With `resumable`, an upload that is cut short is kept there for the next attempt.
     fn upload(&mut self, runner: &Runner, prelude: &str, offset: u64, resumable: bool) -> Result<String> {
         let rest = &runner.bytes[offset as usize..];
         let size = runner.content.size;

@@ -290,7 +290,7 @@ impl ReleaseFlags {
         Ok(())
     }
 
-    /// The network of `spec`, translated or, where that is allowed, as it is. `samples` fix its open shapes.
+    /// The network of `spec`, translated or, where that is allowed, as it is. `samples` fix its dynamic shapes.
     fn translate(&self, spec: &mut Spec, samples: &[Sample]) -> Result<Translated, Refusal> {
         let mut options = spec.options();
         if let Some(Sample::Tensors(tensors)) = samples.first() {

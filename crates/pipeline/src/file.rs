@@ -51,9 +51,9 @@ pub enum CropKind {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Direction {
-    /// As from one eye to the other.
+    /// To the right, as the line from one eye to the other does.
     Right,
-    /// As from a wrist to a finger.
+    /// Upward, as the line from a wrist to a finger does.
     Up,
 }
 

@@ -161,7 +161,7 @@ pub struct Manifest {
     pub folders: Folders,
     /// The number of the check's samples.
     pub checks: usize,
-    /// As it is stored. Read it through [`Self::stages`].
+    /// The stages as the manifest stores them. Read them through [`Self::stages`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) stages: Vec<StageRecord>,
     /// Set if we could not translate the model.

@@ -44,7 +44,7 @@ pub fn key_type(key: &[u8]) -> Option<&str> {
     str::from_utf8(rest.get(..u32::from_be_bytes(*length) as usize)?).ok()
 }
 
-/// The line that trusts `key` for `name`.
+/// The line of `known_hosts` that trusts `key` for the host `name`. With `hashed`, the name is written as a hash.
 pub fn line(name: &str, key: &[u8], hashed: bool) -> String {
     let hosts = if hashed {
         let salt = [0; 20].map(|_| RandomState::new().hash_one(name) as u8);

@@ -231,6 +231,8 @@ impl Counter {
         self.count(events)
     }
 
+    /// Ends every track, and adds the resulting events.
+    /// With `stays`, an object that was in sight in the last frame does not leave its zones.
     fn end_all(&mut self, stays: bool, events: &mut Vec<Event>) {
         for object in std::mem::take(&mut self.objects).into_values() {
             let is_in_sight = self.last_frame.is_some_and(|(moment, _)| moment == object.last.moment);

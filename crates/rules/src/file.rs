@@ -32,7 +32,7 @@ const ZONE_KEYS: [&str; 2] = ["dwell", "events"];
 /// Where events are sent.
 #[derive(Clone)]
 pub struct Output {
-    /// As the file has it, with any secrets.
+    /// Its URL as the rules file has it, with any secrets.
     pub url: String,
     /// Its scheme, host and port, for messages.
     pub name: String,

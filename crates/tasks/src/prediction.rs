@@ -65,6 +65,7 @@ impl Prediction {
         self.json_for(false)
     }
 
+    /// The prediction as JSON. With `page`, it has more fields for the web page, such as colours.
     pub(crate) fn json_for(&self, page: bool) -> Value {
         let mut json = self.answer.json(page);
         if let Some(Tally { votes, is_settled }) = self.tally {

@@ -280,6 +280,7 @@ pub fn parse_color(line: &str) -> Option<Color> {
 }
 
 /// Black for class 0, then bright hues about a golden angle apart, so that neighbouring classes differ most.
+/// With `untinted`, the colour is fully transparent.
 fn palette(id: usize, untinted: bool) -> Color {
     let opacity = if untinted { 0 } else { OPACITY };
     let Some(index) = id.checked_sub(1) else { return [0, 0, 0, opacity] };

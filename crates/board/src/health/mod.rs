@@ -88,6 +88,7 @@ impl Report {
     }
 
     /// Adds a check on whether each library loaded, and one on the backend that a push would choose.
+    /// `foreign` says that we could not translate the model, so only TensorRT may run it.
     pub fn add_libraries(&mut self, system: &System, libraries: &Libraries, foreign: bool) {
         self.cuda = libraries.version(Library::Driver);
         self.cudnn = libraries.version(Library::Cudnn);

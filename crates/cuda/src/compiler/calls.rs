@@ -140,7 +140,7 @@ impl Calls {
 }
 
 /// The milliseconds of `work` when it runs back to back, as it would within a frame.
-/// Small kernels end faster than the host can launch them, so they are timed from a CUDA graph.
+/// Small kernels end faster than the host can launch them, so with `graphs` they are timed from a CUDA graph.
 pub(super) fn time(gpu: &Gpu, graphs: bool, work: impl Fn() -> Result<()>) -> Result<f32> {
     let once = gpu.time(&work)?;
     let repeats = ((0.5 / once) as usize).clamp(1, 16);

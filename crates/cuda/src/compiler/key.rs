@@ -56,7 +56,7 @@ pub(super) fn small_constants(graph: &Graph) -> u32 {
     hasher.finalize()
 }
 
-/// The source and operands of every call that tuning could choose.
+/// The source and operands of every call that tuning could choose; with `all`, of the unlikely ones too.
 pub(super) fn source(schedule: &Schedule, target: &Target, all: bool) -> Vec<u8> {
     describe(&candidates(schedule, target, all), target)
 }

@@ -116,6 +116,7 @@ pub(super) fn joined(schedule: &Schedule, division: &Step) -> Option<(Step, Vec<
     Some((step, matcher.replaced))
 }
 
+/// The kernel for a linear attention `step`. With `rectifies`, queries and keys pass through a ReLU first.
 pub(super) fn action(step: &Step, epsilon: f32, rectifies: bool) -> Action {
     let shape = &step.out.shape;
     let rank = shape.len();

@@ -73,6 +73,7 @@ pub(super) fn reduce(
     writer.shared(include_str!("../../kernels/reduce.cu"), items, lanes, threads)
 }
 
+/// The kernel for a normalisation. With `centre` it subtracts the mean first, as layer norm does and RMS norm does not.
 pub(super) fn norm(
     mut writer: Writer,
     axes: &[usize],

@@ -20,7 +20,7 @@ pub(crate) const MADE_UP_PREFIX: &str = "jdeploy.made_up_prefix";
 /// The element types of the written model's inputs and outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ports {
-    /// As in the source model. Inner tensors keep their names and types too.
+    /// The types of the source model. Inner tensors keep their names and types too.
     Source,
     /// All float32, which is how backends exchange tensors.
     Float,

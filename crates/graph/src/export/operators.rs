@@ -101,7 +101,7 @@ impl Writer<'_> {
                 operator = if *function == Binary::Max { "Or" } else { "And" }.into();
                 vec![]
             }
-            // Until opset 12 these take floats only.
+            // Until opset 12 these operators take floats only.
             Op::Binary(function @ (Binary::Max | Binary::Min))
                 if element == Element::Int64 && self.opset < 13 =>
             {

@@ -248,7 +248,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// An input of any type.
+    /// The input `index` as a value of the graph, whatever its element type.
     pub fn value(&mut self, index: usize) -> Result<ValueId> {
         self.item(index)?.value(self.b)
     }

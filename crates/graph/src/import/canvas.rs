@@ -97,7 +97,7 @@ impl Canvas {
         Self { blocks, ..Self::blank(shape, self.fill) }
     }
 
-    /// A canvas with the same blocks, which have not been joined yet.
+    /// A copy with the same blocks, less the cached value that they were concatenated into.
     pub fn unjoined(&self) -> Self {
         self.with(self.shape.clone(), self.blocks.clone())
     }

@@ -91,7 +91,7 @@ impl Default for Options {
 pub struct Imported {
     /// The graph.
     pub graph: Graph,
-    /// Choices made on the way, such as pinning an open batch size.
+    /// Choices made on the way, such as pinning a dynamic batch size.
     pub notes: Vec<String>,
 }
 
@@ -353,7 +353,7 @@ fn label(node: &proto::Node) -> &str {
     name.rsplit_once('#').filter(|(_, number)| number.parse::<usize>().is_ok()).map_or(name, |(name, _)| name)
 }
 
-/// The port that `info` declares, with each open length fixed from `given` or `options`.
+/// The port that `info` declares, with each dynamic length fixed from `given` or `options`.
 fn fix_port(
     info: &proto::ValueInfo,
     given: Option<&Vec<usize>>,

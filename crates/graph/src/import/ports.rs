@@ -36,7 +36,7 @@ impl Source {
         self.graph.output.iter().map(|info| info.name.as_str()).collect()
     }
 
-    /// The shapes that it declares for its inputs and outputs, with `?` for an open length.
+    /// The shapes that it declares for its inputs and outputs, with `?` for a dynamic length.
     pub fn signature(&self) -> String {
         let length = |len: Option<usize>| len.map_or("?".into(), |len| len.to_string());
         let port = |info: &proto::ValueInfo| match lengths(info) {
@@ -83,7 +83,7 @@ impl Source {
         self.graph.input.sort_by_key(|info| names.iter().position(|name| *name == info.name));
     }
 
-    /// Makes the input `name` a constant, with 1 for each open length. One number stands for all its elements.
+    /// Makes the input `name` a constant, with 1 for each dynamic length. One number stands for all its elements.
     pub fn fill_input(&mut self, name: &str, numbers: &[f32]) -> Result<()> {
         let (data_type, lengths) = self.input(name)?;
         let shape: Vec<usize> = lengths.into_iter().map(|len| len.unwrap_or(1)).collect();

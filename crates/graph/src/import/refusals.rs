@@ -13,7 +13,7 @@ use crate::proto;
 pub enum Refusal {
     /// The model is sound, but has operators, or uses of them, that we lack. Another runtime may have them.
     Operators(Error),
-    /// Anything else, such as a damaged file or an open shape.
+    /// Anything else, such as a damaged file or a dynamic shape.
     Other(Error),
 }
 

@@ -84,6 +84,9 @@ fn resize(call: &mut Call) -> Result<Vec<Item>> {
 }
 
 /// How the node's scales or sizes change each axis.
+///
+/// `old` is for `Upsample` and for `Resize` before opset 11, whose scales are the second input.
+/// `crops` is for `tf_crop_and_resize`, which reads a region of interest.
 fn changes(call: &mut Call, old: bool, crops: bool) -> Result<Vec<Change>> {
     let shape = call.shape(0)?;
     ensure!(!shape.contains(&0), Unsupported, "its input has no elements");

@@ -19,6 +19,7 @@ pub(super) fn linear(inputs: &[Operand], shape: &[usize]) -> Vec<f32> {
     result
 }
 
+/// Computes [`Op::Length`]: the root of the squares' sum along `axes` or, with `mean`, of their mean.
 pub(super) fn length(axes: &[usize], mean: bool, epsilon: f32, x: Operand, shape: &[usize]) -> Vec<f32> {
     let count: usize = axes.iter().filter(|_| mean).map(|&axis| x.shape[axis]).product();
     let mut sums = vec![0.0; shape.iter().product()];
@@ -28,6 +29,7 @@ pub(super) fn length(axes: &[usize], mean: bool, epsilon: f32, x: Operand, shape
     sums.into_iter().map(|sum| (sum / count as f64 + f64::from(epsilon)).sqrt() as f32).collect()
 }
 
+/// Normalises `x`. With `centre` the mean is subtracted first, as layer norm does and RMS norm does not.
 pub(super) fn norm(axes: &[usize], centre: bool, epsilon: f32, x: Operand) -> Vec<f32> {
     let shape: Vec<usize> =
         (0..x.shape.len()).map(|axis| if axes.contains(&axis) { 1 } else { x.shape[axis] }).collect();

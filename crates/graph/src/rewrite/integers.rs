@@ -41,7 +41,7 @@ pub(super) fn settle(graph: &Graph, half: bool) -> Result<Graph> {
 }
 
 /// Whether TensorRT holds `id` as a float or a boolean before any cast.
-/// An integer input counts too, since it arrives as fp32, unless fp16 could round it.
+/// An integer input counts too, since it arrives as fp32, unless the build is in fp16 (`half`) and could round it.
 fn began_as_float(graph: &Graph, id: ValueId, half: bool) -> bool {
     let source = graph.before_cast(id);
     graph.dtype(source) != DType::Int

@@ -94,7 +94,7 @@ fn within_last_axes(graph: &Graph) -> Result<Graph> {
     })
 }
 
-/// Spells differently what this version lacks or misreads.
+/// Replaces the operators that this version of TensorRT lacks or misreads. `half` is for a build in fp16.
 fn respell(graph: &Graph, (major, minor): Version, half: bool) -> Result<Graph> {
     rebuild(graph, |b, node, inputs| {
         let x = inputs[0];

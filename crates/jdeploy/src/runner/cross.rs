@@ -14,7 +14,7 @@ const SOURCES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sources.tar"));
 const PACKAGES: [&str; 2] = ["ziglang==0.17.1", "cargo-zigbuild==0.24.1"];
 const SCRIPTS: &str = if cfg!(windows) { "Scripts" } else { "bin" };
 
-/// Where the runner built from these sources is, or will be.
+/// The path in the cache of the runner built from the embedded sources, whether or not it is built yet.
 pub fn cached(arch: &str) -> Result<PathBuf> {
     Ok(cache()?.join("runners").join(format!("jrun-{arch}-{:.16}", report::sha256(SOURCES))))
 }
@@ -106,7 +106,7 @@ fn run(command: &mut Command, on_line: &mut dyn FnMut(&str)) -> Result<()> {
     if status.success() { Ok(()) } else { Err(error!(Failed, "`{name}` ended with {status}\n  {last}")) }
 }
 
-/// Brings `folder` to these sources. Files that are right keep their times, so Cargo skips them.
+/// Makes `folder` a copy of the embedded sources. Files that are unchanged keep their times, so Cargo skips them.
 fn unpack(folder: &Path) -> Result<()> {
     let mut wanted = HashSet::from([folder.join("target")]);
     for entry in tar::Archive::new(SOURCES).entries()? {

@@ -23,7 +23,8 @@ pub fn parse_target(text: &str) -> Result<String, String> {
     arch.map(|(arch, _)| (*arch).to_owned()).ok_or_else(|| "use aarch64 or x86_64".into())
 }
 
-/// The runner for `arch` that needs no building, if there is one. This machine's own comes first for `local`.
+/// The runner for `arch` that needs no building, if there is one.
+/// `local` says that the board is this machine, for which the `jrun` beside this program comes first.
 pub fn prebuilt(arch: &str, local: bool) -> Option<PathBuf> {
     let folder = std::env::current_exe().ok()?.canonicalize().ok()?.parent()?.to_owned();
     let beside_us = local.then(|| folder.join("jrun"));
@@ -34,7 +35,7 @@ pub fn prebuilt(arch: &str, local: bool) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
-/// The path of a runner for `arch`, built if need be.
+/// The path of a runner for `arch`, built if need be. `local` says that the board is this machine.
 pub fn path(arch: &str, local: bool, progress: &Progress) -> Result<PathBuf> {
     prebuilt(arch, local).map_or_else(|| cross::build(arch, progress), Ok)
 }
@@ -70,7 +71,7 @@ impl Runners {
         Ok(Self { named: named.map(read).transpose()?, found: Mutex::default() })
     }
 
-    /// The runner for `arch`.
+    /// The runner for `arch`. `local` says that the board is this machine.
     pub fn get(&self, arch: &str, local: bool, progress: &Progress) -> Result<Runner> {
         let runner = self.named.clone().map(Ok).unwrap_or_else(|| {
             let mut found = report::locked(&self.found);
@@ -86,7 +87,7 @@ impl Runners {
         Ok(runner)
     }
 
-    /// The runner for a probed board.
+    /// The runner for a probed board. `local` says that the board is this machine.
     pub fn for_board(&self, system: &System, local: bool, progress: &Progress) -> Result<Runner> {
         if system.os != "Linux" || !ARCHES.iter().any(|(arch, _)| *arch == system.arch) {
             return Err(error!(Unsupported, "the board runs {} on {}", system.os, system.arch)

@@ -39,7 +39,7 @@ impl TrialOrder {
         self.check && self.reading.shapes.is_none()
     }
 
-    /// The usual order, for a release or a file.
+    /// The usual order, for a release's folder if `deployed`, or else for a model's file.
     #[cfg(feature = "cli")]
     pub fn usual(deployed: bool, memory_limit: Option<Limit>) -> Self {
         Self {

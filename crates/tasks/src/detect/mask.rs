@@ -127,8 +127,10 @@ impl InstanceMask {
         Some(Self::of_counts(size, &counts))
     }
 
-    /// COCO's compressed run lengths, in signed groups of five bits.
-    /// From the fourth on, each is stored as its difference from the count two before.
+    /// COCO's compressed run lengths. From the fourth on, each is stored as its difference from the count two before.
+    ///
+    /// A number is written five bits to a character, lowest first, and 48 is added to make the character printable.
+    /// The bit of value 32 says that more characters follow. In the last character, the bit of value 16 is the sign.
     fn text(&self) -> String {
         let area = (self.size.width * self.size.height) as u32;
         let ends: Vec<u32> =
@@ -168,7 +170,7 @@ impl InstanceMask {
     }
 }
 
-/// As COCO's `segmentation`: `size` is the height and the width, and `counts` the run lengths as text.
+/// Writes COCO's `segmentation`: `size` is the height and the width, and `counts` the run lengths as text.
 impl Serialize for InstanceMask {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(Some(2))?;

@@ -12,6 +12,7 @@ use vision::Picture;
 
 /// Decodes each input, gives it to `infer` on this thread, then to `finish`, and
 /// shows the results in order. An input that fails is named and the rest go on. Gives whether all went well.
+/// With `upright`, each picture is turned as its EXIF data says.
 ///
 /// A failure of `infer` that the picture cannot have caused ends the run, as one of `show` does.
 pub fn run<A: Send, B: Send>(

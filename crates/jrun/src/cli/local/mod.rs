@@ -54,6 +54,7 @@ pub struct Listen {
 }
 
 /// Starts the runner of `release`, and waits until the model's socket is answered.
+/// With `replace`, it takes the socket even from a runner that answers.
 fn start(store: &Store, release: &Release, replace: bool) -> Result<()> {
     let name = &release.manifest.name;
     let folder = store.run_folder(&release.manifest.name);

@@ -40,7 +40,7 @@ fn data_url(media_type: &str, bytes: &[u8]) -> Value {
     format!("data:{media_type};base64,{}", base64::prelude::BASE64_STANDARD.encode(bytes)).into()
 }
 
-/// The input in `body`.
+/// The input in a request's `body`. With `upright`, a picture is turned as its EXIF data says.
 fn decode(app: &App, interface: &PipelineInterface, body: &[u8], upright: bool) -> Result<Sample, Refusal> {
     if interface.task().takes_tensors && (interface.first().recipe.is_none() || npy::is_npy(body)) {
         let tensors = npy::decode_all(body).map_err(|error| {

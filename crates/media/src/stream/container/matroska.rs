@@ -133,6 +133,7 @@ impl Segment {
         }
     }
 
+    /// Adds the frame of the block group that has ended, if it had one. `key` says whether it is a key frame.
     fn end_group(&mut self, key: bool) {
         if let Some(time) = self.grouped.take() {
             self.timeline.add(time, key);

@@ -237,6 +237,7 @@ fn convolutions(case: &mut Case) -> Result<()> {
     Ok(())
 }
 
+/// The test graph of a `family` of operators, and its inputs. `half` says that it will run in fp16.
 fn build(family: Family, half: bool) -> Result<(Graph, Vec<Tensor>)> {
     let mut case =
         Case { builder: Builder::default(), inputs: Vec::new(), random: fastrand::Rng::with_seed(1), half };
