@@ -57,10 +57,12 @@ class Lost(Exception):
 
 
 def left(deadline: float) -> float:
+    """The seconds until `deadline`. Never 0, which would make a socket non-blocking."""
     return max(deadline - time.monotonic(), 1e-6)
 
 
 def _late() -> Timeout:
+    """The error for a call that has passed its deadline."""
     hint = "if the model is only slow, raise `timeout`; the next call replaces a runner that hangs"
     return Timeout("unavailable", "the runner did not answer in time", hint)
 

@@ -72,6 +72,7 @@ def _options(
 
 
 def _warned(answer: Answer) -> Answer:
+    """Issues the answer's warning, if it has one, and returns the answer."""
     if answer.warning:
         warnings.warn(answer.warning, stacklevel=4)
     return answer

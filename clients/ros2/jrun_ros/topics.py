@@ -74,6 +74,7 @@ def _namespace(stage: str) -> str:
 
 
 def _path(stages: Dict[str, Any], name: Optional[str]) -> Tuple[str, ...]:
+    """The names of the stages that lead from the whole frame to the stage `name`, which comes last."""
     return () if name is None else (*_path(stages, stages[name]["from"]), name)
 
 

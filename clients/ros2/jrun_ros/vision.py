@@ -22,6 +22,7 @@ def module() -> Any:
 
 
 def _name(found: Union[jrun.Detection, jrun.Ranked], numbers: bool) -> str:
+    """The class's label or, with `numbers`, its number."""
     return str(found.id) if numbers else found.label
 
 
@@ -34,6 +35,7 @@ def hypotheses(answer: jrun.StageAnswer, numbers: bool) -> List[Hypothesis]:
 
 
 def _fill(message: Any, hypothesis: Hypothesis) -> Any:
+    """Writes a class and its score into `message`. Versions of vision_msgs name the class field differently."""
     name, score = hypothesis
     setattr(message, "class_id" if hasattr(message, "class_id") else "id", name)
     message.score = float(score)

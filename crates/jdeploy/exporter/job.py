@@ -44,6 +44,7 @@ class Refusal(Exception):
 
 
 def tell(**reply: object) -> None:
+    """Sends `reply` to jdeploy, as one line of JSON."""
     print(json.dumps(reply), file=REPLIES, flush=True)
 
 

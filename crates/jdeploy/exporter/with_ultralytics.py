@@ -50,6 +50,7 @@ def detections(result: Any) -> list[dict[str, Any]]:
 
 
 def answer(task: str, result: Any) -> dict[str, Any]:
+    """Ultralytics' own `result` for a picture, in the form that the export is checked against."""
     if task == "classify":
         return {"probabilities": result.probs.data}
     if task == "semantic":

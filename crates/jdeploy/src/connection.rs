@@ -232,6 +232,7 @@ impl<'a> Board<'a> {
             .into_owned())
     }
 
+    /// Removes the temporary folder that `stage` uploaded a runner to, if there is one.
     fn unstage(&mut self) {
         if let Some(folder) = self.staged.take() {
             // If the connection is gone, a later push removes the folder.

@@ -129,7 +129,7 @@ pub struct Forecast {
     /// What is free now. `None` for a GPU with memory of its own.
     available_bytes: Option<u64>,
     other_models: BTreeMap<String, Neighbour>,
-    /// Whether it fits while all the other models of a known size run too.
+    /// Whether the model fits while all the other models of a known size run too. `None` if `available_bytes` is.
     fits: Option<bool>,
     #[serde(skip)]
     is_on_gpu: bool,

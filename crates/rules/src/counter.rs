@@ -42,7 +42,7 @@ pub struct Event {
     pub label: String,
     /// The track's last detection.
     pub detection: Detection,
-    /// For a crossing, whether it went in.
+    /// For a crossing, whether the object crossed the line inward; `None` for other events.
     pub is_inward: Option<bool>,
     /// For `Dwell` and `Leave`, how long it has been inside.
     pub stay: Option<Duration>,

@@ -59,7 +59,8 @@ impl Case {
         self.name.starts_with("exact_")
     }
 
-    /// Whether it is one of ONNX's full-size networks, which take billions of multiply-adds.
+    /// Whether it is one of ONNX's "light" test models: full-size networks whose files hold no weights.
+    /// They take billions of multiply-adds.
     pub fn is_light(&self) -> bool {
         self.name.starts_with("light_")
     }

@@ -19,7 +19,7 @@ pub(super) fn linear(inputs: &[Operand], shape: &[usize]) -> Vec<f32> {
     result
 }
 
-/// Computes [`Op::Length`]: the root of the squares' sum along `axes` or, with `mean`, of their mean.
+/// Computes [`Op::Length`]: `sqrt(sum(x²) + epsilon)` along `axes`, with the mean in place of the sum if `mean`.
 pub(super) fn length(axes: &[usize], mean: bool, epsilon: f32, x: Operand, shape: &[usize]) -> Vec<f32> {
     let count: usize = axes.iter().filter(|_| mean).map(|&axis| x.shape[axis]).product();
     let mut sums = vec![0.0; shape.iter().product()];

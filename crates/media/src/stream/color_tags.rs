@@ -32,6 +32,7 @@ pub fn matrix_of_h273(number: u64) -> Option<YuvMatrix> {
 /// A range and a matrix, as far as they are tagged.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ColorTags {
+    /// Whether YUV values span 0 to 255, and not video's limited range; `None` if the stream does not say.
     pub full_range: Option<bool>,
     pub matrix: Option<YuvMatrix>,
 }

@@ -120,7 +120,7 @@ fn is_healthy(health: &Health, release: &Release, new_flags: bool) -> Result<boo
 /// Why a service is started again.
 #[derive(Clone, Copy, PartialEq)]
 enum Start {
-    /// Only if it has another runner than its release.
+    /// The flags are unchanged. It restarts only if it is not running its live release's runner.
     IfNeeded,
     /// To try new flags.
     Trying,
