@@ -35,7 +35,7 @@ def hypotheses(answer: jrun.StageAnswer, numbers: bool) -> List[Hypothesis]:
 
 
 def _fill(message: Any, hypothesis: Hypothesis) -> Any:
-    """Writes a class and its score into `message`. Versions of vision_msgs name the class field differently."""
+    """Writes a class and its score into `message`, whose class field differs between ROS versions."""
     name, score = hypothesis
     setattr(message, "class_id" if hasattr(message, "class_id") else "id", name)
     message.score = float(score)

@@ -114,7 +114,7 @@ pub struct Setup<'a> {
     pub cache: PathBuf,
     /// Whether a missing engine or plan is made now. If not, that is a `Stale` error.
     pub build: bool,
-    /// The [`Artefact::file`] that passed the check, if one has. It spares a start that does not `build`
+    /// The [`Artefact::file`] that passed the check, if one has. When `build` is off, it saves
     /// the work of finding out what the engine or plan would be made from.
     pub checked: Option<&'a str>,
     /// Inputs on which the network has overflowed in fp16. Our kernels then keep in fp32 the tensors that

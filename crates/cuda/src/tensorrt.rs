@@ -91,7 +91,7 @@ fn lower(tensorrt: &TensorRt, setup: &Setup) -> Result<Exported> {
 fn build(tensorrt: &TensorRt, gpu: &Gpu, file: &Exported, timings: &Entry, setup: &Setup) -> Result<Vec<u8>> {
     let version = tensorrt.version();
     let foreign = matches!(setup.network, Network::Foreign { .. });
-    // A build takes only a part of what is there, so that it does not starve the robot.
+    // A build takes only a part of the free memory, so that it does not starve the robot's other programs.
     let available = shared_memory_available(gpu).map_or_else(|| gpu.free_memory(), Ok)?;
     let workspace = (available / 4).clamp(16 << 20, 2 << 30);
     let known = timings.read().map(|(timings, _)| timings).unwrap_or_default();

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 /// The elements of a constant. Clones share them.
 ///
-/// A start that finds its packed weights in the cache needs only the graph's shapes.
+/// When a model is loaded and its packed weights are in the cache, only the graph's shapes are needed.
 /// Deferred weights are then never read, which saves time and memory.
 #[derive(Clone)]
 pub struct Constant(Arc<Shared>);

@@ -116,6 +116,7 @@ impl Cudnn {
     /// Starts cuDNN on `gpu`'s main stream.
     pub fn start(self, gpu: &Gpu) -> Result<Rc<Handle>> {
         self.open_parts()?;
+        // Makes this GPU's context current.
         gpu.driver();
         let spare = idle().extract_if(.., |(context, _)| *context == gpu.context()).next();
         let mut raw: Raw = spare.map_or(null_mut(), |(_, raw)| std::ptr::with_exposed_provenance_mut(raw));
@@ -288,6 +289,7 @@ impl Handle {
         let group_channels = (problem.input.shape[1] / problem.groups) as c_int;
         let algorithm = problem.algorithm.into();
         let mut workspace = 0;
+        // Makes this GPU's context current.
         self.gpu.driver();
         // SAFETY: each descriptor is alive and of the kind that its place takes.
         unsafe {
@@ -344,7 +346,7 @@ impl Convolution {
     }
 
     /// Queues the convolution. The addresses are of input, weights, bias, residual and output;
-    /// an unused residual must still be valid. `scratch` must hold [`Self::workspace`] bytes.
+    /// an unused residual must still be valid. `scratch` has `size` bytes, which must be at least [`Self::workspace`].
     pub fn run(
         &self,
         [input, weights, bias, residual, output]: [Address; 5],
@@ -353,6 +355,7 @@ impl Convolution {
     ) -> Result<()> {
         let Handle { cudnn, raw, gpu, .. } = &*self.handle;
         let [x, w, conv, y, b, activation] = self.descriptors.each_ref().map(|descriptor| descriptor.0);
+        // Makes this GPU's context current.
         gpu.driver();
         // SAFETY: the descriptors are alive, and the scale factors are floats for fp16 as well.
         unsafe {
@@ -412,6 +415,7 @@ impl Drop for Descriptor {
 
 impl Drop for Handle {
     fn drop(&mut self) {
+        // Makes this GPU's context current.
         self.gpu.driver();
         // SAFETY: every convolution holds the handle, so none is left; and its stream is about to go.
         unsafe { (self.cudnn.api.cudnnSetStream)(self.raw, null_mut()) };

@@ -14,7 +14,7 @@ use crate::file::StageKeys;
 
 /// The most crops or tiles in a batch, unless a card sets `batch`.
 pub(crate) const USUAL_BATCH: usize = 16;
-/// The most pixels in such a batch. A larger batch fills no Jetson's GPU any better, and costs memory.
+/// The most pixels in a batch of crops or tiles. More fill no Jetson's GPU any better, and cost memory.
 const USUAL_PIXELS: usize = 1 << 21;
 /// Each prepared batch size is so many times the one before.
 const BATCH_STEP: usize = 4;

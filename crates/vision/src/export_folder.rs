@@ -13,7 +13,7 @@ const PREPROCESSOR: &str = "preprocessor_config.json";
 const PROCESSOR: &str = "processor_config.json";
 pub(crate) const CONFIG: &str = "config.json";
 
-/// What such a folder holds.
+/// What the folder of an exported model holds.
 pub(crate) struct Export {
     pub model: PathBuf,
     /// The model's preprocessing, in pixel units.

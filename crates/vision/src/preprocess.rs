@@ -24,7 +24,7 @@ pub struct Preprocess {
     pub fit: Fit,
     /// For a crop that follows a resize to whole pixels, its share of the shorter side.
     pub crop_fraction: Option<f64>,
-    /// Where such a crop starts.
+    /// How the start of the crop by `crop_fraction` is rounded to a whole pixel.
     pub crop_rounding: Rounding,
     /// The filter that resizes a picture.
     pub resample: Resample,

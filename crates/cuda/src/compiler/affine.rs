@@ -16,7 +16,7 @@ use super::view::{Place, View};
 const MIN_SAVING_PER_RESULT: usize = 256;
 const MIN_TOTAL_SAVING: usize = 1 << 27;
 
-/// The most multiply-adds for multiplying two layers' weight matrices, which is done at every start.
+/// The most multiply-adds for multiplying two layers' weight matrices, which is done each time a model is loaded.
 const LARGEST_PRODUCT: usize = 1 << 25;
 
 /// A convolution of one group.

@@ -61,7 +61,7 @@ pub(super) fn source(schedule: &Schedule, target: &Target, all: bool) -> Vec<u8>
     describe(&candidates(schedule, target, all), target)
 }
 
-/// The hash of the calls that `methods` make. It costs a fraction of [`source`], so a start can afford it.
+/// The hash of the calls that `methods` make. It costs a fraction of [`source`], so loading a model can afford it.
 pub(super) fn chosen(schedule: &Schedule, methods: &[Option<Method>], target: &Target) -> String {
     report::sha256(&describe(&chains::jobs(schedule, methods), target))
 }

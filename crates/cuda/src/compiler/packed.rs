@@ -1,4 +1,4 @@
-//! A plan's weights as the GPU holds them, kept in the cache so that a start need not read or pack the graph's.
+//! A plan's weights as the GPU holds them, cached so that loading a model need not read or pack the graph's weights.
 //!
 //! The file is a sequence of pieces, in the order in which they are loaded. Each starts with its length and CRC-32.
 //! The first piece is the key.

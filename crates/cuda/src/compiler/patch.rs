@@ -277,8 +277,10 @@ impl Patch {
         self.block_time(layer).of_grid(self.blocks(layer), self.resident(layer, target), target)
     }
 
-    /// Whether the accumulators leave too few registers.
-    /// The largest tiles fit only if the loop is not unrolled into its surroundings, and the weights are not staged.
+    /// Whether a warp's accumulators would leave too few registers, so that the kernel spills.
+    ///
+    /// More than 16 fragments fit only in a 1x1 layer with no prologue, no weights staged in shared memory,
+    /// and a K of at least 256, for which the loop over K is not unrolled into the code around it.
     fn spills(&self, layer: &Layer) -> bool {
         let is_large = self.fragments[0] * self.fragments[1] > 16;
         let has_room = layer.taps() == 1 && layer.terms() >= 256 && !self.staged && !layer.prologue;

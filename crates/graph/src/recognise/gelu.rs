@@ -8,7 +8,7 @@ use crate::Binary::{Add, Div, Mul, Pow, Sub};
 use crate::{Builder, Graph, Op, Unary, ValueId};
 
 const SAMPLES: [f32; 13] = [1.0, -30.0, -5.0, -2.7, -2.0, -1.0, -0.3, 0.0, 0.4, 2.0, 2.7, 5.0, 30.0];
-/// Admits constants that were rounded to fp16, and tells the two forms apart, which differ by 4.7e-4.
+/// Admits constants that were rounded to fp16, and tells GELU's erf and tanh forms apart, which differ by 4.7e-4.
 const TOLERANCE: f32 = 1.5e-4;
 /// The most values that one evaluation visits.
 const MAX_VISITS: usize = 40;

@@ -12,7 +12,7 @@ pub use attention::join_attentions;
 use crate::rebuild::rebuild;
 use crate::{Binary, Builder, Graph, Op, Unary, ValueId};
 
-/// Replaces each subgraph that spells out one of those operators by the operator itself.
+/// Replaces each subgraph that spells out a `Length`, `Norm`, `Gelu`, `Attention` or `Linear` by the operator itself.
 pub fn operators(graph: &Graph) -> Result<Graph> {
     let whole = rebuild(graph, |b, node, inputs| {
         let y = b.push(node.op.clone(), inputs)?;
@@ -26,7 +26,8 @@ pub fn operators(graph: &Graph) -> Result<Graph> {
     rebuild(&whole, |b, node, inputs| norm::sum_of_squares(b, &node.op, inputs))
 }
 
-/// A `Linear` on a matrix, between the reshapes that join its input's leading axes and part them again.
+/// Replaces `y` by one `Linear` on a tensor of any rank, if `y` is computed by flattening that tensor's leading
+/// axes, applying a `Linear` to the matrix, and restoring the axes.
 fn linear(b: &mut Builder, y: ValueId) -> Result<Option<ValueId>> {
     let before_reshape =
         |id| b.producer(id).filter(|node| matches!(node.op, Op::Reshape { .. })).map(|node| node.inputs[0]);

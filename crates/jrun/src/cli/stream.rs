@@ -24,7 +24,7 @@ use crate::session::running;
 
 /// How long a run waits at its end for an output that takes nothing, unless `--timeout` says.
 const DELIVERY: Duration = Duration::from_secs(30);
-/// How long a run waits for such an output after Ctrl-C.
+/// How long a run waits after Ctrl-C for an output that takes nothing.
 const LAST_DELIVERY: Duration = Duration::from_secs(2);
 
 /// Gives the JSON of a frame's answer.

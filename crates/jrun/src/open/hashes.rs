@@ -1,4 +1,4 @@
-//! The hash of a model file's network, which the cache remembers so that a start need not read the weights.
+//! The hash of a model file's network, which the cache remembers so that opening the model need not read its weights.
 
 use std::cell::OnceCell;
 use std::os::unix::fs::MetadataExt;

@@ -55,7 +55,7 @@ pub struct ReadOptions {
     /// For each stage, the settings that a trial on the host has shown.
     #[serde(default)]
     pub shown: Vec<Settings>,
-    /// Whether large weights stay in the file until something reads them. A start from the cache reads none.
+    /// Whether large weights stay in the file until something reads them. Loading a cached engine or plan reads none.
     #[serde(skip)]
     pub defers_weights: bool,
 }

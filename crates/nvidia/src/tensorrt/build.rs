@@ -58,6 +58,7 @@ impl TensorRt {
         let parser_api = self.parser()?;
         let major = column.major();
         let log = logger::get(column.major());
+        // Makes this GPU's context current.
         gpu.driver();
         logger::take();
         // SAFETY: each call is made on a live object of the slot's class, with the types of

@@ -69,6 +69,7 @@ impl TensorRt {
         let by_name = column.major() >= 10;
         let data = plan.as_ptr();
         let size = plan.len();
+        // Makes this GPU's context current.
         gpu.driver();
         logger::take();
         // SAFETY: each call is made on a live object of the slot's class, with the types of NVIDIA's headers.
@@ -171,6 +172,7 @@ impl Engine {
         ensure!(self.bindings.len() == self.ports.len(), Failed, "the engine has no memory bound");
         let context = self.context.inner();
         let stream = self.gpu.stream().cast();
+        // Makes this GPU's context current.
         self.gpu.driver();
         // SAFETY: the context and the stream are alive, and there is a binding for each port.
         let queued = unsafe {

@@ -15,7 +15,8 @@ fn is_heading(cell: &str) -> bool {
     HEADINGS.contains(&&*cell.to_lowercase())
 }
 
-/// The rows of equal length among which one names a picture, less any titles and notes above them.
+/// Parses `text` as rows of cells, and drops any titles and notes above the table.
+/// `None` unless some cell names a picture, and the rows all have the same number of cells, at least two.
 fn table(text: &str, delimiter: u8, is_picture: impl Fn(&str) -> bool) -> Option<Vec<StringRecord>> {
     let mut builder = ReaderBuilder::new();
     builder.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);

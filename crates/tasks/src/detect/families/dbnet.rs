@@ -5,7 +5,7 @@ use super::{Family, Rules};
 /// The most lines in a picture. Past that, the smallest blobs are left out.
 pub const CANDIDATES: usize = 1000;
 
-/// No graph tells such a map from a segmenter's, so only `head = "dbnet"` chooses this family.
+/// Nothing in a graph tells DBNet's map of text from a segmenter's output, so only `head = "dbnet"` chooses it.
 pub const FAMILY: Family = Family {
     name: "dbnet",
     about: "DBNet's lines of text",
