@@ -87,7 +87,7 @@ impl Plan {
     pub fn read(path: &Path, runner: Option<&PathBuf>) -> Result<Self> {
         let prepare = |mut entry: Entry| {
             entry.push.runner = entry.push.runner.or(runner.cloned());
-            // The error keeps its kind, so a setting with no ground gives the same exit status as in a push.
+            // The error keeps its kind, so a setting that nothing decides gives the same exit status as in a push.
             let on_line =
                 |error: Error| Error { kind: error.kind, ..fleet_file::on_line(path, entry.line, error) };
             let mut shared =

@@ -151,6 +151,7 @@ impl<'a> Table<'a> {
             .ok_or_else(|| self.at(key, error!(Input, "`{key}` is missing, and must be {wanted}")))
     }
 
+    /// The boolean `key`; false if it is absent.
     fn switch(self, key: &str) -> Result<bool> {
         Ok(self.get(key, "true or false", Some)?.unwrap_or(false))
     }

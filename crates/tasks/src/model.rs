@@ -49,6 +49,7 @@ pub fn translate(spec: &mut Spec, options: &Options) -> Result<Translated, Refus
     let mut options = Options { one_picture, ..options.clone() };
     let mut with_roles = spec.clone();
     roles::apply(&mut with_roles.source, &spec.settings, &mut options)?;
+    // A task may translate the model in its own way (`adopt`). The ordinary translation is made at most once.
     let ordinary = OnceCell::new();
     let get = || ordinary.get_or_init(|| with_roles.source.try_import(&options)).as_ref().ok().cloned();
     let mut tasks = Task::all().filter(|task| named.is_none_or(|named| named == *task));
@@ -82,7 +83,7 @@ impl Model {
         Self::new(&spec, translated, None)
     }
 
-    /// A model whose settings may lack a ground, as [`Interface::open`] then says. `wanted` is the command's task.
+    /// A model whose settings may be undecided, as [`Interface::open`] then says. `wanted` is the command's task.
     pub fn new(spec: &Spec, translated: Translated, wanted: Option<Task>) -> Result<Self> {
         let Translated { network, mut notes, questions } = translated;
         let mut interface = Interface::new(spec, &network, wanted, &mut notes)?;
@@ -96,7 +97,7 @@ impl Model {
 pub struct Interface {
     /// What it does.
     pub task: Task,
-    /// The settings that have no ground, for which the likeliest values are used.
+    /// The settings that nothing states or shows, for which the likeliest values are used.
     /// The question of pixel values is added only after a trial.
     pub open: Vec<Question>,
     /// How pictures go in; `None` if it takes only tensors.
@@ -225,7 +226,7 @@ impl Interface {
         }
     }
 
-    /// Whether its setting of this kind has no ground.
+    /// Whether nothing states or shows its setting of this kind.
     pub fn is_open(&self, subject: Subject) -> bool {
         let lacks_pixels =
             subject == Subject::Pixels && self.recipe.as_ref().is_some_and(|recipe| recipe.guessed);

@@ -59,15 +59,15 @@ pub struct Definition {
     pub command: &'static str,
     /// The command's line of help.
     pub about: &'static str,
-    /// Translates a model in the task's own way, if it is one of its own.
+    /// Translates a model in the task's own way, if the task recognises the model as one that needs this.
     pub adopt: Adopt,
     /// Judges whether a model is one for this task.
     pub recognise: fn(&Evidence) -> Claim,
     /// Makes the decoder for a model, or says why it cannot be read so.
     pub open: fn(&Evidence) -> Result<Arc<dyn Decoder>>,
-    /// Asks for a setting of the decoder's that has no ground.
+    /// Asks the user for a setting of the decoder's that nothing states or shows.
     pub doubt: fn(&Evidence) -> Option<Question>,
-    /// The settings that answer that question, if the model's outputs for some photos show them.
+    /// The settings that answer the question of `doubt`, if the model's outputs for some photos show them.
     pub trial: fn(&dyn Decoder, &[Vec<Tensor>]) -> Option<Settings>,
     /// What people are shown of an answer's JSON.
     pub rows: fn(&Value) -> Vec<Row>,

@@ -106,7 +106,7 @@ pub fn table_entry(between: Option<Between>) -> [i32; 3] {
     })
 }
 
-/// A kernel whose `text` starts with that of `upsample.cu`, with the constants that that needs.
+/// The source of a kernel whose `text` starts with `upsample.cu`, with the constants that `upsample.cu` needs.
 pub fn kernel(recipe: &Recipe, text: &'static str) -> KernelSource {
     let output = &recipe.output;
     let (channel_step, pixel_step) = output.steps();

@@ -35,6 +35,7 @@ pub struct Apply {
 }
 
 impl Apply {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let plan = Plan::read(&self.file, self.runner.as_ref())?;
         let boards = plan.boards();

@@ -42,6 +42,7 @@ pub struct Bench {
 }
 
 impl Bench {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let mut upload = Upload::default();
         let mut words = Vec::new();

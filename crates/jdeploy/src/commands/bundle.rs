@@ -24,6 +24,7 @@ pub struct Build {
 }
 
 impl Build {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let path = runner::path(&self.target, false, &Progress::new(""))?.to_string_lossy().into_owned();
         say(if common.json {
@@ -74,6 +75,7 @@ impl Bundle {
         Ok(release::tar_entries(entries.map(|(name, text)| (name, text.into_bytes().into(), 0))))
     }
 
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let signers = self.key.iter().map(|path| Signer::open(path)).collect::<Result<Vec<_>>>()?;
         let (runners, progress) = (Runners::new(self.runner.as_deref())?, Progress::new(""));

@@ -248,6 +248,7 @@ impl Compare {
         self.expect.iter().enumerate().map(read_output).collect()
     }
 
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let progress = Progress::new(&self.board);
         let subjects = self.read(&progress)?;

@@ -35,6 +35,7 @@ pub struct Enroll {
 }
 
 impl Enroll {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let enrolment = Enrolment {
             name: "board".into(),

@@ -93,6 +93,7 @@ fn memory_needs(Reading { model, request, .. }: &Reading) -> Description {
 }
 
 impl Inspect {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let progress = Progress::new("");
         let mut spec = self.release.find_unnamed(&self.model, &progress)?;

@@ -90,6 +90,7 @@ pub struct Remove {
 }
 
 impl Remove {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let runners = self.stores.runners()?;
         fleet::run(&self.stores.on.boards, common, |name, progress| {

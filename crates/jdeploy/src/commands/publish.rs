@@ -179,6 +179,7 @@ impl Publish {
         Ok(shards)
     }
 
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let signers = self.key.iter().map(|path| Signer::open(path)).collect::<Result<Vec<_>>>()?;
         let (last_sequence, last_trust) =

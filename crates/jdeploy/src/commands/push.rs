@@ -181,6 +181,7 @@ impl Push {
         prepared
     }
 
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let shared = self.find()?;
         let releases = Releases::default();

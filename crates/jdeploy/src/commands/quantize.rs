@@ -29,6 +29,7 @@ pub struct Quantize {
 }
 
 impl Quantize {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (progress, card) = (Progress::new(""), self.file.with_extension("toml"));
         progress.update("reading the model");

@@ -96,6 +96,7 @@ fn moves_to_release(to: &str, boards: &[&str], models: Vec<Result<Deployed>>) ->
 }
 
 impl Rollback {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (boards, runners) = (fleet::distinct(&self.stores.on.boards), self.stores.runners()?);
         let look = |board: &mut Board| {

@@ -95,6 +95,7 @@ impl Run {
         self.pictures.iter().all(|path| is_tensor(path))
     }
 
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let mut upload = Upload::to(tempfile::tempfile()?);
         let mut inputs = Vec::new();

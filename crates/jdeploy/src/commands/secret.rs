@@ -40,6 +40,7 @@ impl Secret {
         }
     }
 
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         // A checked name needs no quotes in a script.
         let name = check_name(&self.name).map(|()| &self.name)?;

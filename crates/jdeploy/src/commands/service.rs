@@ -73,6 +73,7 @@ fn curl(service: &release::service::Service, board: &str, common: &Common) -> Op
 }
 
 impl Service {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (model, step, order) = match self {
             Self::Start { model, timeout, no_source, reset, flags } => {
@@ -139,6 +140,7 @@ impl Write for WithoutZeros {
 }
 
 impl Logs {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         if self.follow && common.json {
             return Err(error!(Usage, "`--json` prints one document, so it cannot follow a log"));

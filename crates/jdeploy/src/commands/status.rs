@@ -34,6 +34,7 @@ pub struct Status {
 }
 
 impl Status {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let runners = Runners::new(self.runner.as_deref())?;
         let plan = self.fleet.as_ref().map(|file| Plan::read(file, self.runner.as_ref())).transpose()?;

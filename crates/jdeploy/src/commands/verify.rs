@@ -48,6 +48,7 @@ pub struct Verify {
 }
 
 impl Verify {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         if let Some(log) = &self.explain {
             return explain(log, common.json);

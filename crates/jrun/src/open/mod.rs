@@ -53,7 +53,7 @@ pub struct OpenOptions {
     /// The name of the task that the command is for, which states it for a model that shows none.
     #[cfg_attr(feature = "cli", arg(skip))]
     pub wanted: Option<String>,
-    /// Whether the model is only timed, so that its settings need no ground.
+    /// Whether the model is only timed, so that settings which nothing decides may be guessed.
     #[cfg_attr(feature = "cli", arg(skip))]
     #[serde(default)]
     pub is_only_timed: bool,

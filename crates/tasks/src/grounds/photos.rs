@@ -23,11 +23,11 @@ const SURELY_A_LOGIT: f32 = -1.0;
 /// What a trial has shown.
 #[derive(Default)]
 pub struct Findings {
-    /// The settings that now have a ground.
+    /// The settings that the photos have decided.
     pub settings: Settings,
     /// A sentence for the user on how the trial found those settings.
     pub note: Option<String>,
-    /// If the pixel values have no ground: the preprocessings that remain possible, the likeliest first.
+    /// If nothing decides the pixel values: the preprocessings that remain possible, the likeliest first.
     pub pixels: Option<Vec<Candidate>>,
 }
 
@@ -49,7 +49,7 @@ pub fn trial(spec: &Spec, interface: &Interface, runner: Option<&mut Runner>) ->
     interface.recipe.as_ref().map(run).unwrap_or_default()
 }
 
-/// The settings of the decoder that the photos show, if those are the only ones that have no ground.
+/// The settings of the decoder that the photos show, if those are the only undecided ones.
 pub fn decoding(interface: &Interface, runner: &mut Runner) -> Option<Settings> {
     let [Question { subject: Subject::Decoding, .. }] = interface.open[..] else { return None };
     let input = &interface.recipe.as_ref()?.input;

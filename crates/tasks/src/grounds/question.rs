@@ -1,4 +1,4 @@
-//! A setting that has no ground, and the ways to settle it.
+//! A setting that nothing states or shows, and the ways to settle it.
 
 use report::{Error, error};
 use serde::Serialize;

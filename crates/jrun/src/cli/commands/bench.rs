@@ -98,6 +98,7 @@ struct Figures {
 }
 
 impl Bench {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(mut self, json: bool) -> Result<bool> {
         self.flags.options.is_only_timed = true;
         let tried = if self.all_backends {

@@ -50,6 +50,7 @@ pub struct Install {
 }
 
 impl Install {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(self, json: bool) -> Result<bool> {
         let store = Store::locate()?;
         let mut file = fs_err::File::open(&self.bundle)?;
@@ -88,6 +89,7 @@ pub struct Rollback {
 }
 
 impl Rollback {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(self, json: bool) -> Result<bool> {
         let store = Store::locate()?;
         let name = self.name.map_or_else(|| store.only(None, "--name"), Ok)?;
@@ -116,6 +118,7 @@ pub struct Enroll {
 }
 
 impl Enroll {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(self, json: bool) -> Result<bool> {
         let enrolled = enroll::enroll(
             &Store::locate()?,

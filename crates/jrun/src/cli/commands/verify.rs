@@ -38,6 +38,7 @@ pub struct Verify {
 }
 
 impl Verify {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(self, json: bool) -> Result<bool> {
         let store = Store::locate()?;
         let origin = self

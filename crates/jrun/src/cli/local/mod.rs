@@ -93,6 +93,7 @@ fn start(store: &Store, release: &Release, replace: bool) -> Result<()> {
 }
 
 impl Listen {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(self) -> Result<bool> {
         let store = Store::locate()?;
         let Some(release) = &self.stay else {

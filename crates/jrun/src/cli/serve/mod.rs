@@ -153,6 +153,7 @@ impl Serve {
         Ok(())
     }
 
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(mut self, json: bool) -> Result<bool> {
         let store = Store::locate()?;
         self.stand_in_for_an_early_runner(&store)?;

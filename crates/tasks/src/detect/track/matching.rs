@@ -52,9 +52,9 @@ struct Claim {
 struct Step {
     detection: usize,
     gain: f32,
-    /// The profit that the whole chain gives up.
+    /// The profit that the whole path gives up.
     cost: f64,
-    /// Whether no cheaper chain can lead to the track.
+    /// Whether no cheaper path can lead to the track.
     is_final: bool,
 }
 
@@ -86,8 +86,8 @@ impl Matching {
         self.matches[detection].replace(track)
     }
 
-    /// Finds the cheapest chain of moves that starts with `newcomer`, by Dijkstra's search, and makes those moves.
-    /// A chain ends at a free track, or with a detection that goes without. `list` has the newcomer's candidates.
+    /// Finds the cheapest augmenting path that starts with `newcomer`, by Dijkstra's search, and makes its moves.
+    /// A path ends at a free track, or with a detection that goes without. `list` has the newcomer's candidates.
     fn displace_others(
         &mut self,
         newcomer: usize,
@@ -96,7 +96,7 @@ impl Matching {
     ) {
         let mut open = Vec::new();
         let mut settled = Vec::new();
-        // The detection that is cheapest to leave with no track, and the cost of that chain.
+        // The detection that is cheapest to leave with no track, and the cost of that path.
         let mut left_unmatched = newcomer;
         let mut end_cost = 0.0;
         let mut free_track = None;
@@ -131,7 +131,8 @@ impl Matching {
         open.into_iter().for_each(|track| self.steps[track] = None);
     }
 
-    /// Records the moves of `detection`, which a chain has left with no track at `cost_so_far`.
+    /// Relaxes the edges from `detection` to its candidate tracks, and adds each newly reached track to `open`.
+    /// `cost_so_far` is the cost of the augmenting path that has left `detection` with no track.
     fn reach(&mut self, detection: usize, cost_so_far: f64, candidates: &[Candidate], open: &mut Vec<usize>) {
         for &(track, gain) in candidates {
             let cost = cost_so_far - f64::from(gain) + self.tracks[track].price;

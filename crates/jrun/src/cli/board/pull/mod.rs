@@ -69,6 +69,7 @@ fn send_report(store: &Store, record: &Record, url: &str) -> Result<()> {
 }
 
 impl Pull {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(self, json: bool) -> Result<bool> {
         let store = Store::locate()?;
         let mut record = Record::open(&store)?.ok_or_else(|| {

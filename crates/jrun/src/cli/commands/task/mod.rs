@@ -126,6 +126,7 @@ struct Finished {
 }
 
 impl TaskCommand {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(mut self, json: bool) -> Result<bool> {
         self.flags.options.wanted = Some(self.task.name.to_owned());
         // Tracks are scored as they are shown, and not with the hundreds of weak detections that mAP takes.
