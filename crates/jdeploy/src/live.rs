@@ -17,7 +17,8 @@ pub struct Live {
 }
 
 impl Live {
-    /// Reads the live release of the model `name`. It takes only a shell, since the board's runner may be of any version.
+    /// Reads the live release of the model `name`.
+    /// It takes only a shell, since the board's runner may be of any version.
     pub fn read(board: &mut Board, name: &str) -> Result<Self> {
         let script = format!(
             "{STORE}cd \"$store\"/models/{}/current 2>/dev/null || exit 0\n\

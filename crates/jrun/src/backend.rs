@@ -1,4 +1,5 @@
-//! The library's own `Backend` and `Precision`. Programs match them exhaustively, so they cannot grow with the engines'.
+//! The library's own `Backend` and `Precision`.
+//! Programs match them exhaustively, so they cannot grow with those of the `engine` crate.
 
 use std::fmt;
 

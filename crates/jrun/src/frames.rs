@@ -35,7 +35,8 @@ impl SourceFrame {
 }
 
 impl Session {
-    /// Each frame of `source` with its answer: of a video file, `/dev/videoN`, `csi://N`, `rtsp://...` or `gst:PIPELINE`.
+    /// Each frame of `source` with its answer.
+    /// The source is a video file, `/dev/videoN`, `csi://N`, `rtsp://...` or `gst:PIPELINE`.
     ///
     /// A camera gives its latest frame, and is opened again when it fails. An error is the last item.
     /// The session forgets its earlier frames first.

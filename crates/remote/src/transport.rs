@@ -27,7 +27,8 @@ impl Transport {
         if let Some(jumps) = config.unless_none("proxyjump") {
             let via = format!("the jump host `{jumps}`");
             let hops = jumps.split(',').count() as u32;
-            // Try without prompts first. Boards connect in parallel, and a prompt would block the others' use of the terminal.
+            // Try without prompts first.
+            // Boards connect in parallel, and a prompt would block the others' use of the terminal.
             return match open_through_proxy(jump(config, jumps, false), &via, config, timeout * (hops + 1)) {
                 Err(error) if config.may_prompt && needs_a_person(&error) => prompt::exclusively(|| {
                     open_through_proxy(jump(config, jumps, true), &via, config, PROMPT_TIMEOUT)

@@ -22,7 +22,8 @@ pub struct PictureFile {
     pub relative: PathBuf,
 }
 
-/// The files that `arguments` name, each folder's in the order of their names and numbers, and the folders that gave none.
+/// The files that `arguments` name, and an error for each folder that gave none.
+/// A folder's files are in the order of their names and numbers.
 pub fn expand(arguments: &[PathBuf], recursive: bool) -> (Vec<PictureFile>, Vec<report::Error>) {
     let mut inputs = Vec::new();
     let mut problems = Vec::new();

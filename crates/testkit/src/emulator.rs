@@ -79,8 +79,8 @@ impl Emulator {
         command.env("LD_LIBRARY_PATH", &self.folder).env_remove("NVIDIA_CUDNN").envs(&self.variables)
     }
 
-    /// Runs the current test again in a child on this GPU, where [`stage`] gives `stage`.
-    /// The loader reads its path only when a process starts.
+    /// Runs the current test again in a child process on this GPU, since the dynamic loader reads its path only when
+    /// a process starts. `stage` tells the child which part of the test to run; it reads that with [`stage`].
     pub fn rerun(&self, stage: &str) {
         let test = std::thread::current().name().expect("a test's thread has its name").to_owned();
         let mut child = Command::new(std::env::current_exe().unwrap());

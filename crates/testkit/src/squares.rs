@@ -134,7 +134,8 @@ fn stereo() -> Graph {
     b.finish()
 }
 
-/// Writes the models `finder`, `follower`, `shade`, `counter` and `stereo` with their cards, and [`PIPELINE`] as `both.toml`.
+/// Writes the models `finder`, `follower`, `shade`, `counter` and `stereo` with their cards,
+/// and [`PIPELINE`] as `both.toml`.
 pub fn write_all(folder: &Path) {
     let detector =
         "task = 'detect'\nhead = 'yolox'\nfit = 'stretch'\nthreshold = 0.6\nlabels = ['red', 'green']";

@@ -32,7 +32,7 @@ impl Checkpoint {
         }
         if model.is_file() && has_ending(model, &["safetensors"]) {
             let folder = model.parent().filter(|folder| !folder.as_os_str().is_empty());
-            // The libraries choose a folder's weights by this name, so any other file would not be the one that is read.
+            // The libraries choose a folder's weights by this name, so they would not read any other file.
             let is_read = model.file_stem().is_some_and(|stem| stem == "model");
             return is_read.then(|| Self::Folder(folder.unwrap_or(Path::new(".")).to_owned()));
         }

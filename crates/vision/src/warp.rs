@@ -80,7 +80,8 @@ impl SimdOp for Samples<'_> {
                     let along =
                         |row: usize| matrix[3 * row] * u + matrix[3 * row + 1] * v + matrix[3 * row + 2];
                     let point = along(axis) / along(2);
-                    // Over the first pixel beyond the frame the colour fades to `fill`, so that no rounding makes a jump.
+                    // Over the first pixel beyond the frame the colour fades to `fill`,
+                    // so that no rounding makes a jump.
                     coverage[lane] *= (point.min(sides[axis] - point) + 1.0).clamp(0.0, 1.0);
                     let at = (point - 0.5).max(0.0).min(sides[axis] - 1.0);
                     lows[axis][lane] = at.floor();

@@ -16,7 +16,8 @@ const THREADS: usize = 512;
 const LEAST_LENGTH: usize = 1 << 10;
 const LEAST_ELEMENTS: usize = 1 << 14;
 
-/// A tensor's axes, sorted by their part in a normalisation. Each list runs from the fastest axis in memory to the slowest.
+/// A tensor's axes, sorted by their part in a normalisation.
+/// Each list runs from the fastest axis in memory to the slowest.
 struct Table {
     /// The axes within one pixel that are normalised: the channels of a group.
     members: Vec<usize>,

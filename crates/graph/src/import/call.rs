@@ -160,30 +160,36 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
+    /// The node's attribute `name`. Reading it here marks it as handled, which [`Self::run`] checks.
     pub fn attribute(&self, name: &str) -> Option<&'a proto::Attribute> {
         let found = self.node.attribute.iter().find(|attribute| attribute.name == name)?;
         self.seen.borrow_mut().insert(&found.name);
         Some(found)
     }
 
+    /// The integer attribute `name`, or `default` if the node lacks it.
     pub fn int(&self, name: &str, default: i64) -> i64 {
         self.attribute(name).map_or(default, |attribute| attribute.i.unwrap_or(0))
     }
 
+    /// The boolean attribute `name`, or `default` if the node lacks it.
     pub fn flag(&self, name: &str, default: bool) -> bool {
         self.int(name, default.into()) != 0
     }
 
+    /// The float attribute `name`, or `default` if the node lacks it.
     pub fn number(&self, name: &str, default: f32) -> f32 {
         self.attribute(name).map_or(default, |attribute| attribute.f.unwrap_or(0.0))
     }
 
+    /// The string attribute `name`, or `default` if it is absent or empty.
     pub fn text(&self, name: &str, default: &str) -> String {
         let bytes =
             self.attribute(name).and_then(|attribute| attribute.s.as_deref()).filter(|s| !s.is_empty());
         bytes.map_or(default.to_owned(), |bytes| String::from_utf8_lossy(bytes).into_owned())
     }
 
+    /// The attribute `name` as a list of integers; `None` if it is absent or empty.
     pub fn ints(&self, name: &str) -> Option<Vec<i64>> {
         self.attribute(name).map(|attribute| attribute.ints.clone()).filter(|ints| !ints.is_empty())
     }
@@ -199,10 +205,12 @@ impl<'a> Call<'a> {
         self.inputs.len()
     }
 
+    /// Whether the node has the input `index`, which may be an optional one.
     pub fn has(&self, index: usize) -> bool {
         matches!(self.inputs.get(index), Some(Some(_)))
     }
 
+    /// The input `index`, in whatever form the import holds it.
     pub fn item(&self, index: usize) -> Result<Item> {
         self.inputs.get(index).cloned().flatten().ok_or_else(|| error!(Input, "input {index} is missing"))
     }
@@ -222,11 +230,12 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The shape of the input `index`.
     pub fn shape(&self, index: usize) -> Result<Vec<usize>> {
         Ok(self.shape_of(&self.item(index)?))
     }
 
-    /// An input to compute with. Integers overflow and divide differently, so they are refused.
+    /// The input `index`, which must be of floats. Integers overflow and divide differently, so they are refused.
     pub fn float(&mut self, index: usize) -> Result<ValueId> {
         let item = self.item(index)?;
         ensure!(item.element().is_float(), Unsupported, "arithmetic on {} is not supported", item.element());
@@ -253,7 +262,7 @@ impl<'a> Call<'a> {
         self.item(index)?.value(self.b)
     }
 
-    /// A float input that must be a constant.
+    /// The elements of the input `index` as floats. It must be a constant, and `role` names it in the error if not.
     pub fn constant(&mut self, index: usize, role: &str) -> Result<Tensor> {
         let id = self.value(index)?;
         let Some(data) = self.b.constant(id).cloned() else {

@@ -62,7 +62,8 @@ fn source(StageInterface { keys, .. }: &StageInterface) -> String {
     format!("on each {classes} of `{from}`, cropped by {}", word(keys.crop.unwrap_or_default()))
 }
 
-/// What the model needs on the CPU and on each generation of boards, with our kernels in the precision that is asked for.
+/// What the model needs on the CPU and on each generation of boards,
+/// with our kernels in the precision that is asked for.
 fn memory_needs(Reading { model, request, .. }: &Reading) -> Description {
     let stages = memory::Stage::all(model);
     let need_on = |sm: Option<u32>| {

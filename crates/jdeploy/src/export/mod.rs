@@ -1,6 +1,6 @@
 //! Exports a checkpoint with its own library, in the user's Python, and keeps the export in the cache.
 //!
-//! An export's folder is named by a hash of the weights, the size, the words and the exporter's source.
+//! An export's folder is named by a hash of the weights, the input size, the `words` setting and the exporter's source.
 //! It also holds the library's own answer for each picture that the export has been proved on.
 
 mod comparison;
@@ -107,7 +107,7 @@ impl Weights {
     }
 }
 
-/// The user's words, without the spaces around them.
+/// The class names in the `words` setting of an open-vocabulary model, without the spaces around them.
 fn words(settings: &Settings) -> Result<Option<Vec<String>>> {
     let Some(given) = &settings.words else { return Ok(None) };
     let words: Vec<String> = given.iter().map(|word| word.trim().to_owned()).collect();

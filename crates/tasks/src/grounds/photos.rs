@@ -43,7 +43,8 @@ impl Findings {
     }
 }
 
-/// Tries out the model of `spec`, which `interface` reads as things stand. One that only TensorRT can run has no `runner`.
+/// Tries out the model of `spec`, which `interface` reads with the settings known so far.
+/// A model that only TensorRT can run has no `runner`.
 pub fn trial(spec: &Spec, interface: &Interface, runner: Option<&mut Runner>) -> Findings {
     let run = |recipe: &Recipe| Trial { spec, interface, current: &recipe.input, runner }.run();
     interface.recipe.as_ref().map(run).unwrap_or_default()
@@ -112,7 +113,8 @@ impl Trial<'_, '_> {
         ClassSet::of_size(self.interface.recipe.as_ref()?.labels.len())
     }
 
-    /// How surely the model finds what the photos hold with `input`, on average; `None` unless it finds two different things.
+    /// How surely the model finds what the photos hold with the preprocessing `input`, on average.
+    /// `None` unless it finds two different things.
     fn certainty(&mut self, set: &ClassSet, input: &Preprocess) -> Option<f32> {
         let presence = self.interface.task.presence?;
         let parameters =

@@ -105,7 +105,8 @@ impl FirstLayer {
     }
 }
 
-/// The preset that the model's exporter uses for its kind of network, where there is only one, and those networks in words.
+/// The normalisation that networks of this kind from this framework are always trained with, if there is one.
+/// Also gives a name for such networks, for messages.
 pub fn convention(
     spec: &Spec,
     graph: &Graph,
