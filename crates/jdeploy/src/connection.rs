@@ -17,10 +17,11 @@ pub const SILENCE: Duration = Duration::from_secs(60);
 /// How long a board may say nothing during the first script, which takes it well under a second.
 const FIRST_SILENCE: Duration = Duration::from_secs(20);
 
-/// Sets `store` to the store's folder, as the runner does.
+/// A shell line that sets `$store` to the store's folder, found as the runner finds it.
 pub const STORE: &str = "store=${JRUN_HOME:-$HOME/.local/share/jrun}\n";
 
-/// Sets `jrun` to the runner that the last push left, or says that there is none or that it is damaged.
+/// A shell script that sets `$jrun` to the runner that the last push left.
+/// If that does not run, the script exits with `DAMAGED_RUNNER` if the board has models, or else with `NO_RUNNER`.
 pub fn installed() -> String {
     format!(
         "{STORE}jrun=$store/bin/jrun\n\

@@ -33,6 +33,7 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
 
 /// Positions along the middle axis of the data, seen as three axes.
 struct Places {
+    /// The data's shape as three axes: all that lies before the indexed axis, that axis, and all that lies after it.
     view: [usize; 3],
     positions: Vec<usize>,
     /// The shape of what is read or written there.
@@ -55,25 +56,26 @@ fn tuples(call: &mut Call) -> Result<Places> {
     })
 }
 
+/// The places that the constant indices of a `GatherElements` or `ScatterElements` name.
 /// Each index names one element, by its position along `axis`.
 fn elements(call: &mut Call) -> Result<Places> {
-    let (data, shape, indices) = (call.shape(0)?, call.shape(1)?, call.required_list(1, "indices")?);
-    let axis = call.axis(0, data.len())?;
-    let others = || (0..data.len()).filter(|&other| other != axis);
-    let fits = shape.len() == data.len() && others().all(|other| shape[other] <= data[other]);
-    ensure!(fits, Input, "indices of shape {shape:?} do not fit shape {data:?}");
-    call.b.spend((indices.len() * data.len()) as u64)?;
-    let along = indices.iter().map(|&index| position(index, data[axis])).collect::<Result<Vec<_>>>()?;
+    let (data_shape, shape, indices) = (call.shape(0)?, call.shape(1)?, call.required_list(1, "indices")?);
+    let axis = call.axis(0, data_shape.len())?;
+    let others = || (0..data_shape.len()).filter(|&other| other != axis);
+    let fits = shape.len() == data_shape.len() && others().all(|other| shape[other] <= data_shape[other]);
+    ensure!(fits, Input, "indices of shape {shape:?} do not fit shape {data_shape:?}");
+    call.b.spend((indices.len() * data_shape.len()) as u64)?;
+    let along = indices.iter().map(|&index| position(index, data_shape[axis])).collect::<Result<Vec<_>>>()?;
     let index_strides = strides(&shape);
-    let data_strides = strides(&data);
+    let data_strides = strides(&data_shape);
     let coordinate = |at: usize, axis: usize| at / index_strides[axis] % shape[axis];
 
     // Indices that vary along `axis` only name whole planes, and need no entry for each element.
     let planes = (0..along.len()).all(|at| along[at] == along[coordinate(at, axis) * index_strides[axis]]);
-    if planes && others().all(|other| shape[other] == data[other]) && !along.is_empty() {
+    if planes && others().all(|other| shape[other] == data_shape[other]) && !along.is_empty() {
         let positions = along.into_iter().step_by(index_strides[axis]).take(shape[axis]).collect();
         return Ok(Places {
-            view: [data[..axis].iter().product(), data[axis], index_strides[axis]],
+            view: [data_shape[..axis].iter().product(), data_shape[axis], index_strides[axis]],
             positions,
             shape,
         });
@@ -83,7 +85,7 @@ fn elements(call: &mut Call) -> Result<Places> {
             + others().map(|other| coordinate(at, other) * data_strides[other]).sum::<usize>()
     };
     let positions = (0..along.len()).map(flat).collect();
-    Ok(Places { view: [1, data.iter().product(), 1], positions, shape })
+    Ok(Places { view: [1, data_shape.iter().product(), 1], positions, shape })
 }
 
 fn gather(call: &mut Call, Places { view, positions, shape }: Places) -> Result<Vec<Item>> {

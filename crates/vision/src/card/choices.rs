@@ -59,7 +59,7 @@ pub enum Resample {
     Opencv,
 }
 
-/// Where a centred crop starts, if its margins are half a pixel over.
+/// Which way the start of a centred crop is rounded, when it falls halfway between two pixels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use report::{Context, Kind, Result};
 
-/// Waits for the end of stdin, and then ends its own process group: gently, and by force after `$1` seconds.
+/// A shell script that waits for the end of stdin, and then ends its own process group:
+/// gently, and by force after `$1` seconds.
 const SCRIPT: &str = "trap '' INT HUP; read -r line; kill -INT 0; sleep $1; kill -KILL 0";
 
 /// A shell in the decoder's process group, whose stdin only this process holds open. Dropping it ends the shell alone.
