@@ -71,6 +71,7 @@ impl Builder {
         self.graph.values[id.0].name.get_or_insert_with(|| name.into());
     }
 
+    /// Adds a value to the graph. `whole` gives its bounds, if it is known to hold whole numbers only.
     fn value(&mut self, shape: Vec<usize>, dtype: DType, whole: Option<Bounds>) -> ValueId {
         let whole = whole.or(Bounds::of_type(dtype));
         self.graph.values.push(Value { shape, dtype, name: None, constant: None, whole });

@@ -57,9 +57,10 @@ fn read_picodet(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     }
 }
 
-/// An output, with its candidates and its rows.
+/// An output, with its number of candidates and its rows, which are the numbers that each candidate has.
 type Matrix = (ValueId, [usize; 2]);
 
+/// Whether `rows` numbers for each candidate can be a distribution for each of a box's 4 sides, of at least 4 bins.
 fn is_distribution(rows: usize) -> bool {
     rows >= 16 && rows.is_multiple_of(4)
 }
