@@ -92,6 +92,7 @@ impl Text<'_> {
         1 + self.text.as_bytes().iter().take(offset).filter(|&&byte| byte == b'\n').count()
     }
 
+    /// `error`, with the file's name and the number of the line that holds the byte `offset`.
     fn at(self, offset: usize, error: Error) -> Error {
         at_line(self.name, self.line(offset), error)
     }

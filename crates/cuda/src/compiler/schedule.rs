@@ -380,7 +380,8 @@ impl Planner<'_> {
             terms.insert(node.output(), epilogue.push(node.op.clone(), operands));
         }
         let result = fuse::result(nodes[nodes.len() - 1]);
-        // The epilogue may square a length again, and dividing by an infinite sum gives a plausible 0.
+        // The result of an `Op::Length` stays in fp32. Its epilogue may square it into a sum of squares,
+        // which can overflow fp16, and dividing by that infinity would give a plausible 0.
         if let Op::Length { .. } = first.op {
             self.in_fp32.insert(result);
         }

@@ -42,7 +42,8 @@ impl Origin {
     }
 }
 
-/// The part of [`OpenOptions`](super::OpenOptions) that says how to read a model. It is passed to a trial's child too.
+/// The part of [`OpenOptions`](super::OpenOptions) that says how to read a model.
+/// It is also passed to the child process that prepares and checks an engine.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ReadOptions {
     /// The card flags.

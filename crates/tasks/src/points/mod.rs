@@ -212,6 +212,7 @@ impl Decoder for Locator {
             PointForm::Simcc => Points { all: self.bins(&outputs), depths: Vec::new() },
             _ => self.regressed(&outputs),
         };
+        // For each axis, the scale and the offset from the pixels of the input to those of the picture.
         let [across, down] = spans(&self.recipe.input, query.size).map(|span| span.to_picture());
         for [x, y, score] in &mut points.all {
             *x = *x * across[0] + across[1];
