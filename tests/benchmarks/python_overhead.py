@@ -1,6 +1,6 @@
 """A benchmark: what a 720p frame costs from Python, beside `jrun bench`'s frame. It needs NumPy and Pillow.
 
-usage: overhead.py MODEL    a deployed model; the store's `python` must be on PYTHONPATH
+usage: python_overhead.py MODEL    a deployed model; the store's `python` must be on PYTHONPATH
 """
 
 import json
@@ -36,7 +36,7 @@ def own_frame(session: jrun.Session) -> float:
 
 def python_frame(session: jrun.Session) -> float:
     # `jrun bench` tiles this picture too, and a mask's cost depends on what it shows.
-    photo = Image.open(os.path.join(os.path.dirname(__file__), "../../../photos/chelsea.png")).convert("RGB")
+    photo = Image.open(os.path.join(os.path.dirname(__file__), "../../photos/chelsea.png")).convert("RGB")
     frame, times = numpy.tile(numpy.array(photo), (3, 3, 1))[:720, :1280].copy(), []
     result = RESULTS[session.describe()["task"]]
     for _ in range(RUNS):

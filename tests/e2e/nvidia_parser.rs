@@ -116,7 +116,7 @@ fn every_detector_is_taken() {
     let paths: Option<Vec<PathBuf>> =
         testkit::DETECTORS.iter().map(|name| testkit::model(&format!("{name}.onnx"))).collect();
     let (Some(python), Some(mut paths)) = (python(), paths) else { return };
-    let exported = |name| testkit::checkout(&format!("tests/fixtures/reports/torchvision/{name}.onnx"));
+    let exported = |name| testkit::checkout(&format!("tests/data/fixtures/reports/torchvision/{name}.onnx"));
     paths.extend(["retinanet", "fcos"].map(exported));
     let read = |path: &PathBuf| {
         let spec = vision::Spec::find(path, &vision::Settings::default(), &vision::catalog::offline).unwrap();

@@ -21,7 +21,7 @@ impl Systemd {
         testkit::program("systemctl", "systemd").and(testkit::program("ip", "iproute2"))?;
         let peer = Peer::new(host, name)?;
         let host = host.with("HOME", peer.home()).with("PATH", "/usr/bin:/bin:/usr/sbin");
-        let mut command = host.command(testkit::checkout("tests/systemd/machine"));
+        let mut command = host.command(testkit::checkout("tests/fakes/systemd/machine"));
         let mut machine = command.arg(peer.path("")).stdin(Stdio::piped()).spawn().unwrap();
         wait_for("the machine", || peer.path("manager").exists() || machine.try_wait().unwrap().is_some());
         let systemd = Self { peer, host, machine };

@@ -1,4 +1,4 @@
-"""Whole networks: the skeletons in tests/architectures, filled with seeded weights."""
+"""Whole networks: the skeletons in tests/data/architectures, filled with seeded weights."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import onnx
 
 from case import Array, Case, evaluate, shape_of
 
-SKELETONS = Path(__file__).resolve().parent.parent / "architectures"
+SKELETONS = Path(__file__).resolve().parent.parent / "data/architectures"
 
 
 def residual_ends(graph: onnx.GraphProto) -> set[str]:

@@ -1,4 +1,4 @@
-"""Export the skeletons in tests/architectures: real exporters' graphs, less their weights.
+"""Export the skeletons in tests/data/architectures: real exporters' graphs, less their weights.
 
 Needs PyTorch, torchvision and onnxscript. The tests need only the skeletons.
 """

@@ -82,7 +82,7 @@ fn a_tap_has_its_type_and_takes_only_what_it_needs() {
 
 #[test]
 fn a_graph_of_the_first_format_imports_with_none_of_its_made_up_names() {
-    let fixtures = testkit::checkout("tests/fixtures/format-1");
+    let fixtures = testkit::checkout("tests/data/fixtures/format-1");
     let import =
         |path: &str| Source::open(&fixtures.join(path)).unwrap().import(&Options::default()).unwrap().graph;
     let (old, source) = (import("store/models/colours/1/graph.onnx"), import("colours.onnx"));

@@ -6,7 +6,7 @@ use std::process::Command;
 use jdeploy_nvidia::{cudnn, driver};
 
 fn facts(file: &str) -> String {
-    std::fs::read_to_string(testkit::checkout("tests/facts").join(file)).unwrap()
+    std::fs::read_to_string(testkit::checkout("tests/data/facts").join(file)).unwrap()
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! An emulated Jetson behind a real sshd. `tests/board/README.md` says how to plant faults in one.
+//! An emulated Jetson behind a real sshd. `tests/fakes/board/README.md` says how to plant faults in one.
 
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
@@ -13,7 +13,7 @@ pub struct Board {
 }
 
 impl Board {
-    /// Starts a fresh board of a profile in `tests/board/profiles`, or skips loudly.
+    /// Starts a fresh board of a profile in `tests/fakes/board/profiles`, or skips loudly.
     pub fn start(profile: &str) -> Option<Self> {
         static STARTED: AtomicUsize = AtomicUsize::new(0);
         let check = script("check").output().expect("scripts/board runs");
@@ -95,14 +95,14 @@ mod tests {
 
     use super::*;
 
-    /// A board with `tests/board/query.c` on its `PATH`.
+    /// A board with `tests/fakes/board/query.c` on its `PATH`.
     fn with_query(profile: &str) -> Option<Board> {
         let board = Board::start(profile)?;
         let cache = crate::tools().join("zig-cache");
         run(Command::new(crate::tools().join("cross/bin/zig"))
             .envs([("ZIG_GLOBAL_CACHE_DIR", &cache), ("ZIG_LOCAL_CACHE_DIR", &cache)])
             .args(["cc", "-target", "aarch64-linux-gnu.2.17", "-O1", "-s", "-o"])
-            .args([board.root().join("usr/bin/query"), checkout("tests/board/query.c")]));
+            .args([board.root().join("usr/bin/query"), checkout("tests/fakes/board/query.c")]));
         Some(board)
     }
 
@@ -124,7 +124,7 @@ mod tests {
             ("jetpack-6.2", "R36 (release), REVISION: 4.3", Some((9, 90300, 10, 100300))),
             ("jetpack-7.0", "R38 (release), REVISION: 2.0", Some((9, 91200, 10, 101303))),
         ];
-        assert_eq!(fs::read_dir(checkout("tests/board/profiles")).unwrap().count(), profiles.len());
+        assert_eq!(fs::read_dir(checkout("tests/fakes/board/profiles")).unwrap().count(), profiles.len());
         for (profile, release, libraries) in profiles {
             let Some(board) = with_query(profile) else { return };
             let basics = "uname -m; id -un; pwd; getconf GNU_LIBC_VERSION; query libcuda.so.1 cuInit

@@ -94,7 +94,7 @@ pub fn list(set: Set) -> Option<Vec<Case>> {
     lock.lock().unwrap();
 
     let mut sources = DefaultHasher::new();
-    for folder in ["tests/python", "tests/architectures"] {
+    for folder in ["tests/python", "tests/data/architectures"] {
         hash_sources(&crate::checkout(folder), &mut sources);
     }
     let (folder, stamp) = (root.join(&name), root.join(format!("{name}.stamp")));

@@ -1,4 +1,4 @@
-//! A GPU made of stand-in libraries, on which real kernels run. See `tests/emulator/README.md`.
+//! A GPU made of stand-in libraries, on which real kernels run. See `tests/fakes/emulator/README.md`.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -119,7 +119,7 @@ pub fn ledger(file: &Path) -> BTreeMap<String, Count> {
 fn libraries(compiler: &Path, Model { cuda, cudnn, nvrtc, .. }: Model) -> PathBuf {
     let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
     let (root, sources) =
-        (crate::checkout("").join(target).join("emulator"), crate::checkout("tests/emulator"));
+        (crate::checkout("").join(target).join("emulator"), crate::checkout("tests/fakes/emulator"));
     let kernels = root.join("kernels");
     fs::create_dir_all(&kernels).unwrap();
     let lock = fs::File::create(root.join("lock")).unwrap();

@@ -1,4 +1,4 @@
-//! Stand-ins for TensorRT, on the emulated GPU. `tests/tensorrt/README.md` lists their variables.
+//! Stand-ins for TensorRT, on the emulated GPU. `tests/fakes/tensorrt/README.md` lists their variables.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -7,7 +7,7 @@ use std::process::Command;
 
 use crate::emulator::Emulator;
 
-const SLOTS: &str = include_str!("../../../tests/facts/tensorrt-slots.tsv");
+const SLOTS: &str = include_str!("../../../tests/data/facts/tensorrt-slots.tsv");
 
 /// The same GPU, with `NVIDIA_TENSORRT` naming a TensorRT of this major: 7, 8, 10 or 11.
 pub fn install(emulator: &Emulator, major: u32) -> Emulator {
@@ -22,7 +22,7 @@ pub fn folder(emulator: &Emulator, major: u32) -> PathBuf {
     let lock = fs::File::create(root.join(format!("{major}.lock"))).unwrap();
     lock.lock().unwrap();
 
-    let source = |name: &str| crate::checkout("tests/tensorrt").join(name);
+    let source = |name: &str| crate::checkout("tests/fakes/tensorrt").join(name);
     let mut hasher = DefaultHasher::new();
     (include_str!("tensorrt.rs"), SLOTS).hash(&mut hasher);
     for name in ["model.h", "model.cpp", "objects.h", "nvinfer.cpp", "parts.cpp", "../emulator/common.h"] {

@@ -21,7 +21,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpu.sizes import SIZES
+from on_gpu.sizes import SIZES
 from gpu.tools import ROOT, Failure, Tools, require
 
 # TensorRT 8.5 needs ten minutes and more for each of the others.
@@ -60,7 +60,7 @@ class Bench:
         return self.work / f"{name}.onnx"
 
     def python(self, module: str, *words: object, **variables: str) -> str:
-        command = [sys.executable, "-m", f"gpu.{module}", *map(str, words)]
+        command = [sys.executable, "-m", f"on_gpu.{module}", *map(str, words)]
         done = subprocess.run(
             command, env=os.environ | variables, capture_output=True, text=True, check=False
         )
@@ -92,7 +92,7 @@ class Bench:
         for name in ["ceilings", *names]:
             with (self.work / f"{name}.torch.log").open("w") as log:
                 peers[name] = subprocess.Popen(
-                    [sys.executable, "-m", "gpu.torch_peer", self.work, name],
+                    [sys.executable, "-m", "on_gpu.torch_peer", self.work, name],
                     env=os.environ | variables | {"OMP_NUM_THREADS": "1"},
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,

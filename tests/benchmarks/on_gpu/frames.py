@@ -1,6 +1,7 @@
 """Time whole frames on 8 multiprocessors: a pipeline, and single models beside an earlier build.
 
-Run it as `python -m gpu.frames`, with tests/python on PYTHONPATH. It prints one JSON line for each measure.
+Run it as `python -m on_gpu.frames`, with tests/benchmarks and tests/python on PYTHONPATH.
+It prints one JSON line for each measure.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from typing import Any
 
 from PIL import Image
 
-from gpu.bench import Bench
+from on_gpu.bench import Bench
 from gpu.deploys import push
 from gpu.pipelines import coco
 from gpu.tools import ROOT, Tools, require

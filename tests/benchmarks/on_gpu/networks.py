@@ -15,8 +15,8 @@ from torch import nn
 from torchvision import models
 
 from export_architectures import TORCHSCRIPT
-from gpu.sizes import SIZES
-from gpu.yolo import Yolo
+from on_gpu.sizes import SIZES
+from on_gpu.yolo import Yolo
 
 TORCHVISION = {
     "resnet50": models.resnet50,

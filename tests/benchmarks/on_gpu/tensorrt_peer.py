@@ -18,7 +18,7 @@ import onnx
 
 from gpu.tools import ROOT, median_ms
 
-with (ROOT / "tests/facts/tensorrt-slots.tsv").open() as table:
+with (ROOT / "tests/data/facts/tensorrt-slots.tsv").open() as table:
     ROWS = [row for row in csv.DictReader(table, delimiter="\t") if row["8"].isdigit()]
 SLOTS = {f"{row['class']}.{row['method']}": int(row["8"]) for row in ROWS}
 

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch._inductor import compile_fx, config
 
-from gpu.networks import example, network
+from on_gpu.networks import example, network
 from gpu.tools import median_ms, require
 
 

@@ -1,4 +1,4 @@
-//! A task that the programs have never heard of, from `tests/examples/toy`, through all of them.
+//! A task that the programs have never heard of, from `tests/programs/rust/toy`, through all of them.
 
 use jdeploy_tests::{Host, Server, binary};
 use serde_json::json;

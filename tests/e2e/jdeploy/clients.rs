@@ -1,4 +1,4 @@
-//! Python, C and ROS 2 programs on the board. `tests/python/client` and `tests/c` hold them.
+//! Python, C and ROS 2 programs on the board. `tests/programs/python/client` and `tests/programs/c` hold them.
 
 use std::fs;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use testkit::{checkout, rounds};
 
 use crate::detectors::with_detectors;
 use crate::events::{DOOR, with_walks};
-use crate::promises::{FIRST, released};
+use crate::earlier_releases::{FIRST, released};
 
 /// A Python, and whether it may see NumPy.
 struct Python(PathBuf, bool);
@@ -25,10 +25,10 @@ impl Python {
         Some([Self(old.clone(), false), Self(old, true), Self(new.clone(), false), Self(new, true)])
     }
 
-    /// Runs a program of `tests/python/client` with the module that a push left in the store.
+    /// Runs a program of `tests/programs/python/client` with the module that a push left in the store.
     fn command(&self, host: &Host, line: &str) -> Command {
         let mut command = host.command(&self.0);
-        let path = [host.store("python"), host.store("ros2"), checkout("tests/python")];
+        let path = [host.store("python"), host.store("ros2"), checkout("tests/programs/python")];
         command.env("PYTHONPATH", std::env::join_paths(path).unwrap()).arg("-B");
         command.args((!self.1).then_some("-S")).arg("-m").args(format!("client.{line}").split(' '));
         command
@@ -128,7 +128,7 @@ fn python_and_c_get_what_jrun_prints_for_each_task() {
         let model = format!("m{index}");
         push(&host, &format!("{words} --name {model}"));
         if index == 0 {
-            compile(&host, "cc -std=c99", "tests/c/dump.c", "dump");
+            compile(&host, "cc -std=c99", "tests/programs/c/dump.c", "dump");
         }
         write_ppm(&host, picture);
         let (json, objects, array) = printed(&host, command, &model);
@@ -163,7 +163,7 @@ fn the_c_example_compiles_as_c_and_as_cpp_and_tensors_keep_their_types() {
 
     host.write("pair.onnx", models::two_inputs());
     push(&host, "pair.onnx");
-    compile(&host, "cc", "tests/c/dump.c", "dump");
+    compile(&host, "cc", "tests/programs/c/dump.c", "dump");
     let arrays = host.shell("./dump pair").ok().json()["arrays"].take();
     assert_eq!(
         (&arrays[0]["data"][3], &arrays[1]),
@@ -190,7 +190,7 @@ fn python_and_c_get_each_stage_of_a_pipeline_and_give_stereo_pairs() {
     pythons.iter().for_each(|python| _ = python.run(&host, "stages"));
 
     write_ppm(&host, &image::open(host.path("three.png")).unwrap().into_rgb8());
-    compile(&host, "cc -std=c99", "tests/c/stages.c", "stages");
+    compile(&host, "cc -std=c99", "tests/programs/c/stages.c", "stages");
     host.shell("./stages").ok();
     compile(&host, "cc", "clients/c/example.c", "example");
     host.shell("./example both p.ppm").ok().says(&["pipeline, release 1", "    shade:\n      light"]);
@@ -201,7 +201,7 @@ fn programs_get_frames_with_their_answers_also_from_a_service() {
     let (Some(host), Some(pythons)) = (with_walks(), Python::all()) else { return };
     let host = host.with("JRUN_IDLE", "1");
     pythons.iter().for_each(|python| _ = python.run(&host, "streams"));
-    compile(&host, "cc -std=c99", "tests/c/streams.c", "streams");
+    compile(&host, "cc -std=c99", "tests/programs/c/streams.c", "streams");
     host.shell("./streams").ok();
 
     let mut example = host.command(jdeploy_tests::binary("examples/stream"));
@@ -225,7 +225,7 @@ fn a_session_explains_its_errors_and_survives_threads_and_fork() {
 #[test]
 fn a_frame_is_read_rightly_or_refused() {
     let Some(pythons) = Python::all() else { return };
-    let host = crate::truths::with_report("python-frames");
+    let host = crate::ground_truth_files::with_report("python-frames");
     host.write("p.rgb", image::open(host.path("p.png")).unwrap().into_rgb8().into_raw());
     push(&host, "m.onnx");
     let said = pythons.map(|python| python.run(&host, "frames").stdout);
@@ -409,7 +409,7 @@ fn programs_work_from_a_read_only_store_and_verify_names_it() {
         return testkit::skip("user namespaces").unwrap_or_default();
     }
     push(&host, "v3.onnx --name m");
-    compile(&host, "gcc", "tests/c/dump.c", "dump");
+    compile(&host, "gcc", "tests/programs/c/dump.c", "dump");
     write_ppm(&host, &image::RgbImage::from_pixel(4, 4, image::Rgb([255, 0, 0])));
     host.write("ask.py", "import jrun\nprint(jrun.Session('m').predict('red.png').classes[0].label)\n");
     let read_only = |script: &str| {

@@ -3,7 +3,7 @@
 use jdeploy_tests::{Host, Outcome};
 use serde_json::{Value, json};
 
-use crate::truths::with_report;
+use crate::ground_truth_files::with_report;
 
 /// A class and its box.
 type Square = (u64, [i64; 4]);

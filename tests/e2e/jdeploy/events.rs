@@ -206,7 +206,7 @@ fn a_shops_visits_arrive_across_an_outage_and_a_restart() {
     let host = Host::new();
     let Some(mut broker) = Broker::start(&host) else { return };
     host.jdeploy(&format!("push {} local --backend cpu", model.display())).ok();
-    let rules = std::fs::read_to_string(checkout("tests/fixtures/shop.toml")).unwrap();
+    let rules = std::fs::read_to_string(checkout("tests/data/fixtures/shop.toml")).unwrap();
     host.write("shop.toml", format!("{rules}\n{}", broker.output("shop")));
     let half = rounds(1, 3);
     let serve = |from: &str, visits: &dyn Fn(&[Value]) -> bool| {

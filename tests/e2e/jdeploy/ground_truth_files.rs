@@ -1,12 +1,12 @@
-//! A score is of the data that was given. The models of `tests/fixtures/reports` answer their pictures perfectly.
+//! A score is of the data that was given. The models of `tests/data/fixtures/reports` answer their pictures perfectly.
 
 use jdeploy_tests::{Host, Outcome};
 use serde_json::{Value, json};
 
-/// A machine whose working folder holds the files of `tests/fixtures/reports/FOLDER`.
+/// A machine whose working folder holds the files of `tests/data/fixtures/reports/FOLDER`.
 pub fn with_report(folder: &str) -> Host {
     let host = Host::new();
-    let files = testkit::checkout("tests/fixtures/reports").join(folder).join(".");
+    let files = testkit::checkout("tests/data/fixtures/reports").join(folder).join(".");
     testkit::run(host.command("cp").arg("-R").arg(files).arg("."));
     host
 }

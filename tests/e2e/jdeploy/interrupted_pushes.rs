@@ -7,7 +7,7 @@ use std::process::Command;
 use jdeploy_tests::models::{self, CLASSES};
 use jdeploy_tests::{Host, Outcome, Peer, binary, tree, wait_for};
 
-use crate::links::dropping_after;
+use crate::dropped_connections::dropping_after;
 
 #[derive(Clone, Copy, Debug)]
 enum Cut {
@@ -38,7 +38,7 @@ impl Rig {
     fn new() -> Option<Self> {
         let host = Host::new();
         let (peer, cc) = (Peer::new(&host, "board")?, testkit::program("cc", "gcc")?);
-        let source = testkit::checkout("tests/src/faults.c");
+        let source = testkit::checkout("tests/fakes/disk/faults.c");
         testkit::run(
             Command::new(cc)
                 .args(["-shared", "-fPIC", "-o"])

@@ -2,9 +2,9 @@
 
 use jdeploy_tests::{Host, Outcome, binary, models, tree, wait_for};
 
-/// Runs `jdeploy` or `jrun` in `tests/fixtures/limits`, with so many MiB of address space.
+/// Runs `jdeploy` or `jrun` in `tests/data/fixtures/limits`, with so many MiB of address space.
 fn capped(host: &Host, mib: u64, program: &str, words: &str) -> Outcome {
-    let (folder, program) = (testkit::checkout("tests/fixtures/limits"), binary(program));
+    let (folder, program) = (testkit::checkout("tests/data/fixtures/limits"), binary(program));
     host.shell(&format!(
         "cd '{}' && ulimit -v {} && exec '{}' {words}",
         folder.display(),

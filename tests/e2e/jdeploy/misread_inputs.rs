@@ -1,4 +1,4 @@
-//! Models, truth files and folders that are easy to misread with no error. `tests/fixtures/readings` holds them.
+//! Models, truth files and folders that are easy to misread with no error. `tests/data/fixtures/readings` holds them.
 
 use graph::export::{self, Format};
 use graph::{Binary, Builder, DType, Element, Op, Port, Tensor, ValueId, Window};
@@ -8,7 +8,7 @@ use testkit::emulator::{Emulator, ORIN};
 
 /// A machine whose working folder holds the fixtures of `case`.
 fn with(case: &str) -> Host {
-    let (host, files) = (Host::new(), testkit::checkout(&format!("tests/fixtures/readings/{case}/.")));
+    let (host, files) = (Host::new(), testkit::checkout(&format!("tests/data/fixtures/readings/{case}/.")));
     std::fs::remove_file(host.path("photos")).unwrap();
     Outcome::of(host.command("cp").arg("-R").arg(files).arg(".")).ok();
     host

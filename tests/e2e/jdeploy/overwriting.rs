@@ -4,7 +4,7 @@ use std::fs;
 
 use jdeploy_tests::{Host, Outcome, models};
 
-use crate::truths::with_report;
+use crate::ground_truth_files::with_report;
 
 /// Checks that `run`, given more flags, spares a user's `file`, and replaces its own.
 #[track_caller]

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tasks::{Model, check};
 use vision::{Picture, Settings, Spec};
 
-use crate::scoring::with_coco;
+use crate::detector_map::with_coco;
 
 /// A segmenter of three layers that calls a pixel by its strongest colour. The layer `fragile` is also
 /// given a channel of huge values that it ignores, and beside which the colours round to nothing.

@@ -7,7 +7,7 @@ use graph::proto;
 use jdeploy_tests::{Host, Outcome, Peer, binary, models};
 use prost::Message;
 
-use crate::truths::with_report;
+use crate::ground_truth_files::with_report;
 
 fn live(host: &Host) -> u64 {
     host.jrun("list --json").ok().json()["current"].as_u64().unwrap()

@@ -1,16 +1,16 @@
-//! Frozen files of formats 1 and 2, which every later version must open. `tests/fixtures/README.md` describes them.
+//! Frozen files of formats 1 and 2, which every later version must open. `tests/data/fixtures/README.md` describes them.
 
 use std::fs;
 
 use jdeploy_tests::{Host, Outcome, binary};
 use serde_json::Value;
 
-use crate::promises::assert_same;
-use crate::promises::stored::assert_whole;
+use crate::earlier_releases::assert_same;
+use crate::earlier_releases::stored::assert_whole;
 
 fn with_fixtures(format: u32) -> Host {
     let host = Host::new().with("JRUN_UNDER_TEST", binary("jrun"));
-    let folder = testkit::checkout(&format!("tests/fixtures/format-{format}/."));
+    let folder = testkit::checkout(&format!("tests/data/fixtures/format-{format}/."));
     Outcome::of(host.command("cp").arg("-RP").arg(folder).arg(".")).ok();
     host.with("JRUN_HOME", host.path("store"))
 }

@@ -2,7 +2,7 @@
 
 use jdeploy_tests::{Host, Outcome, certify, free_port, wait_for};
 
-use crate::promises::{SECOND, released};
+use crate::earlier_releases::{SECOND, released};
 use crate::services::with_systemd;
 
 #[test]

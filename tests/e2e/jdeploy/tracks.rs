@@ -6,7 +6,7 @@ use jdeploy_tests::{Host, Outcome, Server, wait_for};
 use testkit::squares::{PINK, PIPELINE, RED, film};
 
 use crate::events::with_walks;
-use crate::truths::with_report;
+use crate::ground_truth_files::with_report;
 
 /// The track of the first detection in each answer.
 fn tracks(outcome: Outcome) -> Vec<Option<u64>> {

@@ -6,7 +6,7 @@ use jdeploy_tests::{Host, models};
 use serde_json::json;
 
 use crate::detectors::with_detectors;
-use crate::truths::with_report;
+use crate::ground_truth_files::with_report;
 
 /// Types `line` on a real terminal, gives each of `answers` to a question, and gives all that the terminal showed.
 fn on_terminal(host: &Host, program: &str, line: &str, answers: &[&str]) -> (bool, String) {

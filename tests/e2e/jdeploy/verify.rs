@@ -44,7 +44,7 @@ fn expect(outcome: Outcome, status: i32, expectations: &[&str]) -> Value {
 /// With `JDEPLOY_BLESS` set, this writes the snapshots.
 #[test]
 fn each_profile_has_its_report_and_is_left_as_it_was() {
-    for profile in testkit::checkout("tests/board/profiles").read_dir().unwrap() {
+    for profile in testkit::checkout("tests/fakes/board/profiles").read_dir().unwrap() {
         let profile = profile.unwrap().file_name().into_string().unwrap();
         let Some((host, board)) = Host::with_board(&profile) else { return };
         let before = tree(&board.root());
@@ -56,7 +56,7 @@ fn each_profile_has_its_report_and_is_left_as_it_was() {
         let own =
             checks(&report).filter(|(id, _)| !["memory", "swap", "disk", "runner", "store"].contains(id));
         let text = facts.concat() + "\n" + &own.map(|(_, line)| line).collect::<String>();
-        let snapshot = testkit::checkout(&format!("tests/fixtures/verify/{profile}.txt"));
+        let snapshot = testkit::checkout(&format!("tests/data/fixtures/verify/{profile}.txt"));
         if std::env::var_os("JDEPLOY_BLESS").is_some() {
             fs::write(&snapshot, &text).unwrap();
         }

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
 use crate::http::Server;
-use crate::jetson::Jetson;
+use crate::nvidia_plugins::Jetson;
 use crate::support::{Place, Running, best, finish, refused};
 use crate::videos::{TOOLS, probe, with_tools};
 
@@ -148,7 +148,7 @@ fn a_recorder_opens_the_overlay_as_motion_jpeg_with_the_token_as_its_password() 
     let server = Server::start(command.arg(BLUE_CAMERA).env("JRUN_TOKEN", "0123456789abcdef"));
     assert_eq!(server.get("/live/video").status, 401);
     let url = format!("http://me:0123456789abcdef@{}/sources/0/video", server.address);
-    crate::footage::ffmpeg(&place, &format!("-f mpjpeg -i {url} -frames:v 5 -c copy seen.mkv"));
+    crate::video_formats::ffmpeg(&place, &format!("-f mpjpeg -i {url} -frames:v 5 -c copy seen.mkv"));
     let probed = probe(&place, "seen.mkv");
     assert!(probed.starts_with("322,180,") && probed.ends_with(",5"), "{probed}");
 }

@@ -4,7 +4,7 @@ use rustix::process::{Pid, Signal, getpgid, kill_process};
 
 use crate::cameras::BLUE_CAMERA;
 use crate::http::Server;
-use crate::jetson::Jetson;
+use crate::nvidia_plugins::Jetson;
 use crate::support::{Place, Running, eventually};
 use crate::videos::with_tools;
 

@@ -1,18 +1,18 @@
 //! `jrun segment`, `classify` and `serve`, run as a user runs them.
 
 mod cameras;
-mod damage;
-mod footage;
+mod damaged_inputs;
+mod video_formats;
 mod health;
 mod http;
-mod jetson;
-mod limits;
+mod nvidia_plugins;
+mod server_limits;
 mod memory;
-mod page;
+mod web_page;
 mod pictures;
 mod recordings;
 mod serve;
-mod sources;
+mod several_cameras;
 mod support;
 mod videos;
 mod webcam;

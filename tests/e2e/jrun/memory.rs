@@ -68,7 +68,7 @@ fn memory_and_disk_are_flat_over_1080p_cameras_with_rules() {
     let (cameras, early, late) = (rounds(2, 8), rounds(8, 100), rounds(16, 400));
     squares::write_all(&place.path(""));
     squares::film(&place.path("once.mp4"), &[true, false].map(squares::walk).concat(), "-s 1920x1080 -bf 0");
-    crate::footage::ffmpeg(&place, "-stream_loop 200 -i once.mp4 -c copy long.mp4");
+    crate::video_formats::ffmpeg(&place, "-stream_loop 200 -i once.mp4 -c copy long.mp4");
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     let words = format!(

@@ -1,10 +1,10 @@
-//! Real GStreamer, with stand-ins for NVIDIA's plugins from `tests/gstreamer/nvidia.cpp`.
+//! Real GStreamer, with stand-ins for NVIDIA's plugins from `tests/fakes/gstreamer/nvidia.cpp`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-use crate::footage::{
+use crate::video_formats::{
     assert_painted, assert_painted_within, ffmpeg, ffprobe, means, paint, times, with_footage,
 };
 use crate::support::{Place, finish};
@@ -25,7 +25,7 @@ fn plugins() -> Option<&'static Path> {
         for (name, part) in [("libgstnvvidconv.so", "-UCODECS"), ("libgstnvvideo4linux2.so", "-DCODECS")] {
             let mut command = Command::new(&compiler);
             command.args(["-shared", "-fPIC", "-Wall", part, "-o"]).arg(folder.join(name));
-            command.arg(testkit::checkout("tests/gstreamer/nvidia.cpp"));
+            command.arg(testkit::checkout("tests/fakes/gstreamer/nvidia.cpp"));
             testkit::run(command.args(String::from_utf8_lossy(&flags.stdout).split_whitespace()));
         }
         folder

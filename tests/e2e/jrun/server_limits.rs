@@ -10,7 +10,7 @@ use crate::http::{Server, open};
 use crate::support::{COLORS, Place, best, eventually, plain};
 
 fn limit_file(name: &str) -> Vec<u8> {
-    std::fs::read(testkit::checkout("tests/fixtures/limits").join(name)).unwrap()
+    std::fs::read(testkit::checkout("tests/data/fixtures/limits").join(name)).unwrap()
 }
 
 /// A segmenter that passes its picture through `length` nodes, which keep the order of the channels.

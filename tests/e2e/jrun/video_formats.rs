@@ -10,10 +10,10 @@ use serde_json::Value;
 use crate::support::{Place, finish, refused};
 use crate::videos::{TOOLS, with_tools};
 
-/// A place with the files of `tests/fixtures/video`.
+/// A place with the files of `tests/data/fixtures/video`.
 pub fn with_footage() -> Option<Place> {
     let place = with_tools()?;
-    for file in testkit::checkout("tests/fixtures/video").read_dir().unwrap().map(Result::unwrap) {
+    for file in testkit::checkout("tests/data/fixtures/video").read_dir().unwrap().map(Result::unwrap) {
         place.write(file.file_name(), std::fs::read(file.path()).unwrap());
     }
     Some(place)

@@ -1,4 +1,4 @@
-//! The real `v4l2src`, on the stand-in webcam of `tests/gstreamer/webcam.c`.
+//! The real `v4l2src`, on the stand-in webcam of `tests/fakes/gstreamer/webcam.c`.
 
 use std::process::Command;
 
@@ -22,7 +22,7 @@ fn with_webcam() -> Option<Place> {
     let place = with_tools()?;
     let mut compiler = Command::new(testkit::program("cc", "gcc")?);
     compiler.args(["-shared", "-fPIC", "-Wall", "-o"]).arg(place.path("webcam.so"));
-    testkit::run(compiler.arg(testkit::checkout("tests/gstreamer/webcam.c")));
+    testkit::run(compiler.arg(testkit::checkout("tests/fakes/gstreamer/webcam.c")));
     place.write("frame.jpg", plain(2, 1920, 1080).jpeg().unwrap());
     Some(place)
 }

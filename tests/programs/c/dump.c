@@ -3,7 +3,7 @@
  * usage: dump MODEL [PICTURE.ppm]
  */
 #define main example_main
-#include "../../clients/c/example.c"
+#include "../../../clients/c/example.c"
 #undef main
 
 #include <assert.h>

@@ -1,6 +1,6 @@
 /* Pipelines and stereo pairs. The models are those of crates/testkit/src/squares.rs, and p.ppm has three squares. */
 #define main example_main
-#include "../../clients/c/example.c"
+#include "../../../clients/c/example.c"
 #undef main
 
 #include <assert.h>

@@ -1,1 +1,1 @@
-"""Checks and benchmarks that need a real NVIDIA GPU."""
+"""Checks that need a real NVIDIA GPU."""

@@ -30,7 +30,7 @@ def same_answers(tools: Tools, models: Path, command: str, backend: str) -> str:
     printed = tools.json("jrun", command, picture, *folder)
     files = {key: printed.pop(key, None) for key in ("input", "overlay", "mask", "depth")}
 
-    variables = {"PYTHONPATH": f"{tools.store}/python:{ROOT}/tests/python", "JRUN_IDLE": "1"}
+    variables = {"PYTHONPATH": f"{tools.store}/python:{ROOT}/tests/programs/python", "JRUN_IDLE": "1"}
     client = dataclasses.replace(tools, variables=variables)
     dump = json.loads(client.run(sys.executable, "-m", "client.dump", "m", picture))
     require(printed["backend"] == backend, str(printed))

@@ -1,4 +1,4 @@
-"""The pipelines of tests/fixtures/pipelines, pushed and held to known answers, on any backend.
+"""The pipelines of tests/data/fixtures/pipelines, pushed and held to known answers, on any backend.
 
 usage: python -m gpu.pipelines PROGRAMS MODELS CHECK    one check, on the CPU
 
@@ -42,7 +42,7 @@ def lay_out(tools: Tools, models: Path, name: str) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / "models").exists():
         (folder / "models").symlink_to(models.resolve())
-    return Path(shutil.copy(ROOT / f"tests/fixtures/pipelines/{name}.toml", folder))
+    return Path(shutil.copy(ROOT / f"tests/data/fixtures/pipelines/{name}.toml", folder))
 
 
 def deploy(tools: Tools, models: Path, name: str, flags: list[str]) -> str:

@@ -1,6 +1,6 @@
 """torchvision's detectors, exported whole with their resizing and suppression.
 
-`python -m swept.detectors` writes the tiny ones of tests/fixtures/reports/torchvision again.
+`python -m swept.detectors` writes the tiny ones of tests/data/fixtures/reports/torchvision again.
 """
 
 import json
@@ -18,7 +18,7 @@ from torchvision.models import detection
 from torchvision.models.detection.anchor_utils import AnchorGenerator, DefaultBoxGenerator
 from torchvision.models.detection.fcos import FCOSHead
 
-FIXTURES = Path(__file__).resolve().parents[2] / "fixtures/reports/torchvision"
+FIXTURES = Path(__file__).resolve().parents[2] / "data/fixtures/reports/torchvision"
 # The models enlarge the picture to 100x75, and pad that to 128x96.
 HEIGHT, WIDTH = 48, 64
 RESIZING = {"min_size": 75, "max_size": 120}

@@ -179,7 +179,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let file = tempfile::NamedTempFile::new().unwrap();
         for name in ["phone.mov", "vfr.webm", "zeroed.avi"] {
-            let whole = std::fs::read(testkit::checkout("tests/fixtures/video").join(name)).unwrap();
+            let whole = std::fs::read(testkit::checkout("tests/data/fixtures/video").join(name)).unwrap();
             let mut counted = 0;
             for _ in 0..testkit::rounds(500, 50_000) {
                 let mut bytes = whole.clone();

@@ -1,0 +1,1 @@
+"""Benchmarks that need a real NVIDIA GPU. They drive our programs through `tests/python/gpu`."""
