@@ -2,7 +2,8 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::path::PathBuf;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
@@ -95,7 +96,7 @@ impl Host {
     }
 
     /// A path in the working folder.
-    pub fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)
     }
 
@@ -104,9 +105,34 @@ impl Host {
         self.path("home/.local/share/jrun").join(name)
     }
 
-    /// Writes a file in the working folder.
-    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
-        fs::write(self.path(name), bytes).unwrap();
+    /// Writes a file in the working folder, and makes the folders that it needs.
+    pub fn write(&self, name: impl AsRef<Path>, bytes: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+
+    /// Reads a file in the working folder.
+    #[track_caller]
+    pub fn read(&self, name: impl AsRef<Path>) -> Vec<u8> {
+        let path = self.path(name);
+        fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+    }
+
+    /// The names in one of its folders, hidden ones too.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let entries = self.path(folder).read_dir().into_iter().flatten();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into_owned()).collect();
+        names.sort();
+        names
+    }
+
+    /// Writes a shell script as `bin/NAME`. With `bin` on `PATH`, it stands in for the program `name`.
+    pub fn stand_in(&self, name: &str, script: &str) {
+        let name = format!("bin/{name}");
+        self.write(&name, format!("#!/bin/sh\n{script}\n"));
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
     /// Any program, in this machine's environment.
@@ -144,9 +170,16 @@ impl Host {
         self.jdeploy_command(line).stdout(Stdio::piped()).stderr(log).spawn().unwrap()
     }
 
+    /// `jrun` with the words of `line`, ready for more.
+    pub fn jrun_command(&self, line: &str) -> Command {
+        let mut command = self.command(self.program("jrun"));
+        command.args(line.split_whitespace());
+        command
+    }
+
     /// Runs `jrun` with the words of `line`.
     pub fn jrun(&self, line: &str) -> Outcome {
-        Outcome::of(self.command(self.program("jrun")).args(line.split_whitespace()))
+        Outcome::of(&mut self.jrun_command(line))
     }
 
     /// Runs a shell command.

@@ -2,10 +2,13 @@
 
 pub mod broker;
 mod host;
+pub mod http;
 pub mod models;
 mod nginx;
 mod outcome;
 mod peer;
+pub mod primaries;
+mod process;
 mod server;
 mod systemd;
 
@@ -13,13 +16,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
 
 pub use host::Host;
 pub use nginx::Nginx;
 pub use outcome::Outcome;
 pub use peer::Peer;
-pub use server::{Reply, Server};
+pub use process::{Running, behind, eventually, wait_for};
+pub use server::Server;
 pub use systemd::Systemd;
 
 /// The `jdeploy`, `jrun` or `examples/NAME` of the running test's profile.
@@ -27,6 +30,13 @@ pub fn binary(name: &str) -> PathBuf {
     let path = std::env::current_exe().unwrap().ancestors().nth(2).expect("tests are in `deps`").join(name);
     assert!(path.is_file(), "{} is missing: run `scripts/test`", path.display());
     path
+}
+
+/// A folder in Cargo's target folder, for what tests build once or leave to be looked at.
+pub fn build_folder(name: &str) -> PathBuf {
+    let folder = binary("jrun").parent().unwrap().with_file_name(name);
+    std::fs::create_dir_all(&folder).unwrap();
+    folder
 }
 
 /// The aarch64 runner: `JDEPLOY_TEST_RUNNER`, or else what `jdeploy build` makes. Skips loudly.
@@ -39,23 +49,13 @@ pub fn runner() -> Option<PathBuf> {
     let build = || {
         let inherited = std::env::var_os("PATH").unwrap_or_default();
         let path = std::env::join_paths([tools].into_iter().chain(std::env::split_paths(&inherited)));
-        let cache = binary("jdeploy").parent().unwrap().with_file_name("e2e/cache");
+        let cache = build_folder("e2e/cache");
         let mut command = Command::new(binary("jdeploy"));
         testkit::run(command.arg("build").env("PATH", path.unwrap()).env("XDG_CACHE_HOME", cache))
             .trim()
             .into()
     };
     Some(BUILT.get_or_init(build).clone())
-}
-
-/// Waits for `condition`. The deadline only keeps a broken test from hanging.
-#[track_caller]
-pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(180), "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(5));
-    }
 }
 
 /// Everything under `folder`, with the size of each file. Links are not followed.

@@ -55,8 +55,7 @@ impl Nginx {
     /// The bytes and the path of each reply since the last call.
     pub fn replies(&self) -> Vec<(u64, String)> {
         // Its one thread logs a reply before it answers the next request.
-        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
-        agent.get(format!("{}/mark", self.http)).call().unwrap();
+        crate::http::request(&self.http.replace("http://", ""), "GET /mark", "", &[]);
         let log = std::fs::read_to_string(self.host.path("requests")).unwrap();
         self.host.write("requests", "");
         let replies =

@@ -84,6 +84,19 @@ impl Outcome {
         self.stdout.lines().map(parse).collect()
     }
 
+    /// The JSON lines of a command that must have succeeded.
+    #[track_caller]
+    pub fn answers(self) -> Vec<Value> {
+        self.ok().lines()
+    }
+
+    /// It must have ended with `status`, and with `phrase` on stderr. Gives the JSON lines that came first.
+    #[track_caller]
+    pub fn refuses(self, status: i32, phrase: &str) -> Vec<Value> {
+        assert!(self.stderr.contains(phrase), "no {phrase:?} on stderr in {self}");
+        self.exits(status).lines()
+    }
+
     /// The first board of a `jdeploy --json` document.
     #[track_caller]
     pub fn board(&self) -> Value {

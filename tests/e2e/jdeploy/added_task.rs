@@ -31,7 +31,7 @@ fn a_task_of_one_module_works_through_push_run_stream_and_serve() {
     let lines = host.shell("toy/jrun spot - --frame 16x16 --pixels rgb --json <frames").ok().lines();
     assert_eq!([&lines[0]["spot"], &lines[1]["spot"]], [&json!([1, 2]), &json!([15, 9])]);
 
-    let (server, picture) = (Server::start(&host, ""), std::fs::read(host.path("spot.png")).unwrap());
+    let (server, picture) = (Server::start(&host, ""), host.read("spot.png"));
     assert_eq!(server.post("/spot", &picture).json()["spot"], json!([11, 4]));
     assert!(is_marked(image::load_from_memory(&server.post("/spot/overlay", &picture).ok()).unwrap()));
     assert_eq!(server.post("/view", &picture).json()["legend"][0]["value"], "[11,4]");

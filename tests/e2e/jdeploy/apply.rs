@@ -6,9 +6,9 @@ use jdeploy_tests::{Host, Outcome, Peer, edit, tree, wait_for};
 use serde_json::{Value, json};
 use testkit::board::Board;
 
-use crate::interrupted_pushes::HOLD;
-use crate::fleets::{column, peers};
 use crate::dropped_connections::dropping_after;
+use crate::fleets::{column, peers};
+use crate::interrupted_pushes::HOLD;
 
 fn entry(name: &str, version: u64, boards: &[impl std::fmt::Debug]) -> String {
     format!(

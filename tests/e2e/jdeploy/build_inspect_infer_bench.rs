@@ -1,7 +1,6 @@
 //! The commands around a push: `build`, `inspect`, `infer` and `bench`.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use graph::{Element, Tensor, npy};
 use jdeploy_tests::{Host, binary};
@@ -13,16 +12,12 @@ fn a_missing_cross_tool_is_named_with_its_command() {
     // Away from the build folder, no runner lies beside it.
     fs::create_dir(host.path("bin")).unwrap();
     fs::copy(binary("jdeploy"), host.path("bin/jdeploy")).unwrap();
-    let tool = |name: &str, script: &str| {
-        host.write(&format!("bin/{name}"), format!("#!/bin/sh\n{script}\n"));
-        fs::set_permissions(host.path("bin").join(name), fs::Permissions::from_mode(0o755)).unwrap();
-    };
     let build = || host.shell("PATH=$PWD/bin jdeploy build");
     build().fails(&["needs Rust", "rustup.rs", "--runner"]);
-    tool("cargo", "echo cargo 1.94.0");
-    tool("rustc", "echo /no/such/folder");
+    host.stand_in("cargo", "echo cargo 1.94.0");
+    host.stand_in("rustc", "echo /no/such/folder");
     build().fails(&["rustup target add aarch64-unknown-linux-gnu"]);
-    tool("rustc", "echo /");
+    host.stand_in("rustc", "echo /");
     build().fails(&["cannot install the cross linker", "pip install ziglang"]);
 }
 

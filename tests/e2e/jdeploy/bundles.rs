@@ -17,7 +17,7 @@ fn a_bundle_is_reproducible_and_installs_with_no_jdeploy() {
     };
     let made = host.jdeploy(&format!("{BUNDLE} -o m.tar")).ok();
     other.with("TZ", "Asia/Tokyo").jdeploy(&format!("{BUNDLE} -o again.tar")).ok();
-    assert!(fs::read(host.path("m.tar")).unwrap() == fs::read(other.path("again.tar")).unwrap());
+    assert!(host.read("m.tar") == fs::read(other.path("again.tar")).unwrap());
 
     fs::copy(host.path("m.tar"), board.home().join("m.tar")).unwrap();
     let installed = Outcome::from(board.ssh(made.last_line()))
@@ -65,7 +65,7 @@ fn a_bundle_that_is_not_what_it_claims_is_refused() {
         std::env::consts::ARCH
     );
     Outcome::of(host.jdeploy_command(&line).arg(binary("jrun"))).ok();
-    let good = fs::read(host.path("good.tar")).unwrap();
+    let good = host.read("good.tar");
     let (entries, outside) = (unpack(&good), host.path("escaped").display().to_string());
     let changed = |change: &dyn Fn(&mut Entries)| {
         let mut entries = entries.clone();
@@ -98,7 +98,7 @@ fn a_bundle_that_is_not_what_it_claims_is_refused() {
         (manifest("\"format\": ", "\"format\": 9"), "format 9"),
         (good[..good.len() / 2].to_vec(), "cut short"),
         (Vec::new(), "jdeploy bundle"),
-        (fs::read(host.path("photos/camera.png")).unwrap(), "jdeploy bundle"),
+        (host.read("photos/camera.png"), "jdeploy bundle"),
     ] {
         host.write("bad.tar", bytes);
         host.jrun("install bad.tar").fails(&["cannot install `bad.tar`", phrase]);

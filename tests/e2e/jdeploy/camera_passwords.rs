@@ -21,7 +21,8 @@ impl Camera {
         testkit::program("gst-launch-1.0", "gstreamer1.0-tools").and(testkit::program("ffmpeg", "ffmpeg"))?;
         let python = testkit::tool("python/bin/python", "python")?;
         host.write("password", password);
-        let words = [python, testkit::checkout("tests/programs/python/client/camera.py"), host.path("password")];
+        let words =
+            [python, testkit::checkout("tests/programs/python/client/camera.py"), host.path("password")];
         let script = format!("exec {}", words.map(|word| word.display().to_string()).join(" "));
         let mut process = shell(&script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let port = BufReader::new(process.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();

@@ -11,8 +11,8 @@ use testkit::emulator::{Emulator, ORIN};
 use testkit::{checkout, rounds};
 
 use crate::detectors::with_detectors;
-use crate::events::{DOOR, with_walks};
 use crate::earlier_releases::{FIRST, released};
+use crate::events::{DOOR, with_walks};
 
 /// A Python, and whether it may see NumPy.
 struct Python(PathBuf, bool);
@@ -90,7 +90,7 @@ fn printed(host: &Host, command: &str, model: &str) -> (Value, Value, Value) {
         let tensor = npy::read(&host.path(file)).unwrap();
         json!([tensor.shape, tensor.data])
     } else if let Some(file) = mask.as_str() {
-        let file = std::io::Cursor::new(fs::read(host.path(file)).unwrap());
+        let file = std::io::Cursor::new(host.read(file));
         let mut reader = png::Decoder::new(file).read_info().unwrap();
         let mut ids = vec![0; reader.output_buffer_size().unwrap()];
         let frame = reader.next_frame(&mut ids).unwrap();
@@ -393,12 +393,9 @@ fn the_ros_node_answers_a_camera() {
     let inner = Python(python, true).command(&host, &format!("ros {}", rounds(30, 900)));
     let network = "PATH=$PATH:/usr/sbin; ip link set lo up multicast on && ip route add 224.0.0.0/4 dev lo \
         && mount -t tmpfs none /dev/shm && exec \"$@\"";
-    let mut command = host.command("unshare");
-    command.args(["--user", "--map-root-user", "--net", "--mount", "--ipc", "sh", "-c", network, "sh"]);
-    command.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    Outcome::of(command.arg(inner.get_program()).args(inner.get_args()))
-        .ok()
-        .says(&["RELIABLE", "BEST_EFFORT"]);
+    let unshare =
+        ["unshare", "--user", "--map-root-user", "--net", "--mount", "--ipc", "sh", "-c", network, "sh"];
+    Outcome::of(&mut jdeploy_tests::behind(&unshare, &inner)).ok().says(&["RELIABLE", "BEST_EFFORT"]);
 }
 
 #[test]

@@ -68,7 +68,7 @@ fn osnet_goes_live_as_an_embedding_and_gives_its_known_answers() {
         assert_near(dot(0, other) / (dot(0, 0) * dot(other, other)).sqrt(), right, 0.002);
     }
 
-    let served = Server::start(&host, "").post("/embed", &std::fs::read(host.path("mirror.png")).unwrap());
+    let served = Server::start(&host, "").post("/embed", &host.read("mirror.png"));
     assert_eq!(served.json()["embedding"], results[1]["embedding"]);
     host.write("people.txt", "astronaut.png eileen\nmirror.png eileen\nchelsea.png cat\ncoffee.png cup\n");
     let scored = host.jrun(&format!("embed {pictures} --truth people.txt --json")).ok().lines();
@@ -100,7 +100,7 @@ fn depth_is_streamed_served_scored_and_timed_on_a_gpu_with_no_cudnn() {
     let lines = host.shell("~/.local/bin/jrun depth - --frame 4x3 --pixels rgb --json <frames").ok().lines();
     [(&lines[0], 51), (&lines[1], 102)].into_iter().for_each(|(line, red)| assert_depth(line, red));
 
-    let (server, red) = (Server::start(&host, ""), std::fs::read(host.path("red.png")).unwrap());
+    let (server, red) = (Server::start(&host, ""), host.read("red.png"));
     assert_depth(&server.post("/depth", &red).json(), 250);
     assert_eq!(npy::decode(&server.post("/depth/map", &red).ok()).unwrap(), map);
     assert_eq!(server.post("/depth/overlay", &red).media_type, "image/png");

@@ -21,7 +21,7 @@ fn score(host: &Host, model: &str, words: &str) -> Value {
 }
 
 fn read(host: &Host, name: &str) -> Value {
-    serde_json::from_slice(&std::fs::read(host.path(name)).unwrap()).unwrap()
+    serde_json::from_slice(&host.read(name)).unwrap()
 }
 
 #[test]

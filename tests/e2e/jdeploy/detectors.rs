@@ -185,8 +185,7 @@ fn the_built_in_detector_is_run_served_and_timed() {
     host.jrun("detect red.png --classes teapot").exits(2).says(&["no class `teapot`"]);
     host.jrun("segment red.png --model yolox").fails(&["jrun detect"]);
 
-    let (server, coffee) =
-        (Server::start(&host, "--threshold 0.8"), std::fs::read(host.path("photos/coffee.png")).unwrap());
+    let (server, coffee) = (Server::start(&host, "--threshold 0.8"), host.read("photos/coffee.png"));
     assert_eq!(server.post("/detect", &coffee).json()["detections"], run["detections"]);
     let table = server.post("/view?threshold=0.5&classes=dining%20table", &coffee).json();
     assert!(

@@ -28,7 +28,7 @@ fn perfect(outcome: Outcome, objects: u64) -> Value {
 
 /// Writes the JSON file `from` again as `changed.json`, after `change`.
 fn change(host: &Host, from: &str, change: impl FnOnce(&mut Value)) {
-    let mut file: Value = serde_json::from_slice(&std::fs::read(host.path(from)).unwrap()).unwrap();
+    let mut file: Value = serde_json::from_slice(&host.read(from)).unwrap();
     change(&mut file);
     host.write("changed.json", file.to_string());
 }

@@ -84,8 +84,11 @@ fn command(host: &Host) -> std::process::Command {
 fn a_pull_that_is_cut_anywhere_leaves_the_board_answering() {
     let host = with_key();
     let (Some(nginx), Some(_)) = (Nginx::start(&host), testkit::program("cc", "gcc")) else { return };
-    host.shell(&format!("cc -shared -fPIC -o faults.so {:?} -ldl", testkit::checkout("tests/fakes/disk/faults.c")))
-        .ok();
+    host.shell(&format!(
+        "cc -shared -fPIC -o faults.so {:?} -ldl",
+        testkit::checkout("tests/fakes/disk/faults.c")
+    ))
+    .ok();
     let (link, url) = Link::to(nginx.port);
     enroll(&host, &url, "");
     publish(&host, 0, "").ok();

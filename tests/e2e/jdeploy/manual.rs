@@ -43,7 +43,7 @@ fn the_five_minutes_work_with_only_the_built_in_model() {
         } else if let Some(flags) = text.strip_prefix("jrun serve") {
             let server = Server::start(&host, flags);
             assert_eq!(server.get("/").media_type, "text/html");
-            let view = server.post("/view", &fs::read(host.path("photos/shapes.png")).unwrap()).json();
+            let view = server.post("/view", &host.read("photos/shapes.png")).json();
             assert_eq!(view["legend"][1]["label"], "square");
         } else {
             let is_the_mistake = text.contains("--validate");

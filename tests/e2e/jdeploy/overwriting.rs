@@ -12,13 +12,13 @@ fn spares(host: &Host, file: &str, run: impl Fn(&str) -> Outcome) {
     let refuses = |content: &[u8]| {
         host.write(file, content);
         let outcome = run("").says(&[file, "--overwrite"]);
-        assert!(outcome.status != Some(0) && fs::read(host.path(file)).unwrap() == content, "{outcome}");
+        assert!(outcome.status != Some(0) && host.read(file) == content, "{outcome}");
     };
     refuses(b"the user's");
     run("--overwrite").ok();
     run("").ok();
     // The user corrects the output in place.
-    let mut corrected = fs::read(host.path(file)).unwrap();
+    let mut corrected = host.read(file);
     corrected[0] ^= 1;
     refuses(&corrected);
     fs::remove_file(host.path(file)).unwrap();

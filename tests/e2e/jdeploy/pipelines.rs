@@ -134,7 +134,7 @@ fn any_model_answers_as_a_pipeline_and_only_crops_can_be_saved() {
     assert_eq!([0, 1, 2].map(|place| middle(&format!("c/three.shade-{place}.png"))), [RED, PINK, GREEN]);
     host.write("c/three.shade-1.png", "mine");
     host.jrun("predict --model both.toml three.png --backend cpu --crops c").says(&["--overwrite"]);
-    assert_eq!(std::fs::read(host.path("c/three.shade-1.png")).unwrap(), b"mine");
+    assert_eq!(host.read("c/three.shade-1.png"), b"mine");
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn the_server_answers_with_a_pipeline_and_counts_each_stage() {
     host.write("both.toml", format!("{PIPELINE}classes = ['red']\n"));
     host.jdeploy("push both.toml local --backend cpu").ok();
     let server = Server::start(&host, "");
-    let picture = std::fs::read(host.path("three.png")).unwrap();
+    let picture = host.read("three.png");
     let expected = json!(["dark", "light", null]);
     assert_eq!(shades(&server.post("/predict", &picture).json()["stages"]["squares"]), expected);
     assert_eq!(shades(&server.post("/detect", &picture).json()), expected);

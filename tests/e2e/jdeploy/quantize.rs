@@ -98,9 +98,9 @@ fn the_fragile_layer_alone_is_spared_and_the_file_deploys() {
     );
     assert_standard(&host, "varied/3.png", 0.01);
 
-    let first = fs::read(host.path("q.onnx")).unwrap();
+    let first = host.read("q.onnx");
     quantize(&host, "--calibrate varied --tolerance 0.05").ok().says(&["fragile", "2 of 3 layers", "64%"]);
-    assert_eq!(fs::read(host.path("q.onnx")).unwrap(), first);
+    assert_eq!(host.read("q.onnx"), first);
     host.jdeploy("push q.onnx local --backend cpu").ok().lacks("preprocessing is a guess");
     assert_eq!(host.jrun("segment red.png --json").class(), 0);
     host.jdeploy("quantize q.onnx -o again.onnx --calibrate varied").fails(&["quantised already", "float"]);
@@ -125,7 +125,7 @@ fn poor_pictures_are_named_for_what_they_lack() {
     quantize(&host, "--calibrate fixed --tolerance 0.5").ok().says(&["one scene"]);
     paint(&host, "plain", 20, |picture, _| picture);
     quantize(&host, "--calibrate plain").fails(&["finds nothing", "jdeploy inspect"]);
-    host.write("varied/cut.png", &fs::read(host.path("varied/0.png")).unwrap()[..60]);
+    host.write("varied/cut.png", &host.read("varied/0.png")[..60]);
     quantize(&host, "--calibrate varied --tolerance 0.5").ok().says(&["left out", "cut.png", "10 held-out"]);
     quantize(&host, "--calibrate red.png").fails(&["`red.png` is no folder"]);
     host.write("tensors.onnx", models::two_inputs());

@@ -15,7 +15,7 @@ fn live(host: &Host) -> u64 {
 
 /// Writes the detector `from` as `to`, with every weight of its convolutions 0.
 fn untrain(host: &Host, from: &str, to: &str) {
-    let mut model = proto::Model::decode(&fs::read(host.path(from)).unwrap()[..]).unwrap();
+    let mut model = proto::Model::decode(&host.read(from)[..]).unwrap();
     for tensor in model.graph.as_mut().unwrap().initializer.iter_mut().filter(|tensor| tensor.dims.len() == 4)
     {
         tensor.raw_data = tensor.raw_data.as_ref().map(|bytes| vec![0; bytes.len()].into());

@@ -81,7 +81,7 @@ fn whatever_is_altered_swapped_removed_or_replayed_is_refused_and_never_run() {
     publish(&host, 2, "").ok();
     pull(&host, "").ok();
     // If this runner is ever started, it does not get past its loader, and the failure says so.
-    let mut runner = fs::read(host.path("runner")).unwrap();
+    let mut runner = host.read("runner");
     runner.truncate(4096);
     // A board reads no further than the signed size, so the old runner must not start with the new one.
     runner.extend(b"the end");

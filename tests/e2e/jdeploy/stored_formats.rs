@@ -61,7 +61,7 @@ fn a_card_keeps_its_meaning() {
 /// Fails unless the store of `format-2` gives the answers that were recorded with it.
 #[track_caller]
 fn assert_answers_as_recorded(host: &Host) {
-    let recorded: Value = serde_json::from_slice(&fs::read(host.path("answers.json")).unwrap()).unwrap();
+    let recorded: Value = serde_json::from_slice(&host.read("answers.json")).unwrap();
     for (line, right) in recorded.as_object().unwrap() {
         assert_same(right, &host.jrun(&format!("{line} --json")).ok().json(), line);
     }

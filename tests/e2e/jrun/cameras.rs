@@ -4,9 +4,10 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
-use crate::http::Server;
+use jdeploy_tests::primaries::best;
+use jdeploy_tests::{Host, Outcome, Running, Server};
+
 use crate::nvidia_plugins::Jetson;
-use crate::support::{Place, Running, best, finish, refused};
 use crate::videos::{TOOLS, probe, with_tools};
 
 pub const BLUE_CAMERA: &str =
@@ -23,9 +24,9 @@ pub fn still(photo: &str, then: &str) -> String {
 
 #[test]
 fn late_frames_are_dropped_and_counted() {
-    let place = Place::new();
+    let host = Host::with_primaries();
     let mut running =
-        Running::start(place.task("classify", "- --frame 8x8 --pixels rgb --live").stdin(Stdio::piped()));
+        Running::start(host.task("classify", "- --frame 8x8 --pixels rgb --live").stdin(Stdio::piped()));
     // Nothing reads the answers meanwhile, so this ends only if frames are dropped.
     running.child.stdin.take().unwrap().write_all(&vec![0; 5000 * 8 * 8 * 3]).unwrap();
     let lines: Vec<_> = running.lines.by_ref().map(Result::unwrap).collect();
@@ -36,29 +37,31 @@ fn late_frames_are_dropped_and_counted() {
 
 #[test]
 fn a_live_pipeline_runs_until_ctrl_c() {
-    let Some(place) = with_tools() else { return };
-    let mut running = Running::start(place.task("segment", "--overlay o.mkv").arg(BLUE_CAMERA));
+    let Some(host) = with_tools() else { return };
+    let mut running = Running::start(host.task("segment", "--overlay o.mkv").arg(BLUE_CAMERA));
     (0..3).for_each(|_| assert_eq!(best(&running.json())["label"], "blue"));
     let (more, status) = running.interrupt();
-    assert_eq!((status, probe(&place, "o.mkv")), (Some(0), format!("322,180,15/1,{}", 3 + more)));
-    refused(place.task("classify", "").arg("gst:nosuchsrc"), 1, "nosuchsrc");
+    assert_eq!((status, probe(&host, "o.mkv")), (Some(0), format!("322,180,15/1,{}", 3 + more)));
+    Outcome::of(host.task("classify", "").arg("gst:nosuchsrc")).refuses(1, "nosuchsrc");
 }
 
 #[test]
 fn a_csi_camera_is_closed_gently_and_opened_again_after_it_fails() {
     let Some(jetson) = Jetson::new() else { return };
-    let place = &jetson.place;
-    let (lines, _) =
-        finish(&mut jetson.on(place.task("segment", "csi://1 --frame 640x480 --max-frames 1")), 0);
-    assert!(best(&lines[0])["label"] == "green" && lines[0]["width"] == 640 && place.path("closed").exists());
+    let host = &jetson.host;
+    let lines =
+        Outcome::of(&mut jetson.on(host.task("segment", "csi://1 --frame 640x480 --max-frames 1"))).answers();
+    assert!(best(&lines[0])["label"] == "green" && lines[0]["width"] == 640 && host.path("closed").exists());
     assert!(lines[0]["time"].as_f64() > Some(1e9));
     assert_eq!(jetson.used(), ["nvarguscamerasrc", "nvvidconv", "sensor 1"]);
-    place.write("camera-ends", "");
-    refused(&mut jetson.on(place.task("classify", "csi://0 --no-reconnect")), 1, "stopped sending");
-    let (lines, said) = finish(&mut jetson.on(place.task("classify", "csi://0 --max-frames 2")), 0);
+    host.write("camera-ends", "");
+    Outcome::of(&mut jetson.on(host.task("classify", "csi://0 --no-reconnect")))
+        .refuses(1, "stopped sending");
+    let outcome = Outcome::of(&mut jetson.on(host.task("classify", "csi://0 --max-frames 2"))).ok();
+    let (lines, said) = (outcome.lines(), outcome.stderr);
     assert!(lines[1]["frame"] == 1 && said.contains("gives frames again"), "{said}");
-    std::fs::rename(place.path("camera-ends"), place.path("camera-stalls")).unwrap();
-    refused(&mut jetson.on(place.task("classify", "csi://0 --timeout 2")), 1, "no frame came");
+    std::fs::rename(host.path("camera-ends"), host.path("camera-stalls")).unwrap();
+    Outcome::of(&mut jetson.on(host.task("classify", "csi://0 --timeout 2"))).refuses(1, "no frame came");
 }
 
 /// Serves one RTSP client GStreamer's test `pattern` in VP8, over its own connection.
@@ -119,12 +122,12 @@ pub fn serve_rtp(mut stream: TcpStream, encoding: &str, words: &str) -> Option<(
 
 #[test]
 fn rtsp_is_read_and_its_password_is_never_shown() {
-    let Some(place) = with_tools() else { return };
+    let Some(host) = with_tools() else { return };
     for tool in TOOLS {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let command = || {
-            place.task(
+            host.task(
                 "classify",
                 &format!("rtsp://me:secret@{address}/a?b=1 --max-frames 3 --video-tool {tool}"),
             )
@@ -133,22 +136,22 @@ fn rtsp_is_read_and_its_password_is_never_shown() {
             serve_rtsp(listener.accept().unwrap().0, "green");
             drop(listener.accept());
         });
-        let (lines, _) = finish(&mut command(), 0);
+        let lines = Outcome::of(&mut command()).answers();
         assert_eq!((lines.len(), &best(&lines[2])["label"]), (3, &"green".into()));
         assert_eq!(lines[0]["input"], format!("rtsp://{address}/a?b=1"));
-        let (_, stderr) = finish(&mut command(), 1);
+        let stderr = Outcome::of(&mut command()).exits(1).stderr;
         assert!(stderr.contains("cannot read `rtsp://") && !stderr.contains("secret"), "{stderr}");
     }
 }
 
 #[test]
 fn a_recorder_opens_the_overlay_as_motion_jpeg_with_the_token_as_its_password() {
-    let Some(place) = with_tools() else { return };
-    let mut command = place.jrun("serve --json --backend cpu --model segment.onnx --source");
-    let server = Server::start(command.arg(BLUE_CAMERA).env("JRUN_TOKEN", "0123456789abcdef"));
+    let Some(host) = with_tools() else { return };
+    let mut command = host.jrun_command("serve --json --backend cpu --model segment.onnx --source");
+    let server = Server::spawn(command.arg(BLUE_CAMERA).env("JRUN_TOKEN", "0123456789abcdef"));
     assert_eq!(server.get("/live/video").status, 401);
     let url = format!("http://me:0123456789abcdef@{}/sources/0/video", server.address);
-    crate::video_formats::ffmpeg(&place, &format!("-f mpjpeg -i {url} -frames:v 5 -c copy seen.mkv"));
-    let probed = probe(&place, "seen.mkv");
+    crate::video_formats::ffmpeg(&host, &format!("-f mpjpeg -i {url} -frames:v 5 -c copy seen.mkv"));
+    let probed = probe(&host, "seen.mkv");
     assert!(probed.starts_with("322,180,") && probed.ends_with(",5"), "{probed}");
 }

@@ -1,11 +1,10 @@
 //! A server that says "ok" is answering.
 
+use jdeploy_tests::{Host, Running, Server, eventually};
 use rustix::process::{Pid, Signal, getpgid, kill_process};
 
 use crate::cameras::BLUE_CAMERA;
-use crate::http::Server;
 use crate::nvidia_plugins::Jetson;
-use crate::support::{Place, Running, eventually};
 use crate::videos::with_tools;
 
 /// Holds the thread with this ID until it ends, as a GPU call that never returns would.
@@ -16,9 +15,9 @@ assert libc.ptrace(SEIZE, thread, 0, 0) == 0 and libc.ptrace(INTERRUPT, thread, 
 while os.WIFSTOPPED(os.waitpid(thread, ALL_KINDS)[1]): pass";
 
 /// A server whose camera's frames are being answered.
-fn with_camera(place: &Place) -> Server {
-    let server = Server::start(
-        place.jrun("serve --json --backend cpu --model classify.onnx --source").arg(BLUE_CAMERA),
+fn with_camera(host: &Host) -> Server {
+    let server = Server::spawn(
+        host.jrun_command("serve --json --backend cpu --model classify.onnx --source").arg(BLUE_CAMERA),
     );
     eventually(|| {
         Some(server.get("/health").json())
@@ -63,8 +62,8 @@ fn assert_goes_stale(server: &Server, cause: &str) {
 
 #[test]
 fn a_stalled_camera_is_not_ok_and_its_old_frame_is_not_served() {
-    let Some(place) = with_tools() else { return };
-    let server = with_camera(&place);
+    let Some(host) = with_tools() else { return };
+    let server = with_camera(&host);
     assert!(server.get("/live").json()["age"].is_f64());
     assert!(!server.get("/metrics").text().contains("jrun_answer_seconds_count 0"));
     let leads_a_group = |child: &Pid| getpgid(Some(*child)) == Ok(*child);
@@ -77,8 +76,8 @@ fn a_stalled_camera_is_not_ok_and_its_old_frame_is_not_served() {
 
 #[test]
 fn a_hung_model_is_not_ok_and_ends_the_server() {
-    let (Some(place), Some(mut python)) = (with_tools(), testkit::python()) else { return };
-    let mut server = with_camera(&place);
+    let (Some(host), Some(mut python)) = (with_tools(), testkit::python()) else { return };
+    let mut server = with_camera(&host);
     let is_model = |thread: &std::path::PathBuf| {
         std::fs::read_to_string(thread.join("comm")).is_ok_and(|name| name == "model\n")
     };
@@ -95,19 +94,18 @@ fn the_decoder_of_a_stalled_camera_ends_when_its_server_is_killed() {
     // The first decoder closes its camera when it is asked to, and the second has to be killed.
     for hangs in [false, true] {
         let Some(jetson) = Jetson::new() else { return };
-        let place = &jetson.place;
-        place.write("camera-stalls", "");
-        place.write(if hangs { "camera-hangs" } else { "camera-closes" }, "");
+        let host = &jetson.host;
+        host.write("camera-stalls", "");
+        host.write(if hangs { "camera-hangs" } else { "camera-closes" }, "");
         let words = "serve --json --backend cpu --model classify.onnx --source csi://0 --timeout 600";
-        let mut server = Server::start(&mut jetson.on(place.jrun(words)));
-        let left = eventually(|| {
-            Some(children(&server)).filter(|all| all.len() == 2 && place.path("open").exists())
-        });
+        let mut server = Server::spawn(&mut jetson.on(host.jrun_command(words)));
+        let left =
+            eventually(|| Some(children(&server)).filter(|all| all.len() == 2 && host.path("open").exists()));
         server.running.child.kill().unwrap();
         // A process that has ended has no program, even while nobody has reaped it.
         let has_ended =
             |child: &Pid| std::fs::read_link(format!("/proc/{}/exe", child.as_raw_nonzero())).is_err();
         eventually(|| left.iter().all(has_ended).then_some(()));
-        assert_eq!(place.path("closed").exists(), !hangs);
+        assert_eq!(host.path("closed").exists(), !hangs);
     }
 }

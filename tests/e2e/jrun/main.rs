@@ -1,18 +1,16 @@
-//! `jrun segment`, `classify` and `serve`, run as a user runs them.
+//! `jrun` alone, as a user meets it on a board: pictures, videos, cameras and the server.
 
 mod cameras;
 mod damaged_inputs;
-mod video_formats;
 mod health;
-mod http;
-mod nvidia_plugins;
-mod server_limits;
 mod memory;
-mod web_page;
+mod nvidia_plugins;
 mod pictures;
 mod recordings;
 mod serve;
+mod server_limits;
 mod several_cameras;
-mod support;
+mod video_formats;
 mod videos;
+mod web_page;
 mod webcam;

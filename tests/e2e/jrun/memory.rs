@@ -2,11 +2,11 @@
 
 use std::net::TcpListener;
 
+use jdeploy_tests::primaries::{COLORS, best, plain};
+use jdeploy_tests::{Host, Running, Server, eventually};
 use testkit::{rounds, squares};
 
 use crate::cameras::serve_rtp;
-use crate::http::Server;
-use crate::support::{COLORS, Place, Running, best, eventually, plain};
 use crate::videos::with_tools;
 
 /// Room for the allocator's luck. Keeping the pictures would pass it within 40 of them.
@@ -14,14 +14,14 @@ pub const SLACK_MIB: f64 = 8.0;
 
 #[test]
 fn memory_is_flat_over_pictures() {
-    let (place, few, many) = (Place::new(), rounds(60, 500), rounds(300, 5000));
-    place.write("a.png", plain(1, 320, 240).png().unwrap());
-    std::fs::create_dir(place.path("in")).unwrap();
+    let (host, few, many) = (Host::with_primaries(), rounds(60, 500), rounds(300, 5000));
+    host.write("a.png", plain(1, 320, 240).png().unwrap());
+    std::fs::create_dir(host.path("in")).unwrap();
     // With more left to say than a pipe holds, it is still there to be measured.
     for index in 0..many + 600 {
-        std::fs::hard_link(place.path("a.png"), place.path(format!("in/{index}.png"))).unwrap();
+        std::fs::hard_link(host.path("a.png"), host.path(format!("in/{index}.png"))).unwrap();
     }
-    let mut running = Running::start(&mut place.task("segment", "in --out-dir out"));
+    let mut running = Running::start(&mut host.task("segment", "in --out-dir out"));
     let [early, late] = [few, many - few].map(|count| {
         (0..count).for_each(|_| assert_eq!(best(&running.json())["label"], "green"));
         running.peak_mib()
@@ -32,8 +32,8 @@ fn memory_is_flat_over_pictures() {
 
 #[test]
 fn memory_is_flat_over_requests() {
-    let (place, few, many) = (Place::new(), rounds(80, 1000), rounds(400, 10_000));
-    let server = Server::start(&mut place.jrun("serve --json --backend cpu --model segment.onnx"));
+    let (host, few, many) = (Host::with_primaries(), rounds(80, 1000), rounds(400, 10_000));
+    let server = Server::spawn(&mut host.jrun_command("serve --json --backend cpu --model segment.onnx"));
     let client = |channel: usize, count: usize| {
         let file = plain(channel, 320, 240).png().unwrap();
         for _ in 0..count / 2 {
@@ -64,16 +64,16 @@ fn resident_mib(id: &str) -> f64 {
 #[test]
 fn memory_and_disk_are_flat_over_1080p_cameras_with_rules() {
     const QUOTA: u64 = 256 << 10;
-    let Some(place) = with_tools() else { return };
+    let Some(host) = with_tools() else { return };
     let (cameras, early, late) = (rounds(2, 8), rounds(8, 100), rounds(16, 400));
-    squares::write_all(&place.path(""));
-    squares::film(&place.path("once.mp4"), &[true, false].map(squares::walk).concat(), "-s 1920x1080 -bf 0");
-    crate::video_formats::ffmpeg(&place, "-stream_loop 200 -i once.mp4 -c copy long.mp4");
+    squares::write_all(&host.path(""));
+    squares::film(&host.path("once.mp4"), &[true, false].map(squares::walk).concat(), "-s 1920x1080 -bf 0");
+    crate::video_formats::ffmpeg(&host, "-stream_loop 200 -i once.mp4 -c copy long.mp4");
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     let words = format!(
         "-q filesrc location={} ! qtdemux ! h264parse ! rtph264pay config-interval=-1 pt=96 ! rtpstreampay ! fdsink sync=true",
-        place.path("long.mp4").display()
+        host.path("long.mp4").display()
     );
     std::thread::spawn(move || {
         for (stream, words) in listener.incoming().zip(std::iter::repeat(words)) {
@@ -87,10 +87,10 @@ fn memory_and_disk_are_flat_over_1080p_cameras_with_rules() {
          [[output]]\nurl = 'http://{}'\nquota = '64KiB'\n[storage]\nquota = '{QUOTA}'",
         deaf.local_addr().unwrap()
     );
-    place.write("rules.toml", rules);
+    host.write("rules.toml", rules);
     let sources: String = (0..cameras).map(|number| format!(" --source rtsp://{address}/{number}")).collect();
     let words = format!("serve --json --backend cpu --model follower.onnx --rules rules.toml{sources}");
-    let server = Server::start(&mut place.jrun(&words));
+    let server = Server::spawn(&mut host.jrun_command(&words));
     let crossings = || -> u64 {
         let counts = server.get("/counts").json()["counts"].take();
         let each = counts
@@ -109,7 +109,7 @@ fn memory_and_disk_are_flat_over_1080p_cameras_with_rules() {
         }
         peak
     });
-    let on_disk = testkit::run(std::process::Command::new("du").arg("-sk").arg(place.path("store/events")));
+    let on_disk = testkit::run(std::process::Command::new("du").arg("-sk").arg(host.store("events")));
     let kib: u64 = on_disk.split_whitespace().next().unwrap().parse().unwrap();
     println!(
         "{cameras} cameras: {early_mib:.0} MiB up to {early} events, {late_mib:.0} MiB up to {late}; {kib} KiB on disk"

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
+use jdeploy_tests::{Host, Outcome};
+
 use crate::video_formats::{
     assert_painted, assert_painted_within, ffmpeg, ffprobe, means, paint, times, with_footage,
 };
-use crate::support::{Place, finish};
 
 const LIBRARY: &str = "gstreamer-video-1.0";
 
@@ -32,27 +33,27 @@ fn plugins() -> Option<&'static Path> {
     }))
 }
 
-/// A place that has NVIDIA's plugins, ffmpeg too, and a display forwarded by SSH.
+/// A machine that has NVIDIA's plugins, ffmpeg too, and a display forwarded by SSH.
 pub struct Jetson {
-    pub place: Place,
+    pub host: Host,
     plugins: &'static Path,
 }
 
 impl Jetson {
     pub fn new() -> Option<Self> {
-        Some(Self { place: with_footage()?, plugins: plugins()? })
+        Some(Self { host: with_footage()?, plugins: plugins()? })
     }
 
     pub fn on(&self, mut command: Command) -> Command {
-        command.env("GST_PLUGIN_PATH", self.plugins).env("GST_REGISTRY", self.place.path("registry"));
-        command.env("STAND_IN_FOLDER", self.place.path("")).env("DISPLAY", "forwarded");
+        command.env("GST_PLUGIN_PATH", self.plugins).env("GST_REGISTRY", self.host.path("registry"));
+        command.env("STAND_IN_FOLDER", self.host.path("")).env("DISPLAY", "forwarded");
         command
     }
 
     /// The stand-ins that frames have passed through since the last call.
     pub fn used(&self) -> Vec<String> {
-        let text = std::fs::read_to_string(self.place.path("elements")).unwrap_or_default();
-        self.place.write("elements", "");
+        let text = std::fs::read_to_string(self.host.path("elements")).unwrap_or_default();
+        self.host.write("elements", "");
         text.lines().map(str::to_owned).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 }
@@ -60,43 +61,43 @@ impl Jetson {
 #[test]
 fn nvidias_plugins_decode_and_encode_by_default() {
     let Some(jetson) = Jetson::new() else { return };
-    let place = &jetson.place;
+    let host = &jetson.host;
     paint(
-        place,
+        host,
         "64x48",
         "out_color_matrix=bt709",
         "-c:v libx264 -pix_fmt yuv420p -colorspace bt709 -color_primaries bt709 -color_trc bt709 v.mp4",
     );
     // The stand-in converts with GStreamer's 8-bit arithmetic.
-    assert_painted_within(&mut jetson.on(means(place, "v.mp4")), 5.5);
+    assert_painted_within(&mut jetson.on(means(host, "v.mp4")), 5.5);
     assert_eq!(jetson.used(), ["nvv4l2decoder", "nvvidconv"]);
 
-    ffmpeg(place, "-i vfr.webm -vsync 0 -vf setsar=2 -c:v libx264 vfr.mp4");
-    ffmpeg(place, "-i vfr.mp4 -c copy -metadata:s:v rotate=90 turned.mp4");
-    finish(&mut jetson.on(place.task("segment", "turned.mp4 --overlay o.mp4")), 0);
+    ffmpeg(host, "-i vfr.webm -vsync 0 -vf setsar=2 -c:v libx264 vfr.mp4");
+    ffmpeg(host, "-i vfr.mp4 -c copy -metadata:s:v rotate=90 turned.mp4");
+    Outcome::of(&mut jetson.on(host.task("segment", "turned.mp4 --overlay o.mp4"))).answers();
     assert_eq!(jetson.used(), ["nvv4l2decoder", "nvv4l2h264enc", "nvvidconv"]);
     assert_eq!(
-        ffprobe(place, "o.mp4", "stream=codec_name,width,height,sample_aspect_ratio"),
+        ffprobe(host, "o.mp4", "stream=codec_name,width,height,sample_aspect_ratio"),
         "h264\n120\n160\n1:2"
     );
-    assert_eq!(times(place, "o.mp4"), times(place, "vfr.mp4"));
+    assert_eq!(times(host, "o.mp4"), times(host, "vfr.mp4"));
 
-    place.write("no-encoder", "");
-    let (_, stderr) = finish(&mut jetson.on(place.task("segment", "turned.mp4 --overlay o.mkv")), 0);
+    host.write("no-encoder", "");
+    let stderr = Outcome::of(&mut jetson.on(host.task("segment", "turned.mp4 --overlay o.mkv"))).ok().stderr;
     assert!(stderr.contains("the CPU encodes"), "{stderr}");
     assert_eq!(jetson.used(), ["nvv4l2decoder", "nvvidconv"]);
-    assert_eq!(times(place, "o.mkv").len(), 39);
+    assert_eq!(times(host, "o.mkv").len(), 39);
 }
 
 #[test]
 fn a_software_decoders_frames_stay_away_from_nvvidconv() {
     let Some(jetson) = Jetson::new() else { return };
-    let place = &jetson.place;
-    paint(place, "64x48", "out_range=pc", "-c:v png -pix_fmt rgb24 rgb.mov");
-    paint(place, "64x48", "out_range=tv", "-c:v libvpx-vp9 -pix_fmt yuv444p 444.webm");
-    paint(place, "64x48", "out_range=pc", "-c:v mjpeg -q:v 1 -pix_fmt yuvj444p jpeg.mkv");
+    let host = &jetson.host;
+    paint(host, "64x48", "out_range=pc", "-c:v png -pix_fmt rgb24 rgb.mov");
+    paint(host, "64x48", "out_range=tv", "-c:v libvpx-vp9 -pix_fmt yuv444p 444.webm");
+    paint(host, "64x48", "out_range=pc", "-c:v mjpeg -q:v 1 -pix_fmt yuvj444p jpeg.mkv");
     for name in ["rgb.mov", "444.webm", "jpeg.mkv", "cfull_1280x720.webm"] {
-        assert_painted(&mut jetson.on(means(place, name)));
+        assert_painted(&mut jetson.on(means(host, name)));
     }
     assert_eq!(jetson.used(), [""; 0]);
 }
@@ -104,31 +105,27 @@ fn a_software_decoders_frames_stay_away_from_nvvidconv() {
 #[test]
 fn nvidias_decoder_never_meets_a_motion_jpeg_file() {
     let Some(jetson) = Jetson::new() else { return };
-    let place = &jetson.place;
-    paint(place, "64x48", "out_range=pc", "-c:v mjpeg -q:v 1 -pix_fmt yuvj444p jpeg.mkv");
+    let host = &jetson.host;
+    paint(host, "64x48", "out_range=pc", "-c:v mjpeg -q:v 1 -pix_fmt yuvj444p jpeg.mkv");
     // GStreamer puts each process's ID in the place of `%p`.
     let logged = [("GST_DEBUG", "GST_ELEMENT_FACTORY:4"), ("GST_DEBUG_FILE", "log.%p")];
-    assert_painted(jetson.on(means(place, "jpeg.mkv")).envs(logged));
-    let logs = place.list("").into_iter().filter(|name| name.starts_with("log."));
-    let made = String::from_utf8(logs.flat_map(|name| place.read(name)).collect()).unwrap();
+    assert_painted(jetson.on(means(host, "jpeg.mkv")).envs(logged));
+    let logs = host.list("").into_iter().filter(|name| name.starts_with("log."));
+    let made = String::from_utf8(logs.flat_map(|name| host.read(name)).collect()).unwrap();
     assert!(made.contains("\"jpegdec\"") && !made.contains("\"nvv4l2decoder\""), "{made}");
 }
 
 #[test]
 fn a_profile_that_nvidias_decoder_claims_and_cannot_decode_goes_to_the_cpu() {
     let Some(jetson) = Jetson::new() else { return };
-    paint(&jetson.place, "64x48", "out_range=tv", "-c:v libx264 -pix_fmt yuv444p 444.mp4");
-    assert_painted(&mut jetson.on(means(&jetson.place, "444.mp4")));
-    let (_, said) = finish(&mut jetson.on(means(&jetson.place, "444.mp4")), 0);
+    paint(&jetson.host, "64x48", "out_range=tv", "-c:v libx264 -pix_fmt yuv444p 444.mp4");
+    assert_painted(&mut jetson.on(means(&jetson.host, "444.mp4")));
+    let said = Outcome::of(&mut jetson.on(means(&jetson.host, "444.mp4"))).ok().stderr;
     assert!(said.contains("so the CPU decodes it"), "{said}");
 }
 
 #[test]
 fn a_board_without_nvidias_plugins_is_told_their_package() {
-    let Some(place) = with_footage() else { return };
-    crate::support::refused(
-        &mut place.task("classify", "csi://0"),
-        1,
-        "apt-get install nvidia-l4t-gstreamer",
-    );
+    let Some(host) = with_footage() else { return };
+    Outcome::of(&mut host.task("classify", "csi://0")).refuses(1, "apt-get install nvidia-l4t-gstreamer");
 }

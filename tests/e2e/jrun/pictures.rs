@@ -3,11 +3,11 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use jdeploy_tests::primaries::{COLORS, best, plain};
+use jdeploy_tests::{Host, Outcome, Running};
 use serde_json::json;
 use testkit::checkout;
 use vision::Picture;
-
-use crate::support::{COLORS, Place, Running, best, finish, plain, refused};
 
 fn png(channel: usize) -> Vec<u8> {
     plain(channel, 8, 6).png().unwrap()
@@ -23,58 +23,61 @@ fn grey_png(width: u32, height: u32, depth: png::BitDepth, data: &[u8]) -> Vec<u
 
 #[test]
 fn a_bare_segment_writes_both_files_and_prints_the_shares() {
-    let place = Place::new();
-    let text =
-        testkit::run(place.jrun("segment --model sample --backend cpu").arg(checkout("photos/shapes.png")));
+    let host = Host::with_primaries();
+    let text = testkit::run(
+        host.jrun_command("segment --model sample --backend cpu").arg(checkout("photos/shapes.png")),
+    );
     assert!(
         ["background", "circle", "square", "triangle", "%"].iter().all(|word| text.contains(word)),
         "{text}"
     );
     let size = |path| Picture::open(path, true).unwrap().0.size();
     let paths =
-        [checkout("photos/shapes.png"), place.path("shapes.mask.png"), place.path("shapes.overlay.png")];
+        [checkout("photos/shapes.png"), host.path("shapes.mask.png"), host.path("shapes.overlay.png")];
     assert_eq!([size(&paths[1]), size(&paths[2])], [size(&paths[0]); 2]);
 }
 
 #[test]
 fn a_classifiers_caption_is_written_only_on_request() {
-    let place = Place::new();
+    let host = Host::with_primaries();
     let picture = plain(2, 320, 240);
-    place.write("in/a.png", picture.png().unwrap());
-    let (lines, _) = finish(&mut place.task("classify", "in/a.png"), 0);
-    assert!(lines[0].get("overlay").is_none() && !place.path("a.overlay.png").exists());
-    let (lines, _) = finish(&mut place.task("classify", "in/a.png --overlay o.png"), 0);
+    host.write("in/a.png", picture.png().unwrap());
+    let lines = Outcome::of(&mut host.task("classify", "in/a.png")).answers();
+    assert!(lines[0].get("overlay").is_none() && !host.path("a.overlay.png").exists());
+    let lines = Outcome::of(&mut host.task("classify", "in/a.png --overlay o.png")).answers();
     assert_eq!(lines[0]["overlay"], "o.png");
-    let drawn = Picture::decode(&place.read("o.png"), true).unwrap().0;
+    let drawn = Picture::decode(&host.read("o.png"), true).unwrap().0;
     assert!(drawn.size() == picture.size() && drawn.pixels() != picture.pixels());
-    refused(&mut place.task("classify", "in/a.png --overlay in/a.png"), 2, "is an input");
+    Outcome::of(&mut host.task("classify", "in/a.png --overlay in/a.png")).refuses(2, "is an input");
 }
 
 #[test]
 fn named_outputs_are_the_only_ones() {
-    let place = Place::new();
-    place.write("a.png", png(2));
-    let (lines, _) = finish(&mut place.task("segment", "a.png --mask out/m.png --overlay out/o.jpg"), 0);
+    let host = Host::with_primaries();
+    host.write("a.png", png(2));
+    let lines =
+        Outcome::of(&mut host.task("segment", "a.png --mask out/m.png --overlay out/o.jpg")).answers();
     let expected = json!({"input": "a.png", "model": "segment", "backend": "cpu", "precision": "fp32", "width": 8, "height": 6,
         "classes": [{"id": 2, "label": "blue", "share": 1.0}], "mask": "out/m.png", "overlay": "out/o.jpg"});
     assert_eq!(lines, [expected]);
-    assert!(place.read("out/o.jpg").starts_with(&[0xff, 0xd8]));
-    finish(&mut place.task("segment", "a.png --out-dir out --no-overlay"), 0);
-    assert_eq!(place.list("out"), ["a.mask.png", "m.png", "o.jpg"]);
-    assert!(!place.path("a.mask.png").exists());
+    assert!(host.read("out/o.jpg").starts_with(&[0xff, 0xd8]));
+    Outcome::of(&mut host.task("segment", "a.png --out-dir out --no-overlay")).answers();
+    assert_eq!(host.list("out"), ["a.mask.png", "m.png", "o.jpg"]);
+    assert!(!host.path("a.mask.png").exists());
 }
 
 #[test]
 fn a_folder_keeps_its_order_and_goes_on_past_bad_files() {
-    let place = Place::new();
+    let host = Host::with_primaries();
     for index in 0..40 {
         let side = if index % 5 == 0 { 500 } else { 4 };
-        place.write(format!("in/{index:02}.png"), plain(index % 3, side, side).png().unwrap());
+        host.write(format!("in/{index:02}.png"), plain(index % 3, side, side).png().unwrap());
     }
-    place.write("in/10-empty.png", []);
-    place.write("in/20-cut.jpg", &plain(0, 64, 64).jpeg().unwrap()[..650]);
-    place.write("in/notes.txt", "no picture");
-    let (lines, stderr) = finish(&mut place.task("classify", "in missing.png --top 2"), 1);
+    host.write("in/10-empty.png", []);
+    host.write("in/20-cut.jpg", &plain(0, 64, 64).jpeg().unwrap()[..650]);
+    host.write("in/notes.txt", "no picture");
+    let outcome = Outcome::of(&mut host.task("classify", "in missing.png --top 2")).exits(1);
+    let (lines, stderr) = (outcome.lines(), outcome.stderr);
     assert_eq!(lines.len(), 40);
     for (index, line) in lines.iter().enumerate() {
         assert_eq!(line["input"], format!("in/{index:02}.png"));
@@ -89,7 +92,7 @@ fn a_folder_keeps_its_order_and_goes_on_past_bad_files() {
 
 #[test]
 fn outputs_never_collide_and_are_never_taken_for_inputs() {
-    let (place, long) = (Place::new(), "模".repeat(83) + ".png");
+    let (host, long) = (Host::with_primaries(), "模".repeat(83) + ".png");
     let names: [&[u8]; 9] = [
         b"a.png",
         b"a.jpg",
@@ -102,48 +105,51 @@ fn outputs_never_collide_and_are_never_taken_for_inputs() {
         long.as_bytes(),
     ];
     for name in names {
-        place.write(place.path("in").join(OsStr::from_bytes(name)), png(1));
+        host.write(host.path("in").join(OsStr::from_bytes(name)), png(1));
     }
-    place.write("other/a.png", png(2));
+    host.write("other/a.png", png(2));
     for _ in 0..2 {
-        assert_eq!(finish(&mut place.task("segment", "in other -r --out-dir in"), 0).0.len(), 10);
-        let all = [place.list("in"), place.list("in/sub")].concat();
+        assert_eq!(Outcome::of(&mut host.task("segment", "in other -r --out-dir in")).answers().len(), 10);
+        let all = [host.list("in"), host.list("in/sub")].concat();
         assert_eq!(all.iter().filter(|name| name.ends_with(".mask.png")).count(), 10, "{all:?}");
         assert_eq!(all.len(), 9 + 20 + 1, "{all:?}");
     }
-    assert!(place.path(OsStr::from_bytes(b"in/\xff.mask.png")).exists());
-    assert_eq!(finish(&mut place.task("classify", "in"), 0).0.len(), 8);
+    assert!(host.path(OsStr::from_bytes(b"in/\xff.mask.png")).exists());
+    assert_eq!(Outcome::of(&mut host.task("classify", "in")).answers().len(), 8);
 }
 
 #[test]
 fn an_input_is_never_overwritten() {
-    let place = Place::new();
-    place.write("a.png", png(0));
-    place.write("a.mask.png", png(1));
-    assert_eq!(finish(&mut place.task("segment", "a.png a.mask.png"), 0).0[0]["mask"], "a-2.mask.png");
-    refused(&mut place.task("segment", "a.png --overlay ./a.png"), 2, "is an input");
-    assert_eq!([place.read("a.png"), place.read("a.mask.png")], [png(0), png(1)]);
+    let host = Host::with_primaries();
+    host.write("a.png", png(0));
+    host.write("a.mask.png", png(1));
+    assert_eq!(
+        Outcome::of(&mut host.task("segment", "a.png a.mask.png")).answers()[0]["mask"],
+        "a-2.mask.png"
+    );
+    Outcome::of(&mut host.task("segment", "a.png --overlay ./a.png")).refuses(2, "is an input");
+    assert_eq!([host.read("a.png"), host.read("a.mask.png")], [png(0), png(1)]);
 }
 
 #[test]
 fn exif_rotation_applies_unless_declined() {
-    let (place, jpeg) = (Place::new(), plain(0, 32, 16).jpeg().unwrap());
+    let (host, jpeg) = (Host::with_primaries(), plain(0, 32, 16).jpeg().unwrap());
     let exif = b"\xff\xe1\0\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
-    place.write("in/a.jpg", [&jpeg[..2], exif, &jpeg[2..]].concat());
+    host.write("in/a.jpg", [&jpeg[..2], exif, &jpeg[2..]].concat());
     for (words, width) in [("in", 16), ("in/a.jpg", 16), ("in --no-rotate", 32)] {
-        assert_eq!(finish(&mut place.task("segment", words), 0).0[0]["width"], width);
+        assert_eq!(Outcome::of(&mut host.task("segment", words)).answers()[0]["width"], width);
         for output in ["a.mask.png", "a.overlay.png"] {
-            assert_eq!(Picture::decode(&place.read(output), true).unwrap().0.size().width, width);
+            assert_eq!(Picture::decode(&host.read(output), true).unwrap().0.size().width, width);
         }
     }
 }
 
 #[test]
 fn mistakes_are_named() {
-    let place = Place::new();
-    place.write("a.png", png(0));
-    place.write("empty/notes.txt", "");
-    place.write("dark.png", grey_png(1, 1, png::BitDepth::Sixteen, &[8, 0]));
+    let host = Host::with_primaries();
+    host.write("a.png", png(0));
+    host.write("empty/notes.txt", "");
+    host.write("dark.png", grey_png(1, 1, png::BitDepth::Sixteen, &[8, 0]));
     for (task, words, status, text) in [
         ("segment", "a.png a.png --mask m.png", 2, "--out-dir"),
         ("segment", "empty --overlay o.png", 2, "--out-dir"),
@@ -158,54 +164,57 @@ fn mistakes_are_named() {
         ("classify", "dark.png", 1, "`dark.png`: it has 16 bits but uses 12"),
         ("segment", "a.png --mask a.png/m.png", 1, "cannot write `a.png/m.png`"),
     ] {
-        refused(&mut place.task(task, words), status, text);
+        Outcome::of(&mut host.task(task, words)).refuses(status, text);
     }
 }
 
 #[test]
 fn ctrl_c_leaves_only_whole_files() {
-    let place = Place::new();
+    let host = Host::with_primaries();
     // More lines than a pipe holds, so it cannot be done before the signal.
-    (0..1500).for_each(|index| place.write(format!("in/{index}.png"), png(0)));
-    let mut running = Running::start(&mut place.task("segment", "in --out-dir out"));
+    (0..1500).for_each(|index| host.write(format!("in/{index}.png"), png(0)));
+    let mut running = Running::start(&mut host.task("segment", "in --out-dir out"));
     running.json();
     let (more, status) = running.interrupt();
-    assert_eq!((status, place.list("out").len()), (Some(1), 2 * (1 + more)));
-    assert!(place.list("out").iter().all(|name| Picture::open(&place.path("out").join(name), true).is_ok()));
+    assert_eq!((status, host.list("out").len()), (Some(1), 2 * (1 + more)));
+    assert!(host.list("out").iter().all(|name| Picture::open(&host.path("out").join(name), true).is_ok()));
 }
 
 #[test]
 fn mean_iou_sums_over_pictures_and_skips_unlabelled_pixels() {
-    let place = Place::new();
-    place.write("in/a.png", plain(0, 4, 1).png().unwrap());
-    place.write("in/b.png", plain(1, 4, 1).png().unwrap());
-    place.write("truth/a.png", grey_png(4, 1, png::BitDepth::Eight, &[0, 0, 1, 255]));
-    place.write("truth/b.png", grey_png(4, 1, png::BitDepth::Two, &[0b01_01_01_01]));
-    let (lines, _) = finish(&mut place.task("segment", "in --truth truth --out-dir out"), 0);
+    let host = Host::with_primaries();
+    host.write("in/a.png", plain(0, 4, 1).png().unwrap());
+    host.write("in/b.png", plain(1, 4, 1).png().unwrap());
+    host.write("truth/a.png", grey_png(4, 1, png::BitDepth::Eight, &[0, 0, 1, 255]));
+    host.write("truth/b.png", grey_png(4, 1, png::BitDepth::Two, &[0b01_01_01_01]));
+    let lines = Outcome::of(&mut host.task("segment", "in --truth truth --out-dir out")).answers();
     assert_eq!(lines[2]["mean_iou"], (2.0 / 3.0 + 4.0 / 5.0) / 2.0);
-    assert_eq!(finish(&mut place.task("segment", "in --truth out"), 0).0[2]["mean_iou"], 1.0);
+    assert_eq!(Outcome::of(&mut host.task("segment", "in --truth out")).answers()[2]["mean_iou"], 1.0);
     for (file, text) in [
         (grey_png(2, 1, png::BitDepth::Eight, &[0, 0]), "it is 2x1"),
         (grey_png(4, 1, png::BitDepth::Eight, &[7; 4]), "class 7"),
         (png(0), "colours"),
     ] {
-        place.write("truth/b.png", file);
-        assert_eq!(refused(&mut place.task("segment", "in --truth truth"), 1, text)[1]["pictures"], 1);
+        host.write("truth/b.png", file);
+        assert_eq!(
+            Outcome::of(&mut host.task("segment", "in --truth truth")).refuses(1, text)[1]["pictures"],
+            1
+        );
     }
-    refused(&mut place.task("segment", "in --truth in"), 1, "no mask for it");
+    Outcome::of(&mut host.task("segment", "in --truth in")).refuses(1, "no mask for it");
 }
 
 #[test]
 fn top_1_and_top_5_are_counted() {
-    let place = Place::new();
+    let host = Host::with_primaries();
     for (name, channel) in [("a", 0), ("b 2", 1), ("c", 2), ("d", 2)] {
-        place.write(format!("in/{name}.png"), png(channel));
+        host.write(format!("in/{name}.png"), png(channel));
     }
-    place.write("truth.txt", "\u{feff}a.png 0\r\nb 2.png,green\r\nin/c.png\tred\r\n\r\nd 2\r\n");
-    let (lines, _) = finish(&mut place.task("classify", "in --truth truth.txt --top 1"), 0);
+    host.write("truth.txt", "\u{feff}a.png 0\r\nb 2.png,green\r\nin/c.png\tred\r\n\r\nd 2\r\n");
+    let lines = Outcome::of(&mut host.task("classify", "in --truth truth.txt --top 1")).answers();
     assert_eq!([&lines[4]["top1"], &lines[4]["top5"], &lines[4]["pictures"]], [0.75, 1.0, 4.0]);
-    place.write("truth.txt", "a.png 0\nc.png 3\n");
-    refused(&mut place.task("classify", "in --truth truth.txt"), 1, "line 2");
-    place.write("truth.txt", "a.png 0\n");
-    refused(&mut place.task("classify", "in --truth truth.txt"), 1, "no line for it");
+    host.write("truth.txt", "a.png 0\nc.png 3\n");
+    Outcome::of(&mut host.task("classify", "in --truth truth.txt")).refuses(1, "line 2");
+    host.write("truth.txt", "a.png 0\n");
+    Outcome::of(&mut host.task("classify", "in --truth truth.txt")).refuses(1, "no line for it");
 }

@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use jdeploy_tests::{Host, Outcome, Running, behind, eventually};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{Place, Running, behind, eventually, finish, refused};
 use crate::videos::{TOOLS, probe, with_tools};
 
 const FRAME: usize = 3 * 160 * 120;
@@ -16,14 +16,14 @@ fn noise(frames: usize) -> Vec<u8> {
     (0..frames * FRAME).map(|_| dice.u8(..)).collect()
 }
 
-fn record(place: &Place, words: &str) -> Command {
-    place.task("segment", &format!("- --frame 160x120 --pixels rgb --fps 10 {words}"))
+fn record(host: &Host, words: &str) -> Command {
+    host.task("segment", &format!("- --frame 160x120 --pixels rgb --fps 10 {words}"))
 }
 
 /// How many frames of a video play. A file that does not open has none.
-fn playable(place: &Place, name: &str) -> usize {
+fn playable(host: &Host, name: &str) -> usize {
     let words = "-v quiet -count_frames -show_entries stream=nb_read_frames -of csv=p=0";
-    let output = Command::new("ffprobe").args(words.split(' ')).arg(place.path(name)).output().unwrap();
+    let output = Command::new("ffprobe").args(words.split(' ')).arg(host.path(name)).output().unwrap();
     String::from_utf8_lossy(&output.stdout).trim().parse().unwrap_or(0)
 }
 
@@ -43,33 +43,34 @@ fn feed(running: &mut Running, frames: usize) {
 
 #[test]
 fn a_full_disk_is_a_failure_and_keeps_what_was_written() {
-    let Some(place) = with_tools() else { return };
-    place.write("frames", noise(400));
+    let Some(host) = with_tools() else { return };
+    host.write("frames", noise(400));
     let script =
         "mkdir -p d && mount -t tmpfs -o size=1500k none d || exit 9; \"$@\"; s=$?; cp d/* .; exit $s";
     for tool in TOOLS {
         for ending in ["mp4", "mkv", "webm"] {
             let name = format!("{tool}.{ending}");
-            let command = record(&place, &format!("--video-tool {tool} --overlay d/{name}"));
+            let command = record(&host, &format!("--video-tool {tool} --overlay d/{name}"));
             let mut command = behind(
                 &["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, "sh"],
                 &command,
             );
-            refused(command.stdin(std::fs::File::open(place.path("frames")).unwrap()), 1, "cannot write");
-            assert!((1..400).contains(&playable(&place, &name)), "{name}");
+            Outcome::of(command.stdin(std::fs::File::open(host.path("frames")).unwrap()))
+                .refuses(1, "cannot write");
+            assert!((1..400).contains(&playable(&host, &name)), "{name}");
         }
     }
 }
 
 #[test]
 fn a_recording_plays_while_it_is_written_as_it_would_after_a_power_cut() {
-    let Some(place) = with_tools() else { return };
+    let Some(host) = with_tools() else { return };
     for tool in TOOLS {
         for ending in ["mp4", "mov", "mkv", "webm", "avi"] {
             let name = format!("{tool}.{ending}");
             let mut running =
-                started(&mut record(&place, &format!("--video-tool {tool} --overlay {name}")), 100);
-            eventually(|| (playable(&place, &name) >= 40).then_some(()));
+                started(&mut record(&host, &format!("--video-tool {tool} --overlay {name}")), 100);
+            eventually(|| (playable(&host, &name) >= 40).then_some(()));
             assert_eq!(running.interrupt().1, Some(0));
         }
     }
@@ -77,25 +78,26 @@ fn a_recording_plays_while_it_is_written_as_it_would_after_a_power_cut() {
 
 #[test]
 fn a_lost_terminal_finishes_the_recording_unless_the_run_was_to_outlive_it() {
-    let Some(place) = with_tools() else { return };
-    let mut running = started(&mut record(&place, "--overlay a.mp4"), 6);
+    let Some(host) = with_tools() else { return };
+    let mut running = started(&mut record(&host, "--overlay a.mp4"), 6);
     kill_process(Pid::from_child(&running.child), Signal::HUP).unwrap();
     assert_eq!(running.lines.by_ref().count(), 0);
-    assert!(running.child.wait().unwrap().success() && probe(&place, "a.mp4").ends_with(",6"));
+    assert!(running.child.wait().unwrap().success() && probe(&host, "a.mp4").ends_with(",6"));
 
-    let mut running = started(&mut behind(&["nohup"], &record(&place, "--overlay b.mp4")), 3);
+    let mut running = started(&mut behind(&["nohup"], &record(&host, "--overlay b.mp4")), 3);
     kill_process(Pid::from_child(&running.child), Signal::HUP).unwrap();
     feed(&mut running, 3);
-    assert!(running.interrupt() == (0, Some(0)) && probe(&place, "b.mp4").ends_with(",6"));
+    assert!(running.interrupt() == (0, Some(0)) && probe(&host, "b.mp4").ends_with(",6"));
 }
 
 #[test]
 fn the_name_of_a_live_recording_is_never_used_again() {
-    let Some(place) = with_tools() else { return };
+    let Some(host) = with_tools() else { return };
     let run = |words: &str, frames: usize| {
-        place.write("frames", noise(frames));
-        let (lines, _) =
-            finish(record(&place, words).stdin(std::fs::File::open(place.path("frames")).unwrap()), 0);
+        host.write("frames", noise(frames));
+        let lines =
+            Outcome::of(record(&host, words).stdin(std::fs::File::open(host.path("frames")).unwrap()))
+                .answers();
         lines[0]["overlay"].as_str().unwrap().to_owned()
     };
     assert_eq!(
@@ -103,17 +105,17 @@ fn the_name_of_a_live_recording_is_never_used_again() {
         ["rec/stream.overlay.mp4", "rec/stream-2.overlay.mp4"]
     );
     assert_eq!([run("--overlay day.mkv", 4), run("--overlay day.mkv", 2)], ["day.mkv", "day-2.mkv"]);
-    assert_eq!([playable(&place, "rec/stream.overlay.mp4"), playable(&place, "day.mkv")], [5, 4]);
+    assert_eq!([playable(&host, "rec/stream.overlay.mp4"), playable(&host, "day.mkv")], [5, 4]);
 
     // A file's overlay replaces its own earlier one, and no camera's.
-    (0..2).for_each(|_| _ = finish(&mut place.task("segment", "day-2.mkv"), 0));
-    refused(&mut place.task("segment", "day-2.mkv --overlay day.mkv"), 2, "--overwrite");
-    assert_eq!((run("--overlay day.mkv --overwrite", 3), playable(&place, "day.mkv")), ("day.mkv".into(), 3));
+    (0..2).for_each(|_| _ = Outcome::of(&mut host.task("segment", "day-2.mkv")).answers());
+    Outcome::of(&mut host.task("segment", "day-2.mkv --overlay day.mkv")).refuses(2, "--overwrite");
+    assert_eq!((run("--overlay day.mkv --overwrite", 3), playable(&host, "day.mkv")), ("day.mkv".into(), 3));
 }
 
 #[test]
 fn an_ffmpeg_without_x264_records() {
-    let Some((place, real)) = with_tools().zip(testkit::program("ffmpeg", "ffmpeg")) else { return };
+    let Some((host, real)) = with_tools().zip(testkit::program("ffmpeg", "ffmpeg")) else { return };
     let real = testkit::run(Command::new("sh").args(["-c", "command -v \"$0\""]).arg(real));
     let script = format!(
         "case $* in\n\
@@ -122,9 +124,9 @@ fn an_ffmpeg_without_x264_records() {
          *) exec {real} \"$@\" ;;\nesac",
         real = real.trim()
     );
-    place.stand_in("ffmpeg", &script);
-    place.write("frames", noise(5));
-    let mut command = record(&place, "--overlay day.mkv --video-tool ffmpeg");
-    finish(command.stdin(std::fs::File::open(place.path("frames")).unwrap()), 0);
-    assert_eq!(playable(&place, "day.mkv"), 5);
+    host.stand_in("ffmpeg", &script);
+    host.write("frames", noise(5));
+    let mut command = record(&host, "--overlay day.mkv --video-tool ffmpeg");
+    Outcome::of(command.stdin(std::fs::File::open(host.path("frames")).unwrap())).answers();
+    assert_eq!(playable(&host, "day.mkv"), 5);
 }

@@ -3,13 +3,16 @@
 use std::io::{Read, Write};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+use jdeploy_tests::http::{Reply, open, request};
+use jdeploy_tests::primaries::{COLORS, best, plain};
+use jdeploy_tests::{Host, Outcome, Server, eventually};
+use release::store::Store;
+
 use crate::cameras::BLUE_CAMERA;
-use crate::http::{Reply, Server, open, request};
-use crate::support::{COLORS, Place, best, eventually, finish, plain, refused};
 use crate::videos::with_tools;
 
-fn serve(place: &Place, task: &str, words: &str) -> Server {
-    Server::start(&mut place.jrun(&format!("serve --json --backend cpu --model {task}.onnx {words}")))
+fn serve(host: &Host, task: &str, words: &str) -> Server {
+    Server::spawn(&mut host.jrun_command(&format!("serve --json --backend cpu --model {task}.onnx {words}")))
 }
 
 fn png(channel: usize) -> Vec<u8> {
@@ -18,13 +21,14 @@ fn png(channel: usize) -> Vec<u8> {
 
 #[test]
 fn answers_are_those_of_the_command_line() {
-    let (place, file) = (Place::new(), std::fs::read(testkit::checkout("photos/chelsea.png")).unwrap());
-    place.write("a.png", &file);
-    let (lines, _) = finish(&mut place.task("segment", "a.png"), 0);
-    let mut server = serve(&place, "segment", "");
+    let (host, file) =
+        (Host::with_primaries(), std::fs::read(testkit::checkout("photos/chelsea.png")).unwrap());
+    host.write("a.png", &file);
+    let lines = Outcome::of(&mut host.task("segment", "a.png")).answers();
+    let mut server = serve(&host, "segment", "");
     assert_eq!(server.post("/segment", &file).json()["classes"], lines[0]["classes"]);
-    assert!(server.post("/segment/mask", &file).body == place.read("a.mask.png"));
-    assert!(server.post("/segment/overlay", &file).body == place.read("a.overlay.png"));
+    assert!(server.post("/segment/mask", &file).body == host.read("a.mask.png"));
+    assert!(server.post("/segment/overlay", &file).body == host.read("a.overlay.png"));
     assert_eq!(server.get("/health").json()["status"], "ok");
     let metrics = server.get("/metrics").text();
     for line in [
@@ -34,17 +38,14 @@ fn answers_are_those_of_the_command_line() {
     ] {
         assert!(metrics.lines().any(|own| own == line), "no {line} in {metrics}");
     }
-    refused(
-        &mut place.jrun(&format!("serve --model segment.onnx --listen {}", server.address)),
-        1,
-        "cannot listen",
-    );
+    Outcome::of(&mut host.jrun_command(&format!("serve --model segment.onnx --listen {}", server.address)))
+        .refuses(1, "cannot listen");
     assert_eq!(server.running.interrupt(), (0, Some(0)));
 }
 
 #[test]
 fn wrong_requests_get_a_reason() {
-    let server = serve(&Place::new(), "classify", "--max-body 64KiB --max-pixels 2000");
+    let server = serve(&Host::with_primaries(), "classify", "--max-body 64KiB --max-pixels 2000");
     let chunked = format!(
         "POST /classify HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n11000\r\n{}\r\n0\r\n\r\n",
         "x".repeat(0x11000)
@@ -85,9 +86,9 @@ fn wrong_requests_get_a_reason() {
 
 #[test]
 fn a_token_guards_all_but_the_page() {
-    let place = Place::new();
-    place.write("token", "0123456789abcdef\n");
-    let server = serve(&place, "classify", "--token-file token");
+    let host = Host::with_primaries();
+    host.write("token", "0123456789abcdef\n");
+    let server = serve(&host, "classify", "--token-file token");
     for what in ["GET /health", "GET /metrics", "POST /classify", "POST /view"] {
         let status = |header| request(&server.address, what, header, &png(0)).status;
         let headers =
@@ -95,13 +96,14 @@ fn a_token_guards_all_but_the_page() {
         assert_eq!(headers.map(status), [401, 401, 200]);
     }
     assert_eq!(server.get("/").status, 200);
-    refused(place.jrun("serve --listen 127.0.0.1:0").env("JRUN_TOKEN", "short"), 2, "at least 16");
+    Outcome::of(host.jrun_command("serve --listen 127.0.0.1:0").env("JRUN_TOKEN", "short"))
+        .refuses(2, "at least 16");
 }
 
 #[test]
 fn slow_clients_starve_nobody() {
-    let place = Place::new();
-    let server = serve(&place, "classify", "--queue 1 --max-body 16KiB --client-timeout 9999");
+    let host = Host::with_primaries();
+    let server = serve(&host, "classify", "--queue 1 --max-body 16KiB --client-timeout 9999");
     let upload = [b"POST /classify HTTP/1.1\r\nContent-Length: 16384\r\n\r\n", &[0; 16383][..]].concat();
     let _silent: Vec<_> = (0..300).map(|_| open(&server.address, b"POST /classify HT")).collect();
     assert_eq!(best(&server.post("/classify", &png(2)).json())["label"], "blue");
@@ -109,13 +111,13 @@ fn slow_clients_starve_nobody() {
     for _ in 0..3 {
         eventually(|| (server.post("/classify", &png(2)).status == 200).then_some(()));
     }
-    let impatient = serve(&place, "classify", "--client-timeout 0.2");
+    let impatient = serve(&host, "classify", "--client-timeout 0.2");
     assert_eq!(open(&impatient.address, b"POST /classify HT").read(&mut [0]).unwrap(), 0);
 }
 
 #[test]
 fn a_full_queue_says_so() {
-    let server = serve(&Place::new(), "segment", "--queue 1");
+    let server = serve(&Host::with_primaries(), "segment", "--queue 1");
     let file = plain(1, 1500, 1500).png().unwrap();
     let head = format!("POST /segment HTTP/1.1\r\nContent-Length: {}\r\n\r\n", file.len());
     let (last, most) = file.split_last().unwrap();
@@ -133,9 +135,9 @@ fn a_full_queue_says_so() {
 #[test]
 fn eight_clients_get_right_answers_across_a_push_and_a_rollback() {
     const LABELS: [[&str; 3]; 2] = [COLORS, ["rot", "grün", "blau"]];
-    let place = Place::new();
-    place.deploy("segment", LABELS[0]);
-    let server = Server::start(&mut place.jrun("serve --json"));
+    let host = Host::with_primaries();
+    host.deploy("segment", LABELS[0]);
+    let server = Server::spawn(&mut host.jrun_command("serve --json"));
     let all_see = |release: u64, change: &(dyn Fn() + Sync)| {
         let arrived = AtomicU64::new(0);
         let client = |number: usize| {
@@ -156,25 +158,25 @@ fn eight_clients_get_right_answers_across_a_push_and_a_rollback() {
             change();
         });
     };
-    all_see(2, &|| place.deploy("segment", LABELS[1]));
-    all_see(1, &|| drop(place.store().lock(|| ()).unwrap().rollback("colors").unwrap()));
+    all_see(2, &|| host.deploy("segment", LABELS[1]));
+    all_see(1, &|| drop(Store::at(host.store("")).lock(|| ()).unwrap().rollback("colors").unwrap()));
     assert!(server.get("/metrics").text().contains("jrun_reloads_total{result=\"loaded\"} 2"));
 }
 
 #[test]
 fn a_release_that_will_not_load_leaves_the_old_one_answering() {
-    let place = Place::new();
-    place.deploy("classify", ["a", "b", "c"]);
-    let first = place.store().current("colors").unwrap();
-    place.deploy("classify", COLORS);
-    let server = Server::start(&mut place.jrun("serve --json"));
-    place.store().lock(|| ()).unwrap().rollback("colors").unwrap();
+    let host = Host::with_primaries();
+    host.deploy("classify", ["a", "b", "c"]);
+    let first = Store::at(host.store("")).current("colors").unwrap();
+    host.deploy("classify", COLORS);
+    let server = Server::spawn(&mut host.jrun_command("serve --json"));
+    Store::at(host.store("")).lock(|| ()).unwrap().rollback("colors").unwrap();
     eventually(|| (server.get("/health").json()["release"] == first.number).then_some(()));
     let second = first.folder.with_file_name("9");
     std::fs::create_dir(&second).unwrap();
     std::fs::copy(first.path(release::manifest::MANIFEST), second.join(release::manifest::MANIFEST)).unwrap();
-    std::os::unix::fs::symlink("9", place.path("link")).unwrap();
-    std::fs::rename(place.path("link"), place.store().current_link("colors")).unwrap();
+    std::os::unix::fs::symlink("9", host.path("link")).unwrap();
+    std::fs::rename(host.path("link"), Store::at(host.store("")).current_link("colors")).unwrap();
     let health =
         eventually(|| Some(server.get("/health").json()).filter(|health| health["status"] == "degraded"));
     assert!(health["release_error"].as_str().unwrap().contains("damaged"), "{health}");
@@ -183,10 +185,11 @@ fn a_release_that_will_not_load_leaves_the_old_one_answering() {
 
 #[test]
 fn a_live_source_is_answered_and_opened_again() {
-    let Some(place) = with_tools() else { return };
+    let Some(host) = with_tools() else { return };
     let camera = BLUE_CAMERA.replace("is-live", "num-buffers=5 is-live");
-    let mut server =
-        Server::start(place.jrun("serve --json --backend cpu --model segment.onnx --source").arg(camera));
+    let mut server = Server::spawn(
+        host.jrun_command("serve --json --backend cpu --model segment.onnx --source").arg(camera),
+    );
     let frame = eventually(|| {
         Some(server.get("/live"))
             .filter(|reply| reply.status == 200 && reply.json()["frame"].as_u64() > Some(5))

@@ -1,13 +1,11 @@
 //! Nothing that a client sends, or a push brings, ends the server.
 
-use std::process::Command;
-
 use graph::export::{self, Format};
 use graph::{Builder, Element, Port, Reduction, Unary};
+use jdeploy_tests::http::open;
+use jdeploy_tests::primaries::{COLORS, best, plain};
+use jdeploy_tests::{Host, Server, behind, eventually};
 use vision::Picture;
-
-use crate::http::{Server, open};
-use crate::support::{COLORS, Place, best, eventually, plain};
 
 fn limit_file(name: &str) -> Vec<u8> {
     std::fs::read(testkit::checkout("tests/data/fixtures/limits").join(name)).unwrap()
@@ -26,22 +24,20 @@ fn chain(side: usize, length: usize) -> Vec<u8> {
 }
 
 /// A server for the model and flags in `words`, with no more memory than a Nano has.
-fn serve_in_4_gb(place: &Place, words: &str) -> Server {
-    let mut capped = Command::new("sh");
-    capped.args(["-c", "ulimit -v 4194304 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_jrun")]);
-    capped.args(["serve", "--json", "--backend", "cpu", "--model"]).args(words.split(' '));
-    Server::start(capped.current_dir(place.path("")).env("JRUN_HOME", place.path("store")))
+fn serve_in_4_gb(host: &Host, words: &str) -> Server {
+    let command = host.jrun_command(&format!("serve --json --backend cpu --model {words}"));
+    Server::spawn(&mut behind(&["sh", "-c", "ulimit -v 4194304 && exec \"$@\"", "sh"], &command))
 }
 
 #[test]
 fn answers_that_are_not_read_stay_within_a_budget() {
-    let place = Place::new();
+    let host = Host::with_primaries();
     let mut builder = Builder::default();
     let x = builder.input(Port { name: "x".into(), shape: vec![1, 3, 8, 8], element: Element::Float32 });
     let brightness = builder.reduce(Reduction::Mean, x, &[1]).unwrap();
     builder.output("y", Element::Float32, brightness);
-    place.write("depth.onnx", export::write(&builder.finish(), Format::STORED).bytes);
-    let server = serve_in_4_gb(&place, "depth.onnx --task depth --preset unit");
+    host.write("depth.onnx", export::write(&builder.finish(), Format::STORED).bytes);
+    let server = serve_in_4_gb(&host, "depth.onnx --task depth --preset unit");
 
     // Each map takes 48 MB, so these would take 4.3 GB.
     let picture = plain(0, 4000, 3000).png().unwrap();
@@ -60,9 +56,9 @@ fn answers_that_are_not_read_stay_within_a_budget() {
 
 #[test]
 fn memory_follows_a_pictures_pixels_whatever_its_shape() {
-    let place = Place::new();
-    place.write("segment.onnx", chain(512, 2));
-    let server = serve_in_4_gb(&place, "segment.onnx");
+    let host = Host::with_primaries();
+    host.write("segment.onnx", chain(512, 2));
+    let server = serve_in_4_gb(&host, "segment.onnx");
 
     assert_eq!(server.post("/segment", &limit_file("1x1000000.png")).json()["height"], 1_000_000);
     for (width, height) in [(1, 1_000_000), (1_000_000, 1), (3, 70_000)] {
@@ -79,9 +75,9 @@ fn memory_follows_a_pictures_pixels_whatever_its_shape() {
 
 #[test]
 fn a_thin_picture_keeps_its_classes_in_their_places() {
-    let place = Place::new();
-    place.write("segment.onnx", chain(128, 2));
-    let server = Server::start(&mut place.jrun("serve --json --backend cpu --model segment.onnx"));
+    let host = Host::with_primaries();
+    host.write("segment.onnx", chain(128, 2));
+    let server = Server::spawn(&mut host.jrun_command("serve --json --backend cpu --model segment.onnx"));
     let pixels = [plain(0, 1, 50_000), plain(1, 1, 150_000)].map(|part| part.pixels().to_vec()).concat();
     for (width, height) in [(1, 200_000), (200_000, 1)] {
         let file = Picture::new(width, height, pixels.clone()).unwrap().png().unwrap();
@@ -97,11 +93,11 @@ fn a_thin_picture_keeps_its_classes_in_their_places() {
 
 #[test]
 fn a_long_chain_of_nodes_is_served() {
-    let place = Place::new();
-    place.deploy("segment", COLORS);
-    let server = Server::start(&mut place.jrun("serve --json"));
-    place.write("segment.onnx", chain(8, testkit::rounds(5000, 50_000)));
-    place.deploy("segment", COLORS);
+    let host = Host::with_primaries();
+    host.deploy("segment", COLORS);
+    let server = Server::spawn(&mut host.jrun_command("serve --json"));
+    host.write("segment.onnx", chain(8, testkit::rounds(5000, 50_000)));
+    host.deploy("segment", COLORS);
     eventually(|| (server.get("/health").json()["release"] == 2).then_some(()));
     assert_eq!(best(&server.post("/segment", &plain(1, 8, 8).png().unwrap()).json())["label"], "green");
 }
@@ -109,11 +105,12 @@ fn a_long_chain_of_nodes_is_served() {
 #[test]
 fn a_release_that_crashes_while_it_loads_leaves_the_old_one_answering() {
     let Some(gpu) = testkit::emulator::Emulator::new(testkit::emulator::ORIN) else { return };
-    let place = Place::new();
-    place.deploy("segment", COLORS);
-    let server =
-        Server::start(gpu.with("EMULATOR_FAULT", "cuInit=abort").apply(&mut place.jrun("serve --json")));
-    place.deploy_on(Some(&gpu), "segment", ["a", "b", "c"]);
+    let host = Host::with_primaries();
+    host.deploy("segment", COLORS);
+    let server = Server::spawn(
+        gpu.with("EMULATOR_FAULT", "cuInit=abort").apply(&mut host.jrun_command("serve --json")),
+    );
+    host.deploy_on(Some(&gpu), "segment", ["a", "b", "c"]);
     let health =
         eventually(|| Some(server.get("/health").json()).filter(|health| health["status"] == "degraded"));
     assert!(health["release_error"].as_str().unwrap().contains("aborted while loading"), "{health}");

@@ -3,13 +3,14 @@
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 
+use jdeploy_tests::http::open;
+use jdeploy_tests::primaries::best;
+use jdeploy_tests::{Server, eventually};
 use serde_json::Value;
 use testkit::rounds;
 
 use crate::cameras::{serve_rtsp, still};
-use crate::http::{Server, open};
 use crate::memory::SLACK_MIB;
-use crate::support::{best, eventually};
 use crate::videos::with_tools;
 
 /// The address of a camera that shows GStreamer's test `pattern`, or with none hangs up on everyone.
@@ -35,13 +36,13 @@ fn events(server: &Server, path: &str) -> impl Iterator<Item = (String, Value)> 
 #[test]
 fn four_rtsp_cameras_share_a_busy_model_equally_while_a_fifth_keeps_failing() {
     const PATTERNS: [&str; 4] = ["red", "green", "blue", "green"];
-    let Some(place) = with_tools() else { return };
-    place.write_slow_classifier("slow");
-    let mut command = place.jrun("serve --json --backend cpu --model slow.onnx");
+    let Some(host) = with_tools() else { return };
+    host.write_slow_classifier("slow");
+    let mut command = host.jrun_command("serve --json --backend cpu --model slow.onnx");
     for pattern in PATTERNS.map(Some).into_iter().chain([None]) {
         command.args(["--source", &camera(pattern)]);
     }
-    let server = Server::start(&mut command);
+    let server = Server::spawn(&mut command);
     let sources = || server.get("/health").json()["sources"].as_array().unwrap().clone();
     eventually(|| sources()[..4].iter().all(|source| source["dropped"].as_u64() > Some(0)).then_some(()));
 
@@ -89,8 +90,8 @@ fn four_rtsp_cameras_share_a_busy_model_equally_while_a_fifth_keeps_failing() {
 
 #[test]
 fn each_camera_has_its_own_tracks() {
-    let (Some(place), Some(model)) = (with_tools(), testkit::model("yunet_n_320.onnx")) else { return };
-    let mut command = place.jrun("serve --json --backend cpu --track --model");
+    let (Some(host), Some(model)) = (with_tools(), testkit::model("yunet_n_320.onnx")) else { return };
+    let mut command = host.jrun_command("serve --json --backend cpu --track --model");
     command.arg(model);
     command.args([
         "--source",
@@ -98,7 +99,7 @@ fn each_camera_has_its_own_tracks() {
         "--source",
         &still("astronaut", "! videoflip video-direction=horiz"),
     ]);
-    let server = Server::start(&mut command);
+    let server = Server::spawn(&mut command);
     eventually(|| {
         server.get("/health").json()["sources"]
             .as_array()?

@@ -3,20 +3,20 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use jdeploy_tests::primaries::{COLORS, best, plain};
+use jdeploy_tests::{Host, Outcome, Running};
 use testkit::emulator::{Emulator, ORIN};
 use testkit::program;
-
-use crate::support::{COLORS, Place, Running, best, finish, plain, refused};
 
 pub const TOOLS: [&str; 2] = ["ffmpeg", "gstreamer"];
 /// Odd, so that rows of 3-byte pixels would be padded, and an encoder would refuse it.
 const WIDTH: usize = 161;
 const HEIGHT: usize = 91;
 
-/// A place, if both tools are installed.
-pub fn with_tools() -> Option<Place> {
+/// A host, if both tools are installed.
+pub fn with_tools() -> Option<Host> {
     program("ffmpeg", "ffmpeg")?;
-    program("gst-launch-1.0", "gstreamer1.0-tools gstreamer1.0-plugins-good").map(|_| Place::new())
+    program("gst-launch-1.0", "gstreamer1.0-tools gstreamer1.0-plugins-good").map(|_| Host::with_primaries())
 }
 
 /// Red, green and blue frames in turn.
@@ -24,21 +24,21 @@ fn frames(count: usize) -> Vec<u8> {
     (0..count).flat_map(|index| plain(index % 3, WIDTH, HEIGHT).pixels().to_vec()).collect()
 }
 
-fn film(place: &Place, name: &str, count: usize) {
-    place.write("frames.rgb", frames(count));
+fn film(host: &Host, name: &str, count: usize) {
+    host.write("frames.rgb", frames(count));
     let words = format!(
         "-v error -y -f rawvideo -pix_fmt rgb24 -s {WIDTH}x{HEIGHT} -r 12 -i frames.rgb -c:v mjpeg -pix_fmt yuvj420p -movflags faststart"
     );
     testkit::run(
-        Command::new("ffmpeg").current_dir(place.path("")).args(words.split(' ')).arg(place.path(name)),
+        Command::new("ffmpeg").current_dir(host.path("")).args(words.split(' ')).arg(host.path(name)),
     );
 }
 
 /// A video's `width,height,rate,frames`, as ffprobe counts them.
-pub fn probe(place: &Place, name: &str) -> String {
+pub fn probe(host: &Host, name: &str) -> String {
     let words =
         "-v error -count_frames -show_entries stream=width,height,r_frame_rate,nb_read_frames -of csv=p=0";
-    testkit::run(Command::new("ffprobe").args(words.split(' ')).arg(place.path(name))).trim().to_owned()
+    testkit::run(Command::new("ffprobe").args(words.split(' ')).arg(host.path(name))).trim().to_owned()
 }
 
 #[track_caller]
@@ -52,29 +52,25 @@ fn assert_in_turn(lines: &[serde_json::Value], count: usize) {
 
 #[test]
 fn every_frame_is_answered_and_recorded() {
-    let Some(place) = with_tools() else { return };
+    let Some(host) = with_tools() else { return };
     let name = "it's ! a \"clip\": 模型.mkv";
-    film(&place, name, 12);
+    film(&host, name, 12);
     for tool in TOOLS {
         for ending in ["mp4", "webm", "avi", "mkv"] {
             let words = format!("--video-tool {tool} --overlay {tool}/o.{ending}");
-            let (lines, _) = finish(place.task("segment", &words).arg(name), 0);
+            let lines = Outcome::of(host.task("segment", &words).arg(name)).answers();
             assert_in_turn(&lines, 12);
             assert!(lines.iter().all(|line| line["width"] == WIDTH && best(line)["share"] == 1.0));
-            assert_eq!(probe(&place, &format!("{tool}/o.{ending}")), "162,92,12/1,12", "{tool} {ending}");
+            assert_eq!(probe(&host, &format!("{tool}/o.{ending}")), "162,92,12/1,12", "{tool} {ending}");
         }
-        assert_eq!(place.list(tool).len(), 4);
+        assert_eq!(host.list(tool).len(), 4);
         let words = format!("-v error -i {tool}/o.mp4 -vf crop=2:2:150:80 -f rawvideo -pix_fmt rgb24 -");
-        let recorded = Command::new("ffmpeg")
-            .current_dir(place.path(""))
-            .args(words.split(' '))
-            .output()
-            .unwrap()
-            .stdout;
+        let recorded =
+            Command::new("ffmpeg").current_dir(host.path("")).args(words.split(' ')).output().unwrap().stdout;
         for channel in 0..3 {
-            place.write("still.png", plain(channel, WIDTH, HEIGHT).png().unwrap());
-            finish(&mut place.task("segment", "still.png"), 0);
-            let still = vision::Picture::decode(&place.read("still.overlay.png"), true).unwrap().0;
+            host.write("still.png", plain(channel, WIDTH, HEIGHT).png().unwrap());
+            Outcome::of(&mut host.task("segment", "still.png")).answers();
+            let still = vision::Picture::decode(&host.read("still.overlay.png"), true).unwrap().0;
             let (found, expected) =
                 (&recorded[12 * channel..][..3], &still.pixels()[3 * (80 * WIDTH + 150)..][..3]);
             assert!(
@@ -83,54 +79,48 @@ fn every_frame_is_answered_and_recorded() {
             );
         }
     }
-    assert_in_turn(&finish(place.task("segment", "--max-frames 5").arg(name), 0).0, 5);
-    assert!(probe(&place, &name.replace("mkv", "overlay.mp4")).ends_with(",5"));
+    assert_in_turn(&Outcome::of(host.task("segment", "--max-frames 5").arg(name)).answers(), 5);
+    assert!(probe(&host, &name.replace("mkv", "overlay.mp4")).ends_with(",5"));
 }
 
 #[test]
 fn a_cut_or_false_video_is_an_error() {
-    let Some(place) = with_tools() else { return };
-    place.write("text.mp4", "no video");
+    let Some(host) = with_tools() else { return };
+    host.write("text.mp4", "no video");
     for name in ["v.mkv", "v.mp4", "v.avi"] {
-        film(&place, name, 90);
-        assert_in_turn(&finish(&mut place.task("classify", name), 0).0, 90);
-        let whole = place.read(name);
-        place.write(name, &whole[..whole.len() * 2 / 3]);
+        film(&host, name, 90);
+        assert_in_turn(&Outcome::of(&mut host.task("classify", name)).answers(), 90);
+        let whole = host.read(name);
+        host.write(name, &whole[..whole.len() * 2 / 3]);
         for tool in TOOLS {
-            let lines =
-                refused(&mut place.task("classify", &format!("{name} --video-tool {tool}")), 1, "cut short");
+            let lines = Outcome::of(&mut host.task("classify", &format!("{name} --video-tool {tool}")))
+                .refuses(1, "cut short");
             assert!(lines.len() < 90);
         }
     }
     for tool in TOOLS {
-        refused(
-            &mut place.task("segment", &format!("text.mp4 --out-dir out --video-tool {tool}")),
-            1,
-            "cannot read `text.mp4`",
-        );
-        refused(
-            &mut place.task("segment", &format!("none.mp4 --out-dir out --video-tool {tool}")),
-            1,
-            "none.mp4",
-        );
+        Outcome::of(&mut host.task("segment", &format!("text.mp4 --out-dir out --video-tool {tool}")))
+            .refuses(1, "cannot read `text.mp4`");
+        Outcome::of(&mut host.task("segment", &format!("none.mp4 --out-dir out --video-tool {tool}")))
+            .refuses(1, "none.mp4");
     }
-    assert_eq!(place.list("out"), [""; 0]);
+    assert_eq!(host.list("out"), [""; 0]);
 }
 
 #[test]
 fn a_noisy_child_does_not_spoil_the_frames() {
-    let Some(place) = with_tools() else { return };
-    film(&place, "v.mkv", 9);
+    let Some(host) = with_tools() else { return };
+    film(&host, "v.mkv", 9);
     let real = program("ffmpeg", "ffmpeg").unwrap();
     let noise = "yes 'NvMMLiteOpen : Block : BlockType = 261' | head -n 5000; printf '\\377 no end of line'";
-    place.stand_in("ffmpeg", &format!("{noise}\n({noise}) </dev/null &\nexec '{}' \"$@\"", real.display()));
-    assert_in_turn(&finish(&mut place.task("segment", "v.mkv --video-tool ffmpeg"), 0).0, 9);
+    host.stand_in("ffmpeg", &format!("{noise}\n({noise}) </dev/null &\nexec '{}' \"$@\"", real.display()));
+    assert_in_turn(&Outcome::of(&mut host.task("segment", "v.mkv --video-tool ffmpeg")).answers(), 9);
 }
 
 #[test]
 fn a_child_that_fails_is_quoted_and_what_came_is_kept() {
-    let Some(place) = with_tools() else { return };
-    film(&place, "v.mkv", 3);
+    let Some(host) = with_tools() else { return };
+    film(&host, "v.mkv", 3);
     let real = program("ffmpeg", "ffmpeg").unwrap();
     let fails = |when: &str| {
         format!(
@@ -138,23 +128,24 @@ fn a_child_that_fails_is_quoted_and_what_came_is_kept() {
             real.display()
         )
     };
-    place.stand_in("ffmpeg", &fails("pipe:3"));
+    host.stand_in("ffmpeg", &fails("pipe:3"));
     assert_in_turn(
-        &refused(&mut place.task("segment", "v.mkv --video-tool ffmpeg"), 1, "the codec gave up"),
+        &Outcome::of(&mut host.task("segment", "v.mkv --video-tool ffmpeg")).refuses(1, "the codec gave up"),
         3,
     );
-    assert!(probe(&place, "v.overlay.mp4").ends_with(",3"));
-    place.stand_in("ffmpeg", &fails("pipe:0"));
-    refused(&mut place.task("segment", "v.mkv --video-tool ffmpeg --out-dir out"), 1, "the codec gave up");
-    assert!(probe(&place, "out/v.overlay.mp4").ends_with(",3"));
-    refused(place.task("classify", "v.mkv").env("PATH", place.path("out")), 1, "apt-get install");
+    assert!(probe(&host, "v.overlay.mp4").ends_with(",3"));
+    host.stand_in("ffmpeg", &fails("pipe:0"));
+    Outcome::of(&mut host.task("segment", "v.mkv --video-tool ffmpeg --out-dir out"))
+        .refuses(1, "the codec gave up");
+    assert!(probe(&host, "out/v.overlay.mp4").ends_with(",3"));
+    Outcome::of(host.task("classify", "v.mkv").env("PATH", host.path("out"))).refuses(1, "apt-get install");
 }
 
 #[test]
 fn ctrl_c_finishes_the_video() {
-    let Some(place) = with_tools() else { return };
+    let Some(host) = with_tools() else { return };
     for tool in TOOLS {
-        let mut command = place.task(
+        let mut command = host.task(
             "segment",
             &format!(
                 "- --frame {WIDTH}x{HEIGHT} --pixels rgb --fps 10 --overlay {tool}.mp4 --video-tool {tool}"
@@ -165,7 +156,7 @@ fn ctrl_c_finishes_the_video() {
         std::io::Write::write_all(&mut stdin, &frames(6)).unwrap();
         assert_in_turn(&[(); 6].map(|()| running.json()), 6);
         assert_eq!(running.interrupt(), (0, Some(0)));
-        assert_eq!(probe(&place, &format!("{tool}.mp4")), "162,92,10/1,6");
+        assert_eq!(probe(&host, &format!("{tool}.mp4")), "162,92,10/1,6");
     }
 }
 
@@ -173,9 +164,9 @@ fn ctrl_c_finishes_the_video() {
 #[test]
 fn on_a_gpu_each_frame_gets_its_own_answer_at_once() {
     let Some(gpu) = Emulator::new(ORIN) else { return };
-    let place = Place::new();
+    let host = Host::with_primaries();
     let mut command =
-        place.jrun("classify --json --backend cudnn --model classify.onnx - --frame 8x8 --pixels rgb");
+        host.jrun_command("classify --json --backend cudnn --model classify.onnx - --frame 8x8 --pixels rgb");
     let mut running = Running::start(gpu.apply(&mut command).stdin(Stdio::piped()));
     for burst in [&[0, 1, 2, 2, 0, 1][..], &[2], &[0, 1]] {
         let frames: Vec<u8> = burst.iter().flat_map(|&color| plain(color, 8, 8).pixels().to_vec()).collect();
@@ -193,11 +184,11 @@ fn on_a_gpu_each_frame_gets_its_own_answer_at_once() {
 
 #[test]
 fn raw_frames_come_in_any_pixel_order() {
-    let place = Place::new();
+    let host = Host::with_primaries();
     let run = |words: &str, bytes: &[u8]| {
-        place.write("frames", bytes);
-        let mut command = place.task("classify", &format!("- --frame 3x1 {words}"));
-        command.stdin(std::fs::File::open(place.path("frames")).unwrap());
+        host.write("frames", bytes);
+        let mut command = host.task("classify", &format!("- --frame 3x1 {words}"));
+        command.stdin(std::fs::File::open(host.path("frames")).unwrap());
         command
     };
     for (pixels, pixel, label) in [
@@ -207,10 +198,10 @@ fn raw_frames_come_in_any_pixel_order() {
         ("bgra", &[0, 9, 200, 255], "red"),
         ("gray", &[9], "red"),
     ] {
-        let (lines, _) = finish(&mut run(&format!("--pixels {pixels}"), &pixel.repeat(6)), 0);
+        let lines = Outcome::of(&mut run(&format!("--pixels {pixels}"), &pixel.repeat(6))).answers();
         assert_eq!(lines.iter().map(|line| &best(line)["label"]).collect::<Vec<_>>(), [label; 2]);
     }
-    assert_eq!(refused(&mut run("--pixels rgb", &[0; 13]), 1, "after 4 of the 9 bytes").len(), 1);
-    refused(&mut run("--pixels rgb", &[]), 1, "no frame");
-    refused(&mut run("", &[0; 9]), 2, "OpenCV's frames are `--pixels bgr`");
+    assert_eq!(Outcome::of(&mut run("--pixels rgb", &[0; 13])).refuses(1, "after 4 of the 9 bytes").len(), 1);
+    Outcome::of(&mut run("--pixels rgb", &[])).refuses(1, "no frame");
+    Outcome::of(&mut run("", &[0; 9])).refuses(2, "OpenCV's frames are `--pixels bgr`");
 }

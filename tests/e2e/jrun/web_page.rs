@@ -3,12 +3,13 @@
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use jdeploy_tests::http::request;
+use jdeploy_tests::primaries::plain;
+use jdeploy_tests::{Host, Running, Server, eventually};
 use serde_json::{Value, json};
 use testkit::{program, squares};
 
 use crate::cameras::{BLUE_CAMERA, still};
-use crate::http::{Server, request};
-use crate::support::{Place, Running, eventually, plain};
 use crate::videos::with_tools;
 
 struct Browser {
@@ -18,10 +19,10 @@ struct Browser {
 }
 
 impl Browser {
-    fn start(place: &Place) -> Option<Self> {
+    fn start(host: &Host) -> Option<Self> {
         let (binary, driver) =
             (program("chromium", "chromium")?, program("chromedriver", "chromium-driver")?);
-        let mut driver = Running::start(Command::new(driver).arg("--port=0").env("TMPDIR", place.path("")));
+        let mut driver = Running::start(Command::new(driver).arg("--port=0").env("TMPDIR", host.path("")));
         let port = driver
             .lines
             .find_map(|line| Some(line.ok()?.split_once("successfully on port ")?.1.replace('.', "")));
@@ -103,11 +104,11 @@ impl Browser {
 #[test]
 fn the_page_shows_the_camera_and_takes_a_dropped_picture() {
     const HTML: &str = "<img src=x onerror=alert(1)><b>green</b>";
-    let Some(place) = with_tools() else { return };
-    let Some(browser) = Browser::start(&place) else { return };
-    place.label("segment", ["red", HTML, "blue"]);
-    let mut command = place.jrun("serve --json --backend cpu --model segment.onnx --source");
-    let server = Server::start(command.arg(BLUE_CAMERA).env("JRUN_TOKEN", "0123456789abcdef"));
+    let Some(host) = with_tools() else { return };
+    let Some(browser) = Browser::start(&host) else { return };
+    host.label("segment", ["red", HTML, "blue"]);
+    let mut command = host.jrun_command("serve --json --backend cpu --model segment.onnx --source");
+    let server = Server::spawn(command.arg(BLUE_CAMERA).env("JRUN_TOKEN", "0123456789abcdef"));
     browser.visit(&server);
     browser.sees("#problem", "needs its token");
     browser.run("$('#token').value = '0123456789abcdef'; $('#login').requestSubmit()");
@@ -124,7 +125,7 @@ fn the_page_shows_the_camera_and_takes_a_dropped_picture() {
     browser.run("$('#resume').click()");
     browser.shows(322);
 
-    let server = Server::start(&mut place.jrun("serve --json --backend cpu --model sample"));
+    let server = Server::spawn(&mut host.jrun_command("serve --json --backend cpu --model sample"));
     browser.visit(&server);
     browser.sees("#model", "sample");
     browser.drop_file(&std::fs::read(testkit::checkout("photos/shapes.png")).unwrap());
@@ -134,8 +135,8 @@ fn the_page_shows_the_camera_and_takes_a_dropped_picture() {
 
 #[test]
 fn the_page_shows_every_camera_for_each_task() {
-    let Some(place) = with_tools() else { return };
-    let Some(browser) = Browser::start(&place) else { return };
+    let Some(host) = with_tools() else { return };
+    let Some(browser) = Browser::start(&host) else { return };
     // Each task's model, and what its legend says of the astronaut and of the cat.
     for (task, model, flags, legends) in [
         ("classify", "squeezenet1.1_fp32.onnx", "--task classify", ["%", "cat"]),
@@ -146,9 +147,9 @@ fn the_page_shows_every_camera_for_each_task() {
         ("raw", "squeezenet1.1_fp32.onnx", "--task raw --preset caffe", ["1000", "1000"]),
     ] {
         let Some(model) = testkit::model(model) else { return };
-        let mut command = place.jrun(&format!("serve --json --backend cpu {flags} --model"));
+        let mut command = host.jrun_command(&format!("serve --json --backend cpu {flags} --model"));
         command.arg(model).args(["--source", &still("astronaut", ""), "--source", &still("chelsea", "")]);
-        let server = Server::start(command.args(["--source", "gst:nosuchsrc"]));
+        let server = Server::spawn(command.args(["--source", "gst:nosuchsrc"]));
         browser.visit(&server);
         for (number, legend) in (1..).zip(legends) {
             browser.sees(&format!("section:nth-child({number}) .legend"), legend);
@@ -162,12 +163,12 @@ fn the_page_shows_every_camera_for_each_task() {
 
 #[test]
 fn rules_drawn_in_the_page_count_and_their_events_show_with_snapshots() {
-    let Some(place) = with_tools() else { return };
-    let Some(browser) = Browser::start(&place) else { return };
-    squares::write_all(&place.path(""));
-    squares::film(&place.path("walk.mp4"), &squares::walk(true), "-s 640x360");
+    let Some(host) = with_tools() else { return };
+    let Some(browser) = Browser::start(&host) else { return };
+    squares::write_all(&host.path(""));
+    squares::film(&host.path("walk.mp4"), &squares::walk(true), "-s 640x360");
     let words = "serve --json --backend cpu --model follower.onnx --source walk.mp4";
-    let server = Server::start(&mut place.jrun(words));
+    let server = Server::spawn(&mut host.jrun_command(words));
     browser.visit(&server);
     browser.sees(".line", "Draw a line");
     let zone = [[0.3, 0.3], [0.7, 0.3], [0.7, 0.8], [0.3, 0.8], [0.3, 0.3]];
@@ -181,8 +182,8 @@ fn rules_drawn_in_the_page_count_and_their_events_show_with_snapshots() {
     let file = browser.run("return $('#rules').textContent").as_str().unwrap().to_owned();
     assert!(file.matches("[[line]]").count() == 1 && file.matches("[[zone]]").count() == 1, "{file}");
 
-    place.write("rules.toml", file.replace("points =", "snapshot = true\npoints ="));
-    let server = Server::start(&mut place.jrun(&format!("{words} --rules rules.toml")));
+    host.write("rules.toml", file.replace("points =", "snapshot = true\npoints ="));
+    let server = Server::spawn(&mut host.jrun_command(&format!("{words} --rules rules.toml")));
     browser.visit(&server);
     ["line 1: red", "crosses in", "zone 2: red", "enters"]
         .iter()

@@ -62,7 +62,8 @@ fn with_each_task(host: Host) -> Host {
     models::write(&host.path(""), "far", &models::depth());
     for (fixture, name) in [("frame-order/m.onnx", "squares.onnx"), ("weak-track/still/00.png", "square.png")]
     {
-        std::fs::copy(testkit::checkout("tests/data/fixtures/reports").join(fixture), host.path(name)).unwrap();
+        std::fs::copy(testkit::checkout("tests/data/fixtures/reports").join(fixture), host.path(name))
+            .unwrap();
     }
     host
 }

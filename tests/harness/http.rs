@@ -1,37 +1,54 @@
-//! A server under test, and an HTTP client plain enough to stop half way.
+//! An HTTP client that is plain enough to send a faulty request, or to stop half way through one.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::Command;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::support::Running;
-
+/// What a server answered.
+#[derive(Debug)]
 pub struct Reply {
+    /// The HTTP status.
     pub status: u16,
+    /// The status line and the headers, in lower case.
     pub head: String,
+    /// The body's media type.
+    pub media_type: String,
+    /// The body.
     pub body: Vec<u8>,
 }
 
 impl Reply {
+    /// Reads the next reply, which must state its length.
     pub fn read(stream: &TcpStream) -> Self {
-        let (mut reader, mut head) = (BufReader::new(stream), String::new());
+        let mut reader = BufReader::new(stream);
+        let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             assert!(reader.read_line(&mut head).unwrap() > 0, "the connection ended");
         }
         let head = head.to_lowercase();
-        let length = head.split_once("content-length:").unwrap().1.split_whitespace().next().unwrap();
+        let header = |name: &str| Some(head.lines().find_map(|line| line.strip_prefix(name))?.trim());
+        let length = header("content-length:").unwrap_or_else(|| panic!("no length in {head}"));
         let mut body = vec![0; length.parse().unwrap()];
         reader.read_exact(&mut body).unwrap();
-        Self { status: head[9..12].parse().unwrap(), head, body }
+        let media_type = header("content-type:").unwrap_or_default().split(';').next().unwrap().to_owned();
+        Self { status: head[9..12].parse().unwrap(), head, media_type, body }
     }
 
+    /// The body as text.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
     }
 
+    /// The body of a reply that must be a success.
+    #[track_caller]
+    pub fn ok(self) -> Vec<u8> {
+        assert_eq!(self.status, 200, "{}", self.text());
+        self.body
+    }
+
+    /// The same as JSON.
     #[track_caller]
     pub fn json(&self) -> Value {
         assert_eq!(self.status, 200, "{}", self.text());
@@ -52,25 +69,4 @@ pub fn request(address: &str, what: &str, headers: &str, body: &[u8]) -> Reply {
     let head =
         format!("{what} HTTP/1.1\r\nHost: {address}\r\nContent-Length: {}\r\n{headers}\r\n", body.len());
     Reply::read(&open(address, &[head.as_bytes(), body].concat()))
-}
-
-pub struct Server {
-    pub running: Running,
-    pub address: String,
-}
-
-impl Server {
-    /// Starts a `jrun serve --json` on a free loopback port.
-    pub fn start(command: &mut Command) -> Self {
-        let mut running = Running::start(command.args(["--listen", "127.0.0.1:0"]));
-        Self { address: running.json()["url"].as_str().unwrap().replace("http://", ""), running }
-    }
-
-    pub fn get(&self, path: &str) -> Reply {
-        request(&self.address, &format!("GET {path}"), "", &[])
-    }
-
-    pub fn post(&self, path: &str, body: &[u8]) -> Reply {
-        request(&self.address, &format!("POST {path}"), "", body)
-    }
 }
