@@ -22,6 +22,14 @@ pub struct Host {
     programs: Option<PathBuf>,
 }
 
+/// Makes `name` a symbolic link to `target`, unless it exists.
+fn link(target: &Path, name: &Path) {
+    if !name.exists() {
+        fs::create_dir_all(name.parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(target, name).unwrap();
+    }
+}
+
 impl Default for Host {
     fn default() -> Self {
         Self::new()
@@ -89,10 +97,20 @@ impl Host {
         self.programs.as_ref().map_or_else(|| binary(name), |folder| folder.join(name))
     }
 
-    /// The same machine, with `JDEPLOY_MODELS` at a folder that holds `files`. Skips loudly.
+    /// The same machine, with `files` in its folder `models`, which `JDEPLOY_MODELS` names. Skips loudly.
+    ///
+    /// No other file is there, so a test that forgets to name one fails even where all are at hand.
     pub fn with_models(&self, files: &[&str]) -> Option<Self> {
-        let found = files.iter().map(|file| testkit::model(file)).collect::<Option<Vec<_>>>()?;
-        Some(self.with("JDEPLOY_MODELS", found[0].parent()?))
+        // Every file is looked for, so that the skip names all that are missing.
+        let sources: Vec<Option<PathBuf>> = files.iter().map(|file| testkit::model(file)).collect();
+        // This lies a level down, so that a name such as `../data/page.png` has a place beside it.
+        let folder = self.path("third-party/models");
+        fs::create_dir_all(&folder).unwrap();
+        link(&folder, &self.path("models"));
+        for (file, source) in files.iter().zip(sources) {
+            link(&source?, &folder.join(file));
+        }
+        Some(self.with("JDEPLOY_MODELS", folder))
     }
 
     /// A path in the working folder.

@@ -3,6 +3,7 @@
 pub mod broker;
 mod host;
 pub mod http;
+pub mod known;
 pub mod models;
 mod nginx;
 mod outcome;

@@ -1,7 +1,6 @@
 //! Real systemd for a [`Peer`]: a journal and a user's manager, in namespaces of their own.
 
 use std::fs;
-use std::io::Write;
 use std::process::{Child, Command, Stdio};
 
 use crate::{Host, Outcome, Peer, wait_for};
@@ -30,9 +29,7 @@ impl Systemd {
             if testkit::rounds(0, 1) == 1 {
                 return testkit::skip(needs);
             }
-            let test = std::thread::current().name().unwrap_or("a test").to_owned();
-            std::io::stderr().write_all(format!("SKIPPED {test}: needs {needs}\n").as_bytes()).unwrap();
-            return None;
+            return testkit::skip_even_in_ci(needs);
         }
         systemd.peer.login(&format!("exec {} sh -c \"$SSH_ORIGINAL_COMMAND\"", systemd.entry()));
         systemd.await_manager();

@@ -7,14 +7,19 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 
+def score(truth: COCO, results: object, kind: str) -> list[float]:
+    """The mAP and the mAP50 of `results`, which are a list or the name of a file."""
+    evaluation = COCOeval(truth, truth.loadRes(results), kind)
+    evaluation.evaluate()
+    evaluation.accumulate()
+    evaluation.summarize()
+    return [float(figure) for figure in evaluation.stats[:2]]
+
+
 def main(truth: str, results: str, kind: str) -> None:
     with contextlib.redirect_stdout(sys.stderr):
-        known = COCO(truth)
-        evaluation = COCOeval(known, known.loadRes(results), kind)
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
-    print(evaluation.stats[:2].tolist())
+        figures = score(COCO(truth), results, kind)
+    print(figures)
 
 
 if __name__ == "__main__":

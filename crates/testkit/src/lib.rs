@@ -22,9 +22,13 @@ pub fn checkout(path: &str) -> PathBuf {
         .join(path)
 }
 
+/// The path in an environment variable, unless that is unset or empty.
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
 /// The folder that `scripts/setup` fills.
 pub fn tools() -> PathBuf {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     variable("JDEPLOY_TOOLS").unwrap_or_else(|| cache.expect("HOME is set").join("jdeploy-dev"))
 }
@@ -32,6 +36,11 @@ pub fn tools() -> PathBuf {
 /// Says loudly that the running test skips, for lack of `what`. In CI it fails instead.
 pub fn skip<T>(what: &str) -> Option<T> {
     assert!(std::env::var_os("CI").is_none_or(|ci| ci.is_empty()), "CI lacks {what}");
+    skip_even_in_ci(what)
+}
+
+/// Says loudly that the running test skips, for lack of something that CI may lack too.
+pub fn skip_even_in_ci<T>(what: &str) -> Option<T> {
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     // The test harness captures `eprintln!`, but not this. One write keeps other tests out of the line.
     std::io::stderr()
@@ -59,13 +68,19 @@ pub fn python() -> Option<Command> {
     tool("python/bin/python", "python").map(Command::new)
 }
 
-/// A pretrained model or label file from `JDEPLOY_MODELS`, or a loud skip.
+/// A third party's file, by its path from the folder of models, or a loud skip.
+///
+/// It comes from `JDEPLOY_MODELS`, or else from the downloads of `scripts/setup models`.
+/// Not every file can be downloaded, so its lack fails CI only where `JDEPLOY_MODELS` is set.
 pub fn model(name: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("JDEPLOY_MODELS").map(|folder| checkout("").join(folder).join(name));
-    path.filter(|path| path.is_file()).or_else(|| skip(&format!("`{name}` in the folder `JDEPLOY_MODELS`")))
+    let named_folder = variable("JDEPLOY_MODELS").map(|folder| checkout("").join(folder));
+    let folders = named_folder.iter().cloned().chain([tools().join("downloads/models")]);
+    let found = folders.map(|folder| folder.join(name)).find(|path| path.is_file());
+    let what = format!("the file `{name}`");
+    found.or_else(|| if named_folder.is_some() { skip(&what) } else { skip_even_in_ci(&what) })
 }
 
-/// The pretrained detectors in `JDEPLOY_MODELS` that find things, less the ending `.onnx`.
+/// The pretrained detectors that find things, less the ending `.onnx`.
 pub const DETECTORS: [&str; 17] = [
     "yolox_nano_416",
     "yolox_nano_416_qdq",

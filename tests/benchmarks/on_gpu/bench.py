@@ -21,8 +21,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from on_gpu.sizes import SIZES
 from gpu.tools import ROOT, Failure, Tools, require
+from on_gpu.sizes import SIZES
 
 # TensorRT 8.5 needs ten minutes and more for each of the others.
 WITH_TENSORRT = [

@@ -15,10 +15,10 @@ from typing import Any
 
 from PIL import Image
 
-from on_gpu.bench import Bench
 from gpu.deploys import push
 from gpu.pipelines import coco
 from gpu.tools import ROOT, Tools, require
+from on_gpu.bench import Bench
 
 CROPS = 16
 DETECTOR = ["yolo26n_640_fp32.onnx"]

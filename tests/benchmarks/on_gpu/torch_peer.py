@@ -17,8 +17,8 @@ from typing import Any
 import torch
 from torch._inductor import compile_fx, config
 
-from on_gpu.networks import example, network
 from gpu.tools import median_ms, require
+from on_gpu.networks import example, network
 
 
 def waited_ms(work: Callable[[], Any], runs: int = 100) -> float:

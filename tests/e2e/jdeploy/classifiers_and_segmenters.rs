@@ -1,23 +1,19 @@
 //! The main job: a push, then the known answers of real models.
 
+use jdeploy_tests::known::{self, assert_near, assert_share};
 use jdeploy_tests::{Host, Outcome, runner};
 use serde_json::Value;
 
 const SQUEEZENET: [&str; 2] = ["squeezenet1.1_fp16.onnx", "synset_words.txt"];
 const NANO: &str = "board --runner jrun-aarch64 --backend cpu";
 
+/// SqueezeNet must give `photo` its known class and probability, with `label` in the class's name.
 #[track_caller]
-fn assert_top(result: &Value, id: u64, label: &str, probability: f64) {
+fn assert_top(result: &Value, photo: &str, label: &str) {
     let top = &result["top"][0];
-    assert!(top["id"] == id && top["label"].as_str().unwrap().contains(label), "{result}");
-    assert!((top["probability"].as_f64().unwrap() - probability).abs() < 0.015, "{result}");
-}
-
-/// The known shares were counted at the model's output size, and ours at the picture's.
-#[track_caller]
-fn assert_share(result: &Value, id: u64, share: f64) {
-    let class = result["classes"].as_array().unwrap().iter().find(|class| class["id"] == id);
-    assert!(class.is_some_and(|class| (class["share"].as_f64().unwrap() - share).abs() < 0.01), "{result}");
+    let known = known::answer(&format!("squeezenet/{photo}"));
+    assert!(top["id"] == known["id"] && top["label"].as_str().unwrap().contains(label), "{result}");
+    assert_near(&top["probability"], &known["probability"], 0.015);
 }
 
 fn results(host: &Host, line: &str) -> Value {
@@ -39,9 +35,9 @@ fn squeezenet_on_the_nano() {
     Outcome::from(board.ssh(push.last_line())).ok().says(&["Egyptian cat"]);
 
     let results = results(&host, "board photos/chelsea.png photos/coffee.png photos/camera.png");
-    assert_top(&results[0], 285, "Egyptian cat", 0.64);
-    assert_top(&results[1], 967, "espresso", 1.0);
-    assert_top(&results[2], 872, "tripod", 0.92);
+    assert_top(&results[0], "chelsea", "Egyptian cat");
+    assert_top(&results[1], "coffee", "espresso");
+    assert_top(&results[2], "camera", "tripod");
     assert_eq!(results[2]["input"], "photos/camera.png");
 }
 
@@ -51,8 +47,8 @@ fn deeplabv3_on_the_nano() {
     let Some(host) = host.with_models(&["deeplabv3_mnv2_voc_257_nhwc.onnx"]) else { return };
     host.jdeploy(&format!("push deeplabv3 {NANO}")).ok().says(&["mask pixels equal"]);
     let results = results(&host, "board photos/chelsea.png photos/astronaut.png --out-dir out");
-    assert_share(&results[0], 8, 0.747);
-    assert_share(&results[1], 15, 0.454);
+    assert_share(&results[0], known::answer("deeplabv3/chelsea"));
+    assert_share(&results[1], known::answer("deeplabv3/astronaut"));
     let size = |file: &str| image::image_dimensions(host.path(file)).unwrap();
     assert_eq!(size("out/chelsea.mask.png"), size("photos/chelsea.png"));
     assert_eq!(size("out/astronaut.overlay.png").0, size("photos/astronaut.png").0);
@@ -64,7 +60,7 @@ fn sinet_on_the_nano() {
     let Some(model) = testkit::model("sinet_softmax_320.onnx") else { return };
     let flags = "--channels bgr --mean 102.890434,111.25247,126.91212 --std 16047.9,16019.45,16920.7";
     Outcome::of(host.jdeploy_command(&format!("push {flags}")).arg(model).args(NANO.split(' '))).ok();
-    assert_share(&results(&host, "board photos/astronaut.png")[0], 1, 0.531);
+    assert_share(&results(&host, "board photos/astronaut.png")[0], known::answer("sinet/astronaut"));
 }
 
 #[test]
@@ -76,9 +72,15 @@ fn the_other_models_on_this_machine() {
         Some(Outcome::of(command.arg(testkit::model(file)?).arg("local")).ok().board())
     };
     for file in ["squeezenet1.1_fp32.onnx", "squeezenet1.1_int8_qdq.onnx"] {
-        let Some(_) = push(file, "--preset caffe") else { return };
+        let Some(_) = push(file, "--preset caffe") else { continue };
         let results = results(&host, "local photos/chelsea.png photos/coffee.png photos/camera.png");
-        assert_eq!([0, 1, 2].map(|at| results[at]["top"][0]["id"].clone()), [285, 967, 872], "{file}");
+        for (at, photo) in ["chelsea", "coffee", "camera"].into_iter().enumerate() {
+            assert_eq!(
+                &results[at]["top"][0]["id"],
+                known::answer(&format!("squeezenet/{photo}/id")),
+                "{file}"
+            );
+        }
     }
     let Some(road) = push("road_adas_0001_nhwc.onnx", "--preset raw --channels bgr") else { return };
     assert_eq!(road["checks"][0]["mask"], 1.0);

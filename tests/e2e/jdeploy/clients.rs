@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::process::{Child, Command};
 
 use graph::npy;
-use jdeploy_tests::{Host, Outcome, Server, models, wait_for};
+use jdeploy_tests::{Host, Outcome, Server, behind, models, wait_for};
 use serde_json::{Value, json};
 use testkit::emulator::{Emulator, ORIN};
 use testkit::{checkout, rounds};
 
-use crate::detectors::with_detectors;
+use crate::detectors::with_yolox;
 use crate::earlier_releases::{FIRST, released};
 use crate::events::{DOOR, with_walks};
 
@@ -107,7 +107,9 @@ fn printed(host: &Host, command: &str, model: &str) -> (Value, Value, Value) {
 
 #[test]
 fn python_and_c_get_what_jrun_prints_for_each_task() {
-    let (Some(host), Some(pythons)) = (with_detectors(), Python::all()) else { return };
+    let files =
+        ["yolov8n_seg_320_fp32.onnx", "yunet_n_320.onnx", "yolov8_obb_drawn_128.onnx", "../photos/bars.png"];
+    let (Some(host), Some(pythons)) = (Host::new().with_models(&files), Python::all()) else { return };
     models::write(&host.path(""), "c", &models::classifier(3));
     models::write(&host.path(""), "far", &models::depth());
     let astronaut = image::open(host.path("photos/astronaut.png")).unwrap();
@@ -150,7 +152,7 @@ fn python_and_c_get_what_jrun_prints_for_each_task() {
 
 #[test]
 fn the_c_example_compiles_as_c_and_as_cpp_and_tensors_keep_their_types() {
-    let Some(host) = with_detectors() else { return };
+    let Some(host) = with_yolox() else { return };
     push(&host, "yolox");
     write_ppm(&host, &image::open(host.path("photos/coffee.png")).unwrap().to_rgb8());
     for compiler in ["cc -O2", "c++ -std=c++11 -x c++"] {
@@ -382,7 +384,7 @@ fn a_program_that_has_only_the_stores_folder_reaches_an_aarch64_runner() {
 #[test]
 fn the_ros_node_answers_a_camera() {
     let (Some(host), Some(python), Some(_)) =
-        (with_detectors(), testkit::tool("ros/bin/python", "clients"), testkit::program("ip", "iproute2"))
+        (with_yolox(), testkit::tool("ros/bin/python", "clients"), testkit::program("ip", "iproute2"))
     else {
         return;
     };
@@ -395,7 +397,7 @@ fn the_ros_node_answers_a_camera() {
         && mount -t tmpfs none /dev/shm && exec \"$@\"";
     let unshare =
         ["unshare", "--user", "--map-root-user", "--net", "--mount", "--ipc", "sh", "-c", network, "sh"];
-    Outcome::of(&mut jdeploy_tests::behind(&unshare, &inner)).ok().says(&["RELIABLE", "BEST_EFFORT"]);
+    Outcome::of(&mut behind(&unshare, &inner)).ok().says(&["RELIABLE", "BEST_EFFORT"]);
 }
 
 #[test]

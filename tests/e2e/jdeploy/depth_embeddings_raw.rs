@@ -1,7 +1,7 @@
 //! Depth, embeddings and raw tensors, from the push to each way of asking.
 
 use graph::{Element, Tensor, npy};
-use jdeploy_tests::{Host, Outcome, Server, models};
+use jdeploy_tests::{Host, Outcome, Server, known, models};
 use serde_json::{Value, json};
 use testkit::emulator::{Emulator, Model, ORIN};
 
@@ -9,6 +9,10 @@ use testkit::emulator::{Emulator, Model, ORIN};
 fn assert_near(found: impl Into<f64>, right: f64, by: f64) {
     let found = found.into();
     assert!((found - right).abs() <= by, "{found}, not {right}");
+}
+
+fn known_number(path: &str) -> f64 {
+    known::answer(path).as_f64().unwrap()
 }
 
 /// Pushes a pretrained model as `m`, or skips loudly.
@@ -29,20 +33,18 @@ fn tcmonodepth_goes_live_as_depth_and_gives_its_known_answers() {
         return;
     };
     host.shell(push.says(&["depth map within"]).lacks("guess").last_line()).ok().says(&["min", "max"]);
-    // The least, the greatest and the mean depth, and that at row 96 and column 160, at the model's size.
-    for (name, known) in [
-        ("astronaut", [0.044, 1.184, 0.705, 0.947]),
-        ("chelsea", [0.125, 1.340, 0.946, 1.173]),
-        ("coffee", [0.316, 1.172, 0.813, 1.032]),
-    ] {
+    for name in ["astronaut", "chelsea", "coffee"] {
         let answer = host.jrun(&format!("depth photos/{name}.png --json")).ok().json();
         let map = read(&host, &format!("{name}.depth.npy"));
         let (width, height) = image::image_dimensions(host.path(&format!("photos/{name}.png"))).unwrap();
         assert_eq!(map.shape, [height as usize, width as usize]);
+        // The known centre is at row 96 and column 160 of the model's own map.
         let centre = map.data[(1930 * map.shape[0] / 3840) * map.shape[1] + 3210 * map.shape[1] / 6400];
         let mean = map.data.iter().copied().map(f64::from).sum::<f64>() / map.data.len() as f64;
         let found = [answer["min"].as_f64().unwrap(), answer["max"].as_f64().unwrap(), mean, centre.into()];
-        found.into_iter().zip(known).for_each(|(found, right)| assert_near(found, right, 0.01));
+        for (found, key) in found.into_iter().zip(["min", "max", "mean", "centre"]) {
+            assert_near(found, known_number(&format!("depth/{name}/{key}")), 0.01);
+        }
         let extremes = [f32::min, f32::max].map(|pick| map.data.iter().copied().reduce(pick).unwrap());
         assert_eq!([found[0] as f32, found[1] as f32], extremes);
     }
@@ -62,9 +64,14 @@ fn osnet_goes_live_as_an_embedding_and_gives_its_known_answers() {
     let vectors =
         [0, 1, 2, 3].map(|at| serde_json::from_value::<Vec<f64>>(results[at]["embedding"].clone()).unwrap());
     let dot = |a: usize, b: usize| vectors[a].iter().zip(&vectors[b]).map(|(a, b)| a * b).sum::<f64>();
-    assert_near(dot(0, 0).sqrt(), 46.31, 0.02);
-    assert_near(vectors[0][15], 16.19, 0.02);
-    for (other, right) in [(1, 0.976), (2, 0.448), (3, 0.683)] {
+    assert_near(dot(0, 0).sqrt(), known_number("embedding/length"), 0.02);
+    assert_near(
+        vectors[0][known_number("embedding/peak_index") as usize],
+        known_number("embedding/peak"),
+        0.02,
+    );
+    for (other, name) in [(1, "mirror"), (2, "chelsea"), (3, "coffee")] {
+        let right = known_number(&format!("embedding/cosines/{name}"));
         assert_near(dot(0, other) / (dot(0, 0) * dot(other, other)).sqrt(), right, 0.002);
     }
 

@@ -1,13 +1,14 @@
 //! Detectors' mAP on 45 of COCO's pictures, against pycocotools and against known figures.
 
+use jdeploy_tests::known::{self, assert_near};
 use jdeploy_tests::{Host, Outcome};
 use serde_json::{Value, json};
 
-use crate::detectors::with_detectors;
+use crate::detectors::with_onnx;
 
-/// A machine that has the pictures and their known objects in `coco`, or a loud skip.
-pub fn with_coco() -> Option<Host> {
-    let (host, file) = (with_detectors()?, testkit::model("../coco/instances_val.json")?);
+/// A machine that has `models/MODEL.onnx`, and COCO's pictures and their known objects in `coco`, or a loud skip.
+pub fn with_coco(model: &str) -> Option<Host> {
+    let (host, file) = (with_onnx(&[model])?, testkit::model("../coco/instances_val.json")?);
     std::os::unix::fs::symlink(file.parent()?, host.path("coco")).unwrap();
     Some(host)
 }
@@ -26,30 +27,16 @@ fn read(host: &Host, name: &str) -> Value {
 
 #[test]
 fn boxes_masks_and_keypoints_score_as_in_pycocotools() {
-    let Some(host) = with_coco() else { return };
-    let images = read(&host, "coco/keypoints_val.json")["images"].clone();
-    let people: String = images
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|image| format!(" coco/val/{}", image["file_name"].as_str().unwrap()))
-        .collect();
-    for (model, pictures, truth, kinds) in [
-        (
-            "yolov8n_seg_320_fp32",
-            "coco/val",
-            "coco/instances_val.json",
-            &[("bbox", "map", 0.354), ("segm", "mask_map", 0.297)][..],
-        ),
-        (
-            "yolo11n_pose_640_fp32",
-            &people,
-            "coco/keypoints_val.json",
-            &[("keypoints", "keypoint_map", 0.482)],
-        ),
+    for (model, truth, kinds) in [
+        ("yolov8n_seg_320_fp32", "coco/instances_val.json", &[("bbox", "map"), ("segm", "mask_map")][..]),
+        ("yolo11n_pose_640_fp32", "coco/keypoints_val.json", &[("keypoints", "keypoint_map")]),
     ] {
+        let Some(host) = with_coco(model) else { continue };
+        let images = read(&host, truth)["images"].take();
+        let names = images.as_array().unwrap().iter().map(|image| image["file_name"].as_str().unwrap());
+        let pictures: String = names.map(|name| format!(" coco/val/{name}")).collect();
         let ours = score(&host, model, &format!("{pictures} --truth {truth} --coco results.json"));
-        for (kind, key, known) in kinds {
+        for (kind, key) in kinds {
             let Some(mut python) = testkit::python() else { return };
             python
                 .arg(testkit::checkout("tests/python/coco_map.py"))
@@ -57,32 +44,22 @@ fn boxes_masks_and_keypoints_score_as_in_pycocotools() {
             let theirs: [f64; 2] = serde_json::from_str(&testkit::run(python.arg(kind))).unwrap();
             let own = ["", "50"].map(|ending| ours[format!("{key}{ending}")].as_f64().unwrap());
             println!("{kind}: {own:?}, and pycocotools {theirs:?}");
-            assert!(
-                (0..2).all(|at| (own[at] - theirs[at]).abs() < 1e-4) && (own[0] - known).abs() < 0.01,
-                "{kind}: {own:?}, not {theirs:?}"
-            );
+            assert!((0..2).all(|at| (own[at] - theirs[at]).abs() < 1e-4), "{kind}: {own:?}, not {theirs:?}");
+            assert_near(&ours[key], known::answer(&format!("map/{model}/{kind}")), 0.01);
         }
     }
 }
 
 #[test]
 fn each_has_its_known_map() {
-    let Some(host) = with_coco() else { return };
-    let known = [
-        ("yolox_nano_416", 0.333),
-        ("nanodet_m_320", 0.294),
-        ("picodet_s_320", 0.350),
-        ("deimv2_atto_320", 0.316),
-        ("yolo11n_320_fp32", 0.349),
-        ("yolo11n_320_nms", 0.349),
-        ("yolo11n_320_dynq", 0.352),
-        ("yolo11n_320_qdq", 0.345),
-        ("yolox_nano_416_qdq", 0.335),
-        ("yolov5n_640_fp16", 0.332),
-        ("yolo26n_640_fp32", 0.444),
-    ];
     let mut misses = Vec::new();
-    for (model, right) in known {
+    for (model, kinds) in known::answer("map").as_object().unwrap() {
+        // The test above scores the models that find more than boxes.
+        if kinds.get("segm").or(kinds.get("keypoints")).is_some() {
+            continue;
+        }
+        let Some(host) = with_coco(model) else { continue };
+        let right = kinds["bbox"].as_f64().unwrap();
         let map = score(&host, model, "coco/val --truth coco/instances_val.json")["map"].as_f64().unwrap();
         println!("{model}: {map:.4}");
         misses.extend(((map - right).abs() > 0.01).then_some((model, map, right)));
@@ -92,7 +69,7 @@ fn each_has_its_known_map() {
 
 #[test]
 fn yolo_labels_score_as_the_same_boxes_in_cocos_json() {
-    let Some(host) = with_coco() else { return };
+    let Some(host) = with_coco("nanodet_m_320") else { return };
     let mut truth = read(&host, "coco/instances_val.json");
     truth["annotations"].as_array_mut().unwrap().retain(|own| own["iscrowd"] == 0);
     host.write("no-crowds.json", format!("\u{feff}{truth:#}"));
@@ -105,12 +82,12 @@ fn yolo_labels_score_as_the_same_boxes_in_cocos_json() {
 
 #[test]
 fn written_yolo_labels_are_read_back_as_the_same_objects() {
-    let Some(host) = with_detectors() else { return };
     for (model, key) in [
         ("yolov8n_seg_320_fp32", "mask_map50"),
         ("yolo11n_pose_640_fp32", "keypoint_map"),
         ("yolov8_obb_drawn_128", "map50"),
     ] {
+        let Some(host) = with_onnx(&[model]) else { continue };
         detect(&host, model, &format!("photos/astronaut.png --yolo {model} --threshold 0.6")).ok();
         let scores = score(&host, model, &format!("photos/astronaut.png --truth {model} --threshold 0.6"));
         assert_eq!(scores[key], 1.0, "{model}: {scores}");
@@ -119,7 +96,7 @@ fn written_yolo_labels_are_read_back_as_the_same_objects() {
 
 #[test]
 fn truth_that_does_not_fit_is_named() {
-    let Some(host) = with_detectors() else { return };
+    let Some(host) = with_onnx(&["nanodet_m_320"]) else { return };
     let fails = |truth: &str, phrase: &str| {
         detect(&host, "nanodet_m_320", &format!("red.png --truth {truth}")).fails(&[phrase])
     };

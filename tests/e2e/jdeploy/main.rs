@@ -38,6 +38,7 @@ mod quantize;
 mod recipes;
 mod repeated_pushes;
 mod services;
+mod setup_downloads;
 mod signatures;
 mod store;
 mod stored_formats;

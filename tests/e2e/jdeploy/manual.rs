@@ -4,7 +4,7 @@ use std::fs;
 
 use jdeploy_tests::{Host, Outcome, Server, Systemd, binary};
 
-use crate::detectors::with_detectors;
+use crate::detectors::{with_onnx, with_yolox};
 
 /// Each fenced block of a page: its language and its text.
 fn blocks(page: &str) -> Vec<(String, String)> {
@@ -55,8 +55,7 @@ fn the_five_minutes_work_with_only_the_built_in_model() {
 
 #[test]
 fn the_readmes_five_lines_of_python_work_after_a_push() {
-    let (Some(host), Some(python)) = (with_detectors(), testkit::tool("python-3.6/bin/python", "clients"))
-    else {
+    let (Some(host), Some(python)) = (with_yolox(), testkit::tool("python-3.6/bin/python", "clients")) else {
         return;
     };
     let (_, program) = blocks("README.md").into_iter().find(|(language, _)| language == "python").unwrap();
@@ -87,7 +86,7 @@ fn install_programs(host: &Host) -> Host {
 
 #[test]
 fn the_tutorial_goes_from_an_export_to_a_service_and_a_python_program() {
-    let Some(host) = with_detectors() else { return };
+    let Some(host) = with_onnx(&["yolo11n_320_fp32"]) else { return };
     let Some(_board) = Systemd::start(&host, "orin01") else { return };
     let host = install_programs(&host);
     host.shell("cp models/yolo11n_320_fp32.onnx best.onnx && cp photos/coffee.png photo.png").ok();

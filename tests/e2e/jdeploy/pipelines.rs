@@ -259,60 +259,109 @@ fn a_later_stage_is_checked_though_the_check_picture_holds_no_object() {
     assert_eq!(stages["shade"]["checks"].as_array().unwrap().len(), 2);
 }
 
-/// Runs one check of tests/python/gpu/pipelines.py on the CPU, if the `model` that it needs most is there.
-fn known_answers(check: &str, model: &str) {
-    check_on_the_cpu("gpu.pipelines", check, model);
+/// Runs one check of tests/python/gpu/pipelines.py on the CPU, with the third parties' `files` that it reads.
+fn known_answers(check: &str, files: &[&str]) {
+    check_on_the_cpu("gpu.pipelines", check, files);
 }
 
 /// The same for the checks of any Python `module`.
-fn check_on_the_cpu(module: &str, check: &str, model: &str) {
-    let Some((mut python, path)) = testkit::python().zip(testkit::model(model)) else { return };
-    let models = path.ancestors().nth(model.split('/').count()).unwrap();
+fn check_on_the_cpu(module: &str, check: &str, files: &[&str]) {
+    let Some((mut python, host)) = testkit::python().zip(Host::new().with_models(files)) else { return };
+    let models = host.path("models").canonicalize().unwrap();
     python.env("PYTHONPATH", testkit::checkout("tests/python")).args(["-m", module]);
     println!("{}", testkit::run(python.arg(binary("jrun").parent().unwrap()).arg(models).arg(check)));
 }
 
+const PORTRAITS: [&str; 3] = ["../data/faces/a1.jpg", "../data/faces/a2.jpg", "../data/faces/b.jpg"];
+
 #[test]
 fn plates_are_read_upright_and_turned() {
-    known_answers("plates", "cascades/plate/yolov5plate.onnx");
+    known_answers(
+        "plates",
+        &[
+            "cascades/plate/yolov5plate.onnx",
+            "cascades/plate/plate_recognition_color.onnx",
+            "cascades/plate/characters.txt",
+            "../data/plates/ccpd_0.jpg",
+            "../data/plates/ccpd_1.jpg",
+            "../data/plates/ccpd_2.jpg",
+            "../data/plates/ccpd_3.jpg",
+            "../data/plates/ccpd_4.jpg",
+        ],
+    );
 }
 
 #[test]
 fn long_lines_of_text_are_read() {
-    known_answers("text", "cascades/text/ch_PP-OCRv4_rec_infer.onnx");
+    known_answers(
+        "text",
+        &[
+            "cascades/text/ch_PP-OCRv4_det_infer.onnx",
+            "cascades/text/ch_PP-OCRv4_rec_infer.onnx",
+            "../data/text/page.png",
+        ],
+    );
 }
 
 #[test]
 fn a_face_mesh_lies_on_the_face() {
-    known_answers("mesh", "cascades/face/face_landmark.onnx");
+    let models = ["cascades/face/face_detection_short_range.onnx", "cascades/face/face_landmark.onnx"];
+    known_answers("mesh", &[&models[..], &PORTRAITS].concat());
 }
 
 #[test]
 fn aligned_faces_tell_people_apart() {
-    known_answers("faces", "cascades/face/mobilefacenet.onnx");
+    let models = ["yunet_n_320.onnx", "cascades/face/mobilefacenet.onnx"];
+    known_answers("faces", &[&models[..], &PORTRAITS].concat());
 }
 
 #[test]
 fn hands_are_found_in_turned_crops() {
-    known_answers("hands", "cascades/hand/hand_landmark_lite.onnx");
+    known_answers(
+        "hands",
+        &[
+            "cascades/hand/palm_detection_lite.onnx",
+            "cascades/hand/hand_landmark_lite.onnx",
+            "../coco/val/000000547336.jpg",
+            "../coco/val/000000160012.jpg",
+            "../coco/val/000000005001.jpg",
+        ],
+    );
 }
 
 #[test]
 fn people_get_their_vectors_beside_a_depth_map() {
-    known_answers("people", "osnet_x0_25.onnx");
+    known_answers(
+        "people",
+        &[
+            "yolo26n_640_fp32.onnx",
+            "osnet_x0_25.onnx",
+            "tcmonodepth_192x320.onnx",
+            "../coco/val/000000005001.jpg",
+        ],
+    );
 }
 
 #[test]
 fn a_recurrent_graph_matches_onnx_runtime_on_two_streams() {
-    known_answers("recurrent", "osnet_x0_25.onnx");
+    known_answers("recurrent", &[]);
 }
 
 #[test]
 fn a_stereo_network_finds_the_true_disparity() {
-    check_on_the_cpu("gpu.robots", "hitnet", "cascades/stereo/hitnet_1x240x320_model_float32.onnx");
+    check_on_the_cpu(
+        "gpu.robots",
+        "hitnet",
+        &[
+            "cascades/stereo/hitnet_1x240x320_model_float32.onnx",
+            "../data/stereo/motorcycle_left.png",
+            "../data/stereo/motorcycle_right.png",
+            "../data/stereo/motorcycle_disp.npz",
+        ],
+    );
 }
 
 #[test]
 fn a_trained_lstm_tells_gestures_apart() {
-    check_on_the_cpu("gpu.robots", "gestures", "cascades/recurrent/point_history_classifier_lstm.onnx");
+    check_on_the_cpu("gpu.robots", "gestures", &["cascades/recurrent/point_history_classifier_lstm.onnx"]);
 }

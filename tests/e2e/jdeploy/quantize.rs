@@ -212,7 +212,8 @@ fn pretrained_models_keep_their_accuracy() {
         ("yolo11n_pose_640_fp32.onnx", keeps_detections),
     ];
     for (model, keeps) in models.into_iter().take(testkit::rounds(1, usize::MAX)) {
-        let (Some(host), model) = (with_coco(), format!("models/{model}")) else { return };
+        let Some(host) = with_coco(model.split_once(".onnx").unwrap().0) else { continue };
+        let model = format!("models/{model}");
         let result = host
             .jdeploy(&format!("quantize {model} --calibrate coco/calibration -o q.onnx --json"))
             .ok()

@@ -6,12 +6,12 @@ use jdeploy_tests::{Host, Systemd, binary, edit, tree, wait_for};
 use serde_json::{Value, json};
 use testkit::checkout;
 
-use crate::detectors::with_detectors;
+use crate::detectors::with_yolox;
 use crate::manual::{assert_shown, blocks_in, with_programs};
 
 /// A machine whose working folder holds a copy of the recipes, or a loud skip.
 fn with_recipes() -> Option<Host> {
-    let host = with_programs(&with_detectors()?);
+    let host = with_programs(&with_yolox()?);
     host.shell(&format!("cp {:?}/* .", checkout("recipes"))).ok();
     Some(host)
 }

@@ -89,11 +89,12 @@ fn with_an_embedding_stage_a_hidden_object_gets_its_number_back_and_a_stranger_d
 
 #[test]
 fn tud_campus_is_tracked_as_well_as_sort_does_and_scored_as_motmetrics_does() {
-    let (Some(mut python), Some(truth)) =
-        (testkit::python(), testkit::model("../data/mot/TUD-Campus/gt.txt"))
-    else {
-        return;
-    };
+    let files = [
+        "../data/mot/TUD-Campus/gt.txt",
+        "../data/mot/TUD-Campus/det.txt",
+        "../data/mot/TUD-Campus/test.txt",
+    ];
+    let (Some(mut python), Some(host)) = (testkit::python(), Host::new().with_models(&files)) else { return };
     python.arg(testkit::checkout("tests/python/mot.py")).arg(jdeploy_tests::binary("jrun"));
-    println!("{}", testkit::run(python.arg(truth.parent().unwrap())));
+    println!("{}", testkit::run(python.arg(host.path("models/../data/mot/TUD-Campus"))));
 }

@@ -2,10 +2,11 @@
 
 use std::fs;
 
+use jdeploy_tests::known::{self, assert_near};
 use jdeploy_tests::{Host, models};
 use serde_json::json;
 
-use crate::detectors::with_detectors;
+use crate::detectors::with_onnx;
 use crate::ground_truth_files::with_report;
 
 /// Types `line` on a real terminal, gives each of `answers` to a question, and gives all that the terminal showed.
@@ -123,21 +124,29 @@ fn pixels_that_the_graph_would_normalise_again_are_refused() {
 
 #[test]
 fn each_pretrained_model_goes_live_with_its_own_pixel_values_or_names_them() {
-    let Some(host) = with_detectors() else { return };
+    let models = [
+        "squeezenet1.1_fp32",
+        "squeezenet1.1_fp16",
+        "squeezenet1.1_int8_qdq",
+        "deeplabv3_mnv2_voc_257_nhwc",
+        "tcmonodepth_192x320",
+        "road_adas_0001_nhwc",
+        "osnet_x0_25",
+    ];
+    let Some(host) = with_onnx(&models) else { return };
     let push = |model: &str| host.jdeploy(&format!("push models/{model}.onnx local --backend cpu"));
     for model in ["squeezenet1.1_fp32", "squeezenet1.1_fp16"] {
         push(model).ok().says(&["BGR, mean 104,117,123, std 1,1,1"]);
         let top =
             host.jrun(&format!("classify photos/chelsea.png --model {model} --json")).ok().json()["top"][0]
                 .clone();
-        assert!(
-            top["label"] == "Egyptian cat" && (top["probability"].as_f64().unwrap() - 0.64).abs() < 0.01,
-            "{top}"
-        );
+        assert_eq!(top["label"], "Egyptian cat");
+        assert_near(&top["probability"], known::answer("squeezenet/chelsea/probability"), 0.01);
     }
     push("deeplabv3_mnv2_voc_257_nhwc").ok().says(&["RGB, mean 127.5,127.5,127.5, std 127.5,127.5,127.5"]);
     let cat = host.jrun("segment photos/chelsea.png --json").ok().json()["classes"][0].clone();
-    assert!(cat["label"] == "cat" && (cat["share"].as_f64().unwrap() - 0.747).abs() < 0.01, "{cat}");
+    assert_eq!(cat["label"], "cat");
+    assert_near(&cat["share"], known::answer("deeplabv3/chelsea/share"), 0.01);
     push("tcmonodepth_192x320").ok().says(&["depth; ", "RGB, mean 0,0,0, std 1,1,1", "from the graph"]);
 
     push("squeezenet1.1_int8_qdq").exits(2).says(&["--preset caffe "]).lacks("--preset imagenet");

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from onnx import numpy_helper
 from PIL import Image
 
+import known_answers
 from gpu.tools import PHOTOS, Tools, require
 
 Floats = NDArray[np.float32]
@@ -19,38 +20,37 @@ Floats = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Known:
-    """For each photo: a class and its probability or share, or None to compare only."""
+    """A model, its photos, and its section of the known answers. With no section it is only compared."""
 
     file: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
     order: str
-    photos: dict[str, tuple[int, float] | None]
+    photos: list[str]
+    section: str | None
 
 
-CAT_CUP_TRIPOD: dict[str, tuple[int, float] | None] = {
-    "chelsea": (285, 0.64),
-    "coffee": (967, 1.0),
-    "camera": (872, 0.92),
-}
+CAT_CUP_TRIPOD = ["chelsea", "coffee", "camera"]
 MODELS = [
-    Known("road_adas_0001_nhwc.onnx", (0, 0, 0), (1, 1, 1), "bgr", {"camera": None, "coffee": None}),
+    Known("road_adas_0001_nhwc.onnx", (0, 0, 0), (1, 1, 1), "bgr", ["camera", "coffee"], None),
     Known(
         "sinet_softmax_320.onnx",
         (102.890434, 111.25247, 126.91212),
         (16047.9, 16019.45, 16920.7),
         "bgr",
-        {"astronaut": (1, 0.531)},
+        ["astronaut"],
+        "sinet",
     ),
     Known(
         "deeplabv3_mnv2_voc_257_nhwc.onnx",
         (127.5,) * 3,
         (127.5,) * 3,
         "rgb",
-        {"chelsea": (8, 0.747), "astronaut": (15, 0.454)},
+        ["chelsea", "astronaut"],
+        "deeplabv3",
     ),
-    Known("squeezenet1.1_fp16.onnx", (104, 117, 123), (1, 1, 1), "bgr", CAT_CUP_TRIPOD),
-    Known("squeezenet1.1_fp32.onnx", (104, 117, 123), (1, 1, 1), "bgr", CAT_CUP_TRIPOD),
+    Known("squeezenet1.1_fp16.onnx", (104, 117, 123), (1, 1, 1), "bgr", CAT_CUP_TRIPOD, "squeezenet"),
+    Known("squeezenet1.1_fp32.onnx", (104, 117, 123), (1, 1, 1), "bgr", CAT_CUP_TRIPOD, "squeezenet"),
 ]
 
 
@@ -111,7 +111,7 @@ def check(tools: Tools, folder: Path, known: Known, flags: list[str]) -> str:
     errors, agreements = [], []
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch)
-        for photo, answer in known.photos.items():
+        for photo in known.photos:
             tensor, expected = reference(path, photo)
             np.save(out / "input.npy", tensor)
             tools.run(
@@ -131,8 +131,10 @@ def check(tools: Tools, folder: Path, known: Known, flags: list[str]) -> str:
                 agreements.append((np.asarray(mask) == full_size_mask(expected, mask.size)).mean())
                 require(agreements[-1] >= 0.99, f"{photo}: {agreements[-1]:.2%} of the mask is equal")
                 figures = {each["id"]: each["share"] for each in result["classes"]}
-            require(
-                answer is None or abs(figures.get(answer[0], 0) - answer[1]) < 0.015,
-                f"{photo}: {figures}, not {answer}",
-            )
+            if known.section is not None:
+                answer = known_answers.known(known.section)[photo]
+                right = answer["probability" if expected.size == 1000 else "share"]
+                require(
+                    abs(figures.get(answer["id"], 0) - right) < 0.015, f"{photo}: {figures}, not {answer}"
+                )
     return f"error {max(errors):.1e}, " + (f"mask {min(agreements):.2%}" if agreements else "same top class")

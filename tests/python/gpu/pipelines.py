@@ -2,7 +2,7 @@
 
 usage: python -m gpu.pipelines PROGRAMS MODELS CHECK    one check, on the CPU
 
-The plates' texts are model-labelled, and the points come from another decoder, with OpenCV's resampling.
+The plates' texts are model-labelled. The points come from tests/python/known_answers/landmarks.py.
 """
 
 import dataclasses
@@ -24,14 +24,11 @@ from PIL import Image
 
 from gpu.deploys import push
 from gpu.tools import ROOT, Tools, require
+from known_answers import known
 
 PLATES = ["皖A195K9", "皖AUJ299", "皖AT022C", "皖AMK620", "皖A256R2"]
 LINES = ["Region-based segmentation", "Let us first determine markers of the coins and the"]
-# For each picture, the detector's score and the tip of the nose.
-FACES = {"a1": (0.94, (498, 282)), "a2": (0.95, (283, 457)), "b": (0.84, (594, 412))}
-# For each of COCO's pictures, the best hand's wrist and the tip of its index finger, by their numbers.
-# In 160012 that tip is no known answer: it moves by 7 pixels when the crop moves by a fifth of one.
-HANDS = {547336: {0: (292, 372), 8: (232, 385)}, 160012: {0: (416, 74)}, 5001: {0: (492, 310), 8: (473, 363)}}
+FACES = ["a1", "a2", "b"]
 # Points may be so many pixels off.
 NEAR = 4
 
@@ -92,11 +89,14 @@ def mesh(tools: Tools, models: Path, flags: list[str]) -> str:
     where = deploy(tools, models, "mesh", flags)
     answers = predict(tools, [models / f"../data/faces/{name}.jpg" for name in FACES])
     worst = 0.0
-    for (score, nose), answer in zip(FACES.values(), answers, strict=True):
+    for name, answer in zip(FACES, answers, strict=True):
+        right = known("faces")[name]
         [face] = answer["faces"]["detections"]
         points = face["stages"]["mesh"]["keypoints"]
-        worst = max(worst, math.dist(points[1][:2], nose))
-        require(len(points) == 468 and abs(face["score"] - score) < 0.05, f"a score of {face['score']}")
+        worst = max(worst, math.dist(points[1][:2], right["nose"]))
+        require(
+            len(points) == 468 and abs(face["score"] - right["score"]) < 0.05, f"a score of {face['score']}"
+        )
     require(worst < NEAR, f"a nose is {worst:.1f} pixels off")
     return f"noses within {worst:.1f} pixels; {where}"
 
@@ -121,10 +121,10 @@ def faces(tools: Tools, models: Path, flags: list[str]) -> str:
         face = answer["faces"]["detections"][0]
         vectors.append(face["stages"]["who"]["embedding"])
         crop = aligned(Image.open(models / f"../data/faces/{name}.jpg"), face["keypoints"])
-        [[known]] = network.run(
+        [[right]] = network.run(
             None, {network.get_inputs()[0].name: (crop / 127.5 - 1).transpose(2, 0, 1)[None]}
         )
-        require(cosine(known, vectors[-1]) > 0.98, f"`{name}` has a cosine of {cosine(known, vectors[-1])}")
+        require(cosine(right, vectors[-1]) > 0.98, f"`{name}` has a cosine of {cosine(right, vectors[-1])}")
     same, *others = (cosine(*pair) for pair in itertools.combinations(vectors, 2))
     require(same > 0.7 and max(others) < 0.2, f"cosines of {same} and {others}")
     return f"a cosine of {same:.2f} for one person, and at most {max(others):.2f} for two; {where}"
@@ -133,9 +133,10 @@ def faces(tools: Tools, models: Path, flags: list[str]) -> str:
 def hands(tools: Tools, models: Path, flags: list[str]) -> str:
     where = deploy(tools, models, "hands", flags)
     worst = 0.0
-    for known, answer in zip(HANDS.values(), predict(tools, [coco(models, n) for n in HANDS]), strict=True):
+    pictures = [coco(models, int(number)) for number in known("hands")]
+    for right, answer in zip(known("hands").values(), predict(tools, pictures), strict=True):
         points = answer["palms"]["detections"][0]["stages"]["hand"]["keypoints"]
-        worst = max(worst, *(math.dist(points[number][:2], point) for number, point in known.items()))
+        worst = max(worst, *(math.dist(points[int(number)][:2], point) for number, point in right.items()))
     require(worst < NEAR, f"a point is {worst:.1f} pixels off")
     return f"wrists and fingertips within {worst:.1f} pixels; {where}"
 
@@ -219,8 +220,8 @@ def recurrent(tools: Tools, models: Path, flags: list[str]) -> str:
         state: NDArray[np.float32] = np.zeros((1, 4, 12, 16), np.float32)
         for frame, answer in zip(frames, answers, strict=True):
             pixels = (frame / np.float32(255)).transpose(2, 0, 1)[None]
-            state, known = network.run(None, {"frame": pixels, "r1i": state, "ratio": np.full(1, 0.25, "f4")})
-            worst = max(worst, float(np.linalg.norm(answer - known) / np.linalg.norm(known)))
+            state, right = network.run(None, {"frame": pixels, "r1i": state, "ratio": np.full(1, 0.25, "f4")})
+            worst = max(worst, float(np.linalg.norm(answer - right) / np.linalg.norm(right)))
     require(worst < (0.02 if pushed["precision"] == "fp16" else 1e-4), f"a frame is off by {worst:.1e}")
     return f"two cameras of 20 frames within {worst:.1e}; in {pushed['precision']} {pushed['batches']}"
 

@@ -9,24 +9,20 @@ from PIL import Image
 
 from gpu.deploys import push
 from gpu.tools import PHOTOS, Tools, require
-
-# The least, the greatest and the mean depth, and that at row 96 and column 160, at the model's size.
-DEPTHS = {
-    "astronaut": (0.044, 1.184, 0.705, 0.947),
-    "chelsea": (0.125, 1.340, 0.946, 1.173),
-    "coffee": (0.316, 1.172, 0.813, 1.032),
-}
+from known_answers import known
 
 
 def depth(tools: Tools, models: Path, flags: list[str]) -> str:
     push(tools, models / "tcmonodepth_192x320.onnx", "--preset", "raw", "--resample", "opencv", *flags)
     errors = []
-    for photo, known in DEPTHS.items():
+    for photo, figures in known("depth").items():
         found = np.load(
             tools.json("jrun", "depth", PHOTOS / f"{photo}.png", "--out-dir", tools.store)["depth"]
         )
+        # The known centre is at row 96 and column 160 of the model's own map.
         centre = found[int(96.5 / 192 * found.shape[0]), int(160.5 / 320 * found.shape[1])]
-        errors.append(np.abs(np.array([found.min(), found.max(), found.mean(), centre]) - known).max())
+        ours = {"min": found.min(), "max": found.max(), "mean": found.mean(), "centre": centre}
+        errors.append(max(abs(ours[key] - figures[key]) for key in ours))
     require(max(errors) < 0.015, f"the maps are off by {errors}")
     return f"within {max(errors):.3f} of the known figures"
 
@@ -40,8 +36,10 @@ def embed(tools: Tools, models: Path, flags: list[str]) -> str:
     lengths = np.linalg.norm(vectors, axis=1)
     cosines = (vectors[1:] @ vectors[0]) / lengths[1:] / lengths[0]
     figures = f"length {lengths[0]:.2f}, peak {vectors[0].max():.2f}, cosines {cosines.round(3)}"
-    require(abs(lengths[0] - 46.31) < 0.3 and vectors[0].argmax() == 15, figures)
-    require(np.abs(cosines - [0.976, 0.448, 0.683]).max() < 0.005, figures)
+    right = known("embedding")
+    right_cosines = [right["cosines"][name] for name in ("mirror", "chelsea", "coffee")]
+    require(abs(lengths[0] - right["length"]) < 0.3 and vectors[0].argmax() == right["peak_index"], figures)
+    require(np.abs(cosines - right_cosines).max() < 0.005, figures)
     return figures
 
 

@@ -1,4 +1,4 @@
-"""Prints a model's answer in the form of tests/programs/c/dump.c, once every way to pass the pixels has given it.
+"""Prints a model's answer as tests/programs/c/dump.c does, once every way to pass the pixels has given it.
 
 usage: dump.py MODEL PICTURE.ppm
 """
