@@ -88,10 +88,11 @@ def type_of(entry: Entry, entries: dict[int, Entry]) -> str:
 
 def read_release(headers: Path, classes: set[str]) -> Release:
     entries = debug_information(headers)
-    definitions = {entry.name: entry for entry in entries.values() if entry.children}
+    types = [entry for entry in entries.values() if entry.tag in ("class_type", "enumeration_type")]
+    # A type that is only declared has no children.
+    definitions = {entry.name: entry for entry in types if entry.children}
     major, minor = (int(number.attributes["const_value"]) for number in definitions["Version"].children)
     classes = classes if (headers / PARSER_HEADER).exists() else classes - set(PARSER_CLASSES)
-    definitions = {name: entry for name, entry in definitions.items() if entry.tag == "class_type"}
     slots = {}
     for name in classes:
         # From 8 on, most public classes `IName` forward their calls to a `VName`, which has the vtable.
@@ -101,8 +102,8 @@ def read_release(headers: Path, classes: set[str]) -> Release:
             if slot:
                 # The first parameter is `this`.
                 parameters = [own for own in method.children if own.tag == "formal_parameter"][1:]
-                types = ", ".join(type_of(parameter, entries) for parameter in parameters)
-                slots[name, method.name, f"({types}) -> {type_of(method, entries)}"] = int(slot[1])
+                listed = ", ".join(type_of(parameter, entries) for parameter in parameters)
+                slots[name, method.name, f"({listed}) -> {type_of(method, entries)}"] = int(slot[1])
     return Release(major, minor, classes, slots)
 
 
