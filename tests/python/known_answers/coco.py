@@ -17,9 +17,12 @@ from .network import read, rounded
 
 THRESHOLD = 0.001
 # These families' makers evaluate with another IoU than they predict with.
-EVALUATION_IOU = {families.yolox: 0.65, families.yolov5: 0.6}
+EVALUATION_IOU: dict[families.Family, float] = {families.yolox: 0.65, families.yolov5: 0.6}
 # What is scored beyond or in place of boxes.
-KINDS = {families.yolo_masks: ["bbox", "segm"], families.yolo_pose: ["keypoints"]}
+KINDS: dict[families.Family, list[str]] = {
+    families.yolo_masks: ["bbox", "segm"],
+    families.yolo_pose: ["keypoints"],
+}
 
 
 def geometry(detection: Detection, kind: str) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Detections: a family's candidates after the threshold and NMS, in the picture's pixels."""
 
 import tomllib
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from gpu.tools import ROOT
 
 from . import families
-from .families import Candidates
+from .families import Candidates, Family
 from .network import THREE_PHOTOS, Array, photo, read, rounded, run, stretch
 
 COCO_LABELS = tuple(tomllib.loads((ROOT / "models/yolox.toml").read_text())["labels"])
@@ -23,7 +22,7 @@ MOST_DETECTIONS = 100
 class Detector:
     """A model's family, and its makers' thresholds. A model that needs no NMS has an `iou` of 1."""
 
-    family: Callable[[Path, Array], Candidates]
+    family: Family
     threshold: float
     iou: float
     labels: tuple[str, ...] = COCO_LABELS
@@ -75,7 +74,7 @@ def select(candidates: Candidates, scores: Array, threshold: float, iou: float) 
     # OpenCV keeps the classes apart by shifting their boxes, which only works for positive coordinates.
     with_sizes[:, :2] -= boxes.min(initial=0)
     kept = cv2.dnn.NMSBoxesBatched(
-        with_sizes, scores[rows, classes].tolist(), classes.tolist(), threshold, iou
+        with_sizes.tolist(), scores[rows, classes].tolist(), classes.tolist(), threshold, iou
     )
 
     fitted = candidates.fitted

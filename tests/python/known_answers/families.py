@@ -36,6 +36,10 @@ class Candidates:
     mask_logits: Callable[[int], Array] | None = None
 
 
+# Takes a model's file and a picture.
+Family = Callable[[Path, Array], Candidates]
+
+
 def input_size(model: Path) -> Array:
     height, width = session(model).get_inputs()[0].shape[2:]
     return np.array([width, height])
