@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from gpu.tools import ROOT
@@ -66,20 +65,33 @@ def cut_mask(logits: Array, fitted: families.Fitted, box: Array) -> Array:
     return mask
 
 
+def suppress(boxes: Array, classes: Array, scores: Array, iou: float) -> list[int]:
+    """Greedy NMS within each class, best first. It stops early, which OpenCV's cannot."""
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    remaining = np.argsort(-scores, kind="stable")
+    kept: list[int] = []
+    while len(remaining) > 0 and len(kept) < MOST_DETECTIONS:
+        best, others = remaining[0], remaining[1:]
+        kept.append(best)
+        rivals = others[classes[others] == classes[best]]
+        sides = np.minimum(boxes[rivals, 2:], boxes[best, 2:]) - np.maximum(
+            boxes[rivals, :2], boxes[best, :2]
+        )
+        shared = sides.clip(0).prod(1)
+        overlaps = shared > iou * (areas[rivals] + areas[best] - shared)
+        remaining = others[~np.isin(others, rivals[overlaps])]
+    return kept
+
+
 def select(candidates: Candidates, scores: Array, threshold: float, iou: float) -> list[Detection]:
     """The best detections, by NMS within each class. A candidate counts for each class over `threshold`."""
     rows, classes = np.nonzero(scores > threshold)
     boxes = candidates.boxes[rows].astype(np.float64)
-    with_sizes = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
-    # OpenCV keeps the classes apart by shifting their boxes, which only works for positive coordinates.
-    with_sizes[:, :2] -= boxes.min(initial=0)
-    kept = cv2.dnn.NMSBoxesBatched(
-        with_sizes.tolist(), scores[rows, classes].tolist(), classes.tolist(), threshold, iou
-    )
+    kept = suppress(boxes, classes, scores[rows, classes], iou)
 
     fitted = candidates.fitted
     detections = []
-    for index in kept[:MOST_DETECTIONS]:
+    for index in kept:
         row = rows[index]
         box = fitted.to_picture(boxes[index].reshape(2, 2)).clip(0, fitted.picture_size).ravel()
         keypoints = None if candidates.keypoints is None else fitted.to_picture(candidates.keypoints[row])
