@@ -90,17 +90,29 @@ def write_answer(folder: str, library: str, pixels: Any, answer: dict[str, Any])
 
 
 def export_module(module: Any, example: Any, outputs: list[str], folder: str) -> None:
-    """Writes `module` as the folder's `model.onnx`, for inputs of the shape of `example`."""
+    """Writes `module` as the folder's `model.onnx`, for inputs of the shape of `example`.
+
+    PyTorch has two exporters. TorchScript's goes first, since it is faster and needs no other package.
+    It lacks some operators that dynamo's has, such as the antialiased resize in RF-DETR.
+    """
     import torch
 
+    def export(**options: Any) -> None:
+        path = str(Path(folder, "model.onnx"))
+        with torch.no_grad():
+            torch.onnx.export(
+                module.eval(), (example,), path, input_names=["pixel_values"], output_names=outputs, **options
+            )
+
     tell(step=f"exporting it with PyTorch {torch.__version__}")
-    with torch.no_grad():
-        torch.onnx.export(
-            module.eval(),
-            (example,),
-            str(Path(folder, "model.onnx")),
-            input_names=["pixel_values"],
-            output_names=outputs,
-            opset_version=17,
-            dynamo=False,
-        )
+    try:
+        export(dynamo=False, opset_version=17)
+    except RuntimeError as first_failure:
+        require(["onnxscript"])
+        tell(step="exporting it again, with `dynamo=True`")
+        # Some of transformers' detectors hold an assertion that this exporter cannot write.
+        os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"
+        try:
+            export(dynamo=True, verbose=False)
+        except RuntimeError as error:
+            raise RuntimeError(f"neither of PyTorch's exporters can write it: {first_failure}") from error

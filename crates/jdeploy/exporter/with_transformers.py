@@ -60,7 +60,10 @@ class Network(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, model: Any, task: Task) -> None:
         super().__init__()
         self.model = model
-        self.forward = task.forward
+        self.task = task
+
+    def forward(self, pixels: Any) -> Any:
+        return self.task.forward(pixels)
 
 
 def load(folder: str) -> Any:

@@ -131,7 +131,7 @@ impl Job {
     fn no_python(&self, command: &Command, cause: &std::io::Error) -> Error {
         let packages = match self.kind {
             Library::Ultralytics => "ultralytics onnx",
-            _ => "torch torchvision transformers timm onnx",
+            _ => "torch torchvision transformers timm onnx onnxscript",
         };
         error!(Unavailable, "cannot run `{}`: {cause}", command.get_program().display()).hint(format!(
             "name the Python that you train with in `JDEPLOY_PYTHON`; or install Python, and run:\n  \
