@@ -187,6 +187,8 @@ fn of_processor(file: &Value, config: &Value, is_proved: bool) -> Result<Setting
     };
     let resample = match all["resample"].as_f64() {
         Some(0.0) => Resample::Nearest,
+        // These two classes do not average when they shrink, and their files do not say so.
+        Some(2.0) if ["rfdetr", "depthpro"].contains(&class.as_str()) => Resample::Opencv,
         Some(2.0) => Resample::Bilinear,
         Some(3.0) => Resample::Bicubic,
         _ => return Err(error!(Unsupported, "`resample` is {}, and we have 0, 2 and 3", all["resample"])),
@@ -199,7 +201,7 @@ fn of_processor(file: &Value, config: &Value, is_proved: bool) -> Result<Setting
         ..Settings::default()
     };
     if keeps_proportions(&all) {
-        return Ok(padded(&all, plain));
+        return Ok(in_one_size(&all, plain));
     }
     let shorter =
         side(&all["size"]["shortest_edge"]).or(side(&all["size"]).filter(|_| all["square"] != true));
@@ -247,24 +249,25 @@ fn keeps_proportions(all: &Value) -> bool {
     (is_bounded || is_shorter_side || all["keep_aspect_ratio"] == true) && !crops
 }
 
-/// `plain` with a letterbox below and to the right, since shapes are fixed.
+/// `plain` for a processor that keeps proportions, which an input of one size cannot.
 ///
-/// A processor pads with zeros after it has normalised, so with a `pad_size` the bars have the mean's grey.
-/// Any other model gets black bars.
-/// A DETR would take grey bars for a batch's padding, and scale its boxes to the picture within them.
-fn padded(all: &Value, plain: Settings) -> Settings {
+/// With a `pad_size`, the processor adds zeros below and to the right after it has normalised: bars of the mean's grey.
+/// Any other adds no bars, and a stretched picture keeps closer to its answers than one with bars.
+fn in_one_size(all: &Value, plain: Settings) -> Settings {
+    if let padded_to @ Some(_) = size(&all["pad_size"]) {
+        let mean = plain.mean.as_deref().unwrap_or_default();
+        let grey = (mean.iter().sum::<f64>() / mean.len() as f64).round() as u8;
+        return Settings {
+            size: padded_to,
+            fit: Some(Fit::Letterbox),
+            anchor: Some(Anchor::TopLeft),
+            fill: Some(grey),
+            ..plain
+        };
+    }
     let bounds = json!([all["size"]["max_height"], all["size"]["max_width"]]);
     let fixed = if all["size"].is_object() || all["square"] == true { size(&all["size"]) } else { None };
-    let padded_to = size(&all["pad_size"]);
-    let mean = plain.mean.as_deref().unwrap_or_default();
-    let grey = (mean.iter().sum::<f64>() / mean.len() as f64).round() as u8;
-    Settings {
-        size: padded_to.or(size(&bounds)).or(fixed),
-        fit: Some(Fit::Letterbox),
-        anchor: Some(Anchor::TopLeft),
-        fill: Some(if padded_to.is_some() { grey } else { 0 }),
-        ..plain
-    }
+    Settings { size: size(&bounds).or(fixed), fit: Some(Fit::Stretch), ..plain }
 }
 
 /// The preprocessing that timm's `pretrained_cfg` describes.

@@ -70,25 +70,26 @@ fn a_processors_missing_keys_take_the_defaults_of_its_class() {
 }
 
 #[test]
-fn a_processor_that_keeps_proportions_is_never_stretched() {
+fn a_processor_that_keeps_proportions_gets_bars_only_if_it_pads() {
     let input = |class: &str, keys: &str| {
         processor(&format!(r#"{{"image_processor_type": "{class}ImageProcessor"{keys}}}"#), "")
             .unwrap()
             .recipe()
             .input
     };
-    for (class, keys, bars) in [
-        ("Detr", "", 0),
-        ("Detr", r#", "pad_size": {"height": 224, "width": 224}"#, 114),
-        ("RfDetr", "", 0),
-        ("Yolos", r#", "size": {"shortest_edge": 512, "longest_edge": 864}"#, 0),
-        ("DPT", r#", "keep_aspect_ratio": true"#, 0),
+    for (class, keys, fit) in [
+        ("Detr", "", "stretch to 224x224, RGB"),
+        (
+            "Detr",
+            r#", "pad_size": {"height": 224, "width": 224}"#,
+            "letterbox to 224x224 (top-left, bars of 114)",
+        ),
+        ("RfDetr", "", "stretch to 224x224, opencv resampling"),
+        ("Yolos", r#", "size": {"shortest_edge": 512, "longest_edge": 864}"#, "stretch to 224x224, RGB"),
+        ("DPT", r#", "keep_aspect_ratio": true"#, "stretch to 224x224, bicubic resampling"),
     ] {
         let text = input(class, keys).to_string();
-        assert!(
-            text.starts_with(&format!("letterbox to 224x224 (top-left, bars of {bars})")),
-            "{class}: {text}"
-        );
+        assert!(text.starts_with(fit), "{class}: {text}");
     }
     // The library makes 224x126 of a white 16:9 frame, and pads that below with zeros.
     let padded = r#", "size": {"max_height": 224, "max_width": 224}, "do_pad": true, "pad_size": {"height": 224, "width": 224}"#;
