@@ -20,6 +20,7 @@ CASES = {
     "siglip": "hub",
     "named_anywhere": "folders",
     "tasks": "folders",
+    "swept": "folders",
     "clip": "folders",
     "faulty_folders": "folders",
     "shapes": "yolo",

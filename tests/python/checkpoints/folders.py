@@ -5,9 +5,12 @@ import string
 from pathlib import Path
 from typing import Any
 
+import timm
 import torch
 import transformers
 from PIL import Image
+
+from swept import robots
 
 from .user import PHOTOS, User, enliven
 
@@ -42,6 +45,7 @@ def named_anywhere(user: User) -> None:
     # Another check picture needs the library's answer for it, but no second export.
     progress = user.push("parts/model.safetensors", "--check-image", PHOTOS / "coffee.png")
     assert "in Python" in progress and "exporting it" not in progress
+    assert len(list(user.home.glob(".cache/jdeploy/exports/*/proofs/*"))) == 2
     (user.home / "card.toml").write_text('model = "parts"\nfit = "crop"\n')
     (user.home / "both.toml").write_text('[[stage]]\nname = "kind"\nmodel = "parts"\n')
     (user.home / "wrong.toml").write_text('[[stage]]\nname = "kind"\nmodel = "parts"\npreset = "imagenet"\n')
@@ -80,7 +84,13 @@ def tasks(user: User) -> None:
     )
     model = transformers.DepthAnythingForDepthEstimation(config)
     model.head.conv3.weight.data.abs_()
-    assert "in the proportions of 112x112" in user.push(save(user.home / "depth", model, processor))
+    progress = user.push(save(user.home / "depth", model, processor))
+    assert "in the proportions of 112x112" in progress and "stretch to 112x112" in progress
+
+    config = transformers.YolosConfig(**TINY, image_size=[64, 96], num_labels=5, initializer_range=0.1)
+    processor = transformers.YolosImageProcessor(size={"shortest_edge": 64, "longest_edge": 128})
+    model = transformers.YolosForObjectDetection(config)
+    assert "stretch to 64x64" in user.push(save(user.home / "yolos", model, processor))
 
     model = transformers.DINOv3ViTModel(transformers.DINOv3ViTConfig(**TINY, num_register_tokens=4))
     user.push(save(user.home / "dinov3", model, transformers.DINOv3ViTImageProcessor()))
@@ -117,6 +127,33 @@ def tasks(user: User) -> None:
             user.home / "rtdetr", model, transformers.RTDetrImageProcessor(size={"height": 160, "width": 160})
         )
     )
+
+
+def swept(user: User) -> None:
+    """The sweep's models that `tasks` lacks. The large picture tells the filters that shrink it apart."""
+    Image.open(PHOTOS / "coffee.png").resize((800, 450)).save(user.home / "wide.png")
+    torch.manual_seed(0)
+    size = {"height": 128, "width": 128}
+    for name, processor in (
+        ("rf-detr", transformers.RfDetrImageProcessor(size=size)),
+        ("d-fine", transformers.RTDetrImageProcessor(size=size)),
+        ("rt-detr-v2", transformers.RTDetrImageProcessor(size=size)),
+    ):
+        model = robots.subjects(full=False)[name].make()
+        enliven(model, 128)
+        progress = user.push(save(user.home / name, model, processor), "--check-image", "wide.png")
+        assert ("dynamo=True" in progress) == (name == "rf-detr"), progress
+
+    # In `sys.modules`, None hides a package.
+    (user.home / "sitecustomize.py").write_text("import sys\nsys.modules['onnxscript'] = None\n")
+    user.variables["PYTHONPATH"] = str(user.home)
+    user.is_refused("rf-detr", "--size", "96x96", saying="-m pip install onnxscript")
+
+    model = timm.create_model("vit_small_patch16_dinov3", depth=2)
+    timm.models._hub.save_for_hf(
+        model, user.home / "dinov3", model_args={"depth": 2}, safe_serialization=True
+    )
+    user.push("dinov3")
 
 
 def clip(user: User) -> None:

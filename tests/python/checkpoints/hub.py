@@ -1,6 +1,7 @@
 """Trained models of the Hugging Face Hub."""
 
 import os
+import shutil
 from pathlib import Path
 
 from .user import PHOTOS, User, overlap
@@ -11,10 +12,41 @@ def resnet(user: User) -> None:
     assert "exporting it" in user.push(name)
     [answer] = user.answers("classify", "resnet18.a1_in1k", PHOTOS / "coffee.png")
     assert answer["top"][0]["label"] == "espresso", answer
+    remembered_proof(user, name)
     # CLIP's mean is within three grey levels of the right one.
     user.is_refused(
         name, "--mean", "122.8,116.7,104.1", "--std", "68.5,66.6,70.3", saying="grey levels apart"
     )
+
+
+def remembered_proof(user: User, name: str) -> None:
+    """A proof that has passed is recalled, until something that it depends on changes."""
+    from huggingface_hub import snapshot_download
+
+    [export] = user.home.glob(".cache/jdeploy/exports/*/")
+    [record] = export.glob("proofs/*")
+    record.write_text('["it answers as the record says"]')
+    # The downloaded folder has the same export as its name on the hub, and starts no Python.
+    folder = snapshot_download(name.removeprefix("hf:"), allow_patterns="config.json")
+
+    def is_recalled(*flags: str | Path, program: str | Path = "jdeploy") -> bool:
+        said = user.run(program, "inspect", folder, *flags).stderr
+        assert "it answers as" in said, said
+        return "the record says" in said
+
+    assert is_recalled("--fit", "stretch")
+    assert not is_recalled("--mean", "123.7,116.3,103.6", "--std", "58.4,57.1,57.4")
+    other_build = Path(shutil.copy(user.programs / "jdeploy", user.home))
+    with other_build.open("ab") as file:
+        file.write(b"\0")
+    assert not is_recalled(program=other_build)
+    for changed in (export / "model.toml", *export.glob("answer-*/answer.json")):
+        text = changed.read_text()
+        changed.write_text(text + "\n")
+        assert not is_recalled()
+        changed.write_text(text)
+    record.write_text('["it answers as the record says')
+    assert not is_recalled()
 
 
 def dinov2(user: User) -> None:

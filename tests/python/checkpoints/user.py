@@ -17,7 +17,9 @@ class User:
         kept = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "JRUN_"))}
         self.variables = {**kept, "HOME": str(home), "JDEPLOY_PYTHON": sys.executable}
 
-    def run(self, program: str, *words: str | Path, status: int = 0) -> subprocess.CompletedProcess[str]:
+    def run(
+        self, program: str | Path, *words: str | Path, status: int = 0
+    ) -> subprocess.CompletedProcess[str]:
         done = subprocess.run(
             [self.programs / program, *words],
             cwd=self.home,

@@ -8,11 +8,12 @@ use vision::card::{Fit, Size};
 use vision::geometry::spans;
 
 /// The cases of `tests/python/checkpoints`. The first is the light one.
-const CASES: [&str; 12] = [
+const CASES: [&str; 13] = [
     "resnet",
     "dinov2",
     "named_anywhere",
     "tasks",
+    "swept",
     "clip",
     "faulty_folders",
     "faulty_files",

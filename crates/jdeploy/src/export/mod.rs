@@ -1,11 +1,13 @@
 //! Exports a checkpoint with its own library, in the user's Python, and keeps the export in the cache.
 //!
 //! An export's folder is named by a hash of the weights, the size, the words and the exporter's source.
-//! It also holds the library's own answer for each picture that the export has been proved on.
+//! It also holds the library's own answer for each picture that the export has been proved on,
+//! and a record of each proof that it has passed.
 
 mod comparison;
 mod proof;
 mod python;
+mod record;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -21,14 +23,28 @@ use python::{Job, Library};
 /// The files of a folder that a library reads: its settings, its weights and its tokenizer.
 const READ_ENDINGS: [&str; 4] = ["json", "safetensors", "txt", "model"];
 
-/// The PNG file of each picture that an export is proved on, by its hash.
-fn proof_pictures(check_images: &[PathBuf]) -> Result<BTreeMap<String, Vec<u8>>> {
+/// Each picture that an export is proved on, by a hash of its size and pixels.
+fn proof_pictures(check_images: &[PathBuf]) -> Result<BTreeMap<String, Picture>> {
     let open = |path: &PathBuf| Ok(Picture::open(path, true)?.0);
     let mut pictures = check_images.iter().map(open).collect::<Result<Vec<_>>>()?;
     if pictures.is_empty() {
         pictures.push(Picture::built_in());
     }
-    pictures.iter().map(|picture| picture.png().map(|png| (sha256(&png), png))).collect()
+    let hash =
+        |picture: &Picture| sha256(format!("{} {}", picture.size(), sha256(picture.pixels())).as_bytes());
+    Ok(pictures.into_iter().map(|picture| (hash(&picture), picture)).collect())
+}
+
+/// The hash of each file in `folder` that `is_wanted`, by the file's name.
+fn file_hashes(folder: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<BTreeMap<String, String>> {
+    let mut hashes = BTreeMap::new();
+    for entry in fs_err::read_dir(folder)? {
+        let entry = entry?;
+        if is_wanted(&entry.path()) && entry.path().is_file() {
+            hashes.insert(entry.file_name().to_string_lossy().into_owned(), sha256_of_file(&entry.path())?);
+        }
+    }
+    Ok(hashes)
 }
 
 /// The folder of the library's answer for the picture with this `hash`.
@@ -78,14 +94,7 @@ impl Weights {
     }
 
     fn in_folder(folder: &Path) -> Result<Self> {
-        let mut hashes = BTreeMap::new();
-        for entry in fs_err::read_dir(folder)? {
-            let entry = entry?;
-            if has_ending(&entry.path(), &READ_ENDINGS) && entry.path().is_file() {
-                hashes
-                    .insert(entry.file_name().to_string_lossy().into_owned(), sha256_of_file(&entry.path())?);
-            }
-        }
+        let hashes = file_hashes(folder, |file| has_ending(file, &READ_ENDINGS))?;
         if !hashes.keys().any(|name| name.starts_with("model.safetensors")) {
             return Err(error!(
                 Unsupported,
@@ -144,7 +153,7 @@ pub fn export(
 fn complete(
     folder: &Path,
     mut job: Job,
-    mut pictures: BTreeMap<String, Vec<u8>>,
+    mut pictures: BTreeMap<String, Picture>,
     checkpoint: &Checkpoint,
     progress: &Progress,
 ) -> Result<()> {
@@ -161,10 +170,10 @@ fn complete(
         job.export = Some(export.clone());
         moves.push((export, folder.to_owned()));
     }
-    for (hash, png) in pictures {
+    for (hash, picture) in pictures {
         let answer = answer_folder(work.path(), &hash);
         fs_err::create_dir(&answer)?;
-        fs_err::write(answer.join(proof::PICTURE), png)?;
+        fs_err::write(answer.join(proof::PICTURE), picture.png()?)?;
         job.answers.push(answer.clone());
         moves.push((answer, answer_folder(folder, &hash)));
     }

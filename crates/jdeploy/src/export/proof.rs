@@ -10,6 +10,7 @@ use tasks::{Interface, Model, Query};
 use vision::{Origin, Picture, Preprocess, Spec};
 
 use super::comparison::{self, LibraryAnswer, Outcome};
+use super::record::Record;
 
 /// The picture in an answer's folder.
 pub const PICTURE: &str = "picture.png";
@@ -23,8 +24,11 @@ pub fn prove(spec: &PipelineSpec, check_images: &[PathBuf], progress: &Progress)
         let Some(export) = &stage.model.export else { continue };
         progress.update("holding the export against its library");
         let hashes = super::proof_pictures(check_images)?.into_keys();
-        let answers = hashes.map(|hash| super::answer_folder(export, &hash));
-        let lines = prove_model(&stage.model, answers).map_err(|error| stage.named_in(error))?;
+        let answers: Vec<PathBuf> = hashes.map(|hash| super::answer_folder(export, &hash)).collect();
+        let trained = stage.model.as_trained();
+        let lines = Record::of(export, &answers, &trained.settings)
+            .and_then(|record| record.recall_or(|| prove_model(&trained, &answers)))
+            .map_err(|error| stage.named_in(error))?;
         for line in lines {
             progress.note(format!("{}: {}", spec.name, stage.labelled(&line)));
         }
@@ -32,9 +36,8 @@ pub fn prove(spec: &PipelineSpec, check_images: &[PathBuf], progress: &Progress)
     Ok(())
 }
 
-/// Fails unless `spec` gives the library's answer in each of these folders. Says how near each was.
-fn prove_model(spec: &Spec, answers: impl Iterator<Item = PathBuf>) -> Result<Vec<String>> {
-    let trained = spec.as_trained();
+/// Fails unless the `trained` model gives the library's answer in each of these folders. Says how near each was.
+fn prove_model(trained: &Spec, answers: &[PathBuf]) -> Result<Vec<String>> {
     let Model { network, interface, .. } = Model::read(trained.clone())?;
     let mut cpu = Cpu::new(network.graph().expect("a model that was read has a graph"))?;
     let mut lines = Vec::new();
@@ -42,14 +45,14 @@ fn prove_model(spec: &Spec, answers: impl Iterator<Item = PathBuf>) -> Result<Ve
         let text = fs_err::read(folder.join("answer.json"))?;
         let expected: LibraryAnswer =
             serde_json::from_slice(&text).context(Kind::Input, "cannot read its library's answer")?;
-        let Outcome { agrees, text } = compare(&interface, &mut cpu, &folder, &expected)?;
+        let Outcome { agrees, text } = compare(&interface, &mut cpu, folder, &expected)?;
         if !agrees {
-            return Err(differs(&trained, &expected.library, &text));
+            return Err(differs(trained, &expected.library, &text));
         }
         lines.push(format!("it answers as {} does: {text}", expected.library));
         if expected.cropped {
             lines.push(format!(
-                "that is for a picture in the proportions of {}; others get bars, and `--size` sets your camera's",
+                "that is for a picture in the proportions of {}; others are stretched, and `--size` sets your camera's",
                 interface.pictures()?.input.size
             ));
         }
