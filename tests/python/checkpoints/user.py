@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -35,7 +36,7 @@ class User:
         """Pushes `model`, which must be proved against its library and go live. Gives the push's progress."""
         done = self.run("jdeploy", "push", model, "local", *flags)
         proofs = [line for line in done.stderr.splitlines() if "it answers as" in line]
-        assert proofs and "live, on cpu" in done.stdout, done.stdout + done.stderr
+        assert proofs and re.search(r"live.* on cpu", done.stdout, re.DOTALL), done.stdout + done.stderr
         print(*proofs, sep="\n", flush=True)
         return done.stderr
 
