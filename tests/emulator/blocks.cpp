@@ -25,7 +25,7 @@ namespace {
 constexpr int ILLEGAL_ADDRESS = 700, ILLEGAL_INSTRUCTION = 715, MISALIGNED = 716;
 constexpr size_t STACK = (64 << 10) + 320, MOST_SHARED = 256 << 10;
 
-enum State { READY, DONE, BARRIER, SHUFFLE, LOAD, LOAD_TURNED, MULTIPLY, MULTIPLY_BYTES };
+enum State { READY, DONE, BARRIER, SHUFFLE, LOAD, LOAD_TRANSPOSED, MULTIPLY, MULTIPLY_BYTES };
 struct Copy { void* to; const void* from; int bytes, group; };
 
 struct Fiber {
@@ -97,8 +97,8 @@ Machine machine = {
       }
       self->copies.erase(self->copies.begin(), copy);
     },
-    [](unsigned* to, const void* row, bool turned) {
-      check_shared(row, 16), self->to = to, self->from = row, wait_at(turned ? LOAD_TURNED : LOAD);
+    [](unsigned* to, const void* row, bool transposed) {
+      check_shared(row, 16), self->to = to, self->from = row, wait_at(transposed ? LOAD_TRANSPOSED : LOAD);
     },
     [](float* sums, const unsigned* a, unsigned b0, unsigned b1) {
       self->to = sums, self->from = a, self->b[0] = b0, self->b[1] = b1, wait_at(MULTIPLY);
@@ -114,8 +114,8 @@ void multiply(Fiber* warp) {
   for (int lane = 0; lane < 32; lane++) {
     const int group = lane / 4, column = lane % 4 * 2;
     const unsigned* mine = (const unsigned*)warp[lane].from;
-    for (int i = 0; i < 8; i++) a[group + i / 2 % 2 * 8][column + i % 2 + i / 4 * 8] = widen(mine[i / 2] >> i % 2 * 16);
-    for (int i = 0; i < 4; i++) b[column + i % 2 + i / 2 * 8][group] = widen(warp[lane].b[i / 2] >> i % 2 * 16);
+    for (int i = 0; i < 8; i++) a[group + i / 2 % 2 * 8][column + i % 2 + i / 4 * 8] = half_to_float(mine[i / 2] >> i % 2 * 16);
+    for (int i = 0; i < 4; i++) b[column + i % 2 + i / 2 * 8][group] = half_to_float(warp[lane].b[i / 2] >> i % 2 * 16);
   }
   for (int m = 0; m < 16; m++) {
     for (int k = 0; k < 16; k++) {
@@ -165,7 +165,7 @@ void run_warp(Fiber* warp) {
         memcpy((unsigned*)warp[lane].to + m, (const char*)warp[8 * m + lane / 4].from + lane % 4 * 4, 4);
       }
       // With .trans, four lanes share each column.
-      for (int i = 0; state == LOAD_TURNED && i < 8; i++) {
+      for (int i = 0; state == LOAD_TRANSPOSED && i < 8; i++) {
         memcpy((char*)warp[lane].to + 2 * i, (const char*)warp[i / 2 * 8 + lane % 4 * 2 + i % 2].from + lane / 4 * 2, 2);
       }
       warp[lane].state = READY;

@@ -29,7 +29,7 @@ struct Tensor {
   size_t span() const { return at(n - 1, c - 1, h - 1, w - 1) + 1; }
   size_t bytes() const { return span() * (type == HALF ? 2 : 4); }
   bool planar() const { return sw == 1 && sh == w && sc == long(h) * w; }
-  float get(const void* data, long at) const { return type == HALF ? widen(((const unsigned short*)data)[at]) : ((const float*)data)[at]; }
+  float get(const void* data, long at) const { return type == HALF ? half_to_float(((const unsigned short*)data)[at]) : ((const float*)data)[at]; }
 
   std::vector<float> channels_last(const void* data) const {
     std::vector<float> all;
@@ -109,7 +109,7 @@ struct Call {
       }
       sum = alpha * sum + error + (beta ? beta * z.get(residual, z.at(n, k, row, column)) : 0) + (bias ? b.get(bias, k * b.sc) : 0);
       if (relu && sum < 0) sum = 0;
-      if (y.type == HALF) ((unsigned short*)output)[y.at(n, k, row, column)] = narrow(sum);
+      if (y.type == HALF) ((unsigned short*)output)[y.at(n, k, row, column)] = float_to_half(sum);
       else ((float*)output)[y.at(n, k, row, column)] = sum;
     }
   }

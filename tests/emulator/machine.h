@@ -13,7 +13,7 @@ struct Machine {
   void (*copy_async)(void* to, const void* from, int bytes, bool valid);
   void (*commit_copies)();
   void (*await_copies)(int pending);
-  void (*load_matrices)(unsigned* to, const void* row, bool turned);
+  void (*load_matrices)(unsigned* to, const void* row, bool transposed);
   void (*multiply_matrices)(float* sums, const unsigned* a, unsigned b0, unsigned b1);
   void (*multiply_bytes)(int* sums, const unsigned* a, unsigned b0, unsigned b1);
 };
@@ -22,5 +22,5 @@ typedef float Floats __attribute__((vector_size(16)));
 typedef short Halves __attribute__((vector_size(16)));
 #define INTRINSIC inline __attribute__((always_inline))
 
-INTRINSIC float widen(unsigned short bits) { return __builtin_ia32_vcvtph2ps(Halves{(short)bits})[0]; }
-INTRINSIC unsigned short narrow(float value) { return __builtin_ia32_vcvtps2ph(Floats{value}, 0)[0]; }
+INTRINSIC float half_to_float(unsigned short bits) { return __builtin_ia32_vcvtph2ps(Halves{(short)bits})[0]; }
+INTRINSIC unsigned short float_to_half(float value) { return __builtin_ia32_vcvtps2ph(Floats{value}, 0)[0]; }

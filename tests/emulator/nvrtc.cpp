@@ -31,7 +31,7 @@ bool build(const std::string& text, const std::string& library, std::string& log
   const std::string stem = library + "-" + std::to_string(gettid()), source = stem + ".cpp", output = stem + ".log";
   std::ofstream(source) << text;
   // Optimising costs more than it saves, except where a thread does a convolution's arithmetic itself.
-  const bool heavy = text.find("int PITCH") != text.npos && !has_tensor_cores(text);
+  const bool heavy = text.find("int WEIGHT_PITCH") != text.npos && !has_tensor_cores(text);
   const char* command[] = {COMPILER, heavy ? "-O1" : "-O0", "-std=c++14", "-w", "-pipe", "-mf16c", "-fPIC", "-shared", "-nostdlib",
                            "-fvisibility=hidden", "-fno-exceptions", "-fno-asynchronous-unwind-tables", "-fno-strict-aliasing",
                            "-fno-use-linker-plugin", "-s", "-I", SOURCES, source.c_str(), "-o", stem.c_str(), nullptr};

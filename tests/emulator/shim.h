@@ -35,16 +35,16 @@ template <typename T> INTRINSIC void store_if(char* to, bool valid, const T& bit
 INTRINSIC void prefetch_if(const void* address, bool valid) {
   if (valid) machine->check(address, 1, true);
 }
-template <typename T> INTRINSIC T load_fresh(const T* from) { return __ldg(from); }
-INTRINSIC float widen_one_of(unsigned pair, bool high) { return widen(high ? pair >> 16 : pair & 0xffff); }
-INTRINSIC unsigned narrow_pair(float low, float high) { return narrow(low) | unsigned(narrow(high)) << 16; }
+template <typename T> INTRINSIC T load_bypassing_l1(const T* from) { return __ldg(from); }
+INTRINSIC float half2_element(unsigned pair, bool high) { return half_to_float(high ? pair >> 16 : pair & 0xffff); }
+INTRINSIC unsigned floats_to_half2(float low, float high) { return float_to_half(low) | unsigned(float_to_half(high)) << 16; }
 INTRINSIC const char* opaque(const char* address) { return address; }
-INTRINSIC float power_of_two(float x) { return __builtin_exp2f(x); }
-INTRINSIC float reciprocal(float x) { return 1.0f / x; }
+INTRINSIC float fast_exp2(float x) { return __builtin_exp2f(x); }
+INTRINSIC float fast_reciprocal(float x) { return 1.0f / x; }
 // It errs as far as a GPU may.
-INTRINSIC float rough_tanh(float x) { return __builtin_tanhf(x) * (1.0f - 1.0f / 2048); }
-INTRINSIC float rough_silu(float x) { return 0.5f * x * (1.0f + rough_tanh(0.5f * x)); }
-INTRINSIC unsigned narrow_four(float a, float b, float c, float d) {
+INTRINSIC float fast_tanh(float x) { return __builtin_tanhf(x) * (1.0f - 1.0f / 2048); }
+INTRINSIC float fast_silu(float x) { return 0.5f * x * (1.0f + fast_tanh(0.5f * x)); }
+INTRINSIC unsigned floats_to_int8x4(float a, float b, float c, float d) {
   const auto byte = [](float x) { return x != x ? 0 : unsigned(x < -128 ? -128 : x > 127 ? 127 : int(__builtin_rintf(x))) & 255; };
   return byte(a) | byte(b) << 8 | byte(c) << 16 | byte(d) << 24;
 }
@@ -71,7 +71,7 @@ inline unsigned atomicInc(unsigned* at, unsigned most) {
   return old;
 }
 
-INTRINSIC unsigned fma_pair(unsigned a, unsigned b, unsigned c) {
+INTRINSIC unsigned fma_half2(unsigned a, unsigned b, unsigned c) {
   typedef unsigned Words __attribute__((vector_size(16)));
 #define PAIR(word) __builtin_ia32_vcvtph2ps((Halves)Words{word})
   return ((Words)__builtin_ia32_vcvtps2ph(PAIR(a) * PAIR(b) + PAIR(c), 0))[0];
@@ -79,24 +79,24 @@ INTRINSIC unsigned fma_pair(unsigned a, unsigned b, unsigned c) {
 }
 
 #if EMULATED_SM >= 70
-// The order of a square's elements is the GPU's own. Here it is that of two mma.m16n8k16.
-template <typename T> INTRINSIC T* in_square(T* square, int pitch, int line, int pair) {
-  machine->check(square, 32, false);
-  machine->check(square + pitch, 32, false);
-  machine->check(square + 15 * pitch + 15, sizeof(T), false);
-  return square + (threadIdx.x % 32 / 4 + 8 * line) * pitch + threadIdx.x % 4 * 2 + 8 * pair;
+// The order of a WMMA fragment's elements is the GPU's own. Here it is that of two mma.m16n8k16.
+template <typename T> INTRINSIC T* in_fragment(T* matrix, int pitch, int line, int pair) {
+  machine->check(matrix, 32, false);
+  machine->check(matrix + pitch, 32, false);
+  machine->check(matrix + 15 * pitch + 15, sizeof(T), false);
+  return matrix + (threadIdx.x % 32 / 4 + 8 * line) * pitch + threadIdx.x % 4 * 2 + 8 * pair;
 }
-inline void load_left_square(unsigned (&to)[8], const unsigned short* from, int pitch) {
-  for (int i = 0; i < 4; i++) to[i] = *(const unsigned*)in_square(from, pitch, i % 2, i / 2);
+inline void wmma_load_a(unsigned (&to)[8], const unsigned short* from, int pitch) {
+  for (int i = 0; i < 4; i++) to[i] = *(const unsigned*)in_fragment(from, pitch, i % 2, i / 2);
 }
-inline void load_right_square(unsigned (&to)[8], const unsigned short* from, int pitch) {
-  for (int i = 0; i < 4; i++) to[i] = *(const unsigned*)in_square(from, pitch, i / 2, i % 2);
+inline void wmma_load_b(unsigned (&to)[8], const unsigned short* from, int pitch) {
+  for (int i = 0; i < 4; i++) to[i] = *(const unsigned*)in_fragment(from, pitch, i / 2, i % 2);
 }
-inline void multiply_squares(float (&sums)[8], const unsigned (&a)[8], const unsigned (&b)[8]) {
-  for (int i = 0; i < 2; i++) machine->multiply_matrices(sums + 4 * i, a, b[2 * i], b[2 * i + 1]);
+inline void wmma_mma(float (&acc)[8], const unsigned (&a)[8], const unsigned (&b)[8]) {
+  for (int i = 0; i < 2; i++) machine->multiply_matrices(acc + 4 * i, a, b[2 * i], b[2 * i + 1]);
 }
-inline void store_square(float* to, int pitch, const float (&sums)[8]) {
-  for (int i = 0; i < 8; i++) in_square(to, pitch, i / 2 % 2, i / 4)[i % 2] = sums[i];
+inline void wmma_store(float* to, int pitch, const float (&acc)[8]) {
+  for (int i = 0; i < 8; i++) in_fragment(to, pitch, i / 2 % 2, i / 4)[i % 2] = acc[i];
 }
 #endif
 
@@ -107,13 +107,13 @@ template <int BYTES> INTRINSIC void copy_async(void* to, const void* from, bool 
 }
 INTRINSIC void commit_copies() { machine->commit_copies(); }
 template <int PENDING> INTRINSIC void await_copies() { machine->await_copies(PENDING); }
-INTRINSIC void load_matrices(unsigned (&to)[4], const void* row) { machine->load_matrices(to, row, false); }
-INTRINSIC void load_turned_matrices(unsigned (&to)[4], const void* row) { machine->load_matrices(to, row, true); }
-INTRINSIC void multiply_matrices(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  machine->multiply_matrices(sums, a, b0, b1);
+INTRINSIC void ldmatrix(unsigned (&to)[4], const void* row) { machine->load_matrices(to, row, false); }
+INTRINSIC void ldmatrix_transposed(unsigned (&to)[4], const void* row) { machine->load_matrices(to, row, true); }
+INTRINSIC void mma(float (&acc)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  machine->multiply_matrices(acc, a, b0, b1);
 }
-INTRINSIC void multiply_matrices(int (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  machine->multiply_bytes(sums, a, b0, b1);
+INTRINSIC void mma(int (&acc)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  machine->multiply_bytes(acc, a, b0, b1);
 }
 #endif
 

@@ -1,12 +1,16 @@
-// The first position of the maximum along ALONG, or NaN if there is one on the way.
+// The `produce` of an ArgMax, for map.cu.
+//
+// Generated constants:
+//   ALONG, LENGTH   the axis that is searched, and its length
 
-template <int N> inline Vec<N> produce(const Args& args, At at) {
-  float peak = -infinity();
+// The first index of the maximum along ALONG, or NaN if any element along that axis is NaN.
+template <int N> inline Vec<N> produce(const Args& args, Coord at) {
+  float maximum = -infinity();
   int best = 0;
   for (at.i[ALONG] = 0; at.i[ALONG] < LENGTH; at.i[ALONG]++) {
     const float x = X::get(args, at);
-    if (x > peak) best = at.i[ALONG];
-    peak = larger(peak, x);
+    if (x > maximum) best = at.i[ALONG];
+    maximum = max_nan(maximum, x);
   }
-  return splat<N>(peak != peak ? peak : (float)best);
+  return splat<N>(maximum != maximum ? maximum : (float)best);
 }

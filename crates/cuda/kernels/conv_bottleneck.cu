@@ -1,26 +1,32 @@
-// A dense convolution and the 1x1 one after it. A block has all filters of the first for its patch,
-// so the tensor between them never leaves shared memory.
+// A dense convolution fused with the 1x1 convolution after it.
 // It follows patch.cu in the namespace `dense`, and pointwise.cu in the namespace `last`.
+//
+// A block computes all filters of the dense layer for its pixels, so the tensor between the layers stays in
+// shared memory.
 
-extern "C" __global__ void __launch_bounds__(THREADS, dense::RESIDENT) run(const Args args) {
+KERNEL_WITH_OCCUPANCY(dense::RESIDENT_BLOCKS) {
   SHARED_BYTES(shared);
   const dense::Block block = dense::this_block(args);
   const dense::Warp warp = dense::this_warp();
-  dense::Sums sums;
-  dense::multiply_patch(args, shared, block, warp, sums, dense::NoPrologue());
-  last::prefetch(args, 0);
-  const bool has_results = dense::join_slices(shared, warp, sums);
-  // The results take the place of the patch.
+  dense::Accumulators acc;
+  dense::main_loop(args, shared, block, warp, acc, dense::NoPrologue());
+  last::prefetch_first_weights(args, 0);
+  const bool has_results = dense::reduce_k_slices(shared, warp, acc);
+  // The dense layer's results overwrite its input patch, so every warp must be done with that.
   __syncthreads();
-  last::pad_pixels(shared);
+  last::zero_padding_channels(shared);
   if (has_results) {
-    dense::each_result(args, block, warp, sums, [&](const At& at, int pixel, const Vec<dense::STORED>& values, const dense::Sides<dense::STORED>& sides, bool exists) {
-      const Pairs<dense::STORED> results = dense::apply_as_halves(values, sides);
-      if (exists) store_shared(shared + pixel * last::PITCH + 2 * at.i[1], results);
-    });
+    const auto store = [&](const Coord& at, int pixel, const dense::Results& values, const dense::Extras& extras,
+                           bool exists) {
+      const HalfVec<dense::STORE_WIDTH> results = dense::apply_epilogue_fp16(values, extras);
+      if (exists) store_shared(shared + pixel * last::PIXEL_PITCH + 2 * at.i[1], results);
+    };
+    dense::for_each_result(args, block, warp, acc, store);
   }
-  last::Operands operands;
-  last::start(args, 0, operands);
+  last::Preloaded preloaded;
+  last::preload(args, 0, preloaded);
   __syncthreads();
-  last::convolve(args, shared, 0, operands, [&](unsigned pixel) { return last::in_rectangle<dense::TW>(At{{block.image, 0, block.top, block.left}}, pixel); });
+  last::convolve(args, shared, 0, preloaded, [&](unsigned pixel) {
+    return last::locate_in_rectangle<dense::TW>(Coord{{block.image, 0, block.top, block.left}}, pixel);
+  });
 }

@@ -1,97 +1,135 @@
-// An implicit-GEMM convolution on an Orin's tensor cores (sm_80 and later): fp16 NHWC in, fp32 sums.
-// It follows conv_blocks.cu.
+// An implicit-GEMM convolution with `mma.sync` (sm_80 and later): fp16 NHWC input, fp32 accumulators.
+// It follows conv_blocks.cu, which lists its constants.
 //
-// Where `Sum` is `int`, each fp16 term of X and Weights stands for two INT8 ones. Only the products can tell.
+// If `Accumulator` is `int`, each fp16 element of X and Weights holds two INT8 numbers. Only `mma` treats them
+// differently.
 
-// Most layers have their corners at even steps, so one address serves all of a thread's rows.
-constexpr int ROW_STEP = SW * X::stride(3);
-constexpr bool EVEN = BATCH == 1 && 1LL * SH * X::stride(2) == 1LL * OW * ROW_STEP;
+// In most layers, the window origins of consecutive GEMM rows are a constant ORIGIN_STRIDE elements apart.
+// One address then serves all of a thread's rows.
+constexpr int ORIGIN_STRIDE = SW * X::stride(3);
+constexpr bool LINEAR_ORIGINS = BATCH == 1 && 1LL * SH * X::stride(2) == 1LL * OW * ORIGIN_STRIDE;
 
-// A term's place in a buffer. The swizzle gives each line its groups of 8 in another order, so that a
-// matrix covers all banks. Padding the lines would do that too, but slows the copies into them.
-inline unsigned swizzle(unsigned line, unsigned column) { return line * BK + (column ^ line / ceil_div(64, BK) % min(BK / 8, 8) * 8); }
-
-// The buffer of a tile: BM lines of rows, then BN lines of filters.
-inline Half* stage(char* shared, unsigned tile) { return (Half*)shared + tile % STAGES * (BM + BN) * BK; }
-
-// The corners of the rows that a thread copies. If EVEN, the offset of the first serves for all.
-struct Corners { Corner of[A_PASSES]; int even; };
-
-// A warp's part of 16 terms.
-struct Fragments { unsigned rows[TM][4], filters[TN][4]; };
-
-typedef Sum Sums[TM][2 * TN][4];
-
-inline void find_corners(const Block& block, Corners& corners) {
-  UNROLL for (int pass = 0; pass < A_PASSES; pass++) corners.of[pass] = Corner::of(block.first_row + block.thread / A_ACROSS + pass * A_DOWN, block.group);
-  corners.even = X::offset(At{{0, block.group * DEPTH, -TOP, -LEFT}}) + (block.first_row + block.thread / A_ACROSS) * ROW_STEP;
+// The offset in a stage's buffer of element `k` of a row.
+// An XOR swizzle permutes each row's groups of 8 elements, so that `ldmatrix` has no bank conflicts.
+// Padding the rows would avoid them too, but slows the asynchronous copies.
+inline unsigned swizzle(unsigned row, unsigned k) {
+  return row * BK + (k ^ row / ceil_div(64, BK) % min(BK / 8, 8) * 8);
 }
 
-// Starts one of `shares` equal parts of a tile's copies. An address that is not valid is not read.
-inline void load_tile(const Args& args, char* shared, const Block& block, const Corners& corners, int tile, int share, int shares) {
-  const unsigned thread = block.thread;
-  const int first_term = ((SPLIT > 1 ? blockIdx.z : 0) * TILES + tile) * BK;
-  UNROLL for (int pass = 0; pass < B_PASSES; pass++) {
-    const int filter = thread / B_ACROSS + pass * B_DOWN, column = thread % B_ACROSS * 8;
-    if (pass * shares / B_PASSES != share || (BN % B_DOWN != 0 && filter >= BN)) continue;
-    const bool valid = (WHOLE_FILTERS || block.first_filter + filter < FILTERS) && (WHOLE_TERMS || first_term + column < PITCH);
-    const char* from = Weights::address(args, (block.group * FILTERS + block.first_filter + thread / B_ACROSS) * PITCH + first_term + column);
-    copy_async<16>(stage(shared, tile) + swizzle(BM + filter, column), from + 2LL * pass * B_DOWN * PITCH, valid);
-  }
-  // If a tile lies within one tap, all threads share the work of finding it.
-  const int column = thread % A_ACROSS * CHUNK, within_tap = DEPTH % BK == 0 ? column : 0;
-  const Term term = Term::of(first_term + column - within_tap);
+// The buffer in shared memory that holds the K tile `tile`: BM rows of A, and then BN rows of B.
+inline Half* stage_of(char* shared, unsigned tile) { return (Half*)shared + tile % STAGES * (BM + BN) * BK; }
+
+// The window origins of the rows of A that a thread copies.
+struct Origins {
+  WindowOrigin of_pass[A_PASSES];
+  int linear_offset;  // with LINEAR_ORIGINS, the offset in X of the first pass's origin
+};
+
+// A warp's A and B fragments for one MMA step of 16 along K.
+struct Fragments {
+  unsigned a[TM][4];
+  unsigned b[TN][4];  // each is two B fragments of 8 filters
+};
+
+// A warp's accumulator fragments, of 16 rows by 8 filters each.
+typedef Accumulator Accumulators[TM][2 * TN][4];
+
+// Computes the window origins of the rows of A that this thread copies.
+inline void find_origins(const Block& block, Origins& origins) {
   UNROLL for (int pass = 0; pass < A_PASSES; pass++) {
-    const int row = thread / A_ACROSS + pass * A_DOWN;
-    if (pass * shares / A_PASSES != share || (BM % A_DOWN != 0 && row >= BM)) continue;
-    const bool valid = (WHOLE_ROWS && WHOLE_TERMS && !PADDED) || term.reaches(corners.of[pass]);
-    const int offset = (EVEN ? corners.even : corners.of[pass].offset) + term.offset + within_tap * X::stride(1);
-    const char* from = X::address(args, offset) + (EVEN ? 2LL * pass * A_DOWN * ROW_STEP : 0);
-    Half* to = stage(shared, tile) + swizzle(row, column);
+    const int row = block.first_row + block.thread / A_THREADS_PER_ROW + pass * A_ROWS_PER_PASS;
+    origins.of_pass[pass] = WindowOrigin::of(row, block.group);
+  }
+  origins.linear_offset = X::offset(Coord{{0, block.group * CHANNELS, -TOP, -LEFT}})
+                        + (block.first_row + block.thread / A_THREADS_PER_ROW) * ORIGIN_STRIDE;
+}
+
+// Starts the asynchronous copies of the K tile `tile` to shared memory. Elements outside the matrices become zeros.
+// The copies are divided into `parts` equal parts, and this call starts only the part number `part`.
+inline void load_tile(const Args& args, char* shared, const Block& block, const Origins& origins, int tile, int part,
+                      int parts) {
+  const unsigned thread = block.thread;
+  const int first_k = ((SPLIT_K > 1 ? blockIdx.z : 0) * K_TILES + tile) * BK;
+  UNROLL for (int pass = 0; pass < B_PASSES; pass++) {
+    const int filter = thread / B_THREADS_PER_ROW + pass * B_ROWS_PER_PASS;
+    const int k = thread % B_THREADS_PER_ROW * 8;
+    if (pass * parts / B_PASSES != part) continue;
+    if (BN % B_ROWS_PER_PASS != 0 && filter >= BN) continue;
+    const bool valid = (WHOLE_FILTERS || block.first_filter + filter < FILTERS)
+                    && (WHOLE_K || first_k + k < WEIGHT_PITCH);
+    const unsigned first_pass_filter = block.group * FILTERS + block.first_filter + thread / B_THREADS_PER_ROW;
+    const char* from = Weights::address(args, first_pass_filter * WEIGHT_PITCH + first_k + k);
+    copy_async<16>(stage_of(shared, tile) + swizzle(BM + filter, k),
+                   from + 2LL * pass * B_ROWS_PER_PASS * WEIGHT_PITCH, valid);
+  }
+  const int k = thread % A_THREADS_PER_ROW * CHUNK;
+  // If every K tile lies within one tap, all threads compute the same `KOffset`, and add their own channel to it.
+  const int extra_channels = CHANNELS % BK == 0 ? k : 0;
+  const KOffset k_offset = KOffset::of(first_k + k - extra_channels);
+  constexpr bool ALWAYS_INSIDE = WHOLE_ROWS && WHOLE_K && !PADDED;
+  UNROLL for (int pass = 0; pass < A_PASSES; pass++) {
+    const int row = thread / A_THREADS_PER_ROW + pass * A_ROWS_PER_PASS;
+    if (pass * parts / A_PASSES != part) continue;
+    if (BM % A_ROWS_PER_PASS != 0 && row >= BM) continue;
+    const bool valid = ALWAYS_INSIDE || k_offset.is_inside(origins.of_pass[pass]);
+    const int origin = LINEAR_ORIGINS ? origins.linear_offset : origins.of_pass[pass].offset;
+    const int offset = origin + k_offset.offset + extra_channels * X::stride(1);
+    const char* from = X::address(args, offset) + (LINEAR_ORIGINS ? 2LL * pass * A_ROWS_PER_PASS * ORIGIN_STRIDE : 0);
+    Half* to = stage_of(shared, tile) + swizzle(row, k);
+    // `cp.async` moves at least 4 bytes, so a single channel goes through a register.
     if (CHUNK == 1) *to = valid ? __ldg((const Half*)from) : 0;
     else copy_async<CHUNK == 1 ? 4 : 2 * CHUNK>(to, from, valid);
   }
 }
 
+// Loads the warp's fragments for one MMA step of the K tile `tile` from shared memory.
 inline void load_fragments(char* shared, const Warp& warp, int tile, int step, Fragments& to) {
-  const unsigned lane = warp.lane, k = (step * WK + warp.slice) * 16;
-  const Half* rows = stage(shared, tile) + swizzle(warp.row + lane % 16, k + lane / 16 * 8);
-  const Half* filters = stage(shared, tile) + swizzle(BM + warp.filter + lane % 8 + lane / 16 * 8, k + lane / 8 % 2 * 8);
-  UNROLL for (int n = 0; n < TN; n++) load_matrices(to.filters[n], filters + n * 16 * BK);
-  UNROLL for (int m = 0; m < TM; m++) load_matrices(to.rows[m], rows + m * 16 * BK);
+  const unsigned lane = warp.lane;
+  const unsigned k = (step * WK + warp.k_slice) * 16;
+  const Half* a = stage_of(shared, tile) + swizzle(warp.first_row + lane % 16, k + lane / 16 * 8);
+  const Half* b =
+      stage_of(shared, tile) + swizzle(BM + warp.first_filter + lane % 8 + lane / 16 * 8, k + lane / 8 % 2 * 8);
+  UNROLL for (int n = 0; n < TN; n++) ldmatrix(to.b[n], b + n * 16 * BK);
+  UNROLL for (int m = 0; m < TM; m++) ldmatrix(to.a[m], a + m * 16 * BK);
 }
 
-inline void multiply(Sums& sums, const Fragments& held) {
+// Adds the product of every A fragment with every B fragment to the accumulators.
+inline void multiply_fragments(Accumulators& acc, const Fragments& fragments) {
   UNROLL for (int m = 0; m < TM; m++) {
-    UNROLL for (int turn = 0; turn < 2 * TN; turn++) {
-      const int n = m % 2 ? 2 * TN - 1 - turn : turn;  // back and forth, so that one operand stays
-      multiply_matrices(sums[m][n], held.rows[m], held.filters[n / 2][n % 2 * 2], held.filters[n / 2][n % 2 * 2 + 1]);
+    UNROLL for (int i = 0; i < 2 * TN; i++) {
+      // In serpentine order, each MMA has one operand in common with the one before.
+      const int n = m % 2 ? 2 * TN - 1 - i : i;
+      mma(acc[m][n], fragments.a[m], fragments.b[n / 2][n % 2 * 2], fragments.b[n / 2][n % 2 * 2 + 1]);
     }
   }
 }
 
-// Products run one step behind the reads, and if there are `more` tiles, a later one's copies start among
-// them: the tensor cores then have work during both. A branch in here would undo that.
-inline void multiply_tile(const Args& args, char* shared, const Block& block, const Corners& corners, const Warp& warp,
-                          int tile, bool more, Sums& sums, Fragments& held) {
+// One iteration of the main loop: waits for the K tile `tile`, and multiplies it.
+//
+// The MMAs run one step behind the fragment loads, so `pending` holds the fragments that are not yet multiplied.
+// If `loads_ahead`, the copies of a later tile are spread among the steps. Both keep the tensor cores busy.
+// `loads_ahead` must be a constant at each call, because a branch would keep the copies and the MMAs apart.
+inline void multiply_tile(const Args& args, char* shared, const Block& block, const Origins& origins, const Warp& warp,
+                          int tile, bool loads_ahead, Accumulators& acc, Fragments& pending) {
   await_copies<STAGES - 2>();
   __syncthreads();
-  UNROLL for (int step = 0; step < STEPS; step++) {
+  UNROLL for (int step = 0; step < K_STEPS; step++) {
     Fragments next;
     load_fragments(shared, warp, tile, step, next);
-    if (more) load_tile(args, shared, block, corners, tile + STAGES - 1, step, STEPS);
-    if (TILES > 1 || step > 0) multiply(sums, held);
-    held = next;
+    if (loads_ahead) load_tile(args, shared, block, origins, tile + STAGES - 1, step, K_STEPS);
+    if (K_TILES > 1 || step > 0) multiply_fragments(acc, pending);
+    pending = next;
   }
   commit_copies();
 }
 
-// The sums go through shared memory, so that a thread gets neighbouring filters to store at once.
-inline void stage_sums(float* staged, const Warp& warp, const Sums& sums) {
+// Writes the warp's accumulators to shared memory, from where each thread can read adjacent filters as a vector.
+inline void stage_accumulators(float* staged, const Warp& warp, const Accumulators& acc) {
   UNROLL for (int m = 0; m < 2 * TM; m++) {
     UNROLL for (int n = 0; n < 2 * TN; n++) {
-      float* to = staged + (warp.slice * BM + warp.row + m * 8 + warp.lane / 4) * SUM_LINE + warp.filter + n * 8 + warp.lane % 4 * 2;
-      *(float2*)to = float2{float(sums[m / 2][n][m % 2 * 2]), float(sums[m / 2][n][m % 2 * 2 + 1])};
+      const unsigned row = warp.k_slice * BM + warp.first_row + m * 8 + warp.lane / 4;
+      float* to = staged + row * STAGING_PITCH + warp.first_filter + n * 8 + warp.lane % 4 * 2;
+      *(float2*)to = float2{float(acc[m / 2][n][m % 2 * 2]), float(acc[m / 2][n][m % 2 * 2 + 1])};
     }
   }
 }
@@ -99,27 +137,32 @@ inline void stage_sums(float* staged, const Warp& warp, const Sums& sums) {
 KERNEL {
   SHARED_BYTES(shared);
   const Block block = this_block();
-  Corners corners;
-  find_corners(block, corners);
+  Origins origins;
+  find_origins(block, origins);
   UNROLL for (int tile = 0; tile < STAGES - 1; tile++) {
-    if (tile < TILES) load_tile(args, shared, block, corners, tile, 0, 1);
+    if (tile < K_TILES) load_tile(args, shared, block, origins, tile, 0, 1);
     commit_copies();
   }
-  Sides<V> sides[AHEAD];
-  At at;
-  if (EARLY) fetch_sides(args, block, 0, sides, at);
+  ExtrasBatch extras;
+  Coord at;
+  if (PRELOADS_EXTRAS) load_extras_batch(args, block, 0, extras, at);
 
   const Warp warp = this_warp();
-  Sums sums = {};
-  Fragments held = {};
-  constexpr int LAST_TILES = min(TILES, STAGES - 1);
-  _Pragma("unroll 1") for (int tile = 0; tile < TILES - LAST_TILES; tile++) multiply_tile(args, shared, block, corners, warp, tile, true, sums, held);
-  _Pragma("unroll 1") for (int tile = TILES - LAST_TILES; tile < TILES; tile++) multiply_tile(args, shared, block, corners, warp, tile, false, sums, held);
-  multiply(sums, held);
+  Accumulators acc = {};
+  Fragments pending = {};
+  // During the last tiles there is nothing left to load.
+  constexpr int LAST_TILES = min(K_TILES, STAGES - 1);
+  NO_UNROLL for (int tile = 0; tile < K_TILES - LAST_TILES; tile++) {
+    multiply_tile(args, shared, block, origins, warp, tile, true, acc, pending);
+  }
+  NO_UNROLL for (int tile = K_TILES - LAST_TILES; tile < K_TILES; tile++) {
+    multiply_tile(args, shared, block, origins, warp, tile, false, acc, pending);
+  }
+  multiply_fragments(acc, pending);
 
   __syncthreads();
-  stage_sums((float*)shared, warp, sums);
-  if (!EARLY && SPLIT == 1) fetch_sides(args, block, 0, sides, at);
+  stage_accumulators((float*)shared, warp, acc);
+  if (!PRELOADS_EXTRAS && SPLIT_K == 1) load_extras_batch(args, block, 0, extras, at);
   __syncthreads();
-  store_results(args, (const float*)shared, block, sides, at);
+  store_output_tile(args, (const float*)shared, block, extras, at);
 }

@@ -1,6 +1,6 @@
-// A convolution on an Orin's tensor cores, and nothing else. It follows patch.cu.
+// The entry point for a convolution by patch.cu that is fused with no other step. It follows patch.cu.
 
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(const Args args) {
+KERNEL_WITH_OCCUPANCY(RESIDENT_BLOCKS) {
   SHARED_BYTES(shared);
   convolve_patch(args, shared, NoPrologue());
 }

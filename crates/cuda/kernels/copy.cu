@@ -1,3 +1,4 @@
-// The start of an epilogue that has no operator before it, or a change of layout or precision.
+// The `produce` of a step that has only an epilogue, or only changes the layout or the precision, for map.cu.
 
-template <int N> inline Vec<N> produce(const Args& args, const At& at) { return X::load<AXIS, N>(args, at); }
+// Loads N elements of the input along AXIS.
+template <int N> inline Vec<N> produce(const Args& args, const Coord& at) { return X::load<AXIS, N>(args, at); }

@@ -1,34 +1,48 @@
-// A step's element-wise operators. In front of it stand its tensors, and what epilogue.rs writes:
+// A step's epilogue: the element-wise operators that are applied to each result before it is stored in Out.
 //
-//   Sides, fetch      the side tensors' values, and the function that reads them
-//   operate           the operators. Unless CLAMPED, it leaves out a last one that clamps
-//   LOWEST, HIGHEST   that clamp's bounds, as the bits of fp16 numbers
-//   store_copies      stores the INT8 copies of the result, of which there are COPIES
+// epilogue.rs generates:
+//   ExtraInputs<N>            N values of each extra tensor that the operators read, such as a bias or a residual
+//   load_extras(args, at)     loads the `ExtraInputs` for the results at `at`
+//   apply_operators<CLAMPED>  applies the operators. Unless CLAMPED, it leaves out a final ReLU or clip
+//   LOWEST, HIGHEST           the bounds of that final ReLU or clip, as the bits of fp16 numbers
+//   ONLY_CLAMPS               whether there is no operator other than that final ReLU or clip
+//   COPIES, store_copies      the number of INT8 copies of the output, and the function that stores them
 
-template <int N> inline Vec<N> apply(const Vec<N>& values, const Sides<N>& sides) { return operate<true>(values, sides); }
-
-// Rounding keeps the order of numbers, so a clamp can follow it and take two at once.
-template <int N> inline Pairs<N> apply_as_halves(const Vec<N>& values, const Sides<N>& sides) {
-  if (!COMPARES_PAIRS || N % 2 != 0) return narrow_all(apply(values, sides));
-  return clamp_pairs(narrow_all(operate<false>(values, sides)), LOWEST, HIGHEST);
+// Applies the epilogue to N results.
+template <int N> inline Vec<N> apply_epilogue(const Vec<N>& values, const ExtraInputs<N>& extras) {
+  return apply_operators<true>(values, extras);
 }
 
-// Whether N results along an axis are stored as one word of fp16 numbers.
-template <bool AS_ONE_WORD> struct Storing {
-  template <int AXIS, int N> static void store(const Args& args, const At& at, Vec<N> values, const Sides<N>& sides, bool exists) {
-    values = apply(values, sides);
+// Applies the epilogue to N results, and rounds them to fp16.
+// Rounding is monotonic, so a final clamp can come after it, and take two numbers in each instruction.
+template <int N> inline HalfVec<N> apply_epilogue_fp16(const Vec<N>& values, const ExtraInputs<N>& extras) {
+  if (!HAS_HALF2_MAX || N % 2 != 0) return to_halves(apply_epilogue(values, extras));
+  return clamp_halves(to_halves(apply_operators<false>(values, extras)), LOWEST, HIGHEST);
+}
+
+// The general form of `store_result`, for any type and strides. C++14 has no `if constexpr`, hence the struct.
+template <bool IS_ONE_FP16_STORE> struct ResultStore {
+  template <int AXIS, int N>
+  static void store(const Args& args, const Coord& at, Vec<N> values, const ExtraInputs<N>& extras, bool exists) {
+    values = apply_epilogue(values, extras);
     Out::store<AXIS, N>(args, at, values, exists);
     store_copies<AXIS>(args, at, values, exists);
   }
 };
 
-template <> struct Storing<true> {
-  template <int AXIS, int N> static void store(const Args& args, const At& at, const Vec<N>& values, const Sides<N>& sides, bool exists) {
-    store_if(Out::address(args, Out::offset(at)), exists, apply_as_halves(values, sides).word());
+// The form of `store_result` for fp16 results that one instruction can store.
+template <> struct ResultStore<true> {
+  template <int AXIS, int N>
+  static void store(const Args& args, const Coord& at, const Vec<N>& values, const ExtraInputs<N>& extras,
+                    bool exists) {
+    store_if(Out::address(args, Out::offset(at)), exists, apply_epilogue_fp16(values, extras).word());
   }
 };
 
-// Applies the operators, and stores the results if they exist.
-template <int AXIS, int N> inline void finish(const Args& args, const At& at, const Vec<N>& values, const Sides<N>& sides, bool exists = true) {
-  Storing<Out::SIZE == 2 && Out::width(AXIS, N) == N && COPIES == 0>::template store<AXIS>(args, at, values, sides, exists);
+// Applies the epilogue to the N results along AXIS from `at` on, and stores them in Out if `exists`.
+template <int AXIS, int N>
+inline void store_result(const Args& args, const Coord& at, const Vec<N>& values, const ExtraInputs<N>& extras,
+                         bool exists = true) {
+  constexpr bool IS_ONE_FP16_STORE = Out::SIZE == 2 && Out::access_width(AXIS, N) == N && COPIES == 0;
+  ResultStore<IS_ONE_FP16_STORE>::template store<AXIS>(args, at, values, extras, exists);
 }

@@ -1,51 +1,65 @@
-// The `fill` of conv_rows.cu for a normalisation of each pixel's channels, with the arithmetic of norm.cu.
-// That step is in the namespace `source`, where `locate` finds a pixel and the channels lie along AXIS.
-// The first layer's X is the normalisation's input. LANES threads of a warp share a pixel.
+// The `fill` of conv_rows.cu for an input that is a layer norm or RMS norm over each pixel's channels.
+// It has the arithmetic of norm.cu. `first::X` is the input of the normalisation, and not its result.
+//
+// The normalisation is in the namespace `source`, with these generated declarations:
+//   locate(pixel)     the coordinates of a pixel's first channel
+//   AXIS              the axis of the channels
+//   TEAM_SIZE         the adjacent lanes of a warp that normalise one pixel together
+//   CENTRE, EPSILON   whether the mean is subtracted, and what is added to the variance
 
-inline float sum_over_lanes(float value) {
-  UNROLL for (int step = 1; step < source::LANES; step *= 2) value += __shfl_xor_sync(0xffffffff, value, step);
+// The sum of `value` over the lanes that normalise one pixel.
+inline float team_sum(float value) {
+  UNROLL for (int distance = 1; distance < source::TEAM_SIZE; distance *= 2) {
+    value += __shfl_xor_sync(ALL_LANES, value, distance);
+  }
   return value;
 }
 
+// Copies the block's pixels, from `first_pixel` on, to `pixels` in shared memory, and normalises them there.
 inline void fill(const Args& args, char* pixels, unsigned first_pixel) {
-  constexpr int LANES = source::LANES;
-  constexpr int OWN = ceil_div(first::DEPTH, 8 * LANES);
-  first::copy_pixels(args, pixels, [&](int pixel) { return first::in_run<TOTAL>(first_pixel, pixel); });
+  constexpr int TEAM_SIZE = source::TEAM_SIZE;
+  constexpr int TEAMS = THREADS / TEAM_SIZE;
+  // A thread holds this many vectors of 8 channels.
+  constexpr int VECTORS = ceil_div(first::CHANNELS, 8 * TEAM_SIZE);
+  constexpr bool WHOLE_VECTORS = first::CHANNELS % (8 * TEAM_SIZE) == 0;
+  first::copy_pixels(args, pixels, [&](int pixel) { return first::locate_in_run<TOTAL_PIXELS>(first_pixel, pixel); });
   await_copies<0>();
   __syncthreads();
 
-  _Pragma("unroll 2") for (int round = 0; round < ceil_div(first::PIXELS, THREADS / LANES); round++) {
-    const int pixel = round * (THREADS / LANES) + threadIdx.x / LANES;
-    const auto channel = [&](int i) { return int(threadIdx.x % LANES + i * LANES) * 8; };
-    const auto exists = [&](int i) { return pixel < first::PIXELS && (first::DEPTH % (8 * LANES) == 0 || channel(i) < first::DEPTH); };
-    char* const line = pixels + pixel * first::PITCH;
-    Vec<8> held[OWN];
-    UNROLL for (int i = 0; i < OWN; i++) held[i] = load_shared<8>(line + 2 * channel(i), exists(i));
+  UNROLL_BY(2) for (int round = 0; round < ceil_div(first::PIXELS, TEAMS); round++) {
+    const int pixel = round * TEAMS + threadIdx.x / TEAM_SIZE;
+    const auto channel = [&](int i) { return int(threadIdx.x % TEAM_SIZE + i * TEAM_SIZE) * 8; };
+    const auto exists = [&](int i) { return pixel < first::PIXELS && (WHOLE_VECTORS || channel(i) < first::CHANNELS); };
+    char* const channels = pixels + pixel * first::PIXEL_PITCH;
+    Vec<8> x[VECTORS];
+    UNROLL for (int i = 0; i < VECTORS; i++) x[i] = load_shared<8>(channels + 2 * channel(i), exists(i));
 
     float mean = 0.0f;
     if (source::CENTRE) {
-      UNROLL for (int i = 0; i < 8 * OWN; i++) mean += held[i / 8].v[i % 8];
-      mean = sum_over_lanes(mean) * (1.0f / first::DEPTH);
+      UNROLL for (int i = 0; i < 8 * VECTORS; i++) mean += x[i / 8].v[i % 8];
+      mean = team_sum(mean) * (1.0f / first::CHANNELS);
     }
-    float squares = 0.0f;
-    UNROLL for (int i = 0; i < OWN; i++) {
-      float own = 0.0f;
+    float sum_of_squares = 0.0f;
+    UNROLL for (int i = 0; i < VECTORS; i++) {
+      float vector_sum = 0.0f;
       UNROLL for (int l = 0; l < 8; l++) {
-        held[i].v[l] -= mean;
-        own += held[i].v[l] * held[i].v[l];
+        x[i].v[l] -= mean;
+        vector_sum += x[i].v[l] * x[i].v[l];
       }
-      squares += exists(i) ? own : 0.0f;
+      sum_of_squares += exists(i) ? vector_sum : 0.0f;
     }
-    squares = sum_over_lanes(squares);
-    // Dividing by an infinite deviation would give a plausible 0.
-    const float scale = squares < infinity() ? reciprocal(sqrtf(squares * (1.0f / first::DEPTH) + EPSILON)) : not_a_number();
+    sum_of_squares = team_sum(sum_of_squares);
+    // An overflow must give NaN. Dividing by an infinite deviation would give a plausible 0.
+    const float scale = sum_of_squares < infinity()
+                            ? fast_reciprocal(sqrtf(sum_of_squares * (1.0f / first::CHANNELS) + EPSILON))
+                            : not_a_number();
 
-    At at = source::locate(min(first_pixel + pixel, TOTAL - 1));
-    UNROLL for (int i = 0; i < OWN; i++) {
-      at.i[source::AXIS] = min(channel(i), first::DEPTH - 8);
-      UNROLL for (int l = 0; l < 8; l++) held[i].v[l] *= scale;
-      const Pairs<8> values = source::apply_as_halves(held[i], source::fetch<source::AXIS, 8>(args, at));
-      if (exists(i)) store_shared(line + 2 * channel(i), values);
+    Coord at = source::locate(min(first_pixel + pixel, TOTAL_PIXELS - 1));
+    UNROLL for (int i = 0; i < VECTORS; i++) {
+      at.i[source::AXIS] = min(channel(i), first::CHANNELS - 8);
+      UNROLL for (int l = 0; l < 8; l++) x[i].v[l] *= scale;
+      const HalfVec<8> values = source::apply_epilogue_fp16(x[i], source::load_extras<source::AXIS, 8>(args, at));
+      if (exists(i)) store_shared(channels + 2 * channel(i), values);
     }
   }
 }

@@ -1,34 +1,57 @@
-// What the two kernels of a normalisation with few long lines share: a group norm's, or an instance norm's.
+// What long_norm_sum.cu and long_norm_apply.cu share. Together they compute a group norm or an instance norm.
 //
-// An image is a table of ROWS pixels by COLUMNS vectors. A block has one of its RUNS runs of rows.
-// A thread keeps to one column, and LANES threads share that column's rows.
-// A vector holds one element each of LINES lines, or else elements of one line, which then has MEMBERS columns.
+// An image is seen as a table with a row for each pixel, and a column for each vector of V channels.
+// A group is the channels that are normalised together, over all pixels. A block takes a range of the rows.
+//
+// Generated declarations:
+//   locate_image, locate_row, locate_column   functions whose coordinates add up to those of a vector
+//   ROWS, COLUMNS       the size of the table
+//   ROW_SPLITS          the blocks that split the rows of one image
+//   AXIS, V             the axis along which a vector lies, and its length
+//   GROUPS_PER_VECTOR   V if each channel is a group of its own, and otherwise 1
+//   COLUMNS_PER_GROUP   the columns that one group spans
+//   LENGTH              the elements of a group
+//   CENTRE, EPSILON     whether the mean is subtracted, and what is added to the variance
+//   PARTIALS            the slot of the `Moments` that the first kernel leaves for the second: [block][group]
 
-constexpr int LANES = THREADS / COLUMNS, RUN = ceil_div(ROWS, RUNS), GROUPS = COLUMNS * LINES / MEMBERS;
+// A thread stays in one column. The threads of a column are a team, and split the block's rows.
+constexpr int TEAM_SIZE = THREADS / COLUMNS;
+constexpr int BLOCK_ROWS = ceil_div(ROWS, ROW_SPLITS);
+constexpr int GROUPS = COLUMNS * GROUPS_PER_VECTOR / COLUMNS_PER_GROUP;
 
-inline At place_of(int column, int row) {
-  At at = locate_image(blockIdx.x / RUNS);
-  const At across = locate_column(column), down = locate_row(row);
-  UNROLL for (int axis = 0; axis < 8; axis++) at.i[axis] += across.i[axis] + down.i[axis];
+// The coordinates of the vector at `column` and `row` of this block's image.
+inline Coord locate_vector(int column, int row) {
+  Coord at = locate_image(blockIdx.x / ROW_SPLITS);
+  const Coord of_column = locate_column(column);
+  const Coord of_row = locate_row(row);
+  UNROLL for (int axis = 0; axis < 8; axis++) at.i[axis] += of_column.i[axis] + of_row.i[axis];
   return at;
 }
 
-struct Share {
-  int column = threadIdx.x % COLUMNS, lane = threadIdx.x / COLUMNS;
-  int first_row = blockIdx.x % RUNS * RUN + lane;
-  int end_row = lane < LANES ? min(int(blockIdx.x % RUNS + 1) * RUN, ROWS) : 0;
+// The calling thread's part of the table: every TEAM_SIZE-th row of `column`, from `first_row` up to `end_row`.
+struct ThreadRows {
+  int column = threadIdx.x % COLUMNS;
+  int member = threadIdx.x / COLUMNS;
+  int first_row = blockIdx.x % ROW_SPLITS * BLOCK_ROWS + member;
+  // If COLUMNS does not divide THREADS, the last threads have no rows.
+  int end_row = member < TEAM_SIZE ? min(int(blockIdx.x % ROW_SPLITS + 1) * BLOCK_ROWS, ROWS) : 0;
 
-  // The first element of each of its lines. Sums are of the distances from it, so a large mean cannot drown them.
-  Vec<V> origins(const Args& args) const {
+  // For each of the thread's V channels, the first element of that channel's group.
+  // The moments are of the elements less this shift, so that a large mean does not cancel the variance's digits.
+  Vec<V> shifts(const Args& args) const {
     if (!CENTRE) return splat<V>(0.0f);
-    const Vec<V> first = X::load<AXIS, V>(args, place_of(column / MEMBERS * MEMBERS, 0));
-    return LINES == 1 ? splat<V>(first.v[0]) : first;
+    const Vec<V> first = X::load<AXIS, V>(args, locate_vector(column / COLUMNS_PER_GROUP * COLUMNS_PER_GROUP, 0));
+    return GROUPS_PER_VECTOR == 1 ? splat<V>(first.v[0]) : first;
   }
 };
 
-// The sum of some distances, and that of their squares.
+// The sum of some shifted elements, and the sum of their squares.
 struct __align__(8) Moments {
-  float sum, squares;
+  float sum;
+  float sum_of_squares;
 
-  void add(const Moments& other) { sum += other.sum, squares += other.squares; }
+  void add(const Moments& other) {
+    sum += other.sum;
+    sum_of_squares += other.sum_of_squares;
+  }
 };

@@ -1,35 +1,40 @@
-// The product of two computed matrices on tensor cores, with fp32 sums. It follows tiles.cu.
+// A MatMul of two computed matrices on tensor cores (sm_80 and later), with fp32 accumulators. It follows tiles.cu.
 //
-// X is HEIGHT by DEPTH, and Y is WIDTH by DEPTH. A block computes BM by BN results, 16 rows in each warp,
-// from tiles of BK terms that stream through STAGES buffers.
+// Generated constants:
+//   GEMM_K       X is HEIGHT by GEMM_K, and Y is WIDTH by GEMM_K
+//   BM, BN       a block computes BM by BN results, and each warp 16 rows of those
+//   BK, STAGES   the length of a K tile, and the buffers in shared memory that the tiles stream through
 
-typedef Tile<X, HEIGHT, DEPTH, BM, BK> LeftTile;
-typedef Tile<Y, WIDTH, DEPTH, BN, BK> RightTile;
+typedef Tile<X, HEIGHT, GEMM_K, BM, BK> ATile;
+typedef Tile<Y, WIDTH, GEMM_K, BN, BK> BTile;
 
 KERNEL {
   SHARED_BYTES(shared);
-  constexpr int TILES = ceil_div(DEPTH, BK), BLOCKS_DOWN = ceil_div(HEIGHT, BM), BLOCKS_ACROSS = ceil_div(WIDTH, BN);
-  const At at = locate(blockIdx.x / (BLOCKS_DOWN * BLOCKS_ACROSS));
-  const int first_row = blockIdx.x / BLOCKS_ACROSS % BLOCKS_DOWN * BM, first_column = blockIdx.x % BLOCKS_ACROSS * BN;
+  constexpr int K_TILES = ceil_div(GEMM_K, BK);
+  constexpr int BLOCKS_DOWN = ceil_div(HEIGHT, BM);
+  constexpr int BLOCKS_ACROSS = ceil_div(WIDTH, BN);
+  const Coord matrix = locate(blockIdx.x / (BLOCKS_DOWN * BLOCKS_ACROSS));
+  const int first_row = blockIdx.x / BLOCKS_ACROSS % BLOCKS_DOWN * BM;
+  const int first_column = blockIdx.x % BLOCKS_ACROSS * BN;
   const int warp_row = threadIdx.x / 32 * 16;
-  const auto stage = [&](unsigned tile) { return (Half*)shared + tile % STAGES * (LeftTile::SIZE + RightTile::SIZE); };
-  const auto load = [&](int tile) {
-    LeftTile::load(args, stage(tile), at, first_row, tile * BK);
-    RightTile::load(args, stage(tile) + LeftTile::SIZE, at, first_column, tile * BK);
+  const auto stage_of = [&](unsigned tile) { return (Half*)shared + tile % STAGES * (ATile::SIZE + BTile::SIZE); };
+  const auto load_tile = [&](int tile) {
+    ATile::load(args, stage_of(tile), matrix, first_row, tile * BK);
+    BTile::load(args, stage_of(tile) + ATile::SIZE, matrix, first_column, tile * BK);
     commit_copies();
   };
 
-  float sums[1][BN / 8][4] = {};
-  load(0);
-  _Pragma("unroll 1") for (int tile = 0; tile < TILES; tile++) {
+  float acc[1][BN / 8][4] = {};
+  load_tile(0);
+  NO_UNROLL for (int tile = 0; tile < K_TILES; tile++) {
     await_copies<0>();
     __syncthreads();
-    if (tile + 1 < TILES) load(tile + 1);
-    UNROLL for (int term = 0; term < BK; term += 16) {
-      unsigned left[1][4];
-      LeftTile::fragment<true>(left[0], stage(tile), warp_row, term);
-      RightTile::multiply(sums, left, stage(tile) + LeftTile::SIZE, term);
+    if (tile + 1 < K_TILES) load_tile(tile + 1);
+    UNROLL for (int k = 0; k < BK; k += 16) {
+      unsigned a[1][4];
+      ATile::load_fragment<true>(a[0], stage_of(tile), warp_row, k);
+      BTile::multiply(acc, a, stage_of(tile) + ATile::SIZE, k);
     }
   }
-  store_sums(args, at, first_row + warp_row, first_column, sums[0]);
+  store_accumulators(args, matrix, first_row + warp_row, first_column, acc[0]);
 }

@@ -1,6 +1,6 @@
-// Pixels that a block keeps in shared memory: fp16, channels last, a constant pitch apart.
+// Helpers for fused kernels, which pass pixels from one step to the next in shared memory, as fp16 with channels last.
 
-// N neighbouring channels, or zeros unless `valid`.
+// Loads N adjacent fp16 channels from shared memory. Unless `valid`, it returns zeros.
 template <int N> inline Vec<N> load_shared(const char* from, bool valid) {
   Bits<2 * N> bits = {};
   if (valid) bits.word = *(const typename Word<2 * N>::Type*)from;
@@ -9,7 +9,11 @@ template <int N> inline Vec<N> load_shared(const char* from, bool valid) {
   return values;
 }
 
-template <int N> inline void store_shared(char* to, const Pairs<N>& pairs) { *(typename Word<2 * N>::Type*)to = pairs.word(); }
+// Stores N adjacent fp16 channels in shared memory.
+template <int N> inline void store_shared(char* to, const HalfVec<N>& halves) {
+  *(typename Word<2 * N>::Type*)to = halves.word();
+}
 
-// Moves `length` pixels from `first` on so that all lie within `total`. Padding then costs no products.
-inline int moved_inside(int first, int length, int total) { return first < 0 ? 0 : min(first, total - length); }
+// Shifts the range of `length` pixels that starts at `first` until it lies within 0..total, and returns its new start.
+// A block at the edge of a picture then computes no pixels of the padding.
+inline int shift_inside(int first, int length, int total) { return first < 0 ? 0 : min(first, total - length); }

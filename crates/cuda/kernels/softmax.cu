@@ -1,12 +1,15 @@
-// The softmax of each line. It follows parts.cu.
+// The softmax of each line, in three passes: the maximum, the sum of exponentials, and the results.
+// It follows line_slice.cu, which lists its constants.
 
 KERNEL {
-  const Share share = this_share(args);
-  Vec<LINES> peak = splat<LINES>(-infinity()), total = splat<LINES>(0.0f);
-  share.each(args, [&](float x, int line) { peak.v[line] = larger(peak.v[line], x); });
-  peak = combine_lanes<APART>(peak, share.lane, [](float a, float b) { return larger(a, b); });
-  share.each(args, [&](float x, int line) { total.v[line] += exponential(x - peak.v[line]); });
-  total = combine_lanes<APART>(total, share.lane, [](float a, float b) { return a + b; });
-  UNROLL for (int l = 0; l < LINES; l++) total.v[l] = 1.0f / total.v[l];
-  share.store(args, [&](float x, int line) { return exponential(x - peak.v[line]) * total.v[line]; });
+  const LineSlice slice = this_slice(args);
+  Vec<LINES> maximum = splat<LINES>(-infinity());
+  Vec<LINES> sum = splat<LINES>(0.0f);
+  slice.for_each_element(args, [&](float x, int line) { maximum.v[line] = max_nan(maximum.v[line], x); });
+  maximum = team_reduce<MEMBER_STRIDE>(maximum, slice.member, [](float a, float b) { return max_nan(a, b); });
+  slice.for_each_element(args, [&](float x, int line) { sum.v[line] += fast_exp(x - maximum.v[line]); });
+  sum = team_reduce<MEMBER_STRIDE>(sum, slice.member, [](float a, float b) { return a + b; });
+  Vec<LINES> inverse;
+  UNROLL for (int l = 0; l < LINES; l++) inverse.v[l] = 1.0f / sum.v[l];
+  slice.store(args, [&](float x, int line) { return fast_exp(x - maximum.v[line]) * inverse.v[line]; });
 }

@@ -1,38 +1,51 @@
-// The positions of the K largest of the LENGTH elements along ALONG, largest first, or NaN if the line
-// holds one. LANES threads share each line.
+// TopK for short lines, or a large K. It follows team.cu and top_k_keys.cu, and a team takes one line.
+// It stores the indices of the line's K largest elements, largest first. If the line has a NaN, they are all NaN.
 //
-// It follows top_k_keys.cu. A radix select finds the least key that is taken, those keys go to the line's
-// SLOTS words of KEYS, and a bitonic sort orders them. SLOTS is the power of two from K on. KEY_BITS is even.
+// A radix select finds a threshold, the keys that reach it go to global memory, and a bitonic sort orders them.
+//
+// Generated constants, beside those of top_k_keys.cu:
+//   ITEMS         the number of lines
+//   SORT_LENGTH   K, rounded up to a power of two
+//   KEYS          the slot of a scratch buffer with SORT_LENGTH keys for each team
 
-// A key that exactly K of the line's reach, found two bits a pass. The whole block must call this.
-inline Key select_threshold(const Args& args, const At& line, int lane) {
+// Returns a threshold such that exactly K of the keys of `line` are at least that. The whole block must call this.
+// Each pass over the line decides two more bits of the threshold, from the top. KEY_BITS is even.
+inline Key select_threshold(const Args& args, const Coord& line, int member) {
   Key threshold = 0;
   bool found = K == LENGTH;
-  _Pragma("unroll 1") for (int shift = KEY_BITS - 2; shift >= 0; shift -= 2) {
+  NO_UNROLL for (int shift = KEY_BITS - 2; shift >= 0; shift -= 2) {
     if (!__syncthreads_or(!found)) break;
-    const Key base = threshold;
-    Vec<3> reach = splat<3>(0.0f);
-    each_element(args, line, lane, [&](float, Key key) {
-      UNROLL for (int digit = 1; digit < 4; digit++) reach.v[digit - 1] += key >= (base | (Key)digit << shift) ? 1.0f : 0.0f;
+    const Key prefix = threshold;
+    // For each of the digits 1, 2 and 3, the number of keys that are at least the prefix followed by that digit.
+    Vec<3> counts = splat<3>(0.0f);
+    for_each_key(args, line, member, [&](float, Key key) {
+      UNROLL for (int digit = 1; digit < 4; digit++) {
+        counts.v[digit - 1] += key >= (prefix | (Key)digit << shift) ? 1.0f : 0.0f;
+      }
     });
-    reach = combine_lanes<1>(reach, lane, [](float a, float b) { return a + b; });
+    counts = team_reduce<1>(counts, member, [](float a, float b) { return a + b; });
     UNROLL for (int digit = 1; digit < 4; digit++) {
-      if (reach.v[digit - 1] >= K) threshold = base | (Key)digit << shift;
-      found = found || reach.v[digit - 1] == K;
+      if (counts.v[digit - 1] >= K) threshold = prefix | (Key)digit << shift;
+      found = found || counts.v[digit - 1] == K;
     }
   }
   return threshold;
 }
 
-// Sorts a line's keys, largest first. The whole block must call this.
-inline void bitonic_sort(Key* keys, int lane) {
-  _Pragma("unroll 1") for (int run = 2; run <= SLOTS; run *= 2) {
-    _Pragma("unroll 1") for (int gap = run / 2; gap > 0; gap /= 2) {
+// Sorts a team's SORT_LENGTH keys, largest first. The whole block must call this.
+inline void bitonic_sort(Key* keys, int member) {
+  NO_UNROLL for (int run = 2; run <= SORT_LENGTH; run *= 2) {
+    NO_UNROLL for (int gap = run / 2; gap > 0; gap /= 2) {
       __syncthreads();
-      for (int pair = lane; pair < SLOTS / 2; pair += LANES) {
+      for (int pair = member; pair < SORT_LENGTH / 2; pair += TEAM_SIZE) {
         const int first = 2 * pair - (pair & (gap - 1));
-        const Key a = keys[first], b = keys[first + gap];
-        if ((a < b) == ((first & run) == 0)) keys[first] = b, keys[first + gap] = a;
+        const Key a = keys[first];
+        const Key b = keys[first + gap];
+        const bool descending = (first & run) == 0;
+        if ((a < b) == descending) {
+          keys[first] = b;
+          keys[first + gap] = a;
+        }
       }
     }
   }
@@ -40,34 +53,37 @@ inline void bitonic_sort(Key* keys, int lane) {
 }
 
 KERNEL {
-  const int item = blockIdx.x * (THREADS / LANES) + threadIdx.x / LANES, lane = threadIdx.x % LANES;
-  At at = locate(min(item, ITEMS - 1));
-  const Key threshold = select_threshold(args, at, lane);
+  const int item = blockIdx.x * (THREADS / TEAM_SIZE) + threadIdx.x / TEAM_SIZE;
+  const int member = threadIdx.x % TEAM_SIZE;
+  Coord at = locate(min(item, ITEMS - 1));
+  const Key threshold = select_threshold(args, at, member);
 
-  // Each lane writes its keys after those of the lanes before it.
-  __shared__ int taken[THREADS];
+  // Each member counts its selected keys, and then writes them after those of the members before it.
+  __shared__ int counts[THREADS];
   int count = 0;
-  Vec<1> peak = {{0.0f}};
-  each_element(args, at, lane, [&](float x, Key key) {
+  // The maximum serves only to detect a NaN.
+  Vec<1> maximum = {{0.0f}};
+  for_each_key(args, at, member, [&](float x, Key key) {
     count += key >= threshold;
-    peak.v[0] = larger(peak.v[0], x);
+    maximum.v[0] = max_nan(maximum.v[0], x);
   });
-  peak = combine_lanes<1>(peak, lane, [](float a, float b) { return larger(a, b); });
-  taken[threadIdx.x] = count;
+  maximum = team_reduce<1>(maximum, member, [](float a, float b) { return max_nan(a, b); });
+  counts[threadIdx.x] = count;
   __syncthreads();
-  int slot = 0;
-  for (int before = 1; before <= lane; before++) slot += taken[threadIdx.x - before];
-  Key* const keys = (Key*)args.pointer[KEYS] + (long long)item * SLOTS;
-  each_element(args, at, lane, [&](float, Key key) {
-    if (key >= threshold && slot < K) keys[slot++] = key;
+  int next = 0;
+  for (int before = 1; before <= member; before++) next += counts[threadIdx.x - before];
+  Key* const keys = (Key*)args.pointer[KEYS] + (long long)item * SORT_LENGTH;
+  for_each_key(args, at, member, [&](float, Key key) {
+    if (key >= threshold && next < K) keys[next++] = key;
   });
-  for (int rest = K + lane; rest < SLOTS; rest += LANES) keys[rest] = 0;
-  bitonic_sort(keys, lane);
+  for (int padding = K + member; padding < SORT_LENGTH; padding += TEAM_SIZE) keys[padding] = 0;
+  bitonic_sort(keys, member);
 
   if (item >= ITEMS) return;
-  for (int rank = lane; rank < K; rank += LANES) {
+  for (int rank = member; rank < K; rank += TEAM_SIZE) {
     at.i[ALONG] = rank;
     const float position = position_of(keys[rank]);
-    finish<ALONG, 1>(args, at, splat<1>(peak.v[0] != peak.v[0] ? peak.v[0] : position), fetch<ALONG, 1>(args, at));
+    const bool has_nan = maximum.v[0] != maximum.v[0];
+    store_result<ALONG, 1>(args, at, splat<1>(has_nan ? maximum.v[0] : position), load_extras<ALONG, 1>(args, at));
   }
 }

@@ -36,15 +36,15 @@ const SHARED_FILES: [&str; 20] = [
     "nodes",
     "shared",
     "map",
-    "lanes",
+    "team",
     "long_norm",
-    "parts",
+    "line_slice",
     "conv_gemm",
     "conv_blocks",
     "patch",
     "depthwise",
     "tiles",
-    "words",
+    "thread_tile",
     "bilinear",
     "epilogue",
     "pointwise",
@@ -130,14 +130,14 @@ fn sample(sm: u32, precision: Precision) -> Option<Vec<(String, Kernel)>> {
         ]
         .concat(),
         (..80, _) => ORIN_FILES.to_vec(),
-        _ => vec!["conv_tiled", "conv_wmma", "matmul_tiled", "words"],
+        _ => vec!["conv_tiled", "conv_wmma", "matmul_tiled", "thread_tile"],
     };
     marks.retain(|(name, _)| !unused.contains(&name.trim_end_matches(".cu")));
     if !unused.contains(&"conv_blocks") {
-        marks.insert(0, ("conv_blocks.cu, split".into(), "constexpr int SPLIT = 2;".into()));
+        marks.insert(0, ("conv_blocks.cu, split".into(), "constexpr int SPLIT_K = 2;".into()));
     }
     if !unused.contains(&"conv_mma") {
-        marks.push(("INT8 sums".into(), "typedef int Sum;".into()));
+        marks.push(("INT8 accumulators".into(), "typedef int Accumulator;".into()));
         marks.push(("INT8 inputs".into(), "typedef Tensor<0, 1,".into()));
         let wide = "AXIS = 1;\nconstexpr int V = 8;\nconstexpr int VECTORISED = 1;\n";
         marks.push((
@@ -223,7 +223,7 @@ fn fits(ptxas: &Path, ptx: &str, kernel: &Kernel, sm: u32) -> Result<(), String>
         let good = registers.next_multiple_of(8) * kernel.grid.threads as usize <= device.registers
             && shared <= device.shared_memory;
         // One that is compiled for many blocks at once may spill, and is then outrun in tuning. But no array may.
-        let is_capped = kernel.source().contains("int RESIDENT = ");
+        let is_capped = kernel.source().contains("int RESIDENT_BLOCKS = ");
         let stack = stack.saturating_sub(
             figure(" bytes spill stores").filter(|_| is_capped).map_or(0, |bytes| bytes.next_multiple_of(8)),
         );

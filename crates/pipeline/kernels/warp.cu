@@ -1,178 +1,249 @@
-// Fills places of a batch with regions of 8-bit frames: crops, tiles and windows. `Warp` does the same on the CPU.
+// Warps regions of 8-bit frames, such as crops and tiles, into a batch of normalised network inputs.
+// Each pixel is the mean of a grid of bilinear samples. `Warp` computes the same on the CPU.
 //
-// The table holds the number of regions, a word of padding, and a `Region` for each.
-// A thread makes a strip of ROWS pixels in one column. So a warp's loads lie close together in the frame.
+// The pointers are a table and the batch. The table holds the number of regions, a word of padding, and the regions.
+// A thread computes a strip of pixels in one column, so that a warp's loads lie close together in the frame.
+//
+// Generated constants:
+//   WIDTH, HEIGHT, CHANNELS         the size of one input
+//   CHANNEL_STRIDE, PIXEL_STRIDE    its strides, in floats
+//   BGR                             whether its channels are blue, green and red
+//   MEAN0 .. MEAN2, STD0 .. STD2    each channel becomes (level - mean) / std
+//   FILL                            the grey level of a letterbox's bars, and of what lies outside the frame
 
 struct Region {
   const unsigned* frame;
-  int width, height, stride, pixel_bytes, blue_first;  // of the frame
-  int place;                                           // in the batch
-  int left, top, right, bottom;                        // of the input's pixels that are no bars
-  int across, down;                                    // the samples that are averaged for one pixel
-  float matrix[9];                                     // from the input's coordinates to the frame's
+  int width;        // of the frame
+  int height;
+  int stride;       // the bytes from one row of the frame to the next
+  int pixel_bytes;  // 1, 3 or 4
+  int blue_first;   // whether the frame's pixels start with blue
+  int batch_index;
+  int left;         // of the part of the input that is not a letterbox's bars
+  int top;
+  int right;
+  int bottom;
+  int samples_x;    // the size of the grid of samples for one pixel
+  int samples_y;
+  float matrix[9];  // the homography from the input's coordinates to the frame's, row by row
   int padding;
 };
 
 constexpr int PIXELS = WIDTH * HEIGHT;
-constexpr int ROWS = 8, STRIPS = WIDTH * ceil_div(HEIGHT, ROWS);
-// A block makes one chunk, which is THREADS strips of one region, before it turns to another.
+constexpr int STRIP_ROWS = 8;
+// The strips of one region.
+constexpr int STRIPS = WIDTH * ceil_div(HEIGHT, STRIP_ROWS);
+// A block computes one chunk at a time, which is THREADS strips of one region.
 constexpr int CHUNKS = ceil_div(STRIPS, THREADS);
 
-// A byte's bits are a subnormal float, 2^-149 times its value. Reading them so spares a conversion.
-// Weights are multiplied by 2^120, and so a sum of products is 2^-29 times its value.
-constexpr float TO_WEIGHT = 1.329227995784916e36f, FROM_SUM = 536870912.0f;
+// A byte's bits, read as a float, are the subnormal number byte * 2^-149. Using that saves a conversion.
+// The weights are multiplied by WEIGHT_SCALE, 2^120, and the sums of products by SUM_SCALE, 2^29, to make up for it.
+constexpr float WEIGHT_SCALE = 1.329227995784916e36f;
+constexpr float SUM_SCALE = 536870912.0f;
 
-// Adds the first three bytes of N neighbouring pixels, each times its weight, to `sums`. The first lies at the byte `at`.
-// The frame's buffer has room past its end, where the weights are 0.
-template <int BYTES, int N> inline void add_pixels(const unsigned* frame, unsigned at, const float* weights, float (&sums)[3]) {
+// Adds the first three bytes of N adjacent pixels, each times its weight, to `acc`.
+// The pixels have BYTES bytes each, and start `offset` bytes into the frame.
+// It may read past the frame's end, where the buffer has room and the weights are 0.
+template <int BYTES, int N>
+inline void add_pixels(const unsigned* frame, unsigned offset, const float* weights, float (&acc)[3]) {
   constexpr int WORDS = ceil_div(N * BYTES, 4);
   unsigned words[WORDS + 1];
-  UNROLL for (int w = 0; w <= WORDS; w++) words[w] = __ldg(frame + at / 4 + w);
-  UNROLL for (int w = 0; w < WORDS; w++) words[w] = __funnelshift_r(words[w], words[w + 1], 8 * at);
+  UNROLL for (int w = 0; w <= WORDS; w++) words[w] = __ldg(frame + offset / 4 + w);
+  UNROLL for (int w = 0; w < WORDS; w++) words[w] = __funnelshift_r(words[w], words[w + 1], 8 * offset);
   UNROLL for (int n = 0; n < N; n++) {
     UNROLL for (int c = 0; c < 3; c++) {
       const int byte = n * BYTES + c % BYTES;
-      sums[c] += weights[n] * __uint_as_float(words[byte / 4] >> byte % 4 * 8 & 255);
+      acc[c] += weights[n] * __uint_as_float(words[byte / 4] >> byte % 4 * 8 & 255);
     }
   }
 }
 
+// Clamps `value` between 0 and `high`.
 inline float clamped(float value, float high) { return fminf(fmaxf(value, 0.0f), high); }
 
-// A sample's place along one axis of the frame.
-struct Place {
-  float at;        // 0 is the centre of the first pixel
-  float coverage;  // over the first pixel beyond the frame it falls from 1 to 0, and the colour fades to FILL
+// Where a sample lies along one axis of the frame.
+struct SamplePoint {
+  float position;  // clamped to the frame. 0 is the centre of the first pixel
+  float coverage;  // 1 inside the frame. It falls to 0 within one pixel outside, where the colour fades to FILL
 
-  Place(float point, float side) : at(clamped(point - 0.5f, side - 1.0f)), coverage(clamped(fminf(point, side - point) + 1.0f, 1.0f)) {}
+  // `coordinate` is 0 at the frame's edge, and `length` at its other edge.
+  SamplePoint(float coordinate, float length)
+      : position(clamped(coordinate - 0.5f, length - 1.0f)),
+        coverage(clamped(fminf(coordinate, length - coordinate) + 1.0f, 1.0f)) {}
 };
 
-// The samples of one pixel, added up: their colours times their coverage, and that coverage.
-struct Total { float levels[3], coverage; };
+// The sums over one pixel's samples: of their grey levels times their coverage, and of their coverage.
+struct SampleSums {
+  float levels[3];  // not yet multiplied by SUM_SCALE
+  float coverage;
+};
 
-// Gives the pixels of one column of any region, sample by sample.
-template <int BYTES> struct AnyColumn {
+// Computes the pixels of one column of the input for any region, one bilinear sample at a time.
+template <int BYTES> struct GeneralSampler {
   const Region& region;
   int column;
 
-  Total total(int row) const {
+  // Sums the samples of the pixel in `row`.
+  SampleSums sum_samples(int row) const {
     const float* m = region.matrix;
     const bool has_perspective = m[6] != 0.0f || m[7] != 0.0f;
-    const float step_u = 1.0f / region.across, step_v = 1.0f / region.down;
-    Total total = {};
+    const float step_u = 1.0f / region.samples_x;
+    const float step_v = 1.0f / region.samples_y;
+    SampleSums sums = {};
+    // (u, v) is a sample's position in the input.
     float v = row + 0.5f * step_v;
-    _Pragma("unroll 1") for (int j = 0; j < region.down; j++, v += step_v) {
+    NO_UNROLL for (int j = 0; j < region.samples_y; j++, v += step_v) {
       float u = column + 0.5f * step_u;
-      _Pragma("unroll 1") for (int i = 0; i < region.across; i++, u += step_u) {
-        const float zoom = has_perspective ? 1.0f / (m[6] * u + m[7] * v + m[8]) : 1.0f;
-        const Place x((m[0] * u + m[1] * v + m[2]) * zoom, region.width), y((m[3] * u + m[4] * v + m[5]) * zoom, region.height);
-        const int left = x.at, top = y.at;
-        const float coverage = x.coverage * y.coverage, whole = coverage * TO_WEIGHT;
-        const float right = whole * (x.at - left), below = y.at - top;
-        const float lower[2] = {(whole - right) * below, right * below}, upper[2] = {whole - right - lower[0], right - lower[1]};
-        const unsigned at = top * region.stride + left * BYTES;
-        add_pixels<BYTES, 2>(region.frame, at, upper, total.levels);
-        add_pixels<BYTES, 2>(region.frame, at + (top + 1 < region.height ? region.stride : 0), lower, total.levels);
-        total.coverage += coverage;
+      NO_UNROLL for (int i = 0; i < region.samples_x; i++, u += step_u) {
+        const float inverse_w = has_perspective ? 1.0f / (m[6] * u + m[7] * v + m[8]) : 1.0f;
+        const SamplePoint x((m[0] * u + m[1] * v + m[2]) * inverse_w, region.width);
+        const SamplePoint y((m[3] * u + m[4] * v + m[5]) * inverse_w, region.height);
+        const int left = x.position;
+        const int top = y.position;
+        const float coverage = x.coverage * y.coverage;
+        // The sample's weight is split between the left and the right pixels, and then between the two rows.
+        const float weight = coverage * WEIGHT_SCALE;
+        const float right_weight = weight * (x.position - left);
+        const float fraction_y = y.position - top;
+        const float lower_weights[2] = {(weight - right_weight) * fraction_y, right_weight * fraction_y};
+        const float upper_weights[2] = {weight - right_weight - lower_weights[0], right_weight - lower_weights[1]};
+        const unsigned offset = top * region.stride + left * BYTES;
+        add_pixels<BYTES, 2>(region.frame, offset, upper_weights, sums.levels);
+        const unsigned lower_offset = offset + (top + 1 < region.height ? region.stride : 0);
+        add_pixels<BYTES, 2>(region.frame, lower_offset, lower_weights, sums.levels);
+        sums.coverage += coverage;
       }
     }
-    return total;
+    return sums;
   }
 };
 
-// The filter of a region that is not turned is separable. Across, it has up to GROUPS times GROUP taps.
-constexpr int GROUP = 4, GROUPS = 3;
+// The horizontal filter of a `SeparableSampler` has up to MOST_TAPS taps, whose pixels are loaded in groups.
+constexpr int TAPS_PER_LOAD = 4;
+constexpr int MOST_TAPS = 3 * TAPS_PER_LOAD;
 
+// Whether a `SeparableSampler` can compute `region`.
+// The region must be only scaled and shifted, and a pixel's samples must span few enough of the frame's columns.
 inline bool is_separable(const Region& region) {
   const float* m = region.matrix;
-  const float span = m[0] - m[0] / region.across;
-  return m[1] == 0.0f && m[3] == 0.0f && m[6] == 0.0f && m[7] == 0.0f && m[0] > 0.0f && span < GROUPS * GROUP - 2.5f;
+  const float span = m[0] - m[0] / region.samples_x;
+  const bool is_axis_aligned = m[1] == 0.0f && m[3] == 0.0f && m[6] == 0.0f && m[7] == 0.0f;
+  return is_axis_aligned && m[0] > 0.0f && span < MOST_TAPS - 2.5f;
 }
 
-// Gives the pixels of one column of such a region. Each row of the frame is filtered across once.
-template <int BYTES> struct SeparableColumn {
+// Computes the pixels of one column of the input for a region that `is_separable`.
+// A pixel's samples along x are merged into one horizontal filter, which is applied once to each row of the frame.
+template <int BYTES> struct SeparableSampler {
   const Region& region;
-  int first, taps;  // the first of the frame's columns that the samples touch, and their number
-  float weights[GROUPS * GROUP] = {}, coverage = 0.0f;
-  int held = -3;  // the frame's row that is in `upper`; the next is in `lower`
-  float upper[3] = {}, lower[3] = {};
+  int first_x;  // the frame's column of the filter's first tap
+  int taps;
+  float weights[MOST_TAPS] = {};
+  float coverage_x = 0.0f;  // summed over the samples along x
+  // The filter's results for the frame's row `upper_row`, and for the row below it.
+  int upper_row = -3;
+  float upper[3] = {};
+  float lower[3] = {};
 
-  SeparableColumn(const Region& own, int column) : region(own) {
-    const float step = 1.0f / region.across;
+  // Builds the horizontal filter for the input's `column`.
+  SeparableSampler(const Region& source, int column) : region(source) {
+    const float step = 1.0f / region.samples_x;
     float u = column + 0.5f * step;
-    _Pragma("unroll 1") for (int i = 0; i < region.across; i++, u += step) {
-      const Place x(region.matrix[0] * u + region.matrix[2], region.width);
-      if (i == 0) first = x.at;
-      taps = int(x.at) - first + 2;
-      const float at = x.at - first, whole = x.coverage * TO_WEIGHT;
-      UNROLL for (int tap = 0; tap < GROUPS * GROUP; tap++) weights[tap] += whole * fmaxf(1.0f - fabsf(at - tap), 0.0f);
-      coverage += x.coverage;
+    NO_UNROLL for (int i = 0; i < region.samples_x; i++, u += step) {
+      const SamplePoint x(region.matrix[0] * u + region.matrix[2], region.width);
+      if (i == 0) first_x = x.position;
+      taps = int(x.position) - first_x + 2;
+      const float centre = x.position - first_x;
+      const float weight = x.coverage * WEIGHT_SCALE;
+      UNROLL for (int tap = 0; tap < MOST_TAPS; tap++) weights[tap] += weight * fmaxf(1.0f - fabsf(centre - tap), 0.0f);
+      coverage_x += x.coverage;
     }
-    taps = min(taps, region.width - first);
+    taps = min(taps, region.width - first_x);
   }
 
-  // Moves `upper` to the frame's row `top`.
+  // Makes `upper` and `lower` the filter's results for the frame's rows `top` and `top + 1`.
+  // It filters only those rows that it does not already have.
   void advance(int top) {
-    if (!within(top - held, 2)) held = top - 2;
-    _Pragma("unroll 1") for (; held < top; held++) {
-      UNROLL for (int c = 0; c < 3; c++) upper[c] = lower[c], lower[c] = 0.0f;
-      const unsigned at = min(held + 2, region.height - 1) * region.stride + first * BYTES;
-      UNROLL for (int tap = 0; tap < GROUPS * GROUP; tap += GROUP) {
-        if (tap == 0 || tap < taps) add_pixels<BYTES, GROUP>(region.frame, at + tap * BYTES, weights + tap, lower);
+    if (!within(top - upper_row, 2)) upper_row = top - 2;
+    NO_UNROLL for (; upper_row < top; upper_row++) {
+      UNROLL for (int c = 0; c < 3; c++) {
+        upper[c] = lower[c];
+        lower[c] = 0.0f;
+      }
+      const unsigned offset = min(upper_row + 2, region.height - 1) * region.stride + first_x * BYTES;
+      UNROLL for (int tap = 0; tap < MOST_TAPS; tap += TAPS_PER_LOAD) {
+        if (tap == 0 || tap < taps) {
+          add_pixels<BYTES, TAPS_PER_LOAD>(region.frame, offset + tap * BYTES, weights + tap, lower);
+        }
       }
     }
   }
 
-  Total total(int row) {
-    const float step = 1.0f / region.down;
-    Total total = {};
+  // Sums the samples of the pixel in `row`.
+  SampleSums sum_samples(int row) {
+    const float step = 1.0f / region.samples_y;
+    SampleSums sums = {};
     float v = row + 0.5f * step;
-    _Pragma("unroll 1") for (int j = 0; j < region.down; j++, v += step) {
-      const Place y(region.matrix[4] * v + region.matrix[5], region.height);
-      const int top = y.at;
+    NO_UNROLL for (int j = 0; j < region.samples_y; j++, v += step) {
+      const SamplePoint y(region.matrix[4] * v + region.matrix[5], region.height);
+      const int top = y.position;
       advance(top);
-      const float below = y.coverage * (y.at - top);
-      UNROLL for (int c = 0; c < 3; c++) total.levels[c] += upper[c] * (y.coverage - below) + lower[c] * below;
-      total.coverage += y.coverage * coverage;
+      const float lower_weight = y.coverage * (y.position - top);
+      UNROLL for (int c = 0; c < 3; c++) {
+        sums.levels[c] += upper[c] * (y.coverage - lower_weight) + lower[c] * lower_weight;
+      }
+      sums.coverage += y.coverage * coverage_x;
     }
-    return total;
+    return sums;
   }
 };
 
-template <typename Column> inline void make_strip(const Region& region, int strip, float* input) {
-  const int column = strip % WIDTH, top = strip / WIDTH * ROWS;
-  const float share = 1.0f / (region.across * region.down);
-  const float mean[3] = {MEAN0, MEAN1, MEAN2}, scale[3] = {1.0f / STD0, 1.0f / STD1, 1.0f / STD2};
-  Column pixels{region, column};
-  _Pragma("unroll 1") for (int row = top; row < min(top + ROWS, HEIGHT); row++) {
-    Total total = {};
-    if (column >= region.left && column < region.right && row >= region.top && row < region.bottom) total = pixels.total(row);
-    const float filling = FILL - FILL * share * total.coverage;
+// Computes the strip number `strip` of `region` with a Sampler, normalises it, and stores it in the region's `input`.
+template <typename Sampler> inline void compute_strip_with(const Region& region, int strip, float* input) {
+  const int column = strip % WIDTH;
+  const int top = strip / WIDTH * STRIP_ROWS;
+  const float sample_weight = 1.0f / (region.samples_x * region.samples_y);
+  const float mean[3] = {MEAN0, MEAN1, MEAN2};
+  const float scale[3] = {1.0f / STD0, 1.0f / STD1, 1.0f / STD2};
+  Sampler sampler{region, column};
+  NO_UNROLL for (int row = top; row < min(top + STRIP_ROWS, HEIGHT); row++) {
+    SampleSums sums = {};
+    // A pixel of a letterbox's bars has no samples.
+    if (column >= region.left && column < region.right && row >= region.top && row < region.bottom) {
+      sums = sampler.sum_samples(row);
+    }
+    // The part of the pixel that the frame does not cover has the level FILL.
+    const float uncovered = FILL - FILL * sample_weight * sums.coverage;
     float levels[3];
-    UNROLL for (int c = 0; c < 3; c++) levels[c] = filling + total.levels[c] * (share * FROM_SUM);
-    const float rgb[3] = {region.blue_first ? levels[2] : levels[0], levels[1], region.blue_first ? levels[0] : levels[2]};
+    UNROLL for (int c = 0; c < 3; c++) levels[c] = uncovered + sums.levels[c] * (sample_weight * SUM_SCALE);
+    const float rgb[3] = {
+        region.blue_first ? levels[2] : levels[0],
+        levels[1],
+        region.blue_first ? levels[0] : levels[2],
+    };
     const float grey = rgb[1] + 0.299f * (rgb[0] - rgb[1]) + 0.114f * (rgb[2] - rgb[1]);
-    UNROLL for (int c = 0; c < DEPTH; c++) {
-      const float level = DEPTH == 1 ? grey : rgb[BGR ? 2 - c : c];
-      store_if((char*)(input + c * CHANNEL_STEP + (row * WIDTH + column) * PIXEL_STEP), true, __float_as_uint((level - mean[c]) * scale[c]));
+    UNROLL for (int c = 0; c < CHANNELS; c++) {
+      const float level = CHANNELS == 1 ? grey : rgb[BGR ? 2 - c : c];
+      float* const to = input + c * CHANNEL_STRIDE + (row * WIDTH + column) * PIXEL_STRIDE;
+      store_if((char*)to, true, __float_as_uint((level - mean[c]) * scale[c]));
     }
   }
 }
 
-template <int BYTES> inline void make_strip_of(const Region& region, int strip, float* input) {
-  if (is_separable(region)) make_strip<SeparableColumn<BYTES>>(region, strip, input);
-  else make_strip<AnyColumn<BYTES>>(region, strip, input);
+// Computes one strip of a region whose frame has BYTES bytes in each pixel, with the faster sampler that suits it.
+template <int BYTES> inline void compute_strip(const Region& region, int strip, float* input) {
+  if (is_separable(region)) compute_strip_with<SeparableSampler<BYTES>>(region, strip, input);
+  else compute_strip_with<GeneralSampler<BYTES>>(region, strip, input);
 }
 
 KERNEL {
-  const int count = __ldg((const int*)args.pointer[0]);
-  for (int chunk = blockIdx.x; chunk < count * CHUNKS; chunk += gridDim.x) {
+  const int regions = __ldg((const int*)args.pointer[0]);
+  for (int chunk = blockIdx.x; chunk < regions * CHUNKS; chunk += gridDim.x) {
     const Region region = ((const Region*)(args.pointer[0] + 8))[chunk / CHUNKS];
-    float* input = (float*)args.pointer[1] + (long long)region.place * DEPTH * PIXELS;
+    float* input = (float*)args.pointer[1] + (long long)region.batch_index * CHANNELS * PIXELS;
     const int strip = chunk % CHUNKS * THREADS + threadIdx.x;
     if (strip >= STRIPS) continue;
-    if (region.pixel_bytes == 3) make_strip_of<3>(region, strip, input);
-    else if (region.pixel_bytes == 4) make_strip_of<4>(region, strip, input);
-    else make_strip_of<1>(region, strip, input);
+    if (region.pixel_bytes == 3) compute_strip<3>(region, strip, input);
+    else if (region.pixel_bytes == 4) compute_strip<4>(region, strip, input);
+    else compute_strip<1>(region, strip, input);
   }
 }

@@ -112,9 +112,9 @@ pub fn kernel(recipe: &Recipe, text: &'static str) -> KernelSource {
     let (channel_step, pixel_step) = output.steps();
     let integers = vec![
         ("WIDTH", output.size.width),
-        ("DEPTH", output.depth),
-        ("CHANNEL_STEP", channel_step),
-        ("PIXEL_STEP", pixel_step),
+        ("CHANNELS", output.depth),
+        ("CHANNEL_STRIDE", channel_step),
+        ("PIXEL_STRIDE", pixel_step),
     ];
     KernelSource { text, integers, floats: Vec::new(), threads: None }
 }

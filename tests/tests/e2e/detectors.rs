@@ -206,10 +206,9 @@ fn on_a_gpu_the_check_covers_the_decoding_kernels() {
     let host = host.on(&gpu);
     host.jdeploy(push).ok().says(&["on cudnn fp32", "1 detection where the host has 1"]);
     assert_near(&detections(&host, "photos/astronaut.png")[0]["box"], &[178.7, 82.4, 271.4, 174.6], 0.6);
-    let wrong = host.with("JRUN_HOME", "other").with(
-        "EMULATOR_MISCOMPILE",
-        "record.bounds[at] = box.side[at]=>record.bounds[at] = 1.1f * box.side[at]",
-    );
+    let wrong = host
+        .with("JRUN_HOME", "other")
+        .with("EMULATOR_MISCOMPILE", "record.bounds[i] = box.side[i]=>record.bounds[i] = 1.1f * box.side[i]");
     wrong.jdeploy(push).fails(&["unlike any of its candidates"]);
 }
 

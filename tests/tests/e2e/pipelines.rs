@@ -251,7 +251,7 @@ fn a_later_stage_is_checked_though_the_check_picture_holds_no_object() {
     // Only crops go through this line of `warp.cu`.
     let wrong = host
         .with("JRUN_HOME", "other")
-        .with("EMULATOR_MISCOMPILE", "filling + total.levels[c] *=>99 + total.levels[c] *");
+        .with("EMULATOR_MISCOMPILE", "uncovered + sums.levels[c] *=>99 + sums.levels[c] *");
     wrong
         .jdeploy("push both.toml local --check-image dull.png")
         .fails(&["stage `shade`", "nothing was deployed"]);

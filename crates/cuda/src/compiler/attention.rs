@@ -142,19 +142,19 @@ impl Blocking {
         writer.tensor("Values", &values, (&values).into());
         let mask = step.inputs.get(3);
         // The compiler may drop an addition of -0, but not one of 0.
-        let bias = mask.map_or("-0.0f", |mask| {
+        let mask_value = mask.map_or("-0.0f", |mask| {
             writer.tensor("Mask", mask, mask.into());
             "Mask::get(args, at)"
         });
         matrices(&mut writer, last - 1, last);
         writer
             .text
-            .ints(&[("DEPTH", sizes.key_size), ("KEYS", sizes.keys), ("STAGES", self.stages)])
-            .ints(&[("RESIDENT", self.resident(&sizes, target).max(1))])
+            .ints(&[("HEAD_SIZE", sizes.key_size), ("KEYS", sizes.keys), ("STAGES", self.stages)])
+            .ints(&[("RESIDENT_BLOCKS", self.resident(&sizes, target).max(1))])
             .ints(&[("BM", self.queries()), ("BN", self.keys), ("TM", self.fragments)])
-            .ints(&[("PLAIN", (mask.is_none() && scale > 0.0).into())])
+            .ints(&[("FOLDS_SCALE", (mask.is_none() && scale > 0.0).into())])
             .float("SCALE", scale)
-            .line(format!("inline float bias(const Args& args, const At& at) {{ return {bias}; }}"))
+            .line(format!("inline float mask(const Args& args, const Coord& at) {{ return {mask_value}; }}"))
             .line(include_str!("../../kernels/tiles.cu"));
         let blocks = [self.blocks(&sizes), 1, 1];
         writer.finish(

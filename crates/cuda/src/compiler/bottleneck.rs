@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Target;
 use super::ir::Step;
 use super::patch::{self, Patch};
-use super::pointwise::{self, Share, WarpTile};
+use super::pointwise::{self, BlockWork, WarpTile};
 use super::ranking;
 use super::writer::{Action, Writer, has_pointers_for};
 
@@ -45,7 +45,7 @@ impl Layers {
     }
 
     fn shared_memory(&self, patch: &Patch) -> usize {
-        patch.shared_memory(&self.dense).max(share(patch).pixels * self.last.pitch())
+        patch.shared_memory(&self.dense).max(block_work(patch).pixels * self.last.pitch())
     }
 
     fn resident(&self, patch: &Patch, target: &Target) -> usize {
@@ -60,15 +60,15 @@ impl Layers {
             return None;
         }
         let registers = pointwise::registers([patch.threads() / 32, resident], target);
-        let (last, mut time) = WarpTile::best(&self.last, share(&patch), registers)?;
+        let (last, mut time) = WarpTile::best(&self.last, block_work(&patch), registers)?;
         time += patch.block_time(&self.dense);
         Some((time.of_grid(patch.blocks(&self.dense), resident, target), Bottleneck { patch, last }))
     }
 }
 
 /// The part of the 1x1 layer that a block computes after `patch`.
-fn share(patch: &Patch) -> Share {
-    Share { pixels: patch.size[0] * patch.size[1], blocks: 1, warps: patch.threads() / 32 }
+fn block_work(patch: &Patch) -> BlockWork {
+    BlockWork { pixels: patch.size[0] * patch.size[1], filter_blocks: 1, warps: patch.threads() / 32 }
 }
 
 impl Bottleneck {
@@ -77,7 +77,7 @@ impl Bottleneck {
         let mut writer = Writer::for_chain("dense", layers.dense.step());
         self.patch.describe(&mut writer, &layers.dense, layers.resident(&self.patch, target));
         writer.next_step("last", &layers.last.step);
-        self.last.describe(&mut writer, &layers.last, share(&self.patch));
+        self.last.describe(&mut writer, &layers.last, block_work(&self.patch));
         writer.end_chain();
         writer.finish(
             include_str!("../../kernels/conv_bottleneck.cu"),

@@ -16,15 +16,15 @@ fn gathered(data: &[f32], view: &View) -> Vec<f32> {
     positions.into_iter().map(|position| data[position]).collect()
 }
 
-/// Copies the constant `data` behind the epilogue input `side` so that `axis` has stride 1.
+/// Copies the constant `data` behind the epilogue input `extra` so that `axis` has stride 1.
 /// Returns the copy and its view.
-fn with_dense_axis(data: &Constant, side: &View, axis: usize) -> (Constant, View) {
-    let mut order: Vec<usize> = (0..side.shape.len()).filter(|&other| other != axis).collect();
+fn with_dense_axis(data: &Constant, extra: &View, axis: usize) -> (Constant, View) {
+    let mut order: Vec<usize> = (0..extra.shape.len()).filter(|&other| other != axis).collect();
     order.push(axis);
     let data = data.clone();
-    let in_order = side.transposed(&order);
-    let turned = Constant::deferred(side.elements(), move || gathered(&data.peek(), &in_order));
-    (turned, View { offset: 0, ..side.dense_along(axis) })
+    let in_order = extra.transposed(&order);
+    let transposed = Constant::deferred(extra.elements(), move || gathered(&data.peek(), &in_order));
+    (transposed, View { offset: 0, ..extra.dense_along(axis) })
 }
 
 /// Reorders each constant that only one epilogue reads, to match the layout of that step's result.
@@ -37,14 +37,14 @@ pub(super) fn lay_out(schedule: &mut Schedule) {
     }
     for step in &mut schedule.steps {
         let Some(&axis) = step.out.axes_by_speed().first() else { continue };
-        for side in &mut step.epilogue.sides {
-            if let Place::Buffer(buffer) = side.place
+        for extra in &mut step.epilogue.extras {
+            if let Place::Buffer(buffer) = extra.place
                 && let Memory::Constant(data) = &mut schedule.memory[buffer]
                 && readers[buffer] == 1
-                && side.strides[axis] > 1
-                && side.elements() <= data.len()
+                && extra.strides[axis] > 1
+                && extra.elements() <= data.len()
             {
-                (*data, *side) = with_dense_axis(data, side, axis);
+                (*data, *extra) = with_dense_axis(data, extra, axis);
             }
         }
     }

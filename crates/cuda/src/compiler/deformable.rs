@@ -4,7 +4,7 @@
 
 use graph::{Binary, Op, Reduction};
 
-use super::epilogue::Term;
+use super::epilogue::OpInput;
 use super::ir::{Head, Schedule, Step};
 use super::writer::{Writer, has_pointers_for};
 
@@ -21,7 +21,7 @@ pub(super) fn joined(schedule: &Schedule, sum: &Step) -> Option<(Step, Vec<usize
     let product = &schedule.steps[product_at];
     let [(Op::Binary(Binary::Mul), operands)] = &product.epilogue.ops[..] else { return None };
     let is_product = matches!(product.head, Head::Copy)
-        && matches!(operands[..], [Term::Head, Term::Side(0)] | [Term::Side(0), Term::Head])
+        && matches!(operands[..], [OpInput::Head, OpInput::Extra(0)] | [OpInput::Extra(0), OpInput::Head])
         && product.out == sum.inputs[0];
     if !is_product {
         return None;
@@ -45,7 +45,7 @@ pub(super) fn joined(schedule: &Schedule, sum: &Step) -> Option<(Step, Vec<usize
         inputs.extend(level.inputs.iter().cloned());
         points += level.out.shape[POINTS];
     }
-    inputs.push(product.epilogue.sides[0].clone());
+    inputs.push(product.epilogue.extras[0].clone());
     replaced.push(product_at);
     let step = Step { head: Head::Deformable { align_corners }, inputs, ..sum.clone() };
     (points == samples.shape[POINTS] && has_pointers_for(&[&step])).then_some((step, replaced))
@@ -74,6 +74,9 @@ pub(super) fn describe(writer: &mut Writer, align_corners: bool) -> &'static str
         first += points;
     }
     writer.tensor("Weights", weights, weights.into());
-    writer.text.ints(&[("CORNERS", align_corners.into())]).line(format!("#define EACH_LEVEL(call){calls}"));
+    writer
+        .text
+        .ints(&[("ALIGN_CORNERS", align_corners.into())])
+        .line(format!("#define EACH_LEVEL(call){calls}"));
     concat!(include_str!("../../kernels/bilinear.cu"), include_str!("../../kernels/deformable.cu"))
 }

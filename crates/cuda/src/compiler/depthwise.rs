@@ -59,7 +59,7 @@ pub(super) struct Layer {
     bias: View,
     pub window: Window,
     /// Whether two channels are multiplied at once, with fp16 sums.
-    pub has_pairs: bool,
+    pub uses_half2: bool,
 }
 
 impl Layer {
@@ -71,13 +71,13 @@ impl Layer {
         let (step, bias) = step.without_bias();
         let x = &step.inputs[0];
         // The sums of a quantised layer are whole numbers, far beyond fp16.
-        let has_pairs = !target.int8
+        let uses_half2 = !target.int8
             && [x.element, step.out.element] == [Element::Float16; 2]
             && x.strides[1] == 1
             && step.epilogue.copies.is_empty()
             && power_of_two_factor(groups, x.alignment()) > 1
             && window.kernel[0] * window.kernel[1] <= MOST_PAIRED_TAPS;
-        (is_depthwise && shares_pixels).then_some(Self { step, bias, window, has_pairs })
+        (is_depthwise && shares_pixels).then_some(Self { step, bias, window, uses_half2 })
     }
 
     /// The input pixels along `axis` that `results` consecutive outputs read, without padding.
@@ -120,7 +120,7 @@ impl Tile {
 
     /// The registers that hold one pixel's channels.
     fn words(&self, layer: &Layer) -> usize {
-        if layer.has_pairs { self.channels / 2 } else { self.channels }
+        if layer.uses_half2 { self.channels / 2 } else { self.channels }
     }
 
     /// A thread's multiply-add instructions.
@@ -143,7 +143,7 @@ impl Tile {
 
     /// A thread's instructions, roughly.
     pub fn instructions(&self, layer: &Layer) -> f64 {
-        let converting = if layer.has_pairs { 0 } else { self.channels };
+        let converting = if layer.uses_half2 { 0 } else { self.channels };
         let loading = self.loads(&layer.window) * (2 + self.channels / 2 + converting);
         let epilogue = self.channels as f64 * (1.5 + layer.step.epilogue.instructions());
         let storing = (self.size[0] * self.size[1]) as f64 * (4.0 + epilogue);
@@ -185,7 +185,7 @@ impl Tile {
         let mut tiles = Vec::new();
         let widest = power_of_two_factor(
             layer.channels(),
-            if layer.has_pairs { layer.step.inputs[0].alignment() } else { 8 },
+            if layer.uses_half2 { layer.step.inputs[0].alignment() } else { 8 },
         );
         for &channels in widths.iter().filter(|&&width| width <= widest) {
             tiles.extend(SIZES.map(|size| Self { size, channels }));
@@ -214,7 +214,7 @@ impl Tile {
         writer
             .text
             .ints(&[("ROWS", self.size[0]), ("COLUMNS", self.size[1]), ("V", self.channels)])
-            .ints(&[("PAIRS", layer.has_pairs.into())])
+            .ints(&[("HALF2", layer.uses_half2.into())])
             .line(include_str!("../../kernels/depthwise.cu"));
     }
 
@@ -222,10 +222,10 @@ impl Tile {
         let mut writer = Writer::new(&layer.step);
         self.describe(&mut writer, layer, target);
         let [down, across] = self.counts(layer);
-        writer.text.ints(&[("CHANNELS", layer.channels()), ("GROUP", layer.group())]).ints(&[
-            ("DOWN", down),
-            ("ACROSS", across),
-            ("RESIDENT", self.resident(layer, target)),
+        writer.text.ints(&[("CHANNELS", layer.channels()), ("GROUP_CHANNELS", layer.group())]).ints(&[
+            ("TILES_DOWN", down),
+            ("TILES_ACROSS", across),
+            ("RESIDENT_BLOCKS", self.resident(layer, target)),
         ]);
         let blocks = [self.threads(layer).div_ceil(THREADS), 1, 1];
         writer.finish(include_str!("../../kernels/conv_depthwise.cu"), blocks, THREADS, 0)

@@ -17,7 +17,7 @@ fn transposing_vector(step: &Step, axis: usize) -> Option<(usize, usize)> {
     let suits = matches!((&step.head, along), (Head::Copy, _) | (Head::Other(Op::Resize { .. }), 1));
     let length = x.shape[along];
     let width = [8, 4, 7, 6, 5, length].into_iter().find(|&width| length.is_multiple_of(width))?;
-    (suits && step.out.shape[axis] >= 64 && width * step.epilogue.sides.len().max(1) <= 32)
+    (suits && step.out.shape[axis] >= 64 && width * step.epilogue.extras.len().max(1) <= 32)
         .then_some((along, width))
 }
 

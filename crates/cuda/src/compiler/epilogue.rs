@@ -10,11 +10,11 @@ use crate::kernel::literal;
 
 /// What an operator of an epilogue reads.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Term {
+pub(super) enum OpInput {
     /// The result of the step's main operator, before the epilogue.
     Head,
     /// One of the epilogue's extra input tensors, such as a bias or a residual.
-    Side(usize),
+    Extra(usize),
     Number(f32),
     /// The result of an earlier operator.
     Earlier(usize),
@@ -36,56 +36,56 @@ const ROUNDING: [Op; 2] = [Op::Unary(Unary::Round), Op::Unary(Unary::Clip { min:
 /// Pointwise operators, of which the last gives the result.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Epilogue {
-    pub sides: Vec<View>,
-    pub ops: Vec<(Op, Vec<Term>)>,
+    pub extras: Vec<View>,
+    pub ops: Vec<(Op, Vec<OpInput>)>,
     pub copies: Vec<Rounded>,
 }
 
 impl Epilogue {
     /// The tensors that the epilogue reads or writes, except the step's result.
     pub fn views(&self) -> impl Iterator<Item = &View> {
-        self.sides.iter().chain(self.copies.iter().map(|copy| &copy.view))
+        self.extras.iter().chain(self.copies.iter().map(|copy| &copy.view))
     }
 
     pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
-        self.sides.iter_mut().chain(self.copies.iter_mut().map(|copy| &mut copy.view))
+        self.extras.iter_mut().chain(self.copies.iter_mut().map(|copy| &mut copy.view))
     }
 
-    fn result(&self) -> Term {
-        self.ops.len().checked_sub(1).map_or(Term::Head, Term::Earlier)
+    fn result(&self) -> OpInput {
+        self.ops.len().checked_sub(1).map_or(OpInput::Head, OpInput::Earlier)
     }
 
     /// Multiplies the result by `factor`, and rounds it to INT8.
     pub fn round(&mut self, factor: f32) {
-        let scaled = self.push(Op::Binary(Binary::Mul), vec![self.result(), Term::Number(factor)]);
+        let scaled = self.push(Op::Binary(Binary::Mul), vec![self.result(), OpInput::Number(factor)]);
         ROUNDING.into_iter().fold(scaled, |x, op| self.push(op, vec![x]));
     }
 
     /// The input of the final rounding to INT8, if the epilogue ends with one.
-    fn unrounded(&self) -> Option<Term> {
+    fn unrounded(&self) -> Option<OpInput> {
         let [.., (round, x), (clip, rounded)] = &self.ops[..] else { return None };
-        ([round, clip] == ROUNDING.each_ref() && *rounded == [Term::Earlier(self.ops.len() - 2)])
+        ([round, clip] == ROUNDING.each_ref() && *rounded == [OpInput::Earlier(self.ops.len() - 2)])
             .then(|| x[0])
     }
 
     /// The factor, if the epilogue consists only of [`Self::round`].
     pub fn rounding_factor(&self) -> Option<f32> {
         let [(Op::Binary(Binary::Mul), operands), _, _] = &self.ops[..] else { return None };
-        let [Term::Head, Term::Number(factor)] = operands[..] else { return None };
-        (self.unrounded()? == Term::Earlier(0)).then_some(factor)
+        let [OpInput::Head, OpInput::Number(factor)] = operands[..] else { return None };
+        (self.unrounded()? == OpInput::Earlier(0)).then_some(factor)
     }
 
-    /// Registers `view` as an extra input, unless it is one already, and returns its term.
-    pub fn side(&mut self, view: View) -> Term {
-        Term::Side(self.sides.iter().position(|side| *side == view).unwrap_or_else(|| {
-            self.sides.push(view);
-            self.sides.len() - 1
+    /// Registers `view` as an extra input, unless it is one already, and returns the `OpInput` that reads it.
+    pub fn extra(&mut self, view: View) -> OpInput {
+        OpInput::Extra(self.extras.iter().position(|extra| *extra == view).unwrap_or_else(|| {
+            self.extras.push(view);
+            self.extras.len() - 1
         }))
     }
 
-    pub fn push(&mut self, op: Op, operands: Vec<Term>) -> Term {
+    pub fn push(&mut self, op: Op, operands: Vec<OpInput>) -> OpInput {
         self.ops.push((op, operands));
-        Term::Earlier(self.ops.len() - 1)
+        OpInput::Earlier(self.ops.len() - 1)
     }
 
     /// The extra input that operator `index` adds to the previous operator's result, if it is such an addition.
@@ -93,19 +93,20 @@ impl Epilogue {
         match self.ops.get(index).map(|(op, operands)| (op, &operands[..]))? {
             (
                 Op::Binary(Binary::Add),
-                &[Term::Earlier(earlier), Term::Side(side)] | &[Term::Side(side), Term::Earlier(earlier)],
-            ) => (earlier + 1 == index).then(|| &self.sides[side]),
+                &[OpInput::Earlier(earlier), OpInput::Extra(extra)]
+                | &[OpInput::Extra(extra), OpInput::Earlier(earlier)],
+            ) => (earlier + 1 == index).then(|| &self.extras[extra]),
             _ => None,
         }
     }
 
     /// If operator `index` computes `x * f(x)`, returns `x` and `f`.
-    fn self_gated(&self, index: usize) -> Option<(Term, Unary)> {
+    fn self_gated(&self, index: usize) -> Option<(OpInput, Unary)> {
         let (Op::Binary(Binary::Mul), &[a, b]) = (&self.ops[index].0, &self.ops[index].1[..]) else {
             return None;
         };
-        let gated = |(x, gate): (Term, Term)| {
-            let Term::Earlier(gate) = gate else { return None };
+        let gated = |(x, gate): (OpInput, OpInput)| {
+            let OpInput::Earlier(gate) = gate else { return None };
             let (Op::Unary(function), inputs) = &self.ops[gate] else { return None };
             (*inputs == [x]).then_some((x, *function))
         };
@@ -113,7 +114,7 @@ impl Epilogue {
     }
 
     /// If the last operator is a ReLU or a clip, returns its input and its bounds.
-    fn last_clamp(&self) -> Option<(Term, [f32; 2])> {
+    fn last_clamp(&self) -> Option<(OpInput, [f32; 2])> {
         match self.ops.last()? {
             (Op::Unary(Unary::Relu), operands) => Some((operands[0], [0.0, f32::INFINITY])),
             (Op::Unary(Unary::Clip { min, max }), operands) => Some((operands[0], [*min, *max])),
@@ -122,12 +123,12 @@ impl Epilogue {
     }
 
     /// The fast approximation that replaces operator `index` unless the result is fp32: its CUDA name and its input.
-    fn approximation(&self, index: usize) -> Option<(&'static str, Term)> {
+    fn approximation(&self, index: usize) -> Option<(&'static str, OpInput)> {
         match &self.ops[index] {
-            (Op::Unary(Unary::Gelu { tanh: false }), operands) => Some(("rough_gelu", operands[0])),
-            (Op::Unary(Unary::Gelu { tanh: true }), operands) => Some(("rough_tanh_gelu", operands[0])),
+            (Op::Unary(Unary::Gelu { tanh: false }), operands) => Some(("fast_gelu", operands[0])),
+            (Op::Unary(Unary::Gelu { tanh: true }), operands) => Some(("fast_tanh_gelu", operands[0])),
             _ => match self.self_gated(index)? {
-                (x, Unary::Sigmoid) => Some(("rough_silu", x)),
+                (x, Unary::Sigmoid) => Some(("fast_silu", x)),
                 _ => None,
             },
         }
@@ -140,7 +141,7 @@ impl Epilogue {
 
     /// The instructions for each result, roughly.
     pub fn instructions(&self) -> f64 {
-        let instructions = |(op, _): &(Op, Vec<Term>)| match op {
+        let instructions = |(op, _): &(Op, Vec<OpInput>)| match op {
             Op::Unary(Unary::Gelu { .. }) => 9.0,
             Op::Unary(Unary::Sigmoid | Unary::Tanh) => 4.0,
             _ => 1.5,
@@ -154,7 +155,7 @@ impl Epilogue {
         use Unary::{Abs, Clip, Elu, Gelu, HardSigmoid, LeakyRelu, Neg, Relu, Sigmoid, Tanh};
         self.ops.iter().all(|(op, operands)| match op {
             Op::Binary(Add | Sub | Mul | Max | Min | PRelu) => true,
-            Op::Binary(Div) => matches!(operands[1], Term::Number(_)),
+            Op::Binary(Div) => matches!(operands[1], OpInput::Number(_)),
             Op::Unary(Relu | Clip { .. } | LeakyRelu { .. } | HardSigmoid { .. } | Abs | Neg) => true,
             Op::Unary(Sigmoid | Tanh | Elu { .. } | Gelu { .. }) => true,
             _ => false,
@@ -165,12 +166,12 @@ impl Epilogue {
     pub fn after(&self, done: usize) -> Option<Self> {
         let mut rest = Self { copies: self.copies.clone(), ..Self::default() };
         for (op, operands) in &self.ops[done..] {
-            let operands = operands.iter().map(|&term| match term {
-                Term::Head => (done == 0).then_some(term),
-                Term::Earlier(earlier) if earlier + 1 == done => Some(Term::Head),
-                Term::Earlier(earlier) => earlier.checked_sub(done).map(Term::Earlier),
-                Term::Side(side) => Some(rest.side(self.sides[side].clone())),
-                Term::Number(_) => Some(term),
+            let operands = operands.iter().map(|&input| match input {
+                OpInput::Head => (done == 0).then_some(input),
+                OpInput::Earlier(earlier) if earlier + 1 == done => Some(OpInput::Head),
+                OpInput::Earlier(earlier) => earlier.checked_sub(done).map(OpInput::Earlier),
+                OpInput::Extra(extra) => Some(rest.extra(self.extras[extra].clone())),
+                OpInput::Number(_) => Some(input),
             });
             let operands = operands.collect::<Option<_>>()?;
             rest.push(op.clone(), operands);
@@ -179,14 +180,14 @@ impl Epilogue {
     }
 
     /// The epilogue's result on the host.
-    pub fn apply(&self, head: f32, sides: &[f32]) -> f32 {
+    pub fn apply(&self, head: f32, extras: &[f32]) -> f32 {
         let mut results: Vec<f32> = Vec::new();
         for (op, operands) in &self.ops {
-            let value = |term: &Term| match *term {
-                Term::Head => head,
-                Term::Side(side) => sides[side],
-                Term::Number(number) => number,
-                Term::Earlier(earlier) => results[earlier],
+            let value = |input: &OpInput| match *input {
+                OpInput::Head => head,
+                OpInput::Extra(extra) => extras[extra],
+                OpInput::Number(number) => number,
+                OpInput::Earlier(earlier) => results[earlier],
             };
             results.push(
                 op.apply(&operands.iter().map(value).collect::<Vec<_>>())
@@ -196,16 +197,16 @@ impl Epilogue {
         results.pop().unwrap_or(head)
     }
 
-    /// CUDA C for `epilogue.cu` and all that it needs, given the tensors `Side0`.., `Copy0`.. and `Out`.
+    /// CUDA C for `epilogue.cu` and all that it needs, given the tensors `Extra0`.., `Copy0`.. and `Out`.
     pub fn code(&self) -> String {
-        let count = self.sides.len();
+        let count = self.extras.len();
         let loads: String =
-            (0..count).map(|i| format!("  sides.of[{i}] = Side{i}::load<A, N>(args, at);\n")).collect();
-        let name = |term: &Term| match *term {
-            Term::Head => "values.v[l]".to_owned(),
-            Term::Side(side) => format!("sides.of[{side}].v[l]"),
-            Term::Number(number) => literal(number),
-            Term::Earlier(earlier) => format!("t{earlier}"),
+            (0..count).map(|i| format!("  extras.of[{i}] = Extra{i}::load<A, N>(args, at);\n")).collect();
+        let name = |input: &OpInput| match *input {
+            OpInput::Head => "values.v[l]".to_owned(),
+            OpInput::Extra(extra) => format!("extras.of[{extra}].v[l]"),
+            OpInput::Number(number) => literal(number),
+            OpInput::Earlier(earlier) => format!("t{earlier}"),
         };
         let mut body = String::new();
         for (index, (op, operands)) in self.ops.iter().enumerate() {
@@ -231,7 +232,7 @@ impl Epilogue {
         }
         let [lowest, highest] = bounds.map(|bound| f16::from_f32(bound).to_bits());
         let only_clamps =
-            self.ops.len() == usize::from(self.last_clamp().is_some_and(|(x, _)| x == Term::Head));
+            self.ops.len() == usize::from(self.last_clamp().is_some_and(|(x, _)| x == OpInput::Head));
         let copy = |(index, Rounded { view, first, factor }): (usize, &Rounded)| {
             format!(
                 "  store_copy<Copy{index}, A, {first}, {}>(args, at, values, {}, exists);\n",
@@ -241,12 +242,15 @@ impl Epilogue {
         };
         let copies: String = self.copies.iter().enumerate().map(copy).collect();
         format!(
-            "template <int N> struct Sides {{ Vec<N> of[{}]; }};\n\
-             template <int A, int N> inline Sides<N> fetch(const Args& args, const At& at) {{\n  \
-               Sides<N> sides = {{}};\n{loads}  return sides;\n}}\n\
-             template <bool CLAMPED, int N> inline Vec<N> operate(Vec<N> values, const Sides<N>& sides) {{\n  \
+            "template <int N> struct ExtraInputs {{ Vec<N> of[{}]; }};\n\
+             template <int A, int N> inline ExtraInputs<N> load_extras(\
+             const Args& args, const Coord& at) {{\n  \
+               ExtraInputs<N> extras = {{}};\n{loads}  return extras;\n}}\n\
+             template <bool CLAMPED, int N> inline Vec<N> apply_operators(\
+             Vec<N> values, const ExtraInputs<N>& extras) {{\n  \
                UNROLL for (int l = 0; l < N; l++) {{\n{body}    values.v[l] = {result};\n  }}\n  return values;\n}}\n\
-             template <int A, int N> inline void store_copies(const Args& args, const At& at, const Vec<N>& values, bool exists) {{\n{copies}}}\n\
+             template <int A, int N> inline void store_copies(\
+             const Args& args, const Coord& at, const Vec<N>& values, bool exists) {{\n{copies}}}\n\
              constexpr unsigned LOWEST = {lowest}, HIGHEST = {highest}, COPIES = {};\n\
              constexpr bool ONLY_CLAMPS = {only_clamps};\n{}",
             count.max(1),
@@ -260,17 +264,17 @@ impl Epilogue {
 fn expression(op: &Op, operands: &[String]) -> String {
     let x = &operands[0];
     let y = operands.get(1).map_or("", String::as_str);
-    let clip = |x: &str, min, max| format!("smaller(larger({x}, {}), {})", literal(min), literal(max));
+    let clip = |x: &str, min, max| format!("min_nan(max_nan({x}, {}), {})", literal(min), literal(max));
     match *op {
         Op::Unary(function) => match function {
-            Unary::Relu => format!("larger({x}, 0.0f)"),
+            Unary::Relu => format!("max_nan({x}, 0.0f)"),
             Unary::Clip { min, max } => clip(x, min, max),
             Unary::LeakyRelu { alpha } => format!("{x} < 0.0f ? {x} * {} : {x}", literal(alpha)),
             Unary::HardSigmoid { alpha, beta } => {
                 clip(&format!("{x} * {} + {}", literal(alpha), literal(beta)), 0.0, 1.0)
             }
             Unary::Elu { alpha } => format!("{x} < 0.0f ? {} * expm1f({x}) : {x}", literal(alpha)),
-            Unary::Sigmoid => format!("reciprocal(1.0f + exponential(-{x}))"),
+            Unary::Sigmoid => format!("fast_reciprocal(1.0f + fast_exp(-{x}))"),
             Unary::Neg => format!("-{x}"),
             Unary::Abs => format!("fabsf({x})"),
             Unary::Round => format!("rintf({x})"),
@@ -306,8 +310,8 @@ fn expression(op: &Op, operands: &[String]) -> String {
             // Up to 2^24, no quotient of whole numbers is rounded up to the next one.
             Binary::Quotient => format!("truncf({x} / {y})"),
             Binary::Pow => format!("powf({x}, {y})"),
-            Binary::Max => format!("larger({x}, {y})"),
-            Binary::Min => format!("smaller({x}, {y})"),
+            Binary::Max => format!("max_nan({x}, {y})"),
+            Binary::Min => format!("min_nan({x}, {y})"),
             Binary::PRelu => format!("{x} < 0.0f ? {x} * {y} : {x}"),
             // A comparison with NaN would give a plain 0, which reads as class 0.
             Binary::Greater => format!("{x} != {x} ? {x} : {y} != {y} ? {y} : {x} > {y}"),

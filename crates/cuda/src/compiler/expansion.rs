@@ -134,11 +134,11 @@ impl Expansion {
             }
             for filters in 1..=(16 / pixels).min(4) {
                 let fragments = [pixels, filters];
-                let with = |terms| Patch {
+                let with = |tile_k| Patch {
                     size,
                     fragments,
                     warps: [down, across, 1],
-                    terms,
+                    tile_k,
                     stages: 2,
                     staged: false,
                 };
@@ -160,7 +160,11 @@ impl Expansion {
         writer.next_step("depthwise", &layers.depthwise.step);
         self.tile.describe(&mut writer, &layers.depthwise, target);
         writer.end_chain();
-        writer.text.ints(&[("DOWN", self.tiles[0]), ("ACROSS", self.tiles[1]), ("PITCH", self.pitch())]);
+        writer.text.ints(&[
+            ("TILES_DOWN", self.tiles[0]),
+            ("TILES_ACROSS", self.tiles[1]),
+            ("EXPANDED_PITCH", self.pitch()),
+        ]);
         writer.finish(
             include_str!("../../kernels/conv_expansion.cu"),
             [self.blocks(&layers), 1, 1],

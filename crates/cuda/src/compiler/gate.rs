@@ -20,8 +20,8 @@ const MOST_READ_ALONE: usize = 1 << 17;
 const MOST_UNITS: usize = 512;
 const MOST_CHANNELS: usize = 4096;
 
-/// The most pieces of 8 weights that a thread of the second kernel takes.
-const MOST_PIECES: usize = 8;
+/// The most vectors of 8 weights that a thread of the second kernel takes.
+const MOST_VECTORS: usize = 8;
 
 /// The values of `is_whole` that are worth timing. `true` means one kernel, and `false` two.
 pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<bool> {
@@ -53,8 +53,8 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<bool> {
     if suits_one_kernel { vec![false, true] } else { vec![false] }
 }
 
-/// Starts a gate kernel in which `lanes` threads share each reduction.
-fn start<'a>(chain: &[&'a Step], lanes: usize) -> Writer<'a> {
+/// Starts a gate kernel in which a team of `team_size` threads computes each reduction.
+fn start<'a>(chain: &[&'a Step], team_size: usize) -> Writer<'a> {
     let shape = &chain[0].inputs[0].shape;
     let units = chain[1].out.shape[1];
     let pitch = units.next_multiple_of(8);
@@ -67,8 +67,13 @@ fn start<'a>(chain: &[&'a Step], lanes: usize) -> Writer<'a> {
     writer
         .text
         .ints(&[("CHANNELS", shape[1]), ("HEIGHT", shape[2]), ("WIDTH", shape[3])])
-        .ints(&[("HIDDEN", units), ("PITCH", pitch), ("GATES", chain[2].out.shape[1]), ("LANES", lanes)])
-        .line(include_str!("../../kernels/lanes.cu"));
+        .ints(&[
+            ("HIDDEN", units),
+            ("WEIGHT_PITCH", pitch),
+            ("GATES", chain[2].out.shape[1]),
+            ("TEAM_SIZE", team_size),
+        ])
+        .line(include_str!("../../kernels/team.cu"));
     writer
 }
 
@@ -87,30 +92,30 @@ pub(super) fn actions(chain: &[&Step], is_whole: bool, target: &Target) -> Vec<A
     }
     let units = chain[1].out.shape[1];
     let gates = chain[2].out.shape[1];
-    let pieces = units.div_ceil(8);
+    let vectors = units.div_ceil(8);
     // Both kernels aim at two blocks for each multiprocessor.
     let blocks_per_image = (2 * target.multiprocessors).div_ceil(images);
 
-    let channel_lanes = (channels / 8).next_power_of_two().min(8);
-    let pixel_lanes = THREADS / channel_lanes;
-    let groups = channels.div_ceil(8 * channel_lanes);
-    let splits = (blocks_per_image / groups).min(height * width / (2 * pixel_lanes)).clamp(1, 32);
+    let teams = (channels / 8).next_power_of_two().min(8);
+    let squeeze_team_size = THREADS / teams;
+    let groups = channels.div_ceil(8 * teams);
+    let splits = (blocks_per_image / groups).min(height * width / (2 * squeeze_team_size)).clamp(1, 32);
     let parts = groups * splits;
-    let start_half = |lanes: usize| {
-        let mut writer = start(chain, lanes);
+    let start_half = |team_size: usize| {
+        let mut writer = start(chain, team_size);
         // The mean has no weights, which leaves a pointer for the partial sums.
         writer.pointer("PARTIALS", Operand::Scratch(4 * images * parts * units));
         writer.text.ints(&[("PARTS", parts)]);
         writer
     };
 
-    let mut squeeze = start_half(pixel_lanes);
-    squeeze.text.ints(&[("WIDE", channel_lanes), ("SPLITS", splits)]);
+    let mut squeeze = start_half(squeeze_team_size);
+    squeeze.text.ints(&[("TEAMS", teams), ("PIXEL_SPLITS", splits)]);
 
-    let lanes_to_fill_gpu = (blocks_per_image * THREADS / gates / 2 + 1).min(pieces);
-    let lanes = lanes_to_fill_gpu.max(pieces.div_ceil(MOST_PIECES)).next_power_of_two().min(32);
-    let excite = start_half(lanes);
-    let excite_blocks = images * gates.div_ceil(THREADS / lanes);
+    let size_to_fill_gpu = (blocks_per_image * THREADS / gates / 2 + 1).min(vectors);
+    let team_size = size_to_fill_gpu.max(vectors.div_ceil(MOST_VECTORS)).next_power_of_two().min(32);
+    let excite = start_half(team_size);
+    let excite_blocks = images * gates.div_ceil(THREADS / team_size);
     vec![
         squeeze.finish(include_str!("../../kernels/gate_squeeze.cu"), [images * parts, 1, 1], THREADS, 0),
         excite.finish(include_str!("../../kernels/gate_excite.cu"), [excite_blocks, 1, 1], THREADS, 0),

@@ -21,7 +21,7 @@ fn inlinable_views(reader: &Step) -> Vec<View> {
     let views: Vec<&View> = match &reader.head {
         Head::Copy => {
             let Some(&axis) = reader.out.axes_by_speed().first() else { return Vec::new() };
-            let operands = reader.inputs.iter().chain(&reader.epilogue.sides);
+            let operands = reader.inputs.iter().chain(&reader.epilogue.extras);
             operands.filter(|view| view.strides[axis] == 1).collect()
         }
         Head::Other(Op::Reduce { .. } | Op::Length { .. })

@@ -107,7 +107,7 @@ impl Step {
     /// Splits the bias off a convolution's epilogue, for kernels that initialise their accumulators with it.
     pub fn without_bias(&self) -> (Self, View) {
         let epilogue = self.epilogue.after(1).expect("only the bias is added to a convolution's own result");
-        (Self { epilogue, ..self.clone() }, self.epilogue.sides[0].clone())
+        (Self { epilogue, ..self.clone() }, self.epilogue.extras[0].clone())
     }
 
     /// The step with each INT8 input viewed as fp16, two channels to an element, as the tensor-core kernels load it.
@@ -139,7 +139,7 @@ impl Step {
 
     /// The number of a convolution's extra epilogue inputs that vary by pixel.
     pub fn residuals(&self) -> usize {
-        self.epilogue.sides.iter().filter(|side| side.strides[2..] != [0, 0]).count()
+        self.epilogue.extras.iter().filter(|extra| extra.strides[2..] != [0, 0]).count()
     }
 
     /// The pixels whose extra epilogue inputs a lane loads at once, if its warp has `fragments` fragments of 16 pixels.

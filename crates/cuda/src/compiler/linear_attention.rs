@@ -5,7 +5,7 @@
 
 use graph::{Binary, Op, Unary};
 
-use super::epilogue::{Epilogue, Term};
+use super::epilogue::{Epilogue, OpInput};
 use super::ir::{Head, Schedule, Step};
 use super::products::transposed;
 use super::view::View;
@@ -69,14 +69,15 @@ impl<'a> Matcher<'a> {
 pub(super) fn joined(schedule: &Schedule, division: &Step) -> Option<(Step, Vec<usize>)> {
     let [(Op::Binary(Binary::Div), operands)] = &division.epilogue.ops[..] else { return None };
     let rank = division.out.shape.len();
-    if !matches!(division.head, Head::Copy) || operands[..] != [Term::Head, Term::Side(0)] || rank < 2 {
+    let divides_by_tensor = operands[..] == [OpInput::Head, OpInput::Extra(0)];
+    if !matches!(division.head, Head::Copy) || !divides_by_tensor || rank < 2 {
         return None;
     }
     let mut matcher = Matcher { schedule, replaced: Vec::new() };
-    let divisor = &division.epilogue.sides[0];
+    let divisor = &division.epilogue.extras[0];
     let add_epsilon = matcher.take_writer(divisor, 1)?;
     let [(Op::Binary(Binary::Add), operands)] = &add_epsilon.epilogue.ops[..] else { return None };
-    let [Term::Head, Term::Number(epsilon)] = operands[..] else { return None };
+    let [OpInput::Head, OpInput::Number(epsilon)] = operands[..] else { return None };
     if !matches!(add_epsilon.head, Head::Copy) || add_epsilon.out != *divisor {
         return None;
     }
@@ -126,7 +127,11 @@ pub(super) fn action(step: &Step, epsilon: f32, rectifies: bool) -> Action {
     writer
         .text
         .ints(&[("RANK", rank), ("QUERIES", shape[rank - 2]), ("KEYS", keys.shape[rank - 2])])
-        .ints(&[("DEPTH", keys.shape[rank - 1]), ("WIDTH", shape[rank - 1]), ("RECTIFIES", rectifies.into())])
+        .ints(&[
+            ("HEAD_SIZE", keys.shape[rank - 1]),
+            ("VALUE_SIZE", shape[rank - 1]),
+            ("RECTIFIES", rectifies.into()),
+        ])
         .float("EPSILON", epsilon);
     writer.finish(include_str!("../../kernels/linear_attention.cu"), [heads, 1, 1], THREADS, 0)
 }

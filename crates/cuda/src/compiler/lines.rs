@@ -1,4 +1,4 @@
-//! Reductions, norms, softmax and TopK: the kernels in which several threads, the lanes, share each line of a tensor.
+//! Reductions, norms, softmax and TopK: the kernels in which a team of threads takes each line of a tensor.
 
 use graph::Reduction;
 
@@ -18,35 +18,37 @@ struct LineLayout {
     items: usize,
     /// The elements of a line.
     length: usize,
-    lanes: usize,
+    team_size: usize,
     threads: usize,
 }
 
-/// Writes `locate`, `locate_part` and their constants for the lines along `axes`.
+/// Writes `locate`, `locate_vector` and their constants for the lines along `axes`.
 ///
 /// Vectors run along the lines if those lie densely in memory, and otherwise across them.
 fn divide_lines(writer: &mut Writer, axes: &[usize], target: &Target) -> LineLayout {
     let x = &writer.step.inputs[0];
     let by_speed = x.axes_by_speed();
     let (inner, outer): (Vec<usize>, Vec<usize>) = by_speed.iter().partition(|axis| axes.contains(axis));
-    let lanes_first = inner.first() == by_speed.first();
+    let along_line = inner.first() == by_speed.first();
     let axis = by_speed.first().copied().unwrap_or(0);
     let width = power_of_two_factor(x.shape.get(axis).copied().unwrap_or(1), 16 / x.element_size());
     let items = writer.locator("locate", &x.shape, &outer, (axis, width));
-    let parts = writer.locator("locate_part", &x.shape, &inner, (axis, width));
+    let vectors = writer.locator("locate_vector", &x.shape, &inner, (axis, width));
     let length = inner.iter().map(|&axis| x.shape[axis]).product();
-    // Use enough lanes to fill the GPU, as long as each lane still has a few elements.
-    let threads = if parts >= 2048 && target.registers >= 65536 { 512 } else { 256 };
-    let lanes = (1024 * target.multiprocessors / items).min(parts / 2).clamp(1, threads).next_power_of_two();
-    let lanes = if lanes_first { lanes.max((parts / 4).clamp(1, 32).next_power_of_two()) } else { lanes };
+    // Use teams large enough to fill the GPU, as long as each thread still has a few elements.
+    let threads = if vectors >= 2048 && target.registers >= 65536 { 512 } else { 256 };
+    let team_size =
+        (1024 * target.multiprocessors / items).min(vectors / 2).clamp(1, threads).next_power_of_two();
+    let team_size =
+        if along_line { team_size.max((vectors / 4).clamp(1, 32).next_power_of_two()) } else { team_size };
     writer.text.ints(&[
         ("AXIS", axis),
         ("V", width),
         ("LENGTH", length),
-        ("PARTS", parts),
-        ("LANES_FIRST", lanes_first.into()),
+        ("VECTORS", vectors),
+        ("ALONG_LINE", along_line.into()),
     ]);
-    LineLayout { items, length, lanes, threads }
+    LineLayout { items, length, team_size, threads }
 }
 
 /// The kernel of a reduction. With `l2_epsilon`, it computes `sqrt(reduce(x * x) + l2_epsilon)`.
@@ -57,20 +59,20 @@ pub(super) fn reduce(
     l2_epsilon: Option<f32>,
     target: &Target,
 ) -> Action {
-    let LineLayout { items, length, lanes, threads } = divide_lines(&mut writer, axes, target);
-    let (start, combine) = match reduction {
+    let LineLayout { items, length, team_size, threads } = divide_lines(&mut writer, axes, target);
+    let (identity, combine) = match reduction {
         Reduction::Sum | Reduction::Mean => (0.0, "a + b"),
         Reduction::Prod => (1.0, "a * b"),
-        Reduction::Max => (f32::NEG_INFINITY, "larger(a, b)"),
-        Reduction::Min => (f32::INFINITY, "smaller(a, b)"),
+        Reduction::Max => (f32::NEG_INFINITY, "max_nan(a, b)"),
+        Reduction::Min => (f32::INFINITY, "min_nan(a, b)"),
     };
-    writer.text.ints(&[("ROOT", l2_epsilon.is_some().into())]).float("EPSILON", l2_epsilon.unwrap_or(0.0));
+    writer.text.ints(&[("L2_NORM", l2_epsilon.is_some().into())]).float("EPSILON", l2_epsilon.unwrap_or(0.0));
     writer
         .text
-        .float("START", start)
+        .float("IDENTITY", identity)
         .float("FACTOR", if reduction == Reduction::Mean { 1.0 / length as f32 } else { 1.0 });
     writer.text.line(format!("inline float combine(float a, float b) {{ return {combine}; }}"));
-    writer.shared(include_str!("../../kernels/reduce.cu"), items, lanes, threads)
+    writer.in_teams(include_str!("../../kernels/reduce.cu"), items, team_size, threads)
 }
 
 pub(super) fn norm(
@@ -80,16 +82,16 @@ pub(super) fn norm(
     epsilon: f32,
     target: &Target,
 ) -> Action {
-    let LineLayout { items, lanes, threads, .. } = divide_lines(&mut writer, axes, target);
+    let LineLayout { items, team_size, threads, .. } = divide_lines(&mut writer, axes, target);
     writer.text.ints(&[("CENTRE", centre.into())]).float("EPSILON", epsilon);
-    let code = concat!(include_str!("../../kernels/parts.cu"), include_str!("../../kernels/norm.cu"));
-    writer.shared(code, items, lanes, threads)
+    let code = concat!(include_str!("../../kernels/line_slice.cu"), include_str!("../../kernels/norm.cu"));
+    writer.in_teams(code, items, team_size, threads)
 }
 
 pub(super) fn softmax(mut writer: Writer, along: usize, target: &Target) -> Action {
-    let LineLayout { items, lanes, threads, .. } = divide_lines(&mut writer, &[along], target);
-    let code = concat!(include_str!("../../kernels/parts.cu"), include_str!("../../kernels/softmax.cu"));
-    writer.shared(code, items, lanes, threads)
+    let LineLayout { items, team_size, threads, .. } = divide_lines(&mut writer, &[along], target);
+    let code = concat!(include_str!("../../kernels/line_slice.cu"), include_str!("../../kernels/softmax.cu"));
+    writer.in_teams(code, items, team_size, threads)
 }
 
 pub(super) fn top_k(mut writer: Writer, along: usize, k: usize, target: &Target) -> Action {
@@ -102,14 +104,14 @@ pub(super) fn top_k(mut writer: Writer, along: usize, k: usize, target: &Target)
     writer.text.ints(&[("ALONG", along), ("LENGTH", length), ("K", k), ("POSITION_BITS", position_bits)]);
     if length >= LONG_LINE && k <= MOST_RANKED {
         let threads = if target.registers >= 65536 && length >= 4 * LONG_LINE { 1024 } else { 512 };
-        writer.text.ints(&[("LANES", threads)]).line(include_str!("../../kernels/top_k_keys.cu"));
+        writer.text.ints(&[("TEAM_SIZE", threads)]).line(include_str!("../../kernels/top_k_keys.cu"));
         return writer.finish(include_str!("../../kernels/top_k_long.cu"), [items, 1, 1], threads, 0);
     }
-    let lanes = (length / 8).clamp(1, THREADS).next_power_of_two();
-    let slots = k.next_power_of_two();
-    // The idle threads of the last block sort too, in slots of their own.
-    writer.pointer("KEYS", Operand::Scratch(8 * slots * items.next_multiple_of(THREADS / lanes)));
-    writer.text.ints(&[("SLOTS", slots)]);
+    let team_size = (length / 8).clamp(1, THREADS).next_power_of_two();
+    let sort_length = k.next_power_of_two();
+    // The idle threads of the last block sort too, in scratch memory of their own.
+    writer.pointer("KEYS", Operand::Scratch(8 * sort_length * items.next_multiple_of(THREADS / team_size)));
+    writer.text.ints(&[("SORT_LENGTH", sort_length)]);
     let code = concat!(include_str!("../../kernels/top_k_keys.cu"), include_str!("../../kernels/top_k.cu"));
-    writer.shared(code, items, lanes, THREADS)
+    writer.in_teams(code, items, team_size, THREADS)
 }

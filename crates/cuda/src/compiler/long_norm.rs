@@ -69,8 +69,9 @@ pub(super) fn actions(step: &Step, target: &Target) -> Option<Vec<Action>> {
     }
     let rows = count(&table.rows);
     // Two blocks for each multiprocessor, as long as a thread still has two rows.
-    let runs = (2 * target.multiprocessors).div_ceil(images).min(rows.div_ceil(2 * (THREADS / columns)));
-    let lines_per_vector = if table.members.is_empty() { width } else { 1 };
+    let row_splits =
+        (2 * target.multiprocessors).div_ceil(images).min(rows.div_ceil(2 * (THREADS / columns)));
+    let groups_per_vector = if table.members.is_empty() { width } else { 1 };
     let kernel = |code: &str| {
         let mut writer = Writer::new(step);
         for (name, axes) in
@@ -78,15 +79,20 @@ pub(super) fn actions(step: &Step, target: &Target) -> Option<Vec<Action>> {
         {
             writer.locator(name, &x.shape, axes, (pixel[0], width));
         }
-        writer.pointer("PARTIALS", Operand::Scratch(8 * images * runs * count(&table.groups)));
+        writer.pointer("PARTIALS", Operand::Scratch(8 * images * row_splits * count(&table.groups)));
         writer
             .text
-            .ints(&[("AXIS", pixel[0]), ("V", width), ("LINES", lines_per_vector), ("LENGTH", count(axes))])
-            .ints(&[("COLUMNS", columns), ("MEMBERS", count(&table.members).div_ceil(width))])
-            .ints(&[("ROWS", rows), ("RUNS", runs), ("CENTRE", (*centre).into())])
+            .ints(&[
+                ("AXIS", pixel[0]),
+                ("V", width),
+                ("GROUPS_PER_VECTOR", groups_per_vector),
+                ("LENGTH", count(axes)),
+            ])
+            .ints(&[("COLUMNS", columns), ("COLUMNS_PER_GROUP", count(&table.members).div_ceil(width))])
+            .ints(&[("ROWS", rows), ("ROW_SPLITS", row_splits), ("CENTRE", (*centre).into())])
             .float("EPSILON", *epsilon)
             .line(include_str!("../../kernels/long_norm.cu"));
-        writer.finish(code, [images * runs, 1, 1], THREADS, 0)
+        writer.finish(code, [images * row_splits, 1, 1], THREADS, 0)
     };
     Some(vec![
         kernel(include_str!("../../kernels/long_norm_sum.cu")),

@@ -137,12 +137,12 @@ pub(super) fn native(step: &Step, conv: &Conv, target: &Target, all: bool) -> Ve
     let layer = layer(step, conv).filter(|_| target.has_mma());
     let patches = layer.map_or_else(Vec::new, |layer| Patch::ranked(&layer, target));
     // The direct kernel reuses no loads, so on a large layer it is slow enough to trip a Nano's watchdog.
-    let most_direct_terms = match (all || !target.has_mma(), patches.is_empty()) {
+    let most_direct_k = match (all || !target.has_mma(), patches.is_empty()) {
         (true, _) => 64,
         (false, true) => 32,
         (false, false) => 0,
     };
-    if gemm.terms <= most_direct_terms || gemm.filters <= 4 {
+    if gemm.k <= most_direct_k || gemm.filters <= 4 {
         methods.push(Method::Direct);
     }
     // Every candidate takes about as long to compile, so the largest layers get the most candidates.
@@ -153,7 +153,7 @@ pub(super) fn native(step: &Step, conv: &Conv, target: &Target, all: bool) -> Ve
         _ => 6,
     };
     // If `conv_patch.cu` supports this layer, implicit GEMM wins only with wide strides, or with small M and large K.
-    let suits_tilings = conv.window.strides[1] > 2 || pointwise && gemm.rows <= gemm.terms;
+    let suits_tilings = conv.window.strides[1] > 2 || pointwise && gemm.rows <= gemm.k;
     let most_tilings = match (patches.is_empty(), suits_tilings) {
         _ if all => usize::MAX,
         (true, _) => 4,
@@ -235,21 +235,22 @@ fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target)
     let gemm = Gemm::of(step, conv);
     let group_channels = step.inputs[0].shape[1] / conv.groups;
     let channels = step.out.shape[1];
-    let pitch = gemm.terms.next_multiple_of(8);
+    let pitch = gemm.k.next_multiple_of(8);
     writer.window(&conv.window);
     writer.text.ints(&[
-        ("DEPTH", group_channels),
+        ("CHANNELS", group_channels),
         ("FILTERS", gemm.filters),
         ("CHUNK", gemm.chunk),
-        ("PITCH", pitch),
+        ("WEIGHT_PITCH", pitch),
     ]);
     if matches!(method, Method::Tiled { .. } | Method::Mma(_)) {
         let has_linear_pixels =
             |view: &View| view.shape[0] == 1 && view.strides[2] == step.out.shape[3] * view.strides[3];
-        writer.text.ints(&[("FLAT", step.epilogue.views().chain([&step.out]).all(has_linear_pixels).into())]);
+        let are_linear = step.epilogue.views().chain([&step.out]).all(has_linear_pixels);
+        writer.text.ints(&[("LINEAR_PIXELS", are_linear.into())]);
     }
     let (shape, packing) = match method {
-        Method::Direct => (vec![gemm.terms / group_channels, group_channels, channels], Packing::Columns),
+        Method::Direct => (vec![gemm.k / group_channels, group_channels, channels], Packing::Columns),
         _ if in_pairs => (vec![channels, pitch], Packing::Int8Rows(2 * pitch)),
         _ => (vec![channels, pitch], Packing::Rows(pitch)),
     };
@@ -261,13 +262,13 @@ fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target)
     let matrix_view = include_str!("../../kernels/conv_gemm.cu");
     match method {
         Method::Dot => {
-            let lanes = group_channels.div_ceil(2 * gemm.chunk).next_power_of_two().min(32);
+            let team_size = group_channels.div_ceil(2 * gemm.chunk).next_power_of_two().min(32);
             // Several filters share the loads of the input, as long as enough threads are left.
-            let spare = step.out.elements() * lanes / (768 * target.multiprocessors);
+            let spare = step.out.elements() * team_size / (768 * target.multiprocessors);
             let width = power_of_two_factor(channels, spare.clamp(1, 4));
             let items = writer.locator("locate", &step.out.shape, &[3, 2, 0, 1], (1, width));
             writer.text.ints(&[("V", width)]);
-            writer.shared(include_str!("../../kernels/conv_dot.cu"), items, lanes, 128)
+            writer.in_teams(include_str!("../../kernels/conv_dot.cu"), items, team_size, 128)
         }
         Method::Tiled { filters, pairs } => {
             let rows = if filters == 64 { 64 } else { 128 };
@@ -276,11 +277,11 @@ fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target)
                 .ints(&[
                     ("BM", rows),
                     ("BN", filters),
-                    ("PAIRS", pairs.into()),
+                    ("HALF2", pairs.into()),
                     ("V", power_of_two_factor(gemm.filters, 4)),
                 ])
                 .line(matrix_view)
-                .line(include_str!("../../kernels/words.cu"));
+                .line(include_str!("../../kernels/thread_tile.cu"));
             writer.finish(
                 include_str!("../../kernels/conv_tiled.cu"),
                 gemm.blocks(rows, filters, 1),
@@ -300,11 +301,12 @@ fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target)
                 ("BN", filters),
                 ("BK", tile_k),
                 ("STAGES", stages),
-                ("SPLIT", split),
+                ("SPLIT_K", split),
                 ("V", width),
             ]);
             writer.text.ints(&[("WM", warps[0]), ("WN", warps[1]), ("WK", warps[2])]).line(matrix_view);
-            writer.text.line(if in_pairs { "typedef int Sum;" } else { "typedef float Sum;" });
+            let accumulator = if in_pairs { "int" } else { "float" };
+            writer.text.line(format!("typedef {accumulator} Accumulator;"));
             writer.text.line(include_str!("../../kernels/conv_blocks.cu"));
             let code = match target.has_mma() {
                 true => include_str!("../../kernels/conv_mma.cu"),
@@ -346,15 +348,15 @@ fn through_cudnn(
         step.out.clone()
     };
     // cuDNN can take the bias, a residual that is laid out like the result, and a ReLU.
-    let like_y = |side: &&View| {
-        side.element == y.element
-            && side.shape == y.shape
-            && side.regular(channels_last) == y.regular(channels_last)
+    let like_y = |extra: &&View| {
+        extra.element == y.element
+            && extra.shape == y.shape
+            && extra.regular(channels_last) == y.regular(channels_last)
     };
     let residual = epilogue.addend(1).filter(like_y);
     let additions = 1 + usize::from(residual.is_some());
-    let relu = epilogue.ops.get(additions).is_some_and(|(op, terms)| {
-        *op == Op::Unary(Unary::Relu) && *terms == [super::epilogue::Term::Earlier(additions - 1)]
+    let relu = epilogue.ops.get(additions).is_some_and(|(op, inputs)| {
+        *op == Op::Unary(Unary::Relu) && *inputs == [super::epilogue::OpInput::Earlier(additions - 1)]
     });
     let max_fused_ops = if fused { additions + usize::from(relu) } else { 0 };
     let (fused_ops, rest) = (0..=max_fused_ops)
@@ -382,7 +384,7 @@ fn through_cudnn(
         fusion: (fused_ops > 0)
             .then_some(Fusion { residual: residual.is_some(), relu: fused_ops > additions }),
     };
-    let weights = if channels_last { Packing::Rows(Gemm::of(step, conv).terms) } else { Packing::Planar };
+    let weights = if channels_last { Packing::Rows(Gemm::of(step, conv).k) } else { Packing::Planar };
     let operands = vec![
         x.into(),
         Operand::Packed(0, weights),

@@ -31,7 +31,7 @@ fn layer(chain: &[&Step], target: &Target) -> Option<Layer> {
     if !suits {
         return None;
     }
-    Layer::keeping_rows(second, conv).filter(Layer::is_thin)
+    Layer::keeping_rows(second, conv).filter(Layer::folds_row)
 }
 
 /// How many adjacent pixels of a plane one load takes. Either all of them are padding, or none is.
@@ -57,6 +57,6 @@ pub(super) fn action(chain: &[&Step], patch: Patch, target: &Target) -> Action {
     writer.next_step("dense", layer.step());
     patch.describe(&mut writer, &layer, patch.resident(&layer, target));
     writer.end_chain();
-    writer.text.ints(&[("RUN", pixels_per_load(chain[0]))]);
+    writer.text.ints(&[("LOAD_WIDTH", pixels_per_load(chain[0]))]);
     patch.finish(writer, &layer, include_str!("../../kernels/conv_padding.cu"))
 }

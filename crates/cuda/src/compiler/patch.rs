@@ -40,7 +40,8 @@ pub(super) struct Patch {
     pub fragments: [usize; 2],
     pub warps: [usize; 3],
     /// The length along K of one tap in a tile.
-    pub terms: usize,
+    #[serde(rename = "terms")]
+    pub tile_k: usize,
     /// The buffers in shared memory that the tiles stream through.
     pub stages: usize,
     /// Whether the weights also pass through shared memory.
@@ -49,10 +50,10 @@ pub(super) struct Patch {
 
 impl fmt::Display for Patch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { size: [rows, columns], warps: [a, b, c], terms, stages, staged, .. } = self;
+        let Self { size: [rows, columns], warps: [a, b, c], tile_k, stages, staged, .. } = self;
         let filters = self.filters();
         let staged = if *staged { ", staged" } else { "" };
-        write!(f, "{rows}x{columns}x{filters}x{terms}, warps {a}x{b}x{c}, {stages} stages{staged}")
+        write!(f, "{rows}x{columns}x{filters}x{tile_k}, warps {a}x{b}x{c}, {stages} stages{staged}")
     }
 }
 
@@ -67,7 +68,7 @@ pub(super) struct Layer {
     filters: usize,
     chunk: usize,
     /// Whether a whole row of the window counts as one tap.
-    thin: bool,
+    folds_row: bool,
     int8: bool,
     /// Whether each block applies element-wise operators to its patch.
     prologue: bool,
@@ -101,10 +102,10 @@ impl Layer {
         };
         let Gemm { filters, chunk, groups, .. } = Gemm::of(&step, conv);
         let channels = step.inputs[0].shape[1] / groups;
-        let thin =
+        let folds_row =
             channels < 16 && (window.strides[1] * channels).is_multiple_of(8) && window.dilations[1] == 1;
         let layer =
-            Self { step, bias, window, groups, channels, filters, chunk, thin, int8, prologue: false };
+            Self { step, bias, window, groups, channels, filters, chunk, folds_row, int8, prologue: false };
         (chunk > 1).then_some(layer)
     }
 
@@ -116,24 +117,24 @@ impl Layer {
         &self.step
     }
 
-    pub fn is_thin(&self) -> bool {
-        self.thin
+    pub fn folds_row(&self) -> bool {
+        self.folds_row
     }
 
     fn taps(&self) -> usize {
-        self.window.kernel[0] * if self.thin { 1 } else { self.window.kernel[1] }
+        self.window.kernel[0] * if self.folds_row { 1 } else { self.window.kernel[1] }
     }
 
     /// The length along K of one tap.
-    fn terms(&self) -> usize {
-        self.channels * if self.thin { self.window.kernel[1] } else { 1 }
+    fn tap_k(&self) -> usize {
+        self.channels * if self.folds_row { self.window.kernel[1] } else { 1 }
     }
 
     /// The rows and columns of the input that results of `size` read.
     pub fn reach(&self, size: [usize; 2]) -> [usize; 2] {
         let Window { mut kernel, strides, dilations, .. } = self.window;
-        if self.thin {
-            kernel[1] = self.terms().next_multiple_of(16).div_ceil(self.channels);
+        if self.folds_row {
+            kernel[1] = self.tap_k().next_multiple_of(16).div_ceil(self.channels);
         }
         [0, 1].map(|axis| (size[axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1)
     }
@@ -175,12 +176,12 @@ impl Patch {
     }
 
     fn tiles(&self, layer: &Layer) -> usize {
-        layer.terms().div_ceil(self.terms)
+        layer.tap_k().div_ceil(self.tile_k)
     }
 
     /// A warp's K steps, of 16 each, in one tile.
     fn k_steps(&self, layer: &Layer) -> usize {
-        layer.taps() * self.terms / 16 / self.warps[2]
+        layer.taps() * self.tile_k / 16 / self.warps[2]
     }
 
     /// The K steps whose weights a warp prefetches into a ring of registers.
@@ -200,11 +201,11 @@ impl Patch {
     fn pitches(&self, layer: &Layer) -> [usize; 2] {
         let [down, across] = layer.window.strides;
         let width = layer.reach(self.size)[1];
-        if layer.thin {
+        if layer.folds_row {
             return [(2 * layer.channels * width).next_multiple_of(16), 2 * layer.channels];
         }
-        let swizzled = layer.window.kernel == [1, 1] && self.terms.is_power_of_two();
-        let pixel = 2 * self.terms + if swizzled { 0 } else { 16 };
+        let swizzled = layer.window.kernel == [1, 1] && self.tile_k.is_power_of_two();
+        let pixel = 2 * self.tile_k + if swizzled { 0 } else { 16 };
         let least = width.next_multiple_of(across);
         // Eight results that wrap from one row to the next must still fall in different banks.
         let wraps = self.size[0] > 1 && !self.size[1].is_multiple_of(8);
@@ -214,7 +215,7 @@ impl Patch {
 
     /// The bytes of a block's weights for one tile.
     fn weight_bytes(&self, layer: &Layer) -> usize {
-        2 * layer.taps() * self.terms * self.filters()
+        2 * layer.taps() * self.tile_k * self.filters()
     }
 
     /// The bytes of shared memory for the stages. The space is reused for the partial sums of all K slices but the
@@ -240,7 +241,7 @@ impl Patch {
 
     fn patch_bytes(&self, layer: &Layer) -> usize {
         2 * layer.reach(self.size).iter().product::<usize>()
-            * if layer.thin { layer.channels } else { self.terms }
+            * if layer.folds_row { layer.channels } else { self.tile_k }
     }
 
     /// Estimates one block's clock cycles. The factors are fitted to measured times.
@@ -281,22 +282,22 @@ impl Patch {
     /// The largest tiles fit only if the loop is not unrolled into its surroundings, and the weights are not staged.
     fn spills(&self, layer: &Layer) -> bool {
         let is_large = self.fragments[0] * self.fragments[1] > 16;
-        let has_room = layer.taps() == 1 && layer.terms() >= 256 && !self.staged && !layer.prologue;
+        let has_room = layer.taps() == 1 && layer.tap_k() >= 256 && !self.staged && !layer.prologue;
         is_large && !has_room
     }
 
     /// Whether the configuration is valid for `layer`, and fits the GPU's registers and shared memory.
     pub fn fits(&self, layer: &Layer, target: &Target) -> bool {
-        let tap_k = layer.terms().next_multiple_of(16);
+        let tap_k = layer.tap_k().next_multiple_of(16);
         let one_pass = layer.chunk * self.threads();
         // The last tile is padded with zeros, by at most a sixth of K.
-        let padded_k = tap_k.next_multiple_of(self.terms);
-        let divides = self.terms == tap_k || !layer.thin && padded_k <= tap_k + tap_k / 6;
+        let padded_k = tap_k.next_multiple_of(self.tile_k);
+        let divides = self.tile_k == tap_k || !layer.folds_row && padded_k <= tap_k + tap_k / 6;
         divides
-            && self.terms.is_multiple_of(16 * self.warps[2])
+            && self.tile_k.is_multiple_of(16 * self.warps[2])
             && self.k_steps(layer) <= layer.taps().clamp(MAX_K_STEPS, MOST_TAPS)
             && self.patch_bytes(layer) <= 2 * one_pass * MOST_COPIES
-            && (layer.thin || self.terms * layer.window.strides[1] <= one_pass)
+            && (layer.folds_row || self.tile_k * layer.window.strides[1] <= one_pass)
             && !self.spills(layer)
             && self.resident(layer, target) > 0
             && self.filters() < 2 * layer.filters.max(9)
@@ -312,11 +313,11 @@ impl Patch {
             }
             for filters in 1..=(MOST_FRAGMENTS / pixels).min(5) {
                 for staged in [false, true] {
-                    let with = |terms, stages| Self {
+                    let with = |tile_k, stages| Self {
                         size,
                         fragments: [pixels, filters],
                         warps,
-                        terms,
+                        tile_k,
                         stages,
                         staged,
                     };
@@ -324,7 +325,7 @@ impl Patch {
                     let stage_counts: &[usize] = if layer.taps() == 1 { &[3, 2] } else { &[2] };
                     let configs = (16..=128)
                         .step_by(16)
-                        .flat_map(|terms| stage_counts.iter().map(move |&stages| with(terms, stages)));
+                        .flat_map(|tile_k| stage_counts.iter().map(move |&stages| with(tile_k, stages)));
                     let fitting = configs.filter(|candidate| candidate.fits(layer, target));
                     let costs = fitting.map(|patch| (patch.cost(layer, target), patch));
                     all.extend(costs.min_by(|a, b| a.0.total_cmp(&b.0)));
@@ -347,33 +348,43 @@ impl Patch {
             filters: 16 * filters,
             columns: layer.filters.div_ceil(self.filters()) * self.warps[1],
             taps: layer.taps(),
-            terms: self.terms,
+            tile_k: self.tile_k,
             int8: layer.int8,
         };
         let [height, width] = layer.reach(self.size);
-        let [line, pixel] = self.pitches(layer);
+        let [row_pitch, pixel_pitch] = self.pitches(layer);
         writer.window(&layer.window);
         writer.bias(layer.bias.as_ref());
         writer.pointer("WEIGHTS", writer.packed(Packing::Fragments(fragments)));
         writer
             .text
-            .ints(&[("GROUPS", layer.groups), ("DEPTH", layer.channels), ("FILTERS", layer.filters)])
+            .ints(&[("GROUPS", layer.groups), ("CHANNELS", layer.channels), ("FILTERS", layer.filters)])
             .ints(&[
                 ("TH", self.size[0]),
                 ("TW", self.size[1]),
                 ("TM", pixels),
                 ("TN", filters),
-                ("BK", self.terms),
+                ("BK", self.tile_k),
             ])
             .ints(&[("WM", self.warps[0]), ("WN", self.warps[1]), ("WK", self.warps[2])])
-            .ints(&[("PH", height), ("PW", width), ("LINE", line), ("PIXEL", pixel), ("CHUNK", layer.chunk)])
-            .ints(&[("THIN", layer.thin.into()), ("STAGED", self.staged.into()), ("STAGES", self.stages)])
-            .ints(&[("RING", self.ring(layer)), ("RESIDENT", resident)])
+            .ints(&[
+                ("PH", height),
+                ("PW", width),
+                ("ROW_PITCH", row_pitch),
+                ("PIXEL_PITCH", pixel_pitch),
+                ("CHUNK", layer.chunk),
+            ])
+            .ints(&[
+                ("FOLDS_ROW", layer.folds_row.into()),
+                ("WEIGHTS_STAGED", self.staged.into()),
+                ("STAGES", self.stages),
+            ])
+            .ints(&[("RING_STEPS", self.ring(layer)), ("RESIDENT_BLOCKS", resident)])
             .ints(&[
                 ("V", self.neighbours()),
-                ("STORED", power_of_two_factor(layer.filters, self.neighbours())),
+                ("STORE_WIDTH", power_of_two_factor(layer.filters, self.neighbours())),
             ])
-            .ints(&[("AHEAD", layer.step.pixels_read_ahead(pixels))])
+            .ints(&[("EPILOGUE_BATCH", layer.step.pixels_read_ahead(pixels))])
             .line(include_str!("../../kernels/patch.cu"));
     }
 

@@ -41,7 +41,7 @@ impl Layer {
             let (step, bias) = step.without_bias();
             (step, Some(bias))
         };
-        let Gemm { filters, terms: channels, chunk, .. } = Gemm::of(&step, conv);
+        let Gemm { filters, k: channels, chunk, .. } = Gemm::of(&step, conv);
         (chunk > 1).then_some(Self { step, bias, channels, filters, chunk })
     }
 
@@ -79,14 +79,14 @@ impl Layer {
 
 /// One block's part of a layer, and the block's warps.
 #[derive(Clone, Copy)]
-pub(super) struct Share {
+pub(super) struct BlockWork {
     pub pixels: usize,
     /// The blocks that share the filters of those pixels.
-    pub blocks: usize,
+    pub filter_blocks: usize,
     pub warps: usize,
 }
 
-/// A warp's item of work.
+/// The results that a warp computes at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct WarpTile {
     /// The warp's fragments of 16 pixels, and of 16 filters.
@@ -118,15 +118,15 @@ impl WarpTile {
         Some(Self { fragments, ring })
     }
 
-    /// The tile with the lowest estimated time for a block's `share`, within a thread's `registers`.
-    pub fn best(layer: &Layer, share: Share, registers: usize) -> Option<(Self, BlockTime)> {
-        let pixel_fragments = share.pixels.div_ceil(16);
-        let filter_fragments = layer.filters.div_ceil(16 * share.blocks);
+    /// The tile with the lowest estimated time for a block's `work`, within a thread's `registers`.
+    pub fn best(layer: &Layer, work: BlockWork, registers: usize) -> Option<(Self, BlockTime)> {
+        let pixel_fragments = work.pixels.div_ceil(16);
+        let filter_fragments = layer.filters.div_ceil(16 * work.filter_blocks);
         let mut best: Option<(Self, BlockTime)> = None;
         for pixels in 1..=pixel_fragments.min(8) {
             for filters in 1..=filter_fragments.min(4) {
                 let Some(tile) = Self::fitted([pixels, filters], layer, registers) else { continue };
-                let time = tile.block_time(layer, share);
+                let time = tile.block_time(layer, work);
                 if best.as_ref().is_none_or(|(_, least)| time.alone() < least.alone()) {
                     best = Some((tile, time));
                 }
@@ -136,8 +136,8 @@ impl WarpTile {
     }
 
     /// The columns of filters that one block has.
-    fn columns(&self, layer: &Layer, share: Share) -> usize {
-        layer.filters.div_ceil(16 * self.fragments[1] * share.blocks)
+    fn columns(&self, layer: &Layer, work: BlockWork) -> usize {
+        layer.filters.div_ceil(16 * self.fragments[1] * work.filter_blocks)
     }
 
     /// The adjacent filters whose accumulators each lane holds at the end.
@@ -146,10 +146,10 @@ impl WarpTile {
     }
 
     /// Estimates one block's clock cycles. The estimate only selects which tiles are timed.
-    fn block_time(&self, layer: &Layer, share: Share) -> BlockTime {
+    fn block_time(&self, layer: &Layer, work: BlockWork) -> BlockTime {
         let [pixels, filters] = self.fragments.map(|count| count as f64);
-        let columns = self.columns(layer, share);
-        let items = share.pixels.div_ceil(16 * self.fragments[0]) * columns;
+        let columns = self.columns(layer, work);
+        let items = work.pixels.div_ceil(16 * self.fragments[0]) * columns;
         let k_steps = layer.k_steps() as f64;
         let residuals = layer.step.residuals() as f64;
         let stores = 8.0 * pixels * filters / power_of_two_factor(layer.filters, self.neighbours()) as f64;
@@ -170,21 +170,21 @@ impl WarpTile {
         let ring_wait = 350.0 * (layer.k_steps().div_ceil(self.ring) - 1) as f64;
         let one_item =
             products.max(35.0 * k_steps).max(ring_wait) + 2.0 * epilogue + 150.0 + 300.0 * residuals;
-        let one_warp = items.div_ceil(share.warps) as f64 * one_item;
+        let one_warp = items.div_ceil(work.warps) as f64 * one_item;
         let waiting = 100.0 + (one_warp - 0.8 * busy).max(0.1 * one_warp);
-        BlockTime { threads: 32 * share.warps, busy, waiting }
+        BlockTime { threads: 32 * work.warps, busy, waiting }
     }
 
     /// Writes `pointwise.cu` and its constants for the writer's step, which is the layer's.
-    pub fn describe(&self, writer: &mut Writer, layer: &Layer, share: Share) {
+    pub fn describe(&self, writer: &mut Writer, layer: &Layer, work: BlockWork) {
         let [pixels, filters] = self.fragments;
-        let columns = self.columns(layer, share);
+        let columns = self.columns(layer, work);
         let fragments = Fragments {
             groups: 1,
             filters: 16 * filters,
-            columns: columns * share.blocks,
+            columns: columns * work.filter_blocks,
             taps: 1,
-            terms: 16,
+            tile_k: 16,
             int8: layer.bias.is_none(),
         };
         let shape = &layer.step.out.shape;
@@ -194,19 +194,19 @@ impl WarpTile {
         writer
             .text
             .ints(&[
-                ("DEPTH", layer.channels),
+                ("CHANNELS", layer.channels),
                 ("FILTERS", layer.filters),
                 ("OH", shape[2]),
                 ("OW", shape[3]),
             ])
-            .ints(&[("PIXELS", share.pixels), ("PITCH", layer.pitch()), ("COLUMNS", columns)])
-            .ints(&[("SHARES", share.blocks)])
-            .ints(&[("TM", pixels), ("TN", filters), ("RING", self.ring), ("CHUNK", layer.chunk)])
+            .ints(&[("PIXELS", work.pixels), ("PIXEL_PITCH", layer.pitch()), ("TILE_COLUMNS", columns)])
+            .ints(&[("FILTER_BLOCKS", work.filter_blocks)])
+            .ints(&[("TM", pixels), ("TN", filters), ("RING_STEPS", self.ring), ("CHUNK", layer.chunk)])
             .ints(&[
                 ("V", self.neighbours()),
-                ("STORED", power_of_two_factor(layer.filters, self.neighbours())),
+                ("STORE_WIDTH", power_of_two_factor(layer.filters, self.neighbours())),
             ])
-            .ints(&[("AHEAD", layer.step.pixels_read_ahead(pixels))])
+            .ints(&[("EPILOGUE_BATCH", layer.step.pixels_read_ahead(pixels))])
             .line(include_str!("../../kernels/pointwise.cu"));
     }
 }

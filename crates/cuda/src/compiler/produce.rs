@@ -25,7 +25,7 @@ pub(super) fn producer(writer: &mut Writer, axis: usize) -> (&'static str, bool)
             writer
                 .text
                 .float("FILL", *value)
-                .line(format!("inline bool unpad(At& at) {{ return true{tests}; }}"));
+                .line(format!("inline bool unpad(Coord& at) {{ return true{tests}; }}"));
             (include_str!("../../kernels/pad.cu"), before[axis] + after[axis] == 0)
         }
         Head::Lookup(along, positions) => {
@@ -41,13 +41,17 @@ pub(super) fn producer(writer: &mut Writer, axis: usize) -> (&'static str, bool)
             writer.text.ints(&[
                 ("ALONG", *along),
                 ("LENGTH", x.shape[*along]),
-                ("ELEMENTS", elements.into()),
+                ("INDEX_PER_ELEMENT", elements.into()),
             ]);
             let shares_an_index = !elements || step.inputs[1].strides[axis] == 0;
             (include_str!("../../kernels/gather_computed.cu"), axis != *along && shares_an_index)
         }
         Head::Other(Op::GridSample { align_corners }) => {
-            writer.text.ints(&[("IH", x.shape[2]), ("IW", x.shape[3]), ("CORNERS", (*align_corners).into())]);
+            writer.text.ints(&[
+                ("IH", x.shape[2]),
+                ("IW", x.shape[3]),
+                ("ALIGN_CORNERS", (*align_corners).into()),
+            ]);
             (
                 concat!(
                     include_str!("../../kernels/bilinear.cu"),

@@ -28,17 +28,17 @@ pub(super) fn transposed(view: &View) -> View {
     view.transposed(&perm)
 }
 
-/// Declares the result as a batch of matrices, with rows along the axis `down` and columns along `across`.
+/// Declares the result as a batch of matrices, with rows along the axis `row_axis` and columns along `column_axis`.
 /// Returns the number of matrices.
-pub(super) fn matrices(writer: &mut Writer, down: usize, across: usize) -> usize {
+pub(super) fn matrices(writer: &mut Writer, row_axis: usize, column_axis: usize) -> usize {
     let shape = &writer.step.out.shape;
     let rank = shape.len();
     writer.text.ints(&[
         ("RANK", rank),
-        ("DOWN", down),
-        ("ACROSS", across),
-        ("HEIGHT", shape[down]),
-        ("WIDTH", shape[across]),
+        ("ROW_AXIS", row_axis),
+        ("COLUMN_AXIS", column_axis),
+        ("HEIGHT", shape[row_axis]),
+        ("WIDTH", shape[column_axis]),
     ]);
     writer.locator("locate", shape, &(0..rank - 2).rev().collect::<Vec<_>>(), (0, 1))
 }
@@ -49,12 +49,12 @@ pub(super) fn matmul(step: &Step, narrow: bool, target: &Target) -> Action {
     let k = step.inputs[0].shape[last];
     if k.min(shape[last]).min(shape[last - 1]) < 8 {
         let mut writer = Writer::new(step);
-        writer.text.ints(&[("RANK", last + 1), ("DEPTH", k)]);
+        writer.text.ints(&[("RANK", last + 1), ("GEMM_K", k)]);
         if k >= LONG_K && step.out.elements() <= FEW_RESULTS && step.inputs[1].strides[last] == 1 {
             let width = power_of_two_factor(shape[last], 4);
             let items = writer.locator("locate", shape, &(0..=last).rev().collect::<Vec<_>>(), (last, width));
             writer.text.ints(&[("V", width)]);
-            return writer.shared(include_str!("../../kernels/matmul_deep.cu"), items, 16, 128);
+            return writer.in_teams(include_str!("../../kernels/matmul_deep.cu"), items, 16, 128);
         }
         return writer.map(include_str!("../../kernels/matmul.cu"), last, 4, true, target);
     }
@@ -72,9 +72,9 @@ pub(super) fn matmul(step: &Step, narrow: bool, target: &Target) -> Action {
     let rows = tile(height);
     let columns = tile(width);
     let blocks = [count * height.div_ceil(rows) * width.div_ceil(columns), 1, 1];
-    writer.text.ints(&[("DEPTH", k), ("BM", rows), ("BN", columns)]);
+    writer.text.ints(&[("GEMM_K", k), ("BM", rows), ("BN", columns)]);
     if !(narrow && target.has_mma()) {
-        writer.text.ints(&[("PAIRS", narrow.into())]).line(include_str!("../../kernels/words.cu"));
+        writer.text.ints(&[("HALF2", narrow.into())]).line(include_str!("../../kernels/thread_tile.cu"));
         return writer.finish(include_str!("../../kernels/matmul_tiled.cu"), blocks, rows * columns / 16, 0);
     }
     let tile_k = tile(k);

@@ -10,22 +10,22 @@ use super::writer::{Action, Writer, has_pointers_for};
 /// The convolution, reading the element-wise step's input in place of its own.
 fn layer(chain: &[&Step], target: &Target) -> Option<Layer> {
     let &[first, second] = chain else { return None };
-    let sides = &first.epilogue.sides;
+    let extras = &first.epilogue.extras;
     let suits = target.has_mma()
         && matches!(first.head, Head::Copy)
         && first.out == second.inputs[0]
         && first.inputs[0].element == target.float()
         && first.out.element == target.float()
         && first.epilogue.copies.is_empty()
-        && sides.len() <= 4
+        && extras.len() <= 4
         && has_pointers_for(chain);
     let conv = second.conv().filter(|conv| suits && conv.groups == 1)?;
-    if sides.iter().any(|side| side.strides[2..] != [0, 0]) {
+    if extras.iter().any(|extra| extra.strides[2..] != [0, 0]) {
         return None;
     }
     let step = Step { inputs: first.inputs.clone(), ..second.clone() };
-    // A block reads the side tensors of one image only.
-    let varies_by_image = sides.iter().any(|side| side.strides[0] != 0);
+    // A block reads the extra inputs of one image only.
+    let varies_by_image = extras.iter().any(|extra| extra.strides[0] != 0);
     let layer =
         if varies_by_image { Layer::keeping_rows(&step, conv) } else { Layer::new(&step, conv, false) };
     layer.map(Layer::with_prologue)

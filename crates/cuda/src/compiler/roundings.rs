@@ -67,7 +67,7 @@ fn is_read(schedule: &Schedule, out: &View) -> bool {
         view.place == out.place
             && both.is_none_or(|(read, written)| !intersection(&read, &written).is_empty())
     };
-    schedule.steps.iter().any(|step| step.inputs.iter().chain(&step.epilogue.sides).any(overlaps))
+    schedule.steps.iter().any(|step| step.inputs.iter().chain(&step.epilogue.extras).any(overlaps))
 }
 
 /// Removes the steps that only quantise, and has their producers store INT8 copies instead.

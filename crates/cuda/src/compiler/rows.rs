@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Target;
 use super::ir::{Head, Step};
-use super::pointwise::{self, Layer, OCCUPANCIES, Share, WarpTile};
+use super::pointwise::{self, BlockWork, Layer, OCCUPANCIES, WarpTile};
 use super::produce::producer;
 use super::ranking::{self, BlockTime};
 use super::view::{View, power_of_two_factor};
@@ -32,7 +32,8 @@ pub(super) struct Rows {
     has_source: bool,
     pixels: usize,
     /// The blocks that share the filters of one run of pixels.
-    shares: usize,
+    #[serde(rename = "shares")]
+    filter_blocks: usize,
     occupancy: [usize; 2],
     /// The tile of the first of two layers.
     hidden: Option<WarpTile>,
@@ -41,10 +42,10 @@ pub(super) struct Rows {
 
 impl fmt::Display for Rows {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { pixels, shares, occupancy: [warps, resident], last, .. } = self;
+        let Self { pixels, filter_blocks, occupancy: [warps, resident], last, .. } = self;
         let source = if self.has_source { "computed " } else { "" };
         let hidden = self.hidden.map_or_else(String::new, |tile| format!("{tile}, then "));
-        write!(f, "{source}{pixels} in {shares}, warps {warps}x{resident} of {hidden}{last}")
+        write!(f, "{source}{pixels} in {filter_blocks}, warps {warps}x{resident} of {hidden}{last}")
     }
 }
 
@@ -99,8 +100,11 @@ impl<'a> Source<'a> {
         writer.locator("locate", &self.step.out.shape, &self.pixel_axes, (self.axis, 1));
         writer.text.ints(&[("AXIS", self.axis)]);
         if let Head::Other(Op::Norm { centre, epsilon, .. }) = self.step.head {
-            let lanes = channels.div_ceil(48).next_power_of_two().max(4);
-            writer.text.ints(&[("LANES", lanes), ("CENTRE", centre.into())]).float("EPSILON", epsilon);
+            let team_size = channels.div_ceil(48).next_power_of_two().max(4);
+            writer
+                .text
+                .ints(&[("TEAM_SIZE", team_size), ("CENTRE", centre.into())])
+                .float("EPSILON", epsilon);
             return include_str!("../../kernels/fill_norm.cu");
         }
         let (produce, _) = producer(writer, self.axis);
@@ -158,10 +162,10 @@ impl<'a> Layers<'a> {
         pixels * (self.last.pitch() + self.hidden.as_ref().map_or(0, Layer::pitch))
     }
 
-    /// The pixels per block that divide the layer most evenly, if `shares` blocks split the filters of each run.
-    fn run_lengths(&self, shares: usize, target: &Target) -> Vec<usize> {
+    /// The pixels per block that divide the layer most evenly, if `filter_blocks` blocks split the filters of each run.
+    fn run_lengths(&self, filter_blocks: usize, target: &Target) -> Vec<usize> {
         let total = self.last.pixels();
-        let runs_per_wave = (target.multiprocessors / shares).max(1);
+        let runs_per_wave = (target.multiprocessors / filter_blocks).max(1);
         let mut lengths = Vec::new();
         for most in (16..=MOST_PIXELS).step_by(16) {
             let runs = total.div_ceil(most);
@@ -174,12 +178,12 @@ impl<'a> Layers<'a> {
     }
 
     /// The time for a block to load or compute its input pixels.
-    fn filling(&self, share: Share) -> BlockTime {
-        let elements = share.pixels * self.first().channels;
-        let mut time = pointwise::copying(2 * elements, share.warps);
+    fn filling(&self, work: BlockWork) -> BlockTime {
+        let elements = work.pixels * self.first().channels;
+        let mut time = pointwise::copying(2 * elements, work.warps);
         if let Some(source) = &self.source {
             time.busy += elements as f64 * (5.0 + source.step.epilogue.instructions()) / 128.0;
-            time.waiting += 400.0 * elements.div_ceil(1024 * share.warps) as f64;
+            time.waiting += 400.0 * elements.div_ceil(1024 * work.warps) as f64;
         }
         time
     }
@@ -191,32 +195,39 @@ impl Rows {
         1 + usize::from(self.has_source) + usize::from(self.hidden.is_some())
     }
 
-    fn share(&self) -> Share {
-        Share { pixels: self.pixels, blocks: self.shares, warps: self.occupancy[0] }
+    fn work(&self) -> BlockWork {
+        BlockWork { pixels: self.pixels, filter_blocks: self.filter_blocks, warps: self.occupancy[0] }
     }
 
     fn blocks(&self, layers: &Layers) -> usize {
-        layers.last.pixels().div_ceil(self.pixels) * self.shares
+        layers.last.pixels().div_ceil(self.pixels) * self.filter_blocks
     }
 
-    /// The configuration with the best tiles for a block's `share`, and its estimated clock cycles.
+    /// The configuration with the best tiles for a block's `work`, and its estimated clock cycles.
     /// `None` if it does not fit the GPU.
-    fn fitted(layers: &Layers, share: Share, resident: usize, target: &Target) -> Option<(f64, Self)> {
-        let occupancy = [share.warps, resident];
+    fn fitted(layers: &Layers, work: BlockWork, resident: usize, target: &Target) -> Option<(f64, Self)> {
+        let occupancy = [work.warps, resident];
         let registers = pointwise::registers(occupancy, target);
-        if target.resident(32 * share.warps, registers, layers.shared_memory(share.pixels)) < resident {
+        if target.resident(32 * work.warps, registers, layers.shared_memory(work.pixels)) < resident {
             return None;
         }
-        let (last, mut time) = WarpTile::best(&layers.last, share, registers)?;
-        time += layers.filling(share);
+        let (last, mut time) = WarpTile::best(&layers.last, work, registers)?;
+        time += layers.filling(work);
         let mut hidden = None;
         if let Some(layer) = &layers.hidden {
-            let (tile, hidden_time) = WarpTile::best(layer, share, registers)?;
+            let (tile, hidden_time) = WarpTile::best(layer, work, registers)?;
             hidden = Some(tile);
             time += hidden_time;
         }
         let has_source = layers.source.is_some();
-        let rows = Self { has_source, pixels: share.pixels, shares: share.blocks, occupancy, hidden, last };
+        let rows = Self {
+            has_source,
+            pixels: work.pixels,
+            filter_blocks: work.filter_blocks,
+            occupancy,
+            hidden,
+            last,
+        };
         Some((time.of_grid(rows.blocks(layers), resident, target), rows))
     }
 
@@ -233,10 +244,10 @@ impl Rows {
             fill = include_str!("../../kernels/fill_copy.cu");
         }
         if let Some((tile, layer)) = self.hidden.zip(layers.hidden.as_ref()) {
-            tile.describe(&mut writer, layer, self.share());
+            tile.describe(&mut writer, layer, self.work());
             writer.next_step("last", &layers.last.step);
         }
-        self.last.describe(&mut writer, &layers.last, self.share());
+        self.last.describe(&mut writer, &layers.last, self.work());
         writer.end_chain();
         if self.hidden.is_none() {
             writer.text.line("namespace last = first;");
@@ -244,7 +255,7 @@ impl Rows {
         let [warps, resident] = self.occupancy;
         writer
             .text
-            .ints(&[("TOTAL", layers.last.pixels()), ("RESIDENT", resident)])
+            .ints(&[("TOTAL_PIXELS", layers.last.pixels()), ("RESIDENT_BLOCKS", resident)])
             .ints(&[("LAYERS", 1 + usize::from(self.hidden.is_some()))])
             .line(fill);
         writer.finish(
@@ -259,13 +270,13 @@ impl Rows {
 pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Rows> {
     let Some(layers) = Layers::new(chain, target) else { return Vec::new() };
     let mut costs = Vec::new();
-    let most_shares = if layers.hidden.is_some() { 1 } else { layers.last.filters.div_ceil(32) };
-    for shares in [1, 2, 4, 8, 16].into_iter().filter(|&shares| shares <= most_shares) {
-        for pixels in layers.run_lengths(shares, target) {
+    let most_filter_blocks = if layers.hidden.is_some() { 1 } else { layers.last.filters.div_ceil(32) };
+    for filter_blocks in [1, 2, 4, 8, 16].into_iter().filter(|&count| count <= most_filter_blocks) {
+        for pixels in layers.run_lengths(filter_blocks, target) {
             for [warps, resident] in OCCUPANCIES {
                 costs.extend(Rows::fitted(
                     &layers,
-                    Share { pixels, blocks: shares, warps },
+                    BlockWork { pixels, filter_blocks, warps },
                     resident,
                     target,
                 ));

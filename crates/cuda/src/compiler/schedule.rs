@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use graph::{Binary, DType, Element, Graph, Node, Op, ValueId, rewrite};
 
-use super::epilogue::{Epilogue, Term};
+use super::epilogue::{Epilogue, OpInput};
 use super::ir::{Conv, Head, Memory, Schedule, Step};
 use super::storage::{self, behind_views, is_product, reads_int8};
 use super::view::{Place, View};
@@ -331,27 +331,28 @@ impl Planner<'_> {
         let first = nodes[0];
         let shape = graph.shape(first.output());
         let mut epilogue = Epilogue::default();
-        let mut terms = HashMap::new();
+        let mut op_inputs = HashMap::new();
         let (head, inputs) = match first.op {
             Op::Conv { window, groups } => {
                 let [weights, bias] =
                     [1, 2].map(|at| graph.constant(first.inputs[at]).expect("weights are constant").clone());
-                let side =
+                let extra =
                     self.value(first.inputs[2]).0.reshaped(&[1, shape[1], 1, 1]).expect("a bias is dense");
-                let side = epilogue.side(side);
-                terms.insert(first.output(), epilogue.push(Op::Binary(Binary::Add), vec![Term::Head, side]));
+                let extra = epilogue.extra(extra);
+                let biased = epilogue.push(Op::Binary(Binary::Add), vec![OpInput::Head, extra]);
+                op_inputs.insert(first.output(), biased);
                 (Head::Conv(Conv { window, groups, weights, bias }), vec![self.for_conv(first)])
             }
             _ if first.op.is_pointwise() => {
                 let main =
                     first.inputs.iter().find(|&&id| graph.shape(id) == shape).unwrap_or(&first.inputs[0]);
                 let main = self.residuals.get(main).map_or(*main, |&(int8_values, _)| int8_values);
-                terms.insert(main, Term::Head);
+                op_inputs.insert(main, OpInput::Head);
                 let Ready(view, wave) = self.value(main);
                 (Head::Copy, vec![Ready(view.expanded(shape), wave)])
             }
             _ => {
-                terms.insert(fuse::result(first), Term::Head);
+                op_inputs.insert(fuse::result(first), OpInput::Head);
                 let head = self.head(first);
                 let count = if matches!(head, Head::Lookup(..)) { 1 } else { first.inputs.len() };
                 (head, first.inputs[..count].iter().map(|&id| self.value(id)).collect())
@@ -359,24 +360,24 @@ impl Planner<'_> {
         };
         let mut wave = inputs.iter().map(|ready| ready.1).max().unwrap_or(0);
         for node in nodes.iter().filter(|node| node.op.is_pointwise()) {
-            let mut term = |id: &ValueId| {
+            let mut op_input = |id: &ValueId| {
                 let (id, scale) =
                     self.residuals.get(id).map_or((*id, None), |&(id, scale)| (id, Some(scale)));
-                let term = match (terms.get(&id), graph.number(id)) {
-                    (Some(&term), _) => term,
-                    (None, Some(number)) => Term::Number(number),
+                let op_input = match (op_inputs.get(&id), graph.number(id)) {
+                    (Some(&op_input), _) => op_input,
+                    (None, Some(number)) => OpInput::Number(number),
                     (None, None) => {
                         let Ready(view, ready) = self.value(id);
                         wave = wave.max(ready);
-                        epilogue.side(view)
+                        epilogue.extra(view)
                     }
                 };
-                scale.map_or(term, |scale| {
-                    epilogue.push(Op::Binary(Binary::Mul), vec![term, Term::Number(scale)])
+                scale.map_or(op_input, |scale| {
+                    epilogue.push(Op::Binary(Binary::Mul), vec![op_input, OpInput::Number(scale)])
                 })
             };
-            let operands = node.inputs.iter().map(&mut term).collect();
-            terms.insert(node.output(), epilogue.push(node.op.clone(), operands));
+            let operands = node.inputs.iter().map(&mut op_input).collect();
+            op_inputs.insert(node.output(), epilogue.push(node.op.clone(), operands));
         }
         let result = fuse::result(nodes[nodes.len() - 1]);
         // The epilogue may square a length again, and dividing by an infinite sum gives a plausible 0.

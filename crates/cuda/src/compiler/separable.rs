@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Target;
 use super::depthwise::{self, Tile};
 use super::ir::Step;
-use super::pointwise::{self, OCCUPANCIES, Share, WarpTile};
+use super::pointwise::{self, BlockWork, OCCUPANCIES, WarpTile};
 use super::ranking::{self, BlockTime};
 use super::writer::{Action, Writer, has_pointers_for};
 
@@ -61,7 +61,7 @@ impl Layers {
             let first = first.with_pixels([expanded.shape[0], expanded.shape[2], expanded.shape[3]])?;
             expand = Some(pointwise::Layer::new(&first, target).filter(|_| first.out == *expanded)?);
         }
-        let suits = depthwise.has_pairs && project.weights() <= MOST_WEIGHTS && has_pointers_for(chain);
+        let suits = depthwise.uses_half2 && project.weights() <= MOST_WEIGHTS && has_pointers_for(chain);
         suits.then_some(Self { expand, depthwise, project })
     }
 
@@ -137,9 +137,9 @@ impl Layers {
             return None;
         }
         let (tile, mut time) = self.best_tile(tiles, size, warps, registers)?;
-        let (project, project_time) = WarpTile::best(&self.project, share(size, warps), registers)?;
+        let (project, project_time) = WarpTile::best(&self.project, block_work(size, warps), registers)?;
         time += project_time;
-        let input = share(self.reach(size), warps);
+        let input = block_work(self.reach(size), warps);
         let mut expand = None;
         if let Some(layer) = &self.expand {
             let (tile, expand_time) = WarpTile::best(layer, input, registers)?;
@@ -170,8 +170,8 @@ impl Layers {
     }
 }
 
-fn share([height, width]: [usize; 2], warps: usize) -> Share {
-    Share { pixels: height * width, blocks: 1, warps }
+fn block_work([height, width]: [usize; 2], warps: usize) -> BlockWork {
+    BlockWork { pixels: height * width, filter_blocks: 1, warps }
 }
 
 impl Separable {
@@ -188,14 +188,14 @@ impl Separable {
         let mut writer;
         if let Some((tile, layer)) = self.expand.zip(layers.expand.as_ref()) {
             writer = Writer::for_chain("expand", &layer.step);
-            tile.describe(&mut writer, layer, share(reach, warps));
+            tile.describe(&mut writer, layer, block_work(reach, warps));
             writer.next_step("depthwise", &layers.depthwise.step);
         } else {
             writer = Writer::for_chain("depthwise", &layers.depthwise.step);
         }
         self.tile.describe(&mut writer, &layers.depthwise, target);
         writer.next_step("project", &layers.project.step);
-        self.project.describe(&mut writer, &layers.project, share(size, warps));
+        self.project.describe(&mut writer, &layers.project, block_work(size, warps));
         writer.end_chain();
         if self.expand.is_none() {
             // The kernel's text names that layer even where it does not run it.
@@ -203,9 +203,17 @@ impl Separable {
         }
         writer
             .text
-            .ints(&[("EXPANDS", self.expand.is_some().into()), ("RESIDENT", resident)])
-            .ints(&[("DOWN", self.tiles[0]), ("ACROSS", self.tiles[1]), ("TH", reach[0]), ("TW", reach[1])])
-            .ints(&[("WIDE", layers.expanded_offset(size)), ("PITCH", layers.expanded_pitch())]);
+            .ints(&[("EXPANDS", self.expand.is_some().into()), ("RESIDENT_BLOCKS", resident)])
+            .ints(&[
+                ("TILES_DOWN", self.tiles[0]),
+                ("TILES_ACROSS", self.tiles[1]),
+                ("TH", reach[0]),
+                ("TW", reach[1]),
+            ])
+            .ints(&[
+                ("EXPANDED_OFFSET", layers.expanded_offset(size)),
+                ("EXPANDED_PITCH", layers.expanded_pitch()),
+            ]);
         writer.finish(
             include_str!("../../kernels/conv_separable.cu"),
             [layers.blocks(size), 1, 1],

@@ -12,7 +12,8 @@ use super::view::power_of_two_factor;
 pub(super) struct Gemm {
     pub rows: usize,
     pub filters: usize,
-    pub terms: usize,
+    /// The length of each dot product: the taps times the channels of a group.
+    pub k: usize,
     pub groups: usize,
     /// How many of the input's channels one load can take.
     pub chunk: usize,
@@ -26,7 +27,7 @@ impl Gemm {
         Self {
             rows: out.elements() / out.shape[1],
             filters: out.shape[1] / conv.groups,
-            terms: channels * conv.window.kernel[0] * conv.window.kernel[1],
+            k: channels * conv.window.kernel[0] * conv.window.kernel[1],
             groups: conv.groups,
             chunk: if x.strides[1] == 1 { power_of_two_factor(channels, x.alignment()) } else { 1 },
         }
@@ -99,7 +100,7 @@ impl Tiling {
     }
 
     fn tiles(&self, gemm: &Gemm) -> usize {
-        gemm.terms.div_ceil(self.tile[2]).div_ceil(self.split)
+        gemm.k.div_ceil(self.tile[2]).div_ceil(self.split)
     }
 
     /// The bytes of shared memory for the stages. The space is reused for the accumulators at the end.
@@ -139,7 +140,7 @@ impl Tiling {
         let (shapes, most_across, most_passes) =
             if target.has_mma() { (&SHAPES[..], 64, usize::MAX) } else { (&XAVIER_SHAPES[..], 16, 8) };
         for &(mut tile, mut warps, stages) in shapes {
-            tile[2] = tile[2].min(gemm.terms.next_power_of_two().max(16)).min(most_across * gemm.chunk);
+            tile[2] = tile[2].min(gemm.k.next_power_of_two().max(16)).min(most_across * gemm.chunk);
             warps[2] = warps[2].min(tile[2] / 16);
             let unsplit = Self { tile, warps, stages, split: 1 };
             let splits = [1, 2, 3, 4, 6, 8, 12].into_iter().filter(|&split| {

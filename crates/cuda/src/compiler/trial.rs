@@ -88,11 +88,12 @@ impl Expected {
         let tolerance = if half { 6e-3 } else { 1e-4 };
         let range = |at: Vec<usize>| {
             let (sum, energy) = convolve(step, conv, contents, &at);
-            let sides: Vec<f32> =
-                step.epilogue.sides.iter().map(|side| contents.element(side, &at)).collect();
-            let slack =
-                tolerance * (energy.sqrt() + sum.abs() + sides[0].abs() + f32::from(sides.len() > 1)) + 1e-6;
-            let (low, high) = bounds(|sum| step.epilogue.apply(sum, &sides), sum, slack)?;
+            let extras: Vec<f32> =
+                step.epilogue.extras.iter().map(|extra| contents.element(extra, &at)).collect();
+            let slack = tolerance
+                * (energy.sqrt() + sum.abs() + extras[0].abs() + f32::from(extras.len() > 1))
+                + 1e-6;
+            let (low, high) = bounds(|sum| step.epilogue.apply(sum, &extras), sum, slack)?;
             // An approximate activation errs by a share of its input, even where it is flat.
             let least = if half && step.epilogue.is_approximate() { 0.1 * slack } else { 1e-6 };
             let margin = tolerance * low.abs().max(high.abs()) + least;

@@ -24,8 +24,8 @@ pub(super) enum Packing {
     Bias,
 }
 
-/// The order of `patch.cu`: `[group][column][tile][tap][16 terms][16 filters][lane]`, where a lane has
-/// the 16 bytes that it gives to two products. Zeros fill what lies past the filters and the terms.
+/// The order of `patch.cu`: `[group][column][tile][tap][K step][16 filters][lane]`, where a lane has
+/// its 16 bytes of two B fragments. The filters and K are padded with zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Fragments {
     pub groups: usize,
@@ -34,7 +34,7 @@ pub(super) struct Fragments {
     pub filters: usize,
     pub taps: usize,
     /// The length along K of one tap in a tile. With `int8`, each unit is two weights.
-    pub terms: usize,
+    pub tile_k: usize,
     pub int8: bool,
 }
 
@@ -47,18 +47,18 @@ impl Fragments {
         if filters.is_multiple_of(32) { 8 } else { 4 }
     }
 
-    /// Reorders `rows`, which are `[filter][tap][term]` with two terms to a word.
+    /// Reorders `rows`, which are `[filter][tap][channel]` with two fp16 weights in each word.
     fn order(&self, rows: &[[u8; 4]], filters: usize) -> Vec<u8> {
         let per_tap = rows.len() / filters / self.taps;
         let per_group = filters / self.groups;
         let width = Self::width(self.filters);
-        let per_tile = self.terms / 2;
+        let per_tile = self.tile_k / 2;
         let k_step_words = 8 * self.filters;
         let column = per_tap.div_ceil(per_tile) * self.taps * per_tile * self.filters;
         let mut words = vec![
             [0; 4];
             self.groups * self.columns * column
-                + Self::PADDING * self.terms / 16 * k_step_words
+                + Self::PADDING * self.tile_k / 16 * k_step_words
         ];
         let columns = words.par_chunks_exact_mut(column).take(self.groups * self.columns);
         columns.enumerate().with_min_len((1 << 15) / column).for_each(|(index, words)| {

@@ -74,7 +74,7 @@ impl<'a> Writer<'a> {
         Self { text: Text::default(), step, position: 0, inlined: Vec::new(), operands: Vec::new() }
     }
 
-    /// Starts with the step's tensors: `X`, `Y`, `Side0`.., `Copy0`.. and `Out`, and its epilogue.
+    /// Starts with the step's tensors: `X`, `Y`, `Extra0`.., `Copy0`.. and `Out`, and its epilogue.
     pub fn new(step: &'a Step) -> Self {
         Self::with_inlined(step, |_| {
             unreachable!("only element-wise steps and reductions have inlined steps")
@@ -131,8 +131,8 @@ impl<'a> Writer<'a> {
         for (name, view) in ["X", "Y"].iter().zip(&step.inputs) {
             self.tensor(name, view, view.into());
         }
-        for (index, view) in step.epilogue.sides.iter().enumerate() {
-            self.tensor(&format!("Side{index}"), view, view.into());
+        for (index, view) in step.epilogue.extras.iter().enumerate() {
+            self.tensor(&format!("Extra{index}"), view, view.into());
         }
         for (index, Rounded { view, .. }) in step.epilogue.copies.iter().enumerate() {
             self.tensor(&format!("Copy{index}"), view, view.into());
@@ -157,13 +157,13 @@ impl<'a> Writer<'a> {
         self.operands.push(operand);
     }
 
-    /// Declares the accumulators' type `Sum`, and the `Bias` that they start from. INT8 accumulators start from 0.
+    /// Declares the accumulators' type `Accumulator`, and the `Bias` that they start from. INT8 accumulators start from 0.
     pub fn bias(&mut self, bias: Option<&View>) {
         if let Some(bias) = bias {
             self.tensor("Bias", bias, bias.into());
-            self.text.line("typedef float Sum;");
+            self.text.line("typedef float Accumulator;");
         } else {
-            self.text.line("typedef Zeros Bias;\ntypedef int Sum;");
+            self.text.line("typedef Zeros Bias;\ntypedef int Accumulator;");
         }
     }
 
@@ -202,7 +202,8 @@ impl<'a> Writer<'a> {
             body += &format!(" at.i[{axis}] = index / {count} % {} * {width};", shape[axis] / width);
             count *= shape[axis] / width;
         }
-        self.text.line(format!("inline At {name}(unsigned index) {{ At at = {{}};{body} return at; }}"));
+        self.text
+            .line(format!("inline Coord {name}(unsigned index) {{ Coord at = {{}};{body} return at; }}"));
         count
     }
 
@@ -241,9 +242,11 @@ impl<'a> Writer<'a> {
         self.finish(include_str!("../../kernels/map.cu"), [items.div_ceil(MAP_THREADS), 1, 1], MAP_THREADS, 0)
     }
 
-    /// Ends with `code`, in which `lanes` threads share each of `items` results.
-    pub fn shared(mut self, code: &str, items: usize, lanes: usize, threads: usize) -> Action {
-        self.text.ints(&[("ITEMS", items), ("LANES", lanes)]).line(include_str!("../../kernels/lanes.cu"));
-        self.finish(code, [items.div_ceil(threads / lanes), 1, 1], threads, 0)
+    /// Ends with `code`, in which a team of `team_size` threads computes each of `items` results.
+    pub fn in_teams(mut self, code: &str, items: usize, team_size: usize, threads: usize) -> Action {
+        self.text
+            .ints(&[("ITEMS", items), ("TEAM_SIZE", team_size)])
+            .line(include_str!("../../kernels/team.cu"));
+        self.finish(code, [items.div_ceil(threads / team_size), 1, 1], threads, 0)
     }
 }

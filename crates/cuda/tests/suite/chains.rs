@@ -295,7 +295,7 @@ fn a_later_start_runs_the_chain_that_was_chosen() {
 
 #[test]
 fn a_wrong_kernel_for_a_chain_is_told_and_passed_over() {
-    let plant = ("EMULATOR_MISCOMPILE", "dense::apply_as_halves(values, sides)=>narrow_all(values)");
+    let plant = ("EMULATOR_MISCOMPILE", "dense::apply_epilogue_fp16(values, extras)=>to_halves(values)");
     stages(&[("", ORIN, &[plant])], |_| {
         let opener = Opener::new(Fp16, Own);
         let (mut engine, _) = opener.open_despite_wrong_kernels(&expansion(0)).unwrap();

@@ -16,7 +16,7 @@ const LONGEST_SIDE: usize = 1 << 16;
 const BAND: usize = 32;
 
 /// How many pixels of a filter the kernel loads at once.
-const GROUP: usize = 3;
+const TAPS_PER_LOAD: usize = 3;
 
 /// Whether the kernel should resize a frame of this `size`.
 pub fn suits(input: &Preprocess, size: Size) -> bool {
@@ -34,9 +34,9 @@ pub fn preprocessing_kernel(input: &Preprocess, text: &'static str) -> KernelSou
         integers: vec![
             ("WIDTH", input.size.width),
             ("HEIGHT", input.size.height),
-            ("DEPTH", input.mean.len()),
-            ("CHANNEL_STEP", channel_step),
-            ("PIXEL_STEP", pixel_step),
+            ("CHANNELS", input.mean.len()),
+            ("CHANNEL_STRIDE", channel_step),
+            ("PIXEL_STRIDE", pixel_step),
             ("FILL", input.fill.into()),
             ("BGR", (input.channels == Channels::Bgr).into()),
         ],
@@ -52,7 +52,7 @@ pub fn kernel(input: &Preprocess) -> KernelSource {
     let mut kernel = preprocessing_kernel(input, include_str!("../../kernels/resize.cu"));
     kernel.integers.extend([
         ("BAND", BAND),
-        ("GROUP", GROUP),
+        ("TAPS_PER_LOAD", TAPS_PER_LOAD),
         ("WEIGHT_BITS", WEIGHT_BITS as usize),
         ("OPENCV", (input.resample == Resample::Opencv).into()),
         ("BICUBIC", (input.resample == Resample::Bicubic).into()),
@@ -66,7 +66,8 @@ pub fn kernel(input: &Preprocess) -> KernelSource {
 pub fn table(input: &Preprocess, frame: Layout) -> Vec<i32> {
     let axes = spans(input, frame.size).map(|span| span.filters());
     let longest = |filters: &Vec<Filter>| filters.iter().map(|filter| filter.weights.len()).max();
-    let lengths = axes.each_ref().map(|filters| 2 + longest(filters).unwrap_or(0).next_multiple_of(GROUP));
+    let lengths =
+        axes.each_ref().map(|filters| 2 + longest(filters).unwrap_or(0).next_multiple_of(TAPS_PER_LOAD));
     let [red, _, blue] = frame.format.offsets().expect("the frame suits the kernel");
     let header = [frame.stride, frame.format.bytes(), (blue < red).into(), lengths[0], lengths[1]];
     let mut table = header.map(|n| n as i32).to_vec();

@@ -49,7 +49,7 @@ impl GpuDecoder for Detector {
         let integers = vec![
             ("CLASSES", classes),
             ("CANDIDATES", candidates),
-            ("CORNERS", has_corners.into()),
+            ("HAS_CORNERS", has_corners.into()),
             ("ORIENTED", (extra == Extra::Angle).into()),
             ("EXTRAS", extra.numbers()),
             ("CAPACITY", self.capacity()),

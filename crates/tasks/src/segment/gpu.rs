@@ -48,9 +48,9 @@ impl GpuDecoder for Segmenter {
                 ("NODES", nodes.count),
                 ("PLANE", nodes.plane()),
                 ("MULTILABEL", self.0.is_multilabel().into()),
-                ("IDS", (output.scores == Scores::Ids).into()),
+                ("OUTPUT_IS_IDS", (output.scores == Scores::Ids).into()),
                 ("CLASSES", labels.len()),
-                ("WIDE", self.0.wide_masks().into()),
+                ("WIDE_IDS", self.0.wide_masks().into()),
             ]);
             kernel.floats.push(("THRESHOLD", output.even_odds()));
             kernel
