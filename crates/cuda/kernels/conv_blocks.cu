@@ -40,7 +40,7 @@ constexpr int VECTORS = BM * BN / V;
 constexpr int ROUNDS = ceil_div(VECTORS, THREADS);
 // A thread loads the epilogue's extra inputs for this many rounds at once, so that the loads overlap.
 constexpr int EPILOGUE_BATCH = min(ROUNDS, sizeof(ExtraInputs<V>) <= 64 ? 4 : 1);
-// Whether all of a thread's extra inputs fit in so few registers that they can be loaded before the main loop ends.
+// Whether all of a thread's extra inputs fit in so few registers that they can be loaded before the main loop.
 constexpr bool PRELOADS_EXTRAS = EPILOGUE_BATCH == ROUNDS && ROUNDS * V <= 16;
 
 typedef unsigned short Half;
@@ -64,8 +64,12 @@ struct Warp {
 
 // The calling thread's `Block`. The grid's x counts tiles of rows, y tiles of filters, and z the parts of K.
 inline Block this_block() {
-  constexpr int TILES_PER_GROUP = ceil_div(FILTERS, BN);
-  return {threadIdx.x, int(blockIdx.x * BM), int(blockIdx.y / TILES_PER_GROUP), int(blockIdx.y % TILES_PER_GROUP * BN)};
+  return {
+      threadIdx.x,
+      int(blockIdx.x * BM),
+      int(blockIdx.y / ceil_div(FILTERS, BN)),
+      int(blockIdx.y % ceil_div(FILTERS, BN) * BN),
+  };
 }
 
 // The calling thread's `Warp`.

@@ -37,8 +37,8 @@ typedef Accumulator Accumulators[TM][2 * TN][4];
 // Computes the window origins of the rows of A that this thread copies.
 inline void find_origins(const Block& block, Origins& origins) {
   UNROLL for (int pass = 0; pass < A_PASSES; pass++) {
-    const int row = block.first_row + block.thread / A_THREADS_PER_ROW + pass * A_ROWS_PER_PASS;
-    origins.of_pass[pass] = WindowOrigin::of(row, block.group);
+    origins.of_pass[pass] =
+        WindowOrigin::of(block.first_row + block.thread / A_THREADS_PER_ROW + pass * A_ROWS_PER_PASS, block.group);
   }
   origins.linear_offset = X::offset(Coord{{0, block.group * CHANNELS, -TOP, -LEFT}})
                         + (block.first_row + block.thread / A_THREADS_PER_ROW) * ORIGIN_STRIDE;

@@ -229,20 +229,21 @@ inline bool reduce_k_slices(char* shared, const Warp& warp, Accumulators& acc) {
   return true;
 }
 
-// A lane has accumulators for 2 * TM pixels by 4 * TN filters. A `slot` is an index among those filters.
-// Returns the filter, within the group, for `slot`. The weights are permuted so that V slots have adjacent filters.
-inline int filter_of(const Block& block, const Warp& warp, int slot) {
-  return (block.filter_block * WN + warp.n) * 16 * TN + slot / V * 4 * V + warp.lane % 4 * V + slot % V;
+// A lane has accumulators for 2 * TM pixels by 4 * TN filters. `own_filter` is an index among those filters.
+// Returns the index of that filter within the group.
+// The weights are permuted so that a lane has V adjacent filters.
+inline int filter_of(const Block& block, const Warp& warp, int own_filter) {
+  return (block.filter_block * WN + warp.n) * 16 * TN + own_filter / V * 4 * V + warp.lane % 4 * V + own_filter % V;
 }
 
 // Sets the accumulators of K slice 0 to the bias, and those of the other slices to 0.
 inline void init_accumulators(const Args& args, const Block& block, const Warp& warp, Accumulators& acc) {
-  UNROLL for (int slot = 0; slot < 4 * TN; slot += STORE_WIDTH) {
-    const int filter = min(filter_of(block, warp, slot), FILTERS - STORE_WIDTH);
+  UNROLL for (int own_filter = 0; own_filter < 4 * TN; own_filter += STORE_WIDTH) {
+    const int filter = min(filter_of(block, warp, own_filter), FILTERS - STORE_WIDTH);
     const Vec<STORE_WIDTH> bias = Bias::load<1, STORE_WIDTH>(args, Coord{{0, block.group * FILTERS + filter}});
     UNROLL for (int pixel = 0; pixel < 2 * TM; pixel++) {
       UNROLL for (int l = 0; l < STORE_WIDTH; l++) {
-        acc[pixel / 2][(slot + l) / 2][pixel % 2 * 2 + (slot + l) % 2] = warp.k_slice == 0 ? bias.v[l] : 0;
+        acc[pixel / 2][(own_filter + l) / 2][pixel % 2 * 2 + (own_filter + l) % 2] = warp.k_slice == 0 ? bias.v[l] : 0;
       }
     }
   }
@@ -258,8 +259,8 @@ inline void for_each_result(const Args& args, const Block& block, const Warp& wa
   // Whether the warps' fragments divide the output exactly, so that its bounds need no test.
   constexpr bool WHOLE_PIXELS = TH * TW == 16 * TM * WM && OH % TH == 0 && OW % TW == 0;
   constexpr bool WHOLE_FILTERS = FILTERS % (16 * TN * WN) == 0;
-  UNROLL for (int slot = 0; slot < 4 * TN; slot += STORE_WIDTH) {
-    const int filter = filter_of(block, warp, slot);
+  UNROLL for (int own_filter = 0; own_filter < 4 * TN; own_filter += STORE_WIDTH) {
+    const int filter = filter_of(block, warp, own_filter);
     if (!WHOLE_FILTERS && filter >= FILTERS) break;
     UNROLL for (int first = 0; first < 2 * TM; first += EPILOGUE_BATCH) {
       Coord at[EPILOGUE_BATCH];
@@ -278,7 +279,7 @@ inline void for_each_result(const Args& args, const Block& block, const Warp& wa
       UNROLL for (int i = 0; i < EPILOGUE_BATCH; i++) {
         Results values;
         UNROLL for (int l = 0; l < STORE_WIDTH; l++) {
-          values.v[l] = acc[(first + i) / 2][(slot + l) / 2][(first + i) % 2 * 2 + (slot + l) % 2];
+          values.v[l] = acc[(first + i) / 2][(own_filter + l) / 2][(first + i) % 2 * 2 + (own_filter + l) % 2];
         }
         store(at[i], first_pixel + (first + i) * 8, values, extras[i], exists[i]);
       }

@@ -91,17 +91,18 @@ inline const uint4* weights_of(const Args& args, unsigned column) {
   return (const uint4*)args.pointer[WEIGHTS] + column * K_STEPS * STEP_WORDS;
 }
 
-// A lane has accumulators for 2 * TM pixels by 4 * TN filters. A `slot` is an index among those filters.
-// Returns the layer's filter for `slot`. The weights are permuted so that V slots have adjacent filters.
-inline int filter_of(unsigned column, int slot) {
-  return column * 16 * TN + slot / V * 4 * V + threadIdx.x % 4 * V + slot % V;
+// A lane has accumulators for 2 * TM pixels by 4 * TN filters. `own_filter` is an index among those filters.
+// Returns the index of that filter in the layer.
+// The weights are permuted so that a lane has V adjacent filters.
+inline int filter_of(unsigned column, int own_filter) {
+  return column * 16 * TN + own_filter / V * 4 * V + threadIdx.x % 4 * V + own_filter % V;
 }
 
 // Loads the bias of this lane's filters in `column`.
 inline void load_bias(const Args& args, unsigned column, Preloaded& preloaded) {
-  UNROLL for (int slot = 0; slot < 4 * TN; slot += STORE_WIDTH) {
-    const int filter = min(filter_of(column, slot), FILTERS - STORE_WIDTH);
-    preloaded.bias[slot / STORE_WIDTH] = Bias::load<1, STORE_WIDTH>(args, Coord{{0, filter}});
+  UNROLL for (int own_filter = 0; own_filter < 4 * TN; own_filter += STORE_WIDTH) {
+    const int filter = min(filter_of(column, own_filter), FILTERS - STORE_WIDTH);
+    preloaded.bias[own_filter / STORE_WIDTH] = Bias::load<1, STORE_WIDTH>(args, Coord{{0, filter}});
   }
 }
 
@@ -136,9 +137,10 @@ inline void preload(const Args& args, unsigned filter_block, Preloaded& preloade
 inline void multiply_tile(const Args& args, const char* pixels, unsigned filter_block, unsigned tile,
                           Preloaded& preloaded, Accumulators& acc) {
   const unsigned lane = threadIdx.x % 32;
-  UNROLL for (int slot = 0; slot < 4 * TN; slot++) {
+  UNROLL for (int own_filter = 0; own_filter < 4 * TN; own_filter++) {
     UNROLL for (int pixel = 0; pixel < 2 * TM; pixel++) {
-      acc[pixel / 2][slot / 2][pixel % 2 * 2 + slot % 2] = preloaded.bias[slot / STORE_WIDTH].v[slot % STORE_WIDTH];
+      acc[pixel / 2][own_filter / 2][pixel % 2 * 2 + own_filter % 2] =
+          preloaded.bias[own_filter / STORE_WIDTH].v[own_filter % STORE_WIDTH];
     }
   }
   constexpr bool SEVERAL_TILES_PER_WARP = WARP_TILES > WARPS;
@@ -194,8 +196,8 @@ inline void for_each_result(const Args& args, const char* pixels, unsigned filte
     Accumulators acc;
     multiply_tile(args, pixels, filter_block, tile, preloaded, acc);
     const int first_pixel = tile % TILE_ROWS * TM * 16 + threadIdx.x % 32 / 4;
-    UNROLL for (int slot = 0; slot < 4 * TN; slot += STORE_WIDTH) {
-      const int filter = filter_of(column_of(filter_block, tile), slot);
+    UNROLL for (int own_filter = 0; own_filter < 4 * TN; own_filter += STORE_WIDTH) {
+      const int filter = filter_of(column_of(filter_block, tile), own_filter);
       if (!WHOLE_FILTERS && filter >= FILTERS) break;
       UNROLL for (int first = 0; first < 2 * TM; first += EPILOGUE_BATCH) {
         Location locations[EPILOGUE_BATCH];
@@ -212,7 +214,7 @@ inline void for_each_result(const Args& args, const char* pixels, unsigned filte
         UNROLL for (int i = 0; i < EPILOGUE_BATCH; i++) {
           Results values;
           UNROLL for (int l = 0; l < STORE_WIDTH; l++) {
-            values.v[l] = acc[(first + i) / 2][(slot + l) / 2][(first + i) % 2 * 2 + (slot + l) % 2];
+            values.v[l] = acc[(first + i) / 2][(own_filter + l) / 2][(first + i) % 2 * 2 + (own_filter + l) % 2];
           }
           store(first_pixel + (first + i) * 8, locations[i], values, extras[i]);
         }

@@ -1,6 +1,7 @@
 // The types and helpers that every kernel has. Arithmetic is fp32, whatever the tensors hold.
 //
 // A kernel's source is machine.cu, this file, generated declarations, and then the kernel's own `.cu` files.
+// Where a file's header says that it "follows" another file, that file comes earlier in the source.
 // Shapes and strides are compile-time constants. The header of each file lists those that are generated for it,
 // except for these common ones:
 //

@@ -7,7 +7,8 @@ KERNEL {
   for (int index = blockIdx.x * THREADS + threadIdx.x; index < area; index += gridDim.x * THREADS) {
     const Pixel pixel = {table.column(index % width), table.row(index / width), output_of(args)};
     const float depth = pixel.is_visible() ? pixel.value(0) : not_a_number();
-    if (pixel.is_visible() && is_not_finite(depth)) leave_to_host(args);
+    // Multiplying by 0 gives NaN unless the depth is finite.
+    if (pixel.is_visible() && depth * 0.0f != 0.0f) leave_to_host(args);
     ((float*)args.pointer[RESULT_SLOT])[index] = depth;
   }
 }

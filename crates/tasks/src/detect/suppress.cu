@@ -165,14 +165,12 @@ KERNEL {
   for (Key kept = 0; count < most; count++) {
     const bool suppresses = kept != 0 && !ORIENTED && limit >= 0.0f;
     const Box kept_box = box_of(args, suppresses ? candidate_of(kept) : 0);
-    const auto is_suppressed = [&](Key key) {
-      return suppresses && can_suppress(args, key, kept) && iou(box_of(args, candidate_of(key)), kept_box) > limit;
-    };
     Key best = 0;
     for (int index = threadIdx.x; index < pairs; index += THREADS) {
       const Key key = scratch.keys[index];
       if (key == 0) continue;
-      if (key == kept || is_suppressed(key)) {
+      if (key == kept
+          || (suppresses && can_suppress(args, key, kept) && iou(box_of(args, candidate_of(key)), kept_box) > limit)) {
         scratch.keys[index] = 0;
       } else if (key > best) {
         best = key;
