@@ -191,7 +191,7 @@ fn on_a_gpu_the_check_covers_the_decoding_kernels() {
     assert_near(&detections(&host, "photos/astronaut.png")[0]["box"], known::answer("blazeface_box"), 0.6);
     let wrong = host.with("JRUN_HOME", "other").with(
         "EMULATOR_MISCOMPILE",
-        "record.bounds[at] = box.side[at]=>record.bounds[at] = 1.1f * box.side[at]",
+        "record.bounds[i] = box.side[i]=>record.bounds[i] = 1.1f * box.side[i]",
     );
     wrong.jdeploy(push).fails(&["unlike any of its candidates"]);
 }
