@@ -151,18 +151,22 @@ fn backend_and_precision(verdict: &Verdict) -> String {
     format!("{} {}{}", verdict.backend, verdict.precision, batches.unwrap_or_default())
 }
 
-/// The lines on a stage's check, and the line on the backends' times if several were compared.
-fn verdict_lines(verdict: &Verdict) -> (Vec<String>, Option<String>) {
-    let mut checked: Vec<String> =
-        verdict.checks.iter().map(|agreement| format!("checked against the host: {agreement}")).collect();
-    if checked.is_empty() {
-        checked.push("unchecked: its answers were not compared with the host's".into());
+/// How a stage's check went, in a few words.
+fn check_summary(verdict: &Verdict) -> String {
+    match &verdict.checks[..] {
+        [] => "unchecked: its answers were not compared with the host's".into(),
+        [only] => format!("checked against the host: {}", only.summary()),
+        all => format!("checked against the host in {}", report::count(all.len(), "case")),
     }
+}
+
+/// The backends' times, if several were compared.
+fn backend_times(verdict: &Verdict) -> Option<String> {
     let time = |candidate: &Candidate| {
         Some(format!("{} {} {:.2} ms", candidate.backend, candidate.precision?, candidate.network_ms?))
     };
     let times: Vec<String> = verdict.compared.iter().filter_map(time).collect();
-    (checked, (times.len() > 1).then(|| format!("the network takes: {}", times.join(", "))))
+    (times.len() > 1).then(|| format!("the network takes: {}", times.join(", ")))
 }
 
 impl Installed {
@@ -182,37 +186,52 @@ impl Installed {
         json
     }
 
-    /// The result for people. Its last line is the command.
-    pub fn text(&self) -> String {
-        let mut place = String::new();
-        let mut proof = String::new();
-        for (index, verdict) in self.verdicts.iter().enumerate() {
-            let (checked, times) = verdict_lines(verdict);
-            match self.stages.get(index) {
-                Some(name) => {
-                    let cases = report::count(verdict.checks.len(), "case");
-                    proof += &format!(
-                        "  `{name}` on {}, checked against the host in {cases}\n",
-                        backend_and_precision(verdict)
-                    );
-                    proof.extend(times.map(|times| format!("    {times}\n")));
-                }
-                None => {
-                    place = format!(", on {}", backend_and_precision(verdict));
-                    proof.extend(checked.iter().chain(&times).map(|line| format!("  {line}\n")));
-                }
-            }
+    /// What follows "is live" for a single model: its backend, and the lines on its check.
+    fn model_lines(verdict: &Verdict) -> (String, Vec<String>) {
+        let times = backend_times(verdict).map(|times| format!(" ({times})"));
+        let place = format!(", on {}{}", backend_and_precision(verdict), times.unwrap_or_default());
+        if report::shows_details() && !verdict.checks.is_empty() {
+            let each = verdict.checks.iter().map(|agreement| format!("checked against the host: {agreement}"));
+            return (place, each.collect());
         }
+        (place, vec![check_summary(verdict)])
+    }
+
+    /// The same for a pipeline. Only the details have a line for each stage.
+    fn pipeline_lines(&self) -> (String, Vec<String>) {
+        let mut places = Vec::new();
+        let mut details = Vec::new();
+        for (name, verdict) in self.stages.iter().zip(&self.verdicts) {
+            let place = format!("`{name}` on {}", backend_and_precision(verdict));
+            let cases = report::count(verdict.checks.len(), "case");
+            details.push(format!("{place}, checked against the host in {cases}"));
+            details.extend(backend_times(verdict).map(|times| format!("  {times}")));
+            places.push(place);
+        }
+        if report::shows_details() {
+            return (String::new(), details);
+        }
+        (format!(", with each stage checked against the host: {}", places.join("; ")), Vec::new())
+    }
+
+    /// The result for people: what is live, where it runs, and how it was checked.
+    pub fn text(&self) -> String {
+        let (place, mut lines) =
+            if self.stages.is_empty() { Self::model_lines(&self.verdicts[0]) } else { self.pipeline_lines() };
+        lines.extend(self.score.iter().map(|score| format!("its {score}")));
+        lines.extend(self.service.iter().map(Service::text));
         let state = if self.unchanged { "is unchanged and live" } else { "is live" };
-        let service: String = self.service.iter().map(|service| format!("  {}\n", service.text())).collect();
-        let score: String = self.score.iter().map(|score| format!("  its {score}\n")).collect();
-        let python = format!(
-            "  for `import jrun` in Python: export PYTHONPATH={}\n",
-            report::shell_word(&self.python)
-        );
+        let below: String = lines.iter().map(|line| format!("\n  {line}")).collect();
+        format!("`{}` release {} {state}{place}{below}", self.name, self.release)
+    }
+
+    /// [`Self::text`], and then how to use the model. The last line is a command.
+    pub fn text_with_usage(&self) -> String {
         format!(
-            "`{}` release {} {state}{place}\n{proof}{score}{service}{python}  try it on the board:\n{}",
-            self.name, self.release, self.command
+            "{}\n  for `import jrun` in Python: export PYTHONPATH={}\n  try it on the board:\n{}",
+            self.text(),
+            report::shell_word(&self.python),
+            self.command
         )
     }
 }
@@ -258,6 +277,8 @@ pub enum Event {
     Update(String),
     /// Something that the user should know.
     Note(String),
+    /// Something that only `--verbose` shows.
+    Detail(String),
     /// A cached engine or plan is stale, and is being rebuilt.
     Remaking(String),
     /// One of our kernels gave wrong results, and is not used.
@@ -296,7 +317,10 @@ impl Event {
             Self::Step(text) => progress.step(text),
             Self::Update(text) => progress.update(text),
             Self::Note(text) | Self::Remaking(text) | Self::WrongKernel(text) => progress.note(text),
-            Self::Phase(Phase::Building) => progress.note("a TensorRT build can take minutes"),
+            Self::Detail(text) => progress.detail(text),
+            Self::Phase(Phase::Building) => progress.note_once(
+                "a TensorRT build can take minutes; with `--backend auto`, `--tensorrt-wait SECONDS` bounds the wait",
+            ),
             Self::Phase(_) | Self::Heartbeat | Self::Done(_) => {}
         }
     }

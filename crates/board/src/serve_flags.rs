@@ -32,7 +32,7 @@ pub struct ServeFlags {
     /// A file on the board with that certificate's key, in PEM
     #[arg(long, value_name = "FILE", requires = "certificate")]
     pub private_key: Option<PathBuf>,
-    /// A camera or a video: /dev/videoN, csi://N, rtsp://..., gst:PIPELINE or a file; may be repeated
+    /// A camera or a video: 0 or /dev/videoN, csi://N, rtsp://..., gst:PIPELINE or a file; may be repeated
     #[arg(long)]
     pub source: Vec<PathBuf>,
     /// Count at the lines and in the zones of this file, and send their events; implies --track

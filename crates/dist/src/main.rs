@@ -5,7 +5,7 @@ mod licences;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Command, CommandFactory, Parser, ValueEnum};
+use clap::{Command, Parser, ValueEnum};
 use clap_complete::Shell;
 use report::Result;
 
@@ -39,8 +39,8 @@ fn public(command: &Command, name: &'static str) -> Command {
 
 fn fill(program: Program, share: &Path) -> Result<()> {
     let (name, command) = match program {
-        Program::Jdeploy => ("jdeploy", jdeploy::Cli::command()),
-        Program::Jrun => ("jrun", jrun::cli::Cli::command()),
+        Program::Jdeploy => ("jdeploy", jdeploy::command()),
+        Program::Jrun => ("jrun", jrun::cli::command()),
     };
     for (shell, file) in [
         (Shell::Bash, format!("bash-completion/completions/{name}")),

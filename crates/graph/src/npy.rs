@@ -1,7 +1,8 @@
-//! NumPy's `.npy` files.
+//! NumPy's `.npy` files. `npyz` reads and writes their headers, and [`Element`] converts their data in bulk.
 
 use std::path::Path;
 
+use npyz::{DType, Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
 use report::{Result, bail, ensure, error};
 
 use crate::reference::{Operand, rearrange};
@@ -9,6 +10,8 @@ use crate::tensor::checked_len;
 use crate::{Element, Op, Tensor};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
+/// NumPy's own limit on a header's length.
+const LONGEST_HEADER: usize = 10_000;
 
 /// Reads the array in a file.
 pub fn read(path: &Path) -> Result<Tensor> {
@@ -42,27 +45,21 @@ pub fn decode_all(mut bytes: &[u8]) -> Result<Vec<Tensor>> {
 
 /// The first array, and the bytes after it.
 fn decode_first(bytes: &[u8]) -> Result<(Tensor, &[u8])> {
-    let (header, body) = split(bytes).ok_or_else(|| error!(Input, "it is not a whole .npy file"))?;
-    let field = |key: &str, open: char, close: char| {
-        let value = header.split_once(&format!("'{key}':")).map(|(_, rest)| rest.trim_start());
-        let inner = value.and_then(|value| value.strip_prefix(open)?.split_once(close));
-        inner.map(|(inner, _)| inner).ok_or_else(|| error!(Input, "its header has no plain `{key}`"))
+    let (header, body) = read_header(bytes)?;
+    let DType::Plain(element_type) = header.dtype() else {
+        bail!(Unsupported, "arrays of records are not supported");
     };
-    let descr = field("descr", '\'', '\'')?;
-    let Some(element) = descr.get(1..).and_then(Element::from_numpy) else {
+    let descr = element_type.to_string();
+    let Some(element) = Element::from_numpy(&descr[1..]) else {
         bail!(Unsupported, "elements of type `{descr}` are not supported");
     };
-    let lengths = field("shape", '(', ')')?.split(',').map(str::trim).filter(|len| !len.is_empty());
-    let shape: Vec<usize> = lengths
-        .map(str::parse)
-        .collect::<Result<_, _>>()
-        .map_err(|_| error!(Input, "its shape is damaged"))?;
+    let shape: Vec<usize> = header.shape().iter().map(|&len| len as usize).collect();
     let size = checked_len(&shape)? * element.size();
     ensure!(body.len() >= size, Input, "shape {shape:?} takes {size} bytes, but it holds {}", body.len());
 
     let (body, rest) = body.split_at(size);
     let mut body = body.to_vec();
-    if descr.starts_with('>') {
+    if element_type.endianness() == Endianness::Big {
         body.chunks_exact_mut(element.size()).for_each(<[u8]>::reverse);
     }
     if !element.is_float() {
@@ -70,7 +67,7 @@ fn decode_first(bytes: &[u8]) -> Result<(Tensor, &[u8])> {
         ensure!(exact, Unsupported, "it holds integers beyond 2^24, which 32-bit floats cannot carry");
     }
     let mut data = element.floats(&body);
-    if header.replace(' ', "").contains("'fortran_order':True") {
+    if header.order() == Order::Fortran {
         let stored: Vec<usize> = shape.iter().rev().copied().collect();
         let reverse = Op::Transpose { perm: (0..shape.len()).rev().collect() };
         data = rearrange(&reverse, &[Operand { shape: &stored, data: &data }], &shape, 0.0)
@@ -79,24 +76,39 @@ fn decode_first(bytes: &[u8]) -> Result<(Tensor, &[u8])> {
     Ok((Tensor::new(shape, data), rest))
 }
 
-/// Splits a `.npy` file into its header's text and the bytes after that.
-fn split(bytes: &[u8]) -> Option<(&str, &[u8])> {
+/// The header at the start of `bytes`, and the bytes after it.
+///
+/// A server reads these from the network. `npyz` allocates whatever length a header claims, and its parser
+/// recurses for each bracket. So both are bounded first.
+fn read_header(mut bytes: &[u8]) -> Result<(NpyHeader, &[u8])> {
+    let text = header_text(bytes).ok_or_else(|| error!(Input, "it is not a whole .npy file"))?;
+    ensure!(text.len() <= LONGEST_HEADER, Input, "its header is longer than {LONGEST_HEADER} bytes");
+    // A plain array has one pair of brackets for the dictionary and one for the shape.
+    let brackets = text.iter().filter(|byte| b"{[(".contains(byte)).count();
+    ensure!(brackets <= 2, Unsupported, "its header describes no plain array of numbers");
+    let header = NpyHeader::from_reader(&mut bytes).map_err(|cause| {
+        // A syntax error goes on to draw the place of the fault.
+        let cause = cause.to_string();
+        error!(Input, "its header is damaged: {}", cause.lines().next().unwrap_or_default())
+    })?;
+    Ok((header, bytes))
+}
+
+/// The text of the header, if `bytes` hold all of it.
+fn header_text(bytes: &[u8]) -> Option<&[u8]> {
     let (&[major, _], rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
     let (len, rest) = rest.split_at_checked(if major == 1 { 2 } else { 4 })?;
-    let (header, body) =
-        rest.split_at_checked(len.iter().rev().fold(0, |sum, &b| sum << 8 | usize::from(b)))?;
-    Some((str::from_utf8(header).ok()?, body))
+    rest.get(..len.iter().rev().fold(0, |sum, &byte| sum << 8 | usize::from(byte)))
 }
 
 /// The bytes of a `.npy` file that holds `tensor` as `element`.
 pub fn encode(tensor: &Tensor, element: Element) -> Vec<u8> {
-    let shape: String = tensor.shape.iter().map(|len| format!("{len},")).collect();
-    let header = format!("{{'descr': '<{}', 'fortran_order': False, 'shape': ({shape})}}", element.numpy());
-    // The data starts on a 64-byte boundary, after ten bytes of preamble and a newline.
-    let width = (header.len() + 11).next_multiple_of(64) - 11;
-    let header = format!("{header:width$}\n");
-    let len = (header.len() as u16).to_le_bytes();
-    [MAGIC, &[1, 0], &len, header.as_bytes(), &element.encode(&tensor.data)].concat()
+    let element_type = format!("<{}", element.numpy()).parse().expect("NumPy knows each element's type");
+    let shape: Vec<u64> = tensor.shape.iter().map(|&len| len as u64).collect();
+    let options = WriteOptions::new_header_only().dtype(DType::Plain(element_type)).shape(&shape);
+    let mut file = options.writer(Vec::new()).write_header_only().expect("a vector takes every write");
+    file.extend_from_slice(&element.encode(&tensor.data));
+    file
 }
 
 #[cfg(test)]
@@ -114,6 +126,10 @@ mod tests {
         {
             assert_eq!(decode(&encode(&tensor, element)).unwrap(), tensor);
         }
+        for shape in [vec![], vec![1]] {
+            let one = Tensor::new(shape, vec![1.0]);
+            assert_eq!(decode(&encode(&one, Element::Bool)).unwrap(), one);
+        }
     }
 
     #[test]
@@ -127,8 +143,11 @@ mod tests {
     fn bad_files_say_what_is_wrong() {
         let message = |bytes: &[u8]| decode(bytes).unwrap_err().message;
         assert!(message(b"PK\x03\x04").contains("not a whole .npy"));
-        assert!(message(&file("{'descr': '<f4', 'shape': (9,)}", &[0; 8])).contains("takes 36 bytes"));
-        assert!(message(&file("{'descr': '|O', 'shape': ()}", &[])).contains("`|O`"));
-        assert!(message(&file("{'descr': '<i4', 'shape': ()}", &[1, 0, 0, 1])).contains("2^24"));
+        assert!(message(&file("{'descr': '<f4', 'fortran_order': False, 'shape': (9,)}", &[0; 8])).contains("takes 36 bytes"));
+        assert!(message(&file("{'descr': '|O', 'fortran_order': False, 'shape': ()}", &[])).contains("`|O`"));
+        assert!(message(&file("{'descr': '<i4', 'fortran_order': False, 'shape': ()}", &[1, 0, 0, 1])).contains("2^24"));
+        assert!(message(&file("{'descr': '<f4', 'shape': ()}", &[0; 4])).contains("'fortran_order'"));
+        assert!(message(&file(&"[".repeat(200), &[])).contains("no plain array"));
+        assert!(message(&[MAGIC, &[2, 0, 255, 255, 255, 255]].concat()).contains("not a whole .npy"));
     }
 }

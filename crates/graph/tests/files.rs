@@ -135,7 +135,7 @@ fn an_open_batch_is_pinned_with_a_note() {
     for open in [0, -1] {
         let Imported { graph, notes } = import(relu(&[open, 3, 8, 8]), &Options::default()).unwrap();
         assert_eq!(graph.inputs()[0].shape, [1, 3, 8, 8]);
-        assert!(notes[0].contains("pinned to 1"));
+        assert!(notes[0].text.contains("pinned to 1"));
     }
 }
 

@@ -57,7 +57,10 @@ pub fn roll_out(
         let result = work(name, progress);
         stop.fetch_or(canary && result.is_err(), Ordering::Relaxed);
         if boards.len() > 1 {
-            progress.note(if result.is_ok() { "done" } else { "failed" });
+            match result {
+                Ok(_) => progress.detail("done"),
+                Err(_) => progress.note("failed"),
+            }
         }
         result
     };

@@ -6,6 +6,7 @@ mod connection;
 mod export;
 mod fleet;
 mod fleet_file;
+mod help;
 mod identity;
 mod int8;
 mod live;
@@ -22,7 +23,7 @@ mod validation;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use commands::{
     apply, bench, bundle, compare, inspect, manage, push, quantize, rollback, run, service, status, verify,
@@ -34,7 +35,7 @@ use commands::{
 #[command(after_help = "BOARD is anything that `ssh` takes, user@host:port, or `local`.\n\
                         MODEL is an ONNX file, a checkpoint (.pt), a model's folder, hf:OWNER/NAME, a card (.toml),\n\
                         or sample, squeezenet, deeplabv3 or yolox.")]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
@@ -48,11 +49,14 @@ struct Common {
     /// Print one JSON document
     #[arg(long, global = true)]
     json: bool,
+    /// Also show each step, each setting's origin, and every figure of a check
+    #[arg(long, short, global = true)]
+    verbose: bool,
     /// Use this SSH configuration in place of ~/.ssh/config
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, hide_short_help = true, value_name = "FILE")]
     ssh_config: Option<PathBuf>,
     /// Work on at most so many boards at a time
-    #[arg(long, global = true, value_name = "N", default_value = "8", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, global = true, hide_short_help = true, value_name = "N", default_value = "8", value_parser = clap::value_parser!(u16).range(1..))]
     jobs: u16,
 }
 
@@ -68,7 +72,7 @@ enum Command {
     Quantize(quantize::Quantize),
     /// Cross-compile the runner, and print its path
     Build(bundle::Build),
-    /// Run pictures on a board, and bring the results back
+    /// Run pictures or a video on a board, and bring the results back
     Run(run::Run),
     /// Find where a board's numbers differ from the host's, or from your own
     Compare(compare::Compare),
@@ -97,9 +101,20 @@ enum Command {
     Enroll(commands::enroll::Enroll),
 }
 
+/// The program's commands and flags, with their help.
+pub fn command() -> clap::Command {
+    usage::with_help(Cli::command(), &help::pages())
+}
+
 /// Parses the command line, runs it and gives the exit status.
 pub fn main() -> ExitCode {
-    let Cli { command, common } = Cli::parse();
+    let Cli { command, common } = match usage::translate(Cli::command(), std::env::args_os()) {
+        Ok(words) => usage::parse(command(), &words),
+        Err(error) => return error.exit(),
+    };
+    if !common.verbose {
+        report::hide_details();
+    }
     let outcome = match command {
         Command::Push(command) => command.run(&common),
         Command::Verify(command) => command.run(&common),

@@ -10,13 +10,13 @@ use graph::import::Refusal;
 use graph::{Port, npy};
 use pipeline::{PipelineInterface, PipelineModel, PipelineSpec, StageSpec};
 use release::{Draft, Folders, Request};
-use report::{Kind, Progress, Result, bytes, error};
+use report::{Note, Kind, Progress, Result, bytes, error};
 use tasks::grounds::Grounds;
 use tasks::{Input, Model, Sample, Translated};
 use vision::card::Download;
 use vision::catalog::Supplier;
 use vision::checkpoint::Checkpoint;
-use vision::{Picture, Settings, Spec};
+use vision::{Picture, Settings, Spec, Topic};
 
 use crate::export;
 use crate::int8::release::Int8Flags;
@@ -44,6 +44,9 @@ pub struct ReleaseFlags {
     pub allow_unchecked: bool,
     #[command(flatten)]
     pub card: Settings,
+    /// Whether the release is only compared with a board's, so that all remarks on the model are details.
+    #[arg(skip)]
+    pub is_only_compared: bool,
 }
 
 /// Downloads what cards name, and exports checkpoints.
@@ -84,7 +87,7 @@ pub fn translate(spec: &mut Spec) -> Result<Translated> {
 fn fetch(download: &Download, progress: &Progress) -> Result<Vec<u8>> {
     use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
     let Download { file, url, licence, .. } = download;
-    progress.step(format!(
+    progress.announce(format!(
         "downloading {file}{}",
         licence.as_ref().map_or(String::new(), |licence| format!(" ({licence})"))
     ));
@@ -106,6 +109,23 @@ fn fetch(download: &Download, progress: &Progress) -> Result<Vec<u8>> {
         error!(Unavailable, "cannot download {url}: {cause}")
             .hint(format!("save it as `{file}` in a folder, and name that folder in `JDEPLOY_MODELS`"))
     })
+}
+
+/// What was understood of a stage's model and on which grounds, with the remarks that reading it gave.
+fn description(stage: &StageSpec, Model { interface, notes, .. }: &Model, is_pipeline: bool) -> Vec<Note> {
+    let with_origins = |what: String, topics: &[Topic]| format!("{what} ({})", stage.model.origins_of(topics));
+    let summary = interface.summary();
+    let lines = match &interface.recipe {
+        None => vec![with_origins(summary, &Topic::ANSWERS)],
+        Some(recipe) if is_pipeline => {
+            vec![with_origins(format!("{summary}; {}", recipe.input), &[&Topic::ANSWERS[..], &Topic::PICTURES].concat())]
+        }
+        Some(recipe) => {
+            vec![with_origins(summary, &Topic::ANSWERS), with_origins(recipe.input.to_string(), &Topic::PICTURES)]
+        }
+    };
+    let keys = stage.model.origin_lines().map(Note::detail);
+    lines.into_iter().map(Note::new).chain(notes.iter().cloned()).chain(keys).collect()
 }
 
 /// A model or a pipeline that has been read for a release, and has not run yet.
@@ -233,14 +253,16 @@ impl ReleaseFlags {
         progress: &Progress,
     ) -> Result<(Draft, PipelineModel)> {
         let name = spec.name.clone();
-        let say = |note: &str| progress.note(format!("{name}: {note}"));
-        let describe = |stage: &StageSpec, Model { interface, notes, .. }: &Model| {
-            let summary = interface
-                .recipe
-                .iter()
-                .fold(interface.summary(), |line, recipe| format!("{line}; {}", recipe.input));
-            let lines = notes.iter().cloned().chain([summary]).chain(stage.model.origin_lines());
-            lines.for_each(|line| say(&stage.labelled(&line)));
+        let is_pipeline = spec.is_pipeline();
+        let show = |text: &str, is_detail: bool| match is_detail || self.is_only_compared {
+            true => progress.detail(format!("{name}: {text}")),
+            false => progress.note(format!("{name}: {text}")),
+        };
+        let say = |text: &str| show(text, false);
+        let describe = |stage: &StageSpec, model: &Model| {
+            for note in description(stage, model, is_pipeline) {
+                show(&stage.labelled(&note.text), note.is_detail);
+            }
         };
         let reading = self.read(&mut spec, grounds, progress, &say, describe)?;
         let takes_pictures = reading.model.interface.first().recipe.is_some();
@@ -249,7 +271,7 @@ impl ReleaseFlags {
         }
         let mut draft = reading.draft(&name, model, progress)?;
         for (stage, why) in
-            spec.stages.iter().zip(&draft.blind).filter_map(|(stage, why)| Some((stage, (*why)?)))
+            spec.stages.iter().zip(&draft.degeneracy).filter_map(|(stage, why)| Some((stage, (*why)?)))
         {
             let flag = if takes_pictures { "--check-image" } else { "--check-input" };
             say(&stage.labelled(&format!(
@@ -306,7 +328,7 @@ impl ReleaseFlags {
                     format!("it goes to TensorRT as it is, and its answers are not checked, since {refusal}");
                 let network =
                     Network::Foreign { onnx: spec.source.self_contained(&inputs)?, inputs, outputs };
-                Ok(Translated { network, notes: vec![note], questions: Vec::new() })
+                Ok(Translated { network, notes: vec![Note::new(note)], questions: Vec::new() })
             }
             Err(Refusal::Operators(mut refusal)) => {
                 if let Some(hint) = &mut refusal.hint {

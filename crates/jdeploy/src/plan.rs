@@ -84,6 +84,17 @@ pub struct Plan(pub Vec<Wanted>);
 impl Plan {
     /// Reads the file at `path`, and every model that it names. `runner` is for entries that name none.
     pub fn read(path: &Path, runner: Option<&PathBuf>) -> Result<Self> {
+        Self::of_entries(path, fleet_file::read(path)?, runner)
+    }
+
+    /// As [`Self::read`], for a command that deploys nothing, and so need not describe the models.
+    pub fn read_to_compare(path: &Path, runner: Option<&PathBuf>) -> Result<Self> {
+        let mut entries = fleet_file::read(path)?;
+        entries.iter_mut().for_each(|entry| entry.push.release.is_only_compared = true);
+        Self::of_entries(path, entries, runner)
+    }
+
+    fn of_entries(path: &Path, entries: Vec<Entry>, runner: Option<&PathBuf>) -> Result<Self> {
         let prepare = |mut entry: Entry| {
             entry.push.runner = entry.push.runner.or(runner.cloned());
             // The error keeps its kind, so a setting with no ground gives the same exit status as in a push.
@@ -96,7 +107,7 @@ impl Plan {
             let prepared = entry.push.prepare(&shared, None).map_err(on_line)?;
             Ok(Wanted { entry, shared, prepared, waiting: Vec::new() })
         };
-        let mut all = fleet_file::read(path)?.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        let mut all = entries.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
         give_shares(&mut all);
         let mut taken = HashMap::new();
         for wanted in &all {

@@ -29,10 +29,21 @@ impl<W: Write> Upload<W> {
     }
 
     pub fn add(&mut self, name: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
+        self.add_content(name, bytes, bytes.len() as u64)
+    }
+
+    /// Adds the file at `path`, which is never in memory whole.
+    pub fn add_file(&mut self, name: impl AsRef<Path>, path: &Path) -> Result<()> {
+        let file = fs_err::File::open(path)?;
+        let size = file.metadata()?.len();
+        self.add_content(name, ExactReader { content: file.take(size), missing: size }, size)
+    }
+
+    fn add_content(&mut self, name: impl AsRef<Path>, content: impl Read, size: u64) -> Result<()> {
         let mut header = tar::Header::new_gnu();
-        header.set_size(bytes.len() as u64);
+        header.set_size(size);
         header.set_mode(0o644);
-        Ok(self.0.append_data(&mut header, name, bytes)?)
+        Ok(self.0.append_data(&mut header, name, content)?)
     }
 
     pub fn finish(self) -> Result<W> {
@@ -74,7 +85,7 @@ impl Board<'_> {
         if exit.status != 0 {
             return Err(connection::failed(step, &exit));
         }
-        exit.stderr.lines().for_each(|line| self.progress.note(line));
+        exit.stderr.lines().filter(|line| !line.is_empty()).for_each(|line| self.progress.note(line));
         Ok(())
     }
 

@@ -113,28 +113,28 @@ impl Session {
 
     /// The answer for `frame`, whatever the model's task. A recurrent model goes on from the frame before.
     pub fn predict(&mut self, frame: Frame) -> Result<Prediction> {
-        self.next(self.input(frame)?, self.pipeline.interface().own_view(), None, None)
+        self.next(self.input(frame)?, self.pipeline.interface().default_view(), None, None)
     }
 
     /// The answer for `frame` in an earlier `prediction`, which saves an allocation a frame.
     pub fn predict_into(&mut self, frame: Frame, prediction: &mut Prediction) -> Result<()> {
         let input = self.input(frame)?;
         let spare = std::mem::replace(prediction, Prediction::empty());
-        self.next(input, self.pipeline.interface().own_view(), None, Some(spare)).map(|new| *prediction = new)
+        self.next(input, self.pipeline.interface().default_view(), None, Some(spare)).map(|new| *prediction = new)
     }
 
     /// A stereo model's answer for its `left` and its `right` picture.
     pub fn predict_pair(&mut self, left: Frame, right: Frame) -> Result<Prediction> {
         let input = Input::Pair([left, right]);
         self.pipeline.interface().admit_input(input)?;
-        self.next(input, self.pipeline.interface().own_view(), None, None)
+        self.next(input, self.pipeline.interface().default_view(), None, None)
     }
 
     /// From now on, gives each detection a track. A pipeline's later stages then vote on each track.
     pub fn track(&mut self) -> Result<()> {
         let parameters = Parameters::default().with(&detect::TRACK, Value::On);
         let interface = self.pipeline.interface();
-        interface.admit(interface.own_view(), &parameters).map(|()| self.history.parameters = parameters)
+        interface.admit(interface.default_view(), &parameters).map(|()| self.history.parameters = parameters)
     }
 
     /// Forgets the frames so far: a recurrent model's state, and all tracks.
@@ -194,7 +194,7 @@ impl Session {
     #[cfg(feature = "streams")]
     pub(crate) fn predict_at(&mut self, frame: Frame, moment: Moment) -> Result<Prediction> {
         let input = self.input(frame)?;
-        let request = Request::new(input, &self.history.parameters, self.pipeline.interface().own_view());
+        let request = Request::new(input, &self.history.parameters, self.pipeline.interface().default_view());
         running(|| {
             self.pipeline.answer(Request { stream: Some((&mut self.history.stream, moment)), ..request })
         })

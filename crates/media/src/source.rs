@@ -63,6 +63,10 @@ impl Source {
                     .hint("write it as `rtsp://USER:PASSWORD@HOST/PATH`, or start a pipeline with `gst:`"));
             }
             _ if text == "-" => Self::Stdin,
+            // OpenCV and Ultralytics name a camera by its number alone.
+            _ if text.len() <= 2 && text.bytes().all(|byte| byte.is_ascii_digit()) && !text.is_empty() && !input.exists() => {
+                Self::Camera(format!("/dev/video{text}").into())
+            }
             _ if text.starts_with("/dev/video") || text.starts_with("/dev/v4l/") => {
                 Self::Camera(input.to_owned())
             }

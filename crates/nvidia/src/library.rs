@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use report::{EMPTY_LIBRARY, Error, Result, error};
+use report::{Error, Result, error};
 use serde::{Deserialize, Serialize};
 
 /// A library's version.
@@ -89,7 +89,7 @@ fn diagnose(candidate: &Path, cause: &libloading::Error) -> Option<Error> {
     match reason {
         _ if reason.contains("No such file") && Path::new(file) == candidate => None,
         _ if reason.contains("No such file") => Some(error!(Failed, "{name} needs {file}, which is missing")),
-        "file too short" => Some(error!(Failed, "{name} does not load: {file} {EMPTY_LIBRARY}")),
+        "file too short" => Some(error!(Failed, "{name} does not load: {file} is an empty placeholder")),
         _ => Some(error!(Failed, "{name} does not load: {text}")),
     }
 }

@@ -98,13 +98,13 @@ impl PipelineInterface {
     }
 
     /// The default view, for a caller who names no task.
-    pub fn own_view(&self) -> View {
+    pub fn default_view(&self) -> View {
         if self.is_pipeline { View::All } else { View::Stage(0) }
     }
 
     /// The task of the answer in its default view.
     pub fn task(&self) -> Task {
-        self.task_of(self.own_view())
+        self.task_of(self.default_view())
     }
 
     /// The model whose answer `view` gives, if it gives only one.

@@ -131,7 +131,7 @@ impl Pipeline {
 
     /// The answer for `input` in the pipeline's own view.
     pub fn predict(&mut self, input: Input, parameters: &Parameters) -> Result<Prediction> {
-        self.answer(Request::new(input, parameters, self.interface.own_view()))
+        self.answer(Request::new(input, parameters, self.interface.default_view()))
     }
 
     /// The answer to `request`.

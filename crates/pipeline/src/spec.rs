@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use engine::Network;
-use report::{Error, Kind, Result, error, has_ending};
+use report::{Note, Error, Kind, Result, error, has_ending};
 use tasks::detect::Detector;
 use tasks::{Interface, Model};
 use vision::catalog::Fetch;
@@ -43,7 +43,7 @@ pub struct PipelineModel {
     /// The stages' preprocessing, decoding and crops.
     pub interface: PipelineInterface,
     /// Notes for the user on the choices that were made in reading the models.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 /// The text of the file at `path`, if that is a pipeline file.
@@ -69,8 +69,8 @@ impl StageSpec {
     /// `error` with the stage's name and line, if it is in a pipeline file.
     pub fn named_in(&self, mut error: Error) -> Error {
         let Some(place) = &self.place else { return error };
-        // A hint that suggests a `--flag` needs a word on how a stage spells that.
-        if let Some(hint) = error.hint.as_mut().filter(|hint| hint.contains("--")) {
+        // Most hints about a model name a flag, which a stage spells differently.
+        if let Some(hint) = &mut error.hint {
             *hint +=
                 "\nhint: a stage takes a card flag as a key, such as `preset = \"raw\"` for `--preset raw`";
         }
@@ -178,7 +178,7 @@ impl PipelineSpec {
                         Some(Cropper::new(&stage.keys, place, source, &earlier[source].model, &interface)?);
                 }
             }
-            whole.notes.extend(notes.iter().map(|note| stage.labelled(note)));
+            whole.notes.extend(notes.iter().map(|note| Note { text: stage.labelled(&note.text), ..*note }));
             whole.networks.push(network);
             let name = stage.keys.name.as_str().into();
             whole.interface.stages.push(StageInterface {

@@ -36,7 +36,7 @@ pub struct Draft {
     /// The manifest.
     pub manifest: Manifest,
     /// For each stage, why its checks would let a wrong answer pass, if none of their inputs exercises the model.
-    pub blind: Vec<Option<&'static str>>,
+    pub degeneracy: Vec<Option<&'static str>>,
     files: BTreeMap<String, Arc<[u8]>>,
 }
 
@@ -69,7 +69,7 @@ impl Draft {
             finds_nothing: false,
             files: BTreeMap::new(),
         };
-        let mut draft = Self { manifest, blind: Vec::new(), files: BTreeMap::new() };
+        let mut draft = Self { manifest, degeneracy: Vec::new(), files: BTreeMap::new() };
         let stages = interface.stages.iter().enumerate();
         let card = match interface.single() {
             Some(model) => Card::text(&StageFiles(0).graph(), &model.settings())?,
@@ -106,14 +106,14 @@ impl Draft {
         let files = StageFiles(index);
         self.add(&files.graph(), network.stored());
         checks.add_stage(float.or(network.graph()))?;
-        let blind = network.graph().map_or(Ok(None), |_| checks.of(index).blindness(&stage.model))?;
-        if blind.is_some() {
+        let degeneracy = network.graph().map_or(Ok(None), |_| checks.of(index).degeneracy(&stage.model))?;
+        if degeneracy.is_some() {
             // The board finds the scores in the graph that it reads, so the host looks in the same one.
             let stored =
                 Source::parse(self.files[&files.graph()].to_vec())?.import(&Options::default())?.graph;
             checks.add_scores(index, &stored)?;
         }
-        self.blind.push(blind);
+        self.degeneracy.push(degeneracy);
         let cases = &checks.stages[index];
         let floats = |tensor: &Tensor| npy::encode(tensor, Element::Float32);
         for (case, Case { outputs, scores, .. }) in cases.iter().enumerate() {

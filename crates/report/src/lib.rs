@@ -7,6 +7,7 @@ mod foreign;
 #[cfg(feature = "signals")]
 pub mod interrupt;
 pub mod memory;
+mod note;
 mod progress;
 pub mod prompt;
 mod stderr;
@@ -15,12 +16,10 @@ mod text;
 pub use error::{Context, Error, Kind, Result};
 pub use file::{file_to_write, has_ending, read_file, sha256, sha256_of_file, unwritable};
 pub use foreign::{one_line, printable};
-pub use progress::{Counter, Progress};
+pub use note::Note;
+pub use progress::{Counter, Progress, hide_details, shows_details};
 pub use stderr::{note, note_once};
-pub use text::{bytes, count, from_word, parse_bytes, parse_seconds, say, shell_word, table, word};
-
-/// Ends the error for a shared library whose file is empty. `nvidia` writes it, and `targets` picks a fix by it.
-pub const EMPTY_LIBRARY: &str = "is an empty placeholder";
+pub use text::{bytes, count, large_number, from_word, parse_bytes, parse_seconds, say, shell_word, table, word};
 
 /// Locks `mutex`, whose data stays sound even if a thread panicked while it held it.
 pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

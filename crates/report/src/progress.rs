@@ -1,6 +1,7 @@
 //! Progress on stderr: a live line on a terminal, plain lines with a heartbeat in a log.
 
 use std::io::IsTerminal;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
@@ -8,8 +9,23 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::stderr::LINES;
 
+static SHOWS_DETAILS: AtomicBool = AtomicBool::new(true);
+
+/// From now on, this process prints no details, and a log gets no line for a step that ends soon.
+/// Commands that have `--verbose` call this unless it is given.
+pub fn hide_details() {
+    SHOWS_DETAILS.store(false, Ordering::Relaxed);
+}
+
+/// Whether details are printed. See [`hide_details`].
+pub fn shows_details() -> bool {
+    SHOWS_DETAILS.load(Ordering::Relaxed)
+}
+
 /// How long a log may stay silent while a step runs.
-const HEARTBEAT: Duration = Duration::from_secs(10);
+fn heartbeat() -> Duration {
+    Duration::from_secs(if shows_details() { 10 } else { 60 })
+}
 
 fn live_line(bar: ProgressBar, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is a constant");
@@ -40,16 +56,16 @@ impl Progress {
         std::thread::spawn(move || {
             let mut text = String::new();
             let mut started = Instant::now();
-            let mut due = HEARTBEAT;
+            let mut due = heartbeat();
             loop {
                 match steps.recv_timeout(due.saturating_sub(started.elapsed())) {
-                    Ok((next, true)) => (text, started, due) = (next, Instant::now(), HEARTBEAT),
+                    Ok((next, true)) => (text, started, due) = (next, Instant::now(), heartbeat()),
                     Ok((next, false)) => text = next,
                     Err(RecvTimeoutError::Timeout) => {
                         if !text.is_empty() {
                             crate::note(format!("{text} ({} s)", started.elapsed().as_secs()));
                         }
-                        due += HEARTBEAT;
+                        due += heartbeat();
                     }
                     Err(RecvTimeoutError::Disconnected) => break,
                 }
@@ -60,6 +76,15 @@ impl Progress {
 
     /// Starts the next step.
     pub fn step(&self, text: impl AsRef<str>) {
+        if shows_details() {
+            self.announce(text);
+        } else {
+            self.show(text.as_ref(), true);
+        }
+    }
+
+    /// Starts a step that a log names even without details, such as a download.
+    pub fn announce(&self, text: impl AsRef<str>) {
         if matches!(self.display, Display::Log(_)) {
             self.note(&text);
         }
@@ -74,6 +99,18 @@ impl Progress {
     /// Prints a line that stays.
     pub fn note(&self, text: impl AsRef<str>) {
         crate::note(format!("{}{}", self.prefix, text.as_ref()));
+    }
+
+    /// Prints a line that stays, unless this process has printed it this way before.
+    pub fn note_once(&self, text: impl AsRef<str>) {
+        crate::note_once(format!("{}{}", self.prefix, text.as_ref()));
+    }
+
+    /// Prints a line that stays, unless details are hidden.
+    pub fn detail(&self, text: impl AsRef<str>) {
+        if shows_details() {
+            self.note(text);
+        }
     }
 
     /// Hides the progress bars while `prompt` runs.

@@ -42,6 +42,17 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{ending}")
 }
 
+/// A count to three figures, such as "523 million" or "81.1 billion".
+pub fn large_number(number: f64) -> String {
+    let units = [(1e12, "trillion"), (1e9, "billion"), (1e6, "million")];
+    let Some((unit, name)) = units.into_iter().find(|(unit, _)| number >= *unit) else {
+        return format!("{number:.0}");
+    };
+    let scaled = number / unit;
+    let decimals = 2_usize.saturating_sub(scaled.log10() as usize);
+    format!("{scaled:.decimals$} {name}")
+}
+
 /// A size in the largest binary unit that fits.
 pub fn bytes(size: u64) -> String {
     match size.checked_ilog2().unwrap_or(0) / 10 {
@@ -108,6 +119,12 @@ mod tests {
             assert_eq!(parse_bytes(bad), None, "{bad}");
         }
         assert_eq!([bytes(0), bytes(2048), bytes(3 << 29)], ["0 B", "2 KiB", "1.5 GiB"]);
+    }
+
+    #[test]
+    fn large_numbers_have_three_figures() {
+        let written = [4096.0, 1.404e6, 522.55e6, 81_129.34e6].map(large_number);
+        assert_eq!(written, ["4096", "1.40 million", "523 million", "81.1 billion"]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What a machine claims about each NVIDIA library, and how to install it.
 
-use report::{EMPTY_LIBRARY, Error, Kind};
+use report::{Error, Kind};
 
 use crate::system::System;
 use crate::tables::{JetPack, jetpacks, numbers};
@@ -125,7 +125,8 @@ impl System {
         } else {
             format!("run `sudo apt update && sudo apt install --reinstall {packages} && sudo ldconfig`")
         };
-        if reason.contains(EMPTY_LIBRARY) {
+        // A container that was started without NVIDIA's runtime has empty files in place of the libraries.
+        if error.kind == Kind::Failed && self.libraries.iter().any(|file| file.empty) {
             format!("in a container, start it with `--runtime nvidia`; otherwise {install}")
         } else {
             install

@@ -125,7 +125,6 @@ fn a_fix_names_the_package_at_fault() {
             broken("libcudnn_ops_infer.so.8 needs libcublas.so.10, which is missing"),
             " libcublas10 ",
         ),
-        ("32.7.1", Library::Cudnn, broken("libcudnn.so.8 is an empty placeholder"), "--runtime nvidia"),
         ("35.4.1", Library::Nvrtc, absent("NVRTC"), "install cuda-nvrtc-11-4`"),
         (
             "36.4.3",
@@ -153,6 +152,11 @@ fn a_fix_names_the_package_at_fault() {
         let fix = System { l4t: Some(l4t.into()), ..System::default() }.fix_for(library, &error);
         assert!(fix.contains(expected), "{error}: {fix}");
     }
+    let mut container = System { l4t: Some("32.7.1".into()), ..System::default() };
+    let placeholder = broken("libcudnn.so.8 is an empty placeholder");
+    assert!(!container.fix_for(Library::Cudnn, &placeholder).contains("--runtime nvidia"));
+    container.libraries.push(targets::LibraryFile { path: "/usr/lib/libcudnn.so.8".into(), empty: true });
+    assert!(container.fix_for(Library::Cudnn, &placeholder).contains("--runtime nvidia"));
     assert!(!System::default().fix_for(Library::Cudnn, &absent("cuDNN")).contains("apt"));
 }
 

@@ -28,7 +28,7 @@ pub trait Answer: Any + Send + Sync {
     fn draw(&self, _canvas: &mut Canvas, _legend: bool) {}
 
     /// Why this answer is too degenerate to tell a wrong engine from a right one, such as "one class everywhere".
-    fn blindness(&self) -> Option<&'static str> {
+    fn degeneracy(&self) -> Option<&'static str> {
         None
     }
 
@@ -55,7 +55,7 @@ impl dyn Answer {
     }
 
     /// Downcasts the answer to `A`, and panics for any other type. A task's code calls this on its own answers.
-    pub fn own<A: Answer>(&self) -> &A {
+    pub fn downcast<A: Answer>(&self) -> &A {
         self.get().expect("a task is given answers of its own type")
     }
 }

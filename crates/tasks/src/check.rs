@@ -58,15 +58,60 @@ pub struct Agreement {
     /// Each output but the one that the task decodes.
     pub outputs: Vec<OutputAgreement>,
     /// Why the answer proves little, if the answers for all check inputs are degenerate.
-    pub blind: Option<String>,
-    /// If `blind` is set: the error of the worst channel of the scores that the answer is made from.
+    #[serde(rename = "blind")]
+    pub degeneracy: Option<String>,
+    /// If `degeneracy` is set: the error of the worst channel of the scores that the answer is made from.
     pub scores: Option<f64>,
+}
+
+/// A relative error as "identical", or as "within 1.2e-4".
+fn closeness(error: f64) -> String {
+    if error == 0.0 { "identical".into() } else { format!("within {error:.1e}") }
+}
+
+/// A relative error as a percentage, rounded up.
+pub(crate) fn percent(error: f64) -> String {
+    format!("{:.2}%", (1e4 * error).ceil() / 100.0)
+}
+
+impl Agreement {
+    /// How the answer itself matched, such as "same top class (285)".
+    fn of_the_answer(&self) -> Vec<String> {
+        let mask = self.mask.map(|mask| format!("{:.2}% of mask pixels equal", 100.0 * mask));
+        let top = self.top.map(|[got, want]| match got == want {
+            true => format!("same top class ({got})"),
+            false => format!("top class {got} where the host has {want}"),
+        });
+        [mask, top, self.answer.clone()].into_iter().flatten().collect()
+    }
+
+    /// The worst of all outputs' errors, and the least share of equal whole numbers.
+    fn of_the_outputs(&self) -> Vec<String> {
+        let errors = self.outputs.iter().filter_map(|output| output.error).chain(self.error);
+        let error = errors.reduce(f64::max).map(|worst| match worst {
+            0.0 => "identical outputs".to_owned(),
+            _ => format!("outputs within {}", percent(worst)),
+        });
+        let equal = self.outputs.iter().filter_map(|output| output.equal).reduce(f64::min);
+        let equal = equal.map(|share| format!("{:.2}% of whole numbers equal", 100.0 * share));
+        error.into_iter().chain(equal).collect()
+    }
+
+    /// How well it matched, in a few plain words. `Display` gives every figure.
+    pub fn summary(&self) -> String {
+        let mut parts = self.of_the_answer();
+        if parts.is_empty() {
+            parts = self.of_the_outputs();
+        }
+        let doubt = self.degeneracy.as_ref().map(|why| format!("; {why}"));
+        parts.join(", ") + &doubt.unwrap_or_default()
+    }
 }
 
 impl fmt::Display for OutputAgreement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.error, self.equal) {
-            (Some(error), _) => write!(f, "`{}` within {error:.1e}", self.name),
+            (Some(error), _) => write!(f, "`{}` {}", self.name, closeness(error)),
             (None, equal) => write!(f, "{:.2}% of `{}` equal", 100.0 * equal.unwrap_or(0.0), self.name),
         }
     }
@@ -78,18 +123,17 @@ impl fmt::Display for Agreement {
             && self.mask.is_none()
             && self.top.is_none()
             && self.answer.is_none();
-        let error = self.error.filter(|_| !is_listed).map(|error| format!("relative error {error:.1e}"));
-        let mask = self.mask.map(|mask| format!("{:.2}% of mask pixels equal", 100.0 * mask));
-        let top = self.top.map(|[got, want]| match got == want {
-            true => format!("same top class ({got})"),
-            false => format!("top class {got} where the host has {want}"),
-        });
+        let error = match self.error {
+            _ if is_listed => None,
+            Some(0.0) => Some("relative error 0".to_owned()),
+            other => other.map(|error| format!("relative error {error:.1e}")),
+        };
         let outputs = self.outputs.iter().map(ToString::to_string);
         let parts: Vec<String> =
-            [error, mask, top, self.answer.clone()].into_iter().flatten().chain(outputs).collect();
+            error.into_iter().chain(self.of_the_answer()).chain(outputs).collect();
         f.write_str(&parts.join(", "))?;
-        self.blind.iter().try_for_each(|why| write!(f, "; {why}"))?;
-        self.scores.iter().try_for_each(|error| write!(f, ", so each channel's scores: within {error:.1e}"))
+        self.degeneracy.iter().try_for_each(|why| write!(f, "; {why}"))?;
+        self.scores.iter().try_for_each(|error| write!(f, ", so each channel's scores: {}", closeness(*error)))
     }
 }
 

@@ -69,7 +69,7 @@ impl dyn Decoder {
     }
 
     /// Downcasts the decoder to `D`, and panics for any other type. A task's code calls this on its own decoder.
-    pub fn own<D: Decoder>(&self) -> &D {
+    pub fn downcast<D: Decoder>(&self) -> &D {
         self.get().expect("a task is given its own decoder")
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use engine::Network;
 use graph::import::{Imported, Options, Refusal};
 use graph::{Port, Tensor};
-use report::{Result, ensure, error};
+use report::{Note, Result, ensure, error};
 use vision::{Frame, Origin, Settings, Spec};
 
 use crate::evidence::{Evidence, or_raw, picture_size, shown_pixels};
@@ -28,7 +28,7 @@ pub struct Model {
     /// How to use it.
     pub interface: Interface,
     /// The choices that were made in reading it.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 /// A model's network, as its task reads it.
@@ -36,7 +36,7 @@ pub struct Translated {
     /// The network.
     pub network: Network,
     /// The choices that were made in reading it.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
     /// The open questions whose answers would change the network, such as a detector's family.
     pub questions: Vec<Question>,
 }
@@ -147,7 +147,7 @@ impl Interface {
         spec: &Spec,
         network: &Network,
         wanted: Option<Task>,
-        notes: &mut Vec<String>,
+        notes: &mut Vec<Note>,
     ) -> Result<Self> {
         let evidence = Evidence::new(spec, network)?;
         let named = spec.settings.task.as_deref().map(Task::named).transpose()?;
@@ -162,11 +162,11 @@ impl Interface {
         if let [first, _, ..] = evidence.outputs
             && decoder.outputs() == 1
         {
-            notes.push(format!(
+            notes.push(Note::new(format!(
                 "the model has {} outputs and `{}` is used; `--output NAME` keeps just one",
                 evidence.outputs.len(),
                 first.name
-            ));
+            )));
         }
         let scores = recipe.as_ref().and_then(|recipe| classes::question(&evidence, recipe));
         let interface = Self {

@@ -132,7 +132,7 @@ impl Prediction {
     /// Whether it holds no object, or one class everywhere.
     #[doc(hidden)]
     pub fn holds_nothing(&self) -> bool {
-        self.answer.blindness().is_some()
+        self.answer.degeneracy().is_some()
     }
 
     /// Its numbers, for Python and C.

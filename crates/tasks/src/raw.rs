@@ -42,7 +42,7 @@ pub static TASK: Definition = Definition {
 
 /// The deviation of the worst output. In a sum, an output with large values would hide the others.
 fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
-    let [actual, expected] = [actual, expected].map(|answer| &answer.own::<Tensors>().tensors);
+    let [actual, expected] = [actual, expected].map(|answer| &answer.downcast::<Tensors>().tensors);
     let shares = actual.iter().zip(expected).map(|(a, b)| Deviation::of_numbers(&a.data, &b.data).share());
     Deviation { changed: shares.fold(0.0, f64::max), total: 1.0 }
 }

@@ -81,7 +81,7 @@ impl Answer for Staged {
         all.into_iter().for_each(|prediction| prediction.draw_on(canvas, legend));
     }
 
-    fn blindness(&self) -> Option<&'static str> {
+    fn degeneracy(&self) -> Option<&'static str> {
         self.stages.iter().all(|(_, prediction)| prediction.holds_nothing()).then_some("nothing in any stage")
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use graph::import::{Options, Source};
-use report::{Result, error};
+use report::{Error, Result, error};
 
 use crate::card::Listing;
 use crate::catalog::{self, Fetch};
@@ -89,6 +89,20 @@ pub(crate) fn stacked<'a>(layers: impl IntoIterator<Item = &'a (Origin, Settings
 
 fn is_card(model: &Path) -> bool {
     model.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"))
+}
+
+/// The error for a `card` whose `model` key says `named`, while there is no file at `path`.
+fn missing_model(card: &Path, named: &Path, path: &Path) -> Error {
+    let error = error!(Input, "`{}` names the model `{}`, and there is no such file", card.display(), path.display());
+    if catalog::CARDS.iter().any(|(name, _)| named == Path::new(name)) {
+        let name = named.display();
+        error.hint(format!(
+            "`{name}` is itself a built-in card, and a card's `model` is a file; name `{name}` in place of your card, \
+             and give your settings as flags"
+        ))
+    } else {
+        error.hint("a card's `model` is an ONNX file or a checkpoint, and its path starts at the card's folder")
+    }
 }
 
 impl Spec {
@@ -199,7 +213,13 @@ impl Spec {
         let locate = |file: &Path| catalog::locate(file, folder, &card.downloads, fetch);
         let source = match (built_in, &card.model) {
             (Some(("sample", _)), _) => Source::parse(catalog::SAMPLE.to_vec())?,
-            (_, Some(file)) if is_card || built_in.is_some() => Source::open(&locate(file)?)?,
+            (_, Some(file)) if is_card || built_in.is_some() => {
+                let path = locate(file)?;
+                if !path.exists() {
+                    return Err(missing_model(model, file, &path));
+                }
+                Source::open(&path)?
+            }
             _ if is_card => Source::open(&model.with_extension("onnx"))
                 .map_err(|error| error.or_hint("the card names no `model`, so that is the file beside it"))?,
             _ => Source::open(model)?,
@@ -284,21 +304,29 @@ impl Spec {
         self.layers.iter().find(|(_, settings)| settings.has_pixel_values()).map(|(origin, _)| *origin)
     }
 
-    /// Each origin, in words, with the keys that it has settled.
-    pub fn origins(&self) -> Vec<(String, Vec<String>)> {
-        let mut origins: Vec<(String, Vec<String>)> = Vec::new();
+    /// Each key that is set, with the origin whose value counts.
+    pub(crate) fn settled_keys(&self) -> Vec<(Origin, String)> {
+        let mut keys = Vec::new();
         let mut settled = Settings::default();
         for (origin, settings) in &self.layers {
             let before = settled.entries();
             settled = settled.over(settings.clone());
             let gained =
                 settled.entries().into_iter().map(|(key, _)| key).filter(|key| !before.contains_key(key));
+            keys.extend(gained.map(|key| (*origin, key)));
+        }
+        keys
+    }
+
+    /// Each origin, in words, with the keys that it has settled.
+    pub fn origins(&self) -> Vec<(String, Vec<String>)> {
+        let mut origins: Vec<(String, Vec<String>)> = Vec::new();
+        for (origin, key) in self.settled_keys() {
             match origins.iter_mut().find(|(name, _)| *name == origin.to_string()) {
-                Some((_, keys)) => keys.extend(gained),
-                None => origins.push((origin.to_string(), gained.collect())),
+                Some((_, keys)) => keys.push(key),
+                None => origins.push((origin.to_string(), vec![key])),
             }
         }
-        origins.retain(|(_, keys)| !keys.is_empty());
         origins
     }
 

@@ -43,7 +43,7 @@ impl Decoder for Spotter {
 
 impl Compare for Spotter {
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
-        let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.own::<Spot>().0);
+        let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.downcast::<Spot>().0);
         agreement.answer = Some(format!("the spot at {actual:?}"));
         Ok(actual == expected)
     }

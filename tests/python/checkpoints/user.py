@@ -31,7 +31,7 @@ class User:
 
     def push(self, model: str | Path, *flags: str | Path) -> str:
         """Pushes `model`, which must be proved against its library and go live. Gives the push's progress."""
-        done = self.run("jdeploy", "push", model, "local", *flags)
+        done = self.run("jdeploy", "push", model, "local", "--verbose", *flags)
         proofs = [line for line in done.stderr.splitlines() if "it answers as" in line]
         assert proofs and "live, on cpu" in done.stdout, done.stdout + done.stderr
         print(*proofs, sep="\n", flush=True)

@@ -20,7 +20,7 @@ pub fn push(host: &Host, flags: &str) -> Outcome {
 fn each_tensorrt_is_chosen_and_answers() {
     for major in [7, 8, 10, 11] {
         let Some(host) = machine(ORIN, major) else { return };
-        push(&host, "").ok().says(&[
+        push(&host, "--verbose").ok().says(&[
             &format!("TensorRT {major}."),
             "is live, on tensorrt fp16",
             "relative error",
@@ -129,7 +129,7 @@ fn a_hanging_builder_is_meek_and_is_given_up() {
     let Some(host) = machine(NANO, 8) else { return };
     // This compiles the kernels, which could outlast the time-out.
     push(&host, "--backend cudnn").ok();
-    let child = host.with(BUILD, "hang").start("push v1.onnx local --name m --timeout 10", "log");
+    let child = host.with(BUILD, "hang").start("push v1.onnx local --name m --timeout 10 --verbose", "log");
     let log = || std::fs::read_to_string(host.path("log")).unwrap();
     wait_for("the build", || log().contains("building the TensorRT"));
     let read =

@@ -19,7 +19,7 @@ fn the_faster_backend_goes_live_and_an_unchanged_push_compares_nothing() {
 
         // With these times, a new comparison would go the other way.
         let swapped = host.with(TIME, (8.0 / ms).to_string());
-        let again = push(&swapped, "--json").ok().lacks(&format!("preparing {loser}")).board();
+        let again = push(&swapped, "--json --verbose").ok().lacks(&format!("preparing {loser}")).board();
         assert_eq!(again["backend"], winner);
         assert_eq!(
             again["compared"][1],
@@ -35,7 +35,7 @@ fn the_faster_backend_goes_live_and_an_unchanged_push_compares_nothing() {
 fn the_wait_for_tensorrt_can_be_bounded_or_skipped_while_our_kernels_serve() {
     let Some(host) = machine(ORIN, 10) else { return };
     let hanging = host.with(BUILD, "hang");
-    let skipped = push(&hanging, "--tensorrt-wait 0 --json").ok().lacks("preparing tensorrt").board();
+    let skipped = push(&hanging, "--tensorrt-wait 0 --json --verbose").ok().lacks("preparing tensorrt").board();
     assert!(skipped["backend"] == "cudnn" && skipped["passed_over"][0]["backend"] == "tensorrt", "{skipped}");
     push(&hanging, "--tensorrt-wait 1")
         .ok()

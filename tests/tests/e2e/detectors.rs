@@ -129,7 +129,7 @@ fn keypoints_masks_and_angles_are_the_known_ones() {
 #[test]
 fn a_push_says_what_it_did_to_the_file_and_refuses_one_that_finds_nothing() {
     let Some(host) = with_detectors() else { return };
-    let dry = |model: &str| push(&host, model, "--dry-run");
+    let dry = |model: &str| push(&host, model, "--dry-run --verbose");
     dry("yolo11n_320_dynq").says(&[
         "dynamically quantised, and runs in floats",
         "letterbox to 320x320 (center, bars of 114), opencv",

@@ -61,7 +61,7 @@ fn counting() -> Option<Host> {
 fn a_second_push_and_a_rollback_build_nothing() {
     let Some(host) = counting() else { return };
     assert_eq!(push(&host, "--json").ok().board()["built"], true);
-    let again = push(&host, "--json").ok().lacks("building").board();
+    let again = push(&host, "--json --verbose").ok().lacks("building").board();
     assert!(again["built"] == false && again["unchanged"] == true && again["release"] == 1, "{again}");
     push(&host, "--check-image red.png").ok().says(&["release 2"]);
     assert_eq!(builds(&host), 1);

@@ -42,7 +42,7 @@ fn a_stuck_board_stalls_no_other() {
     let host = Host::new();
     let Some([stuck, a, b]) = peers(&host, ["stuck", "a", "b"]) else { return };
     stuck.link("until [ -e give-up ]; do sleep 0.05; done");
-    let push = host.start("push v1.onnx stuck a b --backend cpu --jobs 2", "log");
+    let push = host.start("push v1.onnx stuck a b --backend cpu --jobs 2 --verbose", "log");
     let log = || std::fs::read_to_string(host.path("log")).unwrap();
     wait_for("the others", || log().contains("b: done"));
     assert!(!log().contains("stuck: failed"), "{}", log());
@@ -88,10 +88,10 @@ fn identical_boards_share_an_engine_and_each_checks_it() {
 
     host.jdeploy("push v2.onnx a --backend tensorrt").ok();
     host.jdeploy("push v2.onnx b --backend tensorrt").fails(&["aborted"]);
-    host.jdeploy("push v2.onnx a b --backend tensorrt --share-engine --canary")
+    host.jdeploy("push v2.onnx a b --backend tensorrt --share-engine --canary --verbose")
         .ok()
         .says(&["b: uploading 1 file"]);
-    host.jdeploy("push v2.onnx a b --backend tensorrt --share-engine --canary").ok().lacks("uploading");
+    host.jdeploy("push v2.onnx a b --backend tensorrt --share-engine --canary --verbose").ok().lacks("uploading");
 }
 
 #[test]

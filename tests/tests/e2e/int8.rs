@@ -60,7 +60,7 @@ fn a_board_without_int8_says_so_and_names_the_precision() {
         (XAVIER, 8, "--backend cudnn", "need an Orin"),
     ] {
         let Some(host) = quantised_on(model, major) else { return };
-        push(&host, flags).fails(&[reason, "--precision fp16"]).lacks("preparing");
+        push(&host, &format!("{flags} --verbose")).fails(&[reason, "--precision fp16"]).lacks("preparing");
     }
 }
 

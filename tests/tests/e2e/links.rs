@@ -19,7 +19,7 @@ fn uploaded(outcome: Outcome) -> u64 {
 fn a_cut_upload_resumes() {
     let host = Host::new();
     let Some(peer) = Peer::new(&host, "board") else { return };
-    let push = |model: &str| host.jdeploy(&format!("push {model}.onnx board --name m --backend cpu --json"));
+    let push = |model: &str| host.jdeploy(&format!("push {model}.onnx board --name m --backend cpu --json --verbose"));
     let cut = |model: &str, bytes: u64| {
         peer.link(&dropping_after(bytes));
         push(model).fails(&["error: board: "]);
@@ -56,7 +56,7 @@ fn an_engine_build_outlives_its_link() {
     // The stand-in's build waits until its list of calls has a reader.
     host.shell("mkfifo calls").ok();
     peer.fit(&gpu.with("EMULATOR_TENSORRT_CALLS", host.path("calls")));
-    let mut push = host.start("push v2.onnx board --name m", "log");
+    let mut push = host.start("push v2.onnx board --name m --verbose", "log");
     wait_for("the build", || fs::read_to_string(host.path("log")).unwrap().contains("building the TensorRT"));
     push.kill().and_then(|()| push.wait()).unwrap();
     wait_for("sshd to notice", || no_server(&peer));
@@ -65,7 +65,7 @@ fn an_engine_build_outlives_its_link() {
     peer.settle();
     assert_eq!(host.jdeploy("status board --json").ok().board()["models"][0]["current"], 1);
     peer.fit(&gpu);
-    let again = host.jdeploy("push v2.onnx board --name m --json").ok().lacks("building").board();
+    let again = host.jdeploy("push v2.onnx board --name m --json --verbose").ok().lacks("building").board();
     assert!(again["built"] == false && again["release"] == 2 && again["backend"] == "tensorrt", "{again}");
 }
 

@@ -15,7 +15,7 @@ pub fn add_squares(host: &Host) {
     );
 }
 
-fn with_squares() -> Host {
+pub fn with_squares() -> Host {
     let host = Host::new();
     add_squares(&host);
     host
@@ -34,7 +34,7 @@ fn predict(host: &Host) -> Value {
 #[test]
 fn a_pipeline_is_one_release_and_one_rollback() {
     let host = with_squares();
-    let pushed = host.jdeploy("push both.toml local --backend cpu").ok();
+    let pushed = host.jdeploy("push both.toml local --backend cpu --verbose").ok();
     let pushed = pushed.says(&["`squares` on cpu fp32, checked against the host", "`shade` on cpu fp32"]);
     host.shell(pushed.last_line()).ok();
     assert_eq!(predict(&host), json!(["dark", "light", "dark"]));

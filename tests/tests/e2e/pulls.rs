@@ -101,7 +101,7 @@ fn a_board_fetches_only_what_it_lacks_and_a_rollback_holds_until_the_next_publis
         format!("[groups]\nothers = {others:?}\n{}", entry("m.onnx", "['local', '@others']")),
     );
     publish(&host, 1, "").ok().says(&["2001 boards"]);
-    pull(&host, "").ok().says(&["release 1 is live"]).lacks("fetching the runner");
+    pull(&host, "--verbose").ok().says(&["release 1 is live"]).lacks("fetching the runner");
     nginx.replies();
     pull(&host, "").ok().says(&["nothing is new"]);
     let replies = nginx.replies();
@@ -127,7 +127,7 @@ fn a_board_fetches_only_what_it_lacks_and_a_rollback_holds_until_the_next_publis
     assert_eq!(host.answer(""), 1);
     host.jrun("rollback --to 7").fails(&["no release `7`"]);
     publish(&host, 2, "").ok();
-    pull(&host, "").ok().lacks("fetching graph");
+    pull(&host, "--verbose").ok().lacks("fetching graph");
     assert_eq!(host.answer(""), 2);
     host.jrun("list").ok().says(&["releases"]);
 }
@@ -141,10 +141,10 @@ fn a_release_that_fails_is_reported_and_not_tried_again() {
     pull(&host, "").ok();
     host.write("fleet.toml", entry("m.onnx", "['local']").replace("cpu", "tensorrt"));
     publish(&host, 2, "").ok();
-    pull(&host, "").fails(&["tensorrt", "release 1 of `m` stays live"]).says(&["fetching"]);
+    pull(&host, "--verbose").fails(&["tensorrt", "release 1 of `m` stays live"]).says(&["fetching"]);
     publish(&host, 2, "").ok();
-    pull(&host, "").fails(&["release 1 of `m` stays live"]).lacks("fetching");
-    pull(&host, "--retry").fails(&["fetching"]);
+    pull(&host, "--verbose").fails(&["release 1 of `m` stays live"]).lacks("fetching");
+    pull(&host, "--retry --verbose").fails(&["fetching"]);
     assert_eq!(host.answer(""), 1);
 
     let status = |boards: &str| {

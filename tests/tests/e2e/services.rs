@@ -32,7 +32,7 @@ fn ask(board: &Systemd, port: u16) -> (u64, Value) {
 #[test]
 fn a_service_follows_pushes_and_survives_a_bad_release_and_a_restart_of_the_manager() {
     let Some((host, board)) = with_systemd() else { return };
-    push(&host, "v1.onnx").ok().lacks("service");
+    push(&host, "v1.onnx --verbose").ok().lacks("service");
     host.jdeploy("logs board").fails(&["jdeploy service start"]);
     let mut start = host.jdeploy_command("service start board --source");
     let start = Outcome::of(start.arg(CAMERA)).ok();
@@ -47,7 +47,7 @@ fn a_service_follows_pushes_and_survives_a_bad_release_and_a_restart_of_the_mana
     push(&host, "v2.onnx").ok().says(&["release 2 answers"]);
     assert_eq!(ask(&board, 8080), (2, first.clone()));
     host.write("other", [fs::read(binary("jrun")).unwrap(), vec![0]].concat());
-    push(&host, "v3.onnx --runner other").ok().says(&["starting the service", "release 3 answers"]);
+    push(&host, "v3.onnx --runner other --verbose").ok().says(&["starting the service", "release 3 answers"]);
     let (class, second) = ask(&board, 8080);
     assert!(class == 3 && second != first);
 

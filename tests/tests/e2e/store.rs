@@ -86,7 +86,7 @@ fn pushes_at_once_take_turns() {
     lock.lock().unwrap();
     let start = |version| {
         host.start(
-            &format!("push v{version}.onnx local --name m --backend cpu --json"),
+            &format!("push v{version}.onnx local --name m --backend cpu --json --verbose"),
             &format!("log{version}"),
         )
     };
@@ -159,7 +159,7 @@ fn a_full_disk_is_found_before_the_upload() {
         return testkit::skip("user namespaces").unwrap_or_default();
     }
     let push = |version| {
-        format!("{} push v{version}.onnx local --name m --backend cpu", binary("jdeploy").display())
+        format!("{} push v{version}.onnx local --name m --backend cpu --verbose", binary("jdeploy").display())
     };
     let script = format!(
         "mount -t tmpfs -o size=200m none home && {} >/dev/null 2>&1 || exit 9

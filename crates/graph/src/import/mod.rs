@@ -40,7 +40,7 @@ mod window;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 
-use report::{Result, bail, ensure, error};
+use report::{Note, Result, bail, ensure, error};
 
 pub use file::Source;
 pub use refusals::Refusal;
@@ -92,7 +92,7 @@ pub struct Imported {
     /// The graph.
     pub graph: Graph,
     /// Choices made on the way, such as pinning an open batch size.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 /// How to translate an operator of the standard domain. New operators are added to these tables.
@@ -136,10 +136,8 @@ impl Source {
         };
         let (graph, runs_all) = rewrite::without_batch(&graph, batch)?;
         notes.push(match runs_all {
-            true => {
-                format!("its fixed batch of {batch} cannot be cut, so each picture costs as much as {batch}")
-            }
-            false => format!("its fixed batch of {batch} is cut to 1"),
+            true => Note::new(format!("its fixed batch of {batch} cannot be cut, so each picture costs as much as {batch}")),
+            false => Note::detail(format!("its fixed batch of {batch} is cut to 1")),
         });
         Ok(Imported { graph: rewrite::simplify(&graph)?, notes })
     }
@@ -172,7 +170,7 @@ impl Source {
             items.insert(&tensor.name, read(tensor, self, &mut builder)?);
         }
         let (ports, mut notes) = self.input_ports(options)?;
-        notes.extend(self.was_dynamic.then(|| dynamic::NOTE.to_owned()));
+        notes.extend(self.was_dynamic.then(|| Note::new(dynamic::NOTE)));
         for (info, port) in self.inputs().zip(ports) {
             let element = port.element;
             items.insert(&info.name, Item::Value(builder.input(port), element));
@@ -296,7 +294,7 @@ impl Source {
     }
 
     /// The inputs with every length fixed, and a note for each choice that this took.
-    pub fn input_ports(&self, options: &Options) -> Result<(Vec<Port>, Vec<String>)> {
+    pub fn input_ports(&self, options: &Options) -> Result<(Vec<Port>, Vec<Note>)> {
         let mut ports = Vec::new();
         let mut notes = Vec::new();
         for (index, info) in self.inputs().enumerate() {
@@ -358,7 +356,7 @@ fn fix_port(
     info: &proto::ValueInfo,
     given: Option<&Vec<usize>>,
     options: &Options,
-    notes: &mut Vec<String>,
+    notes: &mut Vec<Note>,
 ) -> Result<Port> {
     let Some(tensor) = info.r#type.as_ref().and_then(|kind| kind.tensor_type.as_ref()) else {
         bail!(Unsupported, "only plain tensors are supported");
@@ -382,11 +380,11 @@ fn fix_port(
     }
     if let Some(batch @ None) = lengths.first_mut() {
         *batch = Some(1);
-        notes.push(format!("`{}` has an open batch size; it is pinned to 1", info.name));
+        notes.push(Note::detail(format!("`{}` has an open batch size; it is pinned to 1", info.name)));
     }
     if let [_, channels @ None, None, None] = &mut lengths[..] {
         *channels = options.channels.or_else(|| {
-            notes.push(format!("`{}` leaves its channels open; it is taken to be NCHW, with 3", info.name));
+            notes.push(Note::new(format!("`{}` leaves its channels open; it is taken to be NCHW, with 3", info.name)));
             Some(3)
         });
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use board::protocol::Order;
+use board::protocol::{self, Order};
 use clap::Args;
 use release::inventory::Deployed;
 use report::{Error, Progress, Result};
@@ -14,10 +14,11 @@ use crate::Common;
 use crate::connection::{Board, Installed};
 use crate::fleet::{self, Answer};
 use crate::identity;
-use crate::plan::{Action, Difference, Plan};
+use crate::plan::{Action, Difference, Plan, Wanted};
 
 #[derive(Args)]
 pub struct Apply {
+    /// The fleet file. Its keys are the flags of `push`, and `serve` takes those of `service start`
     #[arg(value_name = "FILE.toml")]
     file: PathBuf,
     /// Show how each board differs from the file, and change nothing
@@ -134,16 +135,8 @@ fn carry_out(
     let said = |text: &str| Answer { text: format!("`{model}` {text}"), json: Value::Null };
     match (difference.action, plan.on(name).find(|wanted| wanted.name() == model)) {
         (Action::Push, Some(wanted)) => {
-            let mut answer = wanted.entry.push.push(
-                board,
-                system,
-                &wanted.shared,
-                &wanted.prepared,
-                wanted.entry.serve.as_deref(),
-            )?;
-            // Drop the hint on how to try the model, which would clutter a list of many.
-            answer.text.truncate(answer.text.find("\n  for `import").unwrap_or(answer.text.len()));
-            Ok(answer)
+            let Wanted { entry, shared, prepared, .. } = wanted;
+            entry.push.push(board, system, shared, prepared, entry.serve.as_deref(), protocol::Installed::text)
         }
         (Action::StartService, Some(wanted)) => {
             let timeout = wanted.entry.push.timeout.map(|timeout| timeout.as_secs_f64());

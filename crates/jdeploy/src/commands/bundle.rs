@@ -37,6 +37,7 @@ impl Build {
 
 #[derive(Args)]
 pub struct Bundle {
+    /// An ONNX file, a checkpoint (.pt), a model's folder, hf:OWNER/NAME, a card or pipeline (.toml), or a built-in name such as `sample`
     model: PathBuf,
     /// The tar to write
     #[arg(short = 'o', long = "out", value_name = "FILE.tar")]

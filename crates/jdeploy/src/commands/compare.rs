@@ -25,7 +25,9 @@ use crate::{Common, model};
 
 #[derive(Args)]
 pub struct Compare {
+    /// An ONNX file, a checkpoint (.pt), a model's folder, hf:OWNER/NAME, a card or pipeline (.toml), or a built-in name such as `sample`
     model: PathBuf,
+    /// The board: a name that `ssh` takes, user@host:port, or `local` for this machine
     board: String,
     /// A picture, or a .npy file for each of the model's inputs, in order
     #[arg(long, required = true, num_args = 1.., value_name = "X.npy|PICTURE")]

@@ -11,13 +11,13 @@ use graph::export::{self, Format};
 use graph::{Graph, Port, rewrite};
 use pipeline::{PipelineModel, PipelineSpec, StageInterface, StageSpec};
 use release::manifest::Footprint;
-use report::word;
+use report::{Note, large_number, shows_details, word};
 use report::{Kind, Progress, Result, bytes, error, say, table};
 use serde_json::{Value, json};
 use targets::JetPack;
 use tasks::grounds::{Grounds, Question, Subject};
 use tasks::{Interface, Model, Recipe};
-use vision::{Card, Origin, Settings, Spec};
+use vision::{Card, Origin, Settings, Spec, Topic};
 
 use crate::Common;
 use crate::memory::{self, Processor};
@@ -25,6 +25,7 @@ use crate::model::{Reading, ReleaseFlags};
 
 #[derive(Args)]
 pub struct Inspect {
+    /// An ONNX file, a checkpoint (.pt), a model's folder, hf:OWNER/NAME, a card or pipeline (.toml), or a built-in name such as `sample`
     model: PathBuf,
     /// Show this JetPack only, and write its graph with `--emit`
     #[arg(long, value_name = "VERSION", value_parser = parse_jetpack)]
@@ -110,7 +111,7 @@ impl Inspect {
             self.release.read(&mut spec, grounds, &progress, &|note| progress.note(note), keep_notes)?;
         let model = &reading.model;
         if model.networks[0].graph().is_none() {
-            let text = notes.concat().join("\n");
+            let text = notes.concat().iter().map(Note::to_string).collect::<Vec<_>>().join("\n");
             let json = json!({"ok": true, "model": spec.name, "unchecked": true, "notes": notes.concat()});
             return say(if common.json { json.to_string() } else { text }).map(|()| true);
         }
@@ -119,7 +120,7 @@ impl Inspect {
             match reading.draft("inspected", &self.model, &progress) {
                 // The host's lack of memory is no fault of the model, which a larger host could push.
                 Err(error) if error.kind == Kind::OutOfMemory => {
-                    notes[0].push(format!("it was not run: {error}"))
+                    notes[0].push(Note::new(format!("it was not run: {error}")))
                 }
                 other => drop(other?),
             }
@@ -134,7 +135,7 @@ impl Inspect {
         say(if common.json { json.to_string() } else { format!("{text}\n\n{}", needs.text) }).map(|()| true)
     }
 
-    fn of_pipeline(&self, spec: &PipelineSpec, read: &PipelineModel, notes: Vec<Vec<String>>) -> Description {
+    fn of_pipeline(&self, spec: &PipelineSpec, read: &PipelineModel, notes: Vec<Vec<Note>>) -> Description {
         let mut json = json!({"ok": true, "model": spec.name, "task": read.interface.task()});
         let mut texts = Vec::new();
         for (index, (stage, notes)) in read.interface.stages.iter().zip(notes).enumerate() {
@@ -148,17 +149,17 @@ impl Inspect {
         Description { json, text: texts.join("\n\n") }
     }
 
-    fn of_model(&self, spec: &Spec, read: &PipelineModel, mut notes: Vec<String>) -> Result<Description> {
+    fn of_model(&self, spec: &Spec, read: &PipelineModel, mut notes: Vec<Note>) -> Result<Description> {
         let network = &read.networks[0];
         let interface = read.interface.first();
         let graph = network.graph().expect("a model that was translated has a graph");
         if let Some(path) = &self.emit {
             spec.protect(path)?;
-            notes.push(self.emit(graph, path)?);
+            notes.push(Note::new(self.emit(graph, path)?));
         }
         if let Some(path) = &self.write_card {
             self.write_card(path, spec, interface)?;
-            notes.push(format!("wrote the card {}", path.display()));
+            notes.push(Note::new(format!("wrote the card {}", path.display())));
         }
         Ok(self.describe(spec, network, interface, notes))
     }
@@ -168,7 +169,7 @@ impl Inspect {
         spec: &Spec,
         network: &Network,
         interface: &Interface,
-        notes: Vec<String>,
+        notes: Vec<Note>,
     ) -> Description {
         let graph = network.graph().expect("a model that was translated has a graph");
         let open = &interface.open;
@@ -178,11 +179,11 @@ impl Inspect {
         let mut normalised = BTreeMap::new();
         graph.nodes().iter().for_each(|node| *normalised.entry(node.op.name()).or_default() += 1);
         let jetpacks = self.jetpack.map_or(targets::jetpacks(), std::slice::from_ref);
-        let backend = |jetpack: &JetPack| {
+        let suits_tensorrt = |jetpack: &JetPack| {
             let version = series(&jetpack.tensorrt);
-            let is_taken = drives_tensorrt(version) && rewrite::for_tensorrt(graph, version, false).is_ok();
-            if is_taken { "tensorrt" } else { "cudnn" }
+            drives_tensorrt(version) && rewrite::for_tensorrt(graph, version, false).is_ok()
         };
+        let backend = |jetpack: &JetPack| if suits_tensorrt(jetpack) { "tensorrt" } else { "cudnn" };
         let Footprint { weights, activations } = Footprint::of(graph);
         let row = |j: &JetPack| json!({"jetpack": j.version, "cudnn": j.cudnn, "tensorrt": j.tensorrt, "backend": backend(j)});
         let known = |part: fn(&Recipe) -> Value| recipe.map(part);
@@ -222,9 +223,19 @@ impl Inspect {
         if let Some(Recipe { input, .. }) = recipe {
             rows.push(["preprocessing".into(), format!("{input}{}", mark(Subject::Pixels))]);
         }
-        rows.extend(spec.origin_lines().map(|line| ["settings".into(), line]));
+        if !is_open(Subject::Task) {
+            rows.push(["settings".into(), spec.origins_of(&Topic::ANSWERS)]);
+        }
+        if recipe.is_some() {
+            rows.push(["settings".into(), spec.origins_of(&Topic::PICTURES)]);
+        }
+        if shows_details() {
+            rows.extend(spec.origin_lines().map(|line| ["keys".into(), line]));
+        }
         rows.push(["operators".into(), counts(&spec.source.operators())]);
-        rows.push(["normalised".into(), counts(&normalised)]);
+        if shows_details() {
+            rows.push(["normalised".into(), counts(&normalised)]);
+        }
         rows.push([
             "memory".into(),
             format!(
@@ -235,15 +246,16 @@ impl Inspect {
         ]);
         rows.push([
             "arithmetic".into(),
-            format!("{:.2} million multiply-adds", graph.multiply_adds() as f64 / 1e6),
+            format!("{} multiply-adds", large_number(graph.multiply_adds() as f64)),
         ]);
-        rows.extend(notes.into_iter().map(|note| ["note".into(), note]));
+        rows.extend(notes.into_iter().map(|note| ["note".into(), note.text]));
         let mut matrix = vec![["JetPack", "cuDNN", "TensorRT", "backend"].map(String::from).to_vec()];
         for same in jetpacks.chunk_by(|a, b| a.cudnn == b.cudnn && a.tensorrt == b.tensorrt) {
             let first = &same[0];
             let last = &same[same.len() - 1].version;
             let versions = if same.len() > 1 { format!("{} to {last}", first.version) } else { last.clone() };
-            matrix.push(vec![versions, first.cudnn.clone(), first.tensorrt.clone(), backend(first).into()]);
+            let backends = if suits_tensorrt(first) { "the faster of cudnn and tensorrt" } else { "cudnn" };
+            matrix.push(vec![versions, first.cudnn.clone(), first.tensorrt.clone(), backends.into()]);
         }
         let ask = |question: &Question| {
             format!("\n\nA push will ask, since {}:\n{}", question.doubt, question.lines())

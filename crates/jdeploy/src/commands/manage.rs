@@ -16,6 +16,7 @@ use crate::runner::Runners;
 
 #[derive(Args)]
 pub struct Boards {
+    /// The boards: names that `ssh` takes, user@host:port, or `local` for this machine
     #[arg(required = true, value_name = "BOARD")]
     pub boards: Vec<String>,
 }
@@ -84,7 +85,7 @@ pub fn pick<'a>(models: &'a [Deployed], name: Option<&str>, flag: &str) -> Resul
 pub struct Remove {
     #[command(flatten)]
     stores: Stores,
-    /// The model
+    /// The name of the model to delete, as `status` shows it
     #[arg(long)]
     name: String,
 }

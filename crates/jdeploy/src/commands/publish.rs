@@ -23,7 +23,7 @@ use crate::{Common, output};
 
 #[derive(Args)]
 pub struct Publish {
-    /// The fleet file
+    /// The fleet file, as `jdeploy apply --help` shows one
     #[arg(value_name = "FLEET.toml")]
     file: PathBuf,
     /// The folder to write, which any static web server can serve

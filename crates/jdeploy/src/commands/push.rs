@@ -35,7 +35,9 @@ use crate::validation::{Packed, ValidationFlags, ValidationSet};
 
 #[derive(Args)]
 pub struct Push {
+    /// An ONNX file, a checkpoint (.pt), a model's folder, hf:OWNER/NAME, a card or pipeline (.toml), or a built-in name such as `sample`
     pub model: PathBuf,
+    /// The boards: names that `ssh` takes, user@host:port, or `local` for this machine
     #[arg(required = true, value_name = "BOARD")]
     pub boards: Vec<String>,
     /// Use this `jrun` in place of building one
@@ -62,7 +64,7 @@ pub struct Push {
     #[command(flatten)]
     validation: ValidationFlags,
     #[command(flatten)]
-    release: ReleaseFlags,
+    pub release: ReleaseFlags,
 }
 
 /// The verdicts of the board that built the engines, and the name and content of each engine's file.
@@ -106,7 +108,9 @@ fn describe(system: &System, libraries: Option<&Libraries>) -> String {
             }
         });
     let machine = system.board().unwrap_or_else(|| format!("{} {}", system.os, system.arch));
-    [Some(machine), release].into_iter().chain(versions).flatten().collect::<Vec<_>>().join(", ")
+    let lacks_gpu = libraries.is_some_and(|libraries| choice::lacks_gpu(system, libraries));
+    let no_gpu = lacks_gpu.then(|| "no NVIDIA GPU".to_owned());
+    [Some(machine), release, no_gpu].into_iter().chain(versions).flatten().collect::<Vec<_>>().join(", ")
 }
 
 impl Push {
@@ -190,6 +194,8 @@ impl Push {
             None => Ok(self.prepare_once(&shared, &Live::default(), &releases).map(drop)?),
         };
         let boards = fleet::distinct(&self.boards);
+        // How to use the model would be the same for each board of many.
+        let wording = if boards.len() == 1 || common.verbose { Installed::text_with_usage } else { Installed::text };
         let results = fleet::roll_out(&boards, self.canary, common, |name, progress| {
             let pushed = Board::connect(name, common, progress).and_then(|mut board| {
                 let system = board.probe(self.timeout)?;
@@ -208,7 +214,7 @@ impl Push {
                     }
                     new.differences(live).into_iter().for_each(|line| progress.note(line));
                 }
-                self.push(&mut board, &system, &shared, &prepared, None)
+                self.push(&mut board, &system, &shared, &prepared, None, wording)
             });
             pushed.map_err(|error| match error.kind {
                 Kind::Failed => {
@@ -231,6 +237,7 @@ impl Push {
     }
 
     /// Pushes to one board. With `service`, the model is then served with those flags.
+    /// `wording` puts the result into words.
     pub fn push(
         &self,
         board: &mut Board,
@@ -238,6 +245,7 @@ impl Push {
         shared: &Shared,
         prepared: &Prepared,
         service: Option<&[String]>,
+        wording: fn(&Installed) -> String,
     ) -> Result<Answer> {
         let progress = board.progress;
         let manifest = &prepared.draft.manifest;
@@ -254,7 +262,7 @@ impl Push {
                     runner,
                 ))
             });
-        progress.note(describe(system, surveyed.as_ref().ok().map(|(libraries, _)| libraries)));
+        progress.note_once(describe(system, surveyed.as_ref().ok().map(|(libraries, _)| libraries)));
         let (libraries, runner) = surveyed?;
         let mut choices = Vec::new();
         for stage in manifest.stages() {
@@ -351,7 +359,7 @@ impl Push {
         }
         let mut json = installed.json();
         json["uploaded_bytes"] = board.sent.into();
-        Ok(Answer { json, text: installed.text() })
+        Ok(Answer { json, text: wording(&installed) })
     }
 }
 

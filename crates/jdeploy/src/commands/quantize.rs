@@ -14,6 +14,7 @@ use crate::{Common, model, output};
 
 #[derive(Args)]
 pub struct Quantize {
+    /// The float model: an ONNX file, a checkpoint (.pt), a model's folder or a card (.toml)
     model: PathBuf,
     /// A folder of at least 16 pictures like those that the model will see
     #[arg(long, value_name = "DIR")]
@@ -39,7 +40,9 @@ impl Quantize {
         })?;
         let name = self.admit_files(spec, &card)?;
         let Model { network, interface, notes } = Grounds::default().read(spec, model::translate)?;
-        notes.iter().for_each(|note| progress.note(note));
+        for note in &notes {
+            if note.is_detail { progress.detail(&note.text) } else { progress.note(&note.text) }
+        }
         interface
             .recipe
             .iter()

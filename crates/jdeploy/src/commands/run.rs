@@ -1,13 +1,17 @@
 //! `jdeploy run`: a task's command on a board, with the host's files.
 
 mod results;
+mod video;
 
 use std::fs::File;
 use std::io::Seek;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use media::source::Source;
+use release::inventory::Deployed;
 use report::{Progress, Result, count, error};
+use tasks::files::{FileKind, OVERLAY};
 use tasks::folder;
 use tasks::parameters::{Parameter, Parameters};
 use tasks::truth::dataset::Dataset;
@@ -25,17 +29,18 @@ use results::{ANSWERS, Results, Sent};
 
 #[derive(Args)]
 pub struct Run {
+    /// The board: a name that `ssh` takes, user@host:port, or `local` for this machine
     board: String,
-    /// Pictures and folders of them; or for a raw model, a .npy file for each of its inputs
-    #[arg(required = true, value_name = "IMG")]
-    pictures: Vec<PathBuf>,
+    /// Pictures and folders of them; or one video; or for a raw model, a .npy file for each of its inputs
+    #[arg(required = true, value_name = "INPUT")]
+    input: Vec<PathBuf>,
     /// Look in subfolders too
     #[arg(long, short)]
     recursive: bool,
     /// The deployed model [default: the only one]
     #[arg(long, visible_alias = "name")]
     model: Option<String>,
-    /// Where the answers' files go
+    /// The folder for the overlays and the answers' other files
     #[arg(long, value_name = "DIR", default_value = ".")]
     out_dir: PathBuf,
     #[arg(long, help = OVERWRITE_HELP)]
@@ -92,14 +97,68 @@ fn add_tree(upload: &mut Upload<File>, path: &Path, name: &Path) -> Result<()> {
 
 impl Run {
     fn has_tensors(&self) -> bool {
-        self.pictures.iter().all(|path| is_tensor(path))
+        self.input.iter().all(|path| is_tensor(path))
+    }
+
+    /// The video, if that is what the input is.
+    fn video(&self) -> Result<Option<&Path>> {
+        for path in &self.input {
+            match Source::parse(path)? {
+                None => {}
+                Some(Source::File(_)) if self.input.len() == 1 => return Ok(Some(path)),
+                Some(Source::File(_)) => {
+                    return Err(error!(Usage, "`{}` is a video, so it must be the only input", path.display()));
+                }
+                Some(other) => {
+                    return Err(error!(Usage, "`{}` is no file that could be sent to a board", other.name())
+                        .hint("to run a board's camera, use `jdeploy service start BOARD --source CAMERA`"));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The deployed model to run, and the task whose command runs it.
+    fn choose(&self, board: &mut Board) -> Result<(Deployed, Task)> {
+        let models = deployed(board)?;
+        let model = pick(&models, self.model.as_deref(), "--model")?;
+        let task = model.live().and_then(|kept| kept.task.as_deref()).ok_or_else(|| {
+            error!(Failed, "the live release of `{}` is damaged", model.name).hint("push the model again")
+        })?;
+        let mut task = Task::named(task).map_err(|error| error.hint("upgrade jdeploy"))?;
+        // A pipeline is scored by its first stage.
+        if let Some(first) =
+            model.live().and_then(|kept| kept.stages.first()).filter(|_| self.truth.is_some())
+        {
+            task = Task::named(&first.task)?;
+        }
+        Ok((model.clone(), task))
+    }
+
+    /// Whether the board is to draw a classifier's caption. A run that scores a data set needs none.
+    fn draws_caption(&self, model: &Deployed, task: Task) -> bool {
+        // Captions and provenance both came with version 0.3, whose `jrun` the board may not have yet.
+        let board_can = model.live().is_some_and(|kept| kept.provenance.is_some());
+        task.has_caption && board_can && self.truth.is_none()
+    }
+
+    /// The arguments of `jrun` that are the same for pictures and for a video.
+    fn words(&self, model: &Deployed, task: Task) -> Vec<String> {
+        let mut words = vec![task.command.to_owned(), "--json".into(), format!("--model={}", model.name)];
+        let given = |parameter: &Parameter| Some(parameter.word(self.parameters.given(parameter)?));
+        words.extend(task.parameters.iter().filter_map(given));
+        words.extend(self.tiles.then(|| "--tiles".to_owned()));
+        words
     }
 
     pub fn run(&self, common: &Common) -> Result<bool> {
+        if let Some(video) = self.video()? {
+            return self.run_video(video, common);
+        }
         let mut upload = Upload::to(tempfile::tempfile()?);
         let mut inputs = Vec::new();
         let mut arguments = String::new();
-        for (index, argument) in self.pictures.iter().enumerate() {
+        for (index, argument) in self.input.iter().enumerate() {
             let root = format!("in/{index}");
             let (files, mut problems) = folder::expand(std::slice::from_ref(argument), self.recursive);
             problems.pop().map_or(Ok(()), Err)?;
@@ -134,32 +193,20 @@ impl Run {
         progress: &Progress,
     ) -> Result<Answer> {
         let mut board = Board::connect(name, common, progress)?;
-        let models = deployed(&mut board)?;
-        let model = pick(&models, self.model.as_deref(), "--model")?;
-        let task = model.live().and_then(|kept| kept.task.as_deref()).ok_or_else(|| {
-            error!(Failed, "the live release of `{}` is damaged", model.name).hint("push the model again")
-        })?;
-        let mut task = Task::named(task).map_err(|error| error.hint("upgrade jdeploy"))?;
-        // A pipeline is scored by its first stage.
-        if let Some(first) =
-            model.live().and_then(|kept| kept.stages.first()).filter(|_| self.truth.is_some())
-        {
-            task = Task::named(&first.task)?;
-        }
+        let (model, task) = self.choose(&mut board)?;
         if self.has_tensors() && !task.takes_tensors {
             return Err(error!(Input, "`{}` is a model for `{task}`, which takes pictures", model.name));
         }
-        let writes_files = task.file_kinds().next().is_some();
+        let caption = self.draws_caption(&model, task).then_some(OVERLAY);
+        let kinds: Vec<FileKind> = task.file_kinds().chain(caption).collect();
+        let writes_files = !kinds.is_empty();
         if let Some(path) =
             self.truth.as_ref().filter(|path| writes_files && truth::is_same_folder(path, &self.out_dir))
         {
             return Err(truth::own_output(path));
         }
-        let mut words = vec![task.command.to_owned(), "--json".into(), format!("--model={}", model.name)];
+        let mut words = self.words(&model, task);
         words.extend(writes_files.then(|| "--out-dir=out/files".to_owned()));
-        let given = |parameter: &Parameter| Some(parameter.word(self.parameters.given(parameter)?));
-        words.extend(task.parameters.iter().filter_map(given));
-        words.extend(self.tiles.then(|| "--tiles".to_owned()));
         words.extend(self.truth.iter().map(|path| format!("--truth={}", on_the_board("truth", path))));
         words.push(if self.has_tensors() { "--input" } else { "--recursive" }.into());
         // The user's file names come from a file, and so never meet the shell's parser.
@@ -171,7 +218,8 @@ impl Run {
         let step =
             format!("running {}", count(inputs.len(), if self.has_tensors() { "tensor" } else { "picture" }));
         let answered = if self.has_tensors() { &inputs[..1] } else { inputs };
-        let mut results = Results::new(task, answered, inputs, &self.out_dir, self.overwrite, common.json)?;
+        let mut results = Results::new(task, answered, inputs, &self.out_dir, self.overwrite, common.json);
+        results.check_free(&kinds)?;
         tar.rewind()?;
         board.through_scratch(&step, &script, tar, tar.metadata()?.len(), |name, content| {
             results.receive(name, content)

@@ -110,6 +110,7 @@ impl Service {
 
 #[derive(Args)]
 pub struct Logs {
+    /// The board: a name that `ssh` takes, user@host:port, or `local` for this machine
     board: String,
     /// The deployed model [default: the only one with a service]
     #[arg(long, visible_alias = "model")]

@@ -16,7 +16,7 @@ use crate::{Common, reports};
 
 #[derive(Args)]
 pub struct Status {
-    /// [default: those of the fleet file, or else those that have reported]
+    /// The boards to ask [default: those of the fleet file, or else those that have reported]
     #[arg(required_unless_present_any = ["fleet", "reports"], value_name = "BOARD")]
     boards: Vec<String>,
     /// Also say how each board differs from this fleet file
@@ -36,7 +36,7 @@ pub struct Status {
 impl Status {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let runners = Runners::new(self.runner.as_deref())?;
-        let plan = self.fleet.as_ref().map(|file| Plan::read(file, self.runner.as_ref())).transpose()?;
+        let plan = self.fleet.as_ref().map(|file| Plan::read_to_compare(file, self.runner.as_ref())).transpose()?;
         let boards =
             plan.as_ref().filter(|_| self.boards.is_empty()).map_or(self.boards.clone(), Plan::boards);
         let reports =

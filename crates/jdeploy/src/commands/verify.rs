@@ -22,6 +22,7 @@ use crate::{Common, fleet};
 
 #[derive(Args)]
 pub struct Verify {
+    /// The boards: names that `ssh` takes, user@host:port, or `local` for this machine
     #[arg(required_unless_present = "explain", value_name = "BOARD")]
     boards: Vec<String>,
     /// The model for the self-test [default: sample]

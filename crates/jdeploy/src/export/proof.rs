@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use engine::{Cpu, Engine};
 use graph::{Tensor, npy};
 use pipeline::PipelineSpec;
-use report::{Context, Error, Kind, Progress, Result, error};
+use report::{Note, Context, Error, Kind, Progress, Result, error};
 use tasks::{Interface, Model, Query};
 use vision::{Origin, Picture, Preprocess, Spec};
 
@@ -25,15 +25,16 @@ pub fn prove(spec: &PipelineSpec, check_images: &[PathBuf], progress: &Progress)
         let hashes = super::proof_pictures(check_images)?.into_keys();
         let answers = hashes.map(|hash| super::answer_folder(export, &hash));
         let lines = prove_model(&stage.model, answers).map_err(|error| stage.named_in(error))?;
-        for line in lines {
-            progress.note(format!("{}: {}", spec.name, stage.labelled(&line)));
+        for Note { text, is_detail } in lines {
+            let line = format!("{}: {}", spec.name, stage.labelled(&text));
+            if is_detail { progress.detail(line) } else { progress.note_once(line) }
         }
     }
     Ok(())
 }
 
 /// Fails unless `spec` gives the library's answer in each of these folders. Says how near each was.
-fn prove_model(spec: &Spec, answers: impl Iterator<Item = PathBuf>) -> Result<Vec<String>> {
+fn prove_model(spec: &Spec, answers: impl Iterator<Item = PathBuf>) -> Result<Vec<Note>> {
     let trained = spec.as_trained();
     let Model { network, interface, .. } = Model::read(trained.clone())?;
     let mut cpu = Cpu::new(network.graph().expect("a model that was read has a graph"))?;
@@ -42,41 +43,40 @@ fn prove_model(spec: &Spec, answers: impl Iterator<Item = PathBuf>) -> Result<Ve
         let text = fs_err::read(folder.join("answer.json"))?;
         let expected: LibraryAnswer =
             serde_json::from_slice(&text).context(Kind::Input, "cannot read its library's answer")?;
-        let Outcome { agrees, text } = compare(&interface, &mut cpu, &folder, &expected)?;
+        let (Outcome { agrees, text }, degeneracy) = compare(&interface, &mut cpu, &folder, &expected)?;
         if !agrees {
             return Err(differs(&trained, &expected.library, &text));
         }
-        lines.push(format!("it answers as {} does: {text}", expected.library));
+        let mut line = format!("it answers as {} does", expected.library);
         if expected.cropped {
-            lines.push(format!(
-                "that is for a picture in the proportions of {}; others get bars, and `--size` sets your camera's",
+            line += &format!(
+                ", for a picture in the proportions of {}; others get bars, and `--size` sets your camera's",
                 interface.pictures()?.input.size
-            ));
+            );
         }
+        line.extend(degeneracy.map(|why| {
+            format!("; but that answer is {why}, so `--check-image` with a picture of your own would prove more")
+        }));
+        lines.extend([Note::new(line), Note::detail(text)]);
     }
     Ok(lines)
 }
 
 /// Compares the input and then the answer for the picture in `folder`.
-fn compare(interface: &Interface, cpu: &mut Cpu, folder: &Path, expected: &LibraryAnswer) -> Result<Outcome> {
+/// Also says why our answer proves little, if it does.
+fn compare(interface: &Interface, cpu: &mut Cpu, folder: &Path, expected: &LibraryAnswer) -> Result<(Outcome, Option<&'static str>)> {
     let picture = Picture::open(&folder.join(PICTURE), true)?.0;
     let inputs = interface.tensors(picture.frame())?;
     let levels =
         levels_apart(&interface.pictures()?.input, &inputs[0], &npy::read(&folder.join("input.npy"))?);
     let of_input = format!("the inputs are {levels:.2} grey levels apart");
     if levels.is_nan() || levels > MOST_LEVELS {
-        return Ok(Outcome { agrees: false, text: of_input });
+        return Ok((Outcome { agrees: false, text: of_input }, None));
     }
     let query = Query { size: picture.size(), parameters: &comparison::parameters() };
     let actual = interface.decode(cpu.infer(inputs)?, query, None)?;
     let Outcome { agrees, text } = expected.compare(&actual, picture.size(), folder)?;
-    let mut text = format!("{of_input}, and {text}");
-    if let Some(why_degenerate) = actual.answer().blindness() {
-        text += &format!(
-            "; that is {why_degenerate}, so `--check-image` with a picture of your own would prove more"
-        );
-    }
-    Ok(Outcome { agrees, text })
+    Ok((Outcome { agrees, text: format!("{of_input}, and {text}") }, actual.answer().degeneracy()))
 }
 
 /// The mean distance in grey levels between our input and the library's.

@@ -156,7 +156,7 @@ pub fn build(arch: &str, progress: &Progress) -> Result<PathBuf> {
         install_linker(progress)?;
     }
     unpack(&folder)?;
-    progress.step(format!("cross-compiling the runner for {arch}; the first time takes a few minutes"));
+    progress.announce(format!("cross-compiling the runner for {arch}; the first time takes a few minutes"));
     let target = format!("{arch}-unknown-linux-gnu");
     let mut cargo = tool("cargo-zigbuild")?;
     cargo.args([

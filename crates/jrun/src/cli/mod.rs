@@ -6,6 +6,7 @@ mod board;
 mod certificate;
 mod commands;
 mod counting;
+mod help;
 mod live_model;
 mod local;
 mod output;
@@ -19,7 +20,7 @@ use std::process::ExitCode;
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use report::Result;
 
 use self::board::{agent, assess, full, probe, pull};
@@ -33,7 +34,7 @@ static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// Runs vision models on a Jetson's GPU
 #[derive(Parser)]
 #[command(name = "jrun", version)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
     /// Print one JSON object a line
@@ -82,10 +83,23 @@ enum Command {
 /// Whether all went well. A command that gives `false` has said what did not.
 type Outcome = Result<bool>;
 
+/// This process's command line, with habits from Ultralytics translated.
+fn arguments() -> Result<Vec<std::ffi::OsString>> {
+    usage::translate(Cli::command(), std::env::args_os())
+}
+
+/// The program's commands and flags, with their help.
+pub fn command() -> clap::Command {
+    usage::with_help(Cli::command(), &help::pages())
+}
+
 /// Parses the command line, runs it and gives the exit status.
 pub fn main() -> ExitCode {
     LazyLock::force(&START);
-    let Cli { command, json } = Cli::parse();
+    let Cli { command, json } = match arguments() {
+        Ok(words) => usage::parse(command(), &words),
+        Err(error) => return error.exit(),
+    };
     let outcome: Outcome = match command {
         Command::Task(command) => command.run(json),
         Command::Serve(command) => command.run(json),

@@ -133,6 +133,16 @@ fn event_text(event: &Value) -> String {
     report::one_line(&format!("{}: {} #{} {verb}", text("name"), text("label"), event["track"]))
 }
 
+/// An answer's `counts` for people, such as "counts: door 1 in, 0 out; room 2 inside".
+fn counts_text(counts: &Value) -> String {
+    let of_rule = |(name, count): (&String, &Value)| match count.get("inside") {
+        Some(inside) => format!("{name} {inside} inside"),
+        None => format!("{name} {} in, {} out", count["in"], count["out"]),
+    };
+    let rules: Vec<String> = counts.as_object().into_iter().flatten().map(of_rule).collect();
+    format!("counts: {}", rules.join("; "))
+}
+
 impl StreamRun<'_> {
     /// Fails for what is wrong before a model is loaded.
     pub fn check(&self) -> Result<()> {
@@ -164,7 +174,7 @@ impl StreamRun<'_> {
         let mut watcher = delivery.watcher(0, &self.source.name());
         let answered = self.answer_all(session, view, describe, Some(&mut watcher));
         if !self.json {
-            note(report::one_line(&format!("counts: {}", watcher.counts())));
+            note(report::one_line(&counts_text(&watcher.counts())));
         }
         let ended = watcher.interrupt();
         drop(watcher);

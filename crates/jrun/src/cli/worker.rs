@@ -200,7 +200,7 @@ impl Worker {
 
     /// Answers once, which shows that it can and makes the next answer quick.
     pub fn warm_up(&self) -> Result<()> {
-        let question = Question::new(Parameters::default(), self.interface.own_view());
+        let question = Question::new(Parameters::default(), self.interface.default_view());
         self.ask(self.interface.example(Picture::built_in), question).map(drop)
     }
 

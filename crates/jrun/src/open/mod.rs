@@ -89,7 +89,7 @@ pub fn open(store: &Store, origin: &Origin, options: &OpenOptions, say: &dyn Fn(
     let reading = ReadOptions { defers_weights: true, ..options.reading() };
     let mut model = ReadModel::read_with(origin, &reading, !options.is_only_timed)?;
     model.remember_hashes_in(&store.cache());
-    model.notes.iter().for_each(|note| say(Event::Note(note.clone())));
+    model.notes.iter().for_each(|note| say(Event::Note(note.text.clone())));
     let mut runtime = Runtime::default();
     let mut stages = Vec::new();
     let mut verdicts = Vec::new();

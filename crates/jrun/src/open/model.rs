@@ -6,7 +6,7 @@ use engine::Network;
 use pipeline::{PipelineInterface, PipelineModel, PipelineSpec, StageSpec};
 use release::manifest::{CARD, RUNNER, StageFiles};
 use release::store::Release;
-use report::Result;
+use report::{Note, Result};
 use serde::{Deserialize, Serialize};
 use tasks::grounds::{self, Grounds};
 use tasks::{Interface, Model, Task, Translated};
@@ -66,7 +66,7 @@ pub struct ReadModel {
     /// Each stage's network.
     pub networks: Vec<Network>,
     pub interface: PipelineInterface,
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
     /// For each stage, the settings that a trial on the host has shown. A child that checks the model is told them.
     pub shown: Vec<Settings>,
     hashes: Vec<NetworkHash>,

@@ -106,10 +106,8 @@ impl BackendSelection<'_> {
         if wait == Some(0) {
             passed_over.push(PassedOver { backend, reason: "`--tensorrt-wait` is 0".into(), fix: None });
             return Ok(None);
-        } else if has_fallback && wait.is_none() {
-            let note =
-                "our kernels have passed; `--tensorrt-wait SECONDS` bounds the wait to compare TensorRT";
-            (self.say)(Event::Note(note.into()));
+        } else if has_fallback {
+            (self.say)(Event::Detail("our kernels have passed, and TensorRT is compared with them".into()));
         }
         let timed = self.choice.backends().len() > 1;
         let mut earlier = None;

@@ -128,7 +128,7 @@ fn cases(order: &TrialOrder, origin: &Origin, model: &ReadModel) -> Result<(Vec<
                 .iter()
                 .try_for_each(|network| checks.add_stage(network.graph()))?;
             if let Some(graph) = graph
-                && checks.of(order.stage).blindness(&pipeline.stages[order.stage].model)?.is_some()
+                && checks.of(order.stage).degeneracy(&pipeline.stages[order.stage].model)?.is_some()
             {
                 checks.add_scores(order.stage, graph)?;
             }

@@ -44,12 +44,12 @@ impl Check<'_> {
         prepare: Prepare,
     ) -> Result<Vec<Agreement>> {
         let model = stage.interface().model.clone();
-        let blind = self.blindness(&model)?;
-        let score_source = blind.and_then(|_| ScoreSource::of(graph, &model));
+        let degeneracy = self.degeneracy(&model)?;
+        let score_source = degeneracy.and_then(|_| ScoreSource::of(graph, &model));
         let mut inner_engine = None;
         let mut agreements = Vec::new();
         self.each_result(stage, |case, batch, answer, actual| {
-            let mut agreement = Agreement { blind: blind.map(str::to_owned), ..Agreement::default() };
+            let mut agreement = Agreement { degeneracy: degeneracy.map(str::to_owned), ..Agreement::default() };
             let mut is_close = compare_outputs(&model, &actual, &case.outputs, limits, &mut agreement)?;
             let parameters = &model.decoder.parameters_for_check(&case.outputs);
             let [answer, expected] = [answer?, self.answer(case, &model, parameters)?];
@@ -170,13 +170,13 @@ impl Check<'_> {
 
     /// Why the expected answers are too uniform to expose a wrong engine, as an empty mask is.
     /// `None` if the answer of any case is informative.
-    pub fn blindness(&self, model: &Interface) -> Result<Option<&'static str>> {
+    pub fn degeneracy(&self, model: &Interface) -> Result<Option<&'static str>> {
         let mut reason = None;
         for case in self.cases {
             let first = &case.outputs[0].data;
             let is_constant = first.len() > 1 && first.iter().all(|x| *x == first[0]);
             let answer = self.answer(case, model, &model.decoder.parameters_for_check(&case.outputs))?;
-            reason = answer.answer().blindness().or(is_constant.then_some("a constant output"));
+            reason = answer.answer().degeneracy().or(is_constant.then_some("a constant output"));
             if reason.is_none() {
                 break;
             }

@@ -65,7 +65,7 @@ fn wrong_scores_behind_a_mask_of_all_background_are_stopped() {
     let logits = Folder::with(&[1, 3, 6, 8], background).load("preset = 'unit'").unwrap();
     let sound = check(&logits, SOUND, SOUND).unwrap();
     assert_eq!(
-        (sound.blind.as_deref(), sound.mask, sound.scores),
+        (sound.degeneracy.as_deref(), sound.mask, sound.scores),
         (Some("one class everywhere"), Some(1.0), Some(0.0))
     );
     refused(
@@ -91,7 +91,7 @@ fn a_constant_output_is_judged_by_what_lies_behind_it() {
         b.unary(Unary::Relu, mean)
     };
     let model = Folder::with(&[1, 3, 6, 8], dead).load("preset = 'unit'").unwrap();
-    assert_eq!(check(&model, SOUND, SOUND).unwrap().blind.as_deref(), Some("a constant output"));
+    assert_eq!(check(&model, SOUND, SOUND).unwrap().degeneracy.as_deref(), Some("a constant output"));
     refused(check(&model, SOUND, |outputs| outputs[0].data.fill(-1.0)), "a constant output, so");
 }
 
@@ -99,7 +99,7 @@ fn a_constant_output_is_judged_by_what_lies_behind_it() {
 fn a_picture_that_exercises_the_model_needs_no_scores() {
     let model = Folder::with(&[1, 3, 6, 8], |_, x| Ok(x)).load("mean = [147, 111, 87]\nstd = 1").unwrap();
     let agreement = check(&model, SOUND, SOUND).unwrap();
-    assert_eq!((agreement.blind, agreement.scores), (None, None));
+    assert_eq!((agreement.degeneracy, agreement.scores), (None, None));
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn a_wrong_value_in_a_second_output_is_stopped() {
             check(&model, SOUND, SOUND)
                 .unwrap()
                 .to_string()
-                .contains("`second` within 0.0e0, 100.00% of `third` equal")
+                .contains("`second` identical, 100.00% of `third` equal")
         );
         refused(check(&model, |outputs| outputs[1].data[3] += 1.5, SOUND), "its answer differs");
         refused(check(&model, |outputs| outputs[1].data[3] = f32::NAN, SOUND), "NaN");

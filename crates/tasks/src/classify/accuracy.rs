@@ -50,7 +50,7 @@ impl Scorer for Accuracy {
 
     fn add(&self, index: usize, answer: &dyn Answer) -> Result<Value> {
         let truth = self.truths[index].ok_or_else(truth::no_line)?;
-        let best = &answer.own::<Ranking>().best;
+        let best = &answer.downcast::<Ranking>().best;
         let place = best.iter().take(5).position(|class| class.id == truth);
         self.pictures.fetch_add(1, Relaxed);
         self.first.fetch_add(usize::from(place == Some(0)), Relaxed);

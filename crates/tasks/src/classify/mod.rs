@@ -51,7 +51,7 @@ pub static TASK: Definition = Definition {
         value_name: "FILE",
         help: "Report top-1 and top-5 against this file's lines: a picture's name, then its class's ID or label",
         scorer: |decoder, path, pictures, _| {
-            Ok(Box::new(accuracy::Accuracy::new(path, pictures, &decoder.own::<Classifier>().0.labels)?))
+            Ok(Box::new(accuracy::Accuracy::new(path, pictures, &decoder.downcast::<Classifier>().0.labels)?))
         },
     }),
     measure: Some(Measure {
@@ -67,7 +67,7 @@ pub static TASK: Definition = Definition {
 
 /// The probability of any of `classes`.
 fn presence(answer: &dyn Answer, classes: &[usize]) -> f32 {
-    let ranked = answer.own::<Ranking>().shown().iter().filter(|class| classes.contains(&class.id));
+    let ranked = answer.downcast::<Ranking>().shown().iter().filter(|class| classes.contains(&class.id));
     ranked.map(|class| class.probability.unwrap_or(1.0)).sum()
 }
 
@@ -79,7 +79,7 @@ fn every_class() -> Parameters {
 fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
     let mut by_class = BTreeMap::<usize, [f64; 2]>::new();
     for (side, answer) in [actual, expected].into_iter().enumerate() {
-        for class in answer.own::<Ranking>().shown() {
+        for class in answer.downcast::<Ranking>().shown() {
             by_class.entry(class.id).or_default()[side] = class.probability.unwrap_or(1.0).into();
         }
     }
@@ -170,8 +170,8 @@ impl Decoder for Classifier {
 
 impl Compare for Classifier {
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
-        let got = answers.actual.own::<Ranking>().best[0].id;
-        let want = top(&self.0, &answers.expected.own::<Ranking>().scores, usize::MAX)?;
+        let got = answers.actual.downcast::<Ranking>().best[0].id;
+        let want = top(&self.0, &answers.expected.downcast::<Ranking>().scores, usize::MAX)?;
         agreement.top = Some([got, want[0].id]);
         let probability = |class: &Ranked| class.probability.unwrap_or(1.0);
         let ties = |class: &Ranked| probability(&want[0]) - probability(class) <= answers.limits.tie;

@@ -40,7 +40,7 @@ impl Scorer for Errors {
             error!(Input, "`--truth` has no map for it")
                 .hint("call its map NAME.npy, NAME.truth.npy or NAME.depth.npy")
         })?;
-        let (truth, map) = (graph::npy::read(path)?, answer.own::<DepthMap>());
+        let (truth, map) = (graph::npy::read(path)?, answer.downcast::<DepthMap>());
         let sides = |shape: &[usize]| shape.iter().copied().filter(|&side| side != 1).collect::<Vec<_>>();
         ensure!(
             sides(&truth.shape) == sides(&[map.height, map.width]),

@@ -57,7 +57,7 @@ pub static TASK: Definition = Definition {
 };
 
 fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
-    let [actual, expected] = [actual, expected].map(|answer| answer.own::<DepthMap>());
+    let [actual, expected] = [actual, expected].map(|answer| answer.downcast::<DepthMap>());
     Deviation::of_numbers(actual.values(), expected.values())
 }
 
@@ -195,9 +195,9 @@ impl Decoder for Depth {
 
 impl Compare for Depth {
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
-        let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.own::<DepthMap>());
+        let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.downcast::<DepthMap>());
         let error = relative_error(&actual.values, &expected.values);
-        agreement.answer = Some(format!("depth map within {error:.1e}"));
+        agreement.answer = Some(format!("depth map within {}", crate::check::percent(error)));
         Ok(error <= answers.limits.error)
     }
 }

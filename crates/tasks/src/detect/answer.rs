@@ -78,7 +78,7 @@ impl Answer for Detections {
         overlay::draw(canvas, &opaque.collect::<Vec<_>>());
     }
 
-    fn blindness(&self) -> Option<&'static str> {
+    fn degeneracy(&self) -> Option<&'static str> {
         self.all.is_empty().then_some("no detection at any score")
     }
 

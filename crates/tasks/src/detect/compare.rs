@@ -27,7 +27,7 @@ fn distance(a: [f32; 4], b: [f32; 4], pixel: f32) -> f32 {
 /// Whether the board's detections agree with the host's. The details are written to `agreement`.
 pub fn compare(detector: &Detector, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
     let Comparison { outputs, query, limits, .. } = answers;
-    let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.own::<Detections>());
+    let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.downcast::<Detections>());
     let (shapes, filter) = (&detector.outputs, detector.filter(query.parameters)?);
     let placement = Placement::new(detector, query.size);
     let slack = (limits.error as f32).max(LEAST_SLACK);

@@ -23,7 +23,7 @@ pub const MEASURE: Measure = Measure {
 };
 
 fn detections(answer: &dyn Answer) -> &[Detection] {
-    &answer.own::<Detections>().all
+    &answer.downcast::<Detections>().all
 }
 
 fn weight(detection: &Detection) -> f64 {

@@ -66,7 +66,7 @@ pub static TASK: Definition = Definition {
             if is_mot(path) {
                 return Ok(Box::new(track::score::TrackScores::new(path, parameters)?));
             }
-            Ok(Box::new(score::MeanAp::new(decoder.own(), path, pictures, parameters)?))
+            Ok(Box::new(score::MeanAp::new(decoder.downcast(), path, pictures, parameters)?))
         },
     }),
     measure: Some(deviation::MEASURE),
@@ -79,7 +79,7 @@ const MOST_ROWS: usize = 20;
 
 /// The best score of any of `classes`.
 fn presence(answer: &dyn Answer, classes: &[usize]) -> f32 {
-    let best = answer.own::<Detections>().all.iter().find(|detection| classes.contains(&detection.id));
+    let best = answer.downcast::<Detections>().all.iter().find(|detection| classes.contains(&detection.id));
     best.map_or(0.0, |detection| detection.score)
 }
 

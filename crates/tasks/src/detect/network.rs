@@ -2,7 +2,7 @@
 
 use graph::import::{Imported, Options, Tail};
 use graph::{Builder, Element, Graph, Op, ValueId};
-use report::Result;
+use report::{Note, Result};
 use vision::Spec;
 
 use crate::evidence::after_layers;
@@ -15,7 +15,7 @@ const PIXEL_MASK: &str = "pixel_mask";
 pub struct Network {
     /// The graph. If the model had a tail, the outputs are that tail's inputs.
     pub graph: Graph,
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
     pub tail: Option<Tail>,
     /// Whether it had an input for the picture's size.
     pub had_size_input: bool,
@@ -51,7 +51,7 @@ pub fn read(
         },
     };
     let Some(Imported { graph, mut notes }) = imported else { return Ok(None) };
-    notes.extend(filled.iter().map(|name| format!("its input `{name}` is filled in")));
+    notes.extend(filled.iter().map(|name| Note::detail(format!("its input `{name}` is filled in"))));
     let had_size_input = filled.iter().any(|name| SIZES.contains(name));
     if tail.is_none() && picks_best_classes(&graph) {
         // A graph that gives each box with only its best score and class has a tail too, though one without NMS.

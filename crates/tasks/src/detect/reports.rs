@@ -21,7 +21,7 @@ pub const COCO: ReportKind = ReportKind {
     name: "coco",
     value_name: "OUT.json",
     help: "Write all detections here, as COCO's results",
-    start: |decoder, path, pictures, truth| coco(decoder.own(), path, pictures, truth),
+    start: |decoder, path, pictures, truth| coco(decoder.downcast(), path, pictures, truth),
 };
 pub const YOLO: ReportKind = ReportKind {
     name: "yolo",
@@ -95,7 +95,7 @@ impl Report for Coco {
             }
             Some(result.to_string())
         };
-        let results = answer.own::<Detections>().all.iter().filter_map(result).collect();
+        let results = answer.downcast::<Detections>().all.iter().filter_map(result).collect();
         report::locked(&self.results).insert(index, results);
     }
 
@@ -136,7 +136,7 @@ impl Report for Yolo {
     }
 
     fn add(&self, index: usize, answer: &dyn Answer) {
-        let answer = answer.own::<Detections>();
+        let answer = answer.downcast::<Detections>();
         let text = answer.all.iter().map(|detection| line(detection, answer.size)).collect();
         report::locked(&self.texts).insert(index, text);
     }

@@ -179,7 +179,7 @@ pub fn compare(answers: Comparison, agreement: &mut Agreement) -> bool {
     let size = expected.clone().map(|x| x * x).sum::<f64>().max(FAINT * FAINT * expected.len() as f64);
     let error = (actual.zip(expected).map(|(a, b)| (a - b).powi(2)).sum::<f64>() / size).sqrt();
     let [lines, known] =
-        [answers.actual, answers.expected].map(|answer| answer.own::<Detections>().all.len());
+        [answers.actual, answers.expected].map(|answer| answer.downcast::<Detections>().all.len());
     agreement.error = Some(error);
     agreement.answer = Some(format!("{} of text where the host has {known}", count(lines, "line")));
     error <= answers.limits.error

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use graph::import::{Imported, Options};
 use graph::{Builder, Element, Op, Tensor};
-use report::{Result, count, error};
+use report::{Note, Result, count, error};
 use serde_json::{Value, json};
 use vision::{Settings, Spec};
 
@@ -49,7 +49,7 @@ const NAMES: [&str; 8] =
     ["embed", "embeds", "embedding", "embeddings", "descriptor", "feature", "features", "pooler"];
 
 fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
-    let [actual, expected] = [actual, expected].map(|answer| &answer.own::<Embedding>().0);
+    let [actual, expected] = [actual, expected].map(|answer| &answer.downcast::<Embedding>().0);
     Deviation { changed: 1.0 - cosine(actual, expected), total: 1.0 }
 }
 
@@ -76,10 +76,10 @@ fn take_class_token(
     {
         return Ok(None);
     }
-    notes.push(format!(
+    notes.push(Note::new(format!(
         "the embedding is the first token of `{}`; `--task raw` gives them all",
         graph.outputs()[0].name
-    ));
+    )));
     let mut b = Builder::extending(&graph);
     let first = b.push(
         Op::Slice { starts: vec![0; 3], steps: vec![1; 3], shape: vec![1, 1, length] },
@@ -168,7 +168,7 @@ impl Decoder for Embedder {
 impl Compare for Embedder {
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
         let Comparison { actual, expected, limits, .. } = answers;
-        let cosine = cosine(&actual.own::<Embedding>().0, &expected.own::<Embedding>().0);
+        let cosine = cosine(&actual.downcast::<Embedding>().0, &expected.downcast::<Embedding>().0);
         agreement.answer = Some(format!("cosine {cosine:.6}"));
         Ok(1.0 - cosine <= limits.error.powi(2))
     }

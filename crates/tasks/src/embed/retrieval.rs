@@ -64,7 +64,7 @@ impl Scorer for Retrieval {
 
     fn add(&self, index: usize, answer: &dyn Answer) -> Result<Value> {
         let identity = self.identities[index].as_ref().ok_or_else(no_line)?;
-        let vector = &answer.own::<Embedding>().0;
+        let vector = &answer.downcast::<Embedding>().0;
         let norm = vector.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt().max(f64::MIN_POSITIVE);
         let direction = vector.iter().map(|&x| (f64::from(x) / norm) as f32).collect();
         report::locked(&self.directions).insert(index, direction);

@@ -14,7 +14,7 @@ mod recipes;
 mod runner;
 
 use graph::Graph;
-use report::{Result, error};
+use report::{Note, Result, error};
 use vision::{Origin, Settings, Spec};
 
 use crate::evidence::{PictureInput, built_in_normalisation};
@@ -67,7 +67,7 @@ impl Grounds<'_> {
             let findings = trial.get_or_insert_with(|| photos::trial(spec, &interface, runner.as_mut()));
             if findings.settings != Settings::default() {
                 spec.add(Origin::Trial, std::mem::take(&mut findings.settings));
-                notes.extend(findings.note.take());
+                notes.extend(findings.note.take().map(Note::new));
                 continue;
             }
             if let (Some(labelled), Some(runner), Some(candidates)) =
@@ -76,7 +76,7 @@ impl Grounds<'_> {
                 && let Some(winner) = labelled.winner(runner, &interface, candidates)?
             {
                 notes
-                    .push(format!("`{}` scores clearly best on your labelled pictures", winner.choice.flags));
+                    .push(Note::new(format!("`{}` scores clearly best on your labelled pictures", winner.choice.flags)));
                 spec.add(Origin::Trial, winner.choice.settings.clone());
                 trial = None;
                 continue;
@@ -84,7 +84,7 @@ impl Grounds<'_> {
             if findings.pixels.is_none()
                 && let Some(shown) = runner.as_mut().and_then(|runner| photos::decoding(&interface, runner))
             {
-                notes.push(format!("its outputs for the built-in photos show `{}`", shown.as_flags()));
+                notes.push(Note::new(format!("its outputs for the built-in photos show `{}`", shown.as_flags())));
                 spec.add(Origin::Trial, shown);
                 continue;
             }

@@ -41,7 +41,7 @@ impl Scorer for MeanIou {
             error!(Input, "`--truth` has no mask for it")
                 .hint("call its mask NAME.png, NAME.truth.png or NAME.mask.png")
         })?;
-        let overlap = Overlap::measure(&answer.own::<Segmented>().mask, truth, &self.recipe)?;
+        let overlap = Overlap::measure(&answer.downcast::<Segmented>().mask, truth, &self.recipe)?;
         report::locked(&self.total).add(&overlap);
         Ok(Value::Null)
     }

@@ -46,7 +46,7 @@ pub static TASK: Definition = Definition {
         value_name: "DIR",
         help: "Report mean IoU against the masks in this folder: NAME.truth.png, NAME.mask.png or NAME.png",
         scorer: |decoder, folder, pictures, _| {
-            Ok(Box::new(iou::MeanIou::new(folder, pictures, &decoder.own::<Segmenter>().0)?))
+            Ok(Box::new(iou::MeanIou::new(folder, pictures, &decoder.downcast::<Segmenter>().0)?))
         },
     }),
     measure: Some(Measure {
@@ -61,7 +61,7 @@ pub static TASK: Definition = Definition {
 
 /// How surely the mask holds any of `classes`. It is 1 from a quarter of the picture on, as a photo's subject covers.
 fn presence(answer: &dyn Answer, classes: &[usize]) -> f32 {
-    let mask = &answer.own::<Segmented>().mask;
+    let mask = &answer.downcast::<Segmented>().mask;
     let covered = mask.ids().filter(|id| classes.contains(id)).count();
     (4.0 * covered as f32 / mask.ids().count() as f32).min(1.0)
 }
@@ -69,7 +69,7 @@ fn presence(answer: &dyn Answer, classes: &[usize]) -> f32 {
 /// The pixels that have changed class. So that a wide background cannot hide the loss of small objects,
 /// a mask counts for at most five times the pixels outside its commonest class.
 fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
-    let [actual, expected] = [actual, expected].map(|answer| &answer.own::<Segmented>().mask);
+    let [actual, expected] = [actual, expected].map(|answer| &answer.downcast::<Segmented>().mask);
     let mut pixels = vec![0_usize; 1 << 16];
     expected.ids().for_each(|id| pixels[id] += 1);
     let all = pixels.iter().sum::<usize>();
@@ -153,7 +153,7 @@ impl Answer for Segmented {
         overlay(canvas, &self.mask, &self.recipe, &shares);
     }
 
-    fn blindness(&self) -> Option<&'static str> {
+    fn degeneracy(&self) -> Option<&'static str> {
         // The mask is degenerate if a mask of only its commonest class would pass the check.
         let mut shares: Vec<f64> = self.mask.shares(&self.recipe).iter().map(|class| class.share).collect();
         if self.recipe.is_multilabel() {
@@ -198,7 +198,7 @@ impl Decoder for Segmenter {
 impl Compare for Segmenter {
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
         let [actual, expected] =
-            [answers.actual, answers.expected].map(|answer| &answer.own::<Segmented>().mask);
+            [answers.actual, answers.expected].map(|answer| &answer.downcast::<Segmented>().mask);
         let equal = actual.ids().zip(expected.ids()).filter(|(a, b)| a == b).count();
         Ok(*agreement.mask.insert(equal as f64 / expected.ids().count() as f64) >= answers.limits.equal)
     }

@@ -2,7 +2,7 @@
 
 use graph::import::{Imported, Options};
 use graph::{Builder, Element, Port, rewrite};
-use report::{Error, Result, count, ensure, error};
+use report::{Note, Error, Result, count, ensure, error};
 use vision::card::Blank;
 use vision::{Settings, Spec, labels, metadata};
 
@@ -76,7 +76,7 @@ pub fn adopt(spec: &Spec, _: &Options, ordinary: &dyn Fn() -> Option<Imported>) 
     states.iter().for_each(|(port, value)| b.output(&port.name, port.element, *value));
     let unread = graph.outputs().iter().enumerate().filter(|(other, _)| *other != index);
     notes.extend(unread.map(|(_, port)| {
-        format!("its output `{}` is not read; `--output NAME` makes a model of it", port.name)
+        Note::new(format!("its output `{}` is not read; `--output NAME` makes a model of it", port.name))
     }));
 
     // A model that leaves its width open was trained on lines of their own proportions.

@@ -61,7 +61,7 @@ fn doubt(evidence: &Evidence) -> Option<Question> {
 
 /// Finds whether the blank is the first class or the last. The photos hold no text, so the blank wins most steps.
 fn trial(decoder: &dyn Decoder, outputs: &[Vec<Tensor>]) -> Option<Settings> {
-    let reader: &Reader = decoder.own();
+    let reader: &Reader = decoder.downcast();
     let steps: Vec<Step> =
         outputs.iter().flat_map(|photo_outputs| reader.best_of(&photo_outputs[0].data)).collect();
     let wins = |class: usize| steps.iter().filter(|step| step.class == class).count();
@@ -216,7 +216,7 @@ impl Decoder for Reader {
 impl Compare for Reader {
     /// Each step's class must be the host's, or tie with that.
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
-        let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.own::<Text>());
+        let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.downcast::<Text>());
         let scores = answers.outputs[1][0].data.chunks_exact(self.classes());
         let slack = answers.limits.tie + answers.limits.error as f32;
         let is_near = |((found, known), scores): ((&Step, &Step), &[f32])| {

@@ -63,7 +63,7 @@ impl InParts for Reader {
     fn join(&self, parts: Vec<Part>, query: Query) -> Result<Box<dyn Answer>> {
         let mut line: Vec<Step> = Vec::new();
         for (part, start) in parts.into_iter().zip(self.windows(query.size)?.1) {
-            let window = &part.answer.own::<Text>().steps;
+            let window = &part.answer.downcast::<Text>().steps;
             let seam = seam(&line[start..], &window[..line.len() - start]);
             line.truncate(start + seam);
             line.extend(&window[seam..]);

@@ -93,7 +93,7 @@ fn tracks_at(
     let model = model();
     let parameters = parameters(&[("track", "on")]);
     let mut tracker =
-        model.interface.decoder.own::<Detector>().tracker(&parameters, TrackNumbers::default()).unwrap();
+        model.interface.decoder.downcast::<Detector>().tracker(&parameters, TrackNumbers::default()).unwrap();
     let follow = |number: u64| {
         let mut all =
             predict(&model, &scene(number as f32), &parameters).unwrap().detections().unwrap().to_vec();

@@ -591,7 +591,7 @@ fn boxes_and_points_from_0_to_1_become_pixels() {
 #[test]
 fn an_output_that_no_family_reads_is_named() {
     let folder = make([128, 128], 2, false, |m| vec![yolov5(m)[0], ("lanes", m.level(16, &[1.0; 2], 2))]);
-    let notes = folder.load(PLAIN).unwrap().notes.concat();
+    let notes: String = folder.load(PLAIN).unwrap().notes.into_iter().map(|note| note.text).collect();
     assert!(notes.contains("its output `lanes` is not read") && !notes.contains("`y0`"), "{notes}");
 }
 

@@ -146,7 +146,7 @@ fn each_instance_has_a_colour_unless_the_card_has_colours_or_a_stream_has_no_tra
 fn a_track_keeps_its_colour_and_has_a_trail_of_its_last_frames() {
     let model = model_with("");
     let parameters = parameters(&[("track", "on")]);
-    let detector = model.interface.decoder.own::<Detector>();
+    let detector = model.interface.decoder.downcast::<Detector>();
     let mut tracker = detector.tracker(&parameters, TrackNumbers::default()).unwrap();
     let mut colors = HashSet::new();
     let mut picture = grey(SIZE);

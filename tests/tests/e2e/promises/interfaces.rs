@@ -68,16 +68,23 @@ fn flags(help: &str) -> BTreeSet<String> {
     found
 }
 
-/// Compares the help of the command `words` of `program`, and of each command under it. Gives the number of flags.
-fn assert_keeps_flags(hosts: [&Host; 2], program: &str, words: &[&str]) -> usize {
-    let [then, now] =
-        hosts.map(|host| Outcome::of(host.command(host.program(program)).args(words).arg("-h")).ok().stdout);
+/// `command` with every flag in its short help, as the earlier releases had it.
+fn with_all_flags(command: clap::Command) -> clap::Command {
+    command.mut_args(|flag| flag.hide_short_help(false)).mut_subcommands(with_all_flags)
+}
+
+/// Compares the help of the command `words` of today's `program` with that on `old`, and of each command under it.
+/// Gives the number of flags.
+fn assert_keeps_flags(old: &Host, program: &clap::Command, words: &[&str]) -> usize {
+    let name = program.get_name();
+    let then = Outcome::of(old.command(old.program(name)).args(words).arg("-h")).ok().stdout;
+    let now = program.clone().try_get_matches_from([&[name], words, &["-h"]].concat()).unwrap_err().to_string();
     let mut promised = flags(&then);
     // This default swapped red and blue in OpenCV's frames. CHANGELOG.md has the upgrade step.
     promised.remove("--pixels default rgb");
     let lost = &promised - &flags(&now);
-    assert!(lost.is_empty(), "{program} {words:?} lost {lost:?}");
-    let below = |command: &String| assert_keeps_flags(hosts, program, &[words, &[command]].concat());
+    assert!(lost.is_empty(), "{name} {words:?} lost {lost:?}");
+    let below = |command: &String| assert_keeps_flags(old, program, &[words, &[command]].concat());
     promised.len() + commands(&then).iter().map(below).sum::<usize>()
 }
 
@@ -87,7 +94,7 @@ fn every_command_flag_and_value_is_still_there() {
     for (commit, least) in [(FIRST, 500), (SECOND, 1500)] {
         let Some(old) = released(&new, commit) else { return };
         let compared: usize =
-            ["jdeploy", "jrun"].map(|own| assert_keeps_flags([&old, &new], own, &[])).iter().sum();
+            [jdeploy::command(), jrun::cli::command()].map(|program| assert_keeps_flags(&old, &with_all_flags(program), &[])).iter().sum();
         assert!(compared > least, "only {compared} were found in {commit}");
     }
 }

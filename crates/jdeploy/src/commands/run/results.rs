@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use report::{Result, error, table};
 use serde_json::{Value, json};
-use tasks::files::OVERLAY;
+use tasks::files::{FileKind, OVERLAY};
 use tasks::folder::PictureFile;
 use tasks::written::{self, Replacing};
 use tasks::{Row, Task};
@@ -18,7 +18,7 @@ use crate::remote_jrun::json_lines;
 /// The file on the board for the JSON lines of `jrun`. Its name sorts before `out/files`, so it arrives first.
 pub const ANSWERS: &str = "out/answers";
 /// How the path of any other file on the board starts.
-const FILES: &str = "out/files/";
+pub const FILES: &str = "out/files/";
 
 /// One input file, and its path on the board.
 pub struct Sent {
@@ -54,7 +54,6 @@ fn texts(value: &mut Value) -> Vec<&mut String> {
 }
 
 impl<'a> Results<'a> {
-    /// Fails, before the board does any work, if a picture's results would replace a file of the user's.
     pub fn new(
         task: Task,
         answered: &'a [Sent],
@@ -62,7 +61,7 @@ impl<'a> Results<'a> {
         out_dir: &'a Path,
         overwrite: bool,
         keeps_all: bool,
-    ) -> Result<Self> {
+    ) -> Self {
         let mut taken = HashSet::new();
         let named = |input: &'a Sent| {
             let stem = input.file.relative.with_extension("").to_string_lossy().into_owned();
@@ -70,7 +69,7 @@ impl<'a> Results<'a> {
                 std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}")));
             (input, stems.find(|stem| taken.insert(stem.to_lowercase())).expect("there is no end to numbers"))
         };
-        let results = Self {
+        Self {
             task,
             answered: answered.iter().map(named).collect(),
             inputs: inputs.iter().filter_map(|input| input.file.path.canonicalize().ok()).collect(),
@@ -81,13 +80,17 @@ impl<'a> Results<'a> {
             results: Vec::new(),
             scores: None,
             text: String::new(),
-        };
-        for (_, stem) in &results.answered {
-            for kind in task.file_kinds().filter(|kind| !kind.is_numbered()) {
-                results.writable_path(&format!("{stem}{}", kind.ending))?;
+        }
+    }
+
+    /// Fails, before the board does any work, if a picture's files of these `kinds` would replace one of the user's.
+    pub fn check_free(&self, kinds: &[FileKind]) -> Result<()> {
+        for (_, stem) in &self.answered {
+            for kind in kinds.iter().filter(|kind| !kind.is_numbered()) {
+                self.writable_path(&format!("{stem}{}", kind.ending))?;
             }
         }
-        Ok(results)
+        Ok(())
     }
 
     /// The path for the file `name`, unless writing there would lose something.
@@ -151,19 +154,26 @@ impl<'a> Results<'a> {
         let (Some(first), None) = (self.results.first(), self.destinations.values().next()) else {
             return Err(error!(Failed, "the board did not send all of its results").hint("try again"));
         };
-        let word = |key: &str| first[key].as_str().unwrap_or_default();
-        let mut answer = Answer {
-            text: format!("`{}` on {} {}{}", word("model"), word("backend"), word("precision"), self.text),
-            json: json!({}),
-        };
+        let mut answer = Answer { text: heading(first) + &self.text, json: json!({}) };
         answer.json["results"] = self.results.into();
-        if let Some(scores) = self.scores {
-            let figures = scores.as_object().into_iter().flatten().filter(|(_, value)| value.is_number());
-            let shown = |value: &Value| if value.is_f64() { Row::figure(value) } else { value.to_string() };
-            let rows: Vec<_> = figures.map(|(key, value)| vec![format!("  {key}"), shown(value)]).collect();
-            answer.text += &format!("\nagainst the truth:\n{}", table(&rows));
-            answer.json["scores"] = scores;
-        }
-        Ok(answer)
+        Ok(with_scores(answer, self.scores))
     }
+}
+
+/// The model that gave the board's `result`, and where it ran.
+pub fn heading(result: &Value) -> String {
+    let word = |key: &str| result[key].as_str().unwrap_or_default();
+    format!("`{}` on {} {}", word("model"), word("backend"), word("precision"))
+}
+
+/// Adds the `scores` of `--truth` to `answer`.
+pub fn with_scores(mut answer: Answer, scores: Option<Value>) -> Answer {
+    if let Some(scores) = scores {
+        let figures = scores.as_object().into_iter().flatten().filter(|(_, value)| value.is_number());
+        let shown = |value: &Value| if value.is_f64() { Row::figure(value) } else { value.to_string() };
+        let rows: Vec<_> = figures.map(|(key, value)| vec![format!("  {key}"), shown(value)]).collect();
+        answer.text += &format!("\nagainst the truth:\n{}", table(&rows));
+        answer.json["scores"] = scores;
+    }
+    answer
 }

@@ -94,14 +94,6 @@ pub fn inventory(store: &Store) -> Inventory {
     inventory
 }
 
-/// Marks the error of [`wanted`] for a full disk. `Kind` is part of the stable interface, and has no such variant.
-const DISK_SPACE: &str = "disk space";
-
-/// Whether `error` is the refusal of [`wanted`] for a full disk, or the system's `ENOSPC`.
-pub fn is_disk_full(error: &Error) -> bool {
-    [DISK_SPACE, "No space left"].iter().any(|words| error.message.contains(words))
-}
-
 /// The files of `manifest` that the store lacks, or why it cannot take the release.
 pub fn wanted(store: &Store, manifest: &Manifest) -> Result<Wanted> {
     let machine_arch = std::env::consts::ARCH;
@@ -127,7 +119,7 @@ pub fn wanted(store: &Store, manifest: &Manifest) -> Result<Wanted> {
         let root = store.root().display();
         return Err(error!(
             Failed,
-            "the release needs {} of {DISK_SPACE} in {root}, but {} is free",
+            "the release needs {} of disk space in {root}, but {} is free",
             bytes(needed),
             bytes(free)
         )
@@ -168,8 +160,10 @@ impl Installer<'_> {
         let choice = choice::choose(system, libraries, request, manifest.unchecked.is_some())?;
         // Later stages would mostly repeat the first one's reasons.
         if index == 0 {
+            // Of a machine with no GPU, the result says enough: it names the CPU.
+            let event = if choice::lacks_gpu(system, libraries) { Event::Detail } else { Event::Note };
             for each in &choice.passed_over {
-                say(Event::Note(format!("not {}: {}", each.backend, each.reason)));
+                say(event(format!("not {}: {}", each.backend, each.reason)));
             }
         }
         let order = TrialOrder {

@@ -176,7 +176,7 @@ impl Bench {
     /// The time of each frame of a video that shows `frame` throughout.
     fn in_stream(&self, pipeline: &mut Pipeline, frame: Frame) -> Result<Percentiles> {
         let parameters = Parameters::default();
-        let view = pipeline.interface().own_view();
+        let view = pipeline.interface().default_view();
         let mut stream = Stream::default();
         let mut uploaded = None;
         self.percentiles(|| {
@@ -205,7 +205,7 @@ impl Bench {
         let parameters = Parameters::default();
         let request = |spare| pipeline::Request {
             spare,
-            ..pipeline::Request::new(sample.input(), &parameters, interface.own_view())
+            ..pipeline::Request::new(sample.input(), &parameters, interface.default_view())
         };
         let first = Instant::now();
         let prediction = watch::during("running the network", || pipeline.answer(request(None)))?;
@@ -227,7 +227,7 @@ impl Bench {
         let networks = if has_several { self.networks(pipeline, &inputs)? } else { Vec::new() };
         let system = survey::system()?;
         let jpeg = picture.map(Picture::jpeg).transpose()?;
-        let file = interface.files(interface.own_view()).into_iter().find(|file| file.kind != OVERLAY);
+        let file = interface.files(interface.default_view()).into_iter().find(|file| file.kind != OVERLAY);
         let codec = (0..9).map(|_| {
             let mut times = Vec::new();
             if let Some(jpeg) = &jpeg {

@@ -35,7 +35,7 @@ pub fn list(json: bool) -> Result<bool> {
 
 #[derive(Args)]
 pub struct Install {
-    /// The bundle
+    /// The file that `jdeploy bundle` wrote
     #[arg(value_name = "FILE.tar")]
     bundle: PathBuf,
     /// Give up on a backend when one of its steps takes so many seconds
@@ -47,11 +47,17 @@ pub struct Install {
     /// A line to keep with the release, which `status` shows
     #[arg(long, value_name = "TEXT", value_parser = release::provenance::parse_note)]
     note: Option<String>,
+    /// Also show each step, and every figure of the check
+    #[arg(long, short)]
+    verbose: bool,
 }
 
 impl Install {
     pub fn run(self, json: bool) -> Result<bool> {
         let store = Store::locate()?;
+        if !self.verbose {
+            report::hide_details();
+        }
         let mut file = fs_err::File::open(&self.bundle)?;
         let progress = Progress::new("");
         let within =
@@ -72,7 +78,7 @@ impl Install {
         if let Some(admitted) = admitted {
             admitted.record_installed()?;
         }
-        say(if json { installed.json().to_string() } else { installed.text() })?;
+        say(if json { installed.json().to_string() } else { installed.text_with_usage() })?;
         Ok(true)
     }
 }

@@ -36,6 +36,9 @@ pub struct ModelFlags {
     pub model: Option<PathBuf>,
     #[command(flatten)]
     pub options: OpenOptions,
+    /// Whether a classifier's caption is to be drawn.
+    #[arg(skip)]
+    pub draws_caption: bool,
 }
 
 /// Resolves `--model`: a deployed name before a file or built-in card of that name. Without one it is
@@ -80,10 +83,10 @@ impl ModelFlags {
                 pushed.expect(asked, &release.manifest.name)?;
             }
         }
-        // A runner before format 3 knows neither `predict` nor these flags, so this program loads its release.
+        // A runner before format 3 knows no `predict`, no captions and none of these flags, so this program loads its release.
         let flags = self.options.card.entries();
         let is_new =
-            task.is_some_and(Task::is_pipeline) || NEW_IN_FORMAT_3.iter().any(|key| flags.contains_key(*key));
+            task.is_some_and(Task::is_pipeline) || self.draws_caption || NEW_IN_FORMAT_3.iter().any(|key| flags.contains_key(*key));
         let runner = release
             .filter(|release| release.manifest.format >= 3 || !is_new)
             .map_or(this_program.clone(), |release| release.path(RUNNER));
@@ -95,7 +98,7 @@ impl ModelFlags {
             return Ok(origin);
         }
         let mut command = std::process::Command::new(&runner);
-        command.arg0("jrun").args(std::env::args_os().skip(1)).envs(variables);
+        command.arg0("jrun").args(&crate::cli::arguments()?[1..]).envs(variables);
         let cause = command.env(HANDED_OVER, release.map_or(Path::new(""), |release| &release.folder)).exec();
         Err(error!(Failed, "cannot start the release's runner `{}`: {cause}", runner.display())
             .hint("push the model again"))

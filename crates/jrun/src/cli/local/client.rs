@@ -162,7 +162,7 @@ impl Client {
             Some(answered) => answered.prediction.clone(),
             None => {
                 let interface = &worker.interface;
-                interface.admit(interface.own_view(), &request.parameters)?;
+                interface.admit(interface.default_view(), &request.parameters)?;
                 interface.first().pictures()?;
                 interface.admit_input(Input::Frame(frame.pixels.frame()))?;
                 let question = Question {
@@ -170,7 +170,7 @@ impl Client {
                         reader.stream.clone(),
                         Moment { number: frame.number, time: frame.moment },
                     )),
-                    ..Question::new(request.parameters.clone(), interface.own_view())
+                    ..Question::new(request.parameters.clone(), interface.default_view())
                 };
                 worker.ask(frame.pixels.clone(), question)?.1
             }
@@ -221,7 +221,7 @@ impl Client {
 
     fn predict(&mut self, worker: &Worker, request: Predict, warning: Option<Value>) -> Result<String> {
         let interface = &worker.interface;
-        interface.admit(interface.own_view(), &request.parameters)?;
+        interface.admit(interface.default_view(), &request.parameters)?;
         interface.first().pictures()?;
         let pixels = Pixels::receive(&self.connection, &request)?;
         interface.admit_input(pixels.input()?)?;
@@ -230,7 +230,7 @@ impl Client {
         let question = Question {
             stream: Some((self.stream.clone(), moment)),
             spare: self.spare.take(),
-            ..Question::new(request.parameters, interface.own_view())
+            ..Question::new(request.parameters, interface.default_view())
         };
         let (pixels, prediction) = worker.ask(pixels, question)?;
         if let Some(fault) = prediction.fault() {

@@ -7,6 +7,7 @@ use hyper::header::HeaderValue;
 use pipeline::PipelineInterface;
 use report::{Result, error};
 use serde_json::Value;
+use tasks::files::{File, OVERLAY};
 use tasks::parameters::Parameters;
 use tasks::{Input, Prediction, Sample, Task};
 use vision::Picture;
@@ -99,7 +100,8 @@ pub fn answer(app: &App, order: &Order, body: &[u8]) -> Result<Response, Refusal
             json(found)
         }
         Form::File(name) => {
-            let file = files.into_iter().find(|file| file.name() == *name);
+            let caption = asked.has_caption.then_some(File { kind: OVERLAY, index: 0, stage: None });
+            let file = files.into_iter().chain(caption).find(|file| file.name() == *name);
             let file = file.ok_or_else(|| {
                 Refusal(StatusCode::NOT_FOUND, error!(Input, "the model has no output {name}"))
             })?;

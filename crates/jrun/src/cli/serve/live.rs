@@ -138,7 +138,7 @@ impl Live {
             let taken = Instant::now();
             let question = Question {
                 stream: Some((stream.clone(), Moment { number: frame.number, time: frame.moment })),
-                ..Question::new(app.parameters.clone(), worker.interface.own_view())
+                ..Question::new(app.parameters.clone(), worker.interface.default_view())
             };
             let prediction = self.ask(&worker, &frame, question).inspect_err(|_| {
                 *model_failed = true;

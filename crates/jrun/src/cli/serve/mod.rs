@@ -99,12 +99,12 @@ struct App {
 /// Fails unless the model of `worker` can do what the server was started for.
 fn admit(worker: &Worker, has_sources: bool, parameters: &Parameters, rules: Option<&Rules>) -> Result<()> {
     if let Some(rules) = rules {
-        counting::admit(rules, &worker.interface, worker.interface.own_view())?;
+        counting::admit(rules, &worker.interface, worker.interface.default_view())?;
     }
     if has_sources {
         worker.interface.first().pictures()?;
     }
-    worker.interface.admit(worker.interface.own_view(), parameters)
+    worker.interface.admit(worker.interface.default_view(), parameters)
 }
 
 /// Takes the local socket of `release`, unless flags make this server's answers differ from the release's.

@@ -17,6 +17,7 @@ use report::{Result, error};
 use rules::delivery::Delivery;
 use serde_json::json;
 use tasks::Task;
+use tasks::files::OVERLAY;
 use tasks::parameters::{Parameter, Parameters};
 use tokio::time::timeout;
 
@@ -67,7 +68,7 @@ pub fn router(app: &Arc<App>) -> Router {
     let mut routes = Vec::from(general.map(|(path, route)| (path.to_owned(), route)));
     for task in Task::all() {
         routes.push((format!("/{}", task.command), answering(Some(task), Form::Json)));
-        for kind in task.file_kinds() {
+        for kind in task.file_kinds().chain(task.has_caption.then_some(OVERLAY)) {
             let path = format!("/{}/{}", task.command, kind.name.replace("{}", "{N}"));
             routes.push((path, answering(Some(task), Form::File(kind.name.to_owned()))));
         }

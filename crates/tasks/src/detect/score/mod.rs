@@ -170,7 +170,7 @@ impl Scorer for MeanAp {
     }
 
     fn add(&self, index: usize, answer: &dyn Answer) -> Result<Value> {
-        let answer = answer.own::<Detections>();
+        let answer = answer.downcast::<Detections>();
         let objects = self.objects(index, Size { width: answer.size[0], height: answer.size[1] })?;
         let extra = match self.extra {
             Extra::Mask { .. } => Some(Measure::Masks),

@@ -182,7 +182,7 @@ impl Scorer for TrackScores {
     }
 
     fn add(&self, index: usize, answer: &dyn Answer) -> Result<Value> {
-        let all = &answer.own::<Detections>().all;
+        let all = &answer.downcast::<Detections>().all;
         if all.iter().any(|detection| detection.id != all[0].id) {
             note_once("the tracks of every class are scored; `--classes` names those that the truth marks");
         }

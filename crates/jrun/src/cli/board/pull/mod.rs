@@ -36,6 +36,9 @@ pub struct Pull {
     /// Try again what has failed, and undo a rollback
     #[arg(long)]
     retry: bool,
+    /// Also show each step, and every figure of the check
+    #[arg(long, short)]
+    verbose: bool,
     /// This is the timer's look, which a board that gets nowhere sometimes sits out
     #[arg(long, hide = true)]
     timer: bool,
@@ -70,6 +73,10 @@ fn send_report(store: &Store, record: &Record, url: &str) -> Result<()> {
 
 impl Pull {
     pub fn run(self, json: bool) -> Result<bool> {
+        // The timer's lines go to the journal, which is read only when something is wrong.
+        if !self.verbose && !self.timer {
+            report::hide_details();
+        }
         let store = Store::locate()?;
         let mut record = Record::open(&store)?.ok_or_else(|| {
             error!(Usage, "this board is not enrolled, so it trusts no key")

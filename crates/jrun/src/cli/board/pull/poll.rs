@@ -19,6 +19,9 @@ use super::record::Record;
 use crate::cli::board::install::{self, Installer};
 use crate::cli::board::{agent, service};
 
+/// How the C library words `ENOSPC`. Only the text of that error crosses from a child process.
+const NO_SPACE: &str = "No space left";
+
 pub struct Poll<'a> {
     pub store: &'a Store,
     pub record: &'a mut Record,
@@ -96,7 +99,7 @@ impl Poll<'_> {
             match self.install(model, provenance) {
                 Ok(change) => changes.push(change),
                 // The next poll tries again if a push has pruned the store meanwhile, or the disk is full.
-                Err(error) if error.kind == Kind::Stale || install::is_disk_full(&error) => {
+                Err(error) if error.kind == Kind::Stale || error.message.contains(NO_SPACE) => {
                     return Err(error);
                 }
                 Err(error) => {

@@ -15,7 +15,7 @@ use crate::cli::commands::at_least_one;
 /// What to read.
 #[derive(Args)]
 pub struct InputFlags {
-    /// Pictures and folders of them; or one video, /dev/videoN, csi://N, rtsp://..., gst:PIPELINE, or - for raw frames
+    /// Pictures and folders of them; or one video, a camera (0, /dev/videoN, csi://N, rtsp://...), gst:PIPELINE, or - for raw frames
     #[arg(required = true)]
     pub input: Vec<PathBuf>,
     /// Look in subfolders too

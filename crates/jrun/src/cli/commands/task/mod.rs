@@ -128,6 +128,7 @@ struct Finished {
 impl TaskCommand {
     pub fn run(mut self, json: bool) -> Result<bool> {
         self.flags.options.wanted = Some(self.task.name.to_owned());
+        self.flags.draws_caption = self.outputs.wants_caption();
         // Tracks are scored as they are shown, and not with the hundreds of weak detections that mAP takes.
         let scores_tracks =
             self.task == Task::new(&detect::TASK) && self.truth.as_deref().is_some_and(detect::is_mot);
@@ -222,7 +223,7 @@ impl TaskCommand {
         let tensors = self.tensors.iter().map(|path| npy::read(path)).collect::<Result<Vec<_>>>()?;
         self.flags.options.shapes = Some(tensors.iter().map(|tensor| tensor.shape.clone()).collect());
         let mut session = self.flags.load(&store, &origin)?;
-        let view = session.pipeline.interface().own_view();
+        let view = session.pipeline.interface().default_view();
         let files = session.pipeline.interface().files(view);
         let guard = Guard::new(&self.tensors);
         let name = Path::new("");
@@ -282,7 +283,7 @@ impl TaskCommand {
         let interface = session.pipeline.interface().clone();
         let files = self.outputs.with_caption(interface.files(view));
         // Where there is no video to keep the answers, `--out-dir` gets each frame's own files.
-        let keeps_frames = !self.task.draws && self.outputs.out_dir.is_some();
+        let keeps_frames = !self.task.can_draw() && self.outputs.out_dir.is_some();
         let model = interface.model_of(view).unwrap_or(interface.first());
         let scorer = self.truth.as_ref().map(|path| model.scorer(path, &[], &self.parameters)).transpose()?;
         run.run(&mut session, view, &|frame, prediction| {

@@ -13,7 +13,7 @@ use vision::Picture;
 use crate::cli::output::{self, Guard, suffixed};
 
 /// What the flags say of one kind of file.
-struct Wish {
+struct FileChoice {
     kind: FileKind,
     /// The path that was given for it.
     named: Option<PathBuf>,
@@ -21,7 +21,8 @@ struct Wish {
 }
 
 pub struct OutputFlags {
-    wishes: Vec<Wish>,
+    choices: Vec<FileChoice>,
+    has_caption: bool,
     pub out_dir: Option<PathBuf>,
     pub overwrite: bool,
     pub replacing: Replacing,
@@ -52,35 +53,41 @@ impl OutputFlags {
             Arg::new("overwrite").long("overwrite").action(ArgAction::SetTrue).help(OVERWRITE_HELP);
         if task.has_caption {
             let help = "For one input, write the picture or video with its caption here";
-            return command.args([path(OVERLAY.name).value_name("FILE").help(help), overwrite]);
+            let out_dir = out_dir.help("Write each picture with its caption into this folder, as NAME.overlay.png");
+            return command.args([path(OVERLAY.name).value_name("FILE").help(help), out_dir, overwrite]);
         }
         if names.is_empty() { command } else { command.args(each).args([out_dir, overwrite]) }
     }
 
     pub fn read(matches: &ArgMatches, task: Task) -> Self {
         let path = |name: &str| matches.try_get_one::<PathBuf>(name).ok().flatten().cloned();
-        let wish = |kind: FileKind| Wish {
+        let choice = |kind: FileKind| FileChoice {
             kind,
             named: path(kind.name),
             unwanted: matches.get_flag(&format!("no-{}", kind.name)),
         };
         let overwrite = matches!(matches.try_get_one("overwrite"), Ok(Some(true)));
-        let mut wishes: Vec<Wish> = flagged(task).map(wish).collect();
+        let out_dir = path("out-dir");
+        let mut choices: Vec<FileChoice> = flagged(task).map(choice).collect();
         if task.has_caption {
-            wishes.push(Wish { kind: OVERLAY, named: path(OVERLAY.name), unwanted: true });
+            choices.push(FileChoice { kind: OVERLAY, named: path(OVERLAY.name), unwanted: out_dir.is_none() });
         }
-        Self { wishes, out_dir: path("out-dir"), overwrite, replacing: Replacing::new(overwrite) }
+        Self { choices, has_caption: task.has_caption, out_dir, overwrite, replacing: Replacing::new(overwrite) }
     }
 
     /// The files that were given by name, and their kinds.
     pub fn named(&self) -> impl Iterator<Item = (FileKind, &PathBuf)> {
-        self.wishes.iter().filter_map(|wish| Some((wish.kind, wish.named.as_ref()?)))
+        self.choices.iter().filter_map(|choice| Some((choice.kind, choice.named.as_ref()?)))
     }
 
-    /// `files`, and the overlay if it is named but not among them, as a caption's is not.
+    /// Whether the task's overlay is a caption, and the flags ask for it.
+    pub fn wants_caption(&self) -> bool {
+        self.has_caption && (self.out_dir.is_some() || self.named().next().is_some())
+    }
+
+    /// `files`, and the overlay if it is a caption that is asked for.
     pub fn with_caption(&self, mut files: Vec<File>) -> Vec<File> {
-        let is_named = self.named().any(|(kind, _)| kind == OVERLAY);
-        if is_named && files.iter().all(|file| file.kind != OVERLAY) {
+        if self.wants_caption() && files.iter().all(|file| file.kind != OVERLAY) {
             files.push(File { kind: OVERLAY, index: 0, stage: None });
         }
         files
@@ -93,8 +100,8 @@ impl OutputFlags {
 
     /// Where the file of `kind` goes: to the path that was given for it, or else to `usual`.
     pub fn place(&self, kind: FileKind, usual: Option<PathBuf>) -> Option<PathBuf> {
-        match self.wishes.iter().find(|wish| wish.kind == kind) {
-            Some(wish) => wish.named.clone().or(usual.filter(|_| !wish.unwanted)),
+        match self.choices.iter().find(|choice| choice.kind == kind) {
+            Some(choice) => choice.named.clone().or(usual.filter(|_| !choice.unwanted)),
             None => usual,
         }
     }
