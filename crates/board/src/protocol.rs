@@ -191,7 +191,8 @@ impl Installed {
         let times = backend_times(verdict).map(|times| format!(" ({times})"));
         let place = format!(", on {}{}", backend_and_precision(verdict), times.unwrap_or_default());
         if report::shows_details() && !verdict.checks.is_empty() {
-            let each = verdict.checks.iter().map(|agreement| format!("checked against the host: {agreement}"));
+            let each =
+                verdict.checks.iter().map(|agreement| format!("checked against the host: {agreement}"));
             return (place, each.collect());
         }
         (place, vec![check_summary(verdict)])
@@ -216,17 +217,21 @@ impl Installed {
 
     /// The result for people: what is live, where it runs, and how it was checked.
     pub fn text(&self) -> String {
-        let (place, mut lines) =
+        let (place, checks) =
             if self.stages.is_empty() { Self::model_lines(&self.verdicts[0]) } else { self.pipeline_lines() };
-        lines.extend(self.score.iter().map(|score| format!("its {score}")));
-        lines.extend(self.service.iter().map(Service::text));
         let state = if self.unchanged { "is unchanged and live" } else { "is live" };
-        let below: String = lines.iter().map(|line| format!("\n  {line}")).collect();
-        format!("`{}` release {} {state}{place}{below}", self.name, self.release)
+        let mut text = format!("`{}` release {} {state}{place}", self.name, self.release);
+        text.extend(checks.iter().map(|line| format!("\n  {line}")));
+        text.extend(self.score.iter().map(|score| format!("; its {score}")));
+        text.extend(self.service.iter().map(|service| format!("\n  {}", service.text())));
+        text
     }
 
-    /// [`Self::text`], and then how to use the model. The last line is a command.
+    /// [`Self::text`], and then how to use the model. A model with a service is in use already.
     pub fn text_with_usage(&self) -> String {
+        if self.service.is_some() && !report::shows_details() {
+            return self.text();
+        }
         format!(
             "{}\n  for `import jrun` in Python: export PYTHONPATH={}\n  try it on the board:\n{}",
             self.text(),

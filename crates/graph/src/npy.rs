@@ -143,9 +143,15 @@ mod tests {
     fn bad_files_say_what_is_wrong() {
         let message = |bytes: &[u8]| decode(bytes).unwrap_err().message;
         assert!(message(b"PK\x03\x04").contains("not a whole .npy"));
-        assert!(message(&file("{'descr': '<f4', 'fortran_order': False, 'shape': (9,)}", &[0; 8])).contains("takes 36 bytes"));
+        assert!(
+            message(&file("{'descr': '<f4', 'fortran_order': False, 'shape': (9,)}", &[0; 8]))
+                .contains("takes 36 bytes")
+        );
         assert!(message(&file("{'descr': '|O', 'fortran_order': False, 'shape': ()}", &[])).contains("`|O`"));
-        assert!(message(&file("{'descr': '<i4', 'fortran_order': False, 'shape': ()}", &[1, 0, 0, 1])).contains("2^24"));
+        assert!(
+            message(&file("{'descr': '<i4', 'fortran_order': False, 'shape': ()}", &[1, 0, 0, 1]))
+                .contains("2^24")
+        );
         assert!(message(&file("{'descr': '<f4', 'shape': ()}", &[0; 4])).contains("'fortran_order'"));
         assert!(message(&file(&"[".repeat(200), &[])).contains("no plain array"));
         assert!(message(&[MAGIC, &[2, 0, 255, 255, 255, 255]].concat()).contains("not a whole .npy"));

@@ -10,7 +10,7 @@ use graph::import::Refusal;
 use graph::{Port, npy};
 use pipeline::{PipelineInterface, PipelineModel, PipelineSpec, StageSpec};
 use release::{Draft, Folders, Request};
-use report::{Note, Kind, Progress, Result, bytes, error};
+use report::{Kind, Note, Progress, Result, bytes, error};
 use tasks::grounds::Grounds;
 use tasks::{Input, Model, Sample, Translated};
 use vision::card::Download;
@@ -113,15 +113,22 @@ fn fetch(download: &Download, progress: &Progress) -> Result<Vec<u8>> {
 
 /// What was understood of a stage's model and on which grounds, with the remarks that reading it gave.
 fn description(stage: &StageSpec, Model { interface, notes, .. }: &Model, is_pipeline: bool) -> Vec<Note> {
-    let with_origins = |what: String, topics: &[Topic]| format!("{what} ({})", stage.model.origins_of(topics));
+    let with_origins =
+        |what: String, topics: &[Topic]| format!("{what} ({})", stage.model.origins_of(topics));
     let summary = interface.summary();
     let lines = match &interface.recipe {
         None => vec![with_origins(summary, &Topic::ANSWERS)],
         Some(recipe) if is_pipeline => {
-            vec![with_origins(format!("{summary}; {}", recipe.input), &[&Topic::ANSWERS[..], &Topic::PICTURES].concat())]
+            vec![with_origins(
+                format!("{summary}; {}", recipe.input),
+                &[&Topic::ANSWERS[..], &Topic::PICTURES].concat(),
+            )]
         }
         Some(recipe) => {
-            vec![with_origins(summary, &Topic::ANSWERS), with_origins(recipe.input.to_string(), &Topic::PICTURES)]
+            vec![
+                with_origins(summary, &Topic::ANSWERS),
+                with_origins(recipe.input.to_string(), &Topic::PICTURES),
+            ]
         }
     };
     let keys = stage.model.origin_lines().map(Note::detail);

@@ -120,7 +120,8 @@ impl Session {
     pub fn predict_into(&mut self, frame: Frame, prediction: &mut Prediction) -> Result<()> {
         let input = self.input(frame)?;
         let spare = std::mem::replace(prediction, Prediction::empty());
-        self.next(input, self.pipeline.interface().default_view(), None, Some(spare)).map(|new| *prediction = new)
+        self.next(input, self.pipeline.interface().default_view(), None, Some(spare))
+            .map(|new| *prediction = new)
     }
 
     /// A stereo model's answer for its `left` and its `right` picture.

@@ -64,7 +64,11 @@ impl Source {
             }
             _ if text == "-" => Self::Stdin,
             // OpenCV and Ultralytics name a camera by its number alone.
-            _ if text.len() <= 2 && text.bytes().all(|byte| byte.is_ascii_digit()) && !text.is_empty() && !input.exists() => {
+            _ if text.len() <= 2
+                && text.bytes().all(|byte| byte.is_ascii_digit())
+                && !text.is_empty()
+                && !input.exists() =>
+            {
                 Self::Camera(format!("/dev/video{text}").into())
             }
             _ if text.starts_with("/dev/video") || text.starts_with("/dev/v4l/") => {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use engine::Network;
-use report::{Note, Error, Kind, Result, error, has_ending};
+use report::{Error, Kind, Note, Result, error, has_ending};
 use tasks::detect::Detector;
 use tasks::{Interface, Model};
 use vision::catalog::Fetch;

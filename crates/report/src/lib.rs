@@ -19,7 +19,9 @@ pub use foreign::{one_line, printable};
 pub use note::Note;
 pub use progress::{Counter, Progress, hide_details, shows_details};
 pub use stderr::{note, note_once};
-pub use text::{bytes, count, large_number, from_word, parse_bytes, parse_seconds, say, shell_word, table, word};
+pub use text::{
+    bytes, count, from_word, large_number, parse_bytes, parse_seconds, say, shell_word, table, word,
+};
 
 /// Locks `mutex`, whose data stays sound even if a thread panicked while it held it.
 pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -129,11 +129,12 @@ impl fmt::Display for Agreement {
             other => other.map(|error| format!("relative error {error:.1e}")),
         };
         let outputs = self.outputs.iter().map(ToString::to_string);
-        let parts: Vec<String> =
-            error.into_iter().chain(self.of_the_answer()).chain(outputs).collect();
+        let parts: Vec<String> = error.into_iter().chain(self.of_the_answer()).chain(outputs).collect();
         f.write_str(&parts.join(", "))?;
         self.degeneracy.iter().try_for_each(|why| write!(f, "; {why}"))?;
-        self.scores.iter().try_for_each(|error| write!(f, ", so each channel's scores: {}", closeness(*error)))
+        self.scores
+            .iter()
+            .try_for_each(|error| write!(f, ", so each channel's scores: {}", closeness(*error)))
     }
 }
 

@@ -143,12 +143,7 @@ fn recognise(evidence: &Evidence, wanted: Option<Task>) -> Result<(Task, Option<
 
 impl Interface {
     /// Works out how to use `network`, which is that of `spec`.
-    pub fn new(
-        spec: &Spec,
-        network: &Network,
-        wanted: Option<Task>,
-        notes: &mut Vec<Note>,
-    ) -> Result<Self> {
+    pub fn new(spec: &Spec, network: &Network, wanted: Option<Task>, notes: &mut Vec<Note>) -> Result<Self> {
         let evidence = Evidence::new(spec, network)?;
         let named = spec.settings.task.as_deref().map(Task::named).transpose()?;
         let (task, which_task) =

@@ -42,7 +42,11 @@ const HABITS: [Habit; 20] = [
         "`jrun detect`, `jdeploy run` and a service take `--max-detections`",
     ),
     habit(&["classes"], &["classes"], "`jrun detect`, `jdeploy run` and a service take `--classes`"),
-    habit(&["model", "weights"], &["model"], "`jdeploy push MODEL BOARD` deploys a model, and a command that works on a deployed one takes `--name`"),
+    habit(
+        &["model", "weights"],
+        &["model"],
+        "`jdeploy push MODEL BOARD` deploys a model, and a command that works on a deployed one takes `--name`",
+    ),
     habit(
         &["source"],
         &["source", "input"],
@@ -54,9 +58,21 @@ const HABITS: [Habit; 20] = [
         &[],
         "a model's input size is fixed when it is pushed: give the push `--size 640x640`, width first",
     ),
-    habit(&["half"], &[], "fp16 is the default where its answers pass the check; `--precision fp16` insists on it"),
-    habit(&["int8"], &[], "give the push `--precision int8 --calibrate DIR`, with a folder of your own pictures"),
-    habit(&["format"], &[], "there is nothing to export: `jdeploy push best.pt BOARD` builds the engine on the board"),
+    habit(
+        &["half"],
+        &[],
+        "fp16 is the default where its answers pass the check; `--precision fp16` insists on it",
+    ),
+    habit(
+        &["int8"],
+        &[],
+        "give the push `--precision int8 --calibrate DIR`, with a folder of your own pictures",
+    ),
+    habit(
+        &["format"],
+        &[],
+        "there is nothing to export: `jdeploy push best.pt BOARD` builds the engine on the board",
+    ),
     habit(
         &["save", "project"],
         &[],
@@ -68,12 +84,28 @@ const HABITS: [Habit; 20] = [
         "no window is opened: open the overlay that a run names, or watch `jrun serve --source SOURCE` in a browser, at http://localhost:8080",
     ),
     habit(&["save-txt"], &[], "`jrun detect --yolo DIR` writes YOLO's label files"),
-    habit(&["save-json"], &[], "`jrun detect --coco OUT.json` writes COCO's results, and `--json` prints every answer"),
-    habit(&["save-crop"], &[], "`jrun predict --crops DIR` saves the crops that a pipeline's later stages are given"),
-    habit(&["data"], &[], "`--truth data.yaml` scores against a data set, and `--labels data.yaml` takes its class names"),
+    habit(
+        &["save-json"],
+        &[],
+        "`jrun detect --coco OUT.json` writes COCO's results, and `--json` prints every answer",
+    ),
+    habit(
+        &["save-crop"],
+        &[],
+        "`jrun predict --crops DIR` saves the crops that a pipeline's later stages are given",
+    ),
+    habit(
+        &["data"],
+        &[],
+        "`--truth data.yaml` scores against a data set, and `--labels data.yaml` takes its class names",
+    ),
     habit(&["tracker"], &[], "`--track` follows objects, and has no settings file"),
     habit(&["agnostic-nms"], &[], "put `suppress = \"across-classes\"` in the model's card"),
-    habit(&["task", "mode"], &[], "the command names the task, as in `jrun detect photo.png`; a model's own is read from its file"),
+    habit(
+        &["task", "mode"],
+        &[],
+        "the command names the task, as in `jrun detect photo.png`; a model's own is read from its file",
+    ),
 ];
 
 /// Ultralytics' modes and tasks, and what does their work here.
@@ -83,8 +115,14 @@ const MODES: [(&[&str], &str); 7] = [
         "on a board, run `jrun detect photo.png`; from your own machine, `jdeploy push best.pt BOARD` and then `jdeploy run BOARD photo.png`",
     ),
     (&["pose", "obb"], "`jrun detect` gives keypoints and angles, if the model has them"),
-    (&["track"], "add `--track`, as in `jrun detect door.mp4 --track` or `jdeploy run BOARD door.mp4 --track`"),
-    (&["val"], "add `--truth`, as in `jrun detect images --truth data.yaml` or `jdeploy run BOARD images --truth data.yaml`"),
+    (
+        &["track"],
+        "add `--track`, as in `jrun detect door.mp4 --track` or `jdeploy run BOARD door.mp4 --track`",
+    ),
+    (
+        &["val"],
+        "add `--truth`, as in `jrun detect images --truth data.yaml` or `jdeploy run BOARD images --truth data.yaml`",
+    ),
     (&["export"], "`jdeploy push best.pt BOARD` exports the model, and builds its engine on the board"),
     (&["benchmark"], "use `jrun bench` on a board, or `jdeploy bench BOARD`"),
     (&["train"], "train with your own framework, and deploy the result with `jdeploy push best.pt BOARD`"),
@@ -123,17 +161,21 @@ impl Translation<'_> {
 
     /// Whether the next word can only be a command, or a file that is not there. A board may be called `train`.
     fn expects_a_command(&self, is_file: bool) -> bool {
-        let takes_files_first = self.command.get_positionals().next().is_some_and(|first| first.get_id() == "input");
+        let takes_files_first =
+            self.command.get_positionals().next().is_some_and(|first| first.get_id() == "input");
         self.command.has_subcommands() || takes_files_first && !is_file && self.words.len() == self.start
     }
 
     /// Adds our form of `habit`, which was written as `name`.
     fn add(&mut self, name: &str, habit: &Habit, value: Option<OsString>) -> Result<()> {
-        let argument_named = |ours: &&str| {
-            self.command.get_arguments().find(|argument| argument.get_id().as_str() == *ours)
-        };
+        let argument_named =
+            |ours: &&str| self.command.get_arguments().find(|argument| argument.get_id().as_str() == *ours);
         // The flag `--input` names tensors or a picture to time, and so is no source.
-        let ours = habit.ours.iter().filter_map(argument_named).find(|argument| argument.get_long() != Some("input"));
+        let ours = habit
+            .ours
+            .iter()
+            .filter_map(argument_named)
+            .find(|argument| argument.get_long() != Some("input"));
         let Some((ours, value)) = ours.zip(value) else { return Err(self.refusal(name, habit.hint)) };
         match ours.get_long() {
             Some("device") if value.to_string_lossy().parse::<usize>().is_err() => {
@@ -177,7 +219,9 @@ pub fn translate(mut program: Command, words: impl IntoIterator<Item = OsString>
         // Our own `--device` takes fewer values than Ultralytics', and so needs the hint too.
         let our_flag = flag_of(line.command, name).filter(|_| name != "--device");
         if let Some(flag) = our_flag {
-            let has_next = attached.is_none() && flag.get_action().takes_values() && !flag.is_require_equals_set()
+            let has_next = attached.is_none()
+                && flag.get_action().takes_values()
+                && !flag.is_require_equals_set()
                 && flag.get_num_args().is_none_or(|count| count.takes_values());
             line.words.push(word);
             if has_next {

@@ -62,8 +62,9 @@ impl Spec {
         let mut keys = self.settled_keys();
         keys.retain(|(_, key)| Topic::of_key(key) == Some(topic));
         let is_set = |names: &[&str]| keys.iter().any(|(_, key)| names.contains(&key.as_str()));
-        let has_stated_task =
-            keys.iter().any(|(origin, key)| *origin != Origin::Usual && ["task", "head"].contains(&key.as_str()));
+        let has_stated_task = keys
+            .iter()
+            .any(|(origin, key)| *origin != Origin::Usual && ["task", "head"].contains(&key.as_str()));
         let mut names: Vec<String> = Vec::new();
         if topic == Topic::Task && !has_stated_task {
             names.push("the file".into());

@@ -93,7 +93,8 @@ fn is_card(model: &Path) -> bool {
 
 /// The error for a `card` whose `model` key says `named`, while there is no file at `path`.
 fn missing_model(card: &Path, named: &Path, path: &Path) -> Error {
-    let error = error!(Input, "`{}` names the model `{}`, and there is no such file", card.display(), path.display());
+    let error =
+        error!(Input, "`{}` names the model `{}`, and there is no such file", card.display(), path.display());
     if catalog::CARDS.iter().any(|(name, _)| named == Path::new(name)) {
         let name = named.display();
         error.hint(format!(
@@ -101,7 +102,9 @@ fn missing_model(card: &Path, named: &Path, path: &Path) -> Error {
              and give your settings as flags"
         ))
     } else {
-        error.hint("a card's `model` is an ONNX file or a checkpoint, and its path starts at the card's folder")
+        error.hint(
+            "a card's `model` is an ONNX file or a checkpoint, and its path starts at the card's folder",
+        )
     }
 }
 

@@ -35,7 +35,8 @@ fn the_faster_backend_goes_live_and_an_unchanged_push_compares_nothing() {
 fn the_wait_for_tensorrt_can_be_bounded_or_skipped_while_our_kernels_serve() {
     let Some(host) = machine(ORIN, 10) else { return };
     let hanging = host.with(BUILD, "hang");
-    let skipped = push(&hanging, "--tensorrt-wait 0 --json --verbose").ok().lacks("preparing tensorrt").board();
+    let skipped =
+        push(&hanging, "--tensorrt-wait 0 --json --verbose").ok().lacks("preparing tensorrt").board();
     assert!(skipped["backend"] == "cudnn" && skipped["passed_over"][0]["backend"] == "tensorrt", "{skipped}");
     push(&hanging, "--tensorrt-wait 1")
         .ok()

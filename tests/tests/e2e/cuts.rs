@@ -166,7 +166,9 @@ fn a_push_is_cut_on_the_board() {
 fn an_emulated_board_loses_power() {
     let Some((host, board)) = Host::with_board("jetpack-4.6.1") else { return };
     fs::copy(host.path("red.png"), board.home().join("red.png")).unwrap();
-    let push = |version| format!("push v{version}.onnx board --name m --backend cpu --runner jrun-aarch64 --verbose");
+    let push = |version| {
+        format!("push v{version}.onnx board --name m --backend cpu --runner jrun-aarch64 --verbose")
+    };
     let answer = || Outcome::from(board.ssh(".local/bin/jrun segment red.png --json")).class();
     host.jdeploy(&push(0)).ok();
     let steps = ["board: uploading", "board: NVIDIA", "board: preparing", "board: checking"];

@@ -91,7 +91,9 @@ fn identical_boards_share_an_engine_and_each_checks_it() {
     host.jdeploy("push v2.onnx a b --backend tensorrt --share-engine --canary --verbose")
         .ok()
         .says(&["b: uploading 1 file"]);
-    host.jdeploy("push v2.onnx a b --backend tensorrt --share-engine --canary --verbose").ok().lacks("uploading");
+    host.jdeploy("push v2.onnx a b --backend tensorrt --share-engine --canary --verbose")
+        .ok()
+        .lacks("uploading");
 }
 
 #[test]

@@ -19,7 +19,9 @@ fn uploaded(outcome: Outcome) -> u64 {
 fn a_cut_upload_resumes() {
     let host = Host::new();
     let Some(peer) = Peer::new(&host, "board") else { return };
-    let push = |model: &str| host.jdeploy(&format!("push {model}.onnx board --name m --backend cpu --json --verbose"));
+    let push = |model: &str| {
+        host.jdeploy(&format!("push {model}.onnx board --name m --backend cpu --json --verbose"))
+    };
     let cut = |model: &str, bytes: u64| {
         peer.link(&dropping_after(bytes));
         push(model).fails(&["error: board: "]);

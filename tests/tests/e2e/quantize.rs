@@ -126,7 +126,11 @@ fn poor_pictures_are_named_for_what_they_lack() {
     paint(&host, "plain", 20, |picture, _| picture);
     quantize(&host, "--calibrate plain").fails(&["finds nothing", "jdeploy inspect"]);
     host.write("varied/cut.png", &fs::read(host.path("varied/0.png")).unwrap()[..60]);
-    quantize(&host, "--calibrate varied --tolerance 0.5 --verbose").ok().says(&["left out", "cut.png", "10 held-out"]);
+    quantize(&host, "--calibrate varied --tolerance 0.5 --verbose").ok().says(&[
+        "left out",
+        "cut.png",
+        "10 held-out",
+    ]);
     quantize(&host, "--calibrate red.png").fails(&["`red.png` is no folder"]);
     host.write("tensors.onnx", models::two_inputs());
     host.jdeploy("quantize tensors.onnx -o t.onnx --calibrate varied").fails(&["needs pictures"]);

@@ -254,9 +254,10 @@ fn a_map_of_one_class_takes_one_name_and_may_be_0_and_255() {
 #[test]
 fn custom_visions_names_become_labels() {
     let host = with("custom-vision");
-    host.jdeploy("push m.onnx local --backend cpu --verbose")
-        .ok()
-        .says(&["class names from the file's metadata", "from the file's metadata: preset, channels, labels"]);
+    host.jdeploy("push m.onnx local --backend cpu --verbose").ok().says(&[
+        "class names from the file's metadata",
+        "from the file's metadata: preset, channels, labels",
+    ]);
     let answer = ask(&host, "classify red.png").ok().json();
     assert_top(&answer, 0, 0.999);
     assert_eq!(answer["top"][0]["label"], "red");

@@ -40,7 +40,13 @@ fn a_retrained_model_keeps_what_the_live_release_was_told() {
     push("").ok().says(&["is unchanged and live"]);
 
     host.write("road.onnx", models::colours(2, 16));
-    push("--verbose").ok().says(&["pixel values from the live release", "from the live release: preset, channels, scores, labels"]).lacks("unlike");
+    push("--verbose")
+        .ok()
+        .says(&[
+            "pixel values from the live release",
+            "from the live release: preset, channels, scores, labels",
+        ])
+        .lacks("unlike");
     assert_eq!(answer(), "e");
     push("--preset unit --dry-run").ok().says(&["channels rgb (was bgr)"]);
     push("--preset unit").ok().says(&[

@@ -154,7 +154,8 @@ fn the_commands_around_a_push_are_as_short() {
 /// Checks the help of `command`, which `words` name, and that of each command under it. Gives their number.
 fn assert_helpful(host: &Host, program: &clap::Command, command: &clap::Command, words: &[&str]) -> usize {
     let name = [&[program.get_name()], words].concat().join(" ");
-    let help = |flag| Outcome::of(host.command(host.program(program.get_name())).args(words).arg(flag)).ok().stdout;
+    let help =
+        |flag| Outcome::of(host.command(host.program(program.get_name())).args(words).arg(flag)).ok().stdout;
     let short = help("-h");
     let long = help("--help");
     assert!(short.lines().count() <= 45, "`{name} -h` has {} lines", short.lines().count());
@@ -175,7 +176,8 @@ fn assert_helpful(host: &Host, program: &clap::Command, command: &clap::Command,
         assert!(!argument.is_required_set() || !argument.is_hide_short_help_set(), "{short}");
     }
     let below = command.get_subcommands().filter(|below| !below.is_hide_set());
-    let checked = below.map(|below| assert_helpful(host, program, below, &[words, &[below.get_name()]].concat()));
+    let checked =
+        below.map(|below| assert_helpful(host, program, below, &[words, &[below.get_name()]].concat()));
     1 + checked.sum::<usize>()
 }
 
@@ -190,11 +192,11 @@ fn every_help_starts_with_examples_that_parse_and_describes_each_argument() {
 #[test]
 fn habits_from_ultralytics_work_or_get_a_hint() {
     let host = with_squares();
-    host.jdeploy("push local model=squares.onnx --backend cpu --note conf=0.5").ok();
+    host.jdeploy("push local model=finder.onnx --backend cpu --note conf=0.5").ok();
     host.jdeploy("status local").ok().says(&["conf=0.5"]);
     let count = |answer: &serde_json::Value| answer["detections"].as_array().unwrap().len();
     let found = |words: &str| count(&host.jrun(&format!("detect --no-overlay --json {words}")).ok().json());
-    assert_eq!(found("model=squares source=three.png device=0"), 3);
+    assert_eq!(found("model=finder source=three.png device=0"), 3);
     assert_eq!(found("--source three.png --max-det 2 --iou 0.5"), 2);
     assert_eq!([found("three.png --conf 1"), found("three.png conf=1")], [0, 0]);
     assert_eq!(count(&host.jdeploy("run local three.png --conf=1 --json").ok().board()["results"][0]), 0);
@@ -248,14 +250,18 @@ fn a_run_takes_a_video_and_names_its_overlay() {
     let Some(_ffmpeg) = testkit::program("ffmpeg", "ffmpeg") else { return };
     let host = with_squares();
     let video = "-it's $HOME.mkv";
-    let film = "ffmpeg -v error -loop 1 -i three.png -frames:v 4 -c:v ffv1 clip.mkv && cp clip.mkv \"./$video\"";
+    let film =
+        "ffmpeg -v error -loop 1 -i three.png -frames:v 4 -c:v ffv1 clip.mkv && cp clip.mkv \"./$video\"";
     host.with("video", video).shell(film).ok();
-    host.jdeploy("push squares.onnx local").ok();
+    host.jdeploy("push finder.onnx local").ok();
     let run = host.jdeploy("run local clip.mkv --track --out-dir out --json").ok().board();
     let direct = host.jrun("detect clip.mkv --track --json").ok().lines();
     assert_eq!(run["results"].as_array().unwrap().len(), 4);
     for (sent, direct) in run["results"].as_array().unwrap().iter().zip(&direct) {
-        assert!(sent["detections"] == direct["detections"] && sent["detections"][2]["track"].is_u64(), "{sent}");
+        assert!(
+            sent["detections"] == direct["detections"] && sent["detections"][2]["track"].is_u64(),
+            "{sent}"
+        );
         assert_eq!([&sent["input"], &sent["overlay"]], ["clip.mkv", "out/clip.overlay.mp4"]);
     }
     let frames = "ffprobe -v error -count_frames -show_entries stream=nb_read_frames -of csv=p=0 out/*.mp4";

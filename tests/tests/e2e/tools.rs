@@ -29,7 +29,12 @@ fn a_missing_cross_tool_is_named_with_its_command() {
 #[test]
 fn inspect_describes_emits_and_writes_a_card() {
     let host = Host::new();
-    host.jdeploy("inspect sample").ok().says(&["segment, 4 classes", "JetPack", "the faster of cudnn and tensorrt", "14.0 million multiply-adds"]);
+    host.jdeploy("inspect sample").ok().says(&[
+        "segment, 4 classes",
+        "JetPack",
+        "the faster of cudnn and tensorrt",
+        "14.0 million multiply-adds",
+    ]);
     host.write("named.toml", "model = 'yolox'");
     host.jdeploy("inspect named.toml").fails(&["no such file", "hint: `yolox` is itself a built-in card"]);
     fs::remove_file(host.path("v2.toml")).unwrap();

@@ -136,7 +136,9 @@ impl Source {
         };
         let (graph, runs_all) = rewrite::without_batch(&graph, batch)?;
         notes.push(match runs_all {
-            true => Note::new(format!("its fixed batch of {batch} cannot be cut, so each picture costs as much as {batch}")),
+            true => Note::new(format!(
+                "its fixed batch of {batch} cannot be cut, so each picture costs as much as {batch}"
+            )),
             false => Note::detail(format!("its fixed batch of {batch} is cut to 1")),
         });
         Ok(Imported { graph: rewrite::simplify(&graph)?, notes })
@@ -384,7 +386,10 @@ fn fix_port(
     }
     if let [_, channels @ None, None, None] = &mut lengths[..] {
         *channels = options.channels.or_else(|| {
-            notes.push(Note::new(format!("`{}` leaves its channels open; it is taken to be NCHW, with 3", info.name)));
+            notes.push(Note::new(format!(
+                "`{}` leaves its channels open; it is taken to be NCHW, with 3",
+                info.name
+            )));
             Some(3)
         });
     }

@@ -136,7 +136,14 @@ fn carry_out(
     match (difference.action, plan.on(name).find(|wanted| wanted.name() == model)) {
         (Action::Push, Some(wanted)) => {
             let Wanted { entry, shared, prepared, .. } = wanted;
-            entry.push.push(board, system, shared, prepared, entry.serve.as_deref(), protocol::Installed::text)
+            entry.push.push(
+                board,
+                system,
+                shared,
+                prepared,
+                entry.serve.as_deref(),
+                protocol::Installed::text,
+            )
         }
         (Action::StartService, Some(wanted)) => {
             let timeout = wanted.entry.push.timeout.map(|timeout| timeout.as_secs_f64());

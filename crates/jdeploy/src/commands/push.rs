@@ -195,7 +195,8 @@ impl Push {
         };
         let boards = fleet::distinct(&self.boards);
         // How to use the model would be the same for each board of many.
-        let wording = if boards.len() == 1 || common.verbose { Installed::text_with_usage } else { Installed::text };
+        let wording =
+            if boards.len() == 1 || common.verbose { Installed::text_with_usage } else { Installed::text };
         let results = fleet::roll_out(&boards, self.canary, common, |name, progress| {
             let pushed = Board::connect(name, common, progress).and_then(|mut board| {
                 let system = board.probe(self.timeout)?;

@@ -107,7 +107,11 @@ impl Run {
                 None => {}
                 Some(Source::File(_)) if self.input.len() == 1 => return Ok(Some(path)),
                 Some(Source::File(_)) => {
-                    return Err(error!(Usage, "`{}` is a video, so it must be the only input", path.display()));
+                    return Err(error!(
+                        Usage,
+                        "`{}` is a video, so it must be the only input",
+                        path.display()
+                    ));
                 }
                 Some(other) => {
                     return Err(error!(Usage, "`{}` is no file that could be sent to a board", other.name())

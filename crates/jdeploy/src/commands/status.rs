@@ -36,7 +36,8 @@ pub struct Status {
 impl Status {
     pub fn run(&self, common: &Common) -> Result<bool> {
         let runners = Runners::new(self.runner.as_deref())?;
-        let plan = self.fleet.as_ref().map(|file| Plan::read_to_compare(file, self.runner.as_ref())).transpose()?;
+        let plan =
+            self.fleet.as_ref().map(|file| Plan::read_to_compare(file, self.runner.as_ref())).transpose()?;
         let boards =
             plan.as_ref().filter(|_| self.boards.is_empty()).map_or(self.boards.clone(), Plan::boards);
         let reports =

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use engine::{Cpu, Engine};
 use graph::{Tensor, npy};
 use pipeline::PipelineSpec;
-use report::{Note, Context, Error, Kind, Progress, Result, error};
+use report::{Context, Error, Kind, Note, Progress, Result, error};
 use tasks::{Interface, Model, Query};
 use vision::{Origin, Picture, Preprocess, Spec};
 
@@ -55,7 +55,9 @@ fn prove_model(spec: &Spec, answers: impl Iterator<Item = PathBuf>) -> Result<Ve
             );
         }
         line.extend(degeneracy.map(|why| {
-            format!("; but that answer is {why}, so `--check-image` with a picture of your own would prove more")
+            format!(
+                "; but that answer is {why}, so `--check-image` with a picture of your own would prove more"
+            )
         }));
         lines.extend([Note::new(line), Note::detail(text)]);
     }
@@ -64,7 +66,12 @@ fn prove_model(spec: &Spec, answers: impl Iterator<Item = PathBuf>) -> Result<Ve
 
 /// Compares the input and then the answer for the picture in `folder`.
 /// Also says why our answer proves little, if it does.
-fn compare(interface: &Interface, cpu: &mut Cpu, folder: &Path, expected: &LibraryAnswer) -> Result<(Outcome, Option<&'static str>)> {
+fn compare(
+    interface: &Interface,
+    cpu: &mut Cpu,
+    folder: &Path,
+    expected: &LibraryAnswer,
+) -> Result<(Outcome, Option<&'static str>)> {
     let picture = Picture::open(&folder.join(PICTURE), true)?.0;
     let inputs = interface.tensors(picture.frame())?;
     let levels =

@@ -49,7 +49,8 @@ impl Check<'_> {
         let mut inner_engine = None;
         let mut agreements = Vec::new();
         self.each_result(stage, |case, batch, answer, actual| {
-            let mut agreement = Agreement { degeneracy: degeneracy.map(str::to_owned), ..Agreement::default() };
+            let mut agreement =
+                Agreement { degeneracy: degeneracy.map(str::to_owned), ..Agreement::default() };
             let mut is_close = compare_outputs(&model, &actual, &case.outputs, limits, &mut agreement)?;
             let parameters = &model.decoder.parameters_for_check(&case.outputs);
             let [answer, expected] = [answer?, self.answer(case, &model, parameters)?];

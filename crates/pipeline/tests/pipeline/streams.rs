@@ -22,7 +22,8 @@ fn next(
     picture: &Picture,
     parameters: &Parameters,
 ) -> Prediction {
-    let request = Request::new(Input::Frame(picture.frame()), parameters, pipeline.interface().default_view());
+    let request =
+        Request::new(Input::Frame(picture.frame()), parameters, pipeline.interface().default_view());
     pipeline
         .answer(Request { stream: Some((stream, Moment { number, time: Duration::ZERO })), ..request })
         .unwrap()

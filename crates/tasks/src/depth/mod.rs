@@ -195,7 +195,8 @@ impl Decoder for Depth {
 
 impl Compare for Depth {
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
-        let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.downcast::<DepthMap>());
+        let [actual, expected] =
+            [answers.actual, answers.expected].map(|answer| answer.downcast::<DepthMap>());
         let error = relative_error(&actual.values, &expected.values);
         agreement.answer = Some(format!("depth map within {}", crate::check::percent(error)));
         Ok(error <= answers.limits.error)

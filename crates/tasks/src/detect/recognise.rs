@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use graph::import::{Imported, Options, Tail};
 use graph::{Builder, Graph, Op, ValueId};
-use report::{Note, Error, Result, error};
+use report::{Error, Note, Result, error};
 use vision::card::Suppress;
 use vision::{Settings, Spec, labels, metadata};
 
@@ -70,7 +70,9 @@ pub fn adopt(
         notes.push(Note::detail(format!("it is a detector of the family `{}`, by {by}", family.name)));
     }
     if tail.is_some() {
-        notes.push(Note::detail("its tail is cut off where boxes and scores meet, and jrun picks the detections"));
+        notes.push(Note::detail(
+            "its tail is cut off where boxes and scores meet, and jrun picks the detections",
+        ));
     }
     let (unread, read): (Vec<usize>, Vec<usize>) = (0..graph.outputs().len())
         .partition(|&index| is_unread(&builder, &head, graph.output_values()[index]));
@@ -79,7 +81,9 @@ pub fn adopt(
     let unread =
         unread.iter().map(|&index| &*graph.outputs()[index].name).filter(|name| source_names.contains(name));
     notes.extend(
-        unread.map(|name| Note::new(format!("its output `{name}` is not read; `--task raw` gives every output"))),
+        unread.map(|name| {
+            Note::new(format!("its output `{name}` is not read; `--task raw` gives every output"))
+        }),
     );
 
     let of_tail = tail.as_ref().map(|tail| rules_of(tail, family)).unwrap_or_default();

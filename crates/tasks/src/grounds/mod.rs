@@ -75,8 +75,10 @@ impl Grounds<'_> {
                 && interface.open.is_empty()
                 && let Some(winner) = labelled.winner(runner, &interface, candidates)?
             {
-                notes
-                    .push(Note::new(format!("`{}` scores clearly best on your labelled pictures", winner.choice.flags)));
+                notes.push(Note::new(format!(
+                    "`{}` scores clearly best on your labelled pictures",
+                    winner.choice.flags
+                )));
                 spec.add(Origin::Trial, winner.choice.settings.clone());
                 trial = None;
                 continue;
@@ -84,7 +86,10 @@ impl Grounds<'_> {
             if findings.pixels.is_none()
                 && let Some(shown) = runner.as_mut().and_then(|runner| photos::decoding(&interface, runner))
             {
-                notes.push(Note::new(format!("its outputs for the built-in photos show `{}`", shown.as_flags())));
+                notes.push(Note::new(format!(
+                    "its outputs for the built-in photos show `{}`",
+                    shown.as_flags()
+                )));
                 spec.add(Origin::Trial, shown);
                 continue;
             }

@@ -245,7 +245,8 @@ impl Decoder for Locator {
 impl Compare for Locator {
     /// Regressed points must be near the host's. Heatmap peaks may tie, so for those only the raw outputs are compared.
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
-        let [actual, expected] = [answers.actual, answers.expected].map(|answer| &answer.downcast::<Points>().all);
+        let [actual, expected] =
+            [answers.actual, answers.expected].map(|answer| &answer.downcast::<Points>().all);
         let mut distances: Vec<f32> =
             actual.iter().zip(expected).map(|(a, b)| (a[0] - b[0]).hypot(a[1] - b[1])).collect();
         distances.sort_by(f32::total_cmp);

@@ -2,7 +2,7 @@
 
 use graph::import::{Imported, Options};
 use graph::{Builder, Element, Port, rewrite};
-use report::{Note, Error, Result, count, ensure, error};
+use report::{Error, Note, Result, count, ensure, error};
 use vision::card::Blank;
 use vision::{Settings, Spec, labels, metadata};
 

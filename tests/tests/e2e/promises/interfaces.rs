@@ -78,7 +78,8 @@ fn with_all_flags(command: clap::Command) -> clap::Command {
 fn assert_keeps_flags(old: &Host, program: &clap::Command, words: &[&str]) -> usize {
     let name = program.get_name();
     let then = Outcome::of(old.command(old.program(name)).args(words).arg("-h")).ok().stdout;
-    let now = program.clone().try_get_matches_from([&[name], words, &["-h"]].concat()).unwrap_err().to_string();
+    let now =
+        program.clone().try_get_matches_from([&[name], words, &["-h"]].concat()).unwrap_err().to_string();
     let mut promised = flags(&then);
     // This default swapped red and blue in OpenCV's frames. CHANGELOG.md has the upgrade step.
     promised.remove("--pixels default rgb");
@@ -93,8 +94,10 @@ fn every_command_flag_and_value_is_still_there() {
     let new = Host::new();
     for (commit, least) in [(FIRST, 500), (SECOND, 1500)] {
         let Some(old) = released(&new, commit) else { return };
-        let compared: usize =
-            [jdeploy::command(), jrun::cli::command()].map(|program| assert_keeps_flags(&old, &with_all_flags(program), &[])).iter().sum();
+        let compared: usize = [jdeploy::command(), jrun::cli::command()]
+            .map(|program| assert_keeps_flags(&old, &with_all_flags(program), &[]))
+            .iter()
+            .sum();
         assert!(compared > least, "only {compared} were found in {commit}");
     }
 }

@@ -100,7 +100,13 @@ impl Run {
         })
     }
 
-    fn video_on_board(&self, name: &str, packed: &Packed, common: &Common, progress: &Progress) -> Result<Answer> {
+    fn video_on_board(
+        &self,
+        name: &str,
+        packed: &Packed,
+        common: &Common,
+        progress: &Progress,
+    ) -> Result<Answer> {
         let mut board = Board::connect(name, common, progress)?;
         let (model, task) = self.choose(&mut board)?;
         let draws = task.draws || self.draws_caption(&model, task);

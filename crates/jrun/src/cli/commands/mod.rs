@@ -85,8 +85,9 @@ impl ModelFlags {
         }
         // A runner before format 3 knows no `predict`, no captions and none of these flags, so this program loads its release.
         let flags = self.options.card.entries();
-        let is_new =
-            task.is_some_and(Task::is_pipeline) || self.draws_caption || NEW_IN_FORMAT_3.iter().any(|key| flags.contains_key(*key));
+        let is_new = task.is_some_and(Task::is_pipeline)
+            || self.draws_caption
+            || NEW_IN_FORMAT_3.iter().any(|key| flags.contains_key(*key));
         let runner = release
             .filter(|release| release.manifest.format >= 3 || !is_new)
             .map_or(this_program.clone(), |release| release.path(RUNNER));

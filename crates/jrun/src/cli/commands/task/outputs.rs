@@ -53,7 +53,8 @@ impl OutputFlags {
             Arg::new("overwrite").long("overwrite").action(ArgAction::SetTrue).help(OVERWRITE_HELP);
         if task.has_caption {
             let help = "For one input, write the picture or video with its caption here";
-            let out_dir = out_dir.help("Write each picture with its caption into this folder, as NAME.overlay.png");
+            let out_dir =
+                out_dir.help("Write each picture with its caption into this folder, as NAME.overlay.png");
             return command.args([path(OVERLAY.name).value_name("FILE").help(help), out_dir, overwrite]);
         }
         if names.is_empty() { command } else { command.args(each).args([out_dir, overwrite]) }
@@ -70,9 +71,19 @@ impl OutputFlags {
         let out_dir = path("out-dir");
         let mut choices: Vec<FileChoice> = flagged(task).map(choice).collect();
         if task.has_caption {
-            choices.push(FileChoice { kind: OVERLAY, named: path(OVERLAY.name), unwanted: out_dir.is_none() });
+            choices.push(FileChoice {
+                kind: OVERLAY,
+                named: path(OVERLAY.name),
+                unwanted: out_dir.is_none(),
+            });
         }
-        Self { choices, has_caption: task.has_caption, out_dir, overwrite, replacing: Replacing::new(overwrite) }
+        Self {
+            choices,
+            has_caption: task.has_caption,
+            out_dir,
+            overwrite,
+            replacing: Replacing::new(overwrite),
+        }
     }
 
     /// The files that were given by name, and their kinds.
