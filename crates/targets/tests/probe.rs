@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use jdeploy_targets::{Check, Library, PROBE, Status, System};
+use jdeploy_targets::{Check, Library, LibraryFile, PROBE, Status, System};
 use report::error;
 use testkit::board::Board;
 
@@ -155,7 +155,7 @@ fn a_fix_names_the_package_at_fault() {
     let mut container = System { l4t: Some("32.7.1".into()), ..System::default() };
     let placeholder = broken("libcudnn.so.8 is an empty placeholder");
     assert!(!container.fix_for(Library::Cudnn, &placeholder).contains("--runtime nvidia"));
-    container.libraries.push(targets::LibraryFile { path: "/usr/lib/libcudnn.so.8".into(), empty: true });
+    container.libraries.push(LibraryFile { path: "/usr/lib/libcudnn.so.8".into(), empty: true });
     assert!(container.fix_for(Library::Cudnn, &placeholder).contains("--runtime nvidia"));
     assert!(!System::default().fix_for(Library::Cudnn, &absent("cuDNN")).contains("apt"));
 }
