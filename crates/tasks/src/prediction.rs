@@ -133,7 +133,7 @@ impl Prediction {
     /// Whether the answer is empty or uniform, such as no detection, or a mask with one class everywhere.
     #[doc(hidden)]
     pub fn holds_nothing(&self) -> bool {
-        self.answer.blindness().is_some()
+        self.answer.degeneracy().is_some()
     }
 
     /// Its numbers, for Python and C.

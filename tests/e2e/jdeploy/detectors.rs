@@ -113,7 +113,7 @@ fn a_push_says_what_it_did_to_the_file_and_refuses_one_that_finds_nothing() {
         "yolo11n_320_nms",
     ];
     let Some(host) = with_onnx(&models) else { return };
-    let dry = |model: &str| push(&host, model, "--dry-run");
+    let dry = |model: &str| push(&host, model, "--dry-run --verbose");
     dry("yolo11n_320_dynq").says(&[
         "dynamically quantised, and runs in floats",
         "letterbox to 320x320 (center, bars of 114), opencv",

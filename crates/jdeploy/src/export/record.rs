@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use report::{Result, sha256, sha256_of_file};
+use report::{Note, Result, sha256, sha256_of_file};
 use serde_json::json;
 use vision::Settings;
 
@@ -22,17 +22,20 @@ impl Record {
         Ok(Self(export.join("proofs").join(&key[..32])))
     }
 
-    /// The lines that the proof said when it passed. If it has not passed yet, `prove` runs.
-    pub fn recall_or(&self, prove: impl FnOnce() -> Result<Vec<String>>) -> Result<Vec<String>> {
+    /// The notes that the proof gave when it passed. If it has not passed yet, `prove` runs.
+    pub fn recall_or(&self, prove: impl FnOnce() -> Result<Vec<Note>>) -> Result<Vec<Note>> {
         // A record that was cut short is no JSON, and so counts as none.
-        if let Some(lines) = std::fs::read(&self.0).ok().and_then(|text| serde_json::from_slice(&text).ok()) {
-            return Ok(lines);
+        let recorded: Option<Vec<(String, bool)>> =
+            std::fs::read(&self.0).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        if let Some(recorded) = recorded {
+            return Ok(recorded.into_iter().map(|(text, is_detail)| Note { text, is_detail }).collect());
         }
-        let lines = prove()?;
+        let notes = prove()?;
         // A cache that cannot be written costs only the time of the next proof.
         if let Ok(file) = report::file_to_write(&self.0) {
-            std::fs::write(file, json!(lines).to_string()).ok();
+            let recorded: Vec<_> = notes.iter().map(|note| (&note.text, note.is_detail)).collect();
+            std::fs::write(file, json!(recorded).to_string()).ok();
         }
-        Ok(lines)
+        Ok(notes)
     }
 }
