@@ -189,10 +189,9 @@ fn on_a_gpu_the_check_covers_the_decoding_kernels() {
     let host = host.on(&gpu);
     host.jdeploy(push).ok().says(&["on cudnn fp32", "1 detection where the host has 1"]);
     assert_near(&detections(&host, "photos/astronaut.png")[0]["box"], known::answer("blazeface_box"), 0.6);
-    let wrong = host.with("JRUN_HOME", "other").with(
-        "EMULATOR_MISCOMPILE",
-        "record.bounds[i] = box.side[i]=>record.bounds[i] = 1.1f * box.side[i]",
-    );
+    let wrong = host
+        .with("JRUN_HOME", "other")
+        .with("EMULATOR_MISCOMPILE", "record.bounds[i] = box.side[i]=>record.bounds[i] = 1.1f * box.side[i]");
     wrong.jdeploy(push).fails(&["unlike any of its candidates"]);
 }
 

@@ -5,7 +5,7 @@ use jdeploy_tests::{Host, Outcome, Server, models};
 use testkit::emulator::ORIN;
 
 use crate::backends::machine;
-use crate::detectors::with_detectors;
+use crate::detectors::with_onnx;
 use crate::pipelines::with_squares;
 
 /// A name whose second half would pass for a line of ours.
@@ -117,7 +117,7 @@ fn a_push_takes_ten_lines_at_most_and_names_its_grounds() {
 
 #[test]
 fn a_pretrained_models_push_takes_ten_lines_at_most() {
-    let Some(host) = with_detectors() else { return };
+    let Some(host) = with_onnx(&["deimv2_atto_320", "yunet_n_320", "squeezenet1.1_fp32"]) else { return };
     for (model, ground) in [
         ("deimv2_atto_320", "class names from a trial"),
         ("yunet_n_320", "resizing and pixel values from its family's defaults"),

@@ -147,7 +147,11 @@ fn each_pretrained_model_goes_live_with_its_own_pixel_values_or_names_them() {
     let cat = host.jrun("segment photos/chelsea.png --json").ok().json()["classes"][0].clone();
     assert_eq!(cat["label"], "cat");
     assert_near(&cat["share"], known::answer("deeplabv3/chelsea/share"), 0.01);
-    push("tcmonodepth_192x320").ok().says(&["tcmonodepth_192x320: depth (", "RGB, mean 0,0,0, std 1,1,1", "from the graph"]);
+    push("tcmonodepth_192x320").ok().says(&[
+        "tcmonodepth_192x320: depth (",
+        "RGB, mean 0,0,0, std 1,1,1",
+        "from the graph",
+    ]);
 
     push("squeezenet1.1_int8_qdq").exits(2).says(&["--preset caffe "]).lacks("--preset imagenet");
     push("road_adas_0001_nhwc").exits(2).says(&["--preset raw --channels bgr"]).lacks("--preset tf");
