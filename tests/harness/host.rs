@@ -114,7 +114,7 @@ impl Host {
     }
 
     /// A path in the working folder.
-    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
@@ -124,7 +124,7 @@ impl Host {
     }
 
     /// Writes a file in the working folder, and makes the folders that it needs.
-    pub fn write(&self, name: impl AsRef<Path>, bytes: impl AsRef<[u8]>) {
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, bytes).unwrap();
@@ -132,7 +132,7 @@ impl Host {
 
     /// Reads a file in the working folder.
     #[track_caller]
-    pub fn read(&self, name: impl AsRef<Path>) -> Vec<u8> {
+    pub fn read(&self, name: &str) -> Vec<u8> {
         let path = self.path(name);
         fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
     }
@@ -150,7 +150,7 @@ impl Host {
     pub fn stand_in(&self, name: &str, script: &str) {
         let name = format!("bin/{name}");
         self.write(&name, format!("#!/bin/sh\n{script}\n"));
-        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+        fs::set_permissions(self.path(&name), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
     /// Any program, in this machine's environment.

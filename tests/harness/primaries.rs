@@ -56,7 +56,7 @@ impl Host {
         let scores = builder.with_number(graph::Binary::Mul, x, 8.0).unwrap();
         let y = then(&mut builder, scores);
         builder.output("y", Element::Float32, y);
-        self.write(format!("{name}.onnx"), export::write(&builder.finish(), Format::STORED).bytes);
+        self.write(&format!("{name}.onnx"), export::write(&builder.finish(), Format::STORED).bytes);
         self.label(name, COLORS);
     }
 
@@ -68,7 +68,7 @@ impl Host {
     /// Writes the card of the model for `task`, with these labels.
     pub fn label(&self, task: &str, labels: [&str; 3]) {
         self.write(
-            format!("{task}.toml"),
+            &format!("{task}.toml"),
             format!("format = 1\nmodel = \"{task}.onnx\"\npreset = \"unit\"\nscores = \"logits\"\nlabels = {labels:?}\n"),
         );
     }
@@ -91,7 +91,7 @@ impl Host {
         });
         self.label(task, labels);
         let mut spec =
-            PipelineSpec::find(&self.path(format!("{task}.onnx")), &Settings::default(), &catalog::offline)
+            PipelineSpec::find(&self.path(&format!("{task}.onnx")), &Settings::default(), &catalog::offline)
                 .unwrap();
         let mut draft = Draft::new(
             "colors",

@@ -19,7 +19,7 @@ fn memory_is_flat_over_pictures() {
     std::fs::create_dir(host.path("in")).unwrap();
     // With more left to say than a pipe holds, it is still there to be measured.
     for index in 0..many + 600 {
-        std::fs::hard_link(host.path("a.png"), host.path(format!("in/{index}.png"))).unwrap();
+        std::fs::hard_link(host.path("a.png"), host.path(&format!("in/{index}.png"))).unwrap();
     }
     let mut running = Running::start(&mut host.task("segment", "in --out-dir out"));
     let [early, late] = [few, many - few].map(|count| {

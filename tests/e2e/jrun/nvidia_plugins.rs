@@ -111,7 +111,7 @@ fn nvidias_decoder_never_meets_a_motion_jpeg_file() {
     let logged = [("GST_DEBUG", "GST_ELEMENT_FACTORY:4"), ("GST_DEBUG_FILE", "log.%p")];
     assert_painted(jetson.on(means(host, "jpeg.mkv")).envs(logged));
     let logs = host.list("").into_iter().filter(|name| name.starts_with("log."));
-    let made = String::from_utf8(logs.flat_map(|name| host.read(name)).collect()).unwrap();
+    let made = String::from_utf8(logs.flat_map(|name| host.read(&name)).collect()).unwrap();
     assert!(made.contains("\"jpegdec\"") && !made.contains("\"nvv4l2decoder\""), "{made}");
 }
 

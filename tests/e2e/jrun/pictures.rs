@@ -71,7 +71,7 @@ fn a_folder_keeps_its_order_and_goes_on_past_bad_files() {
     let host = Host::with_primaries();
     for index in 0..40 {
         let side = if index % 5 == 0 { 500 } else { 4 };
-        host.write(format!("in/{index:02}.png"), plain(index % 3, side, side).png().unwrap());
+        host.write(&format!("in/{index:02}.png"), plain(index % 3, side, side).png().unwrap());
     }
     host.write("in/10-empty.png", []);
     host.write("in/20-cut.jpg", &plain(0, 64, 64).jpeg().unwrap()[..650]);
@@ -104,8 +104,10 @@ fn outputs_never_collide_and_are_never_taken_for_inputs() {
         "it's (v2) 模型.png".as_bytes(),
         long.as_bytes(),
     ];
+    let path_of = |name: &[u8]| host.path("in").join(OsStr::from_bytes(name));
+    std::fs::create_dir_all(host.path("in/sub")).unwrap();
     for name in names {
-        host.write(host.path("in").join(OsStr::from_bytes(name)), png(1));
+        std::fs::write(path_of(name), png(1)).unwrap();
     }
     host.write("other/a.png", png(2));
     for _ in 0..2 {
@@ -114,7 +116,7 @@ fn outputs_never_collide_and_are_never_taken_for_inputs() {
         assert_eq!(all.iter().filter(|name| name.ends_with(".mask.png")).count(), 10, "{all:?}");
         assert_eq!(all.len(), 9 + 20 + 1, "{all:?}");
     }
-    assert!(host.path(OsStr::from_bytes(b"in/\xff.mask.png")).exists());
+    assert!(path_of(b"\xff.mask.png").exists());
     assert_eq!(Outcome::of(&mut host.task("classify", "in")).answers().len(), 8);
 }
 
@@ -172,7 +174,7 @@ fn mistakes_are_named() {
 fn ctrl_c_leaves_only_whole_files() {
     let host = Host::with_primaries();
     // More lines than a pipe holds, so it cannot be done before the signal.
-    (0..1500).for_each(|index| host.write(format!("in/{index}.png"), png(0)));
+    (0..1500).for_each(|index| host.write(&format!("in/{index}.png"), png(0)));
     let mut running = Running::start(&mut host.task("segment", "in --out-dir out"));
     running.json();
     let (more, status) = running.interrupt();
@@ -208,7 +210,7 @@ fn mean_iou_sums_over_pictures_and_skips_unlabelled_pixels() {
 fn top_1_and_top_5_are_counted() {
     let host = Host::with_primaries();
     for (name, channel) in [("a", 0), ("b 2", 1), ("c", 2), ("d", 2)] {
-        host.write(format!("in/{name}.png"), png(channel));
+        host.write(&format!("in/{name}.png"), png(channel));
     }
     host.write("truth.txt", "\u{feff}a.png 0\r\nb 2.png,green\r\nin/c.png\tred\r\n\r\nd 2\r\n");
     let lines = Outcome::of(&mut host.task("classify", "in --truth truth.txt --top 1")).answers();

@@ -14,7 +14,7 @@ use crate::videos::{TOOLS, with_tools};
 pub fn with_footage() -> Option<Host> {
     let host = with_tools()?;
     for file in testkit::checkout("tests/data/fixtures/video").read_dir().unwrap().map(Result::unwrap) {
-        host.write(file.file_name(), std::fs::read(file.path()).unwrap());
+        host.write(file.file_name().to_str().unwrap(), std::fs::read(file.path()).unwrap());
     }
     Some(host)
 }

@@ -93,8 +93,8 @@ def select(candidates: Candidates, scores: Array, threshold: float, iou: float) 
     detections = []
     for index in kept:
         row = rows[index]
-        box = fitted.to_picture(boxes[index].reshape(2, 2)).clip(0, fitted.picture_size).ravel()
-        keypoints = None if candidates.keypoints is None else fitted.to_picture(candidates.keypoints[row])
+        box = fitted.into_picture(boxes[index].reshape(2, 2)).ravel()
+        keypoints = None if candidates.keypoints is None else fitted.into_picture(candidates.keypoints[row])
         mask = None if candidates.mask_logits is None else cut_mask(candidates.mask_logits(row), fitted, box)
         detections.append(
             Detection(int(classes[index]), float(scores[row, classes[index]]), box, keypoints, mask)

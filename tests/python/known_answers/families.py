@@ -23,6 +23,11 @@ class Fitted:
         mapped: Array = (points - self.corner) * self.picture_size / self.size
         return mapped
 
+    def into_picture(self, points: Array) -> Array:
+        """The same, with points that lie outside the picture moved to its edge."""
+        clipped: Array = self.to_picture(points).clip(0, self.picture_size)
+        return clipped
+
 
 @dataclass(frozen=True)
 class Candidates:
