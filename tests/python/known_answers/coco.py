@@ -18,6 +18,8 @@ from .network import read, rounded
 THRESHOLD = 0.001
 # These families' makers evaluate with another IoU than they predict with.
 EVALUATION_IOU: dict[families.Family, float] = {families.yolox: 0.65, families.yolov5: 0.6}
+# This graph's own NMS drops scores under 0.25. We cut that NMS off, which leaves the plain export's graph.
+SCORED_AS = {"yolo11n_320_nms": "yolo11n_320_fp32"}
 # What is scored beyond or in place of boxes.
 KINDS: dict[families.Family, list[str]] = {
     families.yolo_masks: ["bbox", "segm"],
@@ -63,4 +65,4 @@ def mean_precision(models: Path, name: str) -> dict[str, Any]:
 def mean_precisions(models: Path) -> dict[str, Any]:
     names = [name for name, detector in DETECTORS.items() if detector.labels == COCO_LABELS]
     with contextlib.redirect_stdout(io.StringIO()):
-        return {name: mean_precision(models, name) for name in names}
+        return {name: mean_precision(models, SCORED_AS.get(name, name)) for name in names}
