@@ -132,6 +132,7 @@ fn each_pretrained_model_goes_live_with_its_own_pixel_values_or_names_them() {
         "tcmonodepth_192x320",
         "road_adas_0001_nhwc",
         "osnet_x0_25",
+        "sinet_softmax_320",
     ];
     let Some(host) = with_onnx(&models) else { return };
     let push = |model: &str| host.jdeploy(&format!("push models/{model}.onnx local --backend cpu"));
