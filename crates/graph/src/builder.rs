@@ -15,6 +15,7 @@ use crate::{
 /// A graph under construction. It dereferences to the graph so far.
 pub struct Builder {
     graph: Graph,
+    /// The name that each new node gets.
     name: String,
     /// The operations that constant folding may still spend. A few bytes of ONNX can ask for terabytes.
     budget: u64,
@@ -35,11 +36,12 @@ impl Deref for Builder {
 }
 
 impl Builder {
+    /// An empty builder whose constant folding may take at most `budget` operations.
     pub(crate) fn with_budget(budget: u64) -> Self {
         Self { graph: Graph::default(), name: String::new(), budget }
     }
 
-    /// Goes on building `graph`, which loses its outputs.
+    /// A builder that starts from a copy of `graph`'s inputs and nodes, with no outputs.
     pub fn extending(graph: &Graph) -> Self {
         Self {
             graph: Graph { outputs: Vec::new(), output_values: Vec::new(), ..graph.clone() },
@@ -61,12 +63,12 @@ impl Builder {
         Ok(())
     }
 
-    /// Names the nodes that follow.
+    /// Sets the name of the nodes that are added from now on.
     pub fn set_name(&mut self, name: &str) {
         name.clone_into(&mut self.name);
     }
 
-    /// Says that `id` is the source model's tensor `name`, unless it has a name already.
+    /// Records that `id` is the source model's tensor `name`, unless the value has a name already.
     pub fn name_value(&mut self, id: ValueId, name: &str) {
         self.graph.values[id.0].name.get_or_insert_with(|| name.into());
     }
@@ -107,7 +109,8 @@ impl Builder {
         id
     }
 
-    /// Adds a constant of floats that `make` gives when they are first read. They do not count as whole numbers.
+    /// Adds a float constant whose elements `make` computes when they are first read.
+    /// The elements are not inspected, so the constant is never treated as holding whole numbers.
     pub(crate) fn deferred(
         &mut self,
         shape: Vec<usize>,
@@ -120,7 +123,7 @@ impl Builder {
     }
 
     /// Adds the constant of floats that `make` computes from the elements of the constants `sources`.
-    /// It is deferred if any of those is.
+    /// If any source is deferred, so is the result: `make` then runs only when the result is first read.
     pub fn derived(
         &mut self,
         shape: Vec<usize>,
@@ -166,6 +169,7 @@ impl Builder {
 
     /// Adds a node, or computes it now if all its inputs are constants, and gives its results.
     /// Inputs are first cast to the types that the operator takes.
+    /// No node is added if the result has no elements, or if the operator would leave its input unchanged.
     pub fn push_all(&mut self, op: Op, inputs: &[ValueId]) -> Result<Vec<ValueId>> {
         if let Op::Cast { to } = op {
             return Ok(vec![self.cast(inputs[0], to)]);
@@ -197,6 +201,7 @@ impl Builder {
         Ok(self.node(op, inputs, &shape, dtypes))
     }
 
+    /// Appends a node with no checks or folding. Returns its new results: one of `shape` for each of `dtypes`.
     fn node(&mut self, op: Op, inputs: Vec<ValueId>, shape: &[usize], dtypes: Vec<DType>) -> Vec<ValueId> {
         let result =
             |(index, dtype)| self.value(shape.to_vec(), dtype, self.whole_result(&op, &inputs, index));
@@ -205,7 +210,8 @@ impl Builder {
         outputs
     }
 
-    /// Computes `op` on constants.
+    /// Computes `op` on the constants `inputs`, and adds each result as a constant.
+    /// A reshape shares its input's elements. A transpose or concatenation of deferred floats stays deferred.
     fn fold(
         &mut self,
         op: &Op,
@@ -237,8 +243,9 @@ impl Builder {
             .collect())
     }
 
-    /// The input that `op` would give back unchanged, if it would.
+    /// The input that `op`, with a result of `shape`, would return unchanged. `None` if `op` has a real effect.
     fn passed_through(&self, op: &Op, inputs: &[ValueId], shape: &[usize]) -> Option<ValueId> {
+        // `index` is the input that may pass through. `unchanged` says whether it does, provided that its shape stays.
         let (index, unchanged) = match op {
             Op::Transpose { perm } => (0, perm.is_sorted()),
             Op::Gather { .. } => {
@@ -255,10 +262,12 @@ impl Builder {
             | Op::Reduce { .. } => (0, true),
             _ => return None,
         };
-        Some(inputs[index]).filter(|&id| unchanged && self.shape(id) == shape)
+        let input = inputs[index];
+        (unchanged && self.shape(input) == shape).then_some(input)
     }
 
-    /// Casts `x` to the type `to`, which must hold its numbers exactly. A cast of a cast reads the first one's input.
+    /// Casts `x` to the type `to`, which must hold its numbers exactly.
+    /// If `x` is itself the result of a cast, the new cast reads that cast's input, so casts never pile up.
     pub fn cast(&mut self, x: ValueId, to: DType) -> ValueId {
         let source = self.before_cast(x);
         if let Some(same) = [x, source].into_iter().find(|&id| self.dtype(id) == to) {
@@ -315,7 +324,7 @@ impl Builder {
         self.pointwise(Op::Binary(function), &[a, b])
     }
 
-    /// `function(x, number)`. A whole number is an integer where `x` is one.
+    /// `function(x, number)`. If `x` has an integer type and `number` is whole, the operation is done on integers.
     pub fn with_number(&mut self, function: Binary, x: ValueId, number: f32) -> Result<ValueId> {
         let dtype =
             if number.fract() == 0.0 && self.dtype(x) == DType::Int { DType::Int } else { DType::Float };
@@ -338,7 +347,7 @@ impl Builder {
         self.push(Op::Reduce { axes: axes.to_vec(), reduction }, &[x])
     }
 
-    /// The graph, less whatever no output depends on.
+    /// Returns the graph, without the nodes and constants that no output depends on.
     pub fn finish(self) -> Graph {
         self.graph.pruned()
     }

@@ -12,9 +12,12 @@ use std::sync::{Arc, OnceLock};
 #[derive(Clone)]
 pub struct Constant(Arc<Shared>);
 
+/// The state that all clones of a [`Constant`] share.
 struct Shared {
     len: usize,
+    /// Unset until a deferred constant is first dereferenced.
     elements: OnceLock<Vec<f32>>,
+    /// Computes the elements of a deferred constant. `None` if the elements were given from the start.
     make: Option<Box<dyn Fn() -> Vec<f32> + Send + Sync>>,
 }
 
@@ -24,7 +27,7 @@ impl Constant {
         Self(Arc::new(Shared { len, elements: OnceLock::new(), make: Some(Box::new(make)) }))
     }
 
-    /// The number of elements. This never works them out.
+    /// The number of elements. Asking for it does not compute deferred elements.
     pub fn len(&self) -> usize {
         self.0.len
     }
@@ -34,7 +37,7 @@ impl Constant {
         self.0.len == 0
     }
 
-    /// Whether its elements were left to be worked out later, even if they have been since.
+    /// Whether the constant was made by [`Self::deferred`], even if its elements have been computed since.
     pub fn is_deferred(&self) -> bool {
         self.0.make.is_some()
     }
@@ -44,6 +47,7 @@ impl Constant {
         self.0.elements.get().map_or_else(|| self.make().into(), Cow::from)
     }
 
+    /// Computes the elements of a deferred constant afresh.
     fn make(&self) -> Vec<f32> {
         self.0.make.as_ref().expect("a constant has its elements or a way to them")()
     }

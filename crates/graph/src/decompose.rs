@@ -1,4 +1,4 @@
-//! The operators that stand for several simpler ones, spelt out for a backend that lacks them.
+//! Expands compound operators, such as attention and GELU, into simpler ones for a backend that lacks them.
 
 use std::f32::consts::FRAC_1_SQRT_2;
 
@@ -11,7 +11,7 @@ use crate::rewrite::layout;
 use crate::{Builder, Op, Reduction, Unary, ValueId, Window};
 
 impl Op {
-    /// Builds the operator's result from simpler operators. `None` if it is as simple as they come.
+    /// Builds the operator's result from simpler operators. `None` if the operator has no decomposition.
     pub fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<ValueId>> {
         let x = inputs[0];
         Ok(Some(match *self {
@@ -97,8 +97,8 @@ fn length(
 }
 
 /// [`Op::Length`] for a runtime that may hold the squares in fp16.
-/// Those overflow from 256 on, and dividing by an infinite length gives a plausible 0.
-/// So `x` is first divided by its largest magnitude, and the root is multiplied by that.
+/// In fp16 the square of 256 or more overflows, and dividing by the infinite length would give a plausible 0.
+/// So `x` is first divided by its largest magnitude, if that exceeds 1, and the root is multiplied by the same number.
 pub(crate) fn scaled_length(
     b: &mut Builder,
     x: ValueId,
@@ -120,6 +120,8 @@ pub(crate) fn scaled_length(
     b.binary(Mul, root, peak)
 }
 
+/// [`Op::Attention`] as two matrix products around a softmax.
+/// `inputs` are the queries, the keys, the values and, optionally, a mask.
 fn attention(b: &mut Builder, inputs: &[ValueId], scale: f32) -> Result<ValueId> {
     let rank = b.shape(inputs[0]).len();
     let keys = layout::push(b, &Op::Transpose { perm: swap_last_two(rank) }, &inputs[1..2])?;

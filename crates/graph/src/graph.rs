@@ -23,7 +23,7 @@ pub struct Value {
     pub name: Option<Arc<str>>,
     /// Its elements, if it is a constant.
     pub constant: Option<Constant>,
-    /// Its bounds, if it is sure to hold whole numbers only.
+    /// Its least and greatest possible element, if it is sure to hold whole numbers only.
     pub(crate) whole: Option<Bounds>,
 }
 
@@ -147,7 +147,7 @@ impl Graph {
         self.nodes.iter().flat_map(|node| &node.outputs).filter_map(|&id| Some((self.name(id)?, id)))
     }
 
-    /// The graph that gives the values named `taps` in place of its outputs, less what they do not need.
+    /// A copy of the graph whose outputs are the tensors named in `taps`, without the nodes that those do not need.
     pub fn with_outputs(&self, taps: &[&str]) -> Result<Self> {
         ensure!(!taps.is_empty(), Input, "no tensor is named as an output");
         let mut graph = Self { outputs: Vec::new(), output_values: Vec::new(), ..self.clone() };
@@ -177,20 +177,20 @@ impl Graph {
         Ok(graph.pruned())
     }
 
-    /// The graph whose one output is `value`, as floats, less what that does not need.
+    /// A copy of the graph whose one output is `value`, as float32, without the nodes that `value` does not need.
     pub fn ending_at(&self, value: ValueId) -> Self {
         let port =
             Port { name: "scores".into(), element: Element::Float32, shape: self.shape(value).to_vec() };
         Self { outputs: vec![port], output_values: vec![value], ..self.clone() }.pruned()
     }
 
-    /// Takes its last `count` outputs off, with their values. The nodes behind them stay.
+    /// Removes the last `count` outputs, and returns each with its value. The nodes that compute them stay.
     pub fn take_outputs(&mut self, count: usize) -> Vec<(Port, ValueId)> {
         let first = self.outputs.len() - count;
         self.outputs.split_off(first).into_iter().zip(self.output_values.split_off(first)).collect()
     }
 
-    /// The graph less whatever no output depends on. Its values keep their numbers.
+    /// The graph without the nodes and constants that no output depends on. Every [`ValueId`] stays valid.
     pub(crate) fn pruned(mut self) -> Self {
         let mut live = vec![false; self.values.len()];
         self.output_values.iter().for_each(|id| live[id.0] = true);
@@ -209,7 +209,7 @@ impl Graph {
 
     /// The node that computes a value.
     pub fn producer(&self, id: ValueId) -> Option<&Node> {
-        // A node's results are the newest values when it is added, so nodes are sorted by them.
+        // A node's results get the highest IDs so far when it is added, so the nodes are sorted by their results' IDs.
         let after = self.nodes.partition_point(|node| node.output() <= id);
         self.nodes[..after].last().filter(|node| node.outputs.contains(&id))
     }
@@ -233,7 +233,7 @@ impl Graph {
         uses
     }
 
-    /// The number of constant elements, indices aside.
+    /// The number of elements in all float constants. Integer constants, such as indices, do not count.
     pub fn parameters(&self) -> usize {
         let floats = self.values.iter().filter(|value| value.dtype == DType::Float);
         floats.filter_map(|value| value.constant.as_ref()).map(|data| data.len()).sum()
@@ -275,6 +275,7 @@ impl Graph {
         self.nodes.iter().any(|node| node.op == Op::Unary(Unary::Round))
     }
 
+    /// The shape of each of the values `ids`.
     pub(crate) fn shapes(&self, ids: &[ValueId]) -> Vec<&[usize]> {
         ids.iter().map(|&id| self.shape(id)).collect()
     }

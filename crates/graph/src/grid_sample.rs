@@ -1,4 +1,4 @@
-//! `GridSample` spelt with gathers: for the modes that no backend has, and for a backend that has none.
+//! Builds `GridSample` from gathers, for the modes that no backend has and for a backend that lacks the operator.
 
 use report::{Result, ensure};
 
@@ -29,7 +29,7 @@ pub(crate) struct Sampling {
     pub align_corners: bool,
 }
 
-/// For each point, the position of one pixel that it mixes, and that pixel's weight.
+/// One of the pixels that are mixed for each sampled point: a tensor of its positions, and one of its weights.
 #[derive(Clone, Copy)]
 struct Tap {
     index: ValueId,
@@ -80,12 +80,14 @@ impl Sampling {
         b.reshape(sum, [&shape[..2], size].concat())
     }
 
-    /// The taps along an axis of `len` pixels.
+    /// The taps along one axis of `len` pixels. `coordinate` runs from -1 to 1 across that axis.
     fn taps(self, b: &mut Builder, coordinate: ValueId, len: usize) -> Result<Vec<Tap>> {
         let last = (len - 1) as f32;
         let span = if self.align_corners { last } else { len as f32 };
         let position = polynomial(b, coordinate, &[span / 2.0, last / 2.0])?;
-        // Each tap's distance from the pixel below the point, and its weight as a polynomial of the fraction.
+        // Each entry of `kernel` is one tap: its offset from the rounded position, and its weight.
+        // The weight is a polynomial in the position's fraction, given by its factors with the highest power first.
+        // The cubic factors are those of Keys' kernel with a = -0.75.
         let (rounding, kernel): (_, &[(f32, &[f32])]) = match self.interpolation {
             Interpolation::Nearest => (Unary::Round, &[(0.0, &[0.0, 1.0])]),
             Interpolation::Linear => (Unary::Floor, &[(0.0, &[-1.0, 1.0]), (1.0, &[1.0, 0.0])]),
@@ -142,7 +144,7 @@ fn cross(b: &mut Builder, outer: &[Tap], inner: &[Tap], len: usize) -> Result<Ve
     Ok(taps)
 }
 
-/// The polynomial of `x` with two or more `factors`, the highest power's first.
+/// Evaluates a polynomial at `x` by Horner's rule. It has two or more `factors`, from the highest power down to 0.
 fn polynomial(b: &mut Builder, x: ValueId, factors: &[f32]) -> Result<ValueId> {
     let mut sum = if factors[0] == 1.0 { x } else { b.with_number(Mul, x, factors[0])? };
     for (index, &factor) in factors[1..].iter().enumerate() {

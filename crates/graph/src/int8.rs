@@ -1,6 +1,6 @@
 //! Finds the layers of a quantised graph that can run in INT8.
 //!
-//! Import writes quantisation as float operators, which every backend can run and a release stores.
+//! Import writes quantisation as float operators, because every backend can run those and a release can store them.
 //! A layer can run in integers if its input and its weights are both quantised symmetrically to 8 bits.
 
 use report::Result;
@@ -11,6 +11,7 @@ use crate::{Binary, Builder, Element, Graph, Node, Op, Tensor, Unary, ValueId};
 
 /// How far from a whole multiple of its scale a weight may lie, after a few roundings in fp32.
 const SLACK: f32 = 1e-3;
+/// Saturates to the range of INT8.
 const CLIP: Unary = Unary::Clip { min: -128.0, max: 127.0 };
 
 /// `graph` with each symmetric rounding to 8 bits as one [`Unary::Int8`].
@@ -18,7 +19,8 @@ pub fn mark(graph: &Graph) -> Result<Graph> {
     let marked = rebuild(graph, |b, node, inputs| {
         let y = b.push(node.op.clone(), inputs)?;
         let Some((quantised, scale)) = rounding(b, y) else { return Ok(Some(y)) };
-        // Import may have folded the division by the scale into the layer before it. This undoes that.
+        // Import may have folded the division by the scale into the preceding layer.
+        // In that case, multiply by the scale to get the unquantised value back.
         let x = match b.scaled(quantised) {
             Some((x, gain)) if (gain * scale - 1.0).abs() < 1e-6 && b.shape(x) == b.shape(y) => x,
             _ => b.with_number(Mul, quantised, scale)?,
@@ -36,6 +38,7 @@ pub fn layers(graph: &Graph) -> Result<usize> {
 
 /// Matches `y = clip(round(x), -128, 127) * scale`, with any zero point that cancels. Returns `x` and `scale`.
 fn rounding(graph: &Graph, y: ValueId) -> Option<(ValueId, f32)> {
+    // Splits `id = function(x, zero_point)` into `x` and the zero point. Any other value has a zero point of 0.
     let shifted = |id: ValueId, function: Binary| {
         let id = graph.before_cast(id);
         let shift = graph.operands(id, &Op::Binary(function));
@@ -52,19 +55,22 @@ fn rounding(graph: &Graph, y: ValueId) -> Option<(ValueId, f32)> {
     (added == zero && graph.shape(x) == graph.shape(y)).then_some((x, scale))
 }
 
-/// The scale of each output channel's weights, if `node` of a marked graph is a layer that can run in INT8.
+/// The scale of each output channel's weights, or `None` if `node` is not a layer that can run in INT8.
+/// `graph` must have been through [`mark`].
 pub(crate) fn weight_scales(graph: &Graph, node: &Node) -> Option<Vec<f32>> {
     if !matches!(node.op, Op::Conv { .. } | Op::Linear) {
         return None;
     }
+    // The layer's input must be quantised, with only reshapes, transposes and expansions in between.
     let mut sources =
         std::iter::successors(graph.producer(node.inputs[0]), |node| graph.producer(node.inputs[0]));
-    let Op::Unary(Unary::Int8 { .. }) = sources.find(|node| !node.op.rearranges())?.op else { return None };
+    let source = sources.find(|node| !node.op.rearranges())?;
+    let Op::Unary(Unary::Int8 { .. }) = source.op else { return None };
     let weights = graph.constant(node.inputs[1])?;
     weights.chunks(weights.len() / graph.shape(node.inputs[1])[0]).map(recover_scale).collect()
 }
 
-/// A scale of which each of `weights` is a whole multiple from -128 to 127.
+/// A scale of which each of `weights` is a whole multiple from -128 to 127, or `None` if there is no such scale.
 /// Import has multiplied the file's scale into the weights, so it must be recovered.
 fn recover_scale(weights: &[f32]) -> Option<f32> {
     let peak = weights.iter().fold(0.0_f32, |peak, weight| peak.max(weight.abs()));
@@ -77,7 +83,8 @@ fn recover_scale(weights: &[f32]) -> Option<f32> {
     if peak == 0.0 { Some(1.0) } else { (1..=128_u8).rev().map(|levels| peak / f32::from(levels)).find(fits) }
 }
 
-/// Rewrites a marked graph so that each convolution that can run in INT8 takes whole numbers, with the scales after it.
+/// Rewrites the result of [`mark`] so that each convolution that can run in INT8 takes whole numbers.
+/// The convolution's result is then multiplied by the scales of its input and weights.
 pub fn in_integers(graph: &Graph) -> Result<Graph> {
     rebuild(graph, |b, node, inputs| match node.op {
         Op::Unary(Unary::Int8 { scale }) => {
@@ -93,7 +100,9 @@ pub fn in_integers(graph: &Graph) -> Result<Graph> {
     })
 }
 
-/// The convolution `op` on quantised inputs and weights, followed by its scales. `None` if it cannot be.
+/// Builds the convolution `op` on quantised inputs and weights, and multiplies its result by their scales.
+/// `scales` has the scale of each output channel's weights.
+/// `None` if the input's scale cannot be found, or if the bias overflows when it is divided by the scales.
 fn convolution(
     b: &mut Builder,
     op: &Op,

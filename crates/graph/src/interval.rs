@@ -39,7 +39,7 @@ impl Bounds {
         self.max.max(-self.min)
     }
 
-    /// The numbers of an element type.
+    /// The range of an element type. Floats and integers of more than 16 bits count as unbounded.
     pub(crate) fn of_element(element: Element) -> Self {
         match element {
             Element::Uint8 => Self::new(0.0, 255.0),
@@ -60,6 +60,7 @@ impl Bounds {
         numbers.into_iter().fold(Self::new(f64::INFINITY, f64::NEG_INFINITY), widen)
     }
 
+    /// The smallest interval that contains both intervals.
     pub(crate) fn union(self, other: Self) -> Self {
         Self::new(self.min.min(other.min), self.max.max(other.max))
     }
@@ -74,11 +75,13 @@ impl Bounds {
         Self::around([self.min, 0_f64.max(self.min).min(self.max), self.max].map(function))
     }
 
-    /// The bounds of a `function` that has its extremes at the corners.
+    /// The bounds of `function(a, b)` for `a` in this interval and `b` in `other`.
+    /// The function must reach its extremes where both arguments are at an end of their interval.
     pub(crate) fn combine(self, other: Self, function: impl Fn(f64, f64) -> f64) -> Self {
         other.map(|b| function(self.min, b)).union(other.map(|b| function(self.max, b)))
     }
 
+    /// This interval with each end clamped to `limits`.
     pub(crate) fn clamp_to(self, limits: Self) -> Self {
         self.map(|x| x.max(limits.min).min(limits.max))
     }

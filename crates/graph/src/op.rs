@@ -4,7 +4,8 @@ use report::{Result, bail, ensure};
 
 use crate::{Binary, DType, EXACT_IN_FP32, Unary};
 
-/// A window that slides over the last two axes of an NCHW tensor. Pairs are height, width.
+/// A window that slides over the last two axes of an NCHW tensor. Each pair is `[height, width]`.
+/// A tap is one of the input positions that the window reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
     /// Taps along each axis.
@@ -25,18 +26,19 @@ impl Window {
         Self { kernel, strides: [1, 1], dilations: [1, 1], before: [0, 0], after: [0, 0] }
     }
 
-    /// The distance from the first tap to the last, inclusive.
+    /// The number of input positions from the first tap to the last, inclusive. `axis` is 0 for height and 1 for width.
     pub fn span(&self, axis: usize) -> usize {
         (self.kernel[axis] - 1) * self.dilations[axis] + 1
     }
 
-    /// Where `tap` of output `position` reads an axis of length `len`; `None` in the padding.
+    /// The input position that tap number `tap` reads for output `position`, or `None` if the tap falls in the padding.
+    /// `axis` is 0 for height and 1 for width, and `len` is the input's length along it.
     pub fn source(&self, axis: usize, position: usize, tap: usize, len: usize) -> Option<usize> {
         let padded = position * self.strides[axis] + tap * self.dilations[axis];
         padded.checked_sub(self.before[axis]).filter(|&at| at < len)
     }
 
-    /// The window's padding as an operator of its own.
+    /// A `Pad` operator that adds the window's padding, filled with `value`, to an NCHW tensor.
     pub fn padding(&self, value: f32) -> Op {
         Op::Pad { before: [[0, 0], self.before].concat(), after: [[0, 0], self.after].concat(), value }
     }
@@ -47,7 +49,7 @@ impl Window {
         Self { before: [0, 0], after: [0, 0], ..self }
     }
 
-    /// The shape of its result over an input of shape `x`.
+    /// The shape of the result, which has `channels` channels, when the window slides over an NCHW input of shape `x`.
     pub(crate) fn output(&self, x: &[usize], channels: usize) -> Result<Vec<usize>> {
         let mut shape = vec![x[0], channels];
         for axis in 0..2 {
@@ -94,7 +96,8 @@ pub enum Coordinates {
 }
 
 impl Coordinates {
-    /// Output `i` of `to` reads input `i * scale + shift` of `from`. Gives `(scale, shift)`.
+    /// The `(scale, shift)` of a resize from length `from` to length `to`.
+    /// Output position `i` reads input position `i * scale + shift`.
     pub fn line(self, from: usize, to: usize) -> (f64, f64) {
         let ratio = from as f64 / to as f64;
         match self {
@@ -105,7 +108,7 @@ impl Coordinates {
     }
 }
 
-/// The resizes that every backend has natively. Import spells the others with `Gather`.
+/// The resizes that every backend has natively. Import builds the other modes from `Gather`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resize {
     /// Each pixel is repeated a whole number of times.
@@ -116,8 +119,8 @@ pub enum Resize {
 
 /// An operator. `TopK` has two results, and every other has one.
 ///
-/// An index may count from the end. One that is outside its axis picks NaN. Where the data are integers
-/// and the backend's integers have no NaN, it picks the nearer end.
+/// A negative index counts from the end of its axis. An index that is outside its axis picks NaN.
+/// Where the data are integers and the backend's integers have no NaN, such an index picks the nearer end of the axis.
 #[derive(Clone, Debug, PartialEq)]
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Op {
@@ -138,8 +141,8 @@ pub enum Op {
     /// A fully connected layer along the last of two or more axes. Inputs: the data, constant weights
     /// `[out, in]` and a constant bias.
     Linear,
-    /// `sqrt(sum(x²) + epsilon)` along `axes`, which stay with length 1; with the mean for the sum if
-    /// `mean`. Its squares do not overflow in fp16.
+    /// The Euclidean length `sqrt(sum(x²) + epsilon)` along `axes`, which stay with length 1.
+    /// If `mean` is set, the mean replaces the sum. A backend must not let the squares overflow in fp16.
     Length { axes: Vec<usize>, mean: bool, epsilon: f32 },
     /// `x / sqrt(mean(x²) + epsilon)` along `axes`, after taking away the mean of `x` if `centre`.
     /// A gain and a bias are operators of their own.
@@ -150,7 +153,7 @@ pub enum Op {
     /// Samples an NCHW tensor bilinearly at a grid `[n, height, width, 2]` of points `(x, y)`. The
     /// tensor spans -1 to 1, and has zeros around it.
     GridSample { align_corners: bool },
-    /// The `k` largest elements along `axis`, largest first, and their positions. The first of equals wins.
+    /// The `k` largest elements along `axis`, largest first, and their positions. Equal elements keep their order.
     TopK { axis: usize, k: usize },
     /// Softmax along one axis.
     Softmax { axis: usize },
@@ -197,7 +200,7 @@ impl Op {
         matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select | Self::Cast { .. })
     }
 
-    /// Whether it only gives its input another shape, and keeps every element.
+    /// Whether the operator is a reshape, a transpose or an expansion, which keep every element of their one input.
     pub(crate) fn rearranges(&self) -> bool {
         matches!(self, Self::Reshape { .. } | Self::Transpose { .. } | Self::Expand { .. })
     }
@@ -233,6 +236,7 @@ impl Op {
     /// The result's shape, or why these inputs do not fit. Axis numbers must be within the rank.
     pub(crate) fn output_shape(&self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
         let x = inputs[0];
+        // The first input's shape, with another length along one axis.
         let with = |axis: usize, len: usize| [&x[..axis], &[len], &x[axis + 1..]].concat();
         if matches!(
             self,

@@ -2,7 +2,7 @@
 
 use std::f32::consts::FRAC_1_SQRT_2;
 
-/// A function of one number. All but `IsNaN` and `IsInf` pass NaN on, so that an overflow cannot hide.
+/// A function of one number. All but `IsNaN` and `IsInf` return NaN for NaN, so that an overflow cannot hide.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs, reason = "each is the ONNX operator of the same name")]
 pub enum Unary {

@@ -136,11 +136,12 @@ pub struct Tensor {
     pub external_data: Vec<Entry>,
     #[prost(int32, tag = "14")]
     pub data_location: i32,
-    /// No field of ONNX: where `raw_data` lies, if the model's outline has left it in the file.
+    /// Not a field of ONNX. It says where `raw_data` lies in the model file, if import has not read those bytes yet.
     #[prost(message, optional, tag = "536870911")]
     pub left_in_file: Option<Span>,
 }
 
+/// A range of bytes in a file.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Span {
     #[prost(uint64, tag = "1")]
@@ -194,19 +195,22 @@ impl Node {
 }
 
 impl Attribute {
+    /// An attribute of ONNX's type `INT`, whose code is 2.
     pub fn int(name: &str, value: i64) -> Self {
         Self { name: name.into(), i: Some(value), r#type: 2, ..Self::default() }
     }
 
+    /// An attribute of ONNX's type `FLOAT`, whose code is 1.
     pub fn float(name: &str, value: f32) -> Self {
         Self { name: name.into(), f: Some(value), r#type: 1, ..Self::default() }
     }
 }
 
 impl Tensor {
-    /// Whether its elements are in a side file, or were left in the model's own.
+    /// Whether the elements must still be read from disk: from an external data file, or from the model file itself.
     pub(crate) fn lies_elsewhere(&self) -> bool {
-        self.data_location == 1 || self.left_in_file.is_some()
+        const EXTERNAL: i32 = 1;
+        self.data_location == EXTERNAL || self.left_in_file.is_some()
     }
 
     /// A constant whose elements are `bytes`.

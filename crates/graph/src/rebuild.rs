@@ -4,8 +4,9 @@ use report::Result;
 
 use crate::{Builder, Graph, Node, ValueId};
 
-/// Copies `graph`. For each node of one result, `rule` gets the copies of its inputs, and either builds
-/// the result its own way or gives `None` to keep the node as it is. Results keep their types and names.
+/// Copies `graph`, and lets `rule` replace any node that has one result.
+/// `rule` gets the node and the copies of its inputs. It returns the value that it built, or `None` to keep the node.
+/// Results keep their types and names.
 pub fn rebuild(
     graph: &Graph,
     mut rule: impl FnMut(&mut Builder, &Node, &[ValueId]) -> Result<Option<ValueId>>,

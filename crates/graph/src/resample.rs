@@ -1,4 +1,4 @@
-//! Resampling spelt with `Gather`, for the resize modes that backends lack or disagree on.
+//! Builds resampling from `Gather`, for the resize modes that backends lack or disagree on.
 
 use report::Result;
 
@@ -7,7 +7,7 @@ use crate::{Binary, Builder, Coordinates, Tensor, ValueId};
 /// For each output position along an axis, the input positions that it mixes and their weights.
 pub(crate) type Taps = Vec<Vec<(usize, f32)>>;
 
-/// The two taps of linear interpolation at `position`, clamped to an axis of length `len`.
+/// The two `(index, weight)` pairs of linear interpolation at `position`, clamped to an axis of length `len`.
 pub(crate) fn linear(position: f64, len: usize) -> [(usize, f32); 2] {
     let position = position.clamp(0.0, (len - 1) as f64);
     let low = position as usize;

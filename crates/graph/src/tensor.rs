@@ -40,7 +40,7 @@ pub fn strides(shape: &[usize]) -> Vec<usize> {
     (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect()
 }
 
-/// The number of elements of a shape that came from a file.
+/// The number of elements of a shape that came from a file. Fails if there are too many axes or elements.
 pub(crate) fn checked_len(shape: &[usize]) -> Result<usize> {
     ensure!(shape.len() <= 32, Unsupported, "a tensor has {} axes", shape.len());
     shape
@@ -82,10 +82,12 @@ const ELEMENTS: [(Element, i32, &str, usize); 10] = [
 ];
 
 impl Element {
+    /// This type's entry in [`ELEMENTS`]: the type, its ONNX code, its NumPy code and its size in bytes.
     fn row(self) -> (Self, i32, &'static str, usize) {
         ELEMENTS.into_iter().find(|row| row.0 == self).expect("every element type has a row")
     }
 
+    /// The type with this code in ONNX's `TensorProto.DataType`. Fails for a type that is not supported.
     pub(crate) fn from_onnx(code: i64) -> Result<Self> {
         if let Some(row) = ELEMENTS.into_iter().find(|row| i64::from(row.1) == code) {
             return Ok(row.0);
@@ -103,10 +105,12 @@ impl Element {
         bail!(Unsupported, "{name} elements are not supported")
     }
 
+    /// The type with this NumPy code, such as `f4`, or `None` if it is not supported.
     pub(crate) fn from_numpy(code: &str) -> Option<Self> {
         ELEMENTS.into_iter().find(|row| row.2 == code).map(|row| row.0)
     }
 
+    /// The type's code in ONNX's `TensorProto.DataType`.
     pub(crate) fn onnx(self) -> i32 {
         self.row().1
     }
@@ -171,6 +175,7 @@ impl std::fmt::Display for Element {
     }
 }
 
+/// Converts each `N` bytes to an element with `read`.
 fn decode<const N: usize, T>(bytes: &[u8], read: impl Fn([u8; N]) -> T) -> Vec<T> {
     bytes.as_chunks().0.iter().map(|chunk| read(*chunk)).collect()
 }

@@ -3,7 +3,7 @@
 use crate::{Binary, DType, Op, Unary, ValueId};
 
 impl Op {
-    /// Whether it only picks and arranges the elements of its data, and so takes any type.
+    /// Whether the operator only picks and arranges the elements of its data, and so takes any type.
     pub(crate) fn only_moves(&self) -> bool {
         self.rearranges()
             || matches!(
@@ -12,7 +12,7 @@ impl Op {
             )
     }
 
-    /// The type that an input must have because it is no data, but an index or a condition.
+    /// The type that input number `input` must have if it is an index or a condition. `None` if that input is data.
     pub(crate) fn fixed_type(&self, input: usize) -> Option<DType> {
         match (self, input) {
             (Self::Gather { .. } | Self::GatherElements { .. }, 1) => Some(DType::Int),
@@ -21,12 +21,12 @@ impl Op {
         }
     }
 
-    /// Those of `inputs` that are data.
+    /// The `inputs` that are data, and not indices or a condition.
     pub(crate) fn data_inputs(&self, inputs: &[ValueId]) -> impl Iterator<Item = ValueId> {
         inputs.iter().enumerate().filter(|(index, _)| self.fixed_type(*index).is_none()).map(|(_, &id)| id)
     }
 
-    /// Whether it makes booleans from numbers.
+    /// Whether the operator is a comparison or another test, whose result is boolean.
     pub(crate) fn is_test(&self) -> bool {
         matches!(
             self,
@@ -34,8 +34,8 @@ impl Op {
         )
     }
 
-    /// The type that it computes in, given the widest type among its data. Only what every backend
-    /// can do on integers is done on them.
+    /// The type that the operator computes in, given the widest type among its data inputs.
+    /// It computes on integers only if every backend can do so, and on floats otherwise.
     pub(crate) fn data_type(&self, widest: DType) -> DType {
         match self {
             Self::Binary(Binary::Quotient) => DType::Int,
@@ -51,7 +51,7 @@ impl Op {
         }
     }
 
-    /// The type of each result, when it computes in `data`.
+    /// The type of each result, when the operator computes in the type `data`.
     pub(crate) fn result_types(&self, data: DType) -> Vec<DType> {
         match self {
             Self::TopK { .. } => vec![data, DType::Int],

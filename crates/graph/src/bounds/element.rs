@@ -1,15 +1,16 @@
-//! The bounds of one element of a value. They are tighter than the value's where that concatenates different parts.
+//! The bounds of one element of a value.
+//! They are tighter than the bounds of the whole value if it is a concatenation of parts with different ranges.
 
 use super::{Bounds, rules};
 use crate::{Graph, Node, Op, ValueId, strides};
 
-/// How many nodes one element is followed through. It bounds both the time and the depth of recursion.
+/// How many nodes one element is followed through. This limits both the time and the depth of recursion.
 const MAX_NODES: usize = 400;
 
 /// The bounds of the element of `value` at `position`.
 ///
-/// The element is followed back through moves and element-wise operators. `leaf` gives the bounds of
-/// each value where that ends, such as a layer's result.
+/// The element is followed backwards through operators that move elements or work element by element.
+/// Where it can be followed no further, such as at a convolution's result, `leaf` gives the bounds of that value.
 pub fn of_element(
     graph: &Graph,
     value: ValueId,
@@ -19,6 +20,7 @@ pub fn of_element(
     Walk { graph, leaf, nodes_left: MAX_NODES }.element(value, position)
 }
 
+/// The state of [`of_element`] while it follows one element backwards through the graph.
 struct Walk<'a> {
     graph: &'a Graph,
     leaf: &'a dyn Fn(ValueId) -> Bounds,
@@ -31,6 +33,7 @@ fn flat_index(shape: &[usize], position: &[usize]) -> usize {
 }
 
 impl Walk<'_> {
+    /// The bounds of the element of `value` at `position`.
     fn element(&mut self, value: ValueId, position: &[usize]) -> Bounds {
         let graph = self.graph;
         if let Some(data) = graph.constant(value) {

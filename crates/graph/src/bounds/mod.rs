@@ -1,7 +1,7 @@
 //! Interval analysis: a lower and an upper bound on the elements of each value.
 //!
-//! The bounds are those of exact arithmetic. A backend's rounding may pass them by its own error, and they
-//! say nothing of NaN.
+//! The bounds are those of exact arithmetic, so a backend's result may exceed them by its rounding error.
+//! They do not say whether an element can be NaN.
 
 mod element;
 mod rules;

@@ -3,7 +3,7 @@
 use super::Bounds;
 use crate::{Binary, Graph, Op, Pooling, Reduction, Unary, ValueId};
 
-/// GELU dips to -0.17004 in either form.
+/// A lower bound on GELU, whose minimum is about -0.17004 in both the erf and the tanh form.
 const GELU_MIN: f64 = -0.171;
 
 /// The bounds of result number `index` of `op`. Its inputs are the values `ids`, and their bounds are `inputs`.
@@ -55,6 +55,7 @@ pub(super) fn result(graph: &Graph, op: &Op, ids: &[ValueId], inputs: &[Bounds],
     }
 }
 
+/// The bounds of `function` of a number within `x`.
 fn unary(function: Unary, x: Bounds) -> Bounds {
     let apply = |x: f64| f64::from(function.apply(x as f32));
     match function {
@@ -62,13 +63,14 @@ fn unary(function: Unary, x: Bounds) -> Bounds {
         Unary::IsNaN | Unary::IsInf { .. } => Bounds::UNIT,
         Unary::Gelu { .. } => Bounds::new(if x.min < 0.0 { GELU_MIN } else { 0.0 }, x.max.max(0.0)),
         Unary::Log | Unary::Sqrt => x.clamp_to(Bounds::NOT_NEGATIVE).map(apply),
-        // The largest float stands for no limit.
+        // A limit of `f32::MAX` or `f32::MIN` means that the clip has no limit on that side.
         Unary::Clip { min, max: f32::MAX } => x.map(|x| x.max(min.into())),
         Unary::Clip { min: f32::MIN, max } => x.map(|x| x.min(max.into())),
         _ => x.map_sides(apply),
     }
 }
 
+/// The bounds of `function` of a number within `a` and a number within `b`.
 fn binary(function: Binary, a: Bounds, b: Bounds) -> Bounds {
     match function {
         Binary::Add => Bounds::around([a.min + b.min, a.max + b.max]),
@@ -81,7 +83,7 @@ fn binary(function: Binary, a: Bounds, b: Bounds) -> Bounds {
         Binary::Pow if b.min == b.max && b.min > 0.0 && b.min.fract() == 0.0 => {
             a.map_sides(|a| a.powf(b.min))
         }
-        // Any other power of a negative number is NaN.
+        // A fractional power of a negative number is NaN, so no result is negative.
         Binary::Pow if b.min == b.max && b.min.fract() != 0.0 => Bounds::NOT_NEGATIVE,
         Binary::Div | Binary::Quotient | Binary::Pow => Bounds::ANY,
         Binary::Max => a.combine(b, f64::max),
@@ -96,21 +98,25 @@ fn times(a: f64, b: f64) -> f64 {
     if a == 0.0 || b == 0.0 { 0.0 } else { a * b }
 }
 
+/// The bounds of the product of a number within `a` and a number within `b`.
 fn product(a: Bounds, b: Bounds) -> Bounds {
     a.combine(b, times)
 }
 
-/// The bounds of a layer whose weights and bias are its second and third inputs.
+/// The bounds of the result of a convolution or fully connected layer whose input lies within `x`.
+/// `ids` are the layer's input, weights and bias.
 fn weighted(graph: &Graph, ids: &[ValueId], x: Bounds) -> Bounds {
-    let (Some(weights), Some(bias), true) =
-        (graph.constant(ids[1]), graph.constant(ids[2]), x != Bounds::ANY)
-    else {
+    let Some(weights) = graph.constant(ids[1]) else { return Bounds::ANY };
+    let Some(bias) = graph.constant(ids[2]) else { return Bounds::ANY };
+    if x == Bounds::ANY {
         return Bounds::ANY;
-    };
+    }
     let weights = weights.peek();
     let ends = weights.chunks(weights.len() / bias.len()).zip(bias.iter()).flat_map(|(filter, &bias)| {
         let [positive_sum, negative_sum] =
             [f32::max, f32::min].map(|side| filter.iter().map(|&w| f64::from(side(w, 0.0))).sum());
+        // A filter's result is least where positive weights meet the least input and negative weights the greatest.
+        // It is greatest the other way round.
         [(x.min, x.max), (x.max, x.min)]
             .map(|(a, b)| f64::from(bias) + times(positive_sum, a) + times(negative_sum, b))
     });
@@ -119,11 +125,13 @@ fn weighted(graph: &Graph, ids: &[ValueId], x: Bounds) -> Bounds {
 
 /// `|n|`, if `function` applied to `ids` is the remainder `x - x / n * n` for a constant `n`.
 fn modulus(graph: &Graph, function: Binary, ids: &[ValueId]) -> Option<f64> {
+    if function != Binary::Sub {
+        return None;
+    }
     let [x, multiple] = [ids[0], ids[1]].map(|id| graph.before_cast(id));
-    let [quotient, n] =
-        graph.operands(multiple, &Op::Binary(Binary::Mul)).filter(|_| function == Binary::Sub)?;
+    let [quotient, n] = graph.operands(multiple, &Op::Binary(Binary::Mul))?;
     let [dividend, divisor] = graph.operands(graph.before_cast(quotient), &Op::Binary(Binary::Quotient))?;
-    let n =
-        graph.number(n).filter(|&n| graph.before_cast(dividend) == x && graph.number(divisor) == Some(n))?;
-    Some(n.abs().into())
+    let n = graph.number(n)?;
+    let is_remainder = graph.before_cast(dividend) == x && graph.number(divisor) == Some(n);
+    is_remainder.then_some(n.abs().into())
 }

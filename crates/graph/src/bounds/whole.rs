@@ -18,12 +18,12 @@ impl Bounds {
         }
     }
 
-    /// The bounds of a constant, if it is whole.
+    /// The bounds of `data`, or `None` unless all its elements are whole numbers.
     pub(crate) fn of_whole(data: &[f32]) -> Option<Self> {
         data.iter().all(|x| x.fract() == 0.0).then(|| Self::around(data.iter().map(|&x| x.into())))
     }
 
-    /// Whether fp32 and integers of type `element` both hold all the numbers.
+    /// Whether every whole number in this interval is exact both in fp32 and in the integer type `element`.
     pub(crate) fn fit(self, element: Element) -> bool {
         self.is_within(Self::of_element(element)) && self.magnitude() <= EXACT_IN_FP32
     }
@@ -52,8 +52,8 @@ impl Graph {
             let passes_on = node.op.only_moves() || matches!(node.op, Op::Select | Op::Pad { .. });
             let keeps_large =
                 data().any(|id| found.contains(&id)) && (passes_on || self.exceeds_fp16(node.output()));
-            // A small integer times a stride, for example. Rounded activations do not count, since their bounds are
-            // infinite.
+            // Large whole numbers can also arise from small ones, as when an index is multiplied by a stride.
+            // Rounded activations do not count, since their bounds are infinite.
             let grows_large = self.whole(node.output()).is_some_and(|bounds| {
                 bounds.magnitude() > EXACT_IN_FP16 && bounds.magnitude() <= EXACT_IN_FP32
             });
@@ -84,9 +84,11 @@ impl Graph {
             | Op::Reduce { reduction: Reduction::Max | Reduction::Min, .. } => true,
             _ => op.only_moves(),
         };
+        // Only `TopK` has a second result, which holds positions.
         let makes_whole = index == 1 || matches!(op, Op::ArgMax { .. } | Op::Unary(Floor | Ceil | Round));
         let is_whole =
             makes_whole || keeps_whole && op.data_inputs(inputs).all(|id| self.whole(id).is_some());
+        // An input has known bounds if it holds whole numbers, or if it is the result of a clip.
         let known = |&id: &ValueId| match self.producer(id).map(|node| &node.op) {
             _ if self.whole(id).is_some() => self.whole(id),
             Some(clip @ Op::Unary(Clip { .. })) => Some(rules::result(self, clip, &[id], &[Bounds::ANY], 0)),

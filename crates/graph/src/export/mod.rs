@@ -12,9 +12,10 @@ use crate::{Graph, Node, Op, Unary, proto, rewrite};
 pub use qdq::{INT8_STEPS, Int8Layer, residual, weighted_layers, write_quantised};
 use writer::Writer;
 
-/// The producer that our files name.
+/// The `producer_name` of the ONNX files that this crate writes.
 pub(crate) const PRODUCER: &str = "jdeploy";
-/// The metadata key for the prefix of a stored graph's generated tensor names. Without it, all names are generated.
+/// The metadata key for the prefix of a stored graph's generated tensor names.
+/// In a stored graph that lacks the key, all inner names are generated.
 pub(crate) const MADE_UP_PREFIX: &str = "jdeploy.made_up_prefix";
 
 /// The element types of the written model's inputs and outputs.
@@ -29,7 +30,7 @@ pub enum Ports {
 /// How to write a graph.
 #[derive(Clone, Copy, Debug)]
 pub struct Format {
-    /// 13, or 11 for TensorRT 7, which also gets the spellings that its parser reads rightly.
+    /// The least ONNX opset: 13, or 11 for TensorRT 7. Opset 11 also avoids the forms that TensorRT 7 misreads.
     /// A graph with a `GridSample` or a layer normalisation is written at 17, and one that quantises fp16 needs 19.
     pub opset: i64,
     /// The types at the boundary.
@@ -57,7 +58,7 @@ pub struct Exported {
 /// Tensors that [`crate::int8::mark`] has marked get Q/DQ pairs, and so do the weights of the layers that read them.
 pub fn for_tensorrt(graph: &Graph, (major, minor): (u32, u32), half: bool) -> Result<Exported> {
     let (lowered, opset) = rewrite::for_tensorrt(graph, (major, minor), half)?;
-    // Before 11, fp16 is a flag of the builder and the file stays in fp32.
+    // Before TensorRT 11, fp16 is a flag of the engine builder and the file stays in fp32.
     let half = half && major >= 11;
     let quantises_halves =
         half && lowered.nodes().iter().any(|node| matches!(node.op, Op::Unary(Unary::Int8 { .. })));
@@ -68,8 +69,9 @@ pub fn for_tensorrt(graph: &Graph, (major, minor): (u32, u32), half: bool) -> Re
 }
 
 /// Whether `node` is a `Norm` that can be written as ONNX's `LayerNormalization`.
-/// That needs a gain and a bias for each normalised element, which would be megabytes for a norm over whole planes.
+/// That operator needs a gain and a bias for each normalised element, so a norm over whole planes would take megabytes.
 pub(crate) fn is_layer_norm(graph: &Graph, node: &Node) -> bool {
+    /// The most elements that may be normalised together.
     const MAX_LINE: usize = 8192;
     let Op::Norm { axes, centre: true, .. } = &node.op else { return false };
     let shape = graph.shape(node.output());
@@ -77,7 +79,8 @@ pub(crate) fn is_layer_norm(graph: &Graph, node: &Node) -> bool {
     are_last && axes.iter().map(|&axis| shape[axis]).product::<usize>() <= MAX_LINE
 }
 
-/// Whether ONNX has no operator for `node` up to opset 17. Import recognises the parts again.
+/// Whether ONNX has no operator for `node` up to opset 17.
+/// Such a node is written as simpler operators, which import fuses again.
 fn onnx_lacks(graph: &Graph, node: &Node) -> bool {
     match node.op {
         Op::Norm { .. } => !is_layer_norm(graph, node),
@@ -86,7 +89,8 @@ fn onnx_lacks(graph: &Graph, node: &Node) -> bool {
     }
 }
 
-/// `at_least`, or 17 if `graph` has an operator that needs it. No spelling of ours changes from 13 to 17.
+/// The opset to write `graph` at: `at_least`, raised to 17 if an operator needs that.
+/// Raising it is safe, because every other operator is written the same way from opset 13 to 17.
 pub(crate) fn opset_for(graph: &Graph, at_least: i64) -> i64 {
     let is_recent = |node: &Node| matches!(node.op, Op::GridSample { .. }) || is_layer_norm(graph, node);
     if graph.nodes().iter().any(is_recent) { at_least.max(17) } else { at_least }

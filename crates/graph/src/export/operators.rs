@@ -1,4 +1,4 @@
-//! Each operator's spelling in ONNX.
+//! How each operator is written as ONNX nodes.
 
 use super::Ports;
 use super::attribute::{float, int, ints, sliding, text};
@@ -6,7 +6,9 @@ use super::writer::Writer;
 use crate::{Binary, Coordinates, Element, Node, Op, Pooling, Reduction, Resize, Unary, int8};
 
 impl Writer<'_> {
-    /// A Resize's region, scales and sizes. Opset 11 wants the unused ones present, but empty.
+    /// Writes the `roi`, `scales` and `sizes` inputs of a `Resize` from shape `from` to shape `to`,
+    /// and returns their names.
+    /// Opset 11 wants the unused inputs present, but empty.
     fn resize_operands(&mut self, mode: Resize, from: &[usize], to: &[usize]) -> Vec<String> {
         if self.opset >= 13 {
             return vec![String::new(), String::new(), self.list(to)];
@@ -21,6 +23,7 @@ impl Writer<'_> {
     }
 
     /// Writes a Q/DQ pair after `tensor`. The `scales` have the given `shape`, and apply along the tensor's first axis.
+    /// Returns the name of `tensor` after quantising and dequantising it.
     fn quantised(&mut self, tensor: &str, shape: &[usize], scales: &[f32]) -> String {
         // A scale must be positive, also in fp16.
         let least = if self.float == Element::Float16 { 2f32.powi(-24) } else { 0.0 };
@@ -59,7 +62,8 @@ impl Writer<'_> {
         self.name_results(node, element);
     }
 
-    /// Writes ONNX nodes, of which the last gives the results of `node`.
+    /// Writes the ONNX nodes that compute `node` from the tensors named `inputs`.
+    /// The last of them gives the results of `node`, and the name of its output is returned.
     fn spell(&mut self, node: &Node, mut inputs: Vec<String>) -> String {
         let mut operator = node.op.name();
         let shape = self.graph.shape(node.output());
@@ -153,6 +157,7 @@ impl Writer<'_> {
                 operator = "GlobalAveragePool".into();
                 vec![]
             }
+            // `axes` is an input, and no longer an attribute, from opset 13 for a sum and from 18 for the others.
             Op::Reduce { axes, reduction }
                 if self.opset >= if *reduction == Reduction::Sum { 13 } else { 18 } =>
             {

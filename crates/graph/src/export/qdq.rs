@@ -1,8 +1,9 @@
 //! Writes a graph with some layers in INT8, as pairs of `QuantizeLinear` and `DequantizeLinear`.
 //!
-//! Scales are symmetric: one for a layer's input, and one for each channel of its weights. The weights stay
-//! floats in front of their own pair, which is the form that every TensorRT from 8.0 on takes. A residual is
-//! quantised with the layer that it is added to, or TensorRT would give that sum a kernel of its own, in fp32.
+//! Scales are symmetric: one for a layer's input, and one for each channel of its weights.
+//! The weights are stored as floats and followed by their own Q/DQ pair, which every TensorRT from 8.0 on accepts.
+//! A residual is quantised with the layer that it is added to.
+//! Otherwise TensorRT would run that addition as a separate kernel, in fp32.
 
 use std::collections::HashMap;
 
@@ -42,12 +43,13 @@ pub fn residual(graph: &Graph, layer: &Node) -> Option<ValueId> {
         uses[id.0] == 1 && graph.producer(id).is_some_and(|node| matches!(node.op, Op::Conv { .. }))
     };
     let (conv_result, other) = [(a, b), (b, a)].into_iter().find(|&(conv_result, _)| can_add(conv_result))?;
-    (conv_result == layer.output() && graph.producer(other).is_some() && graph.shape(a) == graph.shape(b))
-        .then_some(other)
+    let other_is_computed = graph.producer(other).is_some();
+    let same_shape = graph.shape(a) == graph.shape(b);
+    (conv_result == layer.output() && other_is_computed && same_shape).then_some(other)
 }
 
-/// The stored form of `graph`. `layers` has an entry for each of its [`weighted_layers`], and those with
-/// none stay in floats.
+/// Writes `graph` as ONNX in [`Format::STORED`], with Q/DQ pairs around the layers that are quantised.
+/// `layers` has an entry for each of the graph's [`weighted_layers`]. A layer whose entry is `None` stays in floats.
 pub fn write_quantised(graph: &Graph, layers: &[Option<&Int8Layer>]) -> Vec<u8> {
     let (mut model, _) = model(graph, Format::STORED);
     let prefix = format!("{}q", model.metadata_props[0].value);
@@ -67,6 +69,7 @@ pub fn write_quantised(graph: &Graph, layers: &[Option<&Int8Layer>]) -> Vec<u8> 
         } else if let Some(conv_operand) =
             node.input.iter().position(|name| residual_scales.contains_key(name))
         {
+            // This node adds a quantised convolution's result to a residual, which is its other operand.
             let scale = residual_scales[&node.input[conv_operand]];
             node.input[1 - conv_operand] = quantiser.pair(&node.input[1 - conv_operand], &[], &[scale]);
         }
@@ -77,6 +80,7 @@ pub fn write_quantised(graph: &Graph, layers: &[Option<&Int8Layer>]) -> Vec<u8> 
     model.encode_to_vec()
 }
 
+/// Adds Q/DQ pairs and their constants to an ONNX graph.
 struct Quantiser<'a> {
     file: &'a mut proto::Graph,
     /// The prefix of the names that are generated here.
@@ -86,6 +90,7 @@ struct Quantiser<'a> {
 }
 
 impl Quantiser<'_> {
+    /// Writes a constant, and returns its generated name.
     fn constant(&mut self, element: Element, shape: &[usize], data: &[f32]) -> String {
         let name = format!("{}c{}", self.prefix, self.file.initializer.len());
         self.file.initializer.push(proto::Tensor::new(&name, element, shape, element.encode(data)));
@@ -93,6 +98,7 @@ impl Quantiser<'_> {
     }
 
     /// Writes a Q/DQ pair after `tensor`. The `scales` have the given `shape`, and apply along the tensor's first axis.
+    /// Returns the name of `tensor` after quantising and dequantising it.
     fn pair(&mut self, tensor: &str, shape: &[usize], scales: &[f32]) -> String {
         let key = (tensor.to_owned(), scales.iter().map(|scale| scale.to_bits()).collect());
         if let Some(result) = self.pairs.get(&key) {

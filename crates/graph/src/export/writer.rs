@@ -1,7 +1,7 @@
 //! The file being written, and the ONNX tensors that hold each value of the graph.
 //!
-//! A `Cast` changes no number, so it is written only where a node reads a value in another element type
-//! than the one that it was made in.
+//! A `Cast` changes no number, so it is not written where it stands in the graph.
+//! It is written only where a node reads a value in an element type other than the one that the value was computed in.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,28 +11,36 @@ use crate::{DType, Element, Graph, Node, ValueId, proto};
 /// The most entries of the lookup table that converts integers to floats where there is no `Cast`.
 const MAX_TABLE: f64 = 1_048_576.0;
 
+/// Writes one graph as ONNX nodes and constants.
 pub(super) struct Writer<'a> {
     pub graph: &'a Graph,
     pub opset: i64,
     pub ports: Ports,
+    /// The element type of float tensors between the ports: float16 or float32.
     pub float: Element,
     pub file: proto::Graph,
     /// The prefix of every generated name. No name from the source model starts with it.
     pub prefix: String,
+    /// For each ONNX node so far, its operator and the name of the node or output that it was written for.
     pub origins: Vec<String>,
+    /// The name of the node or output that is being written.
     origin: String,
     /// The names that are no longer free.
     taken: HashSet<String>,
     /// The element type that each input or result came in.
     made_as: HashMap<ValueId, Element>,
+    /// The name of the ONNX tensor that holds a value in an element type, which is given by its ONNX code.
     tensors: HashMap<(ValueId, i32), String>,
 }
 
 impl<'a> Writer<'a> {
+    /// A writer with an empty file. It picks a prefix for generated names that no name of `graph` starts with.
     pub fn new(graph: &'a Graph, format: Format) -> Self {
         let ports = graph.inputs().iter().chain(graph.outputs()).map(|port| port.name.as_str());
-        let inner = graph.named_values().map(|(name, _)| name).filter(|_| format.ports == Ports::Source);
-        let names: Vec<&str> = ports.chain(inner).collect();
+        let mut names: Vec<&str> = ports.collect();
+        if format.ports == Ports::Source {
+            names.extend(graph.named_values().map(|(name, _)| name));
+        }
         let mut prefix = String::from("t");
         while names.iter().any(|name| name.starts_with(&prefix)) {
             prefix.push('_');
@@ -74,7 +82,8 @@ impl<'a> Writer<'a> {
                     name.push('_');
                 }
                 self.origin.clone_from(&name);
-                // A cast writes straight into the output, so that a runtime has no tensor to hold in fp16.
+                // The cast writes directly to the output,
+                // so there is no intermediate tensor for a runtime to round to fp16.
                 self.convert(graph.before_cast(id), outside(port.element));
                 self.last().output = vec![name.clone()];
             }
@@ -82,7 +91,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// The element type in which values of `dtype` are computed on. Runtimes do little with booleans.
+    /// The element type in which the file computes on values of `dtype`.
+    /// Runtimes have few operators for booleans, so those are floats except in the stored form.
     pub fn element(&self, dtype: DType) -> Element {
         match dtype {
             DType::Int => Element::Int64,
@@ -91,6 +101,7 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Records that the ONNX tensor `name` holds the value `id` in elements of type `element`.
     fn define(&mut self, id: ValueId, element: Element, name: String) {
         self.made_as.entry(id).or_insert(element);
         self.tensors.insert((id, element.onnx()), name);
@@ -118,7 +129,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// The tensor that holds `id` in elements of type `element`.
+    /// The name of the tensor that holds `id` in elements of type `element`.
+    /// Writes that tensor if it does not exist yet.
     pub fn read(&mut self, id: ValueId, element: Element) -> String {
         let id = self.graph.before_cast(id);
         if let Some(name) = self.tensors.get(&(id, element.onnx())) {
@@ -137,12 +149,13 @@ impl<'a> Writer<'a> {
         name
     }
 
-    /// Writes nodes, of which the last gives `id` in elements of type `to`.
+    /// Writes nodes that convert `id` to elements of type `to`, and returns the name of the last node's output.
+    /// At least one node is always written, so the caller may rename that output.
     pub fn convert(&mut self, id: ValueId, to: Element) -> String {
         let from = self.made_as.get(&id).copied().unwrap_or(to);
         let x = self.read(id, from);
         let table = self.graph.whole(id).filter(|bounds| bounds.max - bounds.min < MAX_TABLE);
-        // TensorRT 7 promises no cast to float, from bool or from int32.
+        // TensorRT 7 may not support a cast to float from bool or int32, so a `Where` or a lookup table stands in.
         let lacks_casts = self.opset < 13 && self.ports == Ports::Float;
         match (from, table) {
             _ if from == to => self.emit("Identity", vec![x], vec![]),
@@ -164,12 +177,14 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Writes a constant whose raw elements are `bytes`, and returns its generated name.
     fn initializer(&mut self, element: Element, shape: &[usize], bytes: Vec<u8>) -> String {
         let name = format!("{}c{}", self.prefix, self.file.initializer.len());
         self.file.initializer.push(proto::Tensor::new(&name, element, shape, bytes));
         name
     }
 
+    /// Writes `data` as a constant of type `element`, and returns its name.
     pub fn constant(&mut self, element: Element, shape: &[usize], data: &[f32]) -> String {
         self.initializer(element, shape, element.encode(data))
     }
@@ -180,6 +195,7 @@ impl<'a> Writer<'a> {
         self.initializer(Element::Int64, &[values.len()], bytes)
     }
 
+    /// Writes a float constant of rank 0, and returns its name.
     pub fn scalar(&mut self, value: f32) -> String {
         self.constant(self.float, &[], &[value])
     }
@@ -200,6 +216,7 @@ impl<'a> Writer<'a> {
         output
     }
 
+    /// The ONNX node that was written last.
     fn last(&mut self) -> &mut proto::Node {
         self.file.node.last_mut().expect("a node was just written")
     }

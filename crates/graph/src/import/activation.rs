@@ -19,7 +19,7 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
     })
 }
 
-/// The operators that are one [`Unary`].
+/// Translates an operator that is exactly one [`Unary`].
 fn simple(call: &mut Call) -> Result<Vec<Item>> {
     let function = match call.node.op_type.as_str() {
         "Clip" => return clip(call),
@@ -69,6 +69,8 @@ fn test(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![Item::Value(y, Element::Bool)])
 }
 
+/// Translates `Clip`. Its limits are attributes in old opsets, and inputs 1 and 2 in newer ones.
+/// A clip of integers, or one with computed limits, becomes a `Max` and a `Min`.
 fn clip(call: &mut Call) -> Result<Vec<Item>> {
     if let Item::Unclamped(x, _) = call.item(0)? {
         return super::math::clamped(call, x, &[(1, Max), (2, Min)]);
@@ -101,11 +103,12 @@ fn softplus(b: &mut Builder, x: ValueId) -> Result<ValueId> {
     let small =
         [Unary::Abs, Unary::Neg, Unary::Exp].into_iter().try_fold(x, |x, function| b.unary(function, x))?;
     let sum = b.with_number(Add, small, 1.0)?;
-    let (log, positive) = (b.unary(Unary::Log, sum)?, b.unary(Unary::Relu, x)?);
+    let log = b.unary(Unary::Log, sum)?;
+    let positive = b.unary(Unary::Relu, x)?;
     b.binary(Add, positive, log)
 }
 
-/// The activations that older TensorRT lacks, and other rare ones, spelt with simple operators.
+/// Translates the activations that older TensorRT lacks, and other rare ones, into several simple operators.
 fn composite(call: &mut Call) -> Result<Vec<Item>> {
     let x = call.float(0)?;
     let y = match call.node.op_type.as_str() {
@@ -116,7 +119,8 @@ fn composite(call: &mut Call) -> Result<Vec<Item>> {
             call.b.binary(Div, x, size)?
         }
         "Selu" => {
-            let (alpha, gamma) = (call.number("alpha", 1.673_263_2), call.number("gamma", 1.050_701));
+            let alpha = call.number("alpha", 1.673_263_2);
+            let gamma = call.number("gamma", 1.050_701);
             let elu = call.b.unary(Unary::Elu { alpha }, x)?;
             call.b.with_number(Mul, elu, gamma)?
         }
@@ -133,16 +137,20 @@ fn composite(call: &mut Call) -> Result<Vec<Item>> {
         }
         "Sign" => {
             let zero = call.b.scalar(0.0);
-            let (positive, negative) = (call.b.binary(Greater, x, zero)?, call.b.binary(Greater, zero, x)?);
+            let positive = call.b.binary(Greater, x, zero)?;
+            let negative = call.b.binary(Greater, zero, x)?;
             call.b.binary(Sub, positive, negative)?
         }
         // Not in the standard, but tf2onnx writes it for Keras's GELU.
         "Erfc" => {
-            let (one, erf) = (call.b.scalar(1.0), call.b.unary(Unary::Erf, x)?);
+            let one = call.b.scalar(1.0);
+            let erf = call.b.unary(Unary::Erf, x)?;
             call.b.binary(Sub, one, erf)?
         }
         "Shrink" => {
-            let (limit, bias, b) = (call.number("lambd", 0.5), call.number("bias", 0.0), &mut *call.b);
+            let limit = call.number("lambd", 0.5);
+            let bias = call.number("bias", 0.0);
+            let b = &mut *call.b;
             let negated = b.unary(Unary::Neg, x)?;
             let above = [b.with_number(Greater, x, limit)?, b.with_number(Sub, x, bias)?, b.scalar(0.0)];
             let above = b.pointwise(Op::Select, &above)?;
@@ -151,8 +159,8 @@ fn composite(call: &mut Call) -> Result<Vec<Item>> {
         }
         "ImageScaler" => {
             let bias = call.attribute("bias").map_or(vec![0.0], |attribute| attribute.floats.clone());
-            let (bias, scale) =
-                (call.b.tensor(Tensor::new([bias.len(), 1, 1], bias)), call.number("scale", 1.0));
+            let bias = call.b.tensor(Tensor::new([bias.len(), 1, 1], bias));
+            let scale = call.number("scale", 1.0);
             let scaled = call.b.with_number(Mul, x, scale)?;
             call.b.binary(Add, scaled, bias)?
         }
@@ -164,7 +172,7 @@ fn composite(call: &mut Call) -> Result<Vec<Item>> {
     call.done(y)
 }
 
-/// The `g` of an activation of the form `x * g(x)`.
+/// Builds `g(x)` for an activation of the form `x * g(x)`: `HardSwish`, `ThresholdedRelu`, `Swish` or `Mish`.
 fn gate(call: &mut Call, x: ValueId) -> Result<ValueId> {
     match call.node.op_type.as_str() {
         "HardSwish" => call.b.unary(Unary::HardSigmoid { alpha: 1.0 / 6.0, beta: 0.5 }, x),

@@ -17,7 +17,7 @@ use crate::{Builder, DType, Element, Op, Tensor, ValueId, proto};
 /// Translates one operator, and gives its results in order.
 pub(super) type Handler = fn(&mut Call) -> Result<Vec<Item>>;
 
-/// What an ONNX name stands for.
+/// What the name of an ONNX tensor stands for during import.
 #[derive(Clone)]
 pub(super) enum Item {
     /// An integer constant. Shape arithmetic needs all 64 bits, so these stay out of the graph.
@@ -28,7 +28,8 @@ pub(super) enum Item {
     /// Rounding keeps the order of numbers, so the sum is exact again once it is clamped, as indices are.
     /// Only a clamp may read it.
     Unclamped(ValueId, Element),
-    /// A large constant of 64-bit integers, which only the handlers that expect one ever see.
+    /// A large constant of 64-bit integers in a compact form.
+    /// It is expanded before any handler that does not expect one.
     Grid(Rc<Grid>),
     /// Floats that are written block by block, with the type that the file gives them.
     Canvas(Rc<Canvas>, Element),
@@ -39,10 +40,12 @@ pub(super) enum Item {
 }
 
 impl Item {
+    /// An integer constant whose type in the file is `element`.
     pub fn integers(tensor: Tensor<i64>, element: Element) -> Self {
         Self::Integers(Rc::new(tensor), element)
     }
 
+    /// The element type that the file gives this tensor.
     pub fn element(&self) -> Element {
         match self {
             Self::Integers(_, element)
@@ -55,7 +58,7 @@ impl Item {
     }
 
     /// The item as a value of the graph.
-    pub fn value(&self, builder: &mut Builder) -> Result<ValueId> {
+    /// The item as a value of the graph, to which it is added if need be. Fails for items that cannot be one.
         match self {
             Self::Integers(tensor, element) => {
                 builder.spend(tensor.data.len() as u64)?;
@@ -90,15 +93,19 @@ pub(super) struct Call<'a> {
     pub b: &'a mut Builder,
     pub node: &'a proto::Node,
     pub source: &'a Source,
+    /// The version of the standard operators that the file uses.
     pub opset: i64,
+    /// The node's inputs, with `None` for an optional one that is left out.
     inputs: Vec<Option<Item>>,
+    /// The names of the attributes that the handler has read.
     seen: RefCell<HashSet<&'a str>>,
 }
 
 impl<'a> Call<'a> {
-    /// Runs `handler` on `node`.
-    /// The node is refused if the handler ignored an attribute, or did not give a result that is in `read`.
-    /// Ignoring either could give a wrong answer.
+    /// Runs `handler` on `node`, whose inputs are looked up by name in `items`, and returns the node's results.
+    /// `read` holds the names of all tensors that the model goes on to use.
+    /// The node is refused if the handler ignored an attribute, or left out a result that is in `read`.
+    /// Either could give a wrong answer.
     pub fn run(
         handler: impl FnOnce(&mut Call) -> Result<Vec<Item>>,
         node: &'a proto::Node,
@@ -194,13 +201,14 @@ impl<'a> Call<'a> {
         self.attribute(name).map(|attribute| attribute.ints.clone()).filter(|ints| !ints.is_empty())
     }
 
-    /// An integer attribute that counts something: at least 1, and not absurd.
+    /// The integer attribute `name`, or `default` if the node lacks it. Fails unless it is at least 1 and under 2^24.
     pub fn positive(&self, name: &str, default: i64) -> Result<usize> {
         let value = self.int(name, default);
         ensure!((1..1 << 24).contains(&value), Input, "`{name}` is {value}");
         Ok(value as usize)
     }
 
+    /// The number of the node's inputs, counting optional ones that are listed with an empty name.
     pub fn arity(&self) -> usize {
         self.inputs.len()
     }
@@ -215,10 +223,12 @@ impl<'a> Call<'a> {
         self.inputs.get(index).cloned().flatten().ok_or_else(|| error!(Input, "input {index} is missing"))
     }
 
+    /// All inputs of the node. Fails if it has none, or if any is left out.
     pub fn items(&self) -> Result<Vec<Item>> {
         (0..self.arity().max(1)).map(|index| self.item(index)).collect()
     }
 
+    /// The shape of `item`. A sequence has none, and gets the empty shape.
     pub fn shape_of(&self, item: &Item) -> Vec<usize> {
         match item {
             Item::Integers(tensor, _) => tensor.shape.clone(),
@@ -242,7 +252,8 @@ impl<'a> Call<'a> {
         item.value(self.b)
     }
 
-    /// An input of indices that depend on the model's input. `None` if they are constant.
+    /// The input `index`, which must hold integer indices, if it depends on the model's input.
+    /// `None` if it is constant.
     pub fn computed_indices(&mut self, index: usize) -> Result<Option<ValueId>> {
         let item = self.item(index)?;
         ensure!(
@@ -272,12 +283,14 @@ impl<'a> Call<'a> {
         Ok(Tensor::new(self.b.shape(id), data.to_vec()))
     }
 
-    /// An optional input that must be one constant number.
+    /// The first element of the optional constant input `index`, or `None` if that input is absent or empty.
+    /// `role` names the input in the error if it is not a constant.
     pub fn scalar(&mut self, index: usize, role: &str) -> Result<Option<f32>> {
         Ok(if self.has(index) { self.constant(index, role)?.data.first().copied() } else { None })
     }
 
-    /// Integers that older opsets give as the attribute `name`, and newer ones as a constant input.
+    /// Integers that older opsets give as the attribute `name`, and newer ones as the constant input `index`.
+    /// `None` if the node has neither.
     pub fn list(&mut self, index: usize, name: &str) -> Result<Option<Vec<i64>>> {
         match self.inputs.get(index).cloned().flatten() {
             None => Ok(self.ints(name)),
@@ -289,6 +302,7 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// As [`Self::list`], but fails if the node has neither the input nor the attribute.
     pub fn required_list(&mut self, index: usize, name: &str) -> Result<Vec<i64>> {
         self.list(index, name)?.ok_or_else(|| error!(Input, "`{name}` is missing"))
     }
@@ -298,7 +312,8 @@ impl<'a> Call<'a> {
         axis(self.int("axis", default), rank)
     }
 
-    /// Applies an operator that only moves elements, to integers or values alike.
+    /// Applies an operator that only moves elements.
+    /// Integer constants stay integer constants, and a canvas stays one if it can.
     pub fn moved(&mut self, op: Op, inputs: &[Item]) -> Result<Item> {
         let element = inputs[0].element();
         if let [Item::Canvas(canvas, _)] = inputs
@@ -318,6 +333,7 @@ impl<'a> Call<'a> {
         Ok(Item::integers(Tensor::new(shape, data.expect("the operator only moves elements")), element))
     }
 
+    /// `item` under another `shape`.
     pub fn reshaped(&mut self, item: Item, shape: Vec<usize>) -> Result<Item> {
         match item {
             Item::Peaks(peaks) => peaks.reshaped(shape),
@@ -340,14 +356,14 @@ pub(super) fn all_integers(items: &[Item]) -> Option<Vec<Operand<'_, i64>>> {
     operands.collect()
 }
 
-/// An axis number, which may count from the end.
+/// Checks an axis number against `rank`, and makes it non-negative. A negative one counts from the end.
 pub(super) fn axis(axis: i64, rank: usize) -> Result<usize> {
     let signed = rank as i64;
     ensure!((-signed..signed).contains(&axis), Input, "axis {axis} is outside a tensor of {rank} axes");
     Ok(axis.rem_euclid(signed) as usize)
 }
 
-/// Several different axis numbers.
+/// Converts each axis number of `list` as [`axis`] does. Fails if an axis is named twice.
 pub(super) fn axes(list: &[i64], rank: usize) -> Result<Vec<usize>> {
     ensure!(list.len() <= rank, Input, "{} axes are named of a tensor of {rank}", list.len());
     let axes: Vec<usize> = list.iter().map(|&a| axis(a, rank)).collect::<Result<_>>()?;
@@ -355,7 +371,7 @@ pub(super) fn axes(list: &[i64], rank: usize) -> Result<Vec<usize>> {
     Ok(axes)
 }
 
-/// The shape of a tensor that may be allocated.
+/// Converts `list` to a shape. Fails if a length is negative, or if such a tensor would be too large to allocate.
 pub(super) fn lengths(list: &[i64]) -> Result<Vec<usize>> {
     ensure!(list.len() <= 32, Unsupported, "a shape has {} axes", list.len());
     ensure!(list.iter().all(|&len| len >= 0), Input, "{list:?} holds a negative length");
@@ -364,14 +380,17 @@ pub(super) fn lengths(list: &[i64]) -> Result<Vec<usize>> {
     Ok(shape)
 }
 
+/// The message that refuses any other use of [`Peaks`].
 pub(super) const ONLY_UNPOOL: &str = "a MaxPool's positions can only be used to unpool";
 
 /// The positions of the maxima of a `MaxPool` whose windows do not overlap.
 #[derive(Clone)]
 pub(super) struct Peaks {
-    /// The first tap that holds each window's maximum, counted by rows.
+    /// For each window, the row-major index within the window of its first maximum.
     pub taps: ValueId,
+    /// The height and width of the pool's window.
     pub kernel: [usize; 2],
+    /// The NCHW shape of the pool's input.
     pub input: [usize; 4],
     /// The shape that the model has given the positions.
     pub shape: Vec<usize>,
@@ -380,10 +399,12 @@ pub(super) struct Peaks {
 }
 
 impl Peaks {
+    /// Whether the model has added anything but zeros to the positions.
     pub fn is_shifted(&self) -> bool {
         !matches!(&self.offset, Item::Integers(offset, _) if offset.data.iter().all(|&n| n == 0))
     }
 
+    /// The positions under another `shape`. Fails if they are shifted.
     pub fn reshaped(&self, shape: Vec<usize>) -> Result<Item> {
         let same = crate::tensor::checked_len(&shape)? == self.shape.iter().product::<usize>();
         ensure!(same, Input, "cannot reshape {:?} to {shape:?}", self.shape);
@@ -391,7 +412,7 @@ impl Peaks {
         Ok(Item::Peaks(Rc::new(Self { shape, offset: zero(), ..self.clone() })))
     }
 
-    /// The positions with another `offset`, whose `shape` must broadcast to theirs.
+    /// The positions with another `offset`. `shape` is the offset's shape, and must broadcast to that of the positions.
     pub fn with_offset(&self, shape: &[usize], offset: Item) -> Result<Item> {
         let within = shape
             .iter()
@@ -403,6 +424,7 @@ impl Peaks {
     }
 }
 
+/// The constant 0, as an int64 of rank 0.
 pub(super) fn zero() -> Item {
     Item::integers(Tensor::new([], vec![0]), Element::Int64)
 }

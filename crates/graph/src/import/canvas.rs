@@ -12,7 +12,7 @@ use report::Result;
 use crate::rewrite::layout;
 use crate::{Builder, Op, Tensor, ValueId};
 
-/// What each block costs of the budget for constants, in each node. That bounds the graph's size.
+/// What handling one block in one node takes from the budget for constant folding. This limits the graph's size.
 const BLOCK_COST: u64 = 100;
 
 /// Floats that are `fill` everywhere but in some blocks, which do not overlap.
@@ -31,10 +31,12 @@ struct Block {
     ranges: Vec<Range<usize>>,
 }
 
+/// The ranges that cover a whole tensor of `shape`.
 fn whole(shape: &[usize]) -> Vec<Range<usize>> {
     shape.iter().map(|&len| 0..len).collect()
 }
 
+/// The shape of the block that `ranges` cover.
 fn lengths(ranges: &[Range<usize>]) -> Vec<usize> {
     ranges.iter().map(Range::len).collect()
 }
@@ -46,7 +48,7 @@ impl Block {
         common.map(|range| (!range.is_empty()).then_some(range)).collect()
     }
 
-    /// The part of the block that lies within `bounds`.
+    /// The part of the block that lies within `bounds`, or `None` if there is no such part.
     fn within(&self, b: &mut Builder, bounds: &[Range<usize>]) -> Result<Option<Self>> {
         let Some(ranges) = self.overlap(bounds) else { return Ok(None) };
         if ranges == self.ranges {
@@ -93,16 +95,17 @@ impl Canvas {
         Self { shape, fill, blocks: Vec::new(), joined: OnceCell::new() }
     }
 
+    /// A canvas with the same fill, but with this `shape` and these `blocks`.
     fn with(&self, shape: Vec<usize>, blocks: Vec<Block>) -> Self {
         Self { blocks, ..Self::blank(shape, self.fill) }
     }
 
-    /// A copy with the same blocks, less the cached value that they were concatenated into.
+    /// A copy with the same blocks, but without the cached value that they were concatenated into.
     pub fn unjoined(&self) -> Self {
         self.with(self.shape.clone(), self.blocks.clone())
     }
 
-    /// Any tensor of floats as a canvas.
+    /// The float tensor `value` as a canvas. A constant whose elements are all equal gives a blank one.
     pub fn of(b: &mut Builder, value: ValueId) -> Result<Self> {
         let shape = b.shape(value).to_vec();
         if let Some(data) = b.constant(value).cloned() {
@@ -129,7 +132,8 @@ impl Canvas {
         Ok(self.with(self.shape.clone(), blocks))
     }
 
-    /// Applies `op` to each block, if it keeps the blocks whole. Exporters wrap each assignment in such operators.
+    /// Applies the slice, transpose, reshape or expansion `op` block by block, so that the result is still a canvas.
+    /// `None` if `op` cannot be applied in that way. Exporters wrap each assignment in such operators.
     pub fn moved(&self, b: &mut Builder, op: &Op) -> Result<Option<Self>> {
         if !matches!(op, Op::Slice { .. } | Op::Transpose { .. } | Op::Reshape { .. } | Op::Expand { .. }) {
             return Ok(None);
@@ -171,7 +175,7 @@ impl Canvas {
         shape.iter().map(range).collect()
     }
 
-    /// The whole tensor.
+    /// The whole tensor as a value of the graph. The blocks are concatenated on the first call only.
     pub fn value(&self, b: &mut Builder) -> Result<ValueId> {
         if let Some(&value) = self.joined.get() {
             return Ok(value);
@@ -180,7 +184,8 @@ impl Canvas {
         Ok(*self.joined.get_or_init(|| value))
     }
 
-    /// The part of the tensor within `bounds`, where `blocks` lie.
+    /// Builds the part of the tensor within `bounds` from `blocks`, which all lie inside those bounds.
+    /// It cuts the part into slabs along one axis, builds each slab in the same way, and concatenates them.
     fn join(&self, b: &mut Builder, blocks: &[Block], bounds: &[Range<usize>]) -> Result<ValueId> {
         match blocks {
             [] => {

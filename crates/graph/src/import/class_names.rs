@@ -5,8 +5,9 @@ use crate::proto::{Entry, Graph, ValueInfo};
 /// ONNX's number for the element type of text.
 const STRING: i32 = 8;
 
-/// Makes a map from names to scores give the scores alone, and drops outputs of text, which repeat the
-/// best of them. Gives the names, as an entry for the model's metadata.
+/// Replaces the output of a `ZipMap`, which maps class names to scores, by the plain scores.
+/// Also drops the outputs of text, since they only repeat the best class's name.
+/// Returns the class names as an entry for the model's metadata, or `None` if there is no such map or it has no names.
 pub(super) fn take(graph: &mut Graph) -> Option<Entry> {
     let is_output = |name: &String| graph.output.iter().any(|info| info.name == *name);
     let map = graph

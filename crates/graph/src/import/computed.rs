@@ -9,11 +9,11 @@ use crate::bounds::Bounds;
 use crate::rewrite::indices::{clamped, from_start};
 use crate::{Builder, DType, EXACT_IN_FP32, Op, Reduction, Tensor, ValueId};
 
-/// The most pairs of an update and a place that a scatter may compare.
+/// The most comparisons of an update's index with a position in the data that one scatter may make.
 const MOST_PAIRS: usize = 1 << 26;
 
 /// As [`from_start`], but the indices are clamped first, so that the sum has known bounds.
-/// A release's graph is imported again, and that refuses unbounded integers.
+/// The bounds matter because a release's stored graph is imported again, and import refuses unbounded integers.
 /// An index outside the axis stays outside.
 fn counted_from_start(b: &mut Builder, mut indices: ValueId, len: usize) -> Result<ValueId> {
     if !b.whole(indices).is_some_and(|bounds| bounds.magnitude() <= len as f64) {
@@ -23,7 +23,8 @@ fn counted_from_start(b: &mut Builder, mut indices: ValueId, len: usize) -> Resu
     from_start(b, indices, len)
 }
 
-/// Flattens each tuple of `indices` into one position among axes of the lengths `named`. Returns a vector.
+/// Flattens each tuple of `indices` into one row-major position among the indexed axes, whose lengths are `named`.
+/// Returns a vector of positions.
 /// A tuple with an index outside its axis gets a position that is out of range too.
 fn positions(b: &mut Builder, indices: ValueId, named: &[usize]) -> Result<ValueId> {
     let count = b.shape(indices).iter().product::<usize>() / named.len();
@@ -59,7 +60,8 @@ fn positions(b: &mut Builder, indices: ValueId, named: &[usize]) -> Result<Value
     b.reshape(position, [count])
 }
 
-/// `x`, of three axes, at `positions` along the middle one. Their first and last axes broadcast.
+/// Gathers from `x` at `positions` along the middle axis.
+/// Both have three axes, and the outer axes of `positions` broadcast.
 fn pick(b: &mut Builder, x: ValueId, positions: ValueId) -> Result<ValueId> {
     if let [1, count, 1] = *b.shape(positions) {
         let vector = b.reshape(positions, [count])?;
@@ -70,6 +72,7 @@ fn pick(b: &mut Builder, x: ValueId, positions: ValueId) -> Result<ValueId> {
     b.push(Op::GatherElements { axis: 1 }, &[x, expanded])
 }
 
+/// Translates a `GatherND` whose `indices` are computed.
 pub(super) fn gather_tuples(call: &mut Call, indices: ValueId) -> Result<Vec<Item>> {
     let Tuples { batch, named, block, rows } = Tuples::read(call)?;
     let data = call.value(0)?;
@@ -83,6 +86,7 @@ pub(super) fn gather_tuples(call: &mut Call, indices: ValueId) -> Result<Vec<Ite
     call.done(y)
 }
 
+/// Translates a `ScatterND` whose `indices` are computed.
 pub(super) fn scatter_tuples(call: &mut Call, indices: ValueId) -> Result<Vec<Item>> {
     let tuples = Tuples::read(call)?;
     tuples.check_updates(call)?;
@@ -91,6 +95,7 @@ pub(super) fn scatter_tuples(call: &mut Call, indices: ValueId) -> Result<Vec<It
     scatter(call, [1, tuples.named.iter().product(), tuples.block.iter().product()], positions)
 }
 
+/// Translates a `ScatterElements` whose `indices` are computed.
 pub(super) fn scatter_elements(call: &mut Call, indices: ValueId) -> Result<Vec<Item>> {
     let data = call.shape(0)?;
     let shape = call.shape(1)?;
@@ -104,7 +109,8 @@ pub(super) fn scatter_elements(call: &mut Call, indices: ValueId) -> Result<Vec<
     scatter(call, [outer, data[axis], inner], positions)
 }
 
-/// Writes the node's updates into its data, seen as `view`, at `positions` along the middle axis.
+/// Writes the node's updates into its data at `positions`.
+/// The data is reshaped to `view`, and its middle axis is indexed.
 ///
 /// Not every backend has a scatter. So each output position is compared with every index, and gathers its update.
 fn scatter(call: &mut Call, view: [usize; 3], positions: ValueId) -> Result<Vec<Item>> {

@@ -30,16 +30,19 @@ pub(super) fn defer(tensor: &proto::Tensor, source: &Source, builder: &mut Build
     Ok(Item::Value(builder.deferred(shape(tensor)?, elements), element))
 }
 
+/// Reads all elements of `tensor` now. Floats become a constant of the graph, and integers an [`Item::Integers`].
 fn decode(tensor: &proto::Tensor, source: &Source, builder: &mut Builder) -> Result<Item> {
-    let (shape, size) = (shape(tensor)?, stored_size(tensor)?);
+    let shape = shape(tensor)?;
+    let size = stored_size(tensor)?;
     let element = Element::from_onnx(tensor.data_type.into())?;
     let unpacked: Vec<u8>;
     let bytes: &[u8] = match &tensor.raw_data {
+        // A `data_location` of 1 is ONNX's `EXTERNAL`.
         Some(raw) if !raw.is_empty() && tensor.data_location != 1 => raw,
         _ => {
             unpacked = match element {
                 _ if tensor.lies_elsewhere() => {
-                    // Many tensors may name the same bytes of a file.
+                    // Many tensors may name the same bytes of a file, so reading them counts against the budget.
                     let data = source.data_elsewhere(tensor, size)?;
                     builder.spend(size as u64 / 4)?;
                     data

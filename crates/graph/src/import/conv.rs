@@ -12,7 +12,8 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
         "Gemm" => gemm,
         "MatMul" => |call| {
-            let (a, b) = (call.float(0)?, call.float(1)?);
+            let a = call.float(0)?;
+            let b = call.float(1)?;
             let y = matmul(call.b, a, b)?;
             call.done(y)
         },
@@ -20,7 +21,7 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
     })
 }
 
-/// The weights as four axes.
+/// The constant weights of a 1-D or 2-D convolution, reshaped to four axes, and that shape. A 1-D kernel gets height 1.
 fn weights(call: &mut Call) -> Result<(ValueId, [usize; 4])> {
     let w = call.float(1)?;
     ensure!(call.b.constant(w).is_some(), Unsupported, "its weights must be constant");
@@ -38,18 +39,21 @@ fn weights(call: &mut Call) -> Result<(ValueId, [usize; 4])> {
     Ok((call.b.reshape(w, shape)?, shape))
 }
 
+/// A convolution's bias, which is its input 2, or zeros if it has none.
 pub(super) fn bias(call: &mut Call, channels: usize) -> Result<Vec<f32>> {
     let bias = if call.has(2) { call.constant(2, "bias")?.data } else { vec![0.0; channels] };
     ensure!(bias.len() == channels, Input, "it has {channels} channels but {} biases", bias.len());
     Ok(bias)
 }
 
+/// Translates a 1-D or 2-D `Conv`.
 pub(super) fn conv(call: &mut Call) -> Result<Vec<Item>> {
     let (x, shape) = window::planar(call)?;
     let (w, [channels, _, height, width]) = weights(call)?;
     let window = window::sliding(call, [height, width], shape)?;
     let bias = Tensor::new([channels], bias(call, channels)?);
-    let (bias, groups) = (call.b.tensor(bias), call.positive("group", 1)?);
+    let bias = call.b.tensor(bias);
+    let groups = call.positive("group", 1)?;
     let y = call.b.push(Op::Conv { window, groups }, &[x, w, bias])?;
     window::restore(call, y)
 }
@@ -71,8 +75,8 @@ impl Phases {
     pub fn read(call: &Call, kernel: [usize; 2], shape: [usize; 4]) -> Result<Self> {
         let (declared, same) = window::declared(call, kernel)?;
         let extra = window::attribute(call, "output_padding", 0)?.unwrap_or([0, 0]);
-        // `output_shape` may start with the batch and the channels. As in `declared`, a volume's depth stands for the
-        // height.
+        // `output_shape` may start with the batch and the channels.
+        // For a 3-D convolution only the depth is handled here, and it takes the place of the height.
         let axes = call.shape(0)?.len() - 2;
         let wanted = match call.ints("output_shape").unwrap_or_default()[..] {
             [.., depth, _, _] if axes == 3 => [Some(depth), None],
@@ -101,17 +105,21 @@ impl Phases {
             };
             ensure!((1..1 << 24).contains(&out), Input, "its output would have length {out}");
             let taps = declared.span(axis).div_ceil(declared.strides[axis]);
-            (window.kernel[axis], window.before[axis]) = (taps, taps - 1);
+            window.kernel[axis] = taps;
+            window.before[axis] = taps - 1;
             window.after[axis] = ((crop + out + stride - 1) / stride - len).max(0) as usize;
-            (starts[axis], size[axis]) = (crop as usize, out as usize);
+            starts[axis] = crop as usize;
+            size[axis] = out as usize;
         }
         Ok(Self { declared, window, starts, size })
     }
 }
 
-/// A transposed convolution of stride `s` is an ordinary one that computes the `s x s` phases of
-/// the output as channels, followed by their interleaving. No zeros are multiplied that way, and
-/// no backend needs a second kind of convolution.
+/// Translates a 1-D or 2-D `ConvTranspose` into an ordinary convolution and a pixel shuffle.
+///
+/// With stride `s`, each input pixel gives a block of `s x s` output pixels. A phase is one position in that block.
+/// The ordinary convolution computes each phase as channels of its own, and the shuffle interleaves them.
+/// That avoids multiplying by inserted zeros, and no backend needs a second kind of convolution.
 pub(super) fn conv_transpose(call: &mut Call) -> Result<Vec<Item>> {
     let (x, shape) = window::planar(call)?;
     let (w, [in_channels, group_channels, height, width]) = weights(call)?;
@@ -131,6 +139,7 @@ pub(super) fn conv_transpose(call: &mut Call) -> Result<Vec<Item>> {
     call.b.spend(checked_len(&phased)? as u64)?;
     let mut data = vec![0.0; phased.iter().product()];
     let phased_strides = crate::strides(&phased);
+    // Each weight moves to the filter of its phase, with the order of the taps reversed.
     for (at, &weight) in call.b.constant(w).expect("`weights` checked it").iter().enumerate() {
         let input = at / (height * width) / group_channels;
         let channel = at / (height * width) % group_channels;
@@ -164,14 +173,17 @@ fn linear(b: &mut Builder, x: ValueId, weights: ValueId) -> Result<ValueId> {
     b.push(Op::Linear, &[x, weights, bias])
 }
 
+/// Translates `Gemm`, which is `alpha * A * B + beta * C` with either matrix optionally transposed.
 fn gemm(call: &mut Call) -> Result<Vec<Item>> {
-    let (mut a, w) = (call.float(0)?, call.float(1)?);
+    let mut a = call.float(0)?;
+    let w = call.float(1)?;
     ensure!(call.b.shape(a).len() == 2 && call.b.shape(w).len() == 2, Input, "its inputs are not matrices");
     if call.flag("transA", false) {
         a = call.b.transpose(a, [1, 0])?;
     }
-    let (transposed, alpha, beta) =
-        (call.flag("transB", false), call.number("alpha", 1.0), call.number("beta", 1.0));
+    let transposed = call.flag("transB", false);
+    let alpha = call.number("alpha", 1.0);
+    let beta = call.number("beta", 1.0);
     if transposed && [alpha, beta] == [1.0; 2] && call.has(2) {
         let bias = call.float(2)?;
         let is_layer = [w, bias].iter().all(|&id| call.b.constant(id).is_some());
@@ -197,6 +209,7 @@ fn gemm(call: &mut Call) -> Result<Vec<Item>> {
     call.done(y)
 }
 
+/// The matrix product of `x` and `y`, by NumPy's rules. It becomes a `Linear` if `y` is a constant matrix.
 pub(super) fn matmul(b: &mut Builder, x: ValueId, y: ValueId) -> Result<ValueId> {
     let left = b.shape(x).to_vec();
     let right = b.shape(y).to_vec();
@@ -207,13 +220,14 @@ pub(super) fn matmul(b: &mut Builder, x: ValueId, y: ValueId) -> Result<ValueId>
         let product = linear(b, rows, weights)?;
         return b.reshape(product, [&left[..left.len() - 1], &[channels]].concat());
     }
-    // A vector counts as one row on the left or one column on the right, and loses that axis again.
+    // A vector counts as one row on the left or one column on the right. The added axis is dropped from the result.
     let y = if right.len() == 1 { b.reshape(y, [right[0], 1])? } else { y };
     let rank = left.len().max(b.shape(y).len());
     let inputs = [b.with_rank(x, rank)?, b.with_rank(y, rank)?];
     let product = b.push(Op::MatMul, &inputs)?;
-    let kept =
-        |axis: &usize| !(*axis == rank - 1 && right.len() == 1 || *axis == rank - 2 && left.len() == 1);
+    let is_added_column = |axis: usize| axis == rank - 1 && right.len() == 1;
+    let is_added_row = |axis: usize| axis == rank - 2 && left.len() == 1;
+    let kept = |axis: &usize| !is_added_column(*axis) && !is_added_row(*axis);
     let shape: Vec<usize> = (0..rank).filter(kept).map(|axis| b.shape(product)[axis]).collect();
     b.reshape(product, shape)
 }

@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 
+use crate::Element;
 use crate::proto::{Attribute, Graph, Node, Tensor};
 
 /// The note for the user on a model whose dynamic quantisation was undone.
 pub(super) const NOTE: &str =
     "the model is dynamically quantised, and runs in floats with its rounded weights";
 
+/// A node that casts the tensor named `from` to float32, and names the result `to`.
 fn to_float(from: &str, to: &str) -> Node {
-    Node::new("Cast", &[from], to, vec![Attribute::int("to", 1)])
+    Node::new("Cast", &[from], to, vec![Attribute::int("to", Element::Float32.onnx().into())])
 }
 
 /// Makes each integer layer read the floats that its input was quantised from, and sets that input's scale to 1.
@@ -35,8 +37,11 @@ pub(super) fn undo(graph: &mut Graph) -> bool {
         if is_quantiser(&current) {
             // The quantiser stays, so that any other reader of its integers is refused with an error that names it.
             let name = std::mem::take(&mut current.output[1]);
-            graph.initializer.push(Tensor { name, data_type: 1, float_data: vec![1.0], ..Tensor::default() });
-        } else if let Some(source) = is_layer(&current).then(|| sources.get(&current.input[0])).flatten() {
+            let data_type = Element::Float32.onnx();
+            graph.initializer.push(Tensor { name, data_type, float_data: vec![1.0], ..Tensor::default() });
+        } else if is_layer(&current)
+            && let Some(source) = sources.get(&current.input[0])
+        {
             let name = |part: &str| format!("{}/{part}", current.output[0]);
             let mut weights = name("weights");
             let is_conv = current.op_type == "ConvInteger";
@@ -49,7 +54,7 @@ pub(super) fn undo(graph: &mut Graph) -> bool {
                 .get(3)
                 .filter(|zero| !zero.is_empty() && !sources.contains_key(&current.input[1]))
             {
-                // A zero point may be one for each filter.
+                // Subtract the weights' zero point, which is reshaped because there may be one for each filter.
                 let ones = if is_conv {
                     ranks.get(&current.input[1]).map_or(3, |rank| rank.saturating_sub(1))
                 } else {
@@ -59,7 +64,7 @@ pub(super) fn undo(graph: &mut Graph) -> bool {
                 let dims = vec![int64_data.len() as i64];
                 graph.initializer.push(Tensor {
                     name: name("shape"),
-                    data_type: 7,
+                    data_type: Element::Int64.onnx(),
                     dims,
                     int64_data,
                     ..Tensor::default()

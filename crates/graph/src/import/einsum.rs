@@ -11,7 +11,8 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
     (operator == "Einsum").then_some(einsum)
 }
 
-/// A value with a letter for each axis. The axes of an ellipsis get small numbers, counted from its end.
+/// An operand of the equation: a value with a letter for each axis.
+/// The axes of an ellipsis get the numbers from 0 up in place of letters, counted from the last of them.
 struct Term {
     id: ValueId,
     letters: Vec<u8>,
@@ -29,6 +30,7 @@ fn letters(text: &str, batch: usize) -> Result<Vec<u8>> {
     Ok(all)
 }
 
+/// Translates `Einsum` by multiplying its operands two at a time, from left to right.
 fn einsum(call: &mut Call) -> Result<Vec<Item>> {
     let equation = call.text("equation", "").replace(' ', "");
     let (left, right) = equation.split_once("->").map_or((&*equation, None), |(l, r)| (l, Some(r)));
@@ -36,13 +38,16 @@ fn einsum(call: &mut Call) -> Result<Vec<Item>> {
     ensure!(call.arity() <= 16, Unsupported, "it has {} inputs", call.arity());
     let mut terms = Vec::new();
     for (index, text) in left.split(',').enumerate() {
-        let (id, rank) = (call.float(index)?, call.shape(index)?.len());
+        let id = call.float(index)?;
+        let rank = call.shape(index)?.len();
+        // The ellipsis, whose three dots are no letters, stands for the axes that have no letter.
         let letters = letters(text, (rank + 3).saturating_sub(text.len()))?;
         ensure!(letters.len() == rank, Input, "`{text}` does not fit an input of {rank} axes");
         terms.push(Term { id, letters });
     }
     let all: Vec<u8> = terms.iter().flat_map(|term| term.letters.clone()).collect();
     let batch = (0..MAX_RANK as u8).filter(|axis| all.contains(axis)).count();
+    // Without `->`, the result has the ellipsis and then the letters that occur once, in alphabetical order.
     let once = (b'A'..=b'z').filter(|letter| all.iter().filter(|&other| other == letter).count() == 1);
     let implied = format!("...{}", once.map(char::from).collect::<String>());
     let wanted = letters(right.unwrap_or(&implied), batch)?;
@@ -71,6 +76,7 @@ fn arrange(b: &mut Builder, term: &Term, order: &[u8]) -> Result<ValueId> {
 
 /// The product of two terms, summed along every letter but the `needed` ones.
 fn product(b: &mut Builder, x: &Term, y: &Term, needed: &[u8]) -> Result<Term> {
+    // The letters of `term` that `other` has too or lacks (`shared`), and that the result keeps or sums (`kept`).
     let pick = |term: &Term, other: &Term, shared: bool, kept: bool| -> Vec<u8> {
         let is = |letter: &u8| other.letters.contains(letter) == shared && needed.contains(letter) == kept;
         term.letters.iter().copied().filter(is).collect()
@@ -79,8 +85,8 @@ fn product(b: &mut Builder, x: &Term, y: &Term, needed: &[u8]) -> Result<Term> {
     let contracted = pick(x, y, true, false);
     let rows = pick(x, y, false, true);
     let columns = pick(y, x, false, true);
-    // Reshapes a term to a batch of matrices. Also returns the lengths of the axes merged into its rows and its
-    // columns.
+    // Reshapes a term to a batch of matrices.
+    // Also returns the lengths of the axes that were merged into the rows, and of those merged into the columns.
     let mut matrices = |term: &Term, first: &[u8], second: &[u8]| -> Result<_> {
         let id = arrange(b, term, &[&batch, first, second].concat())?;
         let (outer, sides) = b.shape(id).split_at(batch.len());
@@ -88,8 +94,8 @@ fn product(b: &mut Builder, x: &Term, y: &Term, needed: &[u8]) -> Result<Term> {
         let shape = [outer, &sides.each_ref().map(|side| side.iter().product())].concat();
         Ok((b.reshape(id, shape)?, sides))
     };
-    let ((left, [height, inner]), (right, [other, width])) =
-        (matrices(x, &rows, &contracted)?, matrices(y, &contracted, &columns)?);
+    let (left, [height, inner]) = matrices(x, &rows, &contracted)?;
+    let (right, [other, width]) = matrices(y, &contracted, &columns)?;
     ensure!(inner == other, Unsupported, "it sums along axes of lengths {inner:?} and {other:?}");
     let id = matmul(b, left, right)?;
     let shape = [&b.shape(id)[..batch.len()], &height, &width].concat();

@@ -1,4 +1,5 @@
-//! An ONNX file and its side files, and what to say when a file is something else.
+//! An ONNX file and its side files, and the error for a file that is something else.
+//! A side file is what ONNX calls external data: a file beside the model that holds the elements of its tensors.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Seek, SeekFrom};
@@ -12,19 +13,20 @@ use report::{Error, Result, bail, ensure, error};
 use super::outline::{ModelFile, Outline};
 use crate::proto;
 
-/// Protobuf allows no more. Larger models keep their weights in side files.
+/// The most bytes that a protobuf message may have. Larger models keep their weights in side files.
 const LARGEST_FILE: u64 = 2 << 30;
 
 /// A parsed ONNX model, not yet translated.
 #[derive(Clone, Debug)]
 pub struct Source {
-    /// The model less its graph.
+    /// The parsed model without its graph and its functions.
     header: proto::Model,
     pub(super) graph: proto::Graph,
     /// The file that it came from; side files are looked for beside it.
     path: Option<PathBuf>,
     /// The open file, if the elements of large tensors were left in it; see [`Outline`].
     file: Option<Arc<ModelFile>>,
+    /// The size of the model's file in bytes, without its side files.
     size: u64,
     /// Whether the file is dynamically quantised, which parsing undoes.
     pub(super) was_dynamic: bool,
@@ -61,7 +63,7 @@ impl Source {
         let was_dynamic = super::dynamic::undo(&mut graph);
         let source = Self { header, graph, path: None, file: None, size, was_dynamic };
         if source.opset() == 0 && source.header.ir_version >= 3 && source.header.opset_import.is_empty() {
-            // The opset follows the graph, so a file can be cut exactly between the two.
+            // The opset comes after the graph in the file, so a file that is cut off between the two still parses.
             return Err(identify_format(&bytes));
         }
         Ok(source)
@@ -95,17 +97,19 @@ impl Source {
         counts
     }
 
-    /// The true inputs: old exporters also list every weight as one.
+    /// The model's inputs, without the weights that old exporters also list as inputs.
     pub(super) fn inputs(&self) -> impl Iterator<Item = &proto::ValueInfo> {
         let weights: BTreeSet<&str> =
             self.graph.initializer.iter().map(|tensor| tensor.name.as_str()).collect();
         self.graph.input.iter().filter(move |info| !weights.contains(info.name.as_str()))
     }
 
-    /// The model as it is, in one file, with its inputs' shapes fixed to `inputs`.
+    /// The untranslated model as one ONNX file that needs no side files, with its inputs' shapes fixed to `inputs`.
     pub fn self_contained(&self, inputs: &[crate::Port]) -> Result<Vec<u8>> {
         let mut graph = self.graph.clone();
-        // Branches have been flattened, and our schema would drop the rarer kinds of attribute.
+        // Only plain values and lists of numbers are passed on.
+        // `proto` would drop the content of rarer attribute types.
+        // The codes are ONNX's UNDEFINED, FLOAT, INT, STRING and TENSOR (0 to 4), and FLOATS and INTS (6 and 7).
         for attribute in graph.node.iter().flat_map(|node| &node.attribute) {
             let name = &attribute.name;
             ensure!(
@@ -116,7 +120,8 @@ impl Source {
         }
         for tensor in graph.initializer.iter_mut().filter(|tensor| tensor.lies_elsewhere()) {
             tensor.raw_data = Some(self.data_elsewhere(tensor, super::stored::stored_size(tensor)?)?.into());
-            (tensor.data_location, tensor.external_data) = (0, Vec::new());
+            tensor.data_location = 0;
+            tensor.external_data = Vec::new();
             tensor.left_in_file = None;
         }
         for info in &mut graph.input {
@@ -140,9 +145,13 @@ impl Source {
         self.size + sizes.map(|file| file.len()).sum::<u64>()
     }
 
-    /// Where the elements of `tensor` are, if the outline has left them in the model's file.
+    /// The model's file and the range in it that holds the elements of `tensor`.
+    /// `None` unless an [`Outline`] has left those elements in the file.
     pub(super) fn place_of(&self, tensor: &proto::Tensor) -> Result<Option<(Arc<ModelFile>, proto::Span)>> {
-        let (Some(span), 0) = (tensor.left_in_file, tensor.data_location) else { return Ok(None) };
+        let Some(span) = tensor.left_in_file else { return Ok(None) };
+        if tensor.data_location != 0 {
+            return Ok(None);
+        }
         let size = super::stored::stored_size(tensor)? as u64;
         ensure!(
             span.length == size,
@@ -159,7 +168,7 @@ impl Source {
         }
     }
 
-    /// The `size` bytes of a tensor that lies elsewhere.
+    /// Reads the `size` bytes of a tensor whose elements are in a side file, or were left in the model's file.
     pub(super) fn data_elsewhere(&self, tensor: &proto::Tensor, size: usize) -> Result<Vec<u8>> {
         self.place_of(tensor)?.map_or_else(|| self.side_data(tensor, size), |(file, span)| file.read(span))
     }
@@ -187,7 +196,8 @@ impl Source {
         Ok(data)
     }
 
-    /// Finds a side file. A model must not be able to ship any other file of the host to a board.
+    /// The path of the side file `name`, which must lie within the model's folder.
+    /// Otherwise a model could have any file of the host copied to a board.
     fn side_file(&self, name: &str) -> Result<PathBuf> {
         let Some(model) = &self.path else { bail!(Input, "the side file `{name}` is missing") };
         let folder = |file: &Path| std::path::absolute(file).ok()?.parent()?.canonicalize().ok();
@@ -214,11 +224,12 @@ impl Source {
     }
 }
 
+/// The value of `key` in the tensor's `external_data`, such as the `location` of its side file.
 fn entry<'a>(tensor: &'a proto::Tensor, key: &str) -> Option<&'a str> {
     tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str())
 }
 
-/// Says what a file that failed to parse really is.
+/// The error for a file that does not parse as ONNX. It names the format that the first `bytes` suggest.
 fn identify_format(bytes: &[u8]) -> Error {
     let start = String::from_utf8_lossy(&bytes[..bytes.len().min(256)]).to_lowercase();
     let text = start.trim_start_matches(['\u{feff}', ' ', '\n', '\r', '\t']);

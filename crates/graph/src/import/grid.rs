@@ -1,7 +1,7 @@
-//! Large tables of constant indices, held as the few small ones that they are broadcast from.
+//! Large tables of constant indices, held as the few small tensors that they are broadcast from.
 //!
 //! For an assignment to a slice, PyTorch's TorchScript exporter builds the coordinates of every element.
-//! Written out, those of one cost volume would take gigabytes.
+//! With every element stored, the coordinates for a stereo network's cost volume would take gigabytes.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ use crate::{Builder, Tensor};
 /// A constant of 64-bit integers: the sum of its terms, each broadcast to its shape.
 pub(super) struct Grid {
     pub shape: Vec<usize>,
-    /// Each has as many axes as the grid.
+    /// The small tensors that are summed. Each has as many axes as the grid.
     pub terms: Vec<Tensor<i64>>,
 }
 
@@ -26,6 +26,7 @@ pub(super) fn with_rank(shape: &[usize], rank: usize) -> Vec<usize> {
 }
 
 impl Grid {
+    /// The grid of `shape` that is the sum of `terms`, which may have fewer axes.
     pub fn broadcasting(shape: Vec<usize>, mut terms: Vec<Tensor<i64>>) -> Self {
         terms.iter_mut().for_each(|term| term.shape = with_rank(&term.shape, shape.len()));
         Self { shape, terms }
@@ -36,11 +37,12 @@ impl Grid {
         self.sum(b, broadcast(&self.terms.iter().map(|term| &term.shape[..]).collect::<Vec<_>>())?)
     }
 
-    /// All its elements.
+    /// The grid as a dense tensor, with all its elements stored.
     pub fn written_out(&self, b: &mut Builder) -> Result<Tensor<i64>> {
         self.sum(b, self.shape.clone())
     }
 
+    /// The sum of the terms, broadcast to `shape`. The work is taken from the budget of `b`.
     fn sum(&self, b: &mut Builder, shape: Vec<usize>) -> Result<Tensor<i64>> {
         b.spend((checked_len(&shape)? * (1 + self.terms.len())) as u64)?;
         let terms: Vec<_> =
@@ -59,7 +61,7 @@ impl Grid {
     }
 
     /// Recognises `ScatterND` indices that name one block of a tensor of shape `data`, element by element in order.
-    /// Returns the block's range along each axis.
+    /// Returns the block's range along each axis, or `None` for any other indices.
     pub fn block(&self, data: &[usize]) -> Option<Vec<Range<usize>>> {
         let (&depth, rows) = self.shape.split_last()?;
         if !(1..=data.len()).contains(&depth) || rows.contains(&0) {
@@ -74,7 +76,10 @@ impl Grid {
                 return None;
             }
             let start = position(start.try_into().ok()?, len).ok()?;
-            let end = Some(start + along.map_or(1, |axis| rows[axis])).filter(|&end| end <= len)?;
+            let end = start + along.map_or(1, |axis| rows[axis]);
+            if end > len {
+                return None;
+            }
             ranges.push(start..end);
         }
         ranges.extend(data[depth..].iter().map(|&len| 0..len));
@@ -99,8 +104,9 @@ impl Grid {
         (0..data.len()).all(fits).then_some(ranges)
     }
 
-    /// The first value of one `coordinate` and its step along each other axis, if it is an affine function of the
-    /// index.
+    /// Reads the grid as tuples along its last axis, and describes entry number `coordinate` of those tuples.
+    /// Returns that entry in the first tuple, and how much it grows with each step along each other axis.
+    /// `None` unless it grows by constant steps.
     fn line(&self, coordinate: usize) -> Option<(i128, Vec<i128>)> {
         let rank = self.shape.len() - 1;
         let mut start = 0;

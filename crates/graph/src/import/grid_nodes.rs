@@ -10,7 +10,7 @@ use crate::op::broadcast;
 use crate::tensor::checked_len;
 use crate::{Element, Tensor};
 
-/// A result with fewer elements is expanded at once, and not kept as a grid.
+/// The fewest elements of a result that is kept as a grid. A smaller one is stored densely at once.
 const LEAST_LEN: usize = 1024;
 
 /// The most terms of one grid.
@@ -33,7 +33,7 @@ pub(super) fn input(call: &mut Call, index: usize) -> Result<Option<Grid>> {
     Ok(Some(Grid { shape, terms }))
 }
 
-/// The node's results: a grid where it can stay one, and otherwise those of its `handler`.
+/// Translates the node: into a grid if its result can stay one, and otherwise with its `handler`.
 pub(super) fn handle(call: &mut Call, handler: Handler) -> Result<Vec<Item>> {
     match intercept(call)? {
         Some(grid) => Ok(vec![grid]),
@@ -64,7 +64,9 @@ fn intercept(call: &mut Call) -> Result<Option<Item>> {
     Ok(None)
 }
 
-/// Whether a result of `shape` is large, and larger than the first `count` inputs as they are held.
+/// Whether a result of `shape` is worth keeping as a grid.
+/// It must be large, and each of the first `count` inputs must be of int64,
+/// and either a grid or smaller than the result.
 fn is_worth_it(call: &Call, shape: &[usize], count: usize) -> Result<bool> {
     let len = checked_len(shape)?;
     let is_smaller =
@@ -115,7 +117,8 @@ fn unsqueezed(call: &mut Call) -> Result<Option<Grid>> {
     Ok(Some(grid))
 }
 
-/// A `Concat` of coordinates into tuples along the last axis. Each term is 0 outside its own coordinate.
+/// Translates a `Concat` that joins coordinates into tuples along the last axis. `None` for any other `Concat`.
+/// Each term of an input becomes a term of tuples that are 0 in all other coordinates.
 fn joined(call: &mut Call) -> Result<Option<Grid>> {
     let mut shape = call.shape(0)?;
     let count = call.arity();

@@ -31,7 +31,7 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
     })
 }
 
-/// Positions along the middle axis of the data, seen as three axes.
+/// The elements that constant indices name, as positions along the middle axis of the data reshaped to three axes.
 struct Places {
     /// The data's shape as three axes: all that lies before the indexed axis, that axis, and all that lies after it.
     view: [usize; 3],
@@ -40,7 +40,7 @@ struct Places {
     shape: Vec<usize>,
 }
 
-/// The places that constant [`Tuples`] name.
+/// The places that the constant indices of a `GatherND` or `ScatterND` name.
 fn tuples(call: &mut Call) -> Result<Places> {
     let Tuples { batch, named, block, rows } = Tuples::read(call)?;
     let indices = call.required_list(1, "indices")?;
@@ -59,7 +59,9 @@ fn tuples(call: &mut Call) -> Result<Places> {
 /// The places that the constant indices of a `GatherElements` or `ScatterElements` name.
 /// Each index names one element, by its position along `axis`.
 fn elements(call: &mut Call) -> Result<Places> {
-    let (data_shape, shape, indices) = (call.shape(0)?, call.shape(1)?, call.required_list(1, "indices")?);
+    let data_shape = call.shape(0)?;
+    let shape = call.shape(1)?;
+    let indices = call.required_list(1, "indices")?;
     let axis = call.axis(0, data_shape.len())?;
     let others = || (0..data_shape.len()).filter(|&other| other != axis);
     let fits = shape.len() == data_shape.len() && others().all(|other| shape[other] <= data_shape[other]);
@@ -70,7 +72,7 @@ fn elements(call: &mut Call) -> Result<Places> {
     let data_strides = strides(&data_shape);
     let coordinate = |at: usize, axis: usize| at / index_strides[axis] % shape[axis];
 
-    // Indices that vary along `axis` only name whole planes, and need no entry for each element.
+    // If the indices vary only along `axis`, they name whole planes, so one position for each plane is enough.
     let planes = (0..along.len()).all(|at| along[at] == along[coordinate(at, axis) * index_strides[axis]]);
     if planes && others().all(|other| shape[other] == data_shape[other]) && !along.is_empty() {
         let positions = along.into_iter().step_by(index_strides[axis]).take(shape[axis]).collect();
@@ -88,12 +90,14 @@ fn elements(call: &mut Call) -> Result<Places> {
     Ok(Places { view: [1, data_shape.iter().product(), 1], positions, shape })
 }
 
+/// Reads the given places from the node's data.
 fn gather(call: &mut Call, Places { view, positions, shape }: Places) -> Result<Vec<Item>> {
     let data = call.reshaped(call.item(0)?, view.to_vec())?;
     let picked = take(call, data, 1, positions.len(), |i| positions[i])?;
     Ok(vec![call.reshaped(picked, shape)?])
 }
 
+/// Translates `GatherElements`, with constant or computed indices.
 fn gather_elements(call: &mut Call) -> Result<Vec<Item>> {
     if let Some(picked) = gather_by_grid(call)? {
         return Ok(vec![picked]);
@@ -114,7 +118,8 @@ fn gather_elements(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![call.moved(Op::GatherElements { axis }, &[item, Item::Value(indices, Element::Int64)])?])
 }
 
-/// A GatherElements whose constant indices are repeated along some axes, as one gather along the others.
+/// Translates a `GatherElements` whose constant indices repeat along some axes, as one `Gather` along the other axes.
+/// `None` unless the indices are a grid that covers the data along every axis but the indexed one.
 fn gather_by_grid(call: &mut Call) -> Result<Option<Item>> {
     let (Item::Grid(grid), Item::Value(mut data, element)) = (call.item(1)?, call.item(0)?) else {
         return Ok(None);
@@ -156,7 +161,7 @@ fn gather_by_grid(call: &mut Call) -> Result<Option<Item>> {
     Ok(Some(Item::Value(b.push(Op::Expand { shape: grid.shape.clone() }, &[picked])?, element)))
 }
 
-/// Compares each index with every position along a new axis.
+/// Translates `OneHot` by comparing each index with every position along a new axis.
 fn one_hot(call: &mut Call) -> Result<Vec<Item>> {
     let depth = call.required_list(1, "depth")?.first().copied().unwrap_or(0);
     ensure!((1..=1 << 24).contains(&depth), Input, "its depth is {depth}");
@@ -185,6 +190,7 @@ fn one_hot(call: &mut Call) -> Result<Vec<Item>> {
     super::math::choose(call, [Item::Value(is_hot, Element::Bool), on, off])
 }
 
+/// Translates `ScatterND`, `ScatterElements` and the latter's old name `Scatter`.
 fn scatter(call: &mut Call) -> Result<Vec<Item>> {
     let reduction = call.text("reduction", "none");
     ensure!(reduction == "none", Unsupported, "the reduction `{reduction}` is not supported");
@@ -207,6 +213,7 @@ fn scatter(call: &mut Call) -> Result<Vec<Item>> {
     write_places(call, places)
 }
 
+/// The floats of `item` as a canvas, to which blocks can be written.
 fn as_canvas(b: &mut Builder, item: &Item) -> Result<Canvas> {
     if let Item::Canvas(canvas, _) = item {
         return Ok(canvas.unjoined());
@@ -215,7 +222,8 @@ fn as_canvas(b: &mut Builder, item: &Item) -> Result<Canvas> {
     Canvas::of(b, value)
 }
 
-/// The result of a scatter into floats, if its constant indices name one block.
+/// The result of a scatter into floats, as a canvas. `None` unless its constant indices name one block.
+/// `has_tuples` is true for a `ScatterND`, and false for a `ScatterElements`.
 fn write_block(call: &mut Call, has_tuples: bool) -> Result<Option<Item>> {
     let data = call.item(0)?;
     let shape = call.shape(0)?;
@@ -237,7 +245,8 @@ fn write_block(call: &mut Call, has_tuples: bool) -> Result<Option<Item>> {
     Ok(Some(Item::Canvas(Rc::new(written), data.element())))
 }
 
-/// Concatenates the data and the updates, and gathers each position from whichever holds its new value.
+/// Translates a scatter to constant `places`.
+/// It concatenates the data and the updates, and gathers each position from whichever holds its new value.
 fn write_places(call: &mut Call, places: Places) -> Result<Vec<Item>> {
     let Places { view: [outer, len, inner], positions, shape } = places;
     ensure!(call.shape(2)? == shape, Input, "its updates must have shape {shape:?}");
@@ -254,7 +263,7 @@ fn write_places(call: &mut Call, places: Places) -> Result<Vec<Item>> {
     Ok(vec![call.reshaped(result, call.shape(0)?)?])
 }
 
-/// A matrix like the first input's last two axes, with 1 where `holds(column - row)`.
+/// A constant matrix with the shape of the first input's last two axes: 1 where `holds(column - row)`, and else 0.
 fn diagonals(call: &mut Call, element: Element, holds: impl Fn(i64) -> bool) -> Result<Item> {
     let [.., rows, columns] = call.shape(0)?[..] else { bail!(Input, "its input is no matrix") };
     let len = checked_len(&[rows, columns])?;
@@ -264,17 +273,20 @@ fn diagonals(call: &mut Call, element: Element, holds: impl Fn(i64) -> bool) -> 
     Ok(if element.is_float() { Item::Value(item.value(call.b)?, element) } else { item })
 }
 
+/// Translates `Trilu`, which keeps the upper or lower triangle of each matrix and sets the rest to 0.
 fn triangle(call: &mut Call) -> Result<Vec<Item>> {
-    let (k, upper) =
-        (call.list(1, "k")?.and_then(|k| k.first().copied()).unwrap_or(0), call.flag("upper", true));
+    let k = call.list(1, "k")?.and_then(|k| k.first().copied()).unwrap_or(0);
+    let upper = call.flag("upper", true);
     let kept = diagonals(call, Element::Bool, |diagonal| if upper { diagonal >= k } else { diagonal <= k })?;
     let zero = Item::integers(Tensor::new([], vec![0]), Element::Int64);
     super::math::choose(call, [kept, call.item(0)?, zero])
 }
 
+/// Translates `EyeLike`: a matrix of the input's shape with ones on diagonal `k`.
 fn eye(call: &mut Call) -> Result<Vec<Item>> {
     ensure!(call.shape(0)?.len() == 2, Input, "its input is no matrix");
-    let (k, input_type) = (call.int("k", 0), call.item(0)?.element().onnx());
+    let k = call.int("k", 0);
+    let input_type = call.item(0)?.element().onnx();
     let element = Element::from_onnx(call.int("dtype", input_type.into()))?;
     Ok(vec![diagonals(call, element, |diagonal| diagonal == k)?])
 }

@@ -14,25 +14,30 @@ use crate::proto;
 /// How deep functions and branches may nest.
 const MAX_DEPTH: usize = 64;
 
-/// The least that a copied node counts for, in bytes.
+/// The fewest bytes that copying one node takes from the budget.
 const NODE_COST: usize = 256;
 
-/// What the names and attribute references of one body stand for.
+/// What the names and attribute references stand for in one body, which is a function's or a branch's list of nodes.
 #[derive(Default)]
 struct Scope<'a> {
+    /// Maps a name in the body to the name that it has in the main graph.
     names: HashMap<&'a str, String>,
+    /// The attributes that a function was called with, followed by its defaults.
     attributes: Vec<&'a proto::Attribute>,
     /// The scope that a branch lies in.
     outer: Option<&'a Scope<'a>>,
+    /// How many functions and branches this body is nested in.
     depth: usize,
 }
 
 impl Scope<'_> {
+    /// The name in the main graph of the tensor that this body calls `name`.
     fn name(&self, name: &str) -> String {
         let known = self.names.get(name).cloned();
         known.unwrap_or_else(|| self.outer.map_or_else(|| name.to_owned(), |outer| outer.name(name)))
     }
 
+    /// A copy of `attribute`. If it refers to an attribute of the enclosing function, the copy has that one's value.
     /// `None` for a reference to an attribute that the caller left out.
     fn attribute(&self, attribute: &proto::Attribute) -> Option<proto::Attribute> {
         if attribute.ref_attr_name.is_empty() {
@@ -45,19 +50,24 @@ impl Scope<'_> {
     }
 }
 
+/// Copies nodes into the main graph, and expands the functions and branches among them.
 struct Inliner<'a> {
+    /// The model's local functions, by their domain, name and overload.
     functions: HashMap<[&'a str; 3], &'a proto::Function>,
     graph: &'a mut proto::Graph,
+    /// The number of bodies copied so far, which makes the names in each body unique.
     bodies: usize,
     /// The bytes that may still be copied. Functions that call each other twice grow exponentially.
     budget: usize,
 }
 
+/// Whether `node` is ONNX's standard `If`.
 pub(super) fn is_if(node: &proto::Node) -> bool {
     node.op_type == "If" && is_standard(&node.domain)
 }
 
-/// Flattens `graph`, which came from a file of `size` bytes.
+/// Inlines the calls of `functions` and the branches of each `If` in `graph`.
+/// `size` is that of the model's file in bytes, and limits how much the graph may grow.
 pub(super) fn flatten(graph: &mut proto::Graph, functions: &[proto::Function], size: usize) -> Result<()> {
     if functions.is_empty() && !graph.node.iter().any(is_if) {
         return Ok(());
@@ -69,6 +79,7 @@ pub(super) fn flatten(graph: &mut proto::Graph, functions: &[proto::Function], s
 }
 
 impl Inliner<'_> {
+    /// Appends `nodes` to the main graph, with their names and attributes resolved in `scope`.
     fn copy(&mut self, nodes: &[proto::Node], scope: &Scope) -> Result<()> {
         ensure!(scope.depth <= MAX_DEPTH, Input, "its functions or branches nest more than {MAX_DEPTH} deep");
         for node in nodes {
@@ -97,6 +108,7 @@ impl Inliner<'_> {
         Ok(())
     }
 
+    /// Takes `bytes` from the budget, but at least [`NODE_COST`]. Fails when the budget runs out.
     fn spend(&mut self, bytes: usize) -> Result<()> {
         let left = self.budget.checked_sub(bytes.max(NODE_COST));
         self.budget =
@@ -104,13 +116,14 @@ impl Inliner<'_> {
         Ok(())
     }
 
-    /// Names for the values of one more body, which no other value has.
+    /// Maps each of the `names` of a body to a new name that no other tensor has.
     fn fresh<'a>(&mut self, names: impl Iterator<Item = &'a String>) -> HashMap<&'a str, String> {
         self.bodies += 1;
         let fresh = |name: &'a String| (name.as_str(), format!("{name} (inner)#{}", self.bodies));
         names.filter(|name| !name.is_empty()).map(fresh).collect()
     }
 
+    /// Copies the body of `function` in place of the node `caller`, which is nested `depth` deep.
     fn call(&mut self, function: &proto::Function, caller: &proto::Node, depth: usize) -> Result<()> {
         self.spend(function.encoded_len())?;
         let mut names = self.fresh(function.node.iter().flat_map(|node| &node.output));
@@ -134,7 +147,7 @@ impl Inliner<'_> {
         Ok(())
     }
 
-    /// Copies one branch of `node`, and gives the names of its results.
+    /// Copies the branch in the attribute `name` of the `If` `node`, and returns the names of its results.
     fn branch(&mut self, node: &proto::Node, name: &str, outer: &Scope) -> Result<Vec<String>> {
         let bytes = node.attribute.iter().find(|attribute| attribute.name == name).and_then(|a| a.g.clone());
         let body = bytes.and_then(|bytes| proto::Graph::decode(bytes).ok());

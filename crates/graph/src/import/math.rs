@@ -32,7 +32,8 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
     })
 }
 
-/// Combines integer constants element by element; `None` from `combine` is an overflow.
+/// Combines integer constants element by element, with broadcasting, into one constant of type `element`.
+/// `combine` returns `None` for an overflow or a division by zero, which is an error.
 pub(super) fn fold(
     call: &mut Call,
     inputs: &[Operand<i64>],
@@ -68,6 +69,8 @@ fn wrap(n: i64, element: Element) -> i64 {
     }
 }
 
+/// Translates an arithmetic operator by applying `function` to its inputs from left to right.
+/// Integer constants are computed exactly. Computed integers are refused unless their result is sure to be exact.
 fn arithmetic(call: &mut Call, function: Binary) -> Result<Vec<Item>> {
     let mut items = call.items()?;
     let variadic = matches!(call.node.op_type.as_str(), "Sum" | "Mean" | "Max" | "Min");
@@ -97,7 +100,8 @@ fn arithmetic(call: &mut Call, function: Binary) -> Result<Vec<Item>> {
     if let (Max | Min, [Item::Unclamped(x, _), _]) = (function, &items[..]) {
         return clamped(call, *x, &[(1, function)]);
     }
-    let (mut y, element) = (call.value(0)?, items[0].element());
+    let mut y = call.value(0)?;
+    let element = items[0].element();
     for index in 1..items.len() {
         let other = call.value(index)?;
         y = match function {
@@ -122,7 +126,8 @@ fn arithmetic(call: &mut Call, function: Binary) -> Result<Vec<Item>> {
     call.done(y)
 }
 
-/// The sum `x` of an [`Item::Unclamped`], limited by each of the node's inputs that `limits` name.
+/// Clamps `x`, the sum held by an [`Item::Unclamped`]. The result is a plain value if it is now sure to be exact.
+/// Each of `limits` is the index of an optional input that holds a limit, and the `Max` or `Min` that applies it.
 pub(super) fn clamped(call: &mut Call, mut x: ValueId, limits: &[(usize, Binary)]) -> Result<Vec<Item>> {
     for &(index, function) in limits {
         if call.has(index) {
@@ -135,9 +140,12 @@ pub(super) fn clamped(call: &mut Call, mut x: ValueId, limits: &[(usize, Binary)
     Ok(vec![if is_exact { Item::Value(x, element) } else { Item::Unclamped(x, element) }])
 }
 
-/// `x` to the power of `exponent`. Squares and roots get their canonical operators.
+/// `x` to the power of `exponent`. The exponents 2, 0.5 and -0.5 become products and square roots.
 fn power(b: &mut Builder, x: ValueId, exponent: ValueId) -> Result<ValueId> {
-    match b.number(exponent).filter(|_| b.shape(exponent).len() <= b.shape(x).len()) {
+    // An exponent of higher rank would raise the result's rank, which only `Pow` does.
+    let keeps_rank = b.shape(exponent).len() <= b.shape(x).len();
+    let number = if keeps_rank { b.number(exponent) } else { None };
+    match number {
         Some(2.0) => b.binary(Mul, x, x),
         Some(0.5) => b.unary(Unary::Sqrt, x),
         Some(-0.5) => {
@@ -149,18 +157,20 @@ fn power(b: &mut Builder, x: ValueId, exponent: ValueId) -> Result<ValueId> {
     }
 }
 
+/// Integer division, which rounds towards 0. Fails if the divisor could be 0.
 fn quotient(b: &mut Builder, x: ValueId, divisor: ValueId) -> Result<ValueId> {
     let may_be_zero = b.whole(divisor).is_none_or(|bounds| bounds.holds(0.0));
     ensure!(!may_be_zero, Unsupported, "integer division is supported only by a divisor that cannot be 0");
     b.binary(Quotient, x, divisor)
 }
 
-/// Refuses integers that could wrap around in their own type, or be rounded on their way as floats.
+/// Fails if `y` holds integers that could overflow the type `element`, or be too large to be exact in fp32.
 pub(super) fn check_exact(b: &Builder, y: ValueId, element: Element) -> Result<()> {
     let is_exact = element.is_float() || b.whole(y).is_some_and(|bounds| bounds.fit(element));
     if is_exact { Ok(()) } else { Err(inexact(element)) }
 }
 
+/// Translates `Mean`, the element-wise mean of all inputs, which must be floats.
 fn mean(call: &mut Call) -> Result<Vec<Item>> {
     call.float(0)?;
     let sum = arithmetic(call, Add)?[0].value(call.b)?;
@@ -168,8 +178,10 @@ fn mean(call: &mut Call) -> Result<Vec<Item>> {
     call.done(y)
 }
 
+/// Translates `Mod` on integers. With `fmod` the remainder has the dividend's sign, and otherwise the divisor's.
 fn modulo(call: &mut Call) -> Result<Vec<Item>> {
-    let (items, truncated) = ([call.item(0)?, call.item(1)?], call.flag("fmod", false));
+    let items = [call.item(0)?, call.item(1)?];
+    let truncated = call.flag("fmod", false);
     let Some(inputs) = all_integers(&items) else {
         return computed_modulo(call, truncated);
     };
@@ -179,6 +191,7 @@ fn modulo(call: &mut Call) -> Result<Vec<Item>> {
     })
 }
 
+/// Translates a `Mod` whose inputs are not both integer constants.
 /// The remainder has the dividend's sign if `truncated`, and otherwise the divisor's.
 fn computed_modulo(call: &mut Call, truncated: bool) -> Result<Vec<Item>> {
     let element = call.item(0)?.element();
@@ -222,20 +235,23 @@ fn logic(call: &mut Call) -> Result<Vec<Item>> {
             }))
         });
     }
-    let (x, y, b) = (items[0].value(call.b)?, items[1].value(call.b)?, &mut *call.b);
+    let x = items[0].value(call.b)?;
+    let y = items[1].value(call.b)?;
+    let b = &mut *call.b;
     let are_booleans = items.iter().all(|item| item.element() == Element::Bool);
     ensure!(are_booleans || !matches!(operator, "And" | "Or" | "Xor"), Input, "its inputs must be booleans");
     let (x, y) = if operator.starts_with("Less") { (y, x) } else { (x, y) };
     let result = match operator {
-        // Old exporters write `x == x` to test for NaN. As `IsNaN`, it is found by the rewrite that exposes fp16
-        // overflows.
+        // Old exporters write `x == x` to test for NaN.
+        // It becomes `IsNaN`, so that the rewrite which exposes fp16 overflows finds it.
         "Equal" if x == y && b.dtype(x) == DType::Float => {
             let is_nan = b.unary(Unary::IsNaN, x)?;
             b.not(is_nan)?
         }
         "Greater" | "Less" => b.binary(Greater, x, y)?,
         "GreaterOrEqual" | "LessOrEqual" => {
-            let (greater, equal) = (b.binary(Greater, x, y)?, b.binary(Equal, x, y)?);
+            let greater = b.binary(Greater, x, y)?;
+            let equal = b.binary(Equal, x, y)?;
             b.binary(Max, greater, equal)?
         }
         "And" => b.binary(Min, x, y)?,
@@ -249,7 +265,7 @@ fn logic(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![Item::Value(result, Element::Bool)])
 }
 
-/// The second item where the first holds, else the third.
+/// Translates a `Where` on `items`: the second item where the first is true, and the third elsewhere.
 pub(super) fn choose(call: &mut Call, items: [Item; 3]) -> Result<Vec<Item>> {
     let element = items[1].element();
     if let Some(inputs) = all_integers(&items) {
@@ -259,7 +275,8 @@ pub(super) fn choose(call: &mut Call, items: [Item; 3]) -> Result<Vec<Item>> {
     Ok(vec![Item::Value(call.b.pointwise(Op::Select, &inputs)?, element)])
 }
 
-/// Casts between float types change nothing: the backend's precision decides how values are held.
+/// Translates `Cast` and `CastLike`.
+/// A cast between float types changes nothing, because the backend's precision decides how values are held.
 fn cast(call: &mut Call) -> Result<Vec<Item>> {
     let item = call.item(0)?;
     let to = if call.node.op_type == "Cast" {
@@ -302,6 +319,7 @@ pub(super) fn truncated(b: &mut Builder, mut x: ValueId) -> Result<ValueId> {
     Ok(b.cast(x, DType::Int))
 }
 
+/// Translates `QuantizeLinear` and `DequantizeLinear` into arithmetic on floats.
 fn quantisation(call: &mut Call) -> Result<Vec<Item>> {
     ensure!(call.int("block_size", 0) == 0, Unsupported, "blocked quantisation is not supported");
     let x = call.value(0)?;
@@ -310,13 +328,17 @@ fn quantisation(call: &mut Call) -> Result<Vec<Item>> {
     let axis = call.int("axis", 1);
     let zero = if call.has(2) { call.value(2)? } else { call.b.scalar(0.0) };
     let rank = call.b.shape(x).len();
+    // Reshapes a scale or a zero point to broadcast against `x`: it is one number, or one for each index of `axis`.
     let mut along_axis = |id: ValueId| {
         let len: usize = call.b.shape(id).iter().product();
-        let trailing =
-            if len == 1 { return call.b.reshape(id, []) } else { rank - super::call::axis(axis, rank)? - 1 };
+        if len == 1 {
+            return call.b.reshape(id, []);
+        }
+        let trailing = rank - super::call::axis(axis, rank)? - 1;
         call.b.reshape(id, [vec![len], vec![1; trailing]].concat())
     };
-    let (scale, zero) = (along_axis(scale)?, along_axis(zero)?);
+    let scale = along_axis(scale)?;
+    let zero = along_axis(zero)?;
     let declared =
         Some(call.int("output_dtype", 0)).filter(|&code| code != 0).map(Element::from_onnx).transpose()?;
     if call.node.op_type == "DequantizeLinear" {

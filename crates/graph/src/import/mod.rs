@@ -51,7 +51,7 @@ use crate::{Builder, Element, Graph, MAX_RANK, Port, export, proto, rewrite};
 use call::{Call, Handler, Item};
 use refusals::Failure;
 
-/// What the file leaves open.
+/// The choices that a model's file leaves to the importer.
 #[derive(Clone, Debug)]
 pub struct Options {
     /// The picture size for an input whose height and width are open: width, height.
@@ -65,10 +65,10 @@ pub struct Options {
     /// Whether a fixed batch of pictures is cut to one picture.
     pub one_picture: bool,
     /// The operations that constant folding may take, beyond an allowance for the file's size.
-    /// Each makes one element at most, so this also bounds the memory for constants.
+    /// Each operation makes at most one element, so this also limits the memory for constants.
     pub budget: u64,
-    /// Whether large weights stay in the file until something reads them. If the file cannot be read any more
-    /// by then, that panics.
+    /// Whether large weights stay in the file until something reads them.
+    /// Reading them panics if the file has become unreadable by then.
     pub defers_weights: bool,
 }
 
@@ -86,7 +86,7 @@ impl Default for Options {
     }
 }
 
-/// A normalised graph, and what its reader should know.
+/// An imported graph, and notes for the user on how it was imported.
 #[derive(Clone, Debug)]
 pub struct Imported {
     /// The graph.
@@ -95,7 +95,8 @@ pub struct Imported {
     pub notes: Vec<Note>,
 }
 
-/// How to translate an operator of the standard domain. New operators are added to these tables.
+/// The function that translates `node`, or `None` if its operator is not supported.
+/// A new operator is added to the `find` of one of these modules.
 fn handler(node: &proto::Node) -> Option<Handler> {
     let tables = [
         conv::find,
@@ -114,9 +115,13 @@ fn handler(node: &proto::Node) -> Option<Handler> {
         index::find,
         sequence::find,
     ];
-    is_standard(&node.domain).then(|| tables.iter().find_map(|find| find(&node.op_type)))?
+    if !is_standard(&node.domain) {
+    return None;
+    }
+    tables.iter().find_map(|find| find(&node.op_type))
 }
 
+/// Whether `domain` is that of ONNX's standard operators.
 fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
@@ -131,7 +136,8 @@ impl Source {
     pub fn try_import(&self, options: &Options) -> Result<Imported, Refusal> {
         let Imported { graph, mut notes } = self.translate(options)?;
         let graph = rewrite::simplify(&graph)?;
-        let Some(batch) = pictures_in_a_batch(&graph).filter(|_| options.one_picture) else {
+        let batch = if options.one_picture { pictures_in_a_batch(&graph) } else { None };
+        let Some(batch) = batch else {
             return Ok(Imported { graph, notes });
         };
         let (graph, runs_all) = rewrite::without_batch(&graph, batch)?;
@@ -144,7 +150,8 @@ impl Source {
         Ok(Imported { graph: rewrite::simplify(&graph)?, notes })
     }
 
-    /// Translates the model node by node. One error names the operators that we cannot run.
+    /// Translates the model node by node, and does not simplify it.
+    /// It goes on after a node fails, so that one error can name all operators that we cannot run.
     pub fn translate(&self, options: &Options) -> Result<Imported, Refusal> {
         let opset = self.opset();
         if opset < 7 {
@@ -184,8 +191,10 @@ impl Source {
         let mut failed = Vec::new();
         let mut untranslated: HashSet<&str> = HashSet::new();
         for node in order {
+            // `branch` is `None` unless the node is an `If`, and `Some(None)` if its condition is not a constant.
             let branch = inline::is_if(node).then(|| taken_branch(node, &items, &builder));
             let inputs = branch.map_or(&node.input[..], |taken| taken.unwrap_or(&node.input[..1]));
+            // `Err(None)` means that the node is not at fault itself, but reads the result of a node that failed.
             let result = match (handler(node), branch) {
                 (None, None) => Err(Some(error!(Unsupported, "this operator is not supported"))),
                 _ if inputs.iter().any(|name| untranslated.contains(name.as_str())) => Err(None),
@@ -214,7 +223,9 @@ impl Source {
             match result {
                 Ok(results) => {
                     for (name, item) in names.zip(results) {
-                        if let (Item::Value(id, _), true) = (&item, is_source_name(name)) {
+                        if let Item::Value(id, _) = &item
+                        && is_source_name(name)
+                        {
                             builder.name_value(*id, name);
                         }
                         items.insert(name, item);
@@ -240,6 +251,7 @@ impl Source {
             .then(|| self.metadata().remove(export::MADE_UP_PREFIX).unwrap_or_default())
     }
 
+    /// The names of the tensors to keep as outputs: the one that `options` names, or else all that the model declares.
     fn chosen_outputs<'a>(&'a self, options: &'a Options) -> Result<Vec<&'a str>> {
         let all: Vec<&str> = self.graph.output.iter().map(|info| info.name.as_str()).collect();
         ensure!(!all.is_empty(), Input, "the model has no outputs");
@@ -266,6 +278,7 @@ impl Source {
                 );
             }
         }
+        // A topological sort. `waiting` counts, for each needed node, the inputs whose producers are not placed yet.
         let mut waiting: HashMap<usize, usize> = HashMap::new();
         let mut readers: HashMap<usize, Vec<usize>> = HashMap::new();
         let mut pending: Vec<usize> =
@@ -295,7 +308,7 @@ impl Source {
         Ok(order)
     }
 
-    /// The inputs with every length fixed, and a note for each choice that this took.
+    /// The inputs with every dynamic length fixed, and a note for each length that had to be chosen.
     pub fn input_ports(&self, options: &Options) -> Result<(Vec<Port>, Vec<Note>)> {
         let mut ports = Vec::new();
         let mut notes = Vec::new();
@@ -326,6 +339,7 @@ fn pictures_in_a_batch(graph: &Graph) -> Option<usize> {
     (batch > 1 && graph.inputs().iter().chain(graph.outputs()).all(has_shares)).then_some(batch)
 }
 
+/// Makes `item` the graph's output `name`. `item` is `None` if no node computes that name, which is an error.
 fn add_output(builder: &mut Builder, name: &str, item: Option<&Item>) -> Result<()> {
     let item = item.ok_or_else(|| error!(Input, "nothing computes the output `{name}`"))?;
     let id = item.value(builder)?;
@@ -336,7 +350,7 @@ fn add_output(builder: &mut Builder, name: &str, item: Option<&Item>) -> Result<
     Ok(())
 }
 
-/// The results of the branch that an `If` takes, if its condition is known.
+/// The names of the results of the branch that the `If` `node` takes. `None` if its condition is not a constant.
 fn taken_branch<'a>(node: &'a proto::Node, items: &HashMap<&str, Item>, b: &Builder) -> Option<&'a [String]> {
     let holds = match items.get(node.input[0].as_str())? {
         Item::Integers(tensor, _) => *tensor.data.first()? != 0,
@@ -347,13 +361,18 @@ fn taken_branch<'a>(node: &'a proto::Node, items: &HashMap<&str, Item>, b: &Buil
     Some(if holds { then } else { otherwise })
 }
 
-/// A node's name for messages, less the number that our own export appends.
+/// A node's name for messages, without the `#number` that our own export appends.
+/// A node that has no name goes by that of its first output.
 fn label(node: &proto::Node) -> &str {
-    let name = node.output.first().filter(|_| node.name.is_empty()).unwrap_or(&node.name);
+    let name = match node.output.first() {
+    Some(output) if node.name.is_empty() => output,
+    _ => &node.name,
+    };
     name.rsplit_once('#').filter(|(_, number)| number.parse::<usize>().is_ok()).map_or(name, |(name, _)| name)
 }
 
-/// The port that `info` declares, with each dynamic length fixed from `given` or `options`.
+/// The port that `info` declares, with each dynamic length fixed from the shape `given` or from `options`.
+/// A length that has to be assumed is recorded in `notes`.
 fn fix_port(
     info: &proto::ValueInfo,
     given: Option<&Vec<usize>>,
@@ -400,7 +419,8 @@ fn fix_port(
             return Err(error!(Input, "its shape {shown} leaves the picture size open")
                 .hint("add `--size WIDTHxHEIGHT` with the size that the model was trained at"));
         };
-        (*height, *width) = (height.or(Some(h)), width.or(Some(w)));
+        *height = height.or(Some(h));
+        *width = width.or(Some(w));
     }
     let Some(shape) = lengths.into_iter().collect::<Option<Vec<_>>>() else {
         return Err(error!(Unsupported, "its shape {shown} has open lengths that are no picture size")

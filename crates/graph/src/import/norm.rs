@@ -1,4 +1,4 @@
-//! The normalisations.
+//! Translates the normalisation operators.
 
 use report::{Result, ensure};
 
@@ -34,11 +34,14 @@ fn batch(call: &mut Call) -> Result<Vec<Item>> {
         call.flag("training_mode", false) || call.node.output.iter().skip(1).any(|name| !name.is_empty());
     // With `spatial = 0` the statistics have more axes, which `per_channel` keeps.
     let spatial = call.flag("spatial", true);
-    let (x, rank, epsilon) = (call.float(0)?, call.shape(0)?.len(), call.number("epsilon", 1e-5));
-    // NFNet and BiT standardise their weights in training mode. Anywhere else it is a mistake.
+    let x = call.float(0)?;
+    let rank = call.shape(0)?.len();
+    let epsilon = call.number("epsilon", 1e-5);
+    // NFNet and BiT standardise their constant weights in training mode. Any other use of that mode is a mistake.
     let meant = !training || spatial && call.b.constant(x).is_some();
     ensure!(meant, Unsupported, "it is in training mode; call `model.eval()` before the export");
-    let (gain, bias) = (per_channel(call, 1, rank)?, per_channel(call, 2, rank)?);
+    let gain = per_channel(call, 1, rank)?;
+    let bias = per_channel(call, 2, rank)?;
     let (mean, variance) = if training {
         let axes: Vec<usize> = (0..rank).filter(|&axis| axis != 1).collect();
         let mean = call.b.reduce(Reduction::Mean, x, &axes)?;
@@ -60,7 +63,9 @@ fn batch(call: &mut Call) -> Result<Vec<Item>> {
 
 /// `InstanceNormalization` and `GroupNormalization`.
 fn group(call: &mut Call) -> Result<Vec<Item>> {
-    let (x, shape, epsilon) = (call.float(0)?, call.shape(0)?, call.number("epsilon", 1e-5));
+    let x = call.float(0)?;
+    let shape = call.shape(0)?;
+    let epsilon = call.number("epsilon", 1e-5);
     ensure!(shape.len() >= 2 && !shape.contains(&0), Input, "its input has shape {shape:?}");
     let groups = call.positive("num_groups", shape[1] as i64)?;
     ensure!(
@@ -79,7 +84,8 @@ fn group(call: &mut Call) -> Result<Vec<Item>> {
     let normal = call.b.push(Op::Norm { axes, centre: true, epsilon }, &[grouped])?;
     // Opset 18 has one gain for each group, opset 21 one for each channel.
     let frame = if call.shape(1)? == [groups] { split } else { shape.clone() };
-    let (gain, bias) = (per_channel(call, 1, frame.len())?, per_channel(call, 2, frame.len())?);
+    let gain = per_channel(call, 1, frame.len())?;
+    let bias = per_channel(call, 2, frame.len())?;
     let y = call.b.reshape(normal, frame)?;
     let y = call.b.binary(Mul, y, gain)?;
     let y = call.b.binary(Add, y, bias)?;
@@ -89,11 +95,14 @@ fn group(call: &mut Call) -> Result<Vec<Item>> {
 
 /// `LayerNormalization` and `RMSNormalization`.
 fn layer(call: &mut Call) -> Result<Vec<Item>> {
-    let (x, rank, epsilon) = (call.float(0)?, call.shape(0)?.len(), call.number("epsilon", 1e-5));
+    let x = call.float(0)?;
+    let rank = call.shape(0)?.len();
+    let epsilon = call.number("epsilon", 1e-5);
     let axes: Vec<usize> = (call.axis(-1, rank)?..rank).collect();
     let centre = call.node.op_type != "RMSNormalization";
     let normal = call.b.push(Op::Norm { axes: axes.clone(), centre, epsilon }, &[x])?;
     let mut y = normal;
+    // Apply the gain, which is input 1, and the optional bias, which is input 2, unless they change nothing.
     for (index, function, neutral) in [(1, Mul, 1.0), (2, Add, 0.0)] {
         if index == 1 || call.has(index) {
             let operand = call.float(index)?;
@@ -112,6 +121,7 @@ fn layer(call: &mut Call) -> Result<Vec<Item>> {
     Ok([call.done(y)?, call.done(mean)?, call.done(inverse)?].concat())
 }
 
+/// `MeanVarianceNormalization`.
 fn mean_variance(call: &mut Call) -> Result<Vec<Item>> {
     let axes = call::axes(&call.ints("axes").unwrap_or(vec![0, 2, 3]), call.shape(0)?.len())?;
     let x = call.float(0)?;
@@ -121,7 +131,8 @@ fn mean_variance(call: &mut Call) -> Result<Vec<Item>> {
 
 /// `LpNormalization`.
 fn unit_length(call: &mut Call) -> Result<Vec<Item>> {
-    let (x, axis) = (call.float(0)?, call.axis(-1, call.shape(0)?.len())?);
+    let x = call.float(0)?;
+    let axis = call.axis(-1, call.shape(0)?.len())?;
     let euclidean = call.int("p", 2) == 2;
     let terms = if euclidean { call.b.binary(Mul, x, x)? } else { call.b.unary(Unary::Abs, x)? };
     let sum = call.b.reduce(Reduction::Sum, terms, &[axis])?;
@@ -133,12 +144,15 @@ fn unit_length(call: &mut Call) -> Result<Vec<Item>> {
 
 /// `LRN`. The sum over neighbouring channels is a pool, once the channels are reshaped to be the height.
 fn local_response(call: &mut Call) -> Result<Vec<Item>> {
-    let (x, shape, size) = (call.float(0)?, call.shape(0)?, call.positive("size", 0)?);
+    let x = call.float(0)?;
+    let shape = call.shape(0)?;
+    let size = call.positive("size", 0)?;
     ensure!(shape.len() >= 2, Input, "its input has shape {shape:?}");
-    let (alpha, beta, bias) =
-        (call.number("alpha", 1e-4), call.number("beta", 0.75), call.number("bias", 1.0));
+    let alpha = call.number("alpha", 1e-4);
+    let beta = call.number("beta", 0.75);
+    let bias = call.number("bias", 1.0);
     let window = Window { before: [(size - 1) / 2, 0], after: [size / 2, 0], ..Window::dense([size, 1]) };
-    // Scaling before the square keeps it within fp16.
+    // Multiplying by `alpha` before squaring keeps the square within the range of fp16.
     let scaled = call.b.with_number(Mul, x, alpha)?;
     let square = call.b.binary(Mul, scaled, x)?;
     let column = call.b.reshape(square, [shape[0], 1, shape[1], shape[2..].iter().product()])?;

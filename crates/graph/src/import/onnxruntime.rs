@@ -1,8 +1,10 @@
-//! Spells out the operators that ONNX Runtime's quantiser and optimiser write, in standard ones.
+//! Replaces the operators that ONNX Runtime's quantiser and optimiser write by standard ONNX operators.
 
+use crate::Element;
 use crate::proto::{Attribute, Graph, Node, Tensor};
 
-/// Replaces each such node that is well formed. Any other stays, and is refused under its name.
+/// Replaces each node of ONNX Runtime's that is known and well formed.
+/// Any other node stays as it is, so that import later refuses it under its own name.
 pub(super) fn spell_out(graph: &mut Graph) {
     for node in std::mem::take(&mut graph.node) {
         let is_onnxruntime_op = node.domain == "com.microsoft" || node.op_type.starts_with("QLinear");
@@ -26,22 +28,27 @@ struct Parts<'a> {
 }
 
 impl Parts<'_> {
+    /// The name of the original node's input `index`, or `None` if it is left out.
     fn input(&self, index: usize) -> Option<String> {
         self.original.input.get(index).filter(|name| !name.is_empty()).cloned()
     }
 
+    /// The original node's attribute `name`.
     fn attribute(&self, name: &str) -> Option<&Attribute> {
         self.original.attribute.iter().find(|attribute| attribute.name == name)
     }
 
+    /// Whether the original node has the integer attribute `name`, with a value other than 0.
     fn is_set(&self, name: &str) -> bool {
         self.attribute(name).is_some_and(|attribute| attribute.i != Some(0))
     }
 
+    /// A tensor name that is not used yet, for the next node or constant.
     fn name(&self) -> String {
         format!("{}/{}", self.original.output[0], self.nodes.len() + self.constants.len())
     }
 
+    /// Adds a standard node, and returns the name of its result.
     fn add(
         &mut self,
         operator: &str,
@@ -58,7 +65,8 @@ impl Parts<'_> {
         output
     }
 
-    /// Adds `operator` with those of the node's attributes that the standard one has too.
+    /// Adds `operator` as [`Self::add`] does, with the original node's attributes,
+    /// less those that only ONNX Runtime knows.
     fn add_with_attributes(&mut self, operator: &str, inputs: impl IntoIterator<Item = String>) -> String {
         let is_standard = |attribute: &&Attribute| {
             !attribute.name.starts_with("activation")
@@ -67,38 +75,42 @@ impl Parts<'_> {
         self.add(operator, inputs, self.original.attribute.iter().filter(is_standard).cloned().collect())
     }
 
+    /// Adds a float constant of rank 0, and returns its name.
     fn number(&mut self, value: f32) -> String {
         let name = self.name();
         self.constants.push(Tensor {
             name: name.clone(),
-            data_type: 1,
+            data_type: Element::Float32.onnx(),
             float_data: vec![value],
             ..Tensor::default()
         });
         name
     }
 
-    /// The floats of input `index`, which its scale and zero point follow.
+    /// Dequantises input `index` along `axis`, and returns the name of the floats. `None` if an input is missing.
+    /// Its scale and its optional zero point are the next two inputs.
     fn dequantised(&mut self, index: usize, axis: i64) -> Option<String> {
         let inputs = [self.input(index)?, self.input(index + 1)?].into_iter().chain(self.input(index + 2));
         Some(self.add("DequantizeLinear", inputs, vec![Attribute::int("axis", axis)]))
     }
 
-    /// The floats of the bias at `index`, whose scale is that of the input times that of the weights.
+    /// Dequantises the bias, which is input `index`, and returns the name of the floats. `None` if there is no bias.
+    /// The bias's scale is the data's scale (input 1) times the weights' scale (input 4).
     fn bias(&mut self, index: usize) -> Option<String> {
         let bias = self.input(index)?;
         let scale = self.add("Mul", [self.input(1)?, self.input(4)?], Vec::new());
-        let floats = self.add("Cast", [bias], vec![Attribute::int("to", 1)]);
+        let floats = self.add("Cast", [bias], vec![Attribute::int("to", Element::Float32.onnx().into())]);
         Some(self.add("Mul", [floats, scale], Vec::new()))
     }
 
-    /// Quantises `result` by the scale at `index` and the zero point after it.
+    /// Quantises `result` with the scale in input `index` and the optional zero point after it.
+    /// `None` if there is no scale.
     fn quantise(&mut self, result: String, index: usize) -> Option<String> {
         let inputs = [result, self.input(index)?].into_iter().chain(self.input(index + 1));
         Some(self.add("QuantizeLinear", inputs, Vec::new()))
     }
 
-    /// Applies the activation that a fused node names in its attributes.
+    /// Applies to `result` the activation that a fused node names in its attributes. `None` if those are malformed.
     fn activate(&mut self, result: String) -> Option<String> {
         let operator = String::from_utf8(self.attribute("activation")?.s.clone()?).ok()?;
         let apart = ["activation_alpha", "activation_beta"].map(|name| self.attribute(name)?.f);
@@ -122,7 +134,8 @@ impl Parts<'_> {
             return None;
         }
         let plain = original.op_type.trim_start_matches("QLinear").trim_start_matches("Fused");
-        let (result, scale) = match &*original.op_type {
+        // Each quantised operator gives its result in floats, and the index of the input with that result's scale.
+        let (result, scale_index) = match &*original.op_type {
             "FusedConv" | "FusedGemm" => {
                 let mut result = self.add_with_attributes(plain, original.input.iter().take(3).cloned());
                 if let Some(residual) = self.input(3) {
@@ -179,6 +192,6 @@ impl Parts<'_> {
             }
             _ => return None,
         };
-        self.quantise(result, scale)
+        self.quantise(result, scale_index)
     }
 }

@@ -1,4 +1,5 @@
-//! Reads an ONNX file less the elements of its large tensors, which stay in the file until they are needed.
+//! Reads the outline of an ONNX file: all of it but the elements of its large tensors.
+//! Those stay in the file until they are needed.
 
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
@@ -39,8 +40,10 @@ pub(super) struct Outline {
 }
 
 impl Outline {
-    /// `None` unless `path` is a well-formed regular file of at most `limit` bytes.
-    /// The caller then reads the file whole, which reports any error.
+    /// Reads the outline of the model at `path`.
+    /// `None` unless that is a well-formed regular file of at most `limit` bytes,
+    /// and large enough to hold a large tensor.
+    /// After `None` the caller reads the whole file, which reports any error.
     pub fn read(path: &Path, limit: u64) -> Option<Self> {
         let suits =
             |file: &std::fs::Metadata| file.is_file() && (MIN_DEFERRED_BYTES..=limit).contains(&file.len());
@@ -51,8 +54,10 @@ impl Outline {
     }
 }
 
+/// Reads protobuf's wire format from a file.
 struct Reader {
     file: BufReader<fs_err::File>,
+    /// The offset in the file of the next byte to read.
     position: u64,
 }
 
@@ -60,9 +65,11 @@ impl Reader {
     /// Appends the file's next `length` bytes to `to`. `None` if they cannot be read.
     fn copy(&mut self, length: u64, to: &mut Vec<u8>) -> Option<()> {
         self.position += length;
-        ((&mut self.file).take(length).read_to_end(to).ok()? as u64 == length).then_some(())
+        let copied = (&mut self.file).take(length).read_to_end(to).ok()?;
+        (copied as u64 == length).then_some(())
     }
 
+    /// Reads one of protobuf's variable-length integers. `None` if it is cut short or too long.
     fn varint(&mut self) -> Option<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
@@ -79,10 +86,13 @@ impl Reader {
 
     /// The outline of the protobuf message that ends at the offset `end`.
     /// `path` holds the numbers of the nested fields that lead to a tensor's bytes.
+    /// `None` if the message is malformed.
     fn message(&mut self, end: u64, path: &[u64]) -> Option<Vec<u8>> {
         let mut outline = Vec::new();
         while self.position < end {
             let key = self.varint()?;
+            // A key is `8 * field number + wire type`.
+            // Wire type 0 is a varint, 1 is 8 bytes, 5 is 4 bytes, and 2 is a length followed by that many bytes.
             let length = match key % 8 {
                 0 => {
                     encode_varint(key, &mut outline);

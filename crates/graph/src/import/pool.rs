@@ -1,4 +1,5 @@
-//! Pools. Ceil mode, dilation and uncounted padding are spelt out here, so backends see none.
+//! Translates the pools.
+//! Ceil mode, dilation and uncounted padding become simpler operators here, so no backend needs them.
 
 use report::{Result, bail, ensure};
 
@@ -17,6 +18,7 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
     })
 }
 
+/// Translates a global pool, as a `reduction` over all axes after the channels.
 fn global(call: &mut Call, reduction: Reduction) -> Result<Vec<Item>> {
     let x = call.float(0)?;
     let axes: Vec<usize> = (2..call.b.shape(x).len()).collect();
@@ -24,7 +26,7 @@ fn global(call: &mut Call, reduction: Reduction) -> Result<Vec<Item>> {
     call.done(y)
 }
 
-/// A 3-D pool, which PyTorch writes for LRN: a pool of each plane, and then one across the planes.
+/// Translates a 3-D pool, which PyTorch writes for LRN, as a pool of each plane and then one across the planes.
 fn volume(call: &mut Call, [n, c, depth, height, width]: [usize; 5]) -> Result<Vec<Item>> {
     for attribute in call.node.attribute.iter().filter(|attribute| !attribute.ints.is_empty()) {
         let len = if attribute.name == "pads" { 6 } else { 3 };
@@ -45,6 +47,7 @@ fn volume(call: &mut Call, [n, c, depth, height, width]: [usize; 5]) -> Result<V
     call.done(y)
 }
 
+/// Translates `MaxPool`, `AveragePool` and `LpPool`.
 fn pool(call: &mut Call) -> Result<Vec<Item>> {
     if let Ok(shape) = call.shape(0)?.try_into() {
         return volume(call, shape);
@@ -67,6 +70,8 @@ fn pool(call: &mut Call) -> Result<Vec<Item>> {
         let start_of_padding = shape[2 + axis] + window.before[axis];
         let padded = start_of_padding + window.after[axis];
         let last = padded.saturating_sub(span).next_multiple_of(stride);
+        // Ceil mode adds a last, partial window, unless that would start in the padding.
+        // More padding makes room for it.
         if ceil && last < start_of_padding && padded + stride > span {
             window.after[axis] = last + span - start_of_padding;
         }
@@ -96,7 +101,8 @@ fn pool(call: &mut Call) -> Result<Vec<Item>> {
     Ok(results)
 }
 
-/// Rescales a mean over whole windows, so that it counts only the input and the padding of `counted`.
+/// Rescales `y`, a mean over whole windows, so that it averages only over the input and the padding that `counted` has.
+/// `window` is the one that `y` was pooled with, and `input` is the shape of the pool's input.
 fn recount(
     b: &mut Builder,
     mut y: ValueId,

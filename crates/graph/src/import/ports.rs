@@ -11,12 +11,13 @@ pub(super) fn dims(info: &proto::ValueInfo) -> Option<(i32, &[proto::Dimension])
     Some((tensor.elem_type, &tensor.shape.as_ref()?.dim))
 }
 
-/// The declared lengths, with `None` for an open one.
+/// The lengths that `info` declares, with `None` for a dynamic one. `None` if the file gives no shape at all.
 fn lengths(info: &proto::ValueInfo) -> Option<Vec<Option<usize>>> {
     let fixed = |dim: &proto::Dimension| dim.dim_value.filter(|&len| len > 0).map(|len| len as usize);
     Some(dims(info)?.1.iter().map(fixed).collect())
 }
 
+/// Declares a tensor with the ONNX element type `elem_type`. A length of `None` is dynamic.
 fn declared(name: &str, elem_type: i32, lengths: &[Option<usize>]) -> proto::ValueInfo {
     let dimension =
         |len: &Option<usize>| proto::Dimension { dim_value: len.map(|len| len as i64), dim_param: None };
@@ -48,7 +49,7 @@ impl Source {
         format!("{} -> {}", inputs.join(", "), outputs.join(", "))
     }
 
-    /// The type and the lengths of the input `name`.
+    /// The ONNX element type and the lengths of the input `name`, with `None` for a dynamic length.
     fn input(&self, name: &str) -> Result<(i32, Vec<Option<usize>>)> {
         let info = self.inputs().find(|info| info.name == name).ok_or_else(|| {
             error!(Input, "the model has no input `{name}`")
@@ -60,11 +61,12 @@ impl Source {
         })
     }
 
-    /// The lengths of the input `name`, with `None` for an open one.
+    /// The lengths of the input `name`, with `None` for a dynamic one.
     pub fn input_lengths(&self, name: &str) -> Result<Vec<Option<usize>>> {
         Ok(self.input(name)?.1)
     }
 
+    /// Puts `inputs` in the place of the input `name`, which must exist.
     fn replace_input(&mut self, name: &str, inputs: Vec<proto::ValueInfo>) {
         let place =
             self.graph.input.iter().position(|info| info.name == name).expect("it has been looked up");
@@ -83,7 +85,8 @@ impl Source {
         self.graph.input.sort_by_key(|info| names.iter().position(|name| *name == info.name));
     }
 
-    /// Makes the input `name` a constant, with 1 for each dynamic length. One number stands for all its elements.
+    /// Makes the input `name` a constant that holds `numbers`, with 1 for each dynamic length.
+    /// A single number is repeated to fill all elements.
     pub fn fill_input(&mut self, name: &str, numbers: &[f32]) -> Result<()> {
         let (data_type, lengths) = self.input(name)?;
         let shape: Vec<usize> = lengths.into_iter().map(|len| len.unwrap_or(1)).collect();
@@ -109,19 +112,19 @@ impl Source {
         Ok(())
     }
 
-    /// Gives a batch axis to the one input of a model that suppresses boxes, if that is 3 x height x width.
+    /// Gives a batch axis to a model's only input,
+    /// if that is 3 x height x width and the model has a `NonMaxSuppression`.
     /// torchvision's detectors take a list of such pictures.
     pub fn batch_lone_picture(&mut self) {
         let suppresses = self.graph.node.iter().any(|node| node.op_type == "NonMaxSuppression");
         let [name] = self.input_names()[..] else { return };
         let name = name.to_owned();
         let Ok((element, lengths)) = self.input(&name) else { return };
-        if let (true, [Some(3), _, _]) = (suppresses, &lengths[..]) {
+        if suppresses && matches!(lengths[..], [Some(3), _, _]) {
             let batch = format!("{name}.batch");
             let first = format!("{name}.first");
             self.replace_input(&name, vec![declared(&batch, element, &[&[Some(1)], &lengths[..]].concat())]);
-            let zero =
-                proto::Attribute { name: "value_int".into(), r#type: 2, i: Some(0), ..Default::default() };
+            let zero = proto::Attribute::int("value_int", 0);
             self.graph.node.push(proto::Node::new("Constant", &[], &first, vec![zero]));
             self.graph.node.push(proto::Node::new("Gather", &[&batch, &first], &name, Vec::new()));
         }
@@ -137,8 +140,7 @@ impl Source {
         })?;
         lengths[axis] = lengths[axis].map(|channels| channels / 2);
         self.replace_input(name, halves.map(|half| declared(half, element, &lengths)).into());
-        let axis =
-            proto::Attribute { name: "axis".into(), r#type: 2, i: Some(axis as i64), ..Default::default() };
+        let axis = proto::Attribute::int("axis", axis as i64);
         self.graph.node.push(proto::Node::new("Concat", &halves, name, vec![axis]));
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use report::{Result, ensure};
 
-/// A position along an axis, which may count from the end.
+/// The position that `index` names along an axis of length `len`. A negative index counts from the end.
 pub(super) fn position(index: i64, len: usize) -> Result<usize> {
     let len = len as i64;
     ensure!((-len..len).contains(&index), Input, "index {index} is outside an axis of length {len}");

@@ -1,7 +1,8 @@
 //! LSTM, GRU and RNN, unrolled over their steps.
 //!
-//! One layer multiplies the inputs of all steps. Both directions then advance together, in matrix products
-//! that share one constant. Tensors of one step are directions x batch x width.
+//! One `Linear` multiplies the inputs of all time steps by their weights.
+//! Both directions then advance together, step by step, in matrix products that share one constant of weights.
+//! The tensors of one step have the shape directions x batch x width.
 
 use report::{Result, bail, ensure, error};
 
@@ -12,7 +13,8 @@ use crate::{Builder, DType, Op, Tensor, Unary, ValueId};
 /// The most steps of one layer. Each is a few kernels on a GPU.
 const MOST_STEPS: usize = 1024;
 
-/// What each time step costs of the budget for constants, so that a small file cannot ask for millions of nodes.
+/// What each time step takes from the budget for constant folding,
+/// so that a small file cannot ask for millions of nodes.
 const STEP_COST: u64 = 2000;
 
 /// The handler of the ONNX `operator`, if this file translates it.
@@ -25,7 +27,7 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
     })
 }
 
-/// What the three operators have in common.
+/// What LSTM, GRU and RNN have in common. The gates' width is `hidden` times the number of gates.
 struct Layer {
     /// Whether each direction goes from the last step to the first.
     backwards: Vec<bool>,
@@ -33,6 +35,7 @@ struct Layer {
     is_batch_first: bool,
     steps: usize,
     batch: usize,
+    /// The length of the hidden state.
     hidden: usize,
     /// Each step's input times its weights, plus its bias: directions x steps x batch x gates' width.
     /// A direction's steps are in the order that it takes them.
@@ -44,6 +47,8 @@ struct Layer {
 }
 
 impl Layer {
+    /// Reads the node's attributes and weights, and multiplies its input by the input weights.
+    /// `gates` is 4 for an LSTM, 3 for a GRU and 1 for an RNN.
     fn read(call: &mut Call, gates: usize) -> Result<Self> {
         let backwards = match call.text("direction", "forward").as_str() {
             "forward" => vec![false],
@@ -90,7 +95,7 @@ impl Layer {
         Ok(Self { backwards, is_batch_first, steps, batch, hidden, projected, weights, bias })
     }
 
-    /// The state that input `index` starts the layer with.
+    /// The initial state, from the node's optional input `index`, or zeros if that is absent.
     fn first_state(&self, call: &mut Call, index: usize) -> Result<ValueId> {
         let shape = vec![self.backwards.len(), self.batch, self.hidden];
         if !call.has(index) {
@@ -102,12 +107,12 @@ impl Layer {
         Ok(state)
     }
 
-    /// Turns a state from the node's layout into ours, or back.
+    /// Swaps a state's batch and direction axes if the node has its batch first. This converts in both directions.
     fn swap_batch(&self, b: &mut Builder, state: ValueId) -> Result<ValueId> {
         if self.is_batch_first { b.transpose(state, [1, 0, 2]) } else { Ok(state) }
     }
 
-    /// The input's share of all gates at `step`.
+    /// The input's contribution to all gates at `step`: that step's slice of `projected`.
     fn input(&self, b: &mut Builder, step: usize) -> Result<ValueId> {
         let row = b.slice(self.projected, 1, step..step + 1)?;
         b.reshape(row, [self.backwards.len(), self.batch, b.shape(row)[3]])
@@ -118,7 +123,7 @@ impl Layer {
         b.slice(all, 2, first * self.hidden..(first + count) * self.hidden)
     }
 
-    /// The node's results: the `states` of all steps, and then the `last` ones.
+    /// The node's results: one tensor with the hidden `states` of all steps, and then each final state in `last`.
     fn results(&self, call: &mut Call, states: &[ValueId], last: &[ValueId]) -> Result<Vec<Item>> {
         let element = call.item(0)?.element();
         let b = &mut *call.b;
@@ -143,6 +148,7 @@ fn parameter(call: &mut Call, index: usize, shape: &[usize]) -> Result<ValueId> 
     Ok(id)
 }
 
+/// A constant of `shape` that holds only zeros.
 fn zeros(b: &mut Builder, shape: Vec<usize>) -> Result<ValueId> {
     let zero = b.tensor(Tensor::new(vec![1; shape.len()], vec![0.0]));
     b.push(Op::Expand { shape }, &[zero])
@@ -159,7 +165,7 @@ fn reverse_steps(b: &mut Builder, x: ValueId, backwards: &[bool]) -> Result<Valu
     b.push(Op::Concat { axis: 0 }, &parts)
 }
 
-/// The node's activations, which both directions must share.
+/// The node's `N` activation functions, or `defaults` if it names none. Both directions must have the same ones.
 fn activations<const N: usize>(call: &Call, defaults: [Unary; N]) -> Result<[Unary; N]> {
     let numbers = |name| call.attribute(name).map(|list| list.floats.clone()).unwrap_or_default().into_iter();
     let mut alphas = numbers("activation_alpha");
@@ -189,6 +195,7 @@ fn product(b: &mut Builder, state: ValueId, weights: ValueId, bias: ValueId) -> 
     b.binary(Add, product, bias)
 }
 
+/// Translates `LSTM`, whose gates ONNX orders as input, output, forget and candidate.
 fn lstm(call: &mut Call) -> Result<Vec<Item>> {
     ensure!(!call.has(7), Unsupported, "peepholes are not supported");
     ensure!(!call.flag("input_forget", false), Unsupported, "coupled gates are not supported");
@@ -198,7 +205,8 @@ fn lstm(call: &mut Call) -> Result<Vec<Item>> {
     let mut cell = layer.first_state(call, 6)?;
 
     let b = &mut *call.b;
-    // Both activations are applied to all gates, and a `Select` picks. That fuses into the matrix product's kernel.
+    // Both activations are applied to all four gates, and a `Select` picks the right one for each gate.
+    // That fuses into the matrix product's kernel.
     let is_gate = (0..4 * layer.hidden).map(|at| f32::from(at < 3 * layer.hidden)).collect();
     let is_gate = b.typed(Tensor::new([1, 1, 4 * layer.hidden], is_gate), DType::Bool);
     let mut states = Vec::new();
@@ -223,6 +231,7 @@ fn lstm(call: &mut Call) -> Result<Vec<Item>> {
     layer.results(call, &states, &[state, cell])
 }
 
+/// Translates `GRU`, whose gates ONNX orders as update, reset and candidate.
 fn gru(call: &mut Call) -> Result<Vec<Item>> {
     let resets_after_product = call.flag("linear_before_reset", false);
     let [of_gates, of_candidate] = activations(call, [Unary::Sigmoid, Unary::Tanh])?;
@@ -262,6 +271,7 @@ fn gru(call: &mut Call) -> Result<Vec<Item>> {
     layer.results(call, &states, &[state])
 }
 
+/// Translates `RNN`.
 fn rnn(call: &mut Call) -> Result<Vec<Item>> {
     let [activation] = activations(call, [Unary::Tanh])?;
     let layer = Layer::read(call, 1)?;

@@ -27,15 +27,20 @@ fn reduced(call: &Call, shape: &[usize], axes: &[usize]) -> Vec<usize> {
         .collect()
 }
 
+/// Translates the `Reduce...` operators. Sums and totals of integer constants are computed here, exactly.
 fn reduce(call: &mut Call) -> Result<Vec<Item>> {
-    let (shape, operator) = (call.shape(0)?, &call.node.op_type["Reduce".len()..]);
+    let shape = call.shape(0)?;
+    let operator = &call.node.op_type["Reduce".len()..];
     let mut axes = call::axes(&call.list(1, "axes")?.unwrap_or_default(), shape.len())?;
     if !call.flag("noop_with_empty_axes", false) && axes.is_empty() {
         axes.extend(0..shape.len());
     }
     axes.sort_unstable();
     let result = reduced(call, &shape, &axes);
-    if let (Item::Integers(tensor, element), 1) = (call.item(0)?, result.iter().product()) {
+    let is_total = result.iter().product::<usize>() == 1;
+    if let Item::Integers(tensor, element) = call.item(0)?
+        && is_total
+    {
         call.b.spend(tensor.data.len() as u64)?;
         let mut all = tensor.data.iter().copied();
         let total = match operator {
@@ -48,7 +53,9 @@ fn reduce(call: &mut Call) -> Result<Vec<Item>> {
         let total = total.ok_or_else(|| error!(Input, "its integer constants overflow"))?;
         return Ok(vec![Item::integers(Tensor::new(result, vec![total]), element)]);
     }
-    if let (Item::Integers(_, element), "Sum") = (call.item(0)?, operator) {
+    if let Item::Integers(_, element) = call.item(0)?
+        && operator == "Sum"
+    {
         let x = call.value(0)?;
         let sum = call.b.reduce(Reduction::Sum, x, &axes)?;
         super::math::check_exact(call.b, sum, element)?;
@@ -85,7 +92,8 @@ fn reduce(call: &mut Call) -> Result<Vec<Item>> {
     call.done(y)
 }
 
-/// The maximum, `x` less the maximum, and the logarithm of the sum of the latter's exponentials.
+/// The parts of a log-sum-exp along `axes` that cannot overflow: `max(x)`,
+/// `x - max(x)` and `log(sum(exp(x - max(x))))`.
 fn log_sum_exp(b: &mut Builder, x: ValueId, axes: &[usize]) -> Result<(ValueId, ValueId, ValueId)> {
     let peak = b.reduce(Reduction::Max, x, axes)?;
     let shifted = b.binary(Sub, x, peak)?;
@@ -94,8 +102,10 @@ fn log_sum_exp(b: &mut Builder, x: ValueId, axes: &[usize]) -> Result<(ValueId, 
     Ok((peak, shifted, b.unary(Unary::Log, sum)?))
 }
 
+/// `Softmax` and `LogSoftmax`.
 fn softmax(call: &mut Call) -> Result<Vec<Item>> {
-    let (mut x, shape) = (call.float(0)?, call.shape(0)?);
+    let mut x = call.float(0)?;
+    let shape = call.shape(0)?;
     let mut axis = call.axis(if call.opset < 13 { 1 } else { -1 }, shape.len())?;
     // Before opset 13, all axes from `axis` on count as one.
     if call.opset < 13 {
@@ -117,8 +127,10 @@ fn softmax(call: &mut Call) -> Result<Vec<Item>> {
 
 /// `ArgMax` and `ArgMin`.
 fn position(call: &mut Call) -> Result<Vec<Item>> {
-    let (mut x, shape) = (call.value(0)?, call.shape(0)?);
-    let (axis, last) = (call.axis(0, shape.len())?, call.flag("select_last_index", false));
+    let mut x = call.value(0)?;
+    let shape = call.shape(0)?;
+    let axis = call.axis(0, shape.len())?;
+    let last = call.flag("select_last_index", false);
     if call.node.op_type == "ArgMin" {
         x = call.b.unary(Unary::Neg, x)?;
     }
@@ -141,6 +153,7 @@ fn top_k(call: &mut Call) -> Result<Vec<Item>> {
     let k = if call.has(1) { call.required_list(1, "k")? } else { vec![call.int("k", -1)] };
     let [k] = call::lengths(&k)?[..] else { bail!(Input, "`k` is {k:?}") };
     let largest = call.flag("largest", true);
+    // Reading the attribute marks it as handled. Sorted results are right for either of its values.
     call.attribute("sorted");
     let signed = |b: &mut Builder, x| if largest { Ok(x) } else { b.unary(Unary::Neg, x) };
     let x = call.value(0)?;
@@ -154,7 +167,10 @@ fn top_k(call: &mut Call) -> Result<Vec<Item>> {
 fn running_sum(call: &mut Call) -> Result<Vec<Item>> {
     let shape = call.shape(0)?;
     let axis = call::axis(call.required_list(1, "axis")?.first().copied().unwrap_or(0), shape.len())?;
-    let (exclusive, reverse, len) = (call.flag("exclusive", false), call.flag("reverse", false), shape[axis]);
+    let exclusive = call.flag("exclusive", false);
+    let reverse = call.flag("reverse", false);
+    let len = shape[axis];
+    // Whether the element at position `term` is part of the sum at position `sum`.
     let counts = |term: usize, sum: usize| if term == sum { !exclusive } else { (term > sum) == reverse };
     if let Item::Integers(tensor, element) = call.item(0)? {
         call.b.spend((tensor.data.len() * len) as u64)?;
@@ -168,7 +184,8 @@ fn running_sum(call: &mut Call) -> Result<Vec<Item>> {
         let sums = sums.ok_or_else(|| error!(Input, "its integer constants overflow"))?;
         return Ok(vec![Item::integers(Tensor::new(shape, sums), element)]);
     }
-    let (x, b) = (call.float(0)?, &mut *call.b);
+    let x = call.float(0)?;
+    let b = &mut *call.b;
     b.spend((len * len) as u64)?;
     let ones = (0..len * len).map(|at| f32::from(counts(at / len, at % len)));
     let ones = b.tensor(Tensor::new([len, len], ones.collect()));

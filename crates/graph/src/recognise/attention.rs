@@ -10,7 +10,7 @@ use crate::{Binary, Builder, Graph, Op, Unary, ValueId};
 /// The most sums and reshapes that are followed from a softmax back to its product.
 const MAX_NODES: usize = 5;
 
-/// Matches the usual form of an attention that ends at `y`, with at most one mask.
+/// Builds an `Attention` in place of `y`, if `y` ends the usual form of an attention, with at most one mask.
 /// A scale that the model applies to queries or keys stays there, where it keeps the scores within fp16.
 pub(super) fn rule(b: &mut Builder, y: ValueId) -> Result<Option<ValueId>> {
     let Some([weights, values]) = b.operands(y, &Op::MatMul) else { return Ok(None) };
@@ -18,7 +18,7 @@ pub(super) fn rule(b: &mut Builder, y: ValueId) -> Result<Option<ValueId>> {
 }
 
 /// Fuses the attentions that import leaves as separate operators.
-/// Those have their channels first, several masks, or reshapes between the masks.
+/// They are the ones that have their channels first, several masks, or reshapes between the masks.
 /// Fusing pays only where an attention is one kernel, so heads larger than `max_head_size` are left alone.
 pub fn join_attentions(graph: &Graph, max_head_size: usize) -> Result<Graph> {
     rebuild(graph, |b, node, inputs| {
@@ -49,6 +49,7 @@ struct Scores {
     shape: Vec<usize>,
     /// Each mask, and the shape of the scores where it is added.
     masks: Vec<(ValueId, Vec<usize>)>,
+    /// Whether the scores are reshaped between the product and the softmax.
     is_reshaped: bool,
 }
 
@@ -75,7 +76,7 @@ impl Scores {
         })
     }
 
-    /// The sum of the masks, which broadcasts against the product.
+    /// The sum of the masks, in a shape that broadcasts against the product. `None` if there is no mask.
     fn mask(&self, b: &mut Builder) -> Result<Option<ValueId>> {
         let mut sum = None;
         for (mask, added_to) in &self.masks {
@@ -92,7 +93,7 @@ impl Scores {
     }
 }
 
-/// What `y` is the softmax of, along its last axis.
+/// The input of the softmax, if `y` is a softmax along its last axis.
 fn softmax_input(graph: &Graph, y: ValueId) -> Option<ValueId> {
     let [scores] = graph.operands(y, &Op::Softmax { axis: graph.shape(y).len() - 1 })?;
     Some(scores)
@@ -103,11 +104,12 @@ fn attend(b: &mut Builder, weights: ValueId, values: ValueId, max_nodes: usize) 
     let softmax = without_nan(b, weights).unwrap_or(weights);
     let scores = softmax_input(b, softmax).and_then(|scores| Scores::behind(b, scores, max_nodes));
     let Some(scores) = scores else { return Ok(None) };
-    // A mask may have more matrices than the product, but not where they are regrouped.
+    // A mask may broadcast the scores to a larger batch than the product has, but not if the scores are also reshaped.
     if scores.is_reshaped && b.shape(softmax) != scores.shape {
         return Ok(None);
     }
     let mask = scores.mask(b)?;
+    // The model turns the NaN of a fully masked row into 0, which `Attention` does not do.
     if softmax != weights && mask.is_some_and(|mask| may_hide_a_row(b, mask)) {
         return Ok(None);
     }
@@ -116,12 +118,13 @@ fn attend(b: &mut Builder, weights: ValueId, values: ValueId, max_nodes: usize) 
     b.push(Op::Attention { scale: scores.scale }, &inputs).map(Some)
 }
 
-/// `x`, if `y` is `x` with 0 for NaN. PyTorch writes that for rows that are fully masked.
+/// Matches `y = where(isnan(x), 0, x)` and returns `x`. PyTorch writes this for rows that are fully masked.
 fn without_nan(graph: &Graph, y: ValueId) -> Option<ValueId> {
     let [is_nan, zero, x] = graph.operands(y, &Op::Select)?;
     (graph.operands(is_nan, &Op::Unary(Unary::IsNaN))? == [x] && graph.number(zero)? == 0.0).then_some(x)
 }
 
+/// Whether `mask` might mask out a whole row of scores: it is not a constant, or one of its rows has no finite element.
 fn may_hide_a_row(graph: &Graph, mask: ValueId) -> bool {
     let width = graph.shape(mask).last().copied().unwrap_or(1);
     graph.constant(mask).is_none_or(|data| data.chunks(width).any(|row| !row.iter().any(|x| x.is_finite())))

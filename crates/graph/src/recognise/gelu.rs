@@ -1,14 +1,16 @@
 //! Recognises GELU.
 //! Exporters order its factors and write its cube in many ways, so a candidate is evaluated and not matched.
-//! It is GELU if it is smooth, depends on one value only, and has GELU's values.
+//! A subgraph is GELU if it is smooth, depends on one value only, and agrees with GELU at some sample points.
 
 use report::Result;
 
 use crate::Binary::{Add, Div, Mul, Pow, Sub};
 use crate::{Builder, Graph, Op, Unary, ValueId};
 
+/// The inputs at which a candidate is compared with GELU.
 const SAMPLES: [f32; 13] = [1.0, -30.0, -5.0, -2.7, -2.0, -1.0, -0.3, 0.0, 0.4, 2.0, 2.7, 5.0, 30.0];
-/// Admits constants that were rounded to fp16, and tells GELU's erf and tanh forms apart, which differ by 4.7e-4.
+/// How far a candidate may be from GELU at a sample.
+/// It admits constants that were rounded to fp16, yet tells GELU's erf and tanh forms apart, which differ by 4.7e-4.
 const TOLERANCE: f32 = 1.5e-4;
 /// The most values that one evaluation visits.
 const MAX_VISITS: usize = 40;

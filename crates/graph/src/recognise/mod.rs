@@ -1,5 +1,5 @@
-//! Finds `Length`, `Norm`, `Gelu`, `Attention` and `Linear` where a file spells them with simpler
-//! operators. This is the only place that knows those spellings, our own export's among them.
+//! Finds `Length`, `Norm`, `Gelu`, `Attention` and `Linear` where a file writes them as several simpler operators.
+//! Only this module knows those patterns, which include the ones that this crate's export writes.
 
 mod attention;
 mod gelu;
@@ -64,7 +64,7 @@ impl Graph {
         self.operands(y, &Op::Binary(function)).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
     }
 
-    /// `x` and the number, if `y` is `function` of the two in either order.
+    /// Matches `y = function(x, number)`, with the operands in either order. Returns `x` and the constant number.
     pub(crate) fn with_constant(&self, y: ValueId, function: Binary) -> Option<(ValueId, f32)> {
         self.either_way(y, function).find_map(|[x, other]| Some((x, self.number(other)?)))
     }

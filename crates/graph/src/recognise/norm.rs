@@ -6,18 +6,22 @@ use crate::Binary::{Add, Div, Max, Mul, Sub};
 use crate::{Builder, DType, Graph, Op, Reduction, Unary, ValueId};
 
 /// How many nodes may lie between the squares and the root.
-const REACH: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 /// Replaces `y` by a `Length` if it is the root of a sum or mean of squares.
 pub(super) fn length(b: &mut Builder, y: ValueId) -> Result<Option<ValueId>> {
-    b.operands(y, &Op::Unary(Unary::Sqrt)).map_or(Ok(None), |[x]| root(b, x, 0.0, REACH))
+    b.operands(y, &Op::Unary(Unary::Sqrt)).map_or(Ok(None), |[x]| root(b, x, 0.0, MAX_DEPTH))
 }
 
-/// `sqrt(x + epsilon)` built on `Length`, if `x` comes from a sum of squares.
-fn root(b: &mut Builder, x: ValueId, epsilon: f32, reach: usize) -> Result<Option<ValueId>> {
-    let Some(node) = b.producer(x).filter(|_| reach > 0).cloned() else { return Ok(None) };
+/// Builds `sqrt(x + epsilon)` from a `Length`, or returns `None` if `x` does not come from a sum of squares.
+/// The search goes back through at most `depth` nodes.
+fn root(b: &mut Builder, x: ValueId, epsilon: f32, depth: usize) -> Result<Option<ValueId>> {
+    if depth == 0 {
+        return Ok(None);
+    }
+    let Some(node) = b.producer(x).cloned() else { return Ok(None) };
     if let Some((function, inner, number)) = b.guarded(x).filter(|&(.., number)| number >= 0.0) {
-        let found = root(b, inner, if function == Add { epsilon + number } else { epsilon }, reach - 1)?;
+        let found = root(b, inner, if function == Add { epsilon + number } else { epsilon }, depth - 1)?;
         return match found {
             Some(length) if function == Max && number > 0.0 => {
                 b.with_number(Max, length, (number + epsilon).sqrt()).map(Some)
@@ -26,7 +30,7 @@ fn root(b: &mut Builder, x: ValueId, epsilon: f32, reach: usize) -> Result<Optio
         };
     }
     if let Some((inner, factor)) = b.scaled(x).filter(|&(_, factor)| factor > 0.0 && factor.is_normal()) {
-        let found = root(b, inner, epsilon / factor, reach - 1)?;
+        let found = root(b, inner, epsilon / factor, depth - 1)?;
         return found.map(|length| b.with_number(Mul, length, factor.sqrt())).transpose();
     }
     if let Some((base, axes)) = variance(b, x) {
@@ -36,14 +40,14 @@ fn root(b: &mut Builder, x: ValueId, epsilon: f32, reach: usize) -> Result<Optio
     let inner = node.inputs[0];
     match node.op {
         Op::Reduce { axes, reduction: reduction @ (Reduction::Sum | Reduction::Mean) } => {
-            // A sum of sums of squares is the sum of the squares of their roots.
+            // If the terms are themselves sums of squares, each term is the square of its own `Length`.
             let base =
-                squared(b, inner).map_or_else(|| root(b, inner, 0.0, reach - 1), |base| Ok(Some(base)))?;
+                squared(b, inner).map_or_else(|| root(b, inner, 0.0, depth - 1), |base| Ok(Some(base)))?;
             let length = Op::Length { axes, mean: reduction == Reduction::Mean, epsilon };
             base.map(|base| b.push(length, &[base])).transpose()
         }
         op if op.rearranges() => {
-            root(b, inner, epsilon, reach - 1)?.map(|length| b.push(op, &[length])).transpose()
+            root(b, inner, epsilon, depth - 1)?.map(|length| b.push(op, &[length])).transpose()
         }
         _ => Ok(None),
     }
@@ -55,7 +59,7 @@ pub(super) fn sum_of_squares(b: &mut Builder, op: &Op, inputs: &[ValueId]) -> Re
         return Ok(None);
     };
     let Some(base) = squared(b, inputs[0]) else { return Ok(None) };
-    // A root and a square would leave whole numbers not quite whole.
+    // Integers are left alone, because a root followed by a square would not give the exact integer back.
     if b.dtype(b.before_cast(base)) != DType::Float {
         return Ok(None);
     }
@@ -84,19 +88,19 @@ pub(super) fn normalisation(b: &mut Builder, y: ValueId) -> Result<Option<ValueI
     b.push(Op::Norm { axes, centre, epsilon }, &[x]).map(Some)
 }
 
-/// `x`, if `y` is its square.
+/// Matches `y = x * x` and returns `x`.
 fn squared(graph: &Graph, y: ValueId) -> Option<ValueId> {
     graph.operands(y, &Op::Binary(Mul)).filter(|[a, b]| a == b).map(|[x, _]| x)
 }
 
-/// `x` and the axes, if `y` is its mean along them.
+/// Matches `y = mean(x)` and returns `x` and the axes of the mean.
 fn averaged(graph: &Graph, y: ValueId) -> Option<(ValueId, &[usize])> {
     let node = graph.producer(y)?;
     let Op::Reduce { axes, reduction: Reduction::Mean } = &node.op else { return None };
     Some((node.inputs[0], axes))
 }
 
-/// `x`, if `y` is `x` less its mean along `axes`.
+/// Matches `y = x - mean(x)`, with the mean along `axes`, and returns `x`.
 fn uncentred(graph: &Graph, y: ValueId, axes: &[usize]) -> Option<ValueId> {
     let [x, mean] = graph.operands(y, &Op::Binary(Sub))?;
     (averaged(graph, mean)? == (x, axes)).then_some(x)

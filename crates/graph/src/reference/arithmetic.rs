@@ -4,8 +4,8 @@ use super::{Operand, generate, offset};
 use crate::resample::linear_taps;
 use crate::{Binary, Pooling, Reduction, Resize, Window};
 
-/// Each tap of the window at output `(row, column)` that falls inside `x`: its number, and the
-/// position that it reads within a plane.
+/// The taps of the window at output `(row, column)` that fall inside an input of shape `x`.
+/// Each item is the tap's index in the kernel and the offset that it reads within one channel's plane.
 fn taps(window: &Window, x: &[usize], row: usize, column: usize) -> impl Iterator<Item = (usize, usize)> {
     let [height, width] = window.kernel;
     (0..height * width).filter_map(move |tap| {
@@ -14,6 +14,8 @@ fn taps(window: &Window, x: &[usize], row: usize, column: usize) -> impl Iterato
     })
 }
 
+/// Computes a grouped 2-D convolution.
+/// `inputs` are the NCHW data, the weights and the bias, and the result has `shape`.
 pub(super) fn conv(window: &Window, groups: usize, inputs: &[Operand], shape: &[usize]) -> Vec<f32> {
     let [x, weights, bias] = [inputs[0], inputs[1], inputs[2]];
     let depth = weights.shape[1];
@@ -32,6 +34,7 @@ pub(super) fn conv(window: &Window, groups: usize, inputs: &[Operand], shape: &[
     })
 }
 
+/// Computes a max or mean pool of the NCHW tensor `x`. The result has `shape`.
 pub(super) fn pool(window: &Window, pooling: Pooling, x: Operand, shape: &[usize]) -> Vec<f32> {
     generate(shape, |at| {
         let plane = &x.data[offset(x.shape, &[at[0], at[1], 0, 0])..];
@@ -44,6 +47,7 @@ pub(super) fn pool(window: &Window, pooling: Pooling, x: Operand, shape: &[usize
     })
 }
 
+/// Resizes the NCHW tensor `x` to `shape`.
 pub(super) fn resize(mode: Resize, x: Operand, shape: &[usize]) -> Vec<f32> {
     let [rows, columns] = [2, 3].map(|axis| match mode {
         Resize::Repeat => (0..shape[axis]).map(|i| vec![(i * x.shape[axis] / shape[axis], 1.0)]).collect(),
@@ -51,16 +55,17 @@ pub(super) fn resize(mode: Resize, x: Operand, shape: &[usize]) -> Vec<f32> {
     });
     generate(shape, |at| {
         let mut sum = 0.0;
-        for &(row, above) in &rows[at[2]] {
-            for &(column, beside) in &columns[at[3]] {
-                sum += above * beside * x.data[offset(x.shape, &[at[0], at[1], row, column])];
+        for &(row, row_weight) in &rows[at[2]] {
+            for &(column, column_weight) in &columns[at[3]] {
+                sum += row_weight * column_weight * x.data[offset(x.shape, &[at[0], at[1], row, column])];
             }
         }
         sum
     })
 }
 
-/// The positions of the elements of each line along `axis`.
+/// The offsets of the elements of each line along `axis`, in a row-major tensor of `shape`.
+/// A line is the elements whose positions differ only along `axis`.
 pub(super) fn lines(
     shape: &[usize],
     axis: usize,
@@ -82,21 +87,25 @@ pub(super) fn softmax(axis: usize, x: Operand) -> Vec<f32> {
     result
 }
 
+/// The first position of the maximum of each line along `axis`, or NaN for a line that holds a NaN.
 pub(super) fn argmax(axis: usize, x: Operand) -> Vec<f32> {
     let best = |line: &mut dyn Iterator<Item = f32>| {
-        let mut best = (0.0, f32::NEG_INFINITY);
+        let mut best_position = 0.0;
+        let mut best_value = f32::NEG_INFINITY;
         for (position, value) in line.enumerate() {
             if value.is_nan() {
                 return f32::NAN;
-            } else if value > best.1 {
-                best = (position as f32, value);
+            } else if value > best_value {
+                best_position = position as f32;
+                best_value = value;
             }
         }
-        best.0
+        best_position
     };
     lines(x.shape, axis).map(|line| best(&mut line.map(|at| x.data[at]))).collect()
 }
 
+/// Reduces `x` along the axes whose length is 1 in the result's `shape`.
 pub(super) fn reduce(reduction: Reduction, x: Operand, shape: &[usize]) -> Vec<f32> {
     let start = match reduction {
         Reduction::Sum | Reduction::Mean => 0.0,
@@ -107,7 +116,8 @@ pub(super) fn reduce(reduction: Reduction, x: Operand, shape: &[usize]) -> Vec<f
     let mut totals = vec![start; shape.iter().product()];
     let count = (x.data.len() / totals.len()) as f64;
     generate(x.shape, |index| {
-        let (total, value) = (&mut totals[offset(shape, index)], x.data[offset(x.shape, index)]);
+        let total = &mut totals[offset(shape, index)];
+        let value = x.data[offset(x.shape, index)];
         *total = match reduction {
             Reduction::Sum => *total + f64::from(value),
             Reduction::Mean => *total + f64::from(value) / count,
@@ -119,6 +129,7 @@ pub(super) fn reduce(reduction: Reduction, x: Operand, shape: &[usize]) -> Vec<f
     totals.into_iter().map(|total| total as f32).collect()
 }
 
+/// The matrix product over the last two axes. The other axes broadcast to those of the result's `shape`.
 pub(super) fn matmul(a: Operand, b: Operand, shape: &[usize]) -> Vec<f32> {
     let batch = shape.len() - 2;
     let rows = shape[batch];

@@ -1,11 +1,12 @@
-//! The operators that are whole layers. They are written from their definitions and not through
-//! `decompose`, so that tests can hold one against the other.
+//! The operators that are whole layers.
+//! They are written from their definitions and do not use `decompose`, so that tests can compare the two.
 
 use super::arithmetic::{lines, matmul, reduce, softmax};
 use super::{Operand, generate, offset, rearrange, zip_broadcast};
 use crate::op::{attention_scores, swap_last_two};
 use crate::{Op, Reduction};
 
+/// Computes [`Op::Linear`]. `inputs` are the data, the weights and the bias, and the result has `shape`.
 pub(super) fn linear(inputs: &[Operand], shape: &[usize]) -> Vec<f32> {
     let [x, weights, bias] = [inputs[0], inputs[1], inputs[2]];
     let depth = weights.shape[1];
@@ -21,7 +22,7 @@ pub(super) fn linear(inputs: &[Operand], shape: &[usize]) -> Vec<f32> {
 
 /// Computes [`Op::Length`]: `sqrt(sum(x²) + epsilon)` along `axes`, with the mean in place of the sum if `mean`.
 pub(super) fn length(axes: &[usize], mean: bool, epsilon: f32, x: Operand, shape: &[usize]) -> Vec<f32> {
-    let count: usize = axes.iter().filter(|_| mean).map(|&axis| x.shape[axis]).product();
+    let count: usize = if mean { axes.iter().map(|&axis| x.shape[axis]).product() } else { 1 };
     let mut sums = vec![0.0; shape.iter().product()];
     generate(x.shape, |index| {
         sums[offset(shape, index)] += f64::from(x.data[offset(x.shape, index)]).powi(2)
@@ -40,8 +41,10 @@ pub(super) fn norm(axes: &[usize], centre: bool, epsilon: f32, x: Operand) -> Ve
     zip_broadcast(&[centred, deviation], x.shape, |pair| pair[0] / pair[1])
 }
 
+/// Computes [`Op::Attention`]. `inputs` are the queries, the keys, the values and, optionally, a mask.
 pub(super) fn attention(scale: f32, inputs: &[Operand], shape: &[usize]) -> Vec<f32> {
     let shapes: Vec<&[usize]> = inputs.iter().map(|input| input.shape).collect();
+    // The shape of the scores before and after the mask is added.
     let [plain, masked] =
         [&shapes[..3], &shapes].map(|shapes| attention_scores(shapes).expect("the builder checked"));
     let perm = swap_last_two(shape.len());
@@ -55,8 +58,10 @@ pub(super) fn attention(scale: f32, inputs: &[Operand], shape: &[usize]) -> Vec<
     matmul(Operand { shape: &masked, data: &weights }, inputs[2], shape)
 }
 
+/// Computes [`Op::GridSample`]: samples the NCHW tensor `x` bilinearly at each point of `grid`, with zeros outside.
 pub(super) fn grid_sample(align_corners: bool, x: Operand, grid: Operand, shape: &[usize]) -> Vec<f32> {
     generate(shape, |at| {
+        // Along each axis, the two nearest pixels and their weights. A pixel outside the tensor is `None`.
         let [rows, columns] = [2, 3].map(|axis| {
             let len = x.shape[axis] as f32;
             let coordinate = grid.data[offset(grid.shape, &[at[0], at[2], at[3], 3 - axis])];
@@ -66,17 +71,18 @@ pub(super) fn grid_sample(align_corners: bool, x: Operand, grid: Operand, shape:
             [(inside(low), 1.0 - (position - low)), (inside(low + 1.0), position - low)]
         });
         let mut sum = 0.0;
-        for (row, above) in rows {
-            for (column, beside) in columns {
+        for (row, row_weight) in rows {
+            for (column, column_weight) in columns {
                 let pixel = |(row, column)| x.data[offset(x.shape, &[at[0], at[1], row, column])];
-                sum += above * beside * row.zip(column).map_or(0.0, pixel);
+                sum += row_weight * column_weight * row.zip(column).map_or(0.0, pixel);
             }
         }
         sum
     })
 }
 
-/// A NaN anywhere in a line makes all of that line's results NaN.
+/// Computes [`Op::TopK`], and returns the values and then their positions.
+/// A NaN anywhere in a line along `axis` makes all of that line's results NaN.
 pub(super) fn top_k(axis: usize, x: Operand, shape: &[usize]) -> Vec<Vec<f32>> {
     let mut values = vec![f32::NAN; shape.iter().product()];
     let mut positions = values.clone();

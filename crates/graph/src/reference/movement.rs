@@ -8,7 +8,8 @@ pub(crate) trait Index: Copy {
     /// The element as an integer, unless it is NaN.
     fn integer(self) -> Option<i64>;
 
-    /// The position that it names along an axis of length `len`.
+    /// The position that this index names along an axis of length `len`, or `None` if it is outside the axis.
+    /// A negative index counts from the end.
     fn position(self, len: usize) -> Option<usize> {
         let len = len as i64;
         self.integer().filter(|index| (-len..len).contains(index)).map(|index| index.rem_euclid(len) as usize)
@@ -36,6 +37,7 @@ pub(crate) fn rearrange<T: Index>(
 ) -> Option<Vec<T>> {
     let x = inputs[0];
     let x_strides = strides(x.shape);
+    // Builds the result from `position(axis, i)`, which is the input position that output position `i` reads.
     let pick = |position: &dyn Fn(usize, usize) -> Option<usize>| {
         generate(shape, |index| {
             let parts = index.iter().enumerate().map(|(axis, &i)| Some(position(axis, i)? * x_strides[axis]));

@@ -7,7 +7,7 @@ use report::Result;
 use super::{layout, rebuild};
 use crate::{Builder, Graph, Node, Op, ValueId};
 
-/// `graph` with each pointwise operator next to the last layer that it reads.
+/// `graph` with each pointwise operator moved directly after the latest kernel whose result it reads.
 pub fn join_epilogues(graph: &Graph) -> Result<Graph> {
     rebuild(graph, |b, node, inputs| match node.op {
         Op::Unary(_) | Op::Binary(_) | Op::Select => push(b, &node.op, inputs).map(Some),
@@ -15,6 +15,8 @@ pub fn join_epilogues(graph: &Graph) -> Result<Graph> {
     })
 }
 
+/// Adds the pointwise `op` in front of the transposes and reshapes of one of its inputs.
+/// Of the inputs that have the result's full shape, that is the one which is computed last.
 fn push(b: &mut Builder, op: &Op, inputs: &[ValueId]) -> Result<ValueId> {
     let shape = op.output_shape(&b.shapes(inputs))?;
     let whole = (0..inputs.len()).filter(|&at| b.shape(inputs[at]) == shape);
@@ -29,11 +31,12 @@ fn view_of(graph: &Graph, id: ValueId) -> Option<&Node> {
     graph.producer(id).filter(|node| matches!(node.op, Op::Reshape { .. } | Op::Transpose { .. }))
 }
 
+/// Whether a GPU runs `op` as a kernel that computes its result, so that a pointwise operator can be fused into it.
 fn is_kernel(op: &Op) -> bool {
     !op.only_moves() || matches!(op, Op::Gather { .. })
 }
 
-/// The computed value that `id` is, or is a transpose or reshape of.
+/// The kernel's result that `id` is, or is a transpose or reshape of. `None` if `id` does not come from a kernel.
 fn layer_behind(graph: &Graph, id: ValueId) -> Option<ValueId> {
     match view_of(graph, id) {
         Some(view) => layer_behind(graph, view.inputs[0]),
@@ -41,7 +44,8 @@ fn layer_behind(graph: &Graph, id: ValueId) -> Option<ValueId> {
     }
 }
 
-/// Adds `op` in front of as many of the views of its input number `lead` as can be undone for the others.
+/// Adds `op` in front of the views (transposes and reshapes) that lead to its input number `lead`.
+/// It stops at the first view that cannot be undone for the other inputs.
 fn next_to(b: &mut Builder, op: &Op, inputs: &[ValueId], lead: usize) -> Result<ValueId> {
     let Some(view) = view_of(b, inputs[lead]).cloned() else { return b.push(op.clone(), inputs) };
     let Some(undo) = inputs.iter().map(|&id| opposite(b, &view, id)).collect::<Option<Vec<_>>>() else {
@@ -54,7 +58,8 @@ fn next_to(b: &mut Builder, op: &Op, inputs: &[ValueId], lead: usize) -> Result<
     layout::push(b, &view.op, &[result])
 }
 
-/// The operator that undoes `view` for `other`, which broadcasts against the view's result.
+/// The operator that undoes the transpose or reshape `view` for `other`, which broadcasts against the view's result.
+/// `None` if no reshape of `other` can do that.
 fn opposite(graph: &Graph, view: &Node, other: ValueId) -> Option<Op> {
     let from = graph.shape(view.inputs[0]);
     let to = graph.shape(view.output());

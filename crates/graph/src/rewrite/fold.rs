@@ -4,7 +4,7 @@ use report::Result;
 
 use crate::{Binary, Builder, Op, ValueId};
 
-/// Folds `op` into a neighbouring layer, if it can.
+/// Folds `op` together with the node that computes one of its inputs, and returns the result. `None` if it cannot.
 /// `is_only_reader` says of each input whether `op` is its only reader.
 pub(super) fn rule(
     b: &mut Builder,
@@ -37,11 +37,11 @@ pub(super) fn rule(
     }
 }
 
-/// `function(x, constant)` as one layer, if `x` is one and `constant` varies by channel only.
+/// Folds `function(x, constant)` into the weights and bias of the layer that computes `x`.
+/// `None` unless that layer is a convolution or a `Linear`, and `constant` varies by channel only.
 fn into_layer(b: &mut Builder, function: Binary, x: ValueId, constant: ValueId) -> Result<Option<ValueId>> {
-    let (Some(layer), Some(numbers)) = (b.producer(x).cloned(), b.constant(constant).cloned()) else {
-        return Ok(None);
-    };
+    let Some(layer) = b.producer(x).cloned() else { return Ok(None) };
+    let Some(numbers) = b.constant(constant).cloned() else { return Ok(None) };
     let axis = match layer.op {
         Op::Conv { .. } => 1,
         Op::Linear => b.shape(x).len() - 1,

@@ -1,6 +1,7 @@
 //! Turns rearrangements that would take several copies into one gather with constant positions.
 //!
-//! A GPU does that gather in one kernel, which also takes the element-wise operators after it.
+//! A GPU does that gather in one kernel, which also applies the element-wise operators after it.
+//! A token is the vector along a tensor's last axis, as in a transformer.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,7 +10,7 @@ use report::Result;
 use super::rebuild;
 use crate::{Binary, Builder, DType, Graph, Node, Op, Tensor, Unary, ValueId, strides};
 
-/// The most tokens whose positions are worked out.
+/// The most tokens in a tensor whose shuffles are tracked. Tracking takes one constant element for each token.
 const MOST_TOKENS: usize = 1 << 20;
 
 /// `graph` with a gather for each shuffle of whole tokens, and for each rotation of pairs of channels.
@@ -59,7 +60,8 @@ fn token_tensors(graph: &Graph) -> HashSet<ValueId> {
     tokens
 }
 
-/// If `node` only moves whole tokens, the operator that does the same to a tensor with one number for each.
+/// If `node` only moves whole tokens, the operator that moves their positions in the same way.
+/// A tensor of positions has the tokens' shape, with a last axis of length 1.
 fn on_positions(graph: &Graph, node: &Node) -> Option<Op> {
     let (&channels, leading) = graph.shape(node.output()).split_last()?;
     if graph.shape(node.inputs[0]).last() != Some(&channels) {
@@ -86,6 +88,7 @@ struct Shuffle {
 }
 
 impl Shuffle {
+    /// The tokens of `source` in their own order.
     fn identity(b: &mut Builder, source: ValueId) -> Self {
         let leading = &b.shape(source)[..b.shape(source).len() - 1];
         let positions = (0..leading.iter().product::<usize>()).map(|position| position as f32).collect();
@@ -93,7 +96,7 @@ impl Shuffle {
         Self { source, positions: b.typed(positions, DType::Int) }
     }
 
-    /// Whether the positions rise evenly along each axis, so that a view has them without a copy.
+    /// Whether the positions rise evenly along each axis, so that strides can express the shuffle without a copy.
     fn is_strided(&self, graph: &Graph) -> bool {
         let positions = graph.constant(self.positions).expect("it was computed from constants");
         let shape = graph.shape(self.positions);
@@ -104,6 +107,7 @@ impl Shuffle {
         })
     }
 
+    /// Builds the shuffled tensor, which has `shape`, as one gather of the source's tokens.
     fn gather(&self, b: &mut Builder, shape: &[usize]) -> Result<ValueId> {
         let channels = shape[shape.len() - 1];
         let count = b.shape(self.source).iter().product::<usize>() / channels;
@@ -116,6 +120,7 @@ impl Shuffle {
 
 /// Rewrites the rotation in a rotary position embedding as a gather and a product with signs.
 /// Exporters write it as a concatenation of slices of one tensor, some of them negated.
+/// `None` unless `op` on `parts` is such a concatenation.
 fn rotation(b: &mut Builder, op: &Op, parts: &[ValueId]) -> Result<Option<ValueId>> {
     let &Op::Concat { axis } = op else { return Ok(None) };
     let mut positions = Vec::new();
@@ -136,7 +141,10 @@ fn rotation(b: &mut Builder, op: &Op, parts: &[ValueId]) -> Result<Option<ValueI
             return Ok(None);
         }
     }
-    let Some((source, whole)) = common.filter(|_| signs.contains(&-1.0)) else { return Ok(None) };
+    let Some((source, whole)) = common else { return Ok(None) };
+    if !signs.contains(&-1.0) {
+        return Ok(None);
+    }
     let mut shape = vec![1; b.shape(source).len()];
     shape[axis] = signs.len();
     let signs = b.tensor(Tensor::new(shape, signs));

@@ -1,7 +1,7 @@
 //! Keeps a division's guard against zero, such as the `1e-12` of PyTorch's `normalize`, from vanishing.
 //!
-//! fp16 rounds such a number to 0, and TensorRT loses even fp32's least normal one. A vector of zeros,
-//! which a ReLU or a letterbox's bars can give, would then come out as NaN.
+//! fp16 rounds such a number to 0, and TensorRT loses even the least normal number of fp32.
+//! A ReLU or a letterbox's bars can give a vector of zeros, and without the guard that would come out as NaN.
 
 use report::Result;
 
@@ -10,7 +10,7 @@ use crate::Binary::{Div, Max};
 use crate::{Builder, Graph, Op, Unary, ValueId};
 
 /// How many nodes may lie between a guard and its division.
-const REACH: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 /// Raises each epsilon that a GPU would round to 0 to the least number that it keeps, in fp16 if `half`.
 pub fn keep_guards(graph: &Graph, half: bool) -> Result<Graph> {
@@ -19,15 +19,19 @@ pub fn keep_guards(graph: &Graph, half: bool) -> Result<Graph> {
         if node.op != Op::Binary(Div) {
             return Ok(None);
         }
-        raised(b, inputs[1], min, REACH)?.map(|divisor| b.binary(Div, inputs[0], divisor)).transpose()
+        raised(b, inputs[1], min, MAX_DEPTH)?.map(|divisor| b.binary(Div, inputs[0], divisor)).transpose()
     })
 }
 
-/// `divisor` made anew with its guard raised, if it has one under `min`.
-fn raised(b: &mut Builder, divisor: ValueId, min: f32, reach: usize) -> Result<Option<ValueId>> {
-    let Some(mut node) = b.producer(divisor).filter(|_| reach > 0).cloned() else { return Ok(None) };
+/// Rebuilds `divisor` with its guard against zero raised, so that the guard survives on a GPU.
+/// `None` if no guard under `min` is found within `depth` nodes before `divisor`.
+fn raised(b: &mut Builder, divisor: ValueId, min: f32, depth: usize) -> Result<Option<ValueId>> {
+    if depth == 0 {
+        return Ok(None);
+    }
+    let Some(mut node) = b.producer(divisor).cloned() else { return Ok(None) };
     if node.op.rearranges() || node.op == Op::Unary(Unary::Sqrt) {
-        let Some(inner) = raised(b, node.inputs[0], min, reach - 1)? else { return Ok(None) };
+        let Some(inner) = raised(b, node.inputs[0], min, depth - 1)? else { return Ok(None) };
         node.inputs[0] = inner;
         return b.push(node.op, &node.inputs).map(Some);
     }

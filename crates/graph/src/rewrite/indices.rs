@@ -7,8 +7,8 @@ use crate::Binary::{Add, Equal, Greater, Max, Min, Mul};
 use crate::bounds::Bounds;
 use crate::{Builder, DType, Graph, Op, Tensor, ValueId, strides};
 
-/// `graph` with each computed index counted from the start and kept within its axis. Floats that a bad
-/// index picks become NaN.
+/// `graph` with each computed index made non-negative and clamped to its axis.
+/// Where an index was outside its axis, a gather of floats gives NaN.
 pub fn guard_indices(graph: &Graph) -> Result<Graph> {
     rebuild(graph, |b, node, inputs| {
         let (Op::Gather { axis } | Op::GatherElements { axis }) = node.op else { return Ok(None) };
@@ -20,7 +20,7 @@ pub fn guard_indices(graph: &Graph) -> Result<Graph> {
             return Ok(None);
         }
         let indices = from_start(b, indices, b.shape(x)[axis])?;
-        // Even indices that must be in range are clamped: no runtime promises a position for a NaN.
+        // Even indices that are known to be in range are clamped, because a NaN may be cast to any integer.
         let safe = clamped(b, indices, b.shape(x)[axis])?;
         let picked = b.push(node.op.clone(), &[x, safe])?;
         let is_float =
@@ -38,7 +38,7 @@ pub fn guard_indices(graph: &Graph) -> Result<Graph> {
     })
 }
 
-/// The `indices` into an axis of `len` elements, with those that count from its end counted from its start.
+/// The `indices` into an axis of `len` elements, with `len` added to the negative ones, which count from the end.
 pub(crate) fn from_start(b: &mut Builder, indices: ValueId, len: usize) -> Result<ValueId> {
     if b.whole(indices).is_some_and(|bounds| bounds.min >= 0.0) {
         return Ok(indices);
@@ -48,15 +48,16 @@ pub(crate) fn from_start(b: &mut Builder, indices: ValueId, len: usize) -> Resul
     b.push(Op::Select, &choice)
 }
 
-/// The `indices`, with those outside an axis of `len` elements at its nearer end.
+/// The `indices` clamped to an axis of `len` elements.
 pub(crate) fn clamped(b: &mut Builder, indices: ValueId, len: usize) -> Result<ValueId> {
     let raised = b.with_number(Max, indices, 0.0)?;
     b.with_number(Min, raised, len as f32 - 1.0)
 }
 
-/// `GatherElements` as a `Gather` from the flattened `x`. The `indices` must be guarded already.
+/// `GatherElements` as a `Gather` from the flattened `x`. The `indices` must have been through [`guard_indices`].
 pub(super) fn gather_flat(b: &mut Builder, x: ValueId, indices: ValueId, axis: usize) -> Result<ValueId> {
-    let (shape, len) = (b.shape(indices).to_vec(), b.shape(x)[axis]);
+    let shape = b.shape(indices).to_vec();
+    let len = b.shape(x)[axis];
     let outer = shape[..axis].iter().product();
     let inner = strides(&shape)[axis];
     let line_starts = (0..outer * inner).map(|line| (line / inner * len * inner + line % inner) as f32);

@@ -9,7 +9,8 @@ use report::{Result, error};
 use super::rebuild;
 use crate::{Binary, DType, EXACT_IN_FP16, Element, Graph, Node, Op, ValueId};
 
-/// `graph` with each operator on whole numbers done in the type that suits it, for a run in fp16 if `half`.
+/// Chooses, for each operator on whole numbers, whether it computes on integers or on floats, and casts its inputs.
+/// `half` says whether TensorRT will run the graph in fp16.
 pub(super) fn settle(graph: &Graph, half: bool) -> Result<Graph> {
     rebuild(graph, |b, node, inputs| {
         let has_one_type = matches!(node.op, Op::Cast { .. } | Op::Binary(Binary::Quotient));
@@ -41,7 +42,8 @@ pub(super) fn settle(graph: &Graph, half: bool) -> Result<Graph> {
 }
 
 /// Whether TensorRT holds `id` as a float or a boolean before any cast.
-/// An integer input counts too, since it arrives as fp32, unless the build is in fp16 (`half`) and could round it.
+/// An integer input of the graph counts too, since it arrives as fp32.
+/// The exception is an input that is large enough for a build in fp16 (`half`) to round it.
 fn began_as_float(graph: &Graph, id: ValueId, half: bool) -> bool {
     let source = graph.before_cast(id);
     graph.dtype(source) != DType::Int
@@ -58,7 +60,7 @@ pub(super) fn first_cast_from_float(graph: &Graph) -> Option<&Node> {
     graph.nodes().iter().find(|node| !matches!(node.op, Op::Cast { .. }) && node.inputs.iter().any(is_cast))
 }
 
-/// Refuses a graph in which fp16 would round a position.
+/// Refuses a graph in which fp16 would round an index or another large integer.
 pub(super) fn check_fp16(graph: &Graph) -> Result<()> {
     first_cast_to_float(graph).or_else(|| first_index_from_float(graph)).map_or(Ok(()), |node| {
         Err(error!(
@@ -71,16 +73,17 @@ pub(super) fn check_fp16(graph: &Graph) -> Result<()> {
     })
 }
 
-/// The first gather along a long axis whose indices were large floats on the way.
+/// The first gather along an axis of more than [`EXACT_IN_FP16`] elements whose indices fp16 might have rounded.
+/// Such indices are computed from a large float that was cast to an integer.
 fn first_index_from_float(graph: &Graph) -> Option<&Node> {
     let mut rounded = HashSet::new();
     graph.nodes().iter().find(|node| {
         let x = node.inputs[0];
         let y = node.output();
-        let is_made =
+        let casts_large_float =
             matches!(node.op, Op::Cast { .. }) && graph.dtype(x) == DType::Float && graph.exceeds_fp16(x);
         if graph.dtype(y) == DType::Int
-            && (is_made || node.op.data_inputs(&node.inputs).any(|id| rounded.contains(&id)))
+            && (casts_large_float || node.op.data_inputs(&node.inputs).any(|id| rounded.contains(&id)))
         {
             rounded.insert(y);
         }
@@ -89,8 +92,9 @@ fn first_index_from_float(graph: &Graph) -> Option<&Node> {
     })
 }
 
-/// The first node that computes in floats with large integers. An integer input that the model itself
-/// makes floats of is a measurement, and may be rounded like any other.
+/// The first node that reads computed integers as floats, although they are too large to be exact in fp16.
+/// An integer input of the graph does not count: if the model casts it to floats it is a measurement,
+/// and may be rounded.
 fn first_cast_to_float(graph: &Graph) -> Option<&Node> {
     let is_rounded = |&id: &ValueId| {
         let source = graph.before_cast(id);

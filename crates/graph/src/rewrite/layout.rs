@@ -1,8 +1,9 @@
-//! Sinks transposes and reshapes below the operators that do not care about them.
+//! Moves transposes and reshapes towards the outputs, past the operators that give the same result in any layout.
 //!
-//! An NHWC export wraps each convolution in two transposes. Once the first has sunk through the
-//! activation and the residual sum, it meets the next convolution's, and both go. Successive
-//! transposes, reshapes or slices merge into one.
+//! An NHWC export wraps each convolution in two transposes.
+//! Once the transpose after one convolution has moved past the activation and the residual sum,
+//! it meets the transpose before the next convolution, and the two cancel.
+//! Successive transposes, reshapes or slices merge into one.
 
 use report::Result;
 
@@ -59,6 +60,7 @@ pub(super) fn push_norm(b: &mut Builder, op: &Op, x: ValueId) -> Result<ValueId>
     }
 }
 
+/// The entries of `values` at the positions that `perm` lists.
 fn permute(values: &[usize], perm: &[usize]) -> Vec<usize> {
     perm.iter().map(|&axis| values[axis]).collect()
 }
@@ -87,7 +89,8 @@ fn keeps_order(shape: &[usize], perm: &[usize]) -> bool {
     perm.iter().filter(|&&axis| shape[axis] != 1).is_sorted()
 }
 
-/// Computes `op` before the transpose `perm`, if each input is available in that order without a copy.
+/// Computes `op` on its inputs as they were before the transpose `perm`, and transposes the result.
+/// `None` if `op` depends on the layout, or if an input would need a copy to get into that earlier order.
 fn below_transpose(b: &mut Builder, op: &Op, inputs: &[ValueId], perm: &[usize]) -> Result<Option<ValueId>> {
     let back = inverse(perm);
     let moved_axes = |axes: &[usize]| (0..perm.len()).filter(|&axis| axes.contains(&back[axis])).collect();
@@ -127,8 +130,9 @@ fn below_transpose(b: &mut Builder, op: &Op, inputs: &[ValueId], perm: &[usize])
     push(b, &same, &[result]).map(Some)
 }
 
-/// A pointwise `op` computed before the reshape of `source` into `reshaped`, if that reshape only
-/// adds or drops axes of length 1 and the other inputs are constants or reshaped likewise.
+/// Computes the pointwise `op` before the reshape of `source` into `reshaped`, and reshapes the result.
+/// `None` unless that reshape only adds or drops axes of length 1,
+/// and the other inputs are constants or reshaped alike.
 fn below_reshape(
     b: &mut Builder,
     op: &Op,

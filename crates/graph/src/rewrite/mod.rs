@@ -1,4 +1,4 @@
-//! Rewrites that keep a graph's result. Each is a rule that a fresh copy of the graph is built through.
+//! Rewrites that keep a graph's result. Each builds a new graph by applying a rule to every node; see [`rebuild`].
 
 mod attention;
 mod batch;
@@ -36,11 +36,12 @@ pub fn simplify(graph: &Graph) -> Result<Graph> {
     fold_constants(&sink_layouts(&recognise::operators(graph)?)?)
 }
 
+/// Moves transposes and reshapes towards the outputs, where pairs of them meet and cancel.
 fn sink_layouts(graph: &Graph) -> Result<Graph> {
     rebuild(graph, |builder, node, inputs| layout::push(builder, &node.op, inputs).map(Some))
 }
 
-/// Decomposes each node that a backend `lacks`, and then each that it lacks among their parts.
+/// Decomposes each node for which `lacks` is true into simpler operators, and repeats that on the new nodes.
 pub fn decompose(graph: &Graph, lacks: impl Fn(&Graph, &Node) -> bool) -> Result<Graph> {
     let mut graph = graph.clone();
     let mut changed = graph.nodes().iter().any(|node| lacks(&graph, node));
@@ -67,7 +68,7 @@ pub fn cancel_layouts(graph: &Graph) -> Result<Graph> {
 pub fn fold_constants(graph: &Graph) -> Result<Graph> {
     let uses = graph.uses();
     rebuild(graph, |builder, node, inputs| {
-        let private: Vec<bool> = node.inputs.iter().map(|id| uses[id.0] == 1).collect();
-        fold::rule(builder, &node.op, inputs, &private)
+        let is_only_reader: Vec<bool> = node.inputs.iter().map(|id| uses[id.0] == 1).collect();
+        fold::rule(builder, &node.op, inputs, &is_only_reader)
     })
 }

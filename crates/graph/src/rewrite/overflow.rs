@@ -1,14 +1,15 @@
 //! Keeps a model's own tests for NaN and infinity from hiding an overflow in fp16.
 //!
-//! `Where(IsNaN(x), 0, x)` would turn an overflow into a plausible 0. So in fp16 each such test is taken
-//! to be false: `x` flows on, and what is not finite in it shows in the output.
+//! `Where(IsNaN(x), 0, x)` would turn an overflow into a plausible 0.
+//! So in fp16 each such test is replaced by false: `x` passes unchanged, and any NaN or infinity reaches the output.
 
 use report::{Result, error};
 
 use super::rebuild;
 use crate::{DType, Graph, Op, Tensor, Unary, ValueId};
 
-/// `graph` for a run in fp16. It is refused if a tested value would then have no way to an output.
+/// `graph` with its tests for NaN and infinity replaced by false, for a run in fp16.
+/// Fails if a tested value would then no longer reach an output, since an overflow in it could not be seen.
 pub fn expose_overflow(graph: &Graph) -> Result<Graph> {
     let mut tested = Vec::new();
     let exposed = rebuild(graph, |b, node, inputs| {

@@ -1,5 +1,6 @@
 //! Reorders the filters of a convolution whose channels are then spread over pixels.
 //!
+//! A phase is one position within the block of output pixels that each input pixel is spread over.
 //! In a transposed convolution and a pixel shuffle, the filters are ordered by channel and then by phase.
 //! With channels last, the copy that spreads them over pixels would then read each channel separately.
 //! Ordered by phase and then by channel, that copy moves whole pixels.
@@ -9,10 +10,11 @@ use report::Result;
 use super::rebuild;
 use crate::{Graph, Node, Op};
 
-/// The channels that one load takes. Unless the channel count is a multiple of this, the new order gains nothing.
+/// The number of channels that a GPU thread reads with one vector load.
+/// Unless the channel count is a multiple of this, the new order gains nothing.
 const VECTOR: usize = 8;
 
-/// `graph` with the phases first, in each convolution that is read by nothing but such a spread.
+/// Orders a convolution's filters by phase first, if its only reader is the reshape and transpose of a pixel shuffle.
 pub fn put_phases_first(graph: &Graph) -> Result<Graph> {
     let uses = graph.uses();
     rebuild(graph, |b, node, inputs| {

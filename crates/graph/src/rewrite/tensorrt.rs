@@ -10,6 +10,7 @@ use crate::Binary::{Add, Min, Mul, Sub};
 use crate::decompose::scaled_length;
 use crate::{Builder, Graph, Node, Op, Pooling, Resize, Tensor, Unary, ValueId, export, resample};
 
+/// A TensorRT version: `(major, minor)`.
 type Version = (u32, u32);
 
 /// The graph for TensorRT `major.minor`, to run in fp16 if `half`, and the opset to write it at.
@@ -25,9 +26,11 @@ pub fn for_tensorrt(source: &Graph, version: Version, half: bool) -> Result<(Gra
         integers::check_fp16(&graph)?;
     }
     graph = respell(&within_last_axes(&guard_indices(&graph)?)?, version, half)?;
-    if let Some(node) = integers::first_cast_from_float(&graph).filter(|_| version.0 < 8) {
-        // The nodes that a source node is lowered to share its name. The error names the source node that takes
-        // indices.
+    if version.0 < 8
+        && let Some(node) = integers::first_cast_from_float(&graph)
+    {
+        // All nodes that a source node is lowered to share its name.
+        // The error should name the operator of the source node, which is the one that takes indices.
         let takes_indices =
             |op: &Op| matches!(op, Op::Gather { .. } | Op::GatherElements { .. } | Op::GridSample { .. });
         let whole = source.nodes().iter().find(|whole| whole.name == node.name && takes_indices(&whole.op));
@@ -41,6 +44,7 @@ pub fn for_tensorrt(source: &Graph, version: Version, half: bool) -> Result<(Gra
     Ok((graph, opset))
 }
 
+/// The error which says that this version of TensorRT cannot run `node`, and why.
 fn refusal(node: &Node, (major, minor): Version, reason: &str) -> Error {
     error!(Unsupported, "TensorRT {major}.{minor} cannot run {} `{}`: {reason}", node.op.name(), node.name)
         .hint("use `--backend cudnn`, or stop before it with `--output`")
@@ -57,11 +61,11 @@ fn check_limits(graph: &Graph, version: Version) -> Result<()> {
     })
 }
 
-/// Whether this version gets `node` decomposed. A GELU or an attention is left to the export, which
-/// writes the parts in the order that TensorRT knows from PyTorch.
+/// Whether `node` must be decomposed into simpler operators for this version of TensorRT.
+/// A GELU or an attention is left to the export, which writes its parts in the order that TensorRT knows from PyTorch.
 fn lacks(graph: &Graph, node: &Node, version: Version) -> bool {
     match node.op {
-        // A classifier's head fuses best with the convolutions before it if it is a convolution too.
+        // A classifier's final layer fuses best with the convolutions before it if it is a convolution too.
         Op::Linear => version < (8, 6) || graph.shape(node.output()).len() == 2,
         Op::Norm { .. } => version < (8, 6) || !export::is_layer_norm(graph, node),
         Op::GridSample { .. } => version < (8, 5),
@@ -121,7 +125,8 @@ fn respell(graph: &Graph, (major, minor): Version, half: bool) -> Result<Graph> 
                 indices::gather_flat(b, x, inputs[1], axis)
                     .map_err(|error| refusal(node, (major, minor), &error.message))?
             }
-            // 10.12 and 10.13 mistake a Clip from 0 after a matrix product for a ReLU, and lose its upper bound.
+            // TensorRT 10.12 and 10.13 mistake a Clip from 0 after a matrix product for a ReLU,
+            // and lose its upper bound.
             // No release is known to fix that, so the upper bound is applied first, by a `Min`.
             Op::Unary(Unary::Clip { min: 0.0, max })
                 if major >= 10 && (0.0..f32::MAX).contains(&max) && follows_product(b, x, 4) =>
@@ -134,7 +139,7 @@ fn respell(graph: &Graph, (major, minor): Version, half: bool) -> Result<Graph> 
     })
 }
 
-/// Whether only sums and changes of shape, at most `reach` of them, lie between a matrix product and `x`.
+/// Whether `x` comes from a matrix product, with at most `reach` additions, reshapes and transposes in between.
 /// A fully connected layer counts, also as a 1x1 convolution over one row.
 fn follows_product(graph: &Graph, x: ValueId, reach: usize) -> bool {
     graph.producer(x).is_some_and(|node| match node.op {
@@ -147,12 +152,13 @@ fn follows_product(graph: &Graph, x: ValueId, reach: usize) -> bool {
     })
 }
 
-/// Rounds half to even, from `Floor` alone.
+/// Rounds to the nearest integer, and ties to the even one, for a TensorRT that has `Floor` but no `Round`.
 fn round(b: &mut Builder, x: ValueId) -> Result<ValueId> {
     let floor_of = |b: &mut Builder, function, x, number| {
         let inner = b.with_number(function, x, number)?;
         b.unary(Unary::Floor, inner)
     };
+    // Round ties up, and then take 1 off where `x` was a tie and the result is odd. `tie` and `odd` are 0 or 1.
     let up = floor_of(b, Add, x, 0.5)?;
     let moved = b.binary(Sub, up, x)?;
     let tie = floor_of(b, Add, moved, 0.5)?;
@@ -163,8 +169,9 @@ fn round(b: &mut Builder, x: ValueId) -> Result<ValueId> {
     b.binary(Sub, up, back)
 }
 
+/// Replaces the `Pad` whose result is `padded` by concatenations with constants, if TensorRT `major` may not parse it.
 /// Before 8.2 the parser pads only with zeros, and only the last two of four axes.
-/// So for all of 7 and 8, any other `Pad` becomes a concatenation with constants. `padded` is the pad's result.
+/// Any other `Pad` is replaced for all of versions 7 and 8.
 fn pad_by_joining(b: &mut Builder, padded: ValueId, major: u32) -> Result<ValueId> {
     let Some(node) = b.producer(padded).cloned() else { return Ok(padded) };
     let Op::Pad { before, after, value } = node.op else { return Ok(padded) };
