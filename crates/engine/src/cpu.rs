@@ -1,4 +1,4 @@
-//! The CPU backend: rten, fed our normalised graph.
+//! The CPU backend, which exports our graph as ONNX and runs that with the `rten` crate.
 
 use graph::export::{self, Format};
 use graph::{Binary, Graph, Op, Port, Tensor, Unary, rewrite};
@@ -8,20 +8,21 @@ use rten_tensor::{Layout, TensorView};
 
 use crate::Engine;
 
-/// The stack that rten's planner may take for each node, since it recurses along the graph.
+/// The bytes of stack that rten's planner may take for each node, since it recurses along the graph.
 const STACK_PER_NODE: usize = 8 << 10;
 
 /// A network on the CPU, in fp32.
 pub struct Cpu {
     model: Model,
+    /// The graph's inputs, which the input tensors are checked against.
     ports: Vec<Port>,
     inputs: Vec<Tensor>,
     outputs: Vec<Tensor>,
-    /// The stack for the first run, in which rten makes its plan.
+    /// The bytes of stack for the first run, in which rten makes its plan. `None` after that run.
     planning_stack: Option<usize>,
 }
 
-/// Does `work` on a thread with so many bytes of stack.
+/// Does `work` on a new thread that has `size` bytes of stack, and waits for it.
 fn with_stack<T: Send>(size: usize, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(size).spawn_scoped(scope, work)?;
@@ -30,12 +31,12 @@ fn with_stack<T: Send>(size: usize, work: impl FnOnce() -> Result<T> + Send) -> 
 }
 
 impl Cpu {
-    /// The bytes that the weights and activations of `graph` take.
+    /// The bytes that the weights of `graph` and its activations at their peak take, in fp32.
     pub fn footprint(graph: &Graph) -> u64 {
         4 * (graph.parameters() + graph.peak_activations()) as u64
     }
 
-    /// Prepares `graph`.
+    /// Loads `graph` into rten. Fails if the machine lacks the memory to run it.
     pub fn new(graph: &Graph) -> Result<Self> {
         report::memory::admit(Self::footprint(graph), "the weights and activations on the CPU")?;
         // Register only the operators that `graph::export` writes. The rest would add megabytes to the runner.
@@ -127,7 +128,8 @@ fn for_rten(graph: &Graph) -> Result<Graph> {
                 let last = b.integer(shape[axis] - 1);
                 b.binary(Binary::Sub, last, position)?
             }
-            // For a single row, rten sums the last columns in another order, so equal scores would differ.
+            // For a single row, rten sums the last columns in another order than the rest.
+            // Scores that should be equal would then differ in their last bits, so use a convolution instead.
             Op::Linear if shape[..shape.len() - 1].iter().all(|&len| len == 1) => {
                 return node.op.decompose(b, inputs);
             }

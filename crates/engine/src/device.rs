@@ -7,7 +7,7 @@ use std::rc::Rc;
 use graph::Port;
 use report::{Result, ensure};
 
-/// A kernel in CUDA C, which may use the kernel compiler's prelude. It has `THREADS` threads a block.
+/// A kernel in CUDA C, which may use the kernel compiler's prelude. Each block has [`Self::THREADS`] threads.
 #[derive(Clone, Debug)]
 pub struct KernelSource {
     /// Its text.
@@ -25,7 +25,7 @@ impl KernelSource {
     pub const THREADS: usize = 256;
 }
 
-/// What a buffer is for, by which a device chooses its kind of memory.
+/// What a buffer is used for. A device chooses the buffer's kind of memory by this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
     /// Kernels read and write it, and the host seldom touches it.
@@ -34,7 +34,7 @@ pub enum Usage {
     Upload,
     /// Kernels write it for each frame, and the host reads it.
     Download,
-    /// A few bytes that both sides read and write.
+    /// A few bytes that both kernels and the host read and write.
     Flag,
 }
 
@@ -46,7 +46,7 @@ pub trait Memory {
     /// Copies `bytes` to `offset`. Work that is queued after this call sees them.
     fn write(&self, offset: usize, bytes: &[u8]) -> Result<()>;
 
-    /// Waits for the queued work, and fills `bytes` from `offset` on.
+    /// Waits for the queued work, and then fills `bytes` with this allocation's bytes from `offset` on.
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()>;
 }
 
@@ -73,7 +73,7 @@ impl Buffer {
         self.memory.address() + self.range.start as u64
     }
 
-    /// Whether a clone or a part of it exists.
+    /// Whether another buffer, such as a clone or a part of this one, uses the same allocation.
     pub fn is_shared(&self) -> bool {
         Rc::strong_count(&self.memory) > 1
     }
@@ -87,20 +87,20 @@ impl Buffer {
         Self { memory: self.memory.clone(), range: start..start + size }
     }
 
-    /// The part of it from `offset` on.
+    /// The part of this buffer from byte `offset` to its end.
     #[must_use]
     pub fn after(&self, offset: usize) -> Self {
         assert!(offset <= self.size(), "there is no such part");
         Self { memory: self.memory.clone(), range: self.range.start + offset..self.range.end }
     }
 
-    /// Copies `bytes` to its start. Work that is queued after this call sees them.
+    /// Copies `bytes` to the start of this buffer. Work that is queued after this call sees them.
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
         assert!(bytes.len() <= self.size(), "the buffer is too small");
         self.memory.write(self.range.start, bytes)
     }
 
-    /// Waits for the queued work, and fills `bytes` from `offset` on.
+    /// Waits for the queued work, and then fills `bytes` with this buffer's bytes from `offset` on.
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         let fits = offset.checked_add(bytes.len()).is_some_and(|end| end <= self.size());
         ensure!(fits, Failed, "the GPU gave an answer that is larger than its buffer");
@@ -116,7 +116,7 @@ pub trait Kernel {
 
 /// A GPU.
 pub trait Device {
-    /// Allocates `size` bytes for `what`, which names them in an error.
+    /// Allocates `size` bytes. `what` says what they are for, in the error if that fails.
     fn allocate(&self, size: usize, usage: Usage, what: &str) -> Result<Buffer>;
 
     /// Compiles `sources`. The error is `Unavailable` where there is no NVRTC.
@@ -145,7 +145,7 @@ pub struct Binding {
 
 /// A network that is prepared on a device.
 pub trait Plan {
-    /// The device.
+    /// The device that the network runs on.
     fn device(&self) -> Rc<dyn Device>;
 
     /// Its inputs, in the model's order.
@@ -154,6 +154,6 @@ pub trait Plan {
     /// Its outputs, in the model's order.
     fn outputs(&self) -> &[Binding];
 
-    /// Queues one run.
+    /// Queues one run, which reads the input buffers and writes the output buffers. It does not wait for the run.
     fn enqueue(&self) -> Result<()>;
 }

@@ -66,19 +66,19 @@ impl fmt::Display for Precision {
     }
 }
 
-/// The time of one stage of a frame.
+/// The time that one step of processing a frame took.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Timing {
-    /// The stage.
+    /// The step's name.
     pub name: String,
     /// Milliseconds.
     pub ms: f64,
 }
 
-/// What one layer of a prepared network does. A layer may stand for several of the model's.
+/// What one layer of a prepared network does. A layer may be several fused nodes of the model.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Work {
-    /// The name of the model's node that it starts with.
+    /// The name of the first of the model's nodes in this layer.
     pub name: String,
     /// How it is computed.
     pub method: String,
@@ -121,23 +121,23 @@ pub trait Engine {
         self.outputs(usize::MAX)
     }
 
-    /// The time of each layer, for an engine that can tell.
+    /// The time of each layer. Empty for an engine that cannot time its layers.
     fn layers(&mut self) -> Result<Vec<LayerTiming>> {
         Ok(Vec::new())
     }
 
-    /// The milliseconds of one run on the inputs that it has, by the GPU's clock, for an engine on a GPU.
+    /// The milliseconds of one run on the current inputs, by the GPU's clock. `None` unless the engine is on a GPU.
     fn latency(&mut self) -> Result<Option<f32>> {
         Ok(None)
     }
 
-    /// The network with its ports as buffers, for an engine on a GPU.
+    /// The same network with its inputs and outputs as device buffers. `None` unless the engine is on a GPU.
     fn plan(&self) -> Option<&dyn Plan> {
         None
     }
 }
 
-/// Does `work` and adds its time to `times`.
+/// Does `work` and, if it succeeds, adds its time to `times` under `name`.
 pub fn timed<T>(times: &mut Vec<Timing>, name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let start = std::time::Instant::now();
     let result = work()?;

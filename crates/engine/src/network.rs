@@ -20,7 +20,7 @@ pub enum Network {
 }
 
 impl Network {
-    /// Its graph, unless it is foreign.
+    /// The network's graph, or `None` for a [`Self::Foreign`] file.
     pub fn graph(&self) -> Option<&Graph> {
         if let Self::Graph(graph) = self { Some(graph) } else { None }
     }

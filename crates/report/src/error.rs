@@ -65,7 +65,7 @@ impl Error {
         self
     }
 
-    /// Puts what was being done in front of the message.
+    /// Puts `what`, which says what was being done, in front of the message.
     #[must_use]
     pub fn within(mut self, what: impl Display) -> Self {
         self.message = format!("{}: {}", for_error(&what.to_string()), self.message);
@@ -80,7 +80,7 @@ impl Error {
         }
     }
 
-    /// Prints the error and gives the exit status that it stands for.
+    /// Prints the error, and returns the exit status for it: 2 for a wrong command line, and else 1.
     pub fn exit(&self) -> ExitCode {
         crate::note(self.render());
         ExitCode::from(if self.kind == Kind::Usage { 2 } else { 1 })
@@ -107,9 +107,9 @@ impl From<std::io::Error> for Error {
     }
 }
 
-/// Turns a foreign error into ours.
+/// Turns another library's error into our [`Error`].
 pub trait Context<T> {
-    /// Fails with `kind`, as "`what`: the foreign error".
+    /// Maps an error to an [`Error`] of `kind`, whose message is `what`, a colon and the original message.
     fn context(self, kind: Kind, what: impl Display) -> Result<T>;
 }
 

@@ -44,11 +44,12 @@ pub fn sha256_of_file(path: &Path) -> Result<String> {
     Ok(hexadecimal(&hasher.finalize()))
 }
 
+/// `bytes` as two lower-case hexadecimal digits each.
 fn hexadecimal(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Whether the name of `path` ends in one of `endings`, in any case.
+/// Whether the extension of `path` is one of `endings`, ignoring case.
 pub fn has_ending(path: &Path, endings: &[&str]) -> bool {
     path.extension()
         .is_some_and(|extension| endings.iter().any(|ending| extension.eq_ignore_ascii_case(ending)))
@@ -56,7 +57,7 @@ pub fn has_ending(path: &Path, endings: &[&str]) -> bool {
 
 /// Resolves `path` to the plain file that a write would create or replace, and creates its parent folders.
 pub fn file_to_write(path: &Path) -> Result<PathBuf> {
-    // Through a link, the file that it leads to is replaced, and not the link.
+    // If `path` is a symbolic link, the write must replace the file that it leads to, and not the link.
     let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     ensure!(
         target.is_file() || !target.exists(),

@@ -1,4 +1,4 @@
-//! Makes text from outside fit to show: labels, file names, lines of a file, and a board's output.
+//! Makes untrusted text safe to show on a terminal: labels, file names, lines of a file, and a board's output.
 
 /// The character that is shown in place of a control character.
 const REPLACEMENT: &str = "\u{fffd}";
@@ -7,7 +7,7 @@ const LONGEST_LINE: usize = 2000;
 /// How many characters are kept at each end of a line that is longer than [`LONGEST_LINE`].
 const KEPT_AT_EACH_END: usize = 200;
 
-/// Replaces the control characters that could drive a terminal. Lines and tabs stay.
+/// Replaces the control characters that could drive a terminal. Line feeds and tabs stay.
 pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), REPLACEMENT)
 }
@@ -33,6 +33,7 @@ pub(crate) fn for_error(text: &str) -> String {
     unbroken_quotes(text).split('\n').map(shortened).collect::<Vec<_>>().join("\n")
 }
 
+/// `line`, with its middle left out if it is longer than [`LONGEST_LINE`].
 fn shortened(line: &str) -> String {
     let length = line.chars().count();
     if length <= LONGEST_LINE {

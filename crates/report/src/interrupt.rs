@@ -8,6 +8,7 @@ use signal_hook::flag;
 
 use crate::Result;
 
+/// Whether the work has been asked to finish, by a signal or by [`ask`].
 static ASKED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Installs the signal handlers. Call it once.

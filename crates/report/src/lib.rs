@@ -23,7 +23,8 @@ pub use text::{
     bytes, count, from_word, large_number, parse_bytes, parse_seconds, say, shell_word, table, word,
 };
 
-/// Locks `mutex`, whose data stays sound even if a thread panicked while it held it.
+/// Locks `mutex`, and ignores poisoning.
+/// Use it only for data that stays valid if a thread panics while holding the lock.
 pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

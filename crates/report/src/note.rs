@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-/// One remark for the user. In JSON it is its text.
+/// One remark for the user. In JSON it is written as its text alone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(transparent)]
 pub struct Note {
@@ -21,7 +21,7 @@ impl Note {
         Self { text: text.into(), is_detail: false }
     }
 
-    /// A remark on our own workings.
+    /// A remark on our own workings, which a push shows only with `--verbose`.
     pub fn detail(text: impl Into<String>) -> Self {
         Self { text: text.into(), is_detail: true }
     }

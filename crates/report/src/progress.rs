@@ -1,4 +1,5 @@
-//! Progress on stderr: a live line on a terminal, plain lines with a heartbeat in a log.
+//! Progress on stderr. On a terminal that is one line which updates in place.
+//! In a log it is plain lines, and a heartbeat repeats the line of a step that takes long.
 
 use std::io::IsTerminal;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,7 +12,7 @@ use crate::stderr::LINES;
 
 static SHOWS_DETAILS: AtomicBool = AtomicBool::new(true);
 
-/// From now on, this process prints no details, and a log gets no line for a step that ends soon.
+/// From now on, this process prints no details, and a log names a step only if it lasts until the next heartbeat.
 /// Commands that have `--verbose` call this unless it is given.
 pub fn hide_details() {
     SHOWS_DETAILS.store(false, Ordering::Relaxed);
@@ -27,6 +28,7 @@ fn heartbeat() -> Duration {
     Duration::from_secs(if shows_details() { 10 } else { 60 })
 }
 
+/// Styles `bar` with the indicatif `template`, and adds it to the progress bars on the terminal.
 fn live_line(bar: ProgressBar, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is a constant");
     LINES.add(bar.with_style(style))
@@ -38,9 +40,10 @@ pub struct Progress {
     display: Display,
 }
 
+/// Where a job's progress is shown.
 enum Display {
     Terminal(ProgressBar),
-    /// Feeds the heartbeat thread: the text, and whether it starts a new step.
+    /// Sends to the thread that prints the heartbeat. Each message is the text, and whether it starts a new step.
     Log(Sender<(String, bool)>),
 }
 
@@ -56,10 +59,15 @@ impl Progress {
         std::thread::spawn(move || {
             let mut text = String::new();
             let mut started = Instant::now();
+            // The time from the step's start at which the next heartbeat is printed.
             let mut due = heartbeat();
             loop {
                 match steps.recv_timeout(due.saturating_sub(started.elapsed())) {
-                    Ok((next, true)) => (text, started, due) = (next, Instant::now(), heartbeat()),
+                    Ok((next, true)) => {
+                        text = next;
+                        started = Instant::now();
+                        due = heartbeat();
+                    }
                     Ok((next, false)) => text = next,
                     Err(RecvTimeoutError::Timeout) => {
                         if !text.is_empty() {
@@ -74,7 +82,7 @@ impl Progress {
         Self { prefix, display: Display::Log(sender) }
     }
 
-    /// Starts the next step.
+    /// Starts the next step. A log gets a line for it at once, unless details are hidden.
     pub fn step(&self, text: impl AsRef<str>) {
         if shows_details() {
             self.announce(text);
@@ -83,7 +91,7 @@ impl Progress {
         }
     }
 
-    /// Starts a step that a log names even without details, such as a download.
+    /// Starts a step, such as a download, for which a log gets a line at once even if details are hidden.
     pub fn announce(&self, text: impl AsRef<str>) {
         if matches!(self.display, Display::Log(_)) {
             self.note(&text);
@@ -91,22 +99,22 @@ impl Progress {
         self.show(text.as_ref(), true);
     }
 
-    /// Says how far the running step is, without adding a line.
+    /// Replaces the text of the running step, to say how far it is. This adds no line.
     pub fn update(&self, text: impl AsRef<str>) {
         self.show(text.as_ref(), false);
     }
 
-    /// Prints a line that stays.
+    /// Prints a permanent line, which begins with the job's name.
     pub fn note(&self, text: impl AsRef<str>) {
         crate::note(format!("{}{}", self.prefix, text.as_ref()));
     }
 
-    /// Prints a line that stays, unless this process has printed it this way before.
+    /// Prints a line as [`Self::note`] does, unless this process has already printed the same line with a `note_once`.
     pub fn note_once(&self, text: impl AsRef<str>) {
         crate::note_once(format!("{}{}", self.prefix, text.as_ref()));
     }
 
-    /// Prints a line that stays, unless details are hidden.
+    /// Prints a line as [`Self::note`] does, unless details are hidden.
     pub fn detail(&self, text: impl AsRef<str>) {
         if shows_details() {
             self.note(text);
@@ -118,6 +126,7 @@ impl Progress {
         LINES.suspend(prompt)
     }
 
+    /// Sets the text of the terminal's progress line, or of the log's heartbeat. `new_step` restarts the step's clock.
     fn show(&self, text: &str, new_step: bool) {
         let text = format!("{}{}", self.prefix, crate::one_line(text));
         match &self.display {
@@ -128,7 +137,7 @@ impl Progress {
                 }
                 bar.set_message(text);
             }
-            // The thread ends only when this sender is dropped.
+            // Sending cannot fail, because the heartbeat thread ends only when this sender is dropped.
             Display::Log(sender) => drop(sender.send((text, new_step))),
         }
     }
@@ -146,7 +155,7 @@ impl Drop for Progress {
 pub struct Counter(ProgressBar);
 
 impl Counter {
-    /// A bar for `total` items, or an open-ended count.
+    /// A bar for `total` items, or a running count of frames if `total` is `None`. A single item gets no bar.
     pub fn new(total: Option<usize>) -> Self {
         Self(match total {
             Some(0 | 1) => ProgressBar::hidden(),

@@ -6,7 +6,7 @@ use crate::foreign::{one_line, printable};
 use crate::stderr::LINES;
 use crate::{Result, error};
 
-/// Prints a line of data on stdout. Unlike `println!`, a closed pipe is an error and no panic.
+/// Prints a line of data on stdout. A closed pipe gives an error, where `println!` would panic.
 pub fn say(line: impl AsRef<str>) -> Result<()> {
     LINES
         .suspend(|| writeln!(std::io::stdout().lock(), "{}", printable(line.as_ref())))
@@ -22,7 +22,7 @@ pub fn shell_word(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
-/// The name of an enum's variant, as flags, cards and JSON spell it.
+/// The serde name of the enum variant `choice`, which is also how flags and model cards spell it.
 pub fn word(choice: impl serde::Serialize) -> String {
     serde_json::to_value(choice).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
 }
@@ -32,7 +32,7 @@ pub fn from_word<T: serde::de::DeserializeOwned>(word: &str) -> Option<T> {
     serde_json::from_value(word.to_lowercase().into()).ok()
 }
 
-/// "1 file", "2 files".
+/// `n` and the `noun`, in the plural unless `n` is 1: "1 file", "2 files".
 pub fn count(n: usize, noun: &str) -> String {
     let ending = match n {
         1 => "",
@@ -42,7 +42,8 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{ending}")
 }
 
-/// A count to three figures, such as "523 million" or "81.1 billion".
+/// A count of a million or more to three figures, such as "523 million" or "81.1 billion".
+/// A smaller one is written whole.
 pub fn large_number(number: f64) -> String {
     let units = [(1e12, "trillion"), (1e9, "billion"), (1e6, "million")];
     let Some((unit, name)) = units.into_iter().find(|(unit, _)| number >= *unit) else {
@@ -63,7 +64,7 @@ pub fn bytes(size: u64) -> String {
     }
 }
 
-/// Reads a size such as `512M`, `512MB` or `1.5GiB`. Units are binary.
+/// Reads a size such as `512M`, `512MB` or `1.5GiB`. Units are binary. `None` if it is malformed or under one byte.
 pub fn parse_bytes(text: &str) -> Option<u64> {
     let text = text.trim().to_ascii_lowercase();
     let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));

@@ -13,7 +13,8 @@ pub struct Board {
 }
 
 impl Board {
-    /// Starts a fresh board of a profile in `tests/fakes/board/profiles`, or skips loudly.
+    /// Starts a fresh board of a profile in `tests/fakes/board/profiles`.
+    /// If this machine cannot run one, says that the test is skipped and returns `None`.
     pub fn start(profile: &str) -> Option<Self> {
         static STARTED: AtomicUsize = AtomicUsize::new(0);
         let check = script("check").output().expect("scripts/board runs");
@@ -31,7 +32,7 @@ impl Board {
         Some(board)
     }
 
-    /// The board's `/`.
+    /// The folder on this machine that is the board's `/`.
     pub fn root(&self) -> PathBuf {
         self.folder.join("root")
     }
@@ -82,6 +83,7 @@ impl Drop for Board {
     }
 }
 
+/// The command `scripts/board VERB`, to which more arguments can be added.
 fn script(verb: &str) -> Command {
     let mut command = Command::new(checkout("scripts/board"));
     command.arg(verb);

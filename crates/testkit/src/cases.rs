@@ -18,7 +18,7 @@ pub const FP32: f32 = 2e-4;
 /// The tolerance for a backend that computes in fp16.
 pub const FP16: f32 = 2e-2;
 
-/// A family of cases.
+/// A set of cases that are written and listed together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Set {
     /// A few small models with many outputs each.
@@ -54,7 +54,7 @@ impl Case {
         self.folder.join("model.onnx")
     }
 
-    /// Whether it holds discontinuous operators, so that it is fair in fp32 only.
+    /// Whether the case has discontinuous operators, so that its results can only be compared in fp32.
     pub fn is_exact(&self) -> bool {
         self.name.starts_with("exact_")
     }
@@ -71,7 +71,7 @@ impl Case {
             let files = (0..).map(|index| self.folder.join(format!("{stem}_{index}.npy")));
             files.take_while(|file| file.exists()).map(|file| npy::read(&file)).collect()
         };
-        // Where the model and its tensors are both refused, the model's reason is the better one.
+        // If both the model and its input tensors are refused, report the model's error, which says more.
         let inputs = read("input");
         let shapes = inputs.as_ref().ok().map(|inputs| inputs.iter().map(|x| x.shape.clone()).collect());
         let mut options = Options { shapes, ..Options::default() };
@@ -84,7 +84,8 @@ impl Case {
     }
 }
 
-/// The cases of `set`, or a loud skip. They are written once, into the target folder.
+/// The cases of `set`. They are written into the target folder, and again whenever the scripts that make them change.
+/// Without Python, says that the test is skipped and returns `None`.
 pub fn list(set: Set) -> Option<Vec<Case>> {
     let mut python = crate::python()?;
     let name = format!("{set:?}").to_lowercase();
@@ -98,7 +99,8 @@ pub fn list(set: Set) -> Option<Vec<Case>> {
     for folder in ["tests/python", "tests/data/architectures"] {
         hash_sources(&crate::checkout(folder), &mut sources);
     }
-    let (folder, stamp) = (root.join(&name), root.join(format!("{name}.stamp")));
+    let folder = root.join(&name);
+    let stamp = root.join(format!("{name}.stamp"));
     let version = sources.finish().to_string();
     if !folder.exists() || !fs::read_to_string(&stamp).is_ok_and(|written| written == version) {
         fs::write(&stamp, "").unwrap();
@@ -111,8 +113,8 @@ pub fn list(set: Set) -> Option<Vec<Case>> {
     Some(in_folder(&folder))
 }
 
-/// The exports that `tests/python/sweep.py` has written into the folder that `JDEPLOY_SWEEP` names, less the
-/// whole detectors, which are no cases.
+/// The exports that `tests/python/sweep.py` has written into the folder that `JDEPLOY_SWEEP` names.
+/// Whole detectors are left out, since they come with no input tensors to run on.
 pub fn swept() -> Vec<Case> {
     let folder = std::env::var_os("JDEPLOY_SWEEP").expect("JDEPLOY_SWEEP names the folder of the sweep");
     let mut all = in_folder(Path::new(&folder));
@@ -121,7 +123,7 @@ pub fn swept() -> Vec<Case> {
     all
 }
 
-/// The cases of one set that has been written already, by name.
+/// The cases that have already been written into `folder`, sorted by name.
 pub fn in_folder(folder: &Path) -> Vec<Case> {
     let case = |folder: PathBuf| Case { name: folder.file_name().unwrap().to_string_lossy().into(), folder };
     entries(folder).into_iter().map(case).collect()
@@ -133,6 +135,7 @@ pub fn spread(mut cases: Vec<Case>) -> Vec<Case> {
     let scramble = |case: &Case| BuildHasherDefault::<DefaultHasher>::default().hash_one(&case.name);
     cases.sort_by_cached_key(scramble);
     let mut seen = BTreeMap::<String, usize>::new();
+    // How many earlier cases have the same operator, which is the first word of the name, or two for a reduction.
     let mut round = |case: &Case| {
         let words = case.name.split('_').take(if case.name.starts_with("reduce_") { 2 } else { 1 });
         *seen.entry(words.collect()).and_modify(|count| *count += 1).or_default()
@@ -142,12 +145,14 @@ pub fn spread(mut cases: Vec<Case>) -> Vec<Case> {
     ranked.into_iter().map(|(_, case)| case).collect()
 }
 
+/// The paths in `folder`, sorted.
 fn entries(folder: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     paths
 }
 
+/// Feeds the content of every Python and ONNX file under `folder` to `hasher`.
 fn hash_sources(folder: &Path, hasher: &mut DefaultHasher) {
     for path in entries(folder) {
         if path.is_dir() {
@@ -158,15 +163,16 @@ fn hash_sources(folder: &Path, hasher: &mut DefaultHasher) {
     }
 }
 
-/// Names each output that differs, one a line. A float may be off by `tolerance` times the sum of
-/// its own size and its tensor's root mean square. Integers, NaN and infinities must be the same.
+/// Compares the `actual` outputs with the `expected` ones. The error names each output that differs, one a line.
+/// A float may be off by `tolerance` times the sum of its expected magnitude and its tensor's root mean square.
+/// Integers, NaN and infinities must be the same.
 pub fn compare(ports: &[Port], actual: &[Tensor], expected: &[Tensor], tolerance: f32) -> Result<(), String> {
     if [actual.len(), expected.len()] != [ports.len(); 2] {
         return Err(format!("{} outputs, with {} expected of {}", actual.len(), expected.len(), ports.len()));
     }
     let faults = ports.iter().zip(actual.iter().zip(expected)).filter_map(|(port, (actual, expected))| {
         let tolerance = match port.element {
-            // The expected values were themselves rounded.
+            // The expected values were themselves rounded to fp16.
             Element::Float16 => tolerance.max(2e-3),
             Element::Float32 | Element::Float64 => tolerance,
             _ => 0.0,

@@ -37,6 +37,7 @@ pub const NANO: Model =
 /// A Nano on JetPack 4.3, whose driver cannot capture graphs.
 pub const OLD_NANO: Model = Model { cuda: 10000, cudnn: 7603, ..NANO };
 
+/// The environment variable in which [`Emulator::rerun`] tells its child which part of the test to run.
 const STAGE: &str = "EMULATOR_STAGE";
 
 /// The environment in which a process finds an emulated GPU.
@@ -47,7 +48,8 @@ pub struct Emulator {
 }
 
 impl Emulator {
-    /// Builds the libraries unless the target folder has them, or skips loudly.
+    /// An emulated GPU of this `model`. Builds its libraries unless the target folder has them.
+    /// Without an x86-64 machine or `g++`, says that the test is skipped and returns `None`.
     pub fn new(model: Model) -> Option<Self> {
         if !cfg!(target_arch = "x86_64") {
             return crate::skip("an x86-64 machine");
@@ -79,8 +81,9 @@ impl Emulator {
         command.env("LD_LIBRARY_PATH", &self.folder).env_remove("NVIDIA_CUDNN").envs(&self.variables)
     }
 
-    /// Runs the current test again in a child process on this GPU, since the dynamic loader reads its path only when
-    /// a process starts. `stage` tells the child which part of the test to run; it reads that with [`stage`].
+    /// Runs the current test again in a child process on this GPU.
+    /// A new process is needed because the dynamic loader reads `LD_LIBRARY_PATH` only at start-up.
+    /// `stage` names the part of the test that the child should run, and the child reads it with [`stage`].
     pub fn rerun(&self, stage: &str) {
         let test = std::thread::current().name().expect("a test's thread has its name").to_owned();
         let mut child = Command::new(std::env::current_exe().unwrap());
@@ -90,12 +93,12 @@ impl Emulator {
     }
 }
 
-/// In the child of [`Emulator::rerun`], the stage that it was given.
+/// In the child of [`Emulator::rerun`], the name of the part of the test to run. `None` in the parent.
 pub fn stage() -> Option<String> {
     std::env::var(STAGE).ok()
 }
 
-/// One line of the ledger.
+/// One line of the [`ledger`]: how many GPU objects of one kind a process made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Count {
     /// How many are alive.
@@ -104,9 +107,9 @@ pub struct Count {
     pub made: i64,
 }
 
-/// Reads the file that `EMULATOR_LEDGER` named. Its kinds are `allocations`, `modules`, `streams`,
-/// `events`, `graphs` and `cudnn`, and `handles`, `launches` and `replays`,
-/// which are only ever made.
+/// Reads the ledger, the file named by `EMULATOR_LEDGER` in which the emulator counts GPU objects by kind.
+/// The kinds `allocations`, `modules`, `streams`, `events`, `graphs` and `cudnn` can be made and freed.
+/// The kinds `handles`, `launches` and `replays` are only ever made.
 pub fn ledger(file: &Path) -> BTreeMap<String, Count> {
     let entry = |line: &str| {
         let words: Vec<&str> = line.split_whitespace().collect();
@@ -115,11 +118,11 @@ pub fn ledger(file: &Path) -> BTreeMap<String, Count> {
     fs::read_to_string(file).unwrap().lines().map(entry).collect()
 }
 
-/// The folder with `model`'s libraries. The sources are compiled once, and linked for each model.
+/// The folder with the stand-in libraries for one [`Model`]. The sources are compiled once, and linked for each model.
 fn libraries(compiler: &Path, Model { cuda, cudnn, nvrtc, .. }: Model) -> PathBuf {
     let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
-    let (root, sources) =
-        (crate::checkout("").join(target).join("emulator"), crate::checkout("tests/fakes/emulator"));
+    let root = crate::checkout("").join(target).join("emulator");
+    let sources = crate::checkout("tests/fakes/emulator");
     let kernels = root.join("kernels");
     fs::create_dir_all(&kernels).unwrap();
     let lock = fs::File::create(root.join("lock")).unwrap();
@@ -148,6 +151,7 @@ fn libraries(compiler: &Path, Model { cuda, cudnn, nvrtc, .. }: Model) -> PathBu
     });
 
     once(objects.join(format!("cuda-{cuda}-cudnn-{cudnn}-nvrtc-{nvrtc}")), |folder| {
+        // Links the library `soname` from `parts`. `hidden` lists the symbols that this version must not export.
         let link = |soname: &str, parts: &[&str], hidden: &str| {
             fs::write(folder.join("exports"), format!("{{ global: *; local: switch_stacks; {hidden} }};"))
                 .unwrap();
@@ -181,7 +185,8 @@ fn libraries(compiler: &Path, Model { cuda, cudnn, nvrtc, .. }: Model) -> PathBu
     })
 }
 
-/// Has `fill` make `folder` unless it exists. The caller holds the lock.
+/// Returns `folder`, after having `fill` write its content if it does not exist yet. The caller must hold the lock.
+/// `fill` works in a temporary folder that is then renamed, so a failed build leaves no half-filled `folder`.
 fn once(folder: PathBuf, fill: impl FnOnce(&Path)) -> PathBuf {
     if !folder.exists() {
         let partial = folder.with_extension("partial");

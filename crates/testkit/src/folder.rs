@@ -1,4 +1,4 @@
-//! Small models and cards on disk.
+//! Small models and their cards (the TOML files that describe models), in temporary folders.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,11 +10,11 @@ use tasks::{Model, Recipe};
 use tempfile::TempDir;
 use vision::{Card, Settings, Spec, catalog};
 
-/// A folder with `m.onnx`.
+/// A temporary folder that holds a model as `m.onnx`.
 pub struct Folder(TempDir);
 
 impl Folder {
-    /// A model whose output `y` is what `body` makes of its input.
+    /// Writes a model with one input `x` of shape `input`, and one output `y` that `body` builds from it.
     pub fn with(input: &[usize], body: impl FnOnce(&mut Builder, ValueId) -> Result<ValueId>) -> Self {
         let mut builder = Builder::default();
         let x = builder.input(port("x", input));
@@ -25,7 +25,7 @@ impl Folder {
         folder
     }
 
-    /// A model of which only the shapes matter.
+    /// Writes a model with these input and output shapes, whose output is all zeros.
     pub fn shaped(input: &[usize], output: &[usize]) -> Self {
         Self::with(input, |builder, _| {
             Ok(builder.tensor(Tensor::new(output, vec![0.0; output.iter().product()])))
@@ -34,12 +34,13 @@ impl Folder {
 
     /// Adds an entry to the model's metadata. Protobuf messages merge when they are concatenated.
     pub fn annotate(&self, key: &str, value: &str) {
+        // A field's tag is `number << 3 | 2`. `metadata_props` is field 14, and its key and value are fields 1 and 2.
         let field = |tag, bytes: &[u8]| [&[tag, u8::try_from(bytes.len()).unwrap()], bytes].concat();
         let entry = field(14 << 3 | 2, &[field(10, key.as_bytes()), field(18, value.as_bytes())].concat());
         self.write("m.onnx", [fs::read(self.path("m.onnx")).unwrap(), entry].concat());
     }
 
-    /// The path of the file `name` in it.
+    /// The path of the file `name` in this folder.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.0.path().join(name)
     }
@@ -49,21 +50,21 @@ impl Folder {
         fs::write(self.path(name), content).unwrap();
     }
 
-    /// Loads the model, with `flags` written as a card's lines.
+    /// Loads the model with the command-line settings in `flags`, which is written in the TOML of a card.
     pub fn load(&self, flags: &str) -> Result<Model> {
         Model::read(Spec::find(&self.path("m.onnx"), &settings(flags), &catalog::offline)?)
     }
 
-    /// Loads the model with this card beside it.
+    /// Writes `card` beside the model as `m.toml`, and loads the model.
     pub fn carded(&self, card: &str) -> Result<Model> {
         self.write("m.toml", card);
         self.load("")
     }
 }
 
-/// A model that takes pictures.
+/// Lets tests get the [`Recipe`] of a model that takes pictures.
 pub trait HasRecipe {
-    /// Its recipe.
+    /// The model's recipe. Panics if the model takes no pictures.
     fn recipe(&self) -> Recipe;
 }
 

@@ -4,11 +4,13 @@ use graph::export::{INT8_STEPS, Int8Layer, residual, weighted_layers, write_quan
 use graph::import::{Options, Source};
 use graph::{Binary, Builder, Element, Graph, Node, Op, Port, Reduction, Tensor, Unary, ValueId, Window};
 
-/// How many of the layers of [`network`] are quantised: all but `spared`.
+/// How many of the layers of [`network`] are quantised: all but the one named `spared`.
 pub const QUANTISED_LAYERS: usize = 10;
-/// How many of those have a residual: one that is a layer's input too, and one that is another layer's result.
+/// How many of the quantised layers have a [`residual`].
+/// One residual is also its layer's input, and the other is another layer's result.
 pub const RESIDUALS: usize = 2;
 
+/// Adds the convolution or `Linear` `op` on `x` under `name`, with seeded random weights of `shape` and a random bias.
 fn layer(b: &mut Builder, name: &str, op: Op, x: ValueId, shape: &[usize]) -> ValueId {
     let mut random = fastrand::Rng::with_seed(shape.iter().product::<usize>() as u64);
     let gain = (4.0 / shape[1..].iter().product::<usize>() as f32).sqrt();
@@ -20,6 +22,7 @@ fn layer(b: &mut Builder, name: &str, op: Op, x: ValueId, shape: &[usize]) -> Va
     b.push(op, &[x, weights, bias]).unwrap()
 }
 
+/// The [`network`] before it is quantised.
 fn float() -> Graph {
     let mut b = Builder::default();
     let x = b.input(Port { name: "x".into(), element: Element::Float32, shape: vec![1, 3, 9, 11] });
@@ -56,7 +59,7 @@ fn float() -> Graph {
     b.finish()
 }
 
-/// The network, for inputs from -1 to 1, as it is imported from a Q/DQ file.
+/// The quantised network, as it is imported from a Q/DQ file. Its scales suit inputs from -1 to 1.
 pub fn network() -> Graph {
     let graph = float();
     let quantise = |node: &Node| {

@@ -13,7 +13,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// A path in the checkout.
+/// The absolute path of `path`, which is relative to the root of the repository.
 pub fn checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .ancestors()
@@ -33,29 +33,31 @@ pub fn tools() -> PathBuf {
     variable("JDEPLOY_TOOLS").unwrap_or_else(|| cache.expect("HOME is set").join("jdeploy-dev"))
 }
 
-/// Says loudly that the running test skips, for lack of `what`. In CI it fails instead.
+/// Prints that the running test is skipped for lack of `what`, and returns `None`. In CI it fails the test instead.
 pub fn skip<T>(what: &str) -> Option<T> {
     assert!(std::env::var_os("CI").is_none_or(|ci| ci.is_empty()), "CI lacks {what}");
     skip_even_in_ci(what)
 }
 
-/// Says loudly that the running test skips, for lack of something that CI may lack too.
+/// Prints that the running test is skipped for lack of `what`, and returns `None`.
+/// It is for things that CI may lack too.
 pub fn skip_even_in_ci<T>(what: &str) -> Option<T> {
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    // The test harness captures `eprintln!`, but not this. One write keeps other tests out of the line.
+    // The test harness captures `eprintln!`, but not a direct write.
+    // The line is written in one call, so that other tests' output cannot break into it.
     std::io::stderr()
         .write_all(format!("SKIPPED {test}: needs {what}\n").as_bytes())
         .expect("stderr is open");
     None
 }
 
-/// A file that `scripts/setup GROUP` installs, or a loud skip.
+/// The file at `path` under [`tools`], which `scripts/setup GROUP` installs. If it is missing, calls [`skip`].
 pub fn tool(path: &str, group: &str) -> Option<PathBuf> {
     let path = tools().join(path);
     if path.exists() { Some(path) } else { skip(&format!("`scripts/setup {group}`")) }
 }
 
-/// A program on `PATH`, or a loud skip that names its Debian package.
+/// The program `name` on `PATH` or in `/usr/sbin`. If it is missing, calls [`skip`] and names its Debian `package`.
 pub fn program(name: &str, package: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
@@ -63,12 +65,12 @@ pub fn program(name: &str, package: &str) -> Option<PathBuf> {
     found.or_else(|| skip(&format!("`{name}` (`apt-get install {package}`)")))
 }
 
-/// A Python with NumPy, Pillow, ONNX and ONNX Runtime, or a loud skip.
+/// A command for a Python with NumPy, Pillow, ONNX and ONNX Runtime. If that is not installed, calls [`skip`].
 pub fn python() -> Option<Command> {
     tool("python/bin/python", "python").map(Command::new)
 }
 
-/// A third party's file, by its path from the folder of models, or a loud skip.
+/// A third party's file, by its path from the folder of models. If it is missing, the test is skipped with `None`.
 ///
 /// It comes from `JDEPLOY_MODELS`, or else from the downloads of `scripts/setup models`.
 /// Not every file can be downloaded, so its lack fails CI only where `JDEPLOY_MODELS` is set.
@@ -80,7 +82,7 @@ pub fn model(name: &str) -> Option<PathBuf> {
     found.or_else(|| if named_folder.is_some() { skip(&what) } else { skip_even_in_ci(&what) })
 }
 
-/// The pretrained detectors that find things, less the ending `.onnx`.
+/// The file names, without `.onnx`, of the detectors that have trained weights and so find real objects.
 pub const DETECTORS: [&str; 17] = [
     "yolox_nano_416",
     "yolox_nano_416_qdq",
@@ -101,7 +103,7 @@ pub const DETECTORS: [&str; 17] = [
     "yolov8_obb_drawn_128",
 ];
 
-/// How many rounds a long test takes: `sample`, or `full` under `scripts/soak`.
+/// How many rounds a long test takes: `sample` normally, and `full` under `scripts/soak`.
 pub fn rounds(sample: usize, full: usize) -> usize {
     if std::env::var_os("JDEPLOY_SOAK").is_some() { full } else { sample }
 }

@@ -1,4 +1,4 @@
-//! Tiny models for pipelines, and the pictures that they are about: coloured squares on a grid of 4x4.
+//! Tiny models for testing pipelines, and pictures for them: coloured squares on a grid of 4x4 cells.
 
 use std::path::Path;
 
@@ -19,7 +19,7 @@ pub const GREEN: [u8; 3] = [0, 210, 0];
 pub const PIPELINE: &str = "[[stage]]\nname = 'squares'\nmodel = 'finder.onnx'\n\n\
                             [[stage]]\nname = 'shade'\nmodel = 'shade.onnx'\nfrom = 'squares'\n";
 
-/// A black picture of 4x4 cells of so many pixels, with each of `squares` in its column and row.
+/// A black picture of 4x4 cells, each `cell` pixels wide. Each of `squares` is a `[column, row]` and its cell's colour.
 pub fn picture(cell: usize, squares: &[([usize; 2], [u8; 3])]) -> Picture {
     let side = 4 * cell;
     let color = |at: usize| {
@@ -29,7 +29,8 @@ pub fn picture(cell: usize, squares: &[([usize; 2], [u8; 3])]) -> Picture {
     Picture::new(side, side, (0..side * side).flat_map(color).collect()).unwrap()
 }
 
-/// For each row of `mixes`, its sum of the channels' means over each cell of 8x8 pixels, plus its last number.
+/// Adds a convolution that gives one output channel for each of `mixes`, with one number for each cell of 8x8 pixels.
+/// A mix is `[red, green, blue, bias]`: the weights of the cell's mean colours, and a number to add.
 fn cell_means(b: &mut Builder, x: ValueId, mixes: &[[f32; 4]]) -> ValueId {
     let weights = mixes.iter().flat_map(|mix| &mix[..3]).flat_map(|weight| [weight / 64.0; 64]).collect();
     let weights = b.tensor(Tensor::new([mixes.len(), 3, 8, 8], weights));
@@ -38,27 +39,32 @@ fn cell_means(b: &mut Builder, x: ValueId, mixes: &[[f32; 4]]) -> ValueId {
     b.push(Op::Conv { window, groups: 1 }, &[x, weights, bias]).unwrap()
 }
 
-/// Each cell is a candidate, whose scores are its red and its green.
+/// A detector for which each cell is a candidate box. Its two class scores are the cell's red and its green.
 fn finder() -> Graph {
     let mut b = Builder::default();
     let x = b.input(port("x", &[1, 3, 32, 32]));
     let scores = cell_means(&mut b, x, &[[0.99, 0.0, 0.0, 0.0], [0.0, 0.99, 0.0, 0.0]]);
     let scores = b.reshape(scores, [1, 2, 16]).unwrap();
     b.output("class_scores", Element::Float32, scores);
+    // `at` runs over the four rows left, top, right and bottom, each with a number for each of the 16 cells.
     let side = |at: usize| 8.0 * ([at % 4, at % 16 / 4][at / 16 % 2] + at / 32) as f32;
     let boxes = b.tensor(Tensor::new([1, 4, 16], (0..64).map(side).collect()));
     b.output("boxes_xyxy", Element::Float32, boxes);
     b.finish()
 }
 
-/// Its one detection is the only red square, wherever that stands: the box lies around the mean place of the red.
+/// A detector for pictures with a single red square, which may stand anywhere.
+/// Its one detection is a box around the centroid of the red.
 fn follower() -> Graph {
     let mut b = Builder::default();
     let x = b.input(port("x", &[1, 3, 32, 32]));
-    // Each of the 16 candidates has `rows` numbers. The first one's are weighted sums of the red, plus `shift`.
+    // Adds an output with `rows` numbers for each of the 16 candidates.
+    // The first candidate's are sums of the red pixels, weighted by `weight(row, pixel)`, plus `shift`.
+    // The other candidates' are just `shift`.
     let mut sums = |name, rows: usize, weight: &dyn Fn(usize, usize) -> f32, shift: &[f32]| {
         let each = |at: usize| {
-            let (number, pixel) = (at / (3 * 1024), at % (3 * 1024));
+            let number = at / (3 * 1024);
+            let pixel = at % (3 * 1024);
             if number % 16 == 0 && pixel < 1024 { weight(number / 16, pixel) / 64.0 } else { 0.0 }
         };
         let weights =
@@ -75,16 +81,18 @@ fn follower() -> Graph {
     b.finish()
 }
 
-/// Where a square of 32 pixels has its left side in a frame of 128x128, and its colour; `None` for an empty frame.
+/// The x of the left side of a square of 32 pixels in a frame of 128x128, and its colour. `None` is an empty frame.
 pub type Pose = Option<(usize, [u8; 3])>;
 
-/// Three seconds in which a red square goes from left to right, or else the other way, and two empty ones.
+/// The frames of a five-second video, at ten a second.
+/// A red square crosses the frame for three seconds, to the right if `rightward`, and then the frame is empty.
 pub fn walk(rightward: bool) -> Vec<Pose> {
     let pose = |step: usize| (step < 30).then(|| (if rightward { 4 + 3 * step } else { 92 - 3 * step }, RED));
     (0..50).map(pose).collect()
 }
 
-/// Has ffmpeg write an H.264 video of `poses`, ten a second, with the further `options`.
+/// Has ffmpeg write an H.264 video of `poses` to `path`, at ten frames a second.
+/// `options` are more arguments for ffmpeg.
 pub fn film(path: &Path, poses: &[Pose], options: &str) {
     let pixel = |pose: Pose, at: usize| {
         let covers = |(left, _): &(usize, _)| {
@@ -102,7 +110,7 @@ pub fn film(path: &Path, poses: &[Pose], options: &str) {
     crate::run(ffmpeg.args(options.split_whitespace()).arg(path));
 }
 
-/// A picture is light if it has much blue.
+/// A classifier that calls a picture `light` if it has much blue, and else `dark`.
 fn shade() -> Graph {
     let mut b = Builder::default();
     let x = b.input(port("x", &[1, 3, 8, 8]));
@@ -112,7 +120,8 @@ fn shade() -> Graph {
     b.finish()
 }
 
-/// Gives the sum of each frame's mean red so far, and the number of those frames.
+/// A model with a state, which it takes as `before` and gives as `after`.
+/// The state is the sum of each frame's mean red so far, and the number of those frames.
 fn counter() -> Graph {
     let mut b = Builder::default();
     let before = b.input(port("before", &[1, 2, 1, 1]));

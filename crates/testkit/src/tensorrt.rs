@@ -7,14 +7,15 @@ use std::process::Command;
 
 use crate::emulator::Emulator;
 
+/// A table of the vtable slot of each TensorRT method, with a column for each major version.
 const SLOTS: &str = include_str!("../../../tests/data/facts/tensorrt-slots.tsv");
 
-/// The same GPU, with `NVIDIA_TENSORRT` naming a TensorRT of this major: 7, 8, 10 or 11.
+/// A copy of `emulator` whose `NVIDIA_TENSORRT` names a stand-in TensorRT of this `major` version: 7, 8, 10 or 11.
 pub fn install(emulator: &Emulator, major: u32) -> Emulator {
     emulator.with("NVIDIA_TENSORRT", folder(emulator, major))
 }
 
-/// The folder with this major's libraries. They are built once, into the target folder.
+/// The folder with the stand-in libraries for TensorRT `major`. They are built once, into the target folder.
 pub fn folder(emulator: &Emulator, major: u32) -> PathBuf {
     let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
     let root = crate::checkout("").join(target).join("tensorrt");
@@ -51,18 +52,20 @@ pub fn folder(emulator: &Emulator, major: u32) -> PathBuf {
     folder
 }
 
-/// The lines of the file that `EMULATOR_TENSORRT_CALLS` named, such as `setFlag 0` and `build`.
+/// The calls that the stand-in TensorRT logged to `file`, which `EMULATOR_TENSORRT_CALLS` named.
+/// Each is a line such as `setFlag 0` or `build`.
 pub fn calls(file: &Path) -> Vec<String> {
     fs::read_to_string(file).unwrap_or_default().lines().map(str::to_owned).collect()
 }
 
-/// How many objects `calls` made and did not free.
+/// How many TensorRT objects the logged `calls` made and did not free.
 pub fn live(calls: &[String]) -> usize {
     let count = |verb| calls.iter().filter(|call| call.starts_with(verb)).count();
     count("new ") - count("free ")
 }
 
-/// C++ for the slots that every minor of `major` has. A cell such as `47 (from 8.4)` is left out.
+/// C++ initialisers that give the vtable slot of each method that every minor version of TensorRT `major` has.
+/// A method whose cell in [`SLOTS`] is not a plain number, such as `47 (from 8.4)`, is left out.
 fn slots(major: u32) -> String {
     let mut rows = SLOTS.lines().map(|line| line.split('\t').collect::<Vec<_>>());
     let column = rows.next().and_then(|names| names.iter().position(|name| name.parse() == Ok(major)));

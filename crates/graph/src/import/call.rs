@@ -57,8 +57,8 @@ impl Item {
         }
     }
 
-    /// The item as a value of the graph.
     /// The item as a value of the graph, to which it is added if need be. Fails for items that cannot be one.
+    pub fn value(&self, builder: &mut Builder) -> Result<ValueId> {
         match self {
             Self::Integers(tensor, element) => {
                 builder.spend(tensor.data.len() as u64)?;

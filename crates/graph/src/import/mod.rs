@@ -116,7 +116,7 @@ fn handler(node: &proto::Node) -> Option<Handler> {
         sequence::find,
     ];
     if !is_standard(&node.domain) {
-    return None;
+        return None;
     }
     tables.iter().find_map(|find| find(&node.op_type))
 }
@@ -224,7 +224,7 @@ impl Source {
                 Ok(results) => {
                     for (name, item) in names.zip(results) {
                         if let Item::Value(id, _) = &item
-                        && is_source_name(name)
+                            && is_source_name(name)
                         {
                             builder.name_value(*id, name);
                         }
@@ -365,8 +365,8 @@ fn taken_branch<'a>(node: &'a proto::Node, items: &HashMap<&str, Item>, b: &Buil
 /// A node that has no name goes by that of its first output.
 fn label(node: &proto::Node) -> &str {
     let name = match node.output.first() {
-    Some(output) if node.name.is_empty() => output,
-    _ => &node.name,
+        Some(output) if node.name.is_empty() => output,
+        _ => &node.name,
     };
     name.rsplit_once('#').filter(|(_, number)| number.parse::<usize>().is_ok()).map_or(name, |(name, _)| name)
 }

@@ -55,14 +55,14 @@ pub(super) fn check(failed: Vec<Failure>, outputs: &[&str]) -> Result<(), Refusa
     refusals.into_result()
 }
 
-/// The most causes that a refusal spells out.
+/// The most operators whose failure a refusal explains in full.
 const MOST_CAUSES: usize = 3;
-/// The most operators that it names beside those.
+/// The most further operators that a refusal lists by name only.
 const MOST_OTHERS: usize = 5;
-/// The most letters that it shows of a name from the file.
+/// The most characters that a refusal shows of a name from the file.
 const MOST_LETTERS: usize = 60;
 
-/// The first node of an operator that cannot be translated.
+/// An operator that cannot be translated, with the first node where it fails and the reason.
 struct Cause {
     operator: String,
     node: String,
@@ -79,11 +79,14 @@ struct Refusals {
     places: HashMap<String, usize>,
 }
 
+/// `name`, cut to [`MOST_LETTERS`] characters and an ellipsis if it is longer.
 fn shortened(name: &str) -> String {
     name.char_indices().nth(MOST_LETTERS).map_or(name.to_owned(), |(end, _)| format!("{}…", &name[..end]))
 }
 
 impl Refusals {
+    /// Records that `node` failed for `reason`.
+    /// Each operator keeps its first failure, except that a malformed node replaces one that is only unsupported.
     fn add(&mut self, node: &proto::Node, reason: Error) {
         let operator = if is_standard(&node.domain) {
             shortened(&node.op_type)
@@ -101,6 +104,7 @@ impl Refusals {
         }
     }
 
+    /// One error for all recorded failures, or `Ok` if there are none.
     fn into_result(mut self) -> Result<(), Refusal> {
         // No other runtime could run a malformed node, so those are named first.
         self.causes.sort_by_key(|cause| !cause.is_malformed());
@@ -121,7 +125,7 @@ impl Refusals {
         Err(Refusal::Operators(error!(Unsupported, "the model cannot run:{lines}").hint(hint)))
     }
 
-    /// What to do, as far as the operators show the kind of model.
+    /// A hint for the user, chosen by the kind of model that the failed operators suggest.
     fn suggested_fix(&self) -> &'static str {
         let has = |parts: &[&str]| {
             self.causes.iter().any(|cause| parts.iter().any(|part| cause.operator.contains(part)))

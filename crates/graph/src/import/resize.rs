@@ -1,7 +1,8 @@
 //! `Resize` and `Upsample`, in every mode.
 //!
-//! We work out where each output position lies in the input. If that matches a resize that all
-//! backends have, it is used; otherwise the result is a weighted sum of gathers, which is exact.
+//! We work out where each output position lies in the input.
+//! If those positions match a resize that all backends have, that resize is used.
+//! Otherwise the result is a weighted sum of gathers, which is exact.
 
 use report::{Result, bail, ensure};
 
@@ -14,26 +15,33 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
     matches!(operator, "Resize" | "Upsample").then_some(resize)
 }
 
-/// How one axis changes.
+/// How one axis is resized: from length `from` to length `to`.
 #[derive(Clone, Copy)]
 struct Change {
     axis: usize,
     from: usize,
     to: usize,
+    /// The scale that maps positions. It differs from `to / from` if the new length was rounded.
     scale: f32,
+    /// The start and the end of the part of the axis that is read, as fractions of the axis.
     region: [f32; 2],
 }
 
 /// The attributes that apply to every axis.
 struct Method {
+    /// ONNX's `mode`: nearest, linear or cubic.
     mode: String,
+    /// ONNX's `coordinate_transformation_mode`.
     coordinates: String,
+    /// ONNX's `nearest_mode`, or "simple" for the rounding of opsets before 11.
     rounding: String,
+    /// ONNX's `cubic_coeff_a`.
     cubic: f64,
     exclude_outside: bool,
     antialias: bool,
 }
 
+/// Translates `Resize` and `Upsample`.
 fn resize(call: &mut Call) -> Result<Vec<Item>> {
     let old = call.opset < 11 || call.node.op_type == "Upsample";
     let method = Method {
@@ -48,6 +56,7 @@ fn resize(call: &mut Call) -> Result<Vec<Item>> {
     let outside = call.number("extrapolation_value", 0.0);
     let mut x = if method.mode == "nearest" { call.value(0)? } else { call.float(0)? };
     let crops = method.coordinates == "tf_crop_and_resize";
+    // Each axis that changes, with the input position of each of its output positions.
     let mut plans = Vec::new();
     for change in changes(call, old, crops)? {
         if change.from != change.to || change.scale != 1.0 || change.region != [0.0, 1.0] {
@@ -58,7 +67,7 @@ fn resize(call: &mut Call) -> Result<Vec<Item>> {
             ));
         }
     }
-    // A volume's planes are resized as pictures, once the axes in front of them have been.
+    // For five axes, resize the first three by gathers, and then try to resize the planes with the native operator.
     if call.b.shape(x).len() == 5 && !crops {
         for (change, positions) in plans.extract_if(.., |(change, _)| change.axis < 3) {
             x = resample::apply(call.b, x, change.axis, &method.taps(&change, &positions)?)?;
@@ -73,12 +82,15 @@ fn resize(call: &mut Call) -> Result<Vec<Item>> {
     for (change, positions) in &plans {
         x = resample::apply(call.b, x, change.axis, &method.taps(change, positions)?)?;
     }
-    for (change, positions) in plans.iter().filter(|_| crops) {
-        let mut shape = vec![1; call.b.shape(x).len()];
-        shape[change.axis] = change.to;
-        let inside = positions.iter().map(|at| f32::from((0.0..=(change.from - 1) as f32).contains(at)));
-        let inputs = [call.b.tensor(Tensor::new(shape, inside.collect())), x, call.b.scalar(outside)];
-        x = call.b.pointwise(Op::Select, &inputs)?;
+    if crops {
+        // Output positions that lie outside the input get the extrapolation value.
+        for (change, positions) in &plans {
+            let mut shape = vec![1; call.b.shape(x).len()];
+            shape[change.axis] = change.to;
+            let inside = positions.iter().map(|at| f32::from((0.0..=(change.from - 1) as f32).contains(at)));
+            let inputs = [call.b.tensor(Tensor::new(shape, inside.collect())), x, call.b.scalar(outside)];
+            x = call.b.pointwise(Op::Select, &inputs)?;
+        }
     }
     call.done(x)
 }
@@ -126,7 +138,8 @@ fn changes(call: &mut Call, old: bool, crops: bool) -> Result<Vec<Change>> {
     axes.iter().enumerate().map(change).collect()
 }
 
-/// The resize as one operator, if it is one that every backend has.
+/// Builds the resize as one [`Op::Resize`], which every backend has. `None` if that operator cannot express it.
+/// `plans` holds each axis that changes, with the input position of each of its output positions.
 fn native(
     call: &mut Call,
     x: ValueId,
@@ -135,11 +148,9 @@ fn native(
 ) -> Result<Option<ValueId>> {
     let mut shape = call.b.shape(x).to_vec();
     let changed = |axis| plans.iter().any(|(change, _)| change.axis == axis);
-    if shape.len() != 4
-        || changed(0)
-        || changed(1) && changed(3)
-        || method.coordinates == "tf_crop_and_resize"
-    {
+    // Only the height and the width may change: axes 2 and 3 in NCHW, or axes 1 and 2 in NHWC.
+    let is_picture_resize = shape.len() == 4 && !changed(0) && !(changed(1) && changed(3));
+    if !is_picture_resize || method.coordinates == "tf_crop_and_resize" {
         return Ok(None);
     }
     let mode = match method.mode.as_str() {
@@ -205,7 +216,8 @@ fn native_planes(
 }
 
 impl Method {
-    /// Where output `i` lies in the input. Single precision decides ties as other runtimes do.
+    /// The position in the input that output position `i` reads.
+    /// It is computed in fp32, so that ties round as they do in other runtimes.
     fn position(&self, change: &Change, i: usize) -> Result<f32> {
         let i = i as f32;
         let from = change.from as f32;
@@ -235,6 +247,7 @@ impl Method {
         Ok(position)
     }
 
+    /// For each of the input `positions` along one axis, the input pixels that are mixed there and their weights.
     fn taps(&self, change: &Change, positions: &[f32]) -> Result<Taps> {
         let last = change.from as i64 - 1;
         let taps_at = |&at: &f32| {
@@ -259,6 +272,7 @@ impl Method {
         positions.iter().map(taps_at).collect()
     }
 
+    /// Rounds the position `at` to a pixel, for a nearest-neighbour resize by `scale`.
     fn round(&self, at: f32, scale: f32) -> Result<f32> {
         Ok(match self.rounding.as_str() {
             "simple" if scale < 1.0 => at.ceil(),
@@ -270,7 +284,7 @@ impl Method {
         })
     }
 
-    /// The filter's weight at the distance `d`.
+    /// The weight that the linear or cubic filter gives to a pixel at the distance `d`.
     fn weight(&self, d: f64) -> f64 {
         let a = self.cubic;
         match self.mode.as_str() {

@@ -1,4 +1,5 @@
-//! `GridSample`. Its usual form is an operator of the graph, and the others are spelt with gathers.
+//! Translates `GridSample`.
+//! The bilinear 2-D form with zero padding is an operator of the graph, and the other forms are built from gathers.
 
 use report::{Result, bail};
 

@@ -18,7 +18,8 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
     })
 }
 
-/// Takes `len` positions along `axis`: a `Slice` if they are evenly spaced, else a `Gather`.
+/// Takes `len` elements of `item` along `axis`, of which element `i` comes from `position(i)`.
+/// That is a `Slice` if the positions rise evenly, and else a `Gather`.
 pub(super) fn take(
     call: &mut Call,
     item: Item,
@@ -36,10 +37,13 @@ pub(super) fn take(
     let mut shape = call.shape_of(&item);
     let mut starts = vec![0; shape.len()];
     let mut steps = vec![1; shape.len()];
-    (starts[axis], steps[axis], shape[axis]) = (indices.first().copied().unwrap_or(0), step, len);
+    starts[axis] = indices.first().copied().unwrap_or(0);
+    steps[axis] = step;
+    shape[axis] = len;
     call.moved(Op::Slice { starts, steps, shape }, &[item])
 }
 
+/// Translates `Concat`. Inputs that have no elements are left out.
 fn concat(call: &mut Call) -> Result<Vec<Item>> {
     let mut items = call.items()?;
     let first = items[0].clone();
@@ -48,9 +52,11 @@ fn concat(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![if items.is_empty() { first } else { call.moved(Op::Concat { axis }, &items)? }])
 }
 
+/// Translates `Split`, into the lengths that it lists, or else into equal parts of which the last may be shorter.
 fn split(call: &mut Call) -> Result<Vec<Item>> {
     let shape = call.shape(0)?;
-    let (axis, parts) = (call.axis(0, shape.len())?, call.node.output.len());
+    let axis = call.axis(0, shape.len())?;
+    let parts = call.node.output.len();
     ensure!(call.positive("num_outputs", parts as i64)? == parts, Input, "`num_outputs` is not {parts}");
     let even = shape[axis].div_ceil(parts);
     let lengths: Vec<usize> = match call.list(1, "split")? {
@@ -66,7 +72,7 @@ fn split(call: &mut Call) -> Result<Vec<Item>> {
     cut(call, axis, lengths)
 }
 
-/// The first input in parts along `axis`, whose `lengths` must add up to that axis's.
+/// Cuts the node's first input along `axis` into parts of the given `lengths`, which must add up to that axis's length.
 pub(super) fn cut(call: &mut Call, axis: usize, lengths: Vec<usize>) -> Result<Vec<Item>> {
     let mut end = 0;
     let part = |len: usize| {
@@ -76,9 +82,12 @@ pub(super) fn cut(call: &mut Call, axis: usize, lengths: Vec<usize>) -> Result<V
     lengths.into_iter().map(part).collect()
 }
 
+/// Translates `Slice`, one axis at a time. Starts and ends may count from the end, and are clamped to the axis.
 fn slice(call: &mut Call) -> Result<Vec<Item>> {
-    let (mut item, shape) = (call.item(0)?, call.shape(0)?);
-    let (starts, ends) = (call.required_list(1, "starts")?, call.required_list(2, "ends")?);
+    let mut item = call.item(0)?;
+    let shape = call.shape(0)?;
+    let starts = call.required_list(1, "starts")?;
+    let ends = call.required_list(2, "ends")?;
     let axes = call::axes(&call.list(3, "axes")?.unwrap_or((0..starts.len() as i64).collect()), shape.len())?;
     let steps = call.list(4, "steps")?.unwrap_or(vec![1; starts.len()]);
     let whole = [ends.len(), axes.len(), steps.len()] == [starts.len(); 3] && !steps.contains(&0);
@@ -98,6 +107,7 @@ fn slice(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![item])
 }
 
+/// Translates `Gather`, with constant or computed indices of any rank.
 fn gather(call: &mut Call) -> Result<Vec<Item>> {
     let shape = call.shape(0)?;
     let axis = call.axis(0, shape.len())?;
@@ -114,8 +124,10 @@ fn gather(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![call.reshaped(item, shape)?])
 }
 
+/// Translates `Tile`, one axis at a time.
 fn tile(call: &mut Call) -> Result<Vec<Item>> {
-    let (mut item, shape) = (call.item(0)?, call.shape(0)?);
+    let mut item = call.item(0)?;
+    let shape = call.shape(0)?;
     let repeats = call::lengths(&call.required_list(1, "repeats")?)?;
     ensure!(repeats.len() == shape.len(), Input, "it needs one repeat count for each axis");
     for (axis, (len, times)) in shape.into_iter().zip(repeats).enumerate() {
@@ -130,9 +142,12 @@ fn tile(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![item])
 }
 
+/// Translates `Pad`. Constant padding becomes [`Op::Pad`], and the other modes become gathers.
 fn pad(call: &mut Call) -> Result<Vec<Item>> {
-    let (mut item, shape) = (call.item(0)?, call.shape(0)?);
-    let (pads, mode) = (call.required_list(1, "pads")?, call.text("mode", "constant"));
+    let mut item = call.item(0)?;
+    let shape = call.shape(0)?;
+    let pads = call.required_list(1, "pads")?;
+    let mode = call.text("mode", "constant");
     let value = call.scalar(2, "padding value")?.unwrap_or(call.number("value", 0.0));
     let axes = call::axes(&call.list(3, "axes")?.unwrap_or((0..shape.len() as i64).collect()), shape.len())?;
     let sane = pads.len() == 2 * axes.len() && pads.iter().all(|pad| pad.unsigned_abs() < 1 << 24);
@@ -140,12 +155,14 @@ fn pad(call: &mut Call) -> Result<Vec<Item>> {
     let mut before = vec![0; shape.len()];
     let mut after = vec![0; shape.len()];
     for (i, &axis) in axes.iter().enumerate() {
-        // Negative pads cut first.
+        // A negative pad cuts elements off, and does so before any padding is added.
         let head = pads[i];
         let tail = pads[axes.len() + i];
         let len = Some(shape[axis] as i64 + head.min(0) + tail.min(0)).filter(|&len| len > 0);
         let len = len.ok_or_else(|| error!(Unsupported, "it leaves no elements"))?;
-        (before[axis], after[axis]) = (head.max(0) as usize, tail.max(0) as usize);
+        before[axis] = head.max(0) as usize;
+        after[axis] = tail.max(0) as usize;
+        // Maps a position, which may lie in the padding, to the position that it copies within an axis of `len`.
         let fold: fn(i64, i64) -> i64 = match mode.as_str() {
             "constant" => {
                 item = take(call, item, axis, len as usize, |i| i + (-head).max(0) as usize)?;

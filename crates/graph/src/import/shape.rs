@@ -31,14 +31,17 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
     })
 }
 
+/// A constant of int64.
 fn integers(shape: Vec<usize>, data: Vec<i64>) -> Item {
     Item::integers(Tensor::new(shape, data), Element::Int64)
 }
 
+/// Adds a constant of float32 to the graph.
 fn floats(call: &mut Call, shape: Vec<usize>, data: Vec<f32>) -> Item {
     Item::Value(call.b.tensor(Tensor::new(shape, data)), Element::Float32)
 }
 
+/// Translates `Dropout`, which changes nothing in inference. It is refused in training mode.
 fn dropout(call: &mut Call) -> Result<Vec<Item>> {
     let training = call.scalar(2, "training mode")?.is_some_and(|mode| mode != 0.0);
     ensure!(!training, Unsupported, "it is in training mode; call `model.eval()` before the export");
@@ -71,14 +74,17 @@ fn filled(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![expand(call, value, &shape)?])
 }
 
+/// Broadcasts `item` against `shape`, as `Expand` does.
+/// A single constant float becomes a blank canvas, so that its copies take no memory.
 fn expand(call: &mut Call, item: Item, shape: &[usize]) -> Result<Item> {
     let from = call.shape_of(&item);
     let rank = from.len().max(shape.len());
     let [from, shape] = [&from, shape].map(|shape| [&vec![1; rank - shape.len()], shape].concat());
     let shape = crate::op::broadcast(&[&from, &shape])?;
     if let Item::Value(id, element) = item
-        && let Some(fill) =
-            call.b.number(id).filter(|_| element.is_float() && checked_len(&shape).is_ok_and(|len| len > 1))
+        && element.is_float()
+        && checked_len(&shape).is_ok_and(|len| len > 1)
+        && let Some(fill) = call.b.number(id)
     {
         return Ok(Item::Canvas(Rc::new(Canvas::blank(shape, fill)), element));
     }
@@ -86,6 +92,7 @@ fn expand(call: &mut Call, item: Item, shape: &[usize]) -> Result<Item> {
     call.moved(Op::Expand { shape }, &[item])
 }
 
+/// Translates `Range` into a constant. Its start, end and step must be constants.
 fn range(call: &mut Call) -> Result<Vec<Item>> {
     let element = call.item(0)?.element();
     let mut limits = [0.0; 3];
@@ -106,6 +113,7 @@ fn range(call: &mut Call) -> Result<Vec<Item>> {
     }])
 }
 
+/// Translates `Shape` into a constant, since all shapes are fixed.
 fn shape(call: &mut Call) -> Result<Vec<Item>> {
     let shape = call.shape(0)?;
     let rank = shape.len() as i64;
@@ -115,6 +123,7 @@ fn shape(call: &mut Call) -> Result<Vec<Item>> {
     Ok(vec![integers(vec![lengths.len()], lengths)])
 }
 
+/// `Reshape`, `Flatten`, `Squeeze` and `Unsqueeze`.
 fn reshape(call: &mut Call) -> Result<Vec<Item>> {
     let from = call.shape(0)?;
     let shape = match call.node.op_type.as_str() {
@@ -126,8 +135,9 @@ fn reshape(call: &mut Call) -> Result<Vec<Item>> {
         }
         "Squeeze" => {
             let axes = call::axes(&call.list(1, "axes")?.unwrap_or_default(), from.len())?;
-            let goes = |axis: &usize| if axes.is_empty() { from[*axis] == 1 } else { axes.contains(axis) };
-            (0..from.len()).filter(|axis| !goes(axis)).map(|axis| from[axis]).collect()
+            let is_dropped =
+                |axis: &usize| if axes.is_empty() { from[*axis] == 1 } else { axes.contains(axis) };
+            (0..from.len()).filter(|axis| !is_dropped(axis)).map(|axis| from[axis]).collect()
         }
         _ => {
             let axes = added_axes(call, from.len())?;
@@ -148,13 +158,17 @@ pub(super) fn added_axes(call: &mut Call, rank: usize) -> Result<Vec<usize>> {
     Ok(axes)
 }
 
-/// The shape that `Reshape` asks for, where 0 keeps a length and -1 takes what is left.
+/// The shape that `Reshape` asks for, given an input of shape `from`.
+/// A length of 0 copies the input's length, unless `allowzero` is set, and a length of -1 takes what is left.
 fn target(call: &mut Call, from: &[usize]) -> Result<Vec<usize>> {
     let mut asked = call.required_list(1, "shape")?;
     if !call.flag("allowzero", false) {
         asked.iter_mut().zip(from).filter(|(len, _)| **len == 0).for_each(|(len, &kept)| *len = kept as i64);
     }
-    let open = asked.iter().position(|&len| len == -1).inspect(|&axis| asked[axis] = 1);
+    let open = asked.iter().position(|&len| len == -1);
+    if let Some(axis) = open {
+        asked[axis] = 1;
+    }
     let mut shape = call::lengths(&asked)?;
     if let Some(axis) = open {
         shape[axis] = from.iter().product::<usize>() / shape.iter().product::<usize>().max(1);
@@ -162,6 +176,7 @@ fn target(call: &mut Call, from: &[usize]) -> Result<Vec<usize>> {
     Ok(shape)
 }
 
+/// Translates `Transpose`, which reverses the axes unless it has a `perm`.
 fn transpose(call: &mut Call) -> Result<Vec<Item>> {
     let rank = call.shape(0)?.len();
     let perm = match call.ints("perm") {
@@ -173,14 +188,12 @@ fn transpose(call: &mut Call) -> Result<Vec<Item>> {
 
 /// `DepthToSpace` and `SpaceToDepth`.
 fn blocks(call: &mut Call) -> Result<Vec<Item>> {
-    let ([n, c, h, w], size) = (&call.shape(0)?[..], call.positive("blocksize", 0)?) else {
+    let input_shape = call.shape(0)?;
+    let size = call.positive("blocksize", 0)?;
+    let [n, c, h, w] = input_shape[..] else {
         bail!(Input, "its input must have four axes");
     };
     ensure!(size < 1 << 12, Input, "`blocksize` is {size}");
-    let n = *n;
-    let c = *c;
-    let h = *h;
-    let w = *w;
     let area = size * size;
     let enlarged = vec![n, c / area, h * size, w * size];
     let (split, perm, shape) = match (call.node.op_type.as_str(), call.text("mode", "DCR").as_str()) {

@@ -5,6 +5,7 @@ use report::{Result, bail};
 use crate::tensor::checked_len;
 use crate::{Element, proto};
 
+/// The tensor's shape. Fails if a length is negative.
 pub(super) fn shape(tensor: &proto::Tensor) -> Result<Vec<usize>> {
     let Ok(shape) = tensor.dims.iter().map(|&len| usize::try_from(len)).collect::<Result<Vec<_>, _>>() else {
         bail!(Input, "its shape {:?} has a negative length", tensor.dims);

@@ -1,4 +1,4 @@
-//! Cuts a model before it is translated: at a detector's tail, or at any tensors.
+//! Cuts a model before it is translated: at a detector's [`Tail`], or at any tensors.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -20,17 +20,21 @@ struct Parts<'a> {
 }
 
 impl Source {
-    /// Whether the tensor `name` comes from a batch normalisation. Translating folds that into the layer before.
+    /// Whether the tensor `name` is the result of a batch normalisation, perhaps cast or reshaped since.
+    /// Only the file can tell, because import folds the normalisation into the preceding layer.
     pub fn is_batch_normalised(&self, name: &str) -> bool {
         let producer =
             |name: &str| self.graph.node.iter().find(|node| node.output.iter().any(|output| output == name));
-        let mut chain = std::iter::successors(producer(name), |node| producer(node.input.first()?)).take(8);
-        let last = chain.find(|node| !is_among(node, &["Identity", "Cast", "Flatten", "Reshape", "Squeeze"]));
+        let mut ancestors =
+            std::iter::successors(producer(name), |node| producer(node.input.first()?)).take(8);
+        let last =
+            ancestors.find(|node| !is_among(node, &["Identity", "Cast", "Flatten", "Reshape", "Squeeze"]));
         last.is_some_and(|node| node.op_type == "BatchNormalization")
     }
 
     /// Divides the model at its tail. `order` holds its nodes in the order of computation.
     fn parts<'a>(&'a self, order: &[&'a proto::Node]) -> Parts<'a> {
+        // The tensors that a layer of the network depends on. A selection that gives one of them starts no tail.
         let mut before_layers: HashSet<&str> = HashSet::new();
         for node in order.iter().rev() {
             if is_among(node, &LAYERS) || touches(&node.output, &before_layers) {
@@ -44,9 +48,8 @@ impl Source {
         for &node in order {
             let outputs = node.output.iter().map(String::as_str);
             let is_computed = touches(&node.input, &computed);
-            if touches(&node.input, &in_tail)
-                || is_computed && starts_a_tail(node) && !touches(&node.output, &before_layers)
-            {
+            let begins_tail = is_computed && starts_a_tail(node) && !touches(&node.output, &before_layers);
+            if begins_tail || touches(&node.input, &in_tail) {
                 in_tail.extend(outputs);
                 nodes.push(node);
             } else if is_computed && !is_among(node, &["Shape", "Size"]) {
@@ -56,10 +59,10 @@ impl Source {
         Parts { computed, in_tail, nodes }
     }
 
-    /// Makes a tail that decodes only the boxes that it has picked, as RetinaNet's does, decode them all.
-    /// Such a tail gathers offsets and constant anchors by the same indices.
-    /// Those gathers are removed, which puts the model's decoding in front of the tail.
-    /// The tail is then no longer valid, and can only be described and cut off.
+    /// Some tails, such as RetinaNet's, pick candidates first and decode only their boxes. This makes them decode all.
+    /// Such a tail gathers the predicted offsets and the constant anchors by the same indices.
+    /// Those gathers are removed, which puts the model's box decoding in front of the tail.
+    /// The tail then no longer computes valid results, and can only be described and cut off.
     pub fn decode_all_candidates(&mut self) -> Result<()> {
         if !self.graph.node.iter().any(|node| node.op_type == "NonZero") {
             return Ok(());
@@ -91,7 +94,7 @@ impl Source {
         Ok(())
     }
 
-    /// The model up to its tail, if it has one.
+    /// The model cut off in front of its tail, and a description of that tail. `None` if the model has no tail.
     /// Its outputs are the tail's inputs, and the outputs that did not depend on the tail.
     /// Inputs that only the tail read are removed.
     pub fn without_tail(&self) -> Result<Option<(Self, Tail)>> {
@@ -113,7 +116,7 @@ impl Source {
         Ok(Some((cut, tail)))
     }
 
-    /// The model that gives the tensors `names`, from those inputs that they need.
+    /// A copy of the model whose outputs are the tensors `names`, without the inputs that those do not need.
     pub fn giving(&self, names: &[&str]) -> Result<Self> {
         let needed = self.needed_nodes(names)?;
         let read: HashSet<&str> = needed.iter().flat_map(|node| &node.input).map(String::as_str).collect();
@@ -124,7 +127,7 @@ impl Source {
         Ok(source)
     }
 
-    /// The tensor `name`, if it is a constant of one element.
+    /// The value of the tensor `name`, if it is a constant of one element.
     pub(super) fn number(&self, name: &str) -> Option<f32> {
         let graph = self.giving(&[name]).ok()?.translate(&Options::default()).ok()?.graph;
         graph.number(graph.output_values()[0])

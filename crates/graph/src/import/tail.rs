@@ -1,4 +1,5 @@
-//! A detector's tail: the nodes that pick among its results, and the rules that they pick by.
+//! A detector's tail, and the rules that it picks by.
+//! The tail is the post-processing that some exports include: top-k, score thresholds and non-maximum suppression.
 
 use std::collections::HashSet;
 
@@ -12,7 +13,8 @@ const SELECTING: [&str; 2] = ["TopK", "NonZero"];
 /// Operators that suppress boxes: the standard one, and TensorRT's plugins.
 const SUPPRESSING: [&str; 4] =
     ["NonMaxSuppression", "EfficientNMS_TRT", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT"];
-/// A selection that one of these follows is part of the network, as a DETR's choice of queries is.
+/// Operators that are layers of a network. A selection that is followed by one of them is part of the network,
+/// and starts no tail. A DETR's choice of queries is an example.
 pub(super) const LAYERS: [&str; 6] = ["Conv", "Gemm", "MatMul", "Softmax", "Relu", "GridSample"];
 /// Operators whose result holds only numbers of their first input. The other inputs are indices or shapes.
 const MOVING: [&str; 11] = [
@@ -29,7 +31,8 @@ const MOVING: [&str; 11] = [
     "Cast",
 ];
 
-/// The nodes that pick among a network's results, and all that follow them.
+/// Describes the post-processing at the end of a detector: the nodes that pick among its candidates,
+/// and all later nodes.
 #[derive(Clone, Debug, Default)]
 pub struct Tail {
     /// Its non-maximum suppression, if it has one.
@@ -57,14 +60,17 @@ pub struct TailSuppression {
     pub most_per_class: Option<usize>,
 }
 
+/// Whether the operator of `node` is one of `operators`.
 pub(super) fn is_among(node: &Node, operators: &[&str]) -> bool {
     operators.contains(&node.op_type.as_str())
 }
 
+/// Whether `node` picks among candidates or suppresses boxes, as the first node of a [`Tail`] does.
 pub(super) fn starts_a_tail(node: &Node) -> bool {
     is_among(node, &SELECTING) || is_among(node, &SUPPRESSING)
 }
 
+/// Whether any of the tensor `names` is in `set`. Empty names, which stand for omitted tensors, do not count.
 pub(super) fn touches(names: &[String], set: &HashSet<&str>) -> bool {
     names.iter().any(|name| !name.is_empty() && set.contains(name.as_str()))
 }
@@ -75,7 +81,8 @@ fn attribute(node: &Node, names: &[&str]) -> Option<f32> {
     found.f.or(found.i.map(|whole| whole as f32))
 }
 
-/// The tensors that carry results of `operator`, followed through the nodes in `order` that `carry` accepts.
+/// The names of the results of each `operator` node, and of all tensors that their numbers flow into.
+/// The flow is followed only through nodes that `carry` accepts. `order` holds the nodes in the order of computation.
 fn reached<'a>(order: &[&'a Node], operator: &str, carry: impl Fn(&Node) -> bool) -> HashSet<&'a str> {
     let mut names = HashSet::new();
     for node in order {
@@ -89,7 +96,8 @@ fn reached<'a>(order: &[&'a Node], operator: &str, carry: impl Fn(&Node) -> bool
 }
 
 impl Source {
-    /// The rules of the tail that is made of `nodes`. `order` is the whole model's nodes.
+    /// Reads the thresholds and limits of the tail that is made of `nodes`, and whose inputs are the tensors `reads`.
+    /// `order` holds all nodes of the model, in the order of computation.
     pub(super) fn describe_tail(&self, order: &[&Node], nodes: &[&Node], reads: Vec<String>) -> Result<Tail> {
         let comparison = order
             .iter()
@@ -113,12 +121,13 @@ impl Source {
         Ok(tail)
     }
 
-    /// A node's input number `index`, if that is a constant of one element.
+    /// The value of input number `index` of `node`, if that input is a constant of one element.
     fn operand(&self, node: &Node, index: usize) -> Option<f32> {
         self.number(node.input.get(index)?)
     }
 
-    /// Adds the rules of ONNX's own NonMaxSuppression to `tail`.
+    /// Adds the rules of `node`, which is ONNX's own `NonMaxSuppression`, to `tail`.
+    /// Its inputs are: 0 boxes, 1 scores, 2 the most boxes of one class, 3 the IoU threshold and 4 the score threshold.
     fn read_standard(&self, order: &[&Node], node: &Node, tail: &mut Tail) {
         let keeps_numbers = |node: &Node| !is_among(node, &LAYERS) && !is_among(node, &["Shape", "Size"]);
         let is_zeroed =
@@ -131,6 +140,7 @@ impl Source {
         let shifts_boxes = reads(0, reached(order, "ArgMax", |node| keeps_numbers(node) && !is_zeroed(node)));
         let limit = self.operand(node, 2).map(|limit| limit as usize);
 
+        // A `Slice` that keeps the first rows of the suppression's result limits the number of detections.
         let kept = reached(order, "NonMaxSuppression", |node| is_among(node, &MOVING));
         let first_rows = |slice: &&&Node| {
             let is_first_axis = slice.input.len() == 3 || self.operand(slice, 3) == Some(0.0);
@@ -150,7 +160,7 @@ impl Source {
     }
 }
 
-/// Adds the rules of one of TensorRT's plugins to `tail`.
+/// Adds the rules of `node`, which is one of TensorRT's suppression plugins, to `tail`.
 fn read_plugin(node: &Node, tail: &mut Tail) -> Result<()> {
     if let Some(class @ 0.0..) = attribute(node, &["background_class", "backgroundLabelId"]) {
         return Err(error!(

@@ -4,7 +4,8 @@ use report::{Result, ensure};
 
 use super::call::Call;
 
-/// How the indices of a GatherND or a ScatterND divide its data. Each of their rows names a block.
+/// How the indices of a `GatherND` or a `ScatterND` divide the axes of its data.
+/// The indices' last axis holds tuples. Each tuple indexes the data's leading axes, and so names a block of the others.
 pub(super) struct Tuples {
     /// How many leading batch axes the data and the indices share.
     pub batch: usize,
@@ -17,8 +18,10 @@ pub(super) struct Tuples {
 }
 
 impl Tuples {
+    /// Reads the shapes of the node's data and indices, and checks that they fit each other.
     pub fn read(call: &Call) -> Result<Self> {
-        let (data, shape) = (call.shape(0)?, call.shape(1)?);
+        let data = call.shape(0)?;
+        let shape = call.shape(1)?;
         let batch = if call.node.op_type == "GatherND" { call.int("batch_dims", 0) } else { 0 };
         let batch = usize::try_from(batch).unwrap_or(usize::MAX);
         let (&depth, rows) = shape.split_last().unwrap_or((&0, &[]));
@@ -29,6 +32,7 @@ impl Tuples {
         Ok(Self { batch, named: named.to_vec(), block: block.to_vec(), rows: rows.to_vec() })
     }
 
+    /// Checks that the updates of a `ScatterND` have one block for each tuple.
     pub fn check_updates(&self, call: &Call) -> Result<()> {
         let shape = [&self.rows[..], &self.block].concat();
         ensure!(call.shape(2)? == shape, Input, "its updates must have shape {shape:?}");

@@ -1,7 +1,8 @@
 //! The positions that `MaxPool` gives, and their use to unpool, as in SegNet and ENet.
 //!
-//! No backend has a scatter to computed positions. So only the winning tap of each window is
-//! computed, and unpooling compares it with each output pixel's place in its window.
+//! No backend has a scatter to computed positions.
+//! So for each window we compute only which of its elements is the maximum.
+//! Unpooling then compares that index with each output pixel's own index within its window.
 
 use std::rc::Rc;
 
@@ -13,9 +14,11 @@ use crate::{Binary, Builder, Element, Op, Resize, Tensor, ValueId, Window};
 
 const SAME_SIZE: &str = "it must unpool to the size that its MaxPool read";
 
-/// The second result of a `MaxPool` of `x`, unless its windows overlap or are padded.
+/// The second result of a `MaxPool` of `x`, which holds the positions of the maxima.
+/// `None` unless the pool is 2-D and row-major, and its windows tile the input, with at most 64 elements each.
 pub(super) fn positions(call: &mut Call, x: ValueId, window: Window) -> Result<Option<Item>> {
-    let (kernel, input) = (window.kernel, window::planar(call)?.1);
+    let kernel = window.kernel;
+    let (_, input) = window::planar(call)?;
     let tiles = window == Window { strides: kernel, ..Window::dense(kernel) } && kernel[0] * kernel[1] <= 64;
     if !tiles || call.flag("storage_order", false) || call.shape(0)? != input {
         return Ok(None);
@@ -25,17 +28,21 @@ pub(super) fn positions(call: &mut Call, x: ValueId, window: Window) -> Result<O
         call.b.spend(2 * len as u64)?;
         return Ok(Some(Item::integers(Tensor::new(input, (0..len as i64).collect()), Element::Int64)));
     }
-    let (b, shape) = (&mut *call.b, vec![input[0], input[1], input[2] / kernel[0], input[3] / kernel[1]]);
+    let b = &mut *call.b;
+    let shape = vec![input[0], input[1], input[2] / kernel[0], input[3] / kernel[1]];
     let tap = |b: &mut Builder, tap: usize| {
         let starts = vec![0, 0, tap / kernel[1], tap % kernel[1]];
         let steps = [[1, 1], kernel].concat();
         b.push(Op::Slice { starts, steps, shape: shape.clone() }, &[x])
     };
-    let (mut best, mut taps) = (tap(b, 0)?, b.scalar(0.0));
+    // The largest element of each window so far, and its index within the window.
+    let mut best = tap(b, 0)?;
+    let mut taps = b.scalar(0.0);
     for index in 1..kernel[0] * kernel[1] {
         let next = tap(b, index)?;
         let inputs = [b.binary(Binary::Greater, next, best)?, b.scalar(index as f32), taps];
-        (best, taps) = (b.binary(Binary::Max, best, next)?, b.pointwise(Op::Select, &inputs)?);
+        best = b.binary(Binary::Max, best, next)?;
+        taps = b.pointwise(Op::Select, &inputs)?;
     }
     Ok(Some(Item::Peaks(Rc::new(Peaks { taps, kernel, input, shape, offset: zero() }))))
 }
@@ -45,7 +52,8 @@ pub(super) fn unpool(call: &mut Call) -> Result<Vec<Item>> {
     let Item::Peaks(peaks) = call.item(1)? else {
         bail!(Unsupported, "its positions must come from a MaxPool in the model")
     };
-    let ((x, pooled), kernel) = (window::planar(call)?, window::attribute(call, "kernel_shape", 1)?);
+    let (x, pooled) = window::planar(call)?;
+    let kernel = window::attribute(call, "kernel_shape", 1)?;
     let (window, _) = window::declared(call, kernel.unwrap_or(peaks.kernel))?;
     let len = |axis: usize| {
         let full = (pooled[2 + axis] - 1) * window.strides[axis] + window.kernel[axis];
@@ -61,13 +69,14 @@ pub(super) fn unpool(call: &mut Call) -> Result<Vec<Item>> {
 /// A scatter into a flat tensor at `peaks`, which is how PyTorch writes `max_unpool2d`.
 pub(super) fn scatter(call: &mut Call, peaks: &Peaks) -> Result<Item> {
     ensure!(call.shape(0)? == [peaks.input.iter().product::<usize>()], Unsupported, "{SAME_SIZE}");
-    let (data, updates) = (call.constant(0, "data")?.data, call.value(2)?);
+    let data = call.constant(0, "data")?.data;
+    let updates = call.value(2)?;
     ensure!(data.iter().all(|&x| x == data[0]), Unsupported, "{ONLY_UNPOOL}");
     let y = unpooled(call.b, peaks, updates, data[0])?;
     Ok(Item::Value(call.b.reshape(y, [data.len()])?, call.item(0)?.element()))
 }
 
-/// A tensor like the pool's input, with `values` at `peaks` and `fill` elsewhere.
+/// Builds a tensor with the shape of the pool's input, with `values` at `peaks` and `fill` elsewhere.
 fn unpooled(b: &mut Builder, peaks: &Peaks, values: ValueId, fill: f32) -> Result<ValueId> {
     ensure!(!peaks.is_shifted(), Unsupported, "{SAME_SIZE}");
     let pooled = b.shape(peaks.taps).to_vec();
@@ -77,8 +86,8 @@ fn unpooled(b: &mut Builder, peaks: &Peaks, values: ValueId, fill: f32) -> Resul
     // For each pixel of the result, its index within its pooling window. `peaks.taps` has the index of each maximum.
     let window_indices =
         (0..size[0] * size[1]).map(|at| (at / size[1] % rows * columns + at % columns) as f32);
-    let (window_indices, values) =
-        (b.tensor(Tensor::new(size, window_indices.collect())), b.reshape(values, pooled)?);
+    let window_indices = b.tensor(Tensor::new(size, window_indices.collect()));
+    let values = b.reshape(values, pooled)?;
     let enlarge = Op::Resize { size, mode: Resize::Repeat };
     let taps = b.push(enlarge.clone(), &[peaks.taps])?;
     let inputs =

@@ -1,7 +1,8 @@
 //! 3-D convolutions, as 2-D ones.
 //!
-//! The planes of the volume become a batch. The planes under one window become channels, side by side.
-//! So a backend's tuned 2-D kernels do all the products, at the price of one copy for each tap in depth.
+//! Each depth of the output becomes one picture of a batch.
+//! The input planes that it reads become that picture's channels.
+//! So a backend's tuned 2-D kernels do all the products, at the price of one copy of the input for each tap in depth.
 
 use report::{Result, bail, ensure};
 
@@ -9,10 +10,11 @@ use super::call::{Call, Handler, Item};
 use super::{conv, window};
 use crate::{Builder, Op, Tensor, ValueId, Window, proto};
 
-/// The most taps in depth.
+/// The most taps that a kernel may have along the depth axis.
 const MOST_TAPS: usize = 64;
 
-/// Every convolution starts here, and one with fewer than three spatial axes goes on to `conv.rs`.
+/// The handler of the ONNX `operator`, if it is a convolution.
+/// One with fewer than three spatial axes goes on to `conv.rs`.
 pub(super) fn find(operator: &str) -> Option<Handler> {
     Some(match operator {
         "Conv" => |call| if is_volume(call)? { conv(call) } else { conv::conv(call) },
@@ -23,6 +25,7 @@ pub(super) fn find(operator: &str) -> Option<Handler> {
     })
 }
 
+/// Whether the node's input has three spatial axes.
 fn is_volume(call: &Call) -> Result<bool> {
     Ok(call.shape(0)?.len() == 5)
 }
@@ -37,6 +40,7 @@ struct Operands {
 }
 
 impl Operands {
+    /// Reads the node's input, weights and groups, and checks them.
     fn read(call: &mut Call) -> Result<Self> {
         let x = call.float(0)?;
         let weights = call.float(1)?;
@@ -69,7 +73,8 @@ impl Operands {
     }
 }
 
-/// The planes that `tap` reads at each of `len` positions, with zeros where it is outside. Depth is axis 1.
+/// The input planes that depth tap number `tap` reads at each of `len` output depths, with zeros in the padding.
+/// `planes` has six axes, of which axis 1 is the depth.
 fn shifted(b: &mut Builder, planes: ValueId, window: &Window, tap: usize, len: usize) -> Result<ValueId> {
     let mut shape = b.shape(planes).to_vec();
     let source = |position: usize| Some((position, window.source(0, position, tap, shape[1])?));
@@ -87,7 +92,7 @@ fn shifted(b: &mut Builder, planes: ValueId, window: &Window, tap: usize, len: u
     b.push(Op::Pad { before: along_depth(first, 0), after: along_depth(after, 0), value: 0.0 }, &[read])
 }
 
-/// Runs the 2-D `handler` on `inputs`, with the node's attributes less their depth.
+/// Runs the 2-D `handler` on `inputs`, with the depth removed from each of the node's attributes.
 fn on_planes(call: &mut Call, handler: Handler, inputs: &[ValueId]) -> Result<ValueId> {
     call.again(handler, inputs, |attribute: &mut proto::Attribute| {
         attribute.ints = match attribute.ints[..] {
@@ -98,10 +103,12 @@ fn on_planes(call: &mut Call, handler: Handler, inputs: &[ValueId]) -> Result<Va
     })
 }
 
+/// Translates a 3-D `Conv`.
 fn conv(call: &mut Call) -> Result<Vec<Item>> {
     let operands = Operands::read(call)?;
     let [batch, channels, depth, ..] = operands.shape;
     let [filters, group_channels, taps, rows, columns] = operands.weights_shape;
+    // The depth is handled as the height of a picture that is one pixel wide.
     let column = [batch, channels, depth, 1];
     let window = window::sliding(call, [taps, 1], column)?;
     let len = window.output(&column, filters)?[2];
@@ -117,7 +124,9 @@ fn conv(call: &mut Call) -> Result<Vec<Item>> {
     call.done(y)
 }
 
-/// As in two dimensions, the phases of the output's depth are computed as channels, and then interleaved.
+/// Translates a 3-D `ConvTranspose`.
+/// As in [`conv::conv_transpose`], each phase of the output's depth is computed as channels,
+/// and then they are interleaved.
 fn conv_transpose(call: &mut Call) -> Result<Vec<Item>> {
     let operands = Operands::read(call)?;
     let groups = operands.groups;
@@ -134,7 +143,7 @@ fn conv_transpose(call: &mut Call) -> Result<Vec<Item>> {
     let filters = groups * group_filters;
     let bias = Tensor::new([filters], conv::bias(call, filters)?);
     let b = &mut *call.b;
-    // A plane of zeros after the weights' own serves the taps that a phase lacks.
+    // Some phases have fewer taps than others. A plane of zeros is appended to the weights to fill those gaps.
     let zeros = Op::Pad { before: vec![0; 5], after: vec![0, 0, 1, 0, 0], value: 0.0 };
     let weights = b.push(zeros, &[operands.weights])?;
     let plane = |at: usize| {

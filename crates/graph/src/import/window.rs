@@ -5,7 +5,7 @@ use report::{Result, bail, ensure};
 use super::call::Call;
 use crate::{ValueId, Window};
 
-/// The first input as NCHW. A 1-D input gets a height of 1.
+/// The node's first input as NCHW, and that shape. A 1-D input gets a height of 1.
 pub(super) fn planar(call: &mut Call) -> Result<(ValueId, [usize; 4])> {
     let x = call.float(0)?;
     let shape = match *call.b.shape(x) {
@@ -19,7 +19,7 @@ pub(super) fn planar(call: &mut Call) -> Result<(ValueId, [usize; 4])> {
     Ok((call.b.reshape(x, shape)?, shape))
 }
 
-/// Undoes [`planar`] on the result.
+/// Returns `y` as the node's result, without the height that [`planar`] gave to a 1-D input.
 pub(super) fn restore(call: &mut Call, y: ValueId) -> Result<Vec<super::call::Item>> {
     let mut shape = call.b.shape(y).to_vec();
     if call.shape(0)?.len() == 3 {
@@ -29,8 +29,9 @@ pub(super) fn restore(call: &mut Call, y: ValueId) -> Result<Vec<super::call::It
     call.done(y)
 }
 
-/// Height and width, from an attribute with one number for each of the node's spatial axes.
-/// For a volume, the depth stands for the height, and the window over its planes is read separately.
+/// Converts `list`, the attribute `name` with one number for each spatial axis, to `[height, width]`.
+/// `default` is the least number allowed, and also fills in the height of a 1-D node.
+/// For a 3-D node the result is `[depth, default]`, since the window over its planes is read separately.
 fn pair(call: &Call, name: &str, list: &[i64], default: usize) -> Result<[usize; 2]> {
     let sane = list.iter().all(|&n| (default as i64..1 << 15).contains(&n));
     ensure!(sane && list.len() + 2 == call.shape(0)?.len(), Input, "`{name}` is {list:?}");
@@ -42,7 +43,7 @@ fn pair(call: &Call, name: &str, list: &[i64], default: usize) -> Result<[usize;
     })
 }
 
-/// An optional attribute with one number for each spatial axis, each at least `default`.
+/// The attribute `name` as [`pair`] reads it, or `None` if the node lacks it. Each number must be at least `default`.
 pub(super) fn attribute(call: &Call, name: &str, default: usize) -> Result<Option<[usize; 2]>> {
     call.ints(name).map(|list| pair(call, name, &list, default)).transpose()
 }
@@ -56,7 +57,8 @@ pub(super) enum Same {
     Lower,
 }
 
-/// The window with its explicit padding, and whether `auto_pad` overrides that.
+/// The node's window with its explicit padding.
+/// If `auto_pad` asks to keep the size, the window has no padding yet, and the second result says how to split it.
 pub(super) fn declared(call: &Call, kernel: [usize; 2]) -> Result<(Window, Option<Same>)> {
     let mut window = Window::dense(kernel);
     window.strides = attribute(call, "strides", 1)?.unwrap_or([1, 1]);
@@ -69,9 +71,12 @@ pub(super) fn declared(call: &Call, kernel: [usize; 2]) -> Result<(Window, Optio
         "SAME_LOWER" => Some(Same::Lower),
         other => bail!(Input, "`auto_pad` is `{other}`"),
     };
-    if let Some(pads) = pads.filter(|_| same.is_none()) {
+    if same.is_none()
+        && let Some(pads) = pads
+    {
         let (before, after) = pads.split_at(pads.len() / 2);
-        (window.before, window.after) = (pair(call, "pads", before, 0)?, pair(call, "pads", after, 0)?);
+        window.before = pair(call, "pads", before, 0)?;
+        window.after = pair(call, "pads", after, 0)?;
     }
     Ok((window, same))
 }

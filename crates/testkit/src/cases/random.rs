@@ -14,7 +14,8 @@ pub fn check(
     tolerance: f32,
     mut backend: impl FnMut(&Graph, &[Tensor]) -> Result<Vec<Tensor>>,
 ) {
-    // A sum that cancels leaves rounding errors that are large only beside its own result.
+    // A sum whose terms cancel has a rounding error that is large relative to its tiny result.
+    // Adding 10 to all outputs, and dividing the tolerance by 10, makes the tolerance nearly absolute for such results.
     let lifted = |outputs: Vec<Tensor>| outputs.iter().map(|y| y.map(|x| x + 10.0)).collect::<Vec<_>>();
     for seed in seeds {
         let (graph, input) = graph(seed);
@@ -42,18 +43,22 @@ pub fn check(
 struct Grower {
     rng: Rng,
     b: Builder,
+    /// The input and the results so far, which new nodes may read.
     values: Vec<ValueId>,
 }
 
 impl Grower {
+    /// One of `choices`, at random.
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.rng.usize(..choices.len())]
     }
 
+    /// A tensor of random numbers from -1 to 1.
     fn noise(&mut self, shape: &[usize]) -> Tensor {
         Tensor::new(shape, (0..shape.iter().product()).map(|_| self.rng.f32() * 2.0 - 1.0).collect())
     }
 
+    /// Adds a random constant whose magnitudes lie from 0.5 to 1.5, so that it is safe to divide by.
     fn constant(&mut self, shape: &[usize]) -> ValueId {
         let away_from_zero = self.noise(shape).map(|x| x + 0.5 * x.signum());
         self.b.tensor(away_from_zero)
@@ -77,6 +82,7 @@ impl Grower {
         self.constant(&thin)
     }
 
+    /// A random window of up to 3x3, with random strides and padding.
     fn window(&mut self) -> Window {
         let kernel = [self.rng.usize(1..4), self.rng.usize(1..4)];
         let [before, after] = [(); 2].map(|()| kernel.map(|len| self.rng.usize(..len)));
@@ -88,7 +94,7 @@ impl Grower {
         }
     }
 
-    /// An operator that moves the elements of a tensor of `shape`.
+    /// A random transpose, reshape, pad, slice or expansion for a tensor of `shape`.
     fn movement(&mut self, shape: &[usize]) -> Op {
         let rank = shape.len();
         match self.rng.u8(..8) {
@@ -124,13 +130,14 @@ impl Grower {
         }
     }
 
-    /// A node that reads `x`. An error means that the shapes did not fit.
+    /// Adds a random node that reads `x`, and returns its result. An error means that the shapes did not fit.
     fn node(&mut self, x: ValueId) -> Result<ValueId> {
         let shape = self.b.shape(x).to_vec();
         let axis = self.rng.usize(..shape.len());
         let (op, mut inputs) = match self.rng.u8(..28) {
             0..=3 if shape.len() == 4 => {
-                let (window, groups) = (self.window(), self.pick(&[1, shape[1]]));
+                let window = self.window();
+                let groups = self.pick(&[1, shape[1]]);
                 let window = Window { dilations: [self.pick(&[1, 1, 2]), self.pick(&[1, 1, 3])], ..window };
                 let channels = groups * self.rng.usize(1..4);
                 let weights = self.noise(&[channels, shape[1] / groups, window.kernel[0], window.kernel[1]]);
@@ -180,7 +187,7 @@ impl Grower {
                 let weights = self.noise(&[channels, shape[shape.len() - 1]]).map(|weight| weight / 2.0);
                 (Op::Linear, vec![x, self.b.tensor(weights), self.constant(&[channels])])
             }
-            // With a small epsilon, a line of nearly equal elements would magnify their rounding.
+            // The epsilon is large, because a small one would magnify the rounding errors of nearly equal elements.
             19 => {
                 let axes = (0..shape.len()).filter(|&other| other == axis || self.rng.u8(..4) == 0).collect();
                 match self.rng.u8(..3) {
@@ -199,7 +206,7 @@ impl Grower {
     }
 }
 
-/// The graph of `seed`, and an input for it.
+/// The random graph that `seed` gives, and an input for it.
 pub fn graph(seed: usize) -> (Graph, Tensor) {
     let mut g = Grower { rng: Rng::with_seed(seed as u64), b: Builder::default(), values: Vec::new() };
     let shape = vec![g.rng.usize(1..3), g.rng.usize(1..5), g.rng.usize(1..6), g.rng.usize(1..6)];
@@ -210,7 +217,8 @@ pub fn graph(seed: usize) -> (Graph, Tensor) {
         let grown = g.node(g.values[g.values.len() - 1 - back]);
         g.values.extend(grown.ok().filter(|&y| g.b.shape(y).iter().product::<usize>() < 2000));
     }
-    let (last, any) = (g.values[g.values.len() - 1], g.rng.usize(..g.values.len()));
+    let last = g.values[g.values.len() - 1];
+    let any = g.rng.usize(..g.values.len());
     g.b.output("last", Element::Float32, last);
     g.b.output("any", Element::Float32, g.values[any]);
     (g.b.finish(), input)
