@@ -112,8 +112,8 @@ impl Source {
         Ok(())
     }
 
-    /// Gives a batch axis to a model's only input,
-    /// if that is 3 x height x width and the model has a `NonMaxSuppression`.
+    /// Gives a batch axis to a model's only input, if that is 3 x height x width.
+    /// Only a model that has a `NonMaxSuppression` is changed.
     /// torchvision's detectors take a list of such pictures.
     pub fn batch_lone_picture(&mut self) {
         let suppresses = self.graph.node.iter().any(|node| node.op_type == "NonMaxSuppression");

@@ -149,8 +149,8 @@ fn native(
     let mut shape = call.b.shape(x).to_vec();
     let changed = |axis| plans.iter().any(|(change, _)| change.axis == axis);
     // Only the height and the width may change: axes 2 and 3 in NCHW, or axes 1 and 2 in NHWC.
-    let is_picture_resize = shape.len() == 4 && !changed(0) && !(changed(1) && changed(3));
-    if !is_picture_resize || method.coordinates == "tf_crop_and_resize" {
+    let changes_other_axes = changed(0) || changed(1) && changed(3);
+    if shape.len() != 4 || changes_other_axes || method.coordinates == "tf_crop_and_resize" {
         return Ok(None);
     }
     let mode = match method.mode.as_str() {

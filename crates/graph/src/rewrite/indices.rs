@@ -20,7 +20,8 @@ pub fn guard_indices(graph: &Graph) -> Result<Graph> {
             return Ok(None);
         }
         let indices = from_start(b, indices, b.shape(x)[axis])?;
-        // Even indices that are known to be in range are clamped, because a NaN may be cast to any integer.
+        // Even indices whose bounds are in range are clamped.
+        // One that is computed from a NaN, as by `ArgMax`, could be any number in another runtime.
         let safe = clamped(b, indices, b.shape(x)[axis])?;
         let picked = b.push(node.op.clone(), &[x, safe])?;
         let is_float =
