@@ -1,11 +1,11 @@
-//! A camera's secrets, wherever they stand in the text of a source: finding them, hiding them, and filling them in.
+//! Finds, masks and fills in the passwords and tokens in the text of a source, such as an RTSP address.
 
 use std::ops::Range;
 
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode_byte, utf8_percent_encode};
 use report::{Result, error};
 
-/// A source names a secret that is kept on the board as `{secret:NAME}`.
+/// The start of `{secret:NAME}`, by which a source refers to a secret that is stored on the board.
 const OPENING: &str = "{secret:";
 /// The folder in a board's store that holds the named secrets.
 pub const FOLDER: &str = "secrets";
@@ -30,17 +30,21 @@ pub fn check_name(name: &str) -> Result<()> {
 /// That is a dotted name, `localhost` or a bracketed IPv6 address, with an optional port.
 fn starts_with_host(text: &str) -> bool {
     let authority = text.split(AFTER_HOST).next().unwrap_or_default();
-    let host = authority
-        .rsplit_once(':')
-        .filter(|(_, port)| port.parse::<u16>().is_ok())
-        .map_or(authority, |(host, _)| host);
+    let host = match authority.rsplit_once(':') {
+        Some((host, port)) if port.parse::<u16>().is_ok() => host,
+        _ => authority,
+    };
     let is_plain = host.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    is_plain && host.contains('.') || host == "localhost" || host.starts_with('[') && host.ends_with(']')
+    let is_dotted_name = is_plain && host.contains('.');
+    let is_ipv6 = host.starts_with('[') && host.ends_with(']');
+    is_dotted_name || host == "localhost" || is_ipv6
 }
 
-/// The place of the `@` that ends the login, in an address less its scheme.
+/// The byte offset of the `@` that ends the login, in an `address` without its scheme; `None` if it has no login.
 ///
-/// People write `@`, `/`, `?` and `#` in a password as they are, and a query may hold an `@` too.
+/// People leave `@`, `/`, `?` and `#` unescaped in a password, and a query may hold an `@` too.
+/// So this takes the first `@` that a clear host name follows, or else the last `@`.
+/// If the address seems to start with a host and a port, that last `@` must come before any `key=` parameter's value.
 fn login_end(address: &str) -> Option<usize> {
     let first_mark = address.find(AFTER_HOST).unwrap_or(address.len());
     if starts_with_host(address) || !address[..first_mark].contains([':', '@']) {
@@ -54,11 +58,13 @@ fn login_end(address: &str) -> Option<usize> {
     before_a_host.or_else(|| address[..if has_port { parameters } else { address.len() }].rfind('@'))
 }
 
-/// The bytes that a secret has encoded in a login: all but RFC 3986's unreserved characters.
+/// The bytes that are percent-encoded when a secret goes into a login: all but RFC 3986's unreserved characters.
 const ENCODED_IN_LOGIN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// The bytes that a secret has encoded in a path or a query. Cameras seldom decode those, so these are few.
+/// The bytes that are percent-encoded when a secret goes into a path or a query.
+/// They are few, because cameras seldom decode escapes there.
 const ENCODED_IN_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'\\');
 
+/// Whether `byte` is one of RFC 3986's unreserved characters, which never need an escape.
 fn is_unreserved(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"-._~".contains(&byte)
 }
@@ -93,7 +99,7 @@ pub fn with_encoded_login(address: &str) -> String {
     format!("{scheme}://{encoded}{host}")
 }
 
-/// Where each address in `text` lies, from after its `//`.
+/// The byte range of each URL in `text`, from after its `//` up to a space or a double quote.
 fn addresses(text: &str) -> impl Iterator<Item = Range<usize>> {
     text.match_indices("//").map(|(at, _)| {
         let start = at + 2;
@@ -102,11 +108,12 @@ fn addresses(text: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// Where each login lies, with its `@`.
+/// The byte range of each `user:password@` in `text`, including the `@`.
 fn logins(text: &str) -> impl Iterator<Item = Range<usize>> {
     addresses(text).filter_map(|address| Some(address.start..address.start + login_end(&text[address])? + 1))
 }
 
+/// Whether `letter` can be part of the key in `key=value`.
 fn is_key_letter(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || "-_".contains(letter)
 }
@@ -130,7 +137,8 @@ fn value_length(text: &str) -> usize {
     text.len()
 }
 
-/// Where the value of each `password=` and its kin lies, in a path, a query or an element's properties.
+/// The byte range of each value in `text` whose key suggests a secret, as `password=` does.
+/// Such a key may stand in a URL's path or query, or among a GStreamer element's properties.
 fn secret_values(text: &str) -> impl Iterator<Item = Range<usize>> {
     text.match_indices('=').filter_map(|(at, _)| {
         let key = text[..at].trim_end().rsplit(|letter| !is_key_letter(letter)).next()?.to_ascii_lowercase();
@@ -162,7 +170,7 @@ fn tokens(text: &str) -> Vec<Range<usize>> {
     tokens
 }
 
-/// Where each `{secret:NAME}` lies.
+/// The byte range of each `{secret:NAME}` in `text`.
 fn named_secrets(text: &str) -> Vec<Range<usize>> {
     text.match_indices(OPENING).filter_map(|(at, _)| Some(at..at + text[at..].find('}')? + 1)).collect()
 }
@@ -197,11 +205,12 @@ pub fn is_in(text: &str) -> bool {
     text.contains(OPENING) || masked(text) != text
 }
 
-/// Whether `text` holds a secret itself, and not only the name of one.
+/// Whether `text` has a password or token written out. A `{secret:NAME}` reference does not count.
 pub fn is_written_in(text: &str) -> bool {
     let password =
         |login: Range<usize>| Some(login.start + text[login.clone()].find(':')? + 1..login.end - 1);
     let named = named_secrets(text);
+    // A value is only a reference if a `{secret:NAME}` covers it, except for one byte, a quote, at each end.
     let is_named = |range: &Range<usize>| {
         named.iter().any(|secret| {
             secret.end + 1 >= range.end && secret.start <= range.start + 1 && range.start < secret.end

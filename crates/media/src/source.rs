@@ -1,4 +1,4 @@
-//! What names a stream of frames, and the flags that say how to read it.
+//! Parses the name of a video source, such as a file or a camera, and the flags that say how to read it.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,6 +9,7 @@ use vision::card::Size;
 
 use crate::secret::{self, masked};
 
+/// The file extensions that mark a video.
 const VIDEOS: [&str; 17] = [
     "mp4", "m4v", "mov", "mkv", "webm", "avi", "ts", "mts", "mpg", "mpeg", "flv", "ogv", "wmv", "y4m",
     "h264", "h265", "mjpeg",
@@ -25,7 +26,7 @@ pub enum Source {
     Csi(u32),
     /// A network camera's address.
     Rtsp(String),
-    /// The start of a GStreamer pipeline.
+    /// The first elements of a GStreamer pipeline, as the user wrote them after `gst:`.
     Pipeline(String),
     /// Raw frames on stdin.
     Stdin,
@@ -35,6 +36,7 @@ impl Source {
     /// The stream that `input` names, or `None` for a picture or a folder.
     pub fn parse(input: &Path) -> Result<Option<Self>> {
         let text = input.to_string_lossy();
+        let is_camera_number = matches!(text.len(), 1 | 2) && text.bytes().all(|byte| byte.is_ascii_digit());
         Ok(Some(match text.split_once(':') {
             Some(("csi", rest)) => match rest.strip_prefix("//").and_then(|number| number.parse().ok()) {
                 Some(sensor) => Self::Csi(sensor),
@@ -64,13 +66,7 @@ impl Source {
             }
             _ if text == "-" => Self::Stdin,
             // OpenCV and Ultralytics name a camera by its number alone.
-            _ if text.len() <= 2
-                && text.bytes().all(|byte| byte.is_ascii_digit())
-                && !text.is_empty()
-                && !input.exists() =>
-            {
-                Self::Camera(format!("/dev/video{text}").into())
-            }
+            _ if is_camera_number && !input.exists() => Self::Camera(format!("/dev/video{text}").into()),
             _ if text.starts_with("/dev/video") || text.starts_with("/dev/v4l/") => {
                 Self::Camera(input.to_owned())
             }
@@ -87,17 +83,17 @@ impl Source {
         })
     }
 
-    /// Whether its text holds or names a secret.
+    /// Whether the source's address or pipeline holds a secret, or names one.
     pub fn has_secret(&self) -> bool {
         matches!(self, Self::Rtsp(text) | Self::Pipeline(text) if secret::is_in(text))
     }
 
-    /// Whether it produces frames in real time, whether or not they are read.
+    /// Whether the source produces frames in real time, whether or not they are read.
     pub fn is_live(&self) -> bool {
         !matches!(self, Self::File(_) | Self::Stdin)
     }
 
-    /// Whether the [`Capture`] flag of this name has an effect on it.
+    /// Whether the [`Capture`] flag of this name has an effect on the source.
     pub fn takes(&self, flag: &str) -> bool {
         match self {
             Self::Camera(_) | Self::Csi(_) | Self::Stdin => true,
@@ -106,7 +102,7 @@ impl Source {
         }
     }
 
-    /// Its name in answers and messages.
+    /// The source's name in answers and messages, with its secrets masked.
     pub fn name(&self) -> String {
         match self {
             Self::File(path) | Self::Camera(path) => path.to_string_lossy().into_owned(),
@@ -117,7 +113,7 @@ impl Source {
         }
     }
 
-    /// What to try when it cannot be read.
+    /// What the user can try when the source cannot be read.
     pub fn hint(&self) -> &'static str {
         match self {
             Self::File(_) => "check that it plays; `--video-tool` picks another decoder",
@@ -153,13 +149,13 @@ pub enum Tool {
 }
 
 impl Tool {
-    /// Its program's name.
+    /// The name of the tool's executable.
     pub fn program(self) -> &'static str {
         if self == Self::Ffmpeg { "ffmpeg" } else { "gst-launch-1.0" }
     }
 }
 
-/// Frames a second, as a fraction.
+/// A frame rate, as a number of frames and the seconds that they last.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rate(u32, u32);
 
@@ -167,7 +163,7 @@ impl Rate {
     /// The rate that is assumed for a source that states none.
     pub const USUAL: Self = Self(30, 1);
 
-    /// So many `frames` in so many `seconds`, unless no video has such a rate.
+    /// The rate of `frames` in `seconds`; `None` unless it is from 0.001 to 1000 frames a second.
     pub fn new(frames: u32, seconds: u32) -> Option<Self> {
         (1e-3..=1e3).contains(&(f64::from(frames) / f64::from(seconds))).then_some(Self(frames, seconds))
     }
@@ -182,7 +178,7 @@ impl Rate {
             .ok_or("write frames a second, up to 1000, such as 30 or 30000/1001")
     }
 
-    /// How long so many frames last.
+    /// How long this number of `frames` lasts.
     pub fn time(self, frames: u64) -> Duration {
         Duration::from_secs(frames.saturating_mul(self.1.into())) / self.0
     }
@@ -209,7 +205,7 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// The names of its flags.
+    /// The command-line names of the flags.
     pub const FLAGS: [&str; 3] = ["frame", "fps", "video-tool"];
 
     /// Fails if a flag that was given would have no effect on any of `sources`.

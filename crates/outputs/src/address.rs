@@ -11,13 +11,13 @@ const USUAL_TOPIC: &str = "jrun/events";
 
 /// A URL with its secrets filled in.
 pub struct Address {
-    /// Whether it is a broker's, and not a web server's.
+    /// Whether the address is an MQTT broker's, and not a web server's.
     pub is_mqtt: bool,
-    /// Whether its scheme ends in `s`.
+    /// Whether the scheme is `https` or `mqtts`.
     pub uses_tls: bool,
-    /// Its host.
+    /// The host's name or IP address.
     pub host: String,
-    /// Its port.
+    /// The port in the URL, or else the scheme's default.
     pub port: u16,
     /// The user and the password.
     pub login: Option<[String; 2]>,
@@ -28,7 +28,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// Reads `url`, with what `look_up` gives for each secret that it names. No error quotes the URL.
+    /// Parses `url`, and fills in each `{secret:NAME}` with what `look_up` gives for the name. No error quotes the URL.
     pub fn parse(url: &str, look_up: impl Fn(&str) -> Result<String>) -> Result<Self> {
         let wrong = |what: &str| {
             error!(Input, "the `url` {what}")
@@ -67,7 +67,7 @@ impl Address {
         Ok(Self { is_mqtt, uses_tls, host: host.to_owned(), port, login, path, secrets })
     }
 
-    /// Its login as the value of HTTP's `Authorization`.
+    /// The login as the value of HTTP's `Authorization` header; `None` if the URL has no login.
     pub fn basic_login(&self) -> Option<String> {
         self.login.as_ref().map(|login| format!("Basic {}", BASE64_STANDARD.encode(login.join(":"))))
     }
@@ -77,7 +77,7 @@ impl Address {
         masked_with(message, &self.secrets)
     }
 
-    /// Its scheme, host and port, for messages. The path is left out, since a webhook's path may be a secret.
+    /// The scheme, host and port, for messages. The path is left out, since a webhook's path may be a secret.
     pub fn origin(&self) -> String {
         let scheme = if self.is_mqtt { "mqtt" } else { "http" };
         format!("{scheme}{}://{}:{}", if self.uses_tls { "s" } else { "" }, self.host, self.port)

@@ -1,4 +1,4 @@
-//! Publishes with QoS 1, and reads what a broker has retained.
+//! An MQTT client that publishes with QoS 1, and reads the messages that a broker has retained.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, TryRecvError};
@@ -22,10 +22,12 @@ const LARGEST_MESSAGE: usize = 64 << 20;
 /// A connection to a broker. Only one message is in flight at a time, so each PUBACK confirms the last one.
 pub struct Mqtt {
     client: Client,
+    /// Gets `Ok` for each PUBACK, and then the error that ends the connection.
     confirmations: mpsc::Receiver<Result<()>>,
     topic: String,
 }
 
+/// A TLS transport that trusts the certificates `roots`.
 fn tls(roots: &[CertificateDer<'static>]) -> Result<Transport> {
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(roots.iter().cloned());
@@ -36,6 +38,7 @@ fn tls(roots: &[CertificateDer<'static>]) -> Result<Transport> {
     ))))
 }
 
+/// The settings of a connection to `address`: a random client ID, the login, and TLS if the scheme asks for it.
 fn options(address: &Address, roots: &[CertificateDer<'static>]) -> Result<MqttOptions> {
     let mut options =
         MqttOptions::new(format!("jrun{:016x}", fastrand::u64(..)), &address.host, address.port);
@@ -91,6 +94,7 @@ impl Mqtt {
         mqtt.publish(&status, "online", true).map(|()| mqtt)
     }
 
+    /// Starts the thread that drives the connection and reports to `confirmations`. It does not wait for the broker.
     fn start(address: &Address, options: MqttOptions) -> Self {
         let (client, mut connection) = Client::new(options, 1);
         let (sender, confirmations) = mpsc::channel();
@@ -107,6 +111,7 @@ impl Mqtt {
         Self { client, confirmations, topic: address.path.clone() }
     }
 
+    /// Publishes `text` with QoS 1, and waits for the PUBACK. With `is_retained`, the broker keeps the message.
     fn publish(&self, topic: &str, text: &str, is_retained: bool) -> Result<()> {
         // If this fails, the connection's thread has put the cause into `confirmations`.
         drop(self.client.try_publish(topic, QoS::AtLeastOnce, is_retained, text));

@@ -1,4 +1,4 @@
-//! Whom a client trusts, and the cryptography that clients and servers share.
+//! TLS: the certificates that a client trusts, and the crypto provider that clients and servers share.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig, TlsProvider};
 /// The start of 2026. A clock that reads an earlier time has not been set.
 const LONG_AGO: Duration = Duration::from_secs(1_767_225_600);
 
-/// The certificates in `pem`, which messages call `name`.
+/// Parses the certificates in `pem`, and fails if there are none. Error messages call the data `name`.
 pub fn certificates(pem: &[u8], name: &str) -> Result<Vec<CertificateDer<'static>>> {
     let read = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
     let all = read.context(Kind::Input, format_args!("cannot read {name}"))?;
@@ -28,7 +28,7 @@ pub fn roots(ca_file: Option<&Path>) -> Result<Vec<CertificateDer<'static>>> {
     certificates(&std::fs::read(path).context(Kind::Input, format_args!("cannot read {name}"))?, &name)
 }
 
-/// The cryptography of TLS.
+/// The rustls crypto provider for all connections.
 #[expect(
     deprecated,
     reason = "ring lacks post-quantum key exchange, but keeps the runner small and quick to cross-compile"
@@ -37,7 +37,7 @@ pub fn cryptography() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-/// The TLS of an HTTP client that trusts `roots`, or with `None` any server.
+/// The TLS settings of an HTTP client that trusts `roots`. With `None`, certificates are not verified at all.
 pub fn for_http(roots: Option<&[CertificateDer]>) -> TlsConfig {
     let trusted = roots.unwrap_or_default().iter().map(|root| Certificate::from_der(root).to_owned());
     TlsConfig::builder()

@@ -15,7 +15,7 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    /// A webhook at `address` that bears `token`, if there is one.
+    /// A webhook at `address`. It authenticates with the bearer `token`, or else with the login in `address`, if any.
     pub fn new(address: &Address, token: Option<&str>, roots: &[CertificateDer]) -> Self {
         // Follow no redirects: the POST would become a GET, whose success would look like a delivery.
         let settings = Agent::config_builder()

@@ -1,19 +1,19 @@
-//! What each stage has been given, and what it has left out.
+//! Counts, for the metrics, the inputs that each stage has run on and the detections that it has skipped.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Why a stage did not run on a detection.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Skip {
-    /// Its class is not among the stage's `classes`.
+    /// The detection's class is not among the stage's `classes`.
     Class,
-    /// Its box is under `min_size`.
+    /// The shorter side of the detection's box is under `min_size`.
     Size,
-    /// Its box or its corners enclose no picture.
+    /// The detection's box or corners enclose no area.
     Shape,
     /// Detections with higher scores have used up `max_crops`.
     Limit,
-    /// Its track has settled on an answer.
+    /// The votes of earlier frames have already fixed the class or text of the detection's track.
     Settled,
 }
 
@@ -37,17 +37,17 @@ pub struct StageCounts {
 }
 
 impl StageCounts {
-    /// The frames or crops that it has run on.
+    /// The number of frames or crops that the stage has run on.
     pub fn inputs(&self) -> u64 {
         self.inputs.load(Relaxed)
     }
 
-    /// The runs of its network.
+    /// The number of times that the stage's network has run.
     pub fn batches(&self) -> u64 {
         self.batches.load(Relaxed)
     }
 
-    /// The detections that it has left out for this `reason`.
+    /// The number of detections that the stage has skipped for this `reason`.
     pub fn skipped(&self, reason: Skip) -> u64 {
         self.skipped[reason as usize].load(Relaxed)
     }

@@ -18,8 +18,10 @@ const FACE_SIDE: f64 = 112.0;
 const FACE_POINTS: [Point; 5] =
     [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]];
 
+/// The geometry of the region that is cut out for a detection.
 #[derive(Clone, Copy, Debug)]
 enum Shape {
+    /// The detection's upright box.
     Box,
     /// The box, grown to the aspect of the model's input.
     WideBox,
@@ -36,18 +38,21 @@ enum Shape {
 /// How one stage takes its pictures from the detections of another.
 #[derive(Clone, Debug)]
 pub(crate) struct Cropper {
-    /// The number of the detector's stage.
+    /// The index of the stage whose detections are cropped.
     pub source: usize,
     /// Whether the stage runs on each of the detector's classes.
     classes: Vec<bool>,
     shape: Shape,
+    /// The factor by which each region is enlarged about its centre.
     scale: f64,
+    /// A detection whose box has a side of fewer pixels than this is skipped.
     min_size: f32,
     /// The size of the stage's input.
     input: Size,
 }
 
-/// The shape that `keys` ask of the detections of `detector`. An error comes with the key that it is about.
+/// The crop shape that a stage's `keys` choose for the detections of `detector`.
+/// An error comes with the name of the key at fault, so that the caller can add that key's line number.
 fn shape(keys: &StageKeys, detector: &Detector) -> Result<Shape, (&'static str, Error)> {
     let from = keys.from.as_deref().unwrap_or_default();
     let points = detector.keypoints();
@@ -87,6 +92,7 @@ fn shape(keys: &StageKeys, detector: &Detector) -> Result<Shape, (&'static str, 
 fn validate_keys(keys: &StageKeys, place: &Place, shape: Shape, model: &Interface) -> Result<()> {
     let is_turned = matches!(shape, Shape::Turned(_));
     let turned = "is for a crop that keypoints turn";
+    // Each rule is a key, whether its value is acceptable, and the end of the error message if it is not.
     let rules = [
         ("scale", keys.scale.is_none_or(|scale| (0.1..=10.0).contains(&scale)), "must be from 0.1 to 10"),
         ("shift", keys.shift.iter().flatten().all(|shift| shift.abs() <= 10.0), "must be from -10 to 10"),
@@ -116,7 +122,8 @@ fn validate_keys(keys: &StageKeys, place: &Place, shape: Shape, model: &Interfac
 }
 
 impl Cropper {
-    /// The cropper that `keys` describe for `model`. It runs on the stage number `source`, whose model is `from`.
+    /// The cropper that `keys` describe for a stage that runs `model`.
+    /// It crops the detections of the stage with the index `source`, whose model is `from`.
     pub fn new(
         keys: &StageKeys,
         place: &Place,
@@ -184,7 +191,7 @@ impl Cropper {
                 // A narrower input, such as SphereFace's 96x112, is the middle of the square.
                 let zoom = input[1] / FACE_SIDE;
                 let template = FACE_POINTS.map(|[x, y]| [x * zoom + (input[0] - input[1]) / 2.0, y * zoom]);
-                // The template counts from the first pixel's centre.
+                // The template has pixel centres at whole coordinates, and a region has them at halves.
                 Region::aligned(
                     &[0, 1, 2, 3, 4].map(point),
                     &template.map(|at| at.map(|x| x + 0.5)),

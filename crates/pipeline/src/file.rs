@@ -13,6 +13,7 @@ use vision::{Card, Settings};
 
 /// More stages than this would not fit any board.
 const MOST_STAGES: usize = 32;
+/// The most characters in a stage's name.
 const LONGEST_NAME: usize = 64;
 
 /// The keys that say how a stage runs on the detections of another.
@@ -36,14 +37,14 @@ const STAGE_KEYS: [&str; 4] = ["name", "from", "backend", "precision"];
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CropKind {
-    /// Its upright box.
+    /// The detection's upright box.
     #[default]
     Box,
-    /// Its oriented box, or a square that two of its keypoints turn.
+    /// The detection's oriented box, or a square that is rotated along the line between two of its keypoints.
     Turn,
     /// A face, with its five keypoints brought to their usual places.
     Align,
-    /// The area within its four corners, made rectangular.
+    /// The area within the detection's four corners, warped to a rectangle.
     Corners,
 }
 
@@ -83,14 +84,14 @@ pub struct StageKeys {
 #[derive(Clone, Debug)]
 pub struct Place {
     file: Arc<Path>,
-    /// The line of its `[[stage]]`.
+    /// The line of the stage's `[[stage]]` header.
     line: usize,
-    /// The line of each of its keys.
+    /// The line of each of the stage's keys.
     keys: BTreeMap<String, usize>,
 }
 
 impl Place {
-    /// `error` with the file and the line of `key`, or with the stage's own line if it has no such key.
+    /// Prefixes `error` with the file and the line of `key`, or with the stage's own line if it has no such key.
     pub fn at(&self, key: &str, error: Error) -> Error {
         error.within(format!("`{}`, line {}", self.file.display(), self.keys.get(key).unwrap_or(&self.line)))
     }
@@ -104,16 +105,17 @@ impl Place {
 /// One `[[stage]]` table.
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// Its own keys.
+    /// The keys that only a stage has.
     pub keys: StageKeys,
-    /// Its model, relative to the file.
+    /// The path of the stage's model, relative to the pipeline file.
     pub model: PathBuf,
-    /// The keys that it shares with a card.
+    /// The keys that a model card could have too, such as those for preprocessing.
     pub card: Card,
-    /// Its file and line numbers.
+    /// The stage's file and line numbers, for errors.
     pub place: Place,
 }
 
+/// A pipeline file as TOML gives it, with the byte range of each table and key.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
@@ -126,7 +128,7 @@ pub fn is_pipeline(text: &str) -> bool {
     toml::from_str::<Table>(text).is_ok_and(|table| table.contains_key("stage"))
 }
 
-/// The stages in the `text` of the file at `path`, each after the one that it runs on.
+/// Parses `text`, which is the pipeline file at `path`. Each stage comes after the stage that its `from` names.
 pub fn parse(path: &Path, text: &str) -> Result<Vec<Entry>> {
     let line = |offset: usize| 1 + text[..offset].matches('\n').count();
     let place_at = |line| Place { file: path.into(), line, keys: BTreeMap::new() };
@@ -172,10 +174,12 @@ fn normalised(key: &str, value: Value) -> Option<Value> {
     }
 }
 
+/// Deserialises a `table` that holds only stage keys, and no card keys.
 fn stage_keys(table: Table) -> Result<StageKeys> {
     table.try_into().map_err(|cause| error!(Input, "{}", cause.message()))
 }
 
+/// Builds one stage from the keys and values of its `[[stage]]` table, and checks its `name` and `model`.
 fn entry(pairs: impl Iterator<Item = (String, Value)>, place: Place) -> Result<Entry> {
     let mut stage_table = Table::new();
     let mut card_table = Table::new();
@@ -224,7 +228,7 @@ fn entry(pairs: impl Iterator<Item = (String, Value)>, place: Place) -> Result<E
     Ok(Entry { keys, model, card, place })
 }
 
-/// Rewords the card parser's `error` about `key` for a stage. An unknown key is known by serde's message.
+/// Rewords the card parser's `error` about `key` for a stage. An unknown key is recognised by serde's message.
 fn card_key_error(key: &str, error: Error) -> Error {
     if !error.message.starts_with(&format!("unknown field `{key}`")) {
         let message = format!("`{key}`: {}", error.message.lines().next().unwrap_or_default());
@@ -237,11 +241,12 @@ fn card_key_error(key: &str, error: Error) -> Error {
     ))
 }
 
-/// `entries` in the file's order, but with each after the stage that it runs on.
+/// Sorts `entries` so that each comes after the stage that its `from` names, and otherwise keeps the file's order.
+/// Fails for a repeated name, an unknown `from` or a cycle.
 fn in_order(mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
     let names: Vec<&str> = entries.iter().map(|entry| &*entry.keys.name).collect();
     for (index, Entry { keys, place, .. }) in entries.iter().enumerate() {
-        // Stages name files, and some file systems take no notice of case.
+        // Stage names become parts of file names, and some file systems ignore case.
         if names[..index].iter().any(|name| name.eq_ignore_ascii_case(&keys.name)) {
             return Err(
                 place.at("name", error!(Input, "two stages are named `{}`", keys.name).hint("rename one"))
@@ -265,7 +270,7 @@ fn in_order(mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
     Ok(ordered)
 }
 
-/// The error for `entries`, each of which runs on another of them.
+/// The error that spells out a cycle among `entries`. The `from` of each entry must name one of `entries`.
 fn cycle(entries: &[Entry]) -> Error {
     let source =
         |entry: &&Entry| entries.iter().find(|other| Some(&other.keys.name) == entry.keys.from.as_ref());
@@ -284,7 +289,7 @@ fn cycle(entries: &[Entry]) -> Error {
     start.place.at("from", error.hint("take `from` out of the stage that runs on the whole frame"))
 }
 
-/// The text of a file whose `stages` each have these keys, this model and these settings.
+/// Writes the text of a pipeline file. Each of `stages` is a stage's keys, its model's path and its card settings.
 pub fn text<'a>(stages: impl Iterator<Item = (&'a StageKeys, String, Settings)>) -> Result<String> {
     let table = |(keys, model, settings): (&StageKeys, String, Settings)| {
         let mut table = Table::try_from(keys)?;

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// The cosine above which two appearances are one object's, unless the stage's `same_above` says.
+/// The cosine similarity above which two embeddings show the same object: the default for a stage's `same_above`.
 pub const SAME_ABOVE: f32 = 0.85;
 /// A lost track is forgotten after this long.
 const MEMORY: Duration = Duration::from_secs(30);
 /// A lost track is also forgotten after this many frames, which covers pictures that have no times.
 const MEMORY_FRAMES: u64 = 3000;
-/// So many lost tracks are remembered, which bounds the work for a new one.
+/// The most lost tracks that are remembered. This bounds the work of matching a new track.
 const MOST_LOST: usize = 256;
-/// A new track may be matched during its first this many sightings, since it may start partly hidden.
+/// A new track is compared with the lost ones in this many sightings, since it may be partly hidden at first.
 const MATCH_SIGHTINGS: u32 = 10;
-/// An appearance is the mean of about so many sightings.
+/// The running mean of a track's embeddings covers about this many sightings.
 const WINDOW: u32 = 30;
 
 /// A tracked object in one frame.
@@ -24,10 +24,12 @@ pub struct Sighting<'a> {
     pub embedding: Option<&'a [f32]>,
 }
 
+/// What one tracked object looks like, and when it was seen.
 struct Appearance {
     class: usize,
-    /// The mean of its embeddings, each of length 1.
+    /// The running mean of the track's embeddings, each normalised to length 1 first.
     mean: Vec<f32>,
+    /// The number of embeddings in `mean`, up to [`WINDOW`].
     sightings: u32,
     /// The highest cosine similarity that it has had with another object in the same frame. A match must exceed it.
     impostor_similarity: f32,
@@ -36,6 +38,7 @@ struct Appearance {
     last_time: Duration,
 }
 
+/// The Euclidean length of `vector`. It is never zero, so it is safe to divide by.
 fn length(vector: &[f32]) -> f32 {
     vector.iter().map(|part| part * part).sum::<f32>().sqrt().max(f32::MIN_POSITIVE)
 }
@@ -65,7 +68,7 @@ impl Gallery {
 
         let mut pairs: Vec<_> =
             young.into_iter().filter_map(|new| Some((new, self.match_of(new, same_above)?))).collect();
-        // Where two new tracks look like one lost one, the likelier gets its number.
+        // Where two new tracks match the same lost track, only the more similar one takes over its ID.
         pairs.sort_by(|(_, a), (_, b)| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
         pairs.dedup_by_key(|(_, (old, _))| *old);
         for &(new, (old, _)) in &pairs {
@@ -122,7 +125,7 @@ impl Gallery {
     }
 
     /// Records how similar `track` is to the other objects in its frame.
-    /// Those are certainly different objects, so a match that is no more similar proves nothing.
+    /// The other objects are certainly not `track`, so a lost track that is no more similar than they are is no match.
     fn record_impostors(&mut self, track: u64, tracked: &[Sighting]) {
         for other in tracked.iter().map(|sighting| sighting.track).filter(|&other| other != track) {
             let Some(similarity) = self
@@ -140,7 +143,8 @@ impl Gallery {
         }
     }
 
-    /// The lost track that the track `new` looks most like, and their cosine.
+    /// The lost track of the same class that the track `new` looks most like, and their cosine similarity.
+    /// `None` unless the similarity exceeds `same_above` and the impostor similarity of both tracks.
     fn match_of(&self, new: u64, same_above: f32) -> Option<(u64, f32)> {
         let newcomer = &self.by_track[&new];
         let lost = self
@@ -151,8 +155,8 @@ impl Gallery {
             (track, cosine(&newcomer.mean, &old.mean).min(1.0), old.impostor_similarity)
         });
         let (track, similarity, impostor_similarity) = similarities.max_by(|a, b| a.1.total_cmp(&b.1))?;
-        (similarity > same_above.max(impostor_similarity).max(newcomer.impostor_similarity))
-            .then_some((track, similarity))
+        let threshold = same_above.max(impostor_similarity).max(newcomer.impostor_similarity);
+        (similarity > threshold).then_some((track, similarity))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Everything about a pipeline but its networks.
+//! Describes a pipeline without its networks: its stages, the inputs that it takes and the answers that it gives.
 
 use std::sync::Arc;
 
@@ -14,31 +14,31 @@ use crate::file::StageKeys;
 
 /// The most crops or tiles in a batch, unless a card sets `batch`.
 pub(crate) const USUAL_BATCH: usize = 16;
-/// The most pixels in a batch of crops or tiles. More fill no Jetson's GPU any better, and cost memory.
+/// The most pixels in a batch of crops or tiles. A larger batch costs memory, and is no faster on any Jetson.
 const USUAL_PIXELS: usize = 1 << 21;
-/// Each prepared batch size is so many times the one before.
+/// The ratio of each prepared batch size to the one before.
 const BATCH_STEP: usize = 4;
 
 /// Everything about one stage but its network.
 #[derive(Clone)]
 pub struct StageInterface {
-    /// Its name.
+    /// The stage's name.
     pub name: Arc<str>,
     /// The keys of its `[[stage]]` table in the pipeline file.
     pub keys: StageKeys,
     /// Its model's task, ports and decoder.
     pub model: Interface,
-    /// How it takes crops; `None` if it runs on the whole frame.
+    /// How the stage crops the detections of an earlier stage; `None` if it runs on the whole frame.
     pub(crate) cropper: Option<Cropper>,
 }
 
 impl StageInterface {
-    /// Whether it runs on crops, tiles or windows.
+    /// Whether the stage runs on parts of the frame: crops, tiles or sliding windows.
     pub fn takes_regions(&self) -> bool {
         self.cropper.is_some() || self.model.decoder.in_parts().is_some()
     }
 
-    /// The batch sizes above 1 that it is prepared for on a GPU, rising.
+    /// The batch sizes above 1 that the stage's network is prepared for on a GPU, in ascending order.
     pub fn batch_sizes(&self) -> Vec<usize> {
         let Some(recipe) = &self.model.recipe else { return Vec::new() };
         let steps = || std::iter::successors(Some(BATCH_STEP), |size| Some(size * BATCH_STEP));
@@ -68,12 +68,12 @@ pub enum View {
     Stage(usize),
 }
 
-/// A pipeline, less its networks.
+/// Describes a pipeline's stages, without their networks.
 #[derive(Clone)]
 pub struct PipelineInterface {
-    /// Its stages, each after the one that it runs on.
+    /// The stages. Each comes after the stage whose detections it crops.
     pub stages: Vec<StageInterface>,
-    /// Whether it comes from a pipeline file, so that its own answer names its stages.
+    /// Whether the stages come from a pipeline file, and not from a single model. The default view is then `All`.
     pub is_pipeline: bool,
 }
 
@@ -87,12 +87,12 @@ impl PipelineInterface {
         }
     }
 
-    /// The model of its first stage.
+    /// The model of the first stage.
     pub fn first(&self) -> &Interface {
         &self.stages[0].model
     }
 
-    /// Its model, unless it comes from a pipeline file.
+    /// The only model, if the user named a single model; `None` for a pipeline file.
     pub fn single(&self) -> Option<&Interface> {
         (!self.is_pipeline).then(|| self.first())
     }
@@ -102,7 +102,7 @@ impl PipelineInterface {
         if self.is_pipeline { View::All } else { View::Stage(0) }
     }
 
-    /// The task of the answer in its default view.
+    /// The task of the answer in the default view.
     pub fn task(&self) -> Task {
         self.task_of(self.default_view())
     }
@@ -117,7 +117,8 @@ impl PipelineInterface {
         self.model_of(view).map_or(Task::new(&stages::TASK), |model| model.task)
     }
 
-    /// The view for a caller who wants an answer of `task`, if there is just one.
+    /// The view for a caller who wants an answer of `task`; `None` unless exactly one whole-frame stage has that task.
+    /// The task of pipelines themselves always gives [`View::All`].
     pub fn view_for(&self, task: Task) -> Option<View> {
         if task.is_pipeline() {
             return Some(View::All);
@@ -132,7 +133,7 @@ impl PipelineInterface {
         self.view_for(task).ok_or_else(|| self.task().refusal(task, name))
     }
 
-    /// The first whole-frame stage whose answers can be scored against known ones, with its view.
+    /// The view and the model of the first whole-frame stage whose answers can be scored against ground truth.
     pub fn scored(&self) -> Result<(View, &Interface)> {
         let scorable: Vec<_> =
             self.whole_frame(View::All).filter(|(_, stage)| stage.model.task.truth.is_some()).collect();
@@ -145,12 +146,12 @@ impl PipelineInterface {
         }
     }
 
-    /// The whole-frame stages that answer in `view`, with their numbers.
+    /// The whole-frame stages that answer in `view`, with their indices.
     pub fn whole_frame(&self, view: View) -> impl Iterator<Item = (usize, &StageInterface)> {
         self.running(view).filter(|(_, stage)| stage.cropper.is_none())
     }
 
-    /// The stages that run for `view`, with their numbers.
+    /// The stages that run for `view`, with their indices: the chosen stages, and all that descend from them.
     pub(crate) fn running(&self, view: View) -> impl Iterator<Item = (usize, &StageInterface)> {
         let source = |&index: &usize| Some(self.stages[index].cropper.as_ref()?.source);
         self.stages.iter().enumerate().filter(move |&(index, _)| match view {
@@ -172,7 +173,7 @@ impl PipelineInterface {
     }
 
     /// The `parameters` that the stage `index` gets in `view`.
-    /// Each goes to the whole-frame stages that take it or, if none does, to the later ones.
+    /// A parameter goes to the whole-frame stages that take it. If none takes it, it goes to the crop stages that do.
     pub(crate) fn parameters_of(&self, index: usize, view: View, parameters: &Parameters) -> Parameters {
         let stage = &self.stages[index];
         let is_taken_before =
@@ -186,7 +187,7 @@ impl PipelineInterface {
         self.running(view).any(|(_, stage)| stage.model.task.takes(name))
     }
 
-    /// Fails unless each of `parameters` suits the stages that it goes to in `view`, and goes to one.
+    /// Fails if no stage of `view` takes one of the `parameters`, or if a stage rejects the value that it gets.
     pub fn admit(&self, view: View, parameters: &Parameters) -> Result<()> {
         if let Some(name) = parameters.names().find(|name| !self.takes(view, name)) {
             let what = match self.single() {
@@ -201,12 +202,12 @@ impl PipelineInterface {
         })
     }
 
-    /// `error` with the name of the stage `index`, if the pipeline has stages to tell apart.
+    /// Prefixes `error` with the name of the stage `index`. A single model's error stays as it is.
     pub fn in_stage(&self, index: usize, error: report::Error) -> report::Error {
         if self.is_pipeline { error.within(format!("stage `{}`", self.stages[index].name)) } else { error }
     }
 
-    /// Fails unless it takes `input`, and every stage would get its pixels in the units that it was trained on.
+    /// Fails unless the pipeline takes `input`, and each stage would get pixels in the units that it was trained on.
     pub fn admit_input(&self, input: Input) -> Result<()> {
         for frame in self.pictures(input)? {
             for (index, stage) in self.stages.iter().enumerate() {
@@ -223,6 +224,7 @@ impl PipelineInterface {
     }
 
     /// The one or two pictures in `input`; none if it is tensors.
+    /// A stereo pipeline takes a single frame as the left and the right picture side by side.
     pub(crate) fn pictures<'a>(&self, input: Input<'a>) -> Result<Vec<Frame<'a>>> {
         match (input, self.is_stereo()) {
             (Input::Frame(frame), false) => self.first().pictures().map(|_| vec![frame]),
@@ -249,6 +251,7 @@ impl PipelineInterface {
         let mut picture = picture();
         let Size { width, height } = picture.size();
         if self.is_stereo() && width > DISPARITY {
+            // Each RGB row is laid beside a shifted copy of itself, which makes a side-by-side stereo pair.
             let both = |row: &'_ [u8]| [&row[..row.len() - 3 * DISPARITY], &row[3 * DISPARITY..]].concat();
             let pixels = picture.pixels().chunks(3 * width).flat_map(both).collect();
             picture =
@@ -274,10 +277,11 @@ impl PipelineInterface {
     }
 
     /// The pictures that later stages were given for `prediction`, which is the answer for `frame`.
-    /// Each is named by its stage and by the places of the detections that lead to it, as in `reading-0`.
+    /// A name is the stage's name, then the index of each detection that leads to the crop, as in `reading-0`.
     pub fn crops(&self, frame: Frame, prediction: &Prediction) -> Result<Vec<(String, Picture)>> {
         let frame = self.pictures(Input::Frame(frame))?[0];
         let mut crops = Vec::new();
+        // The answers whose detections are still to be visited, each with the indices that lead to it, such as `-0-2`.
         let mut open: Vec<(String, &Prediction)> = match prediction.stages() {
             Some(stages) => stages.iter().map(|(_, answer)| (String::new(), answer)).collect(),
             None => vec![(String::new(), prediction)],

@@ -1,5 +1,7 @@
 //! Runs models as the stages of a pipeline. A single model is a pipeline of one stage.
 //!
+//! A stage is one model. It runs either on the whole frame, or on crops of an earlier stage's detections.
+//!
 //! A [`PipelineSpec`] is what the user names. Reading its models gives each stage's network and a
 //! [`PipelineInterface`]. Once the networks are prepared, they are the [`Stage`]s of a [`Pipeline`].
 //! This crate is internal: only the `jrun` crate is a stable interface.

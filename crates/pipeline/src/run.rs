@@ -1,4 +1,4 @@
-//! The way of a frame through the stages.
+//! Runs requests through a pipeline's stages, and nests each crop's answer into its detection.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -23,11 +23,11 @@ use crate::{PipelineInterface, Prepared, Skip, Stage, StageCounts, Stream, Surfa
 pub struct Request<'a> {
     /// The input.
     pub input: Input<'a>,
-    /// What the user chose, which [`PipelineInterface::admit`] has let through.
+    /// The user's parameters, which [`PipelineInterface::admit`] has already checked.
     pub parameters: &'a Parameters,
     /// Which answers are wanted.
     pub view: View,
-    /// The stream that the input is a frame of, and its place there.
+    /// The stream that the input is a frame of, and the frame's position in time; `None` for a lone input.
     pub stream: Option<(&'a mut Stream, Moment)>,
     /// An earlier answer, whose buffers may be reused.
     pub spare: Option<Prediction>,
@@ -54,6 +54,7 @@ struct StageAnswer {
 /// A request on its way through the stages.
 struct InFlight<'a> {
     request: Request<'a>,
+    /// The request's picture, or the two of a stereo pair. Empty for tensors.
     sources: Vec<Source<'a>>,
     /// The answers of each stage so far, or why the request has failed.
     found: Result<Vec<Vec<StageAnswer>>>,
@@ -62,10 +63,14 @@ struct InFlight<'a> {
 /// A frame or a crop that a stage is to run on.
 struct StageInput {
     /// The index of its request.
-    work: usize,
+    request_index: usize,
+    /// As [`StageAnswer::origin`].
     origin: Option<[usize; 2]>,
+    /// For a crop: the track that it is part of.
     track: Option<u64>,
+    /// The part of the frame to run on; `None` for the whole frame.
     region: Option<Region>,
+    /// An earlier answer, whose buffers may be reused.
     spare: Option<Prediction>,
 }
 
@@ -98,7 +103,7 @@ impl Pipeline {
         &self.interface
     }
 
-    /// Its stages.
+    /// The loaded stages, in the order in which they run.
     pub fn stages(&mut self) -> &mut [Stage] {
         &mut self.stages
     }
@@ -108,7 +113,7 @@ impl Pipeline {
         self.stages.iter().map(|stage| stage.counts.clone()).collect()
     }
 
-    /// The network alone, of a single model.
+    /// The engine of a single model, for running it on raw tensors. Fails for a pipeline file.
     pub fn engine(&mut self) -> Result<&mut dyn Engine> {
         if self.interface.is_pipeline {
             Err(PipelineInterface::takes_no_tensors())
@@ -117,19 +122,19 @@ impl Pipeline {
         }
     }
 
-    /// Whether a GPU preprocesses its frames.
+    /// Whether any stage preprocesses frames on a GPU.
     pub fn preprocesses_on_a_gpu(&self) -> bool {
         self.stages.iter().any(Stage::preprocesses_on_a_gpu)
     }
 
-    /// How many requests are worth answering together.
+    /// How many requests are worth answering together: the largest batch of a whole-frame stage that sets `batch`.
     pub fn largest_batch(&self) -> usize {
         let whole_frame =
             self.interface.whole_frame(View::All).filter(|(_, stage)| stage.model.batch.is_some());
         whole_frame.map(|(index, _)| self.stages[index].largest_batch()).max().unwrap_or(1)
     }
 
-    /// The answer for `input` in the pipeline's own view.
+    /// The answer for `input` in the pipeline's default view.
     pub fn predict(&mut self, input: Input, parameters: &Parameters) -> Result<Prediction> {
         self.answer(Request::new(input, parameters, self.interface.default_view()))
     }
@@ -139,12 +144,13 @@ impl Pipeline {
         self.answer_all(vec![request]).remove(0)
     }
 
-    /// The answer to each of `requests`. Their frames share batches, as their crops do.
+    /// The answer to each of `requests`. Frames and crops of different requests are batched together.
     pub fn answer_all(&mut self, requests: Vec<Request>) -> Vec<Result<Prediction>> {
         run(&self.interface, &mut self.stages, requests, &mut RunContext::new(self.surfaces.as_ref()))
     }
 
     /// The answer to `request`. While a GPU computes it, the frame that `next` gives is uploaded.
+    /// Also gives the uploaded frame, for the next request's `surface`; `None` if nothing was uploaded.
     pub fn answer_and_upload<'a>(
         &mut self,
         request: Request,
@@ -170,7 +176,7 @@ impl Pipeline {
         }
     }
 
-    /// Answers `request` step by step, waiting after each, and gives their times with the answer.
+    /// Answers `request` and times each step, such as preprocessing. It waits for the GPU after every step.
     pub fn profile(&mut self, request: Request) -> Result<(Prediction, Vec<Timing>)> {
         let mut context = RunContext::new(self.surfaces.as_ref());
         context.start_timing(self.interface.is_pipeline);
@@ -179,6 +185,7 @@ impl Pipeline {
     }
 }
 
+/// Answers `requests` one stage at a time, so that a stage can batch the frames or crops of all requests together.
 fn run(
     interface: &Arc<PipelineInterface>,
     stages: &mut [Stage],
@@ -189,8 +196,8 @@ fn run(
         requests.into_iter().map(|request| InFlight::begin(interface, request)).collect();
     for (index, stage) in stages.iter_mut().enumerate() {
         let mut inputs = Vec::new();
-        for (number, work) in in_flight.iter_mut().enumerate() {
-            work.order(interface, index, number, &stage.counts, &mut inputs);
+        for (request_index, work) in in_flight.iter_mut().enumerate() {
+            work.add_inputs(interface, index, request_index, &stage.counts, &mut inputs);
         }
         if inputs.is_empty() {
             continue;
@@ -201,12 +208,12 @@ fn run(
             .collect();
         let jobs = inputs
             .iter_mut()
-            .map(|order| in_flight[order.work].job(order, &parameters[order.work]))
+            .map(|input| in_flight[input.request_index].job(input, &parameters[input.request_index]))
             .collect();
         let answers = stage.answer(jobs, context);
-        for (order, answer) in inputs.into_iter().zip(answers) {
-            let parameters = &parameters[order.work];
-            in_flight[order.work].take(interface, index, order, parameters, answer);
+        for (input, answer) in inputs.into_iter().zip(answers) {
+            let parameters = &parameters[input.request_index];
+            in_flight[input.request_index].store_answer(interface, index, input, parameters, answer);
         }
     }
     in_flight.into_iter().map(|work| work.finish(interface)).collect()
@@ -229,17 +236,18 @@ impl<'a> InFlight<'a> {
         work
     }
 
-    /// The size of its picture; 0x0 for tensors.
+    /// The size of the request's picture; 0x0 for tensors.
     fn size(&self) -> Size {
         self.sources.first().map_or(self.request.input.size(), |source| source.frame.size())
     }
 
-    /// Adds to `inputs` the frame or the crops that the stage `index` must run on. `number` is this request's index.
-    fn order(
+    /// Adds to `inputs` this request's frame or crops that the stage `index` must run on.
+    /// A skipped detection is counted in `counts`. A settled track gets its voted answer without a run.
+    fn add_inputs(
         &mut self,
         interface: &PipelineInterface,
         index: usize,
-        number: usize,
+        request_index: usize,
         counts: &StageCounts,
         inputs: &mut Vec<StageInput>,
     ) {
@@ -249,13 +257,14 @@ impl<'a> InFlight<'a> {
             return;
         }
         let Some(cropper) = &stage.cropper else {
+            // Reuse this stage's part of the spare answer, or all of the spare answer if the view is one stage.
             let staged =
                 self.request.spare.as_mut().and_then(|spare| spare.answer_mut()?.get_mut::<Staged>());
             let spare = staged.and_then(|staged| staged.stages.take(&stage.name));
             let spare = spare.or_else(|| self.request.spare.take_if(|_| self.request.view != View::All));
-            return inputs.push(StageInput { work: number, origin: None, track: None, region: None, spare });
+            return inputs.push(StageInput { request_index, origin: None, track: None, region: None, spare });
         };
-        // Scoring concerns only the whole-frame stage, whose hundreds of weak detections need no crops.
+        // Scoring against ground truth uses only the whole-frame stage, so its many weak detections are not cropped.
         if self.request.parameters.scoring {
             return;
         }
@@ -279,7 +288,7 @@ impl<'a> InFlight<'a> {
                     (Ok(region), None) => {
                         crops_left -= 1;
                         inputs.push(StageInput {
-                            work: number,
+                            request_index,
                             origin,
                             track,
                             region: Some(region),
@@ -291,22 +300,23 @@ impl<'a> InFlight<'a> {
         }
     }
 
-    /// The stage's job for `order`, which is one of this request's inputs.
-    fn job<'b>(&'b self, order: &mut StageInput, parameters: &'b Parameters) -> Job<'b> {
+    /// The stage's job for `input`, which is one of this request's inputs.
+    fn job<'b>(&'b self, input: &mut StageInput, parameters: &'b Parameters) -> Job<'b> {
         let feed = match self.request.input {
             Input::Tensors(tensors) => Feed::Tensors(tensors),
-            _ => Feed::Pictures { views: &self.sources, region: order.region },
+            _ => Feed::Pictures { views: &self.sources, region: input.region },
         };
         let stream = self.request.stream.as_ref().map(|(stream, _)| &stream.id);
-        Job { feed, parameters, stream, spare: order.spare.take() }
+        Job { feed, parameters, stream, spare: input.spare.take() }
     }
 
-    /// Stores the `answer` of the stage `index` for `order`, after mapping it to the frame, and tracking or voting.
-    fn take(
+    /// Stores the `answer` of the stage `index` for `input`, in the coordinates of the whole frame.
+    /// In a stream, whole-frame detections get their tracks, and a tracked crop's label is voted on.
+    fn store_answer(
         &mut self,
         interface: &PipelineInterface,
         index: usize,
-        order: StageInput,
+        input: StageInput,
         parameters: &Parameters,
         answer: Result<Prediction>,
     ) {
@@ -317,11 +327,11 @@ impl<'a> InFlight<'a> {
             Err(error) => return self.found = Err(interface.in_stage(index, error)),
         };
         let model = &interface.stages[index].model;
-        if let Some(region) = &order.region {
+        if let Some(region) = &input.region {
             prediction.place(region, size);
         }
         if let Some((stream, moment)) = &mut self.request.stream {
-            match (order.origin, order.track, model.decoder.get::<Detector>()) {
+            match (input.origin, input.track, model.decoder.get::<Detector>()) {
                 (None, _, Some(detector)) => {
                     stream.track(index, detector, parameters, *moment, &mut prediction)
                 }
@@ -331,7 +341,7 @@ impl<'a> InFlight<'a> {
                 _ => {}
             }
         }
-        found[index].push(StageAnswer { origin: order.origin, track: order.track, prediction });
+        found[index].push(StageAnswer { origin: input.origin, track: input.track, prediction });
     }
 
     /// Gives a new track its old ID back, if an embedding stage matches it to a lost track.

@@ -1,4 +1,4 @@
-//! A picture that stages read. However many stages and crops do, it is converted and uploaded once.
+//! A picture that stages read. It is converted and uploaded once, however many stages and crops use it.
 
 use std::cell::OnceCell;
 
@@ -11,8 +11,11 @@ use crate::surface::{Surface, Surfaces};
 /// One picture of a request.
 pub(crate) struct Source<'a> {
     pub frame: Frame<'a>,
+    /// The frame converted to RGB on the host, once that has been needed.
     converted: OnceCell<Picture>,
+    /// The frame's bytes on the GPU, in the frame's own format.
     surface: OnceCell<Surface>,
+    /// The frame's RGB pixels on the GPU.
     pixels: OnceCell<Buffer>,
 }
 

@@ -1,4 +1,4 @@
-//! From what a user names, a model or a pipeline file, to its stages.
+//! Finds the stages of a model or a pipeline file that a user names, and reads their models.
 
 use std::path::Path;
 
@@ -14,23 +14,23 @@ use crate::crop::Cropper;
 use crate::file::{self, Entry, Place, StageKeys};
 use crate::{PipelineInterface, StageInterface};
 
-/// A stage's model and keys, found but not yet translated.
+/// A stage's keys, and its model, which has been located but not yet read.
 #[derive(Clone, Debug)]
 pub struct StageSpec {
-    /// Its model and its settings.
+    /// The model's files and settings.
     pub model: Spec,
-    /// Its other keys. A single model has only a name.
+    /// The keys that only a stage has. A single model has only a name.
     pub keys: StageKeys,
-    /// Its file and line numbers, if it is in a pipeline file.
+    /// The stage's file and line numbers, if it is in a pipeline file.
     place: Option<Place>,
 }
 
 /// The stages that a user has named, each after the one that it runs on.
 #[derive(Clone, Debug)]
 pub struct PipelineSpec {
-    /// The file's name, less its ending.
+    /// The name of the model or of the pipeline file, without its extension.
     pub name: String,
-    /// Its stages; never empty.
+    /// The stages; never empty.
     pub stages: Vec<StageSpec>,
     /// The tiling flags, which apply to a pipeline's whole-frame detectors.
     tiling: Settings,
@@ -53,6 +53,7 @@ fn pipeline_text(path: &Path) -> Option<String> {
 }
 
 impl StageSpec {
+    /// Locates the model of `entry`, which is a stage of the pipeline file at `path`.
     fn find(entry: Entry, path: &Path, fetch: Fetch) -> Result<Self> {
         let Entry { keys, model, card, place } = entry;
         let folder = path.parent().unwrap_or(Path::new(""));
@@ -117,18 +118,18 @@ impl PipelineSpec {
         Ok(Self { name, stages, tiling: flags.without(|key| key == "batch") })
     }
 
-    /// Whether it comes from a pipeline file.
+    /// Whether the stages come from a pipeline file.
     pub fn is_pipeline(&self) -> bool {
         self.stages[0].place.is_some()
     }
 
-    /// Its model, unless it comes from a pipeline file.
+    /// The only model, if the user named a single model; `None` for a pipeline file.
     pub fn single(&mut self) -> Option<&mut Spec> {
         let StageSpec { model, place, .. } = &mut self.stages[0];
         place.is_none().then_some(model)
     }
 
-    /// Gives it another `name`, which a single model's stage bears too.
+    /// Renames the pipeline. A single model's only stage gets the same `name`.
     pub fn rename(&mut self, name: &str) {
         name.clone_into(&mut self.name);
         if !self.is_pipeline() {
@@ -136,7 +137,7 @@ impl PipelineSpec {
         }
     }
 
-    /// Lets the frames of so many `cameras` share a batch, in each whole-frame stage that names no `batch`.
+    /// Makes the number of `cameras`, up to a limit, the batch size of each whole-frame stage that sets no `batch`.
     pub fn batch_cameras(&mut self, cameras: usize) {
         let batch = (cameras > 1).then_some(cameras.min(crate::interface::USUAL_BATCH));
         for stage in self.stages.iter_mut().filter(|stage| stage.keys.from.is_none()) {
@@ -144,12 +145,13 @@ impl PipelineSpec {
         }
     }
 
-    /// Fails if writing to `output` would replace a file that it is read from.
+    /// Fails if writing to `output` would replace a file that a stage is read from.
     pub fn protect(&self, output: &Path) -> Result<()> {
         self.stages.iter().try_for_each(|stage| stage.model.protect(output))
     }
 
-    /// Reads each stage's model with `read`, which is given the stage's number too, and joins the stages.
+    /// Reads each stage's model with `read`, which is given the stage's index too.
+    /// Then applies the tiling flags, and links each crop stage to its detector.
     pub fn read(
         &mut self,
         mut read: impl FnMut(usize, &mut StageSpec) -> Result<Model>,

@@ -34,17 +34,19 @@ impl<T> States<T> {
         Some(self.0.swap_remove(place).1)
     }
 
+    /// Stores `state` for the next frame of `stream`.
     pub fn put(&mut self, stream: &StreamId, state: T) {
         self.0.push((Arc::downgrade(&stream.0), state));
     }
 }
 
-/// One camera's or video's tracks and votes, and the key to its recurrent state.
+/// What is remembered about one camera or video: its tracks, its label votes, and the ID of its recurrent state.
 #[derive(Default)]
 pub struct Stream {
     pub(crate) id: StreamId,
-    /// The size of its frames. A new size discards the recurrent state.
+    /// The size of the last frame. A new size discards the recurrent state.
     size: Option<Size>,
+    /// The source of new track IDs.
     numbers: TrackNumbers,
     /// The pipeline, view and parameters of the last frame. A change in any of them ends all tracks.
     made_with: Option<(Weak<PipelineInterface>, View, Parameters)>,
@@ -62,12 +64,13 @@ impl Stream {
         Self { numbers, ..Self::default() }
     }
 
-    /// Forgets its recurrent state and its tracks. Track IDs are never reused.
+    /// Forgets the recurrent state and the tracks. Track IDs are never reused.
     pub fn reset(&mut self) {
         *self = Self::numbered_by(self.numbers.clone());
     }
 
-    /// Begins a frame of this size. Another pipeline, view or parameters end all tracks.
+    /// Begins a frame. A new `size` discards the recurrent state.
+    /// A change of `pipeline`, `view` or `parameters` since the last frame ends all tracks.
     pub(crate) fn begin(
         &mut self,
         size: Size,
@@ -91,7 +94,8 @@ impl Stream {
         }
     }
 
-    /// Gives tracks to the `prediction` of the detector in `stage`, if `parameters` ask for them.
+    /// Assigns track IDs to the detections in `prediction`, if `parameters` ask for tracking.
+    /// `stage` is the index of the detector's stage. The votes of tracks that have ended are dropped.
     pub(crate) fn track(
         &mut self,
         stage: usize,
@@ -128,7 +132,7 @@ impl Stream {
         found
     }
 
-    /// The answer that `track` has settled on in `stage`, if it has.
+    /// The answer that has won the vote for `track` in `stage`; `None` while the vote is undecided.
     pub(crate) fn settled(&self, stage: usize, track: u64) -> Option<Prediction> {
         self.ballots
             .get(&(stage, track))?
@@ -136,7 +140,7 @@ impl Stream {
             .filter(|leader| leader.tally.is_some_and(|tally| tally.is_settled))
     }
 
-    /// Counts `prediction` for `track` in `stage`, and gives the answer that leads then.
+    /// Counts `prediction` as a vote for `track` in `stage`, and gives the leading answer with this frame's crop.
     pub(crate) fn vote(&mut self, stage: usize, track: u64, prediction: Prediction) -> Prediction {
         let ballot = self.ballots.entry((stage, track)).or_default();
         ballot.cast(&prediction);

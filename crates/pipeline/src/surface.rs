@@ -1,4 +1,4 @@
-//! Frames on the GPU. A YUV frame goes up as it is, and a kernel makes RGB of it there.
+//! Frames on the GPU. A YUV frame is uploaded unchanged, and a kernel converts it to RGB there.
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
@@ -20,11 +20,12 @@ pub(crate) struct Layout {
     pub size: Size,
     /// An interleaved format with 8-bit red, green and blue.
     pub format: PixelFormat,
+    /// The bytes from the start of one row to the start of the next.
     pub stride: usize,
 }
 
 impl Layout {
-    /// The layout that a `frame` with 8-bit channels gets.
+    /// The layout of `frame` on the GPU: its own if it is RGB, or the YUV kernel's, whose rows are padded to 4 pixels.
     pub fn of(frame: &Frame) -> Self {
         let size = frame.size();
         match frame.format().components() {
@@ -47,6 +48,7 @@ pub(crate) fn suits_kernels(frame: &Frame) -> bool {
     !frame.format().is_deep() && i32::try_from(largest.saturating_add(SLACK)).is_ok()
 }
 
+/// The source of the kernel that converts a YUV frame to RGB.
 pub(crate) fn yuv_kernel() -> KernelSource {
     KernelSource {
         text: include_str!("../kernels/yuv.cu"),
@@ -56,7 +58,7 @@ pub(crate) fn yuv_kernel() -> KernelSource {
     }
 }
 
-/// The `Header` of `yuv.cu`, if `frame` is YUV.
+/// The 32-bit words of the struct `Header` in `yuv.cu`, which describes `frame`; `None` if the frame is not YUV.
 fn yuv_header(frame: &Frame) -> Option<Vec<i32>> {
     let components = frame.format().components()?;
     let YuvToRgb { black, luma, tints } = frame.colorimetry().to_rgb();
@@ -86,13 +88,14 @@ struct Pool {
 }
 
 impl Pool {
+    /// An unused buffer with room for `size` bytes and the [`SLACK`]. One is allocated if none is large enough.
     fn take(&self, device: &dyn Device, size: usize) -> Result<Buffer> {
         let mut buffers = self.buffers.borrow_mut();
         if let Some(free) = buffers.iter().find(|buffer| !buffer.is_shared() && buffer.size() >= size + SLACK)
         {
             return Ok(free.clone());
         }
-        // The new buffer replaces a smaller one, so there are never more than frames in flight.
+        // The new buffer replaces an unused smaller one, so the pool never has more buffers than frames in flight.
         if let Some(small) = buffers.iter().position(|buffer| !buffer.is_shared()) {
             buffers.remove(small);
         }
@@ -123,6 +126,7 @@ impl Surfaces {
         }
     }
 
+    /// Copies the planes of `frame` one after the other into a pooled buffer, each with the function `write`.
     fn write(&self, frame: &Frame, write: impl Fn(&Buffer, &[u8]) -> Result<()>) -> Result<Surface> {
         let starts = plane_starts(frame);
         let buffer = self.uploads.take(&*self.device, starts[3])?;
@@ -134,6 +138,7 @@ impl Surfaces {
         Ok(Surface(buffer))
     }
 
+    /// Uploads `frame`, in order with the work that is queued on the GPU.
     pub fn upload(&self, frame: &Frame) -> Result<Surface> {
         self.write(frame, Buffer::write)
     }

@@ -8,7 +8,8 @@ use report::Result;
 pub(crate) struct GrowingBuffer(Option<Buffer>);
 
 impl GrowingBuffer {
-    /// The buffer, with at least `size` bytes. A new one for the device's own use starts as zeros.
+    /// The buffer, with at least `size` bytes. A new buffer for `Usage::Device` starts as zeros.
+    /// `what` names the buffer in the error if there is no memory for it.
     pub fn at_least(
         &mut self,
         size: usize,
@@ -33,7 +34,7 @@ impl GrowingBuffer {
         Ok(self.get())
     }
 
-    /// The buffer, which has been asked for before.
+    /// The current buffer. Panics unless [`Self::at_least`] has been called.
     pub fn get(&self) -> &Buffer {
         self.0.as_ref().expect("`at_least` comes first")
     }
@@ -41,7 +42,7 @@ impl GrowingBuffer {
 
 /// An LRU cache of kernel tables on the device. `K` is a table's key, and `V` is host data that goes with it.
 pub(crate) struct TableCache<K, V> {
-    /// The latest comes last.
+    /// Each table's key, host data and buffer. The most recently used comes last.
     entries: Vec<(K, V, GrowingBuffer)>,
 }
 
@@ -52,10 +53,10 @@ impl<K, V> Default for TableCache<K, V> {
 }
 
 impl<K: PartialEq, V> TableCache<K, V> {
-    /// Enough for the cameras of one board, whatever their sizes.
+    /// The number of tables that are kept. It is enough for one board's cameras, even if each has its own frame size.
     const KEPT: usize = 8;
 
-    /// The table for `key`, which `make` gives if it is not on the `device` yet.
+    /// The table for `key` and its host data. If they are not cached, `make` gives them, and the table is uploaded.
     pub fn get(
         &mut self,
         key: K,

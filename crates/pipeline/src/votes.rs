@@ -1,4 +1,4 @@
-//! Settles a track's class or text by a vote over its frames.
+//! Decides a track's class or text by a vote over its frames. A track whose vote is decided is "settled".
 
 use tasks::{Prediction, Tally};
 
@@ -6,15 +6,15 @@ use tasks::{Prediction, Tally};
 const LEAST_VOTES: u32 = 3;
 /// The fraction of all of a track's votes that its leading answer needs too.
 const MAJORITY: f64 = 0.6;
-/// A track keeps so many different answers. Unreadable text gives a new one at every frame.
+/// The most different answers that are kept for a track. Unreadable text gives a new one at every frame.
 const MOST_CANDIDATES: usize = 32;
 
 /// One class or text that a track has had.
 struct Candidate {
     votes: u32,
-    /// The sum of its scores, which decides a tie.
+    /// The sum of the scores of its votes, which breaks a tie.
     weight: f32,
-    /// The surest of the answers that gave it.
+    /// The highest-scoring of the answers that had this class or text.
     best: Prediction,
 }
 
@@ -23,11 +23,12 @@ struct Candidate {
 pub(crate) struct Ballot {
     /// The leader comes first.
     candidates: Vec<Candidate>,
+    /// The number of all votes, including those for candidates that were dropped.
     total: u32,
 }
 
 impl Ballot {
-    /// Counts `prediction`, unless it has no label.
+    /// Counts `prediction` as one vote for its class or text. A prediction with neither is ignored.
     pub fn cast(&mut self, prediction: &Prediction) {
         let Some((label, score)) = prediction.answer().label() else { return };
         self.total = self.total.saturating_add(1);

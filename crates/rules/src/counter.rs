@@ -13,7 +13,7 @@ use crate::line::LineState;
 use crate::rule::{Ending, EventKind, Rule, Sighting};
 use crate::zone::{Change, ZoneState};
 
-/// An object that has not been seen for so long has vanished.
+/// An object that has not been seen for this long counts as vanished.
 const VANISHED: Duration = Duration::from_secs(3);
 /// A new track whose IoU with a lost one is above this is taken to be the same object.
 const SAME_OBJECT: f64 = 0.5;
@@ -34,9 +34,9 @@ pub struct Tally {
 /// Something that a track has done.
 #[derive(Clone, Debug)]
 pub struct Event {
-    /// What it has done.
+    /// What the track has done.
     pub kind: EventKind,
-    /// The number of the rule among the counter's.
+    /// The index of the line or zone in [`Counter::rules`].
     pub rule: usize,
     /// The class that the track has had most often.
     pub label: String,
@@ -44,26 +44,30 @@ pub struct Event {
     pub detection: Detection,
     /// For a crossing, whether the object crossed the line inward; `None` for other events.
     pub is_inward: Option<bool>,
-    /// For `Dwell` and `Leave`, how long it has been inside.
+    /// For `Dwell` and `Leave`, how long the object has been inside the zone.
     pub stay: Option<Duration>,
 }
 
+/// One object's state with respect to one rule.
 enum RuleState {
     Line(LineState),
     Zone(ZoneState),
 }
 
+/// A tracked object. It may outlast its track ID, if a new track starts where its old track was lost.
 struct Object {
+    /// The object's latest detection.
     detection: Detection,
     last: Sighting,
     /// Each class that the object has had, as (ID, label, frames), the most frequent first.
-    /// A detector may call a van a car and a truck in turn.
+    /// The vote is needed because a detector may call one van a car in some frames and a truck in others.
     classes: Vec<(usize, String, u32)>,
     /// The object's state with respect to each rule, in the rules' order.
     states: Vec<RuleState>,
 }
 
 impl Object {
+    /// An object that is seen for the `first` time. It has no class until [`Self::see`] is called.
     fn new(rules: &[Rule], first: Sighting) -> Self {
         let state = |rule: &Rule| {
             if rule.is_line() {
@@ -87,7 +91,7 @@ impl Object {
             None => self.classes.push((detection.id, detection.label.clone(), 1)),
         }
         self.classes.sort_by_key(|&(.., votes)| std::cmp::Reverse(votes));
-        // A later stage may skip a frame, and an event should bear its last answer.
+        // A crop stage may skip a frame. Keep its last answer then, so that events still include one.
         let stages =
             if detection.stages.is_empty() { &self.detection.stages } else { &detection.stages }.clone();
         self.detection = detection.clone();
@@ -95,19 +99,24 @@ impl Object {
         self.last = sighting;
     }
 
+    /// Whether `rule` applies to the class that the object has had most often.
     fn is_wanted_by(&self, rule: &Rule) -> bool {
         let (id, label, _) = &self.classes[0];
         rule.takes(*id, label)
     }
 
+    /// This object's event for the rule at index `rule`.
     fn event(&self, rule: usize, (kind, stay): Change) -> Event {
         let (_, label, _) = &self.classes[0];
         Event { kind, rule, label: label.clone(), detection: self.detection.clone(), is_inward: None, stay }
     }
 
-    /// The crossing event for the line at index `rule`, if `is_inward` says that there was one.
+    /// The event of crossing the line at index `rule` in the direction `is_inward`; `None` if there was no crossing.
     fn crossing(&self, rule: usize, is_inward: Option<bool>) -> Option<Event> {
-        is_inward.map(|_| Event { is_inward, ..self.event(rule, (EventKind::Cross, None)) })
+        if is_inward.is_none() {
+            return None;
+        }
+        Some(Event { is_inward, ..self.event(rule, (EventKind::Cross, None)) })
     }
 
     /// Applies each rule to the object's latest box, and adds the resulting events.
@@ -129,7 +138,7 @@ impl Object {
         }
     }
 
-    /// Ends the object's track, and adds the resulting events. Gives the zones that it is still inside.
+    /// Ends the object's track, and adds the resulting events. Gives the indices of the zones that it is still inside.
     /// With `stays`, an object that was in sight in the last frame does not leave its zones.
     fn end(mut self, rules: &[Rule], ending: Ending, stays: bool, events: &mut Vec<Event>) -> Vec<usize> {
         let mut zones = Vec::new();
@@ -155,20 +164,21 @@ impl Object {
     }
 }
 
-/// The rules of one source, and what they know of its objects.
+/// Applies the lines and zones of one source to its tracked objects.
 pub struct Counter {
     rules: Arc<[Rule]>,
     /// The tracked objects, by track ID.
     objects: BTreeMap<u64, Object>,
-    /// For each rule, the objects that were inside it when the frames ended.
+    /// For each zone's index, the number of objects that were inside the zone when the video ended.
     left_inside: HashMap<usize, usize>,
+    /// The time and the size of the last frame.
     last_frame: Option<(Duration, Size)>,
     /// The crossings of each line, by its name.
     pub tallies: BTreeMap<String, Tally>,
 }
 
 impl Counter {
-    /// A counter that starts from nothing.
+    /// A counter with no objects, whose counts are all zero.
     pub fn new(rules: Arc<[Rule]>) -> Self {
         Self {
             rules,
@@ -179,12 +189,13 @@ impl Counter {
         }
     }
 
-    /// Its rules.
+    /// The lines and zones that the counter applies.
     pub fn rules(&self) -> &Arc<[Rule]> {
         &self.rules
     }
 
-    /// The events of a frame of this `size`, which shows these `detections` at this `moment`.
+    /// Takes the `detections` of the next frame, which has this `size` and time `moment`, and gives its events.
+    /// A change of size ends all earlier tracks.
     pub fn update(&mut self, moment: Duration, size: Size, detections: &[&Detection]) -> Vec<Event> {
         let mut events = Vec::new();
         if self.last_frame.is_some_and(|(_, last_size)| last_size != size) {
@@ -197,6 +208,7 @@ impl Counter {
         let tracked = || detections.iter().filter_map(|&detection| Some((detection.track?, detection)));
         let mut unseen = std::mem::take(&mut self.objects);
         let mut seen = BTreeMap::new();
+        // Take out all continuing tracks first, so that a new track can take over only an object that is lost.
         let known: Vec<Option<Object>> = tracked().map(|(track, _)| unseen.remove(&track)).collect();
         for ((track, detection), known) in tracked().zip(known) {
             let sighting = Sighting { moment, bounds: detection.bounds.map(f64::from), frame };
@@ -243,7 +255,7 @@ impl Counter {
         }
     }
 
-    /// Adds `events` to the tallies, and gives those that their rules report.
+    /// Adds the crossings among `events` to the tallies, and gives the events whose kinds their rules report.
     fn count(&mut self, mut events: Vec<Event>) -> Vec<Event> {
         for event in &events {
             if let Some(is_inward) = event.is_inward {
@@ -261,7 +273,7 @@ impl Counter {
         events
     }
 
-    /// An answer's `counts`.
+    /// The `counts` object of a JSON answer. By rule name, it has `in` and `out` for a line, and `inside` for a zone.
     pub fn counts(&self) -> Value {
         let count = |(index, rule): (usize, &Rule)| {
             let is_inside = |object: &&Object| matches!(&object.states[index], RuleState::Zone(zone_state) if zone_state.is_inside());
@@ -274,9 +286,11 @@ impl Counter {
     }
 }
 
-/// The `lost` track whose last box overlaps enough with `sighting`, the first box of a new track.
+/// The ID of the `lost` track whose last box overlaps most with `sighting`, the first box of a new track.
+/// `None` if no box overlaps enough for the two tracks to be one object.
 fn same_object(lost: &BTreeMap<u64, Object>, sighting: &Sighting) -> Option<u64> {
-    let least = if sighting.edges().next().is_some() { SAME_OBJECT_AT_AN_EDGE } else { SAME_OBJECT };
+    let touches_an_edge = sighting.edges().next().is_some();
+    let least = if touches_an_edge { SAME_OBJECT_AT_AN_EDGE } else { SAME_OBJECT };
     let overlaps = lost.iter().map(|(&track, object)| (track, object.last.overlap(sighting)));
     overlaps
         .filter(|&(_, overlap)| overlap > least)

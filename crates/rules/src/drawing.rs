@@ -11,7 +11,7 @@ const ZONE_OPACITY: u8 = 36;
 /// The length of the arrow that shows which way is "in", in stroke widths.
 const ARROW: f64 = 12.0;
 
-/// Draws `rules`. `counts` is an answer's.
+/// Draws the lines and zones of `rules`. Each is labelled from `counts`, the `counts` object of a JSON answer.
 pub fn draw(canvas: &mut Canvas, rules: &[Rule], counts: &Value) {
     let size = canvas.size();
     let stroke = canvas.stroke();

@@ -15,53 +15,59 @@ use toml::{Spanned, Value};
 use crate::geometry::{Point, area, crosses_itself};
 use crate::rule::{EventKind, Named, Rule};
 
+/// The latest version of the rules file that this program reads.
 const FORMAT: u32 = 1;
 const MOST_RULES: usize = 256;
 const MOST_POINTS: usize = 256;
 const MOST_OUTPUTS: usize = 16;
+/// The default of a rule's `wait`.
 const USUAL_WAIT: Duration = Duration::from_millis(300);
-/// The seconds of a clip before its event, and after it.
+/// The default length of a clip before its event, and also after it, in seconds.
 const USUAL_CLIP: f64 = 5.0;
+/// The most seconds that a clip may cover on each side of its event.
 const LONGEST_CLIP: f64 = 60.0;
 const USUAL_MEDIA_QUOTA: u64 = 1 << 30;
 const USUAL_OUTPUT_QUOTA: u64 = 64 << 20;
 
 const LINE_KEYS: [&str; 8] = ["name", "points", "classes", "source", "anchor", "wait", "snapshot", "clip"];
+/// The keys that a zone has in addition to [`LINE_KEYS`].
 const ZONE_KEYS: [&str; 2] = ["dwell", "events"];
 
 /// Where events are sent.
 #[derive(Clone)]
 pub struct Output {
-    /// Its URL as the rules file has it, with any secrets.
+    /// The output's URL as the rules file has it, with any secrets.
     pub url: String,
-    /// Its scheme, host and port, for messages.
+    /// The output's scheme, host and port, for messages.
     pub name: String,
     /// A webhook's bearer token.
     pub token: Option<String>,
     /// The certificates to trust, in place of the system's.
     pub ca_file: Option<PathBuf>,
-    /// Whether an event bears its snapshot.
+    /// Whether each event is sent with its snapshot embedded in base64.
     pub image: bool,
-    /// The bytes that its waiting events may take.
+    /// The most bytes that the output's unsent events may take on disk.
     pub quota: u64,
 }
 
 /// A whole rules file.
 #[derive(Clone)]
 pub struct Rules {
-    /// The file, for messages.
+    /// The file's name, for messages.
     name: String,
     rules: Vec<Rule>,
     /// Where events are sent.
     pub outputs: Vec<Output>,
-    /// The folder for snapshots and clips, unless that is the store's.
+    /// The folder for snapshots and clips; `None` for the default folder, beside the stored counts.
     pub media_folder: Option<PathBuf>,
     /// The most bytes that snapshots and clips may take.
     pub media_quota: u64,
 }
 
+/// The keys and values of one TOML table, with their byte ranges in the file.
 type Keys = Spanned<BTreeMap<Spanned<String>, Value>>;
 
+/// A rules file as TOML gives it, before its tables are checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
@@ -75,19 +81,22 @@ struct File {
     storage: Option<Keys>,
 }
 
+/// The name and the text of a rules file, from which errors get their line numbers.
 #[derive(Clone, Copy)]
 struct Text<'a> {
     name: &'a str,
     text: &'a str,
-    /// What relative paths count from; `None` if the file is on its way to a board.
+    /// The folder that relative paths start from. `None` if the file is for a board, so that paths must be absolute.
     folder: Option<&'a Path>,
 }
 
+/// Prefixes `error` with the file's `name` and the `line` number.
 fn at_line(name: &str, line: usize, error: Error) -> Error {
     error.within(format!("`{name}`, line {line}"))
 }
 
 impl Text<'_> {
+    /// The number, from 1, of the line that holds the byte `offset`.
     fn line(self, offset: usize) -> usize {
         1 + self.text.as_bytes().iter().take(offset).filter(|&&byte| byte == b'\n').count()
     }
@@ -106,6 +115,7 @@ struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
+    /// Fails if the table has a key that is not `known`. `kind` names the table in that error, as in "a line".
     fn new(text: Text<'a>, keys: &'a Keys, kind: &str, known: &[&str]) -> Result<Self> {
         match keys.get_ref().keys().find(|key| !known.contains(&key.get_ref().as_str())) {
             None => Ok(Self { text, keys }),
@@ -122,6 +132,7 @@ impl<'a> Table<'a> {
         self.text.line(key_span.unwrap_or(self.keys.span()).start)
     }
 
+    /// Prefixes `error` with the file's name and the line of `key`.
     fn at(self, key: &str, error: Error) -> Error {
         at_line(self.text.name, self.line(key), error)
     }
@@ -157,15 +168,18 @@ impl<'a> Table<'a> {
         Ok(self.get(key, "true or false", Some)?.unwrap_or(false))
     }
 
+    /// Reads the optional `key` as a number of seconds.
     fn seconds(self, key: &str) -> Result<Option<Duration>> {
         self.get(key, "a number of seconds, from 0 on", |seconds| Duration::try_from_secs_f64(seconds).ok())
     }
 
+    /// Reads the key `quota` as a number of bytes. Gives `usual` if the key is absent.
     fn quota(self, usual: u64) -> Result<u64> {
         let size = |text: String| report::parse_bytes(&text).filter(|&bytes| bytes >= 1 << 16);
         Ok(self.get("quota", "a size of 64 KiB or more, such as \"500MiB\"", size)?.unwrap_or(usual))
     }
 
+    /// Reads the optional `key` as a path. It is relative to the file's folder, or must be absolute if there is none.
     fn path(self, key: &str) -> Result<Option<PathBuf>> {
         match self.text.folder {
             Some(folder) => self.get(key, "a path", |path: PathBuf| Some(folder.join(path))),
@@ -175,6 +189,8 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// Reads and checks the `points` of a line, or of a zone if `is_line` is false.
+    /// Repeated neighbours are dropped, and so is a zone's last point if it repeats the first.
     fn points(self, is_line: bool) -> Result<Vec<Point>> {
         let pair = |numbers: Vec<f64>| Point::try_from(numbers).ok();
         let pairs = |all: Vec<Vec<f64>>| all.into_iter().map(pair).collect::<Option<Vec<_>>>();
@@ -201,7 +217,9 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// Reads the key `clip` as the times before and after an event; `None` if the key is absent or false.
     fn clip(self) -> Result<Option<[Duration; 2]>> {
+        // The outer `None` is an invalid value, and the inner `None` is `clip = false`.
         let sides = |value: Value| {
             let seconds: BTreeMap<String, f64> = match value {
                 Value::Boolean(false) => return Some(None),
@@ -219,6 +237,7 @@ impl<'a> Table<'a> {
         Ok(self.get("clip", &wanted, sides)?.flatten())
     }
 
+    /// Reads the table as a `[[line]]`, or as a `[[zone]]` if `is_line` is false.
     fn rule(self, is_line: bool) -> Result<Rule> {
         let is_name = |name: &String| {
             (1..=64).contains(&name.trim().chars().count()) && !name.contains(char::is_control)
@@ -255,6 +274,7 @@ impl<'a> Table<'a> {
         })
     }
 
+    /// Reads the table as an `[[output]]`. Secrets that it names are not looked up yet.
     fn output(self) -> Result<Output> {
         let url: String = self.require("url", "an address in quotes", Some)?;
         let address =
@@ -281,7 +301,7 @@ impl Rules {
         Self::parse(&path.display().to_string(), &text, path.parent())
     }
 
-    /// Reads the `text` of the file `name`. Its paths count from `folder`, and with `None` must be absolute.
+    /// Parses the `text` of the file `name`. Relative paths start from `folder`; with `None`, paths must be absolute.
     pub fn parse(name: &str, text: &str, folder: Option<&Path>) -> Result<Self> {
         let text = Text { name, text, folder };
         let file: File = toml::from_str(text.text).map_err(|cause| {
@@ -315,6 +335,7 @@ impl Rules {
         for (table, is_line) in lines.chain(zones) {
             let table = table?;
             let rule = table.rule(is_line)?;
+            // Two rules may share a name only if they are for different sources.
             let may_meet =
                 |other: &Rule| other.source.is_none() || rule.source.is_none() || other.source == rule.source;
             if rules.iter().any(|other| other.name == rule.name && may_meet(other)) {
@@ -348,7 +369,7 @@ impl Rules {
         })
     }
 
-    /// Whether an output holds a secret itself, and not only the name of one.
+    /// Whether any output has a password or token written out, instead of a `{secret:NAME}` reference.
     pub fn holds_a_secret(&self) -> bool {
         let is_named = |token: &String| token.starts_with("{secret:") && token.ends_with('}');
         self.outputs
@@ -365,7 +386,7 @@ impl Rules {
             .collect()
     }
 
-    /// Fails unless each rule is for one of the sources that have these `names`, and no source has two of one name.
+    /// Fails if a rule names a source that is not among `names`, or if one source gets two rules of the same name.
     pub fn admit_sources(&self, names: &[String]) -> Result<()> {
         for rule in &self.rules {
             let Some(source) = &rule.source else { continue };
@@ -378,9 +399,9 @@ impl Rules {
                         .hint(format!("give a number or a name: {}", all.join(", "))),
                 );
             };
-            if self.of_source(number, &names[number]).iter().filter(|other| other.name == rule.name).count()
-                > 1
-            {
+            let of_source = self.of_source(number, &names[number]);
+            let same_name_count = of_source.iter().filter(|other| other.name == rule.name).count();
+            if same_name_count > 1 {
                 return wrong(
                     error!(Input, "two rules of source {number} are named `{}`", rule.name)
                         .hint("rename one"),
@@ -390,7 +411,7 @@ impl Rules {
         Ok(())
     }
 
-    /// Fails unless each class that a rule names is among the `labels` of one of a model's detectors.
+    /// Fails if a rule names a class that no detector has. `labels` holds the class names of each detector.
     pub fn admit_classes(&self, labels: &[&[String]]) -> Result<()> {
         let all = || labels.iter().flat_map(|of_detector| of_detector.iter().enumerate());
         for rule in &self.rules {

@@ -17,7 +17,7 @@ pub fn normal([from, to]: [Point; 2]) -> Point {
     [(from[1] - to[1]) / length, (to[0] - from[0]) / length]
 }
 
-/// How far `point` lies from the endless `line`, along its [`normal`].
+/// The signed distance of `point` from the infinite `line`; positive on the side that its [`normal`] points to.
 pub fn offset(line: [Point; 2], point: Point) -> f64 {
     let [x, y] = normal(line);
     x * (point[0] - line[0][0]) + y * (point[1] - line[0][1])
@@ -35,10 +35,13 @@ fn share_of([from, to]: [Point; 2], point: Point) -> f64 {
 pub fn crossing(segment: [Point; 2], path: [Point; 2]) -> Option<Point> {
     let [before, after] = path.map(|point| offset(segment, point));
     let point = along(path, before / (before - after));
-    ((before >= 0.0) != (after >= 0.0) && (-1e-9..=1.0 + 1e-9).contains(&share_of(segment, point)))
-        .then_some(point)
+    let changes_sides = (before >= 0.0) != (after >= 0.0);
+    // The margin keeps a path through the very end of the segment from being lost to rounding.
+    let is_between_ends = (-1e-9..=1.0 + 1e-9).contains(&share_of(segment, point));
+    (changes_sides && is_between_ends).then_some(point)
 }
 
+/// Each side of `polygon` as its two ends, including the side from the last point back to the first.
 pub fn sides(polygon: &[Point]) -> impl Iterator<Item = [Point; 2]> {
     (0..polygon.len()).map(|at| [polygon[at], polygon[(at + 1) % polygon.len()]])
 }
@@ -47,6 +50,7 @@ pub fn sides(polygon: &[Point]) -> impl Iterator<Item = [Point; 2]> {
 pub fn signed_distance(polygon: &[Point], point: Point) -> f64 {
     let to_side = |side| distance(point, along(side, share_of(side, point).clamp(0.0, 1.0)));
     let nearest = sides(polygon).map(to_side).fold(f64::INFINITY, f64::min);
+    // A ray from `point` to the right crosses an odd number of sides if the point is inside.
     let is_to_the_right = |&[a, b]: &[Point; 2]| {
         (a[1] > point[1]) != (b[1] > point[1])
             && along([a, b], (point[1] - a[1]) / (b[1] - a[1]))[0] > point[0]
@@ -60,6 +64,7 @@ pub fn crosses_itself(polygon: &[Point]) -> bool {
     sides(polygon).any(|one| sides(polygon).any(|other| separates(one, other) && separates(other, one)))
 }
 
+/// The area of `polygon`, by the shoelace formula.
 pub fn area(polygon: &[Point]) -> f64 {
     sides(polygon).map(|[a, b]| a[0] * b[1] - b[0] * a[1]).sum::<f64>().abs() / 2.0
 }

@@ -1,14 +1,16 @@
 //! Follows one track across one line.
 //!
-//! A crossing counts once the object is clear of the line and has stayed there, so one that waits on the line, or
-//! whose box flickers, counts once at most. It must have passed between the line's ends.
+//! A crossing counts only once the object is clear of the line and has stayed on the other side.
+//! So an object that waits on the line, or whose box flickers, counts once at most.
+//! The object must also have passed between the line's ends. Its position is its anchor, one point of its box.
 
 use std::time::Duration;
 
 use crate::geometry::{Point, crossing, normal, offset};
 use crate::rule::{BAND, Ending, Rule, Sighting};
 
-/// How near an edge a line must be, as a fraction of the frame, for objects to cross it while they are untracked.
+/// How near the frame's edge a line must be, as a fraction of the frame, for a crossing to be inferred.
+/// An object can cross such a line just before its track starts, or just after its track ends.
 const NEAR_EDGE: f64 = 0.1;
 
 /// One track's state with respect to one line.
@@ -16,26 +18,28 @@ pub struct LineState {
     /// Whether the object counts as being on the line's "in" side.
     is_in: bool,
     last: Sighting,
-    /// The net number of times that it has passed between the line's ends since `is_in` was set; inward is positive.
+    /// The net number of passes between the line's ends since `is_in` was set. An inward pass counts as +1.
     passes: i32,
-    /// Since when it has been clear of the line on the other side.
+    /// Since when the object has been clear of the line on the other side; `None` if it is not.
     beyond_since: Option<Duration>,
-    /// Whether it has been clear on the other side and come back, since `is_in` was set.
+    /// Whether the object has been clear on the other side and come back, since `is_in` was set.
     has_flickered: bool,
-    /// The furthest that it has been from the line since its side was settled.
+    /// The object's greatest distance from the line since `is_in` was set, in pixels.
     furthest: f64,
-    /// Its first distance from the line, if it seems to have crossed just before it was first detected.
+    /// The object's first distance from the line, if it seems to have crossed just before it was first detected.
     /// That crossing counts only once the object has moved further away.
     found_at: Option<f64>,
 }
 
+/// The two ends of the line `rule`, in the pixels of the frame of `sighting`.
 fn segment(rule: &Rule, sighting: &Sighting) -> [Point; 2] {
     let points = rule.in_pixels(sighting.frame);
     [points[0], points[1]]
 }
 
-/// Whether the line lies close to an edge that the box touches, between that edge and the object's anchor.
-fn is_between_edge_and(rule: &Rule, sighting: &Sighting) -> bool {
+/// Whether the line lies close to a frame edge that the box touches, between that edge and the object's anchor.
+/// An object that comes in or goes out by that edge must then cross the line.
+fn line_is_between_edge_and_anchor(rule: &Rule, sighting: &Sighting) -> bool {
     let anchor = sighting.anchor(rule.anchor);
     sighting.edges().any(|(axis, edge)| {
         let mut on_edge = anchor;
@@ -56,13 +60,14 @@ struct Position {
 }
 
 impl Position {
+    /// The position of the box in `sighting` relative to the line `rule`.
     fn of(rule: &Rule, sighting: &Sighting) -> Self {
         let line = segment(rule, sighting);
         let anchor = sighting.anchor(rule.anchor);
         let offset = offset(line, anchor);
         let away = normal(line).map(|part| part * offset.signum());
         let extent = (0..2).map(|axis| sighting.sides()[axis] * away[axis].abs()).sum::<f64>();
-        // Beside a line near the frame's edge, there is no room for the usual band.
+        // A line near the frame's edge leaves little room beyond it, so the band is at most half of that room.
         let to_edge = |axis: usize| {
             let ahead = if away[axis] > 0.0 { sighting.frame[axis] - anchor[axis] } else { anchor[axis] };
             ahead / away[axis].abs()
@@ -71,12 +76,15 @@ impl Position {
         Self { offset, extent, band: (BAND * extent).min(room / 2.0) }
     }
 
+    /// Whether the anchor is on the line's "in" side, which includes the line itself.
     fn is_in(&self) -> bool {
         self.offset >= 0.0
     }
 }
 
 impl LineState {
+    /// The state of a track that starts with the sighting `first`.
+    /// If the object seems to have just crossed the line from the frame's edge, it starts with that crossing pending.
     pub fn new(rule: &Rule, first: Sighting) -> Self {
         let position = Position::of(rule, &first);
         let distance = position.offset.abs();
@@ -89,7 +97,7 @@ impl LineState {
             furthest: distance,
             found_at: None,
         };
-        if is_between_edge_and(rule, &first) {
+        if line_is_between_edge_and_anchor(rule, &first) {
             state.is_in = !position.is_in();
             state.passes = if position.is_in() { 1 } else { -1 };
             state.found_at = Some(distance);
@@ -123,7 +131,8 @@ impl LineState {
         if has_stayed || is_far { self.change_sides(distance) } else { None }
     }
 
-    /// Moves the object to the other side. Gives the direction, unless it went round an end of the line.
+    /// Moves the object to the other side, where it is `distance` pixels from the line.
+    /// Gives whether the crossing was inward; `None` if the object went round an end of the line.
     fn change_sides(&mut self, distance: f64) -> Option<bool> {
         let is_in = !self.is_in;
         let has_passed = self.passes != 0 && (self.passes > 0) == is_in;
@@ -139,7 +148,7 @@ impl LineState {
         has_passed.then_some(is_in)
     }
 
-    /// Gives the crossing that the track was making when it ended.
+    /// Ends the track. If the object was just crossing the line, gives whether that crossing was inward.
     pub fn end(mut self, rule: &Rule, ending: Ending) -> Option<bool> {
         let position = Position::of(rule, &self.last);
         let distance = position.offset.abs();
@@ -150,7 +159,10 @@ impl LineState {
             let is_sure = !self.has_flickered && (is_clear || self.beyond_since.is_some());
             return if is_sure { self.change_sides(distance) } else { None };
         }
+        // An object that vanished on its way to a line at the frame's edge has crossed that line unseen.
         let was_approaching = distance < self.furthest - position.band;
-        (has_vanished && was_approaching && is_between_edge_and(rule, &self.last)).then_some(!self.is_in)
+        let has_crossed =
+            has_vanished && was_approaching && line_is_between_edge_and_anchor(rule, &self.last);
+        has_crossed.then_some(!self.is_in)
     }
 }

@@ -1,4 +1,4 @@
-//! One line or zone, and what it sees of an object.
+//! The settings of one line or zone, and the box of an object that they are applied to.
 
 use std::time::Duration;
 
@@ -6,20 +6,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::geometry::Point;
 
-/// The hysteresis against a jittering box: how far an object must be past a line or border, as a fraction of its size.
+/// How far an object must be past a line or border to count as past it, as a fraction of the size of its box.
+/// This hysteresis keeps a jittering box from causing events.
 pub const BAND: f64 = 0.12;
 
 /// What can happen to a track.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum EventKind {
-    /// It has crossed a line.
+    /// The object has crossed a line.
     Cross,
-    /// It has come into a zone.
+    /// The object has come into a zone.
     Enter,
-    /// It has stayed in a zone for the zone's `dwell` time.
+    /// The object has stayed in a zone for the zone's `dwell` time.
     Dwell,
-    /// It has gone out of the zone, or vanished in it.
+    /// The object has gone out of a zone, or vanished in it.
     Leave,
 }
 
@@ -27,10 +28,10 @@ pub enum EventKind {
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Anchor {
-    /// The middle of its lower edge, where it stands on the ground.
+    /// The middle of the box's lower edge, where the object stands on the ground.
     #[default]
     Bottom,
-    /// Its centre, for a camera that looks straight down.
+    /// The box's centre, for a camera that looks straight down.
     #[serde(alias = "centre")]
     Center,
 }
@@ -44,6 +45,8 @@ pub enum Named {
 }
 
 impl Named {
+    /// Whether this refers to the class or source with this `number` and `name`.
+    /// Names ignore case, and a name that is all digits also matches that number.
     pub fn is(&self, number: usize, name: &str) -> bool {
         match self {
             Self::Number(wanted) => *wanted == number,
@@ -64,25 +67,28 @@ impl std::fmt::Display for Named {
 /// A line or a zone.
 #[derive(Clone, Debug)]
 pub struct Rule {
-    /// Its name.
+    /// The name by which events and counts refer to the rule.
     pub name: String,
-    /// Its points, as fractions of the frame's width and height. A line has two, and a zone has more.
+    /// The points, as fractions of the frame's width and height. A line has two, and a zone has more.
     pub(crate) points: Vec<Point>,
+    /// The classes that the rule applies to; `None` for all.
     pub(crate) classes: Option<Vec<Named>>,
+    /// The source that the rule applies to; `None` for all.
     pub(crate) source: Option<Named>,
     pub(crate) anchor: Anchor,
-    /// How long an object must stay on the other side.
+    /// How long an object must stay on the other side of the line or border before that counts.
     pub(crate) wait: Duration,
+    /// How long an object must stay in the zone to cause a `Dwell` event, if the zone has such events.
     pub(crate) dwell: Option<Duration>,
-    /// The kinds of event that it reports; `None` for all.
+    /// The kinds of event that the rule reports; `None` for all.
     pub(crate) events: Option<Vec<EventKind>>,
-    /// Whether its events have a snapshot.
+    /// Whether the rule's events have a snapshot.
     pub snapshot: bool,
-    /// How far its events' clips reach before and after them, if they have any.
+    /// How much video a clip holds before and after an event; `None` if the rule's events have no clips.
     pub clip: Option<[Duration; 2]>,
-    /// The line number of its key `classes` in the rules file, for errors.
+    /// The line number of the rule's key `classes` in the rules file, for errors.
     pub(crate) classes_line: usize,
-    /// The line number of its key `source` in the rules file, for errors.
+    /// The line number of the rule's key `source` in the rules file, for errors.
     pub(crate) source_line: usize,
 }
 
@@ -96,7 +102,7 @@ impl Rule {
         self.classes.as_ref().is_none_or(|classes| classes.iter().any(|wanted| wanted.is(class, label)))
     }
 
-    /// Its points in the pixels of a `frame` of this width and height.
+    /// The rule's points in the pixels of a `frame` of this width and height.
     pub(crate) fn in_pixels(&self, frame: Point) -> Vec<Point> {
         self.points.iter().map(|point| [point[0] * frame[0], point[1] * frame[1]]).collect()
     }
@@ -105,6 +111,7 @@ impl Rule {
 /// An object's box in one frame.
 #[derive(Clone, Copy, Debug)]
 pub struct Sighting {
+    /// The frame's time.
     pub moment: Duration,
     /// Left, top, right and bottom.
     pub bounds: [f64; 4],
@@ -113,6 +120,7 @@ pub struct Sighting {
 }
 
 impl Sighting {
+    /// The point of the box that stands for the object, in pixels.
     pub fn anchor(&self, anchor: Anchor) -> Point {
         let [left, top, right, bottom] = self.bounds;
         [(left + right) / 2.0, if matches!(anchor, Anchor::Bottom) { bottom } else { (top + bottom) / 2.0 }]
@@ -123,8 +131,9 @@ impl Sighting {
         [self.bounds[2] - self.bounds[0], self.bounds[3] - self.bounds[1]]
     }
 
-    /// Each edge of the frame that the box touches, as its axis and its place on that axis.
+    /// Each edge of the frame that the box touches, as an axis (0 for x, 1 for y) and a coordinate on that axis.
     pub fn edges(&self) -> impl Iterator<Item = (usize, f64)> {
+        /// A box touches an edge that is within this fraction of the frame's width or height.
         const TOUCHING: f64 = 0.02;
         let edge = |side: usize| (side % 2, if side < 2 { 0.0 } else { self.frame[side % 2] });
         let touches =
@@ -144,8 +153,8 @@ impl Sighting {
 /// How a track has ended.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ending {
-    /// The frames went on without it.
+    /// The video went on without the object.
     Vanished,
-    /// The frames ended while it was in sight.
+    /// The video ended while the object was in sight.
     CutOff,
 }

@@ -5,14 +5,17 @@ use std::time::Duration;
 use crate::geometry::signed_distance;
 use crate::rule::{BAND, EventKind, Rule, Sighting};
 
-/// A point this many pixels outside is on the border, which belongs to the zone.
+/// A point up to this many pixels outside counts as on the border, and the border belongs to the zone.
 const ON_BORDER: f64 = 1e-3;
 
 /// A track's stay in a zone.
 #[derive(Clone, Copy)]
 struct Stay {
+    /// When the object came into the zone.
     first: Duration,
+    /// When the object was last seen inside the zone.
     last: Duration,
+    /// Whether this stay has had its `Dwell` event.
     has_dwelt: bool,
 }
 
@@ -26,6 +29,7 @@ impl Stay {
 #[derive(Default)]
 pub struct ZoneState {
     has_been_seen: bool,
+    /// The current stay; `None` while the object counts as outside.
     stay: Option<Stay>,
     /// Since when the object has been on the other side of the border.
     beyond_since: Option<Duration>,
@@ -39,7 +43,8 @@ impl ZoneState {
         self.stay.is_some()
     }
 
-    /// Takes the object's box in the next frame, and gives its events. It can enter only if its class `is_wanted`.
+    /// Takes the object's box in the next frame, and gives the resulting events.
+    /// `is_wanted` says whether the rule applies to the object's class. If not, the object can leave but not enter.
     pub fn advance(&mut self, rule: &Rule, now: Sighting, is_wanted: bool) -> Vec<Change> {
         let depth = signed_distance(&rule.in_pixels(now.frame), now.anchor(rule.anchor)) + ON_BORDER;
         let [width, height] = now.sides();
@@ -76,13 +81,13 @@ impl ZoneState {
         changes
     }
 
-    /// The event of a track that has vanished, if it was inside.
+    /// Ends the stay of an object that has vanished, and gives its `Leave` event; `None` if it was outside.
     pub fn vanish(&mut self) -> Option<Change> {
         self.stay.take().map(|stay| (EventKind::Leave, Some(stay.length())))
     }
 
-    /// The event of a track that was on its way out when the frames ended.
+    /// The `Leave` event of an object that was past the border, but still within the `wait`, when the video ended.
     pub fn cut_off(&mut self) -> Option<Change> {
-        self.beyond_since.and_then(|_| self.vanish())
+        if self.beyond_since.is_some() { self.vanish() } else { None }
     }
 }

@@ -28,10 +28,12 @@ impl Layout {
         self.format.planes(self.stride(), self.size.height)
     }
 
+    /// The size of all planes together.
     pub fn bytes(self) -> usize {
         self.planes().iter().map(|[stride, rows]| stride * rows).sum()
     }
 
+    /// Views `bytes` as a frame of this layout. Fails if they are too few.
     fn frame(self, bytes: &[u8]) -> Result<Frame<'_>> {
         let frame = Frame::new(self.format, self.size.width, self.size.height, bytes, self.stride())?;
         Ok(frame.with_colorimetry(self.colorimetry))
@@ -46,17 +48,18 @@ pub struct FrameBuffer {
 }
 
 impl FrameBuffer {
+    /// Wraps `memory`. Fails if it is too small for a frame of this `layout`.
     pub(crate) fn new(memory: Arc<dyn Deref<Target = [u8]> + Send + Sync>, layout: Layout) -> Result<Self> {
         layout.frame(&memory)?;
         Ok(Self { memory, layout })
     }
 
-    /// Its pixels.
+    /// A view of the pixels.
     pub fn frame(&self) -> Frame<'_> {
         self.layout.frame(&self.memory).expect("the layout was checked")
     }
 
-    /// Its width and height.
+    /// The frame's width and height.
     pub fn size(&self) -> Size {
         self.layout.size
     }
@@ -82,7 +85,7 @@ impl<T> Pool<T> {
         &mut self.0[number]
     }
 
-    /// The number of a slot that no frame holds.
+    /// The number of a slot that no frame refers to. If all are in use, an empty slot is added.
     pub fn free_slot(&mut self) -> usize {
         let is_free =
             |slot: &mut Option<Arc<T>>| slot.as_mut().is_none_or(|memory| Arc::get_mut(memory).is_some());

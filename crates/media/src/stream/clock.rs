@@ -8,7 +8,7 @@ use crate::source::Rate;
 /// Matroska stores times in milliseconds, so a steady rate wavers by up to this much.
 const ROUNDING: Duration = Duration::from_millis(1);
 
-/// The time since this process first asked. Unlike the wall clock, it does not jump when a board learns the date.
+/// The time since this function was first called. Unlike the wall clock, it does not jump when a board learns the date.
 pub fn since_start() -> Duration {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     START.elapsed()
@@ -24,12 +24,14 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// The time of the next frame, which the source stamped with `stamp`.
+    /// The time of the next frame, counted from the first frame. `stamp` is the source's own timestamp for it.
+    /// If the stamp is missing or does not advance, the frame comes one period of `rate` after the last.
     pub fn next(&mut self, stamp: Option<Duration>, rate: Rate) -> Duration {
         let step = stamp.zip(self.stamp).and_then(|(now, before)| now.checked_sub(before));
         let step = step.filter(|step| *step >= ROUNDING).unwrap_or(rate.time(1));
         let elapsed = self.elapsed.map_or(Duration::ZERO, |elapsed| elapsed.saturating_add(step));
         *self = Self { elapsed: Some(elapsed), stamp };
+        // Undo the container's rounding by snapping to a whole number of periods, unless frames are too close for that.
         let steady = rate.time(elapsed.div_duration_f64(rate.time(1)).round() as u64);
         if steady.abs_diff(elapsed) < ROUNDING && step > 2 * ROUNDING { steady } else { elapsed }
     }

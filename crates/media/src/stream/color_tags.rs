@@ -1,4 +1,4 @@
-//! What a video says of its colours, which may be little.
+//! The colour range and YUV matrix that a video is tagged with. Either tag may be missing.
 
 use vision::{Colorimetry, YuvMatrix};
 
@@ -24,12 +24,12 @@ const MATRICES: [MatrixNames; 5] = [
     },
 ];
 
-/// The matrix that ITU-T H.273 gives this number, as containers do.
+/// The matrix with this `number` in ITU-T H.273, which containers use; `None` if it is not supported.
 pub fn matrix_of_h273(number: u64) -> Option<YuvMatrix> {
     MATRICES.iter().find(|row| row.h273.contains(&number)).map(|row| row.matrix)
 }
 
-/// A range and a matrix, as far as they are tagged.
+/// A video's colour range and YUV matrix. Each is `None` if the video has no tag for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ColorTags {
     /// Whether YUV values span 0 to 255, and not video's limited range; `None` if the stream does not say.
@@ -38,7 +38,7 @@ pub struct ColorTags {
 }
 
 impl ColorTags {
-    /// The tags that GStreamer has these numbers for.
+    /// Converts GStreamer's numbers for a range and a matrix. Its `range` is 0 for unknown, 1 for full and 2 for limited.
     pub fn of_gstreamer(range: u32, matrix: u32) -> Self {
         let matrix = MATRICES.iter().find(|row| row.gstreamer == matrix).map(|row| row.matrix);
         Self { full_range: (range != 0).then_some(range == 1), matrix }
@@ -59,7 +59,7 @@ impl ColorTags {
         }
     }
 
-    /// The tags that ffprobe has these names for.
+    /// Converts ffprobe's `color_range` and `color_space`. Its `range` is `pc` for full and `tv` for limited.
     pub fn of_ffprobe(range: &str, matrix: &str) -> Self {
         let matrix = MATRICES.iter().find(|row| row.ffprobe.contains(&matrix)).map(|row| row.matrix);
         Self { full_range: ["pc", "tv"].contains(&range).then_some(range == "pc"), matrix }
@@ -70,7 +70,8 @@ impl ColorTags {
         Self { full_range: self.full_range.or(other.full_range), matrix: self.matrix.or(other.matrix) }
     }
 
-    /// What is not tagged is BT.601 in the limited range, as ffmpeg, OpenCV and NVIDIA's decoder take it.
+    /// The colorimetry to decode with.
+    /// Missing tags default to BT.601 and the limited range, as they do in ffmpeg, OpenCV and NVIDIA's decoder.
     pub fn colorimetry(self) -> Colorimetry {
         Colorimetry { matrix: self.matrix.unwrap_or_default(), is_full_range: self.full_range == Some(true) }
     }

@@ -1,4 +1,4 @@
-//! Matroska's elements: the IDs of those that are read or written here, and the form that all share.
+//! EBML, the binary format of Matroska: the IDs of the elements that are used here, and how elements are encoded.
 
 pub const HEADER: u32 = 0x1a45_dfa3;
 pub const DOC_TYPE: u32 = 0x4282;
@@ -34,17 +34,19 @@ pub const BLOCK_GROUP: u32 = 0xa0;
 pub const BLOCK: u32 = 0xa1;
 pub const REFERENCE_BLOCK: u32 = 0xfb;
 
-/// How a block of track 1 starts.
+/// The first byte of a block of track 1: the track's number as a variable-size integer.
 pub const FIRST_TRACK: u8 = 0x81;
 /// The flag of a simple block that holds a key frame.
 pub const KEY_FLAG: u8 = 0x80;
 
 /// The length of the variable-size integer whose first byte is `first`; `None` if that is over `most` bytes.
 pub fn width(first: u8, most: usize) -> Option<usize> {
-    Some(first.leading_zeros() as usize + 1).filter(|width| *width <= most)
+    let width = first.leading_zeros() as usize + 1;
+    (width <= most).then_some(width)
 }
 
-/// An element's ID, the length of its header, and its size if that is known.
+/// Parses the element header at the start of `bytes`; `None` if it is invalid.
+/// Gives the element's ID, the header's length, and the content's size unless that is marked as unknown.
 pub fn header(bytes: [u8; 16]) -> Option<(u32, u64, Option<u64>)> {
     let (id, rest) = bytes.split_at(width(bytes[0], 4)?);
     let size = &rest[..width(rest[0], 8)?];
@@ -63,6 +65,7 @@ pub fn head(id: u32, size: usize) -> Vec<u8> {
     [id, &(1 << 56 | size as u64).to_be_bytes()].concat()
 }
 
+/// A whole element: its header, and then `content`.
 pub fn element(id: u32, content: &[u8]) -> Vec<u8> {
     [&head(id, content.len()), content].concat()
 }

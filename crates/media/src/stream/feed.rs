@@ -1,4 +1,4 @@
-//! A source that is being read.
+//! The consumer's side of a video source: takes its frames, reopens a camera that fails, and checks how it ended.
 
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,9 +19,10 @@ use crate::source::Source;
 pub const RETRY: Duration = Duration::from_secs(2);
 /// How long a live source may stay silent, unless `--timeout` says.
 const SOURCE_TIMEOUT: Duration = Duration::from_secs(20);
+/// The longest wait before a loop checks again whether it should stop.
 const TICK: Duration = Duration::from_millis(100);
 
-/// How far a source has come.
+/// How far a source has been read: its frames so far, how many of them were dropped, and the time that they cover.
 #[derive(Clone, Copy, Default)]
 struct Progress {
     frames: u64,
@@ -29,10 +30,11 @@ struct Progress {
     position: Duration,
 }
 
-/// The frames of a source. At most one waits to be taken.
+/// An open video source, from which frames are taken one by one. At most one frame waits to be taken.
 pub struct Feed {
     source: Source,
     options: FeedOptions,
+    /// When the current decoder was started.
     opened: Instant,
     /// The totals of the earlier decoders of this source, which are added to this decoder's numbers and positions.
     start: Progress,
@@ -80,7 +82,10 @@ impl Feed {
         self.take_unless(&interrupt::asked)
     }
 
-    /// The next frame; `None` at the source's proper end, or once it `is_unwanted`.
+    /// The next frame; `None` at the source's proper end, or once `is_unwanted` returns true.
+    ///
+    /// A camera whose frame size changes is reopened at once.
+    /// With the option `reconnects`, a live source that has given frames is retried after any failure.
     pub fn take_unless(&mut self, is_unwanted: &dyn Fn() -> bool) -> Result<Option<Frame>> {
         let is_camera = matches!(self.source, Source::Camera(_) | Source::Csi(_) | Source::Rtsp(_));
         let mut outcome = self.wait(is_unwanted);
@@ -117,9 +122,9 @@ impl Feed {
         error.within(format!("cannot read `{}`", self.source.name())).or_hint(hint)
     }
 
-    /// Starts another decoder, whose frames count on from those of this one.
+    /// Replaces the decoder with a new one, whose frame numbers and positions continue from the old one's.
     fn reopen(&mut self) -> Result<()> {
-        // A camera may take only one client.
+        // End the old decoder first, since a camera may accept only one client.
         self.decoding = Decoding::default();
         let position = self.end.position.max(self.start.position + self.opened.elapsed());
         let mut next = Self::open(&self.source, &self.options)?;
@@ -147,7 +152,7 @@ impl Feed {
         Ok(frame)
     }
 
-    /// The next frame, if it has been read already; none after Ctrl-C.
+    /// The next frame if it has been decoded already; `None` if it has not, or after Ctrl-C.
     pub fn take_ready(&mut self) -> Result<Option<Frame>> {
         if interrupt::asked() {
             return Ok(None);
@@ -173,7 +178,9 @@ impl Feed {
                 drop(state);
                 return self.check_end(end).map(|()| None);
             }
-            if let Some(time_limit) = time_limit.filter(|time_limit| start.elapsed() > *time_limit) {
+            if let Some(time_limit) = time_limit
+                && start.elapsed() > time_limit
+            {
                 return Err(self.failure(&format!("no frame came for {} s", time_limit.as_secs_f64())));
             }
             state = self.shared.changed.wait_timeout(state, TICK).unwrap_or_else(PoisonError::into_inner).0;
@@ -213,11 +220,13 @@ impl Feed {
         }
     }
 
+    /// An error that says `what`, followed by the decoder's last messages if the source has a decoder process.
     fn failure(&self, what: &str) -> Error {
         self.decoding.child.as_ref().map_or_else(|| error!(Input, "{what}"), |child| child.failure(what))
     }
 }
 
+/// The size in bytes of the file at `path`; `None` if it cannot be found.
 fn length(path: &Path) -> Option<u64> {
     path.metadata().ok().map(|file| file.len())
 }

@@ -25,9 +25,11 @@ const TICKS: u32 = 60_000;
 /// The codecs whose packets a clip can be cut from.
 const CODECS: [&str; 6] = ["h264", "hevc", "vp8", "vp9", "av1", "mjpeg"];
 
+/// ffmpeg's options for an RTSP camera: use TCP, and probe the stream for only half a second.
 const RTSP_OPTIONS: [(&str, &str); 2] = [("rtsp_transport", "tcp"), ("analyzeduration", "500000")];
 
-/// Whether a [`playlist`] can hold options, as from version 5 on. Without them, UDP is tried before TCP.
+/// Whether the installed ffmpeg takes options in a [`playlist`], as it does from version 5 (libavformat 59) on.
+/// An older one cannot be given [`RTSP_OPTIONS`] there, and so tries UDP before TCP.
 pub fn takes_listed_options() -> bool {
     let version = Command::new(Tool::Ffmpeg.program()).arg("-version").output().map(|output| output.stdout);
     let version = String::from_utf8_lossy(&version.unwrap_or_default()).replace(' ', "");
@@ -35,7 +37,8 @@ pub fn takes_listed_options() -> bool {
     version.lines().find_map(major) >= Some(59)
 }
 
-/// A list of the one input `address`, which is how ffmpeg takes an address from a file.
+/// A playlist for ffmpeg's `concat` demuxer that holds only `address`.
+/// ffmpeg reads it from a file, which keeps the password in the address off the command line.
 fn playlist(address: &str) -> String {
     let mut list = format!("file '{}'\n", address.replace('\'', r"'\''"));
     if takes_listed_options() {
@@ -44,7 +47,7 @@ fn playlist(address: &str) -> String {
     list
 }
 
-/// Keeps ffmpeg from taking a name for an option or a protocol.
+/// `path` with the prefix `file:`, so that ffmpeg cannot mistake it for an option or a protocol.
 fn file(path: &Path) -> OsString {
     OsString::from_iter(["file:".as_ref(), path.as_os_str()])
 }
@@ -62,6 +65,7 @@ struct Probed {
 }
 
 impl Probed {
+    /// Runs ffprobe on the first video stream of the file at `path`; `None` if that fails.
     fn of(path: &Path) -> Option<Self> {
         let mut command = Command::new("ffprobe");
         command.args("-v quiet -select_streams v:0 -show_streams -of json".split(' '));
@@ -70,8 +74,9 @@ impl Probed {
         serde_json::from_value(all.pointer_mut("/streams/0")?.take()).ok()
     }
 
-    /// The name and the form of the pixels to ask for: the decoder's own YUV where the runner can read that.
-    /// Only ffmpeg knows the colours of a stream that cannot be probed, so it makes RGB of those.
+    /// The pixels to ask ffmpeg for: its name for the format, our format, and the colorimetry.
+    /// That is the video's own format if it is 8-bit planar YUV, which saves a conversion.
+    /// Any other is converted to RGB by ffmpeg. So is a stream that was not probed, whose colours only ffmpeg knows.
     fn pixels(&self) -> (&str, PixelFormat, Colorimetry) {
         let format = match &*self.pix_fmt {
             "yuv420p" | "yuvj420p" => PixelFormat::I420,
@@ -85,7 +90,7 @@ impl Probed {
 }
 
 /// The ffmpeg command that decodes `source` to raw frames, and the reader for its output.
-/// With `rotate`, ffmpeg applies a rotation tag itself.
+/// With `rotate`, ffmpeg applies a rotation tag itself. With `private`, a camera's address stays off the command line.
 /// `packets` is a path for a Matroska copy of the coded stream. It is set to `None` if the source allows no copy.
 pub fn decoder(
     source: &Source,
@@ -176,8 +181,9 @@ pub fn told_size(line: &str) -> Option<Size> {
     Some(Size { width: number / 100_000, height: number % 100_000 })
 }
 
-/// Pairs each frame with its line in the `framecrc` format.
+/// Reads ffmpeg's raw frames, and pairs each with its timestamp from ffmpeg's second output, in the `framecrc` format.
 pub struct Reader {
+    /// The lines of the `framecrc` output: header lines that start with `#`, and then one line for each frame.
     times: Lines<BufReader<PipeReader>>,
     format: Format,
     pixel_format: PixelFormat,
@@ -188,7 +194,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Reads up to the next line for which `parse` gives something, and takes note of the pixels' aspect on the way.
+    /// Reads `framecrc` lines until `parse` accepts one, and gives its result; `None` if the lines end first.
+    /// If a header line with the pixel aspect comes by, that aspect is recorded.
     fn find<T>(&mut self, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
         for line in &mut self.times {
             let line = line?;
@@ -201,6 +208,7 @@ impl Reader {
         Ok(None)
     }
 
+    /// Reads the next frame from `pipe`, and its timestamp; `None` at the end of the video.
     pub fn next(&mut self, pipe: &mut impl Read) -> Result<Option<Decoded>> {
         if self.size.is_none() {
             let size = self.find(|line| Some(line.strip_prefix("#dimensions 0: ")?.parse::<Size>()))?;
@@ -231,7 +239,8 @@ fn has_x264() -> bool {
     listed.is_ok_and(|listed| String::from_utf8_lossy(&listed.stdout).contains(" libx264 "))
 }
 
-/// A command that turns the recorder's stream on stdin into a video on its stdout, of the kind that `name` says.
+/// The ffmpeg command that encodes the recorder's raw frames on stdin, and writes the video to its stdout.
+/// The extension of `name` chooses the container and the codec.
 pub fn encoder(name: &Path, size: Size, format: Format) -> Command {
     let Format { rate, aspect: Aspect(wide, high) } = format;
     let codec = if has_ending(name, &["webm"]) {

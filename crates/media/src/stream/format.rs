@@ -1,11 +1,11 @@
-//! The form of a stream's frames.
+//! The pixel format, pixel aspect and frame rate of a video.
 
 use clap::ValueEnum;
 use vision::PixelFormat;
 
 use crate::source::Rate;
 
-/// The bytes of one pixel.
+/// The pixel format of raw frames on stdin.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 #[allow(missing_docs, reason = "a comment on a value would be its line of help")]
 pub enum Pixels {
@@ -21,6 +21,7 @@ pub enum Pixels {
 }
 
 impl Pixels {
+    /// The same format as the `vision` crate names it.
     pub(crate) fn format(self) -> PixelFormat {
         match self {
             Self::Rgb => PixelFormat::Rgb,
@@ -44,7 +45,7 @@ impl Aspect {
     /// Square pixels, as in most video.
     pub const SQUARE: Self = Self(1, 1);
 
-    /// Reads `64/45`.
+    /// Parses a ratio such as `64/45`; `None` unless both numbers are positive.
     pub fn parse(text: &str) -> Option<Self> {
         let (wide, high) = text.split_once('/')?;
         let side = |text: &str| text.parse().ok().filter(|side| *side > 0);
@@ -52,7 +53,7 @@ impl Aspect {
     }
 }
 
-/// What a recording keeps of its source, beside each frame's time.
+/// The frame rate and pixel aspect of a source, which a recording of it keeps.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Format {
     /// The nominal rate. Frames may come at other times.

@@ -16,15 +16,15 @@ use super::format::{Aspect, Format};
 /// A frame as its source gave it.
 pub(crate) struct Decoded {
     pub pixels: FrameBuffer,
-    /// On the source's own clock.
+    /// The frame's timestamp on the source's own clock, if it has one.
     pub time: Option<Duration>,
     pub format: Format,
-    /// How many frames the decoder has passed over since the one before.
+    /// How many frames the decoder has dropped since the last one that it gave.
     pub skipped: u64,
 }
 
 impl Decoded {
-    /// The frame turned and flipped as a tag says.
+    /// The frame, rotated and flipped by `orientation`. If that changes anything, the result is RGB.
     pub fn oriented(mut self, orientation: Orientation) -> Result<Self> {
         use Orientation::{NoTransforms, Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
         let Aspect(wide, high) = self.format.aspect;
@@ -49,7 +49,7 @@ pub(crate) fn resized(earlier: Size, now: Size) -> Error {
     error!(Unsupported, "its frames changed from {earlier} to {now}")
 }
 
-/// Reads the next frame of bare pixels into a memory of `pool`. Gives `None` at a clean end.
+/// Reads the next raw frame from `pipe` into a buffer of `pool`. Gives `None` if the pipe ends between frames.
 pub(crate) fn raw(
     pipe: &mut impl Read,
     layout: Layout,

@@ -16,6 +16,7 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Counts one more frame, which is shown at `time`.
     pub fn add(&mut self, time: Duration) {
         let step = self.last.replace(time).map(|last| time.saturating_sub(last));
         self.shortest_step = step.into_iter().chain(self.shortest_step).min();
@@ -23,8 +24,8 @@ impl Tally {
     }
 }
 
-/// What is wrong with the file at `path`, given what was decoded of it, and whether the decoder
-/// `complained` of what it read.
+/// The error for a video at `path` that is cut short or damaged; `None` if it seems whole.
+/// `decoded` counts the frames that it gave, and `complained` says whether the decoder reported damaged input.
 pub fn find(path: &Path, decoded: Tally, complained: bool) -> Option<Error> {
     let scan = container::scan(path).unwrap_or_default();
     // Interlaced H.264 may list each field as a frame, so the decoder gives half as many, twice as far apart.

@@ -1,4 +1,4 @@
-//! The stream from the recorder to its encoder: bare frames in Matroska, which gives each a time.
+//! Writes the stream from the recorder to its encoder: raw frames in Matroska, so that each has a timestamp.
 
 use std::io::{Result, Write};
 use std::time::Duration;
@@ -8,14 +8,15 @@ use vision::card::Size;
 use super::ebml::*;
 use crate::source::{Rate, Tool};
 
-/// GStreamer's demuxer refuses a block of more than 15 MB from a pipe. Its parser joins the parts.
+/// The largest block that is sent to GStreamer, whose demuxer refuses more than 15 MB from a pipe.
+/// A larger frame is sent in several blocks, which `rawvideoparse` joins again.
 const GSTREAMER_BLOCK: usize = 8 << 20;
 /// The size of an element that lasts until the stream ends.
 const UNKNOWN: usize = (1 << 56) - 1;
 
-/// Starts a stream of 4-byte pixels.
+/// Writes the Matroska header for a video of 4-byte RGB pixels, with times in microseconds, for the encoder `tool`.
 pub fn start(pipe: &mut impl Write, tool: Tool, size: Size, rate: Rate) -> Result<()> {
-    // GStreamer's demuxer knows no 4-byte RGB, so its parser is told the true format.
+    // GStreamer's demuxer knows no 4-byte RGB, so it is told AYUV, and `rawvideoparse` is told the true format.
     let pixels = if tool == Tool::Ffmpeg { b"RGB\0" } else { b"AYUV" };
     let video = [
         number(PIXEL_WIDTH, size.width as u64),
@@ -39,6 +40,7 @@ pub fn start(pipe: &mut impl Write, tool: Tool, size: Size, rate: Rate) -> Resul
     pipe.write_all(&parts.concat())
 }
 
+/// Writes the `pixels` of one frame that is shown at `time`, in as many Matroska clusters as `tool` needs.
 pub fn frame(pipe: &mut impl Write, tool: Tool, pixels: &[u8], time: Duration) -> Result<()> {
     // A key frame of track 1, at its cluster's time.
     const BLOCK_START: [u8; 4] = [FIRST_TRACK, 0, 0, KEY_FLAG];

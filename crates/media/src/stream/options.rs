@@ -22,7 +22,7 @@ pub struct FeedOptions {
     pub timeout: Option<Duration>,
     /// Whether a camera that has given frames is opened again when it fails.
     pub reconnects: bool,
-    /// How far back clips reach, if any will be cut.
+    /// How much recent video is kept for event clips; `None` if no clips will be cut.
     pub reel: Option<Duration>,
     /// The `jrun` that plays GStreamer's pipelines.
     pub runner: PathBuf,
@@ -45,7 +45,8 @@ impl Default for FeedOptions {
 }
 
 impl FeedOptions {
-    /// How a program reads `source`: every frame of a file, and the latest of a camera, which may fail and come back.
+    /// The options for a library or socket client: it gets every frame of a file, and the latest frame of a camera.
+    /// A camera that fails is opened again.
     pub fn for_client(source: &Source) -> Self {
         Self { live: source.is_live(), reconnects: true, ..Self::default() }
     }
@@ -54,19 +55,19 @@ impl FeedOptions {
 /// One frame of a source.
 #[derive(Clone)]
 pub struct Frame {
-    /// Its place in the source, from 0. Dropped frames count.
+    /// The frame's index in the source, from 0. Dropped frames count too.
     pub number: u64,
-    /// How many frames were dropped before it.
+    /// How many of the source's frames have been dropped so far.
     pub dropped: u64,
-    /// When it is shown, counted from the source's first frame.
+    /// When the frame is shown, counted from the source's first frame.
     pub position: Duration,
-    /// For a live source, the time of day at which it came.
+    /// For a live source, the wall-clock time at which the frame arrived.
     pub came: Option<SystemTime>,
     /// The time that tracks, rules and clips use: `position` for a file, and a monotonic clock for a live source.
     pub moment: Duration,
     /// Whether the source has failed since the frame before.
     pub follows_outage: bool,
-    /// Its pixels.
+    /// The frame's pixels.
     pub pixels: FrameBuffer,
 }
 

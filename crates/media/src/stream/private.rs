@@ -22,7 +22,7 @@ pub struct SecretSource {
     file: File,
 }
 
-/// The secret of this name in the store. It is read at each opening, so a changed one needs no restart.
+/// Reads the secret `name` from this board's store. Nothing is cached, so a changed secret needs no restart.
 pub fn look_up(name: &str) -> Result<String> {
     let path = Store::locate()?.root().join(secret::FOLDER).join(name);
     let text = std::fs::read_to_string(&path).map_err(|cause| {
@@ -33,7 +33,7 @@ pub fn look_up(name: &str) -> Result<String> {
 }
 
 impl SecretSource {
-    /// `None` if `source` has no secret.
+    /// Fills in the secrets that `source` names, and makes an empty memfd; `None` if `source` has no secret.
     pub fn of(source: &Source) -> Result<Option<Self>> {
         let (text, rebuild): (_, fn(String) -> Source) = match source {
             Source::Rtsp(address) if source.has_secret() => (address, Source::Rtsp),
@@ -45,7 +45,7 @@ impl SecretSource {
         Ok(Some(Self { source: rebuild(text), secrets, file }))
     }
 
-    /// The path at which a child can read `text`.
+    /// Writes `text` to the memfd, and gives the path at which a child process can read it.
     pub fn hand_over(&self, text: &str) -> Result<String> {
         (&self.file).write_all(text.as_bytes())?;
         Ok(child::path_of(&self.file))

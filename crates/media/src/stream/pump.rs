@@ -24,14 +24,16 @@ use super::reel::Reel;
 use super::{ffmpeg, gstreamer, tools};
 use crate::source::{Source, Tool};
 
+/// What the reading thread and the feed, which takes its frames, tell each other.
 #[derive(Default)]
 pub struct State {
+    /// The frame that waits to be taken.
     pub frame: Option<Frame>,
     /// Whether a further frame has been decoded, and waits for `frame` to be taken.
     pub has_next: bool,
     /// Whether the feed waits for a frame.
     pub is_wanted: bool,
-    /// How the reading ended.
+    /// How the reading thread ended; `None` while it runs.
     pub end: Option<Result<()>>,
     /// Whether the feed has been dropped, so that the reading thread should end.
     pub abandoned: bool,
@@ -39,28 +41,33 @@ pub struct State {
     pub decoded: Tally,
 }
 
+/// The [`State`] behind its lock, with the condition variable that signals each change of it.
 #[derive(Default)]
 pub struct Shared {
     pub state: Mutex<State>,
     pub changed: Condvar,
-    /// Whether the decoder has told of damage.
+    /// Whether the decoder has reported damaged input.
     pub complained: AtomicBool,
 }
 
 impl Shared {
+    /// Locks the state, and waits for as long as `must_wait` returns true for it.
     pub fn wait_while(&self, must_wait: impl FnMut(&mut State) -> bool) -> MutexGuard<'_, State> {
         self.changed.wait_while(locked(&self.state), must_wait).unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// A decoder, and what must stay open for it.
+/// A decoder process, and the files and pipes that must stay open while it runs.
 #[derive(Default)]
 pub struct Decoding {
     pub child: Option<Child>,
+    /// The buffer of recent video for clips, if any will be cut.
     pub reel: Option<Reel>,
     /// Where the child reads a source that has a secret.
     private: Option<SecretSource>,
+    /// The video file, which the child opens through this process's descriptor.
     file: Option<File>,
+    /// The pipe for the compressed packets, which the child opens through this process's descriptor.
     packets: Option<PipeWriter>,
 }
 
@@ -70,6 +77,7 @@ impl Drop for Decoding {
     }
 }
 
+/// Starts a source's decoder, and then moves its frames into `shared` on the reading thread.
 pub struct Pump {
     pub shared: Arc<Shared>,
     pub source: Source,
@@ -77,6 +85,7 @@ pub struct Pump {
 }
 
 impl Pump {
+    /// Starts the decoder that suits the source, and the reading thread. Dropping the result ends the decoder.
     pub fn start(self) -> Result<Decoding> {
         let FeedOptions { capture, upright, reel: span, .. } = self.options.clone();
         let is_live = self.source.is_live();
@@ -113,6 +122,7 @@ impl Pump {
         Ok(decoding)
     }
 
+    /// Starts the thread that reads raw frames from stdin. They need no decoder.
     fn start_on_stdin(self) -> Result<()> {
         let size = self
             .options
@@ -128,6 +138,9 @@ impl Pump {
         Ok(())
     }
 
+    /// Starts ffmpeg, and the thread that reads its frames and applies `orientation` to them.
+    /// If the container's `tags` could not be read here, ffmpeg applies any rotation tag itself.
+    /// `packets` is the path for a copy of the compressed stream. It is set to `None` if there will be no copy.
     fn start_ffmpeg(
         self,
         private: Option<&SecretSource>,
@@ -140,7 +153,7 @@ impl Pump {
         let (mut command, mut reader) =
             ffmpeg::decoder(source, private, &self.options.capture, rotate, packets)?;
         let (mut pipe, writer) = std::io::pipe()?;
-        // A wider pipe takes fewer wake-ups a frame. The usual width works too.
+        // A larger pipe buffer means fewer wake-ups for each frame. If this fails, the default size works too.
         let _ = rustix::pipe::fcntl_setpipe_size(&pipe, 1 << 20);
         command.stdout(writer);
         // The first and the latest frame size that ffmpeg has logged. It scales every frame to the first.
@@ -170,6 +183,9 @@ impl Pump {
         Child::start_hiding(secrets, Tool::Ffmpeg.program(), command, on_line)?.tethered()
     }
 
+    /// Starts the GStreamer child, and the thread that reads its frames and applies `orientation` to them.
+    /// A video file is opened here, and kept open in `decoding`.
+    /// `packets` is the path for a copy of the compressed stream. It is set to `None` if there will be no copy.
     fn start_gstreamer(
         self,
         decoding: &mut Decoding,
@@ -199,8 +215,8 @@ impl Pump {
         Ok(child)
     }
 
-    /// Offers the frames that `read` gives, until they end or nobody wants them.
-    /// With `on_demand` the decoder drops late frames itself, so one is read only when it is waited for.
+    /// The reading thread: hands each frame that `read` gives to the feed, until they end or the feed is dropped.
+    /// `on_demand` says that the decoder drops late frames itself, so a frame is read only when the feed waits for one.
     fn run(&self, on_demand: bool, mut read: impl FnMut() -> Result<Option<Decoded>>) {
         let FeedOptions { live, .. } = self.options;
         let fps = self.options.capture.fps;
@@ -225,6 +241,7 @@ impl Pump {
             let moment = if is_timed_by_arrival { clock::since_start() } else { position };
 
             let mut state = locked(&self.shared.state);
+            // A file that is played in real time holds each frame back until it is due.
             if live && is_file {
                 let early = position.saturating_sub(first_came.get_or_insert_with(Instant::now).elapsed());
                 let waited = self.shared.changed.wait_timeout_while(state, early, |state| !state.abandoned);

@@ -1,4 +1,4 @@
-//! The host's side of the check: what each stage is given, and what it must give.
+//! The host's side of the check: the inputs that each stage is run on, and the outputs that it must give.
 
 use engine::{Cpu, Engine};
 use graph::{Graph, Tensor};
@@ -17,15 +17,15 @@ use crate::stage::preprocess;
 
 /// The most crops of real detections that a later stage is checked on.
 const MOST_REAL_CROPS: usize = 3;
-/// A recurrent model is checked over so many frames.
+/// The number of consecutive frames that a recurrent model is checked on.
 const FRAMES: usize = 3;
 
 /// What a stage is given in one case.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CaseInput {
-    /// The number of its sample.
+    /// The index of the picture or the tensors in [`Checks::samples`].
     pub sample: usize,
-    /// The part of that picture, if the stage is not given all of it.
+    /// The part of the sample's picture that the stage is given; `None` for the whole picture.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub region: Option<Region>,
     /// Whether this is the next frame after the previous case, and starts from that case's recurrent state.
@@ -39,7 +39,7 @@ impl CaseInput {
         Self { sample, region: None, follows: false }
     }
 
-    /// The size of the picture that the stage answers about.
+    /// The size of the picture that the stage is given: the region's, or else the whole (left) picture's.
     pub(super) fn size(&self, pipeline: &PipelineInterface, samples: &[Sample]) -> Result<Size> {
         let input = samples[self.sample].input();
         let whole = pipeline.pictures(input)?.first().map_or(input.size(), Frame::size);
@@ -76,7 +76,8 @@ pub struct Case {
     pub input: CaseInput,
     /// The network's outputs in fp32. A release of version 0.1 has the first only.
     pub outputs: Vec<Tensor>,
-    /// The network's internal scores, if its answer is too uniform to prove anything and they are not an output.
+    /// The scores that the network computes before its answer, such as the logits before an argmax.
+    /// They are present only if the answer is too uniform to prove anything and the scores are not an output.
     pub scores: Option<Tensor>,
 }
 
@@ -85,7 +86,7 @@ pub struct Case {
 pub enum Reference {
     /// The CPU engine.
     Cpu,
-    /// The plain interpreter, which is slow, and which the CPU engine itself is held to.
+    /// The reference interpreter, which is slow. The CPU engine itself is tested against it.
     Interpreter,
 }
 
@@ -93,6 +94,7 @@ pub enum Reference {
 type Runner<'a> = Box<dyn FnMut(Vec<Tensor>) -> Result<Vec<Tensor>> + 'a>;
 
 impl Reference {
+    /// Prepares `graph` for this reference, and gives the function that runs it.
     fn runner(self, graph: &Graph) -> Result<Runner<'_>> {
         if self == Self::Interpreter {
             return Ok(Box::new(|inputs| graph::reference::run(graph, &inputs)));
@@ -102,11 +104,11 @@ impl Reference {
     }
 }
 
-/// The checks of a pipeline's stages, which are worked out in the stages' order.
+/// The test cases of a pipeline's stages. They are added in stage order, since crops come from earlier answers.
 pub struct Checks<'a> {
     pipeline: &'a PipelineInterface,
     reference: Reference,
-    /// The samples that were given, and then those that are made from the first.
+    /// The caller's samples, followed by the panning frames that are made from the first sample.
     pub samples: Vec<Sample>,
     /// How many of `samples` were given by the caller.
     given: usize,
@@ -114,7 +116,8 @@ pub struct Checks<'a> {
     pub stages: Vec<Vec<Case>>,
 }
 
-/// Makes `frames` pictures by sliding a window across `picture`, like a panning camera. Empty if that is too narrow.
+/// Makes `frames` pictures by sliding a window across `picture`, like a panning camera.
+/// The result is empty if `picture` is too narrow for that.
 fn pan(picture: &Picture, frames: usize) -> Vec<Sample> {
     let frame = picture.frame();
     let Size { width, height } = frame.size();
@@ -139,6 +142,7 @@ fn made_up_regions(size: Size, input: Size) -> impl Iterator<Item = Region> {
         let sides = [input.width, input.height].map(|side| side as f64 * fit * share);
         Region::turned([centre[0] * width, centre[1] * height], sides, angle)
     };
+    // Each entry is the centre as a fraction of the picture, the share of the largest size that fits, and radians.
     [([0.45, 0.4], 0.7, 0.0), ([0.6, 0.55], 0.95, 0.3)].into_iter().filter_map(region)
 }
 
@@ -186,7 +190,7 @@ impl<'a> Checks<'a> {
         Ok(crops)
     }
 
-    /// What the stage `index` is checked on.
+    /// The inputs that the stage `index` is checked on. Fails if there are none.
     fn inputs(&mut self, index: usize) -> Result<Vec<CaseInput>> {
         let stage = &self.pipeline.stages[index];
         let mut inputs = match stage.cropper {
@@ -217,7 +221,8 @@ impl<'a> Checks<'a> {
         Ok(inputs)
     }
 
-    /// Adds the cases of the next stage, with the outputs of `graph`. With no graph, they expect none.
+    /// Adds the cases of the next stage, with the outputs that `graph` gives as the expected ones.
+    /// Without a graph, the cases have no expected outputs.
     pub fn add_stage(&mut self, graph: Option<&Graph>) -> Result<()> {
         let index = self.stages.len();
         let model = &self.pipeline.stages[index].model;
@@ -249,7 +254,7 @@ impl<'a> Checks<'a> {
         Ok(())
     }
 
-    /// Adds the scores behind the answers of the stage `index`, if its `graph` has them inside.
+    /// Fills in [`Case::scores`] for the stage `index`, if its `graph` computes scores that it does not output.
     pub fn add_scores(&mut self, index: usize, graph: &Graph) -> Result<()> {
         let model = &self.pipeline.stages[index].model;
         let Some(ScoreSource::Inner(inner, _)) = ScoreSource::of(graph, model) else { return Ok(()) };

@@ -34,8 +34,11 @@ pub struct Check<'a> {
 }
 
 impl Check<'_> {
-    /// Runs each case at each batch size of `stage`, by the code that answers users, and fails on a mismatch.
-    /// `graph` is the stage's network. Gives each case's agreement at batch size 1.
+    /// Runs each case at each batch size of `stage`, through the same code as a user's input, and fails on a mismatch.
+    /// `graph` is the stage's network. Gives each case's agreement with the host at batch size 1.
+    ///
+    /// If the expected answers are too uniform to prove anything, the scores behind them are compared too.
+    /// Where those scores are inside the network, `prepare` builds an engine that outputs them.
     pub fn run(
         &self,
         stage: &mut Stage,
@@ -53,7 +56,8 @@ impl Check<'_> {
                 Agreement { degeneracy: degeneracy.map(str::to_owned), ..Agreement::default() };
             let mut is_close = compare_outputs(&model, &actual, &case.outputs, limits, &mut agreement)?;
             let parameters = &model.decoder.parameters_for_check(&case.outputs);
-            let [answer, expected] = [answer?, self.answer(case, &model, parameters)?];
+            let answer = answer?;
+            let expected = self.answer(case, &model, parameters)?;
             let answers = Comparison {
                 actual: answer.answer(),
                 expected: expected.answer(),
@@ -78,7 +82,8 @@ impl Check<'_> {
                 }
                 _ => None,
             };
-            if !(is_close && agreement.scores.is_none_or(|error| error <= limits.error)) {
+            let scores_are_close = agreement.scores.is_none_or(|error| error <= limits.error);
+            if !(is_close && scores_are_close) {
                 return Err(mismatch_error(&agreement, batch, limits));
             }
             if batch == 1 {
@@ -89,7 +94,7 @@ impl Check<'_> {
         Ok(agreements)
     }
 
-    /// For a network with no expected outputs: fails unless `stage` at least runs each case and gives numbers.
+    /// Checks a network that has no expected outputs: `stage` must run each case without an error, NaN or infinity.
     pub fn run_unchecked(&self, stage: &mut Stage) -> Result<()> {
         self.each_result(stage, |_, _, answer, _| answer?.fault.map_or(Ok(()), Err))
     }
@@ -163,13 +168,13 @@ impl Check<'_> {
         model.decode(outputs, Query { size: case.input.size(self.pipeline, self.samples)?, parameters }, None)
     }
 
-    /// Whether the answers that a user of `model` would get for the cases all hold nothing.
+    /// Whether `model`, with default parameters, finds nothing in any of the cases.
     pub fn finds_nothing(&self, model: &Interface) -> Result<bool> {
         let answers = self.cases.iter().map(|case| self.answer(case, model, &Parameters::default()));
         Ok(answers.collect::<Result<Vec<_>>>()?.iter().all(Prediction::holds_nothing))
     }
 
-    /// Why the expected answers are too uniform to expose a wrong engine, as an empty mask is.
+    /// A phrase that says why the expected answers are too uniform to expose a wrong engine, such as an empty mask.
     /// `None` if the answer of any case is informative.
     pub fn degeneracy(&self, model: &Interface) -> Result<Option<&'static str>> {
         let mut reason = None;
@@ -186,6 +191,7 @@ impl Check<'_> {
     }
 }
 
+/// The error for an answer that differs from the host's by more than `limits`, at the batch size `batch`.
 fn mismatch_error(agreement: &Agreement, batch: usize, limits: Tolerance) -> report::Error {
     let limits = format!("the limits are {} and {:.0}%", limits.error, 100.0 * limits.equal);
     match batch {

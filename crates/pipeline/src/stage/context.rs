@@ -11,9 +11,11 @@ use crate::surface::Surfaces;
 /// The time of each step so far.
 struct Laps {
     timings: Vec<Timing>,
+    /// When the previous step ended.
     last: Instant,
-    /// Whether a step's name starts with its stage's.
+    /// Whether each step's name is prefixed with the name of its stage.
     names_stages: bool,
+    /// The name of the stage that is running.
     stage: Arc<str>,
 }
 
@@ -33,15 +35,17 @@ impl<'a> RunContext<'a> {
         Self { surfaces, while_gpu_runs: None, keeps_outputs: false, laps: None }
     }
 
+    /// Starts timing each step. With `names_stages`, a step's name is prefixed with the name of its stage.
     pub fn start_timing(&mut self, names_stages: bool) {
         self.laps = Some(Laps { timings: Vec::new(), last: Instant::now(), names_stages, stage: "".into() });
     }
 
+    /// The total time of each step; empty if the run was not timed.
     pub fn into_timings(self) -> Vec<Timing> {
         self.laps.map(|laps| laps.timings).unwrap_or_default()
     }
 
-    /// Says that the next steps are those of `stage`.
+    /// Records that the steps that are timed next belong to `stage`.
     pub fn enter(&mut self, stage: &Arc<str>) {
         if let Some(laps) = &mut self.laps {
             laps.stage = stage.clone();

@@ -24,10 +24,12 @@ pub(super) fn preprocessing_kernels(stage: &StageInterface) -> Vec<KernelSource>
         .collect()
 }
 
+/// The kernels that decode the outputs of `model`; none if its task decodes only on the host.
 pub(super) fn decoding_kernels(model: &Interface) -> Vec<KernelSource> {
     model.decoder.on_gpu().map(GpuDecoder::kernels).unwrap_or_default()
 }
 
+/// The kernels and buffers that one stage uses before and after its network on a GPU.
 pub(super) struct Gpu {
     device: Rc<dyn Device>,
     /// The preprocessing kernels, for whole frames and for regions. Without them, the host preprocesses.
@@ -45,11 +47,13 @@ pub(super) struct Gpu {
     scratch: GrowingBuffer,
     /// An `int` flag for each slot, which a kernel sets to make the host decode that slot.
     fallback_flags: Buffer,
+    /// The recurrent state of each stream.
     states: States<Vec<Buffer>>,
     /// A staging buffer for downloading an output.
     bytes: Vec<u8>,
 }
 
+/// Whether the first `count` of `ports` all hold fp32.
 fn are_floats(ports: &[Binding], count: usize) -> bool {
     ports.iter().take(count).all(|binding| binding.port.element == Element::Float32)
 }
@@ -68,7 +72,7 @@ impl Batch<'_> {
         ports.iter().map(move |binding| binding.buffer.part(slot, self.size))
     }
 
-    /// The parts of the last of `ports` that hold the state of this `slot`.
+    /// This `slot`'s part of each recurrent state. The states are the last of `ports`.
     fn state(self, ports: &[Binding], slot: usize) -> impl Iterator<Item = Buffer> {
         self.parts(&ports[ports.len() - self.model.roles.states..], slot)
     }
@@ -82,10 +86,11 @@ impl Batch<'_> {
 
 impl Gpu {
     /// Compiles the kernels that run before and after `plan`, and allocates for batches of up to `slots` slots.
+    /// If no kernel compiler is available, the CPU does that work, and `note` is called with a message for the user.
     pub fn new(stage: &StageInterface, plan: &dyn Plan, slots: usize, note: &dyn Fn(String)) -> Result<Self> {
         let device = plan.device();
         let model = &stage.model;
-        // An unchecked model's ports may have any type.
+        // The kernels read and write fp32, but the ports of a model that was not checked may have any type.
         let mut sources = if are_floats(plan.inputs(), model.roles.views) {
             preprocessing_kernels(stage)
         } else {
@@ -123,6 +128,7 @@ impl Gpu {
         })
     }
 
+    /// Whether the preprocessing kernels were compiled, so that pictures can be preprocessed on the GPU.
     pub fn preprocesses(&self) -> bool {
         self.resize.is_some()
     }
@@ -256,11 +262,12 @@ impl Gpu {
         if stream.is_some() { inputs().map(allocate).collect() } else { Ok(Vec::new()) }
     }
 
-    /// The decoder of `model`, if its kernels run here.
+    /// The GPU decoder of `model`; `None` if no decoding kernels were compiled, so that the host decodes.
     fn decoder<'a>(&self, model: &'a Interface) -> Option<&'a dyn GpuDecoder> {
         if self.decoders.is_empty() { None } else { model.decoder.on_gpu() }
     }
 
+    /// Queues the kernels that decode the outputs of this `slot` into its result buffer, if there are such kernels.
     fn enqueue_decoders(&mut self, batch: Batch, slot: usize, job: &Job) -> Result<()> {
         let Some(decoder) = self.decoder(batch.model) else { return Ok(()) };
         let device = &*self.device;
@@ -299,6 +306,8 @@ impl Gpu {
     }
 
     /// Waits for the batch, and gives each job's outcome.
+    /// A slot that the kernels did not decode is decoded on the host, from the downloaded outputs.
+    /// With `keeps_outputs`, each outcome holds all of the network's outputs too.
     fn receive(
         &mut self,
         decoding: &Decoding,

@@ -8,13 +8,14 @@ use tasks::with_zeros;
 use super::{Decoding, Feed, Job, Outcome, RunContext, preprocess};
 use crate::stream::States;
 
+/// Runs a stage on the CPU, and keeps the recurrent state of each stream.
 #[derive(Default)]
 pub(super) struct Host {
     states: States<Vec<Tensor>>,
 }
 
 impl Host {
-    /// Runs `jobs` on `engine`, whose `batch` is 1: a batch saves a CPU nothing.
+    /// Runs the only job in `jobs` on `engine`. `batch` must be 1, since batching saves no time on a CPU.
     pub fn run(
         &mut self,
         decoding: &Decoding,

@@ -38,12 +38,14 @@ pub(crate) enum Feed<'a> {
 pub(crate) struct Job<'a> {
     pub feed: Feed<'a>,
     pub parameters: &'a Parameters,
-    /// The stream whose state the job goes on from. With none, the state is zeros.
+    /// The stream whose recurrent state the job continues from. With no stream, the state is zeros.
     pub stream: Option<&'a StreamId>,
+    /// An earlier answer, whose buffers may be reused.
     pub spare: Option<Prediction>,
 }
 
 impl<'a> Job<'a> {
+    /// What the decoder needs to know about the job: the parameters, and the picture's size (0x0 for tensors).
     fn query(&self) -> Query<'a> {
         let size = match self.feed {
             Feed::Pictures { views, region } => region.map_or(views[0].frame.size(), |region| region.size),
@@ -52,7 +54,7 @@ impl<'a> Job<'a> {
         Query { size, parameters: self.parameters }
     }
 
-    /// The stream whose state the job reads and writes, if `model` has one.
+    /// The stream whose recurrent state the job reads and writes; `None` if the job uses no stored state.
     fn stream_with_state(&self, model: &Interface) -> Option<&'a StreamId> {
         // Raw tensors include the state inputs.
         let uses_state = model.roles.states > 0 && matches!(self.feed, Feed::Pictures { .. });
@@ -89,7 +91,8 @@ struct Decoding {
 }
 
 impl Decoding {
-    /// The answer to `job` in `outputs`. Raw tensors may hold NaN or infinity, which is then the answer's fault.
+    /// Decodes `outputs` into the answer to `job`.
+    /// For a raw-tensor task, NaN or infinity from a finite input is no error, but is recorded as the answer's `fault`.
     fn decode(&self, outputs: Vec<Tensor>, job: &mut Job) -> Result<Prediction> {
         let model = &self.interface.model;
         let has_finite_input = || match job.feed {
@@ -125,12 +128,13 @@ pub struct Prepared {
     pub engine: Box<dyn Engine>,
 }
 
+/// Where a stage's network runs, with what the stage keeps there between runs.
 enum Executor {
     Host(Host),
     Gpu(Box<Gpu>),
 }
 
-/// A model that is loaded.
+/// One loaded model of a pipeline, which is ready to answer.
 pub struct Stage {
     decoding: Decoding,
     /// The network at each batch size, in ascending order from 1.
@@ -163,7 +167,7 @@ fn batch_for(sizes: impl Iterator<Item = usize>, jobs: usize) -> usize {
 
 impl Stage {
     /// The stage that runs `networks`, which compute in `precision` and start with a batch of 1.
-    /// `note` hears if pictures cannot be processed on their GPU.
+    /// If pictures cannot be processed on the networks' GPU, `note` is called with a message for the user.
     pub fn new(
         interface: StageInterface,
         networks: Vec<Prepared>,
@@ -188,12 +192,12 @@ impl Stage {
         &self.decoding.interface
     }
 
-    /// Its network for a batch of 1.
+    /// The stage's network for a batch size of 1.
     pub fn engine(&mut self) -> &mut dyn Engine {
         &mut *self.networks[0].engine
     }
 
-    /// Its networks, by rising batch size.
+    /// The stage's network at each batch size, in ascending order.
     pub fn networks(&mut self) -> &mut [Prepared] {
         &mut self.networks
     }
@@ -211,7 +215,7 @@ impl Stage {
         matches!(&self.executor, Executor::Gpu(gpu) if gpu.preprocesses())
     }
 
-    /// Runs `jobs` as one batch of the network number `network`.
+    /// Runs `jobs` as one batch. `network` is an index into [`Self::networks`], and so chooses the batch size.
     pub(crate) fn run_batch(
         &mut self,
         network: usize,
@@ -228,7 +232,7 @@ impl Stage {
         }
     }
 
-    /// The answer to each of `jobs`, from as few batches as fit them.
+    /// The answer to each of `jobs`, from as few batches as fit them. If a batch fails, all remaining jobs fail too.
     fn run(&mut self, mut jobs: &mut [Job], context: &mut RunContext) -> Vec<Result<Prediction>> {
         let mut answers = Vec::with_capacity(jobs.len());
         while !jobs.is_empty() {
@@ -246,7 +250,8 @@ impl Stage {
         answers
     }
 
-    /// The answer to each of `jobs`. A large picture goes through the network in parts, if the model does that.
+    /// The answer to each of `jobs`.
+    /// If the model uses tiles or windows, each picture is split into parts, and the parts' answers are joined.
     pub(crate) fn answer(&mut self, mut jobs: Vec<Job>, context: &mut RunContext) -> Vec<Result<Prediction>> {
         self.counts.add_inputs(jobs.len());
         let decoder = self.interface().model.decoder.clone();

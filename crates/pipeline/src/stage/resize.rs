@@ -10,6 +10,7 @@ use crate::surface::Layout;
 /// The largest downscaling factor for the kernel, in which one thread sums all source pixels of an output value.
 /// Beyond it, the table grows out of proportion to the picture, and the kernel could outlast a Nano's watchdog.
 const MOST_SHRINKING: usize = 128;
+/// The longest side of a frame that the kernel resizes, in pixels.
 const LONGEST_SIDE: usize = 1 << 16;
 
 /// The height of a block's output tile. The tile is 32 pixels wide, and each thread computes four pixels.
@@ -19,6 +20,7 @@ const BAND: usize = 32;
 const TAPS_PER_LOAD: usize = 3;
 
 /// Whether the kernel should resize a frame of this `size`.
+/// Each side may have up to 8192 pixels, or more within [`MOST_SHRINKING`] and [`LONGEST_SIDE`].
 pub fn suits(input: &Preprocess, size: Size) -> bool {
     let fits = |side: usize, model: usize| side <= (MOST_SHRINKING * model).clamp(1 << 13, LONGEST_SIDE);
     fits(size.width, input.size.width) && fits(size.height, input.size.height)
@@ -48,6 +50,7 @@ pub fn preprocessing_kernel(input: &Preprocess, text: &'static str) -> KernelSou
     }
 }
 
+/// The source of `resize.cu`, with its constants and its thread count for the network's `input`.
 pub fn kernel(input: &Preprocess) -> KernelSource {
     let mut kernel = preprocessing_kernel(input, include_str!("../../kernels/resize.cu"));
     kernel.integers.extend([
@@ -62,7 +65,10 @@ pub fn kernel(input: &Preprocess) -> KernelSource {
     kernel
 }
 
-/// The table that `resize.cu` describes, for a frame that [`suits`].
+/// The table that `resize.cu` reads for a frame that [`suits`] the kernel.
+///
+/// It holds a header, each output column's filter, each output row's filter, and each band's range of source rows.
+/// A filter is stored as its first source pixel, its number of weights, and the weights padded with zeros.
 pub fn table(input: &Preprocess, frame: Layout) -> Vec<i32> {
     let axes = spans(input, frame.size).map(|span| span.filters());
     let longest = |filters: &Vec<Filter>| filters.iter().map(|filter| filter.weights.len()).max();

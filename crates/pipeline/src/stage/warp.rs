@@ -5,11 +5,12 @@ use vision::{Preprocess, Region, Warp};
 
 use crate::surface::Layout;
 
+/// The source of `warp.cu`, with its constants for the network's `input`.
 pub fn kernel(input: &Preprocess) -> KernelSource {
     super::resize::preprocessing_kernel(input, include_str!("../../kernels/warp.cu"))
 }
 
-/// One region, as the words of the kernel's `Region`.
+/// One region, as the 32-bit words of the struct `Region` in `warp.cu`.
 pub struct Entry(Vec<u32>);
 
 impl Entry {
@@ -29,7 +30,7 @@ impl Entry {
     }
 }
 
-/// The table for `entries`: their count, a word that aligns them, and the entries.
+/// The table that `warp.cu` reads: the number of `entries`, one word of padding for alignment, and the entries.
 pub fn table(entries: &[Entry]) -> Vec<u32> {
     [entries.len() as u32, 0]
         .into_iter()

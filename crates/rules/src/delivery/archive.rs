@@ -8,10 +8,10 @@ use report::{Result, bytes, ensure};
 
 use super::disk;
 
-/// The disk keeps so many bytes free, whatever the quota.
+/// This many bytes are left free on the disk, whatever the quota.
 const RESERVE: u64 = 256 << 20;
 
-/// A new event's ID: the time in milliseconds, and 64 random bits. Its files bear it as their name.
+/// A new event's ID: the Unix time in milliseconds, and 64 random bits. The event's files are named after it.
 pub fn new_id() -> String {
     let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     format!("{:013}-{:016x}", now.as_millis(), fastrand::u64(..))
@@ -25,21 +25,25 @@ pub fn is_ours(name: &str) -> bool {
     matches!(parts[..], [time, random, "jpg" | "mkv"] if is_number(time, 13) && is_number(random, 16))
 }
 
+/// The snapshots and clips in one folder, which together may take `quota` bytes.
 pub struct Archive {
     folder: PathBuf,
     quota: u64,
     /// Each file's name and size on disk, the oldest first.
     files: VecDeque<(String, u64)>,
+    /// The total size of `files`, in bytes.
     used: u64,
 }
 
 impl Archive {
+    /// Lists the snapshots and clips that `folder` already holds. The folder need not exist yet.
     pub fn open(folder: &Path, quota: u64) -> Self {
         let files: VecDeque<_> = disk::list(folder).into_iter().filter(|(name, _)| is_ours(name)).collect();
         Self { folder: folder.to_owned(), quota, used: files.iter().map(|(_, size)| size).sum(), files }
     }
 
-    /// Writes the file at `path`, which is in its folder.
+    /// Writes `content` to `path`, which must be in the archive's folder. The oldest files are deleted to make room.
+    /// Fails if the file would not fit even in an empty archive.
     pub fn add(&mut self, path: &Path, content: &[u8]) -> Result<()> {
         let size = disk::size_on_disk(content.len() as u64);
         let disk = self.folder.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());

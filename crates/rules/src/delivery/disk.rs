@@ -8,7 +8,7 @@ use report::{Result, unwritable};
 /// The name prefix of a file that is still being written.
 pub const UNFINISHED: &str = ".jrun-unfinished-";
 
-/// The bytes that a file of this `length` takes on a disk.
+/// The bytes that a file of this `length` takes on a disk with blocks of 4 KiB.
 pub fn size_on_disk(length: u64) -> u64 {
     length.next_multiple_of(4096)
 }
@@ -29,7 +29,7 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     write().map_err(|cause| unwritable(path, cause))
 }
 
-/// The name and the [`size_on_disk`] of each file in `folder`, in the names' order.
+/// The name and the [`size_on_disk`] of each file in `folder`, sorted by name. An unreadable folder gives none.
 pub fn list(folder: &Path) -> Vec<(String, u64)> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let mut files: Vec<_> = entries

@@ -24,11 +24,12 @@ pub use watcher::{Observation, Watcher};
 /// How many jobs may wait for the writer thread. When the queue is full, a source waits, and so loses no event.
 const BACKLOG: usize = 64;
 
-/// Where the events of all sources go.
+/// Stores the events, snapshots, clips and counts of all sources, and sends the events to the outputs.
 pub struct Delivery {
     rules: Rules,
-    /// Holds the counts and the waiting events.
+    /// The folder that holds the counts and the unsent events.
     folder: PathBuf,
+    /// The folder that holds the snapshots and clips.
     media_folder: PathBuf,
     jobs: SyncSender<Job>,
     writer: JoinHandle<()>,
@@ -38,7 +39,8 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    /// Starts sending what an earlier run has left in `folder`, which is made only once it is needed.
+    /// Starts the writer thread, and a sender thread for each output.
+    /// Events that an earlier run has left in `folder` are sent first. The folder is made only once it is needed.
     pub fn start(rules: Rules, folder: &Path) -> Result<Self> {
         let outboxes = rules
             .outputs
@@ -57,7 +59,7 @@ impl Delivery {
         Ok(Self { rules, folder: folder.to_owned(), media_folder, jobs, writer, outboxes, failure })
     }
 
-    /// Its rules.
+    /// The contents of the rules file.
     pub fn rules(&self) -> &Rules {
         &self.rules
     }
@@ -67,7 +69,7 @@ impl Delivery {
         Watcher::new(self.rules.of_source(number, name), name, self.jobs.clone(), &self.media_folder)
     }
 
-    /// A watcher for the source with this `number` among `names`, which goes on from that source's last counts.
+    /// A watcher for the source at index `number` of `names`. Its counts are kept on disk, and continue across runs.
     pub fn persistent_watcher(&self, number: usize, names: &[String]) -> Result<Watcher> {
         // The file is named after the source, so that counts follow a camera when the sources are reordered.
         // Sources of the same name are told apart by their order.
@@ -93,7 +95,8 @@ impl Delivery {
     }
 
     /// Writes all pending jobs. The watchers and their feeds must have been dropped.
-    /// Then waits until every event is delivered, no output has taken one for `time_limit`, or the caller `gives_up`.
+    /// Then waits for the events to be delivered. It stops waiting after `time_limit` with no progress,
+    /// or once `gives_up` returns true. Fails if an event was not delivered, or if a file could not be written.
     pub fn finish(self, time_limit: Duration, gives_up: impl Fn() -> bool) -> Result<()> {
         drop(self.jobs);
         self.writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -103,7 +106,8 @@ impl Delivery {
         while fewest > 0 && since.elapsed() < time_limit && !gives_up() {
             std::thread::sleep(Duration::from_millis(10));
             if waiting() < fewest {
-                (fewest, since) = (waiting(), Instant::now());
+                fewest = waiting();
+                since = Instant::now();
             }
         }
         for OutputHealth { output, waiting, dropped, error } in
@@ -130,6 +134,7 @@ impl Delivery {
 }
 
 /// The writer thread: writes snapshots, clips, events and counts to disk, in the order of `jobs`.
+/// The latest error is stored in `failure`, and only the first is printed.
 fn write_jobs(
     jobs: Receiver<Job>,
     mut archive: Archive,

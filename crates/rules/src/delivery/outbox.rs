@@ -21,15 +21,15 @@ use crate::Output;
 
 /// The first and the longest pause before a retry. The pause doubles after each failure.
 const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(8)];
-/// How often an idle connection is looked at.
+/// How often an idle connection is checked for a failure.
 const IDLE: Duration = Duration::from_secs(1);
 
 /// How one output is doing, as `/health` gives it.
 #[derive(Clone, Debug, Serialize)]
 pub struct OutputHealth {
-    /// Its scheme, host and port.
+    /// The output's scheme, host and port.
     pub output: String,
-    /// The events that it has not confirmed.
+    /// The number of events that the output has not confirmed.
     pub waiting: usize,
     /// How many events were deleted to keep the queue within its quota, or could not be read back.
     pub dropped: u64,
@@ -37,33 +37,41 @@ pub struct OutputHealth {
     pub error: Option<String>,
 }
 
+/// One event that waits to be sent.
 #[derive(Clone)]
 struct Entry {
+    /// The event's sequence number, which is its file's name too.
     number: u64,
+    /// The bytes that the event counts for against the quota.
     size: u64,
     /// The event's JSON, if it could not be written to disk.
     unsaved: Option<String>,
 }
 
+/// The waiting events, the oldest first, and the figures for [`OutputHealth`].
 #[derive(Default)]
 struct Queue {
     entries: VecDeque<Entry>,
     next_number: u64,
+    /// The total size of `entries`, in bytes.
     used: u64,
     dropped: u64,
     error: Option<String>,
 }
 
+/// The events that wait for one output, and the folder in which they are stored.
 pub struct Outbox {
     output: Output,
     folder: PathBuf,
     queue: Mutex<Queue>,
+    /// Wakes the sender thread when an event is queued.
     added: Condvar,
     /// Keeps other processes out of the folder.
     _lock: File,
 }
 
-/// Takes the first folder for `output` in `parent` that no other process has.
+/// Locks the first of the numbered folders for `output` in `parent` that is not locked yet, and makes it if need be.
+/// Gives the folder and its lock file, which must stay open.
 fn claim(output: &Output, parent: &Path) -> Result<(PathBuf, File)> {
     // The folder is named after the URL without its secrets, so that waiting events survive a new password.
     let key = report::sha256(masked(&output.url).as_bytes());
@@ -80,7 +88,8 @@ fn claim(output: &Output, parent: &Path) -> Result<(PathBuf, File)> {
     unreachable!("there is no end to numbers")
 }
 
-/// The address and the token of `output`. Secrets are read each time, so a changed one needs no restart.
+/// The address and the bearer token of `output`, with each `{secret:NAME}` filled in.
+/// Secrets are read at each call, so a changed one needs no restart.
 fn reveal(output: &Output) -> Result<(Address, Option<String>)> {
     let mut address = Address::parse(&output.url, look_up)?;
     let named = |token: &String| token.strip_prefix("{secret:")?.strip_suffix('}').map(str::to_owned);
@@ -93,6 +102,7 @@ fn reveal(output: &Output) -> Result<(Address, Option<String>)> {
 }
 
 impl Outbox {
+    /// Opens the outbox of `output` in `parent`, loads the events that an earlier run left, and starts the sender.
     /// Fails for a secret or a `ca_file` that is missing, but not for a receiver that is down.
     pub fn start(output: &Output, parent: &Path) -> Result<Arc<Self>> {
         reveal(output)?;
@@ -120,6 +130,7 @@ impl Outbox {
         Ok(outbox)
     }
 
+    /// The file of the event with this sequence `number`.
     fn path(&self, number: u64) -> PathBuf {
         self.folder.join(format!("{number:016}.json"))
     }
@@ -134,7 +145,8 @@ impl Outbox {
         }
     }
 
-    /// Queues `event`. If it cannot be written to disk, this fails, but the event is still sent from memory.
+    /// Queues `event`, and drops the oldest events if the quota needs that.
+    /// If `event` cannot be written to disk, this fails, but the event is still sent from memory.
     pub fn add(&self, event: &Value) -> Result<()> {
         let text = event.to_string();
         let number = locked(&self.queue).next_number;
@@ -157,6 +169,7 @@ impl Outbox {
         saved
     }
 
+    /// Removes the oldest event from `queue`, and deletes its file. Gives false if the queue was empty.
     fn remove_first(&self, queue: &mut Queue) -> bool {
         let Some(entry) = queue.entries.pop_front() else { return false };
         queue.used -= entry.size;
@@ -164,6 +177,7 @@ impl Outbox {
         true
     }
 
+    /// The sender thread: sends events for ever, and reconnects after each failure with a pause that doubles.
     fn keep_sending(&self) {
         let mut pause = PAUSES[0];
         loop {
@@ -178,6 +192,7 @@ impl Outbox {
         }
     }
 
+    /// Connects to the output. Fills `secrets` with the texts that must be masked in any error message.
     fn connect(&self, secrets: &mut Vec<String>) -> Result<Box<dyn Receiver>> {
         let (address, token) = reveal(&self.output)?;
         secrets.clone_from(&address.secrets);
@@ -197,6 +212,8 @@ impl Outbox {
         }
     }
 
+    /// Connects, and sends each event as it comes. It returns only with an error.
+    /// `secrets` gets the texts to mask in that error. Each delivered event resets `pause`, the delay before a retry.
     fn send_until_failure(&self, secrets: &mut Vec<String>, pause: &mut Duration) -> Result<Infallible> {
         let mut receiver = self.connect(secrets)?;
         loop {

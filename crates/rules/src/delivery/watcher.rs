@@ -18,14 +18,18 @@ use vision::Canvas;
 use super::archive::new_id;
 use crate::{Counter, Event, Rule, Tally, draw};
 
+/// The version of the counts file that this program writes.
 const COUNTS_FORMAT: u32 = 1;
 
 /// A job for the writer thread.
 pub enum Job {
+    /// Writes these JPEG bytes to this path.
     Snapshot(PathBuf, Vec<u8>),
+    /// Writes this clip to this path.
     Clip(PathBuf, Clip),
-    /// Each goes into every outbox.
+    /// Adds each of these events to every outbox.
     Events(Vec<Value>),
+    /// Writes this JSON text of a source's counts to this path.
     Counts(PathBuf, String),
 }
 
@@ -59,14 +63,17 @@ impl Observation {
     }
 }
 
-/// The rules of one source.
+/// Applies the rules to one source's answers, and hands the events and their files to the writer thread.
 pub struct Watcher {
     counter: Counter,
+    /// The source's name, as events give it.
     source: String,
     jobs: SyncSender<Job>,
     media_folder: PathBuf,
+    /// The file in which the counts are kept across runs, if they are.
     counts_file: Option<PathBuf>,
-    /// The last frame and its answer, which are the snapshot for events that come when the source ends.
+    /// The last frame, its answer, and the source's buffer of recent video.
+    /// They give the snapshot and the clip, also for events that come only when the source ends.
     last: Option<(Frame, Prediction, Option<Reel>)>,
 }
 
@@ -91,6 +98,7 @@ impl Watcher {
         }
     }
 
+    /// Makes the watcher keep its line counts in the file at `path`, and loads that file if it exists.
     pub(super) fn keeping_counts(mut self, path: PathBuf) -> Result<Self> {
         if path.exists() {
             let stored: StoredCounts = serde_json::from_slice(&fs_err::read(&path)?)
@@ -107,22 +115,23 @@ impl Watcher {
         Ok(Self { counts_file: Some(path), ..self })
     }
 
-    /// Whether any rule is for its source.
+    /// Whether any rule applies to the watcher's source.
     pub fn has_rules(&self) -> bool {
         !self.counter.rules().is_empty()
     }
 
-    /// How far back its clips reach, if it cuts any.
+    /// The longest time before an event that any rule's clip covers; `None` if no rule has clips.
     pub fn reel_span(&self) -> Option<Duration> {
         self.counter.rules().iter().filter_map(|rule| Some(rule.clip?[0])).max()
     }
 
-    /// The counts just now.
+    /// The current counts, as [`Counter::counts`] gives them.
     pub fn counts(&self) -> Value {
         self.counter.counts()
     }
 
-    /// Takes the answer for the next `frame`. If it `is_last`, the events that are under way end with it.
+    /// Applies the rules to `prediction`, the answer for the next `frame`. Clips are cut from the video in `reel`.
+    /// `is_last` says that the video ends with this frame, so that pending events are reported too.
     pub fn watch(
         &mut self,
         frame: &Frame,
@@ -138,7 +147,7 @@ impl Watcher {
         self.report(events)
     }
 
-    /// Ends the events that are under way, as the source has failed or is no longer read. All leave their zones.
+    /// Reports the pending events when the source has failed or is no longer read. All objects leave their zones.
     pub fn interrupt(&mut self) -> Result<Observation> {
         let events = self.counter.interrupt();
         let observation = self.report(events);
@@ -146,6 +155,7 @@ impl Watcher {
         observation
     }
 
+    /// Queues `job` for the writer thread, and waits if its queue is full.
     fn send(&self, job: Job) {
         self.jobs.send(job).expect("the writer thread outlives the watchers");
     }
@@ -162,7 +172,7 @@ impl Watcher {
             return Ok(observation);
         };
         let ids: Vec<String> = events.iter().map(|_| new_id()).collect();
-        // The events of one frame share their files, which bear the first one's ID.
+        // The events of one frame share one snapshot and one clip, which are named after the first event's ID.
         let [snapshot, clip] =
             ["jpg", "mkv"].map(|ending| self.media_folder.join(format!("{}.{ending}", ids[0])));
         if events.iter().any(|event| rules[event.rule].snapshot) {
@@ -171,9 +181,8 @@ impl Watcher {
             self.send(Job::Snapshot(snapshot.clone(), canvas.finish().jpeg()?));
         }
         let spans = events.iter().filter_map(|event| rules[event.rule].clip);
-        if let Some(([before, after], reel)) =
-            spans.reduce(|a, b| [a[0].max(b[0]), a[1].max(b[1])]).zip(reel.as_ref())
-        {
+        let widest_span = spans.reduce(|a, b| [a[0].max(b[0]), a[1].max(b[1])]);
+        if let (Some([before, after]), Some(reel)) = (widest_span, reel) {
             let jobs = self.jobs.clone();
             let path = clip.clone();
             reel.cut(frame.moment.saturating_sub(before)..frame.moment + after, move |cut| {

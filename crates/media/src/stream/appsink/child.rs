@@ -1,4 +1,4 @@
-//! The child's side: plays the pipeline, and copies a frame only when it is asked for one.
+//! The child process of a `Player`: plays the GStreamer pipeline, and copies a frame only when the parent asks.
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -12,6 +12,7 @@ use super::SINK;
 use super::messages::{Caps, Reply, Request, Start, receive, send};
 use crate::stream::child::OUTPUT;
 
+/// The longest wait before a loop checks again whether it should stop.
 const TICK: Duration = Duration::from_millis(100);
 
 /// The latest frame, which waits until the parent asks for one.
@@ -20,17 +21,19 @@ struct Waiting {
     sample: Option<Sample>,
     /// How many frames were replaced by a newer one since the parent last asked.
     skipped: u64,
-    /// Whether no more will come.
+    /// Whether the pipeline has ended, so that no more frames will come.
     has_ended: bool,
 }
 
+/// What the thread that pulls samples shares with the thread that answers the parent.
 #[derive(Default)]
 struct Shared {
     waiting: Mutex<Waiting>,
     changed: Condvar,
 }
 
-/// Plays the pipeline that stdin names, until that ends, fails, or is no longer wanted.
+/// The body of `jrun capture`: reads a pipeline from stdin, and plays it until it ends, fails or is no longer wanted.
+/// The `bool` is the command's success, and is always true.
 pub fn run() -> Result<bool> {
     interrupt::catch()?;
     let Some(Start { pipeline, is_live }) = receive(&mut std::io::stdin().lock())? else { return Ok(true) };
@@ -56,6 +59,7 @@ pub fn run() -> Result<bool> {
 
 /// Pulls samples into `shared` until the pipeline ends. A live source overwrites an unread sample, and a file waits.
 fn play(player: &Player, shared: &Shared, is_live: bool) -> Result<()> {
+    // How the pipeline ended, once that is known. The samples that are still queued are pulled before returning it.
     let mut end = None;
     while !interrupt::asked() {
         let Some(sample) = player.pull(if end.is_some() { Duration::ZERO } else { TICK }) else {
@@ -82,7 +86,7 @@ fn play(player: &Player, shared: &Shared, is_live: bool) -> Result<()> {
     Ok(())
 }
 
-/// Answers requests until the frames or the requests end.
+/// Answers each of the parent's requests on stdin with the next frame, until the frames or the requests end.
 fn serve(shared: &Shared) -> Result<()> {
     let mut replies = std::fs::File::options().write(true).open(OUTPUT)?;
     let mut slots: Vec<Option<SharedMemory>> = Vec::new();
@@ -107,6 +111,7 @@ fn serve(shared: &Shared) -> Result<()> {
     Ok(())
 }
 
+/// The caps of `sample`, in the form in which they are sent to the parent.
 fn caps_of(sample: &Sample) -> Caps {
     let info = sample.info().unwrap_or_default();
     let [size, rate, aspect] = [info.size, info.rate, info.aspect].map(|pair| pair.map(i32::unsigned_abs));

@@ -32,7 +32,7 @@ pub const FORMATS: [(&str, PixelFormat); 13] = [
     ("GRAY8", PixelFormat::Gray),
 ];
 
-/// The child's first line. It may hold a camera's password, so it is on no command line.
+/// The first message to the child. The pipeline may hold a camera's password, so it is kept off the command line.
 #[derive(Serialize, Deserialize)]
 pub struct Start {
     pub pipeline: String,
@@ -43,13 +43,15 @@ pub struct Start {
 /// Asks for the next frame.
 #[derive(Serialize, Deserialize)]
 pub struct Request {
-    /// The number of the shared memory to copy it to. With `None`, only its caps are wanted.
+    /// The index of the shared-memory buffer to copy the frame to. With `None`, only the frame's caps are wanted.
     pub slot: Option<usize>,
 }
 
+/// The child's answer to a [`Request`], which describes one frame.
 #[derive(Serialize, Deserialize)]
 pub struct Reply {
     pub caps: Caps,
+    /// The frame's timestamp, if it has one.
     pub time: Option<Duration>,
     /// How many frames were dropped since the last reply.
     pub skipped: u64,
@@ -62,14 +64,19 @@ pub struct Reply {
 pub struct Caps {
     /// The media type, such as `video/x-raw`.
     pub media: String,
+    /// Whether the frame is in NVMM, the memory of NVIDIA's hardware codecs.
     pub is_in_nvmm: bool,
-    /// The name of its pixel format; empty for a coded frame.
+    /// GStreamer's name of the pixel format; empty for a compressed frame.
     pub format: String,
     /// The field `colorimetry` as it stands; empty if there is none.
     pub colorimetry: String,
+    /// GStreamer's numbers for the colour range and the YUV matrix.
     pub range_and_matrix: [u32; 2],
+    /// The width and the height.
     pub size: [u32; 2],
+    /// The frame rate's numerator and denominator.
     pub rate: [u32; 2],
+    /// The width and the height of one pixel, in proportion.
     pub aspect: [u32; 2],
 }
 
@@ -83,11 +90,12 @@ impl Caps {
         !self.format.is_empty() && !self.format.contains('G')
     }
 
+    /// The colour range and matrix that the caps state explicitly, without GStreamer's defaults.
     pub fn tags(&self) -> ColorTags {
         ColorTags::of_caps(&self.colorimetry)
     }
 
-    /// The layout of the frame's copy.
+    /// The layout of the frame's copy in shared memory. Fails for a pixel format that is not in [`FORMATS`].
     pub fn layout(&self) -> Result<Layout> {
         let format = FORMATS.iter().find(|(name, _)| *name == self.format);
         let format =
@@ -100,6 +108,7 @@ impl Caps {
         })
     }
 
+    /// The frame rate and the pixel aspect. Where the caps give none that is valid, they are 30 and square.
     pub fn format(&self) -> Format {
         let [wide, high] = self.aspect;
         Format {
@@ -108,7 +117,7 @@ impl Caps {
         }
     }
 
-    /// A camera's mode, for people.
+    /// Describes a camera's mode for the user: its size, its pixel format and its rate.
     pub fn describe(&self) -> String {
         let form = if self.format.is_empty() { "Motion JPEG" } else { &self.format };
         let rate = self.format().rate.time(1).as_secs_f64().recip();
@@ -116,6 +125,7 @@ impl Caps {
     }
 }
 
+/// Writes `message` to `pipe` as one line of JSON.
 pub fn send(pipe: &mut impl Write, message: &impl Serialize) -> std::io::Result<()> {
     pipe.write_all(format!("{}\n", serde_json::json!(message)).as_bytes())
 }

@@ -1,7 +1,7 @@
 //! Takes frames from a GStreamer pipeline that a child process plays.
 //!
-//! A camera's driver or NVIDIA's decoder may hang or crash, so they stay out of the process that answers.
-//! The child copies each frame that is asked for into shared memory, and passes the others over untouched.
+//! A camera's driver or NVIDIA's decoder may hang or crash, so they stay out of the process that runs the model.
+//! The child copies each frame that is asked for into shared memory, and drops the other frames without a copy.
 
 pub mod child;
 mod messages;
@@ -21,6 +21,7 @@ use super::frames::{self, Decoded};
 pub(crate) use messages::Caps;
 use messages::{FORMATS, Reply, Request, Start, receive, send};
 
+/// The name of the `appsink` element at the end of the pipeline.
 const SINK: &CStr = c"frames";
 
 /// The caps of the raw formats that a [`Player`] takes.
@@ -28,13 +29,13 @@ pub(crate) fn raw_caps() -> String {
     format!("video/x-raw,format=(string){{{}}}", FORMATS.map(|(name, _)| name).join(","))
 }
 
-/// A pipeline, less the sink that its frames end in.
+/// The text of a GStreamer pipeline, without the `appsink` that its frames end in.
 pub(crate) struct Pipeline {
     /// The GStreamer elements that make the frames, as in a `gst-launch-1.0` command.
     pub frames: String,
     /// Further branches, which end in sinks of their own.
     pub others: String,
-    /// Whether it films the screen or shows a window.
+    /// Whether the pipeline captures the screen or shows a window, and so needs the X display.
     pub needs_display: bool,
 }
 
@@ -44,17 +45,19 @@ impl From<String> for Pipeline {
     }
 }
 
-/// The parent's side of one child.
+/// The parent's connection to a child process that plays a pipeline.
 pub(crate) struct Player {
     requests: PipeWriter,
     replies: BufReader<PipeReader>,
     pid: u32,
     pool: Pool<SharedMemory>,
+    /// The size of the first frame, which all later frames must have too.
     size: Option<Size>,
 }
 
 impl Player {
-    /// Has `runner`, which is a `jrun`, play `pipeline`. No error message will quote any of `secrets`.
+    /// Starts `runner`, a `jrun` executable, as a child process that plays `pipeline`.
+    /// With `is_live`, the child drops frames that are not asked for in time. No error will quote any of `secrets`.
     pub fn start(
         runner: &Path,
         pipeline: &Pipeline,
@@ -86,12 +89,14 @@ impl Player {
         Ok((player, child))
     }
 
+    /// Sends a [`Request`] for the next frame, and waits for the reply; `None` once the child has ended.
     fn ask(&mut self, slot: Option<usize>) -> Result<Option<Reply>> {
         drop(send(&mut self.requests, &Request { slot }));
         receive(&mut self.replies)
     }
 
-    /// The caps of the next sample, which may be coded or in NVIDIA's memory.
+    /// Consumes the next sample, and gives only its caps; `None` if the child fails or ends.
+    /// The sample may be compressed or in NVIDIA's memory, since it is not copied.
     pub fn caps(&mut self) -> Option<Caps> {
         Some(self.ask(None).ok()??.caps)
     }

@@ -19,7 +19,9 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use crate::secret::masked_with;
 use tether::Tether;
 
+/// How many of the last lines that a process printed are kept for error messages.
 const KEPT_LINES: usize = 6;
+/// A printed line of more bytes than this is split, so that it cannot use up the memory.
 const LONGEST_LINE: u64 = 4096;
 /// How long a process gets to close its camera before it is killed. A kill can leave NVIDIA's Argus daemon stuck.
 const GRACE: Duration = Duration::from_secs(3);
@@ -29,7 +31,8 @@ const FATAL: &str = "ERROR: from element ";
 /// The path by which a program from [`command`] opens its command's stdout.
 pub const OUTPUT: &str = "/dev/fd/3";
 
-/// NVIDIA's elements open the X display if one is named, and fail on one that SSH or VNC forwards.
+/// The environment variable that names the X display.
+/// NVIDIA's elements open the display if it is set, and fail on one that SSH or VNC forwards.
 pub const DISPLAY: &str = "DISPLAY";
 
 /// The `/proc` path by which a child can open this process's `file`. Only this user may, and it needs no quoting.
@@ -56,6 +59,7 @@ pub struct Child {
     last_lines: Arc<Mutex<VecDeque<String>>>,
     /// When the process printed a [`FATAL`] line.
     failed_at: Arc<OnceLock<Instant>>,
+    /// The thread that reads the process's stderr.
     listener: JoinHandle<()>,
     tether: Option<Tether>,
 }
@@ -71,7 +75,7 @@ impl Child {
         Self::start_hiding(Vec::new(), program, command, on_line)
     }
 
-    /// Starts a command that knows `secrets`, which no error message may quote.
+    /// Like [`Self::start`], but masks `secrets` in the lines that are kept for error messages.
     pub fn start_hiding(
         secrets: Vec<String>,
         program: &'static str,
@@ -109,13 +113,14 @@ impl Child {
         self.process.id()
     }
 
-    /// Makes the process end even if ours is killed. An encoder needs no tether: it finishes when its input ends.
+    /// Attaches a [`Tether`], which ends the process even if this program is killed.
+    /// An encoder needs none, since it finishes when its input ends.
     pub fn tethered(mut self) -> Result<Self> {
         self.tether = Some(Tether::new(&self.process, GRACE)?);
         Ok(self)
     }
 
-    /// Whether the process told of a fatal error a while ago, and so should have ended.
+    /// Whether the process printed a fatal error more than [`GRACE`] ago, and so should have ended.
     ///
     /// `gst-launch-1.0` can wait for ever after an error that comes before its main loop runs.
     pub fn has_given_up(&self) -> bool {
@@ -123,18 +128,20 @@ impl Child {
     }
 
     /// Waits up to `time_limit` for the process to exit and for all of its stderr to be read.
+    /// Gives `None` if the process is still running.
     pub fn wait(&mut self, time_limit: Duration) -> Option<ExitStatus> {
         let start = Instant::now();
         loop {
             let status = self.process.try_wait().ok().flatten();
-            if status.is_some() && self.listener.is_finished() || start.elapsed() > time_limit {
+            let is_done = status.is_some() && self.listener.is_finished();
+            if is_done || start.elapsed() > time_limit {
                 return status;
             }
             thread::sleep(Duration::from_millis(5));
         }
     }
 
-    /// Fails unless it ends well within `time_limit`.
+    /// Waits for the process, and fails unless it exits successfully within `time_limit`.
     pub fn succeed(&mut self, time_limit: Duration) -> Result<()> {
         match self.wait(time_limit) {
             Some(status) if status.success() => Ok(()),
@@ -143,7 +150,7 @@ impl Child {
         }
     }
 
-    /// An error that says `what`, and quotes the process.
+    /// An error that says `what`, followed by the last lines that the process printed.
     pub fn failure(&self, what: &str) -> Error {
         error!(
             Failed,
@@ -154,6 +161,7 @@ impl Child {
 }
 
 impl Drop for Child {
+    /// Sends the process group SIGINT, and then SIGKILL if the process is still running after [`GRACE`].
     fn drop(&mut self) {
         for signal in [Signal::INT, Signal::KILL] {
             if matches!(self.process.try_wait(), Ok(None))
@@ -165,6 +173,7 @@ impl Drop for Child {
     }
 }
 
+/// The trimmed lines of `pipe`, until it ends or fails. Invalid UTF-8 is replaced.
 fn lines(pipe: PipeReader) -> impl Iterator<Item = String> {
     let mut reader = BufReader::new(pipe);
     std::iter::from_fn(move || {

@@ -17,7 +17,8 @@ const SCRIPT: &str = "trap '' INT HUP; read -r line; kill -INT 0; sleep $1; kill
 pub struct Tether(Child);
 
 impl Tether {
-    /// `decoder` must lead a process group. It gets `grace` to close its camera.
+    /// Starts the shell in the process group that `decoder` leads.
+    /// If this program dies, `decoder` gets SIGINT, and has `grace` to close its camera before SIGKILL.
     pub fn new(decoder: &Child, grace: Duration) -> Result<Self> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", SCRIPT, "jrun-tether"]).arg(grace.as_secs().to_string());

@@ -9,9 +9,11 @@ fn little_endian(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
+/// Walks all chunks to check the file's structure, and counts the frames if it has exactly one video stream.
+/// For a damaged file, the count is the one that the stream's header declares.
 pub fn scan(file: &Reader) -> Scan {
     let mut streams = 0;
-    // The number that starts the names of a video stream's chunks, and the frames that it declares.
+    // For each video stream: the prefix of its chunks' names, such as `00d`, and the frame count that it declares.
     let mut videos = Vec::new();
     let mut frames = 0;
     let mut riff_end = None;
@@ -45,6 +47,7 @@ pub fn scan(file: &Reader) -> Scan {
         }
         if name == b"strh" {
             if &header[8..12] == b"vids" {
+                // The frame count, `dwLength`, is 32 bytes into the stream header, after the chunk's own 8 bytes.
                 videos.push((format!("{streams:02}d"), little_endian(&file.peek(at + 40)[..4])));
             }
             streams += 1;

@@ -8,11 +8,14 @@ const TAG_FOOTER: u64 = 4;
 /// The types of tag: sound, video and metadata.
 const TYPES: [u8; 3] = [8, 9, 18];
 
+/// Checks the file's structure. The frames are not counted.
 pub fn scan(file: &Reader) -> Scan {
     Scan { structure: structure(file), ..Scan::default() }
 }
 
+/// Walks all tags, and checks that each has a known type, fits in the file, and states its length alike twice.
 fn structure(file: &Reader) -> Structure {
+    // Bytes 5 to 8 of the file give the length of its header.
     let mut at = big_endian(&file.peek(0)[5..9]) + TAG_FOOTER;
     while at < file.length {
         let header = file.peek(at);

@@ -4,10 +4,11 @@ use super::{Reader, Scan, Structure, Tags, Timeline, orientation};
 use crate::stream::color_tags::matrix_of_h273;
 use crate::stream::ebml::*;
 
-/// The elements whose children are read. Their sizes are not needed, and a live stream has none.
+/// The elements whose children are read. Their own sizes are not needed, and a live stream does not state them.
 const ENTERED: [u32; 9] =
     [SEGMENT, INFO, TRACKS, TRACK_ENTRY, VIDEO, COLOUR, PROJECTION, CLUSTER, BLOCK_GROUP];
 
+/// What a `TrackEntry` element says of one track.
 #[derive(Default)]
 struct Track {
     number: u64,
@@ -16,23 +17,28 @@ struct Track {
     /// Nanoseconds a frame.
     period: Option<u64>,
     tags: Tags,
+    /// Whether the picture is to be flipped from left to right.
     mirrored: bool,
-    /// Degrees anticlockwise.
+    /// The rotation to apply, in degrees anticlockwise.
     roll: f64,
 }
 
+/// What has been read so far of the file's `Segment` element, which holds all tracks and frames.
 #[derive(Default)]
 struct Segment {
     /// Nanoseconds a tick.
     tick: Option<u64>,
+    /// The file's length in ticks.
     duration: Option<f64>,
     tracks: Vec<Track>,
+    /// The time of the current cluster in ticks. The times of its blocks are relative to it.
     cluster_time: i64,
     /// The time of the last grouped block, until a `ReferenceBlock` or the next block shows if it is a key frame.
     grouped: Option<i64>,
     timeline: Timeline,
 }
 
+/// The orientation and colour tags of the first video track; the defaults if there is none.
 pub fn tags(file: &Reader) -> Tags {
     let mut segment = Segment::default();
     segment.walk(file, Some(CLUSTER));
@@ -43,6 +49,7 @@ pub fn tags(file: &Reader) -> Tags {
     })
 }
 
+/// Walks all elements to check the file's structure, and counts the frames if it has exactly one video track.
 pub fn scan(file: &Reader) -> Scan {
     let mut segment = Segment::default();
     let structure = segment.walk(file, None);
@@ -54,7 +61,7 @@ pub fn scan(file: &Reader) -> Scan {
     let end = segment.duration.map_or(i64::MAX, |duration| duration as i64);
     let mut scan = segment.timeline.scan(structure, 0..end, tick);
     if structure != Structure::Whole {
-        // The format declares no count, so the rest is taken to go on at the usual pace.
+        // Matroska declares no frame count, so estimate it from the duration and the frame period.
         let period = track.period.map(|period| period as f64 * 1e-9);
         let period = period.or(scan.step.map(|step| step.as_secs_f64()));
         scan.frames =
@@ -64,7 +71,8 @@ pub fn scan(file: &Reader) -> Scan {
 }
 
 impl Segment {
-    /// Reads up to the first element `until`, the segment's end, or the first fault.
+    /// Reads elements until one has the ID `until`, the segment ends, or a fault is found.
+    /// Gives whether the file's structure was whole up to there.
     fn walk(&mut self, file: &Reader, until: Option<u32>) -> Structure {
         let mut end = None;
         let mut at = 0;
@@ -76,6 +84,7 @@ impl Segment {
             match (id, size) {
                 _ if Some(id) == until => break,
                 (SEGMENT, _) => end = size.filter(|size| *size > 0).map(|size| at + size),
+                // The limit keeps a damaged file from using up the memory.
                 (TRACK_ENTRY, _) if self.tracks.len() < 1024 => self.tracks.push(Track::default()),
                 _ if ENTERED.contains(&id) => {}
                 (_, Some(size)) if at + size <= end.unwrap_or(u64::MAX).min(file.length) => {
@@ -89,7 +98,7 @@ impl Segment {
         Structure::Whole
     }
 
-    /// Takes note of an element, whose content starts with `bytes`.
+    /// Records the value of the element `id`, if it is one that is needed. `bytes` are up to 16 bytes of its content.
     fn read(&mut self, id: u32, bytes: &[u8]) {
         let number = big_endian(bytes);
         let float =
@@ -126,6 +135,7 @@ impl Segment {
         let hidden = is_flagged_invisible || is_vp8_hidden;
         let time = self.cluster_time.saturating_add(i16::from_be_bytes([high, low]).into());
         match id {
+            // A track number of one byte has its top bit set, as the marker of its width.
             _ if u64::from(number ^ 0x80) != track.number => {}
             _ if hidden => {}
             SIMPLE_BLOCK => self.timeline.add(time, flags & 0x80 != 0),

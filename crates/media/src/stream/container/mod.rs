@@ -1,7 +1,7 @@
 //! What an MP4, Matroska, AVI, FLV or MPEG-TS file says of its video.
 //!
-//! The tools disagree on rotation and colour tags, and so do their versions. Most demuxers also take
-//! a cut or damaged file for a short one. So these facts are read here, once for both tools.
+//! GStreamer and ffmpeg disagree on rotation and colour tags, and so do their versions. Most demuxers also
+//! mistake a truncated or damaged file for a short one. So these facts are read here, once for both tools.
 
 mod avi;
 mod flv;
@@ -32,12 +32,12 @@ impl Default for Tags {
     }
 }
 
-/// Whether a file's structure holds from its start to its end.
+/// Whether a file's container structure is intact from its start to its end.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Structure {
     #[default]
     Whole,
-    /// It ends before its own headers say that it does.
+    /// The file ends before its own headers say that it does.
     Cut,
     /// Something else stands where a header should.
     Broken,
@@ -49,7 +49,7 @@ pub struct Scan {
     pub structure: Structure,
     /// How many frames a decoder should give. Unless the structure is whole, this is an estimate.
     pub frames: Option<u64>,
-    /// The median time from one of those frames to the next.
+    /// The median time from one frame to the next.
     pub step: Option<Duration>,
 }
 
@@ -64,7 +64,8 @@ pub fn tags(path: &Path) -> Option<Tags> {
     }
 }
 
-/// Counts the frames of `path`. That takes a small read for each.
+/// Checks the structure of the file at `path`, and counts its frames, which takes a small read for each.
+/// `None` unless it is a plain file in a format known here.
 pub fn scan(path: &Path) -> Option<Scan> {
     let file = Reader::open(path)?;
     Some(match file.format()? {
@@ -84,17 +85,20 @@ enum Format {
     Transport(transport::Spacing),
 }
 
+/// An open video file and its length in bytes.
 struct Reader {
     file: File,
     length: u64,
 }
 
 impl Reader {
+    /// `None` if `path` cannot be opened or is no plain file. Reading a pipe here would take data from the decoder.
     fn open(path: &Path) -> Option<Self> {
         let length = path.metadata().ok().filter(|file| file.is_file())?.len();
         Some(Self { file: File::open(path).ok()?, length })
     }
 
+    /// The container format that the file's first bytes show; `None` if it is not known here.
     fn format(&self) -> Option<Format> {
         let start = self.peek(0);
         match (&start[..4], &start[4..8], &start[8..12]) {
@@ -117,8 +121,9 @@ impl Reader {
 /// The frames of a track, as its container lists them.
 #[derive(Default)]
 struct Timeline {
-    /// When each is shown, in the track's ticks.
+    /// When each frame is shown, in the track's ticks.
     times: Vec<i64>,
+    /// The time of the first key frame.
     first_key: Option<i64>,
 }
 
@@ -126,7 +131,7 @@ impl Timeline {
     /// More than three days at 30 frames a second. Further frames are not counted.
     const MOST_FRAMES: usize = 1 << 23;
 
-    /// Adds the next frame in decoding order.
+    /// Adds the next frame in decoding order. It is shown at `time`, and `key` says whether it is a key frame.
     /// A file that was cut from a longer one may have frames before its first key frame. Those cannot be decoded.
     fn add(&mut self, time: i64, key: bool) {
         self.first_key = self.first_key.or(key.then_some(time));
@@ -135,7 +140,7 @@ impl Timeline {
         }
     }
 
-    /// Counts the frames whose times lie in `shown`. A `tick` is in seconds.
+    /// Counts the frames whose times lie in `shown`, and finds their median spacing. `tick` is the seconds in a tick.
     fn scan(mut self, structure: Structure, shown: std::ops::Range<i64>, tick: f64) -> Scan {
         self.times.retain(|time| shown.contains(time));
         self.times.sort_unstable();
@@ -151,7 +156,7 @@ impl Timeline {
     }
 }
 
-/// The turn or flip nearest to the one that shows the pixel (x, y) at (ax + cy, bx + dy).
+/// The rotation or flip that is nearest to the display matrix which moves the pixel (x, y) to (ax + cy, bx + dy).
 fn orientation([a, b, c, d]: [f64; 4]) -> Orientation {
     if a.abs() >= b.abs() {
         match (a < 0.0, d < 0.0) {

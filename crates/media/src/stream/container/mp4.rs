@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use super::{Reader, Scan, Structure, Tags, Timeline, big_endian, orientation};
 use crate::stream::color_tags::{ColorTags, matrix_of_h273};
 
-/// The largest index that is read into memory.
+/// The largest index box (`moov` or `moof`) that is read into memory, in bytes.
 const LARGEST_BOX: u64 = 1 << 27;
 
 /// The content of a box.
@@ -14,6 +14,7 @@ const LARGEST_BOX: u64 = 1 << 27;
 struct Atom<'a>(&'a [u8]);
 
 impl<'a> Atom<'a> {
+    /// The content of each box with this `name` that lies directly in this box.
     fn children(self, name: &str) -> impl Iterator<Item = Self> {
         let mut rest = self.0;
         let all = std::iter::from_fn(move || {
@@ -29,6 +30,7 @@ impl<'a> Atom<'a> {
         path.split('/').try_fold(self, |parent, name| parent.children(name).next())
     }
 
+    /// The content after its first `bytes` bytes; empty if it has fewer.
     fn skip(self, bytes: usize) -> Self {
         Self(self.0.get(bytes..).unwrap_or_default())
     }
@@ -53,7 +55,7 @@ impl<'a> Atom<'a> {
         self.word(4 + 2 * self.time_width())
     }
 
-    /// The rows of a table that starts with its length.
+    /// The rows, each of `width` bytes, of a table box. They follow the box's version and flags, and the row count.
     fn rows(self, width: usize) -> impl Iterator<Item = Self> {
         self.skip(8).0.chunks_exact(width).take(self.word(4).unwrap_or(0) as usize).map(Self)
     }
@@ -65,27 +67,31 @@ impl<'a> Atom<'a> {
             .flatten()
     }
 
-    /// The part of the display matrix at `at` that turns and flips.
+    /// The four cells that rotate and flip, of the 3x3 display matrix at the byte offset `at`.
     fn matrix(self, at: usize) -> Option<[f64; 4]> {
         let cell = |offset| self.word(at + offset).map(|word| f64::from(word as i32));
         Some([cell(0)?, cell(4)?, cell(12)?, cell(16)?])
     }
 }
 
-/// The outermost boxes: where the index and the fragments' indexes lie.
+/// What a file's top-level boxes show: whether the file is whole, and where its indexes are.
 #[derive(Default)]
 struct Layout {
     structure: Structure,
+    /// The byte range of the content of the `moov` box, the main index.
     movie: Option<Range<u64>>,
+    /// The byte range of the content of each `moof` box, the index of one fragment.
     fragments: Vec<Range<u64>>,
 }
 
 impl Layout {
+    /// Walks the top-level boxes of `file`, up to its end or the first fault.
     fn of(file: &Reader) -> Self {
         let mut layout = Self::default();
         let mut at = 0;
         while at < file.length {
             let header = file.peek(at);
+            // `start` is the header's length. Size 0 means "to the file's end", and 1 that a 64-bit size follows.
             let (start, size) = match big_endian(&header[..4]) {
                 0 => (8, file.length - at),
                 1 => (16, big_endian(&header[8..])),
@@ -115,23 +121,29 @@ impl Layout {
 
 /// The bytes of `file` in the range `place`; `None` if they exceed `LARGEST_BOX` or cannot be read.
 fn load(file: &Reader, place: &Range<u64>) -> Option<Vec<u8>> {
-    let size = Some(place.end - place.start).filter(|size| *size <= LARGEST_BOX)?;
+    let size = place.end - place.start;
+    if size > LARGEST_BOX {
+        return None;
+    }
     let mut bytes = vec![0; size as usize];
     file.file.read_exact_at(&mut bytes, place.start).ok().map(|()| bytes)
 }
 
+/// The video tracks (`trak` boxes) in `movie`, which is the `moov` box.
 fn videos(movie: Atom<'_>) -> impl Iterator<Item = Atom<'_>> {
     let is_video =
         |track: &Atom| track.find("mdia/hdlr").is_some_and(|kind| kind.skip(8).0.starts_with(b"vide"));
     movie.children("trak").filter(is_video)
 }
 
+/// The orientation and colour tags of the first video track; `None` if there is none, or its headers are damaged.
 pub fn tags(file: &Reader) -> Option<Tags> {
     let bytes = load(file, &Layout::of(file).movie?)?;
     let movie = Atom(&bytes);
     let track = videos(movie).next()?;
     let track_header = track.find("tkhd")?;
     let movie_header = movie.find("mvhd")?;
+    // The track and the movie each have a display matrix, and the orientation is their product.
     let [a, b, c, d] = track_header.matrix(28 + 3 * track_header.time_width())?;
     let [e, f, g, h] = movie_header.matrix(24 + 3 * movie_header.time_width())?;
     Some(Tags {
@@ -140,8 +152,9 @@ pub fn tags(file: &Reader) -> Option<Tags> {
     })
 }
 
+/// The colour tags in the `colr` box of `track`; `None` if it has none, or only an ICC profile.
 fn colorimetry(track: Atom) -> Option<ColorTags> {
-    // The first description's boxes follow the table's 8 bytes and its own 86.
+    // The table's header takes 8 bytes. The first sample description has 86 bytes of fields before its boxes.
     let colour = track.find("mdia/minf/stbl/stsd")?.skip(94).find("colr")?;
     let full_range = match colour.0.get(..4)? {
         b"nclx" => Some(colour.number(10, 1)? >= 0x80),
@@ -151,6 +164,7 @@ fn colorimetry(track: Atom) -> Option<ColorTags> {
     Some(ColorTags { full_range, matrix: matrix_of_h273(colour.number(8, 2)?) })
 }
 
+/// Checks the file's top-level boxes, and counts the frames if its tables allow that.
 pub fn scan(file: &Reader) -> Scan {
     let layout = Layout::of(file);
     count(file, &layout).unwrap_or(Scan { structure: layout.structure, ..Scan::default() })
@@ -165,7 +179,7 @@ fn count(file: &Reader, layout: &Layout) -> Option<Scan> {
     let mut samples = Samples::default();
     samples.add_table(track.find("mdia/minf/stbl")?)?;
     if let Some(defaults) = movie.find("mvex") {
-        // Each fragment lists only its own frames, so nothing tells how many were lost with it.
+        // Each fragment lists only its own frames, so a damaged file does not tell how many frames it has lost.
         if layout.structure != Structure::Whole {
             return None;
         }
@@ -184,7 +198,8 @@ fn count(file: &Reader, layout: &Layout) -> Option<Scan> {
     Some(samples.timeline.scan(layout.structure, shown, 1.0 / f64::from(rate)))
 }
 
-/// The range of times that the track's edit list shows. A trimmed file still holds the frames outside it.
+/// The range of times that the track's edit list shows, if it has one. A trimmed file still holds frames outside it.
+/// `rate` and `movie_rate` are the ticks a second of the track and of the movie. The result is in the track's ticks.
 fn edit(track: Atom, rate: u32, movie_rate: u32) -> Option<Range<i64>> {
     let list = track.find("edts/elst")?;
     let width = list.time_width();
@@ -195,6 +210,7 @@ fn edit(track: Atom, rate: u32, movie_rate: u32) -> Option<Range<i64>> {
     Some(start..if length == 0 { i64::MAX } else { start.saturating_add_unsigned(length) })
 }
 
+/// Collects the times of a track's frames, which MP4 calls samples.
 #[derive(Default)]
 struct Samples {
     timeline: Timeline,
@@ -204,7 +220,8 @@ struct Samples {
 }
 
 impl Samples {
-    /// Adds a sample that is shown `delay` after it is decoded. Fails past the most that are counted.
+    /// Adds a sample that lasts `duration` ticks, and is shown `delay` ticks after it is decoded.
+    /// `key` says whether it is a key frame. Gives `None` once there are too many samples to count.
     fn add(&mut self, duration: u32, delay: u32, key: bool) -> Option<()> {
         self.timeline.add(self.clock + i64::from(delay as i32), key);
         self.clock += i64::from(duration);
@@ -223,7 +240,9 @@ impl Samples {
     }
 
     /// Adds the frames of a track fragment (`traf`), whose `defaults` are the track's `trex` box.
+    /// `None` if the fragment is damaged, or lists too many.
     fn add_fragment(&mut self, fragment: Atom, defaults: Atom) -> Option<()> {
+        /// The sample flag `sample_is_non_sync_sample`.
         const NOT_KEY: u32 = 0x1_0000;
         let mut header = Fields::of(fragment.find("tfhd")?)?;
         // The data's offset takes two words; then come the description, duration, size and flags.
@@ -231,8 +250,10 @@ impl Samples {
             [0x1, 0x1, 0x2, 0x8, 0x10, 0x20].map(|flag| header.next(flag));
         for run in fragment.children("trun") {
             let mut fields = Fields::of(run)?;
+            // The optional fields of a run are the data's offset and the first sample's flags.
             let [_, mut first_flags] = [0x1, 0x4].map(|flag| fields.next(flag));
             for _ in 0..run.word(4)? {
+                // The optional fields of a sample are its duration, size, flags and composition delay.
                 let [duration, _, flags, delay] = [0x100, 0x200, 0x400, 0x800].map(|flag| fields.next(flag));
                 let duration = duration.or(usual_duration).or(defaults.word(12))?;
                 let flags = first_flags.take().or(flags).or(usual_flags).or(defaults.word(20))?;
@@ -243,13 +264,14 @@ impl Samples {
     }
 }
 
-/// The words of a fragment's box, each of which is there only if a flag says so.
+/// The optional 32-bit fields of a `tfhd` or `trun` box. Each is present only if its bit is set in the box's flags.
 struct Fields<'a> {
     flags: u32,
     rest: Atom<'a>,
 }
 
 impl<'a> Fields<'a> {
+    /// Reads the box's flags, and skips the one field that is always there: the track ID or the sample count.
     fn of(atom: Atom<'a>) -> Option<Self> {
         Some(Self { flags: atom.word(0)?, rest: atom.skip(8) })
     }

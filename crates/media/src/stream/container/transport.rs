@@ -1,11 +1,13 @@
-//! MPEG-TS. It lists no frames, but its packets have one length, and each stream's are counted.
+//! MPEG-TS. It lists no frames, but damage shows: its packets have one length, and each stream numbers its packets.
 
 use std::collections::HashMap;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 
 use super::{Reader, Scan, Structure};
 
+/// The bytes in a packet.
 const PACKET: usize = 188;
+/// The first byte of every packet.
 const SYNC: u8 = 0x47;
 /// The ID of packets that only fill the stream.
 const FILLER: u16 = 0x1fff;
@@ -28,10 +30,12 @@ pub fn spacing(file: &Reader) -> Option<Spacing> {
     candidates.into_iter().flatten().find(is_synced)
 }
 
+/// Checks the file's structure. The frames are not counted.
 pub fn scan(file: &Reader, spacing: Spacing) -> Scan {
     Scan { structure: structure(file, spacing).unwrap_or(Structure::Broken), ..Scan::default() }
 }
 
+/// Reads every packet, and checks that it is complete, is not flagged as damaged, and follows no gap in its stream.
 fn structure(file: &Reader, Spacing { start, stride }: Spacing) -> std::io::Result<Structure> {
     let mut reader = BufReader::with_capacity(1 << 16, &file.file);
     reader.seek(SeekFrom::Start(start))?;
@@ -51,7 +55,8 @@ fn structure(file: &Reader, Spacing { start, stride }: Spacing) -> std::io::Resu
     Ok(Structure::Whole)
 }
 
-/// Whether the counter of `packet` shows that earlier packets of its stream are missing.
+/// Whether the continuity counter of `packet` shows that earlier packets of its stream are missing.
+/// `counters` holds the last counter of each stream, by its ID, and is updated.
 fn skips_packets(packet: &[u8; PACKET], counters: &mut HashMap<u16, u8>) -> bool {
     let stream = u16::from_be_bytes([packet[1], packet[2]]) & 0x1fff;
     let has_payload = packet[3] & 0x10 != 0;
@@ -65,7 +70,6 @@ fn skips_packets(packet: &[u8; PACKET], counters: &mut HashMap<u16, u8>) -> bool
     let counter = packet[3] & 0xf;
     // Segments that were joined end to end each count from the start, and a packet may be sent twice.
     let starts_afresh = packet[1] & 0x40 != 0 && counter == 0;
-    counters
-        .insert(stream, counter)
-        .is_some_and(|last| counter.wrapping_sub(last) & 0xf > 1 && !starts_afresh)
+    let has_gap = |last: u8| counter.wrapping_sub(last) & 0xf > 1;
+    counters.insert(stream, counter).is_some_and(has_gap) && !starts_afresh
 }

@@ -1,8 +1,8 @@
-//! The pipeline that gives a source's frames. File names stay out of its text.
+//! Builds the GStreamer pipeline that decodes a source. File names stay out of its text, so they need no quoting.
 //!
-//! A software decoder's frames stay in their own YUV. NVIDIA's decoder marks each surface with the stream's range
-//! and matrix, but in ordinary memory `nvvidconv` knows only BT.601 in the limited range. So its frames stay NV12
-//! where they are known to be that, and otherwise its hardware makes RGBA of them.
+//! A software decoder's frames keep their own YUV format. NVIDIA's decoder gives frames in its own memory, NVMM,
+//! which `nvvidconv` must copy out. In ordinary memory, that element knows only BT.601 in the limited range.
+//! So frames that are known to be such leave NVMM as NV12, and the hardware converts all others to RGBA.
 
 use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -20,24 +20,24 @@ use crate::stream::color_tags::ColorTags;
 /// The caps at which the probe of a file stops `decodebin`.
 /// They include JPEG, which NVIDIA's decoder accepts but by default cannot decode as a video.
 const DECODED: &str = "video/x-raw(ANY);image/jpeg";
-/// The codecs whose caps tell of their colours, and whose packets a clip can be cut from.
+/// The caps of the compressed formats that state their colours, and whose packets a clip can be cut from.
 const CODED: &str = "video/x-h264;video/x-h265;video/x-vp8;video/x-vp9;video/x-av1;image/jpeg";
 const OUT_OF_NVMM_AS_NV12: &str =
     "nvvidconv ! video/x-raw,format=NV12 ! capssetter caps=\"video/x-raw,colorimetry=(string)bt601\"";
 const OUT_OF_NVMM_AS_RGBA: &str = "nvvidconv ! video/x-raw,format=RGBA";
 
-/// What decides a source's pipeline.
+/// The settings from which a source's decoding pipeline is built.
 pub struct Decoder<'a> {
     /// The `jrun` that plays trial pipelines.
     pub runner: &'a Path,
     pub capture: &'a Capture,
-    /// For a file, the path that the child reads it by, and what its container says of its colours.
+    /// For a file, the path that the child reads it by, and the colour tags of its container.
     pub file: Option<(String, ColorTags)>,
-    /// Where the source's own packets are to go as Matroska, if they are wanted.
+    /// The path to which the source's compressed packets are written as Matroska, if they are wanted for clips.
     pub packets: Option<String>,
 }
 
-/// The end of a pipeline. It converts only the formats that the runner cannot read.
+/// The last elements of a pipeline. They convert a frame only if the runner cannot read its pixel format.
 fn conversion() -> String {
     format!("videoconvert dither=none ! {}", raw_caps())
 }
@@ -48,13 +48,13 @@ fn unprobed() -> String {
         // A decoder's frames may or may not be in NVIDIA's memory, and `nvvidconv` wants one side there.
         format!("nvvidconv ! video/x-raw(memory:NVMM) ! {OUT_OF_NVMM_AS_RGBA}")
     } else {
-        // The first choice labels YUV that has no colour tags, and the second lets the rest by.
+        // The first caps label untagged YUV as BT.601, and the second caps let all other frames through.
         format!("video/x-raw,format=I420,colorimetry=bt601;video/x-raw ! {}", conversion())
     }
 }
 
 impl Decoder<'_> {
-    /// The pipeline for `source`. It writes coded packets only if its `others` is not empty.
+    /// The pipeline that decodes `source`. Its `others` is the branch that copies the packets, or empty if there is none.
     pub fn pipeline(&self, source: &Source) -> Pipeline {
         let Capture { frame, fps, .. } = *self.capture;
         let size = |size: Size| format!(",width={},height={}", size.width, size.height);
@@ -87,7 +87,8 @@ impl Decoder<'_> {
         }
     }
 
-    /// The branch that takes the coded stream from `start` to [`Self::packets`]; empty if those are not wanted.
+    /// The branch that writes the compressed stream from the elements `start` to [`Self::packets`].
+    /// It is empty if the packets are not wanted.
     fn packet_branch(&self, start: &str) -> String {
         let branch = |path: &String| {
             format!(
@@ -98,7 +99,7 @@ impl Decoder<'_> {
         self.packets.as_ref().map(branch).unwrap_or_default()
     }
 
-    /// The caps of the first sample that `elements` give, if they give one.
+    /// Plays `elements` in a child process, and gives the caps of the first sample; `None` if none comes in time.
     fn probe(&self, elements: String) -> Option<Caps> {
         let (mut player, _child) = Player::start(self.runner, &elements.into(), false, Vec::new()).ok()?;
         let (sender, receiver) = channel();
@@ -115,8 +116,9 @@ impl Decoder<'_> {
 
     /// The pipeline for a Video4Linux device, in a mode with the `wanted` caps.
     ///
-    /// Before 1.24, `v4l2src` takes the largest mode, which on a USB camera gives 2 to 5 frames a second.
-    /// So fast modes are tried first, unless the user has chosen a rate. Large ones are fast only as Motion JPEG.
+    /// Before GStreamer 1.24, `v4l2src` takes the largest mode, which on a USB camera gives 2 to 5 frames a second.
+    /// So modes of 25 frames a second or more are tried first, unless the user has chosen a rate.
+    /// Motion JPEG is tried after raw video, since large modes are fast only when compressed.
     fn webcam(&self, path: &Path, wanted: &str) -> String {
         let forms = [("video/x-raw", ""), ("image/jpeg", "jpegdec ! ")];
         let rates = if self.capture.fps.is_some() { &[""][..] } else { &[",framerate=[25/1,1000/1]", ""] };
@@ -132,10 +134,10 @@ impl Decoder<'_> {
         format!("{device} ! video/x-raw{wanted} ! {}", conversion())
     }
 
-    /// The pipeline for the video at `path`, which the element `file` reads.
+    /// The pipeline for the video at `path`, which the element `file` reads. `tagged` are its container's colour tags.
     ///
-    /// NVIDIA's decoder claims all H.264 and H.265, also the profiles that it cannot decode, and `decodebin` then
-    /// tries no other. So if a frame does not come through, the software decoder is named.
+    /// NVIDIA's decoder claims all H.264 and H.265, even the profiles that it cannot decode, and `decodebin` then
+    /// tries no other. So if a trial gives no frame, the pipeline names the software decoder explicitly.
     fn file(&self, path: &Path, file: &str, tagged: ColorTags) -> Pipeline {
         let coded = self.probe(format!("{file} ! parsebin ! {CODED}"));
         let codec = coded.as_ref().map_or("", |caps| &caps.media);
@@ -151,11 +153,11 @@ impl Decoder<'_> {
         }
         let tags = coded.as_ref().map(Caps::tags).unwrap_or_default().or(tagged);
         let frames = match decoded {
-            // NVIDIA's JPEG decoders take only some kinds, and do not document the range that they mark.
+            // Decode JPEG in software. NVIDIA's decoders take only some kinds, and their colour range is undocumented.
             Some(decoded) if decoded.media == "image/jpeg" => {
                 format!("{start} caps=image/jpeg ! jpegdec ! {}", conversion())
             }
-            // The caps of an old parser say nothing of the stream's own tags, so only a stated BT.601 counts.
+            // NV12 is right only for BT.601. Old parsers hide the stream's tags, so a missing tag proves nothing.
             Some(decoded)
                 if decoded.is_in_nvmm
                     && tags.matrix.is_some()
@@ -165,21 +167,21 @@ impl Decoder<'_> {
             }
             Some(decoded) if decoded.is_in_nvmm => format!("{start} ! {OUT_OF_NVMM_AS_RGBA}"),
             Some(decoded) if decoded.is_yuv() => {
-                // The VP8 and VP9 decoders read no tags, so what they add is a guess.
+                // The VP8 and VP9 decoders read no colour tags, so the tags on their output are only a guess.
                 let tags = if ["video/x-vp8", "video/x-vp9"].contains(&codec) {
                     tags
                 } else {
                     tags.or(decoded.tags())
                 };
                 let caps = format!("video/x-raw,colorimetry=(string){}", tags.to_caps());
-                // A decoder flags what it makes of frames whose references it lacks. ffmpeg leaves those out.
+                // Drop the frames that were decoded without their reference frames, as ffmpeg does.
                 let whole = "identity drop-buffer-flags=corrupted";
                 format!("{start} ! video/x-raw ! {whole} ! capssetter caps=\"{caps}\" ! {}", conversion())
             }
             _ => format!("{start} ! {}", conversion()),
         };
         Pipeline {
-            others: coded.as_ref().map(|_| self.packet_branch(file)).unwrap_or_default(),
+            others: if coded.is_some() { self.packet_branch(file) } else { String::new() },
             ..frames.into()
         }
     }

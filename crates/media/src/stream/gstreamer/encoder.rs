@@ -14,6 +14,7 @@ use crate::source::Tool;
 use crate::stream::child::{self, Child, DISPLAY};
 use crate::stream::format::{Aspect, Format};
 
+/// The `gst-launch-1.0` command whose arguments are the space-separated `words`. It runs without the X display.
 fn launch(words: &str) -> Command {
     let mut command = child::command(Tool::Gstreamer.program());
     // `gst-launch-1.0` would escape the spaces within one argument, so pass each word alone. It rejoins quoted parts.
@@ -21,7 +22,7 @@ fn launch(words: &str) -> Command {
     command
 }
 
-/// Runs a short pipeline, and gives whether it ended well.
+/// Runs the short pipeline of `command`, and gives whether it succeeded within [`TRIAL`].
 fn trial(command: Command) -> bool {
     let started = Child::start(Tool::Gstreamer.program(), command, |_| false).and_then(Child::tethered);
     let Ok(mut child) = started else { return false };
@@ -34,7 +35,8 @@ fn trial(command: Command) -> bool {
     false
 }
 
-/// A command that turns the recorder's stream on stdin into a video on its stdout, of the kind that `name` says.
+/// The GStreamer command that encodes the recorder's raw frames on stdin, and writes the video to its stdout.
+/// The extension of `name` chooses the container. NVIDIA's H.264 encoder is used where it works.
 pub fn encoder(name: &Path, size: Size, format: Format) -> Command {
     let Size { width, height } = size;
     let Format { rate, aspect: Aspect(wide, high) } = format;
@@ -65,8 +67,8 @@ pub fn encoder(name: &Path, size: Size, format: Format) -> Command {
     ))
 }
 
-/// Whether `codec` takes a frame of `size`. The Orin Nano has NVIDIA's element and no encoder behind
-/// it, and the other boards' encoders have a smallest and a largest size.
+/// Whether the hardware encoder's elements `codec` can encode a test frame of `size`. If not, the user is told why.
+/// The Orin Nano has NVIDIA's element but no encoder hardware, and other boards' encoders have size limits.
 fn encodes(codec: &str, size: Size) -> bool {
     let Size { width, height } = size;
     let frame = format!("video/x-raw,format=RGBA,width={width},height={height}");

@@ -13,8 +13,9 @@ pub use encoder::encoder;
 /// How long a trial of one frame may take.
 const TRIAL: Duration = Duration::from_secs(20);
 
+/// Whether the GStreamer element `name` is installed.
 pub fn has_element(name: &str) -> bool {
-    // Up to 1.22 the default is GStreamer's own version, and `nvvidconv` calls itself 1.2.3.
+    // Up to GStreamer 1.22, `--exists` by default wants GStreamer's own version, and `nvvidconv` has version 1.2.3.
     Command::new("gst-inspect-1.0")
         .args(["--exists", "--atleast-version=1.0", name])
         .env_remove(DISPLAY)
