@@ -113,10 +113,8 @@ impl Object {
 
     /// The event of crossing the line at index `rule` in the direction `is_inward`; `None` if there was no crossing.
     fn crossing(&self, rule: usize, is_inward: Option<bool>) -> Option<Event> {
-        if is_inward.is_none() {
-            return None;
-        }
-        Some(Event { is_inward, ..self.event(rule, (EventKind::Cross, None)) })
+        let has_crossed = is_inward.is_some();
+        has_crossed.then(|| Event { is_inward, ..self.event(rule, (EventKind::Cross, None)) })
     }
 
     /// Applies each rule to the object's latest box, and adds the resulting events.

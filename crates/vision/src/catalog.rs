@@ -28,12 +28,13 @@ pub fn check_picture(model: &Path) -> Picture {
     Picture::decode(include_bytes!("../../../photos/shapes.png"), true).expect("it is a PNG").0
 }
 
-/// Gets what a model needs and this machine lacks. A plain download function is a `Supplier` that cannot export.
+/// Downloads a model's files, and exports its checkpoint to ONNX.
+/// A plain download function is a `Supplier` too, but one that cannot export.
 pub trait Supplier {
-    /// The content at a download's address.
+    /// Fetches the bytes at the URL of `download`.
     fn download(&self, download: &Download) -> Result<Vec<u8>>;
 
-    /// The folder of an export of `checkpoint`, with the `size` and the `words` of `settings`.
+    /// Exports `checkpoint` to ONNX with the `size` and the `words` of `settings`, and gives the export's folder.
     fn export(&self, checkpoint: &Checkpoint, _settings: &Settings) -> Result<PathBuf> {
         Err(error!(Unsupported, "`{checkpoint}` is a checkpoint, which only `jdeploy` can export")
             .hint("deploy it with `jdeploy push`; the board `local` is this machine"))
@@ -46,10 +47,10 @@ impl<F: Fn(&Download) -> Result<Vec<u8>>> Supplier for F {
     }
 }
 
-/// Any [`Supplier`].
+/// A borrowed [`Supplier`] of any type.
 pub type Fetch<'a> = &'a dyn Supplier;
 
-/// A [`Fetch`] for a program that has no network code.
+/// A [`Fetch`] for a program that has no network code. It always fails, and says how to get the file.
 pub fn offline(download: &Download) -> Result<Vec<u8>> {
     Err(error!(Unavailable, "`{}` has not been downloaded", download.file).hint(
         "deploy the model with `jdeploy push`, or put the file in the folder that `JDEPLOY_MODELS` names",
@@ -66,14 +67,18 @@ pub fn cache() -> Result<PathBuf> {
         .ok_or_else(|| error!(Unavailable, "there is no home folder").hint("set `XDG_CACHE_HOME`"))
 }
 
-/// Finds `file`: beside the card, in `JDEPLOY_MODELS`, in the cache, or else by downloading it.
+/// The path of a `file` that a card in `folder` names.
+///
+/// A file that is among `downloads` is sought beside the card, in `JDEPLOY_MODELS` and in the cache, or else is
+/// downloaded. Its SHA-256 is checked. Any other file is taken as relative to `folder`, and need not exist.
 pub(crate) fn locate(
     file: &Path,
     folder: Option<&Path>,
     downloads: &[Download],
     fetch: Fetch,
 ) -> Result<PathBuf> {
-    let beside = folder.filter(|_| hub_name(file).is_none()).map(|folder| folder.join(file));
+    let is_path = hub_name(file).is_none();
+    let beside = if is_path { folder.map(|folder| folder.join(file)) } else { None };
     let Some(download) = downloads.iter().find(|download| Path::new(&download.file) == file) else {
         return Ok(beside.unwrap_or_else(|| file.to_owned()));
     };

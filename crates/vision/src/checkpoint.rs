@@ -10,7 +10,7 @@ use crate::export_folder;
 /// What a name on the Hugging Face Hub starts with.
 const HUB: &str = "hf:";
 
-/// Weights that their own library has to export.
+/// Trained weights that must first be exported to ONNX by the library that made them.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Checkpoint {
     /// A file that PyTorch has pickled.
@@ -22,7 +22,7 @@ pub enum Checkpoint {
 }
 
 impl Checkpoint {
-    /// The checkpoint that `model` names, if it names one. A folder that holds an export is none.
+    /// The checkpoint that `model` names; `None` for anything else, such as a folder that already holds an ONNX file.
     pub fn named(model: &Path) -> Option<Self> {
         if let Some(name) = hub_name(model) {
             return Some(Self::Hub(name.to_owned()));
@@ -32,14 +32,14 @@ impl Checkpoint {
         }
         if model.is_file() && has_ending(model, &["safetensors"]) {
             let folder = model.parent().filter(|folder| !folder.as_os_str().is_empty());
-            // The libraries choose a folder's weights by this name, so they would not read any other file.
+            // Given a folder, the libraries load `model.safetensors`, so a file of another name would be ignored.
             let is_read = model.file_stem().is_some_and(|stem| stem == "model");
             return is_read.then(|| Self::Folder(folder.unwrap_or(Path::new(".")).to_owned()));
         }
         (model.is_file() && has_ending(model, &["pt", "pth"])).then(|| Self::File(model.to_owned()))
     }
 
-    /// The name that its model has unless it is given one.
+    /// The model's default name: that of the checkpoint's file, folder or Hub repository.
     pub(crate) fn model_name(&self) -> String {
         let name = match self {
             Self::File(file) => file.file_stem().map(ToOwned::to_owned),

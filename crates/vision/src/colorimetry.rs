@@ -38,7 +38,7 @@ pub struct YuvToRgb {
 }
 
 impl Colorimetry {
-    /// The fixed-point coefficients that convert its YUV to RGB.
+    /// The fixed-point coefficients that convert YUV of this colorimetry to RGB.
     #[doc(hidden)]
     pub fn to_rgb(self) -> YuvToRgb {
         let (red, blue) = match self.matrix {
@@ -62,6 +62,7 @@ impl Colorimetry {
 }
 
 impl YuvToRgb {
+    /// Converts one pixel to red, green and blue, rounded to the nearest level.
     #[inline(always)]
     pub(crate) fn pixel(&self, y: u8, u: u8, v: u8) -> [u8; 3] {
         let luma = self.luma * (i32::from(y) - self.black) + (1 << 15);

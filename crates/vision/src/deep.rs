@@ -1,11 +1,12 @@
-//! Pixels of more than 8 bits, such as a thermal camera's: their values, and how a model is given them.
+//! Deep pixels, which have 16 bits or floats, such as a thermal camera's: reading them, and scaling them to 8 bits.
 
 use report::Error;
 
 use crate::{Frame, PixelFormat};
 
+/// The hint that ends each error about scaling a deep frame.
 pub(crate) const KEEP: &str = "for a model that was trained on such values, use `--deep-pixels keep`";
-/// The floats of a colour frame run from 0 to 1. A sharp resize overshoots that by less than this.
+/// How far the floats of a colour frame may lie outside 0 to 1, since a sharp resize filter overshoots.
 const OVERSHOOT: f32 = 0.5;
 
 /// The red, green and blue of each pixel of a deep frame, as they are stored.
@@ -39,9 +40,12 @@ pub(crate) fn eight_bits(frame: &Frame) -> Vec<u8> {
     values(frame).flatten().map(|value| ((value - black) * 255.0 / (white - black)).round() as u8).collect()
 }
 
-/// Why scaling `frame` to 8 bits would lose its content, if it would.
+/// An error that says why scaling `frame` to 8 bits would lose its content; `None` if that is safe or not needed.
 pub(crate) fn lost_by_scaling(frame: &Frame) -> Option<Error> {
-    let [low, high] = frame.format().is_deep().then(|| range(frame))?;
+    if !frame.format().is_deep() {
+        return None;
+    }
+    let [low, high] = range(frame);
     let stretch = "stretch its values to 8 bits";
     let (cause, fix) = match frame.format() {
         PixelFormat::RgbF32 if low < -OVERSHOOT || high > 1.0 + OVERSHOOT => (
@@ -49,9 +53,11 @@ pub(crate) fn lost_by_scaling(frame: &Frame) -> Option<Error> {
             "give 8-bit pixels (`uint8`), or divide levels by 255, and subtract no mean",
         ),
         PixelFormat::GrayF32 | PixelFormat::RgbF32 => return None,
+        // 16-bit values are divided by 257. So values up to 4240 become levels up to 16, and those under 129 become 0.
         _ if (129.0..=4240.0).contains(&high) || low == 0.0 && (1.0..129.0).contains(&high) => {
             ("it has 16 bits but uses 12 at most, so it would read as almost black".to_owned(), stretch)
         }
+        // A range of under 2048 becomes about 8 levels at most.
         _ if (1.0..2048.0).contains(&(high - low)) => {
             (format!("its values lie between {low} and {high}, so it would read as almost one grey"), stretch)
         }

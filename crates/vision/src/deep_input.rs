@@ -1,4 +1,4 @@
-//! Which pixels a model may be given, and the resizing of those with more than 8 bits.
+//! Checks that a frame's pixel units suit a model, and resizes deep pixels, which have 16 bits or floats.
 
 use report::{Result, error};
 
@@ -25,7 +25,9 @@ impl Preprocess {
             }
             (PixelFormat::GrayF32, DeepPixels::Scale) => {
                 let [low, high] = range(frame);
-                (low >= 0.0 && low < high && high <= 1.0 && self.std[0] > 8.0).then(|| {
+                // A deviation above 8 shows that the model expects levels up to 255, and not floats up to 1.
+                let is_in_unit_range = low >= 0.0 && low < high && high <= 1.0;
+                (is_in_unit_range && self.std[0] > 8.0).then(|| {
                     error!(Input, "its floats lie between 0 and 1, and the model takes levels up to 255")
                         .hint(format!("multiply them by 255; {KEEP}"))
                 })
@@ -39,7 +41,8 @@ impl Preprocess {
         refusal.map_or(Ok(()), Err)
     }
 
-    /// `picture` as the model expects one: for a model that keeps deep pixels, with values around its mean.
+    /// Converts an 8-bit `picture` into a plausible test input for the model.
+    /// For a model that keeps deep pixels, levels 0 to 255 become floats within two deviations of its mean.
     pub fn in_own_units(&self, picture: Picture) -> Picture {
         if self.deep_pixels == DeepPixels::Scale {
             return picture;
@@ -51,7 +54,7 @@ impl Preprocess {
         picture.with_deep(PixelFormat::RgbF32, bytes)
     }
 
-    /// The values of a deep frame at the input's size, with no rounding.
+    /// Resizes a deep frame to the input's size, and gives each pixel's red, green and blue with no rounding.
     pub(crate) fn resize_deep(&self, frame: &Frame) -> Vec<[f32; 3]> {
         let pixels = values(frame).collect::<Vec<_>>();
         let Size { width, .. } = frame.size();

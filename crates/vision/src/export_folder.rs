@@ -22,8 +22,9 @@ pub(crate) struct Export {
     pub origin: &'static str,
     /// What `config.json` says of the model's classes.
     pub described: Settings,
+    /// The number of the input's channels, if `config.json` states it.
     pub channels: Option<usize>,
-    /// Whether its library gives a picture, or a pixel, one class of several.
+    /// Whether the model gives each picture, or each pixel, exactly one of its classes.
     pub has_exclusive_classes: bool,
 }
 
@@ -39,8 +40,9 @@ fn files(folder: &Path, ending: &str) -> Result<Vec<PathBuf>> {
     Ok(all.filter(|path| path.extension().is_some_and(|extension| extension == ending)).collect())
 }
 
-/// Reads `folder`. If `is_proved`, the export is compared with its library's answer, so an unknown processor is
-/// accepted.
+/// Finds the model in `folder`, and reads its preprocessing and its class names from the JSON files there.
+/// `is_proved` says that the export will be compared with its library's own answer.
+/// An unknown processor class is then accepted, since that comparison would expose wrong preprocessing.
 pub(crate) fn read(folder: &Path, is_proved: bool) -> Result<Export> {
     let json = |name: &str| -> Result<Value> {
         let path = folder.join(name);
@@ -51,7 +53,9 @@ pub(crate) fn read(folder: &Path, is_proved: bool) -> Result<Export> {
             error!(Input, "cannot read `{}`: {cause}", path.display()).hint("copy it again from the export")
         })
     };
-    let (model, config, preprocessor) = (model(folder)?, json(CONFIG)?, json(PREPROCESSOR)?);
+    let model = model(folder)?;
+    let config = json(CONFIG)?;
+    let preprocessor = json(PREPROCESSOR)?;
     let (origin, read) =
         match (&json(PROCESSOR)?["image_processor"], &preprocessor, &config["pretrained_cfg"]) {
             (nested @ Value::Object(_), ..) => (PROCESSOR, of_processor(nested, &config, is_proved)),
@@ -76,7 +80,7 @@ pub(crate) fn read(folder: &Path, is_proved: bool) -> Result<Export> {
     Ok(Export { model, settings, origin, described, channels, has_exclusive_classes })
 }
 
-/// The names in a map from class numbers. A class that it leaves out gets none.
+/// The names in a JSON map from class numbers, in order. A class that the map leaves out gets an empty name.
 fn by_id(names: &Value) -> Option<Vec<String>> {
     let last = names.as_object()?.keys().filter_map(|id| id.parse::<u16>().ok()).max()?;
     Some((0..=last).map(|id| names[id.to_string()].as_str().unwrap_or_default().trim().to_owned()).collect())
@@ -100,7 +104,7 @@ fn model(folder: &Path) -> Result<PathBuf> {
     }
 }
 
-/// A number for each channel, or one for all, times `unit`.
+/// Reads `value[key]`, a list of numbers or a single one, and multiplies each number by `unit`.
 fn numbers(value: &Value, key: &str, unit: f64) -> Result<Vec<f64>> {
     let list = value[key].as_array().map_or(std::slice::from_ref(&value[key]), Vec::as_slice);
     list.iter()
@@ -114,15 +118,16 @@ fn side(value: &Value) -> Option<usize> {
     value.as_f64().filter(|side| (1.0..=16384.0).contains(side)).map(|side| side as usize)
 }
 
-/// A size that is a height and a width, or one number for both.
+/// Reads a size that is written as `{height, width}`, as `[height, width]`, or as one number for both.
 fn size(value: &Value) -> Option<Size> {
     let [height, width] =
         [("height", 0), ("width", 1)].map(|(key, at)| side(&value[key]).or(side(&value[at])).or(side(value)));
     Some(Size { width: width?, height: height? })
 }
 
-/// The default settings of a processor of this `class`, for the keys that its file lacks.
-/// Our own key `square` says that a bare `size` is both sides, and not the shorter one.
+/// The defaults of the Hugging Face processor `class`, for the keys that its file lacks; `None` for an unknown class.
+/// Our own key `square` says that a `size` of one number is both sides, and not the shorter one.
+/// `resample` is Pillow's number for a filter: 2 is bilinear, and 3 is bicubic.
 fn defaults(class: &str) -> Option<Value> {
     let imagenet = json!({"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]});
     let clip = json!({"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]});
@@ -162,7 +167,8 @@ fn defaults(class: &str) -> Option<Value> {
     Some(all)
 }
 
-/// The preprocessing that a Hugging Face processor's `file` describes.
+/// The preprocessing that a Hugging Face processor's `file` describes. `config` is the model's `config.json`.
+/// Without `is_proved`, a processor of an unknown class is refused; see [`read`].
 fn of_processor(file: &Value, config: &Value, is_proved: bool) -> Result<Settings> {
     let named = [&file["image_processor_type"], &file["feature_extractor_type"], &config["model_type"]]
         .into_iter()
@@ -177,6 +183,7 @@ fn of_processor(file: &Value, config: &Value, is_proved: bool) -> Result<Setting
         all[key] = value.clone();
     }
     let does = |step: &str| all[step] != false;
+    // `unit` is the pixel level that rescaling turns into 1. It is rounded, so that a factor of 1/255 gives 255.
     let unit = if does("do_rescale") {
         all["rescale_factor"].as_f64().map_or(255.0, |factor| (1e6 / factor).round() / 1e6)
     } else {
@@ -204,11 +211,11 @@ fn of_processor(file: &Value, config: &Value, is_proved: bool) -> Result<Setting
     if keeps_proportions(&all) {
         return Ok(in_one_size(&all, plain));
     }
-    let shorter =
-        side(&all["size"]["shortest_edge"]).or(side(&all["size"]).filter(|_| all["square"] != true));
-    let crop = size(&all["crop_size"]).filter(|_| all["do_center_crop"] == true);
+    let bare_side = if all["square"] == true { None } else { side(&all["size"]) };
+    let shorter = side(&all["size"]["shortest_edge"]).or(bare_side);
+    let crop = if all["do_center_crop"] == true { size(&all["crop_size"]) } else { None };
     let square = |side| Some(Size { width: side, height: side });
-    let resized = size(&all["size"]).filter(|_| shorter.is_none());
+    let resized = if shorter.is_none() { size(&all["size"]) } else { None };
     let is_square_within = |crop: Size, outer: Size| {
         crop.width == crop.height && outer.width == outer.height && crop.width < outer.width
     };
@@ -216,6 +223,7 @@ fn of_processor(file: &Value, config: &Value, is_proved: bool) -> Result<Setting
         return Err(error!(Unsupported, "it crops with no resize, and we always resize"));
     }
     let (size, crop_fraction) = match (shorter, crop, all["crop_pct"].as_f64()) {
+        // ConvNeXt's processor crops by `crop_pct` only below 384 pixels, and stretches from there on.
         (Some(side), None, Some(fraction)) => (square(side), (side < 384).then_some(fraction)),
         (Some(side), Some(crop), _) if crop.width == crop.height && crop.width <= side => {
             (Some(crop), Some(crop.width as f64 / side as f64))
@@ -235,8 +243,8 @@ fn of_processor(file: &Value, config: &Value, is_proved: bool) -> Result<Setting
             ));
         }
     };
-    let crop_rounding = crop_fraction.map(|_| Rounding::Down);
-    let fit = Some(if crop_fraction.and(shorter).is_some() { Fit::Crop } else { Fit::Stretch });
+    let crop_rounding = crop_fraction.is_some().then_some(Rounding::Down);
+    let fit = Some(if crop_fraction.is_some() && shorter.is_some() { Fit::Crop } else { Fit::Stretch });
     Ok(Settings { size, fit, crop_fraction, crop_rounding, ..plain })
 }
 
@@ -250,10 +258,12 @@ fn keeps_proportions(all: &Value) -> bool {
     (is_bounded || is_shorter_side || all["keep_aspect_ratio"] == true) && !crops
 }
 
-/// `plain` for a processor that keeps proportions, which an input of one size cannot.
+/// Completes the settings `plain` for a processor with the keys `all` that keeps a picture's proportions.
+/// Our input has one fixed size, so such a processor can only be approximated.
 ///
-/// With a `pad_size`, the processor adds zeros below and to the right after it has normalised: bars of the mean's grey.
-/// Any other adds no bars, and a stretched picture keeps closer to its answers than one with bars.
+/// With a `pad_size`, the processor pads with zeros below and to the right after it has normalised.
+/// That equals a top-left letterbox whose bars have the mean's grey.
+/// Any other processor adds no bars, and stretching gives answers closer to its own than a letterbox does.
 fn in_one_size(all: &Value, plain: Settings) -> Settings {
     if let padded_to @ Some(_) = size(&all["pad_size"]) {
         let mean = plain.mean.as_deref().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Pixels that belong to someone else, such as a camera's buffer, as they lie in memory.
+//! A borrowed view of pixels in any supported format, such as those in a camera's buffer.
 
 use report::{Result, ensure, error};
 
@@ -46,9 +46,9 @@ pub enum PixelFormat {
 /// Where a YUV format keeps its luma, its U or its V.
 #[derive(Clone, Copy, Debug)]
 pub struct Component {
-    /// The number of its plane.
+    /// The index of the plane that holds the component.
     pub plane: usize,
-    /// The bytes before its first value in a row.
+    /// The bytes before the component's first value in a row.
     pub offset: usize,
     /// The bytes from one value to the next.
     pub step: usize,
@@ -74,7 +74,7 @@ impl PixelFormat {
         matches!(self, Self::Gray16 | Self::Rgb16 | Self::GrayF32 | Self::RgbF32)
     }
 
-    /// Where red, green and blue are among a pixel's bytes, in a format that has them there.
+    /// The byte offsets of red, green and blue within a pixel; `None` for a YUV format or one of more than 8 bits.
     pub fn offsets(self) -> Option<[usize; 3]> {
         match self {
             Self::Rgb | Self::Rgba => Some([0, 1, 2]),
@@ -87,6 +87,7 @@ impl PixelFormat {
     /// Where Y, U and V are, in a format that has them.
     #[doc(hidden)]
     pub fn components(self) -> Option<[Component; 3]> {
+        // For Y, U and V: the plane, the offset and the step. Then the subsampling shifts of U and V.
         let (places, shifts) = match self {
             Self::Nv12 => ([(0, 0, 1), (1, 0, 2), (1, 1, 2)], [1, 1]),
             Self::Uyvy => ([(0, 1, 2), (0, 0, 4), (0, 2, 4)], [1, 0]),
@@ -100,7 +101,7 @@ impl PixelFormat {
         Some([Component { shifts: [0, 0], ..y }, u, v])
     }
 
-    /// The stride and the rows of each plane, where the planes follow each other and the first has this `stride`.
+    /// The stride and the number of rows of each plane, for a frame whose first plane has this `stride` and `height`.
     #[doc(hidden)]
     pub fn planes(self, stride: usize, height: usize) -> Vec<[usize; 2]> {
         let chroma = match self {
@@ -124,6 +125,8 @@ pub struct Plane<'a> {
 }
 
 impl<'a> Plane<'a> {
+    /// The plane of `rows` rows, each of `row` bytes, at the start of `bytes`.
+    /// Fails if `stride` is shorter than a row, or if `bytes` are too few.
     fn new(bytes: &'a [u8], stride: usize, row: usize, rows: usize) -> Result<Self> {
         if stride < row {
             return Err(error!(Input, "a row takes {row} bytes, but the stride is {stride}")
@@ -139,6 +142,7 @@ impl<'a> Plane<'a> {
         Ok(Self { bytes: &bytes[..needed], stride })
     }
 
+    /// The bytes from the start of row `y` to the end of the plane.
     pub(crate) fn row(&self, y: usize) -> &'a [u8] {
         &self.bytes[y * self.stride..]
     }
@@ -172,6 +176,7 @@ impl<'a> Frame<'a> {
         Self::of_planes(format, Size { width, height }, planes)
     }
 
+    /// Builds a frame from the `given` planes. Fails if `size` is not allowed, or if a plane is too small for it.
     fn of_planes(
         format: PixelFormat,
         size: Size,
@@ -216,38 +221,38 @@ impl<'a> Frame<'a> {
         Self { colorimetry, ..self }
     }
 
-    /// How its values stand for colours, if they are YUV.
+    /// How the frame's values stand for colours, if they are YUV.
     pub fn colorimetry(&self) -> Colorimetry {
         self.colorimetry
     }
 
-    /// Its planes. Those that its format lacks are empty.
+    /// The frame's planes. A plane that the format does not have is empty.
     #[doc(hidden)]
     pub fn planes(&self) -> [Plane<'a>; 3] {
         self.planes
     }
 
-    /// Its width and height.
+    /// The frame's width and height.
     pub fn size(&self) -> Size {
         self.size
     }
 
-    /// The form of its pixels.
+    /// The frame's pixel format.
     pub fn format(&self) -> PixelFormat {
         self.format
     }
 
-    /// The bytes of its first plane, up to the end of the last row.
+    /// The bytes of the first plane, up to the end of its last row.
     pub fn bytes(&self) -> &'a [u8] {
         self.planes[0].bytes
     }
 
-    /// The bytes from one row of that plane to the next.
+    /// The bytes from the start of one row of the first plane to the start of the next.
     pub fn stride(&self) -> usize {
         self.planes[0].stride
     }
 
-    /// Its left half and its right half, as a stereo camera puts them side by side.
+    /// Splits a side-by-side stereo frame into its left and right halves, without a copy.
     #[doc(hidden)]
     pub fn halves(&self) -> Result<[Self; 2]> {
         let Size { width, height } = self.size;
@@ -267,7 +272,7 @@ impl<'a> Frame<'a> {
         Ok([half(0), half(1)])
     }
 
-    /// The rows of its first plane, with no padding.
+    /// The rows of the first plane, without their padding.
     pub(crate) fn rows(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let plane = self.planes[0];
         let length = self.size.width * self.format.bytes();

@@ -29,7 +29,8 @@ pub struct Span {
     resample: Resample,
 }
 
-/// The horizontal and the vertical span of a picture. A crop is centred, as by Pillow's `ImageOps.fit`.
+/// How a `picture` of this size maps onto `input`, horizontally and then vertically.
+/// A crop is centred, as by Pillow's `ImageOps.fit`.
 pub fn spans(input: &Preprocess, picture: Size) -> [Span; 2] {
     let Preprocess { size: model, fit, crop_fraction, resample, anchor, .. } = *input;
     if let Some(fraction) = crop_fraction {
@@ -67,7 +68,7 @@ pub fn spans(input: &Preprocess, picture: Size) -> [Span; 2] {
 fn by_shorter_side(input: &Preprocess, picture: Size, shorter_side: usize) -> [Span; 2] {
     let sides = [(picture.width, input.size.width), (picture.height, input.size.height)];
     let shorter = picture.width.min(picture.height);
-    // The products and quotients are in the processor's order, since their last bit can decide a pixel.
+    // Multiply and divide in the same order as DETR's processor, since the last bit can change a side by a pixel.
     let fitting = sides.map(|(picture, model)| (model * shorter) as f64 / picture as f64);
     let scaled = fitting.into_iter().fold(shorter_side as f64, f64::min);
     sides.map(|(picture, model)| {
@@ -82,7 +83,7 @@ fn by_shorter_side(input: &Preprocess, picture: Size, shorter_side: usize) -> [S
 
 /// The spans of torchvision's `Resize` and then `CenterCrop`, which keeps `fraction` of the resized picture's side.
 ///
-/// The resized picture has whole pixels, and so has the margin.
+/// The resized picture's sides, and the margin that is cropped off, are whole numbers of pixels.
 /// With `Fit::Stretch`, each axis is resized on its own before the crop.
 fn resized_then_cropped(input: &Preprocess, picture: Size, fraction: f64) -> [Span; 2] {
     let sides = [(picture.width, input.size.width), (picture.height, input.size.height)];
@@ -121,7 +122,7 @@ pub struct Between {
     pub fraction: f32,
 }
 
-/// Keys' cubic at a distance of `x`, with Pillow's slope of -0.5.
+/// The weight of Keys' bicubic filter at a distance of `x` pixels, with Pillow's parameter a = -0.5.
 fn cubic(x: f64) -> f64 {
     match x {
         ..1.0 => (1.5 * x - 2.5) * x * x + 1.0,
@@ -131,7 +132,8 @@ fn cubic(x: f64) -> f64 {
 }
 
 impl Span {
-    /// A filter for each input position. Pillow's widen when they shrink, and OpenCV's does not.
+    /// The filter for each position of the model's input along this axis.
+    /// Pillow's filters widen when they shrink a picture, so that they average it. OpenCV's filter does not.
     pub fn filters(&self) -> Vec<Filter> {
         let scale = (self.from[1] - self.from[0]) / (self.to[1] - self.to[0]) as f64;
         let (radius, weight): (f64, fn(f64) -> f64) =
@@ -148,7 +150,7 @@ impl Span {
             let fixed = |weight: f64| (weight / total * f64::from(1 << bits)).round() as i32;
             Filter { start, weights: raw.map(fixed).collect() }
         };
-        // Pillow adds up its steps, and their rounding decides between two pixels that are equally near.
+        // Add up the steps as Pillow does. Their rounding decides which of two equally near pixels `Nearest` takes.
         let centres = std::iter::successors(Some(self.from[0] + 0.5 * scale), |centre| Some(centre + scale));
         let mut filters = vec![Filter::default(); self.model];
         for (position, (filter, centre)) in
@@ -179,8 +181,10 @@ impl Span {
     /// With `nearest`, the nearest position is taken with no interpolation.
     pub fn inverse(&self, pixel: usize, positions: usize, nearest: bool) -> Option<Between> {
         let scale = (self.to[1] - self.to[0]) as f64 / (self.from[1] - self.from[0]);
-        let centre =
-            Some(pixel as f64 + 0.5).filter(|centre| (self.from[0]..=self.from[1]).contains(centre))?;
+        let centre = pixel as f64 + 0.5;
+        if !(self.from[0]..=self.from[1]).contains(&centre) {
+            return None;
+        }
         let at = (self.to[0] as f64 + (centre - self.from[0]) * scale) * positions as f64 / self.model as f64;
         let at = if nearest { at.floor() } else { at - 0.5 }.clamp(0.0, (positions - 1) as f64);
         Some(Between { low: at as usize, high: at.ceil() as usize, fraction: at.fract() as f32 })

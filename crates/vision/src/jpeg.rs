@@ -1,4 +1,4 @@
-//! Finds the damage in a JPEG that its decoder passes over.
+//! Detects damage in a JPEG that the decoder would silently accept.
 
 use std::io::Cursor;
 
@@ -8,12 +8,13 @@ use zune_jpeg::JpegDecoder;
 const END_MARKER: [u8; 2] = [0xff, 0xd9];
 /// This many zeros in a row are either a flat area, or a block that a disk or a download lost.
 const ZEROS: usize = 64;
-/// What the decoder fills in where the data has run out.
+/// The level that the decoder fills in where the data has run out.
 const GREY: u8 = 128;
-/// How many bytes the decoder may read ahead, and a camera leave over before the end marker.
+/// How many bytes the decoder may read ahead, and how many unused bytes a camera may leave before the end marker.
 const SLACK: usize = 32;
 
-/// The file from its first scan on.
+/// The bytes of `file` after its first start-of-scan marker, where the picture's data begins; `None` if it has none.
+/// Header segments are skipped by their lengths, so that an embedded thumbnail's markers are not seen.
 fn scans(file: &[u8]) -> Option<&[u8]> {
     let mut rest = file.get(2..)?;
     loop {
@@ -28,6 +29,7 @@ fn scans(file: &[u8]) -> Option<&[u8]> {
     }
 }
 
+/// Whether `bytes` contain JPEG's end-of-image marker.
 fn has_end_marker(bytes: &[u8]) -> bool {
     bytes.windows(2).rev().any(|pair| pair == END_MARKER)
 }
@@ -39,7 +41,8 @@ pub fn is_cut(file: &[u8]) -> bool {
 
 /// Whether the data of `file` is too little or too much for the picture that it was `decoded` to.
 ///
-/// Telling that takes a second, strict decoding, so only a file that shows a sign of damage gets one.
+/// Finding that out takes a second, strict decoding. So it is done only if the data has a long run of zeros,
+/// or if the picture ends in the decoder's filler grey.
 pub fn has_lost_blocks(file: &[u8], decoded: &[u8]) -> bool {
     let has_zeros = scans(file).is_some_and(|scans| scans.as_chunks().0.contains(&[0; ZEROS]));
     let ends_in_grey = decoded.ends_with(&[GREY; 3]);

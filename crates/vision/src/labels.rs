@@ -1,4 +1,4 @@
-//! Label and colour files, as people really have them. Nothing here ever shifts a class number.
+//! Reads files of class names and colours in the many forms that users have. No class number is ever shifted.
 
 use std::collections::BTreeMap;
 
@@ -38,7 +38,8 @@ pub fn parse_names(text: &str) -> Result<Vec<String>> {
     Ok(names.into_iter().map(|line| unquoted(without_synset(line)).to_owned()).collect())
 }
 
-/// If the lines start with class numbers that count from 0 without a gap: the names, in the order of those numbers.
+/// If the lines start with class numbers that count from 0 without a gap, gives the names in those numbers' order.
+/// Gives `None` otherwise. Fails for lines that are numbered from 1 and are out of order.
 fn by_their_numbers<'a>(lines: &[&'a str]) -> Result<Option<Vec<&'a str>>> {
     let split = |line: &&'a str| {
         let (number, name) = line.split_once([' ', '\t', ':', ',', ';'])?;
@@ -79,13 +80,17 @@ fn yaml_names(text: &str) -> Result<Vec<String>> {
     })
 }
 
-/// The names in a JSON or Python list or map.
+/// The names in a JSON or Python list or map; `None` if `text` is not a valid one.
 pub(crate) fn structured(text: &str) -> Option<Vec<String>> {
-    let text = Some(text.trim()).filter(|text| text.starts_with(['{', '[']) && text.ends_with(['}', ']']))?;
+    let text = text.trim();
+    if !(text.starts_with(['{', '[']) && text.ends_with(['}', ']'])) {
+        return None;
+    }
     serde_json::from_str(text).map_or_else(|_| python_strings(text), |json| json_names(&json))
 }
 
-/// Whether these lines open a list or map. A bracket or a quote alone may be a character's class.
+/// Whether these lines look like the start of a JSON or Python list or map, and not like one name a line.
+/// A `[` counts only if a quoted string follows it, since a bracket or a quote alone may be a class of a text reader.
 fn opens_list_or_map(lines: &[&str]) -> bool {
     let is_quoted = |entry: &str| entry.len() > 1 && entry.starts_with(['"', '\'']);
     let opens = |(at, line): (usize, &&str)| match line.strip_prefix(['{', '[']) {
@@ -95,12 +100,14 @@ fn opens_list_or_map(lines: &[&str]) -> bool {
     lines.first().is_some_and(|line| line.starts_with('{')) || lines.iter().enumerate().any(opens)
 }
 
+/// `line` without a leading WordNet ID, such as the `n01440764` that ImageNet's label files have.
 fn without_synset(line: &str) -> &str {
     let is_synset =
         |id: &str| id.len() == 9 && id.starts_with('n') && id[1..].bytes().all(|b| b.is_ascii_digit());
     line.split_once([' ', '\t']).filter(|(id, _)| is_synset(id)).map_or(line, |(_, name)| name.trim_start())
 }
 
+/// `line` without the double quotes around it, if those are its only ones.
 fn unquoted(line: &str) -> &str {
     line.strip_prefix('"')
         .and_then(|rest| rest.strip_suffix('"'))
@@ -108,6 +115,8 @@ fn unquoted(line: &str) -> &str {
         .unwrap_or(line)
 }
 
+/// The class names in a JSON list, a map from IDs to names or back, or a config with `id2label`.
+/// `None` for any other JSON, or if the IDs have a gap.
 fn json_names(json: &Value) -> Option<Vec<String>> {
     // Keras writes each class as its synset and its name.
     let name = |entry: &Value| {
@@ -142,7 +151,7 @@ fn python_strings(text: &str) -> Option<Vec<String>> {
     Some(names).filter(|names| !names.is_empty())
 }
 
-/// A listing's entries, and how to call it in a message.
+/// The entries of `listing`, and a name for its origin in messages. A file's text is split into entries by `parse`.
 fn entries(listing: &Listing, parse: fn(&str) -> Result<Vec<String>>) -> Result<(Vec<String>, String)> {
     let path = match listing {
         Listing::File(path) => path,
@@ -152,11 +161,12 @@ fn entries(listing: &Listing, parse: fn(&str) -> Result<Vec<String>>) -> Result<
     Ok((parse(&read_text(path)?).map_err(|error| error.within(format!("cannot use {origin}")))?, origin))
 }
 
+/// The lines of a colour file. It never fails, but has the signature that [`entries`] needs.
 fn color_lines(text: &str) -> Result<Vec<String>> {
     Ok(text.trim_end().lines().map(str::to_owned).collect())
 }
 
-/// `settings` with the entries of their files of labels and colours written out.
+/// `settings` with each file of labels, colours or characters replaced by the entries that it holds.
 pub(crate) fn written_out(settings: &Settings) -> Result<Settings> {
     let inline = |listing: &Option<Listing>, parse| {
         listing
@@ -172,7 +182,7 @@ pub(crate) fn written_out(settings: &Settings) -> Result<Settings> {
     })
 }
 
-/// The characters in `text`, one a line. A line that is a space stays one.
+/// The characters of an alphabet file, one a line. Lines are trimmed, but a line of only a space gives the space.
 pub(crate) fn characters(text: &str) -> Vec<String> {
     let character = |line: &str| match line.trim_matches([' ', '\t']) {
         "" => line.chars().take(1).collect(),
@@ -196,8 +206,10 @@ pub fn count(listing: &Listing) -> Result<usize> {
     Ok(entries(listing, parse_names)?.0.len())
 }
 
-/// A name for each class. `classes` is `None` where only the labels can tell how many there are;
-/// `binary` is a model with one score, which a single label may name.
+/// A name for each class, from `listing` or else placeholders. Fails if their number differs from `classes`.
+///
+/// `classes` is `None` if only the labels can tell how many classes there are. With no labels either, there are 255.
+/// `binary` says that the model has one score, for two classes. A single label then gets "background" before it.
 pub fn names(listing: Option<&Listing>, classes: Option<usize>, binary: bool) -> Result<Vec<String>> {
     let (mut names, origin) = match listing {
         Some(listing) => entries(listing, parse_names)?,
@@ -207,7 +219,10 @@ pub fn names(listing: Option<&Listing>, classes: Option<usize>, binary: bool) ->
     if binary && names.len() == 1 {
         names.insert(0, "background".to_owned());
     }
-    if let Some(classes) = classes.or(names.is_empty().then_some(1)).filter(|&classes| classes != names.len())
+    // Even a model with an unknown number of classes needs one name.
+    let needed = if names.is_empty() { classes.or(Some(1)) } else { classes };
+    if let Some(classes) = needed
+        && classes != names.len()
     {
         let hint = match names.iter().position(String::is_empty) {
             Some(blank) if names.len() > classes => {
@@ -226,7 +241,7 @@ pub fn names(listing: Option<&Listing>, classes: Option<usize>, binary: bool) ->
     Ok(names.into_iter().enumerate().map(named).collect())
 }
 
-/// Whether a class of this name stands for nothing.
+/// Whether this is one of the usual names for the background class.
 pub fn is_background(name: &str) -> bool {
     ["background", "__background__", "void"].contains(&name.to_lowercase().as_str())
 }
@@ -259,6 +274,7 @@ pub fn colors(listing: Option<&Listing>, names: &[String]) -> Result<Vec<Color>>
     Ok(colors)
 }
 
+/// The opacity of a class's colour, unless its line in a colour file gives one.
 const OPACITY: u8 = 150;
 
 /// Reads `R G B [A]` or `#RRGGBB[AA]`.
@@ -284,6 +300,7 @@ pub fn parse_color(line: &str) -> Option<Color> {
 fn palette(id: usize, untinted: bool) -> Color {
     let opacity = if untinted { 0 } else { OPACITY };
     let Some(index) = id.checked_sub(1) else { return [0, 0, 0, opacity] };
+    // Hues are in half degrees. Each group of 8 classes takes the next of three (lowest, highest) channel levels.
     let hue = (index * 277 + 690) % 720;
     let (low, high) = [(30, 255), (130, 255), (10, 180)][index / 8 % 3];
     let channel = |peak: usize| {

@@ -11,7 +11,7 @@ pub(crate) fn admit(bytes: u64) -> Result<()> {
     image::Limits::default().reserve(bytes).map_err(unreadable)
 }
 
-/// The number of pixels of a picture of this size, if we take one.
+/// The number of pixels of a picture of this size. Fails if it is zero or above [`MOST_PIXELS`].
 pub(crate) fn checked_area(width: usize, height: usize) -> Result<usize> {
     match width.saturating_mul(height) {
         area @ 1..=MOST_PIXELS => Ok(area),
@@ -21,6 +21,7 @@ pub(crate) fn checked_area(width: usize, height: usize) -> Result<usize> {
     }
 }
 
+/// Rewords an error of the `image` crate for the user, with a hint.
 pub(crate) fn unreadable(cause: ImageError) -> Error {
     match cause {
         ImageError::Limits(_) => {

@@ -7,8 +7,8 @@ use serde_json::Value;
 use crate::Settings;
 use crate::card::{Anchor, Blank, Channels, Fit, Listing, Preset, Resample, Size};
 
-/// Reads our own keys, the image keys of the ONNX standard, and those of Ultralytics and RF-DETR. Metadata
-/// is free text that other tools also write, so a value that we cannot read is passed over.
+/// The settings in the metadata of `source`: our own keys, ONNX's image keys, and those of Ultralytics and RF-DETR.
+/// Metadata is free text that other tools write too, so a value that cannot be parsed is ignored.
 pub(crate) fn settings(source: &Source) -> Settings {
     let metadata = source.metadata();
     let get = |key: &str| {
@@ -24,22 +24,23 @@ pub(crate) fn settings(source: &Source) -> Settings {
         "normalized_1_1" => Some(Preset::Tf),
         _ => None,
     });
-    let ultralytics = is_ultralytics(source).then_some(Preset::Unit);
-    // A file may have been given another fixed size since it was exported.
+    let is_from_ultralytics = is_ultralytics(source);
+    // The training size counts only if the input's size is open. The file may have been given another fixed size.
     let is_open = source.input_ports(&Options::default()).is_err();
-    let trained_at = ultralytics
-        .filter(|_| is_open)
-        .and(numbers("imgsz"))
-        .and_then(|sides| Some(format!("{}x{}", sides.get(1)?, sides[0])));
+    let trained_sides = if is_from_ultralytics && is_open { numbers("imgsz") } else { None };
+    let trained_at = trained_sides.and_then(|sides| Some(format!("{}x{}", sides.get(1)?, sides[0])));
     let order = get("channels").or_else(|| get("Image.BitmapPixelFormat")?.get(..3));
-    let task = ultralytics.and(get("task"));
-    // A detector's own preprocessing comes with its family.
+    let task = if is_from_ultralytics { get("task") } else { None };
+    let label_text = if task == Some("depth") { None } else { get("labels").or_else(|| get("names")) };
+    // For Ultralytics' tasks that give a map of pixels: its name for the task, ours, and the fit.
+    // Detectors are not listed, since their preprocessing comes from the defaults of their architecture.
     let map_task = task.and_then(|task| {
         let tasks = [("semantic", "segment", Fit::Letterbox), ("depth", "depth", Fit::Stretch)];
         tasks.into_iter().find(|(theirs, ..)| *theirs == task)
     });
     Settings {
         task: map_task.map(|(_, ours, _)| ours.to_owned()),
+        // Ultralytics pads with the grey level 114.
         fill: map_task.map(|_| 114),
         resample: map_task.map(|_| Resample::Opencv),
         preset: get("preset").and_then(from_word).or(range),
@@ -48,12 +49,8 @@ pub(crate) fn settings(source: &Source) -> Settings {
         channels: order.and_then(from_word),
         size: get("size").map(str::to_owned).or(trained_at).and_then(|size| size.parse().ok()),
         fit: get("fit").and_then(from_word).or(map_task.map(|(.., fit)| fit)),
-        crop_fraction: task.filter(|task| *task == "classify").map(|_| 1.0),
-        labels: get("labels")
-            .or_else(|| get("names"))
-            .filter(|_| task != Some("depth"))
-            .and_then(names)
-            .map(Listing::Inline),
+        crop_fraction: (task == Some("classify")).then_some(1.0),
+        labels: label_text.and_then(names).map(Listing::Inline),
         alphabet: paddle_alphabet(source).map(Listing::Inline),
         ..Settings::default()
     }
@@ -76,7 +73,7 @@ pub(crate) fn usual(source: &Source) -> Settings {
     }
     let lengths = source.input_names().first().and_then(|name| source.input_lengths(name).ok());
     let size = match lengths.as_deref() {
-        // In windows of the usual 320 pixels, PaddleOCR's readers drop many of a long line's spaces.
+        // Use 768 pixels. With the usual width of 320, PaddleOCR's readers drop many of a long line's spaces.
         Some(&[_, _, height, None]) => Some(Size { width: 768, height: height.unwrap_or(48) }),
         _ => None,
     };
@@ -89,7 +86,7 @@ pub(crate) fn usual(source: &Source) -> Settings {
     }
 }
 
-/// How a line of text goes into a reader that is not to squeeze it: at the left, with grey after it.
+/// The preprocessing for a text reader that must not see a line stretched: the line at the left, and grey after it.
 pub fn line_of_text() -> Settings {
     Settings {
         fit: Some(Fit::Letterbox),
@@ -100,7 +97,7 @@ pub fn line_of_text() -> Settings {
     }
 }
 
-/// What RF-DETR's exporter says of the file; null for any other file.
+/// The JSON that RF-DETR's exporter puts in a file's metadata; null for any other file.
 pub fn rf_detr(source: &Source) -> Value {
     source
         .metadata()
@@ -109,6 +106,7 @@ pub fn rf_detr(source: &Source) -> Value {
         .unwrap_or_default()
 }
 
+/// The mean, deviation and resize filter that RF-DETR's exporter has recorded; empty settings for any other file.
 fn of_rf_detr(source: &Source) -> Settings {
     let said = rf_detr(source);
     let numbers = |key: &str| serde_json::from_value(said[key].clone()).ok();
@@ -121,11 +119,13 @@ fn of_rf_detr(source: &Source) -> Settings {
     }
 }
 
-/// The number of channels that Ultralytics' `channels` gives. Our own key of that name holds their order.
+/// The number of input channels in Ultralytics' metadata key `channels`.
+/// `None` if the key is absent or is no number, as when it is our own key of that name, which holds `rgb` or `bgr`.
 pub(crate) fn channels(source: &Source) -> Option<usize> {
     source.metadata().get("channels")?.trim().parse().ok()
 }
 
+/// Parses class names from a metadata value: a JSON or Python list or map, a label file's text, or a comma list.
 fn names(text: &str) -> Option<Vec<String>> {
     if matches!(text.chars().next()?, '{' | '[') {
         return crate::labels::structured(text);

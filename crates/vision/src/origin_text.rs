@@ -23,6 +23,7 @@ impl Topic {
     /// The topics of a model that takes pictures.
     pub const PICTURES: [Self; 2] = [Self::Resizing, Self::PixelValues];
 
+    /// The topic that the card's `key` belongs to; `None` if it belongs to none.
     fn of_key(key: &str) -> Option<Self> {
         Some(match key {
             "task" | "head" | "output" | "scores" | "blank" | "points" | "point_units" => Self::Task,
@@ -37,6 +38,7 @@ impl Topic {
         })
     }
 
+    /// The topic's name in messages.
     fn name(self) -> &'static str {
         match self {
             Self::Task => "task",
@@ -48,7 +50,7 @@ impl Topic {
     }
 }
 
-/// "a", "a and b", or "a, b and c".
+/// Joins `items` as in a sentence: "a", "a and b", or "a, b and c".
 fn listed(items: &[String]) -> String {
     match items {
         [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
@@ -71,7 +73,7 @@ impl Spec {
         }
         for (origin, _) in &keys {
             let name = match (origin, topic) {
-                // The family says no more here than the line that names it.
+                // Skip these: the user is already told the model's family, which implies its task and thresholds.
                 (Origin::Usual, Topic::Task | Topic::Thresholds) => continue,
                 (Origin::Usual, _) => "its family's defaults".into(),
                 _ => origin.to_string(),

@@ -1,4 +1,4 @@
-//! Pictures: one way from a file of any format to upright pixels.
+//! Pictures that own their pixels: decoding a file of any supported format, and encoding PNG, JPEG and TIFF.
 
 use std::io::{Cursor, Read};
 use std::path::Path;
@@ -11,11 +11,12 @@ use crate::card::Size;
 use crate::limits::{admit, checked_area, unreadable};
 use crate::{Frame, PixelFormat, deep, jpeg, tiff};
 
-/// An 8-bit RGB picture, row by row with no padding. One that had 16 bits or floats keeps those too.
+/// An 8-bit RGB picture, row by row with no padding. If its source had 16 bits or floats, it keeps those values too.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Picture {
     size: Size,
     pixels: Vec<u8>,
+    /// The format and the bytes of the original pixels, if they have more than 8 bits.
     deep: Option<(PixelFormat, Vec<u8>)>,
 }
 
@@ -32,18 +33,19 @@ impl Picture {
         Ok(Self { size: Size { width, height }, pixels, deep: None })
     }
 
+    /// The picture with `bytes`, in a 16-bit or float `format`, attached as its original pixels.
     pub(crate) fn with_deep(self, format: PixelFormat, bytes: Vec<u8>) -> Self {
         Self { deep: Some((format, bytes)), ..self }
     }
 
-    /// Whether the file at `path` starts as a picture in a format that is read.
+    /// Whether the file at `path` starts with the signature of a picture format that we can decode.
     pub fn is_at(path: &Path) -> bool {
         let mut start = Vec::new();
         let read = std::fs::File::open(path).and_then(|file| file.take(32).read_to_end(&mut start));
         read.is_ok() && format_of(&start).is_some()
     }
 
-    /// The size that the start of a picture file declares.
+    /// The size that the header of a picture file declares, without decoding it; `None` if the header is unreadable.
     pub fn declared_size(bytes: &[u8]) -> Option<Size> {
         let (width, height) = match format_of(bytes)? {
             ImageFormat::Tiff => tiff::dimensions(bytes)?,
@@ -73,8 +75,9 @@ impl Picture {
         })
     }
 
-    /// Decodes a picture by its content, and with `upright` turns it as its EXIF data says. Alpha
-    /// is dropped. Also gives a warning, if scaling the picture to 8 bits loses its content.
+    /// Decodes a picture, whose format is told from its content. Alpha is dropped.
+    /// With `upright`, the picture is rotated as its EXIF data says.
+    /// Also gives a warning, if scaling the picture to 8 bits would lose its content.
     pub fn decode(bytes: &[u8], upright: bool) -> Result<(Self, Option<String>)> {
         let formats = "use PNG, JPEG, BMP, TIFF, WebP or PNM";
         let format = format_of(bytes).ok_or_else(|| {
@@ -102,7 +105,8 @@ impl Picture {
         Ok((picture, warning))
     }
 
-    /// `is_grey` says that the three channels of floats are one.
+    /// Converts a decoded `image`, and keeps its original values too if they have more than 8 bits.
+    /// `is_grey` says that a float image is really grey, with one value repeated in its three channels.
     fn of_image(image: DynamicImage, is_grey: bool) -> Result<Self> {
         let width = image.width() as usize;
         let height = image.height() as usize;
@@ -123,23 +127,23 @@ impl Picture {
             .with_deep(format, bytes))
     }
 
-    /// Its width and height.
+    /// The picture's width and height.
     pub fn size(&self) -> Size {
         self.size
     }
 
-    /// Its pixels, in 8-bit RGB.
+    /// The pixels, in 8-bit RGB.
     pub fn pixels(&self) -> &[u8] {
         &self.pixels
     }
 
-    /// Its pixels, to draw on.
+    /// The 8-bit RGB pixels, to draw on. Any 16-bit or float values are discarded, since they would no longer match.
     pub fn pixels_mut(&mut self) -> &mut [u8] {
         self.deep = None;
         &mut self.pixels
     }
 
-    /// Lends its pixels.
+    /// Borrows the picture as a frame: its 16-bit or float values if it has those, or else its 8-bit RGB.
     pub fn frame(&self) -> Frame<'_> {
         let Size { width, height } = self.size;
         let (format, bytes) =
@@ -152,12 +156,12 @@ impl Picture {
         encode_png(self.size, &self.pixels, |encoder| encoder.set_color(png::ColorType::Rgb))
     }
 
-    /// The picture as a TIFF file that keeps its 16 bits or floats, if it has those.
+    /// The picture as a TIFF file that keeps its 16 bits or floats; `None` if it has only 8 bits.
     pub fn deep_tiff(&self) -> Option<Result<Vec<u8>>> {
         self.deep.as_ref().map(|_| tiff::encode(&self.frame()))
     }
 
-    /// The picture as a JPEG file.
+    /// The picture as a JPEG file of quality 90.
     pub fn jpeg(&self) -> Result<Vec<u8>> {
         let fits = self.size.width.max(self.size.height) <= u16::MAX.into();
         ensure!(fits, Input, "a JPEG cannot be {}: its sides end at {} pixels", self.size, u16::MAX);
@@ -175,12 +179,16 @@ impl Picture {
     }
 }
 
+/// The format that the signature of `bytes` shows; `None` if it is not one that we can decode.
 fn format_of(bytes: &[u8]) -> Option<ImageFormat> {
+    // The `image` crate does not recognise BigTIFF's signature, which has 43 where TIFF has 42.
     let big_tiff =
         matches!(bytes, [b'I', b'I', 43, 0, ..] | [b'M', b'M', 0, 43, ..]).then_some(ImageFormat::Tiff);
     big_tiff.or(image::guess_format(bytes).ok()).filter(ImageFormat::reading_enabled)
 }
 
+/// Decodes `bytes` as `format`, and gives the image with its EXIF orientation, which is not applied yet.
+/// A picture that is too large is refused before its pixels are decoded.
 fn decode_as(format: ImageFormat, bytes: &[u8]) -> Result<(DynamicImage, Orientation)> {
     let mut decoder =
         ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(unreadable)?;
@@ -191,7 +199,7 @@ fn decode_as(format: ImageFormat, bytes: &[u8]) -> Result<(DynamicImage, Orienta
     Ok((DynamicImage::from_decoder(decoder).map_err(unreadable)?, orientation))
 }
 
-/// A PNG file of `data`, whose form `describe` sets.
+/// Encodes `data` as a PNG file. `describe` sets the encoder's colour type, bit depth or palette to suit `data`.
 pub fn encode_png(
     size: Size,
     data: &[u8],
@@ -209,7 +217,7 @@ pub fn encode_png(
 }
 
 impl Frame<'_> {
-    /// A copy that owns its pixels.
+    /// A copy that owns its pixels, and keeps any 16-bit or float values.
     pub fn to_picture(&self) -> Picture {
         let picture = self.to_rgb();
         if self.format().is_deep() {

@@ -12,7 +12,7 @@ use crate::card::{Anchor, Channels, DeepPixels, Fit, Layout, Resample, Rounding,
 pub struct Preprocess {
     /// The input's width and height.
     pub size: Size,
-    /// Where it keeps its channels.
+    /// Whether the input tensor has its channels first or last.
     pub layout: Layout,
     /// The order of three channels.
     pub channels: Channels,
@@ -22,7 +22,7 @@ pub struct Preprocess {
     pub std: Vec<f64>,
     /// How a picture is brought to `size`.
     pub fit: Fit,
-    /// For a crop that follows a resize to whole pixels, its share of the shorter side.
+    /// For a resize that is followed by a centre crop: the fraction of the resized side that the crop keeps.
     pub crop_fraction: Option<f64>,
     /// How the start of the crop by `crop_fraction` is rounded to a whole pixel.
     pub crop_rounding: Rounding,
@@ -57,7 +57,7 @@ impl Preprocess {
         }
     }
 
-    /// A pixel as it is, or its brightness for a grey model.
+    /// For a grey model, the pixel's ITU-R 601 brightness in all three channels. For a colour model, the pixel itself.
     pub(crate) fn greyed(&self, [red, green, blue]: [f32; 3]) -> [f32; 3] {
         match self.mean.len() {
             1 => [green + 0.299 * (red - green) + 0.114 * (blue - green); 3],
@@ -65,7 +65,7 @@ impl Preprocess {
         }
     }
 
-    /// RGB `pixels` as numbers, and grey for a grey model.
+    /// The 8-bit RGB `pixels` as floats. For a grey model, all three channels hold the pixel's brightness.
     pub(crate) fn levels(&self, pixels: &[[u8; 3]]) -> impl Iterator<Item = [f32; 3]> {
         let is_grey = self.mean.len() == 1;
         pixels.iter().map(move |&[red, green, blue]| {
@@ -73,7 +73,8 @@ impl Preprocess {
         })
     }
 
-    /// Puts RGB `pixels` into the input's `data`, from the pixel `first` on.
+    /// Normalises RGB `pixels` by the mean and the deviation, and writes them into the input tensor `data`.
+    /// They go in the model's layout and channel order, starting at the pixel index `first`.
     pub(crate) fn normalise(&self, pixels: impl Iterator<Item = [f32; 3]>, first: usize, data: &mut [f32]) {
         let (channel_step, pixel_step) = self.steps();
         for (at, [red, green, blue]) in (first..).zip(pixels) {

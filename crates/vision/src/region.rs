@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::card::Size;
 
-/// No side of a region counts more pixels than this, which bounds the memory of its answer.
+/// The most pixels on a side of a region's own picture. This bounds the memory of an answer such as a mask.
 const LONGEST_SIDE: f64 = 8192.0;
 
 /// An x and a y. The top left corner of a picture is (0, 0), so its first pixel's centre is (0.5, 0.5).
 pub type Point = [f64; 2];
 
-/// A perspective map of the plane, row by row.
+/// A perspective map of the plane (a homography), as the rows of its 3x3 matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Matrix(pub [[f64; 3]; 3]);
 
@@ -32,7 +32,8 @@ impl Matrix {
         Self(self.0.map(|row| [0, 1, 2].map(|column| (0..3).map(|k| row[k] * first.0[k][column]).sum())))
     }
 
-    /// The map that undoes this one. A common factor changes no perspective map, so the adjugate serves.
+    /// The map that undoes this one.
+    /// Scaling a homography's matrix does not change the map, so the adjugate serves without the determinant.
     #[must_use]
     pub fn inverse(&self) -> Self {
         let at = |row: usize, column: usize| self.0[row % 3][column % 3];
@@ -64,7 +65,8 @@ impl Region {
         Self { size, matrix: Matrix::scaling([1.0; 2], corner.map(|at| at as f64)) }
     }
 
-    /// The rectangle with these `sides`, turned clockwise about its `centre` by `angle` radians.
+    /// The rectangle with these `sides`, rotated clockwise about its `centre` by `angle` radians.
+    /// `None` if its area is under one pixel.
     pub fn turned(centre: Point, sides: [f64; 2], angle: f64) -> Option<Self> {
         let (sin, cos) = angle.sin_cos();
         let corner = |[along, across]: [f64; 2]| {
@@ -85,7 +87,8 @@ impl Region {
             return None;
         }
         let [a, b, c, d] = corners;
-        // The closed form of the map from the unit square. A parallelogram has no excess, and no perspective.
+        // This is the closed form of the homography from the unit square to the corners.
+        // `excess` is how far they are from a parallelogram. If it is zero, the map has no perspective.
         let excess = [0, 1].map(|axis| a[axis] - b[axis] + c[axis] - d[axis]);
         let [to_b, to_d] = [b, d].map(|corner| [corner[0] - c[0], corner[1] - c[1]]);
         let determinant = to_b[0] * to_d[1] - to_b[1] * to_d[0];
@@ -130,31 +133,31 @@ impl Region {
         Some(Self { size, matrix: to_template.inverse() })
     }
 
-    /// The region `factor` times as wide and high, about the same centre.
+    /// The region `factor` times as wide and high, about the same centre; `None` if [`Self::of_corners`] refuses it.
     pub fn scaled(&self, factor: f64) -> Option<Self> {
         let centre = [self.size.width, self.size.height].map(|side| side as f64 / 2.0);
         let growth = Matrix::scaling([factor; 2], centre.map(|at| at * (1.0 - factor)));
         Self::of_corners(Self { matrix: self.matrix.after(&growth), ..*self }.corners())
     }
 
-    /// Whether a region that was read from a file has a size that [`Self::of_corners`] could give.
+    /// Whether neither side exceeds the limit on a region's size. This checks a region that was read from a file.
     pub fn is_sound(&self) -> bool {
         self.size.width.max(self.size.height) as f64 <= LONGEST_SIDE
     }
 
-    /// This part of `outer`, as a part of the frame that `outer` lies in.
+    /// Takes this region as a part of the picture of `outer`, and gives the same part in the coordinates of the frame.
     #[must_use]
     pub fn within(&self, outer: &Self) -> Self {
         Self { size: self.size, matrix: outer.matrix.after(&self.matrix) }
     }
 
-    /// Where its top left, top right, bottom right and bottom left are in the frame.
+    /// The frame's coordinates of the region's top left, top right, bottom right and bottom left.
     pub fn corners(&self) -> [Point; 4] {
         let [width, height] = [self.size.width as f64, self.size.height as f64];
         [[0.0, 0.0], [width, 0.0], [width, height], [0.0, height]].map(|corner| self.matrix.apply(corner))
     }
 
-    /// Where a `point` of it is in the frame.
+    /// Maps a `point` of the region's own picture to the frame's coordinates.
     pub fn to_frame(&self, point: [f32; 2]) -> [f32; 2] {
         self.matrix.apply(point.map(f64::from)).map(|at| at as f32)
     }

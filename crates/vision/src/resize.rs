@@ -26,8 +26,8 @@ impl Preprocess {
     }
 }
 
-/// Gives `take` each row of `frame` at the size of `input`, with its number.
-/// Like Pillow we go across first, and round to 8 bits in between.
+/// Resizes `frame` to the size of `input`, and calls `take` with the index and the pixels of each resulting row.
+/// As in Pillow, the horizontal pass comes first, and its result is rounded to 8 bits.
 pub fn resize(input: &Preprocess, frame: &Frame, mut take: impl FnMut(usize, &[[u8; 3]])) {
     let Size { width, height } = frame.size();
     let [across, down] = spans(input, frame.size()).map(|span| span.filters());
@@ -35,10 +35,10 @@ pub fn resize(input: &Preprocess, frame: &Frame, mut take: impl FnMut(usize, &[[
     let first = needed.clone().map(|rows| rows.start).min().unwrap_or(0);
     let end = needed.map(|rows| rows.start + rows.weights.len()).max().unwrap_or(0);
     let is_opencv = input.resample == Resample::Opencv;
-    // OpenCV's filter reads two rows for each of the input's, so it may need few of a large frame's.
+    // OpenCV's filter reads two source rows for each output row. If that skips rows, convert only those that are read.
     let is_sparse = is_opencv && 2 * input.size.height < end - first && !frame.format().is_deep();
     let pixels = frame.rgb_rows(if is_sparse { 0..0 } else { first..end });
-    // Widening a tall, thin picture first would take memory and time out of all proportion to it.
+    // For a tall, thin picture, do the vertical pass first. Widening every row would take far too much memory and time.
     let is_thin = input.size.width * height > (4 * width * height).max(1 << 24);
     let widen = |pixels: &[u8]| Across { pixels, width, filters: &across }.dispatch();
     let widened = (!is_opencv && !is_thin).then(|| widen(&pixels));
@@ -62,6 +62,7 @@ pub fn resize(input: &Preprocess, frame: &Frame, mut take: impl FnMut(usize, &[[
     }
 }
 
+/// One half in fixed point. A sum starts from it, so that the final shift rounds to the nearest level.
 const HALF: i32 = 1 << (WEIGHT_BITS - 1);
 
 /// The horizontal pass over rows of `width` pixels. It takes a band of rows at once, one in each SIMD lane.
@@ -129,7 +130,7 @@ fn transpose(band: &[u8], width: usize, rows: usize, columns: &mut [i32]) {
     }
 }
 
-/// One row of the vertical pass, from the first rows of `width` pixels.
+/// One row of the vertical pass: the sum of the first rows of `pixels`, each of `width` pixels, times their `weights`.
 fn mix_rows(pixels: &[u8], width: usize, weights: &[i32]) -> Vec<u8> {
     let mut sums = vec![HALF; 3 * width];
     for (row, weight) in pixels.chunks_exact(3 * width).zip(weights) {
@@ -138,7 +139,8 @@ fn mix_rows(pixels: &[u8], width: usize, weights: &[i32]) -> Vec<u8> {
     sums.into_iter().map(|sum| (sum >> WEIGHT_BITS).clamp(0, 255) as u8).collect()
 }
 
-/// One row of both passes at once, with OpenCV's own roundings, so that results match it exactly.
+/// One output row from both passes at once. `across` are the column filters, and `weights` those of the source rows.
+/// The shifts and roundings are OpenCV's own, so that results match it exactly.
 fn resize_as_opencv(pixels: &[u8], width: usize, across: &[Filter], weights: &[i32]) -> Vec<u8> {
     let pixels = pixels.as_chunks::<3>().0;
     let mut resized = Vec::with_capacity(3 * across.len());

@@ -9,7 +9,7 @@ use crate::frame::Component;
 use crate::{Frame, PixelFormat};
 
 impl<'a> Frame<'a> {
-    /// These `rows` as RGB with no padding, copied only if they are not that already.
+    /// These `rows` as 8-bit RGB with no padding. They are borrowed if the frame already has that form.
     pub(crate) fn rgb_rows(&self, rows: Range<usize>) -> Cow<'a, [u8]> {
         let width = self.size().width;
         let part = 3 * width * rows.start..3 * width * rows.end;
@@ -49,6 +49,7 @@ struct Conversion<'a> {
     pixels: &'a mut [[u8; 3]],
 }
 
+/// Splits `row` into groups of `BYTES` bytes, and stores `result` of each group in the next element of `results`.
 #[inline(always)]
 fn map<const BYTES: usize, T>(row: &[u8], results: &mut [T], result: impl Fn([u8; BYTES]) -> T) {
     for (slot, bytes) in results.iter_mut().zip(row.as_chunks().0) {
@@ -56,7 +57,7 @@ fn map<const BYTES: usize, T>(row: &[u8], results: &mut [T], result: impl Fn([u8
     }
 }
 
-/// Fills `values` with one value of `component` for each pixel of a `row` of its plane.
+/// Extracts `component` from a `row` of its plane into `values`, one for each pixel. Subsampled values are repeated.
 #[inline(always)]
 fn spread(row: &[u8], component: Component, values: &mut [u8]) {
     let pairs = values.as_chunks_mut::<2>().0;

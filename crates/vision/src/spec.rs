@@ -1,4 +1,4 @@
-//! From what a user names to a model's file and its settings.
+//! Finds the model that a user names, and merges its settings from flags, cards, metadata and other origins.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -15,17 +15,17 @@ use crate::{Card, Settings, metadata};
 /// Where a setting comes from. An earlier origin outranks a later one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
-    /// The command that was typed, as `jrun infer` asks for tensors.
+    /// The command itself, as when `jrun infer` sets the task to raw tensors.
     Command,
     /// The card flags.
     Flags,
-    /// The flags that the live release was pushed with.
+    /// The flags that the live release, the one now deployed on the board, was pushed with.
     LiveFlags,
     /// The model's stage in a pipeline file.
     Stage,
     /// The card.
     Card,
-    /// The library that has exported its checkpoint.
+    /// The library, such as Ultralytics, that has exported the model's checkpoint.
     Library,
     /// The ONNX file's metadata.
     Metadata,
@@ -35,9 +35,9 @@ pub enum Origin {
     LiveFiles,
     /// The graph's own operators.
     Graph,
-    /// A trial on the host.
+    /// A trial run of the model on the host.
     Trial,
-    /// The habits of a detector's family, or of an exporter.
+    /// The defaults of a detector's architecture, or of the tool that exported the model.
     Usual,
 }
 
@@ -59,26 +59,26 @@ impl fmt::Display for Origin {
     }
 }
 
-/// A model's file and settings, found but not yet translated.
+/// A model's parsed ONNX file and its settings, before the file is imported as a graph.
 #[derive(Clone, Debug)]
 pub struct Spec {
-    /// The file's or card's name, less its ending.
+    /// The name of the model's file or card, without its extension.
     pub name: String,
     /// The parsed ONNX file.
     pub source: Source,
     /// The settings of all origins, merged so that an earlier origin overrides a later one.
     pub settings: Settings,
-    /// Whether its export's folder says that a picture, or a pixel, has one class of several.
+    /// Whether the export's folder says that each picture, or each pixel, has exactly one of the classes.
     pub has_exclusive_classes: bool,
-    /// The folder that its checkpoint was exported to, if a checkpoint was named.
+    /// The folder that the model was exported to, if the user named a checkpoint.
     pub export: Option<PathBuf>,
     /// What each origin says, in the order of their rank.
     pub(crate) layers: Vec<(Origin, Settings)>,
-    /// Its card, or the place where one would be found. A built-in model has none.
+    /// The path of the model's card, or the path at which one would be found. A built-in model has none.
     pub(crate) card: Option<PathBuf>,
-    /// How many channels the input has, if the file leaves that open and something else says.
+    /// The number of input channels that the metadata or the export's folder states, for a file that leaves it open.
     channels: Option<usize>,
-    /// Every file that it is read from.
+    /// Every file that the model and its settings are read from. No output may overwrite these.
     files: Vec<PathBuf>,
 }
 
@@ -87,6 +87,7 @@ pub(crate) fn stacked<'a>(layers: impl IntoIterator<Item = &'a (Origin, Settings
     layers.into_iter().fold(Settings::default(), |stronger, (_, weaker)| stronger.over(weaker.clone()))
 }
 
+/// Whether `model` has the extension `.toml`, and so names a card.
 fn is_card(model: &Path) -> bool {
     model.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"))
 }
@@ -114,7 +115,7 @@ impl Spec {
         Self::find_for_stage(model, flags, Settings::default(), fetch)
     }
 
-    /// Finds `model`, with what its `stage` says of it.
+    /// Like [`Self::find`], but with the settings of a pipeline's `stage`, which rank between `flags` and the card.
     fn find_for_stage(model: &Path, flags: &Settings, stage: Settings, fetch: Fetch) -> Result<Self> {
         let said = [(Origin::Flags, flags.clone()), (Origin::Stage, stage)];
         if let Some(spec) = Self::of_checkpoint(model, &said, fetch)? {
@@ -130,7 +131,8 @@ impl Spec {
         Ok(spec)
     }
 
-    /// Has `model` exported, if it is a checkpoint or the card of one. What has been `said` outranks a card.
+    /// If `model` is a checkpoint or the card of one, exports it through `fetch` and gives the result; else `None`.
+    /// `said` are the settings of the flags and the stage, which outrank the card.
     fn of_checkpoint(model: &Path, said: &[(Origin, Settings)], fetch: Fetch) -> Result<Option<Self>> {
         let folder = model.parent();
         let (checkpoint, card_path) = match Checkpoint::named(model) {
@@ -160,10 +162,11 @@ impl Spec {
 
         let export = fetch.export(&checkpoint, &stacked(&layers))?;
         let mut spec = Self::of_export(&export, &Settings::default(), true, fetch)?;
+        // The card in the export's folder was written by the exporter, so it ranks below the user's own card.
         for (origin, _) in spec.layers.iter_mut().filter(|(origin, _)| *origin == Origin::Card) {
             *origin = Origin::Library;
         }
-        // The words have become the export's classes.
+        // The export has turned `words` into the model's fixed classes, so the key is dropped.
         for (origin, settings) in layers {
             spec.add(origin, Settings { words: None, ..settings });
         }
@@ -171,15 +174,15 @@ impl Spec {
             spec.depend_on(file);
         }
         spec.files.extend(card_path.clone());
-        let name = match model.file_stem().filter(|_| is_card(model)) {
-            Some(stem) => stem.to_string_lossy().into_owned(),
-            None => checkpoint.model_name(),
+        let name = match model.file_stem() {
+            Some(stem) if is_card(model) => stem.to_string_lossy().into_owned(),
+            _ => checkpoint.model_name(),
         };
         Ok(Some(Self { name, card: card_path, export: Some(export), ..spec }))
     }
 
-    /// The model with none of its user's choices, such as a fit or a threshold.
-    /// The pixel values stay, since those are facts of its training.
+    /// A copy without the settings that the user chose, such as a fit or a threshold.
+    /// The user's normalisation and channel order stay, since those are facts of the model's training.
     #[must_use]
     pub fn as_trained(&self) -> Self {
         let mut plain = self.clone();
@@ -192,7 +195,7 @@ impl Spec {
         plain
     }
 
-    /// Finds a `model` that is no checkpoint.
+    /// Finds a `model` that is no checkpoint: an ONNX file, a card, an export's folder or a built-in card.
     fn of_onnx(model: &Path, flags: &Settings, fetch: Fetch) -> Result<Self> {
         let name = model.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let built_in = catalog::CARDS.iter().find(|(name, _)| model == Path::new(name) && !model.is_file());
@@ -234,6 +237,7 @@ impl Spec {
             }
         }
         let embedded = metadata::settings(&source);
+        // An unusable mean or deviation in the metadata is ignored, and is no error.
         let embedded =
             embedded.clone().in_pixel_units().unwrap_or(Settings { mean: None, std: None, ..embedded });
         let mut files = source.side_files();
@@ -285,11 +289,12 @@ impl Spec {
         self.settings = stacked(&self.layers);
     }
 
-    /// The settings that it would have if `origin` said `settings`.
+    /// The merged settings that the model would have if `origin` also gave `settings`. Nothing is changed.
     pub fn supposing(&self, origin: Origin, settings: Settings) -> Settings {
         stacked(&self.layers_with(origin, settings))
     }
 
+    /// A copy of the layers with `settings` inserted at the rank of `origin`, after that origin's earlier layers.
     fn layers_with(&self, origin: Origin, settings: Settings) -> Vec<(Origin, Settings)> {
         let mut layers = self.layers.clone();
         layers
@@ -297,12 +302,12 @@ impl Spec {
         layers
     }
 
-    /// All that `origin` says.
+    /// The merged settings of `origin` alone.
     pub fn said_by(&self, origin: Origin) -> Settings {
         stacked(self.layers.iter().filter(|(layer_origin, _)| *layer_origin == origin))
     }
 
-    /// The strongest origin that says what a pixel's values become.
+    /// The highest-ranking origin that sets a preset, a mean or a deviation.
     pub fn origin_of_pixels(&self) -> Option<Origin> {
         self.layers.iter().find(|(_, settings)| settings.has_pixel_values()).map(|(origin, _)| *origin)
     }
@@ -321,7 +326,7 @@ impl Spec {
         keys
     }
 
-    /// Each origin, in words, with the keys that it has settled.
+    /// Each origin's name for the user, with the keys whose final values come from that origin.
     pub fn origins(&self) -> Vec<(String, Vec<String>)> {
         let mut origins: Vec<(String, Vec<String>)> = Vec::new();
         for (origin, key) in self.settled_keys() {
@@ -344,21 +349,23 @@ impl Spec {
         Card::extend(path, settings).map(|()| path)
     }
 
-    /// The model in an export's `folder`, whose own files count for less than flags and a card.
+    /// Finds the model in an export's `folder`. The settings in the folder's JSON files rank below flags and a card.
+    /// `is_proved` says that the export will be compared with its library's answer, so any processor class is accepted.
     fn of_export(folder: &Path, flags: &Settings, is_proved: bool, fetch: Fetch) -> Result<Self> {
         let Export { model, settings, origin, described, channels, has_exclusive_classes } =
             export_folder::read(folder, is_proved)?;
         let mut spec = Self::of_onnx(&model, flags, fetch)?;
-        // A file with a fixed size has been exported for that one.
+        // The folder's size counts only if the ONNX file leaves its input size open.
         let is_open = spec.source.input_ports(&Options::default()).is_err();
-        spec.add(Origin::Folder(origin), Settings { size: settings.size.filter(|_| is_open), ..settings });
+        let size = if is_open { settings.size } else { None };
+        spec.add(Origin::Folder(origin), Settings { size, ..settings });
         spec.add(Origin::Folder(export_folder::CONFIG), described);
         spec.has_exclusive_classes = has_exclusive_classes;
         let name = std::path::absolute(folder)?.file_name().map(|name| name.to_string_lossy().into_owned());
         Ok(Self { name: name.unwrap_or(spec.name), channels: spec.channels.or(channels), ..spec })
     }
 
-    /// Counts `file` among those that it is read from.
+    /// Records that the model depends on `file`, so that [`Self::protect`] refuses to overwrite that file.
     pub fn depend_on(&mut self, file: &Path) {
         self.files.push(file.to_owned());
     }

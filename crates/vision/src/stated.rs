@@ -6,19 +6,19 @@ use serde::{Deserialize, Serialize};
 use crate::spec::{Origin, stacked};
 use crate::{Settings, Spec, card, labels};
 
-/// Keys that make sense only together. Where one is said anew, none of the others is carried over.
+/// Keys that make sense only together. If one of a group is stated anew, none of that group is inherited.
 const GROUPS: [&[&str]; 2] = [&["preset", "mean", "std"], &["fit", "crop_fraction"]];
 
-/// The settings that were stated for a model, as opposed to those that were worked out.
+/// The settings that flags or files stated for a model, as opposed to those that were inferred from its graph.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stated {
     /// The shapes that the model's file declares.
     shapes: String,
-    /// Whether its export's folder said that its classes exclude each other.
+    /// Whether the export's folder said that the model's classes exclude each other.
     exclusive_classes: bool,
-    /// What flags said.
+    /// The settings from flags.
     flags: Settings,
-    /// What its card, metadata and folder said.
+    /// The settings from the model's card, its metadata and its export's folder.
     files: Settings,
 }
 
@@ -28,15 +28,15 @@ impl Stated {
         toml::from_str(text).context(Kind::Input, "cannot read what the live release was told")
     }
 
-    /// The text of its file.
+    /// The TOML text in which a release stores these settings.
     pub fn text(&self) -> Result<String> {
         card::to_toml(self)
     }
 }
 
-/// Whether `key` is one of `keys`, or goes together with one.
+/// Whether stating `keys` anew replaces the old value of `key`: it is one of them, or belongs together with one.
 fn is_covered(key: &str, keys: &[String]) -> bool {
-    // A preset names an order of channels too.
+    // A preset includes a channel order, so a new preset replaces an old `channels` too.
     let goes_with = |other: &str| {
         key == other
             || [key, other] == ["channels", "preset"]
@@ -46,7 +46,8 @@ fn is_covered(key: &str, keys: &[String]) -> bool {
 }
 
 impl Spec {
-    /// What has been stated for this model. It names no file, so it means the same on any machine.
+    /// The settings that have been stated for this model, for storing with a release.
+    /// Files of labels and colours are replaced by their entries, so that the result is valid on any machine.
     pub fn stated(&self) -> Result<Stated> {
         let said = |origins: std::ops::RangeInclusive<Origin>| {
             labels::written_out(&stacked(self.layers.iter().filter(|(origin, _)| origins.contains(origin))))
@@ -75,7 +76,7 @@ impl Spec {
         self.add(Origin::LiveFlags, live.flags.without(|key| is_covered(key, &said_anew)));
 
         // A card is complete, so a key that was removed from it is not inherited.
-        // Nor is one for a checkpoint, whose library gives all settings.
+        // A checkpoint inherits no file settings either, since its library gives all of them.
         if self.export.is_none() && !self.card.as_ref().is_some_and(|card| card.is_file()) {
             said_anew.extend(now.files.entries().into_iter().map(|(key, _)| key));
             self.add(Origin::LiveFiles, live.files.without(|key| is_covered(key, &said_anew)));

@@ -1,4 +1,4 @@
-//! The kinds of TIFF that the `image` crate leaves out: grey ones are read, and the rest are named.
+//! Reads the grey TIFFs that the `image` crate lacks, explains unsupported kinds, and writes 16-bit and float TIFFs.
 
 use std::io::Cursor;
 
@@ -13,12 +13,14 @@ use tiff::tags::Tag;
 use crate::limits::{admit, checked_area};
 use crate::{Frame, PixelFormat, deep};
 
+/// The width and the height in a TIFF's header; `None` if the header is unreadable.
 pub(crate) fn dimensions(bytes: &[u8]) -> Option<(u32, u32)> {
     Decoder::new(Cursor::new(bytes)).ok()?.dimensions().ok()
 }
 
-/// A grey picture of floats, of signed or long numbers, or with alpha. Numbers that no other type holds
-/// come as three equal floats. `None` leaves the file to the `image` crate, whole or damaged.
+/// Decodes a grey TIFF that has floats, signed or 32-bit integers, or alpha, and gives it with its orientation.
+/// Values other than unsigned 8 or 16 bits become a float image with three equal channels.
+/// Gives `None` for a file that is left to the `image` crate, even a damaged one. Fails for a kind that neither reads.
 pub(crate) fn grey(bytes: &[u8]) -> Result<Option<(DynamicImage, Orientation)>> {
     let Ok(mut decoder) = Decoder::new(Cursor::new(bytes)) else { return Ok(None) };
     let mut tag = |tag| decoder.find_tag_unsigned_vec::<u16>(tag).ok().flatten()?.first().copied();
@@ -28,6 +30,7 @@ pub(crate) fn grey(bytes: &[u8]) -> Result<Option<(DynamicImage, Orientation)>> 
         Err(error!(Input, "it is a TIFF {kind}, which is not read")
             .hint("save it as a PNG, or as an RGB or grey TIFF"))
     };
+    // `step` is the number of samples in a pixel, of which only the first is kept. Sample format 1 is unsigned.
     let step = match (colours, decoder.colortype()) {
         (Some(3), _) => return refused("with a palette"),
         (Some(6), _) => return refused("in YCbCr, as JPEG compression makes it"),
@@ -44,6 +47,7 @@ pub(crate) fn grey(bytes: &[u8]) -> Result<Option<(DynamicImage, Orientation)>> 
     }
     let damaged = |cause| error!(Input, "it is damaged or cut short: {cause}").hint("copy it again");
     let (width, height) = decoder.dimensions().map_err(damaged)?;
+    // The largest result has three floats, or 12 bytes, for each pixel.
     admit(12 * checked_area(width as usize, height as usize)? as u64)?;
     let floats = |numbers: &mut dyn Iterator<Item = f32>| {
         Rgb32FImage::from_raw(width, height, numbers.step_by(step).flat_map(|number| [number; 3]).collect())
@@ -74,7 +78,7 @@ pub(crate) fn grey(bytes: &[u8]) -> Result<Option<(DynamicImage, Orientation)>> 
     Ok(Some((image, orientation.unwrap_or(Orientation::NoTransforms))))
 }
 
-/// A deep frame as a file that reads back as the same values.
+/// Encodes a frame of 16 bits or floats as a TIFF file that reads back as the same values.
 pub(crate) fn encode(frame: &Frame) -> Result<Vec<u8>> {
     let width = frame.size().width as u32;
     let height = frame.size().height as u32;

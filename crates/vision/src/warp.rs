@@ -15,14 +15,14 @@ const MOST_SAMPLES: f64 = 8.0;
 pub struct Warp {
     /// From the input's coordinates to the frame's, row by row.
     pub matrix: [f32; 9],
-    /// The left, top, right and bottom of the input's pixels that are no letterbox's bars.
+    /// The left, top, right and bottom of the part of the input that shows the region. The rest is letterbox bars.
     pub window: [u32; 4],
     /// How many samples across and down are averaged for one pixel.
     pub samples: [u32; 2],
 }
 
 impl Warp {
-    /// The warp that gives `input` the picture of `region`.
+    /// The warp that fits the picture of `region` into `input`, as a whole picture would be fitted.
     pub fn new(input: &Preprocess, region: &Region) -> Self {
         let [across, down] = spans(input, region.size);
         let [x, y] = [across, down].map(|span| span.to_picture().map(f64::from));
@@ -46,13 +46,15 @@ impl Warp {
     }
 }
 
-/// Adds one sample to each of `sums`, which are neighbouring pixels of the input. The first sample is at `start`.
+/// Adds one bilinear sample of `frame` to each of `sums`, which are neighbouring pixels in a row of the input.
 struct Samples<'a> {
     warp: &'a Warp,
     frame: &'a Frame<'a>,
     /// Where red, green and blue lie in one of the frame's pixels.
     offsets: [usize; 3],
+    /// The grey level of whatever lies outside the frame.
     fill: f32,
+    /// The x and the y of the first sample in the input's coordinates. Each next sample is one pixel to the right.
     start: [f32; 2],
     sums: &'a mut [[f32; 3]],
 }
@@ -60,7 +62,7 @@ struct Samples<'a> {
 impl SimdOp for Samples<'_> {
     type Output = ();
 
-    /// Only the loads go one by one. The other loops are plain, so that the compiler vectorises them.
+    /// Only the pixel loads are scalar. The other loops are kept plain, so that the compiler vectorises them.
     #[inline(always)]
     fn eval<I: Isa>(self, _: I) {
         const LANES: usize = 16;
@@ -80,8 +82,8 @@ impl SimdOp for Samples<'_> {
                     let along =
                         |row: usize| matrix[3 * row] * u + matrix[3 * row + 1] * v + matrix[3 * row + 2];
                     let point = along(axis) / along(2);
-                    // Over the first pixel beyond the frame the colour fades to `fill`,
-                    // so that no rounding makes a jump.
+                    // The colour fades to `fill` over the first pixel beyond the frame.
+                    // With a hard edge, a tiny rounding difference could change a sample completely.
                     coverage[lane] *= (point.min(sides[axis] - point) + 1.0).clamp(0.0, 1.0);
                     let at = (point - 0.5).max(0.0).min(sides[axis] - 1.0);
                     lows[axis][lane] = at.floor();
@@ -93,8 +95,7 @@ impl SimdOp for Samples<'_> {
             for lane in 0..LANES {
                 let at =
                     lows[0][lane] as u32 as usize * strides[0] + lows[1][lane] as u32 as usize * strides[1];
-                // In the last column and row the neighbour's weight is 0, and it does not exist, so the pixel itself is
-                // read.
+                // The last column and row have no neighbour. Its weight is 0 there, so read the pixel itself instead.
                 let [right, below] =
                     [0, 1].map(|axis| if shares[axis][lane] > 0.0 { strides[axis] } else { 0 });
                 for (corner, at) in corners.iter_mut().zip([at, at + right, at + below, at + below + right]) {
@@ -115,7 +116,7 @@ impl SimdOp for Samples<'_> {
     }
 }
 
-/// The four `bytes` from `at` on, with zeros past their end.
+/// The four `bytes` from `at` on as a little-endian word, with zeros for those past the end.
 #[inline(always)]
 fn word_at(bytes: &[u8], at: usize) -> i32 {
     match bytes[at..].first_chunk() {
@@ -125,7 +126,7 @@ fn word_at(bytes: &[u8], at: usize) -> i32 {
 }
 
 impl Preprocess {
-    /// Gives `take` each row of the input for `region`, with its number.
+    /// Samples `region` of `frame` at the input's size, and calls `take` with the index and RGB levels of each row.
     fn warped(&self, frame: &Frame, region: &Region, mut take: impl FnMut(usize, &[[f32; 3]])) {
         let Some(offsets) = frame.format().offsets() else {
             return self.warped(&frame.to_rgb().frame(), region, take);

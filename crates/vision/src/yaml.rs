@@ -1,4 +1,4 @@
-//! Reads YAML, whose aliases could otherwise make gigabytes of a few lines.
+//! Parses YAML, with a limit on its aliases, which could otherwise expand a few lines into gigabytes.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use report::{Result, error};
 use yaml_rust2::parser::Parser;
 use yaml_rust2::{Event, ScanError, Yaml, YamlLoader};
 
-/// The most memory that the copies which aliases stand for may take, in bytes.
+/// The most memory, in bytes, that expanding a document's aliases may take.
 const MOST_COPIED: usize = 16 << 20;
 
 /// The first document in `text`.
@@ -20,9 +20,10 @@ pub fn parse(text: &str) -> Result<Yaml> {
     Ok(YamlLoader::load_from_str(text).map_err(invalid)?.into_iter().next().unwrap_or(Yaml::Null))
 }
 
+/// Whether expanding the aliases in `text` would take more than [`MOST_COPIED`] bytes. Nothing is expanded here.
 fn copies_too_much(text: &str) -> Result<bool, ScanError> {
     let mut parser = Parser::new_from_str(text);
-    // The size of each anchor's node, and the anchor and the start of each list or map that is open.
+    // `sizes` has the bytes of each anchor's node. `open` has the anchor and starting `total` of each open list or map.
     let mut sizes = HashMap::new();
     let mut open = Vec::new();
     let mut total = 0;

@@ -38,7 +38,7 @@ pub struct ColorTags {
 }
 
 impl ColorTags {
-    /// Converts GStreamer's numbers for a range and a matrix. Its `range` is 0 for unknown, 1 for full and 2 for limited.
+    /// Converts GStreamer's numbers for a range and a matrix. `range` is 0 for unknown, 1 for full and 2 for limited.
     pub fn of_gstreamer(range: u32, matrix: u32) -> Self {
         let matrix = MATRICES.iter().find(|row| row.gstreamer == matrix).map(|row| row.matrix);
         Self { full_range: (range != 0).then_some(range == 1), matrix }

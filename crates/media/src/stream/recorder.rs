@@ -17,27 +17,28 @@ use crate::source::Tool;
 
 /// The endings of the videos that can be written.
 pub const CONTAINERS: [&str; 5] = ["mp4", "mov", "mkv", "avi", "webm"];
-/// How long an encoder gets for the frames that it still holds.
+/// How long an encoder may take to write out its last frames once its input has ended.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How often what has been written is forced onto the disk, which bounds what a power cut loses.
 const SYNC: Duration = Duration::from_secs(1);
 
-/// The longest pause that an AVI is padded for. A damaged file can claim one of years.
+/// The longest gap between frames that an AVI is filled for with repeats. A damaged source can claim a gap of years.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// A video that is written in fragments under its own name, so that it plays however the writing ends.
-/// Its encoder starts with the first frame.
+/// Records a video. It is written in fragments, straight to its final name, so it plays even after a crash.
+/// The encoder starts with the first frame.
 pub struct Recorder {
     tool: Tool,
     path: PathBuf,
+    /// Once the encoder has started: the pipe to it, its process, and the size of the first frame.
     running: Option<(PipeWriter, Child, Size)>,
     file: Arc<Recording>,
     /// Only for AVI, which has a constant frame rate: how many frames have been written, and the last one's pixels.
     constant_rate: Option<(u64, Vec<u8>)>,
 }
 
-/// The file that an encoder writes. Dropping it removes it, if it is empty.
+/// The file that an encoder writes. If the file is still empty when this is dropped, it is deleted.
 struct Recording {
     path: PathBuf,
     file: File,
@@ -46,7 +47,7 @@ struct Recording {
 }
 
 impl Recording {
-    /// Opens the file. What it holds stays until an encoder starts.
+    /// Opens or creates the file, and starts the thread that syncs it. Its old content stays until an encoder starts.
     fn open(path: &Path) -> Result<Arc<Self>> {
         let path = report::file_to_write(path)?;
         let file = File::options().write(true).create(true).truncate(false).open(&path)?;
@@ -58,6 +59,7 @@ impl Recording {
         Ok(recording)
     }
 
+    /// Forces the recording onto the disk every [`SYNC`], until the recording is dropped.
     fn keep_syncing(weak: &Weak<Self>) {
         std::thread::sleep(SYNC);
         while let Some(recording) = weak.upgrade() {
@@ -68,6 +70,7 @@ impl Recording {
         }
     }
 
+    /// Forces what has been written onto the disk, and records a failure in `write_failed`.
     fn sync(&self) {
         self.write_failed.fetch_or(self.file.sync_data().is_err(), Relaxed);
     }
@@ -89,8 +92,9 @@ impl Recorder {
         Ok(Self { tool, path: path.to_owned(), running: None, file, constant_rate })
     }
 
-    /// Adds a frame from [`frames::for_encoder`], to be shown at `time`, which must rise from frame
-    /// to frame. The first frame's `format` holds for all. If this fails, [`Self::finish`] says why.
+    /// Adds a `frame` from [`frames::for_encoder`], to be shown at `time`, which must rise from frame to frame.
+    /// All frames must have one `size`, and only the first one's `format` is given to the encoder.
+    /// If this fails, [`Self::finish`] gives the encoder's own reason.
     pub fn add(&mut self, frame: &[u8], size: Size, time: Duration, format: Format) -> Result<()> {
         let failed = |cause: std::io::Error| unwritable(&self.path, cause.into());
         let (pipe, _, first) = match &mut self.running {
@@ -148,6 +152,7 @@ impl Recorder {
     }
 }
 
+/// Adds the video's `path` to `error`, and a hint if it has none.
 fn unwritable(path: &Path, error: Error) -> Error {
     error
         .within(format!("cannot write `{}`", path.display()))

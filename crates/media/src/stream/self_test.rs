@@ -1,4 +1,4 @@
-//! Proves a video tool on this board: records drawn frames, and reads them back.
+//! Tests that a video tool works on this board: records generated frames, and reads them back.
 
 use std::path::Path;
 use std::time::Instant;
@@ -20,11 +20,12 @@ const COLORS: [[u8; 3]; 4] = [[200, 50, 50], [40, 190, 60], [50, 60, 210], [230,
 /// The levels that a codec may be off by in a flat area.
 const TOLERANCE: u8 = 8;
 
-/// The colour at a pixel of frame `number`. Each quarter has its own, and they move on with each frame.
+/// The colour at a pixel of frame `number`. Each quadrant has one of [`COLORS`], and they rotate with each frame.
 fn color(number: usize, x: usize, y: usize) -> [u8; 3] {
     COLORS[(number + 2 * x / SIZE.width + 2 * (2 * y / SIZE.height)) % COLORS.len()]
 }
 
+/// Records the [`FRAMES`] test frames to `path` with `tool`.
 fn record(tool: Tool, path: &Path) -> Result<()> {
     let mut recorder = Recorder::new(tool, path)?;
     let added = (0..FRAMES).try_for_each(|number| {
@@ -36,7 +37,8 @@ fn record(tool: Tool, path: &Path) -> Result<()> {
     recorder.finish().and(added)
 }
 
-/// Records a video in `folder` with `tool`, and fails unless that reads back as it was drawn.
+/// Records a video in `folder` with `tool`, and fails unless it reads back with the same frames and colours.
+/// Gives a line for the user that describes the result.
 pub fn round_trip(tool: Tool, folder: &Path) -> Result<String> {
     let path = folder.join("self-test.mp4");
     record(tool, &path)?;
@@ -70,7 +72,8 @@ pub fn round_trip(tool: Tool, folder: &Path) -> Result<String> {
     Ok(said)
 }
 
-/// The milliseconds that a frame takes from a source that costs nothing, through the child, to this process.
+/// The mean milliseconds that a 1080p frame takes to get from the GStreamer child into this process.
+/// The source repeats one still frame, so that decoding adds nothing to the time.
 fn capture_ms() -> Result<f64> {
     const TIMED: u32 = 100;
     let still = "videotestsrc num-buffers=1 ! video/x-raw,format=NV12,width=1920,height=1080 ! imagefreeze";

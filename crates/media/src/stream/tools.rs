@@ -30,7 +30,10 @@ pub fn is_installed(tool: Tool) -> bool {
         .any(|folder| folder.join(tool.program()).is_file())
 }
 
-/// The tool for `source`: the one `asked` for, or the one with hardware codecs.
+/// The tool that reads `source`: the one `asked` for, or else ffmpeg. Fails if that tool is not installed.
+///
+/// GStreamer is the default instead if only it can read the source, if ffmpeg is missing,
+/// if it has NVIDIA's hardware codecs, or if ffmpeg could not be told to use TCP.
 pub fn choose(asked: Option<Tool>, source: &Source) -> Result<Tool> {
     let only_gstreamer = matches!(source, Source::Csi(_) | Source::Pipeline(_));
     ensure!(
@@ -39,6 +42,7 @@ pub fn choose(asked: Option<Tool>, source: &Source) -> Result<Tool> {
         "only GStreamer can read `{}`",
         source.name()
     );
+    // An address with a secret goes to ffmpeg in a playlist, in which an old ffmpeg takes no option for TCP.
     let would_lose_tcp = || source.has_secret() && !ffmpeg::takes_listed_options() && has_element("rtspsrc");
     let tool = asked.unwrap_or_else(|| {
         let gstreamer =
@@ -66,7 +70,7 @@ pub fn check_access(source: &Source) -> Result<()> {
     if path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0) {
         return Err(error!(Input, "cannot read `{}`: it is empty", path.display()).hint("copy it again"));
     }
-    // Opening a named pipe and closing it again would end the program that writes to it.
+    // Check access without opening. Opening a named pipe and closing it again would end the program that writes to it.
     let allowed = rustix::fs::access(path, rustix::fs::Access::READ_OK);
     allowed.map_err(|cause| error!(Input, "cannot open `{}`: {cause}", path.display()).hint(hint))
 }

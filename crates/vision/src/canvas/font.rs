@@ -29,15 +29,16 @@ static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
 /// A glyph's pixels.
 #[derive(Default, PartialEq)]
 pub struct Bitmap {
-    /// Its first column, from the pen.
+    /// The bitmap's first column, relative to the pen's position.
     pub left: i32,
-    /// Its first row, from the baseline down.
+    /// The bitmap's first row, relative to the baseline. Rows above the baseline are negative.
     pub top: i32,
     pub width: usize,
     /// How much of each pixel the glyph covers, row by row.
     pub coverage: Vec<u8>,
 }
 
+/// One character at one font size, with a bitmap for each subpixel offset.
 #[derive(PartialEq)]
 struct Glyph {
     /// How far the pen moves on, in pixels.
@@ -46,7 +47,7 @@ struct Glyph {
 }
 
 impl Glyph {
-    /// The glyph of `character`, or else the built-in font's sign for a missing one.
+    /// The glyph of `character` from the built-in font, or else from `fallbacks`, or else the missing-glyph sign.
     fn find(character: char, size: i32, fallbacks: impl FnOnce() -> Option<Self>) -> Self {
         Self::in_font(&BUILT_IN, character, size)
             .or_else(fallbacks)
@@ -61,6 +62,7 @@ impl Glyph {
         is_drawable.then(|| Self::rasterise(font, id, size))
     }
 
+    /// Renders the glyph `id` of `font` at each subpixel offset, with an em square of `size` pixels.
     fn rasterise(font: &FontRef, id: GlyphId, size: i32) -> Self {
         let pixels_per_unit = size as f32 / font.units_per_em().unwrap_or(1000.0);
         let scale = pixels_per_unit * font.height_unscaled();
@@ -81,11 +83,12 @@ impl Glyph {
 /// Fonts for the characters that the built-in one lacks.
 struct Fallbacks {
     database: Database,
-    /// Its faces, with those most like the built-in font first.
+    /// The database's faces, with those most like the built-in font first.
     order: Vec<ID>,
 }
 
 impl Fallbacks {
+    /// Ranks the faces of `database`: upright ones first, then sans-serif ones, then by nearness to medium weight.
     fn new(database: Database) -> Self {
         let mut faces: Vec<&FaceInfo> = database.faces().collect();
         faces.sort_by_key(|face| {
@@ -96,6 +99,7 @@ impl Fallbacks {
         Self { database, order }
     }
 
+    /// The glyph of `character` from the first face that can draw it; `None` if none can.
     fn glyph(&self, character: char, size: i32) -> Option<Glyph> {
         let in_file = |bytes: &[u8], index| {
             Glyph::in_font(&FontRef::try_from_slice_and_index(bytes, index).ok()?, character, size)
@@ -122,12 +126,12 @@ impl Text {
         Self(text.chars().map(glyph).collect())
     }
 
-    /// Its width in pixels.
+    /// The line's width in pixels.
     pub fn width(&self) -> i32 {
         self.0.iter().map(|glyph| glyph.advance).sum::<f32>().ceil() as i32
     }
 
-    /// Each glyph's bitmap, with the pen's column.
+    /// Each glyph's bitmap, with the x of the pen in whole pixels from the start of the line.
     pub fn bitmaps(&self) -> impl Iterator<Item = (i32, &Bitmap)> {
         self.0.iter().scan(0.0, |pen: &mut f32, glyph| {
             let subpixels = (*pen * SUBPIXELS as f32).round() as usize;

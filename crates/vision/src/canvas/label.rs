@@ -8,7 +8,7 @@ const MOST_STEPS: i32 = 4;
 
 /// A line of text about an object.
 pub struct Label {
-    /// The text, and then shorter ones for where it has no room. If none has, the label is left out.
+    /// The text, and then shorter versions of it. The first that fits is drawn. If none fits, the label is left out.
     pub texts: Vec<String>,
     /// The object's left, top, right and bottom.
     pub beside: [f32; 4],
@@ -18,11 +18,12 @@ pub struct Label {
 
 /// Black or white, whichever is easier to read on `background`.
 fn ink([red, green, blue, _]: Color) -> Color {
+    // This is about ten times the brightness, so the threshold is a grey level of 140.
     let luma = 3 * u32::from(red) + 6 * u32::from(green) + u32::from(blue);
     if luma > 1400 { [0, 0, 0, 255] } else { [255; 4] }
 }
 
-/// The best place in `frame` for a label of this size beside `object` that overlaps nothing `taken`.
+/// The best place in `frame` for a label of this size beside `object`; `None` if each place overlaps one `taken`.
 fn find_place(object: Rect, [width, height]: [i32; 2], frame: Rect, taken: &[Rect]) -> Option<Rect> {
     let above = object.top - height;
     let lefts = [object.left, object.right - width];
@@ -41,7 +42,7 @@ fn find_place(object: Rect, [width, height]: [i32; 2], frame: Rect, taken: &[Rec
 }
 
 impl Canvas {
-    /// Paints `labels` clear of each other and of what is `taken`.
+    /// Paints `labels` so that they overlap neither each other nor the rectangles in `taken`.
     pub(super) fn paint_labels(&mut self, labels: &[Label], mut taken: Vec<Rect>) {
         let frame = self.frame();
         let mut placed = Vec::new();

@@ -23,7 +23,7 @@ pub enum Legend {
 
 /// One line of a legend.
 pub struct LegendRow {
-    /// The colour that it explains, if any.
+    /// The colour that the row explains, if any.
     pub swatch: Option<Color>,
     /// The text at its left.
     pub name: String,
@@ -46,7 +46,8 @@ impl Canvas {
         panels
     }
 
-    /// Paints a panel for `lines` lines of text of this `width`. Returns the panel's rectangle, and that of the text.
+    /// Paints a panel at `corner` for `lines` lines of text of this `width`.
+    /// Returns the panel's rectangle, and then the rectangle for its text.
     fn paint_panel(&mut self, corner: [i32; 2], width: i32, lines: i32) -> [Rect; 2] {
         let padding = self.padding();
         let height = lines * self.line_height();
@@ -55,6 +56,7 @@ impl Canvas {
         [panel, Rect::at([panel.left + 2 * padding, panel.top + padding], [width, height])]
     }
 
+    /// Paints a panel at `corner` with as many of `rows` as fit, and gives its rectangle; `None` if no row is shown.
     fn paint_rows(&mut self, corner: [i32; 2], rows: &[LegendRow]) -> Option<Rect> {
         let size = self.font_size;
         let line_height = self.line_height();
@@ -79,6 +81,7 @@ impl Canvas {
         Some(panel)
     }
 
+    /// Paints a panel at `corner` with a colour bar, and the texts `ends` below its two ends. Gives its rectangle.
     fn paint_scale(&mut self, corner: [i32; 2], color: fn(f32) -> Color, ends: &[String; 2]) -> Rect {
         let [low, high] = ends.each_ref().map(|end| Text::new(end, self.font_size));
         let width = low.width() + 4 * self.font_size + high.width();

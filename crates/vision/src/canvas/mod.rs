@@ -22,6 +22,7 @@ pub fn blend(pixel: &mut [u8; 3], color: Color) {
     }
 }
 
+/// Blends one channel: `tint` over `level`, with an `opacity` from 0 to 255.
 fn mix(level: u8, tint: u8, opacity: u8) -> u8 {
     let opacity = u16::from(opacity);
     ((u16::from(level) * (255 - opacity) + u16::from(tint) * opacity + 127) / 255) as u8
@@ -42,6 +43,7 @@ struct Rect {
 }
 
 impl Rect {
+    /// The rectangle with this top left corner and this size.
     fn at([left, top]: [i32; 2], [width, height]: [i32; 2]) -> Self {
         Self { left, top, right: left + width, bottom: top + height }
     }
@@ -52,6 +54,7 @@ impl Rect {
         Self { left, top, right, bottom }
     }
 
+    /// The rectangle with each side moved outward `by` pixels. A negative number shrinks it.
     fn grown(self, by: i32) -> Self {
         Self { left: self.left - by, top: self.top - by, right: self.right + by, bottom: self.bottom + by }
     }
@@ -109,7 +112,7 @@ impl Canvas {
         self.labels.insert(0, label);
     }
 
-    /// Adds a legend. They stand below each other in the top left corner.
+    /// Adds a legend. Legends are stacked in the top left corner.
     pub fn legend(&mut self, legend: Legend) {
         self.legends.push(legend);
     }

@@ -6,6 +6,7 @@ use crate::labels::Color;
 /// The pixels that are blended in one step, which lets the compiler use vector instructions.
 const BLOCK: usize = 16;
 
+/// Blends one colour, by its opacity, into every pixel of `span`.
 fn fill_span(span: &mut [[u8; 3]], [red, green, blue, opacity]: Color) {
     if opacity == 255 {
         return span.fill([red, green, blue]);
@@ -119,9 +120,10 @@ impl Canvas {
         }
     }
 
-    /// Tints each region of a map in the colour of its ID, and outlines it in that colour at full opacity.
+    /// Tints each region of a label map in the colour of its ID, and outlines it in that colour at full opacity.
     ///
-    /// `ids` has rows of `width`, and its first pixel lies at `corner`. An ID with no colour is left alone.
+    /// `ids` has one ID for each pixel, in rows of `width`. Its first pixel lies at `corner` of the picture.
+    /// An ID is an index into `colors`. An ID with no colour, or with a transparent one, is not drawn.
     pub fn regions(&mut self, corner: [usize; 2], width: usize, ids: &[u16], colors: &[Color]) {
         // A pixel is part of the outline if another region is this near.
         let reach = (self.stroke() as usize).div_ceil(2);

@@ -96,7 +96,7 @@ pub enum DeepPixels {
 }
 
 impl DeepPixels {
-    /// What a mean in pixel units implies: that of 8-bit pictures is never above 255.
+    /// The choice that a `mean` in pixel units implies: `Keep` if it is above 255, which no 8-bit picture's mean is.
     pub fn implied_by(mean: &[f64]) -> Self {
         if mean.iter().any(|&number| number > 255.0) { Self::Keep } else { Self::Scale }
     }
@@ -132,14 +132,15 @@ pub enum Scores {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Suppress {
-    /// Weaker ones of its own class
+    /// Overlapping boxes of the same class that have lower scores.
     ByClass,
-    /// Weaker ones of any class
+    /// Overlapping boxes of any class that have lower scores.
     AcrossClasses,
 }
 
 impl Preset {
-    /// Mean, deviation and order, in pixel units.
+    /// The preset's mean and standard deviation in pixel units, and its channel order.
+    /// For a model with 1 as its number of `channels`, the three colours' values are averaged into one.
     pub fn values(self, channels: usize) -> (Vec<f64>, Vec<f64>, Channels) {
         let (mean, std) = match self {
             Self::Imagenet => ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375]),
@@ -201,11 +202,11 @@ pub enum PointUnits {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum View {
-    /// The left one.
+    /// The left picture.
     Left,
-    /// The right one.
+    /// The right picture.
     Right,
-    /// The channels of the left one, then those of the right one.
+    /// The channels of the left picture, then those of the right picture.
     Pair,
 }
 
@@ -217,17 +218,17 @@ pub enum View {
     expecting = "a number, a list of numbers, \"left\", \"right\", \"pair\" or { state = \"OUTPUT\" }"
 )]
 pub enum Role {
-    /// This number, in each of its elements.
+    /// A constant: this number in every element of the input.
     Number(f64),
-    /// These numbers.
+    /// A constant: these numbers as the input's elements.
     Numbers(Vec<f64>),
     /// A part of a stereo pair.
     View(View),
-    /// Zeros at a stream's first frame, and then what an output gave at the frame before.
+    /// A recurrent state: zeros at a stream's first frame, and then what an output gave at the frame before.
     State {
-        /// That output's name.
+        /// The name of the output that gives the next state.
         state: String,
-        /// The shape of both, where the file leaves it open.
+        /// The shape of the input and of that output, where the ONNX file leaves it open.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         shape: Option<Vec<usize>>,
     },

@@ -20,7 +20,7 @@ pub use choices::{
 /// The version of the card format that this program writes, and the newest that it reads.
 pub const FORMAT: u32 = 1;
 
-/// The keys whose value is one of a few words, in any case.
+/// The keys whose value is one of a few words. Their values are lower-cased before they are parsed.
 const WORDS: [&str; 16] = [
     "blank",
     "points",
@@ -94,6 +94,7 @@ pub enum Listing {
     Inline(Vec<String>),
 }
 
+/// The clap parser for a flag that names a file of labels, colours or characters.
 #[cfg(feature = "cli")]
 fn listing() -> impl clap::builder::TypedValueParser<Value = Listing> {
     clap::builder::TypedValueParser::map(clap::builder::PathBufValueParser::new(), Listing::File)
@@ -246,12 +247,15 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// These settings, with `weaker` filling the gaps. A preset overrides all that it covers, and a fit
-    /// that is no crop overrides a crop fraction.
+    /// These settings, with each unset key taken from `weaker`.
+    /// A preset here also discards the mean, deviation and channel order of `weaker`.
+    /// A fit here that is not `crop` also discards the crop fraction of `weaker`.
     #[must_use]
     pub fn over(self, mut weaker: Self) -> Self {
         if self.preset.is_some() {
-            (weaker.mean, weaker.std, weaker.channels) = (None, None, None);
+            weaker.mean = None;
+            weaker.std = None;
+            weaker.channels = None;
         }
         if self.fit.is_some_and(|fit| fit != Fit::Crop) {
             weaker.crop_fraction = None;
@@ -312,7 +316,7 @@ impl Settings {
         table.try_into()
     }
 
-    /// Its lists, each of which may be a file.
+    /// The settings that are lists, each of which may name a file: the labels, the colours and the alphabet.
     pub(crate) fn listings(&mut self) -> [&mut Option<Listing>; 3] {
         [&mut self.labels, &mut self.colors, &mut self.alphabet]
     }
@@ -324,7 +328,7 @@ impl Settings {
         all
     }
 
-    /// These settings, less the keys that `is_dropped` names.
+    /// These settings, without the keys for which `is_dropped` returns true.
     #[must_use]
     pub fn without(&self, is_dropped: impl Fn(&str) -> bool) -> Self {
         let mut entries = self.entries();
@@ -332,12 +336,12 @@ impl Settings {
         serde_json::from_value(entries.into()).expect("every key is optional")
     }
 
-    /// Whether they say what a pixel's values become.
+    /// Whether the settings say how pixel values are normalised, by a preset, a mean or a deviation.
     pub fn has_pixel_values(&self) -> bool {
         self.preset.is_some() || self.mean.is_some() || self.std.is_some()
     }
 
-    /// The flags that say the same, such as `--preset raw --channels bgr`.
+    /// The settings written as command-line flags, such as `--preset raw --channels bgr`.
     pub fn as_flags(&self) -> String {
         let flag = |(key, value): (String, Value)| {
             let text = match value {
@@ -349,13 +353,14 @@ impl Settings {
         self.entries().into_iter().map(flag).collect::<Vec<_>>().join(" ")
     }
 
-    /// Checks mean and deviation, and turns torchvision's 0..1 units into pixel units. Each
-    /// source of settings is converted on its own, so that sources can mix their units.
+    /// Checks the mean and the deviation, and converts them to 0..255 pixel units if they are in torchvision's 0..1.
+    /// Each origin of settings, such as the flags or a card, is converted on its own, so their units may differ.
     pub(crate) fn in_pixel_units(mut self) -> Result<Self> {
         let numbers = |list: &Option<Vec<f64>>| list.clone().unwrap_or_default();
         let mean = numbers(&self.mean);
         let std = numbers(&self.std);
         ensure!(mean.iter().all(|x| x.abs() < 1e9), Input, "the mean {mean:?} is not usable");
+        // 0.004 is about 1/255. A smaller deviation is less than one grey level, even in 0..1 units.
         ensure!(
             std.iter().all(|x| (0.004..1e9).contains(x)),
             Input,
@@ -377,22 +382,22 @@ impl Settings {
     }
 }
 
-/// Settings as the text of a file.
+/// `settings` as TOML text.
 pub(crate) fn to_toml(settings: &impl Serialize) -> Result<String> {
     toml::to_string(settings).map_err(|cause| error!(Input, "cannot write the settings: {cause}"))
 }
 
-/// A file that a card can fetch.
+/// A file that a card names, and where to download it from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Download {
     /// The name that the card uses for it.
     pub file: String,
-    /// Its address.
+    /// The URL to download it from.
     pub url: String,
-    /// Its SHA-256, in hexadecimal.
+    /// The file's SHA-256, in hexadecimal.
     pub sha256: String,
-    /// The terms that it comes under.
+    /// The licence that the file comes under.
     pub licence: Option<String>,
 }
 
@@ -403,10 +408,11 @@ pub struct Card {
     pub model: Option<PathBuf>,
     /// Where to get the files that the card names.
     pub downloads: Vec<Download>,
-    /// The rest.
+    /// All other keys: the preprocessing, and how to read the outputs.
     pub settings: Settings,
 }
 
+/// The error for a card that is not valid TOML, or has a wrong key or value.
 fn wrong(cause: toml::de::Error) -> report::Error {
     error!(Input, "{}", cause.to_string().trim_end())
         .hint("`jdeploy inspect MODEL --write-card FILE` writes a valid card")
@@ -424,7 +430,7 @@ impl Card {
         Self::of_table(toml::from_str(text).map_err(wrong)?)
     }
 
-    /// Reads a card's keys.
+    /// Builds a card from its TOML `table`. Fails for an unknown key, a newer format or a malformed `sha256`.
     pub fn of_table(mut table: toml::Table) -> Result<Self> {
         let format: u32 = table.remove("format").map_or(Ok(FORMAT), toml::Value::try_into).map_err(wrong)?;
         if format > FORMAT {
@@ -451,10 +457,10 @@ impl Card {
         to_toml(settings)
     }
 
-    /// Adds the keys of `settings`, which it must lack, to the card at `path`. Makes the card if there is none.
+    /// Adds `settings` to the card at `path`, which must not have their keys yet. Makes the card if there is none.
     pub fn extend(path: &Path, settings: &Settings) -> Result<()> {
         let old = if path.exists() { crate::text::read_text(path)? } else { String::new() };
-        // A key that followed a `[[download]]` would belong to that.
+        // The new keys go first. After a `[[download]]` header, TOML would read them as keys of that table.
         let text = to_toml(settings)? + &old;
         let mut partial = tempfile::Builder::new()
             .make_in(std::path::absolute(path)?.with_file_name(""), |path| std::fs::File::create_new(path))?;

@@ -54,7 +54,7 @@ fn unprobed() -> String {
 }
 
 impl Decoder<'_> {
-    /// The pipeline that decodes `source`. Its `others` is the branch that copies the packets, or empty if there is none.
+    /// The pipeline that decodes `source`. Its `others` is the branch that copies the packets, or else is empty.
     pub fn pipeline(&self, source: &Source) -> Pipeline {
         let Capture { frame, fps, .. } = *self.capture;
         let size = |size: Size| format!(",width={},height={}", size.width, size.height);

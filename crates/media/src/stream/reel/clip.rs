@@ -1,4 +1,4 @@
-//! A few seconds of coded video, and their Matroska file.
+//! A few seconds of compressed video, and how they are written as a Matroska file.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +22,7 @@ impl Default for Track {
 }
 
 impl Track {
+    /// The description of a Motion JPEG track whose frames have this `size`.
     pub fn of_jpegs(size: Size) -> Self {
         let video = [number(PIXEL_WIDTH, size.width as u64), number(PIXEL_HEIGHT, size.height as u64)];
         let parts = [
@@ -35,17 +36,17 @@ impl Track {
     }
 }
 
-/// One coded frame.
+/// One compressed frame.
 pub struct Packet {
-    /// On the clock that the source's frames have their moments from.
+    /// The frame's time on the clock that the feed's frames use, by which a clip's packets are chosen.
     pub moment: Duration,
-    /// When it is shown, on its track's own clock.
+    /// When the frame is shown, in the ticks of its track.
     pub ticks: i64,
     pub is_key: bool,
     pub bytes: Vec<u8>,
 }
 
-/// Packets from a key frame on.
+/// The packets of one clip in decoding order. The first is a key frame.
 #[derive(Default)]
 pub struct Clip {
     track: Arc<Track>,
@@ -54,7 +55,7 @@ pub struct Clip {
 }
 
 impl Clip {
-    /// Adds the next packet, unless it refers to frames before the clip.
+    /// Adds the next packet. It is ignored until the first key frame, and if it is shown before that key frame.
     pub(super) fn add(&mut self, track: &Arc<Track>, packet: Arc<Packet>) {
         if self.packets.first().map_or(packet.is_key, |first| packet.ticks >= first.ticks) {
             self.track = track.clone();
@@ -63,11 +64,12 @@ impl Clip {
         }
     }
 
+    /// The total size of the clip's packets.
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// The content of its `.mkv` file; `None` if it has no frame.
+    /// The bytes of the clip as an `.mkv` file; `None` if it has no frame.
     pub fn file(&self) -> Option<Vec<u8>> {
         let start = self.packets.first()?.ticks;
         let last = self.packets.iter().map(|packet| packet.ticks - start).max()? as f64;

@@ -1,6 +1,7 @@
 //! A reel is a ring buffer of a source's last seconds, from which clips are cut.
 //!
-//! A reel holds the source's own packets where it has some, so that nothing is encoded. Otherwise it holds JPEGs.
+//! A reel holds the source's own compressed packets where it can, so that nothing has to be encoded.
+//! Otherwise it holds frames as JPEGs.
 
 mod clip;
 mod packets;
@@ -20,7 +21,7 @@ use clip::{Packet, Track};
 
 /// The most bytes that a reel or a clip holds.
 const MOST_BYTES: usize = 128 << 20;
-/// A reel of JPEGs has ten a second at most.
+/// The least time between two JPEGs in a reel, which gives about ten a second.
 const JPEG_INTERVAL: Duration = Duration::from_millis(95);
 /// How many of a file's packets may be read ahead of the frame that was taken last.
 const MOST_AHEAD: usize = 600;
@@ -30,15 +31,19 @@ const STALL: Duration = Duration::from_secs(30);
 /// A clip whose last packets are still to come.
 struct PendingClip {
     clip: Clip,
+    /// The moment at which the clip ends.
     end: Duration,
+    /// Is called with the clip once it is complete.
     done: Box<dyn FnOnce(Clip) + Send>,
 }
 
+/// The packets of a reel, and the clips that wait for more of them.
 #[derive(Default)]
 struct State {
     track: Arc<Track>,
-    /// In the order of decoding, from a key frame on.
+    /// The packets in decoding order. The first is a key frame.
     packets: VecDeque<Arc<Packet>>,
+    /// The total size of `packets`.
     bytes: usize,
     /// The moment of the frame that was taken last.
     now: Duration,
@@ -67,30 +72,34 @@ impl State {
         self.bytes -= self.packets.drain(..outdated).map(|packet| packet.bytes.len()).sum::<usize>();
     }
 
-    /// The place of the last key frame at or before `moment`, or else of the first.
+    /// The index of the last key frame at or before `moment`; 0, the oldest key frame, if there is none.
     fn key_before(&self, moment: Duration) -> usize {
         self.packets.iter().rposition(|packet| packet.is_key && packet.moment <= moment).unwrap_or(0)
     }
 }
 
-/// When a source ends, its clips end with it.
+/// When a source ends, each pending clip is handed over with the packets that it has so far.
 impl Drop for State {
     fn drop(&mut self) {
         self.pending_clips.drain(..).for_each(|cut| (cut.done)(cut.clip));
     }
 }
 
-/// The reel of one opening of a source. Clones share it.
+/// A ring buffer of a source's recent video. Clones share it, and a source that is reopened gets a new one.
 #[derive(Clone)]
 pub struct Reel {
+    /// The state, and the condition variable that wakes the packet reader when it may read further ahead.
     shared: Arc<(Mutex<State>, Condvar)>,
-    /// How far back it reaches.
+    /// How much past video the reel keeps.
     span: Duration,
+    /// Whether the reel gets the source's own packets. If not, it encodes JPEGs.
     has_packets: bool,
 }
 
 impl Reel {
-    /// A reel of the Matroska stream in `pipe`, or else of the frames that it is shown.
+    /// A reel that keeps the last `span` of the Matroska stream in `pipe`.
+    /// Without a pipe, it keeps JPEGs of the frames that [`Self::advance`] is given.
+    /// With `is_live`, packets are timed by their arrival, and not by their timestamps.
     pub(super) fn new(span: Duration, pipe: Option<PipeReader>, is_live: bool) -> Self {
         let reel = Self { shared: Arc::default(), span, has_packets: pipe.is_some() };
         if let Some(pipe) = pipe {
@@ -102,6 +111,8 @@ impl Reel {
         reel
     }
 
+    /// Adds a packet from the source. A live source's packet is timed by its arrival.
+    /// A file's packet first waits while the reel is more than [`MOST_AHEAD`] packets ahead of the frames taken.
     fn add_packet(&self, track: &Arc<Track>, mut packet: Packet, is_live: bool) {
         let (state, changed) = &*self.shared;
         let mut state = locked(state);
@@ -109,13 +120,8 @@ impl Reel {
             packet.moment = clock::since_start();
         } else {
             let is_far_ahead = |state: &mut State| {
-                !state.reads_unbounded
-                    && state
-                        .packets
-                        .iter()
-                        .rev()
-                        .nth(MOST_AHEAD)
-                        .is_some_and(|buffered| buffered.moment > state.now)
+                let buffered = state.packets.iter().rev().nth(MOST_AHEAD);
+                !state.reads_unbounded && buffered.is_some_and(|buffered| buffered.moment > state.now)
             };
             let waited;
             (state, waited) = changed
@@ -127,7 +133,7 @@ impl Reel {
         state.add(packet, self.span);
     }
 
-    /// Takes note that the frame of this `moment` has been taken.
+    /// Records that the frame of this `moment` has been taken. A reel of JPEGs stores `pixels` too, if one is due.
     pub(super) fn advance(&self, moment: Duration, pixels: &FrameBuffer) -> Result<()> {
         let mut state = locked(&self.shared.0);
         state.now = moment;
@@ -146,7 +152,7 @@ impl Reel {
         Ok(())
     }
 
-    /// Says that no more frames will be taken.
+    /// Records that no more frames will be taken, so that the packet reader no longer waits for them.
     pub(super) fn close(&self) {
         locked(&self.shared.0).reads_unbounded = true;
         self.shared.1.notify_all();

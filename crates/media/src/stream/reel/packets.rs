@@ -7,13 +7,14 @@ use std::time::Duration;
 use super::clip::{Packet, Track};
 use crate::stream::ebml::*;
 
-/// No coded frame is larger.
+/// The most bytes of an element that is read. No compressed frame is larger.
 const LARGEST_ELEMENT: u64 = 64 << 20;
 
-/// The next element's ID, and its size if that is known.
+/// Reads the next element's header, and gives its ID and, if that is known, its size; `None` at the end or a fault.
 fn next_header(pipe: &mut impl Read) -> Option<(u32, Option<u64>)> {
     let mut bytes = [0; 16];
     let mut length = 0;
+    // The header is two variable-size integers: an ID of up to 4 bytes, and a size of up to 8.
     for most in [4, 8] {
         pipe.read_exact(&mut bytes[length..=length]).ok()?;
         let end = length + width(bytes[length], most)?;
@@ -31,20 +32,22 @@ fn content(pipe: &mut impl Read, size: Option<u64>) -> Option<Vec<u8>> {
 
 /// The block in a `BlockGroup`, and whether it refers to another block, and so is no key frame.
 fn ungroup(mut group: &[u8]) -> (Vec<u8>, bool) {
-    let mut found = (Vec::new(), false);
+    let mut block = Vec::new();
+    let mut has_reference = false;
     while let Some((id, bytes)) =
         next_header(&mut group).and_then(|(id, size)| Some((id, content(&mut group, size)?)))
     {
         match id {
-            BLOCK => found.0 = bytes,
-            REFERENCE_BLOCK => found.1 = true,
+            BLOCK => block = bytes,
+            REFERENCE_BLOCK => has_reference = true,
             _ => {}
         }
     }
-    found
+    (block, has_reference)
 }
 
-/// Gives `take` each packet until the stream ends. A packet's moment counts from the first packet's.
+/// Calls `take` with each packet and its track's description, until the stream ends.
+/// A packet's moment is its time since the first packet.
 pub fn read(pipe: PipeReader, take: impl Fn(&Arc<Track>, Packet)) {
     let mut pipe = BufReader::new(pipe);
     let mut track = Arc::new(Track::default());
@@ -62,7 +65,7 @@ pub fn read(pipe: PipeReader, take: impl Fn(&Arc<Track>, Packet)) {
                 let is_key = bytes.get(3).is_some_and(|flags| flags & KEY_FLAG != 0);
                 (bytes, is_key)
             }
-            // GStreamer marks no references in a group, but starts its clusters at key frames.
+            // GStreamer writes no `ReferenceBlock`, but it starts each cluster at a key frame.
             BLOCK_GROUP => {
                 let (block, refers) = ungroup(&bytes);
                 (block, starts_cluster && !refers)
