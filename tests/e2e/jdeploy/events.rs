@@ -226,8 +226,9 @@ fn a_shops_visits_arrive_across_an_outage_and_a_restart() {
     let server = serve("-ss 70", &|events| !events.is_empty());
     broker.resume();
     wait_for("the last visits", || all_filmed(server.get("/counts").json()["events"].as_array().unwrap()));
-    server.stop();
+    // The server pauses between its tries of the broker, so it must still be running at the next one.
     wait_for("every visit", || broker.events("shop").len() == 2 * half);
+    server.stop();
     for event in broker.events("shop") {
         println!("{event}");
         assert_eq!((&event["type"], &event["label"]), (&json!("enter"), &json!("person")));
