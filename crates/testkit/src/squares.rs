@@ -65,7 +65,7 @@ fn follower() -> Graph {
         let each = |at: usize| {
             let number = at / (3 * 1024);
             let pixel = at % (3 * 1024);
-            if number % 16 == 0 && pixel < 1024 { weight(number / 16, pixel) / 64.0 } else { 0.0 }
+            if number.is_multiple_of(16) && pixel < 1024 { weight(number / 16, pixel) / 64.0 } else { 0.0 }
         };
         let weights =
             b.tensor(Tensor::new([16 * rows, 3, 32, 32], (0..16 * rows * 3 * 1024).map(each).collect()));
