@@ -1,4 +1,4 @@
-//! What a task's answer can do by itself.
+//! The trait that each task's answer implements: its JSON, its arrays, its files and its drawing.
 
 use std::any::Any;
 
@@ -19,7 +19,7 @@ pub trait Answer: Any + Send + Sync {
         Vec::new()
     }
 
-    /// The content of its file with this [`index`](crate::files::File::index).
+    /// The content of the answer's output file that has this [`index`](crate::files::File::index).
     fn file(&self, index: usize) -> Result<Vec<u8>> {
         Err(error!(Usage, "the task writes no file {index}"))
     }
@@ -32,12 +32,14 @@ pub trait Answer: Any + Send + Sync {
         None
     }
 
-    /// The answer's single best class or text, with its score. A track votes on these, and a box's label shows them.
+    /// The answer's single best class or text, with its score. `None` if the task has no such label.
+    /// A detection's caption shows it, and a tracked object votes on it over its frames.
     fn label(&self) -> Option<(&str, f32)> {
         None
     }
 
-    /// Maps the answer's coordinates from `region` to the `frame` that it was cut from. Returns whether it has any.
+    /// Maps the answer's coordinates from `region` to the `frame` that the region was cut from.
+    /// Returns false if the answer has no coordinates that can be mapped.
     fn place(&mut self, _region: &Region, _frame: Size) -> bool {
         false
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use graph::{Element, Port, Tensor};
 
-/// Little-endian numbers, row by row.
+/// A named array of an answer, whose elements are little-endian and in row-major order.
 pub struct Array<'a> {
     /// What it holds, in one word.
     pub name: String,
@@ -39,14 +39,14 @@ impl<'a> Array<'a> {
         Self::new(name, Element::Int64, &[bytes.len() / 8], bytes)
     }
 
-    /// UTF-8 text, with a zero after each of `texts`.
+    /// An array of UTF-8 bytes, with a zero after each of `texts`. Zeros within a text are dropped.
     pub fn texts<'t>(name: &str, texts: impl IntoIterator<Item = &'t str>) -> Self {
         let ended = |text: &'t str| text.bytes().filter(|&byte| byte != 0).chain([0]);
         let bytes: Vec<u8> = texts.into_iter().flat_map(ended).collect();
         Self::new(name, Element::Uint8, &[bytes.len()], bytes)
     }
 
-    /// `ids`, `labels` and `scores`, for a list of classes or of detections.
+    /// The arrays `ids`, `labels` and `scores`, from the class ID, label and score of each class or detection.
     pub fn classes<'t>(all: impl Iterator<Item = (usize, &'t str, f32)> + Clone) -> Vec<Self> {
         vec![
             Self::integers("ids", all.clone().map(|(id, ..)| id as i64)),

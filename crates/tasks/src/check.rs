@@ -1,4 +1,4 @@
-//! How far an answer may be from the host's, and the record of how far it was.
+//! The limits and the results of the check, which compares a board's answers with those of the host's CPU.
 
 use std::fmt;
 
@@ -17,7 +17,7 @@ pub struct Tolerance {
 }
 
 impl Tolerance {
-    /// [`Self::equal`], for a network that is not quantised.
+    /// The value of [`Self::equal`] for a network that is not quantised.
     pub const EQUAL: f64 = 0.99;
 
     /// The limits for `precision`.
@@ -32,18 +32,18 @@ impl Tolerance {
     }
 }
 
-/// How well one output matched.
+/// How well one of the board's output tensors matched the host's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OutputAgreement {
     /// The output's name.
     pub name: String,
-    /// The relative error of floats.
+    /// The relative error; `None` for an output of whole numbers.
     pub error: Option<f64>,
-    /// The share of whole numbers that are equal.
+    /// The share of elements that are equal; `None` for an output of floats.
     pub equal: Option<f64>,
 }
 
-/// How well an answer matched.
+/// How well a board's answer matched the host's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Agreement {
@@ -55,7 +55,7 @@ pub struct Agreement {
     pub top: Option<[usize; 2]>,
     /// How the answer of another task matched, in words.
     pub answer: Option<String>,
-    /// Each output but the one that the task decodes.
+    /// How well each output matched, except the one that the task decodes.
     pub outputs: Vec<OutputAgreement>,
     /// Why the answer proves little, if the answers for all check inputs are degenerate.
     #[serde(rename = "blind")]
@@ -75,7 +75,7 @@ pub(crate) fn percent(error: f64) -> String {
 }
 
 impl Agreement {
-    /// How the answer itself matched, such as "same top class (285)".
+    /// Phrases that say how the decoded answer matched, such as "same top class (285)".
     fn of_the_answer(&self) -> Vec<String> {
         let mask = self.mask.map(|mask| format!("{:.2}% of mask pixels equal", 100.0 * mask));
         let top = self.top.map(|[got, want]| match got == want {
@@ -85,7 +85,7 @@ impl Agreement {
         [mask, top, self.answer.clone()].into_iter().flatten().collect()
     }
 
-    /// The worst of all outputs' errors, and the least share of equal whole numbers.
+    /// Phrases that give the worst error of any output, and the least share of equal whole numbers in any.
     fn of_the_outputs(&self) -> Vec<String> {
         let errors = self.outputs.iter().filter_map(|output| output.error).chain(self.error);
         let error = errors.reduce(f64::max).map(|worst| match worst {
@@ -97,7 +97,7 @@ impl Agreement {
         error.into_iter().chain(equal).collect()
     }
 
-    /// How well it matched, in a few plain words. `Display` gives every figure.
+    /// How well the answer matched, in a few plain words. `Display` gives every figure.
     pub fn summary(&self) -> String {
         let mut parts = self.of_the_answer();
         if parts.is_empty() {
@@ -119,6 +119,7 @@ impl fmt::Display for OutputAgreement {
 
 impl fmt::Display for Agreement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // If only raw outputs were compared, the list of outputs already gives the first one's error.
         let is_listed = self.outputs.first().is_some_and(|first| first.error == self.error)
             && self.mask.is_none()
             && self.top.is_none()
@@ -138,7 +139,8 @@ impl fmt::Display for Agreement {
     }
 }
 
-/// The L2 norm of the difference over that of `expected`. Where `expected` is NaN or infinite, `actual` must match.
+/// The L2 norm of `actual - expected`, divided by the L2 norm of `expected`.
+/// Where either holds NaN or infinity, the other must hold the same, or the error is infinite.
 pub fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
     let mut difference = 0.0;
     let mut size = 0.0;
@@ -153,8 +155,9 @@ pub fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
     difference.sqrt() / size.sqrt().max(1e-12)
 }
 
-/// [`relative_error`], or a tenth of the worst element's error over the greatest expected magnitude if
-/// that is more. In a large tensor, the norm alone would hide one wrong value.
+/// The error of a tensor: its [`relative_error`], or a tenth of its worst element's error if that is more.
+/// The element's error is taken relative to the greatest expected magnitude.
+/// In a large tensor, the norm alone would hide one wrong value.
 pub fn tensor_error(actual: &[f32], expected: &[f32]) -> f64 {
     let finite = actual.iter().zip(expected).filter(|(_, expected)| expected.is_finite());
     let [worst, peak] = finite.fold([0.0_f32; 2], |[worst, peak], (actual, expected)| {

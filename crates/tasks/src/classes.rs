@@ -1,4 +1,4 @@
-//! What the tasks with classes share: what their scores are, and their labels.
+//! What classifiers and segmenters share: finding out what kind of scores a model gives, and its labels.
 
 use graph::Graph;
 use report::{Result, ensure, error};
@@ -9,14 +9,15 @@ use crate::evidence::Evidence;
 use crate::grounds::{Choice, Question, Subject};
 use crate::{Claim, Output, Recipe};
 
-/// What the first output's numbers are, if the settings, its type or the last operators tell.
+/// The kind of scores in the first output, if the settings, the output's type or the last operators tell.
 /// `depth` is the output's number of channels.
 pub fn known_scores(evidence: &Evidence, depth: usize) -> Option<Scores> {
     let whole_numbers = !evidence.outputs[0].element.is_float() && depth == 1;
-    let found = evidence.ending.scores.filter(|&scores| depth == 1 || scores != Scores::Ids);
+    // An output of several channels cannot hold class IDs.
+let by_operators = evidence.ending.scores.filter(|&scores| depth == 1 || scores != Scores::Ids);
+    // A comparison that is scaled, as to 0 and 255, is read as a probability on that scale.
     let is_decision = depth == 1 && evidence.scaled_decision().is_some();
-    let shown =
-        is_decision.then_some(Scores::Probabilities).or(whole_numbers.then_some(Scores::Ids)).or(found);
+    let shown = if is_decision { Some(Scores::Probabilities) } else if whole_numbers { Some(Scores::Ids) } else { by_operators };
     evidence.settings.scores.or(shown).or_else(|| evidence.full_scale().map(|_| Scores::Probabilities))
 }
 
@@ -61,7 +62,7 @@ pub fn question(evidence: &Evidence, recipe: &Recipe) -> Option<Question> {
     })
 }
 
-/// How well a model with the right output shape fits a task with classes.
+/// Judges whether a model whose output has the right shape, with `depth` channels, is one for a task with classes.
 /// `refutation` is the task's reason against the model, if it has one. `shape` describes the output in words.
 pub fn claim(evidence: &Evidence, depth: usize, refutation: Option<String>, shape: &str) -> Claim {
     if evidence.settings.scores.is_some() {
@@ -88,16 +89,14 @@ pub fn recipe(evidence: &Evidence, most: usize) -> Result<Recipe> {
     let port = &evidence.outputs[0];
     let mut output: Output = evidence.first_output()?.plain();
     let depth = output.depth;
-    if !port.element.is_float()
-        && depth == 1
-        && settings.scores.is_none()
-        && evidence.ending.scores != Some(Scores::Ids)
-        && evidence.graph.is_some_and(Graph::is_quantised)
-    {
+    let looks_like_ids = !port.element.is_float() && depth == 1;
+let may_be_a_score = settings.scores.is_none() && evidence.ending.scores != Some(Scores::Ids);
+if looks_like_ids && may_be_a_score && evidence.graph.is_some_and(Graph::is_quantised) {
         return Err(error!(Unsupported, "the output `{}` is a quantised score", port.name)
             .hint("end the model with its DequantizeLinear"));
     }
     output.scores = known_scores(evidence, depth).unwrap_or(Scores::Logits);
+    // The number that stands for certainty, if the graph shows one.
     let shown = || match evidence.ending.scores {
         Some(Scores::Probabilities) => Some(1.0),
         _ => evidence.scaled_decision().or_else(|| evidence.full_scale()),
@@ -135,7 +134,7 @@ pub fn recipe(evidence: &Evidence, most: usize) -> Result<Recipe> {
 }
 
 impl Recipe {
-    /// The class that an output of class IDs names.
+    /// The class that the number `id` in an output of class IDs stands for. Fails if no label has that ID.
     pub(crate) fn class_of(&self, id: f32) -> Result<usize> {
         let known = id >= 0.0 && (id.round() as usize) < self.labels.len();
         ensure!(

@@ -1,4 +1,4 @@
-//! What a task implements for each of its models.
+//! The traits that turn a model's outputs into answers, on the CPU or the GPU, and that compare two answers.
 
 use std::any::Any;
 
@@ -12,12 +12,12 @@ use crate::check::{Agreement, Tolerance};
 use crate::parameters::Parameters;
 use crate::{Answer, Recipe, Spare};
 
-/// What an answer is asked for.
+/// What a decoder needs to know of one input: the picture's size and the user's parameters.
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
     /// The size of the picture or the crop; 0x0 if the input was tensors.
     pub size: Size,
-    /// What the user chose.
+    /// The parameters that the user chose, such as a threshold.
     pub parameters: &'a Parameters,
 }
 
@@ -26,7 +26,7 @@ pub trait Decoder: Compare + Any + Send + Sync {
     /// Decodes the first [`Self::outputs`] of the network's outputs. They are finite, unless the task takes tensors.
     fn decode(&self, outputs: Vec<Tensor>, query: Query, spare: Spare) -> Result<Box<dyn Answer>>;
 
-    /// How many of the network's outputs it reads, from the first.
+    /// How many of the network's outputs the decoder reads, counted from the first.
     fn outputs(&self) -> usize {
         1
     }
@@ -41,7 +41,7 @@ pub trait Decoder: Compare + Any + Send + Sync {
         None
     }
 
-    /// Its own settings, beyond those of its recipe.
+    /// The settings that would give this decoder again, beyond those of its recipe.
     fn settings(&self) -> Settings {
         Settings::default()
     }
@@ -56,7 +56,7 @@ pub trait Decoder: Compare + Any + Send + Sync {
         None
     }
 
-    /// The way to answer a large picture in parts, if the model does that.
+    /// How to split a large picture into tiles or windows. `None` if the model always takes the whole picture.
     fn in_parts(&self) -> Option<&dyn InParts> {
         None
     }
@@ -89,7 +89,7 @@ pub struct Comparison<'a> {
     pub limits: Tolerance,
 }
 
-/// A decoder's part in the check of a board.
+/// Compares a board's answer with the host's, in the check that follows a deployment.
 pub trait Compare {
     /// Notes in `agreement` how near a board's answer is to the host's, and says whether that is near enough.
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool>;
@@ -134,9 +134,9 @@ pub trait GpuDecoder {
 
 /// The answer for one part of a picture, in that part's coordinates.
 pub struct Part<'a> {
-    /// The part; `None` for the whole picture.
+    /// The part's region of the picture; `None` for the whole picture.
     pub region: Option<Region>,
-    /// Its answer.
+    /// The model's answer for that region.
     pub answer: &'a mut dyn Answer,
 }
 

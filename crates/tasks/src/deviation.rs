@@ -8,9 +8,9 @@ use crate::parameters::Parameters;
 /// A task's way to tell how much of an answer has changed.
 #[derive(Clone, Copy)]
 pub struct Measure {
-    /// What it compares, such as "detections and their scores".
+    /// What the measure compares, such as "detections and their scores".
     pub about: &'static str,
-    /// The share that may change, unless the user allows another.
+    /// The share of an answer that may change, unless the user sets another limit.
     pub tolerance: f64,
     /// The parameters with which both answers are decoded.
     pub parameters: fn() -> Parameters,
@@ -18,12 +18,13 @@ pub struct Measure {
     pub between: fn(&dyn Answer, &dyn Answer) -> Deviation,
 }
 
-/// How much of some answers has changed. In a sum, an answer that holds more counts for more.
+/// How much of one or more answers has changed.
+/// When deviations are summed, an answer with a larger `total` has more weight.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Deviation {
     /// How much has changed.
     pub changed: f64,
-    /// How much there is, in the same unit; 0 if the answers hold nothing that could be lost.
+    /// How much the answers hold, in the unit of `changed`; 0 if they hold nothing that could be lost.
     pub total: f64,
 }
 

@@ -3,8 +3,9 @@
 use vision::labels::Color;
 use vision::{Canvas, LegendRow, Point};
 
+/// The most characters of a name that a label shows.
 const MOST_LETTERS: usize = 24;
-/// With more points than this, they are a mesh, whose dots must be small to stay apart.
+/// More keypoints than this are drawn as a mesh, whose dots must be small to stay apart.
 const MOST_JOINTS: usize = 40;
 
 const BLUE: Color = [40, 200, 255, 255];
@@ -50,6 +51,7 @@ pub fn class_row(name: &str, share: Option<f64>, swatch: Option<Color>) -> Legen
 }
 
 /// Draws the keypoints that score at least `least_score` in `color`, and the skeleton of a body or a hand.
+/// Each of `all` is an x, a y and a score.
 pub fn keypoints(canvas: &mut Canvas, all: &[[f32; 3]], least_score: f32, color: Color) {
     let visible = |index: usize| -> Option<Point> {
         let [x, y, score] = all[index];

@@ -13,9 +13,9 @@ use crate::{Answer, Decoder};
 /// network's outputs, with the output's number in that place.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct FileKind {
-    /// Its flag, and the last part of its route.
+    /// The file's command-line flag, which is also the last part of its HTTP route.
     pub name: &'static str,
-    /// Where its path goes in the answer's JSON: keys and positions, with `/` between them.
+    /// Where the file's path goes in the answer's JSON: object keys and array indices, with `/` between them.
     pub key: &'static str,
     /// The suffix that is added to the picture's name.
     pub ending: &'static str,
@@ -35,7 +35,7 @@ pub const OVERLAY: FileKind = FileKind {
 };
 
 impl FileKind {
-    /// Whether there is one for each of the network's outputs.
+    /// Whether there is a file of this kind for each of the network's outputs.
     pub fn is_numbered(&self) -> bool {
         self.name.contains("{}")
     }
@@ -46,18 +46,19 @@ impl FileKind {
 pub struct File {
     /// Its kind.
     pub kind: FileKind,
-    /// Its place among the task's kinds of file, or for a numbered kind the output's number.
+    /// The index of its kind among the task's kinds of file or, for a numbered kind, the output's number.
     pub index: usize,
-    /// In a pipeline's answer, the stage that it belongs to.
+    /// In a pipeline's answer, the name of the stage (one model of the pipeline) that the file belongs to.
     pub stage: Option<Arc<str>>,
 }
 
 impl File {
+    /// `text` with the file's index in place of `{}`.
     fn filled(&self, text: &str) -> String {
         text.replace("{}", &self.index.to_string())
     }
 
-    /// The last part of its route.
+    /// The last part of the file's HTTP route.
     pub fn name(&self) -> String {
         self.filled(self.kind.name)
     }
@@ -74,14 +75,16 @@ impl File {
             Some(stage) => &mut answer["stages"][&**stage],
             None => answer,
         };
-        *self.filled(self.kind.key).split('/').fold(answer, |part, key| match key.parse::<usize>() {
+        let key_path = self.filled(self.kind.key);
+let slot = key_path.split('/').fold(answer, |part, key| match key.parse::<usize>() {
             Ok(position) => &mut part[position],
             Err(_) => &mut part[key],
-        }) = place;
+        });
+*slot = place;
     }
 }
 
-/// A form that a whole run's answers are written in, on request.
+/// A format, such as COCO's results, in which a flag asks for all answers of a run to be written.
 #[derive(Clone, Copy)]
 pub struct ReportKind {
     /// Its flag.
@@ -99,12 +102,12 @@ pub type StartReport = fn(&dyn Decoder, &Path, &[Known], Option<&Path>) -> Resul
 
 /// Collects the answers of one run. Several threads add to it, in any order.
 pub trait Report: Send + Sync {
-    /// The files that it will give.
+    /// The paths of the files that `finish` will return.
     fn paths(&self) -> Vec<PathBuf>;
 
     /// Takes the answer for picture `index`.
     fn add(&self, index: usize, answer: &dyn Answer);
 
-    /// Each file, and its content.
+    /// The path and the content of each file of the report. The caller writes them.
     fn finish(&self) -> Result<Vec<(PathBuf, Vec<u8>)>>;
 }

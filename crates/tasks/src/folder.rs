@@ -11,7 +11,7 @@ use vision::Picture;
 use crate::Task;
 use crate::truth::TRUTH;
 
-/// A file with one of these endings is taken whatever it holds, so that a damaged one is an error.
+/// A file with one of these endings counts as a picture whatever it holds, so that a damaged one is an error.
 const PICTURES: [&str; 11] = ["png", "jpg", "jpeg", "bmp", "tif", "tiff", "webp", "pnm", "ppm", "pgm", "pbm"];
 
 /// A picture file.
@@ -24,6 +24,7 @@ pub struct PictureFile {
 
 /// The files that `arguments` name, and an error for each folder that gave none.
 /// A folder's files are in the order of their names and numbers.
+/// With `recursive`, subfolders are searched too.
 pub fn expand(arguments: &[PathBuf], recursive: bool) -> (Vec<PictureFile>, Vec<report::Error>) {
     let mut inputs = Vec::new();
     let mut problems = Vec::new();
@@ -50,22 +51,24 @@ pub fn expand(arguments: &[PathBuf], recursive: bool) -> (Vec<PictureFile>, Vec<
     (inputs, problems)
 }
 
-/// Puts numbered frames into their numbers' order, if they are in the order that a shell gives `frame*.png`.
+/// Sorts numbered frames by number, so that `frame2.png` comes before `frame10.png`.
+/// It does so only if they are in the alphabetical order that a shell gives `frame*.png`. Any other order is kept.
 pub fn sort_frames(files: &mut [PictureFile]) {
-    let keeping = |is_kept: fn(&char) -> bool| -> Vec<String> {
+    let names_with_only = |is_kept: fn(&char) -> bool| -> Vec<String> {
         files.iter().map(|file| file.relative.to_string_lossy().chars().filter(is_kept).collect()).collect()
     };
     let differ_by_numbers_only =
-        keeping(|letter| !letter.is_ascii_digit()).windows(2).all(|pair| pair[0] == pair[1]);
+        names_with_only(|letter| !letter.is_ascii_digit()).windows(2).all(|pair| pair[0] == pair[1]);
     // Most locales pass over punctuation when they sort.
-    let rise = |names: Vec<String>| names.is_sorted_by(|a, b| a < b);
-    let are_as_from_a_shell = rise(keeping(|_| true)) || rise(keeping(|letter| letter.is_alphanumeric()));
+    let are_ascending = |names: Vec<String>| names.is_sorted_by(|a, b| a < b);
+    let are_as_from_a_shell = are_ascending(names_with_only(|_| true)) || are_ascending(names_with_only(|letter| letter.is_alphanumeric()));
     if differ_by_numbers_only && are_as_from_a_shell {
         files.sort_by(|a, b| compare_os_str(&a.relative, &b.relative));
     }
 }
 
-/// Names the first file with each ending, so that a photo is not lost among a thousand label files.
+/// Describes the `skipped` files, for a note.
+/// It names the first file with each ending, so that a photo is not lost among a thousand label files.
 fn summary(skipped: &[PathBuf]) -> String {
     let mut by_ending: BTreeMap<_, Vec<&PathBuf>> = BTreeMap::new();
     skipped.iter().for_each(|path| {
@@ -79,6 +82,9 @@ fn summary(skipped: &[PathBuf]) -> String {
     format!("{} in no picture format that is read: {}", count(skipped.len(), "file"), kinds.join(", "))
 }
 
+/// Adds the pictures in `folder` to `inputs`, and its other files to `skipped`.
+/// `within` is the path of `folder` relative to the folder that the user named.
+/// Hidden files, the outputs of earlier runs and true masks are passed over in silence.
 fn walk(
     folder: &Path,
     within: &Path,
@@ -103,7 +109,8 @@ fn walk(
         } else if has_ending(&path, &PICTURES) && path.metadata().map_or(true, |file| file.is_file())
             || path.is_file() && Picture::is_at(&path)
         {
-            inputs.push(PictureFile { path, relative: within.join(name) });
+            // A file counts by its ending, even if it is a broken link, or else by its content.
+inputs.push(PictureFile { path, relative: within.join(name) });
         } else if path.is_file() {
             skipped.push(within.join(name));
         }

@@ -57,7 +57,7 @@ impl Sample {
         Self::Tensors(ports.iter().map(tensor).collect())
     }
 
-    /// Lends it.
+    /// Borrows the sample as an [`Input`].
     pub fn input(&self) -> Input<'_> {
         match self {
             Self::Picture(picture) => Input::Frame(picture.frame()),
@@ -65,7 +65,7 @@ impl Sample {
         }
     }
 
-    /// Its picture, if it is one.
+    /// The sample's picture; `None` if the sample is tensors.
     pub fn into_picture(self) -> Option<Picture> {
         if let Self::Picture(picture) = self { Some(picture) } else { None }
     }

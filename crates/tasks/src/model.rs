@@ -1,4 +1,6 @@
-//! A network together with the way to use it.
+//! Reads a model: translates its network, recognises its task, and makes its decoder.
+//!
+//! A `Spec` is the model's file together with its settings, which come from flags, its card (a TOML file) or metadata.
 
 use std::cell::OnceCell;
 use std::path::Path;
@@ -31,7 +33,7 @@ pub struct Model {
     pub notes: Vec<Note>,
 }
 
-/// A model's network, as its task reads it.
+/// A model's network after translation into our graph, which includes any rewrite that its task makes.
 pub struct Translated {
     /// The network.
     pub network: Network,
@@ -41,10 +43,11 @@ pub struct Translated {
     pub questions: Vec<Question>,
 }
 
-/// Translates the network of `spec`, and adds to its settings what the graph shows or its family implies.
+/// Translates the network of `spec` into our graph.
+/// Adds to the settings of `spec` what the graph shows, and what is usual for models of its architecture.
 pub fn translate(spec: &mut Spec, options: &Options) -> Result<Translated, Refusal> {
     let named = spec.settings.task.as_deref().map(Task::named).transpose()?;
-    // Tensors go in as the file takes them.
+    // The input is taken as a single picture, unless shapes are given or the task runs on raw tensors.
     let one_picture = options.shapes.is_none() && !named.is_some_and(|task| task.takes_tensors);
     let mut options = Options { one_picture, ..options.clone() };
     let mut with_roles = spec.clone();
@@ -66,6 +69,7 @@ pub fn translate(spec: &mut Spec, options: &Options) -> Result<Translated, Refus
     };
     let roles = Roles::of(&spec.settings);
     roles.admit(graph.inputs(), graph.outputs())?;
+    // Origins are ordered by precedence, so this applies unless a stronger source has given the pixel values.
     if spec.origin_of_pixels().is_none_or(|origin| origin > Origin::Graph)
         && picture_size(roles.own_inputs(graph.inputs()), spec.settings.layout).is_some()
         && let Some(shown) = shown_pixels(&graph)
@@ -76,14 +80,16 @@ pub fn translate(spec: &mut Spec, options: &Options) -> Result<Translated, Refus
 }
 
 impl Model {
-    /// Reads the model of `spec` with no trial. See [`Self::new`].
+    /// Reads the model of `spec` without running it on photos, so some settings may stay undecided.
+    /// See [`Self::new`].
     pub fn read(mut spec: Spec) -> Result<Self> {
         let options = spec.options();
         let translated = translate(&mut spec, &options)?;
         Self::new(&spec, translated, None)
     }
 
-    /// A model whose settings may be undecided, as [`Interface::open`] then says. `wanted` is the command's task.
+    /// Makes the model from its `translated` network. [`Interface::open`] lists the settings that stay undecided.
+    /// `wanted` is the task of the command that the user typed, if that command has one.
     pub fn new(spec: &Spec, translated: Translated, wanted: Option<Task>) -> Result<Self> {
         let Translated { network, mut notes, questions } = translated;
         let mut interface = Interface::new(spec, &network, wanted, &mut notes)?;
@@ -95,12 +101,13 @@ impl Model {
 /// Everything about a model but its network: its task, its ports, and how to decode its outputs.
 #[derive(Clone)]
 pub struct Interface {
-    /// What it does.
+    /// The model's task, such as classifying or detecting.
     pub task: Task,
-    /// The settings that nothing states or shows, for which the likeliest values are used.
-    /// The question of pixel values is added only after a trial.
+    /// A question for each setting that the user has not stated and the graph does not show.
+    /// Such a setting has its likeliest value for now.
+    /// The question about pixel values is added later, after the model has been tried on the built-in photos.
     pub open: Vec<Question>,
-    /// How pictures go in; `None` if it takes only tensors.
+    /// How pictures are preprocessed and the first output is read; `None` if the model takes only tensors.
     pub recipe: Option<Recipe>,
     /// The network's inputs.
     pub inputs: Vec<Port>,
@@ -114,16 +121,19 @@ pub struct Interface {
     pub decoder: Arc<dyn Decoder>,
 }
 
-/// The task that `evidence` points to. If nothing shows one, it is the likeliest, and comes with a question.
+/// Chooses the task that `evidence` points to. `wanted` is the task of the command that the user typed.
+/// If nothing proves a task, returns the likeliest one, with a question for the user.
 fn recognise(evidence: &Evidence, wanted: Option<Task>) -> Result<(Task, Option<Question>)> {
     let mut claims: Vec<(Task, Claim)> = Task::all().map(|task| (task, (task.recognise)(evidence))).collect();
     let could_be = |claim: &Claim| matches!(claim, Claim::Shown(_) | Claim::Likely(_) | Claim::Possible);
     let shown = claims.iter().find(|(_, claim)| matches!(claim, Claim::Shown(_)));
     let asked = claims.iter().find(|(task, claim)| Some(*task) == wanted && could_be(claim));
+    // A request for raw tensors always wins. Next comes a task that the model shows, and then the wanted one.
     if let Some((task, _)) = asked.filter(|(task, _)| task.takes_tensors).or(shown).or(asked) {
         return Ok((*task, None));
     }
     claims.retain(|(_, claim)| *claim != Claim::No);
+    // The likely tasks come first, then the possible ones, and the refuted ones last.
     claims.sort_by_key(|(_, claim)| (!matches!(claim, Claim::Likely(_)), matches!(claim, Claim::Refuted(_))));
     let doubt = claims.iter().find_map(|(task, claim)| match claim {
         Claim::Likely(why) => Some(format!("nothing shows what the model does: {why}")),
@@ -143,7 +153,8 @@ fn recognise(evidence: &Evidence, wanted: Option<Task>) -> Result<(Task, Option<
 }
 
 impl Interface {
-    /// Works out how to use `network`, which is that of `spec`.
+    /// Works out the task and the decoder of `network`, which was translated from `spec`.
+    /// `wanted` is the task of the command that the user typed. Remarks for the user are added to `notes`.
     pub fn new(spec: &Spec, network: &Network, wanted: Option<Task>, notes: &mut Vec<Note>) -> Result<Self> {
         let evidence = Evidence::new(spec, network)?;
         let named = spec.settings.task.as_deref().map(Task::named).transpose()?;
@@ -174,6 +185,7 @@ impl Interface {
         interface.admit_settings(&spec.settings).map(|()| interface)
     }
 
+    /// An interface with no open questions, no batch, and no stereo or state inputs.
     fn of(task: Task, recipe: Option<Recipe>, network: &Network, decoder: Arc<dyn Decoder>) -> Self {
         let inputs = network.inputs().to_vec();
         let outputs = network.outputs().to_vec();
@@ -189,7 +201,7 @@ impl Interface {
         }
     }
 
-    /// Fails if one of `settings` would have no effect.
+    /// Fails if the batch is out of range, or if one of `settings` would have no effect or cannot work on this model.
     fn admit_settings(&self, settings: &Settings) -> Result<()> {
         let is_usable = self.batch.is_none_or(|batch| (1..=LARGEST_BATCH).contains(&batch));
         ensure!(is_usable, Input, "`batch` must be from 1 to {LARGEST_BATCH}");
@@ -204,7 +216,7 @@ impl Interface {
         if self.decoder.in_parts().is_some() { self.admit_regions("in parts") } else { Ok(()) }
     }
 
-    /// Fails unless the model can run on regions of a frame, which `how` puts in words.
+    /// Fails unless the model can run on regions of a frame. `how` completes the error's "cannot run", as "in parts".
     pub fn admit_regions(&self, how: &str) -> Result<()> {
         let is_deep = self.pictures()?.input.deep_pixels == vision::card::DeepPixels::Keep;
         let obstacles = [
@@ -221,7 +233,7 @@ impl Interface {
         }
     }
 
-    /// Whether nothing states or shows its setting of this kind.
+    /// Whether the model's setting for `subject` is undecided: the user has not stated it, and nothing has shown it.
     pub fn is_open(&self, subject: Subject) -> bool {
         let lacks_pixels =
             subject == Subject::Pixels && self.recipe.as_ref().is_some_and(|recipe| recipe.guessed);
@@ -238,7 +250,7 @@ impl Interface {
         )
     }
 
-    /// Its recipe, or why it has none.
+    /// The recipe for running the model on pictures. Fails if the model takes only tensors.
     pub fn pictures(&self) -> Result<&Recipe> {
         self.recipe.as_ref().ok_or_else(|| {
             error!(Unsupported, "the model takes tensors, and no picture")
@@ -247,6 +259,7 @@ impl Interface {
     }
 
     /// The network's inputs for a stream's first `frame`, made on the CPU.
+    /// A stereo frame is split into its halves, and any state inputs are zeros.
     pub fn tensors(&self, frame: Frame) -> Result<Vec<Tensor>> {
         let input = &self.pictures()?.input;
         let views = if self.roles.views == 2 { frame.halves()?.to_vec() } else { vec![frame] };
@@ -263,7 +276,7 @@ impl Interface {
         Ok(Prediction::new(self.task, self.decoder.decode(outputs, query, spare)?))
     }
 
-    /// Whether its `prediction` holds something that the model takes to be likelier there than not.
+    /// Whether `prediction` holds any class with a certainty of at least one half, and is not empty or uniform.
     pub fn is_sure_of_something(&self, prediction: &Prediction) -> bool {
         let classes: Vec<usize> = (0..self.recipe.as_ref().map_or(0, |recipe| recipe.labels.len())).collect();
         let is_sure =
@@ -296,7 +309,7 @@ impl Interface {
         self.task.file_kinds().enumerate().flat_map(files_of_kind).collect()
     }
 
-    /// What scores the answers for `pictures` against the known ones at `path`.
+    /// A scorer that compares the answers for `pictures` with the ground truth at `path`.
     pub fn scorer(
         &self,
         path: &Path,

@@ -7,7 +7,7 @@ use std::time::Duration;
 /// Where a frame lies in its stream.
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {
-    /// The frame's number. Numbers rise, and count dropped frames.
+    /// The frame's number. Numbers rise, and they skip a value for each dropped frame.
     pub number: u64,
     /// The time since any fixed start. It is zero throughout for pictures, which have no times.
     pub time: Duration,

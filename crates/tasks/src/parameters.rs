@@ -1,10 +1,10 @@
-//! What can be chosen for each answer, as a flag or in a route's query.
+//! The parameters that a user can set for each answer, as a command-line flag or in an HTTP request's query.
 
 use std::fmt;
 
 use report::{Result, error};
 
-/// What a parameter has been given.
+/// The value of a parameter.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     /// A whole number.
@@ -28,16 +28,16 @@ impl fmt::Display for Value {
     }
 }
 
-/// One choice that a task offers.
+/// One parameter that a task offers, such as `--threshold`.
 #[derive(Clone, Copy, Debug)]
 pub struct Parameter {
     /// Its flag, and its name in a query.
     pub name: &'static str,
-    /// What stands for its value in the help. With none, it is a switch that only streams have.
+    /// The placeholder for its value in the help. If this is empty, the parameter is a switch that only streams have.
     pub value_name: &'static str,
     /// Its line of help.
     pub help: &'static str,
-    /// For the help: its value unless one is given, or where that comes from.
+    /// The help's text for its default: a value, or where the value comes from.
     pub default: &'static str,
     /// Reads its value, or says what to write instead.
     pub parse: fn(&str) -> Result<Value, &'static str>,
@@ -47,7 +47,7 @@ pub struct Parameter {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Parameters {
     given: Vec<(&'static str, Value)>,
-    /// Whether the answers are to be scored, which some tasks have other defaults for.
+    /// Whether the answers will be scored against ground truth. Some tasks then use other defaults.
     pub scoring: bool,
 }
 
@@ -65,7 +65,7 @@ impl Parameters {
         self
     }
 
-    /// Gives `parameter` the value in `text`, if that is one that it can take.
+    /// Parses `text` and makes it the value of `parameter`. Fails if the parameter cannot take that value.
     pub fn set(&mut self, parameter: &Parameter, text: &str) -> Result<()> {
         let value = (parameter.parse)(text)
             .map_err(|fix| error!(Input, "`{}` cannot be `{text}`: {fix}", parameter.name))?;
@@ -85,7 +85,7 @@ impl Parameters {
         Self { given: self.given.iter().filter(|(_, value)| *value != Value::On).cloned().collect(), ..*self }
     }
 
-    /// The names of those that were given.
+    /// The names of the parameters that were given a value.
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
         self.given.iter().map(|(name, _)| *name)
     }
@@ -112,17 +112,17 @@ impl Parameters {
 }
 
 impl Parameter {
-    /// Whether it is a switch that makes an answer depend on the earlier ones.
+    /// Whether the parameter is a switch such as `--track`, which makes an answer depend on earlier frames.
     pub fn is_for_streams(&self) -> bool {
         self.value_name.is_empty()
     }
 
-    /// The word of a command line that gives it `value`.
+    /// The command-line argument that gives the parameter `value`, such as `--top=3`.
     pub fn word(&self, value: &Value) -> String {
         if self.is_for_streams() { format!("--{}", self.name) } else { format!("--{}={value}", self.name) }
     }
 
-    /// Its flag.
+    /// The parameter as an argument of a clap command.
     #[cfg(feature = "cli")]
     pub fn flag(&self) -> clap::Arg {
         let flag = clap::Arg::new(self.name).long(self.name).value_parser(self.parse);
@@ -133,7 +133,7 @@ impl Parameter {
     }
 }
 
-/// As flags, they are those of all tasks.
+/// Adds a flag to the command for each parameter of any task.
 #[cfg(feature = "cli")]
 impl clap::Args for Parameters {
     fn augment_args(command: clap::Command) -> clap::Command {
@@ -145,7 +145,7 @@ impl clap::Args for Parameters {
     }
 }
 
-/// It takes whichever parameters' flags the command has.
+/// Reads the parameters whose flags the command has, and ignores the others.
 #[cfg(feature = "cli")]
 impl clap::FromArgMatches for Parameters {
     fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {

@@ -1,4 +1,6 @@
 //! One answer of any task.
+//!
+//! In a pipeline, each model is a stage. A later stage may run on the crop of each detection of an earlier one.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,10 +14,10 @@ use vision::{Canvas, Picture, Region};
 use crate::files::{File, OVERLAY};
 use crate::{Answer, Array, Row, Task};
 
-/// How a track has voted on its class or its text.
+/// The result of a tracked object's vote on its class or text. Each frame's answer for the object is one vote.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tally {
-    /// The frames that gave the leading answer.
+    /// The number of frames that gave the leading answer.
     pub votes: u32,
     /// Whether the leading answer is clearly ahead of the others.
     pub is_settled: bool,
@@ -26,13 +28,15 @@ pub struct Tally {
 pub struct Prediction {
     task: Task,
     answer: Arc<dyn Answer>,
-    /// Whether the answer's coordinates, if it has any, are those of the frame.
+    /// Whether the answer can be drawn on the frame. False for a crop's answer that could not be mapped to the frame.
     lies_in_frame: bool,
+    /// Why the answer should not be trusted, if there is a reason.
     #[doc(hidden)]
     pub fault: Option<Error>,
-    /// The crop that a later stage ran on, in this frame.
+    /// The region of the frame that the model ran on, if that was a crop in a pipeline.
     #[doc(hidden)]
     pub crop: Option<Region>,
+    /// The vote that this answer leads, if it is about a tracked object.
     #[doc(hidden)]
     pub tally: Option<Tally>,
     /// Whether the input was a stereo pair side by side, whose left half the answer is about.
@@ -41,6 +45,7 @@ pub struct Prediction {
 }
 
 impl Prediction {
+    /// Wraps the `answer` that a decoder of `task` has made.
     #[doc(hidden)]
     pub fn new(task: Task, answer: Box<dyn Answer>) -> Self {
         let answer = answer.into();
@@ -75,13 +80,14 @@ impl Prediction {
         json
     }
 
-    /// `picture`, which must be the one that was asked about, with the answer and its legend drawn on
-    /// it. A task that draws nothing gives it back as it is.
+    /// Draws the answer and its legend on `picture`, which must be the one that the model ran on.
+    /// A task that draws nothing returns the picture unchanged.
     pub fn overlay(&self, picture: Picture) -> Picture {
         self.draw(picture, true).finish()
     }
 
     /// A canvas of `picture` with the answer on it, to which more can be added.
+    /// With `legend`, the answer's key or caption is drawn too. Of a stereo pair, only the left half is kept.
     #[doc(hidden)]
     pub fn draw(&self, picture: Picture, legend: bool) -> Canvas {
         let halves = self.is_of_left_half.then(|| picture.frame().halves().ok()).flatten();
@@ -90,22 +96,26 @@ impl Prediction {
         canvas
     }
 
+    /// Draws the answer on `canvas`, unless it is a crop's answer that could not be mapped to the frame.
     pub(crate) fn draw_on(&self, canvas: &mut Canvas, legend: bool) {
         if self.lies_in_frame {
             self.answer.draw(canvas, legend);
         }
     }
 
-    /// Why the answer should not be trusted: raw tensors may hold NaN, which other tasks refuse.
+    /// Why the answer should not be trusted, if there is a reason.
+    /// Only raw tensors have one: they may hold NaN, for which any other task gives an error instead.
     pub fn fault(&self) -> Option<&Error> {
         self.fault.as_ref()
     }
 
+    /// The model's task.
     #[doc(hidden)]
     pub fn definition(&self) -> Task {
         self.task
     }
 
+    /// The task's own answer, behind the trait that all tasks share.
     #[doc(hidden)]
     pub fn answer(&self) -> &dyn Answer {
         &*self.answer
@@ -136,13 +146,13 @@ impl Prediction {
         self.answer.degeneracy().is_some()
     }
 
-    /// Its numbers, for Python and C.
+    /// The answer as plain arrays, for the Python and C clients.
     #[doc(hidden)]
     pub fn arrays(&self) -> Vec<Array<'_>> {
         self.answer.arrays()
     }
 
-    /// What the page shows: the answer's keys with a `legend`.
+    /// The JSON for the web page: the answer's own keys, and under `legend` its rows of text.
     #[doc(hidden)]
     pub fn view(&self) -> Value {
         let mut json = self.json_for(true);
@@ -150,7 +160,7 @@ impl Prediction {
         json
     }
 
-    /// The content of one of its files. Only the overlay needs the `picture`.
+    /// The content of the answer's output `file`. Only the overlay needs the `picture`.
     #[doc(hidden)]
     pub fn file(&self, file: &File, picture: Option<&Picture>) -> Result<Vec<u8>> {
         let source = file.stage.as_ref().and_then(|name| self.stage(name)).unwrap_or(self);
@@ -187,7 +197,7 @@ impl Stages {
         self.0.is_empty()
     }
 
-    /// Adds the answer of a stage that comes before all that it has.
+    /// Inserts the answer of the stage `name` in front of the other stages' answers.
     #[doc(hidden)]
     pub fn put_first(&mut self, name: Arc<str>, prediction: Prediction) {
         self.0.insert(0, (name, prediction));
@@ -200,6 +210,7 @@ impl Stages {
         Some(self.0.remove(place).1)
     }
 
+    /// A JSON object with each stage's answer and task under the stage's name. `page` adds the web page's fields.
     pub(crate) fn json(&self, page: bool) -> Value {
         let entry = |(name, prediction): (&str, &Prediction)| {
             let mut json = prediction.json_for(page);
@@ -209,7 +220,7 @@ impl Stages {
         self.iter().map(entry).collect::<Map<_, _>>().into()
     }
 
-    /// For people: the name and the rows of each stage in the JSON of some stages.
+    /// Each stage's name and rows of text, from the JSON that [`Self::json`] makes.
     pub(crate) fn rows(json: &Value) -> Vec<(&str, Vec<Row>)> {
         let mut all = Vec::new();
         for (name, answer) in json.as_object().into_iter().flatten() {

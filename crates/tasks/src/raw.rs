@@ -47,10 +47,12 @@ fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
     Deviation { changed: shares.fold(0.0, f64::max), total: 1.0 }
 }
 
+/// A model that takes no picture can only be a raw one. Any other is raw if the user says so.
 fn recognise(evidence: &Evidence) -> Claim {
     if evidence.may_take_a_picture() { Claim::Possible } else { Claim::Shown("it takes no picture".into()) }
 }
 
+/// A row of text for each output in an answer's JSON: its name, type, shape and range of values.
 fn rows(json: &Value) -> Vec<Row> {
     let row = |(index, output): (usize, &Value)| {
         let [name, element] = ["name", "type"].map(|key| output[key].as_str().unwrap_or_default());
@@ -70,6 +72,7 @@ impl Prediction {
     }
 }
 
+/// The answer: the network's output tensors, and the names and types of those outputs.
 struct Tensors {
     ports: Arc<[Port]>,
     tensors: Vec<Tensor>,
@@ -93,6 +96,7 @@ impl Answer for Tensors {
     }
 }
 
+/// The decoder, which passes the tensors through. It holds the network's output ports.
 pub(crate) struct Raw(Arc<[Port]>);
 
 impl Raw {
@@ -116,7 +120,7 @@ impl Decoder for Raw {
 }
 
 impl Compare for Raw {
-    /// The answer is the outputs, which the check compares itself.
+    /// Always agrees: this task's answer is the raw outputs, and the check compares those separately.
     fn compare(&self, _: Comparison, _: &mut Agreement) -> Result<bool> {
         Ok(true)
     }

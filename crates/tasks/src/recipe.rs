@@ -6,12 +6,13 @@ use vision::card::{Layout, Listing, Scores, Size};
 use vision::labels::{self, Color};
 use vision::{Preprocess, Settings};
 
-/// Everything but the network: how pictures go in, and how answers come out.
+/// How a model's pictures are preprocessed, how its first output is read, and what its classes are called.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Recipe {
     /// The preprocessing.
     pub input: Preprocess,
-    /// Whether no setting gives the pixel values of `input`. A model that answers never has this set.
+    /// Whether the mean and the deviation in `input` are a guess, since no setting gives them.
+    /// A model is never used for answers while this is set.
     pub guessed: bool,
     /// How to read the first output.
     pub output: Output,
@@ -24,7 +25,7 @@ pub struct Recipe {
 /// How to read a model's first output.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Output {
-    /// The size of its map; 1x1 if it is none.
+    /// The output's width and height; 1x1 if the output is a plain vector.
     pub size: Size,
     /// The number of channels.
     pub depth: usize,
@@ -32,21 +33,21 @@ pub struct Output {
     pub layout: Layout,
     /// What the values are, if they stand for classes.
     pub scores: Scores,
-    /// Among probabilities, the number that stands for certainty. Logits have none.
+    /// If the scores are probabilities, the number that stands for certainty, such as 1 or 255. `None` for logits.
     #[serde(skip)]
     pub(crate) full_scale: Option<f32>,
 }
 
 impl Output {
-    /// The size of an output that is no map.
+    /// The size of an output that is a plain vector, with no spatial axes.
     pub const POINT: Size = Size { width: 1, height: 1 };
 
-    /// An output of `depth` numbers that is no map, for a decoder that interprets it itself.
+    /// An output that is a plain vector of `depth` numbers, which the task's decoder interprets by itself.
     pub fn row(depth: usize) -> Self {
         Self::new(Layout::Nchw, depth, Self::POINT)
     }
 
-    /// An output of plain numbers.
+    /// An output whose numbers have no known range, and so count as logits.
     pub fn new(layout: Layout, depth: usize, size: Size) -> Self {
         Self { size, depth, layout, scores: Scores::Logits, full_scale: None }
     }
@@ -59,12 +60,12 @@ impl Output {
         }
     }
 
-    /// For a model with one score and two classes, the score above which it is class 1.
+    /// For a model with one score and two classes, the score above which the class is 1. `None` for any other model.
     pub fn threshold(&self) -> Option<f32> {
         (self.depth == 1 && self.scores != Scores::Ids).then(|| self.even_odds())
     }
 
-    /// The score of a class that is as likely there as not.
+    /// The score that means a probability of one half: 0 for logits, or half the full scale for probabilities.
     pub(crate) fn even_odds(&self) -> f32 {
         self.full_scale.map_or(0.0, |certain| 0.5 * certain)
     }
@@ -81,7 +82,7 @@ impl Recipe {
     pub fn settings(&self) -> Settings {
         let Self { input, output, .. } = self;
         let has_classes = !self.labels.is_empty();
-        let usual = labels::colors(None, &self.labels).is_ok_and(|colors| colors == self.colors);
+        let has_usual_colors = labels::colors(None, &self.labels).is_ok_and(|colors| colors == self.colors);
         let colors = self.colors.iter().map(|color| color.map(|part| part.to_string()).join(" "));
         Settings {
             mean: Some(input.mean.clone()),
@@ -100,7 +101,7 @@ impl Recipe {
             output_layout: (has_classes || output.size != Output::POINT).then_some(output.layout),
             scores: has_classes.then_some(output.scores),
             labels: has_classes.then(|| Listing::Inline(self.labels.clone())),
-            colors: (!usual).then(|| Listing::Inline(colors.collect())),
+            colors: (!has_usual_colors).then(|| Listing::Inline(colors.collect())),
             ..Settings::default()
         }
     }

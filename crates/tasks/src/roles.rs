@@ -1,7 +1,10 @@
-//! A card's `[inputs]`: constants, a stereo pair, and state that goes from one frame to the next.
+//! The roles of a model's extra inputs: constants, a stereo pair, and state that goes from one frame to the next.
 //!
-//! They give every network one order of ports. Its inputs are its one or two pictures and then its states.
-//! Its outputs are those that the task reads and then the next states, in the same order. A constant is no input.
+//! The user states them in the `[inputs]` table of the model's card, which is its TOML file of settings.
+//!
+//! This module puts every network's ports in one order.
+//! The inputs are the one or two pictures, and then the states. A constant is folded into the graph.
+//! The outputs are those that the task reads, and then the next frame's states, in the order of the state inputs.
 
 use std::collections::BTreeMap;
 
@@ -26,7 +29,7 @@ impl Default for Roles {
     }
 }
 
-/// A state's input and output, and the shape that its card gives it.
+/// The names of a state's input and output, and the shape that the card gives the state, if any.
 type State<'a> = (&'a str, &'a str, Option<&'a [usize]>);
 
 impl Roles {
@@ -38,12 +41,12 @@ impl Roles {
         Self { views: 1 + usize::from(is_stereo), states }
     }
 
-    /// The inputs that a task judges a model by: all but a right picture and the states.
+    /// The `inputs` without the states and a stereo pair's right picture. A model's task is recognised by these.
     pub fn own_inputs(self, inputs: &[Port]) -> &[Port] {
         &inputs[..inputs.len().saturating_sub(self.states + self.views - 1)]
     }
 
-    /// The outputs that are no states.
+    /// The `outputs` without those that carry state.
     pub fn own_outputs(self, outputs: &[Port]) -> &[Port] {
         &outputs[..outputs.len().saturating_sub(self.states)]
     }
@@ -57,7 +60,7 @@ impl Roles {
         inputs.iter().rev().zip(outputs.iter().rev()).take(self.states)
     }
 
-    /// The `[inputs]` that give a network with these ports its roles again.
+    /// The card's `[inputs]` table that would give these ports their roles again. `None` if no port has a role.
     pub(crate) fn table(self, inputs: &[Port], outputs: &[Port]) -> Option<BTreeMap<String, Role>> {
         let state = |(input, output): (&Port, &Port)| {
             (input.name.clone(), Role::State { state: output.name.clone(), shape: None })
@@ -115,11 +118,14 @@ impl Roles {
     }
 }
 
-/// Gives the ports of `source` the roles that `settings` name, and their order.
+/// Applies the card's `[inputs]` in `settings` to `source`.
+/// It fills in the constants, splits an input that takes a stereo pair, and puts the ports in this module's order.
 pub(crate) fn apply(source: &mut Source, settings: &Settings, options: &mut Options) -> Result<()> {
+    // The names of the inputs for the left picture, and of those for the right one.
     let mut views: [Vec<String>; 2] = Default::default();
     let mut states: Vec<State> = Vec::new();
     for (name, role) in settings.inputs.iter().flatten() {
+        // This fails if the model has no input of that name.
         source.input_lengths(name)?;
         match role {
             Role::Number(number) => source.fill_input(name, &[*number as f32])?,
@@ -176,6 +182,7 @@ fn carry(source: &mut Source, states: &[State], options: &mut Options) -> Result
     let first = task_outputs.len();
     *source = source.giving(&[task_outputs, next].concat())?;
 
+    // The states whose shapes are not yet known: each one's input name and output index.
     let mut open = Vec::new();
     for (index, &(input, _, shape)) in states.iter().enumerate() {
         let lengths = source.input_lengths(input)?;
@@ -188,7 +195,8 @@ fn carry(source: &mut Source, states: &[State], options: &mut Options) -> Result
     if open.is_empty() {
         return Ok(());
     }
-    // Such models take a state with lengths of 1 and broadcast it, so importing the model gives the real shapes.
+    // A model that leaves a state's shape open accepts lengths of 1 there, and broadcasts them.
+    // So importing it with those lengths gives the real shapes at its state outputs.
     let first_frame = source.import(options).map_err(|error| {
         error
             .within("cannot find the shape of its states")

@@ -7,11 +7,11 @@ use vision::labels::Color;
 /// One line about an answer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Row {
-    /// The class or the output that it is about.
+    /// The number of the class or the output that the row is about.
     pub id: Option<u64>,
-    /// What it is about, in words.
+    /// What the row is about, in words.
     pub label: String,
-    /// Its figure, if it has one.
+    /// The row's figure as text, such as "93.1%"; empty if it has none.
     pub value: String,
     /// The colour that stands for it in a drawing.
     pub color: Option<Color>,
@@ -23,7 +23,8 @@ impl Row {
         Self { label: label.into(), value: value.into(), ..Self::default() }
     }
 
-    /// A row for each of a JSON list of classes, whose key `share` runs from 0 to 1.
+    /// A row for each entry of the JSON list `classes`.
+    /// `share` is the key of each entry's figure, which runs from 0 to 1 and is shown as a percentage.
     pub fn of_classes(classes: &Value, share: &str) -> Vec<Self> {
         let row = |class: &Value| Self {
             id: class["id"].as_u64(),
@@ -34,7 +35,7 @@ impl Row {
         classes.as_array().into_iter().flatten().map(row).collect()
     }
 
-    /// A number of an answer to four significant digits or so, whatever its size.
+    /// Formats a JSON number with three decimals, in scientific notation if it is very small or very large.
     pub fn figure(number: &Value) -> String {
         match number.as_f64() {
             Some(number) if number == 0.0 || (0.01..1e5).contains(&number.abs()) => format!("{number:.3}"),
@@ -43,6 +44,7 @@ impl Row {
         }
     }
 
+    /// The row's ID as text; empty if it has none.
     fn id(&self) -> String {
         self.id.map_or(String::new(), |id| id.to_string())
     }

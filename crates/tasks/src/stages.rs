@@ -1,4 +1,6 @@
 //! `pipeline`: the answers of several stages, each under its stage's name.
+//!
+//! A pipeline is several models that run on each frame. Each of them is a stage.
 
 use report::error;
 use serde_json::{Value, json};
@@ -7,7 +9,7 @@ use vision::card::Size;
 
 use crate::{Answer, Definition, Prediction, Row, Stages, Task, classify, detect};
 
-/// The task. No single model has it, but any model can answer in its form.
+/// The task of a pipeline. A single model never has it, but its answer can be given as that of a one-stage pipeline.
 pub static TASK: Definition = Definition {
     name: crate::task::PIPELINE,
     command: "predict",
@@ -35,7 +37,7 @@ pub struct Staged {
 }
 
 impl Prediction {
-    /// The answer of no stage, which takes the place of one that is being made.
+    /// An answer with no stages, which serves as a placeholder while the real answer is being made.
     #[doc(hidden)]
     pub fn empty() -> Self {
         Self::new(
@@ -55,6 +57,7 @@ impl Prediction {
     }
 }
 
+/// The rows of text of all stages in an answer's JSON. If there are several stages, each row names its stage.
 fn rows(json: &Value) -> Vec<Row> {
     let stages = Stages::rows(&json["stages"]);
     let is_alone = stages.len() == 1;
@@ -74,7 +77,7 @@ impl Answer for Staged {
         json
     }
 
-    /// Maps cover the picture, so they are drawn first.
+    /// Draws the masks and depth maps first, since they cover the picture. Theirs are the tasks that write files.
     fn draw(&self, canvas: &mut Canvas, legend: bool) {
         let mut all: Vec<&Prediction> = self.stages.iter().map(|(_, prediction)| prediction).collect();
         all.sort_by_key(|prediction| prediction.definition().files.is_empty());

@@ -1,4 +1,4 @@
-//! What a task is, and the list of them.
+//! The definition of a task, which is a kind of model such as a classifier or a detector, and the list of all tasks.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -20,10 +20,10 @@ use crate::{Answer, BUILT_IN, Decoder, Measure, Row};
 /// The name of a pipeline's task.
 pub(crate) const PIPELINE: &str = "pipeline";
 
-/// How well a model fits a task. Each text is a reason, and completes a sentence after "since".
+/// How well a model fits a task. Each text is a reason, worded to follow "since" in a message.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Claim {
-    /// The graph or the settings show that it is one for this task.
+    /// The graph or the settings prove that the model is one for this task.
     Shown(String),
     /// Nothing decides, but most models of its shape are for this task.
     Likely(String),
@@ -35,9 +35,9 @@ pub enum Claim {
     No,
 }
 
-/// A model that a task has translated in its own way.
+/// A model that a task has adopted: the task has recognised it, and has rewritten its graph into the form it decodes.
 pub struct Adopted {
-    /// Its graph.
+    /// The rewritten graph, and the notes on its translation.
     pub imported: Imported,
     /// The settings that are usual for such a model.
     pub settings: Settings,
@@ -45,17 +45,18 @@ pub struct Adopted {
     pub questions: Vec<Question>,
 }
 
-/// Translates a model in a task's own way. The last argument makes the ordinary translation, if that can be made.
+/// Rewrites a model's graph into the form that a task decodes. Gives `None` if the model is not one to rewrite.
+/// The last argument gives the model's ordinary translation, or `None` if that fails.
 pub type Adopt = fn(&Spec, &Options, &dyn Fn() -> Option<Imported>) -> Result<Option<Adopted>>;
 
-/// How surely an answer holds any of some classes, from 0 to 1.
+/// Tells how surely an answer holds any of the classes with the given IDs, from 0 to 1.
 pub type Presence = fn(&dyn Answer, &[usize]) -> f32;
 
-/// All that is known of a task before there is a model.
+/// The description of one task: its names, its capabilities, and the functions that recognise and open its models.
 pub struct Definition {
     /// Its name in `--task`, cards and JSON.
     pub name: &'static str,
-    /// Its `jrun` command and its route.
+    /// The name of its `jrun` command, which is also that of its HTTP route.
     pub command: &'static str,
     /// The command's line of help.
     pub about: &'static str,
@@ -63,21 +64,21 @@ pub struct Definition {
     pub adopt: Adopt,
     /// Judges whether a model is one for this task.
     pub recognise: fn(&Evidence) -> Claim,
-    /// Makes the decoder for a model, or says why it cannot be read so.
+    /// Makes the decoder for a model, or says why the model does not suit this task.
     pub open: fn(&Evidence) -> Result<Arc<dyn Decoder>>,
-    /// Asks the user for a setting of the decoder's that nothing states or shows.
+    /// The question to ask the user, if the decoder needs a setting that is neither stated nor shown by the graph.
     pub doubt: fn(&Evidence) -> Option<Question>,
     /// The settings that answer the question of `doubt`, if the model's outputs for some photos show them.
     pub trial: fn(&dyn Decoder, &[Vec<Tensor>]) -> Option<Settings>,
-    /// What people are shown of an answer's JSON.
+    /// Turns an answer's JSON into rows of text, for the terminal and the web page.
     pub rows: fn(&Value) -> Vec<Row>,
     /// The files that an answer is written to.
     pub files: &'static [FileKind],
-    /// The forms that a whole run's answers can be written in.
+    /// The formats in which a whole run's answers can be written.
     pub reports: &'static [ReportKind],
     /// Whether an answer is drawn on its picture.
     pub draws: bool,
-    /// Whether an answer is drawn as a caption instead, and only where an overlay is asked for.
+    /// Whether an answer can be drawn as a caption. Unlike with `draws`, that overlay is written only on request.
     pub has_caption: bool,
     /// What can be chosen for each answer.
     pub parameters: &'static [Parameter],
@@ -87,9 +88,10 @@ pub struct Definition {
     pub measure: Option<Measure>,
     /// How to find classes in an answer, if the task has classes.
     pub presence: Option<Presence>,
-    /// Whether each answer has a [label](crate::Answer::label), on which a track can vote.
+    /// Whether each answer has a [label](crate::Answer::label), on which a tracked object can vote over its frames.
     pub has_label: bool,
-    /// Whether it runs any model, and on tensors too. NaN is then an answer, though a doubtful one.
+    /// Whether the task runs any model, and on tensors as well as pictures.
+    /// An output that holds NaN is then returned with a warning, and is not an error.
     pub takes_tensors: bool,
 }
 
@@ -118,9 +120,10 @@ impl Definition {
     };
 }
 
+/// The list of all tasks. It is fixed by `install`, or else by its first use.
 static TASKS: OnceLock<Vec<&'static Definition>> = OnceLock::new();
 
-/// Gives this program `more` tasks than the built-in ones.
+/// Adds the tasks `more` to the built-in ones, for the whole process.
 ///
 /// # Panics
 /// If the list of tasks has been used already.
@@ -128,7 +131,7 @@ pub fn install(more: &[&'static Definition]) {
     assert!(TASKS.set([&BUILT_IN[..], more].concat()).is_ok(), "tasks are installed before any is used");
 }
 
-/// What a model does.
+/// A handle to a task's definition, such as that of classifying or detecting. Tasks are equal if their names are.
 #[derive(Clone, Copy)]
 pub struct Task(&'static Definition);
 
@@ -151,12 +154,12 @@ impl Task {
         })
     }
 
-    /// The `jrun` command that does it.
+    /// The name of the `jrun` command that runs this task.
     pub fn command(self) -> &'static str {
         self.0.command
     }
 
-    /// Whether it is the task of a pipeline, in whose form any model can answer.
+    /// Whether this is the task of a pipeline of models.
     pub fn is_pipeline(self) -> bool {
         self.name == PIPELINE
     }
@@ -176,13 +179,14 @@ impl Task {
         self.parameters.iter().any(|parameter| parameter.name == name)
     }
 
-    /// Fails if a model `name` of this task cannot do what is `asked`. A pipeline may have a stage that can.
+    /// Fails if the model called `name`, which has this task, cannot serve a request for the task `asked`.
+    /// Any model can give raw tensors or answer as a pipeline. A pipeline passes too, since one of its models may fit.
     pub fn expect(self, asked: Self, name: &str) -> Result<()> {
         let may_fit = self == asked || asked.takes_tensors || asked.is_pipeline() || self.is_pipeline();
         if may_fit { Ok(()) } else { Err(self.refusal(asked, name)) }
     }
 
-    /// The error for a model `name` of this task that cannot do what is `asked`.
+    /// The error for asking the model called `name`, which has this task, to do the task `asked`.
     pub fn refusal(self, asked: Self, name: &str) -> report::Error {
         error!(Input, "`{name}` is not a model for `{}`: its task is `{self}`", asked.command)
             .hint(format!("use `jrun {}`", self.command))

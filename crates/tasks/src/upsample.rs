@@ -24,19 +24,22 @@ pub struct Run<'a> {
     pub pixels: Range<usize>,
     /// The four positions of the output: the upper two, then the lower two.
     pub corners: [usize; 4],
+    /// For each pixel, where its column lies between the left and the right corners.
     columns: &'a [Option<Between>],
+    /// How far the row lies from the upper corners toward the lower ones, from 0 to 1.
     down: f32,
     output: &'a [f32],
+    /// The output's strides from one channel to the next, and from one position to the next.
     steps: (usize, usize),
 }
 
 impl Run<'_> {
-    /// The value of one channel at each pixel.
+    /// The bilinearly interpolated value of one channel at each pixel of the run.
     pub fn values(&self, channel: usize) -> impl Iterator<Item = f32> {
-        let [a, b, c, d] =
+        let [upper_left, upper_right, lower_left, lower_right] =
             self.corners.map(|position| self.output[channel * self.steps.0 + position * self.steps.1]);
-        let left = a + (c - a) * self.down;
-        let right = b + (d - b) * self.down;
+        let left = upper_left + (lower_left - upper_left) * self.down;
+        let right = upper_right + (lower_right - upper_right) * self.down;
         self.columns.iter().flatten().map(move |column| left + (right - left) * column.fraction)
     }
 }
@@ -47,17 +50,18 @@ impl<'a> InverseMap<'a> {
         Self { recipe, picture }
     }
 
-    /// Where each column (axis 0) or row (axis 1) lies; `None` where a crop cut it off.
+    /// Where each column (axis 0) or row (axis 1) of the picture lies in the output; `None` where a crop cut it off.
     pub fn axis(&self, axis: usize) -> impl Iterator<Item = Option<Between>> + use<> {
         let Recipe { input, output, .. } = self.recipe;
         let span = spans(input, self.picture)[axis];
         let (pixels, positions) =
             [(self.picture.width, output.size.width), (self.picture.height, output.size.height)][axis];
+        // Class IDs cannot be interpolated.
         let nearest = output.scores == Scores::Ids;
         (0..pixels).map(move |pixel| span.inverse(pixel, positions, nearest))
     }
 
-    /// The table that `upsample.cu` describes.
+    /// The table that `upsample.cu` reads: the picture's width and height, then an entry for each column and row.
     pub fn table(&self) -> Vec<i32> {
         let entries = self.axis(0).chain(self.axis(1)).flat_map(table_entry);
         [self.picture.width as i32, self.picture.height as i32].into_iter().chain(entries).collect()
@@ -72,7 +76,8 @@ impl<'a> InverseMap<'a> {
         }
     }
 
-    /// Gives `visit` all the pixels that the model saw, with `output` to interpolate there.
+    /// Calls `visit` with each run of the picture's pixels, from which it can interpolate the network's `output`.
+    /// Pixels that a crop cut off are skipped.
     pub fn for_each(&self, output: &[f32], mut visit: impl FnMut(Run) -> Result<()>) -> Result<()> {
         let steps = self.recipe.output.steps();
         let width = self.recipe.output.size.width;
@@ -99,7 +104,8 @@ impl<'a> InverseMap<'a> {
     }
 }
 
-/// A kernel's `Between`, whose `low` is negative for a pixel that a crop cut off.
+/// Packs `between` as the kernels' `Between` struct: the two positions, then the bits of the fraction.
+/// A pixel that a crop cut off is `None`, and gets a negative `low`.
 pub fn table_entry(between: Option<Between>) -> [i32; 3] {
     between.map_or([-1; 3], |Between { low, high, fraction }| {
         [low as i32, high as i32, fraction.to_bits().cast_signed()]

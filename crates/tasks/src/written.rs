@@ -14,9 +14,11 @@ use vision::{Picture, encode_png};
 
 use crate::files::OVERLAY;
 
+/// The name of the extended attribute that holds a file's fingerprint.
 const ATTRIBUTE: &str = "user.jrun.written";
+/// The name of the hidden file that lists a folder's fingerprints, where there are no extended attributes.
 const LEDGER: &str = ".jrun-written";
-/// No larger picture is decoded to see whose it is.
+/// A PNG with more pixels than this is not decoded to find out whether we wrote it.
 const MOST_PIXELS: usize = 1 << 26;
 
 /// The help of the flag that [`Replacing::new`] takes.
@@ -35,10 +37,12 @@ fn fingerprint(path: &Path) -> std::io::Result<String> {
     Ok(format!("{length}-{:08x}", checksum.finalize()))
 }
 
+/// The ledger's line for the file at `path`: its fingerprint, then its quoted name.
 fn ledger_line(path: &Path, fingerprint: &str) -> String {
     format!("{fingerprint} {:?}", path.file_name().unwrap_or_default())
 }
 
+/// Appends the line for the file at `path` to the ledger in its folder.
 fn add_to_ledger(path: &Path, fingerprint: &str) -> std::io::Result<()> {
     let mut ledger =
         fs_err::OpenOptions::new().create(true).append(true).open(path.with_file_name(LEDGER))?;
@@ -94,7 +98,7 @@ impl Replacing {
 
     /// Fails if writing to `path` would lose something of the user's.
     pub fn check(&self, path: &Path) -> Result<()> {
-        // An empty label file says that its picture shows nothing. Any other empty file says nothing.
+        // An empty label file is data, since it says that its picture shows no object. Any other empty file is not.
         let holds_data =
             |file: std::fs::Metadata| file.is_file() && (file.len() > 0 || has_ending(path, &["txt"]));
         if self.overwrite
@@ -108,6 +112,7 @@ impl Replacing {
             .hint("name another place for the output, or replace the file with `--overwrite`"))
     }
 
+    /// Whether the file's attribute or its folder's ledger holds its present fingerprint, so that it is our output.
     fn is_marked(&self, path: &Path) -> bool {
         let Ok(fingerprint) = fingerprint(path) else { return false };
         if xattr::get_deref(path, ATTRIBUTE).is_ok_and(|mark| mark.as_deref() == Some(fingerprint.as_bytes()))

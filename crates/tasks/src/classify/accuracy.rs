@@ -11,20 +11,26 @@ use super::Ranking;
 use crate::Answer;
 use crate::truth::{self, Headline, Known, Scorer};
 
+/// Scores a classifier's top-1 and top-5 accuracy.
 #[derive(Default)]
 pub struct Accuracy {
     path: PathBuf,
+    /// The true class of each picture; `None` if the file has no line for the picture.
     truths: Vec<Option<usize>>,
+    /// The number of pictures that have been scored.
     pictures: AtomicUsize,
+    /// The number of pictures whose true class came first.
     first: AtomicUsize,
+    /// The number of pictures whose true class was among the first five.
     in_five: AtomicUsize,
 }
 
 impl Accuracy {
+    /// Reads the true classes of `pictures` from the file at `path`, which gives them as `labels` or as class IDs.
     pub fn new(path: &Path, pictures: &[Known], labels: &[String]) -> Result<Self> {
         let ids: HashMap<String, usize> =
             labels.iter().enumerate().rev().map(|(id, label)| (truth::composed(label), id)).collect();
-        // A word may be a label, an ID, or where classes are named by numbers, both.
+        // A word is read both as a label and as an ID, in that order. Both fit where classes are named by numbers.
         let class = |word: &str| {
             let readings = [ids.get(word).copied(), word.parse().ok().filter(|id| *id < labels.len())];
             readings.iter().any(Option::is_some).then_some(readings)

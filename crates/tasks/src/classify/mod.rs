@@ -34,7 +34,7 @@ pub const TOP: Parameter = Parameter {
     },
 };
 
-/// How many classes an answer gives unless [`TOP`] says. Scoring needs as many.
+/// How many classes an answer gives unless [`TOP`] is set. Top-5 accuracy needs this many too.
 const DEFAULT_TOP: usize = 5;
 
 /// The task.
@@ -71,6 +71,7 @@ fn presence(answer: &dyn Answer, classes: &[usize]) -> f32 {
     ranked.map(|class| class.probability.unwrap_or(1.0)).sum()
 }
 
+/// Parameters that ask for the probability of every class.
 fn every_class() -> Parameters {
     Parameters::default().with(&TOP, parameters::Value::Count(usize::MAX))
 }
@@ -86,6 +87,7 @@ fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
     by_class.into_values().map(|[a, b]| Deviation { changed: (a - b).abs(), total: a + b }).sum()
 }
 
+/// A model may be a classifier if its first output is a plain vector.
 fn recognise(evidence: &Evidence) -> Claim {
     match evidence.first_output() {
         Ok(output) if !output.is_map() => {
@@ -95,6 +97,7 @@ fn recognise(evidence: &Evidence) -> Claim {
     }
 }
 
+/// Makes a classifier's decoder. Fails if the first output is a spatial map, or has 2^20 classes or more.
 fn open(evidence: &Evidence) -> Result<Arc<dyn Decoder>> {
     let port = &evidence.outputs[0];
     ensure!(
@@ -111,11 +114,14 @@ fn open(evidence: &Evidence) -> Result<Arc<dyn Decoder>> {
 pub struct Ranking {
     /// The best classes: as many as were asked for, and at least the five that scoring needs.
     best: Vec<Ranked>,
+    /// How many classes the user asked for.
     asked: usize,
+    /// The network's whole output, from which the check ranks every class.
     scores: Vec<f32>,
 }
 
 impl Ranking {
+    /// The best classes, as many as the user asked for.
     fn shown(&self) -> &[Ranked] {
         &self.best[..self.asked.min(self.best.len())]
     }
@@ -169,6 +175,7 @@ impl Decoder for Classifier {
 }
 
 impl Compare for Classifier {
+    /// The board's top class must be the host's, or one whose probability on the host nearly ties with that.
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
         let got = answers.actual.downcast::<Ranking>().best[0].id;
         let want = top(&self.0, &answers.expected.downcast::<Ranking>().scores, usize::MAX)?;

@@ -23,6 +23,7 @@ pub fn top(recipe: &Recipe, scores: &[f32], count: usize) -> Result<Vec<Ranked>>
         return Err(Recipe::not_finite());
     }
     let ranked = |id: usize, probability| Ranked { id, label: recipe.labels[id].clone(), probability };
+    // The probability of a class by its own score: a logit's sigmoid, or a share of the full scale.
     let independent_probability = |score: &f32| {
         recipe.output.full_scale.map_or_else(|| 1.0 / (1.0 + (-score).exp()), |certain| score / certain)
     };

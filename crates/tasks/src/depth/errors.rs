@@ -1,4 +1,4 @@
-//! The usual errors of depth, against known maps in the model's own units.
+//! The usual error metrics of a depth model (AbsRel, RMSE and delta 1), against true maps in the model's own units.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,16 +12,19 @@ use super::MAP;
 use crate::Answer;
 use crate::truth::{self, Headline, Known, Scorer};
 
-/// A pixel counts as right if neither depth is this many times the other.
+/// A pixel counts as right if its predicted and its true depth differ by less than this factor.
 const DELTA: f64 = 1.25;
 
+/// Scores a depth model.
 pub struct Errors {
+    /// The file of each picture's true map, if it has one.
     truths: Vec<Option<PathBuf>>,
     /// For each picture: its mean relative error, its RMSE, and its share of right pixels.
     pictures: Mutex<BTreeMap<usize, [f64; 3]>>,
 }
 
 impl Errors {
+    /// Finds the true map of each of `pictures` in `folder`.
     pub fn new(folder: &Path, pictures: &[Known]) -> Result<Self> {
         Ok(Self {
             truths: truth::in_folder(folder, pictures, MAP.ending, |_| true)?,
@@ -40,7 +43,8 @@ impl Scorer for Errors {
             error!(Input, "`--truth` has no map for it")
                 .hint("call its map NAME.npy, NAME.truth.npy or NAME.depth.npy")
         })?;
-        let (truth, map) = (graph::npy::read(path)?, answer.downcast::<DepthMap>());
+        let truth = graph::npy::read(path)?;
+let map = answer.downcast::<DepthMap>();
         let sides = |shape: &[usize]| shape.iter().copied().filter(|&side| side != 1).collect::<Vec<_>>();
         ensure!(
             sides(&truth.shape) == sides(&[map.height, map.width]),
@@ -56,6 +60,7 @@ impl Scorer for Errors {
             map.values.iter().zip(&truth.data).map(|(&found, &truth)| (f64::from(found), f64::from(truth)));
         let pairs = pairs.filter(|(found, truth)| !found.is_nan() && truth.is_finite() && *truth > 0.0);
         let mut pixels = 0_u32;
+        // The sums of the relative errors and of the squared errors, and the number of right pixels.
         let mut sums = [0.0; 3];
         for (found, truth) in pairs {
             let right = found < DELTA * truth && truth < DELTA * found;

@@ -56,11 +56,13 @@ pub static TASK: Definition = Definition {
     ..Definition::PLAIN
 };
 
+/// How far two depth maps are apart: the sum of their differences, over the sum of the expected depths.
 fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
     let [actual, expected] = [actual, expected].map(|answer| answer.downcast::<DepthMap>());
     Deviation::of_numbers(actual.values(), expected.values())
 }
 
+/// A model may give depth if its first output is a map of one channel. Its range or its name can prove that.
 fn recognise(evidence: &Evidence) -> Claim {
     if !evidence.first_output().is_ok_and(|output| output.is_map() && output.depth == 1) {
         return Claim::No;
@@ -76,6 +78,7 @@ fn recognise(evidence: &Evidence) -> Claim {
     Claim::Possible
 }
 
+/// Makes a depth model's decoder. Fails unless the first output is a map of one channel.
 fn open(evidence: &Evidence) -> Result<Arc<dyn Decoder>> {
     let (output, port) = (evidence.first_output()?, &evidence.outputs[0]);
     ensure!(
@@ -88,6 +91,7 @@ fn open(evidence: &Evidence) -> Result<Arc<dyn Decoder>> {
     Ok(Arc::new(Depth(evidence.recipe(output.plain())?)))
 }
 
+/// Two rows of text for an answer's JSON: the least and the greatest depth, each with its colour in the overlay.
 fn rows(json: &Value) -> Vec<Row> {
     let row =
         |key: &str, level| Row { color: Some(view::color(level)), ..Row::new(key, Row::figure(&json[key])) };
@@ -113,9 +117,9 @@ impl DepthMap {
         &self.values
     }
 
-    /// The least and the greatest of them.
+    /// The least and the greatest depth in the map. Both are NaN if no pixel has a depth.
     pub fn range(&self) -> [f32; 2] {
-        // One core would take longer over a 720p map than a small network does.
+        // The search is parallel, since on one core a 720p map would take longer than running a small network.
         let parts: Vec<[f32; 2]> = self.values.par_chunks(1 << 17).map(extremes).collect();
         let min = parts.iter().map(|part| part[0]).fold(f32::INFINITY, f32::min);
         let max = parts.iter().map(|part| part[1]).fold(f32::NEG_INFINITY, f32::max);

@@ -6,7 +6,8 @@ use vision::{Canvas, Legend, blend};
 use super::DepthMap;
 use crate::Row;
 
-/// From the least value to the greatest. Brightness rises all the way, so the order shows in grey too.
+/// The RGB stops of the colour scale, from the least depth to the greatest.
+/// Brightness rises all the way, so the order shows in grey too.
 const STOPS: [[f32; 3]; 5] = [
     [10.0, 5.0, 50.0],
     [90.0, 25.0, 130.0],
@@ -14,7 +15,7 @@ const STOPS: [[f32; 3]; 5] = [
     [250.0, 145.0, 45.0],
     [250.0, 250.0, 170.0],
 ];
-/// Enough of the picture shows through to tell what is what.
+/// The opacity of the colours, out of 255. Enough of the picture shows through to tell its objects apart.
 const OPACITY: u8 = 225;
 
 /// The colour at `level`, from 0 to 1.
@@ -27,7 +28,7 @@ pub fn color(level: f32) -> Color {
     [red, green, blue, OPACITY]
 }
 
-/// Colours the picture by `map`, over that map's own range. With `scale`, a bar gives both its ends.
+/// Colours the picture by `map`, from its least depth to its greatest. With `scale`, a labelled colour bar is added.
 pub fn draw(canvas: &mut Canvas, map: &DepthMap, scale: bool) {
     let [min, max] = map.range();
     let palette: Vec<Color> = (0..=255_u8).map(|level| color(f32::from(level) / 255.0)).collect();

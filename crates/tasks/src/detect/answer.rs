@@ -14,9 +14,9 @@ use crate::{Answer, Array, Prediction, Recipe};
 pub struct Detections {
     /// The picture's width and height.
     pub size: [usize; 2],
-    /// Best first.
+    /// The detections, best first.
     pub all: Vec<Detection>,
-    /// Whether there were more than the limit allows.
+    /// Whether there were more detections than the limit allows.
     pub(super) is_truncated: bool,
     /// The score above which a detection is drawn. Scoring asks for far weaker detections than are worth drawing.
     pub(super) drawn_above: f32,
@@ -28,10 +28,10 @@ pub struct Detections {
 }
 
 impl Detections {
-    /// Each detection with its colour: by track, or in a single picture by instance.
-    ///
-    /// The class's colour is used if the user chose it.
-    /// It is also used in a stream with no tracks, where colours by instance would flicker.
+    /// Each detection with the colour to draw it in.
+    /// The colour follows the detection's track or, in a single picture, its rank.
+    /// Its class's colour is used instead if the user chose the classes' colours.
+    /// That colour is also used in a stream with no tracks, where colours by rank would flicker.
     fn colored(&self) -> impl Iterator<Item = (&Detection, Color)> {
         self.all.iter().zip(0..).map(|(detection, rank)| {
             let number = if self.is_of_stream { detection.track } else { detection.track.or(Some(rank)) };

@@ -18,7 +18,7 @@ pub fn all() -> impl Iterator<Item = (u64, &'static str)> {
     (0..=90).filter(|id| !GAPS.contains(id)).zip(NAMES.split(','))
 }
 
-/// COCO's names for a model of 80 classes, or of 91 that go by COCO's IDs.
+/// COCO's names for a model of 80 classes, or of 91 that go by COCO's IDs. `None` for any other number.
 pub fn names(classes: usize) -> Option<Vec<String>> {
     let by_id = |id| all().find(|(class_id, _)| *class_id == id).map_or("N/A", |(_, name)| name).to_owned();
     match classes {

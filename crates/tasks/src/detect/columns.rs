@@ -1,4 +1,8 @@
-//! The numbers that an export gives for each candidate, and what its graph shows them to be.
+//! Works out from a detector's graph what the columns of its output table are: boxes, scores or keypoints.
+//!
+//! A candidate is one box that the network proposes. Most detectors give one or more for each cell of several grids.
+//! The grids come finest first, and a grid's stride is the side of its cells in the input's pixels.
+//! A tail is the thresholding and NMS at the end of a model, which has been cut off if there was one.
 
 use std::ops::Range;
 
@@ -21,14 +25,15 @@ pub struct Columns<'a> {
     range: Range<usize>,
 }
 
-/// What coordinates are multiplied by to give the input's pixels: along x, and along y.
+/// The factors that turn a model's coordinates into the input's pixels: one for x, and one for y.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Unit([f32; 2]);
 
 impl Unit {
     pub const PIXELS: Self = Self([1.0; 2]);
 
-    /// `table` in pixels. Its rows come in groups of `numbers`, of which the first two are x and y.
+    /// Scales the coordinates in `table` to the input's pixels.
+    /// Its rows come in groups of `numbers`. The first two of a group are x and y, and any other is left alone.
     pub fn in_pixels(self, b: &mut Builder, table: Table, numbers: usize) -> Result<Table> {
         if self == Self::PIXELS {
             return Ok(table);
@@ -48,23 +53,25 @@ pub struct BoxForm {
 }
 
 impl<'a> Columns<'a> {
-    /// All numbers of `value`, if it is a table. Its longer axis is taken for the candidates.
+    /// All columns of `value`, whose longer axis is taken for the candidates. `None` unless its shape is 1 x A x B.
     pub fn of(export: &'a Export<'a>, value: ValueId) -> Option<Self> {
         let &[1, first, second] = export.graph.shape(value) else { return None };
         Some(Self::along(export, value, first > second))
     }
 
-    /// All numbers of `value`, which has three axes.
+    /// All columns of `value`: 1 x candidates x numbers if `is_by_candidate`, or else 1 x numbers x candidates.
     pub fn along(export: &'a Export<'a>, value: ValueId, is_by_candidate: bool) -> Self {
         let shape = export.graph.shape(value);
         let [candidates, numbers] = if is_by_candidate { [shape[1], shape[2]] } else { [shape[2], shape[1]] };
         Self { export, value, is_by_candidate, candidates, range: 0..numbers }
     }
 
+    /// The number of columns.
     pub fn len(&self) -> usize {
         self.range.len()
     }
 
+    /// The columns in `range`, which counts from the first of these columns.
     pub fn part(&self, range: Range<usize>) -> Self {
         Self { range: self.range.start + range.start..self.range.start + range.end, ..self.clone() }
     }
@@ -74,6 +81,7 @@ impl<'a> Columns<'a> {
         [self.part(0..count), self.part(count..self.len())]
     }
 
+    /// Adds nodes to `b` that extract these columns as a table of 1 x columns x candidates.
     pub fn table(&self, b: &mut Builder) -> Result<Table> {
         let whole = match self.is_by_candidate {
             true => Table::by_candidate(b, self.value, b.shape(self.value)[2])?,
@@ -82,24 +90,27 @@ impl<'a> Columns<'a> {
         whole.take(b, self.range.clone())
     }
 
+    /// The bounds of one candidate's number in `column`. `leaf` gives the bounds of the last layers' outputs.
     fn element(&self, column: usize, candidate: usize, leaf: &dyn Fn(ValueId) -> Bounds) -> Bounds {
         let column = self.range.start + column;
         let position = if self.is_by_candidate { [0, candidate, column] } else { [0, column, candidate] };
         bounds::of_element(self.export.graph, self.value, &position, leaf)
     }
 
-    /// Whether the graph keeps a column within `limits`, on the finest grid and on the coarsest.
+    /// Whether the graph keeps a column within `limits`.
+    /// Only the first and the last candidate are tested, which lie on the finest grid and on the coarsest.
     pub fn is_within(&self, column: usize, limits: Bounds) -> bool {
         let bounds = |candidate| self.element(column, candidate, &|value| self.export.bounds(value));
         [0, self.candidates - 1].into_iter().all(|candidate| bounds(candidate).is_within(limits))
     }
 
-    /// How many columns, from the first, are kept from 0 to 1. No other column is a score.
+    /// How many columns in a row, from the first, the graph keeps from 0 to 1. Only such a column can be a score.
     pub fn leading_scores(&self) -> usize {
         (0..self.len()).take_while(|&column| self.is_within(column, PROBABILITY)).count()
     }
 
-    /// A column's value if the last layers output 1 everywhere. For a coordinate, that reveals the grid position.
+    /// A candidate's number in `column` if the last layers were to output 1 everywhere.
+    /// For a coordinate, that reveals the grid position which the graph adds.
     fn value_for_ones(&self, column: usize, candidate: usize) -> f64 {
         let Bounds { min, max } = self.element(column, candidate, &|_| Bounds::new(1.0, 1.0));
         0.5 * (min + max)
@@ -116,6 +127,7 @@ impl<'a> Columns<'a> {
     /// The unit of the x and y that start at `column`, if the graph has added their cell's position to them.
     fn unit(&self, column: usize, stride: usize) -> Option<Unit> {
         let size = self.export.size;
+        // In pixels, a coordinate grows by `stride` from cell to cell. Take the factor that gives that, within 10%.
         let factor = |axis: usize| {
             let step = self.growth_per_cell(column + axis, axis, stride);
             let error = |factor: &usize| (step * *factor as f64 / stride as f64 - 1.0).abs();
@@ -126,10 +138,12 @@ impl<'a> Columns<'a> {
         Some(Unit([factor(0)?, factor(1)?]))
     }
 
-    /// The form of the first four columns, if they are boxes on grids whose first has cells of `stride` pixels.
+    /// The format of the first four columns, if they are decoded boxes. `stride` is that of the first grid.
     pub fn box_form(&self, stride: usize) -> Option<BoxForm> {
         let unit = self.unit(0, stride)?;
+        // A second corner moves with its cell as the first does, while a size does not.
         let has_corners = self.unit(2, stride) == Some(unit);
+        // The first and the third column of the first candidate, in cells.
         let [x, third] =
             [0, 2].map(|column| self.value_for_ones(column, 0) * f64::from(unit.0[0]) / stride as f64);
         let is_size = (self.growth_per_cell(2, 0, stride) * f64::from(unit.0[0])).abs() < 0.1 * stride as f64;
@@ -139,7 +153,8 @@ impl<'a> Columns<'a> {
         (has_corners || is_size).then_some(BoxForm { unit, has_corners, is_around_cell })
     }
 
-    /// If all columns are keypoints on grids that start at `stride`: the numbers of each point, and their unit.
+    /// If all columns are decoded keypoints: how many numbers each point has (2, or 3 with a score), and their unit.
+    /// `stride` is that of the first grid.
     pub fn point_form(&self, stride: usize) -> Option<(usize, Unit)> {
         let unit = if self.len() < 2 { None } else { self.unit(0, stride) }?;
         let fits = |&numbers: &usize| {
@@ -168,6 +183,7 @@ impl<'a> Export<'a> {
         let matrices = values.into_iter().filter(|&value| matches!(self.graph.shape(value), [1, _, _]));
         let mut tables: Vec<Columns> =
             matrices.flat_map(either_way).filter(|table| table.len() > 4).collect();
+        // Each value was read both ways round. The readings with more candidates than columns are likelier.
         tables.sort_by_key(|table| table.candidates < table.len());
         tables
     }

@@ -15,10 +15,11 @@ use super::{Detection, Detections, Detector};
 use crate::Comparison;
 use crate::check::Agreement;
 
-/// Scores may always differ by this much.
+/// Two scores may always differ by this much, however tight the tolerance is.
 const LEAST_SLACK: f32 = 0.005;
 
-/// How far apart two boxes are: the worst side's distance, over their size plus a few pixels.
+/// How far apart two boxes are: the greatest distance between matching sides, relative to the larger box's size.
+/// `pixel` is the size of an input pixel in the picture. 20 of those are added to the size, to be fair to small boxes.
 fn distance(a: [f32; 4], b: [f32; 4], pixel: f32) -> f32 {
     (0..4).map(|side| (a[side] - b[side]).abs()).fold(0.0, f32::max)
         / (area(a).max(area(b)).sqrt() + 20.0 * pixel)
@@ -28,13 +29,16 @@ fn distance(a: [f32; 4], b: [f32; 4], pixel: f32) -> f32 {
 pub fn compare(detector: &Detector, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
     let Comparison { outputs, query, limits, .. } = answers;
     let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.downcast::<Detections>());
-    let (shapes, filter) = (&detector.outputs, detector.filter(query.parameters)?);
+    let shapes = &detector.outputs;
+let filter = detector.filter(query.parameters)?;
     let placement = Placement::new(detector, query.size);
     let slack = (limits.error as f32).max(LEAST_SLACK);
+    // The size of one input pixel in the picture's pixels.
     let pixel = placement.lines[0][0].max(placement.lines[1][0]);
-    // If the network selects its queries by TopK, rounding changes which ones take part, and that shifts the others.
+    // If the network picks its queries by TopK, rounding changes which take part, and so the others' results too.
     let slack = if detector.keeps_order { slack } else { 3.0 * slack };
 
+    // Whether `outputs` hold a candidate with nearly the class score, the box and the keypoints of `detection`.
     let is_candidate = |detection: &Detection, outputs: &[Tensor]| {
         let scores =
             outputs[0].data[detection.id * shapes.candidates..][..shapes.candidates].iter().enumerate();
@@ -57,16 +61,18 @@ pub fn compare(detector: &Detector, answers: Comparison, agreement: &mut Agreeme
                 && points.all(|(a, b)| (a[0] - b[0]).hypot(a[1] - b[1]) <= 2.0 * reach)
         })
     };
-    // With such a TopK, weak queries come and go, so only detections clearly above the threshold count.
+    // The score that a detection needs to be in the board's answer: the threshold, or the last one's if it is full.
     let floor =
         if actual.all.len() == filter.most { actual.all[filter.most - 1].score } else { filter.threshold };
     let is_clear = |detection: &&Detection| detection.score > floor + slack;
+    // With a TopK, weak queries come and go, so only detections that are clearly above the floor must match.
     let counts = |detection: &&Detection| detector.keeps_order || is_clear(detection);
     let unmatched =
         actual.all.iter().filter(counts).filter(|on_board| !is_candidate(on_board, outputs[1])).count();
 
     let is_same_box =
         |a: &Detection, b: &Detection| a.id == b.id && distance(a.bounds, b.bounds, pixel) <= slack;
+    // A detection of the host's is not missing if the board has it, or has one that could have suppressed it.
     let covers = |on_board: &Detection, on_host: &Detection| {
         let overlap = if shapes.extra == Extra::Angle { 0.1 } else { 0.5 * filter.iou.unwrap_or(1.0) };
         on_board.score >= on_host.score - slack
@@ -78,15 +84,15 @@ pub fn compare(detector: &Detector, answers: Comparison, agreement: &mut Agreeme
         .filter(is_clear)
         .filter(|on_host| !actual.all.iter().any(|on_board| covers(on_board, on_host)))
         .count();
+    // Far more detections than the host's mean that the board's NMS has failed.
     let too_many = actual.all.len() > 2 * expected.all.len() + 2
         && actual.all.iter().filter(is_clear).count() > 2 * expected.all.len();
 
+    // For each mask of the host's: its best IoU with a mask of the same box on the board, and its area as a weight.
     let masks = expected.all.iter().filter_map(|on_host| {
         let same_boxes = actual.all.iter().filter(|on_board| is_same_box(on_board, on_host));
-        let (mask, overlaps) = (
-            on_host.mask.as_ref()?,
-            same_boxes.filter_map(|on_board| Some(on_board.mask.as_ref()?.iou(on_host.mask.as_ref()?))),
-        );
+        let mask = on_host.mask.as_ref()?;
+let overlaps = same_boxes.filter_map(|on_board| Some(on_board.mask.as_ref()?.iou(mask)));
         Some((overlaps.reduce(f64::max)?, mask.area() as f64))
     });
     let [shared, total] =

@@ -1,4 +1,4 @@
-//! The way from a detector's outputs to its detections, and to their comparison.
+//! A detector's implementation of the `Decoder` and `Compare` traits.
 
 use graph::Tensor;
 use report::{Result, count};
@@ -16,7 +16,8 @@ use super::Detector;
 
 impl Decoder for Detector {
     fn decode(&self, outputs: Vec<Tensor>, query: Query, _: Spare) -> Result<Box<dyn Answer>> {
-        Ok(Box::new(self.answer(query, select::detections(self, &self.candidates(&outputs), query)?)?))
+        let detections = select::detections(self, &self.candidates(&outputs), query)?;
+Ok(Box::new(self.answer(query, detections)?))
     }
 
     fn outputs(&self) -> usize {
@@ -42,6 +43,7 @@ impl Decoder for Detector {
         ))
     }
 
+    /// The family, the threshold, the IoU and the tiles, and any other rule that differs from the family's.
     fn settings(&self) -> Settings {
         let Rules { threshold, iou, suppression, every_class, most, most_per_class, .. } = self.rules;
         let usual = self.family.rules;
@@ -69,6 +71,7 @@ impl Decoder for Detector {
         self.filter(parameters).map(drop)
     }
 
+    /// DBNet's map of text is decoded only on the CPU.
     fn on_gpu(&self) -> Option<&dyn GpuDecoder> {
         if self.gives_a_map { None } else { Some(self) }
     }
@@ -87,6 +90,7 @@ impl Compare for Detector {
         }
     }
 
+    /// Raw outputs are compared only if their order is fixed. DBNet's map has a comparison of its own.
     fn compares_outputs(&self) -> bool {
         self.keeps_order && !self.gives_a_map
     }

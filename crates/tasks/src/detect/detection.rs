@@ -21,7 +21,7 @@ pub struct Detection {
     /// Its left, top, right and bottom, within the picture.
     #[serde(rename = "box")]
     pub bounds: [f32; 4],
-    /// Its pixels.
+    /// The object's pixels, if the model gives instance masks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mask: Option<InstanceMask>,
     /// Each keypoint's x, y and score. A model that scores no points gives 1.
@@ -30,7 +30,7 @@ pub struct Detection {
     /// Its oriented box: the centre's x and y, the width, the height, and the clockwise turn in radians.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oriented: Option<[f32; 5]>,
-    /// The number that it keeps from frame to frame.
+    /// With tracking, the number that the object keeps from frame to frame.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub track: Option<u64>,
     /// In a pipeline, the answers of the later stages that ran on it.
@@ -47,6 +47,7 @@ impl Detection {
         let sides = [frame.width as f32, frame.height as f32];
         let [x1, y1, x2, y2] = self.bounds;
         let outline = self.oriented.map_or([[x1, y1], [x2, y1], [x2, y2], [x1, y2]], corners);
+        // The corners in the frame, clockwise from the top left.
         let [a, b, c, d] = outline.map(|corner| region.to_frame(corner));
         let bounds = around(&[a, b, c, d]);
         self.bounds = std::array::from_fn(|at| bounds[at].clamp(0.0, sides[at % 2]));
@@ -66,7 +67,8 @@ impl Detection {
     }
 }
 
-/// The arrays of docs/protocol.md. An array that no detection has values for, such as `keypoints`, has no columns.
+/// The detections as the arrays that docs/protocol.md lists.
+/// An array that no detection has values for, such as `keypoints`, has no columns. A missing track is -1.
 pub fn arrays(all: &[Detection]) -> Vec<Array<'static>> {
     let runs = || all.iter().map(|detection| detection.mask.as_ref().map_or(&[][..], InstanceMask::runs));
     let mut arrays =
@@ -97,7 +99,7 @@ pub fn corners([x, y, width, height, angle]: [f32; 5]) -> [[f32; 2]; 4] {
     })
 }
 
-/// The upright box around `points`.
+/// The left, top, right and bottom of the smallest upright box around `points`.
 pub fn around(points: &[[f32; 2]]) -> [f32; 4] {
     let start = [f32::INFINITY, f32::INFINITY, f32::NEG_INFINITY, f32::NEG_INFINITY];
     points.iter().fold(start, |[x1, y1, x2, y2], &[x, y]| [x1.min(x), y1.min(y), x2.max(x), y2.max(y)])

@@ -1,4 +1,6 @@
-//! One detector: its family, its rules and its labels.
+//! One detector's decoder: the shapes of its outputs, its rules for picking detections, and its labels.
+//!
+//! A family is a group of detector architectures whose outputs are decoded in the same way.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -22,6 +24,7 @@ pub struct Detector {
     pub(super) recipe: Arc<Recipe>,
     pub(super) outputs: Outputs,
     pub(super) family: &'static Family,
+    /// The family's rules for picking detections, with the model's own settings over them.
     pub(super) rules: Rules,
     /// Whether two correct engines give the candidates in the same order.
     pub(super) keeps_order: bool,
@@ -34,10 +37,11 @@ pub struct Detector {
 }
 
 impl Detector {
+    /// Makes the decoder for a model whose graph a family has rewritten. Fails for any other, or for bad settings.
     pub(super) fn open(evidence: &Evidence) -> Result<Self> {
         let settings = evidence.settings;
-        let of_map = text_lines::outputs(evidence.outputs);
-        let Some((outputs, head)) = Outputs::of(evidence.outputs).or(of_map).zip(settings.head.as_deref())
+        let text_map_outputs = text_lines::outputs(evidence.outputs);
+        let Some((outputs, head)) = Outputs::of(evidence.outputs).or(text_map_outputs).zip(settings.head.as_deref())
         else {
             return Err(or_raw(error!(Unsupported, "the model is no detector of a family that we know")));
         };
@@ -69,13 +73,13 @@ impl Detector {
             ..family.rules
         };
         let labels = labels::names(settings.labels.as_ref(), Some(outputs.classes), false)?;
-        // The first of the usual colours is a background's black.
+        // The first default colour is black, for a background. Detections skip it.
         let usual_colors = labels::colors(None, &vec![String::new(); labels.len() + 1])?.split_off(1);
         let colors = match &settings.colors {
             Some(listing) => labels::colors(Some(listing), &labels)?,
             None => usual_colors.clone(),
         };
-        // A release's card lists the usual colours too, so only other ones show that the user chose them.
+        // A deployed model's card lists the default colours too, so only other colours show that the user chose them.
         let has_user_colors = colors != usual_colors;
         let mut output = Output::row(outputs.classes);
         output.scores = Scores::Probabilities;
@@ -88,7 +92,7 @@ impl Detector {
             family,
             rules,
             keeps_order,
-            gives_a_map: of_map.is_some(),
+            gives_a_map: text_map_outputs.is_some(),
             tile,
             has_user_colors,
         })
@@ -114,6 +118,7 @@ impl Detector {
         Some(Tracker::new(self.filter(parameters).ok()?.tracks_above?, numbers))
     }
 
+    /// The rules for picking detections, with the user's `parameters` over them. Fails for an unknown class.
     pub(super) fn filter(&self, parameters: &Parameters) -> Result<Filter> {
         Filter::new(&self.rules, &self.recipe.labels, parameters)
     }

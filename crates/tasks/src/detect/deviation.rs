@@ -9,12 +9,14 @@ use super::overlap::{area, iou, probiou};
 use super::{Detection, filter};
 use crate::{Answer, Deviation, Measure};
 
+/// Both models' detections are taken down to this score.
 const THRESHOLD: f64 = 0.1;
 /// A keypoint's similarity falls linearly, and reaches 0 at this share of its box's size.
 /// That is about the rate at which a shift changes COCO's OKS against the truth.
 /// OKS itself is flat around zero, so between two models it would hide the small shifts that rounding causes.
 const KEYPOINT_REACH: f32 = 0.25;
 
+/// How a quantised detector is compared with its float source.
 pub const MEASURE: Measure = Measure {
     about: "the detections and their scores",
     tolerance: 0.1,
@@ -26,11 +28,12 @@ fn detections(answer: &dyn Answer) -> &[Detection] {
     &answer.downcast::<Detections>().all
 }
 
+/// How much a detection counts: its score less the threshold.
 fn weight(detection: &Detection) -> f64 {
     (f64::from(detection.score) - THRESHOLD).max(0.0)
 }
 
-/// From 0 to 1: the least of the boxes' overlap, the masks', and the keypoints' nearness.
+/// How alike two detections are, from 0 to 1: the least of their boxes' IoU, masks' IoU and keypoint similarity.
 fn similarity(actual: &Detection, expected: &Detection) -> f64 {
     let turned = |[x, y, width, height, angle]: [f32; 5]| {
         ([x - 0.5 * width, y - 0.5 * height, x + 0.5 * width, y + 0.5 * height], angle)
@@ -40,8 +43,9 @@ fn similarity(actual: &Detection, expected: &Detection) -> f64 {
         None if actual.bounds == expected.bounds => 1.0,
         None => iou(actual.bounds, expected.bounds),
     };
-    let masks = actual.mask.as_ref().zip(expected.mask.as_ref()).filter(|_| boxes > 0.0);
+    let masks = if boxes > 0.0 { actual.mask.as_ref().zip(expected.mask.as_ref()) } else { None };
     let reach = KEYPOINT_REACH * area(expected.bounds).max(1.0).sqrt();
+    // The keypoints' similarities are averaged, each weighted by its expected score.
     let [near, seen] =
         actual.keypoints.iter().zip(&expected.keypoints).fold([0.0; 2], |[near, seen], (a, b)| {
             let distance = (a[0] - b[0]).hypot(a[1] - b[1]);
@@ -51,9 +55,11 @@ fn similarity(actual: &Detection, expected: &Detection) -> f64 {
     f64::from(boxes.min(keypoints)).min(masks.map_or(1.0, |(a, b)| a.iou(b)))
 }
 
+/// Pairs each `expected` detection greedily with the most alike of its class in `actual`, and sums the lost weight.
 fn deviation(actual: &[Detection], expected: &[Detection]) -> Deviation {
     let total: f64 = actual.iter().chain(expected).map(weight).sum();
-    let (mut unpaired, mut kept): (Vec<&Detection>, f64) = (actual.iter().collect(), 0.0);
+    let mut unpaired: Vec<&Detection> = actual.iter().collect();
+let mut kept = 0.0_f64;
     for wanted in expected {
         let same_class = unpaired.iter().enumerate().filter(|(_, found)| found.id == wanted.id);
         let pairs =

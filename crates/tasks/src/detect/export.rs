@@ -1,4 +1,8 @@
-//! A detector's graph without its tail (its own thresholding and NMS), and the queries that families make of it.
+//! An exported detector's graph, and the questions that each family of detectors asks to tell whether it is theirs.
+//!
+//! A family is a group of architectures whose outputs are decoded in the same way.
+//! A tail is a model's own thresholding and NMS. It has been cut off, since we pick the detections ourselves.
+//! A candidate is one box that the network proposes.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -12,31 +16,33 @@ use vision::card::Size;
 use super::table::Table;
 use crate::evidence::{after_layers, ancestors, only_moves};
 
-/// From 0 to 1, give or take a quantiser's step.
+/// The bounds of a probability: from 0 to 1, give or take a quantisation step.
 pub const PROBABILITY: Bounds = Bounds::new(-0.02, 1.02);
 
 /// What is known of a model that may be a detector.
 pub struct Export<'a> {
     /// The graph. If the model had a tail, the outputs are that tail's inputs.
     pub graph: &'a Graph,
-    /// The size of its picture.
+    /// The size of the model's input picture.
     pub size: Size,
+    /// What is known of the tail that was cut off, if the model had one.
     pub tail: Option<&'a Tail>,
-    /// Whether the model had inputs for the picture's size. They have been replaced by constant ones.
+    /// Whether the model had inputs for the picture's size. They have been replaced by the constant 1.
     pub had_size_input: bool,
     pub metadata: BTreeMap<String, String>,
-    /// What RF-DETR's exporter says of it; null for any other file.
+    /// The metadata that RF-DETR's exporter writes; null for any other file.
     pub rf_detr: serde_json::Value,
-    /// How many labels it has been given.
+    /// How many labels the model's settings list, if they list any.
     pub labels: Option<usize>,
-    /// The program that wrote it, in lower case.
+    /// The name of the program that wrote the file, in lower case.
     pub producer: String,
     /// Whether the user has named its family, so that the right shapes are enough.
     pub is_named: bool,
+    /// The bounds of each value of the graph, computed on first use.
     pub bounds: OnceCell<Vec<Bounds>>,
 }
 
-/// Boxes, A x 4, and their scores, A x C, for A candidates and C classes.
+/// The graph values that hold a detector's boxes, A x 4, and their scores, A x C, for A candidates and C classes.
 #[derive(Clone, Copy)]
 pub struct Lists {
     pub boxes: ValueId,
@@ -80,12 +86,10 @@ impl<'a> Export<'a> {
         Some(self.graph.output_values()[self.graph.outputs().iter().position(|port| port.name == name)?])
     }
 
-    /// An entry of its metadata, if Ultralytics wrote that.
+    /// The entry `key` of the model's metadata. `None` unless Ultralytics' exporter wrote that metadata.
     pub fn ultralytics(&self, key: &str) -> Option<&str> {
-        self.metadata
-            .get(key)
-            .filter(|_| self.metadata.get("author").is_some_and(|name| name == "Ultralytics"))
-            .map(String::as_str)
+        let is_by_ultralytics = self.metadata.get("author").is_some_and(|name| name == "Ultralytics");
+if is_by_ultralytics { self.metadata.get(key).map(String::as_str) } else { None }
     }
 
     /// Whether the operator of any node satisfies `is`.
@@ -108,7 +112,7 @@ impl<'a> Export<'a> {
         after_layers(self.graph, values)
     }
 
-    /// Whether `function` is among the [`Self::decoding`] of `value`.
+    /// Whether the graph applies `function` somewhere between its last layers with weights and `value`.
     pub fn decodes_with(&self, value: ValueId, function: Unary) -> bool {
         self.decoding(&[value]).iter().any(|node| node.op == Op::Unary(function))
     }
@@ -142,17 +146,18 @@ impl<'a> Export<'a> {
         let reduces = |node: &Node| {
             matches!(node.op, Op::Reduce { .. } | Op::ArgMax { .. } | Op::Binary(Binary::Greater))
         };
+        // A value, and the values that it was made from by only moving, reducing or comparing elements.
         let sources = |value: ValueId| {
             let picks =
                 ancestors(graph, value).take_while(move |node| only_moves(graph, node) || reduces(node));
             std::iter::once(value).chain(picks.map(|node| node.inputs[0]))
         };
-        let lists =
-            self.outputs().filter(|_| self.tail.is_some()).filter_map(|(value, shape)| match *shape {
+        // Only the inputs of a tail are searched.
+let lists = self.outputs().filter(|_| self.tail.is_some()).filter_map(|(value, shape)| match *shape {
                 [candidates, 4] | [1, candidates, 4] => Some((value, candidates)),
                 _ => None,
             });
-        // The boxes that a suppression reads may have been shifted by their class.
+        // A tail may offset each box by its class, so that one NMS keeps the classes apart. Such boxes are skipped.
         let is_shifted =
             |boxes| self.decoding(&[boxes]).iter().any(|node| matches!(node.op, Op::ArgMax { .. }));
         lists.filter(|(boxes, _)| !is_shifted(*boxes)).find_map(|(boxes, candidates)| {
@@ -165,6 +170,7 @@ impl<'a> Export<'a> {
                 }
                 _ => None,
             };
+            // The scores lie in front of some output, but not in front of the boxes.
             let others = self.outputs().flat_map(|(value, _)| {
                 sources(value)
                     .take_while(|score_source| sources(boxes).all(|box_source| box_source != *score_source))
@@ -175,8 +181,8 @@ impl<'a> Export<'a> {
         })
     }
 
-    /// For a model that resizes its input again, as torchvision's do: the factors from its boxes' x and y to input
-    /// pixels.
+    /// The factors that turn the x and y of the model's boxes into the input's pixels.
+    /// They differ from 1 in a model that resizes its input again, as torchvision's detectors do.
     /// The padding that the model adds after its resize does not count.
     pub fn internal_resize_scales(&self) -> Option<[f32; 2]> {
         let first_layer = self.graph.nodes().iter().find(|node| matches!(node.op, Op::Conv { .. }))?;
@@ -189,6 +195,7 @@ impl<'a> Export<'a> {
     }
 
     /// The output that holds the prototypes of instance masks, and their number.
+    /// That is a map with the input's proportions, and more than an eighth of its width.
     pub fn prototypes(&self) -> Option<(ValueId, usize)> {
         self.outputs().find_map(|(value, shape)| match *shape {
             [1, count, height, width]

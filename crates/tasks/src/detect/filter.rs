@@ -5,6 +5,7 @@ use report::{Result, error};
 use super::families::{Rules, Suppression};
 use crate::parameters::{Parameter, Parameters, Value};
 
+/// What the help gives as the default of a parameter whose default depends on the model.
 const FROM_THE_MODEL: &str = "the model's";
 /// The most detections that can be asked for.
 pub const MOST: usize = 10_000;
@@ -22,7 +23,7 @@ pub const THRESHOLD: Parameter = Parameter {
         share.map(Value::Share).ok_or("write a number from 0 to 1")
     },
 };
-/// The overlap above which the weaker of two boxes goes.
+/// The IoU above which NMS drops the weaker of two boxes.
 pub const IOU: Parameter =
     Parameter { name: "iou", help: "Drop a box that overlaps a better one by more than this", ..THRESHOLD };
 /// The most detections in a picture.
@@ -58,7 +59,8 @@ pub fn with_threshold(threshold: f64) -> Parameters {
     Parameters::default().with(&THRESHOLD, Value::Share(threshold as f32))
 }
 
-/// For each of `labels`, whether one of `words` is its name or its number. With no words, all are named.
+/// For each of `labels`, whether one of `words` is its name or its number. With `None`, every class is chosen.
+/// Fails if a word names no class.
 pub fn classes_named(labels: &[String], words: Option<&[String]>) -> Result<Vec<bool>> {
     let mut wanted = vec![words.is_none(); labels.len()];
     for word in words.into_iter().flatten() {
@@ -75,14 +77,17 @@ pub fn classes_named(labels: &[String], words: Option<&[String]>) -> Result<Vec<
     Ok(wanted)
 }
 
-/// A family's rules, with the user's choices over them.
+/// The rules that pick the detections of one answer: the detector's own, with the user's parameters over them.
 pub struct Filter {
+    /// The score that a detection must pass. With tracking it is lowered, since weak detections continue tracks.
     pub threshold: f32,
     /// The IoU above which the weaker box is suppressed; `None` for no NMS.
     pub iou: Option<f32>,
     /// Whether a box can be suppressed by one of another class.
     pub across_classes: bool,
+    /// The most detections in a picture.
     pub most: usize,
+    /// Whether a candidate box counts once for each class, and not only for its best.
     pub every_class: bool,
     /// Whether each class is kept.
     pub wanted: Vec<bool>,
@@ -91,11 +96,12 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// How many detections are picked. The one past the limit shows that the answer is cut.
+    /// How many detections are picked: one more than the limit, so that an extra one shows that the answer is cut.
     pub fn picked(&self) -> usize {
         self.most + 1
     }
 
+    /// Combines `rules` and `parameters`. Fails if `--classes` names a class that `labels` lacks.
     pub fn new(rules: &Rules, labels: &[String], parameters: &Parameters) -> Result<Self> {
         let (threshold, iou, every_class) = if parameters.scoring {
             rules.validation

@@ -1,4 +1,7 @@
 //! Picks the detections on the GPU: `select.cu`, `suppress.cu` and `masks.cu`, whose memory `shared.cu` lays out.
+//!
+//! A record describes one kept detection, as `Record` in `shared.cu`. A word is 32 bits.
+//! A pair is one of the network's candidate boxes with one of its classes.
 
 use engine::device::KernelSource;
 use report::{Result, ensure};
@@ -12,23 +15,27 @@ use super::{Detector, InstanceMask};
 use crate::upsample::table_entry;
 use crate::{Answer, GpuDecoder, Needs, Query, Receive, Spare};
 
-/// The words before the records, in the result and in the scratch memory.
+/// The number of words before the records: the count of records, and the count of mask words.
 const HEADER: usize = 2;
-/// The words of a record, less its extras.
+/// The number of words in a record, without the keypoints or the angle that follow it.
 const RECORD: usize = 12;
 /// This many records are downloaded with the header. The few pictures that have more need a second copy.
 const FIRST_RECORDS: usize = 32;
 /// The least capacity for pairs of candidate and class over the threshold. If more pass, the host decodes.
 const LEAST_CAPACITY: usize = 1 << 15;
-/// The room for masks: how many times their boxes may cover the picture, and the most words.
-const MASK_ROOM: (usize, usize) = (16, 1 << 22);
+/// The result has room for masks whose boxes cover the picture this many times.
+const MASK_COVERAGE: usize = 16;
+/// The most words for masks in the result, whatever the picture's size.
+const MOST_MASK_WORDS: usize = 1 << 22;
 
 impl Detector {
+    /// How many pairs over the threshold the scratch memory holds.
     fn capacity(&self) -> usize {
         let Outputs { candidates, classes, .. } = self.outputs;
         (candidates * classes).min(candidates.max(LEAST_CAPACITY))
     }
 
+    /// The number of words in a record, with its keypoints or its angle.
     fn record_words(&self) -> usize {
         RECORD + self.outputs.extra.numbers()
     }
@@ -76,17 +83,16 @@ impl GpuDecoder for Detector {
     }
 
     fn needs(&self, query: Query) -> Result<Needs> {
-        let (filter, Size { width, height }) = (self.filter(query.parameters)?, query.size);
+        let filter = self.filter(query.parameters)?;
+let Size { width, height } = query.size;
         let mask_words =
-            self.prototypes().map_or(0, |_| (MASK_ROOM.0 * width * height.div_ceil(32)).min(MASK_ROOM.1));
-        let lines = Placement::new(self, query.size).lines;
+            self.prototypes().map_or(0, |_| (MASK_COVERAGE * width * height.div_ceil(32)).min(MOST_MASK_WORDS));
+        let [[x_scale, x_shift], [y_scale, y_shift]] = Placement::new(self, query.size).lines;
+// The table is `Table` in `shared.cu`. A negative IoU turns NMS off.
         let floats = [
             filter.threshold,
             filter.iou.unwrap_or(-1.0),
-            lines[0][0],
-            lines[1][0],
-            lines[0][1],
-            lines[1][1],
+            x_scale, y_scale, x_shift, y_shift,
         ];
         let mut table = floats.map(|number| number.to_bits().cast_signed()).to_vec();
         table.extend(
@@ -112,19 +118,21 @@ impl GpuDecoder for Detector {
         Ok(Needs {
             table,
             result: 4 * (records + mask_words),
+            // `Scratch` in `shared.cu`: a count and its padding, two words for each pair's key, and the records.
             scratch: 4 * (2 + 2 * self.capacity() + records),
         })
     }
 
     fn receive(&self, query: Query, result: Receive, _: Spare) -> Result<Box<dyn Answer>> {
-        let (most, record_words) = (self.filter(query.parameters)?.picked(), self.record_words());
+        let most = self.filter(query.parameters)?.picked();
+let record_words = self.record_words();
         let mut words = vec![0_u32; HEADER + most.min(FIRST_RECORDS) * record_words];
         result(0, bytemuck::cast_slice_mut(&mut words))?;
         // The masks follow the last record.
         let count = words[0] as usize;
         let mask_words = words[1] as usize;
         let first = words.len();
-        ensure!(count <= most && mask_words <= MASK_ROOM.1, Failed, "the GPU gave {count} detections");
+        ensure!(count <= most && mask_words <= MOST_MASK_WORDS, Failed, "the GPU gave {count} detections");
         words.resize(HEADER + count * record_words + mask_words, 0);
         if let Some(rest) = words.get_mut(first..).filter(|rest| !rest.is_empty()) {
             result(4 * first, bytemuck::cast_slice_mut(rest))?;
@@ -132,7 +140,9 @@ impl GpuDecoder for Detector {
         let (records, bits) = words[HEADER..].split_at(count * record_words);
         let placement = Placement::new(self, query.size);
         let detection = |record: &[u32]| {
-            let (floats, class): (&[f32], _) = (bytemuck::cast_slice(record), record[1] as usize);
+            // The words are the candidate, the class, the score, the box (3 to 6) and the mask's place (7 to 11).
+let floats: &[f32] = bytemuck::cast_slice(record);
+let class = record[1] as usize;
             ensure!(class < self.outputs.classes, Failed, "the GPU gave class {class}");
             let bounds = [floats[3], floats[4], floats[5], floats[6]];
             let mut detection = placement.detection(
@@ -164,7 +174,8 @@ fn mask(size: Size, [left, top, width, height, first]: [usize; 5], words: &[u32]
             let skipped = bits.trailing_zeros() as usize;
             let len = (bits >> bits.trailing_zeros()).trailing_ones() as usize;
             mask.add(left + x, y + skipped, len);
-            (bits, y) = (bits >> (skipped + len), y + skipped + len);
+            bits >>= skipped + len;
+y += skipped + len;
         }
     }
     Ok(mask)

@@ -20,15 +20,15 @@ impl InstanceMask {
         self.size
     }
 
-    /// The number of its pixels.
+    /// The number of pixels in the mask.
     pub fn area(&self) -> usize {
         self.runs.iter().map(|[start, end]| (end - start) as usize).sum()
     }
 
-    /// Whether the pixel in column `x` and row `y` is one of them.
+    /// Whether the mask holds the pixel in column `x` and row `y`.
     pub fn contains(&self, x: usize, y: usize) -> bool {
-        let inside = x < self.size.width && y < self.size.height;
-        let at = if inside { (x * self.size.height + y) as u32 } else { return false };
+        if x >= self.size.width || y >= self.size.height { return false; }
+let at = (x * self.size.height + y) as u32;
         self.runs.get(self.runs.partition_point(|[_, end]| *end <= at)).is_some_and(|[start, _]| *start <= at)
     }
 
@@ -41,7 +41,7 @@ impl InstanceMask {
             .map(move |at| [at / height, at % height])
     }
 
-    /// Its runs, each within one column: that column, and the rows.
+    /// The mask's runs, split where they cross from one column to the next. Each is a column and a range of rows.
     pub(super) fn columns(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
         let height = self.size.height;
         self.runs.iter().flat_map(move |run| {
@@ -51,6 +51,7 @@ impl InstanceMask {
         })
     }
 
+    /// The start and the end of each run, as pixel indices counted down the columns.
     pub(super) fn runs(&self) -> &[[u32; 2]] {
         &self.runs
     }
@@ -94,7 +95,7 @@ impl InstanceMask {
         mask
     }
 
-    /// The pixels of both it and `other`, a mask of the same picture.
+    /// The mask of the pixels that are in this mask or in `other`, a mask of the same picture.
     pub(super) fn union(&self, other: &Self) -> Self {
         let runs = self.runs.iter().chain(&other.runs).map(|run| run.map(|at| at as usize));
         Self::of_runs(self.size, runs.collect())
@@ -112,16 +113,22 @@ impl InstanceMask {
         Self::of_runs(size, ends.as_chunks().0.to_vec())
     }
 
-    /// The mask of COCO's compressed run lengths; see [`Self::text`].
+    /// Decodes COCO's compressed run lengths, which [`Self::text`] describes. `None` if the text is damaged.
     pub(super) fn of_text(size: Size, text: &str) -> Option<Self> {
-        let (mut counts, mut number, mut shift): (Vec<usize>, i64, _) = (Vec::new(), 0, 0);
+        let mut counts: Vec<usize> = Vec::new();
+// The bits of the number that is being read, and how many there are so far.
+let mut number = 0_i64;
+let mut shift = 0_u32;
         for group in text.bytes().map(|letter| i64::from(letter) - 48) {
-            (number, shift) = ((0..64).contains(&group) && shift < 40)
-                .then(|| (number | (group & 31) << shift, shift + 5))?;
+            if !(0..64).contains(&group) || shift >= 40 { return None; }
+number |= (group & 31) << shift;
+shift += 5;
             if group & 32 == 0 {
                 let earlier = if counts.len() > 2 { counts[counts.len() - 2] as i64 } else { 0 };
-                counts.push(usize::try_from(number - ((group & 16) << (shift - 4)) + earlier).ok()?);
-                (number, shift) = (0, 0);
+                let signed = number - ((group & 16) << (shift - 4));
+counts.push(usize::try_from(signed + earlier).ok()?);
+number = 0;
+shift = 0;
             }
         }
         Some(Self::of_counts(size, &counts))
@@ -144,6 +151,7 @@ impl InstanceMask {
             while more {
                 let group = (rest & 31) as u8;
                 rest >>= 5;
+                // The number is complete once only the extension of its sign bit is left.
                 more = rest != if group & 16 == 0 { 0 } else { -1 };
                 text.push(char::from(48 + group + 32 * u8::from(more)));
             }

@@ -74,7 +74,7 @@ pub static TASK: Definition = Definition {
     ..Definition::PLAIN
 };
 
-/// How many detections people are shown in a list.
+/// The most detections that the terminal or the web page lists for one picture.
 const MOST_ROWS: usize = 20;
 
 /// The best score of any of `classes`.
@@ -83,6 +83,8 @@ fn presence(answer: &dyn Answer, classes: &[usize]) -> f32 {
     best.map_or(0.0, |detection| detection.score)
 }
 
+/// A row of text for each of the best detections in an answer's JSON: its class, track, box and score.
+/// In a pipeline, the row also gives the best result of each later model that ran on the detection.
 fn rows(json: &Value) -> Vec<Row> {
     let all = json["detections"].as_array().map_or(&[][..], Vec::as_slice);
     let mut rows = Row::of_classes(&all[..all.len().min(MOST_ROWS)].into(), "score");

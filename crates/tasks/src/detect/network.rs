@@ -1,4 +1,6 @@
-//! A detector's network up to where boxes and scores meet, with its extra inputs filled in.
+//! Translates a detector's network without its tail, and with constants for its extra inputs.
+//!
+//! The tail is the model's own thresholding and NMS. It is cut off, since we pick the detections ourselves.
 
 use graph::import::{Imported, Options, Tail};
 use graph::{Builder, Element, Graph, Op, ValueId};
@@ -12,16 +14,19 @@ const SIZES: [&str; 3] = ["orig_target_sizes", "im_shape", "scale_factor"];
 /// The input that says which pixels of a batch are not padding. For a single picture it is all ones.
 const PIXEL_MASK: &str = "pixel_mask";
 
+/// A translated network that may be a detector's.
 pub struct Network {
     /// The graph. If the model had a tail, the outputs are that tail's inputs.
     pub graph: Graph,
     pub notes: Vec<Note>,
+    /// What is known of the tail that was cut off, if the model had one.
     pub tail: Option<Tail>,
     /// Whether it had an input for the picture's size.
     pub had_size_input: bool,
 }
 
-/// The network of `spec`, if it can be translated. `ordinary` gives the translation with nothing changed.
+/// Translates the network of `spec` without its tail. `ordinary` gives the translation with nothing changed.
+/// Returns `None` if the model is to be left to the ordinary translation and its errors.
 pub fn read(
     spec: &Spec,
     options: &Options,
@@ -35,6 +40,7 @@ pub fn read(
             filled.push(name);
         }
     }
+    // If the user has named an output, the graph ends there and no tail is looked for.
     let cut = if options.output.is_none() {
         source.batch_lone_picture();
         source.decode_all_candidates()?;
@@ -68,7 +74,7 @@ fn picks_best_classes(graph: &Graph) -> bool {
         .any(|node| matches!(node.op, Op::ArgMax { .. }) && graph.shape(node.output()).len() == 3)
 }
 
-/// The graph that gives the parts of each output which is a concatenation, in place of that output.
+/// A copy of `graph` in which each output that is a concatenation is replaced by that concatenation's inputs.
 fn unjoined(graph: &Graph) -> Graph {
     let parts = |&output: &ValueId| match graph.producer(output) {
         Some(node) if matches!(node.op, Op::Concat { .. }) => node.inputs.clone(),

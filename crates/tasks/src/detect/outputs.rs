@@ -1,7 +1,11 @@
-//! The outputs that every detector gives, once its family has rewritten the end of its graph.
+//! The outputs that every detector gives, once the end of its graph has been rewritten for its architecture.
 //!
-//! With A candidates and C classes they are `class_scores`, 1 x C x A, from 0 to 1; then the boxes, 1 x 4 x A,
-//! in the input's pixels; then what an [`Extra`] needs. Stored releases hold these names.
+//! A candidate is one box that the network proposes. With A candidates and C classes, the outputs are:
+//! - `class_scores`, 1 x C x A, from 0 to 1;
+//! - the boxes, 1 x 4 x A, in the input's pixels;
+//! - any keypoints, angles or masks, as [`Extra`] describes them.
+//!
+//! Deployed models are stored with these outputs' names, so the names must not change.
 
 use std::fmt;
 
@@ -32,25 +36,25 @@ pub enum Boxes {
 /// What a candidate has besides its box and scores.
 #[derive(Clone, Copy)]
 pub enum Part {
-    /// Keypoints, and the numbers of each: x and y in the input's pixels, and perhaps a score.
+    /// Keypoints, and how many numbers each has: x and y in the input's pixels, and perhaps a score.
     Keypoints(Table, usize),
     /// A clockwise turn in radians.
     Angle(Table),
-    /// The weight of each prototype in its mask, and the prototypes, 1 x M x height x width.
+    /// Each candidate's M mask coefficients, and the prototypes that they weight, 1 x M x height x width.
     Mask(Table, ValueId),
 }
 
-/// A detector's decoded scores, boxes and extras, as a family builds them from an export.
+/// A detector's decoded scores, boxes and extras, as values of the graph that is being built.
 pub struct Head {
     pub scores: Table,
     pub boxes: Boxes,
     pub part: Option<Part>,
-    /// The model's preprocessing, and whatever else the family knows.
+    /// The settings that are usual for the model's architecture, such as its preprocessing and its labels.
     pub settings: Settings,
 }
 
 impl Head {
-    /// The values that it is made of.
+    /// The graph values of the scores, the boxes and the extras.
     pub fn values(&self) -> Vec<ValueId> {
         let (Boxes::Corners(boxes) | Boxes::Centres(boxes)) = self.boxes;
         let mut values = vec![self.scores.value, boxes.value];
@@ -62,7 +66,8 @@ impl Head {
         values
     }
 
-    /// The graph that gives its outputs, and then the model's `states`. `b` holds its tables.
+    /// Finishes the graph in `b`, which holds this head's nodes.
+    /// Its outputs are those that this module describes, and then the `states` that the model carries between frames.
     pub fn finish(&self, mut b: Builder, states: &[(Port, ValueId)]) -> Result<Graph> {
         let mut outputs = vec![(SCORES, self.scores.value)];
         outputs.push(match self.boxes {
@@ -172,7 +177,7 @@ impl Outputs {
         })
     }
 
-    /// The number of outputs.
+    /// How many output tensors the detector has.
     pub fn count(&self) -> usize {
         match self.extra {
             Extra::None => 2,
@@ -190,7 +195,7 @@ impl Outputs {
         output.data[candidate..].iter().step_by(self.candidates).copied()
     }
 
-    /// A candidate's left, top, right and bottom.
+    /// A candidate's left, top, right and bottom in the input's pixels, from the output `boxes`.
     pub fn bounds(&self, boxes: &graph::Tensor, candidate: usize) -> [f32; 4] {
         let [a, b, c, d] = [0, 1, 2, 3].map(|row| boxes.data[row * self.candidates + candidate]);
         if self.has_corners { [a, b, c, d] } else { [a - 0.5 * c, b - 0.5 * d, a + 0.5 * c, b + 0.5 * d] }

@@ -16,9 +16,10 @@ pub fn iou(a: [f32; 4], b: [f32; 4]) -> f32 {
     if shared > 0.0 { shared / (area(a) + area(b) - shared) } else { 0.0 }
 }
 
-/// ProbIoU, for boxes that are turned about their centres: one less the Hellinger distance of the
-/// Gaussians that have the boxes' own variances.
+/// ProbIoU, the overlap of two oriented boxes. Each is an upright box and its rotation about its centre, in radians.
+/// Each box is taken as a Gaussian with the box's own variances. The result is 1 less their Hellinger distance.
 pub fn probiou(a: ([f32; 4], f32), b: ([f32; 4], f32)) -> f32 {
+    // Each Gaussian's centre and covariance. A uniform distribution over a side has the variance side^2 / 12.
     let [[ax, ay, axx, ayy, axy], [bx, by, bxx, byy, bxy]] = [a, b].map(|([x1, y1, x2, y2], angle)| {
         let (sin, cos) = angle.sin_cos();
         let [along, across] = [x2 - x1, y2 - y1].map(|side| side * side / 12.0);
@@ -28,6 +29,7 @@ pub fn probiou(a: ([f32; 4], f32), b: ([f32; 4], f32)) -> f32 {
     let [dx, dy, xx, yy, xy] = [ax - bx, ay - by, 0.5 * (axx + bxx), 0.5 * (ayy + byy), 0.5 * (axy + bxy)];
     let determinant = (xx * yy - xy * xy).max(1e-12);
     let determinants_mean = (area(a.0) * area(b.0) / 144.0).max(1e-12);
+    // The Bhattacharyya distance.
     let distance = (dx * dx * yy - 2.0 * dx * dy * xy + dy * dy * xx) / (8.0 * determinant)
         + 0.5 * (determinant / determinants_mean).ln();
     1.0 - (1.0 - (-distance.clamp(1e-7, 100.0)).exp()).sqrt()

@@ -7,6 +7,7 @@ use super::detection::{around, corners};
 use super::{Detection, InstanceMask};
 use crate::drawing::{keypoints, shortened};
 
+/// The opacity of an instance mask's tint, out of 255.
 const MASK_OPACITY: u8 = 110;
 /// A keypoint with a lower score is hidden.
 const VISIBLE: f32 = 0.5;
@@ -45,6 +46,7 @@ pub fn draw(canvas: &mut Canvas, detections: &[(&Detection, Color)]) {
     }
 }
 
+/// Tints and outlines the pixels of `mask` in `color`. A mask of another size than the canvas is not drawn.
 fn draw_mask(canvas: &mut Canvas, mask: &InstanceMask, color: Color) {
     let size = canvas.size();
     if mask.size() != size || mask.area() == 0 {
@@ -73,11 +75,13 @@ fn draw_mask(canvas: &mut Canvas, mask: &InstanceMask, color: Color) {
     canvas.regions([left, top], width, &ids[..width * height], &[[0; 4], with_opacity(color, MASK_OPACITY)]);
 }
 
+/// Draws a line through the recent centres of a tracked object.
 fn draw_trail(canvas: &mut Canvas, trail: &[[f32; 2]], color: Color) {
     let steps: Vec<_> = trail.windows(2).map(|step| ([step[0], step[1]], color)).collect();
     canvas.edged_lines(&steps, 1.25 * canvas.stroke());
 }
 
+/// Outlines the detection's oriented box if it has one, or else its upright box.
 fn draw_box(canvas: &mut Canvas, detection: &Detection, color: Color) {
     let Some(corners) = detection.oriented.map(corners) else {
         return canvas.outline_box(detection.bounds, color);

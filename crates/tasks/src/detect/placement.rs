@@ -7,7 +7,7 @@ use super::detection::{around, corners};
 use super::outputs::Extra;
 use super::{Detection, Detector};
 
-/// A candidate that was kept, in the model's pixels.
+/// A box of the network's that has passed the threshold and NMS, in the pixels of the model's input.
 pub struct Kept {
     pub class: usize,
     pub score: f32,
@@ -17,28 +17,32 @@ pub struct Kept {
     pub extras: Vec<f32>,
 }
 
-/// Takes coordinates from the model's input to one picture.
+/// Maps coordinates from the model's input to one picture, which undoes the resize and any padding.
 pub struct Placement {
     /// The scale and the shift along x, and along y.
     pub lines: [[f32; 2]; 2],
+    /// The picture's width and height.
     size: [f32; 2],
 }
 
 impl Placement {
+    /// The mapping for a picture of `size`.
     pub fn new(detector: &Detector, size: Size) -> Self {
         let lines = spans(&detector.recipe.input, size).map(|span| span.to_picture());
         Self { lines, size: [size.width as f32, size.height as f32] }
     }
 
+    /// Maps the coordinate `at` along `axis` (0 for x, 1 for y) from the model's input to the picture.
     fn place(&self, axis: usize, at: f32) -> f32 {
         at * self.lines[axis][0] + self.lines[axis][1]
     }
 
+    /// Maps a coordinate as `place` does, and clamps it to the picture.
     fn clipped(&self, axis: usize, at: f32) -> f32 {
         self.place(axis, at).clamp(0.0, self.size[axis])
     }
 
-    /// `kept` as a detection, with no mask yet.
+    /// Makes a detection in the picture's pixels from `kept`. The caller adds any mask.
     pub fn detection(&self, detector: &Detector, kept: &Kept) -> Detection {
         let mut detection = Detection {
             id: kept.class,

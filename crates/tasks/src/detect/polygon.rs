@@ -7,7 +7,7 @@ use super::InstanceMask;
 /// Edges are walked on a grid that is this many times as fine as the pixels'.
 const FINE: i64 = 5;
 
-/// The pixels within any of `polygons`, each a list of x and y.
+/// The mask of the pixels within any of `polygons`. Each polygon is a flat list: x, y, x, y and so on.
 pub fn fill(polygons: &[Vec<f64>], size: Size) -> InstanceMask {
     let runs = polygons.iter().flat_map(|polygon| {
         let mut crossings = crossings(polygon.as_chunks().0, size);
@@ -17,8 +17,10 @@ pub fn fill(polygons: &[Vec<f64>], size: Size) -> InstanceMask {
     InstanceMask::of_runs(size, runs.collect())
 }
 
-/// Where the outline crosses the middle of a column, counted down the columns.
+/// Where the outline through `points` crosses the middle of a column of pixels.
+/// Each crossing is a pixel's index, counted down the columns. Once sorted, they are the starts and ends of runs.
 fn crossings(points: &[[f64; 2]], size: Size) -> Vec<usize> {
+    // Points far outside the picture are clamped, which bounds the length of the walk.
     let reach = 2.0 * (size.width + size.height) as f64;
     let fine = |at: f64| (FINE as f64 * at.clamp(-reach, reach) + 0.5) as i64;
     let points: Vec<[i64; 2]> = points.iter().map(|point| point.map(fine)).collect();
@@ -50,7 +52,9 @@ fn crossings(points: &[[f64; 2]], size: Size) -> Vec<usize> {
 /// The corners of the outline of the largest part of `mask`, clockwise. Holes are left out.
 pub fn outline(mask: &InstanceMask) -> Vec<[usize; 2]> {
     let has = |x: i64, y: i64| x >= 0 && y >= 0 && mask.contains(x as usize, y as usize);
+    // The top edges of pixels that an outline has passed along, so that each outline is walked once.
     let mut walked = std::collections::HashSet::new();
+    // The area and the corners of the largest outline so far.
     let mut best = (0, Vec::new());
     for start in mask.pixels().map(|pixel| pixel.map(|at| at as i64)).filter(|&[x, y]| !has(x, y - 1)) {
         // Walks along the pixels' edges, with the mask on the right, from the top edge of `start`.
@@ -59,10 +63,14 @@ pub fn outline(mask: &InstanceMask) -> Vec<[usize; 2]> {
         let mut corners = Vec::new();
         let mut area = 0;
         while [dx, dy] != [1, 0] || walked.insert([x, y]) {
-            (x, y, area) = (x + dx, y + dy, area + x * dy);
+            area += x * dy;
+x += dx;
+y += dy;
+// Whether the mask has the pixel ahead on the left (-1) or on the right (1).
             let ahead = |side: i64| {
                 has((2 * x + dx - side * dy).div_euclid(2), (2 * y + dy + side * dx).div_euclid(2))
             };
+            // Turn left, go straight on, or turn right.
             let next = if ahead(-1) {
                 [dy, -dx]
             } else if ahead(1) {

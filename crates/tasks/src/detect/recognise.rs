@@ -1,4 +1,7 @@
 //! Finds a detector's family, and has it rewrite the graph.
+//!
+//! A family is a group of detector architectures whose outputs are decoded in the same way.
+//! A tail is a model's own thresholding and NMS. It is cut off, since we pick the detections ourselves.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
@@ -23,14 +26,16 @@ use crate::task::Adopted;
 /// A family that fits an export, the head that it decoded, and the builder that holds that head's nodes.
 type Reading = (&'static Family, Head, Builder);
 
-/// The task's [`Adopt`](crate::task::Adopt).
+/// Recognises a detector, and rewrites the end of its graph to give the outputs that all detectors share.
+/// Returns `None` if the model is no detector, or has been rewritten already.
+/// `ordinary` gives the model's translation with nothing changed.
 pub fn adopt(
     spec: &Spec,
     options: &Options,
     ordinary: &dyn Fn() -> Option<Imported>,
 ) -> Result<Option<Adopted>> {
     let named = spec.settings.head.as_deref().map(families::named).transpose()?;
-    // A release holds a graph that has been rewritten already, and so does a file from `jdeploy quantize`.
+    // A deployed model's graph has been rewritten already, and so has that of a file from `jdeploy quantize`.
     if spec.source.output_names().first() == Some(&SCORES) {
         return if named.is_some() { Ok(None) } else { Err(lacks_its_card()) };
     }
@@ -95,7 +100,8 @@ pub fn adopt(
     }))
 }
 
-/// Decodes `export` with each family that fits it. Families whose signature it has exclude the others.
+/// Decodes `export` with each family that fits it, or only with the `named` one.
+/// If the file's metadata or names identify some of those families, the others are dropped.
 fn readings(export: &Export, named: Option<&'static Family>) -> Result<Vec<Reading>> {
     let mut fits = Vec::new();
     for &family in FAMILIES.iter().filter(|family| named.is_none_or(|named| named.name == family.name)) {
@@ -120,7 +126,8 @@ fn which_family(readings: &[Reading]) -> Option<Question> {
     })
 }
 
-/// Asks which output to read, if one that is `unread` has the shape of one that is `read`.
+/// Asks the user which output to read, if an unused output has the shape of a used one and so may be a second head.
+/// `read` and `unread` are the indices of the outputs that the family uses, and of the others.
 fn which_head(graph: &Graph, read: &[usize], unread: &[usize]) -> Option<Question> {
     let ports = graph.outputs();
     let is_same_shape =
@@ -139,7 +146,7 @@ fn which_head(graph: &Graph, read: &[usize], unread: &[usize]) -> Option<Questio
     })
 }
 
-/// Whether `head` reads none of the layers that `output` comes from.
+/// Whether the graph's `output` is unused: `head` reads none of the last layers that `output` is computed from.
 fn is_unread(graph: &Graph, head: &Head, output: ValueId) -> bool {
     let last_layers = |values: &[ValueId]| -> BTreeSet<ValueId> {
         let inputs = after_layers(graph, values).into_iter().flat_map(|node| &node.inputs);
@@ -151,8 +158,10 @@ fn is_unread(graph: &Graph, head: &Head, output: ValueId) -> bool {
     last_layers(&[output]).is_disjoint(&last_layers(&head.values()))
 }
 
-/// The rules that a tail picks detections by, as far as they are not those of its `family`.
+/// The threshold, the limits and the NMS of a model's `tail`, as settings.
+/// The kind of NMS is left out if both the tail and the `family` suppress within each class.
 fn rules_of(tail: &Tail, family: &Family) -> Settings {
+    // Going through text turns 0.45_f32 into 0.45, where a cast would give 0.449999988.
     let shortest = |number: f32| number.to_string().parse().ok();
     let usable = |limit: &usize| (1..=MOST).contains(limit);
     let mut rules = Settings {
@@ -171,7 +180,7 @@ fn rules_of(tail: &Tail, family: &Family) -> Settings {
     rules
 }
 
-/// Why an export that fits no family is refused, if it is sure to be a detector.
+/// The error for an export that fits no family, if it is surely a detector. With `None`, other tasks may take it.
 fn no_family(export: &Export, named: Option<&Family>, options: &Options) -> Option<Error> {
     let shapes: Vec<String> = export.outputs().take(12).map(|(_, shape)| format!("{shape:?}")).collect();
     let shapes = shapes.join(", ");
@@ -198,6 +207,7 @@ fn no_family(export: &Export, named: Option<&Family>, options: &Options) -> Opti
     }
 }
 
+/// The error for a rewritten detector without its card, which is the TOML file that names its family.
 fn lacks_its_card() -> Error {
     error!(Input, "the model has the outputs that `jdeploy quantize` writes, and its card is missing")
         .hint("put the `.toml` file that was written with it beside it, under the same name")

@@ -30,6 +30,7 @@ pub const YOLO: ReportKind = ReportKind {
     start: |_, path, pictures, _| Ok(yolo(path, pictures)),
 };
 
+/// Starts a report that writes a YOLO label file in `folder` for each of `pictures`.
 fn yolo(folder: &Path, pictures: &[Known]) -> Box<dyn Report> {
     let file = |picture: &Known| {
         let mut name = folder.join(&picture.output_name).into_os_string();
@@ -39,7 +40,9 @@ fn yolo(folder: &Path, pictures: &[Known]) -> Box<dyn Report> {
     Box::new(Yolo { paths: pictures.iter().map(file).collect(), texts: Mutex::default() })
 }
 
-/// COCO's results take their IDs from the file `truth`, if there is one.
+/// Starts a report that writes COCO's results to `path`.
+/// The IDs of images and categories come from `truth`, if that is a COCO file.
+/// Otherwise an image's ID is its picture's name, and a category's is COCO's own or else the class's number.
 fn coco(
     detector: &Detector,
     path: &Path,
@@ -70,11 +73,14 @@ fn coco(
     Ok(Box::new(Coco { path: path.to_owned(), images, categories, results: Mutex::default() }))
 }
 
+/// A report in COCO's results format.
 struct Coco {
     path: PathBuf,
+    /// Each picture's image ID.
     images: Vec<Value>,
-    /// Each class's category. The detections of one that has none are left out.
+    /// Each class's category ID. The detections of a class that has none are left out.
     categories: Vec<Option<i64>>,
+    /// The JSON text of each detection, by its picture's index.
     results: Mutex<BTreeMap<usize, Vec<String>>>,
 }
 
@@ -85,7 +91,8 @@ impl Report for Coco {
 
     fn add(&self, index: usize, answer: &dyn Answer) {
         let result = |detection: &Detection| {
-            let ([x1, y1, x2, y2], category) = (detection.bounds, self.categories[detection.id]?);
+            let category = self.categories[detection.id]?;
+let [x1, y1, x2, y2] = detection.bounds;
             let mut result = json!({"image_id": self.images[index], "category_id": category, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": detection.score});
             if let Some(mask) = &detection.mask {
                 result["segmentation"] = json!(mask);
@@ -106,12 +113,14 @@ impl Report for Coco {
     }
 }
 
+/// A report in YOLO's label format: each picture's file, and that file's text by the picture's index.
 struct Yolo {
     paths: Vec<PathBuf>,
     texts: Mutex<BTreeMap<usize, String>>,
 }
 
 /// A detection's line in a YOLO label file: its polygon, its four corners, or its box with any keypoints.
+/// Coordinates are divided by `size`, the picture's width and height.
 fn line(detection: &Detection, size: [usize; 2]) -> String {
     let pair = |[x, y]: [f32; 2]| format!(" {:.6} {:.6}", x / size[0] as f32, y / size[1] as f32);
     let [x1, y1, x2, y2] = detection.bounds;

@@ -11,10 +11,10 @@ use super::placement::{Kept, Placement};
 use super::{Detection, Detector, InstanceMask};
 use crate::Query;
 
-/// No probability is greater, even after a quantiser.
+/// The highest score that can still be a probability, with room for quantisation error.
 pub const HIGHEST_SCORE: f32 = 1.05;
 
-/// A candidate under one class.
+/// One of the network's candidate boxes with one class, and its score for that class.
 #[derive(Clone, Copy)]
 struct Pair {
     candidate: usize,
@@ -22,10 +22,12 @@ struct Pair {
     score: f32,
 }
 
-/// The pairs that pass `filter`, best first. Of equal ones the earlier candidate, then class, comes first.
+/// The pairs in `scores` (1 x classes x candidates) that pass the threshold and the classes of `filter`, best first.
+/// Equal scores are ordered by candidate, and then by class.
 fn ranked(scores: &Tensor, filter: &Filter) -> Vec<Pair> {
     let candidates = scores.shape[2];
     let mut pairs = Vec::new();
+    // Each candidate's best pair. The list is empty if a candidate counts for every class.
     let mut best =
         vec![Pair { candidate: 0, class: 0, score: 0.0 }; if filter.every_class { 0 } else { candidates }];
     for (class, row) in scores.data.chunks_exact(candidates).enumerate() {
@@ -46,9 +48,11 @@ fn ranked(scores: &Tensor, filter: &Filter) -> Vec<Pair> {
     pairs
 }
 
-/// The detections in `outputs`, best first.
+/// Picks the detections in `outputs` by threshold and NMS, and maps them to the picture. The best comes first.
+/// The outputs are the scores, the boxes, any extras, and any mask prototypes.
 pub fn detections(detector: &Detector, outputs: &[Tensor], query: Query) -> Result<Vec<Detection>> {
-    let (shapes, filter) = (&detector.outputs, detector.filter(query.parameters)?);
+    let shapes = &detector.outputs;
+let filter = detector.filter(query.parameters)?;
     let pairs = ranked(&outputs[0], &filter);
     if let Some(best) = pairs.first().filter(|best| best.score > HIGHEST_SCORE) {
         return Err(error!(
@@ -70,7 +74,7 @@ pub fn detections(detector: &Detector, outputs: &[Tensor], query: Query) -> Resu
                 .any(|other| probiou(turned(pair), turned(other)) > limit),
             _ => kept.iter().filter(is_rival).any(|other| iou(bounds(pair), bounds(other)) > limit),
         });
-        kept.extend((!is_suppressed).then_some(pair));
+        if !is_suppressed { kept.push(*pair); }
         if kept.len() == filter.picked() {
             break;
         }
@@ -105,6 +109,7 @@ fn mask(
     let mut logits = vec![0.0; width * height];
     let first = rows.iter().flatten().next();
     let last = rows.iter().flatten().next_back();
+    // Only the rows of the prototypes that the box touches are summed.
     let band = first.map_or(0, |row| row.low * width)..last.map_or(0, |row| (row.high + 1) * width);
     for (weight, prototype) in weights.iter().zip(prototypes.data.chunks_exact(width * height)) {
         logits[band.clone()]

@@ -1,4 +1,7 @@
-//! What families build with: some numbers for each candidate, and the grids that candidates lie on.
+//! Helpers for building the graph nodes that decode a detector's outputs.
+//!
+//! A candidate is one box that the network proposes. Most detectors give one or more for each cell of several grids.
+//! A grid's stride is the side of its cells, in the input's pixels.
 
 use std::ops::Range;
 
@@ -6,7 +9,7 @@ use graph::{Binary, Builder, Op, Tensor, Unary, ValueId};
 use report::Result;
 use vision::card::Size;
 
-/// A value of the shape 1 x rows x candidates.
+/// A graph value of the shape 1 x rows x candidates, which holds `rows` numbers for each candidate.
 #[derive(Clone, Copy)]
 pub struct Table {
     pub value: ValueId,
@@ -20,7 +23,8 @@ impl Table {
         Self { value, rows: b.shape(value)[1], candidates: b.shape(value)[2] }
     }
 
-    /// `value`, whose `rows` numbers for each candidate lie together.
+    /// Makes a table by transposing `value`, in which each candidate's `rows` numbers lie together.
+    /// If `value` is itself a transposed table, that table is used and no node is added.
     pub fn by_candidate(b: &mut Builder, value: ValueId, rows: usize) -> Result<Self> {
         let candidates = b.shape(value).iter().product::<usize>() / rows;
         let turned = match b.producer(value) {
@@ -35,7 +39,7 @@ impl Table {
         Ok(Self::of(b, turned))
     }
 
-    /// `tables`, one below the other along `axis` 1, or side by side along 2.
+    /// Concatenates `tables`: their rows if `axis` is 1, or their candidates if it is 2.
     pub fn join(b: &mut Builder, tables: &[Self], axis: usize) -> Result<Self> {
         let values: Vec<ValueId> = tables.iter().map(|table| table.value).collect();
         b.push(Op::Concat { axis }, &values).map(|value| Self::of(b, value))
@@ -59,11 +63,12 @@ impl Table {
         b.push(slice, &[self.value]).map(|value| Self::of(b, value))
     }
 
+    /// Applies `function` to each element.
     pub fn map(self, b: &mut Builder, function: Unary) -> Result<Self> {
         b.unary(function, self.value).map(|value| Self::of(b, value))
     }
 
-    /// Each of its rows times the one row of `factor`.
+    /// Multiplies each row of the table by the one row of `factor`.
     pub fn times(self, b: &mut Builder, factor: Self) -> Result<Self> {
         b.binary(Binary::Mul, self.value, factor.value).map(|value| Self::of(b, value))
     }
@@ -77,6 +82,7 @@ impl Table {
     ) -> Result<Self> {
         let all =
             || (0..self.rows).flat_map(|row| (0..self.candidates).map(move |candidate| (row, candidate)));
+        // The constant is broadcast along an axis where it does not vary.
         let rows = if all().all(|(row, at)| number(row, at) == number(0, at)) { 1 } else { self.rows };
         let columns =
             if all().all(|(row, at)| number(row, at) == number(row, 0)) { 1 } else { self.candidates };
@@ -110,7 +116,7 @@ pub struct Cell {
     pub stride: f32,
 }
 
-/// The cells of an input of `size`: by stride, then by row, then by column.
+/// The cells of the grids with these `strides` on an input of `size`: grid by grid, and row by row within a grid.
 pub fn cells(size: Size, strides: &[usize]) -> Vec<Cell> {
     let level = |&stride: &usize| {
         let columns = size.width.div_ceil(stride);
@@ -123,7 +129,8 @@ pub fn cells(size: Size, strides: &[usize]) -> Vec<Cell> {
     strides.iter().flat_map(level).collect()
 }
 
-/// The strides, each twice the last, whose grids have `candidates` in all, with `per_cell` for every cell.
+/// Infers a detector's strides from its number of `candidates`, given that each cell has `per_cell` of them.
+/// It tries every run of two or more powers of two from 4 to 128. `None` if no run gives that number.
 pub fn strides(size: Size, candidates: usize, per_cell: usize) -> Option<&'static [usize]> {
     const ALL: &[usize] = &[4, 8, 16, 32, 64, 128];
     let count = |stride: &usize| per_cell * size.width.div_ceil(*stride) * size.height.div_ceil(*stride);

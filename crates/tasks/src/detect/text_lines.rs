@@ -17,18 +17,19 @@ use crate::Comparison;
 use crate::check::Agreement;
 use crate::task::Adopted;
 
-/// The name of the one output. Stored releases hold it.
+/// The name of the one output. Deployed models are stored with it, so it must not change.
 const MAP: &str = "text_map";
 /// A pixel with a higher probability belongs to a blob.
 const IN_BLOB: f32 = 0.3;
-/// A thinner blob is noise.
+/// A blob that is thinner than this many pixels of the map is noise.
 const LEAST_SIDE: f32 = 3.0;
 /// DBNet's unclip ratio. Training shrinks the lines, so a rectangle grows by this times its area over its perimeter.
 const GROWTH: f32 = 1.6;
 /// A blob that is this many times as high as wide is a line that runs down the page.
 const UPRIGHT: f32 = 1.5;
 
-/// Gives a model of this family its one output.
+/// Rewrites DBNet's graph to give only its map, as 1 x 1 x height x width, and supplies its usual settings.
+/// Fails unless the first output is a one-channel map of probabilities.
 pub fn adopt(Imported { graph, notes }: Imported) -> Result<Adopted> {
     let port = &graph.outputs()[0];
     let value = graph.output_values()[0];
@@ -47,7 +48,7 @@ pub fn adopt(Imported { graph, notes }: Imported) -> Result<Adopted> {
     Ok(Adopted { imported: Imported { graph: b.finish(), notes }, settings, questions: Vec::new() })
 }
 
-/// The shapes of the [`candidates`], if `ports` are those of this family.
+/// The shapes of the tensors that [`candidates`] makes. `None` unless `ports` are a rewritten DBNet's outputs.
 pub fn outputs(ports: &[Port]) -> Option<Outputs> {
     let extra = Extra::Keypoints { points: 4, numbers: 2 };
     matches!(ports, [Port { name, shape, .. }] if name == MAP && shape.len() == 4).then_some(Outputs {
@@ -64,11 +65,13 @@ struct Blob {
     /// The corners of the pixels at both ends of each of its runs along a row.
     outline: Vec<[f32; 2]>,
     pixels: usize,
+    /// The sum of its pixels' probabilities.
     total: f32,
 }
 
 /// The blobs of a `map` with rows of `width`. Pixels that touch at a corner are connected.
 fn blobs(map: &[f32], width: usize) -> Vec<Blob> {
+    // A scanline flood fill. A pixel is free if it is text and no blob has taken it yet.
     let mut is_free: Vec<bool> = map.iter().map(|&probability| probability > IN_BLOB).collect();
     let mut all = Vec::new();
     for start in 0..map.len() {
@@ -91,6 +94,7 @@ fn blobs(map: &[f32], width: usize) -> Vec<Blob> {
             blob.outline.extend(
                 [[left, y], [right, y], [left, y + 1], [right, y + 1]].map(|at| at.map(|n| n as f32)),
             );
+            // Seed the rows above and below, one pixel further out on each side.
             for other in
                 row.checked_sub(width).into_iter().chain(Some(row + width).filter(|&at| at < map.len()))
             {
@@ -125,7 +129,8 @@ fn hull(mut points: Vec<[f32; 2]>) -> Vec<[f32; 2]> {
     hull
 }
 
-/// The smallest oriented box around a convex `hull`, turned by 45 degrees at most. One side lies on the hull.
+/// The smallest oriented box around a convex `hull`: its centre's x and y, its width, its height and its angle.
+/// One of its sides lies along an edge of the hull, and its angle is within 45 degrees of upright.
 fn smallest_box(hull: &[[f32; 2]]) -> [f32; 5] {
     use std::f32::consts::{FRAC_PI_2, FRAC_PI_4};
     let along_edge = |(a, b): (&[f32; 2], &[f32; 2])| {
@@ -141,7 +146,8 @@ fn smallest_box(hull: &[[f32; 2]]) -> [f32; 5] {
     boxes.min_by(|a, b| (a[2] * a[3]).total_cmp(&(b[2] * b[3]))).unwrap_or_default()
 }
 
-/// The scores, boxes and corners of the lines in `map`, in the pixels of an `input` of this size.
+/// Finds the lines of text in `map`, and returns them as a detector's outputs: scores, boxes and four keypoints.
+/// The keypoints are a line's corners. All coordinates are in the pixels of the model's `input`.
 pub fn candidates(map: &Tensor, input: Size) -> Vec<Tensor> {
     let scale = [input.width as f32 / map.shape[3] as f32, input.height as f32 / map.shape[2] as f32];
     let mut blobs = blobs(&map.data, map.shape[3]);
@@ -155,6 +161,7 @@ pub fn candidates(map: &Tensor, input: Size) -> Vec<Tensor> {
         let growth = GROWTH * width * height / (width + height);
         let mut corners = corners([x, y, width + growth, height + growth, angle])
             .map(|[x, y]| [x * scale[0], y * scale[1]]);
+        // The corners of a line that runs down the page start at its top right, so that its crop comes out level.
         if height + growth >= UPRIGHT * (width + growth) {
             corners.rotate_left(1);
         }
@@ -171,7 +178,8 @@ pub fn candidates(map: &Tensor, input: Size) -> Vec<Tensor> {
     tables.into()
 }
 
-/// Compares the maps and not the lines, since one pixel can join two blobs.
+/// Whether the board's map of text is near enough to the host's. The details are written to `agreement`.
+/// The maps are compared and not the lines, since one pixel can join two blobs.
 /// If the host's map is nearly empty, the error is relative to a faint uniform map.
 pub fn compare(answers: Comparison, agreement: &mut Agreement) -> bool {
     const FAINT: f64 = 0.02;

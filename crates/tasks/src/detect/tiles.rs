@@ -17,7 +17,7 @@ const NEAR_EDGE: f32 = 0.005;
 const SAME_OBJECT: f32 = 0.5;
 /// When the boxes of one object are ranked, the score of one that a tile's edge cuts is multiplied by this.
 const CUT_RANK: f32 = 0.7;
-/// A cut box is completed only by one that has at least this share of its score.
+/// A box that a tile's edge cuts is extended only by a box that has at least this share of its score.
 const COMPLETES: f32 = 0.3;
 
 /// The offsets of tiles of `tile` pixels along a `side`. They are spread evenly, and none sticks out.
@@ -44,6 +44,8 @@ fn outer(side: usize, a: f32, b: f32) -> f32 {
 }
 
 impl Piece {
+    /// A detection from the tile with index `part`.
+    /// `coverage` and `picture` are the left, top, right and bottom of that tile and of the whole picture.
     fn new(detection: Detection, part: usize, coverage: [f32; 4], picture: [f32; 4]) -> Self {
         let is_cut = |side: usize| {
             let reach = NEAR_EDGE * (coverage[side % 2 + 2] - coverage[side % 2]);
@@ -52,12 +54,14 @@ impl Piece {
         Self { is_cut: std::array::from_fn(is_cut), detection, parts: vec![part], coverage }
     }
 
+    /// The score by which pieces are ordered for merging. It is lowered for a box that a tile's edge cuts.
     fn rank(&self) -> f32 {
         self.detection.score * if self.is_cut.contains(&true) { CUT_RANK } else { 1.0 }
     }
 
     /// The IoU with `other`, within the area that the tiles of both cover.
     fn overlap(&self, other: &Self) -> f32 {
+        // `side ^ 2` is the opposite side, so `outer` picks the position that is further in.
         let clipped = |bounds: [f32; 4]| {
             std::array::from_fn(|side| {
                 outer(side ^ 2, bounds[side], outer(side ^ 2, self.coverage[side], other.coverage[side]))
@@ -66,7 +70,8 @@ impl Piece {
         iou(clipped(self.detection.bounds), clipped(other.detection.bounds))
     }
 
-    /// Merges `other`, which is the same object. The box grows at each cut side beyond which the other's tile reaches.
+    /// Merges in `other`, which is the same object.
+    /// The box grows at each side that its own tile cuts, if the other's tile reaches further there.
     fn absorb(&mut self, other: Self) {
         let detection = &mut self.detection;
         let is_trusted = other.detection.score >= COMPLETES * detection.score && detection.oriented.is_none();
@@ -88,7 +93,8 @@ impl Piece {
     }
 }
 
-/// One detection for each object among `pieces`, best first.
+/// Merges the `pieces` that show the same object, and returns one detection for each object, best first.
+/// With `across_classes`, pieces of different classes can be merged too.
 fn merge(mut pieces: Vec<Piece>, across_classes: bool) -> Vec<Detection> {
     let class = |piece: &Piece| if across_classes { 0 } else { piece.detection.id };
     pieces.sort_by(|a, b| class(a).cmp(&class(b)).then(b.rank().total_cmp(&a.rank())));
