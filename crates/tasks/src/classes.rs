@@ -14,10 +14,16 @@ use crate::{Claim, Output, Recipe};
 pub fn known_scores(evidence: &Evidence, depth: usize) -> Option<Scores> {
     let whole_numbers = !evidence.outputs[0].element.is_float() && depth == 1;
     // An output of several channels cannot hold class IDs.
-let by_operators = evidence.ending.scores.filter(|&scores| depth == 1 || scores != Scores::Ids);
+    let by_operators = evidence.ending.scores.filter(|&scores| depth == 1 || scores != Scores::Ids);
     // A comparison that is scaled, as to 0 and 255, is read as a probability on that scale.
     let is_decision = depth == 1 && evidence.scaled_decision().is_some();
-    let shown = if is_decision { Some(Scores::Probabilities) } else if whole_numbers { Some(Scores::Ids) } else { by_operators };
+    let shown = if is_decision {
+        Some(Scores::Probabilities)
+    } else if whole_numbers {
+        Some(Scores::Ids)
+    } else {
+        by_operators
+    };
     evidence.settings.scores.or(shown).or_else(|| evidence.full_scale().map(|_| Scores::Probabilities))
 }
 
@@ -90,8 +96,8 @@ pub fn recipe(evidence: &Evidence, most: usize) -> Result<Recipe> {
     let mut output: Output = evidence.first_output()?.plain();
     let depth = output.depth;
     let looks_like_ids = !port.element.is_float() && depth == 1;
-let may_be_a_score = settings.scores.is_none() && evidence.ending.scores != Some(Scores::Ids);
-if looks_like_ids && may_be_a_score && evidence.graph.is_some_and(Graph::is_quantised) {
+    let may_be_a_score = settings.scores.is_none() && evidence.ending.scores != Some(Scores::Ids);
+    if looks_like_ids && may_be_a_score && evidence.graph.is_some_and(Graph::is_quantised) {
         return Err(error!(Unsupported, "the output `{}` is a quantised score", port.name)
             .hint("end the model with its DequantizeLinear"));
     }

@@ -76,11 +76,11 @@ impl File {
             None => answer,
         };
         let key_path = self.filled(self.kind.key);
-let slot = key_path.split('/').fold(answer, |part, key| match key.parse::<usize>() {
+        let slot = key_path.split('/').fold(answer, |part, key| match key.parse::<usize>() {
             Ok(position) => &mut part[position],
             Err(_) => &mut part[key],
         });
-*slot = place;
+        *slot = place;
     }
 }
 

@@ -61,7 +61,8 @@ pub fn sort_frames(files: &mut [PictureFile]) {
         names_with_only(|letter| !letter.is_ascii_digit()).windows(2).all(|pair| pair[0] == pair[1]);
     // Most locales pass over punctuation when they sort.
     let are_ascending = |names: Vec<String>| names.is_sorted_by(|a, b| a < b);
-    let are_as_from_a_shell = are_ascending(names_with_only(|_| true)) || are_ascending(names_with_only(|letter| letter.is_alphanumeric()));
+    let are_as_from_a_shell = are_ascending(names_with_only(|_| true))
+        || are_ascending(names_with_only(|letter| letter.is_alphanumeric()));
     if differ_by_numbers_only && are_as_from_a_shell {
         files.sort_by(|a, b| compare_os_str(&a.relative, &b.relative));
     }
@@ -110,7 +111,7 @@ fn walk(
             || path.is_file() && Picture::is_at(&path)
         {
             // A file counts by its ending, even if it is a broken link, or else by its content.
-inputs.push(PictureFile { path, relative: within.join(name) });
+            inputs.push(PictureFile { path, relative: within.join(name) });
         } else if path.is_file() {
             skipped.push(within.join(name));
         }

@@ -91,7 +91,7 @@ pub struct Definition {
     /// Whether each answer has a [label](crate::Answer::label), on which a tracked object can vote over its frames.
     pub has_label: bool,
     /// Whether the task runs any model, and on tensors as well as pictures.
-    /// An output that holds NaN is then returned with a warning, and is not an error.
+    /// An output that holds NaN is then still returned, and is marked as not to be trusted.
     pub takes_tensors: bool,
 }
 

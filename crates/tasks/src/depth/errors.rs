@@ -44,7 +44,7 @@ impl Scorer for Errors {
                 .hint("call its map NAME.npy, NAME.truth.npy or NAME.depth.npy")
         })?;
         let truth = graph::npy::read(path)?;
-let map = answer.downcast::<DepthMap>();
+        let map = answer.downcast::<DepthMap>();
         let sides = |shape: &[usize]| shape.iter().copied().filter(|&side| side != 1).collect::<Vec<_>>();
         ensure!(
             sides(&truth.shape) == sides(&[map.height, map.width]),

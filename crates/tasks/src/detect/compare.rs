@@ -30,7 +30,7 @@ pub fn compare(detector: &Detector, answers: Comparison, agreement: &mut Agreeme
     let Comparison { outputs, query, limits, .. } = answers;
     let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.downcast::<Detections>());
     let shapes = &detector.outputs;
-let filter = detector.filter(query.parameters)?;
+    let filter = detector.filter(query.parameters)?;
     let placement = Placement::new(detector, query.size);
     let slack = (limits.error as f32).max(LEAST_SLACK);
     // The size of one input pixel in the picture's pixels.
@@ -84,7 +84,7 @@ let filter = detector.filter(query.parameters)?;
         .filter(is_clear)
         .filter(|on_host| !actual.all.iter().any(|on_board| covers(on_board, on_host)))
         .count();
-    // Far more detections than the host's mean that the board's NMS has failed.
+    // Far more detections than the host's fail the check, since duplicates would pass the tests above.
     let too_many = actual.all.len() > 2 * expected.all.len() + 2
         && actual.all.iter().filter(is_clear).count() > 2 * expected.all.len();
 
@@ -92,7 +92,7 @@ let filter = detector.filter(query.parameters)?;
     let masks = expected.all.iter().filter_map(|on_host| {
         let same_boxes = actual.all.iter().filter(|on_board| is_same_box(on_board, on_host));
         let mask = on_host.mask.as_ref()?;
-let overlaps = same_boxes.filter_map(|on_board| Some(on_board.mask.as_ref()?.iou(mask)));
+        let overlaps = same_boxes.filter_map(|on_board| Some(on_board.mask.as_ref()?.iou(mask)));
         Some((overlaps.reduce(f64::max)?, mask.area() as f64))
     });
     let [shared, total] =

@@ -17,7 +17,7 @@ use super::Detector;
 impl Decoder for Detector {
     fn decode(&self, outputs: Vec<Tensor>, query: Query, _: Spare) -> Result<Box<dyn Answer>> {
         let detections = select::detections(self, &self.candidates(&outputs), query)?;
-Ok(Box::new(self.answer(query, detections)?))
+        Ok(Box::new(self.answer(query, detections)?))
     }
 
     fn outputs(&self) -> usize {

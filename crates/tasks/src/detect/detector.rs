@@ -41,7 +41,8 @@ impl Detector {
     pub(super) fn open(evidence: &Evidence) -> Result<Self> {
         let settings = evidence.settings;
         let text_map_outputs = text_lines::outputs(evidence.outputs);
-        let Some((outputs, head)) = Outputs::of(evidence.outputs).or(text_map_outputs).zip(settings.head.as_deref())
+        let Some((outputs, head)) =
+            Outputs::of(evidence.outputs).or(text_map_outputs).zip(settings.head.as_deref())
         else {
             return Err(or_raw(error!(Unsupported, "the model is no detector of a family that we know")));
         };

@@ -59,7 +59,7 @@ fn similarity(actual: &Detection, expected: &Detection) -> f64 {
 fn deviation(actual: &[Detection], expected: &[Detection]) -> Deviation {
     let total: f64 = actual.iter().chain(expected).map(weight).sum();
     let mut unpaired: Vec<&Detection> = actual.iter().collect();
-let mut kept = 0.0_f64;
+    let mut kept = 0.0_f64;
     for wanted in expected {
         let same_class = unpaired.iter().enumerate().filter(|(_, found)| found.id == wanted.id);
         let pairs =

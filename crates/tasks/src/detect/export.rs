@@ -89,7 +89,7 @@ impl<'a> Export<'a> {
     /// The entry `key` of the model's metadata. `None` unless Ultralytics' exporter wrote that metadata.
     pub fn ultralytics(&self, key: &str) -> Option<&str> {
         let is_by_ultralytics = self.metadata.get("author").is_some_and(|name| name == "Ultralytics");
-if is_by_ultralytics { self.metadata.get(key).map(String::as_str) } else { None }
+        if is_by_ultralytics { self.metadata.get(key).map(String::as_str) } else { None }
     }
 
     /// Whether the operator of any node satisfies `is`.
@@ -153,7 +153,8 @@ if is_by_ultralytics { self.metadata.get(key).map(String::as_str) } else { None 
             std::iter::once(value).chain(picks.map(|node| node.inputs[0]))
         };
         // Only the inputs of a tail are searched.
-let lists = self.outputs().filter(|_| self.tail.is_some()).filter_map(|(value, shape)| match *shape {
+        let lists =
+            self.outputs().filter(|_| self.tail.is_some()).filter_map(|(value, shape)| match *shape {
                 [candidates, 4] | [1, candidates, 4] => Some((value, candidates)),
                 _ => None,
             });

@@ -84,16 +84,13 @@ impl GpuDecoder for Detector {
 
     fn needs(&self, query: Query) -> Result<Needs> {
         let filter = self.filter(query.parameters)?;
-let Size { width, height } = query.size;
-        let mask_words =
-            self.prototypes().map_or(0, |_| (MASK_COVERAGE * width * height.div_ceil(32)).min(MOST_MASK_WORDS));
+        let Size { width, height } = query.size;
+        let mask_words = self
+            .prototypes()
+            .map_or(0, |_| (MASK_COVERAGE * width * height.div_ceil(32)).min(MOST_MASK_WORDS));
         let [[x_scale, x_shift], [y_scale, y_shift]] = Placement::new(self, query.size).lines;
-// The table is `Table` in `shared.cu`. A negative IoU turns NMS off.
-        let floats = [
-            filter.threshold,
-            filter.iou.unwrap_or(-1.0),
-            x_scale, y_scale, x_shift, y_shift,
-        ];
+        // The table is `Table` in `shared.cu`. A negative IoU turns NMS off.
+        let floats = [filter.threshold, filter.iou.unwrap_or(-1.0), x_scale, y_scale, x_shift, y_shift];
         let mut table = floats.map(|number| number.to_bits().cast_signed()).to_vec();
         table.extend(
             [
@@ -125,7 +122,7 @@ let Size { width, height } = query.size;
 
     fn receive(&self, query: Query, result: Receive, _: Spare) -> Result<Box<dyn Answer>> {
         let most = self.filter(query.parameters)?.picked();
-let record_words = self.record_words();
+        let record_words = self.record_words();
         let mut words = vec![0_u32; HEADER + most.min(FIRST_RECORDS) * record_words];
         result(0, bytemuck::cast_slice_mut(&mut words))?;
         // The masks follow the last record.
@@ -141,8 +138,8 @@ let record_words = self.record_words();
         let placement = Placement::new(self, query.size);
         let detection = |record: &[u32]| {
             // The words are the candidate, the class, the score, the box (3 to 6) and the mask's place (7 to 11).
-let floats: &[f32] = bytemuck::cast_slice(record);
-let class = record[1] as usize;
+            let floats: &[f32] = bytemuck::cast_slice(record);
+            let class = record[1] as usize;
             ensure!(class < self.outputs.classes, Failed, "the GPU gave class {class}");
             let bounds = [floats[3], floats[4], floats[5], floats[6]];
             let mut detection = placement.detection(
@@ -175,7 +172,7 @@ fn mask(size: Size, [left, top, width, height, first]: [usize; 5], words: &[u32]
             let len = (bits >> bits.trailing_zeros()).trailing_ones() as usize;
             mask.add(left + x, y + skipped, len);
             bits >>= skipped + len;
-y += skipped + len;
+            y += skipped + len;
         }
     }
     Ok(mask)

@@ -27,8 +27,10 @@ impl InstanceMask {
 
     /// Whether the mask holds the pixel in column `x` and row `y`.
     pub fn contains(&self, x: usize, y: usize) -> bool {
-        if x >= self.size.width || y >= self.size.height { return false; }
-let at = (x * self.size.height + y) as u32;
+        if x >= self.size.width || y >= self.size.height {
+            return false;
+        }
+        let at = (x * self.size.height + y) as u32;
         self.runs.get(self.runs.partition_point(|[_, end]| *end <= at)).is_some_and(|[start, _]| *start <= at)
     }
 
@@ -116,19 +118,21 @@ let at = (x * self.size.height + y) as u32;
     /// Decodes COCO's compressed run lengths, which [`Self::text`] describes. `None` if the text is damaged.
     pub(super) fn of_text(size: Size, text: &str) -> Option<Self> {
         let mut counts: Vec<usize> = Vec::new();
-// The bits of the number that is being read, and how many there are so far.
-let mut number = 0_i64;
-let mut shift = 0_u32;
+        // The bits of the number that is being read, and how many there are so far.
+        let mut number = 0_i64;
+        let mut shift = 0_u32;
         for group in text.bytes().map(|letter| i64::from(letter) - 48) {
-            if !(0..64).contains(&group) || shift >= 40 { return None; }
-number |= (group & 31) << shift;
-shift += 5;
+            if !(0..64).contains(&group) || shift >= 40 {
+                return None;
+            }
+            number |= (group & 31) << shift;
+            shift += 5;
             if group & 32 == 0 {
                 let earlier = if counts.len() > 2 { counts[counts.len() - 2] as i64 } else { 0 };
                 let signed = number - ((group & 16) << (shift - 4));
-counts.push(usize::try_from(signed + earlier).ok()?);
-number = 0;
-shift = 0;
+                counts.push(usize::try_from(signed + earlier).ok()?);
+                number = 0;
+                shift = 0;
             }
         }
         Some(Self::of_counts(size, &counts))

@@ -64,9 +64,9 @@ pub fn outline(mask: &InstanceMask) -> Vec<[usize; 2]> {
         let mut area = 0;
         while [dx, dy] != [1, 0] || walked.insert([x, y]) {
             area += x * dy;
-x += dx;
-y += dy;
-// Whether the mask has the pixel ahead on the left (-1) or on the right (1).
+            x += dx;
+            y += dy;
+            // Whether the mask has the pixel ahead on the left (-1) or on the right (1).
             let ahead = |side: i64| {
                 has((2 * x + dx - side * dy).div_euclid(2), (2 * y + dy + side * dx).div_euclid(2))
             };

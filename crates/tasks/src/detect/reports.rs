@@ -92,7 +92,7 @@ impl Report for Coco {
     fn add(&self, index: usize, answer: &dyn Answer) {
         let result = |detection: &Detection| {
             let category = self.categories[detection.id]?;
-let [x1, y1, x2, y2] = detection.bounds;
+            let [x1, y1, x2, y2] = detection.bounds;
             let mut result = json!({"image_id": self.images[index], "category_id": category, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": detection.score});
             if let Some(mask) = &detection.mask {
                 result["segmentation"] = json!(mask);

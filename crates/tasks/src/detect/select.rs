@@ -52,7 +52,7 @@ fn ranked(scores: &Tensor, filter: &Filter) -> Vec<Pair> {
 /// The outputs are the scores, the boxes, any extras, and any mask prototypes.
 pub fn detections(detector: &Detector, outputs: &[Tensor], query: Query) -> Result<Vec<Detection>> {
     let shapes = &detector.outputs;
-let filter = detector.filter(query.parameters)?;
+    let filter = detector.filter(query.parameters)?;
     let pairs = ranked(&outputs[0], &filter);
     if let Some(best) = pairs.first().filter(|best| best.score > HIGHEST_SCORE) {
         return Err(error!(
@@ -74,7 +74,9 @@ let filter = detector.filter(query.parameters)?;
                 .any(|other| probiou(turned(pair), turned(other)) > limit),
             _ => kept.iter().filter(is_rival).any(|other| iou(bounds(pair), bounds(other)) > limit),
         });
-        if !is_suppressed { kept.push(*pair); }
+        if !is_suppressed {
+            kept.push(*pair);
+        }
         if kept.len() == filter.picked() {
             break;
         }

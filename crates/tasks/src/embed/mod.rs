@@ -44,23 +44,26 @@ pub static TASK: Definition = Definition {
     ..Definition::PLAIN
 };
 
-/// What exporters call a picture's vector.
+/// Words in an output's name that show it to be an embedding.
 const NAMES: [&str; 8] =
     ["embed", "embeds", "embedding", "embeddings", "descriptor", "feature", "features", "pooler"];
 
+/// How far two embeddings are apart: 1 less their cosine.
 fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
     let [actual, expected] = [actual, expected].map(|answer| &answer.downcast::<Embedding>().0);
     Deviation { changed: 1.0 - cosine(actual, expected), total: 1.0 }
 }
 
-/// Makes the class token the embedding of a vision transformer with no head.
+/// Rewrites a vision transformer that has no classifier, so that its class token is its one output.
 /// Such a model gives a normalised token for the whole picture, and then one for each patch.
+/// Returns `None` for any other model. `ordinary` gives the model's translation with nothing changed.
 fn take_class_token(
     _: &Spec,
     _: &Options,
     ordinary: &dyn Fn() -> Option<Imported>,
 ) -> Result<Option<Adopted>> {
     let Some(Imported { graph, mut notes }) = ordinary() else { return Ok(None) };
+    // The first convolution cuts the picture into patches, so its output gives their number and a token's length.
     let patches = graph
         .nodes()
         .iter()
@@ -90,6 +93,7 @@ fn take_class_token(
     Ok(Some(Adopted { imported, settings: Settings::default(), questions: Vec::new() }))
 }
 
+/// A model may give embeddings if its first output is a vector. Its last layer or its output's name can prove that.
 fn recognise(evidence: &Evidence) -> Claim {
     let Some(output) = evidence.first_output().ok().filter(|output| !output.is_map() && output.depth > 1)
     else {
@@ -107,6 +111,7 @@ fn recognise(evidence: &Evidence) -> Claim {
     }
 }
 
+/// Makes an embedding model's decoder. Fails unless the first output is a vector.
 fn open(evidence: &Evidence) -> Result<Arc<dyn Decoder>> {
     let port = &evidence.outputs[0];
     if port.shape.iter().filter(|&&len| len > 1).count() > 1 {
@@ -117,6 +122,7 @@ fn open(evidence: &Evidence) -> Result<Arc<dyn Decoder>> {
     Ok(Arc::new(Embedder { length: port.elements() }))
 }
 
+/// One row of text for an answer's JSON: how many numbers the vector has, and its Euclidean length.
 fn rows(json: &Value) -> Vec<Row> {
     let numbers: Vec<f64> =
         json["embedding"].as_array().into_iter().flatten().filter_map(Value::as_f64).collect();
@@ -141,6 +147,7 @@ fn cosine(a: &[f32], b: &[f32]) -> f64 {
     if a == b { 1.0 } else { dot(a, b) / (dot(a, a) * dot(b, b)).sqrt().max(f64::MIN_POSITIVE) }
 }
 
+/// The decoder, which passes on a vector of `length` numbers.
 struct Embedder {
     length: usize,
 }
@@ -166,6 +173,8 @@ impl Decoder for Embedder {
 }
 
 impl Compare for Embedder {
+    /// The two vectors must point the same way.
+    /// For a small relative error, 1 less the cosine is half the error's square, so the limit is squared too.
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
         let Comparison { actual, expected, limits, .. } = answers;
         let cosine = cosine(&actual.downcast::<Embedding>().0, &expected.downcast::<Embedding>().0);

@@ -16,15 +16,17 @@ use crate::truth::{Headline, Known, Scorer, in_lines, no_line};
 /// How many vectors are compared with all the others at one time. This bounds the memory for cosines.
 const QUERIES_AT_ONCE: usize = 256;
 
-/// Looks each picture up among the others.
+/// Scores an embedding model by rank-1 retrieval: each picture is looked up among all the others.
 pub struct Retrieval {
     path: PathBuf,
+    /// Each picture's true identity; `None` if the file has no line for the picture.
     identities: Vec<Option<String>>,
     /// Each answered picture's vector, scaled to a length of 1.
     directions: Mutex<BTreeMap<usize, Vec<f32>>>,
 }
 
 impl Retrieval {
+    /// Reads the identities of `pictures` from the file at `path`.
     pub fn new(path: &Path, pictures: &[Known]) -> Result<Self> {
         let word =
             |text: &str| (!text.is_empty() && !text.contains([' ', '\t', ','])).then(|| text.to_owned());
@@ -33,7 +35,8 @@ impl Retrieval {
     }
 }
 
-/// For each row of `directions`, which has `length` columns, the other row that is nearest to it.
+/// For each row of the matrix `directions`, the index of the other row with the greatest cosine to it.
+/// The rows are unit vectors of `length` numbers.
 fn nearest_neighbours(directions: &[f32], length: usize) -> Result<Vec<usize>> {
     let rows = directions.len() / length;
     let all = Matrix::from_data([rows, length], directions);

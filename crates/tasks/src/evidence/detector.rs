@@ -1,4 +1,6 @@
-//! The signs of an object detector, by which one of no known family is kept from passing for another task.
+//! The signs that a model is an object detector.
+//!
+//! They keep a detector of an architecture that we do not know from being taken for a classifier or a segmenter.
 
 use graph::Port;
 use vision::card::Size;
@@ -20,13 +22,15 @@ pub fn looks_like_a_detector(evidence: &Evidence, input: Size) -> bool {
     is_plain_to_see || evidence.settings.task.is_none() && is_likely()
 }
 
-/// Whether a map could be YOLOv2's or v3's one grid: three or five anchors, each with a box, an objectness and classes.
+/// Whether the output `port` could be the one grid of YOLOv2 or v3, for pictures of the size `input`.
+/// Each cell of such a grid has three or five anchors, each with a box, an objectness and the classes' scores.
 pub fn could_be_a_grid(port: &Port, input: Size) -> bool {
     coarse_map(port, input, 16)
         .is_some_and(|(depth, _)| [3, 5].iter().any(|anchors| depth % anchors == 0 && depth / anchors > 5))
 }
 
-/// The channels and the size of a map whose cells are at least `stride` pixels wide.
+/// The number of channels and the size of `port`, read as NCHW or NHWC.
+/// `None` unless it is a map with the proportions of `input`, whose cells are at least `stride` pixels wide.
 fn coarse_map(port: &Port, input: Size, stride: usize) -> Option<(usize, Size)> {
     let &[1, a, b, c] = &port.shape[..] else { return None };
     let readings = [(a, Size { width: c, height: b }), (c, Size { width: b, height: a })];
@@ -49,6 +53,7 @@ fn names_its_boxes(outputs: &[Port], input: Size) -> bool {
 
 /// Whether the outputs are a map of three anchors for each stride, as YOLOv3 to v7 give before decoding.
 fn has_anchor_maps(outputs: &[Port], input: Size) -> bool {
+    // An anchor has at least six numbers: a box, an objectness and a class. The finest stride is 8.
     let has_anchors = |port: &Port| match port.shape[..] {
         [_, 3, _, _, values] => values > 5,
         [_, depth, _, width] => {
@@ -64,7 +69,7 @@ fn gives_rows(port: &Port, input: Size) -> bool {
     matches!(port.shape[..], [1, height, width] if height > 1 && width > 1 && !proportional(Size { width, height }, input))
 }
 
-/// A list of boxes, and another output with a row for each of them, as SCRFD gives.
+/// Whether one output is a list of boxes and another has a row for each of them, as with SCRFD.
 fn has_scored_boxes(outputs: &[Port]) -> bool {
     let list = |port: &Port| match port.shape[..] {
         [rows, numbers] | [1, rows, numbers] if rows > 1 => Some((rows, numbers)),
@@ -76,13 +81,13 @@ fn has_scored_boxes(outputs: &[Port]) -> bool {
         .any(|&(rows, numbers)| numbers == 4 && lists.iter().filter(|other| other.0 == rows).count() > 1)
 }
 
-/// Coarse maps of several sizes, of which some could hold boxes.
+/// Whether the outputs are coarse maps of several sizes, of which one has the four channels that boxes need.
 fn has_levels(outputs: &[Port], input: Size) -> bool {
     let maps: Option<Vec<_>> = outputs.iter().map(|port| coarse_map(port, input, 4)).collect();
     maps.is_some_and(|maps| maps.iter().any(|map| map.1 != maps[0].1) && maps.iter().any(|map| map.0 >= 4))
 }
 
-/// A coarse heat map with maps of sizes or offsets beside it, as CenterNet gives.
+/// Whether the outputs are a coarse heat map with maps of sizes or offsets beside it, as with CenterNet.
 fn has_centres_and_sizes(outputs: &[Port], input: Size) -> bool {
     let maps: Vec<_> = outputs.iter().filter_map(|port| coarse_map(port, input, 4)).collect();
     // A segmenter's auxiliary output has the shape of its main one.

@@ -1,4 +1,4 @@
-//! What the operators in front of a graph's first output show.
+//! What the last operators before a graph's first output show about the meaning of that output.
 
 use std::collections::BTreeSet;
 
@@ -6,10 +6,10 @@ use graph::{Binary, Graph, Node, Op, Reduction, Unary, ValueId, rewrite};
 use report::Result;
 use vision::card::{Layout, Scores};
 
-/// The last layer that does more than move, pool, shift or scale.
+/// The kind of the last layer before an output, ignoring operators that only move, shift or scale.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum LastLayer {
-    /// A division by the length, or a layer normalisation.
+    /// A division by the vector's length, or a layer normalisation. Either may be followed by a mean.
     Normalisation,
     /// A fully connected layer with a ReLU.
     RectifiedLinear,
@@ -18,16 +18,16 @@ pub enum LastLayer {
     Other,
 }
 
-/// What the last operators show.
+/// What the last operators before the first output show.
 #[derive(Default)]
 pub struct Ending {
     /// What the output's numbers are, if they stand for classes.
     pub scores: Option<Scores>,
-    /// Where the channels are.
+    /// Which axis of the output holds the channels, if the operators tell.
     pub layout: Option<Layout>,
     /// How many classes an output of class IDs chooses among.
     pub classes: Option<usize>,
-    /// Whether the numbers come from a comparison or an ArgMax, and so are few.
+    /// Whether the output can take only a few values: it comes from a comparison, an ArgMax or a choice of constants.
     pub is_discrete: bool,
     /// Whether the output is one computed value divided by another.
     pub is_ratio: bool,
@@ -39,9 +39,9 @@ pub struct Ending {
     pub(super) is_scaled_decision: bool,
     /// Whether the output comes from an element-wise sigmoid.
     pub is_sigmoid: bool,
-    /// The last layer.
+    /// The kind of the last layer.
     pub last_layer: LastLayer,
-    /// The value behind the output, before any reshapes and transposes. It may be a concatenation of heads.
+    /// The value that the output is made from by reshapes and transposes. It may concatenate several branches.
     pub(super) joined: Option<ValueId>,
 }
 
@@ -50,7 +50,7 @@ fn computed<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item = ValueI
     node.inputs.iter().copied().filter(|&id| graph.constant(id).is_none())
 }
 
-/// The nodes that lead to `value`, the nearest first, along each one's first computed input.
+/// The nodes that lead to `value`, the nearest first. The walk follows each node's first input that is no constant.
 pub fn ancestors(graph: &Graph, value: ValueId) -> impl Iterator<Item = &Node> {
     std::iter::successors(graph.producer(value), |node| graph.producer(computed(graph, node).next()?))
 }
@@ -103,6 +103,7 @@ fn last_step(graph: &Graph, value: ValueId) -> Option<&Node> {
 /// The kind of layer that `value` comes from.
 pub fn last_layer(graph: &Graph, value: ValueId) -> LastLayer {
     let Some(node) = last_step(graph, value) else { return LastLayer::Other };
+    // Whether a divisor is a vector's length, perhaps clamped to keep it from being zero.
     let is_length = |divisor| {
         let guards =
             |node: &&Node| matches!(node.op, Op::Unary(Unary::Clip { .. }) | Op::Binary(Binary::Max));
@@ -127,7 +128,7 @@ pub fn last_layer(graph: &Graph, value: ValueId) -> LastLayer {
     }
 }
 
-/// Whether the division `node` is a softmax that is spelt out.
+/// Whether the division `node` is a softmax that is written out as `exp(x) / sum(exp(x))`.
 fn divides_by_its_sum(graph: &Graph, node: &Node) -> bool {
     let source = |value| ancestors(graph, value).find(|node| !only_moves(graph, node));
     let sum =
@@ -137,7 +138,8 @@ fn divides_by_its_sum(graph: &Graph, node: &Node) -> bool {
     terms.zip(summed).is_some_and(|(terms, summed)| terms.inputs == summed.inputs)
 }
 
-/// What the numbers are that `node` gives, and among how many classes it chooses.
+/// The kind of scores that `node` gives, if its operator tells.
+/// For class IDs, also the number of classes that it chooses among.
 fn scores(graph: &Graph, node: &Node) -> (Option<Scores>, Option<usize>) {
     match node.op {
         Op::Softmax { .. }
@@ -153,6 +155,7 @@ fn scores(graph: &Graph, node: &Node) -> (Option<Scores>, Option<usize>) {
 
 /// The layout of the first output, if a convolution, a pool or a resize in front of it tells.
 fn layout(graph: &Graph) -> Result<Option<Layout>> {
+    // The output's layout if the node that the walk has reached gives NCHW. `None` once a reshape has hidden that.
     let mut layout = Some(Layout::Nchw);
     let mut by_resize = None;
     for node in ancestors(graph, graph.output_values()[0]) {
@@ -162,7 +165,7 @@ fn layout(graph: &Graph) -> Result<Option<Layout>> {
             }
             Op::Transpose { .. } | Op::Reshape { .. } => layout = None,
             Op::Conv { .. } | Op::Pool { .. } => return Ok(layout),
-            // Rewritten as a convolution, the layer shows which axis holds its channels.
+            // Once a linear layer is rewritten as a convolution, it shows which axis holds the channels.
             Op::Linear if graph.outputs()[0].shape.len() == 4 => {
                 let planar = rewrite::decompose(graph, |_, node| node.op == Op::Linear)?;
                 return self::layout(&rewrite::cancel_layouts(&planar)?);
@@ -175,7 +178,7 @@ fn layout(graph: &Graph) -> Result<Option<Layout>> {
 }
 
 impl Ending {
-    /// The ending of `graph`.
+    /// Examines the operators in front of the first output of `graph`.
     pub fn of(graph: &Graph) -> Result<Self> {
         let output = graph.output_values()[0];
         // Quantising a result and undoing that changes nothing of its meaning.
@@ -185,6 +188,7 @@ impl Ending {
                 && scores(graph, node).0.is_none()
                 && matches!(node.op, Op::Unary(Unary::Round | Unary::Clip { .. }) | Op::Binary(_))
         };
+        // `last` is the last node that changes the numbers. `step` also looks past constant shifts and scales.
         let last = ancestors(graph, output).find(|node| !only_moves(graph, node) && !requantises(node));
         let (scores, classes) = last.map(|node| scores(graph, node)).unwrap_or_default();
         let step = last_step(graph, output);
@@ -214,8 +218,8 @@ impl Ending {
     }
 }
 
-/// The scores before the last operators that saturate them, such as a softmax, an ArgMax or a ReLU.
-/// Also returns the axis of their classes, if one of those operators tells.
+/// The value that feeds the first output's last saturating operators, such as a softmax, an ArgMax or a ReLU.
+/// Also returns the axis of its classes, if one of those operators tells. `None` if there is no such operator.
 pub fn scores_behind(graph: &Graph) -> Option<(ValueId, Option<usize>)> {
     let mut found = None;
     for node in ancestors(graph, graph.output_values()[0]) {

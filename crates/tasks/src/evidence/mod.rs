@@ -1,4 +1,4 @@
-//! What a model's shapes, operators and settings say about its job. Each task judges it for itself.
+//! What a model's shapes, operators and settings say about its task. Each task judges this evidence for itself.
 
 mod detector;
 mod ending;
@@ -24,22 +24,23 @@ pub use shape::OutputShape;
 
 /// What is known of a model before its task is.
 pub struct Evidence<'a> {
-    /// Its graph, unless we could not translate it.
+    /// The model's graph; `None` if we could not translate it.
     pub graph: Option<&'a Graph>,
-    /// Its inputs, less a right picture and its states.
+    /// The model's inputs, without a stereo pair's right picture and any state that is carried between frames.
     pub inputs: &'a [Port],
-    /// Its outputs, less its states; at least one.
+    /// The model's outputs, without any state. There is at least one.
     pub outputs: &'a [Port],
-    /// What its flags, card and metadata say.
+    /// The settings from the user's flags, the model's card and its metadata.
     pub settings: &'a Settings,
-    /// Whether its export's folder says that a picture, or a pixel, has one class of several.
+    /// Whether the files exported with the model say that its classes exclude each other.
     pub has_exclusive_classes: bool,
-    /// Whether its first output comes from a batch normalisation.
+    /// Whether the first output comes from a batch normalisation.
     pub is_batch_normalised: bool,
-    /// What the operators in front of its first output show.
+    /// What the operators in front of the first output show.
     pub ending: Ending,
     /// The bounds of each value of the graph. They take a pass over all weights, and few models need them.
     bounds: OnceCell<Vec<Bounds>>,
+    /// How the model takes its picture, or why it takes none.
     picture: Result<PictureInput>,
 }
 
@@ -48,13 +49,13 @@ pub(crate) fn or_raw(error: Error) -> Error {
     error.hint("`--task raw` deploys any model, and `jrun infer` gives its tensors")
 }
 
-/// The size of a network's one picture input, if it has that.
+/// The size of a network's picture. `None` unless `inputs` are a single picture, in `layout` if that is given.
 pub(crate) fn picture_size(inputs: &[Port], layout: Option<Layout>) -> Option<Size> {
     picture::geometry(inputs, layout).ok().map(|(.., size)| size)
 }
 
 impl<'a> Evidence<'a> {
-    /// Looks at `network`, which is that of `spec`.
+    /// Collects the evidence on `network`, which was translated from `spec`.
     pub fn new(spec: &'a Spec, network: &'a Network) -> Result<Self> {
         let roles = Roles::of(&spec.settings);
         let graph = network.graph();
@@ -74,12 +75,12 @@ impl<'a> Evidence<'a> {
         })
     }
 
-    /// How pictures go in, or why they cannot.
+    /// How pictures are prepared for the model. Fails if it takes no picture, or if the settings do not fit its input.
     pub fn preprocess(&self) -> Result<&PictureInput> {
         self.picture.as_ref().map_err(Error::clone)
     }
 
-    /// Whether its one input is a picture, in a layout that is known.
+    /// Whether the model has a single input, which is a picture in a known layout.
     pub fn takes_a_picture(&self) -> bool {
         picture::geometry(self.inputs, self.settings.layout).is_ok()
     }
@@ -107,7 +108,7 @@ impl<'a> Evidence<'a> {
         })
     }
 
-    /// Whether the settings speak of classes.
+    /// Whether the settings show that the model has classes: they give labels, colours or a kind of scores.
     pub fn names_classes(&self) -> bool {
         let Settings { labels, colors, scores, .. } = self.settings;
         labels.is_some() || colors.is_some() || scores.is_some() || self.has_exclusive_classes
@@ -137,6 +138,7 @@ impl<'a> Evidence<'a> {
         self.graph.is_some_and(|graph| self.bounds(graph.output_values()[index]).is_within(limits))
     }
 
+    /// The least and the greatest value that the graph can give in its first output.
     fn output_bounds(&self) -> Bounds {
         self.graph.map_or(Bounds::ANY, |graph| self.bounds(graph.output_values()[0]))
     }
@@ -147,18 +149,25 @@ impl<'a> Evidence<'a> {
         min >= 0.0 && max > 1.001 && !self.ending.is_discrete
     }
 
-    /// The number that stands for certainty, if the graph shows that the first output is probabilities: 1,
-    /// or 255 for a map, or 100 for a row. Any other factor may be a depth's range.
+    /// The number that stands for certainty, if the graph shows that the first output is probabilities.
+    /// That number is 1, unless a map has been scaled to 255 or a vector to 100.
+    /// Any other factor gives `None`, since it may be the range of a depth.
     pub fn full_scale(&self) -> Option<f32> {
-        let Bounds { min, max } = self.ending.is_squashed.then(|| self.output_bounds())?;
+        if !self.ending.is_squashed {
+            return None;
+        }
+        let Bounds { min, max } = self.output_bounds();
         let scale = if self.first_output().ok()?.is_map() { 255.0 } else { 100.0 };
         let is_scaled = self.ending.is_scaled_probability && (max - f64::from(scale)).abs() < 0.01;
         (min >= -0.001 && (max <= 1.001 || is_scaled)).then_some(if is_scaled { scale } else { 1.0 })
     }
 
-    /// The number that stands for yes, if the first output is a comparison that is scaled, as to 0 and 255.
+    /// The number that stands for yes, if the first output is a comparison's result times a constant such as 255.
     pub fn scaled_decision(&self) -> Option<f32> {
-        let Bounds { min, max } = self.ending.is_scaled_decision.then(|| self.output_bounds())?;
+        if !self.ending.is_scaled_decision {
+            return None;
+        }
+        let Bounds { min, max } = self.output_bounds();
         (min == 0.0 && max > 1.0 && max.is_finite()).then_some(max as f32)
     }
 

@@ -6,14 +6,15 @@ use vision::card::{Channels, Preset};
 
 /// What a graph does to its picture before its first layer.
 pub struct Normalisation {
-    /// The pixel values that the graph expects: `Raw` or `Unit`.
+    /// The pixel values that the graph expects: `Raw` (0 to 255) or `Unit` (0 to 1).
     pub takes: Preset,
-    /// The order of channels, if its means show one.
+    /// The order of the colour channels, if the means that the graph subtracts show one.
     pub order: Option<Channels>,
     pub subtracts_a_mean: bool,
 }
 
-/// The settings for the pixel values that `graph` shows. They leave a family's order of channels alone.
+/// The mean and the deviation that give `graph` the pixel values it expects, if it shows which those are.
+/// The order of channels is set only if the graph shows that too, so that a detector family's usual order stays.
 pub fn shown_pixels(graph: &Graph) -> Option<Settings> {
     let built_in = built_in_normalisation(graph);
     let takes_bytes = graph.inputs().first()?.element == Element::Uint8;
@@ -27,7 +28,8 @@ pub fn shown_pixels(graph: &Graph) -> Option<Settings> {
     })
 }
 
-/// How `graph` normalises its input, if it starts with a shift or a scale that only one range of pixels suits.
+/// Infers the pixel values that `graph` expects from the shifts and scales that it applies to its input.
+/// `None` if it has none, or if they suit neither 0 to 255 nor 0 to 1.
 pub fn built_in_normalisation(graph: &Graph) -> Option<Normalisation> {
     let reader = |value| graph.nodes().iter().find(|node| node.inputs.contains(&value));
     let next = |node: &Node| reader(node.output());
@@ -70,6 +72,8 @@ pub fn built_in_normalisation(graph: &Graph) -> Option<Normalisation> {
     }
     // The pixel that becomes 0 is the mean.
     let [first, last] = affines.map(|[scale, shift]| -shift / scale);
+    // The mean lies near the middle of the range. With no mean, a divisor near 128 or 255 shows 0 to 255,
+    // and a factor of 255 shows 0 to 1.
     let (takes, range) = match (first, 1.0 / affines[0][0]) {
         (80.0..160.0, _) | (0.0, 120.0..260.0) => (Preset::Raw, 255.0),
         (0.3..0.7, _) | (0.0, 0.0038..0.004) => (Preset::Unit, 1.0),

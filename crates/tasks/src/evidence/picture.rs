@@ -11,7 +11,7 @@ use super::or_raw;
 pub struct PictureInput {
     /// How a picture is prepared for it.
     pub preprocess: Preprocess,
-    /// Whether no setting gives its pixel values, so that the commonest ones stand in.
+    /// Whether no setting gives the model's pixel values, so that the commonest ones are used as a guess.
     pub guessed: bool,
 }
 
@@ -26,6 +26,8 @@ impl PictureInput {
         }
     }
 
+    /// Works out the preprocessing for a model with these `inputs` from its `settings`.
+    /// Fails if the inputs are not one picture, or if a setting does not fit that picture.
     pub(crate) fn new(settings: &Settings, inputs: &[Port]) -> Result<Self> {
         let (layout, depth, size) = geometry(inputs, settings.layout)?;
         if let Some(asked) = settings.size.filter(|&asked| asked != size) {
@@ -36,6 +38,7 @@ impl PictureInput {
         let guessed = !settings.has_pixel_values();
         let fallback = if guessed { Self::commonest(element, layout, depth) } else { Preset::Raw };
         let (mean, std, order) = settings.preset.unwrap_or(fallback).values(depth);
+        // One number for each channel: those that are `given`, or else the preset's. A single number is repeated.
         let each_channel = |given: &Option<Vec<f64>>, preset: Vec<f64>, what: &str| {
             let numbers = given.clone().unwrap_or(preset);
             ensure!(
@@ -55,8 +58,8 @@ impl PictureInput {
         }
         let is_top_left = fit == Fit::Letterbox && settings.anchor == Some(Anchor::TopLeft);
         ensure!(settings.shorter_side != Some(0), Input, "`shorter_side` must be 1 or more");
-        let (mean, std) =
-            (each_channel(&settings.mean, mean, "mean")?, each_channel(&settings.std, std, "deviation")?);
+        let mean = each_channel(&settings.mean, mean, "mean")?;
+        let std = each_channel(&settings.std, std, "deviation")?;
         let preprocess = Preprocess {
             size,
             layout,
@@ -65,16 +68,16 @@ impl PictureInput {
             mean,
             std,
             fit,
-            crop_fraction: settings.crop_fraction.filter(|_| fit != Fit::Letterbox),
+            crop_fraction: if fit == Fit::Letterbox { None } else { settings.crop_fraction },
             crop_rounding: settings.crop_rounding.unwrap_or_default(),
             resample: settings.resample.unwrap_or_default(),
             fill: settings.fill.unwrap_or_default(),
             anchor: settings.anchor.unwrap_or_default(),
-            shorter_side: settings.shorter_side.filter(|_| is_top_left),
+            shorter_side: if is_top_left { settings.shorter_side } else { None },
         };
-        let plain = preprocess.mean.iter().all(|&mean| mean == 0.0);
-        let raw = plain && preprocess.std.iter().all(|&std| std == 1.0);
-        if !(raw || element.is_float() || element == Element::Int8) {
+        let has_no_mean = preprocess.mean.iter().all(|&mean| mean == 0.0);
+        let is_raw = has_no_mean && preprocess.std.iter().all(|&std| std == 1.0);
+        if !(is_raw || element.is_float() || element == Element::Int8) {
             return Err(error!(Input, "the model takes {element} pixels, which cannot be normalised first")
                 .hint("use `--preset raw`"));
         }
@@ -82,7 +85,8 @@ impl PictureInput {
     }
 }
 
-/// The layout, channel count and size of a model's one picture input.
+/// The layout, channel count and size of a model's one picture input. `asked` is the layout that the user gave.
+/// Fails unless there is a single input, which reads as a grey or colour picture in exactly one layout.
 pub(super) fn geometry(inputs: &[Port], asked: Option<Layout>) -> Result<(Layout, usize, Size)> {
     let [Port { name, shape, .. }] = inputs else {
         let error =

@@ -8,10 +8,10 @@ use super::detector::{looks_like_a_detector, proportional};
 use super::{Evidence, ancestors, or_raw};
 use crate::Output;
 
-/// A map with `depth` channels. A row of numbers is a map of one position.
+/// An output's shape as a spatial map with `depth` channels. A plain vector is a map of one position.
 #[derive(Clone, Copy, Debug)]
 pub struct OutputShape {
-    /// Where the channels are.
+    /// Which axis holds the channels.
     pub layout: Layout,
     /// The number of channels.
     pub depth: usize,
@@ -21,6 +21,7 @@ pub struct OutputShape {
 
 impl OutputShape {
     /// The shape of the first output, for a model whose pictures have the size `input`.
+    /// Fails if the output looks like a detector's or a text reader's, or if its layout cannot be told.
     pub(super) fn new(evidence: &Evidence, input: Size) -> Result<Self> {
         let Port { name, shape, .. } = &evidence.outputs[0];
         let settings = evidence.settings;
@@ -59,6 +60,8 @@ impl OutputShape {
                     (false, true) => Some(Layout::Nhwc),
                     _ => None,
                 };
+                // The layout is the user's, or else the one that gives the input's size, or else the one that the
+                // operators show, or else the one that gives the input's proportions.
                 let exact = by_shape(&|size| size == input);
                 match settings
                     .output_layout
@@ -84,18 +87,19 @@ impl OutputShape {
         Ok(Self { layout, depth, size })
     }
 
-    /// Whether it has more than one position.
+    /// Whether the output is a spatial map, and not a plain vector.
     pub fn is_map(self) -> bool {
         self.size != Output::POINT
     }
 
-    /// The output as plain numbers.
+    /// An [`Output`] of this shape, whose numbers are not yet known to be any kind of score.
     pub fn plain(self) -> Output {
         Output::new(self.layout, self.depth, self.size)
     }
 }
 
-/// The first output as a map, if it is one whose rows have been joined, as Keras does before its softmax.
+/// The first output's shape as a map, if the graph has flattened a map's height and width into one axis.
+/// Keras does that before its softmax. `input` is the size of the model's picture.
 fn flattened(graph: &Graph, input: Size) -> Option<OutputShape> {
     let mut steps = ancestors(graph, graph.output_values()[0])
         .take_while(|node| !matches!(node.op, Op::Conv { .. } | Op::Linear | Op::Concat { .. }));
@@ -118,7 +122,8 @@ fn flattened(graph: &Graph, input: Size) -> Option<OutputShape> {
         [1, depth, positions] if positions == area && depth != area => (Layout::Nchw, depth),
         _ => return None,
     };
-    // A coarser map would be a detector's grid, and one with fewer than 64 cells a row of classes.
+    // A map of an eighth of the input's width or less would be a detector's grid.
+    // One with fewer than 64 cells would be a vector of classes.
     (proportional(size, input) && 8 * size.width > input.width && area >= 64).then_some(OutputShape {
         layout,
         depth,

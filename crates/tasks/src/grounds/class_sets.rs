@@ -1,4 +1,4 @@
-//! Public sets of classes, and the photos that are known to hold some of them.
+//! The classes of ImageNet, VOC and COCO, and the built-in photos that are known to show some of them.
 
 use vision::Picture;
 
@@ -6,6 +6,7 @@ use crate::detect::coco_classes;
 
 /// WordNet's names for ImageNet's classes, one a line.
 const IMAGENET: &str = include_str!("../../../../models/imagenet.txt");
+/// Pascal VOC's 20 classes, in the order of their IDs.
 const VOC: &str = "aeroplane,bicycle,bird,boat,bottle,bus,car,cat,chair,cow,diningtable,dog,horse,motorbike,\
     person,pottedplant,sheep,sofa,train,tvmonitor";
 
@@ -21,6 +22,7 @@ pub enum Photo {
 impl Photo {
     pub const ALL: [Self; 4] = [Self::Cat, Self::Coffee, Self::Cameraman, Self::Astronaut];
 
+    /// Decodes the photo.
     pub fn picture(self) -> Picture {
         let jpeg: &[u8] = match self {
             Self::Cat => return Picture::built_in(),
@@ -41,11 +43,12 @@ pub struct ClassSet {
 }
 
 impl ClassSet {
-    /// The set with this number of `classes`, with or without a background in front.
+    /// The public set for a model with this number of `classes`, which may include a background as class 0.
+    /// `None` if no set that we know has that size.
     pub fn of_size(classes: usize) -> Option<Self> {
         use Photo::{Astronaut, Cameraman, Cat, Coffee};
         let owned = |names: &str, separator| names.split_terminator(separator).map(str::to_owned).collect();
-        // A class is named here by the first of its names.
+        // ImageNet lists several names for a class. The photos' classes are given by the first of those.
         let (name, mut labels, known): (_, Vec<String>, [(Photo, &[&str]); 3]) = match classes {
             1000 | 1001 => (
                 "ImageNet",

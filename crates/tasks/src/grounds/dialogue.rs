@@ -10,7 +10,8 @@ use super::{Choice, Question, refusal};
 use crate::parameters::Parameters;
 use crate::{Interface, Row, Task};
 
-/// What the model would make of the photo of a cat with `choice`, in a few words.
+/// The model's answer for the built-in photo of a cat if `choice` were taken, in a few words.
+/// `None` if the model cannot run that way. `wanted` is the task of the command that the user typed.
 pub fn preview(
     spec: &Spec,
     network: &Network,
@@ -32,7 +33,8 @@ pub fn preview(
     Some(Row::line(&rows))
 }
 
-/// Asks a terminal the first of `questions`, and saves the answer in the model's card. A script is told all of them.
+/// Asks the user the first of `questions`, saves the chosen settings in the model's card, and returns them.
+/// `preview` shows what each choice would give. With no terminal, it fails with an error that lists all the questions.
 pub fn ask(
     spec: &Spec,
     questions: &[Question],
@@ -47,6 +49,7 @@ pub fn ask(
         let cells = [format!("  {number}"), choice.flags.clone(), choice.about.clone()];
         rows.push(cells.into_iter().chain(preview(choice)).collect());
     }
+    // The heading is that of the previews, so it is dropped if no choice has one.
     if rows[1..].iter().all(|row| row.len() < rows[0].len()) {
         rows.remove(0);
     }

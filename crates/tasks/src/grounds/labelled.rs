@@ -1,4 +1,4 @@
-//! The trial on the user's own labelled pictures.
+//! Chooses a model's preprocessing by scoring each possible one on the user's own labelled pictures.
 
 use std::path::Path;
 
@@ -27,10 +27,12 @@ pub struct Labelled<'a> {
 }
 
 impl Labelled<'_> {
-    /// The picture at `path`, or those in that folder and below it.
+    /// The picture at `path` or, if that is a folder, the pictures in it and its subfolders.
     pub fn pictures_at(path: &Path) -> Result<Vec<Known>> {
         let (files, problems) = folder::expand(&[path.to_owned()], true);
-        problems.into_iter().next().map_or(Ok(()), Err)?;
+        if let Some(problem) = problems.into_iter().next() {
+            return Err(problem);
+        }
         let known = |PictureFile { path, relative }| Known {
             path,
             output_name: relative.with_extension(""),
@@ -40,7 +42,9 @@ impl Labelled<'_> {
         Ok(files.into_iter().map(known).collect())
     }
 
-    /// The one of `candidates` that scores clearly best. It must win on two samples, so that luck cannot decide.
+    /// The one of the preprocessing `candidates` that scores clearly best.
+    /// It must win on two disjoint samples, so that luck cannot decide.
+    /// `None` if no candidate does, or if there are too few pictures.
     pub(super) fn winner<'c>(
         &self,
         runner: &mut Runner,
@@ -88,8 +92,8 @@ impl Labelled<'_> {
             scorer.add(index, answer.answer())?;
         }
         let headline = scorer.headline()?;
-        // A sample that holds nothing to score has no figure.
         let merit = if headline.higher_is_better { headline.value } else { 1.0 / headline.value };
+        // A sample that holds nothing to score gives NaN, which `max` turns into 0.
         Ok(merit.max(0.0))
     }
 }

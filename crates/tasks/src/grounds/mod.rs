@@ -1,9 +1,11 @@
-//! Finds a ground, that is evidence, for each setting that changes an answer.
-//! The user states the setting, the graph shows it, or a trial on photos does.
+//! Makes sure that each setting that changes an answer has a ground, which is evidence that it is right.
 //!
-//! Reading a model always gives an [`Interface`], with the likeliest value for whatever has no ground, and
-//! lists those settings in [`Interface::open`]. That is enough to describe or to time a model. Whatever
-//! gives answers reads it through [`Grounds`], which settles them or stops.
+//! A setting has a ground if the user states it, if the graph shows it, or if a trial shows it.
+//! A trial runs the model on the host's CPU, on built-in photos or on the user's labelled pictures.
+//!
+//! Reading a model always gives an [`Interface`], with the likeliest value for each setting that has no ground.
+//! Such settings are open, and [`Interface::open`] lists them. That is enough to describe or to time a model.
+//! A command that gives answers reads the model through [`Grounds`], which settles the open settings or fails.
 
 mod class_sets;
 mod dialogue;
@@ -31,21 +33,24 @@ pub fn built_in_photos() -> impl Iterator<Item = vision::Picture> {
     Photo::ALL.into_iter().map(Photo::picture)
 }
 
-/// How to find grounds for a model's settings.
+/// The options for reading a model while finding evidence for each of its settings.
 #[derive(Clone, Copy, Default)]
 pub struct Grounds<'a> {
-    /// The task of the command that was typed, which states it for a model that could do that task.
+    /// The task of the command that the user typed. If the model could do that task, this counts as stating it.
     pub wanted: Option<Task>,
     /// The user's own pictures with their answers.
     pub labelled: Option<Labelled<'a>>,
-    /// Whether a setting with no ground stays open. Otherwise a terminal is asked, and a script is stopped.
+    /// Whether a setting with no evidence may stay undecided.
+    /// Otherwise the user is asked about it or, with no terminal, reading fails.
     pub leaves_open: bool,
-    /// Whether a model that gives raw tensors will be given tensors too, and so needs no pixel values.
+    /// Whether the caller will feed tensors to a model of the `raw` task, which then needs no pixel values.
     pub gives_tensors: bool,
 }
 
 impl Grounds<'_> {
-    /// Reads the model of `spec` with `translate`. What is shown or answered on the way is added to `spec`.
+    /// Reads the model of `spec` with `translate`, and settles its undecided settings one after another.
+    /// It tries the built-in photos, then the user's labelled pictures, and then asks the user.
+    /// Each setting that is found is added to `spec`.
     pub fn read(
         &self,
         spec: &mut Spec,
@@ -61,7 +66,9 @@ impl Grounds<'_> {
             if self.gives_tensors && interface.task.takes_tensors && interface.is_open(Subject::Pixels) {
                 break Interface::for_tensors(&network);
             }
-            if let (false, Some(runner)) = (self.leaves_open, &runner) {
+            if !self.leaves_open
+                && let Some(runner) = &runner
+            {
                 refuse_double_normalisation(spec, &interface, runner.graph)?;
             }
             let findings = trial.get_or_insert_with(|| photos::trial(spec, &interface, runner.as_mut()));
@@ -108,7 +115,7 @@ impl Grounds<'_> {
         Ok(Model { network, interface, notes })
     }
 
-    /// Translates the model, and again after each answer that chooses a detector's family or head.
+    /// Translates the model. If a detector's architecture or output is in doubt, asks the user and translates again.
     fn translate_with_head(
         &self,
         spec: &mut Spec,
@@ -129,6 +136,7 @@ impl Grounds<'_> {
 
 /// Fails if the stated pixel values normalise a picture that the graph then normalises again.
 fn refuse_double_normalisation(spec: &Spec, interface: &Interface, graph: &Graph) -> Result<()> {
+    // Origins are ordered by precedence. Those before `Graph` are the ones where something states the values.
     let origin = spec.origin_of_pixels().filter(|&origin| origin < Origin::Graph);
     let (Some(origin), Some(recipe), Some(built_in)) =
         (origin, &interface.recipe, built_in_normalisation(graph))
@@ -139,7 +147,7 @@ fn refuse_double_normalisation(spec: &Spec, interface: &Interface, graph: &Graph
     let expected =
         PictureInput::new(&plain.clone().over(spec.settings.clone()), &interface.inputs[..1])?.preprocess;
     let is_shifted_twice = built_in.subtracts_a_mean && recipe.input.mean.iter().any(|&mean| mean != 0.0);
-    // Some models were really trained with two divisions, and their first layer shows that.
+    // Some models really were trained with two divisions. The scale of the first layer's output tells them apart.
     let is_scaled_twice = || {
         recipe.input.std != expected.std
             && FirstLayer::of(graph).is_some_and(|mut layer| {

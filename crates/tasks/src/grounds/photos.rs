@@ -1,4 +1,4 @@
-//! The trial on the built-in photos: what it shows of a model's classes, scores and pixel values.
+//! The trial: runs a model on the built-in photos to find out its classes, its kind of scores and its pixel values.
 
 use vision::card::{Listing, Scores};
 use vision::{Origin, Preprocess, Settings, Spec};
@@ -14,10 +14,9 @@ use crate::{Interface, Output, Recipe};
 /// A photo's content is found if the answer holds it with at least this certainty.
 const FOUND: f32 = 0.3;
 /// One preprocessing is clearly better than another if its mean certainty is higher by this much.
-/// Between the right mean and a near one, the classifiers that we have measured differ by less, and in either
-/// direction.
+/// The right mean and a similar one differ by less on the classifiers that we have measured, and either may win.
 const CLEAR_LEAD: f32 = 0.2;
-/// No probability and no class ID is this low.
+/// A score below this must be a logit, since no probability or class ID is so low.
 const SURELY_A_LOGIT: f32 = -1.0;
 
 /// What a trial has shown.
@@ -32,7 +31,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// The question that is left about pixel values.
+    /// The question that asks the user to choose among the remaining pixel values. `None` if those are decided.
     pub fn question(&self, spec: &Spec) -> Option<Question> {
         let doubt = match spec.origin_of_pixels() {
             Some(_) => "the model does not take the pixel values that are usual for its family",
@@ -50,7 +49,8 @@ pub fn trial(spec: &Spec, interface: &Interface, runner: Option<&mut Runner>) ->
     interface.recipe.as_ref().map(run).unwrap_or_default()
 }
 
-/// The settings of the decoder that the photos show, if those are the only undecided ones.
+/// The task's own decoding settings, such as a text reader's blank, if the outputs for the photos show them.
+/// `None` also if any other setting is still undecided.
 pub fn decoding(interface: &Interface, runner: &mut Runner) -> Option<Settings> {
     let [Question { subject: Subject::Decoding, .. }] = interface.open[..] else { return None };
     let input = &interface.recipe.as_ref()?.input;
@@ -58,16 +58,22 @@ pub fn decoding(interface: &Interface, runner: &mut Runner) -> Option<Settings> 
     (interface.task.trial)(&*interface.decoder, &outputs.into_iter().collect::<Option<Vec<_>>>()?)
 }
 
+/// One trial of a model on the built-in photos.
 struct Trial<'a, 'b> {
     spec: &'a Spec,
     interface: &'a Interface,
+    /// The preprocessing that the settings give so far.
     current: &'a Preprocess,
     runner: Option<&'a mut Runner<'b>>,
 }
 
 impl Trial<'_, '_> {
+    /// Runs the trial.
+    /// If the pixel values are known, it only looks for the model's classes and its kind of scores.
+    /// Otherwise it narrows down the preprocessings by the scale of the first layer's output, and then by the photos.
     fn run(mut self) -> Findings {
         let origin = self.spec.origin_of_pixels();
+        // The first layer is consulted only if the pixel values are unknown, or are just usual for the architecture.
         let mut first_layer = match (origin, &self.runner) {
             (None | Some(Origin::Usual), Some(runner)) => FirstLayer::of(runner.graph),
             _ => None,
@@ -75,18 +81,20 @@ impl Trial<'_, '_> {
         let mut suits =
             |range, input: &Preprocess| first_layer.as_mut().is_none_or(|layer| layer.gives(range, input));
         let is_unnamed = self.spec.settings.labels.is_none();
-        let has_ground = origin.is_some() && suits(CONCEIVABLE, self.current);
+        let has_known_pixels = origin.is_some() && suits(CONCEIVABLE, self.current);
         let mut findings = Findings::default();
 
-        let set = self.class_set().filter(|_| !has_ground || is_unnamed || !self.interface.open.is_empty());
-        if has_ground
+        let has_something_to_find = !has_known_pixels || is_unnamed || !self.interface.open.is_empty();
+        let set = if has_something_to_find { self.class_set() } else { None };
+        if has_known_pixels
             && let Some(set) = set.as_ref().filter(|set| self.certainty(set, self.current).is_some())
         {
             findings.settings = self.classes_of(set);
             return findings;
         }
-        // Where a family's usual values find nothing, other values may show that they are the wrong ones.
-        if has_ground && (origin != Some(Origin::Usual) || set.is_none()) {
+        // Known pixel values are kept, with one exception: those that are just usual for the architecture,
+        // if they have found nothing in the photos. Other values are then tried, and may prove to be the right ones.
+        if has_known_pixels && (origin != Some(Origin::Usual) || set.is_none()) {
             findings.settings.scores = self.scores_by_range();
             return findings;
         }
@@ -95,7 +103,7 @@ impl Trial<'_, '_> {
         let suited: Vec<Candidate> =
             candidates.iter().filter(|candidate| suits(TRAINED, &candidate.input)).cloned().collect();
         // If the first layer suits no candidate, it rules none out.
-        let is_contradicted = !has_ground && !suited.is_empty();
+        let is_contradicted = !has_known_pixels && !suited.is_empty();
         if !suited.is_empty() {
             candidates = suited;
         }
@@ -107,7 +115,7 @@ impl Trial<'_, '_> {
         findings
     }
 
-    /// The public set that has as many classes as the model.
+    /// The public dataset that has as many classes as the model. `None` if there is none, or the task has no classes.
     fn class_set(&self) -> Option<ClassSet> {
         self.interface.task.presence?;
         ClassSet::of_size(self.interface.recipe.as_ref()?.labels.len())
@@ -122,6 +130,7 @@ impl Trial<'_, '_> {
         let mut total = 0.0;
         let mut found: Vec<&[usize]> = Vec::new();
         for (index, (photo, classes)) in set.known.iter().enumerate() {
+            // If the first two photos gave nothing, the third cannot make it two things.
             if index == 2 && found.is_empty() {
                 return None;
             }
@@ -136,7 +145,9 @@ impl Trial<'_, '_> {
         (found.len() >= 2).then_some(total / set.known.len() as f32)
     }
 
-    /// Tries each of `candidates` on the photos of `set`. Says whether any finds what they hold.
+    /// Tries each preprocessing in `candidates` on the photos of `set`, and returns whether any finds what they show.
+    /// If so, `findings` gets the set's labels, and either the winning preprocessing or those that remain possible.
+    /// Where several are about equally good, the convention of the model's framework decides.
     fn compare(&mut self, set: &ClassSet, candidates: &[Candidate], findings: &mut Findings) -> bool {
         let mut finders: Vec<(&Candidate, f32)> = candidates
             .iter()
@@ -175,7 +186,8 @@ impl Trial<'_, '_> {
         true
     }
 
-    /// The settings of a model that has been shown to give the classes of `set`, which exclude each other.
+    /// The settings for a model that has been shown to give the classes of `set`.
+    /// They are the set's labels and, where still undecided, the task and that the scores are logits for a softmax.
     fn classes_of(&self, set: &ClassSet) -> Settings {
         Settings {
             task: self.interface.is_open(Subject::Task).then(|| self.interface.task.name.to_owned()),
@@ -185,7 +197,8 @@ impl Trial<'_, '_> {
         }
     }
 
-    /// Logits, if the kind of the model's scores is open and their range on the photos shows it.
+    /// Returns `Logits` if the kind of the model's scores is undecided, and their range on the photos shows logits.
+    /// It cannot tell that for a classifier of several classes.
     fn scores_by_range(&mut self) -> Option<Scores> {
         let output = &self.interface.recipe.as_ref()?.output;
         let is_asked = self.interface.is_open(Subject::Scores) && !self.interface.is_open(Subject::Task);
@@ -194,6 +207,7 @@ impl Trial<'_, '_> {
             return None;
         }
         let (channel_step, position_step) = output.steps();
+        // The highest score at each position of the output, for all photos.
         let mut best = Vec::new();
         for photo in Photo::ALL {
             let picture = self.current.in_own_units(photo.picture());

@@ -1,4 +1,4 @@
-//! A setting that nothing states or shows, and the ways to settle it.
+//! A question to the user about a setting that is neither stated nor shown by the model, with its possible answers.
 
 use report::{Error, error};
 use serde::Serialize;
@@ -8,15 +8,15 @@ use vision::Settings;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Subject {
-    /// Which family a detector is of, or which of its heads is read.
+    /// Which architecture a detector has, or which of its outputs is read.
     Head,
     /// What the model does.
     Task,
-    /// What the numbers of its classes are.
+    /// What kind of numbers the classes' scores are, such as logits or probabilities.
     Scores,
-    /// What a pixel's values become.
+    /// How pixel values are normalised, and in which order the channels come.
     Pixels,
-    /// How a task's decoder reads the outputs, such as where a reader's blank is.
+    /// How a task's decoder reads the outputs, such as which class is a text reader's blank.
     Decoding,
 }
 
@@ -28,7 +28,7 @@ pub struct Choice {
     pub settings: Settings,
     /// The command-line flags that give those settings.
     pub flags: String,
-    /// What it means, in a few words.
+    /// What the choice means, in a few words.
     pub about: String,
 }
 
@@ -50,7 +50,8 @@ pub struct Question {
 }
 
 impl Question {
-    /// A line for each choice, and one for the answers that no choice gives.
+    /// A table with a line for each choice: its flags and its meaning.
+    /// For pixel values, a last line shows how to give any others.
     pub fn lines(&self) -> String {
         let row = |choice: &Choice| vec![format!("  {}", choice.flags), choice.about.clone()];
         let mut rows: Vec<Vec<String>> = self.choices.iter().map(row).collect();
@@ -64,7 +65,7 @@ impl Question {
     }
 }
 
-/// The error that stops a script at `questions`, of which there is at least one.
+/// The error for `questions` that the user has not answered. It lists the flags that would answer each.
 pub fn refusal(questions: &[Question]) -> Error {
     let doubts: Vec<&str> = questions.iter().map(|question| &*question.doubt).collect();
     let lists: Vec<String> = questions.iter().map(Question::lines).collect();

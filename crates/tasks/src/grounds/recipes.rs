@@ -12,21 +12,22 @@ use super::class_sets::Photo;
 use crate::evidence::PictureInput;
 use crate::{Interface, Task, classify, segment};
 
-/// The range of the median standard deviation of a trained first layer's output channels.
+/// The usual scale of a trained first layer's output: the median of its channels' standard deviations.
 /// With the right pixel values, the networks that we have measured give 0.17 to 31.
-/// Values of the wrong scale are off by a factor of 58 or more.
+/// Pixel values of the wrong scale are off by a factor of 58 or more.
 pub const TRAINED: Range<f64> = 0.08..50.0;
-/// It takes a deviation outside this wider range to overrule the pixel values that are usual for a family.
+/// A wider range than `TRAINED`. Only a scale outside it overrules the pixel values that are usual for an architecture.
 pub const CONCEIVABLE: Range<f64> = 0.04..120.0;
 
-/// One way to give a model its pixels.
+/// One possible preprocessing of a model's pixels: as a choice for the user, and ready to apply.
 #[derive(Clone)]
 pub struct Candidate {
     pub choice: Choice,
     pub input: Preprocess,
 }
 
-/// The presets in both orders of channels, as far as the model can take them. The commoner ones come first.
+/// Each usual normalisation in both orders of channels, as far as the model can take it, the commoner ones first.
+/// `current` is the preprocessing that the settings give so far.
 pub fn candidates(spec: &Spec, interface: &Interface, current: &Preprocess) -> Vec<Candidate> {
     let mut presets = [
         (Preset::Imagenet, "torchvision's mean and deviation"),
@@ -59,7 +60,7 @@ pub fn candidates(spec: &Spec, interface: &Interface, current: &Preprocess) -> V
             continue;
         };
         let input = picture.preprocess;
-        // A grey model has no order, and a stated order leaves only one.
+        // Duplicates are dropped. They arise if the model takes grey pictures, or if the user has stated the order.
         if all.iter().all(|other| other.input != input) {
             let order = if input.mean.len() == 1 {
                 "grey".into()
@@ -76,7 +77,8 @@ pub fn candidates(spec: &Spec, interface: &Interface, current: &Preprocess) -> V
 pub struct FirstLayer(Cpu, Vec<graph::Port>);
 
 impl FirstLayer {
-    /// The first convolution of `graph`. `None` if a normalisation follows, since its scale is then arbitrary.
+    /// Loads `graph` up to its first convolution. `None` if it has none, or the CPU cannot run that part.
+    /// Also `None` if a normalisation follows, since the convolution's scale is then arbitrary.
     pub fn of(graph: &Graph) -> Option<Self> {
         let place = graph.nodes().iter().position(|node| matches!(node.op, Op::Conv { .. }))?;
         if graph.nodes()[place..].iter().take(4).any(|node| matches!(node.op, Op::Norm { .. })) {
@@ -87,7 +89,8 @@ impl FirstLayer {
             .map(|cpu| Self(cpu, graph.inputs().to_vec()))
     }
 
-    /// Whether the median deviation of its channels is within `range`, for a photo that is prepared as `input`.
+    /// Whether the median standard deviation of the layer's output channels is within `range`.
+    /// The layer runs on a built-in photo with the preprocessing `input`.
     pub fn gives(&mut self, range: Range<f64>, input: &Preprocess) -> bool {
         let picture = input.apply(&Photo::Astronaut.picture().frame());
         let Ok(outputs) = self.0.infer(crate::model::with_zeros(&self.1, vec![picture])) else {
@@ -118,9 +121,10 @@ pub fn convention(
     }
     let producer = spec.source.producer().to_lowercase();
     let has = |is: &dyn Fn(&Op) -> bool| graph.nodes().iter().any(|node| is(&node.op));
-    // Transformers and BiT come with either of two means.
+    // Transformers and BiT (a ResNet with group normalisation) are published with either of two means.
     let is_plain = !has(&|op| matches!(op, Op::Attention { .. } | Op::Norm { .. } | Op::MatMul));
-    // A network that came to PyTorch from TensorFlow keeps that one's mean, its uneven padding, or Inception's size.
+    // A network that was ported from TensorFlow to PyTorch keeps TensorFlow's mean.
+    // Its signs are uneven padding or, in a classifier, an odd input size such as Inception's 299.
     let is_ported = has(&|op| matches!(op, Op::Conv { window, .. } if window.before != window.after))
         || input.size.width % 2 == 1 && task.name == classify::TASK.name;
     let is_depthwise = has(&|op| matches!(op, Op::Conv { groups: 8.., .. }));

@@ -9,7 +9,7 @@ use crate::model::with_zeros;
 use crate::parameters::Parameters;
 use crate::{Interface, Prediction, Query};
 
-/// A graph on the CPU. It is loaded when it is first asked, since many models need no trial.
+/// Runs a graph on the CPU. The graph is loaded on first use, since many models never need to be tried out.
 pub struct Runner<'a> {
     pub graph: &'a Graph,
     cpu: Option<Cpu>,

@@ -1,4 +1,6 @@
-//! How a model gives its points: what its shapes allow, and what its numbers show.
+//! How a landmark model gives its points: which forms its shapes allow, and which one its numbers show.
+//!
+//! A point is either the peak of a heatmap or of SimCC's bins along x and y, or it is regressed as a row of numbers.
 
 use graph::Tensor;
 use report::{Result, error, word};
@@ -9,7 +11,7 @@ use vision::card::{PointUnits, Size};
 use crate::evidence::Evidence;
 use crate::grounds::{Choice, Question, Subject};
 
-/// A longer row is no list of points.
+/// An output with more numbers than this is not taken for a list of points.
 const MOST_NUMBERS: usize = 3 * 2048;
 
 /// Whether each point is the peak of some scores, and not a row of numbers.
@@ -17,7 +19,7 @@ pub fn is_peaked(form: PointForm) -> bool {
     matches!(form, Heatmap | Simcc)
 }
 
-/// The numbers in the row of one regressed point.
+/// How many numbers one regressed point has in this `form`.
 pub fn numbers(form: PointForm) -> usize {
     if form == Xy { 2 } else { 3 }
 }
@@ -33,6 +35,7 @@ pub fn possible(evidence: &Evidence) -> Vec<PointForm> {
     {
         return vec![Simcc];
     }
+    // Regressed points are one flat vector, or a matrix with a row for each point.
     let lengths: Vec<usize> = shapes[0].iter().copied().filter(|&len| len > 1).collect();
     let fits = |form: &PointForm| match lengths[..] {
         [all] => all.is_multiple_of(numbers(*form)) && all <= MOST_NUMBERS,
@@ -46,7 +49,7 @@ pub fn possible(evidence: &Evidence) -> Vec<PointForm> {
     forms
 }
 
-/// The forms that the model's shapes and its settings allow; at least one.
+/// The forms that both the model's shapes and its settings allow. Fails if there is none.
 pub fn admitted(evidence: &Evidence) -> Result<Vec<PointForm>> {
     evidence.preprocess()?;
     let mut forms = possible(evidence);
@@ -61,11 +64,12 @@ pub fn admitted(evidence: &Evidence) -> Result<Vec<PointForm>> {
     Ok(forms)
 }
 
+/// The settings that state this `form` and these `units`.
 fn settings(form: PointForm, units: PointUnits) -> Settings {
     Settings { points: Some(form), point_units: Some(units), ..Settings::default() }
 }
 
-/// Asks how regressed points are read, unless both their form and their units are known.
+/// The question that asks the user for the form and the units of regressed points. `None` if only one reading is left.
 pub fn doubt(evidence: &Evidence) -> Option<Question> {
     let forms = admitted(evidence).ok().filter(|forms| !is_peaked(forms[0]))?;
     let all = [
@@ -90,7 +94,8 @@ pub fn doubt(evidence: &Evidence) -> Option<Question> {
     (choices.len() > 1).then_some(Question { subject: Subject::Decoding, doubt, choices })
 }
 
-/// The units that `coordinates` must be in, for an input whose longer side is `side`.
+/// Infers the units of `coordinates` from their range and their mean. `None` if they fit no units.
+/// `side` is the input's longer side. The ranges are generous, since points may lie outside the picture.
 fn units_of(coordinates: &[f32], side: f32) -> Option<PointUnits> {
     let lie_in = |low: f32, high: f32| coordinates.iter().all(|at| (low..=high).contains(at));
     let mean = coordinates.iter().sum::<f32>() / coordinates.len() as f32;
@@ -103,9 +108,9 @@ fn units_of(coordinates: &[f32], side: f32) -> Option<PointUnits> {
     }
 }
 
-/// The form and the units, if `outputs` for some photos fit just one of `forms`.
-///
-/// A landmark model spreads its points over the picture, whatever that shows.
+/// Infers the form and the units of regressed points from the model's `outputs` for some photos.
+/// `None` unless just one of `forms` fits. `stated` are the units that the user gave, if any.
+/// A landmark model spreads its points over the picture, whatever the picture shows.
 /// So x and y lie around the middle of their range, while a depth or a score is near 0 compared with pixels.
 pub fn trial(
     forms: &[PointForm],
@@ -115,6 +120,7 @@ pub fn trial(
 ) -> Option<Settings> {
     let all: Vec<f32> = outputs.iter().flat_map(|photo_outputs| &photo_outputs[0].data).copied().collect();
     let side = input.width.max(input.height) as f32;
+    // Read the numbers as triples, and see whether the third of each is unlike the first two.
     let column = |at: usize| all.iter().skip(at).step_by(3).copied().collect::<Vec<_>>();
     let mean = |numbers: &[f32]| numbers.iter().sum::<f32>() / numbers.len() as f32;
     let [pairs, thirds] = [[column(0), column(1)].concat(), column(2)];
@@ -134,5 +140,6 @@ pub fn trial(
         fits.then(|| settings(form, units))
     };
     let mut readings = forms.iter().filter_map(reading);
-    readings.next().filter(|_| readings.next().is_none())
+    let first = readings.next()?;
+    if readings.next().is_none() { Some(first) } else { None }
 }

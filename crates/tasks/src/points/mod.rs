@@ -41,6 +41,7 @@ pub static TASK: Definition = Definition {
 const VISIBLE: f32 = 0.3;
 const COLOR: Color = [0, 255, 128, 255];
 
+/// A model may give landmarks if its outputs have a shape for them. Its settings or SimCC's two outputs prove that.
 fn recognise(evidence: &Evidence) -> Claim {
     match &form::possible(evidence)[..] {
         [] => Claim::No,
@@ -52,6 +53,7 @@ fn recognise(evidence: &Evidence) -> Claim {
     }
 }
 
+/// One row of text for an answer's JSON: the number of points, their mean position and their mean score.
 fn rows(json: &Value) -> Vec<Row> {
     let all = json["keypoints"].as_array().map_or(&[][..], Vec::as_slice);
     let mean =
@@ -60,10 +62,11 @@ fn rows(json: &Value) -> Vec<Row> {
     vec![Row::new(label, format!("{:.1}%", 100.0 * mean(2)))]
 }
 
+/// A landmark model's answer.
 struct Points {
-    /// Each one's x, y and score.
+    /// Each point's x, y and score.
     all: Vec<[f32; 3]>,
-    /// Each one's depth, at the scale of x, if the model gives that.
+    /// Each point's depth, in the unit of x. It is empty if the model gives no depths.
     depths: Vec<f32>,
 }
 
@@ -102,24 +105,27 @@ impl Answer for Points {
     }
 }
 
-/// Reads a model's points.
+/// The decoder of a landmark model.
 struct Locator {
     recipe: Recipe,
     /// The forms that the outputs can have. Only the first is used: once the settings are settled, there is only one.
     forms: Vec<PointForm>,
     /// The units of regressed coordinates, if they are known.
     units: Option<PointUnits>,
-    /// For points with no score, the output that says whether the object is there, and whether it is a logit.
+    /// For points with no scores of their own, the output that says whether the object is there.
+    /// This holds that output's index, and whether its number is a logit.
     presence: Option<(usize, bool)>,
+    /// The number of points.
     count: usize,
 }
 
-/// The place and the value of the greatest of `values`; the first of equals.
+/// The index and the value of the greatest of `values`. Of equal ones, the first is taken.
 fn peak(values: impl Iterator<Item = f32>) -> (usize, f32) {
     values.enumerate().fold((0, f32::MIN), |best, next| if next.1 > best.1 { next } else { best })
 }
 
 impl Locator {
+    /// Makes the decoder. Fails if the model's outputs can hold no points in the form that the settings state.
     fn open(evidence: &Evidence) -> Result<Self> {
         let forms = form::admitted(evidence)?;
         let first = &evidence.outputs[0];
@@ -139,7 +145,8 @@ impl Locator {
         })
     }
 
-    /// Each map's peak, moved a quarter of a cell toward its higher neighbour, as the makers of such models do.
+    /// Decodes heatmaps into each point's x and y in the input's pixels, and its score.
+    /// A peak is moved a quarter of a cell toward its higher neighbour, as the authors of such models do.
     fn peaks(&self, maps: &[f32]) -> Vec<[f32; 3]> {
         let Recipe { input, output, .. } = &self.recipe;
         let (channel_step, step) = output.steps();
@@ -154,13 +161,14 @@ impl Locator {
             };
             let x = refined(at % width, width, 1) * input.size.width as f32 / width as f32;
             let y = refined(at / width, height, width) * input.size.height as f32 / height as f32;
-            // A cell's number counts from the centre of the first pixel.
+            // These models put (0, 0) at the centre of the first pixel, and we put it at that pixel's corner.
             [x + 0.5, y + 0.5, score]
         };
         (0..self.count).map(point).collect()
     }
 
-    /// The best bin along each axis. The score is the lower of the two.
+    /// Decodes SimCC, whose two outputs score bins along x and along y, into each point's x, y and score.
+    /// A point lies at its best bin on each axis, in the input's pixels. Its score is the lower of those bins' scores.
     fn bins(&self, outputs: &[Tensor]) -> Vec<[f32; 3]> {
         let sides = [self.recipe.input.size.width, self.recipe.input.size.height];
         let point = |index: usize| {
@@ -174,7 +182,7 @@ impl Locator {
         (0..self.count).map(point).collect()
     }
 
-    /// The points that the first output lists, and their depths.
+    /// Decodes the points that the first output lists as rows of numbers, into the input's pixels.
     fn regressed(&self, outputs: &[Tensor]) -> Points {
         let sides = [self.recipe.input.size.width as f32, self.recipe.input.size.height as f32];
         let (scale, shift) = match self.units.unwrap_or(PointUnits::Pixels) {

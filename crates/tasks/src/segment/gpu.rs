@@ -8,28 +8,36 @@ use super::Segmenter;
 use crate::upsample::{self, InverseMap};
 use crate::{Answer, GpuDecoder, Needs, Query, Receive, Recipe, Spare};
 
-/// The grid that `nodes.cu` describes.
+/// The grid of points at which the kernels rank the classes, which is finer than the network's output.
+/// `nodes.cu` describes its use.
 struct Nodes {
+    /// The number of parts into which the grid divides each gap between two positions of the output.
     split: usize,
+    /// How many of the best classes are kept for each node.
     ranks: usize,
+    /// The number of nodes in a row.
     columns: usize,
+    /// The number of nodes in all.
     count: usize,
 }
 
 impl Nodes {
-    /// Up to this many scores, ranking them on a finer grid costs less than the per-pixel comparisons that it saves.
+    /// The most scores on the finer grid. Up to here, ranking them costs less than the work per pixel that it saves.
     const CHEAP_SCORES: usize = 1 << 20;
 
+    /// The finest grid for the recipe's output that stays within `CHEAP_SCORES`, or else the output's own grid.
     fn new(Recipe { output, .. }: &Recipe) -> Self {
         let scores = output.size.width * output.size.height * output.depth;
         let split =
             [8, 4, 2].into_iter().find(|split| split * split * scores <= Self::CHEAP_SCORES).unwrap_or(1);
         let [columns, rows] = [output.size.width, output.size.height].map(|side| (side - 1) * split + 1);
-        // Among many classes, the runner-up is too close to the leader to rule the others out.
+        // Among many classes, the runner-up's score is too close to the best one to rule the others out.
+        // Four ranks are then kept.
         Self { split, ranks: if output.depth > 32 { 4 } else { 1 }, columns, count: columns * rows }
     }
 
-    /// The elements of one plane of nodes. It is padded, since the kernel reads the last node's neighbours too.
+    /// The length of an array with an entry for each node.
+    /// It is padded, since the kernel reads the last node's neighbours too.
     fn plane(&self) -> usize {
         (self.count + self.columns + 1).next_multiple_of(32)
     }
@@ -65,6 +73,7 @@ impl GpuDecoder for Segmenter {
     fn needs(&self, query: Query) -> Result<Needs> {
         let needs = InverseMap::new(&self.0, query.size).needs(1 + usize::from(self.0.wide_masks()));
         let nodes = Nodes::new(&self.0);
+        // Each rank has two arrays of 4-byte entries: the nodes' classes, and a bound on the scores of the rest.
         let scratch = if self.0.output.depth > 1 { 4 * 2 * nodes.ranks * nodes.plane() } else { 0 };
         Ok(Needs { scratch, ..needs })
     }

@@ -12,14 +12,18 @@ use super::{MASK, Mask};
 use crate::truth::{self, Headline, Known, Scorer};
 use crate::{Answer, Recipe};
 
+/// Scores a segmenter by mean IoU.
 pub struct MeanIou {
+    /// The file of each picture's true mask, if it has one.
     truths: Vec<Option<PathBuf>>,
     recipe: Recipe,
     total: Mutex<Overlap>,
 }
 
 impl MeanIou {
+    /// Finds the true mask of each of `pictures` in `folder`.
     pub fn new(folder: &Path, pictures: &[Known], recipe: &Recipe) -> Result<Self> {
+        // A mask with this model's palette is taken for an earlier run's output. Our 16-bit masks have no palette.
         let is_ours = |path: &Path| {
             let decoder = png::Decoder::new(BufReader::new(std::fs::File::open(path).ok()?));
             Some(decoder.read_info().ok()?.info().palette.as_deref()? == recipe.palette())
@@ -55,10 +59,12 @@ impl Scorer for MeanIou {
     }
 }
 
-/// For each class, how many pixels are in both masks and how many in either.
+/// How well predicted masks overlap the true ones, in one picture or in several.
 struct Overlap {
+    /// For each class, how many pixels have it in both masks, and how many in either.
     counts: Vec<[u64; 2]>,
-    /// With two classes: how often each was predicted where the truth is white.
+    /// For a model of two classes: how many pixels were given each class where the true mask is white.
+    /// White may mean "ignore" or class 1, which is only known once all masks have been seen.
     under_white: [u64; 2],
     /// Whether the truth has any class but the first.
     has_others: bool,
@@ -70,7 +76,8 @@ impl Overlap {
         Self { counts: vec![[0; 2]; classes], under_white: [0; 2], has_others: false, pictures: 0 }
     }
 
-    /// Compares `mask` with the PNG of class IDs at `path`, less the pixels that either leaves out.
+    /// Compares `mask` with the true mask at `path`, a PNG of class IDs.
+    /// A pixel with no class in either mask is skipped, unless the model is multi-label.
     fn measure(mask: &Mask, path: &Path, recipe: &Recipe) -> Result<Self> {
         let classes = recipe.labels.len();
         let what = format!("cannot use the true mask `{}`", path.display());
@@ -94,6 +101,8 @@ impl Overlap {
         let line = (width * bits).div_ceil(8);
         let mut bytes = vec![0; line * height];
         reader.next_frame(&mut bytes).context(Kind::Input, &what)?;
+        // The class ID of pixel `x`.
+        // Below 8 bits, a PNG packs several pixels into a byte, with the first in the highest bits.
         let id = |row: &[u8], x: usize| match bits {
             16 => usize::from(u16::from_be_bytes([row[2 * x], row[2 * x + 1]])),
             _ => usize::from(row[x * bits / 8] >> (8 - bits - x * bits % 8)) & ((1 << bits) - 1),
@@ -112,16 +121,17 @@ impl Overlap {
             has_others |= (1..classes).contains(&truth);
             if recipe.is_multilabel() {
                 // Here 255 is a pixel with no class, and a class that is found there is wrong.
-                counts.get_mut(truth).into_iter().for_each(|[both, either]| {
-                    (*both, *either) = (*both + u64::from(found == truth), *either + 1)
-                });
-                counts
-                    .get_mut(found)
-                    .into_iter()
-                    .for_each(|[_, either]| *either += u64::from(found != truth));
+                if let Some([both, either]) = counts.get_mut(truth) {
+                    *both += u64::from(found == truth);
+                    *either += 1;
+                }
+                if let Some([_, either]) = counts.get_mut(found) {
+                    *either += u64::from(found != truth);
+                }
             } else if truth >= classes && classes == 2 && found < 2 {
                 under_white[found] += 1;
             } else if truth < classes && found < classes {
+                // A right pixel adds to its class's intersection and union. A wrong one adds to both classes' unions.
                 counts[truth][1] += 1;
                 counts[found][usize::from(found != truth)] += 1;
             }
@@ -129,6 +139,7 @@ impl Overlap {
         Ok(Self { counts, under_white, has_others, pictures: 1 })
     }
 
+    /// Adds the counts of other pictures.
     fn add(&mut self, other: &Self) {
         self.pictures += other.pictures;
         self.has_others |= other.has_others;

@@ -18,7 +18,7 @@ pub struct Mask {
     /// Whether an ID takes two bytes, little-endian, and not one.
     wide: bool,
     bytes: Vec<u8>,
-    /// The pixels of each ID, once they have been counted. The CPU counts as it fills.
+    /// The number of pixels with each ID, once they have been counted. `fill` counts them as it goes.
     counts: OnceLock<Vec<usize>>,
 }
 
@@ -35,7 +35,7 @@ pub struct Share {
     pub id: usize,
     /// Its name.
     pub label: String,
-    /// Its part of all pixels, from 0 to 1.
+    /// The class's share of all pixels, from 0 to 1.
     pub share: f64,
 }
 
@@ -46,7 +46,8 @@ impl Default for Mask {
 }
 
 impl Recipe {
-    /// Whether masks need 16 bits. The highest ID is kept for pixels with no class, if there can be any.
+    /// Whether the model's masks need 16 bits for a class ID.
+    /// The highest ID is kept for pixels with no class, which a crop or a multi-label model can leave.
     pub(crate) fn wide_masks(&self) -> bool {
         self.labels.len()
             + usize::from(
@@ -60,7 +61,7 @@ impl Recipe {
         self.output.scores == Scores::Multilabel && self.output.depth > 1
     }
 
-    /// The palette of its 8-bit masks.
+    /// The RGB palette of the model's 8-bit masks: each class's colour, and white for the unused IDs.
     pub(crate) fn palette(&self) -> Vec<u8> {
         let mut palette: Vec<u8> = self.colors.iter().flat_map(|color| &color[..3]).copied().collect();
         palette.resize(3 * 256, 255);
@@ -68,7 +69,7 @@ impl Recipe {
     }
 }
 
-/// Of two classes with their scores, the second only if it is higher.
+/// The one of two classes that has the higher score, or `best` if they tie. Each is an ID and a score.
 fn higher(best: (usize, f32), next: (usize, f32)) -> (usize, f32) {
     if next.1 > best.1 { next } else { best }
 }
@@ -90,7 +91,8 @@ impl Mask {
         &mut self.bytes
     }
 
-    /// Fills the mask from a segmenter's output: scores are enlarged first, then the best is taken.
+    /// Fills the mask for a picture of `size` from a segmenter's output, on the CPU.
+    /// The `scores` are interpolated to each pixel first, and then the best class is taken.
     #[doc(hidden)]
     pub fn fill(&mut self, recipe: &Recipe, scores: &[f32], size: Size) -> Result<()> {
         let threshold = recipe.output.threshold();
@@ -153,6 +155,7 @@ impl Mask {
             .map(move |id| usize::from(id[0]) | if wide { usize::from(id[1]) << 8 } else { 0 })
     }
 
+    /// The class IDs as the array `mask`, of height x width.
     pub(super) fn array(&self) -> Array<'_> {
         let element = if self.wide { Element::Uint16 } else { Element::Uint8 };
         Array::new("mask", element, &[self.size.height, self.size.width], &self.bytes)
@@ -165,7 +168,8 @@ impl Mask {
             self.ids().for_each(|id| counts[id] += 1);
             return counts;
         }
-        // Most blocks of 64 pixels continue a run, and few hold any class but those of their first and last pixel.
+        // The pixels are counted in blocks of 64. Most blocks hold only the ID that the block before ended with.
+        // Most others hold only the IDs of their first and last pixel, so those two are counted first.
         let (blocks, rest) = self.bytes.as_chunks::<64>();
         let mut same = [0; 16];
         let mut continued = 0;

@@ -59,15 +59,17 @@ pub static TASK: Definition = Definition {
     ..Definition::PLAIN
 };
 
-/// How surely the mask holds any of `classes`. It is 1 from a quarter of the picture on, as a photo's subject covers.
+/// How surely the mask holds any of `classes`, by the share of the picture that they cover.
+/// A quarter of the picture or more gives 1, since a photo's subject covers about that much.
 fn presence(answer: &dyn Answer, classes: &[usize]) -> f32 {
     let mask = &answer.downcast::<Segmented>().mask;
     let covered = mask.ids().filter(|id| classes.contains(id)).count();
     (4.0 * covered as f32 / mask.ids().count() as f32).min(1.0)
 }
 
-/// The pixels that have changed class. So that a wide background cannot hide the loss of small objects,
-/// a mask counts for at most five times the pixels outside its commonest class.
+/// Counts the pixels whose class has changed.
+/// The total is capped at five times the pixels outside the commonest class.
+/// Otherwise a wide background could hide the loss of small objects.
 fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
     let [actual, expected] = [actual, expected].map(|answer| &answer.downcast::<Segmented>().mask);
     let mut pixels = vec![0_usize; 1 << 16];
@@ -78,6 +80,7 @@ fn deviation(actual: &dyn Answer, expected: &dyn Answer) -> Deviation {
     Deviation { changed: changed as f64, total: all.min(5 * (all - commonest)) as f64 }
 }
 
+/// A model may be a segmenter if its first output is a spatial map, unless its one channel looks like a depth.
 fn recognise(evidence: &Evidence) -> Claim {
     let Some(output) = evidence.first_output().ok().filter(|output| output.is_map()) else {
         return Claim::No;
@@ -93,6 +96,7 @@ fn recognise(evidence: &Evidence) -> Claim {
     classes::claim(evidence, output.depth, refutation, shape)
 }
 
+/// Makes a segmenter's decoder. Fails unless the first output is a spatial map whose class IDs fit 16 bits.
 fn open(evidence: &Evidence) -> Result<Arc<dyn Decoder>> {
     let port = &evidence.outputs[0];
     ensure!(
@@ -167,7 +171,7 @@ impl Answer for Segmented {
 struct Segmenter(Arc<Recipe>);
 
 impl Segmenter {
-    /// An answer whose mask is yet to be filled, in the memory of `spare` if that has a mask.
+    /// An answer whose mask is yet to be filled. It reuses the memory of `spare` if that is a segmenter's answer.
     fn blank(&self, spare: Spare) -> Box<Segmented> {
         let spare = spare.and_then(|answer| answer.get_mut::<Segmented>());
         let mask = spare.map(|answer| std::mem::take(&mut answer.mask)).unwrap_or_default();
@@ -196,10 +200,13 @@ impl Decoder for Segmenter {
 }
 
 impl Compare for Segmenter {
+    /// Enough of the two masks' pixels must have the same class.
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
         let [actual, expected] =
             [answers.actual, answers.expected].map(|answer| &answer.downcast::<Segmented>().mask);
         let equal = actual.ids().zip(expected.ids()).filter(|(a, b)| a == b).count();
-        Ok(*agreement.mask.insert(equal as f64 / expected.ids().count() as f64) >= answers.limits.equal)
+        let share = equal as f64 / expected.ids().count() as f64;
+        agreement.mask = Some(share);
+        Ok(share >= answers.limits.equal)
     }
 }

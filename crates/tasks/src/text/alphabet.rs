@@ -1,4 +1,6 @@
-//! A reader's alphabet, and the output that is as wide as that.
+//! Reads a text reader's alphabet, and finds the network's output that has a class for each of its characters.
+//!
+//! The reader has one class more than characters: CTC's blank, which is the first class or the last.
 
 use graph::import::{Imported, Options};
 use graph::{Builder, Element, Port, rewrite};
@@ -9,7 +11,7 @@ use vision::{Settings, Spec, labels, metadata};
 use crate::Roles;
 use crate::task::Adopted;
 
-/// The lines of the alphabet that `settings` name.
+/// The lines of the alphabet that `settings` name. Fails if they name none, or if it has fewer than two lines.
 pub fn read(settings: &Settings) -> Result<Vec<String>> {
     let listing = settings.alphabet.as_ref().ok_or_else(|| {
         error!(Usage, "a text reader needs its alphabet")
@@ -25,19 +27,20 @@ pub fn read(settings: &Settings) -> Result<Vec<String>> {
     Ok(entries)
 }
 
-/// The character of each of the `classes` but the blank, if the alphabet's `entries` fit that number.
+/// The character of each of the `classes` but the blank. `None` if the alphabet's `entries` do not fit that number.
+/// The alphabet may have a line for the blank or not.
 pub fn characters(entries: &[String], classes: usize, blank: Blank) -> Option<Vec<String>> {
     Some(match (classes.checked_sub(entries.len())?, blank) {
         (0, Blank::First) => entries[1..].to_vec(),
         (0, Blank::Last) => entries[..entries.len() - 1].to_vec(),
         (1, _) => entries.to_vec(),
-        // PaddleOCR adds a space to its lists.
+        // PaddleOCR's models have a class for the space, which their alphabets do not list.
         (2, Blank::First) if !entries.iter().any(|entry| entry == " ") => [entries, &[" ".into()]].concat(),
         _ => return None,
     })
 }
 
-/// The error for `outputs` of which none is as wide as the alphabet.
+/// The error for a model none of whose `outputs` has a class for each of the alphabet's `entries`.
 pub fn misfit(entries: &[String], outputs: &[Port]) -> Error {
     let shapes: Vec<String> =
         outputs.iter().map(|port| format!("`{}` {:?}", port.name, port.shape)).collect();
@@ -45,25 +48,23 @@ pub fn misfit(entries: &[String], outputs: &[Port]) -> Error {
         .hint("give the alphabet that the model was trained with, one character a line, with or without a line for the blank")
 }
 
-/// The task's [`Adopt`](crate::task::Adopt): keeps the output that fits the alphabet, as 1 x steps x classes.
+/// Rewrites a text reader's graph to give only the output that fits its alphabet, as 1 x steps x classes.
+/// Returns `None` if the settings name no alphabet. `ordinary` gives the model's translation with nothing changed.
 pub fn adopt(spec: &Spec, _: &Options, ordinary: &dyn Fn() -> Option<Imported>) -> Result<Option<Adopted>> {
-    let Some(Imported { mut graph, mut notes }) = spec.settings.alphabet.as_ref().and_then(|_| ordinary())
-    else {
+    if spec.settings.alphabet.is_none() {
         return Ok(None);
-    };
+    }
+    let Some(Imported { mut graph, mut notes }) = ordinary() else { return Ok(None) };
     let entries = read(&spec.settings)?;
     let states = graph.take_outputs(Roles::of(&spec.settings).states);
     let fits =
         |classes: usize| characters(&entries, classes, spec.settings.blank.unwrap_or(Blank::First)).is_some();
-    let table = |(index, port): (usize, &Port)| match port
-        .shape
-        .iter()
-        .copied()
-        .filter(|&len| len > 1)
-        .collect::<Vec<_>>()[..]
-    {
-        [first, second] if fits(first) || fits(second) => Some((index, [1, first, second])),
-        _ => None,
+    let table = |(index, port): (usize, &Port)| {
+        let lengths: Vec<usize> = port.shape.iter().copied().filter(|&len| len > 1).collect();
+        match lengths[..] {
+            [first, second] if fits(first) || fits(second) => Some((index, [1, first, second])),
+            _ => None,
+        }
     };
     let found = graph.outputs().iter().enumerate().find_map(table);
     let (index, shape) = found.ok_or_else(|| misfit(&entries, graph.outputs()))?;
@@ -79,7 +80,7 @@ pub fn adopt(spec: &Spec, _: &Options, ordinary: &dyn Fn() -> Option<Imported>) 
         Note::new(format!("its output `{}` is not read; `--output NAME` makes a model of it", port.name))
     }));
 
-    // A model that leaves its width open was trained on lines of their own proportions.
+    // A model whose input has no fixed width was trained on lines that keep their proportions.
     let lengths = spec.source.input_lengths(&graph.inputs()[0].name)?;
     let is_open = matches!(lengths[..], [_, Some(1 | 3), _, None] | [_, _, None, Some(1 | 3)]);
     let settings = if is_open { metadata::line_of_text() } else { Settings::default() };

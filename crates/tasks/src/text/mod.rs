@@ -1,4 +1,6 @@
 //! `text`: one line of text, from a network that was trained with CTC.
+//!
+//! The network scores every class at each step along the line. One class is the blank, which stands for no character.
 
 mod alphabet;
 mod windows;
@@ -35,6 +37,7 @@ pub static TASK: Definition = Definition {
     ..Definition::PLAIN
 };
 
+/// A model may be a text reader if its picture is wider than high, and an output is a matrix but no spatial map.
 fn recognise(evidence: &Evidence) -> Claim {
     let is_table =
         |port: &graph::Port| port.shape.iter().filter(|&&len| len > 1).count() == 2 && port.shape.len() <= 3;
@@ -60,7 +63,8 @@ fn doubt(evidence: &Evidence) -> Option<Question> {
     })
 }
 
-/// Finds whether the blank is the first class or the last. The photos hold no text, so the blank wins most steps.
+/// Finds whether the blank is the first class or the last, from the model's `outputs` for the built-in photos.
+/// The photos hold no text, so the blank wins most steps. `None` if neither class does.
 fn trial(decoder: &dyn Decoder, outputs: &[Vec<Tensor>]) -> Option<Settings> {
     let reader: &Reader = decoder.downcast();
     let steps: Vec<Step> =
@@ -71,6 +75,7 @@ fn trial(decoder: &dyn Decoder, outputs: &[Vec<Tensor>]) -> Option<Settings> {
     Some(Settings { blank: Some(blank), ..Settings::default() })
 }
 
+/// One row of text for an answer's JSON: the line in quotes, and its score.
 fn rows(json: &Value) -> Vec<Row> {
     let score = format!("{:.1}%", 100.0 * json["score"].as_f64().unwrap_or(0.0));
     vec![Row::new(format!("\"{}\"", json["text"].as_str().unwrap_or_default()), score)]
@@ -86,10 +91,11 @@ struct Step {
 /// A line of text.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Text {
-    /// Its characters.
+    /// The characters that were read.
     pub text: String,
-    /// Their mean probability; 0 if there are none.
+    /// The characters' mean probability; 0 if there are none.
     pub score: f32,
+    /// The best class at each step, from which the text was decoded.
     steps: Vec<Step>,
 }
 
@@ -117,17 +123,19 @@ impl Answer for Text {
     }
 }
 
-/// Reads an output of 1 x steps x classes.
+/// The decoder of a text reader, whose output is 1 x steps x classes.
 struct Reader {
     recipe: Recipe,
     /// The character of each class but the blank.
     characters: Vec<String>,
     blank: Blank,
     steps: usize,
+    /// Whether the output holds probabilities, and not logits.
     gives_probabilities: bool,
 }
 
 impl Reader {
+    /// Makes the decoder. Fails if there is no alphabet, or if the first output does not fit it.
     fn open(evidence: &Evidence) -> Result<Self> {
         let entries = alphabet::read(evidence.settings)?;
         let port = &evidence.outputs[0];
@@ -145,6 +153,7 @@ impl Reader {
         })
     }
 
+    /// The number of classes, with the blank.
     fn classes(&self) -> usize {
         self.characters.len() + 1
     }
@@ -175,7 +184,7 @@ impl Reader {
         output.chunks_exact(self.classes()).map(step).collect()
     }
 
-    /// Greedy decoding: a run of one class is one character, and blanks part the runs.
+    /// Decodes `steps` greedily, as CTC does: a run of one class is one character, and blanks are dropped.
     fn text(&self, steps: Vec<Step>) -> Box<Text> {
         let runs = steps.chunk_by(|a, b| a.class == b.class);
         let kept: Vec<(&str, f32)> =
@@ -215,7 +224,7 @@ impl Decoder for Reader {
 }
 
 impl Compare for Reader {
-    /// Each step's class must be the host's, or tie with that.
+    /// At each step, the board's class must be the host's or nearly tie with it, and have about the same probability.
     fn compare(&self, answers: Comparison, agreement: &mut Agreement) -> Result<bool> {
         let [actual, expected] = [answers.actual, answers.expected].map(|answer| answer.downcast::<Text>());
         let scores = answers.outputs[1][0].data.chunks_exact(self.classes());
@@ -243,6 +252,7 @@ impl GpuDecoder for Reader {
     }
 
     fn needs(&self, _: Query) -> Result<Needs> {
+        // Each step's result is two 4-byte words: its class and its probability.
         Ok(Needs { result: 8 * self.steps, ..Needs::default() })
     }
 

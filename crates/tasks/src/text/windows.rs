@@ -1,5 +1,6 @@
-//! A line that is too long for the input is read at its own width, in overlapping windows.
+//! Reads a line of text that is too long for the model's input in overlapping windows, so that it is not squeezed.
 //!
+//! A step is one position of the network's output along the line.
 //! The windows start at whole steps, so that two of them see the same steps where they overlap.
 
 use report::{Result, error};
@@ -14,9 +15,10 @@ const MOST_WINDOWS: usize = 256;
 
 impl Reader {
     /// For a line of this `size`: its length in steps, and the step at which each window starts.
-    /// The windows are spread evenly, and the last ends with the line: readers lose spaces next to padding.
+    /// The windows are spread evenly, and the last ends with the line, since readers lose spaces next to padding.
     fn windows(&self, size: Size) -> Result<(usize, Vec<usize>)> {
         let input = self.recipe.input.size;
+        // The line's length in widths of the input, once it is scaled to the input's height.
         let inputs = (size.width * input.height) as f64 / (size.height * input.width) as f64;
         let length = (inputs * self.steps as f64).round() as usize;
         let excess = length.saturating_sub(self.steps);
@@ -36,6 +38,7 @@ impl Reader {
 
 /// The step at which to switch from the window `before` to the window `after`, which cover the same stretch of a line.
 /// It is where both agree for longest on either side, so that no character is lost or doubled.
+/// Only the middle half of the stretch is searched.
 fn seam(before: &[Step], after: &[Step]) -> usize {
     let agree = |at: &usize| before[*at].class == after[*at].class;
     let reach =

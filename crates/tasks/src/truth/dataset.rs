@@ -12,7 +12,7 @@ use super::{refuse_shared_entries, tails};
 const YAML: [&str; 2] = ["yaml", "yml"];
 /// The class lists of Label Studio, labelImg and Roboflow. Darknet's and CVAT's end in `.names`.
 const CLASS_LISTS: [&str; 3] = ["classes.txt", "_classes.txt", "_darknet.labels"];
-/// How the names of the folders between a dataset's root and its label files start.
+/// The prefixes of the names that folders have between a dataset's root and its label files.
 const INNER_FOLDERS: [&str; 5] = ["labels", "train", "val", "test", "obj_"];
 
 /// The names that a dataset gives its class numbers.
@@ -36,6 +36,7 @@ pub fn is_yaml(path: &Path) -> bool {
     has_ending(path, &YAML) && !path.is_dir()
 }
 
+/// The dataset's folder: `truth` itself, or the folder that holds it if it is a YAML file.
 fn folder_of(truth: &Path) -> &Path {
     if is_yaml(truth) { truth.parent().unwrap_or(truth) } else { truth }
 }
@@ -69,7 +70,7 @@ impl Dataset {
         self.label_files.iter().flatten().chain(class_list).cloned().collect()
     }
 
-    /// The label files that lie among those of the pictures and are not empty, but belong to no picture.
+    /// The label files that belong to no picture, though they are not empty and lie beside the pictures' label files.
     pub fn unused_files(&self) -> Result<Vec<PathBuf>> {
         let used: HashSet<&PathBuf> = self.label_files.iter().flatten().collect();
         let folders: BTreeSet<&Path> = used.iter().filter_map(|file| file.parent()).collect();
@@ -86,7 +87,8 @@ impl Dataset {
     }
 }
 
-/// The label file in `folder` whose path shares the longest tail with that of `picture`.
+/// Finds the label file of `picture` in `folder` or in its `labels` subfolder.
+/// It tries ever shorter endings of the picture's path, with a folder `images` read as `labels`.
 fn label_file(folder: &Path, picture: &Path) -> Option<PathBuf> {
     let whole = std::path::absolute(picture).ok()?;
     let among_labels = |tail: PathBuf| -> PathBuf {
@@ -115,6 +117,7 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// Whether `file` is a list of class names, by its name or, for a YAML file, also by a `names:` key.
 fn is_class_list(file: &Path) -> bool {
     if is_yaml(file) {
         let has_names = |text: String| text.lines().any(|line| line.starts_with("names:"));
@@ -125,8 +128,9 @@ fn is_class_list(file: &Path) -> bool {
     has_ending(file, &["names"]) || CLASS_LISTS.iter().any(|known| name.eq_ignore_ascii_case(known))
 }
 
-/// The folder above `folder`, if `folder` is named as the inner folders of a dataset are.
+/// The parent of `folder`, if the name of `folder` is one that a dataset's subfolders have, such as `labels` or `val`.
 fn dataset_folder_above(folder: &Path) -> Option<PathBuf> {
+    // A path such as `.` or `..` must be resolved to learn the folder's name.
     let (whole, above) = match folder.components().next_back() {
         Some(Component::Normal(_)) => (folder.to_owned(), folder.parent()?.to_owned()),
         _ => (folder.join(".").canonicalize().ok()?, folder.join("..")),
@@ -136,6 +140,7 @@ fn dataset_folder_above(folder: &Path) -> Option<PathBuf> {
 }
 
 impl ClassList {
+    /// Reads the class names in the file at `path`.
     fn read(path: &Path) -> Result<Self> {
         let text = vision::text::read_text(path)?;
         let names = if is_yaml(path) && !text.lines().any(|line| line.starts_with("names:")) {
@@ -147,7 +152,8 @@ impl ClassList {
         Ok(Self { path: path.to_owned(), names })
     }
 
-    /// The list that lies nearest above `label_file`: within `truth`, or in the dataset that `truth` is part of.
+    /// The class list in the nearest folder above `label_file`, if there is one.
+    /// The search goes up to the folder `truth`, and up to two folders further if `truth` is a dataset's subfolder.
     fn nearest(label_file: &Path, truth: &Path) -> Result<Option<Self>> {
         let within = label_file.ancestors().skip(1).take_while(|folder| folder.starts_with(truth));
         let above = std::iter::successors(dataset_folder_above(truth), |folder| dataset_folder_above(folder));
@@ -159,7 +165,8 @@ impl ClassList {
         Ok(None)
     }
 
-    /// The list in `folder`. Several must agree, and then a YAML file is preferred, since it says more.
+    /// The class list in `folder`, if there is one.
+    /// If there are several, they must agree. A YAML file is then preferred, since it can describe keypoints too.
     fn in_folder(folder: &Path) -> Result<Option<Self>> {
         let mut files = files_in(folder)?;
         files.retain(|file| is_class_list(file));

@@ -1,4 +1,4 @@
-//! Scoring answers against known ones: what the tasks' scorers share.
+//! What the tasks' scorers share. A scorer compares answers with the ground truth that `--truth` names.
 
 pub mod dataset;
 mod spreadsheet;
@@ -13,34 +13,34 @@ use unicode_normalization::UnicodeNormalization;
 use crate::parameters::Parameters;
 use crate::{Answer, Decoder};
 
-/// The ending of a known answer that lies beside its picture.
+/// What a ground-truth file's name has before its extension, as in `NAME.truth.png`.
 pub const TRUTH: &str = ".truth";
 
-/// No picture's name and answer take more bytes than this.
+/// The most bytes in a line that gives a picture's name and its answer. A longer line is an error.
 const LONGEST_LINE: usize = 4096;
 
-/// What a task's `--truth` takes.
+/// A task's `--truth` flag: its help, and the function that starts a scorer.
 #[derive(Clone, Copy, Debug)]
 pub struct TruthFlag {
     /// What stands for the path in the help.
     pub value_name: &'static str,
     /// The flag's line of help.
     pub help: &'static str,
-    /// Starts scoring.
+    /// Reads the ground truth, and makes the scorer.
     pub scorer: StartScorer,
 }
 
 /// Starts a scorer, given the decoder, the path of `--truth`, the pictures, and the parameters of their answers.
 pub type StartScorer = fn(&dyn Decoder, &Path, &[Known], &Parameters) -> Result<Box<dyn Scorer>>;
 
-/// A picture whose answer is known.
+/// A picture of a run, with the names by which its ground truth is looked up.
 #[derive(Clone, Debug)]
 pub struct Known {
     /// Its file.
     pub path: PathBuf,
     /// Its path within the folder that was named, or else its file name.
     pub relative: PathBuf,
-    /// What an earlier run called its outputs, less their ending.
+    /// The name that a run gives this picture's output files, without their ending.
     pub output_name: PathBuf,
     /// The folder that this run writes its outputs to.
     pub output_folder: Option<PathBuf>,
@@ -55,11 +55,11 @@ impl AsRef<Path> for Known {
 /// The one figure by which two runs on the same pictures are compared.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Headline {
-    /// What it is called, such as "mAP".
+    /// What the figure is called, such as "mAP".
     pub name: &'static str,
     /// The figure, as the JSON of the summary has it. A share is from 0 to 1.
     pub value: f64,
-    /// Whether a better run has a higher one.
+    /// Whether a better run has a higher figure.
     pub higher_is_better: bool,
 }
 
@@ -77,9 +77,8 @@ impl Headline {
 
 /// Scores the answers of one run. Several threads add to it, in any order.
 pub trait Scorer: Send + Sync {
-    /// Every file that it has read or will read. No output may replace one.
-    ///
-    /// A copy of these files and of the pictures, at the same relative places, scores alike.
+    /// Every file that the scorer has read or will read. No output may replace one.
+    /// A copy of these files and of the pictures, at the same relative paths, gives the same scores.
     /// A class list may lie up to two folders above the path of `--truth`.
     fn sources(&self) -> Vec<PathBuf>;
 
@@ -93,9 +92,11 @@ pub trait Scorer: Send + Sync {
     fn headline(&self) -> Result<Headline>;
 }
 
-/// Finds each picture's known answer in `folder`. `ending` is the task's, of the form `.KIND.EXT`.
+/// Finds each picture's ground-truth file in `folder`, or `None` for a picture that has none.
+/// `ending` is that of the task's own output files, of the form `.KIND.EXT`.
 /// `NAME.truth.EXT` is preferred, then `NAME.KIND.EXT`, then `NAME.EXT`.
 /// A `NAME.KIND.EXT` that `is_ours` takes for an earlier run's output comes last.
+/// Such a file is an error if this run writes to the same folder.
 pub fn in_folder(
     folder: &Path,
     pictures: &[Known],
@@ -104,6 +105,7 @@ pub fn in_folder(
 ) -> Result<Vec<Option<PathBuf>>> {
     ensure!(folder.is_dir(), Input, "`--truth` takes a folder, and `{}` is none", folder.display());
     let extension = &ending[ending.rfind('.').unwrap_or(0)..];
+    // The number of pictures whose truth is an earlier run's output.
     let mut earlier = 0;
     let find = |picture: &Known| {
         let file = |name: &Path, ending: &str| {
@@ -111,8 +113,10 @@ pub fn in_folder(
             path.push(ending);
             Some(PathBuf::from(path)).filter(|path| path.is_file())
         };
-        let (stem, mut output) = (picture.relative.with_extension(""), file(&picture.output_name, ending));
+        let stem = picture.relative.with_extension("");
+        let mut output = file(&picture.output_name, ending);
         let ours = output.take_if(|path| is_ours(path));
+        // `NAME.EXT` may be the picture itself or a copy of it, which is no truth.
         let plain = || {
             file(&stem, extension).filter(|path| fs_err::read(path).ok() != fs_err::read(&picture.path).ok())
         };
@@ -140,7 +144,7 @@ pub fn is_same_folder(a: &Path, b: &Path) -> bool {
     a.is_some() && a == b
 }
 
-/// The error for a truth that lies where the run writes.
+/// The error for a ground-truth file that lies where this run writes its outputs.
 pub fn own_output(path: &Path) -> report::Error {
     error!(
         Input,
@@ -165,6 +169,7 @@ pub fn in_lines<T: Clone + PartialEq>(
         Some(rows) => rows,
         None => {
             let row = |(index, line): (usize, &str)| {
+                // A name may hold spaces, so the line is split at the first separator whose rest is an answer.
                 let split = |(at, _): (usize, &str)| {
                     let answer = parse(line[at + 1..].trim_start())?;
                     Some((index + 1, name_in(&line[..at]), answer))
@@ -206,7 +211,8 @@ pub fn in_lines<T: Clone + PartialEq>(
     Ok(names.iter().map(|name| answers.get(name.as_ref()?).cloned()).collect())
 }
 
-/// Fails if pictures of one name in different folders were given the same one of a truth's `entries`.
+/// Fails if two pictures in different folders were matched with the same entry of the ground truth.
+/// That happens when they have the same name. `entries` holds each picture's entry, if it has one.
 pub(crate) fn refuse_shared_entries<'a>(
     pictures: &[impl AsRef<Path>],
     entries: impl Iterator<Item = Option<&'a PathBuf>>,
@@ -225,7 +231,7 @@ pub(crate) fn refuse_shared_entries<'a>(
     Ok(())
 }
 
-/// The first few of `items`, and how many more there are.
+/// The first five of `items` with commas between them, and how many more there are.
 pub(crate) fn some_of(items: &[String]) -> String {
     const SHOWN: usize = 5;
     match items.split_at_checked(SHOWN) {
@@ -234,23 +240,26 @@ pub(crate) fn some_of(items: &[String]) -> String {
     }
 }
 
-/// `text` with each accent joined to its letter. A Mac keeps them apart in the names of files and folders.
+/// `text` in Unicode's composed form (NFC), with each accent joined to its letter.
+/// macOS keeps accents apart in the names of files and folders.
 pub(crate) fn composed(text: &str) -> String {
     text.nfc().collect()
 }
 
-/// A picture's name as a file gives it, on any system.
+/// The path of a picture as `text` in a ground-truth file gives it, with forward slashes and no leading `./`.
 fn name_in(text: &str) -> PathBuf {
     text.trim().replace('\\', "/").trim_start_matches("./").into()
 }
 
-/// What a file may call `picture`: the longest tail of its path first, with or without its ending.
+/// The names by which a ground-truth file may refer to `picture`.
+/// They are its path with ever fewer leading folders, each with and without the file's extension.
 fn names_of(picture: &Known) -> impl Iterator<Item = PathBuf> {
     tails(composed(&picture.path.to_string_lossy()).as_ref())
         .flat_map(|tail| [tail.clone(), tail.with_extension("")])
 }
 
-/// `path`, and then `path` with one folder less each time, as a text file would spell them.
+/// `path`, and then `path` with one leading folder less each time, down to the file's name.
+/// Bytes that are not UTF-8 are replaced, so that the paths can match those in a text file.
 pub fn tails(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let path = PathBuf::from(&*path.to_string_lossy());
     (0..path.iter().count()).map(move |skipped| path.iter().skip(skipped).collect())

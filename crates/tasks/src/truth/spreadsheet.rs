@@ -11,6 +11,7 @@ use super::{Known, name_in, names_of};
 /// Headings that say which of several columns holds the answer.
 const HEADINGS: [&str; 7] = ["label", "class", "truth", "target", "category", "identity", "class_id"];
 
+/// Whether `cell` is one of the headings of an answer column, in any case.
 fn is_heading(cell: &str) -> bool {
     HEADINGS.contains(&&*cell.to_lowercase())
 }
@@ -34,8 +35,9 @@ fn table(text: &str, delimiter: u8, is_picture: impl Fn(&str) -> bool) -> Option
     (width > 1 && records.iter().all(|record| record.len() == width)).then_some(records)
 }
 
-/// Each row's line number, picture and answer. `None` if `text` is no table with a column of the
-/// `pictures` and another that `parse` reads.
+/// Reads `text` as a table, and returns each row's line number, picture name and answer.
+/// `None` unless one column names the `pictures`, and another holds answers that `parse` can read.
+/// `what` names such an answer in errors, as "class" does.
 pub fn rows<T: PartialEq>(
     text: &str,
     pictures: &[Known],
@@ -51,8 +53,9 @@ pub fn rows<T: PartialEq>(
     };
     let matches = |column: &usize| records.iter().filter(|record| is_picture(&record[*column])).count();
     let columns = 0..records[0].len();
+    // The column that names the most pictures. Of equal ones, the first is taken.
     let names = columns.clone().rev().max_by_key(matches).expect("a table has columns");
-    // pandas writes a column of whole numbers with a gap in it as floats.
+    // pandas writes whole numbers as floats, such as `3.0`, if their column has an empty cell.
     let read = |cell: &str| parse(cell).or_else(|| parse(cell.strip_suffix(".0")?));
     let has_headings = !is_picture(&records[0][names]);
     let body = &records[usize::from(has_headings)..];
@@ -63,7 +66,7 @@ pub fn rows<T: PartialEq>(
         let given = body.iter().filter(|record| !record[column].is_empty());
         given.map(row).collect::<Option<Vec<_>>>().filter(|rows| !rows.is_empty())
     };
-    // pandas' index has no heading.
+    // A column with no heading is pandas' row index, and is skipped.
     let others =
         columns.filter(|&column| column != names && !(has_headings && records[0][column].is_empty()));
     let is_headed = |column: &usize| has_headings && is_heading(&records[0][*column]);

@@ -1,4 +1,6 @@
-//! BlazeFace, as it is exported with its decoding and NMS: top, left, bottom and right, then six points.
+//! BlazeFace, as it is exported with its own decoding and NMS.
+//!
+//! Each candidate has 16 numbers from 0 to 1: its top, left, bottom and right, and then six keypoints' x and y.
 
 use graph::Builder;
 use report::Result;
@@ -18,15 +20,17 @@ pub const FAMILY: Family = Family {
     ..Family::PLAIN
 };
 
-/// Two anchors on each cell of a 16x16 grid, and six on an 8x8 one.
+/// The number of anchors: two in each cell of a 16x16 grid, and six in each cell of an 8x8 grid.
 const CANDIDATES: usize = 896;
 
+/// Adds the nodes that decode a BlazeFace export to `b`. `None` if the export is something else.
 fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     let rows = export.matrices().find(|(_, shape)| *shape == [CANDIDATES, 16]);
     let Some(((rows, _), lists @ Lists { classes: 1, .. })) = rows.zip(export.boxes_and_scores()) else {
         return Ok(None);
     };
     let table = Table::by_candidate(b, rows, 16)?;
+    // The model gives y before x, so each pair is swapped.
     let corners = b.gather(table.value, 1, [1, 0, 3, 2])?;
     Ok(Some(Head {
         scores: lists.tables(b)?[1],

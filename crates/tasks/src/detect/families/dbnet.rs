@@ -1,8 +1,8 @@
-//! DBNet, whose lines of text `text_lines` finds in the map that it gives.
+//! DBNet, a detector of text. The network gives a map of probabilities, in which `text_lines.rs` finds the lines.
 
 use super::{Family, Rules};
 
-/// The most lines in a picture. Past that, the smallest blobs are left out.
+/// The most lines of text in a picture. If the map has more blobs, the smallest are left out.
 pub const CANDIDATES: usize = 1000;
 
 /// Nothing in a graph tells DBNet's map of text from a segmenter's output, so only `head = "dbnet"` chooses it.

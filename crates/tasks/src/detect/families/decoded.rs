@@ -18,23 +18,28 @@ pub struct Decoded<'a> {
 }
 
 impl<'a> Decoded<'a> {
-    /// The first four of `columns`, if the graph lays them on grids with `per_cell` candidates to a cell.
-    ///
-    /// If the user has named the family, its boxes are assumed to be in pixels, and corners if `has_corners`.
+    /// The first four of `columns` as boxes, if the graph shows that they lie on grids with `per_cell` boxes to a cell.
+    /// If it does not show that but the user has named the family, the boxes are assumed to be in pixels.
+    /// `has_corners` then says whether they are two corners, and not a centre and a size.
     pub fn of(export: &Export, columns: &Columns<'a>, per_cell: usize, has_corners: bool) -> Option<Self> {
         let stride = strides(export.size, columns.candidates, per_cell).map(|strides| strides[0]);
         let as_named = BoxForm { unit: Unit::PIXELS, has_corners, is_around_cell: true };
-        let may_be = export.is_named && (stride.is_some() || columns.candidates > columns.len());
-        let form = stride.and_then(|stride| columns.box_form(stride)).or(may_be.then_some(as_named))?;
+        let may_assume = export.is_named && (stride.is_some() || columns.candidates > columns.len());
+        let form = match stride.and_then(|stride| columns.box_form(stride)) {
+            Some(shown) => shown,
+            None if may_assume => as_named,
+            None => return None,
+        };
         Some(Self { columns: columns.part(0..4), form, stride })
     }
 
-    /// The first four of `columns`, if they are anchor-free boxes: one to a cell, as distances from its middle.
+    /// The first four of `columns` as anchor-free boxes: one to a cell, decoded from distances to the cell's middle.
+    /// `None` if they are not. `has_corners` is as in [`Self::of`].
     pub fn around_cells(export: &Export, columns: &Columns<'a>, has_corners: bool) -> Option<Self> {
         Self::of(export, columns, 1, has_corners).filter(|boxes| boxes.form.is_around_cell || export.is_named)
     }
 
-    /// The boxes in the input's pixels.
+    /// Adds nodes to `b` that give the boxes in the input's pixels.
     pub fn boxes(&self, b: &mut Builder) -> Result<Boxes> {
         let table = self.columns.table(b)?;
         let table = self.form.unit.in_pixels(b, table, 2)?;
@@ -42,12 +47,13 @@ impl<'a> Decoded<'a> {
     }
 }
 
-/// Whether the first of `columns` is always 1, as the objectness that YOLOv6 writes and never trains.
+/// Whether the first of `columns` is always 1. YOLOv6 writes such a column in place of an objectness.
 pub fn starts_with_ones(columns: &Columns) -> bool {
     columns.is_within(0, Bounds::new(0.98, 1.02))
 }
 
-/// The table of `scores`, unless the graph can only ever give 0 for them.
+/// Adds nodes to `b` that extract `scores` as a table.
+/// Fails if the graph can only give 0 for them, as when boxes and scores were quantised with one scale.
 pub fn live_scores(b: &mut Builder, scores: &Columns) -> Result<Table> {
     if (0..scores.len()).all(|class| scores.is_within(class, Bounds::new(0.0, 0.0))) {
         return Err(error!(Input, "the detector can never find anything: it rounds boxes and scores by one step, which makes every score 0")

@@ -1,4 +1,6 @@
-//! TAO's DetectNet_v2: on one grid, each class has a coverage and the distances to its box's sides.
+//! NVIDIA TAO's DetectNet_v2.
+//!
+//! In each cell of one grid, each class has a score (its coverage) and the distances to its box's four sides.
 
 use graph::{Binary, Builder, Op};
 use report::Result;
@@ -17,10 +19,12 @@ pub const FAMILY: Family = Family {
     ..Family::PLAIN
 };
 
+/// The side of a grid cell, in the input's pixels.
 const STRIDE: usize = 16;
 /// The pixels that a distance of 1 stands for.
 const UNIT: f32 = 35.0;
 
+/// Adds the nodes that decode a DetectNet_v2 export to `b`. `None` if the export is something else.
 fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     let grid = [export.size.height, export.size.width].map(|side| side.div_ceil(STRIDE));
     let mut maps: Vec<_> = export.outputs().collect();
@@ -40,6 +44,7 @@ fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
         .reshape(distances, [1, classes, 4, area])
         .and_then(|by_class| b.transpose(by_class, [0, 2, 1, 3]))?;
     let sides = b.reshape(by_side, [1, 4, classes * area])?;
+    // The left and the top lie before the cell's position, and the right and the bottom after it.
     let corners = Table::of(b, sides)
         .with(b, Binary::Mul, |side, _| if side < 2 { -UNIT } else { UNIT })?
         .with(b, Binary::Add, |side, at| cells[at % area].position[side % 2] * STRIDE as f32 + 0.5)?;

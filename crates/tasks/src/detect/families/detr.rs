@@ -1,4 +1,6 @@
-//! DETRs: a box from 0 to 1 and a row of scores for each query, with no suppression.
+//! Detection transformers (DETRs). Each query gives a box from 0 to 1 and a row of scores, and no NMS is needed.
+//!
+//! `Export::is_named` means that the user has named the family, so that the right shapes are enough.
 
 use graph::{Binary, Builder, Node, Op, Tensor, Unary, ValueId};
 use report::{Result, error};
@@ -16,8 +18,10 @@ pub const PLAIN: Family = Family {
     name: "detr",
     about: "DETR and YOLOS, whose scores are a softmax",
     read: |export, b| {
-        let found = logits(export).filter(|_| export.is_named || !is_deformable(export));
-        let Some((boxes, logits, slots @ 2..)) = found else { return Ok(None) };
+        if !export.is_named && is_deformable(export) {
+            return Ok(None);
+        }
+        let Some((boxes, logits, slots @ 2..)) = logits(export) else { return Ok(None) };
         let last = b.shape(logits).len() - 1;
         let shares = b.push(Op::Softmax { axis: last }, &[logits])?;
         // The last slot stands for no object.
@@ -66,13 +70,13 @@ fn by_pillow(preset: Preset) -> Settings {
     Settings { resample: Some(Resample::Bilinear), ..stretched(preset) }
 }
 
-/// Whether the export's attention is deformable.
+/// Whether the export uses deformable attention, which shows as `GridSample` nodes.
 fn is_deformable(export: &Export) -> bool {
     export.has(|op| matches!(op, Op::GridSample { .. }))
 }
 
-/// Whether `boxes` are offsets times the size of each query's own box. D-FINE's and RF-DETR's are, and so no
-/// sigmoid bounds them.
+/// Whether `boxes` are made by multiplying offsets with the size of each query's reference box.
+/// D-FINE and RF-DETR do that, so no sigmoid keeps their boxes from 0 to 1.
 fn scales_references(export: &Export, boxes: ValueId) -> bool {
     let is_product = |node: &&Node| {
         node.op == Op::Binary(Binary::Mul)
@@ -81,16 +85,19 @@ fn scales_references(export: &Export, boxes: ValueId) -> bool {
     is_deformable(export) && chooses_queries(export.graph) && export.decoding(&[boxes]).iter().any(is_product)
 }
 
-/// Whether its boxes' sizes are exponentials, as only RF-DETR's are.
+/// Whether the export computes its boxes' sizes with an exponential, as only RF-DETR does.
 fn has_exponential_sizes(export: &Export) -> bool {
     logits(export).is_some_and(|(boxes, ..)| export.decodes_with(boxes, Unary::Exp))
 }
 
-/// The outputs that are boxes and logits, and the number of logits for each query.
+/// Finds a DETR's outputs: the boxes, the logits, and the number of logits for each query.
+/// `None` unless the export has attention, an output of boxes, and just one output that can be the logits.
 fn logits(export: &Export) -> Option<(ValueId, ValueId, usize)> {
     let attends = export.has(|op| matches!(op, Op::Attention { .. } | Op::Softmax { .. })) || export.is_named;
-    let lists =
-        export.matrices().filter(|(_, [_, numbers])| *numbers == 4 && attends && export.tail.is_none());
+    if !attends || export.tail.is_some() {
+        return None;
+    }
+    let lists = export.matrices().filter(|(_, [_, numbers])| *numbers == 4);
     let is_softmax = |value| export.source(value).is_some_and(|node| matches!(node.op, Op::Softmax { .. }));
     let is_boxes = |value| {
         export.is_probability(value) && !is_softmax(value)
@@ -110,7 +117,7 @@ fn logits(export: &Export) -> Option<(ValueId, ValueId, usize)> {
     if let [(logits, [_, slots])] = rest[..] { Some((boxes, logits, slots)) } else { None }
 }
 
-/// The head for boxes that are `centres` and sizes from 0 to 1.
+/// The decoded outputs, from `scores` and from `centres`, which holds each box's centre and size from 0 to 1.
 fn head(
     export: &Export,
     b: &mut Builder,
@@ -122,23 +129,28 @@ fn head(
     Ok(Some(Head { scores, boxes, part: None, settings }))
 }
 
-/// The head for logits that each go through a sigmoid, if the export `fits`.
+/// Decodes a DETR whose scores are the sigmoids of its logits. `None` if the export lacks a DETR's outputs.
+/// `fits` says whether the graph has the calling family's traits. If not, the user must have named the family.
 fn of_logits(export: &Export, b: &mut Builder, fits: bool, settings: Settings) -> Result<Option<Head>> {
-    let Some((boxes, logits, classes)) = logits(export).filter(|_| fits || export.is_named) else {
+    if !fits && !export.is_named {
         return Ok(None);
-    };
+    }
+    let Some((boxes, logits, classes)) = logits(export) else { return Ok(None) };
     let scores = Table::by_candidate(b, logits, classes)?.map(b, Unary::Sigmoid)?;
     head(export, b, boxes, scores, settings)
 }
 
+/// Decodes RT-DETR, D-FINE or DEIM, with or without their own postprocessing. `None` for any other export.
 fn read_real_time(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
-    // Members whose backbone is a vision transformer keep its ImageNet normalisation.
+    // A model whose backbone is a vision transformer keeps that backbone's ImageNet normalisation.
+    // Such a backbone shows as a convolution with a large stride, which cuts the picture into patches.
     let has_patches = export.has(|op| matches!(op, Op::Conv { window, .. } if window.strides[0] >= 8));
     let settings = by_pillow(if has_patches { Preset::Imagenet } else { Preset::Unit });
     let fits = is_deformable(export) && chooses_queries(export.graph) && !has_exponential_sizes(export);
-    let Some(lists) =
-        export.boxes_and_scores().filter(|_| export.had_size_input && (fits || export.is_named))
-    else {
+    // An export with its own postprocessing takes the picture's size, and has made corners and scores already.
+    let is_postprocessed = export.had_size_input && (fits || export.is_named);
+    let lists = if is_postprocessed { export.boxes_and_scores() } else { None };
+    let Some(lists) = lists else {
         return of_logits(export, b, fits, settings);
     };
     let [boxes, scores] = lists.tables(b)?;
@@ -150,6 +162,7 @@ fn read_real_time(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     }))
 }
 
+/// Decodes RF-DETR, with its labels and its instance masks if it has them. `None` for any other export.
 fn read_roboflow(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     let fits = (ROBOFLOW.has_signature)(export) || is_deformable(export) && has_exponential_sizes(export);
     let Some(mut head) = of_logits(export, b, fits, stretched(Preset::Imagenet))? else {
@@ -177,6 +190,7 @@ fn read_roboflow(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     Ok(Some(head))
 }
 
+/// Decodes Ultralytics' RT-DETR. `None` for any other export.
 fn read_ultralytics(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     if !(export.is_named || is_deformable(export) && (ULTRALYTICS.has_signature)(export)) {
         return Ok(None);

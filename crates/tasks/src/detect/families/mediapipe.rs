@@ -25,10 +25,11 @@ pub const FAMILY: Family = Family {
 /// The line from the wrist to the middle finger points up, and the crop moves toward the fingers.
 const HAND: Turn = Turn { points: [0, 2], points_up: true, shift: [0.0, -0.5] };
 
-/// Each model's grids: the stride, and the anchors in a cell. The last is the face detector of full range.
+/// The anchor grids of each known model. A grid is its stride and the number of anchors in a cell.
+/// The last model is the full-range face detector.
 const GRIDS: [&[(usize, usize)]; 3] = [&[(8, 2), (16, 6)], &[(16, 2), (32, 6)], &[(4, 1)]];
 
-/// The centre of each anchor, in the input's pixels.
+/// The centre of each anchor of `grids`, in the pixels of an input of `size`.
 fn anchors(size: Size, grids: &[(usize, usize)]) -> Vec<[f32; 2]> {
     let grid = |&(stride, per_cell): &(usize, usize)| {
         let centres =
@@ -38,6 +39,7 @@ fn anchors(size: Size, grids: &[(usize, usize)]) -> Vec<[f32; 2]> {
     grids.iter().flat_map(grid).collect()
 }
 
+/// Adds the nodes that decode a face or palm detector to `b`. `None` if the export is something else.
 fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     let mut outputs: Vec<_> = export.matrices().collect();
     outputs.sort_by_key(|(_, [_, numbers])| *numbers);
@@ -49,8 +51,11 @@ fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     };
     let anchors = GRIDS.iter().map(|grids| anchors(export.size, grids)).find(|all| all.len() == candidates);
     let is_raw = export.tail.is_none() && !export.is_probability(logits);
-    let Some(anchors) = anchors.filter(|_| box_candidates == candidates && is_raw) else { return Ok(None) };
-    // The width and the height are the only numbers that are no offsets.
+    if box_candidates != candidates || !is_raw {
+        return Ok(None);
+    }
+    let Some(anchors) = anchors else { return Ok(None) };
+    // Every number is an offset from its anchor's centre, except the width and the height in rows 2 and 3.
     let origin = |row: usize, at: usize| if (2..4).contains(&row) { 0.0 } else { anchors[at][row % 2] };
     let table = Table::by_candidate(b, rows, numbers)?.with(b, Binary::Add, origin)?;
     Ok(Some(Head {

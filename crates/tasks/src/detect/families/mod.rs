@@ -1,4 +1,7 @@
-//! The families of detectors. Each knows its exports, their preprocessing, and how they pick detections.
+//! The families of detectors. A family is a group of architectures whose outputs are decoded in the same way.
+//!
+//! Each family recognises its ONNX exports, and knows their preprocessing and their rules for picking detections.
+//! A candidate is one box that the network proposes. A head is the decoded scores, boxes and extras of all candidates.
 
 mod blazeface;
 pub(super) mod dbnet;
@@ -57,19 +60,21 @@ pub const FAMILIES: &[&Family] = &[
 pub struct Family {
     /// Its name in `--head` and in cards.
     pub name: &'static str,
-    /// Its members, for messages.
+    /// The names of the architectures in the family, for messages.
     pub about: &'static str,
-    /// If the export has this family's structure, adds the nodes that decode it to the builder, which holds its graph.
+    /// Recognises an export of this family, and adds the nodes that decode it to the builder, which holds its graph.
+    /// Gives `None` if the export lacks the family's structure.
     pub read: fn(&Export, &mut Builder) -> Result<Option<Head>>,
     /// Whether the export's metadata or names identify this family. That decides where several families fit.
     pub has_signature: fn(&Export) -> bool,
+    /// How the family's authors pick detections.
     pub rules: Rules,
-    /// How the family's authors rotate a crop, given the model's number of keypoints.
+    /// How the family's authors rotate the crop of a detection, given the model's number of keypoints.
     pub turn: fn(usize) -> Option<Turn>,
 }
 
 impl Family {
-    /// What a family has unless it says otherwise.
+    /// The defaults that a family's definition starts from.
     pub const PLAIN: Self = Self {
         name: "",
         about: "",
@@ -80,10 +85,10 @@ impl Family {
     };
 }
 
-/// How a square crop is turned by two keypoints.
+/// How the square crop around a detection is rotated and shifted, by the line between two of its keypoints.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Turn {
-    /// The keypoints at the start and at the end of a line.
+    /// The indices of the keypoints at the start and at the end of the line.
     pub points: [usize; 2],
     /// Whether that line points up in the crop, and not to the right.
     pub points_up: bool,
@@ -92,14 +97,14 @@ pub struct Turn {
 }
 
 impl Turn {
-    /// A face whose first two keypoints are its eyes, from the left of the picture to the right.
+    /// Rotates a face so that its eyes are level. They are its first two keypoints, from left to right in the picture.
     const LEVEL_EYES: Self = Self { points: [0, 1], points_up: false, shift: [0.0; 2] };
 }
 
 /// How detections are picked from the candidates.
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
-    /// A score must be over this.
+    /// A detection's score must be over this.
     pub threshold: f64,
     pub suppression: Suppression,
     /// A box is suppressed if its IoU with a better one is over this.
@@ -128,7 +133,8 @@ pub enum Suppression {
 }
 
 impl Rules {
-    /// NMS within each class, where a candidate counts only for its best class. For mAP it counts for every class.
+    /// The rules of a detector that needs NMS, with a score `threshold` and an `iou` limit.
+    /// NMS runs within each class. A candidate counts only for its best class, except when mAP is measured.
     const fn suppressing(threshold: f64, iou: f64) -> Self {
         Self {
             threshold,
@@ -142,7 +148,7 @@ impl Rules {
         }
     }
 
-    /// The best pairs of candidate and class, with no suppression.
+    /// The rules of a detector that needs no NMS: the best pairs of candidate and class over `threshold` are kept.
     pub const fn ranking(threshold: f64) -> Self {
         Self { suppression: Suppression::None, every_class: true, ..Self::suppressing(threshold, 1.0) }
     }
@@ -157,7 +163,7 @@ pub fn named(name: &str) -> Result<&'static Family> {
     })
 }
 
-/// A picture that is stretched by OpenCV.
+/// The settings for a picture that is stretched as OpenCV resizes, with the pixel values of `preset`.
 fn stretched(preset: Preset) -> Settings {
     Settings {
         preset: Some(preset),
@@ -167,15 +173,18 @@ fn stretched(preset: Preset) -> Settings {
     }
 }
 
-/// A picture that OpenCV fits between bars of `fill`.
+/// The settings for a picture that keeps its proportions, is resized as by OpenCV, and is padded with the grey `fill`.
+/// `anchor` is where the picture lies in the input, and `preset` gives the pixel values.
 pub fn letterboxed(preset: Preset, anchor: Anchor, fill: u8) -> Settings {
     Settings { fit: Some(Fit::Letterbox), anchor: Some(anchor), fill: Some(fill), ..stretched(preset) }
 }
 
+/// `settings`, with the channels in the order blue, green, red.
 pub fn in_bgr(settings: Settings) -> Settings {
     Settings { channels: Some(Channels::Bgr), ..settings }
 }
 
+/// `settings`, with `names` as the classes' labels.
 pub fn labelled(names: &[&str], settings: Settings) -> Settings {
     Settings {
         labels: Some(Listing::Inline(names.iter().map(|&name| name.to_owned()).collect())),

@@ -16,6 +16,7 @@ pub const NANODET: Family = Family {
     name: "nanodet",
     about: "NanoDet and NanoDet-Plus",
     read: |export, b| {
+        // ImageNet's mean and deviation, from 0 to 255 and in BGR order.
         let [mean, std] =
             [[103.53, 116.28, 123.675], [57.375, 57.12, 58.395]].map(|numbers| Some(numbers.to_vec()));
         let settings = Settings { mean, std, ..in_bgr(stretched(Preset::Raw)) };
@@ -37,10 +38,13 @@ pub const PICODET: Family = Family {
     ..NANODET
 };
 
+/// Decodes PicoDet, with or without its own postprocessing. `None` for any other export.
 fn read_picodet(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     let settings = stretched(Preset::Imagenet);
     let has_four_levels = |candidates| strides(export.size, candidates, 1) == Some(&[8, 16, 32, 64]);
-    if let Some(lists) = export.boxes_and_scores().filter(|_| export.had_size_input) {
+    if export.had_size_input
+        && let Some(lists) = export.boxes_and_scores()
+    {
         let [boxes, scores] = lists.tables(b)?;
         let head = Head { scores, boxes: Boxes::Corners(boxes), part: None, settings };
         return Ok((has_four_levels(boxes.candidates) || export.is_named).then_some(head));
@@ -57,7 +61,7 @@ fn read_picodet(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     }
 }
 
-/// An output, with its number of candidates and its rows, which are the numbers that each candidate has.
+/// An output, with its number of candidates and how many numbers each candidate has.
 type Matrix = (ValueId, [usize; 2]);
 
 /// Whether `rows` numbers for each candidate can be a distribution for each of a box's 4 sides, of at least 4 bins.
@@ -65,7 +69,7 @@ fn is_distribution(rows: usize) -> bool {
     rows >= 16 && rows.is_multiple_of(4)
 }
 
-/// The scores and the distributions of an export that has a pair of outputs for each stride.
+/// The scores and the distributions of an export that has a pair of outputs for each stride. `None` for any other.
 fn by_level(export: &Export, b: &mut Builder) -> Result<Option<[Table; 2]>> {
     let mut outputs: Vec<Matrix> = export.matrices().collect();
     if outputs.len() < 4 || outputs.len() != export.outputs().count() {
@@ -74,6 +78,7 @@ fn by_level(export: &Export, b: &mut Builder) -> Result<Option<[Table; 2]>> {
     outputs.sort_by_key(|(_, [candidates, _])| Reverse(*candidates));
     let (scores, sides): (Vec<_>, Vec<_>) =
         outputs.into_iter().partition(|(value, _)| export.is_probability(*value));
+    // A level's two outputs have the same candidates, and every level has the same classes and bins.
     let alike = |(level_scores, level_sides): (&Matrix, &Matrix)| {
         level_scores.1 == [level_sides.1[0], scores[0].1[1]]
             && level_sides.1[1] == sides[0].1[1]
@@ -92,11 +97,13 @@ fn by_level(export: &Export, b: &mut Builder) -> Result<Option<[Table; 2]>> {
     Ok(Some([join(scores)?, join(sides)?]))
 }
 
-/// The scores and the distributions of NanoDet-Plus, whose one output holds both, in that order.
+/// The scores and the distributions of NanoDet-Plus, whose one output holds both in that order.
+/// `None` for any other export.
 fn joined(export: &Export, b: &mut Builder) -> Result<Option<[Table; 2]>> {
-    let Some((value, [_, rows])) = export.matrices().next().filter(|_| export.outputs().count() == 1) else {
+    if export.outputs().count() != 1 {
         return Ok(None);
-    };
+    }
+    let Some((value, [_, rows])) = export.matrices().next() else { return Ok(None) };
     let classes = export.decoding(&[value]).into_iter().find_map(|node| match (&node.op, &node.inputs[..]) {
         (&Op::Concat { axis }, &[scores, sides])
             if b.shape(node.output())[axis] == rows && export.is_probability(scores) =>
@@ -110,7 +117,9 @@ fn joined(export: &Export, b: &mut Builder) -> Result<Option<[Table; 2]>> {
     Ok(Some([table.take(b, 0..classes)?, table.take(b, classes..rows)?]))
 }
 
-/// The head for these tables, if they lie on grids. Distances count from `offset` within a cell.
+/// Adds nodes to `b` that turn the distributions in `sides` into corners, by taking each one's expected distance.
+/// Distances count from the point at `offset` within a cell, where 0 is its corner and 0.5 its middle.
+/// `None` if the number of candidates fits no grids.
 fn decode(
     export: &Export,
     b: &mut Builder,

@@ -1,4 +1,6 @@
-//! torchvision's RetinaNet and FCOS: decoded corners for all levels, and a vector of scores for each.
+//! torchvision's RetinaNet and FCOS.
+//!
+//! The decoded corners of all feature levels are in one list, and each level has its own vector of scores.
 
 use graph::{Binary, Builder, Op, ValueId};
 use report::Result;
@@ -22,7 +24,8 @@ pub const FAMILY: Family = Family {
     ..Family::PLAIN
 };
 
-/// The scores of each level, in the order of the levels. They are the vectors that the tail compares with a threshold.
+/// The scores of each feature level, in the order of the levels.
+/// They are the vectors that the model's own postprocessing compares with a threshold.
 fn level_scores(export: &Export) -> Vec<ValueId> {
     let compared = export.outputs().filter(|(_, shape)| shape.len() == 1).filter_map(|(value, _)| {
         // With one class, the comparison has moved in front of the reshape.
@@ -34,11 +37,13 @@ fn level_scores(export: &Export) -> Vec<ValueId> {
     levels
 }
 
+/// Adds the nodes that decode RetinaNet or FCOS to `b`. `None` if the export is something else.
 fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     let levels = level_scores(export);
     if export.tail.is_none_or(|tail| tail.suppression.is_none()) {
         return Ok(None);
     }
+    // An output is the boxes if it joins levels whose sizes match the scores'. That also gives the number of classes.
     let with_classes = |(boxes, shape): (ValueId, &[usize])| {
         let joined = export.graph.producer(boxes).filter(|node| node.op == Op::Concat { axis: 0 })?;
         let candidates = joined.inputs.iter().map(|&level| export.graph.shape(level)[0]);
@@ -58,7 +63,7 @@ fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
         scores: Table::join(b, &levels, 2)?,
         boxes: Boxes::Corners(boxes),
         part: None,
-        // The threshold in the model's tail is meant for measuring mAP, so the family's is used.
+        // The threshold in the model's own postprocessing is meant for measuring mAP, so the family's is used.
         settings: Settings {
             threshold: Some(FAMILY.rules.threshold),
             ..letterboxed(Preset::Unit, Anchor::TopLeft, MEAN_GREY)

@@ -21,15 +21,17 @@ pub const FAMILY: Family = Family {
     ..Family::PLAIN
 };
 
+/// Adds the nodes that decode an SCRFD export to `b`. `None` if the export is something else.
 fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     let list = |(value, shape): (_, &[usize])| match *shape {
         [candidates, numbers] | [1, candidates, numbers] => Some((value, candidates, numbers)),
         _ => None,
     };
     let Some(mut outputs) = export.outputs().map(list).collect::<Option<Vec<_>>>() else { return Ok(None) };
-    // Files order their outputs by kind or by stride.
+    // Files order their outputs by kind or by stride. Sort them into levels, which each hold one stride's outputs.
     outputs.sort_by_key(|&(_, candidates, numbers)| (Reverse(candidates), numbers));
     let levels: Vec<_> = outputs.chunk_by(|a, b| a.1 == b.1).collect();
+    // The numbers for a candidate in each output of a level: a score, four distances, and perhaps five points.
     let kinds = &[1, 4, 10][..levels[0].len().clamp(2, 3)];
     let is_level = |level: &&[(_, usize, usize)]| {
         level.iter().map(|output| &output.2).eq(kinds) && export.is_probability(level[0].0)
@@ -48,6 +50,7 @@ fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
         let level_tables = level_tables.collect::<Result<Vec<_>>>()?;
         tables.push(Table::join(b, &level_tables, 2)?);
     }
+    // The distances to the left and the top become negative offsets.
     let sides = tables[1].with(b, Binary::Mul, |row, _| if row < 2 { -1.0 } else { 1.0 })?;
     let points = tables.get(2).map(|table| table.on_grid(b, &cells)).transpose()?;
     let pixels = Settings { std: Some(vec![128.0]), ..letterboxed(Preset::Tf, Anchor::TopLeft, 0) };

@@ -33,7 +33,7 @@ pub const TORCHVISION: Family = Family {
     ..PLAIN
 };
 
-/// Whether the values are a softmax, and boxes that have been decoded.
+/// Whether `scores` come from a softmax, and `boxes` have been decoded from anchors, which takes an exponential.
 fn are_ssd_outputs(export: &Export, scores: ValueId, boxes: ValueId) -> bool {
     let is_softmax = export.source(scores).is_some_and(|node| matches!(node.op, Op::Softmax { .. }));
     is_softmax && (export.decodes_with(boxes, Unary::Exp) || export.is_named)
@@ -44,7 +44,7 @@ fn without_background(b: &mut Builder, scores: Table) -> Result<Table> {
     scores.with(b, Binary::Mul, |class, _| f32::from(class > 0))
 }
 
-/// How many candidates UltraFace has at `size`.
+/// How many anchors UltraFace has for an input of `size`.
 fn ultraface_candidates(size: Size) -> usize {
     [(8, 3), (16, 2), (32, 2), (64, 3)]
         .iter()
@@ -52,17 +52,21 @@ fn ultraface_candidates(size: Size) -> usize {
         .sum()
 }
 
+/// Adds the nodes that decode an SSD with no NMS of its own to `b`. `None` if the export is something else.
+/// With `for_faces` it accepts only UltraFace, and otherwise only the other SSDs, unless the user named the family.
 fn read(export: &Export, b: &mut Builder, for_faces: bool) -> Result<Option<Head>> {
-    let pairs = export.matrices().flat_map(|scores| export.matrices().map(move |boxes| (scores, boxes)));
-    let found =
-        pairs.filter(|_| export.tail.is_none()).find(|&((scores, [candidates, classes]), (boxes, shape))| {
-            let is_ultraface = classes == 2 && candidates == ultraface_candidates(export.size);
-            scores != boxes
-                && classes > 1
-                && shape == [candidates, 4]
-                && (is_ultraface == for_faces || export.is_named)
-                && are_ssd_outputs(export, scores, boxes)
-        });
+    if export.tail.is_some() {
+        return Ok(None);
+    }
+    let mut pairs = export.matrices().flat_map(|scores| export.matrices().map(move |boxes| (scores, boxes)));
+    let found = pairs.find(|&((scores, [candidates, classes]), (boxes, shape))| {
+        let is_ultraface = classes == 2 && candidates == ultraface_candidates(export.size);
+        scores != boxes
+            && classes > 1
+            && shape == [candidates, 4]
+            && (is_ultraface == for_faces || export.is_named)
+            && are_ssd_outputs(export, scores, boxes)
+    });
     let Some(((scores, [_, classes]), (boxes, _))) = found else { return Ok(None) };
     let settings = Settings { mean: Some(vec![127.0]), std: Some(vec![128.0]), ..stretched(Preset::Raw) };
     Ok(Some(Head {
@@ -77,6 +81,7 @@ fn read(export: &Export, b: &mut Builder, for_faces: bool) -> Result<Option<Head
     }))
 }
 
+/// Decodes torchvision's SSD or SSDLite, whose own NMS has been cut off. `None` for any other export.
 fn read_torchvision(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     let found = export
         .boxes_and_scores()
@@ -87,7 +92,7 @@ fn read_torchvision(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
         scores: without_background(b, scores)?,
         boxes: Boxes::Corners(boxes.with(b, Binary::Mul, |row, _| scales[row % 2])?),
         part: None,
-        // The threshold in the model's tail is meant for measuring mAP, so the family's is used.
+        // The threshold in the model's own postprocessing is meant for measuring mAP, so the family's is used.
         settings: Settings { threshold: Some(PLAIN.rules.threshold), ..stretched(Preset::Unit) },
     }))
 }

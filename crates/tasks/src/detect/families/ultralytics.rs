@@ -30,10 +30,14 @@ pub const END_TO_END: Family = Family {
     ..PLAIN
 };
 
+/// Whether the export is of a model that needs no NMS.
+/// Its own postprocessing then always gives the same number of boxes. If it has none, its metadata must say so.
 fn is_end_to_end(export: &Export) -> bool {
     export.tail.map_or(export.ultralytics("end2end") == Some("True"), |tail| !tail.filters)
 }
 
+/// Adds the nodes that decode an Ultralytics YOLO to `b`. `None` if the export is something else.
+/// It first looks for one table of boxes and scores, and then for separate outputs.
 fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     for table in export.joined() {
         let Some(boxes) = Decoded::around_cells(export, &table, is_end_to_end(export)) else { continue };
@@ -53,7 +57,10 @@ fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     let decoded = Decoded::around_cells(export, &boxes, is_end_to_end(export));
     let is_ultralytics =
         export.is_named || (PLAIN.has_signature)(export) || !yolo_nas::is_its_head(export, &boxes);
-    let Some(decoded) = decoded.filter(|_| is_ultralytics) else { return Ok(None) };
+    if !is_ultralytics {
+        return Ok(None);
+    }
+    let Some(decoded) = decoded else { return Ok(None) };
     let is_third = |other: &Columns| {
         other.candidates == boxes.candidates && ![boxes.value, scores.value].contains(&other.value)
     };
@@ -67,14 +74,15 @@ fn declared_points(export: &Export) -> Option<[usize; 2]> {
     matches!(shape, [1..=4096, 2 | 3]).then_some(shape)
 }
 
-/// How many numbers follow the scores, if the prototypes or the metadata tell.
+/// How many numbers follow each candidate's scores, if the mask prototypes or the metadata tell.
 fn declared_extras(export: &Export) -> Option<usize> {
     let coefficients = export.prototypes().map(|(_, count)| count);
     let points = declared_points(export).map(|[count, numbers]| count * numbers);
     coefficients.or(points).or((export.ultralytics("task") == Some("obb")).then_some(1))
 }
 
-/// The head of these parts, unless the `extras` are of no kind that we know.
+/// Adds nodes to `b` that give the `boxes`, the `scores` and any `extras` in the form that all detectors share.
+/// `None` if the extras are neither mask coefficients, nor keypoints, nor an angle.
 fn head(
     export: &Export,
     b: &mut Builder,

@@ -31,11 +31,13 @@ pub const ORIENTED: Family = Family {
     ..PLAIN
 };
 
-/// One for each degree, anticlockwise from -90.
+/// The number of bins of an oriented box's angle: one for each degree, anticlockwise from -90.
 const ANGLE_BINS: usize = 180;
 
-/// Reads an export whose last `bins` scores are the bins of an angle.
+/// Adds the nodes that decode a YOLOv5 or v7 export to `b`. `None` if the export is something else.
+/// The last `bins` scores of each candidate are the bins of an angle. For upright boxes, `bins` is 0.
 fn read(export: &Export, b: &mut Builder, bins: usize) -> Result<Option<Head>> {
+    // A candidate has four numbers for its box, its objectness in column 4, and then the rest.
     let fitting = export.joined().into_iter().filter(|table| table.len() > 5).find_map(|table| {
         let boxes = Decoded::of(export, &table, 3, false)?;
         (export.is_named || table.is_within(4, PROBABILITY)).then_some((table, boxes))
@@ -44,7 +46,8 @@ fn read(export: &Export, b: &mut Builder, bins: usize) -> Result<Option<Head>> {
     let Some((scores, mut part)) = after_objectness(export, b, &table.split(5)[1], boxes.stride)? else {
         return Ok(None);
     };
-    // The graph cannot tell bins from classes, so both readings fit unless the labels count the classes.
+    // The graph cannot tell angle bins from classes, so the upright and the oriented family both fit.
+    // If the labels are as many as the classes that the other family would find, this family is ruled out.
     let other_reading = if bins == 0 { scores.len().checked_sub(ANGLE_BINS) } else { Some(scores.len()) };
     let is_refuted = !export.is_named && export.labels.is_some() && export.labels == other_reading;
     if scores.len() <= bins || bins > 0 && part.is_some() || is_refuted {
@@ -55,7 +58,8 @@ fn read(export: &Export, b: &mut Builder, bins: usize) -> Result<Option<Head>> {
         part = Some(Part::Angle(best_angle(b, &angle)?));
     }
     let objectness = live_scores(b, &table.part(4..5))?;
-    // With one class, neither YOLOv5 nor v7 trains the class's score. YOLOv5 starts it near 1, and v7 ignores it.
+    // With one class, neither YOLOv5 nor v7 trains the class's score.
+    // YOLOv5 still multiplies the objectness by that score, which starts near 1. YOLOv7 ignores it.
     let uses_class = match export.tail {
         _ if classes.len() > 1 => true,
         Some(_) => export.multiplies_scores(table.value),
@@ -84,6 +88,7 @@ fn after_objectness<'a>(
         let part = Part::Mask(coefficients.table(b)?, prototypes);
         return Ok(are_scores(&scores).then_some((scores, Some(part))));
     }
+    // Keypoints may follow the scores or come before them.
     let [scores, points] = match rest.leading_scores() {
         0 => {
             let is_score = |column: &usize| rest.is_within(*column, PROBABILITY);
@@ -105,7 +110,7 @@ fn after_objectness<'a>(
     }
 }
 
-/// The clockwise turn of each candidate's best bin.
+/// Adds nodes to `b` that give each candidate's angle from its highest bin, clockwise and in radians.
 fn best_angle(b: &mut Builder, bins: &Columns) -> Result<Table> {
     let table = bins.table(b)?;
     let best = b.push(Op::ArgMax { axis: 1 }, &[table.value])?;

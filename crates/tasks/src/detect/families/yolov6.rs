@@ -17,6 +17,7 @@ pub const FAMILY: Family = Family {
     ..Family::PLAIN
 };
 
+/// Adds the nodes that decode a YOLOv6 export to `b`. `None` if the export is something else.
 fn read(export: &Export, b: &mut Builder) -> Result<Option<Head>> {
     for table in export.joined().into_iter().filter(|table| table.len() > 5) {
         let [_, rest] = table.split(4);

@@ -1,4 +1,6 @@
 //! Pairs the categories of a dataset with the classes of a model.
+//!
+//! A slot is a row of the model's scores. Some slots are no class of object: the background, or an unused ID.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,9 +11,9 @@ use vision::labels::is_background;
 use crate::detect::Detector;
 use crate::truth::{composed, some_of};
 
-/// The families whose class 0 is the background, whatever the labels call it.
+/// The detector families whose class 0 is the background, whatever the labels call it.
 const BACKGROUND_FIRST: [&str; 3] = ["ssd", "ultraface", "torchvision-ssd"];
-/// The family that has one spare slot, which training puts first or last.
+/// The detector family that has one slot more than it has classes. Training leaves the first or the last unused.
 const SPARE_AT_EITHER_END: &str = "rf-detr";
 
 /// One category of a dataset.
@@ -32,9 +34,11 @@ pub enum Ground {
     Number,
 }
 
-/// The class of each category that has one.
+/// Which of the model's classes each of the dataset's categories stands for.
 pub struct Pairing {
+    /// What the pairing is based on.
     pub ground: Ground,
+    /// The class ID for each category ID that has one.
     pub classes: BTreeMap<i64, usize>,
 }
 
@@ -66,11 +70,12 @@ impl<'a> ModelClasses<'a> {
         (0..self.labels.len()).filter(|&class| !is_spare(class)).collect()
     }
 
+    /// Whether the classes have only the default labels: `class 0`, `class 1` and so on.
     fn are_unnamed(&self) -> bool {
         self.object_classes().into_iter().all(|class| self.labels[class] == format!("class {class}"))
     }
 
-    /// Fails if only labels could tell which slot is the spare one.
+    /// Fails for an RF-DETR model with no labels, since only labels can tell which of its slots is the unused one.
     fn check_spare_slot(&self) -> Result<()> {
         if self.family == SPARE_AT_EITHER_END && self.are_unnamed() {
             return Err(error!(
@@ -82,7 +87,8 @@ impl<'a> ModelClasses<'a> {
         Ok(())
     }
 
-    /// Pairs named `categories`, which come in the order of their IDs.
+    /// Pairs a dataset's named `categories`, which come in the order of their IDs, with the model's classes.
+    /// They are paired by name. If the model's classes have no names, they are paired by order and must be as many.
     pub fn pair_named(&self, categories: &[Category]) -> Result<Pairing> {
         // Of two classes with one name the later is taken, since the earlier is a supercategory.
         let classes_by = |key: fn(&str) -> String| -> BTreeMap<String, usize> {
@@ -118,9 +124,9 @@ impl<'a> ModelClasses<'a> {
         Ok(Pairing { ground: Ground::Order, classes: ids.into_iter().zip(object_classes).collect() })
     }
 
-    /// Pairs the class `numbers` that a dataset with no names uses.
-    ///
-    /// Where the model has slots that are no classes, the numbers may count those slots or skip them.
+    /// Pairs the class `numbers` of a dataset that has no names with the model's classes.
+    /// If the model has slots that are no classes, the numbers may count those slots or skip them.
+    /// Fails if neither reading fits, or if both fit and differ.
     pub fn pair_numbered(&self, numbers: &BTreeSet<i64>) -> Result<Pairing> {
         self.check_spare_slot()?;
         let object_classes = self.object_classes();
@@ -146,9 +152,9 @@ impl<'a> ModelClasses<'a> {
         }
     }
 
-    /// The number of objects, by name, of each category that has `objects` but no `wanted` class.
-    ///
-    /// Fails if a wanted class has no category either, since the two may be one thing under two names.
+    /// The categories that will not be scored, by name, each with its number of objects.
+    /// They are those with `objects` that are paired with no class, or with a class that is not `wanted`.
+    /// Fails if a category and a wanted class are both unpaired, since they may be one thing under two names.
     pub fn left_out(
         &self,
         pairing: &Pairing,

@@ -1,4 +1,4 @@
-//! Known objects in COCO's JSON.
+//! Reads ground-truth objects from an annotation file in COCO's JSON format.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -14,6 +14,7 @@ use super::{Object, Truth};
 use crate::detect::{InstanceMask, polygon};
 use crate::truth::{self, Known};
 
+/// The parts of a COCO annotation file that scoring needs.
 #[derive(Deserialize)]
 #[serde(expecting = "an object with `images`, `annotations` and `categories`")]
 struct File {
@@ -22,7 +23,7 @@ struct File {
     categories: Vec<CategoryEntry>,
 }
 
-/// Reads an ID. Tools that keep tables write a whole number as `7.0` or `"7"` too.
+/// Reads an ID. A whole number that is written as `7.0` or `"7"`, as spreadsheet tools do, becomes the number 7.
 fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
     let id = Value::deserialize(deserializer)?;
     let written =
@@ -31,6 +32,7 @@ fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
     Ok(written.or(whole).map_or(id, Value::from))
 }
 
+/// Reads a category's ID as `id` does. Fails unless it is a whole number.
 fn category_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
     id(deserializer)?.as_i64().ok_or_else(|| serde::de::Error::custom("a category's ID is no whole number"))
 }
@@ -75,18 +77,19 @@ enum Segmentation {
     Text { counts: String },
 }
 
-/// The part of a file that is about some pictures.
+/// The part of a COCO annotation file that concerns the pictures of one run.
 pub struct CocoFile {
     path: PathBuf,
-    /// In the order of their IDs.
+    /// The dataset's categories, in the order of their IDs.
     pub categories: Vec<Category>,
+    /// For each picture, its image entry and its annotations; `None` if the file lacks the picture.
     pictures: Vec<Option<(Image, Vec<Annotation>)>>,
-    /// The names of the images that are none of the pictures.
+    /// The names of the file's images that match none of the pictures.
     unused: Vec<String>,
 }
 
 impl File {
-    /// Fails unless each annotation leads to one image and one category.
+    /// Fails if an ID is ambiguous, or if an annotation names an image or a category that the file lacks.
     fn check_ids(&self) -> Result<()> {
         let mut images = HashSet::new();
         if let Some(twin) = self.images.iter().find(|image| !images.insert(&image.id)) {
@@ -135,7 +138,8 @@ impl File {
         by_id.into_iter().map(|(id, name)| Category { id, name: name.clone() }).collect()
     }
 
-    /// Each picture's image. The file may name a picture with more folders than the command did, or with fewer.
+    /// The image entry of each picture, if it has one. Fails if a match is ambiguous.
+    /// The file may name a picture with more or fewer folders than the command did, so the paths' ends are matched.
     fn images_of(&self, pictures: &[Known]) -> Result<Vec<Option<&Image>>> {
         let tails = |name: &str| truth::tails(Path::new(&truth::composed(name).replace('\\', "/")));
         let mut by_tail: HashMap<PathBuf, Vec<&Image>> = HashMap::new();
@@ -161,6 +165,7 @@ impl File {
 }
 
 impl CocoFile {
+    /// Reads the annotation file at `path`, and finds each of `pictures` in it.
     pub fn open(path: &Path, pictures: &[Known]) -> Result<Self> {
         let within =
             |error: report::Error| error.within(format!("cannot read `{}` as COCO's JSON", path.display()));
@@ -223,6 +228,7 @@ impl Truth for CocoFile {
         if let Some((width, height)) =
             image.width.zip(image.height).filter(|&stated| stated != (size.width as f64, size.height as f64))
         {
+            // Swapped sides suggest that the picture was labelled without its EXIF rotation.
             let hint = if width == size.height as f64 {
                 "try `--no-rotate`"
             } else {
@@ -232,7 +238,8 @@ impl Truth for CocoFile {
         }
         let object = |annotation: &Annotation| {
             let [left, top, width, height] = annotation.bbox;
-            let mask = match annotation.segmentation.as_ref().filter(|_| with_masks) {
+            let segmentation = if with_masks { annotation.segmentation.as_ref() } else { None };
+            let mask = match segmentation {
                 Some(Segmentation::Polygons(polygons)) if !polygons.is_empty() => {
                     Some(polygon::fill(polygons, size))
                 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::truth::some_of;
 
+/// The labels and pictures of a dataset that a score leaves out or treats specially, for the user's information.
 #[derive(Clone, Default)]
 pub struct LeftOut {
     /// The number of objects of each category that the model lacks, or that `--classes` does not name.
@@ -15,7 +16,7 @@ pub struct LeftOut {
     pub unused: Vec<String>,
     /// The pictures that have no label file.
     pub unlabelled: Vec<String>,
-    /// The number of lines that repeat an earlier one.
+    /// The number of lines in the label files that repeat an earlier line.
     pub repeats: usize,
 }
 

@@ -36,12 +36,12 @@ pub struct Object {
     category: i64,
     /// Left, top, right and bottom.
     bounds: [f32; 4],
-    /// Whether it stands for many objects, which a detection may match at no gain or loss.
+    /// COCO's `iscrowd`: the object stands for a group. A detection that matches it is neither right nor wrong.
     is_crowd: bool,
     /// The object's area in pixels, which scales the keypoint similarity.
     area: f64,
     mask: Option<InstanceMask>,
-    /// Each point's x and y, and a number above 0 if it is marked.
+    /// Each keypoint's x and y, and its visibility flag, which is above 0 if the point is annotated.
     keypoints: Vec<[f32; 3]>,
 }
 
@@ -56,13 +56,14 @@ trait Truth: Send + Sync {
     /// The number of objects of each category that has any.
     fn object_counts(&self) -> BTreeMap<i64, usize>;
 
-    /// What the dataset holds beyond those objects.
+    /// The labels and pictures of the dataset that are not scored as usual.
     fn left_out(&self) -> LeftOut;
 
-    /// The objects in picture `index`, which has `size`.
+    /// The objects in picture `index`, which has `size`. Their masks are made only if `with_masks` is set.
     fn objects(&self, index: usize, size: Size, with_masks: bool) -> Result<Vec<Object>>;
 }
 
+/// How often each category ID occurs in `categories`.
 fn count_each(categories: impl Iterator<Item = i64>) -> BTreeMap<i64, usize> {
     let mut counts = BTreeMap::new();
     categories.for_each(|category| *counts.entry(category).or_default() += 1);
@@ -74,20 +75,25 @@ pub fn is_yolo(truth: &Path) -> bool {
     truth.is_dir() || dataset::is_yaml(truth)
 }
 
+/// Scores a detector's answers by mean average precision.
 pub struct MeanAp {
     truth: Box<dyn Truth>,
     /// The class of each category that is scored.
     pairing: Pairing,
     left_out: LeftOut,
     labels: Vec<String>,
+    /// What the model gives besides boxes. Masks and keypoints are scored too.
     extra: Extra,
     /// For each picture, the tally of each measure and class.
     pictures: Mutex<BTreeMap<usize, Tallies>>,
 }
 
+/// The tally for each measure (boxes, masks or keypoints) and class ID.
 type Tallies = BTreeMap<(Measure, usize), Tally>;
 
 impl MeanAp {
+    /// Reads the ground truth of `pictures` at `path`, and pairs its categories with the detector's classes.
+    /// Tells the user what will not be scored.
     pub(super) fn new(
         detector: &Detector,
         path: &Path,
@@ -111,7 +117,7 @@ impl MeanAp {
         }
         .map_err(within)?;
 
-        // A dataset with no names calls its categories what the model does.
+        // If the dataset has no names, each category takes the name of its class in the model.
         let as_the_model = |(&id, &class): (&i64, &usize)| Category { id, name: labels[class].clone() };
         let numbered: Vec<Category> = pairing.classes.iter().map(as_the_model).collect();
         let categories = truth.categories().unwrap_or(&numbered);
@@ -149,7 +155,7 @@ impl MeanAp {
     }
 }
 
-/// Says which class each category has, for a `pairing` that is not by name.
+/// A sentence for the user on which class each category was paired with, for a `pairing` that is not by name.
 fn describe(pairing: &Pairing, categories: Option<&[Category]>, labels: &[String]) -> String {
     let pair = |(id, &class): (&i64, &usize)| {
         let named = categories.into_iter().flatten().find(|category| category.id == *id);
@@ -197,6 +203,7 @@ impl Scorer for MeanAp {
         for (key, tally) in pictures.values().flatten() {
             totals.entry(*key).or_default().extend(tally);
         }
+        // The AP and the AP50 of each measure and class that has objects.
         let figures: BTreeMap<_, _> =
             totals.iter().filter_map(|(key, tally)| Some((*key, tally.average_precisions()?))).collect();
         let figures_of = |measure| figures.iter().filter(move |((of_measure, _), _)| *of_measure == measure);
@@ -221,7 +228,10 @@ impl Scorer for MeanAp {
             (Measure::Keypoints, "keypoint_", "keypoint "),
         ] {
             let count = figures_of(measure).count() as f64;
-            for (at, ending) in ["", "50"].into_iter().enumerate().filter(|_| count > 0.0) {
+            if figures_of(measure).next().is_none() {
+                continue;
+            }
+            for (at, ending) in ["", "50"].into_iter().enumerate() {
                 let mean = figures_of(measure).map(|(_, ap)| ap[at]).sum::<f64>() / count;
                 json[format!("{key}map{ending}")] = mean.into();
                 headline.push(format!("{name}mAP{ending} {mean:.3}"));
@@ -238,6 +248,7 @@ impl Scorer for MeanAp {
         json["classes"] = classes.into();
         json["paired_by"] = json!(self.pairing.ground);
         json["left_out"] = self.left_out.json();
+        // Tell the user if only some of the objects have masks or keypoints.
         let mut missing_note = String::new();
         for (measure, key) in [(Measure::Masks, "masks"), (Measure::Keypoints, "keypoints")] {
             let objects = |measure| figures_of(measure).map(|(key, _)| totals[key].objects).sum::<usize>();

@@ -9,20 +9,22 @@ const THRESHOLDS: usize = 10;
 /// The number of recalls at which precision is sampled: 0 to 1.
 const RECALLS: usize = 101;
 
-/// How one class's detections did.
+/// The true and false positives among one class's detections, in one picture or in several.
 #[derive(Default)]
 pub struct Tally {
-    /// The objects that were there to be found.
+    /// The number of known objects that count, which excludes crowds.
     pub objects: usize,
     /// Each detection's score, and at each threshold whether it is a true positive; `None` if it is ignored.
     detections: Vec<(f32, [Option<bool>; THRESHOLDS])>,
 }
 
 impl Tally {
-    /// The tally of one picture. `detections` come best first.
+    /// Matches one picture's `detections`, which come best first, greedily with its known `objects`.
     pub fn of(measure: Measure, detections: &[&Detection], mut objects: Vec<&Object>) -> Self {
+        // The objects that count come first. The others, such as crowds, are matched only if none of those fits.
         objects.sort_by_key(|object| !measure.counts(object));
         let counted = objects.iter().filter(|object| measure.counts(object)).count();
+        // Whether each object has been matched, at each threshold.
         let mut taken = vec![[false; THRESHOLDS]; objects.len()];
         let judge = |detection: &&Detection| {
             let similarities: Vec<f64> =
@@ -57,7 +59,7 @@ impl Tally {
         let mut ranked = self.detections.clone();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
         let at_threshold = |threshold: usize| {
-            // The recall and the precision at each right detection.
+            // The recall and the precision at each true positive.
             let outcomes = (1..).zip(ranked.iter().filter_map(|(_, outcomes)| outcomes[threshold]));
             let hits = (1..).zip(outcomes.filter(|(_, is_right)| *is_right));
             let mut curve: Vec<[f64; 2]> = hits
@@ -65,6 +67,7 @@ impl Tally {
                     [self.objects as f64, all.into()].map(|whole| f64::from(right) / whole)
                 })
                 .collect();
+            // Each precision is raised to the best at any higher recall.
             for at in (1..curve.len()).rev() {
                 curve[at - 1][1] = curve[at - 1][1].max(curve[at][1]);
             }

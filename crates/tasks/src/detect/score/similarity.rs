@@ -4,13 +4,13 @@ use super::Object;
 use crate::detect::Detection;
 use crate::detect::overlap::{area, shared};
 
-/// How far people's marks scatter for each of COCO's 17 keypoints, as a share of the object's size.
+/// COCO's sigma for each of its 17 keypoints: how far annotators' marks scatter, as a share of the object's size.
 const SIGMAS: [f64; 17] = [
     0.026, 0.025, 0.025, 0.035, 0.035, 0.079, 0.079, 0.072, 0.072, 0.062, 0.062, 0.107, 0.107, 0.087, 0.087,
     0.089, 0.089,
 ];
 
-/// What is compared.
+/// What is compared between a detection and a known object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Measure {
     Boxes,
@@ -24,7 +24,8 @@ impl Measure {
         if self == Self::Keypoints { 20 } else { 100 }
     }
 
-    /// Whether missing or finding `object` counts.
+    /// Whether finding or missing `object` counts in this measure.
+    /// A crowd does not count, nor does an object that lacks the mask or the keypoints to compare.
     pub fn counts(self, object: &Object) -> bool {
         !object.is_crowd
             && match self {
@@ -34,7 +35,8 @@ impl Measure {
             }
     }
 
-    /// Intersection over union, or for a crowd over the detection's own area; or keypoint similarity.
+    /// How alike `detection` and `object` are, from 0 to 1. For keypoints that is OKS, and otherwise IoU.
+    /// For a crowd, the intersection is divided by the detection's own area and not by the union.
     pub fn similarity(self, detection: &Detection, object: &Object) -> f64 {
         let [shared, detection_area, object_area] =
             match (self, detection.mask.as_ref().zip(object.mask.as_ref())) {
@@ -67,6 +69,7 @@ fn keypoints(detection: &Detection, object: &Object) -> f64 {
                 let outside = (2.0 * low - high - point[axis]).max(point[axis] - (2.0 * high - low)).max(0.0);
                 f64::from(if has_marks { point[axis] - object.keypoints[at][axis] } else { outside })
             };
+            // Other skeletons have no published sigmas, so each point gets the same one.
             let sigma = if count == SIGMAS.len() { SIGMAS[at] } else { 1.0 / count as f64 };
             (-(miss(0).powi(2) + miss(1).powi(2)) / (8.0 * sigma * sigma * (object.area + f64::EPSILON)))
                 .exp()

@@ -1,4 +1,4 @@
-//! Known objects as YOLO's text: a file for each picture, and a line for each object.
+//! Reads ground-truth objects from YOLO's label files: one for each picture, with a line for each object.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -19,11 +19,14 @@ use crate::detect::polygon;
 use crate::truth::Known;
 use crate::truth::dataset::{self, ClassList, Dataset};
 
-/// About this share of a person's box is the person, which keypoint similarity needs to know.
+/// A person covers about this share of their box. Keypoint similarity needs an object's area, which YOLO's labels lack.
 const FILLED: f64 = 0.53;
 
+/// The labels of one run's pictures in a YOLO dataset.
 pub struct YoloFolder {
+    /// The label files and the class list that were read.
     sources: Vec<PathBuf>,
+    /// The dataset's classes, if it has a list of their names.
     categories: Option<Vec<Category>>,
     /// The class number and the shape of each picture's objects.
     pictures: Vec<Vec<(i64, Shape)>>,
@@ -40,6 +43,7 @@ struct LabelFile {
 }
 
 impl LabelFile {
+    /// Parses the label file at `path`. Empty lines are skipped, and repeated ones are only counted.
     fn read(path: &Path) -> Result<Self> {
         let mut file = Self { path: path.to_owned(), ..Self::default() };
         let mut seen = HashSet::new();
@@ -58,10 +62,13 @@ impl LabelFile {
         Ok(file)
     }
 
+    /// Adds this file's path and the line `number` to `error`.
     fn in_line(&self, number: usize, error: Error) -> Error {
         error.within(format!("line {number} of `{}`", self.path.display()))
     }
 
+    /// The class number and the shape of each line. Fails if a class is not in the dataset's `list`.
+    /// `keypoints` are those of the dataset, and `extra` is what the model gives besides boxes.
     fn shapes(
         &self,
         list: Option<&ClassList>,

@@ -6,15 +6,16 @@ use report::{Error, Result, ensure, error};
 
 use crate::detect::outputs::Extra;
 
-/// How far outside the picture a coordinate may lie, as a share of its side.
+/// The coordinates that are accepted, as shares of the picture's side. They may lie half a side outside it.
 const RANGE: std::ops::RangeInclusive<f32> = -0.5..=1.5;
+/// The range of a score, which a detector may have written after a box.
 const SCORES: std::ops::RangeInclusive<f32> = 0.0..=1.0;
-/// The numbers of a box: the centre's x and y, the width and the height.
+/// How many numbers a box has: the centre's x and y, the width and the height.
 const BOX: usize = 4;
-/// The visibility of a keypoint that can be seen. A hidden one has 1, and one that is not marked 0.
+/// The visibility flag of a keypoint that can be seen. A hidden one has 1, and one that is not annotated has 0.
 const VISIBLE: f32 = 2.0;
 
-/// The numbers of one line.
+/// One parsed line: the class number, and the numbers that follow it.
 pub struct Line {
     pub class: i64,
     pub numbers: Vec<f32>,
@@ -24,7 +25,7 @@ pub struct Line {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct KeypointShape {
     pub points: usize,
-    /// The numbers of one point: x, y and perhaps its visibility.
+    /// How many numbers a point has: x, y and perhaps its visibility.
     pub numbers: usize,
 }
 
@@ -35,6 +36,7 @@ pub enum Shape {
     Polygon(Vec<[f32; 2]>),
 }
 
+/// The error for a line that is not a class number followed by at least four numbers.
 fn unreadable() -> Error {
     error!(Input, "it is no object").hint(
         "write a class's number, then the centre's x and y, the width and the height, or a polygon, \
@@ -43,6 +45,7 @@ fn unreadable() -> Error {
 }
 
 impl Line {
+    /// Splits `text` into a class and its numbers. Fails if they cannot be an object.
     pub fn parse(text: &str) -> Result<Self> {
         let number = |word: &str| word.parse().ok().filter(|number: &f32| number.is_finite());
         let numbers: Option<Vec<f32>> = text.split_whitespace().map(number).collect();
@@ -67,9 +70,8 @@ impl Line {
     fn is_plain_box(&self) -> bool {
         match *self.rest() {
             [] | [_] => true,
-            // A triangle also has six numbers.
-            // A triangle's last number is whole only on the picture's bottom edge.
-            // There, its first four numbers seldom make a box within the picture.
+            // A triangle has six numbers too, but its last one is whole only on the picture's bottom edge.
+            // And the first four numbers of such a triangle seldom make a box within the picture.
             [score, track] => {
                 SCORES.contains(&score) && track.fract() == 0.0 && track >= 1.0 && self.box_is_inside()
             }
@@ -77,23 +79,25 @@ impl Line {
         }
     }
 
+    /// Whether the first four numbers, read as a centre and a size, make a box within the picture.
     fn box_is_inside(&self) -> bool {
         (0..2).all(|axis| (self.numbers[axis] - 0.5).abs() + 0.5 * self.numbers[axis + 2] <= 0.501)
     }
 
-    /// Whether it has the length of a box with such keypoints, with or without a score.
+    /// Whether the line has the length of a box with such `keypoints`, with or without a score at its end.
     fn fits(&self, keypoints: KeypointShape) -> bool {
         matches!(self.rest().len().checked_sub(keypoints.points * keypoints.numbers), Some(0 | 1))
     }
 
-    /// Every third number after the box, if each could be a visibility.
+    /// The keypoints' visibility flags, which are every third number after the box. `None` unless each is 0, 1 or 2.
     fn visibilities(&self) -> Option<Vec<f32>> {
         let (points, score) = self.rest().as_chunks::<3>();
         let flags: Vec<f32> = points.iter().map(|point| point[2]).collect();
         (score.len() < 2 && flags.iter().all(|flag| [0.0, 1.0, VISIBLE].contains(flag))).then_some(flags)
     }
 
-    /// Whether the pairs after the box lie in that box, or are zeros, as keypoints with no visibility do.
+    /// Whether each pair of numbers after the box lies in or near that box, or is (0, 0).
+    /// Keypoints with no visibility flags look like that.
     fn has_pairs_in_its_box(&self) -> bool {
         let is_inside = |point: &[f32; 2]| {
             (0..2).all(|axis| (point[axis] - self.numbers[axis]).abs() <= 0.6 * self.numbers[axis + 2])
@@ -101,7 +105,8 @@ impl Line {
         self.rest().as_chunks().0.iter().all(|point| is_inside(point) || *point == [0.0; 2])
     }
 
-    /// Whether, read as a polygon, its second corner would lie far from all the others.
+    /// Whether the line makes an unlikely polygon, since its second corner would lie far from its first.
+    /// That happens when the second pair of numbers is really a box's size.
     fn has_a_stray_corner(&self) -> bool {
         (0..2).any(|axis| (self.numbers[axis + 2] - self.numbers[axis]).abs() > self.numbers[axis + 2])
     }
@@ -125,6 +130,7 @@ impl Line {
         Ok(Shape::Polygon(corners.to_vec()))
     }
 
+    /// Reads the line as a box, followed by such `keypoints` if any are given. Fails if the box is out of range.
     fn as_box(&self, keypoints: Option<KeypointShape>) -> Result<Shape> {
         let bounds = std::array::from_fn(|at| self.numbers[at]);
         check_range(&bounds)?;
@@ -140,6 +146,7 @@ impl Line {
     }
 }
 
+/// Fails unless all coordinates could be shares of the picture's sides. That catches labels in pixels.
 fn check_range(shares: &[f32]) -> Result<()> {
     if shares.iter().all(|share| RANGE.contains(share)) {
         return Ok(());

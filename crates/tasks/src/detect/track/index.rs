@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 /// The index of a track or a detection, and its box.
 pub type IndexedBox = (usize, [f32; 4]);
 
-/// A grid for each class of sizes, so that one large box does not widen the search for all the small ones.
+/// A spatial index of boxes. It has a grid for each range of box sizes.
+/// One large box therefore does not widen the search among all the small ones.
 pub struct BoxIndex(Vec<Grid>);
 
 impl BoxIndex {
-    /// Leaves out the boxes with no finite area, which overlap nothing.
+    /// Indexes `boxes`. Those with no positive, finite area are left out, since they overlap nothing.
     pub fn new(boxes: impl Iterator<Item = IndexedBox>) -> Self {
         let mut classes: BTreeMap<u32, Vec<IndexedBox>> = BTreeMap::new();
         for (id, bounds) in boxes {
@@ -24,7 +25,7 @@ impl BoxIndex {
         Self(classes.values().map(|class| Grid::new(class)).collect())
     }
 
-    /// Gives `visit` each box that overlaps `bounds`, once, along with some that are only near.
+    /// Calls `visit` with slices that hold each box that overlaps `bounds`, once, along with some that are only near.
     pub fn near(&self, bounds: [f32; 4], mut visit: impl FnMut(&[IndexedBox])) {
         for grid in &self.0 {
             let columns = grid.x.cells_reaching(bounds[0], bounds[2]);
@@ -46,6 +47,7 @@ struct Grid {
 }
 
 impl Grid {
+    /// Sorts `boxes`, of which there must be at least one, into the cells of a new grid.
     fn new(boxes: &[IndexedBox]) -> Self {
         let x = Axis::new(boxes, 0);
         let y = Axis::new(boxes, 1);
@@ -70,6 +72,7 @@ impl Grid {
 
 /// How a grid divides one axis.
 struct Axis {
+    /// The least left or top of any box, where the first cell starts.
     origin: f32,
     cells: usize,
     cells_per_pixel: f32,
@@ -78,7 +81,7 @@ struct Axis {
 }
 
 impl Axis {
-    /// `axis` is 0 for x and 1 for y. The grid gets about one cell for each box.
+    /// Divides `axis` (0 for x, 1 for y) so that the whole grid has about one cell for each of `boxes`.
     fn new(boxes: &[IndexedBox], axis: usize) -> Self {
         let mut origin = f32::INFINITY;
         let mut last = f32::NEG_INFINITY;
@@ -92,6 +95,7 @@ impl Axis {
         Self { origin, cells, cells_per_pixel: cells as f32 / (last - origin).max(longest), longest }
     }
 
+    /// The index of the cell that holds `position`, or of the nearest cell if it lies outside the grid.
     fn cell(&self, position: f32) -> usize {
         // The cast takes what lies before the origin to 0.
         (((position - self.origin) * self.cells_per_pixel) as usize).min(self.cells - 1)

@@ -2,7 +2,7 @@
 //!
 //! The four are independent, so each is a separate filter with two states.
 
-/// One number and its rate for each frame.
+/// The filter for one of a box's four numbers: its value, and its change per frame.
 #[derive(Clone, Copy, Default)]
 struct Axis {
     value: f32,
@@ -11,10 +11,12 @@ struct Axis {
     covariance: [f32; 3],
 }
 
-/// The centre's x and y, the width over the height, and the height.
+/// A box's estimated motion. The filters are for the centre's x and y, the width over the height, and the height.
 pub struct Motion([Axis; 4]);
 
+/// The index in [`Motion`] of the width over the height.
 const RATIO: usize = 2;
+/// The index in [`Motion`] of the height.
 const HEIGHT: usize = 3;
 
 /// Converts a box's corners into the four values of [`Motion`].
@@ -23,13 +25,15 @@ fn measure([x1, y1, x2, y2]: [f32; 4]) -> [f32; 4] {
     [0.5 * (x1 + x2), 0.5 * (y1 + y2), (x2 - x1) / height, height]
 }
 
-/// A variance along `axis`: the square of `for_ratio`, or of this `share` of the `height`.
+/// The variance of a noise term for the filter with index `axis`.
+/// The standard deviation is `share` of the box's `height`, except for the ratio, where it is `for_ratio`.
+/// The callers pass ByteTrack's values.
 fn variance(axis: usize, height: f32, share: f32, for_ratio: f32) -> f32 {
     if axis == RATIO { for_ratio } else { height * share }.powi(2)
 }
 
 impl Motion {
-    /// A box that stands still.
+    /// Starts the filters at the box `bounds`, with no motion.
     pub fn new(bounds: [f32; 4]) -> Self {
         let values = measure(bounds);
         Self(std::array::from_fn(|axis| {
@@ -42,7 +46,7 @@ impl Motion {
         }))
     }
 
-    /// Moves on by one frame. A box that `is_lost` stops growing.
+    /// Predicts the state one frame later. If the track `is_lost`, its height stops changing.
     pub fn predict(&mut self, is_lost: bool) {
         if is_lost {
             self.0[HEIGHT].rate = 0.0;
@@ -76,7 +80,7 @@ impl Motion {
         }
     }
 
-    /// Its left, top, right and bottom.
+    /// The estimated box's left, top, right and bottom.
     pub fn bounds(&self) -> [f32; 4] {
         let [x, y, ratio, height] = self.0.map(|axis| axis.value);
         [x - 0.5 * ratio * height, y - 0.5 * height, x + 0.5 * ratio * height, y + 0.5 * height]

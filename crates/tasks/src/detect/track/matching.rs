@@ -2,6 +2,7 @@
 //!
 //! No table of gains is built, since a crowd's would take its size squared.
 //! If a detection's best track is free, its candidates are listed only once.
+//! This is the Hungarian method, in which each track has a price that rises as detections contend for it.
 
 /// A track that a detection could continue, and how good that match is. The gain must be above 0.
 pub type Candidate = (usize, f32);
@@ -29,8 +30,10 @@ pub fn best_matches(
     matching.matches
 }
 
-/// Each matched detection holds the track with its greatest profit, which is the gain less the track's price.
+/// The state of the search.
+/// Each matched detection holds the track that gives it the most profit, which is the gain less the track's price.
 struct Matching {
+    /// The track that each detection holds.
     matches: Vec<Option<usize>>,
     tracks: Vec<Claim>,
     /// For each track that the running search has reached, the cheapest way there.
@@ -59,7 +62,8 @@ struct Step {
 }
 
 impl Matching {
-    /// Gives `detection` its most profitable track, if that is free. False if another detection holds it.
+    /// Gives `detection` its most profitable track if that is free, or no track if none is profitable.
+    /// Returns false if another detection holds that track, so that a search is needed.
     fn take_free_track(&mut self, detection: usize, candidates: &[Candidate]) -> bool {
         let mut best = None;
         let mut best_profit = 0.0;
@@ -119,6 +123,7 @@ impl Matching {
             self.reach(holder, cost_without_track, list, &mut open);
         }
 
+        // Walk the path backwards: each detection moves to the vacant track, and vacates its own.
         let mut vacant = free_track.or_else(|| self.matches[left_unmatched].take());
         while let Some(track) = vacant {
             let Step { detection, gain, .. } = self.steps[track].expect("the search came this way");
@@ -146,6 +151,7 @@ impl Matching {
     }
 
     /// Takes the cheapest track out of `open`, if its cost is under `limit`. Of equals, a free track comes first.
+    /// Returns that track and its cost, which is then final.
     fn settle_cheapest(&mut self, open: &mut Vec<usize>, limit: f64) -> Option<(usize, f64)> {
         let mut cheapest = None;
         let mut least = limit;

@@ -1,4 +1,8 @@
-//! ByteTrack: strong detections are matched with the tracks first, and weak ones carry on the rest.
+//! Follows objects from frame to frame with ByteTrack.
+//!
+//! Strong detections, whose scores are over the threshold, are matched with the tracks first.
+//! Weak ones can then continue the tracks that are left, but never start one.
+//! A track is lost while it has no match. An answered frame is one that the model ran on, and that was not dropped.
 
 mod index;
 mod kalman;
@@ -22,21 +26,24 @@ const MOST_FRAMES: u64 = 150;
 const MOST_TIME: Duration = Duration::from_secs(5);
 /// In a stream that is too slow for [`MOST_TIME`], a track lasts for this many frame intervals instead.
 const MOST_INTERVALS: u32 = 2;
-/// A lost track and a live one that overlap by more than this are one object.
+/// A lost track and a matched one are the same object if their IoU is over this.
 const DUPLICATE: f32 = 0.85;
-/// Two boxes are nested if they share this much of the smaller. The newer may then be a part of an object, or a group.
+/// Two boxes are nested if they share this much of the smaller one's area.
+/// The newer box may then be only a part of an object, or a group of objects.
 const NESTED: f32 = 0.7;
-/// A detection is faint beside another score if its score is less than this share of that one.
+/// A detection is faint compared with a track if its score is less than this share of the track's.
 const FAINT: f32 = 0.75;
-/// A nested box, or one that is faint beside the median track, gets a number only after this many frames.
+/// A new track waits this many frames for its number if its box is nested, or is faint compared with the median track.
 const DOUBT_FRAMES: u64 = 5;
-/// The least IoU for matching a weak detection, or a lost track with a detection that is faint beside it.
+/// The least IoU for matching a weak detection, or for matching a lost track with a comparatively faint detection.
 const CLOSE: f32 = 0.5;
 /// An overlay shows a track's positions in this many answered frames.
 const TRAIL_POINTS: usize = 30;
 
+/// One object that is being followed.
 struct Track {
     /// The track's number. It is given at the second match, or later if the track is nested or faint.
+    /// In a stream's first frame it is given at once.
     id: Option<u64>,
     motion: Motion,
     /// The number of the first frame that it was seen in.
@@ -51,12 +58,14 @@ struct Track {
 }
 
 impl Track {
+    /// Whether the track had no match in the last answered frame.
     fn is_lost(&self) -> bool {
         self.misses > 0
     }
 
     /// Whether this track, which overlaps `other`, is a duplicate of it and should be dropped.
-    /// Two tracks that were seen at the same time are two objects, one behind the other.
+    /// The one that has been followed for less time is the duplicate.
+    /// Tracks that existed together for several frames are two objects, one behind the other, so both stay.
     fn yields_to(&self, other: &Self) -> bool {
         let age = |track: &Self| track.last_seen.number - track.first_seen;
         let were_apart =
@@ -73,12 +82,15 @@ fn centre([left, top, right, bottom]: [f32; 4]) -> [f32; 2] {
 struct Round {
     /// Whether it is for strong detections or for weak ones.
     strong: bool,
+    /// Whether a track can be matched in this round.
     takes_part: fn(&Track) -> bool,
     /// A match must overlap by more than this, whatever the detection's score.
     least_iou: f32,
 }
 
+/// The rounds of matching, in order.
 /// A lost track's position is only predicted, so the tracks that are in sight are matched first.
+/// New tracks, which have no number yet, come last.
 const ROUNDS: [Round; 4] = [
     Round { strong: true, takes_part: |track| track.id.is_some() && !track.is_lost(), least_iou: 0.2 },
     Round { strong: true, takes_part: |track| track.id.is_some(), least_iou: 0.2 },
@@ -93,7 +105,7 @@ pub struct Tracker {
     numbers: TrackNumbers,
     tracks: Vec<Track>,
     last_frame: Option<Moment>,
-    /// The width and the height of that frame.
+    /// The width and the height of the last frame.
     size: [usize; 2],
     /// The times between the last few answered frames, latest first.
     intervals: [Option<Duration>; 3],
@@ -110,13 +122,16 @@ impl Tracker {
         self.tracks.iter().filter_map(|track| track.id)
     }
 
-    /// Gives the track `new` the number `old`, whose object it has turned out to show.
+    /// Gives the track numbered `new` the number `old`, since it has turned out to show that earlier object.
+    /// Any track that still has the number `old` is ended.
     pub fn renumber(&mut self, new: u64, old: u64) {
         self.tracks.retain(|track| track.id != Some(old));
         self.tracks.iter_mut().filter(|track| track.id == Some(new)).for_each(|track| track.id = Some(old));
     }
 
-    /// Gives the `detections` of the frame at `now` their tracks, and drops the weak ones that continue none.
+    /// Matches the `detections` of the frame at `now` with the tracks, and writes each one's track number into it.
+    /// Strong detections with no match start new tracks. Weak ones with no match are removed from `detections`.
+    /// `size` is the frame's width and height.
     pub fn update(&mut self, now: Moment, size: [usize; 2], detections: &mut Vec<Detection>) {
         // The tracks' boxes mean nothing in a frame of another size.
         if std::mem::replace(&mut self.size, size) != size {
@@ -167,8 +182,9 @@ impl Tracker {
         self.drop_duplicates();
     }
 
-    /// The detections whose young tracks get no number yet: they are faint, or nested with a numbered one of their
-    /// class.
+    /// The indices of the detections whose new tracks must wait longer for a number.
+    /// Such a detection is faint compared with the median track, or is nested with a numbered one of its class.
+    /// `assigned` holds the index of each detection's track.
     fn doubtful(&self, now: Moment, detections: &[Detection], assigned: &[Option<usize>]) -> HashSet<usize> {
         let matched = || {
             assigned
@@ -194,9 +210,9 @@ impl Tracker {
                 detections[other].id == id
                     && shared(bounds, other_bounds) > NESTED * area(bounds).min(area(other_bounds))
             };
-            let mut found = score < FAINT * median;
-            numbered.near(bounds, |others| found |= others.iter().any(is_nested));
-            found
+            let mut is_doubtful = score < FAINT * median;
+            numbered.near(bounds, |others| is_doubtful |= others.iter().any(is_nested));
+            is_doubtful
         });
         young
     }
@@ -226,7 +242,8 @@ impl Tracker {
         BoxIndex::new(chosen.map(|(track_index, track)| (track_index, track.motion.bounds())))
     }
 
-    /// Matches the round's detections and tracks that are still free. A higher score wins a contested track.
+    /// Matches the round's detections and tracks that are still free, and records each match in `assigned`.
+    /// A match's gain is its IoU over the round's least, times the score, so a higher score wins a contested track.
     fn assign(&self, round: &Round, detections: &[Detection], assigned: &mut [Option<usize>]) {
         let is_free =
             |&at: &usize| assigned[at].is_none() && (detections[at].score > self.threshold) == round.strong;
@@ -256,7 +273,7 @@ impl Tracker {
         }
     }
 
-    /// Where a lost track and a live one lie on each other, drops the one that has been followed for less long.
+    /// Where a lost track and a matched one nearly coincide, drops the one that has been followed for less time.
     fn drop_duplicates(&mut self) {
         if !self.tracks.iter().any(Track::is_lost) {
             return;

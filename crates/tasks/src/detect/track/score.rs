@@ -14,9 +14,9 @@ use crate::detect::overlap::iou;
 use crate::parameters::Parameters;
 use crate::truth::{Headline, Scorer};
 
-/// Where a sequence's folder has its ground truth.
+/// The path of the ground truth within a MOTChallenge sequence's folder.
 const IN_A_SEQUENCE: &str = "gt/gt.txt";
-/// A box shows an object if they overlap by at least this.
+/// A tracked box matches a true one if their IoU is at least this.
 const LEAST_IOU: f32 = 0.5;
 
 /// The boxes in each frame, with their identities. Frames count from 0.
@@ -59,6 +59,7 @@ fn parse(line: &str) -> Option<Option<(usize, u64, [f32; 4])>> {
         .then(|| (rest.first() != Some(&0.0)).then_some((frame as usize - 1, identity as u64, bounds)))
 }
 
+/// Reads a ground-truth file in MOT's format. Fails if it is empty, or gives an identity two boxes in one frame.
 fn read(path: &Path) -> Result<Frames> {
     let mut frames = Frames::new();
     let text = vision::text::read_text(path)?;
@@ -87,16 +88,20 @@ fn read(path: &Path) -> Result<Frames> {
 #[derive(Default)]
 struct Tally {
     true_boxes: usize,
+    /// The number of boxes that the tracker gave.
     boxes: usize,
     matches: usize,
+    /// How often an identity was matched with another track than the last time.
     switches: usize,
     /// The track that last showed each identity.
     last_tracks: HashMap<u64, u64>,
-    /// For each identity and track, the frames in which they overlap.
+    /// For each identity and track, the number of frames in which they overlap.
     overlaps: BTreeMap<(u64, u64), u32>,
 }
 
 impl Tally {
+    /// Counts one frame's matches and identity switches.
+    /// `objects` are the true boxes with their identities, and `tracks` are the tracker's boxes with their numbers.
     fn add(&mut self, objects: &[(u64, [f32; 4])], tracks: &[(u64, [f32; 4])]) {
         self.true_boxes += objects.len();
         self.boxes += tracks.len();
@@ -155,6 +160,7 @@ impl Tally {
     }
 }
 
+/// Scores a stream's tracks by MOTA and IDF1.
 pub struct TrackScores {
     path: PathBuf,
     truth: Frames,
@@ -162,6 +168,8 @@ pub struct TrackScores {
 }
 
 impl TrackScores {
+    /// Reads the ground truth at `path`, which is a file or a sequence's folder.
+    /// Fails if the `parameters` are those for measuring mAP, since such a run makes no tracks.
     pub fn new(path: &Path, parameters: &Parameters) -> Result<Self> {
         if parameters.scoring {
             return Err(error!(
