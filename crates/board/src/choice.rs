@@ -12,12 +12,12 @@ use crate::Libraries;
 /// What to try, in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Choice {
-    /// The pairs to try; never empty.
+    /// The backends and precisions to try, in order; never empty.
     /// Each backend's first precision that passes the check is timed, and the fastest backend is taken.
     pub attempts: Vec<(Backend, Precision)>,
     /// The backends that cannot be tried.
     pub passed_over: Vec<PassedOver>,
-    /// Whether cuDNN does not load, so that the backend of that name has only our own convolutions.
+    /// Whether the cuDNN library fails to load, so that the `cudnn` backend has only our own convolutions.
     pub without_cudnn: bool,
     /// The version of TensorRT, if it loads.
     pub tensorrt: Option<String>,
@@ -40,7 +40,7 @@ impl Choice {
     }
 }
 
-/// Whether `nvidia` knows the vtable slots of the TensorRT with this major and minor version.
+/// Whether we can call the TensorRT with this major and minor version: the `nvidia` crate must know its vtables.
 pub fn drives_tensorrt(series: (u32, u32)) -> bool {
     matches!(series, (7, 1..) | (8 | 10 | 11, _))
 }
@@ -51,7 +51,7 @@ pub fn lacks_gpu(system: &System, libraries: &Libraries) -> bool {
         && !system.has_nvidia_gpu()
 }
 
-/// Why `library` is not usable, with the fix as its hint.
+/// Why `library` is not usable, with the fix as its hint. `None` if it loaded.
 pub fn library_error(system: &System, libraries: &Libraries, library: Library) -> Option<Error> {
     let error = libraries.get(library).as_ref().err()?;
     if library == Library::Driver
@@ -62,7 +62,7 @@ pub fn library_error(system: &System, libraries: &Libraries, library: Library) -
     Some(error.clone().or_hint(system.fix_for(library, error)))
 }
 
-/// Why `backend` cannot run on this board. A `foreign` model is one that we could not translate.
+/// Why `backend` cannot run on this board, or `None` if it can. A `foreign` model is one that we could not translate.
 pub fn backend_error(
     system: &System,
     libraries: &Libraries,
@@ -95,7 +95,7 @@ pub fn backend_error(
     }
 }
 
-/// Why a `backend` that works cannot compute in `precision`.
+/// Why a `backend` that works cannot compute in `precision`. `None` if nothing is known against it.
 fn precision_error(libraries: &Libraries, backend: Backend, precision: Precision) -> Option<Error> {
     if backend == Backend::Cpu && precision != Precision::Fp32 {
         return Some(error!(Unsupported, "the CPU computes in fp32 only").hint("leave `--precision` out"));
@@ -105,6 +105,7 @@ fn precision_error(libraries: &Libraries, backend: Backend, precision: Precision
     }
     let sm = libraries.driver.as_ref().ok()?.sm?;
     let reason = match (backend, &libraries.tensorrt) {
+        // The INT8 dot product came with sm_61, and a TX2 (sm_62) lacks it.
         _ if matches!(sm, 0..=60 | 62) => format!("this GPU (sm_{sm}) has no fast INT8"),
         (Backend::Cudnn, _) if sm < 80 => {
             format!("our INT8 kernels need an Orin or later, and this GPU is sm_{sm}")
@@ -123,7 +124,7 @@ pub fn choose(system: &System, libraries: &Libraries, request: &Request, foreign
     let backends = match request.backend {
         Some(named) => vec![named],
         None if lacks_gpu(system, libraries) => vec![Backend::Tensorrt, Backend::Cudnn, Backend::Cpu],
-        // Our kernels are ready in seconds, and TensorRT's build can then be given up at no loss.
+        // Our kernels go first: they are ready in seconds, so a slow TensorRT build can then be given up safely.
         None => vec![Backend::Cudnn, Backend::Tensorrt],
     };
     let without_cudnn = libraries.cudnn.is_err();
@@ -154,6 +155,7 @@ pub fn choose(system: &System, libraries: &Libraries, request: &Request, foreign
 
 /// The error for a board on which every backend was passed over. `foreign` is as for [`choose`].
 pub fn nothing_works(reasons: &[PassedOver], request: &Request, foreign: bool) -> Error {
+    // Neighbouring backends that were passed over for the same reason share one line.
     let line = |same: &[PassedOver]| {
         let backends: Vec<String> = same.iter().map(|each| each.backend.to_string()).collect();
         let whose = if request.backend.is_some() { String::new() } else { backends.join(", ") + ": " };

@@ -1,5 +1,6 @@
-//! What both programs know of a board: its libraries, the choice of backend, its health, a service's flags,
-//! and the messages of a push. This crate is internal: only the `jrun` crate is a stable interface.
+//! What `jdeploy` and `jrun` both know of a board: its libraries, the choice of backend, its health,
+//! a service's flags, and the messages of a push.
+//! This crate is internal: only the `jrun` crate is a stable interface.
 
 pub mod choice;
 #[cfg(feature = "cli")]

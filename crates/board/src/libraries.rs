@@ -1,10 +1,10 @@
-//! What came of really loading each NVIDIA library on a board.
+//! The result of loading each NVIDIA library on a board.
 
 use report::Result;
 use serde::{Deserialize, Serialize};
 use targets::Library;
 
-/// The first two numbers of a version.
+/// The major and minor numbers of a version such as "8.2.1". A number that is missing or unreadable counts as 0.
 pub fn series(version: &str) -> (u32, u32) {
     let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
@@ -44,7 +44,7 @@ pub struct Libraries {
 }
 
 impl Libraries {
-    /// Each library, with its word in JSON and its name in text.
+    /// Each library, with its key in JSON and its name in messages.
     pub const ALL: [(Library, &str, &str); 6] = [
         (Library::Driver, "driver", "the CUDA driver"),
         (Library::Nvrtc, "nvrtc", "NVRTC"),
@@ -54,7 +54,7 @@ impl Libraries {
         (Library::Parser, "parser", "TensorRT's ONNX parser"),
     ];
 
-    /// The results in the order of [`Self::ALL`].
+    /// Takes each library's result, in the order of [`Self::ALL`].
     pub fn new([driver, nvrtc, cublas, cudnn, tensorrt, parser]: [Result<Found>; 6]) -> Self {
         Self { driver, nvrtc, cublas, cudnn, tensorrt, parser }
     }

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::Libraries;
 use release::service::Service;
 
+/// The prefix of each line of stdout that holds an [`Event`].
 const MARK: &str = "@jrun ";
 
 /// The name prefix of the temporary folder that a runner is uploaded to, before it enters the store.
@@ -29,7 +30,7 @@ pub const STAGE: &str = ".jrun-stage.";
 pub enum Order {
     /// Load each library, waiting `timeout` seconds at most: [`Libraries`].
     Survey { folders: Folders, timeout: Option<f64> },
-    /// Say what is missing of this release: [`Wanted`].
+    /// Say which files of this release the board lacks: [`Wanted`].
     Offer(Box<Manifest>),
     /// Install the release in the tar that follows: [`Installed`].
     /// With `service`, also serve the model with those flags.
@@ -45,7 +46,7 @@ pub enum Order {
     },
     /// Check the tar that follows on every usable backend, and keep nothing: `Vec<targets::Check>`.
     SelfTest { libraries: Box<Libraries>, timeout: Option<f64> },
-    /// Run the full self-test for so many seconds at most: `Vec<targets::Check>`.
+    /// Run the full self-test for at most `budget` seconds: `Vec<targets::Check>`.
     FullTest { folders: Folders, libraries: Box<Libraries>, timeout: Option<f64>, budget: f64 },
     /// Check every file of the store: [`Inventory`].
     Inventory,
@@ -65,7 +66,7 @@ pub enum Order {
         keeps: release::service::Keeps,
         timeout: Option<f64>,
     },
-    /// Keep the enrolment that has this text, and start its timer: [`Enrolled`].
+    /// Store this enrolment, which makes the board poll for published releases, and start its timer: [`Enrolled`].
     Enroll(String),
     /// Stop a model's service, and with `forget` delete its unit: [`Deployed`].
     StopService { name: Option<String>, forget: bool },
@@ -80,7 +81,7 @@ pub struct Envelope<T> {
     pub order: T,
 }
 
-/// The result of an enrolment.
+/// The result of enrolling a board, so that it polls for published releases on a timer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Enrolled {
     /// The board's name.
@@ -121,21 +122,22 @@ pub struct Installed {
     pub release: u64,
     /// Whether the release was live already.
     pub unchanged: bool,
-    /// Each stage's backend, and how its check went.
+    /// The backend of each stage (each model of a pipeline, or the only model), and how its check went.
     pub verdicts: Vec<Verdict>,
     /// The stages' names, if the release is a pipeline.
     pub stages: Vec<String>,
-    /// A command that runs the model on this board, as it is.
+    /// A command that runs the model on this board, ready to copy.
     pub command: String,
     /// The folder that Python imports `jrun` from.
     #[serde(default)]
     pub python: String,
     /// The model's service, if it has one that is not stopped.
     pub service: Option<Service>,
-    /// How it scored, if it was validated.
+    /// The release's score, if it was validated.
     pub score: Option<Score>,
 }
 
+/// One stage's `verdict`, as the object that [`Installed::json`] shows.
 fn verdict_json(verdict: &Verdict) -> serde_json::Value {
     let Verdict { backend, precision, built, prepare_s, checks, passed_over, compared, .. } = verdict;
     let batches: Vec<usize> = verdict.networks().iter().map(|batch| batch.size).collect();
@@ -145,7 +147,7 @@ fn verdict_json(verdict: &Verdict) -> serde_json::Value {
     })
 }
 
-/// Where a stage runs, such as "cudnn fp16, in batches of up to 16".
+/// Describes how a stage runs, such as "cudnn fp16, in batches of up to 16".
 fn backend_and_precision(verdict: &Verdict) -> String {
     let batches = verdict.batches.last().map(|batch| format!(", in batches of up to {}", batch.size));
     format!("{} {}{}", verdict.backend, verdict.precision, batches.unwrap_or_default())
@@ -160,7 +162,7 @@ fn check_summary(verdict: &Verdict) -> String {
     }
 }
 
-/// The backends' times, if several were compared.
+/// A phrase that lists each backend's time for the network. `None` unless at least two were timed.
 fn backend_times(verdict: &Verdict) -> Option<String> {
     let time = |candidate: &Candidate| {
         Some(format!("{} {} {:.2} ms", candidate.backend, candidate.precision?, candidate.network_ms?))
@@ -170,7 +172,7 @@ fn backend_times(verdict: &Verdict) -> Option<String> {
 }
 
 impl Installed {
-    /// The result for programs. A pipeline's own keys are those of its first stage.
+    /// The result as JSON. For a pipeline, the top-level verdict is its first stage's, and `stages` has them all.
     pub fn json(&self) -> serde_json::Value {
         let mut json =
             serde_json::json!({"model": self.name, "release": self.release, "unchanged": self.unchanged});
@@ -186,7 +188,7 @@ impl Installed {
         json
     }
 
-    /// What follows "is live" for a single model: its backend, and the lines on its check.
+    /// For a single model: the text after "is live", which names the backend, and the lines that describe its check.
     fn model_lines(verdict: &Verdict) -> (String, Vec<String>) {
         let times = backend_times(verdict).map(|times| format!(" ({times})"));
         let place = format!(", on {}{}", backend_and_precision(verdict), times.unwrap_or_default());
@@ -198,7 +200,8 @@ impl Installed {
         (place, vec![check_summary(verdict)])
     }
 
-    /// The same for a pipeline. Only the details have a line for each stage.
+    /// For a pipeline: the text after "is live", and the lines below it.
+    /// When details are shown, each stage has its own line. Otherwise the first text names all stages.
     fn pipeline_lines(&self) -> (String, Vec<String>) {
         let mut places = Vec::new();
         let mut details = Vec::new();
@@ -247,18 +250,18 @@ impl Installed {
 pub enum Phase {
     /// Starting the CUDA driver, which takes a few seconds if it works.
     StartingDriver,
-    /// Loading another library. A cold SD card takes tens of seconds to give up cuDNN.
+    /// Loading another library. Reading cuDNN from an SD card for the first time takes tens of seconds.
     LoadingLibrary,
     /// Reading, tuning, loading or checking a model.
     Preparing,
     /// Building a TensorRT engine.
     Building,
-    /// Work that may hold several builds, in a process that does not say when.
+    /// Work that may include several TensorRT builds, in a process that does not report when they start.
     Unknown,
 }
 
 impl Phase {
-    /// How long a step of it may take, unless `--timeout` says.
+    /// How long one step of this phase may take, unless `--timeout` sets another limit.
     pub fn default_timeout(self) -> Duration {
         Duration::from_secs(match self {
             Self::StartingDriver => 20,

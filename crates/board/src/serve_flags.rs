@@ -69,10 +69,12 @@ pub struct Limits {
     pub client_timeout: Duration,
 }
 
+/// Parses a size such as `32MiB` into bytes, for clap.
 fn size(text: &str) -> Result<usize, &'static str> {
     report::parse_bytes(text).map(|size| size as usize).ok_or("write a size, such as 32MiB")
 }
 
+/// Parses `on` as true and `off` as false, for clap.
 fn on_or_off(text: &str) -> Result<bool, &'static str> {
     match text {
         "on" => Ok(true),
@@ -82,12 +84,12 @@ fn on_or_off(text: &str) -> Result<bool, &'static str> {
 }
 
 impl ServeFlags {
-    /// Whether other machines can reach the server.
+    /// Whether other machines can reach the server, because its address is not a loopback one.
     pub fn is_open(&self) -> bool {
         !self.listen.ip().to_canonical().is_loopback()
     }
 
-    /// Whether the server speaks TLS.
+    /// Whether the server speaks TLS: by default, if it has a certificate or other machines can reach it.
     pub fn uses_tls(&self) -> Result<bool> {
         let has_certificate = self.certificate.is_some();
         ensure!(
@@ -98,7 +100,7 @@ impl ServeFlags {
         Ok(self.tls.unwrap_or(has_certificate || self.is_open()))
     }
 
-    /// Whether a source or an output holds a secret itself, and not only the name of one.
+    /// Whether a source, or an output in the rules, has a secret written in it, and not only a secret's name.
     pub fn holds_a_secret(&self) -> Result<bool> {
         let in_rules = self.rules(&self.sources()?)?.is_some_and(|rules| rules.holds_a_secret());
         Ok(in_rules
@@ -110,7 +112,7 @@ impl ServeFlags {
         Self::augment_args(Command::new("serve").no_binary_name(true))
     }
 
-    /// Reads the flags of a service, which must have a port that can be found again.
+    /// Parses `words` as a service's flags. Fails on a bad source, and on port 0, since clients need a fixed port.
     pub fn of_service(words: &[String]) -> Result<Self> {
         let parsed =
             Self::command().try_get_matches_from(words).and_then(|found| Self::from_arg_matches(&found));
@@ -134,6 +136,7 @@ impl ServeFlags {
     /// Combines a service's `last` flags with those that are `given` now. `keeps` selects which of `last` stay.
     /// Both lists and the result are in the form of [`ServeWords`].
     pub fn merge(keeps: Keeps, last: &[String], given: &[String]) -> Result<Vec<String>> {
+        /// The flag's name in a word such as `--name=value`.
         fn flag(word: &str) -> &str {
             word.trim_start_matches('-').split('=').next().unwrap_or_default()
         }
@@ -152,6 +155,7 @@ impl ServeFlags {
                 || given.contains(word)
                 || sources.iter().any(|source| source.takes(flag(word)))
         });
+        // Sort the words into the order in which the flags are declared.
         let command = Self::command();
         words.sort_by_cached_key(|word| {
             command.get_arguments().position(|argument| argument.get_long() == Some(flag(word)))
@@ -174,7 +178,7 @@ impl ServeFlags {
         rules.admit_sources(&sources.iter().map(Source::name).collect::<Vec<_>>()).map(|()| Some(rules))
     }
 
-    /// The sources.
+    /// Parses each `--source`. Fails on one that is neither a camera nor a video, such as stdin.
     pub fn sources(&self) -> Result<Vec<Source>> {
         let each = |input: &PathBuf| {
             Source::parse(input)?.filter(|source| *source != Source::Stdin).ok_or_else(|| {
@@ -186,7 +190,8 @@ impl ServeFlags {
     }
 }
 
-/// The [`ServeFlags`] that were given, as words for a command line. Their order does not follow the user's.
+/// The [`ServeFlags`] that the user gave, as words for a command line: `--name=value`, or `--name` for a switch.
+/// The words are in the order in which the flags are declared, not in the user's.
 #[derive(Clone)]
 pub struct ServeWords(pub Vec<String>);
 

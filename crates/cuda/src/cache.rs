@@ -21,6 +21,7 @@ pub(crate) struct Entry {
     key: BTreeMap<String, String>,
 }
 
+/// The first line of a cached file.
 #[derive(Serialize, Deserialize)]
 struct Header {
     key: BTreeMap<String, String>,
@@ -28,7 +29,7 @@ struct Header {
 }
 
 /// The cached engines or plans of one network under one choice of settings.
-/// Each lowering of the network has a file of its own, so no runner replaces the file of another.
+/// Each way to lower the network for a backend has a file of its own, so no runner replaces the file of another.
 pub(crate) struct Variant<'a> {
     setup: &'a Setup<'a>,
     /// The prefix of the files' names. The graph's hash comes first, since pruning and sharing match on it.
@@ -60,9 +61,13 @@ impl<'a> Variant<'a> {
         Self { setup, stem: format!("{hash:.24}-{precision}-{settings:.8}"), extension, key }
     }
 
-    /// The entry that passed the check, if it belongs to this variant and the setup builds nothing.
+    /// The entry for the file that `setup.checked` names, whose answers have passed the check against the host's.
+    /// `None` if there is no such file, if it belongs to another variant, or if the setup allows building.
     pub fn checked(&self) -> Option<Entry> {
-        let file = self.setup.checked.filter(|file| !self.setup.build && file.starts_with(&self.stem))?;
+        let file = self.setup.checked?;
+        if self.setup.build || !file.starts_with(&self.stem) {
+            return None;
+        }
         Some(Entry::new(self.setup.cache.join(file), &self.key))
     }
 
@@ -134,6 +139,7 @@ impl Entry {
 
     /// Sets the file aside if it is for another GPU, and brings back this GPU's if that was set aside before.
     /// An Orin has another number of multiprocessors in each power mode, and its user may switch to and fro.
+    /// `None` unless a file was brought back.
     fn swap_for_this_gpu(&self) -> Option<()> {
         let (stem, extension) = (self.path.file_stem()?.to_str()?, self.path.extension()?.to_str()?);
         let parked_path = |gpu: &String| {
@@ -149,8 +155,9 @@ impl Entry {
         fs_err::rename(parked_path(current_gpu), &self.path).ok()
     }
 
-    /// Loads the cached payload. If there is none, or `load` finds it `Stale`, makes and stores one
-    /// with `build`, where the setup allows that.
+    /// Loads the cached payload with `load`.
+    /// If the payload is missing or `Stale`, and the setup allows building, makes one with `build` and stores it.
+    /// `what` names the payload in messages. `state` is lent to both closures.
     pub fn load_or_build<S, T>(
         &self,
         setup: &Setup,
@@ -184,6 +191,7 @@ impl Entry {
     }
 }
 
+/// The extension of a file that is still being written.
 const PARTIAL: &str = "partial";
 
 /// Where a file is written before it is renamed to `path`. Pruning reads the writer's process ID from this name.
@@ -203,6 +211,7 @@ pub fn fingerprint(file: &Path) -> Option<String> {
 /// The files of the cache that a network uses: the engines and plans of its `graphs`, and the
 /// kernels and timings that all networks share.
 pub fn files_of(cache: &Path, graphs: &[&str]) -> Vec<PathBuf> {
+    // A folder or an entry that cannot be read is skipped.
     let listing = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let is_used = |file: &PathBuf| match file.extension().and_then(|extension| extension.to_str()) {
         Some("engine" | "plan") => {
@@ -215,18 +224,19 @@ pub fn files_of(cache: &Path, graphs: &[&str]) -> Vec<PathBuf> {
     listing(cache).filter(is_used).chain(kernels).collect()
 }
 
-/// Tells apart any two GPUs that could want different code. Memory is rounded, since firmware
-/// updates move a few megabytes of it.
+/// A description of `gpu` that differs between any two GPUs that could need different code.
+/// The memory size is rounded, since firmware updates change it by a few megabytes.
 pub(crate) fn describe(gpu: &Gpu) -> String {
     let device = gpu.device();
     let gib = device.memory.div_ceil(1 << 30).next_power_of_two();
     format!("{} (sm_{}, {} SMs, {gib} GiB)", device.name, device.sm, device.multiprocessors)
 }
 
-/// Removes the engines and plans of the graphs `gone`, and all partial files whose writer has died.
+/// Removes the engines and plans of the graphs whose hashes are in `gone`, and all partial files whose writer has died.
 pub fn prune(cache: &Path, gone: &[String]) {
     for entry in cache.read_dir().into_iter().flatten().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
+        // A partial file is named `STEM.PID-RANDOM.partial`.
         let writer = name.strip_suffix(PARTIAL).and_then(|stem| stem.split('.').nth(1)?.split_once('-'));
         let orphan = writer.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists());
         if orphan || gone.iter().any(|hash| name.starts_with(&format!("{hash:.24}-"))) {

@@ -10,12 +10,14 @@ use crate::Transfer;
 use crate::kernel::{Compiler, Kernel};
 use crate::staging::Staging;
 
+/// An open GPU, with the compiler for a pipeline's kernels and the user's choice of transfer mode.
 pub(crate) struct Cuda {
     pub gpu: Gpu,
     pub compiler: RefCell<Compiler>,
     pub transfer: Transfer,
 }
 
+/// One of a pipeline's kernels, loaded on the GPU.
 struct Compiled(Function);
 
 impl device::Kernel for Compiled {

@@ -1,4 +1,4 @@
-//! Makes an [`Engine`] and a [`Plan`] of a network on the GPU, which replays as one CUDA graph.
+//! Wraps a network that is loaded on the GPU as an [`Engine`] and a [`Plan`], and replays it as one CUDA graph.
 
 use std::rc::Rc;
 
@@ -19,7 +19,7 @@ pub(crate) trait Program {
     /// Each output's place and type, in the model's order.
     fn outputs(&self) -> &[(Address, Port)];
 
-    /// Queues one run. It allocates nothing, so it can be captured.
+    /// Queues one run. The run allocates nothing, so it can be captured as a CUDA graph.
     fn enqueue(&self) -> Result<()>;
 
     /// The time of each layer, if the program can tell.
@@ -28,7 +28,7 @@ pub(crate) trait Program {
     }
 }
 
-/// The memory of one of a program's ports.
+/// The memory of one of a program's inputs or outputs.
 struct PortMemory {
     gpu: Gpu,
     address: Address,
@@ -50,7 +50,7 @@ impl Memory for PortMemory {
     }
 }
 
-/// Fields drop in order: the CUDA graph before what it refers to.
+/// A loaded network, ready to run. Fields drop in order, so the CUDA graph goes before what it refers to.
 pub(crate) struct GpuEngine {
     /// `None` where kernels are launched one by one.
     graph: Option<CudaGraph>,
@@ -63,6 +63,7 @@ pub(crate) struct GpuEngine {
 }
 
 impl GpuEngine {
+    /// Runs `program` once on zeros, and then captures it as a CUDA graph unless the setup forbids that.
     pub fn new(device: Rc<Cuda>, program: Rc<dyn Program>, setup: &Setup) -> Result<Self> {
         let gpu = &device.gpu;
         let bind = |(address, port): &(Address, Port)| {
@@ -127,6 +128,7 @@ impl Engine for GpuEngine {
             total += ms;
             times.push(ms);
         }
+        // Report the median of the later half of the runs.
         let mut warm = times.split_off(times.len() / 2);
         warm.sort_by(f32::total_cmp);
         Ok(Some(warm[warm.len() / 2]))

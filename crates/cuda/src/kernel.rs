@@ -14,6 +14,7 @@ use report::Result;
 
 use crate::cache::Entry;
 
+/// The CUDA source that comes before every kernel's own.
 pub(crate) const PRELUDE: &str =
     concat!(include_str!("../kernels/machine.cu"), include_str!("../kernels/prelude.cu"));
 
@@ -27,7 +28,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// The kernel of a pipeline's `source`, on `device`.
+    /// Specialises a pipeline's kernel `source` with its constants, and sizes its launch for `device`.
     pub fn of(source: &KernelSource, device: &Device) -> Self {
         const THREADS: usize = KernelSource::THREADS;
         let mut text = Text::default();
@@ -45,11 +46,11 @@ impl Kernel {
     }
 }
 
-/// A kernel's text being put together.
+/// A kernel's CUDA source, while it is being put together.
 #[derive(Default)]
 pub(crate) struct Text(String);
 
-/// A float as C, exactly, whatever its value.
+/// A CUDA C expression for exactly `value`, even if that is infinite or NaN.
 pub(crate) fn literal(value: f32) -> String {
     if value.is_finite() {
         format!("({value:e}f)")
@@ -59,21 +60,25 @@ pub(crate) fn literal(value: f32) -> String {
 }
 
 impl Text {
+    /// Appends `code` and a newline.
     pub fn line(&mut self, code: impl AsRef<str>) -> &mut Self {
         writeln!(self.0, "{}", code.as_ref()).expect("a string takes any text");
         self
     }
 
+    /// Declares each of `constants` as a `constexpr int`.
     pub fn ints(&mut self, constants: &[(&str, usize)]) -> &mut Self {
         constants
             .iter()
             .fold(self, |text, (name, value)| text.line(format!("constexpr int {name} = {value};")))
     }
 
+    /// Defines the macro `name` as the float `value`.
     pub fn float(&mut self, name: &str, value: f32) -> &mut Self {
         self.line(format!("#define {name} {}", literal(value)))
     }
 
+    /// The kernel of this source, launched as `blocks` blocks of `threads` threads and `shared` bytes each.
     pub fn kernel(&self, blocks: [usize; 3], threads: usize, shared: usize) -> Kernel {
         let grid = Grid { blocks: blocks.map(|n| n as u32), threads: threads as u32, shared: shared as u32 };
         Kernel { body: format!("constexpr int THREADS = {threads};\n{}", self.0), grid }
@@ -84,10 +89,12 @@ impl Text {
 pub(crate) struct Compiler {
     gpu: Gpu,
     driver: Version,
+    /// The folder of the cached kernels.
     folder: PathBuf,
     nvrtc: Option<Nvrtc>,
     /// Maps a kernel's body to its compiled image, and whether that is in the cache on disk.
     images: HashMap<String, (Vec<u8>, bool)>,
+    /// Maps a kernel's body to its module, once that is loaded on the GPU.
     modules: HashMap<String, Rc<Module>>,
 }
 
@@ -103,10 +110,12 @@ impl Compiler {
         }
     }
 
+    /// The newest CUDA version that the driver serves.
     pub fn driver(&self) -> Version {
         self.driver
     }
 
+    /// The cache entry for `kernel`. Its name hashes the GPU's capability, the driver's version and the source.
     fn entry(&self, kernel: &Kernel) -> Entry {
         let name = report::sha256(
             format!("{} {} {}", self.gpu.device().sm, self.driver, kernel.source()).as_bytes(),
@@ -134,6 +143,7 @@ impl Compiler {
             Some(nvrtc) => nvrtc,
             None => self.nvrtc.insert(Nvrtc::find(self.driver.0)?),
         };
+        // Each worker takes the next kernel in turn. The longest go first, so that all workers end together.
         missing.sort_by_key(|kernel| std::cmp::Reverse(kernel.body.len()));
         let next = AtomicUsize::new(0);
         let sm = self.gpu.device().sm;

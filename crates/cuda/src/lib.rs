@@ -88,7 +88,7 @@ pub enum Status<'a> {
     Update(&'a str),
     /// Something that the user should know.
     Note(&'a str),
-    /// One of our kernels gave wrong results, and the tuner passed it over.
+    /// One of our kernels gave wrong results, so the tuner does not use it.
     WrongKernel(&'a str),
 }
 
@@ -96,9 +96,9 @@ pub enum Status<'a> {
 pub struct Setup<'a> {
     /// The network.
     pub network: &'a Network,
-    /// The SHA-256 of its stored form, which names its engines and plans.
+    /// The SHA-256 of the network's stored form, which names its engines and plans.
     pub hash: &'a str,
-    /// The backend. There is no fallback here.
+    /// The backend to use. No other is tried if it fails.
     pub backend: Backend,
     /// The precision.
     pub precision: Precision,
@@ -106,7 +106,7 @@ pub struct Setup<'a> {
     pub device: usize,
     /// The most GPU memory that the model may take, in bytes.
     pub memory_limit: Option<u64>,
-    /// Choices made by hand.
+    /// The user's overrides of what the backend would choose.
     pub tuning: Tuning,
     /// Whether cuDNN is known not to load, so that only our own convolutions are there.
     pub without_cudnn: bool,
@@ -114,17 +114,17 @@ pub struct Setup<'a> {
     pub cache: PathBuf,
     /// Whether a missing engine or plan is made now. If not, that is a `Stale` error.
     pub build: bool,
-    /// The [`Artefact::file`] that passed the check, if one has. When `build` is off, it saves
-    /// the work of finding out what the engine or plan would be made from.
+    /// The [`Artefact::file`] whose answers passed the check against the host's, if there is one.
+    /// When `build` is off, that file is loaded without working out its name from the network again.
     pub checked: Option<&'a str>,
     /// Inputs on which the network has overflowed in fp16. Our kernels then keep in fp32 the tensors that
     /// need it, and a plan that was `checked` remembers those.
     pub overflowing_samples: &'a [Vec<Tensor>],
-    /// Hears of progress.
+    /// Receives the progress reports.
     pub status: &'a dyn Fn(Status),
 }
 
-/// The engine or plan behind a backend.
+/// Identifies the cached TensorRT engine or tuned plan that a backend runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Artefact {
     /// Its file in the cache; empty for the CPU.
@@ -143,11 +143,12 @@ pub fn open(setup: &Setup) -> Result<(Box<dyn Engine>, Artefact)> {
 /// Prepares networks that share one queue, one memory limit and their buffers.
 #[derive(Default)]
 pub struct Runtime {
-    /// Opened for the first network, whose setup gives the GPU's number, the limit and the way of transfers.
+    /// The GPU. It is opened for the first network, whose setup gives its number, memory limit and transfer mode.
     device: Option<Rc<Cuda>>,
 }
 
 impl Runtime {
+    /// The shared GPU, which is opened on first use.
     fn device(&mut self, setup: &Setup) -> Result<Rc<Cuda>> {
         if let Some(device) = &self.device {
             return Ok(device.clone());
@@ -168,7 +169,7 @@ impl Runtime {
             }
             (Backend::Cpu, _) => return Err(error!(Usage, "the CPU is no GPU backend")),
         };
-        // An engine that has passed the check has such layers.
+        // Only a build needs this test: a cached INT8 engine has passed it before.
         if setup.precision == Precision::Int8
             && setup.build
             && setup.network.graph().map_or(Ok(0), int8::layers)? == 0
@@ -182,7 +183,7 @@ impl Runtime {
         let device = self.device(setup)?;
         let gpu = &device.gpu;
         let (program, artefact) = match graph {
-            // The tuner's many kernels are unloaded with a compiler of their own.
+            // Each network gets a compiler of its own, so that the tuner's many kernels are unloaded afterwards.
             Some(graph) => {
                 let mut compiler =
                     kernel::Compiler::new(gpu, device.compiler.borrow().driver(), &setup.cache);

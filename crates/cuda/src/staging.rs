@@ -1,4 +1,4 @@
-//! The memory behind a device's buffers, and the way that bytes take between it and the host.
+//! The memory behind a device's buffers, and how bytes are transferred between that memory and the host.
 
 use std::cell::RefCell;
 use std::sync::Mutex;
@@ -9,9 +9,13 @@ use report::Result;
 
 use crate::Transfer;
 
+/// A buffer's memory, for each transfer mode.
 pub(crate) enum Staging {
+    /// GPU memory, which the driver copies to and from.
     Copied(Gpu, Buffer),
+    /// GPU memory, and pinned host memory that copies pass through.
     Staged(RefCell<Mapped>, Buffer),
+    /// Pinned host memory that kernels address directly.
     Mapped(RefCell<Mapped>),
 }
 
@@ -32,6 +36,7 @@ impl Transfer {
 }
 
 impl Staging {
+    /// Allocates `len` bytes for the mode `transfer`. `what` names the buffer in an error.
     pub fn new(gpu: &Gpu, transfer: Transfer, len: usize, what: &str) -> Result<Self> {
         Ok(match transfer {
             Transfer::Auto | Transfer::Copy => Self::Copied(gpu.clone(), gpu.allocate(len, what)?),

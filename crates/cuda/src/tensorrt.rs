@@ -12,6 +12,7 @@ use crate::cache::{self, Entry, Variant};
 use crate::gpu_engine::Program;
 use crate::{Artefact, Setup, Status};
 
+/// A TensorRT engine, with the GPU buffers of its inputs and outputs.
 struct Loaded {
     engine: Engine,
     inputs: Vec<(Address, Port)>,
@@ -19,6 +20,7 @@ struct Loaded {
     _memory: Vec<Buffer>,
 }
 
+/// Loads the network's cached TensorRT engine, after building one if there is none and the setup allows building.
 pub(crate) fn open(gpu: &Gpu, setup: &Setup) -> Result<(Box<dyn Program>, Artefact)> {
     (setup.status)(Status::Update("loading TensorRT"));
     let tensorrt = TensorRt::find()?;
@@ -35,7 +37,7 @@ pub(crate) fn open(gpu: &Gpu, setup: &Setup) -> Result<(Box<dyn Program>, Artefa
     let size = file.metadata().map_or(0, |file| file.len());
     let version = ("TensorRT", format!("{} ({size} bytes)", tensorrt.version()));
     let variant = Variant::new(setup, gpu, "engine", "", version.clone());
-    // An engine holds all that it needs, so the one that was checked serves whichever runner built it.
+    // An engine is self-contained, so the one that passed the check is used whichever runner built it.
     let (entry, file) = match variant.checked() {
         Some(entry) => (entry, None),
         None => {
@@ -65,7 +67,7 @@ pub(crate) fn open(gpu: &Gpu, setup: &Setup) -> Result<(Box<dyn Program>, Artefa
 /// The system's available memory, if the GPU is integrated.
 /// The driver reports only the system's free memory there, which counts the page cache as taken.
 fn shared_memory_available(gpu: &Gpu) -> Option<u64> {
-    gpu.device().integrated.then(|| report::memory::figure("/proc/meminfo", "MemAvailable"))?
+    if gpu.device().integrated { report::memory::figure("/proc/meminfo", "MemAvailable") } else { None }
 }
 
 /// The ONNX file that TensorRT is given.
@@ -88,6 +90,8 @@ fn lower(tensorrt: &TensorRt, setup: &Setup) -> Result<Exported> {
     }
 }
 
+/// Builds a serialised engine from the ONNX `file`, and adds the build's layer timings to the cache entry `timings`.
+/// A failed build is tried once more, with cuDNN and cuBLAS or with more memory, where that could help.
 fn build(tensorrt: &TensorRt, gpu: &Gpu, file: &Exported, timings: &Entry, setup: &Setup) -> Result<Vec<u8>> {
     let version = tensorrt.version();
     let foreign = matches!(setup.network, Network::Foreign { .. });
@@ -133,6 +137,8 @@ fn build(tensorrt: &TensorRt, gpu: &Gpu, file: &Exported, timings: &Entry, setup
     Ok(built.engine)
 }
 
+/// Deserialises the engine `plan`, counts it against the memory limit, and allocates its inputs and outputs.
+/// An engine that TensorRT cannot deserialise gives a `Stale` error, so that it is built again.
 fn load(tensorrt: &TensorRt, gpu: &Gpu, plan: &[u8], setup: &Setup) -> Result<Loaded> {
     (setup.status)(Status::Update("loading the engine"));
     let free = gpu.free_memory()?;
@@ -141,8 +147,8 @@ fn load(tensorrt: &TensorRt, gpu: &Gpu, plan: &[u8], setup: &Setup) -> Result<Lo
         Kind::Failed => Error { kind: Kind::Stale, ..error },
         _ => error,
     })?;
-    // TensorRT allocates for itself, so what it took is measured. Files that were read meanwhile lower
-    // a Jetson's free memory, but not what is available.
+    // TensorRT allocates its own memory, so its use is measured as the fall in free memory.
+    // On a Jetson, files that were read meanwhile lower the free memory too, but not the available memory.
     let mut taken = free.saturating_sub(gpu.free_memory()?);
     if let Some((before, after)) = available.zip(shared_memory_available(gpu)) {
         taken = taken.min(before.saturating_sub(after));
@@ -169,6 +175,7 @@ fn load(tensorrt: &TensorRt, gpu: &Gpu, plan: &[u8], setup: &Setup) -> Result<Lo
     engine.bind(memory.iter().map(Buffer::address).collect())?;
 
     // The engine orders its ports itself. Our exporter appends underscores to an output whose name is taken.
+    // So `find` takes the port with the shortest name that is the wanted name and underscores.
     let mut find = |wanted: &Port, is_input: bool| {
         let named = |(input, _, slot): &(bool, Address, Port)| {
             *input == is_input

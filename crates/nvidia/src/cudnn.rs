@@ -61,6 +61,7 @@ pub const ALGORITHMS: [&str; 8] = [
     "WINOGRAD_NONFUSED",
 ];
 
+/// Calls a cuDNN function, and turns its status into a `Result`.
 macro_rules! call {
     ($cudnn:expr, $name:ident($($argument:expr),* $(,)?)) => {
         $cudnn.check(stringify!($name), ($cudnn.api.$name)($($argument),*))
@@ -93,8 +94,8 @@ impl Cudnn {
         file_of(self.api.cudnnGetVersion as _)
     }
 
-    /// Opens the sub-libraries that convolutions need, and gives their names. From version 8 on
-    /// the main library is a stub that aborts the process at the first call that finds one missing.
+    /// Opens the sub-libraries that convolutions need, and returns their names.
+    /// From version 8 on, the main library is a stub that aborts the process if a call finds a sub-library missing.
     pub fn open_parts(&self) -> Result<Vec<String>> {
         let file = self.file();
         let major = file.extension().unwrap_or_default().to_string_lossy();
@@ -130,6 +131,7 @@ impl Cudnn {
         Ok(Rc::new(handle))
     }
 
+    /// Turns the `status` that the cuDNN call `function` returned into a `Result`.
     fn check(&self, function: &str, status: c_int) -> Result<()> {
         let kind = match status {
             0 => return Ok(()),
@@ -199,7 +201,7 @@ pub struct Fusion {
     pub relu: bool,
 }
 
-/// A described convolution.
+/// A convolution whose cuDNN descriptors are set up, ready to run.
 pub struct Convolution {
     handle: Rc<Handle>,
     /// Input, weights, convolution, output, bias and activation.
@@ -209,6 +211,7 @@ pub struct Convolution {
     workspace: usize,
 }
 
+/// A cuDNN descriptor, and the function that destroys it.
 struct Descriptor(Raw, unsafe extern "C" fn(Raw) -> c_int);
 
 impl Handle {
@@ -217,6 +220,7 @@ impl Handle {
         self.version
     }
 
+    /// Makes a descriptor with `create`. Dropping it calls `destroy`.
     fn descriptor(
         &self,
         create: unsafe extern "C" fn(*mut Raw) -> c_int,
@@ -228,7 +232,7 @@ impl Handle {
         Ok(Descriptor(raw, destroy))
     }
 
-    /// Describes `problem`. The error is `Unsupported` if cuDNN cannot do it that way.
+    /// Sets up cuDNN's descriptors for `problem`. The error is `Unsupported` if cuDNN cannot compute it that way.
     pub fn describe(self: &Rc<Self>, problem: &Problem) -> Result<Convolution> {
         const HALF: c_int = 2;
         const CROSS_CORRELATION: c_int = 1;
@@ -240,9 +244,11 @@ impl Handle {
         const ACTIVATION_IDENTITY: c_int = 5;
         let cudnn = &self.cudnn;
         let api = &self.cudnn.api;
+        // cuDNN's number for fp32 is 0.
         let element = HALF * c_int::from(problem.half);
         let accumulator = HALF * c_int::from(problem.half_sums);
         let relu = problem.fusion.is_some_and(|fusion| fusion.relu);
+        // cuDNN allows the identity activation only with algorithm 1, IMPLICIT_PRECOMP_GEMM.
         ensure!(
             problem.fusion.is_none() || relu || problem.algorithm == 1,
             Unsupported,
@@ -340,7 +346,7 @@ impl Handle {
 }
 
 impl Convolution {
-    /// The scratch bytes that it needs.
+    /// The bytes of scratch memory that the convolution needs.
     pub fn workspace(&self) -> usize {
         self.workspace
     }

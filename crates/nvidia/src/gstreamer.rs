@@ -10,8 +10,8 @@ use report::{Context, Kind, Result, error};
 
 use crate::library::{Library, functions, text};
 
-/// Starts the error for a description that does not parse, as in `gst-launch-1.0`.
-/// A server finds it in a child's output, and so knows that the source can never work.
+/// The start of the error message for a pipeline description that does not parse, as in `gst-launch-1.0`.
+/// A server that finds this text in a child's output knows that the source can never work.
 pub const BAD_PIPELINE: &str = "erroneous pipeline";
 
 /// GLib's `GError`.
@@ -22,7 +22,7 @@ struct GlibError {
     message: *const c_char,
 }
 
-/// The start of a `GstBuffer`.
+/// The first fields of a `GstBuffer`, up to its presentation time.
 #[repr(C)]
 struct Buffer {
     object_and_pool: [u64; 9],
@@ -41,7 +41,7 @@ pub struct VideoInfo {
     pub colorimetry: [c_uint; 4],
     /// A pixel's width and height, in proportion.
     pub aspect: [c_int; 2],
-    /// Frames and seconds.
+    /// The frame rate as a fraction: so many frames in so many seconds.
     pub rate: [c_int; 2],
     offsets: [usize; 4],
     strides: [c_int; 4],
@@ -69,6 +69,7 @@ struct VideoFrame {
     reserved: [u64; 4],
 }
 
+/// A pointer to any GStreamer object.
 type Object = *mut c_void;
 
 functions! {
@@ -107,6 +108,7 @@ functions! {
     }
 }
 
+/// The functions of GStreamer's three libraries.
 struct Functions {
     core: Core,
     app: App,
@@ -189,7 +191,8 @@ impl Player {
         unsafe { (self.gst.app.gst_app_sink_is_eos)(self.sink) != 0 }
     }
 
-    /// How the pipeline has ended, if it does within `time_limit`.
+    /// Waits up to `time_limit` for the pipeline to end: `Ok` at the end of the stream, or else its error.
+    /// `None` if it has not ended by then.
     pub fn end(&self, time_limit: Duration) -> Option<Result<()>> {
         let core = &self.gst.core;
         let mut error = null_mut();
@@ -215,7 +218,7 @@ impl Drop for Player {
     }
 }
 
-/// A buffer and its caps.
+/// One frame from the sink: a buffer, and the caps that describe its format.
 pub struct Sample {
     gst: &'static Functions,
     sample: NonNull<c_void>,
@@ -254,7 +257,7 @@ impl Sample {
         }
     }
 
-    /// Whether it lies in NVIDIA's memory.
+    /// Whether the frame is in NVMM, the memory of a Jetson's video hardware.
     pub fn is_in_nvmm(&self) -> bool {
         let core = &self.gst.core;
         // SAFETY: the sample keeps its caps alive, and they keep their features.
@@ -266,7 +269,8 @@ impl Sample {
         }
     }
 
-    /// What its caps say of its video, with GStreamer's defaults for the rest.
+    /// The video format in the sample's caps, with GStreamer's defaults for the rest.
+    /// `None` unless the caps describe video.
     pub fn info(&self) -> Option<VideoInfo> {
         let mut info = VideoInfo::default();
         // SAFETY: `info` has the layout of a `GstVideoInfo`.
@@ -274,14 +278,15 @@ impl Sample {
             .then_some(info)
     }
 
-    /// When it is shown, on the pipeline's clock.
+    /// The frame's presentation time on the pipeline's clock, if it has one.
     pub fn time(&self) -> Option<Duration> {
         // SAFETY: the buffer is null or a `GstBuffer` that the sample keeps alive.
         let pts = unsafe { self.buffer().as_ref() }?.pts;
         (pts != NO_TIME).then(|| Duration::from_nanos(pts))
     }
 
-    /// Gives `read` each plane of a raw frame: its bytes, up to the end of the memory that holds it, and its stride.
+    /// Maps a raw frame and calls `read` with its planes. `None` if the frame cannot be mapped.
+    /// Each plane is its bytes, up to the end of the memory that holds it, and its stride.
     pub fn read<T>(&self, read: impl FnOnce(Vec<(&[u8], usize)>) -> T) -> Option<T> {
         let video = &self.gst.video;
         let info = self.info()?;

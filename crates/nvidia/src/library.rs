@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use report::{Error, Result, error};
 use serde::{Deserialize, Serialize};
 
-/// A library's version.
+/// A library's version: major, minor and patch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version(pub u32, pub u32, pub u32);
 
 impl Version {
-    /// Decodes cuDNN's and TensorRT's single number. Both gave the major one more digit at some
-    /// point: `8201` is 8.2.1 and `90300` is 9.3.0.
+    /// Decodes the single number in which cuDNN and TensorRT report their versions.
+    /// Both moved the major number up by one digit in a later release: `8201` is 8.2.1, and `90300` is 9.3.0.
     pub fn from_number(number: u32) -> Self {
         let unit = if number >= 90_000 { 10_000 } else { 1000 };
         Self(number / unit, number % unit / 100, number % 100)
@@ -26,14 +26,15 @@ impl fmt::Display for Version {
     }
 }
 
-/// The folder that holds `library` (a name up to `.so`), by the environment `variable`, which may
-/// also name the folder's parent. A variable that leads to no such library is an error.
+/// The folder that holds `library` (a name up to `.so`), as the environment `variable` names it or its parent.
+/// `None` if the variable is unset or empty. A variable that leads to no such library is an error.
 pub fn folder_from(variable: &str, library: &str) -> Result<Option<PathBuf>> {
     let base = std::env::var_os(variable).filter(|value| !value.is_empty());
     base.map(|base| folder_in(Path::new(&base), library, variable)).transpose()
 }
 
-/// `base`, or the folder in it that holds `library`. `setting` is the variable or flag that named `base`.
+/// Whichever of `base`, `base/lib` and `base/lib64` first holds `library`.
+/// `setting` is the variable or flag that named `base`, for the error if none does.
 pub fn folder_in(base: &Path, library: &str, setting: &str) -> Result<PathBuf> {
     let holds_it = |folder: &PathBuf| {
         let mut files = folder.read_dir().into_iter().flatten().flatten();
@@ -108,8 +109,8 @@ pub(crate) fn file_of(address: *const c_void) -> PathBuf {
     }
 }
 
-/// Ends the process at once. A normal exit would run NVIDIA's exit handlers, and those wait for
-/// the very call that hangs.
+/// Ends the process at once, for when a call into NVIDIA's libraries hangs.
+/// A normal exit would run NVIDIA's exit handlers, which wait for that call.
 pub fn exit_now(status: u8) -> ! {
     unsafe extern "C" {
         safe fn _exit(status: c_int) -> !;
@@ -154,7 +155,7 @@ macro_rules! functions {
 }
 pub(crate) use functions;
 
-/// Where the CUDA toolkit's libraries are when the loader does not know them.
+/// The paths to try for each of `sonames`: first the bare soname, and then one in each `/usr/local/cuda*/lib64`.
 pub(crate) fn toolkit_candidates(sonames: &[String]) -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> = (Path::new("/usr/local").read_dir().into_iter().flatten().flatten())
         .filter(|entry| entry.file_name().to_string_lossy().starts_with("cuda"))

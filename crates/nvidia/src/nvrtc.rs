@@ -33,7 +33,9 @@ functions! {
     }
 }
 
+/// NVRTC's status for an option that it does not know, such as a newer GPU's architecture.
 const INVALID_OPTION: c_int = 5;
+/// NVRTC's status when it cannot use its library of builtins.
 const NO_BUILTINS: c_int = 7;
 
 /// The loaded compiler. It may be used from several threads.
@@ -46,6 +48,7 @@ pub struct Nvrtc {
 impl Nvrtc {
     /// Loads the newest NVRTC whose code a driver for CUDA `major` can run.
     pub fn find(major: u32) -> Result<Self> {
+        // Each soname's suffix, with the major CUDA version that it needs of the driver.
         let known = [
             (14, "14"),
             (13, "13"),
@@ -70,6 +73,7 @@ impl Nvrtc {
         Self::load(Library::open("NVRTC", [path.to_owned()])?)
     }
 
+    /// Looks up the functions and the version of an open NVRTC `library`.
     fn load(library: Library) -> Result<Self> {
         let api = Api::load(library)?;
         let mut major = 0;
@@ -165,6 +169,8 @@ impl Nvrtc {
         }
     }
 
+    /// Reads one of the program's results, such as its PTX or its log, with NVRTC's pair of functions for it.
+    ///
     /// # Safety
     /// `program` must be alive, and `get` must write the number of bytes that `size` gives.
     unsafe fn fetch(
@@ -182,6 +188,7 @@ impl Nvrtc {
         Ok(bytes)
     }
 
+    /// Turns the `status` that the NVRTC call `function` returned into a `Result`.
     fn check(&self, function: &str, status: c_int) -> Result<()> {
         if status != 0 {
             // SAFETY: the result is a static C string.

@@ -15,7 +15,7 @@ pub struct SharedMemory {
 }
 
 impl SharedMemory {
-    /// Makes `size` bytes of it. They take memory only once they are written.
+    /// Creates `size` bytes of shared memory. Its pages take up RAM only once they are written.
     pub fn new(size: usize) -> std::io::Result<Self> {
         let file = File::from(memfd_create("jrun", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
         file.set_len(size as u64)?;
@@ -37,6 +37,7 @@ impl SharedMemory {
         Self::map(self.file.try_clone()?)
     }
 
+    /// Maps the whole of `file`, which must be sealed against shrinking.
     fn map(file: File) -> std::io::Result<Self> {
         // SAFETY: the seals keep every mapped page in the file, so no access can fault. Any value is a
         // valid byte, and no length or offset is taken from these bytes while they are shared; a depth picks

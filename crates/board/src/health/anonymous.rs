@@ -1,4 +1,4 @@
-//! A report with nothing in it that tells whose board it is.
+//! Removes from a report everything that tells whose board it is.
 
 use std::net::IpAddr;
 
@@ -11,6 +11,7 @@ use super::Report;
 fn is_address(word: &str) -> bool {
     match word.parse() {
         Ok(IpAddr::V4(address)) => address.octets()[0] > 13,
+        // Short words such as `a::b` parse as IPv6 too, and are left alone.
         Ok(IpAddr::V6(_)) => word.len() > 8,
         Err(_) => false,
     }
@@ -32,6 +33,7 @@ fn replace_word(text: &str, word: &str, stand_in: &str) -> String {
 }
 
 impl Report {
+    /// Records the board's home folders, user and host name, so that [`Self::anonymous`] can replace them.
     pub(super) fn note_private(&mut self, system: &System) {
         self.private.extend([
             (system.home.clone(), "$HOME"),
@@ -54,6 +56,7 @@ impl Report {
         private.retain(|(word, _)| word.len() > 1 && word.parse::<u16>().is_err());
         private.sort_by_key(|(word, _)| std::cmp::Reverse(word.len()));
         let scrub = |text: &mut String| {
+            // Find the runs of characters that could be an address, each with and without a `:port`.
             let words = text.split(|c: char| !(c.is_ascii_hexdigit() || ".:".contains(c)));
             let words = words.flat_map(|word| [word, word.split(':').next().unwrap_or_default()]);
             let addresses =

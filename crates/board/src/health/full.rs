@@ -23,7 +23,7 @@ pub struct FullFlags {
 }
 
 impl FullFlags {
-    /// States the budget. Fails now, and not half an hour later, if the report cannot be written.
+    /// With `--full`, prints the time budget, and fails at once if the report's file cannot be written.
     pub fn begin(&self) -> Result<()> {
         if self.full {
             fs_err::OpenOptions::new().create(true).append(true).open(&self.report)?;
@@ -35,7 +35,7 @@ impl FullFlags {
         Ok(())
     }
 
-    /// Writes `reports` as one file, with no host name, user or address.
+    /// With `--full`, writes `reports` as one file, with no host name, user or address.
     pub fn finish(&self, reports: &[Report]) -> Result<()> {
         if !self.full {
             return Ok(());

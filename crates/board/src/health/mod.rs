@@ -1,4 +1,4 @@
-//! The report of `verify`: what is wrong with a board, and how to mend it.
+//! The report of `verify`: what is wrong with a board, and how to fix it.
 
 mod anonymous;
 mod full;
@@ -46,7 +46,7 @@ pub struct Report {
     private: Vec<(String, &'static str)>,
 }
 
-/// A check's result.
+/// Makes the result of the check `id`. `fix` is the advice for the user, if there is any.
 pub fn check(id: &str, status: Status, detail: impl Into<String>, fix: Option<String>) -> Check {
     Check { id: id.to_owned(), status, detail: detail.into(), fix }
 }
@@ -67,7 +67,7 @@ impl Report {
         Self { is_seen_from_a_host: false, ..Self::new("local") }
     }
 
-    /// Adds checks.
+    /// Adds `checks`, and updates [`Self::ok`].
     pub fn add(&mut self, checks: impl IntoIterator<Item = Check>) {
         self.checks.extend(checks);
         self.ok = self.checks.iter().all(|check| check.status != Status::Fail);
@@ -75,12 +75,15 @@ impl Report {
 
     /// Adds the checks on the facts from the shell probe. `now` is the host's Unix time, if there is a host.
     pub fn add_system(&mut self, system: &System, now: Option<u64>) {
-        (self.board, self.l4t, self.jetpack) = (system.board(), system.l4t.clone(), system.jetpack());
+        self.board = system.board();
+        self.l4t = system.l4t.clone();
+        self.jetpack = system.jetpack();
         self.note_private(system);
         self.add(system.checks(now));
     }
 
-    /// Adds what files and packages claim, where no runner could start to load the libraries.
+    /// Adds a skipped check for each library, with the versions that the board's files and packages claim.
+    /// This is for a board on which no runner could start, so that no library was really loaded.
     pub fn add_unconfirmed(&mut self, system: &System) {
         self.add(Libraries::ALL.map(|(library, id, _)| {
             check(id, Status::Skip, format!("unconfirmed: {}", claims(&system.claims(library))), None)
@@ -151,6 +154,7 @@ impl Report {
     }
 }
 
+/// Words `claims`, each a source and the version that it names, as "SOURCE says VERSION, ...".
 fn claims(claims: &[(String, String)]) -> String {
     let each: Vec<String> =
         claims.iter().map(|(source, version)| format!("{source} says {version}")).collect();

@@ -1,4 +1,4 @@
-//! The lines of `verify` on the board's store.
+//! The checks of `verify` on the board's store, which holds its deployed models.
 
 use release::inventory::{Deployed, Inventory, Kept};
 use report::{count, shell_word};
@@ -6,12 +6,13 @@ use targets::{Check, Status};
 
 use super::{Report, check};
 
+/// Lists `files` in backticks, separated by commas.
 fn quoted(files: &[String]) -> String {
     files.iter().map(|file| format!("`{file}`")).collect::<Vec<_>>().join(", ")
 }
 
 impl Report {
-    /// Adds a check for each damage in the store, or one that says that there is none.
+    /// Adds a check for each problem in the store, or one check that says that there is none.
     pub fn add_store(&mut self, inventory: &Inventory) {
         let Some(any) = inventory.models.first() else {
             return self.add([check("store", Status::Skip, "no model is deployed", None)]);
@@ -62,6 +63,7 @@ impl Report {
         self.add(checks);
     }
 
+    /// A failed check for each damaged release of `model`, and one if its `current` link leads to no release.
     fn damage_of(&self, model: &Deployed) -> Vec<Check> {
         let name = &model.name;
         let lost =

@@ -11,9 +11,10 @@ use report::Result;
 use super::readers::rebuild_with_shared;
 use super::view::{Place, View};
 
-/// The multiply-adds that splitting a convolution must save for each output element, and in total.
+/// The multiply-adds that splitting a convolution must save for each output element.
 /// Splitting has a cost: each part needs a kernel, and its result passes through memory.
 const MIN_SAVING_PER_RESULT: usize = 256;
+/// The multiply-adds that splitting a convolution must save in total.
 const MIN_TOTAL_SAVING: usize = 1 << 27;
 
 /// The most multiply-adds for multiplying two layers' weight matrices, which is done each time a model is loaded.
@@ -46,6 +47,7 @@ struct Rewriter<'a> {
     shared: &'a HashSet<ValueId>,
 }
 
+/// Applies this file's rewrites to the sums, mean poolings and 1x1 convolutions of `graph`.
 pub(super) fn simplify(graph: &Graph) -> Result<Graph> {
     rebuild_with_shared(graph, |b, node, inputs, shared| {
         let mut rewriter = Rewriter { b, shared };
@@ -75,11 +77,13 @@ impl Rewriter<'_> {
         self.b.constant(id).expect("weights and biases are constant")
     }
 
+    /// The pixels of the NCHW tensor `id`, over its whole batch.
     fn pixels(&self, id: ValueId) -> usize {
         let shape = self.b.shape(id);
         shape[0] * shape[2] * shape[3]
     }
 
+    /// Adds `layer` to the graph as it is, and returns its result.
     fn push(&mut self, layer: Layer) -> Result<ValueId> {
         self.b.push(Op::Conv { window: layer.window, groups: 1 }, &[layer.input, layer.weights, layer.bias])
     }
@@ -163,6 +167,8 @@ impl Rewriter<'_> {
         }
     }
 
+    /// Whether to [`Self::split`] the 1x1 `layer`, which reads the concatenation of `parts`.
+    /// Splitting saves work for each part that is upsampled, since its layer can run before the upsampling.
     fn is_worth_splitting(&self, layer: Layer, parts: &[ValueId]) -> bool {
         let pixels = self.pixels(layer.input);
         let resizes = parts.iter().filter_map(|&part| self.upsampling(part));
@@ -173,7 +179,7 @@ impl Rewriter<'_> {
             && saving_per_filter * self.b.shape(layer.weights)[0] >= MIN_TOTAL_SAVING
     }
 
-    /// A 1x1 `layer` of the concatenation of `parts`, as the sum of a layer for each part.
+    /// Builds the 1x1 `layer` over the concatenation of `parts` as the sum of one layer for each part.
     fn split(&mut self, layer: Layer, parts: &[ValueId]) -> Result<ValueId> {
         let filters = self.b.shape(layer.weights)[0];
         let mut bias = layer.bias;
@@ -190,7 +196,8 @@ impl Rewriter<'_> {
         Ok(total.expect("a concatenation has inputs"))
     }
 
-    /// The mean over each `window` of `x`, if that can come before the 1x1 layer that computes `x`.
+    /// Builds the mean pooling of `x` by moving the pooling in front of the 1x1 layer that computes `x`.
+    /// `None` if there is no such layer, or if the pooling is padded or has no stride.
     fn mean(&mut self, window: Window, x: ValueId) -> Result<Option<ValueId>> {
         let Some(layer) = self.exclusive_layer(x).filter(Layer::is_pointwise) else { return Ok(None) };
         // Padding would dilute the layer's bias.
@@ -221,6 +228,7 @@ impl Rewriter<'_> {
     }
 
     /// `wide` with the weights of `narrow` added to one of its taps, as in a RepVGG block.
+    /// `None` unless `narrow` is a 1x1 layer that reads the same pixels as that tap. The bias is left to the caller.
     fn merge_into_tap(&mut self, wide: Layer, narrow: Layer) -> Result<Option<Layer>> {
         let Window { kernel, strides, dilations, before: tap, .. } = wide.window;
         let fits = narrow.window == Window { strides, ..Window::dense([1, 1]) }

@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-/// A buffer's size, and the waves from its first use to its last.
+/// A buffer's size in bytes, and the waves from its first use to its last.
+/// A wave is a level of the dependency graph, whose steps may run at the same time.
 pub(super) type LiveRange = (usize, RangeInclusive<usize>);
 
 /// Returns each buffer's offset, and the arena's size. The largest buffers are placed first, each in the lowest gap.
@@ -26,6 +27,7 @@ pub(super) fn pack(ranges: &[LiveRange]) -> (Vec<usize>, usize) {
             if offsets[index] + size <= start {
                 break;
             }
+            // Every buffer starts on 256 bytes, as an allocation of its own would.
             offsets[index] = end.next_multiple_of(256).max(offsets[index]);
         }
         total = total.max(offsets[index] + size);

@@ -17,6 +17,7 @@ pub(super) const MAX_HEAD_SIZE: usize = 128;
 /// A launch configuration of the attention kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Blocking {
+    /// The warps of a block.
     warps: usize,
     /// A warp's fragments of 16 queries. With two, the warp reads each key and value half as often.
     fragments: usize,
@@ -32,13 +33,14 @@ impl fmt::Display for Blocking {
     }
 }
 
-/// The sizes of one head's attention.
+/// The sizes of an attention. `heads` counts the heads of the whole batch, and the other sizes are those of one head.
 struct Sizes {
     heads: usize,
     queries: usize,
     keys: usize,
-    /// The length of a query or key, and of a value.
+    /// The length of a query or a key.
     key_size: usize,
+    /// The length of a value.
     value_size: usize,
 }
 
@@ -75,6 +77,7 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Blocking> {
         }
         for keys in (32..=112).step_by(16).filter(|&keys| keys < sizes.keys + 16) {
             let blocking = Blocking { warps, fragments, keys, stages: sizes.keys.div_ceil(keys).min(3) };
+            // A thread can have at most 255 registers, and they are allocated in multiples of 8.
             if blocking != Blocking::plain(step)
                 && blocking.registers(&sizes) <= 248
                 && blocking.resident(&sizes, target) > 0
@@ -94,10 +97,12 @@ impl Blocking {
         Self { warps: tile(sizes.queries) / 16, fragments: 1, keys, stages: sizes.keys.div_ceil(keys).min(2) }
     }
 
+    /// The queries that one block computes.
     fn queries(&self) -> usize {
         16 * self.fragments * self.warps
     }
 
+    /// The blocks of the whole launch.
     fn blocks(&self, sizes: &Sizes) -> usize {
         sizes.heads * sizes.queries.div_ceil(self.queries())
     }
@@ -108,12 +113,14 @@ impl Blocking {
         self.fragments * (self.keys / 2 + value_size / 2 + key_size / 4 + 12) + 36
     }
 
+    /// The bytes of shared memory for a block's queries, and for a tile of keys and values in each stage.
     fn shared_memory(&self, sizes: &Sizes) -> usize {
         let [key_size, value_size] = sizes.padded();
         let stage = tile_bytes(self.keys, key_size) + tile_bytes(value_size, self.keys);
         tile_bytes(self.queries(), key_size) + self.stages * stage
     }
 
+    /// The blocks that fit on one multiprocessor.
     fn resident(&self, sizes: &Sizes, target: &Target) -> usize {
         // Registers are handed out to four warps at a time.
         target.resident(32 * self.warps.next_multiple_of(4), self.registers(sizes), self.shared_memory(sizes))
@@ -133,6 +140,7 @@ impl Blocking {
         BlockTime { threads: 32 * self.warps, busy, waiting }.of_grid(self.blocks(sizes), resident, target)
     }
 
+    /// Writes the kernel for the attention `step` in this configuration.
     pub fn action(&self, step: &Step, target: &Target) -> Action {
         let Head::Other(Op::Attention { scale }) = step.head else { unreachable!("it is an attention's") };
         let sizes = Sizes::of(step);

@@ -14,7 +14,9 @@ use super::writer::{Action, Writer, has_pointers_for};
 /// A launch configuration of the bottleneck kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Bottleneck {
+    /// The configuration of the dense layer.
     patch: Patch,
+    /// A warp's part of the 1x1 layer.
     last: WarpTile,
 }
 
@@ -24,6 +26,7 @@ impl fmt::Display for Bottleneck {
     }
 }
 
+/// The two convolutions: a dense one, which has one group and a window larger than 1x1, and then the 1x1 one.
 struct Layers {
     dense: patch::Layer,
     last: pointwise::Layer,
@@ -45,10 +48,12 @@ impl Layers {
         Some(Self { dense: patch::Layer::keeping_rows(first, conv)?, last })
     }
 
+    /// The bytes of a block's shared memory. The dense layer's results reuse the space of its input.
     fn shared_memory(&self, patch: &Patch) -> usize {
         patch.shared_memory(&self.dense).max(block_work(patch).pixels * self.last.pitch())
     }
 
+    /// The blocks that fit on one multiprocessor.
     fn resident(&self, patch: &Patch, target: &Target) -> usize {
         target.resident(patch.threads(), patch.registers(&self.dense), self.shared_memory(patch))
     }
@@ -73,6 +78,7 @@ fn block_work(patch: &Patch) -> BlockWork {
 }
 
 impl Bottleneck {
+    /// Writes the kernel that computes both convolutions of `chain` in this configuration.
     pub fn action(&self, chain: &[&Step], target: &Target) -> Action {
         let layers = Layers::new(chain, target).expect("it was offered for this chain");
         let mut writer = Writer::for_chain("dense", layers.dense.step());
@@ -89,6 +95,7 @@ impl Bottleneck {
     }
 }
 
+/// The configurations for `chain`, in the order in which they are worth timing. Empty if the kernel cannot compute it.
 pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Bottleneck> {
     let Some(layers) = Layers::new(chain, target) else { return Vec::new() };
     let patches = Patch::ranked(&layers.dense, target);

@@ -1,4 +1,4 @@
-//! One chain's actions, loaded on the GPU and given their addresses.
+//! The kernel launches and cuDNN calls of a chain of steps, loaded on the GPU and given their addresses.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -21,6 +21,7 @@ pub(super) fn kernels(actions: &[Action]) -> impl Iterator<Item = &Kernel> {
         .filter_map(|action| if let Work::Kernel(kernel) = &action.work { Some(kernel) } else { None })
 }
 
+/// What one call runs: a kernel of ours, or a cuDNN convolution.
 enum Callee {
     Kernel(Function),
     Cudnn(Convolution),
@@ -38,11 +39,13 @@ pub(super) struct Loader<'a> {
 
 /// The kernel launches and cuDNN calls of one chain, in order.
 pub(super) struct Calls {
+    /// For each call: what it runs, its operands, and their addresses once [`Loader::bind`] has resolved them.
     calls: Vec<(Callee, Vec<Operand>, Arguments)>,
     /// The bytes for `Place::Staging`, at the start of the scratch memory.
     staging: usize,
     /// The bytes of workspace for the kernels and cuDNN, after the staging bytes.
     workspace: usize,
+    /// The address of the workspace.
     scratch_at: Address,
 }
 
@@ -81,6 +84,7 @@ impl Loader<'_> {
     /// Resolves every operand of `calls` to a GPU address.
     /// `buffers` has an address for each `Place::Buffer`, and `scratch` points to [`Calls::scratch`] bytes.
     /// Weights and tables that `constants` lacks are uploaded and added to it.
+    /// `packed` supplies the packed weights, from its cache where it has them.
     pub fn bind(
         &self,
         calls: &mut Calls,
@@ -94,6 +98,7 @@ impl Loader<'_> {
         for (_, operands, arguments) in &mut calls.calls {
             assert!(operands.len() <= arguments.len(), "fusion leaves a pointer for each operand");
             for (operand, argument) in operands.iter().zip(arguments) {
+                // The bytes to upload. They are empty if the operand is no constant, or is uploaded already.
                 let bytes = match operand {
                     _ if constants.contains_key(operand) => Vec::new(),
                     Operand::Packed(position, packing) => {
@@ -121,6 +126,7 @@ impl Loader<'_> {
 }
 
 impl Calls {
+    /// The bytes of scratch memory that the calls need.
     pub fn scratch(&self) -> usize {
         self.staging + self.workspace
     }
@@ -143,10 +149,12 @@ impl Calls {
 /// Small kernels end faster than the host can launch them, so with `graphs` they are timed from a CUDA graph.
 pub(super) fn time(gpu: &Gpu, graphs: bool, work: impl Fn() -> Result<()>) -> Result<f32> {
     let once = gpu.time(&work)?;
+    // Each timed burst repeats the work for about half a millisecond.
     let repeats = ((0.5 / once) as usize).clamp(1, 16);
     let burst = || (0..repeats).try_for_each(|_| work());
     let replay = (graphs && once < 2.0).then(|| gpu.capture(burst).ok()).flatten();
     let mut best = f32::MAX;
+    // Take the best of three bursts, or time only one if the work is slow.
     for _ in 0..if once < 20.0 { 3 } else { 1 } {
         best = best.min(gpu.time(|| replay.as_ref().map_or_else(burst, |replay| replay.launch()))?);
     }

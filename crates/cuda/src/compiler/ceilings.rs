@@ -1,4 +1,4 @@
-//! Measures what a GPU can do at best, by which a network's time can be judged.
+//! Measures a GPU's peak arithmetic and memory rates, against which a network's time can be judged.
 
 use std::fmt;
 use std::path::Path;
@@ -11,12 +11,14 @@ use crate::kernel::{Compiler, Kernel, Text};
 
 const THREADS: usize = 256;
 
-/// The independent accumulators of each warp, and the iterations of its loop.
+/// The independent accumulators of each warp.
 const CHAINS: usize = 8;
+/// The iterations of each warp's loop.
 const ROUNDS: usize = 1024;
 
-/// The bytes that are copied: far more than any Jetson's L2 cache holds, and a quarter of the smallest L2.
+/// The bytes that are copied to measure memory: far more than any Jetson's L2 cache holds.
 const BEYOND_THE_CACHE: usize = 64 << 20;
+/// The bytes that are copied to measure the L2 cache: a quarter of the smallest Jetson's.
 const WITHIN_THE_CACHE: usize = 64 << 10;
 
 /// How often the bytes within the cache are copied.
@@ -78,7 +80,7 @@ fn copy(bytes: usize, passes: usize, blocks: usize) -> Kernel {
 }
 
 impl Ceilings {
-    /// Every kernel that the measuring compiles. This needs no GPU.
+    /// The measuring kernels: for arithmetic, for memory, for the L2 cache, and one with no work. This needs no GPU.
     pub fn kernels(sm: u32, multiprocessors: usize) -> [Kernel; 4] {
         let blocks = 8 * multiprocessors;
         [
@@ -94,6 +96,7 @@ impl Ceilings {
         let gpu = Gpu::open(device, None)?;
         let mut compiler = Compiler::new(&gpu, Driver::get()?.version()?, cache);
         let memory = gpu.allocate(2 * BEYOND_THE_CACHE, "measuring the GPU")?;
+        // Two bytes of 0x3c make an fp16 number close to 1.
         gpu.fill(memory.address(), 0x3c, memory.size())?;
         let mut arguments = Arguments::default();
         arguments[0] = memory.address();

@@ -1,7 +1,9 @@
 //! Finds the chains of steps that one of our kernel families could compute at once.
 //!
 //! In a chain, each step but the last gives its result to the next step only. A kernel for the whole chain
-//! never stores those results. The tuner times it against the steps on their own.
+//! never stores those results. The tuner times that kernel against the steps on their own.
+//!
+//! A kernel family is one such kernel, such as `conv_bottleneck.cu`, with all its launch configurations.
 
 use engine::Work;
 use graph::Element;
@@ -30,6 +32,7 @@ pub(super) fn candidates(chain: &[&Step], target: &Target, all: bool) -> Vec<Met
         return methods;
     }
     // Each family gives its variants with the likeliest first, and none for a chain that is not of its kind.
+    // Of each family, only the first `likely` variants are offered, unless `all` is set.
     let most = |likely: usize| if all { MOST_CANDIDATES } else { likely };
     let mut offer =
         |likely, offered: &mut dyn Iterator<Item = Method>| methods.extend(offered.take(most(likely)));
@@ -56,6 +59,7 @@ fn private_producers(schedule: &Schedule) -> Vec<Option<usize>> {
 }
 
 /// The positions of the chain of `length` steps that ends at the step `last`.
+/// `producers` comes from [`private_producers`]. `None` if no chain of that length ends there.
 fn ending_at(producers: &[Option<usize>], last: usize, length: usize) -> Option<Vec<usize>> {
     let mut chain: Vec<usize> =
         std::iter::successors(Some(last), |&step| producers[step]).take(length).collect();
@@ -76,6 +80,7 @@ pub(super) fn all(schedule: &Schedule) -> Vec<Vec<usize>> {
 /// A chain, most often of one step, and how it is computed.
 pub(super) struct Job<'a> {
     pub chain: Vec<&'a Step>,
+    /// `None` for a single step that runs its default kernel.
     pub method: Option<Method>,
 }
 
@@ -92,6 +97,7 @@ impl<'a> Job<'a> {
         self.chain.iter().flat_map(|step| step.views()).filter(is_stored)
     }
 
+    /// The kernel launches and cuDNN calls that compute the job.
     pub fn actions(&self, target: &Target) -> Vec<Action> {
         method::actions(&self.chain, self.method, target)
     }

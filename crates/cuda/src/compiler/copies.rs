@@ -5,6 +5,7 @@ use graph::{Element, MAX_RANK};
 use super::ir::{Head, Schedule, Step};
 use super::view::View;
 
+/// Whether `step` only copies, with no element-wise operator and no extra INT8 result.
 fn is_plain_copy(step: &Step) -> bool {
     matches!(step.head, Head::Copy) && step.epilogue.ops.is_empty() && step.epilogue.copies.is_empty()
 }
@@ -18,7 +19,8 @@ pub(super) fn covers(view: &View, elements: usize) -> bool {
     view.offset == 0 && in_order == Some(elements)
 }
 
-/// The copy from the input of `first` to the result of `second`, which reads all that `first` writes.
+/// One copy that does the work of the copy `first` and then the copy `second`.
+/// `None` unless `second` reads exactly what `first` writes, and the two can be given one shape.
 fn composed(first: &Step, second: &Step) -> Option<Step> {
     let written = &first.out;
     let read = &second.inputs[0];

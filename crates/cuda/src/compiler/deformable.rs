@@ -12,6 +12,7 @@ use super::writer::{Writer, has_pointers_for};
 const POINTS: usize = 3;
 
 /// Matches the sampling pattern that ends at `sum`. Returns the fused step, and the positions of the steps it replaces.
+/// `sum` is the step that may be the pattern's final sum. `None` if the pattern does not end there.
 pub(super) fn joined(schedule: &Schedule, sum: &Step) -> Option<(Step, Vec<usize>)> {
     let Head::Other(Op::Reduce { axes, reduction: Reduction::Sum }) = &sum.head else { return None };
     if axes != &[POINTS] || sum.out.shape.len() != 4 {
@@ -35,7 +36,12 @@ pub(super) fn joined(schedule: &Schedule, sum: &Step) -> Option<(Step, Vec<usize
     let mut inputs = Vec::new();
     let mut points = 0;
     for level in schedule.chain(&replaced) {
-        let is_next = matches!(level.head, Head::Other(Op::GridSample { align_corners: level_corners }) if level_corners == align_corners)
+        let is_like_the_first = matches!(
+            level.head,
+            Head::Other(Op::GridSample { align_corners: level_corners }) if level_corners == align_corners
+        );
+        // The level's samples must be stored directly after those of the level before.
+        let is_next = is_like_the_first
             && level.epilogue.ops.is_empty()
             && level.out.shape[..POINTS] == samples.shape[..POINTS]
             && level.out == samples.part(POINTS, points, &level.out.shape);

@@ -1,4 +1,4 @@
-//! Depthwise convolutions in which each thread has a tile of results: `depthwise.cu` and `conv_depthwise.cu`.
+//! Depthwise convolutions in which each thread computes a tile of results: `depthwise.cu` and `conv_depthwise.cu`.
 
 use std::fmt;
 
@@ -18,6 +18,7 @@ const THREADS: usize = 128;
 const MOST_PRODUCTS: usize = 1600;
 /// The most taps that are accumulated in fp16. The error is then about that of rounding the result twice more.
 const MOST_PAIRED_TAPS: usize = 49;
+/// The most registers that a tile may need in each thread.
 const MOST_REGISTERS: usize = 168;
 
 /// The rows and columns that a tile may have. Many networks' pictures are multiples of 7.
@@ -70,7 +71,7 @@ impl Layer {
         let shares_pixels = (0..2).all(|axis| window.strides[axis] == 1 || window.dilations[axis] == 1);
         let (step, bias) = step.without_bias();
         let x = &step.inputs[0];
-        // The sums of a quantised layer are whole numbers, far beyond fp16.
+        // The sums of a quantised layer are whole numbers far beyond fp16's range, so INT8 plans never sum in fp16.
         let uses_half2 = !target.int8
             && [x.element, step.out.element] == [Element::Float16; 2]
             && x.strides[1] == 1
@@ -99,6 +100,7 @@ impl Layer {
         if !self.is_channels_last() {
             return 1;
         }
+        // Take the first of these group sizes that divides the channels, or else all channels.
         let divisor = [64, 32, 48].into_iter().find(|&group| self.channels().is_multiple_of(group));
         divisor.unwrap_or(self.channels())
     }
@@ -150,6 +152,7 @@ impl Tile {
         (self.products(layer) + loading + 60) as f64 + storing
     }
 
+    /// The threads of the whole launch, one for each tile.
     fn threads(&self, layer: &Layer) -> usize {
         let [down, across] = self.counts(layer);
         layer.step.out.shape[0] * down * across * layer.channels() / self.channels
@@ -198,7 +201,7 @@ impl Tile {
         tiles
     }
 
-    /// The fitting tiles, the likeliest first.
+    /// The tiles of [`Self::fitting`], with those that are likeliest to be fastest first.
     pub fn ranked(layer: &Layer, target: &Target) -> Vec<Self> {
         let costs = Self::fitting(layer).into_iter().map(|tile| (tile.cost(layer, target), tile));
         ranking::varied(costs.collect(), |tile| tile.channels)
@@ -218,6 +221,7 @@ impl Tile {
             .line(include_str!("../../kernels/depthwise.cu"));
     }
 
+    /// Writes the kernel that computes `layer` with this tile.
     pub fn action(&self, layer: &Layer, target: &Target) -> Action {
         let mut writer = Writer::new(&layer.step);
         self.describe(&mut writer, layer, target);

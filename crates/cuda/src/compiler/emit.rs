@@ -1,4 +1,4 @@
-//! The kernel of a step that is no convolution and stands alone.
+//! Writes the default kernel for a single step that is not a convolution.
 
 use graph::{Op, Reduction};
 
@@ -17,8 +17,10 @@ fn transposing_vector(step: &Step, axis: usize) -> Option<(usize, usize)> {
     let suits = matches!((&step.head, along), (Head::Copy, _) | (Head::Other(Op::Resize { .. }), 1));
     let length = x.shape[along];
     let width = [8, 4, 7, 6, 5, length].into_iter().find(|&width| length.is_multiple_of(width))?;
-    (suits && step.out.shape[axis] >= 64 && width * step.epilogue.extras.len().max(1) <= 32)
-        .then_some((along, width))
+    let is_long = step.out.shape[axis] >= 64;
+    // A thread holds `width` values of each extra input, and all of them must fit in its registers.
+    let fits_registers = width * step.epilogue.extras.len().max(1) <= 32;
+    (suits && is_long && fits_registers).then_some((along, width))
 }
 
 /// The kernel for any step but a convolution.

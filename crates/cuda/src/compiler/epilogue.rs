@@ -33,11 +33,14 @@ pub(super) struct Rounded {
 /// The operators that follow the scaling of an INT8 layer's input. A store as INT8 rounds and clamps by itself.
 const ROUNDING: [Op; 2] = [Op::Unary(Unary::Round), Op::Unary(Unary::Clip { min: -128.0, max: 127.0 })];
 
-/// Pointwise operators, of which the last gives the result.
+/// A list of pointwise operators, of which the last gives the result.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Epilogue {
+    /// The tensors that the operators read besides the result of the step's main operator.
     pub extras: Vec<View>,
+    /// The operators in order, each with its inputs.
     pub ops: Vec<(Op, Vec<OpInput>)>,
+    /// The INT8 copies of the result that are stored beside it.
     pub copies: Vec<Rounded>,
 }
 
@@ -51,6 +54,7 @@ impl Epilogue {
         self.extras.iter_mut().chain(self.copies.iter_mut().map(|copy| &mut copy.view))
     }
 
+    /// The epilogue's final value: the last operator's result, or the main operator's if the epilogue is empty.
     fn result(&self) -> OpInput {
         self.ops.len().checked_sub(1).map_or(OpInput::Head, OpInput::Earlier)
     }
@@ -83,6 +87,7 @@ impl Epilogue {
         }))
     }
 
+    /// Appends `op`, and returns the `OpInput` that reads its result.
     pub fn push(&mut self, op: Op, operands: Vec<OpInput>) -> OpInput {
         self.ops.push((op, operands));
         OpInput::Earlier(self.ops.len() - 1)
@@ -134,12 +139,12 @@ impl Epilogue {
         }
     }
 
-    /// Whether it has an activation that kernels approximate.
+    /// Whether the epilogue has an activation that kernels approximate.
     pub fn is_approximate(&self) -> bool {
         (0..self.ops.len()).any(|index| self.approximation(index).is_some())
     }
 
-    /// The instructions for each result, roughly.
+    /// Estimates the instructions that the epilogue takes for each result.
     pub fn instructions(&self) -> f64 {
         let instructions = |(op, _): &(Op, Vec<OpInput>)| match op {
             Op::Unary(Unary::Gelu { .. }) => 9.0,
@@ -149,7 +154,7 @@ impl Epilogue {
         self.ops.iter().map(instructions).sum()
     }
 
-    /// Whether it has no operator that jumps or grows without bound, such as a rounding or a division by a tensor.
+    /// Whether no operator of the epilogue jumps or grows without bound, as a rounding or a division by a tensor does.
     pub fn is_smooth(&self) -> bool {
         use Binary::{Add, Div, Max, Min, Mul, PRelu, Sub};
         use Unary::{Abs, Clip, Elu, Gelu, HardSigmoid, LeakyRelu, Neg, Relu, Sigmoid, Tanh};
@@ -179,7 +184,7 @@ impl Epilogue {
         Some(rest)
     }
 
-    /// The epilogue's result on the host.
+    /// Computes the epilogue on the host, from the main operator's result `head` and one value of each extra input.
     pub fn apply(&self, head: f32, extras: &[f32]) -> f32 {
         let mut results: Vec<f32> = Vec::new();
         for (op, operands) in &self.ops {
@@ -197,7 +202,8 @@ impl Epilogue {
         results.pop().unwrap_or(head)
     }
 
-    /// CUDA C for `epilogue.cu` and all that it needs, given the tensors `Extra0`.., `Copy0`.. and `Out`.
+    /// The CUDA C of this epilogue's generated functions, followed by `epilogue.cu`, which calls them.
+    /// The tensor types `Extra0`.., `Copy0`.. and `Out` must be declared before it.
     pub fn code(&self) -> String {
         let count = self.extras.len();
         let loads: String =
@@ -222,7 +228,10 @@ impl Epilogue {
             body += &format!("    const float t{index} = {value};\n");
         }
         let mut result = name(&self.result());
-        if let Some(x) = self.unrounded().filter(|_| self.copies.is_empty()) {
+        // A store as INT8 rounds by itself, so it takes the value from before the rounding.
+        if self.copies.is_empty()
+            && let Some(x) = self.unrounded()
+        {
             result = format!("Out::SIZE == 1 ? {} : {result}", name(&x));
         }
         let mut bounds = [f32::NEG_INFINITY, f32::INFINITY];
@@ -231,6 +240,7 @@ impl Epilogue {
             bounds = clamp_bounds;
         }
         let [lowest, highest] = bounds.map(|bound| f16::from_f32(bound).to_bits());
+        // True if the epilogue is empty, or is a single clamp of the main operator's result.
         let only_clamps =
             self.ops.len() == usize::from(self.last_clamp().is_some_and(|(x, _)| x == OpInput::Head));
         let copy = |(index, Rounded { view, first, factor }): (usize, &Rounded)| {
@@ -318,6 +328,7 @@ fn expression(op: &Op, operands: &[String]) -> String {
             Binary::Equal => format!("{x} != {x} ? {x} : {y} != {y} ? {y} : {x} == {y}"),
         },
         Op::Cast { .. } => x.clone(),
+        // The only pointwise operator left selects: it gives `y` where `x` is not 0, and else its third operand.
         _ => format!("{x} != {x} ? {x} : {x} != 0.0f ? {y} : {}", operands[2]),
     }
 }

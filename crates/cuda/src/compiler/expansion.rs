@@ -41,6 +41,7 @@ impl fmt::Display for Expansion {
     }
 }
 
+/// The two convolutions: a dense one, which has one group, and then the depthwise one.
 struct Layers {
     dense: patch::Layer,
     depthwise: depthwise::Layer,
@@ -86,6 +87,7 @@ impl Layers {
 }
 
 impl Expansion {
+    /// The blocks of the whole launch.
     fn blocks(&self, layers: &Layers) -> usize {
         let shape = &layers.depthwise.step.out.shape;
         let [down, across] =
@@ -101,11 +103,13 @@ impl Expansion {
         (2 * self.patch.filters()) | one_store
     }
 
+    /// The bytes of a block's shared memory. The dense layer's results reuse the space of its input.
     fn shared_memory(&self, layers: &Layers) -> usize {
         let results = 16 * self.patch.fragments[0] * self.patch.warps[0] * self.pitch();
         results.max(self.patch.shared_memory(&layers.dense))
     }
 
+    /// The blocks that fit on one multiprocessor.
     fn resident(&self, layers: &Layers, target: &Target) -> usize {
         let registers = self.patch.registers(&layers.dense).max(self.tile.registers(&layers.depthwise));
         target.resident(self.patch.threads(), registers, self.shared_memory(layers))
@@ -131,6 +135,7 @@ impl Expansion {
             return fitting;
         }
         for [down, across] in WARPS {
+            // `pixels` and `filters` count a warp's fragments of 16 pixels and of 16 filters.
             let pixels = (size[0] * size[1]).div_ceil(16 * down);
             if pixels > 8 {
                 continue;
@@ -145,6 +150,7 @@ impl Expansion {
                     stages: 2,
                     staged: false,
                 };
+                // Take the longest tile along K that fits.
                 let patch = (1..=7)
                     .rev()
                     .map(|steps| with(16 * steps))
@@ -156,6 +162,7 @@ impl Expansion {
         fitting
     }
 
+    /// Writes the kernel that computes both convolutions of `chain` in this configuration.
     pub fn action(&self, chain: &[&Step], target: &Target) -> Action {
         let layers = Layers::new(chain, target).expect("it was offered for this chain");
         let mut writer = Writer::for_chain("dense", layers.dense.step());
@@ -177,6 +184,7 @@ impl Expansion {
     }
 }
 
+/// The configurations for `chain`, in the order in which they are worth timing. Empty if the kernel cannot compute it.
 pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Expansion> {
     let Some(layers) = Layers::new(chain, target) else { return Vec::new() };
     let mut costs = Vec::new();

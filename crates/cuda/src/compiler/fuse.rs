@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use graph::{Binary, Graph, Node, Op, ValueId};
 
 /// The most extra input tensors of one kernel. Its other operands take the remaining pointers.
-const MAX_SIDES: usize = 9;
+const MAX_EXTRA_INPUTS: usize = 9;
+/// A kernel takes on no further nodes once it has this many.
 const MAX_NODES: usize = 24;
 
 /// Whether `op` only gives another view of its input, or gathers views into one buffer. Kernels hold
@@ -22,7 +23,7 @@ pub(super) fn is_view(op: &Op) -> bool {
     )
 }
 
-/// The result that a node's kernel writes. For a `TopK` that is the positions; a gather takes the values.
+/// The result that a node's kernel writes. For a `TopK` that is the positions, and a later gather fetches the values.
 pub(super) fn result(node: &Node) -> ValueId {
     node.outputs[node.outputs.len() - 1]
 }
@@ -55,6 +56,7 @@ fn unfused_producer(graph: &Graph, uses: &[usize], id: ValueId) -> Option<usize>
 
 /// Groups the nodes into kernels, in an order in which they can run.
 /// A group is one node and the pointwise nodes after it. Only its last result may be read outside the group.
+/// Each group lists its nodes by index. The `residuals` need no kernel, and so are in no group.
 pub(super) fn groups(graph: &Graph, residuals: &HashMap<ValueId, (ValueId, f32)>) -> Vec<Vec<usize>> {
     let nodes = graph.nodes();
     let uses = graph.uses();
@@ -79,6 +81,7 @@ pub(super) fn groups(graph: &Graph, residuals: &HashMap<ValueId, (ValueId, f32)>
                 && !taken[index]
         };
         let mut group = vec![first];
+        // The group grows on trial. `valid_len` is its greatest length at which only the last result was read outside.
         let mut valid_len = 1;
         let mut extra_inputs = head.inputs.len();
         while !is_view(&head.op) && group.len() < MAX_NODES {
@@ -99,7 +102,7 @@ pub(super) fn groups(graph: &Graph, residuals: &HashMap<ValueId, (ValueId, f32)>
                     .count();
                 group.push(member);
             }
-            if extra_inputs > MAX_SIDES {
+            if extra_inputs > MAX_EXTRA_INPUTS {
                 break;
             }
             let is_read_only_inside = |&member: &usize| {

@@ -10,7 +10,9 @@ use super::ir::{Head, Step};
 use super::weights::Packing;
 use super::writer::{Action, Operand, Writer, has_pointers_for};
 
+/// The threads of a block in the two-kernel form.
 const THREADS: usize = 256;
+/// The threads of a block in the single-kernel form.
 const WHOLE_THREADS: usize = 512;
 
 /// The most elements that the single-kernel form may read in one block, while other multiprocessors are idle.
@@ -23,7 +25,8 @@ const MOST_CHANNELS: usize = 4096;
 /// The most vectors of 8 weights that a thread of the second kernel takes.
 const MOST_VECTORS: usize = 8;
 
-/// The values of `is_whole` that are worth timing. `true` means one kernel, and `false` two.
+/// The forms of the gate that are worth timing for `chain`: `true` for one kernel, and `false` for two.
+/// Empty if `chain` is not a gate that these kernels can compute.
 pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<bool> {
     let &[pool, hidden, gate] = chain else { return Vec::new() };
     let x = &pool.inputs[0];
@@ -48,12 +51,13 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<bool> {
     if !suits {
         return Vec::new();
     }
+    // The elements that one block would read: one image, and the weights of both layers.
     let read = x.elements() / x.shape[0] + hidden.out.shape[1] * (x.shape[1] + gate.out.shape[1]);
     let suits_one_kernel = 2 * x.shape[0] >= target.multiprocessors || read <= MOST_READ_ALONE;
     if suits_one_kernel { vec![false, true] } else { vec![false] }
 }
 
-/// Starts a gate kernel in which a team of `team_size` threads computes each reduction.
+/// Begins the source of a gate kernel, in which `team_size` threads share each reduction.
 fn start<'a>(chain: &[&'a Step], team_size: usize) -> Writer<'a> {
     let shape = &chain[0].inputs[0].shape;
     let units = chain[1].out.shape[1];
@@ -77,6 +81,7 @@ fn start<'a>(chain: &[&'a Step], team_size: usize) -> Writer<'a> {
     writer
 }
 
+/// Writes the kernels for the gate `chain`: one kernel if `is_whole`, and otherwise two.
 pub(super) fn actions(chain: &[&Step], is_whole: bool, target: &Target) -> Vec<Action> {
     let &[images, channels, height, width] = &chain[0].inputs[0].shape[..] else {
         unreachable!("a convolution reads the mean")
@@ -96,6 +101,7 @@ pub(super) fn actions(chain: &[&Step], is_whole: bool, target: &Target) -> Vec<A
     // Both kernels aim at two blocks for each multiprocessor.
     let blocks_per_image = (2 * target.multiprocessors).div_ceil(images);
 
+    // The first kernel splits each image by groups of channels and by runs of pixels. Each part has a block.
     let teams = (channels / 8).next_power_of_two().min(8);
     let squeeze_team_size = THREADS / teams;
     let groups = channels.div_ceil(8 * teams);
@@ -112,6 +118,7 @@ pub(super) fn actions(chain: &[&Step], is_whole: bool, target: &Target) -> Vec<A
     let mut squeeze = start_half(squeeze_team_size);
     squeeze.text.ints(&[("TEAMS", teams), ("PIXEL_SPLITS", splits)]);
 
+    // In the second kernel, a team of threads computes each gate.
     let size_to_fill_gpu = (blocks_per_image * THREADS / gates / 2 + 1).min(vectors);
     let team_size = size_to_fill_gpu.max(vectors.div_ceil(MOST_VECTORS)).next_power_of_two().min(32);
     let excite = start_half(team_size);

@@ -10,6 +10,7 @@ use report::Result;
 
 use super::view::{Place, View};
 
+/// Rewrites each group norm, and the element-wise operators after it, to work in the grouped shape.
 pub(super) fn keep_channels_apart(graph: &Graph) -> Result<Graph> {
     // Maps each reshape of a grouped value to that grouped value.
     let mut grouped = HashMap::new();
@@ -53,7 +54,7 @@ fn pointwise(
     shape: &[usize],
     grouped: &HashMap<ValueId, ValueId>,
 ) -> Result<Option<ValueId>> {
-    let grouped_source = |id: &ValueId| grouped.get(id).filter(|_| b.shape(*id) == shape);
+    let grouped_source = |id: &ValueId| if b.shape(*id) == shape { grouped.get(id) } else { None };
     let Some(&first_grouped) = inputs.iter().find_map(grouped_source) else { return Ok(None) };
     let grouped_shape = b.shape(first_grouped).to_vec();
     let mut operands = Vec::new();
@@ -75,14 +76,18 @@ fn pointwise(
     b.push(op.clone(), &operands).map(Some)
 }
 
-/// Whether `reshape` makes a picture of a group norm's result.
+/// Whether `reshape` turns the result of a group norm, perhaps after element-wise operators, back into NCHW.
 pub(super) fn ends_at(graph: &Graph, reshape: &Node) -> bool {
     let from = graph.shape(reshape.inputs[0]);
     let to = graph.shape(reshape.output());
     let (&[_, groups, channels, _], &[_, all_channels, _, _]) = (from, to) else { return false };
+    // Steps back from a pointwise node to the producer of its first input that is not broadcast.
     let earlier = |node: &&Node| {
         let is_whole = |id: &&ValueId| graph.shape(**id) == from;
-        graph.producer(*node.inputs.iter().find(is_whole).filter(|_| node.op.is_pointwise())?)
+        if !node.op.is_pointwise() {
+            return None;
+        }
+        graph.producer(*node.inputs.iter().find(is_whole)?)
     };
     let head = std::iter::successors(graph.producer(reshape.inputs[0]), earlier).last();
     groups * channels == all_channels && head.is_some_and(|node| matches!(node.op, Op::Norm { .. }))

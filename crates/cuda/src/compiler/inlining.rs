@@ -72,7 +72,7 @@ pub(super) fn inline(schedule: &mut Schedule) {
     schedule.remove_steps(is_inlined);
 }
 
-/// Writes what `inlined.cu` needs for the writer's step, and then that file.
+/// Writes the constants and the `produce` function of the writer's step, which is inlined, and then `inlined.cu`.
 pub(super) fn describe(writer: &mut Writer) {
     let out = &writer.step.out;
     let axes = out.axes_by_speed();

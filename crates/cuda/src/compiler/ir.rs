@@ -1,4 +1,7 @@
 //! The compiler's intermediate form: a network as steps that read and write strided views of buffers.
+//!
+//! A step is one main operator, its head, and the element-wise operators after it, its epilogue.
+//! A chain is a run of steps that one kernel computes, each step giving its result to the next only.
 
 use std::collections::HashMap;
 
@@ -30,11 +33,12 @@ pub(super) struct Conv {
 /// What a step computes before its epilogue.
 #[derive(Clone)]
 pub(super) enum Head {
+    /// Passes its input on unchanged. An element-wise step is a copy with an epilogue.
     Copy,
     Conv(Conv),
     /// A gather along an axis, with constant indices that are all in range.
     Lookup(usize, Vec<i32>),
-    /// With `narrow`, its operands may be rounded to fp16.
+    /// A matrix product. With `narrow`, its operands may be rounded to fp16.
     MatMul {
         narrow: bool,
     },
@@ -76,7 +80,7 @@ impl Step {
         if self.inputs[0].element == Element::Float32 { Element::Float32 } else { Element::Float16 }
     }
 
-    /// A short name for what it computes.
+    /// A short name for what the step computes.
     pub fn operation(&self) -> String {
         match &self.head {
             Head::Conv(_) => "Conv".into(),
@@ -138,12 +142,13 @@ impl Step {
         self.out.element == Element::Float16 && self.epilogue.copies.is_empty()
     }
 
-    /// The number of a convolution's extra epilogue inputs that vary by pixel.
+    /// The number of a convolution's extra epilogue inputs that vary by pixel, as a residual does and a bias does not.
     pub fn residuals(&self) -> usize {
         self.epilogue.extras.iter().filter(|extra| extra.strides[2..] != [0, 0]).count()
     }
 
-    /// The pixels whose extra epilogue inputs a lane loads at once, if its warp has `fragments` fragments of 16 pixels.
+    /// How many pixels' extra epilogue inputs a lane loads at once, if its warp has `fragments` fragments of 16 pixels.
+    /// With more residuals it takes fewer pixels, to save registers.
     pub fn pixels_read_ahead(&self, fragments: usize) -> usize {
         match self.residuals() {
             0 | 1 => 2 * fragments,
@@ -187,10 +192,10 @@ impl Step {
     }
 }
 
-/// A whole network.
+/// A whole network, as steps and the buffers that they use.
 #[derive(Default)]
 pub(super) struct Schedule {
-    /// In order of their waves.
+    /// The steps, in order of their waves.
     pub steps: Vec<Step>,
     /// Indexed by `Place::Buffer`. The inputs come first, then the outputs.
     pub memory: Vec<Memory>,

@@ -11,7 +11,10 @@ use super::readers::rebuild_with_shared;
 
 /// Whether `id` comes from a convolution, perhaps through element-wise operators, with no `shared` value on the way.
 fn ends_a_layer(graph: &Graph, id: ValueId, shared: &HashSet<ValueId>) -> bool {
-    graph.producer(id).filter(|_| !shared.contains(&id)).is_some_and(|node| match node.op {
+    if shared.contains(&id) {
+        return false;
+    }
+    graph.producer(id).is_some_and(|node| match node.op {
         Op::Conv { .. } => true,
         Op::Unary(_) | Op::Binary(_) => ends_a_layer(graph, node.inputs[0], shared),
         _ => false,
@@ -31,6 +34,7 @@ fn layer_of(graph: &Graph, op: &Op, part: ValueId, shared: &HashSet<ValueId>) ->
 }
 
 /// Rewrites `op(concat(layers), constants)` as `concat(op(layer, constants), ..)`.
+/// `None` unless the first of `inputs` is a concatenation of layers, and the other inputs are constants.
 fn for_each_layer(
     b: &mut Builder,
     op: &Op,
@@ -43,9 +47,10 @@ fn for_each_layer(
         return Ok(None);
     };
     let layers: Option<Vec<ValueId>> = parts.iter().map(|&part| layer_of(b, op, part, shared)).collect();
-    let Some(layers) = layers.filter(|_| constants.iter().all(|&id| b.constant(id).is_some())) else {
+    let Some(layers) = layers else { return Ok(None) };
+    if !constants.iter().all(|&id| b.constant(id).is_some()) {
         return Ok(None);
-    };
+    }
     let mut results = Vec::new();
     let mut start = 0;
     for (part, layer) in parts.into_iter().zip(layers) {

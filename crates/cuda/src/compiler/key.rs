@@ -1,4 +1,4 @@
-//! What a plan is cached under: its schedule and the text of its kernels, not the runner's version.
+//! The hashes that a tuned plan is cached under. They cover its schedule and its kernels, not the runner's version.
 
 use std::io::Write;
 
@@ -44,8 +44,8 @@ pub(super) fn layout(schedule: &Schedule) -> String {
     report::sha256(schedule.steps.iter().map(line).collect::<String>().as_bytes())
 }
 
-/// A checksum of the constants of `graph` that are too small to be deferred. A setting that changes such
-/// a constant leaves a release's hash as it is.
+/// A checksum of the small constants of `graph`, which are in memory already and so are cheap to read.
+/// A setting can change such a constant without changing the network's hash, so cached weights are keyed on this too.
 pub(super) fn small_constants(graph: &Graph) -> u32 {
     const LARGEST: usize = 4096;
     let constants = graph.nodes().iter().flat_map(|node| &node.inputs).filter_map(|&id| graph.constant(id));

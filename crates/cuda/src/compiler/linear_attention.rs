@@ -1,7 +1,7 @@
 //! Linear attention as one step, and its kernel, `linear_attention.cu`.
 //!
-//! Exporters pad the values with ones, multiply keys by values and queries by that, and divide the result by
-//! its last column. Those products outgrow fp16, and the kernel keeps them in fp32.
+//! Exporters pad the values with a column of ones, and compute `queries * (transposed keys * values)`.
+//! They then divide the result by its last column. Those products overflow fp16, so the kernel keeps them in fp32.
 
 use graph::{Binary, Op, Unary};
 
@@ -23,14 +23,16 @@ struct Matcher<'a> {
 }
 
 impl<'a> Matcher<'a> {
-    /// Takes the only step that writes the buffer behind `view`, if exactly `readers` views read that buffer.
+    /// Marks as replaced, and returns, the only step that writes the buffer behind `view`.
+    /// `None` unless exactly one step writes that buffer and exactly `readers` views read it.
     fn take_writer(&mut self, view: &View, readers: usize) -> Option<&'a Step> {
         let [position] = self.schedule.writers(view, readers)?[..] else { return None };
         self.replaced.push(position);
         Some(&self.schedule.steps[position])
     }
 
-    /// The two factors of the product that is `view`, which may be the transpose of what a step stores.
+    /// The two factors of the matrix product that `view` holds. `view` may be the transpose of what the step stores.
+    /// `readers` is as for [`Self::take_writer`]. `None` if no plain product writes `view`.
     fn factors(&mut self, view: &View, readers: usize) -> Option<[View; 2]> {
         let step = self.take_writer(view, readers)?;
         if !matches!(step.head, Head::MatMul { .. }) || !step.epilogue.ops.is_empty() {
@@ -82,7 +84,7 @@ pub(super) fn joined(schedule: &Schedule, division: &Step) -> Option<(Step, Vec<
         return None;
     }
 
-    // From here on, each token has a row.
+    // Exporters may put tokens in rows or in columns. `by_token` gives the view that has a row for each token.
     let by_token = |view: &View| if divisor.shape[rank - 1] == 1 { view.clone() } else { transposed(view) };
     let numerators = by_token(&division.inputs[0]);
     let denominators = by_token(&add_epsilon.inputs[0]);
@@ -102,10 +104,10 @@ pub(super) fn joined(schedule: &Schedule, division: &Step) -> Option<(Step, Vec<
 
     let relus = matcher.relu_before(&queries).zip(matcher.relu_before(&keys));
     let rectifies = relus.is_some();
-    if let Some((of_queries, of_keys)) = relus {
-        matcher.replaced.extend([of_queries.0, of_keys.0]);
-        queries = of_queries.1;
-        keys = of_keys.1;
+    if let Some(((query_relu, raw_queries), (key_relu, raw_keys))) = relus {
+        matcher.replaced.extend([query_relu, key_relu]);
+        queries = raw_queries;
+        keys = raw_keys;
     }
     let step = Step {
         head: Head::LinearAttention { epsilon, rectifies },

@@ -1,4 +1,6 @@
 //! Reductions, norms, softmax and TopK: the kernels in which a team of threads takes each line of a tensor.
+//!
+//! A line is the set of elements that are reduced together. A team is the group of threads that shares one line.
 
 use graph::Reduction;
 
@@ -6,7 +8,7 @@ use super::Target;
 use super::view::power_of_two_factor;
 use super::writer::{Action, Operand, Writer};
 
-/// From this length on, a line has a whole block for its `TopK`.
+/// From this length on, a `TopK` uses a whole block for each line.
 const LONG_LINE: usize = 1024;
 
 /// The largest `k` of `top_k_long.cu`, which compares each result with every other.
@@ -14,15 +16,17 @@ const MOST_RANKED: usize = 1024;
 
 /// How the lines along some axes are divided among threads.
 struct LineLayout {
-    /// The lines, or the vectors of neighbouring lines.
+    /// The number of lines, or of vectors of neighbouring lines. Each item has a team.
     items: usize,
     /// The elements of a line.
     length: usize,
+    /// The threads of a team.
     team_size: usize,
+    /// The threads of a block.
     threads: usize,
 }
 
-/// Writes `locate`, `locate_vector` and their constants for the lines along `axes`.
+/// Divides the lines along `axes` among teams, and writes the CUDA functions `locate` and `locate_vector` for them.
 ///
 /// Vectors run along the lines if those lie densely in memory, and otherwise across them.
 fn divide_lines(writer: &mut Writer, axes: &[usize], target: &Target) -> LineLayout {
@@ -89,12 +93,14 @@ pub(super) fn norm(
     writer.in_teams(code, items, team_size, threads)
 }
 
+/// The kernel for a softmax along the axis `along`.
 pub(super) fn softmax(mut writer: Writer, along: usize, target: &Target) -> Action {
     let LineLayout { items, team_size, threads, .. } = divide_lines(&mut writer, &[along], target);
     let code = concat!(include_str!("../../kernels/line_slice.cu"), include_str!("../../kernels/softmax.cu"));
     writer.in_teams(code, items, team_size, threads)
 }
 
+/// The kernel that finds the positions of the `k` largest elements along the axis `along`.
 pub(super) fn top_k(mut writer: Writer, along: usize, k: usize, target: &Target) -> Action {
     const THREADS: usize = 256;
     let x = &writer.step.inputs[0];

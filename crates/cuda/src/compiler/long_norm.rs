@@ -36,6 +36,7 @@ impl Table {
         let mut take = |is_normalised: bool| -> Vec<usize> {
             std::iter::from_fn(|| by_speed.next_if(|axis| axes.contains(axis) == is_normalised)).collect()
         };
+        // From the fastest axis on, the runs of axes are in turn normalised and not normalised.
         let [mut members, groups, rows, images] = [true, false, true, false].map(&mut take);
         if !take(true).is_empty() {
             return None;
@@ -59,7 +60,7 @@ pub(super) fn actions(step: &Step, target: &Target) -> Option<Vec<Action>> {
     let width = power_of_two_factor(x.shape[pixel[0]], 16 / x.element_size());
     let columns = count(&pixel) / width;
     let images = count(&table.images);
-    // Only fp16 plans have channels last, and their results can spare the few bits of fp32 that the sums lose.
+    // The sums lose a few bits of fp32. Only fp16 plans have channels last, and they can spare those bits.
     let suits = target.channels_last()
         && count(axes) >= LEAST_LENGTH
         && x.elements() >= LEAST_ELEMENTS

@@ -71,26 +71,30 @@ fn padded_channels(window: &Window, target: &Target) -> usize {
     }
 }
 
-/// Gives dense convolutions symmetric padding, which is all that cuDNN takes, and gives a picture
-/// more channels for tensor cores. The added `Pad` replaces the copy that converts the input.
+/// Gives dense convolutions symmetric padding, which is all that cuDNN takes.
+/// Also pads a three-channel input with more channels, for tensor cores.
+/// The added `Pad` costs no extra kernel there, since it replaces the copy that converts the input.
 fn pad_convolutions(graph: &Graph, target: &Target) -> Result<Graph> {
     rewrite::rebuild(graph, |b, node, inputs| {
         let Op::Conv { mut window, groups: 1 } = node.op else { return Ok(None) };
         let [filters, channels, height, width] =
             b.shape(inputs[1]).try_into().expect("weights have four axes");
         let extra_channels = if channels == 3 { padded_channels(&window, target) - channels } else { 0 };
-        // Our own kernels take any padding, and on tensor cores they are never far behind.
+        // Our own kernels take any padding, and with `mma` they are never far behind cuDNN, so uneven padding stays.
         let uneven = window.before != window.after && !target.has_mma();
         if extra_channels == 0 && !uneven {
             return Ok(None);
         }
         let mut before = vec![0; 4];
         let mut after = vec![0, extra_channels, 0, 0];
-        for axis in (0..2).filter(|_| window.before != window.after).collect::<Vec<_>>() {
-            let symmetric = window.before[axis].min(window.after[axis]);
-            (before[2 + axis], after[2 + axis]) =
-                (window.before[axis] - symmetric, window.after[axis] - symmetric);
-            (window.before[axis], window.after[axis]) = (symmetric, symmetric);
+        if window.before != window.after {
+            for axis in 0..2 {
+                let symmetric = window.before[axis].min(window.after[axis]);
+                before[2 + axis] = window.before[axis] - symmetric;
+                after[2 + axis] = window.after[axis] - symmetric;
+                window.before[axis] = symmetric;
+                window.after[axis] = symmetric;
+            }
         }
         // A rounding to INT8 keeps zeros, so it can follow the padding in the same kernel.
         let rounding =

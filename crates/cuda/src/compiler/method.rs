@@ -24,9 +24,9 @@ use super::{Target, emit, gate, long_norm, padding, prologue};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Method {
-    /// `conv_direct.cu`.
+    /// `conv_direct.cu`, in which each thread loads all that its own results need.
     Direct,
-    /// `conv_dot.cu`.
+    /// `conv_dot.cu`, for a 1x1 convolution of very few pixels. Several threads share each dot product.
     Dot,
     /// `conv_tiled.cu`, with `filters` filters for each block. With `pairs` it multiplies in `half2`.
     Tiled { filters: usize, pairs: bool },
@@ -54,12 +54,13 @@ pub(super) enum Method {
     Attention(Blocking),
     /// cuDNN. If `fused`, it also applies as much of the epilogue as it can.
     /// If `staged`, it writes to dense scratch memory.
-    /// A kernel of ours does whatever is left.
+    /// With `half_sums`, it accumulates in fp16. `algorithm` is a position in [`ALGORITHMS`].
+    /// A kernel of ours applies the rest of the epilogue, and copies a staged result to its place.
     Cudnn { algorithm: u8, fused: bool, staged: bool, half_sums: bool },
 }
 
 impl Method {
-    /// The length of the chain that it computes.
+    /// The number of steps that the method computes at once.
     pub fn steps(self) -> usize {
         match self {
             Self::Prologue(_) | Self::Expansion(_) | Self::Bottleneck(_) | Self::Padding(_) => 2,
@@ -107,6 +108,7 @@ impl fmt::Display for Method {
     }
 }
 
+/// The convolution `step` as `patch.cu` sees it. `None` if that kernel cannot load its channels in pairs.
 fn layer(step: &Step, conv: &Conv) -> Option<Layer> {
     Layer::new(&step.with_paired_input(), conv, step.inputs[0].element == Element::Int8)
 }
@@ -134,7 +136,7 @@ pub(super) fn native(step: &Step, conv: &Conv, target: &Target, all: bool) -> Ve
             return methods;
         }
     }
-    let layer = layer(step, conv).filter(|_| target.has_mma());
+    let layer = if target.has_mma() { layer(step, conv) } else { None };
     let patches = layer.map_or_else(Vec::new, |layer| Patch::ranked(&layer, target));
     // The direct kernel reuses no loads, so on a large layer it is slow enough to trip a Nano's watchdog.
     let most_direct_k = match (all || !target.has_mma(), patches.is_empty()) {
@@ -166,6 +168,7 @@ pub(super) fn native(step: &Step, conv: &Conv, target: &Target, all: bool) -> Ve
         methods.extend(tilings.into_iter().take(most_tilings).map(Method::Mma));
     }
     if !target.has_mma() {
+        // The tiled kernel is tried with its widest useful blocks of filters: two widths, or one beside tensor cores.
         let widths = [16, 32, 64].into_iter().filter(|&width| width == 16 || width < 2 * gemm.filters);
         let widths = widths.rev().take(if all { 3 } else { 2 - usize::from(target.has_tensor_cores()) });
         // Products of fp16 pairs are twice as fast as fp32 on every Jetson before Orin.
@@ -182,15 +185,19 @@ pub(super) fn cudnn(step: &Step, conv: &Conv, target: &Target) -> Vec<Method> {
     if target.int8 || is_depthwise || !is_regular || conv.window.before != conv.window.after {
         return Vec::new();
     }
-    // In NHWC only the two implicit GEMMs use tensor cores. DIRECT is not implemented anywhere.
+    // The numbers are positions in `ALGORITHMS`. In NHWC only the two implicit GEMMs use tensor cores.
+    // No version of cuDNN implements DIRECT.
     let algorithms: &[u8] = if target.channels_last() { &[1, 0] } else { &[1, 0, 2, 6, 7, 5, 4] };
     let in_place = step.out.element == target.float() && step.out.regular(target.channels_last()).is_some();
     let dense = step.out.span() == step.out.elements();
     let mut methods = Vec::new();
     for &algorithm in algorithms {
+        // Try every combination of the three options.
         for (fused, staged, half_sums) in (0..8).map(|bits| (bits & 1 == 0, bits & 2 != 0, bits & 4 != 0)) {
-            let placed = if staged { !in_place || !dense } else { in_place };
-            if placed && (!half_sums || target.half && target.sm < 70) {
+            // Staging is tried where cuDNN cannot write the result in place, or where the result has gaps.
+            let suits_output = if staged { !in_place || !dense } else { in_place };
+            let may_sum_in_fp16 = target.half && target.sm < 70;
+            if suits_output && (!half_sums || may_sum_in_fp16) {
                 methods.push(Method::Cudnn { algorithm, fused, staged, half_sums });
             }
         }
@@ -227,7 +234,7 @@ pub(super) fn actions(chain: &[&Step], method: Option<Method>, target: &Target) 
     }]
 }
 
-/// The kernel of one of the methods that read their weights as a plain matrix.
+/// Writes the kernel for `Direct`, `Dot`, `Tiled` or `Mma`, the methods that read their weights as a plain matrix.
 fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target) -> Action {
     let in_pairs = matches!(method, Method::Mma(_)) && step.inputs[0].element == Element::Int8;
     let step = if in_pairs { &step.with_paired_input() } else { step };
@@ -314,6 +321,7 @@ fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target)
             };
             writer.finish(code, blocks, tiling.threads(), tiling.shared_memory(&gemm, target))
         }
+        // Only `Method::Direct` is left.
         _ => {
             let produce = include_str!("../../kernels/conv_direct.cu");
             let depthwise = group_channels == 1 && gemm.filters == 1;
@@ -332,6 +340,7 @@ fn with_weight_matrix(step: &Step, conv: &Conv, method: Method, target: &Target)
 }
 
 /// The cuDNN call for a convolution, and a kernel of ours for the part of the epilogue that cuDNN cannot apply.
+/// `algorithm` and the three options are those of [`Method::Cudnn`].
 fn through_cudnn(
     step: &Step,
     conv: &Conv,
@@ -363,7 +372,8 @@ fn through_cudnn(
         .rev()
         .find_map(|fused_ops| Some((fused_ops, epilogue.after(fused_ops)?)))
         .expect("the whole epilogue is always left");
-    let residual = residual.filter(|_| fused_ops >= 2);
+    // The bias is the first fused operator, and the residual the second.
+    let residual = if fused_ops >= 2 { residual } else { None };
 
     let extent = |view: &View| Extent {
         shape: view.shape.clone().try_into().expect("convolutions have four axes"),

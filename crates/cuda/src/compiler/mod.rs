@@ -4,6 +4,10 @@
 //! `lower`, `fuse` and `schedule` turn the graph into the steps of `ir`. `emit` and `method` write each step's
 //! calls, and `chains` offers kernels for several steps at once. `tune` chooses among them all, and `program`
 //! lays out memory and runs them.
+//!
+//! A step is one main operator with the element-wise operators after it, which are its epilogue.
+//! A method is one way to compute a step or a chain of steps: a kernel in one configuration, or a cuDNN algorithm.
+//! A plan records the methods that tuning chose.
 
 mod affine;
 mod arena;
@@ -84,11 +88,16 @@ use program::Loaded;
 /// What a plan depends on: the GPU's limits, and the precision.
 #[derive(Clone, Copy, Debug)]
 pub struct Target {
+    /// The compute capability as one number: 87 for an Orin.
     sm: u32,
     multiprocessors: usize,
+    /// The most shared memory that a block can have, in bytes.
     shared_memory: usize,
+    /// The most registers that a block can use.
     registers: usize,
+    /// Whether floats are stored as fp16. That is also so in an INT8 plan.
     half: bool,
+    /// Whether quantised layers compute in INT8.
     int8: bool,
 }
 
@@ -108,6 +117,7 @@ impl Target {
         }
     }
 
+    /// The type in which floats are stored.
     fn float(&self) -> Element {
         if self.half { Element::Float16 } else { Element::Float32 }
     }
@@ -121,6 +131,7 @@ impl Target {
     /// The blocks that fit on one multiprocessor.
     /// A block has `threads` threads and `shared` bytes of shared memory, and a thread has `registers` registers.
     fn resident(&self, threads: usize, registers: usize, shared: usize) -> usize {
+        // A thread is counted as having at least 80 registers, and the driver reserves 1 KiB for each block.
         let by_registers = self.registers / (registers.clamp(80, 256).next_multiple_of(8) * threads);
         by_registers.min((self.shared_memory + 1024) / (shared + 1024))
     }
@@ -211,6 +222,7 @@ impl Plan {
     }
 }
 
+/// Starts cuDNN for `loader`, unless it runs already, and returns its version.
 fn start_cudnn(loader: &mut Loader, setup: &Setup) -> Result<Version> {
     if loader.cudnn.is_none() {
         (setup.status)(Status::Update("loading cuDNN"));
@@ -233,6 +245,7 @@ fn large_values(lowered: &Graph, setup: &Setup) -> Result<Vec<ValueId>> {
     Ok(values)
 }
 
+/// Loads the cached plan for `graph` on the GPU, after tuning one if there is none and the setup allows building.
 pub(crate) fn open(
     graph: &Graph,
     gpu: &Gpu,
@@ -259,6 +272,7 @@ pub(crate) fn open(
     let layout = key::layout(&schedule::plan(&lowered, &target, &[]));
     let settings = format!("{:?} {} {layout}", setup.tuning.convolutions, target.sm);
     let variant = Variant::new(setup, gpu, "plan", &settings, ("CUDA", compiler.driver().to_string()));
+    // The plan that passed the check is used as long as its methods still produce the same calls.
     let mut checked = None;
     if let Some(entry) = variant.checked() {
         let schedule = Plan::parse(&entry.read()?.0).ok().and_then(|plan| plan.schedule(&lowered, &target));
@@ -316,13 +330,15 @@ fn tune(
     let methods = tune::choose(schedule, target, loader, footprint, setup)?;
 
     let mut program = Loaded::new(graph, schedule, &methods, target, loader, PackedWeights::uncached())?;
+    // Time the whole network on one stream, and then on several. Several must save 2% to be used.
     let mut times = [0.0; 2];
     for branches in [false, true] {
         program.branches = branches;
         program.enqueue()?;
         times[usize::from(branches)] = calls::time(gpu, !setup.tuning.no_cuda_graph, || program.enqueue())?;
     }
-    let cudnn = version.filter(|_| methods.iter().flatten().any(|method| method.is_cudnn()));
+    let calls_cudnn = methods.iter().flatten().any(|method| method.is_cudnn());
+    let cudnn = if calls_cudnn { version } else { None };
     let plan = Plan {
         large_values: schedule.large_values.iter().map(|id| id.0).collect(),
         layout: key::layout(schedule),

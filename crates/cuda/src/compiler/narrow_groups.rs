@@ -13,13 +13,18 @@ const MAX_CHANNELS: usize = 48;
 /// How many of the `groups` to merge into one, if any. Each has `channels` input channels and `filters` filters.
 fn factor(groups: usize, channels: usize, filters: usize) -> Option<usize> {
     let is_depthwise = channels == 1 && filters == 1;
+    // Eight fp16 channels make one 16-byte load or store.
     let suits = |&factor: &usize| {
         let moves_whole_words = (factor * channels).is_multiple_of(8) && (factor * filters).is_multiple_of(8);
         groups.is_multiple_of(factor) && factor * channels >= MIN_CHANNELS && moves_whole_words
     };
-    (2..=MAX_CHANNELS / channels).find(suits).filter(|_| channels < MIN_CHANNELS && !is_depthwise)
+    if channels >= MIN_CHANNELS || is_depthwise {
+        return None;
+    }
+    (2..=MAX_CHANNELS / channels).find(suits)
 }
 
+/// Rewrites each convolution with narrow groups as one with fewer, wider groups.
 pub(super) fn merge(graph: &Graph) -> Result<Graph> {
     rewrite::rebuild(graph, |b, node, inputs| {
         let Op::Conv { window, groups } = node.op else { return Ok(None) };
@@ -34,6 +39,7 @@ pub(super) fn merge(graph: &Graph) -> Result<Graph> {
                 for (filter, (row, filter_weights)) in
                     merged.chunks_mut(factor * filter_len).zip(old[0].chunks(filter_len)).enumerate()
                 {
+                    // The filter's weights go to its old group's place within the merged group. The rest stay 0.
                     row[filter / filters % factor * filter_len..][..filter_len]
                         .copy_from_slice(filter_weights);
                 }

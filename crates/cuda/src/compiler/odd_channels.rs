@@ -40,6 +40,7 @@ fn padded_weights(b: &mut Builder, weights: ValueId, part_channels: Vec<usize>) 
     })
 }
 
+/// Pads the input and the weights of each dense convolution that has an odd number of channels, where that pays.
 pub(super) fn pad(graph: &Graph) -> Result<Graph> {
     rebuild_with_shared(graph, |b, node, inputs, shared| {
         let Op::Conv { window, groups: 1 } = node.op else { return Ok(None) };

@@ -13,13 +13,15 @@ use crate::cache;
 const LEAST_BYTES: usize = 4 << 20;
 
 enum State {
+    /// The pieces come from the cached file.
     Reading(BufReader<fs_err::File>),
     /// The file being written, and its temporary path.
     Writing(BufWriter<fs_err::File>, PathBuf),
+    /// The pieces are packed from the graph, and not stored.
     Packing,
 }
 
-/// Gives a plan's constants, one by one.
+/// Supplies a plan's packed constants one by one, from a cached file where there is one.
 pub(super) struct PackedWeights {
     path: PathBuf,
     state: State,
@@ -95,6 +97,7 @@ impl PackedWeights {
         }
     }
 
+    /// Stops using the file, and removes it if it was still being written.
     fn abandon(&mut self) {
         if let State::Writing(_, partial) = std::mem::replace(&mut self.state, State::Packing) {
             drop(fs_err::remove_file(partial));

@@ -41,9 +41,11 @@ fn pixels_per_load(pad: &Step) -> usize {
     let Head::Other(Op::Pad { before, .. }) = &pad.head else {
         unreachable!("the chain starts with padding")
     };
+    // The width must divide both the row's length and the left padding, so it divides their bitwise OR.
     if x.strides[3] == 1 { power_of_two_factor(x.shape[3] | before[3], 4) } else { 1 }
 }
 
+/// The configurations for `chain`, in the order in which they are worth timing. Empty if the kernel cannot compute it.
 pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Patch> {
     let Some(layer) = layer(chain, target) else { return Vec::new() };
     let fits =
@@ -51,6 +53,7 @@ pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Patch> {
     Patch::ranked(&layer, target).into_iter().filter(fits).collect()
 }
 
+/// Writes the kernel that computes the padding and the convolution of `chain` in the configuration `patch`.
 pub(super) fn action(chain: &[&Step], patch: Patch, target: &Target) -> Action {
     let layer = layer(chain, target).expect("it was offered for this chain");
     let mut writer = Writer::for_chain("source", chain[0]);

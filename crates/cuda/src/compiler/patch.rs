@@ -1,4 +1,8 @@
 //! How `patch.cu` divides a convolution among blocks and warps, and which configurations are worth timing.
+//!
+//! A block computes a rectangle of results from a patch of input pixels that it holds in shared memory.
+//! The convolution is an implicit GEMM, whose K runs over the window's taps (positions) and the channels.
+//! K is loaded tile by tile, and a K step is the 16 elements of K that one tensor-core instruction takes.
 
 use std::fmt;
 
@@ -15,7 +19,7 @@ use super::writer::{Action, Writer};
 
 /// The most K steps, of 16 each, that one tile may unroll into.
 const MAX_K_STEPS: usize = 49;
-/// A larger window needs a K step for each tap, up to this many.
+/// A window with more taps than [`MAX_K_STEPS`] may have one K step for each tap, up to this many.
 const MOST_TAPS: usize = 121;
 
 /// The most copies that a thread makes for one tile.
@@ -38,6 +42,7 @@ pub(super) struct Patch {
     pub size: [usize; 2],
     /// A warp's fragments of 16 pixels, and of 16 filters.
     pub fragments: [usize; 2],
+    /// How many ways the block's warps split M, N and K.
     pub warps: [usize; 3],
     /// The length along K of one tap in a tile.
     #[serde(rename = "terms")]
@@ -64,8 +69,11 @@ pub(super) struct Layer {
     bias: Option<View>,
     window: Window,
     groups: usize,
+    /// The input channels of one group.
     channels: usize,
+    /// The filters of one group.
     filters: usize,
+    /// How many of the input's channels one load can take.
     chunk: usize,
     /// Whether a whole row of the window counts as one tap.
     folds_row: bool,
@@ -76,6 +84,7 @@ pub(super) struct Layer {
 
 impl Layer {
     /// With `int8`, each input element of `step` holds two channels. `None` if the channels cannot be loaded in pairs.
+    /// The pixels of a 1x1 layer are put into one row, where its strides allow that.
     pub fn new(step: &Step, conv: &Conv, int8: bool) -> Option<Self> {
         let mut layer = Self::with_rows(step, conv, int8)?;
         // With all pixels in one row, every patch is full. A fully connected layer has its tokens in the batch.
@@ -91,6 +100,7 @@ impl Layer {
         Self::with_rows(step, conv, false)
     }
 
+    /// The layer with its images and rows as they are. `int8` and `None` are as for [`Self::new`].
     fn with_rows(step: &Step, conv: &Conv, int8: bool) -> Option<Self> {
         let step = step.without_strides();
         let window = step.conv()?.window;
@@ -109,6 +119,7 @@ impl Layer {
         (chunk > 1).then_some(layer)
     }
 
+    /// Marks the layer as one whose blocks apply element-wise operators to their input first.
     pub fn with_prologue(self) -> Self {
         Self { prologue: true, ..self }
     }
@@ -117,10 +128,12 @@ impl Layer {
         &self.step
     }
 
+    /// Whether a whole row of the window counts as one tap, as it does for an input with few channels.
     pub fn folds_row(&self) -> bool {
         self.folds_row
     }
 
+    /// The taps of the window. A folded row counts as one.
     fn taps(&self) -> usize {
         self.window.kernel[0] * if self.folds_row { 1 } else { self.window.kernel[1] }
     }
@@ -139,6 +152,7 @@ impl Layer {
         [0, 1].map(|axis| (size[axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1)
     }
 
+    /// The number of patches of `rows` by `columns` results that cover the whole batch.
     fn patches(&self, [rows, columns]: [usize; 2]) -> usize {
         let shape = &self.step.out.shape;
         shape[0] * shape[2].div_ceil(rows) * shape[3].div_ceil(columns)
@@ -158,6 +172,7 @@ impl Layer {
 }
 
 impl Patch {
+    /// The filters that one block computes.
     pub fn filters(&self) -> usize {
         16 * self.fragments[1] * self.warps[1]
     }
@@ -167,14 +182,17 @@ impl Patch {
         Fragments::width(16 * self.fragments[1])
     }
 
+    /// The threads of one block.
     pub fn threads(&self) -> usize {
         32 * self.warps.iter().product::<usize>()
     }
 
+    /// The blocks of the whole launch.
     pub fn blocks(&self, layer: &Layer) -> usize {
         layer.patches(self.size) * layer.groups * layer.filters.div_ceil(self.filters())
     }
 
+    /// The number of tiles that K is loaded in.
     fn tiles(&self, layer: &Layer) -> usize {
         layer.tap_k().div_ceil(self.tile_k)
     }
@@ -187,14 +205,18 @@ impl Patch {
     /// The K steps whose weights a warp prefetches into a ring of registers.
     /// Each tile must start at the same slot of that ring.
     fn ring(&self, layer: &Layer) -> usize {
+        if self.staged {
+            return 1;
+        }
         let k_steps = self.k_steps(layer);
+        // The more registers the accumulators take, the shorter the ring must be.
         let most = match self.fragments {
             [pixels, filters] if pixels * filters > 18 => 2,
             [_, filters] if filters > 2 => 3,
             _ => 4,
         };
         let fits = |ring: &usize| k_steps.is_multiple_of(*ring) || self.tiles(layer) == 1 && *ring < k_steps;
-        (1..=most).rfind(fits).filter(|_| !self.staged).unwrap_or(1)
+        (1..=most).rfind(fits).unwrap_or(1)
     }
 
     /// The bytes from one row of the patch to the next, and from one pixel to the next.
@@ -204,6 +226,7 @@ impl Patch {
         if layer.folds_row {
             return [(2 * layer.channels * width).next_multiple_of(16), 2 * layer.channels];
         }
+        // A pixel is padded by 16 bytes against bank conflicts, unless the kernel swizzles its addresses instead.
         let swizzled = layer.window.kernel == [1, 1] && self.tile_k.is_power_of_two();
         let pixel = 2 * self.tile_k + if swizzled { 0 } else { 16 };
         let least = width.next_multiple_of(across);
@@ -218,8 +241,8 @@ impl Patch {
         2 * layer.taps() * self.tile_k * self.filters()
     }
 
-    /// The bytes of shared memory for the stages. The space is reused for the partial sums of all K slices but the
-    /// first.
+    /// The bytes of shared memory for the stages.
+    /// Where warps split K, the same space later holds the partial sums of all slices of K but the first.
     pub fn shared_memory(&self, layer: &Layer) -> usize {
         let patch = (layer.reach(self.size)[0] * self.pitches(layer)[0]).next_multiple_of(128);
         let stage = patch + if self.staged { self.weight_bytes(layer) } else { 0 };
@@ -239,6 +262,7 @@ impl Patch {
         target.resident(self.threads(), self.registers(layer), self.shared_memory(layer))
     }
 
+    /// The bytes of input that a block copies for one tile.
     fn patch_bytes(&self, layer: &Layer) -> usize {
         2 * layer.reach(self.size).iter().product::<usize>()
             * if layer.folds_row { layer.channels } else { self.tile_k }
@@ -291,18 +315,21 @@ impl Patch {
     /// Whether the configuration is valid for `layer`, and fits the GPU's registers and shared memory.
     pub fn fits(&self, layer: &Layer, target: &Target) -> bool {
         let tap_k = layer.tap_k().next_multiple_of(16);
+        // The elements that a block copies when each thread makes one load.
         let one_pass = layer.chunk * self.threads();
         // The last tile is padded with zeros, by at most a sixth of K.
         let padded_k = tap_k.next_multiple_of(self.tile_k);
         let divides = self.tile_k == tap_k || !layer.folds_row && padded_k <= tap_k + tap_k / 6;
+        let splits_k_evenly = self.tile_k.is_multiple_of(16 * self.warps[2]);
+        let has_enough_filters = self.filters() < 2 * layer.filters.max(9);
         divides
-            && self.tile_k.is_multiple_of(16 * self.warps[2])
+            && splits_k_evenly
             && self.k_steps(layer) <= layer.taps().clamp(MAX_K_STEPS, MOST_TAPS)
             && self.patch_bytes(layer) <= 2 * one_pass * MOST_COPIES
             && (layer.folds_row || self.tile_k * layer.window.strides[1] <= one_pass)
             && !self.spills(layer)
             && self.resident(layer, target) > 0
-            && self.filters() < 2 * layer.filters.max(9)
+            && has_enough_filters
     }
 
     /// The configurations that fit the GPU, in the order in which they are worth timing.
@@ -310,6 +337,7 @@ impl Patch {
         let mut all = Vec::new();
         for (warps, pixels) in WARPS.into_iter().flat_map(|warps| (1..=8).map(move |count| (warps, count))) {
             let size = layer.best_size(16 * pixels * warps[0]);
+            // Skip a configuration whose results would fit with one fragment less for each warp.
             if size[0] * size[1] <= 16 * (pixels - 1) * warps[0] {
                 continue;
             }
@@ -338,11 +366,13 @@ impl Patch {
     }
 
     /// A key that is equal for configurations too similar for the cost model to rank.
+    /// It holds: whether weights are staged, the threads, a warp's fragments in fives, and whether K is split.
     pub fn kind(&self) -> (bool, usize, usize, bool) {
         (self.staged, self.threads(), self.fragments[0] * self.fragments[1] / 5, self.warps[2] > 1)
     }
 
     /// Writes `patch.cu` and its constants for the writer's step, which is the layer's.
+    /// `resident` is the number of blocks that are to share a multiprocessor.
     pub fn describe(&self, writer: &mut Writer, layer: &Layer, resident: usize) {
         let [pixels, filters] = self.fragments;
         let fragments = Fragments {
@@ -395,6 +425,7 @@ impl Patch {
         writer.finish(kernel, [self.blocks(layer), 1, 1], self.threads(), self.shared_memory(layer))
     }
 
+    /// Writes the kernel that computes `layer` alone in this configuration.
     pub fn action(&self, layer: &Layer, target: &Target) -> Action {
         let mut writer = Writer::new(&layer.step);
         self.describe(&mut writer, layer, self.resident(layer, target));

@@ -1,4 +1,4 @@
-//! Replaces the steps in which exporters spell out an operator by one step.
+//! Fuses the several steps that exporters write for one operator, such as a linear attention, into one step.
 
 use super::ir::{Head, Schedule, Step};
 use super::view::View;
@@ -21,6 +21,7 @@ fn following_copy(schedule: &Schedule, out: &View) -> Option<(usize, View)> {
     Some((position, copy.out.transposed(&order)))
 }
 
+/// Replaces each match of one of the [`PATTERNS`] by its fused step.
 pub(super) fn join(schedule: &mut Schedule) {
     let mut is_replaced = vec![false; schedule.steps.len()];
     for index in 0..schedule.steps.len() {

@@ -1,4 +1,4 @@
-//! A 1x1 convolution of pixels in shared memory, `pointwise.cu`, which several kernel families end with.
+//! A 1x1 convolution of pixels that are in shared memory, `pointwise.cu`. Several fused kernels end with it.
 
 use std::fmt;
 
@@ -45,7 +45,8 @@ impl Layer {
         (chunk > 1).then_some(Self { step, bias, channels, filters, chunk })
     }
 
-    /// The layer for `step`, whose input an earlier layer of the same kernel computes as `producer`.
+    /// The layer for `step`, whose input the step `producer` computes in the same kernel.
+    /// `None` if that input cannot stay in shared memory, or if [`Self::new`] refuses `step`.
     pub fn after(producer: &Step, step: &Step, target: &Target) -> Option<Self> {
         if !producer.can_stay_in_shared_memory() {
             return None;
@@ -59,14 +60,17 @@ impl Layer {
         (self.step.inputs[0] == *like).then_some(self)
     }
 
+    /// The pixels of the whole batch.
     pub fn pixels(&self) -> usize {
         self.step.out.elements() / self.filters
     }
 
+    /// The number of weights. In INT8, the number of pairs of weights.
     pub fn weights(&self) -> usize {
         self.channels * self.filters
     }
 
+    /// The steps of 16 channels in which tensor cores work through the input's channels.
     fn k_steps(&self) -> usize {
         self.channels.div_ceil(16)
     }
@@ -102,15 +106,18 @@ impl fmt::Display for WarpTile {
 }
 
 impl WarpTile {
-    /// The tile with the longest useful ring that fits in a thread's `registers`.
+    /// The tile of these `fragments` with the best ring of prefetched weights that fits in a thread's `registers`.
+    /// `None` if no ring fits.
     fn fitted(fragments: [usize; 2], layer: &Layer, registers: usize) -> Option<Self> {
         let [pixels, filters] = fragments;
         let k_steps = layer.k_steps();
+        // The registers that are left for the ring, after the accumulators, the operands and a fixed overhead.
         let spare = registers.checked_sub(8 * pixels * filters + 2 * pixels + 4 * filters + 36)?;
         // A large tile's products hide the wait for the weights after a few steps.
         let useful = (48 / (pixels * filters)).clamp(3, LONGEST_RING);
         let rings = k_steps.min(2)..=useful.min(k_steps).min(spare / (4 * filters));
         let padded = |ring: &usize| k_steps.next_multiple_of(*ring) - k_steps;
+        // Take the ring with the fewest turns. A padded ring counts 1.5 times, and ties go to the shorter ring.
         let ring = rings.filter(|ring| padded(ring) <= Fragments::PADDING).min_by_key(|ring| {
             let turns = k_steps.div_ceil(*ring);
             (2 * turns + usize::from(padded(ring) > 0) * turns, *ring)
@@ -135,7 +142,7 @@ impl WarpTile {
         best
     }
 
-    /// The columns of filters that one block has.
+    /// How many warp tiles lie side by side across the filters of one block.
     fn columns(&self, layer: &Layer, work: BlockWork) -> usize {
         layer.filters.div_ceil(16 * self.fragments[1] * work.filter_blocks)
     }
@@ -216,10 +223,11 @@ pub(super) fn copying(bytes: usize, warps: usize) -> BlockTime {
     BlockTime { threads: 32 * warps, busy: bytes as f64 / 150.0, waiting: 700.0 + bytes as f64 / 90.0 }
 }
 
-/// The warps of a block, and the blocks that are to share a multiprocessor.
+/// The occupancies that are tried. Each is the warps of a block, and the blocks that are to share a multiprocessor.
 pub(super) const OCCUPANCIES: [[usize; 2]; 5] = [[8, 1], [16, 1], [8, 2], [4, 2], [4, 4]];
 
 /// The registers that each thread can have at one of the [`OCCUPANCIES`].
 pub(super) fn registers([warps, resident]: [usize; 2], target: &Target) -> usize {
+    // A thread can have at most 255 registers, and they are allocated in multiples of 8.
     (target.registers / (32 * warps * resident)).min(248)
 }

@@ -1,4 +1,5 @@
-//! The steps that compute each result on their own, as the `produce` function that a kernel calls for it.
+//! Writes the CUDA function `produce` for the steps whose results are independent, such as a pooling or a gather.
+//! A kernel calls that function for each result.
 
 use graph::{Op, Pooling, Resize, Window};
 

@@ -1,4 +1,4 @@
-//! The kernels that multiply two computed matrices, and the tiles that an attention shares with them.
+//! The kernels that multiply two computed matrices, and the tile helpers that the attention kernel uses too.
 
 use super::Target;
 use super::ir::Step;
@@ -8,7 +8,7 @@ use super::writer::{Action, Writer};
 /// The most rows or columns of a tile.
 const TILE: usize = 64;
 
-/// A thin product has several threads for each result if K is at least `LONG_K`, and it has at most `FEW_RESULTS`.
+/// Several threads share each result of a thin product if K is at least `LONG_K` and there are at most `FEW_RESULTS`.
 const LONG_K: usize = 64;
 const FEW_RESULTS: usize = 16384;
 
@@ -17,11 +17,12 @@ pub(super) fn tile(length: usize) -> usize {
     length.div_ceil(length.div_ceil(TILE)).next_multiple_of(16)
 }
 
-/// The shared memory of a `Tile` of `tiles.cu`.
+/// The bytes of shared memory for a `Tile` of `tiles.cu`: `rows` by `tile_k` fp16 elements, and their padding.
 pub(super) fn tile_bytes(rows: usize, tile_k: usize) -> usize {
     2 * (rows * tile_k + 8 * (rows + tile_k))
 }
 
+/// `view` with its last two axes swapped.
 pub(super) fn transposed(view: &View) -> View {
     let mut perm: Vec<usize> = (0..view.shape.len()).collect();
     perm.swap(view.shape.len() - 2, view.shape.len() - 1);
@@ -45,8 +46,10 @@ pub(super) fn matrices(writer: &mut Writer, row_axis: usize, column_axis: usize)
 
 /// The kernel of a `MatMul`. With `narrow`, the operands may be rounded to fp16.
 pub(super) fn matmul(step: &Step, narrow: bool, target: &Target) -> Action {
-    let (shape, last) = (&step.out.shape, step.out.shape.len() - 1);
+    let shape = &step.out.shape;
+    let last = shape.len() - 1;
     let k = step.inputs[0].shape[last];
+    // A thin product, with a side shorter than 8, would leave most of a tile empty.
     if k.min(shape[last]).min(shape[last - 1]) < 8 {
         let mut writer = Writer::new(step);
         writer.text.ints(&[("RANK", last + 1), ("GEMM_K", k)]);

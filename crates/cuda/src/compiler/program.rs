@@ -18,13 +18,16 @@ use crate::gpu_engine::Program;
 /// The most CUDA streams on which the steps of one wave run.
 const MAX_STREAMS: usize = 4;
 
+/// One step or one chain of steps, loaded on the GPU.
 struct Layer {
+    /// The layer's row in a profile.
     work: Work,
     wave: usize,
     calls: Calls,
     _constants: Constants,
 }
 
+/// A whole network, loaded on the GPU.
 pub(super) struct Loaded {
     gpu: Gpu,
     layers: Vec<Layer>,
@@ -32,6 +35,7 @@ pub(super) struct Loaded {
     pub branches: bool,
     inputs: Vec<(Address, Port)>,
     outputs: Vec<(Address, Port)>,
+    /// The one allocation that holds the ports, the activations, the scratch memory and the schedule's constants.
     _arena: Buffer,
 }
 
@@ -68,6 +72,7 @@ pub(super) fn footprint(schedule: &Schedule) -> u64 {
 }
 
 impl Loaded {
+    /// Compiles the kernels of the chosen `methods`, lays out the buffers, and uploads the weights from `packed`.
     pub fn new(
         graph: &Graph,
         schedule: &Schedule,
@@ -145,6 +150,7 @@ impl Program for Loaded {
         self.layers.chunk_by(|a, b| a.wave == b.wave).try_for_each(|wave| {
             let streams = if self.branches { wave.len().min(MAX_STREAMS) } else { 1 };
             self.gpu.side_by_side(streams, |stream| {
+                // cuDNN is bound to the main stream. Other layers take the streams in turn.
                 let is_on_stream = |(index, layer): &(usize, &Layer)| {
                     stream == if layer.calls.uses_cudnn() { 0 } else { index % streams }
                 };

@@ -11,7 +11,10 @@ const ALIGNMENT: usize = 8;
 
 /// The fully connected layer that produces `id`, perhaps through views, if nothing else reads its result.
 fn projection<'a>(graph: &'a Graph, uses: &[usize], id: ValueId) -> Option<&'a Node> {
-    let node = graph.producer(id).filter(|_| uses[id.0] == 1)?;
+    if uses[id.0] != 1 {
+        return None;
+    }
+    let node = graph.producer(id)?;
     match node.op {
         Op::Reshape { .. } | Op::Transpose { .. } => projection(graph, uses, node.inputs[0]),
         Op::Linear if graph.shape(node.inputs[1])[0].is_multiple_of(ALIGNMENT) => Some(node),
@@ -44,6 +47,7 @@ pub(super) fn join(graph: &Graph) -> Result<Graph> {
         let whole = match joined.entry(key) {
             Entry::Occupied(whole) => *whole.get(),
             Entry::Vacant(slot) => {
+                // Inputs 1 and 2 of a layer are its weights and its bias.
                 let [weights, bias] = [1, 2].map(|at| {
                     let parts: Vec<ValueId> =
                         layers.iter().map(|layer| b.copy_constant(graph, layer.inputs[at])).collect();

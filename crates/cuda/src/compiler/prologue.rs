@@ -8,6 +8,7 @@ use super::patch::{Layer, Patch};
 use super::writer::{Action, Writer, has_pointers_for};
 
 /// The convolution, reading the element-wise step's input in place of its own.
+/// `None` unless `chain` is an element-wise step and a dense convolution that this kernel can compute together.
 fn layer(chain: &[&Step], target: &Target) -> Option<Layer> {
     let &[first, second] = chain else { return None };
     let extras = &first.epilogue.extras;
@@ -19,7 +20,11 @@ fn layer(chain: &[&Step], target: &Target) -> Option<Layer> {
         && first.epilogue.copies.is_empty()
         && extras.len() <= 4
         && has_pointers_for(chain);
-    let conv = second.conv().filter(|conv| suits && conv.groups == 1)?;
+    if !suits {
+        return None;
+    }
+    let conv = second.conv().filter(|conv| conv.groups == 1)?;
+    // The extra inputs may vary by image and by channel, but not by pixel.
     if extras.iter().any(|extra| extra.strides[2..] != [0, 0]) {
         return None;
     }
@@ -31,10 +36,12 @@ fn layer(chain: &[&Step], target: &Target) -> Option<Layer> {
     layer.map(Layer::with_prologue)
 }
 
+/// The configurations for `chain`, in the order in which they are worth timing. Empty if the kernel cannot compute it.
 pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Patch> {
     layer(chain, target).map_or_else(Vec::new, |layer| Patch::ranked(&layer, target))
 }
 
+/// Writes the kernel that computes both steps of `chain` in the configuration `patch`.
 pub(super) fn action(chain: &[&Step], patch: Patch, target: &Target) -> Action {
     let layer = layer(chain, target).expect("it was offered for this chain");
     let mut writer = Writer::for_chain("prologue", chain[0]);

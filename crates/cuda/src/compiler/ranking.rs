@@ -34,6 +34,7 @@ impl BlockTime {
         let blocks_per_sm = blocks.div_ceil(target.multiprocessors) as f64;
         let concurrent_blocks = blocks_per_sm.min(resident as f64);
         let warps = concurrent_blocks * self.threads as f64 / 32.0;
+        // Blocks that run at the same time wait together. A last, partly filled round counts for a little extra.
         let waves =
             0.8 * blocks_per_sm / concurrent_blocks + 0.2 * (blocks_per_sm / concurrent_blocks).ceil();
         blocks_per_sm * self.busy * (1.0 + 0.45 / warps) + waves * self.waiting

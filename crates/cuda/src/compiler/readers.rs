@@ -7,7 +7,8 @@ use report::Result;
 
 /// Copies `graph` node by node, and lets `rule` build each node's result in its own way or keep it with `None`.
 ///
-/// The last argument of `rule` holds the copied values that have several readers, as far as nodes have read them.
+/// `rule` is given the builder, the old node, and the node's inputs in the new graph.
+/// Its last argument holds the new values that have several readers, among those that nodes have read so far.
 pub(super) fn rebuild_with_shared(
     graph: &Graph,
     mut rule: impl FnMut(&mut Builder, &Node, &[ValueId], &HashSet<ValueId>) -> Result<Option<ValueId>>,

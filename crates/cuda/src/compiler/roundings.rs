@@ -33,12 +33,17 @@ fn intersection(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
 }
 
 /// If `step` only quantises, returns the INT8 copies that can replace it, each with the index of the step to store it.
+/// `None` also if some step that writes the input cannot store such a copy.
 fn copies(schedule: &Schedule, step: &Step) -> Option<Vec<(usize, Rounded)>> {
-    let (x, factor) = (&step.inputs[0], step.epilogue.rounding_factor()?);
+    let x = &step.inputs[0];
+    let factor = step.epilogue.rounding_factor()?;
     let Place::Buffer(buffer) = x.place else { return None };
     let is_temporary = matches!(schedule.memory[buffer], Memory::Temporary(_));
-    (matches!(step.head, Head::Copy) && step.out.element == Element::Int8 && is_temporary).then_some(())?;
-    let (wanted, mut copies) = (channels(x, x)?, Vec::new());
+    if !(matches!(step.head, Head::Copy) && step.out.element == Element::Int8 && is_temporary) {
+        return None;
+    }
+    let wanted = channels(x, x)?;
+    let mut copies = Vec::new();
     for (index, writer) in schedule.steps.iter().enumerate().filter(|(_, other)| other.out.place == x.place) {
         let written = channels(&writer.out, x)?;
         let part = intersection(&written, &wanted);
@@ -51,7 +56,9 @@ fn copies(schedule: &Schedule, step: &Step) -> Option<Vec<(usize, Rounded)>> {
         );
         let first = part.start - written.start;
         let is_aligned = first.is_multiple_of(WIDEST) && part.len().is_multiple_of(WIDEST);
-        (is_plain && is_aligned && writer.epilogue.copies.len() < MOST_COPIES).then_some(())?;
+        if !(is_plain && is_aligned && writer.epilogue.copies.len() < MOST_COPIES) {
+            return None;
+        }
         let shape = [x.shape[0], part.len(), x.shape[2], x.shape[3]];
         copies.push((
             index,
@@ -61,6 +68,7 @@ fn copies(schedule: &Schedule, step: &Step) -> Option<Vec<(usize, Rounded)>> {
     Some(copies)
 }
 
+/// Whether any step may read some of `out`. A view of the same buffer counts unless its channels are known to differ.
 fn is_read(schedule: &Schedule, out: &View) -> bool {
     let overlaps = |view: &View| {
         let both = channels(view, out).zip(channels(out, out));
@@ -74,7 +82,9 @@ fn is_read(schedule: &Schedule, out: &View) -> bool {
 pub(super) fn absorb(schedule: &mut Schedule) {
     for index in (0..schedule.steps.len()).rev() {
         let step = &schedule.steps[index];
-        if let Some(copies) = copies(schedule, step).filter(|_| step.epilogue.copies.is_empty()) {
+        if step.epilogue.copies.is_empty()
+            && let Some(copies) = copies(schedule, step)
+        {
             copies.into_iter().for_each(|(writer, copy)| schedule.steps[writer].epilogue.copies.push(copy));
             schedule.steps.remove(index);
         }

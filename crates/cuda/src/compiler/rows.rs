@@ -30,13 +30,16 @@ const MOST_NORMALISED: usize = 1536;
 pub(super) struct Rows {
     /// Whether the chain starts with a step that computes the pixels.
     has_source: bool,
+    /// The pixels that one block computes.
     pixels: usize,
     /// The blocks that share the filters of one run of pixels.
     #[serde(rename = "shares")]
     filter_blocks: usize,
+    /// The warps of a block, and the blocks that are to share a multiprocessor.
     occupancy: [usize; 2],
     /// The tile of the first of two layers.
     hidden: Option<WarpTile>,
+    /// The tile of the last or only layer.
     last: WarpTile,
 }
 
@@ -79,7 +82,8 @@ impl<'a> Source<'a> {
         (suits && source.as_input(&step.out, reader)? == *reader).then_some(source)
     }
 
-    /// One of the step's tensors in the shape of the layer's input, `like`.
+    /// Reshapes `view`, one of the step's tensors, to the NCHW shape of the layer's input `like`.
+    /// `None` if the sizes differ, or if that needs a copy.
     fn as_input(&self, view: &View, like: &View) -> Option<View> {
         let mut order: Vec<usize> = (0..view.shape.len()).filter(|&axis| view.shape[axis] == 1).collect();
         order.extend(self.pixel_axes.iter().rev().chain([&self.axis]));
@@ -113,6 +117,7 @@ impl<'a> Source<'a> {
     }
 }
 
+/// The steps of a chain: perhaps one that computes the pixels, perhaps a first 1x1 layer, and the last 1x1 layer.
 struct Layers<'a> {
     source: Option<Source<'a>>,
     hidden: Option<Layer>,
@@ -147,6 +152,7 @@ impl<'a> Layers<'a> {
             [_] => Some(Self { source, hidden: None, last: first }),
             [_, second] => {
                 let last = Layer::new(&flattened(second), target)?;
+                // This only checks that the second layer reads exactly what the first one writes.
                 Layer::new(second, target)?.reading(&first.step.out)?;
                 let is_small = first.weights() + last.weights() <= MOST_WEIGHTS;
                 is_small.then_some(Self { source, hidden: Some(first), last })
@@ -159,6 +165,7 @@ impl<'a> Layers<'a> {
         self.hidden.as_ref().unwrap_or(&self.last)
     }
 
+    /// The bytes of shared memory that hold each layer's input for a block of `pixels` pixels.
     fn shared_memory(&self, pixels: usize) -> usize {
         pixels * (self.last.pitch() + self.hidden.as_ref().map_or(0, Layer::pitch))
     }
@@ -191,7 +198,7 @@ impl<'a> Layers<'a> {
 }
 
 impl Rows {
-    /// The length of the chain that it computes.
+    /// The number of steps that the kernel computes.
     pub fn steps(&self) -> usize {
         1 + usize::from(self.has_source) + usize::from(self.hidden.is_some())
     }
@@ -200,6 +207,7 @@ impl Rows {
         BlockWork { pixels: self.pixels, filter_blocks: self.filter_blocks, warps: self.occupancy[0] }
     }
 
+    /// The blocks of the whole launch.
     fn blocks(&self, layers: &Layers) -> usize {
         layers.last.pixels().div_ceil(self.pixels) * self.filter_blocks
     }
@@ -232,6 +240,7 @@ impl Rows {
         Some((time.of_grid(rows.blocks(layers), resident, target), rows))
     }
 
+    /// Writes the kernel that computes all steps of `chain` in this configuration.
     pub fn action(&self, chain: &[&Step], target: &Target) -> Action {
         let layers = Layers::new(chain, target).expect("it was offered for this chain");
         let mut writer;
@@ -268,6 +277,7 @@ impl Rows {
     }
 }
 
+/// The configurations for `chain`, in the order in which they are worth timing. Empty if the kernel cannot compute it.
 pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Rows> {
     let Some(layers) = Layers::new(chain, target) else { return Vec::new() };
     let mut costs = Vec::new();

@@ -1,4 +1,6 @@
 //! From a graph to a list of kernels over strided views. Nothing here touches a GPU.
+//!
+//! Each step gets a wave, its level in the dependency graph. Steps of one wave may run at the same time.
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,10 +19,12 @@ const SMALL_SLICE: usize = 1 << 20;
 #[derive(Clone)]
 struct Ready(View, usize);
 
+/// Turns a graph's nodes into steps, and gives each value a place in memory.
 struct Planner<'a> {
     graph: &'a Graph,
     target: &'a Target,
     schedule: Schedule,
+    /// The view of each value that has been planned so far.
     values: HashMap<ValueId, Ready>,
     /// Where a value should be written: into an output, or into its part of a concatenation.
     destinations: HashMap<ValueId, View>,
@@ -30,7 +34,9 @@ struct Planner<'a> {
     in_fp32: HashSet<ValueId>,
     /// The values that are stored as INT8.
     in_int8: HashSet<ValueId>,
+    /// The INT8 tensor and the scale of each residual that its `Add` dequantises.
     residuals: HashMap<ValueId, (ValueId, f32)>,
+    /// The axis of each value that its readers want to have stride 1.
     dense_axes: HashMap<ValueId, usize>,
 }
 
@@ -39,7 +45,9 @@ struct Planner<'a> {
 pub(super) fn plan(graph: &Graph, target: &Target, large_values: &[ValueId]) -> Schedule {
     let residuals = fuse::residuals(graph);
     let mut in_int8 = storage::int8_inputs(graph, target);
-    in_int8.extend(residuals.values().map(|&(int8_values, _)| int8_values).filter(|_| target.int8));
+    if target.int8 {
+        in_int8.extend(residuals.values().map(|&(int8_values, _)| int8_values));
+    }
     let mut planner = Planner {
         graph,
         target,
@@ -92,6 +100,7 @@ fn is_row_major(view: &View) -> bool {
 }
 
 impl Planner<'_> {
+    /// Adds a buffer to the schedule, and returns its place.
     fn add(&mut self, memory: Memory) -> Place {
         self.schedule.memory.push(memory);
         Place::Buffer(self.schedule.memory.len() - 1)
@@ -108,6 +117,7 @@ impl Planner<'_> {
         )
     }
 
+    /// Adds a buffer for an activation of `shape`, and returns its dense view.
     fn temporary(&mut self, shape: &[usize], element: Element, channels_last: bool) -> View {
         let bytes = shape.iter().product::<usize>() * element.size();
         View::dense(self.add(Memory::Temporary(bytes)), element, shape, channels_last)
@@ -163,15 +173,18 @@ impl Planner<'_> {
 
     /// Reserves destinations, working back from the outputs, so that results need no copy to reach their final place.
     fn reserve_destinations(&mut self, outputs: &[(ValueId, View)]) {
-        let (graph, uses) = (self.graph, self.graph.uses());
+        let graph = self.graph;
+        let uses = graph.uses();
         for (id, view) in outputs {
             self.destinations.entry(*id).or_insert_with(|| view.clone());
         }
         for node in graph.nodes().iter().rev() {
-            let (source, destination) = (node.inputs[0], self.destinations.get(&node.output()));
+            let source = node.inputs[0];
+            let destination = self.destinations.get(&node.output());
             let is_dense_wanted = self.dense_axes.contains_key(&node.output());
             let writer = graph.producer(behind_views(graph, source));
             let follows_product = writer.is_some_and(|writer| is_product(&writer.op));
+            // The destination that the node passes back to its first input, if any.
             let inherited = match &node.op {
                 Op::Concat { axis } => {
                     let shared =
@@ -196,8 +209,7 @@ impl Planner<'_> {
                     let whole = self.destination(node.output());
                     whole.reshaped(graph.shape(source))
                 }
-                // An interleaving concatenation and a group norm take the layout of the picture that they are reshaped
-                // to.
+                // An interleaving concatenation and a group norm take the layout of their reshaped result.
                 Op::Reshape { .. }
                     if destination.is_none()
                         && (self.interleaves(node) || group_norms::ends_at(graph, node)) =>
@@ -214,7 +226,9 @@ impl Planner<'_> {
                 }
                 _ => None,
             };
-            if let Some(view) = inherited.filter(|_| uses[source.0] == 1) {
+            if uses[source.0] == 1
+                && let Some(view) = inherited
+            {
                 self.destinations.insert(source, view);
             }
         }
@@ -222,7 +236,9 @@ impl Planner<'_> {
 
     /// The view of a value that is already computed. A constant gets its buffer on first use.
     fn value(&mut self, id: ValueId) -> Ready {
-        if let (false, Some(data)) = (self.values.contains_key(&id), self.graph.constant(id)) {
+        if !self.values.contains_key(&id)
+            && let Some(data) = self.graph.constant(id)
+        {
             let place = self.add(Memory::Constant(data.clone(), Element::Float32));
             self.values
                 .insert(id, Ready(View::dense(place, Element::Float32, self.graph.shape(id), false), 0));
@@ -254,19 +270,23 @@ impl Planner<'_> {
 
     /// Plans a node that only moves data. It becomes a view of its input where possible, and otherwise copies.
     fn view(&mut self, node: &Node) -> Ready {
-        let (Ready(x, wave), shape) = (self.value(node.inputs[0]), self.graph.shape(node.output()));
+        let Ready(x, wave) = self.value(node.inputs[0]);
+        let shape = self.graph.shape(node.output());
         let view = match &node.op {
             Op::Transpose { perm } => Some(x.transposed(perm)),
             Op::Slice { starts, steps, .. } => Some(x.sliced(starts, steps, shape)),
             Op::Expand { .. } => Some(x.expanded(shape)),
             Op::Concat { axis } => {
-                let (whole, mut start, mut last) = (self.destination(node.output()), 0, 0);
+                let whole = self.destination(node.output());
+                let mut start = 0;
+                let mut ready_wave = 0;
                 for &id in &node.inputs {
-                    let (value, part) = (self.value(id), whole.part(*axis, start, self.graph.shape(id)));
-                    last = last.max(self.copy(&node.name, value, part).1);
+                    let value = self.value(id);
+                    let part = whole.part(*axis, start, self.graph.shape(id));
+                    ready_wave = ready_wave.max(self.copy(&node.name, value, part).1);
                     start += self.graph.shape(id)[*axis];
                 }
-                return Ready(whole, last);
+                return Ready(whole, ready_wave);
             }
             _ => x.reshaped(shape),
         };
@@ -277,7 +297,7 @@ impl Planner<'_> {
         let mut whole = self.destination(node.output());
         if whole.reshaped(&x.shape).is_none() {
             let is_layout_wanted = self.dense_axes.contains_key(&node.output());
-            if let Some((from, to)) = copies::in_one_shape(&x, &whole).filter(|_| is_layout_wanted) {
+            if is_layout_wanted && let Some((from, to)) = copies::in_one_shape(&x, &whole) {
                 return Ready(whole, self.copy(&node.name, Ready(from, wave), to).1);
             }
             whole = self.temporary(shape, x.element, false);
@@ -287,6 +307,7 @@ impl Planner<'_> {
     }
 
     /// The input of `conv`, in the type and layout that it reads.
+    /// If the input is stored in another way, this adds a copy, which later convolutions share.
     fn for_conv(&mut self, conv: &Node) -> Ready {
         let id = conv.inputs[0];
         let channels_last = self.target.channels_last();

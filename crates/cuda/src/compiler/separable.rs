@@ -28,7 +28,9 @@ pub(super) struct Separable {
     tile: Tile,
     /// A block's tiles, down and across.
     tiles: [usize; 2],
+    /// A warp's part of the 1x1 layer after the depthwise one.
     project: WarpTile,
+    /// The warps of a block, and the blocks that are to share a multiprocessor.
     occupancy: [usize; 2],
 }
 
@@ -43,6 +45,7 @@ impl fmt::Display for Separable {
     }
 }
 
+/// The convolutions in order: perhaps a 1x1 one that expands, the depthwise one, and the 1x1 one that projects.
 struct Layers {
     expand: Option<pointwise::Layer>,
     depthwise: depthwise::Layer,
@@ -58,9 +61,14 @@ impl Layers {
         let mut expand = None;
         if let &[first] = before {
             let expanded = &middle.inputs[0];
-            first.conv().filter(|_| first.can_stay_in_shared_memory())?;
+            if first.conv().is_none() || !first.can_stay_in_shared_memory() {
+                return None;
+            }
             let first = first.with_pixels([expanded.shape[0], expanded.shape[2], expanded.shape[3]])?;
-            expand = Some(pointwise::Layer::new(&first, target).filter(|_| first.out == *expanded)?);
+            if first.out != *expanded {
+                return None;
+            }
+            expand = Some(pointwise::Layer::new(&first, target)?);
         }
         let suits = depthwise.uses_half2 && project.weights() <= MOST_WEIGHTS && has_pointers_for(chain);
         suits.then_some(Self { expand, depthwise, project })
@@ -71,7 +79,7 @@ impl Layers {
         [0, 1].map(|axis| self.depthwise.reach(size[axis], axis))
     }
 
-    /// The bytes from one expanded pixel to the next. A warp's stores then meet different banks.
+    /// The bytes from one pixel of the expanding layer's result to the next, padded against bank conflicts.
     fn expanded_pitch(&self) -> usize {
         let bytes = (2 * self.project.channels).next_multiple_of(16);
         if bytes.is_multiple_of(128) { bytes + 64 } else { bytes }
@@ -85,12 +93,14 @@ impl Layers {
         input.max(size[0] * size[1] * self.project.pitch())
     }
 
+    /// The bytes of shared memory for a block that computes `size` rows and columns of results.
     fn shared_memory(&self, size: [usize; 2]) -> usize {
         let [height, width] = self.reach(size);
         self.expanded_offset(size)
             + if self.expand.is_some() { height * width * self.expanded_pitch() } else { 0 }
     }
 
+    /// The blocks of the whole launch, if each computes `size` rows and columns of results.
     fn blocks(&self, size: [usize; 2]) -> usize {
         let shape = &self.depthwise.step.out.shape;
         shape[0] * shape[2].div_ceil(size[0]) * shape[3].div_ceil(size[1])
@@ -171,16 +181,18 @@ impl Layers {
     }
 }
 
+/// The work of a block that computes all filters of a 1x1 layer for `height` by `width` pixels.
 fn block_work([height, width]: [usize; 2], warps: usize) -> BlockWork {
     BlockWork { pixels: height * width, filter_blocks: 1, warps }
 }
 
 impl Separable {
-    /// The length of the chain that it computes.
+    /// The number of steps that the kernel computes.
     pub fn steps(&self) -> usize {
         2 + usize::from(self.expand.is_some())
     }
 
+    /// Writes the kernel that computes all steps of `chain` in this configuration.
     pub fn action(&self, chain: &[&Step], target: &Target) -> Action {
         let layers = Layers::new(chain, target).expect("it was offered for this chain");
         let size = [0, 1].map(|axis| self.tiles[axis] * self.tile.size[axis]);
@@ -199,7 +211,7 @@ impl Separable {
         self.project.describe(&mut writer, &layers.project, block_work(size, warps));
         writer.end_chain();
         if self.expand.is_none() {
-            // The kernel's text names that layer even where it does not run it.
+            // The kernel's text names the expanding layer even where there is none.
             writer.text.line("namespace expand = project;");
         }
         writer
@@ -224,6 +236,7 @@ impl Separable {
     }
 }
 
+/// The configurations for `chain`, in the order in which they are worth timing. Empty if the kernel cannot compute it.
 pub(super) fn candidates(chain: &[&Step], target: &Target) -> Vec<Separable> {
     let Some(layers) = Layers::new(chain, target) else { return Vec::new() };
     let tiles = Tile::fitting(&layers.depthwise);

@@ -5,6 +5,7 @@
 use graph::{Graph, Op, rewrite};
 use report::Result;
 
+/// Rewrites each concatenation, reshape and transpose that together shuffle channels as one concatenation.
 pub(super) fn interleave(graph: &Graph) -> Result<Graph> {
     rewrite::rebuild(graph, |b, node, inputs| {
         if node.op != (Op::Transpose { perm: vec![0, 2, 1, 3, 4] }) {

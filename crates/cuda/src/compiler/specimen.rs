@@ -17,7 +17,9 @@ const ALIGNMENT: usize = 16;
 /// What the tensors of a schedule hold while it is tuned.
 pub(super) struct Contents<'a> {
     memory: &'a [Memory],
+    /// The pattern for float activations, from -1 to 1.
     floats: Vec<f32>,
+    /// The pattern for INT8 tensors, from -32 to 32.
     integers: Vec<f32>,
 }
 
@@ -25,7 +27,7 @@ impl<'a> Contents<'a> {
     pub fn new(memory: &'a [Memory]) -> Self {
         let mut random = fastrand::Rng::with_seed(7);
         let floats: Vec<f32> = (0..PERIOD).map(|_| f32::from(random.i16(-1024..=1024)) / 1024.0).collect();
-        // Larger integers would leave most results at the ends of their own range.
+        // With larger integers, most INT8 results would saturate, and so would hide errors.
         let integers = floats.iter().map(|x| (32.0 * x).round()).collect();
         Self { memory, floats, integers }
     }
@@ -44,6 +46,7 @@ impl<'a> Contents<'a> {
         }
     }
 
+    /// The synthetic value of the element at `index` of `view`.
     pub fn element(&self, view: &View, index: &[usize]) -> f32 {
         let pattern = self.pattern(view);
         pattern[(view.offset + view.position(index)) % pattern.len()]
@@ -61,6 +64,7 @@ impl<'a> Contents<'a> {
     }
 }
 
+/// A copy of a chain of steps, with GPU buffers of its own that hold synthetic data.
 pub(super) struct Specimen {
     /// The steps, with a buffer for each place and offset that they use.
     pub steps: Vec<Step>,
@@ -69,7 +73,9 @@ pub(super) struct Specimen {
 }
 
 impl Specimen {
+    /// Copies the steps of `chain`, and gives their tensors new buffers that are filled from `contents`.
     pub fn new(gpu: &Gpu, chain: &[&Step], contents: &Contents) -> Result<Self> {
+        // Views with the same place and offset share one buffer.
         let start = |view: &View| (view.place, view.offset);
         let mut steps: Vec<Step> = chain.iter().copied().cloned().collect();
         let mut starts = Vec::new();

@@ -26,11 +26,12 @@ pub(super) fn int8_inputs(graph: &Graph, target: &Target) -> HashSet<ValueId> {
     layers.flat_map(|node| std::iter::successors(Some(node.inputs[0]), source)).collect()
 }
 
+/// Whether `op` multiplies matrices: a `MatMul` or an attention.
 pub(super) fn is_product(op: &Op) -> bool {
     matches!(op, Op::MatMul | Op::Attention { .. })
 }
 
-/// The value of which `id` is a view.
+/// The value of which `id` is a view, through any number of views. That is `id` itself if it is no view.
 pub(super) fn behind_views(graph: &Graph, id: ValueId) -> ValueId {
     let view = graph.producer(id).filter(|node| fuse::is_view(&node.op) && node.inputs.len() == 1);
     view.map_or(id, |node| behind_views(graph, node.inputs[0]))
@@ -38,13 +39,17 @@ pub(super) fn behind_views(graph: &Graph, id: ValueId) -> ValueId {
 
 /// The value that the leading `parts` were split from along `axis`, if together they are all of it, in order.
 pub(super) fn rejoined(graph: &Graph, parts: &[ValueId], axis: usize) -> Option<ValueId> {
-    let (source, mut done) = (graph.producer(parts[0])?.inputs[0], 0);
+    let source = graph.producer(parts[0])?.inputs[0];
+    // The length along `axis` that the parts so far cover.
+    let mut done = 0;
     for &part in parts {
         let node = graph.producer(part).filter(|node| node.inputs == [source])?;
         let Op::Slice { starts, steps, shape } = &node.op else { return None };
         let whole = graph.shape(source);
         let is_next = |at: usize| if at == axis { starts[at] == done } else { shape[at] == whole[at] };
-        (0..shape.len()).all(|at| steps[at] == 1 && is_next(at)).then_some(())?;
+        if !(0..shape.len()).all(|at| steps[at] == 1 && is_next(at)) {
+            return None;
+        }
         done += shape[axis];
         if done == whole[axis] {
             return Some(source);
@@ -87,7 +92,8 @@ pub(super) fn dense_axes(graph: &Graph, target: &Target) -> HashMap<ValueId, usi
                 | Op::Concat { .. }
                 | Op::Slice { .. }
                 | Op::Pad { .. } => result_axis,
-                other => result_axis.filter(|_| other.is_pointwise()),
+                other if other.is_pointwise() => result_axis,
+                _ => None,
             };
             if let Some(axis) = axis.filter(|&axis| from.get(axis).is_some_and(|&len| len > 1)) {
                 wanted.entry(id).or_insert(axis);

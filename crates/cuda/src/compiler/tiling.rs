@@ -10,7 +10,9 @@ use super::view::power_of_two_factor;
 
 /// A convolution as a matrix product for each group.
 pub(super) struct Gemm {
+    /// The GEMM's M: the result's pixels, over the whole batch.
     pub rows: usize,
+    /// The GEMM's N: the filters of one group.
     pub filters: usize,
     /// The length of each dot product: the taps times the channels of a group.
     pub k: usize,
@@ -33,6 +35,7 @@ impl Gemm {
         }
     }
 
+    /// The launch grid, if a block computes `rows` by `filters` results and K is split among `split` blocks.
     pub fn blocks(&self, rows: usize, filters: usize, split: usize) -> [usize; 3] {
         [self.rows.div_ceil(rows), self.filters.div_ceil(filters) * self.groups, split]
     }
@@ -41,9 +44,13 @@ impl Gemm {
 /// A launch configuration of `conv_blocks.cu`. Triples are the GEMM's M (rows), N (filters) and K.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Tiling {
+    /// A block's tile.
     pub tile: [usize; 3],
+    /// How many ways the block's warps split the tile.
     pub warps: [usize; 3],
+    /// The buffers in shared memory that the tiles stream through.
     pub stages: usize,
+    /// The blocks that K is split among.
     pub split: usize,
 }
 
@@ -99,6 +106,7 @@ impl Tiling {
         32 * self.warps.iter().product::<usize>()
     }
 
+    /// The number of tiles along K that one block works through.
     fn tiles(&self, gemm: &Gemm) -> usize {
         gemm.k.div_ceil(self.tile[2]).div_ceil(self.split)
     }
@@ -136,13 +144,14 @@ impl Tiling {
     /// The tilings that fit the GPU, the likeliest first.
     pub fn ranked(gemm: &Gemm, target: &Target) -> Vec<Self> {
         let mut all = Vec::new();
-        // The most copies that a row of a tile takes, and that a thread makes of all its rows.
+        // `most_across` limits the loads for one row of a tile, and `most_passes` the loads of one thread for a tile.
         let (shapes, most_across, most_passes) =
             if target.has_mma() { (&SHAPES[..], 64, usize::MAX) } else { (&XAVIER_SHAPES[..], 16, 8) };
         for &(mut tile, mut warps, stages) in shapes {
             tile[2] = tile[2].min(gemm.k.next_power_of_two().max(16)).min(most_across * gemm.chunk);
             warps[2] = warps[2].min(tile[2] / 16);
             let unsplit = Self { tile, warps, stages, split: 1 };
+            // Split K only while the GPU has room for more blocks, and each block keeps at least two tiles.
             let splits = [1, 2, 3, 4, 6, 8, 12].into_iter().filter(|&split| {
                 let blocks: usize = gemm.blocks(tile[0], tile[1], split).iter().product();
                 split == 1 || blocks <= 2 * target.multiprocessors && unsplit.tiles(gemm) >= 2 * split

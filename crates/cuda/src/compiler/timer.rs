@@ -15,6 +15,7 @@ use crate::{Convolutions, Setup, Status};
 /// The methods that gave right results, each with its milliseconds.
 pub(super) type Times = Vec<(Method, f32)>;
 
+/// Checks and times methods on synthetic data.
 pub(super) struct Timer<'a, 'gpu> {
     pub loader: &'a mut Loader<'gpu>,
     pub target: &'a Target,
@@ -42,6 +43,7 @@ impl Timer<'_, '_> {
 
     /// The fastest of the `candidates` for a whole chain, and the milliseconds that it saves.
     /// The baseline runs the steps one by one, with the `unfused` methods. The saving may be negative.
+    /// `None` if the baseline overflows or needs too much scratch memory, or if no candidate works.
     pub fn chain(
         &mut self,
         chain: &[&Step],
@@ -68,6 +70,7 @@ impl Timer<'_, '_> {
         Ok(times.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)).map(|(method, ms)| (method, baseline - ms)))
     }
 
+    /// The milliseconds that `work` takes on the GPU.
     fn time(&self, work: impl Fn() -> Result<()>) -> Result<f32> {
         calls::time(self.loader.gpu, !self.setup.tuning.no_cuda_graph, work)
     }
@@ -87,11 +90,13 @@ impl Timer<'_, '_> {
         let scratch = self.loader.gpu.allocate(calls.scratch(), "tuning")?;
         let packed = &mut PackedWeights::uncached();
         self.loader.bind(&mut calls, chain, &specimen.addresses, scratch.address(), constants, packed)?;
+        // Bytes of 0xff are NaN, which shows up a kernel that reads scratch memory before writing it.
         self.loader.gpu.fill(scratch.address(), 0xff, calls.scratch())?;
         Ok(Some((calls, scratch)))
     }
 
     /// The milliseconds of `method`, if it gives the expected results.
+    /// `None` if its results are wrong, or if it needs too much scratch memory.
     fn check_and_time(
         &mut self,
         specimen: &Specimen,
@@ -139,6 +144,7 @@ impl Timer<'_, '_> {
     }
 
     /// Reports every method's time in a note, under `--convolutions all`.
+    /// `baseline` is the time of the unfused steps, for a chain.
     fn report_times(&self, chain: &[&Step], times: &Times, baseline: Option<f32>) {
         if self.setup.tuning.convolutions != Convolutions::All {
             return;

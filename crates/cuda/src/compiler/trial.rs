@@ -1,4 +1,4 @@
-//! What a method must give on a [`Specimen`] before it is timed.
+//! The results that a method must give on synthetic data, a [`Specimen`], before it is timed.
 //!
 //! cuDNN has shipped algorithms that give wrong results, and does not promise to honour every
 //! stride, so no method is timed before it has been seen to be right.
@@ -30,6 +30,7 @@ pub(super) struct Expected {
 fn sample_indices(shape: &[usize], count: usize) -> impl Iterator<Item = Vec<usize>> {
     let mut random = fastrand::Rng::with_seed(7);
     (0..count).map(move |number| {
+        // The bits of `number` choose the first or the last index along each axis.
         let is_corner = number < 1 << shape.len();
         let pick = |(axis, &len): (usize, &usize)| {
             if is_corner { (number >> axis & 1) * (len - 1) } else { random.usize(..len) }
@@ -38,6 +39,7 @@ fn sample_indices(shape: &[usize], count: usize) -> impl Iterator<Item = Vec<usi
     })
 }
 
+/// Decodes the element at `position` of a buffer's `bytes`.
 fn value(element: Element, bytes: &[u8], position: usize) -> f32 {
     element.floats(&bytes[position * element.size()..][..element.size()])[0]
 }
@@ -90,6 +92,7 @@ impl Expected {
             let (sum, energy) = convolve(step, conv, contents, &at);
             let extras: Vec<f32> =
                 step.epilogue.extras.iter().map(|extra| contents.element(extra, &at)).collect();
+            // The error allowed in the sum grows with the size of the weights, the sum, the bias and any residual.
             let slack = tolerance
                 * (energy.sqrt() + sum.abs() + extras[0].abs() + f32::from(extras.len() > 1))
                 + 1e-6;

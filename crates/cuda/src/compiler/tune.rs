@@ -25,7 +25,7 @@ const WORTH_TELLING: f32 = 0.05;
 /// The most scratch memory that a method may ask for.
 const MAX_SCRATCH: u64 = 256 << 20;
 
-/// Chains that are alike in all but their weights and addresses. Only the first is timed.
+/// Chains that are alike in all but their weights and addresses. Only the first is timed, and stands for them all.
 struct Class {
     /// The positions of each chain's steps.
     members: Vec<Vec<usize>>,
@@ -141,15 +141,18 @@ impl Measurements<'_> {
         times.min_by(|a, b| is_passed_over(a.0).cmp(&is_passed_over(b.0)).then(a.1.total_cmp(&b.1)))
     }
 
+    /// The total milliseconds of `steps`, each with its best method under `preference`.
     fn ms(&self, steps: impl IntoIterator<Item = usize>, preference: Preference) -> f32 {
         steps.into_iter().filter_map(|step| self.best(step, preference)).map(|(_, ms)| ms).sum()
     }
 
-    /// A method for each step that takes one, and the time of the convolutions less what the chains save.
+    /// The methods for all steps under `preference`, with a fused chain's method at the index of its last step.
+    /// Also returns the milliseconds of all convolutions, less what the fused chains save.
     fn plan(&self, preference: Preference) -> (Vec<Option<Method>>, f32) {
         let steps = 0..self.times.len();
         let mut total = self.ms(steps.clone(), preference);
         let mut methods: Vec<_> = steps.map(|step| self.best(step, preference).map(|best| best.0)).collect();
+        // A saving was measured against our own methods, so correct it for the methods that are preferred here.
         let gain = |saving: &Saving| {
             let steps = || saving.positions.iter().copied();
             saving.ms + self.ms(steps(), preference) - self.ms(steps(), Preference::Native)
@@ -165,6 +168,7 @@ impl Measurements<'_> {
     }
 }
 
+/// Times the candidates of each class of `convolutions`, and then those of each class of `fusions`.
 fn measure<'a>(
     schedule: &Schedule,
     convolutions: &[Class],
@@ -235,6 +239,7 @@ pub(super) fn choose(
     (setup.status)(Status::Step(&format!("compiling kernels ({})", setup.precision)));
     loader.compiler.compile(calls::kernels(&actions))?;
 
+    // Scratch memory may take half of what the memory limit leaves, and a quarter of the GPU's free memory.
     let within_limit = gpu.headroom().map_or(u64::MAX, |left| left.saturating_sub(reserved) / 2);
     let max_scratch = MAX_SCRATCH.min(within_limit).min(gpu.free_memory()? / 4);
     let mut timer = Timer { loader, target, setup, contents: Contents::new(&schedule.memory), max_scratch };

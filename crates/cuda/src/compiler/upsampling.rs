@@ -26,6 +26,7 @@ pub(super) fn action(step: &Step, target: &Target) -> Option<Action> {
         return None;
     }
     let mut writer = Writer::new(step);
+    // This writes the resize's constants. Its `produce` function is not needed here.
     producer(&mut writer, 1);
     let items = writer.locator("locate", &runs, &out.axes_by_speed(), (axis, width));
     writer.text.ints(&[("ITEMS", items), ("AXIS", axis), ("V", width), ("ROWS_PER_THREAD", ROWS_PER_THREAD)]);

@@ -37,6 +37,7 @@ pub(super) fn power_of_two_factor(n: usize, max: usize) -> usize {
 }
 
 impl View {
+    /// A view of a whole tensor of `shape`, without gaps. With `channels_last`, a 4-D tensor is NHWC.
     pub fn dense(place: Place, element: Element, shape: &[usize], channels_last: bool) -> Self {
         Self { place, element, offset: 0, shape: Vec::new(), strides: Vec::new() }
             .with(shape.to_vec(), dense_strides(shape, channels_last))
@@ -70,18 +71,19 @@ impl View {
         self.shape.iter().zip(&self.strides).filter(|(_, stride)| **stride > 0).map(|(len, _)| len).product()
     }
 
-    /// The position of `index` from the view's own start.
+    /// The offset of the element at `index` from the view's first element.
     pub fn position(&self, index: &[usize]) -> usize {
         index.iter().zip(&self.strides).map(|(i, stride)| i * stride).sum()
     }
 
-    /// The elements from the first to the last, gaps included.
+    /// The number of elements in memory from the view's first to its last, gaps included.
     pub fn span(&self) -> usize {
         self.position(&self.shape.iter().map(|len| len - 1).collect::<Vec<_>>()) + 1
     }
 
     /// How many elements along the dense axis one load or store can take. Buffers start on 256 bytes.
     pub fn alignment(&self) -> usize {
+        // The width must divide the offset and every other stride, so it divides their bitwise OR.
         power_of_two_factor(
             self.strides.iter().filter(|&&stride| stride != 1).fold(self.offset, |all, stride| all | stride),
             if self.element == Element::Int8 { 16 } else { 8 },
@@ -91,10 +93,12 @@ impl View {
     /// The axes longer than 1, from the one that changes fastest in memory to the slowest.
     pub fn axes_by_speed(&self) -> Vec<usize> {
         let mut axes: Vec<usize> = (0..self.shape.len()).filter(|&axis| self.shape[axis] > 1).collect();
+        // Subtracting 1 wraps the stride 0 of a broadcast axis around, so that it sorts last.
         axes.sort_by_key(|&axis| self.strides[axis].wrapping_sub(1));
         axes
     }
 
+    /// The view whose axis `i` is this view's axis `perm[i]`.
     pub fn transposed(&self, perm: &[usize]) -> Self {
         let pick = |values: &[usize]| perm.iter().map(|&axis| values[axis]).collect();
         self.with(pick(&self.shape), pick(&self.strides))
@@ -111,12 +115,13 @@ impl View {
         (order.len() == self.shape.len() && self.transposed(&order) == *other).then_some(order)
     }
 
+    /// The slice of `shape` that begins at the index `starts`, and takes every `steps[axis]`-th element of each axis.
     pub fn sliced(&self, starts: &[usize], steps: &[usize], shape: &[usize]) -> Self {
         let strides = self.strides.iter().zip(steps).map(|(stride, step)| stride * step).collect();
         Self { offset: self.offset + self.position(starts), ..self.with(shape.to_vec(), strides) }
     }
 
-    /// The part of `shape` that starts at `start` along `axis`.
+    /// The part of this view that has `shape`, and starts at the index `start` along `axis`.
     pub fn part(&self, axis: usize, start: usize, shape: &[usize]) -> Self {
         Self {
             offset: self.offset + start * self.strides[axis],
@@ -132,12 +137,13 @@ impl View {
         Self { element: Element::Float16, offset: self.offset / 2, ..self.with(shape, strides) }
     }
 
+    /// The view with the same strides and the larger `shape`. Axes of length 1 are broadcast.
     pub fn expanded(&self, shape: &[usize]) -> Self {
         self.with(shape.to_vec(), self.strides.clone())
     }
 
-    /// Merges adjacent axes that one stride can walk. Returns each merged axis's length and stride, the innermost
-    /// first.
+    /// Merges adjacent axes that one stride can walk.
+    /// Returns each merged axis's length and stride, the innermost first.
     pub fn runs(&self) -> Vec<(usize, usize)> {
         let mut runs: Vec<(usize, usize)> = Vec::new();
         for (&len, &stride) in self.shape.iter().zip(&self.strides).rev().filter(|(len, _)| **len > 1) {
@@ -152,13 +158,17 @@ impl View {
     /// The same elements under `shape`, unless that needs a copy.
     pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
         let mut runs = self.runs().into_iter();
+        // What is left of the current run, as its length and its stride.
         let mut left = (1, 0);
         let mut strides = vec![0; shape.len()];
         for (axis, &len) in shape.iter().enumerate().rev().filter(|(_, len)| **len > 1) {
             if left.0 == 1 {
                 left = runs.next()?;
             }
-            strides[axis] = left.0.is_multiple_of(len).then_some(left.1)?;
+            if !left.0.is_multiple_of(len) {
+                return None;
+            }
+            strides[axis] = left.1;
             left = (left.0 / len, left.1 * len);
         }
         Some(self.with(shape.to_vec(), strides))
@@ -168,6 +178,7 @@ impl View {
     /// The view must also start on 16 bytes. Convolutions need both.
     pub fn regular(&self, channels_last: bool) -> Option<[usize; 4]> {
         let &[n, c, h, w] = &self.shape[..] else { return None };
+        // In NHWC, `pitch` is the distance between pixels. It exceeds `c` in a slice of the channels.
         let pitch =
             [3, 2, 0].into_iter().find(|&axis| self.shape[axis] > 1).map_or(c, |axis| self.strides[axis]);
         let mut strides =

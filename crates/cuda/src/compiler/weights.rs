@@ -20,7 +20,7 @@ pub(super) enum Packing {
     Columns,
     /// In the order of the tensor cores' fragments.
     Fragments(Fragments),
-    /// Not the weights but the bias.
+    /// The bias, in place of the weights.
     Bias,
 }
 
@@ -29,9 +29,11 @@ pub(super) enum Packing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Fragments {
     pub groups: usize,
-    /// The warps that share a group's filters, and the filters of each.
+    /// The warps that share a group's filters. Each warp's share is one column.
     pub columns: usize,
+    /// The filters of one column.
     pub filters: usize,
+    /// The positions in the convolution's window.
     pub taps: usize,
     /// The length along K of one tap in a tile. With `int8`, each unit is two weights.
     pub tile_k: usize,
@@ -42,13 +44,16 @@ impl Fragments {
     /// The most K steps that a warp reads past the end of the weights.
     pub const PADDING: usize = 4;
 
-    /// How many adjacent filters' accumulators each lane ends with, once a warp's `filters` are permuted.
+    /// How many adjacent filters' accumulators each lane holds at the end, if its warp has `filters` filters.
+    /// The weights are permuted so that those filters are adjacent, which lets the lane store them as one vector.
     pub fn width(filters: usize) -> usize {
         if filters.is_multiple_of(32) { 8 } else { 4 }
     }
 
-    /// Reorders `rows`, which are `[filter][tap][channel]` with two fp16 weights in each word.
+    /// Reorders the weights of `filters` filters into fragment order, and returns their bytes.
+    /// `rows` is `[filter][tap][channel]`, in words of four bytes: two fp16 weights, or four INT8 ones.
     fn order(&self, rows: &[[u8; 4]], filters: usize) -> Vec<u8> {
+        // `per_tap`, `per_tile`, `k_step_words` and `column` all count words. `per_group` counts filters.
         let per_tap = rows.len() / filters / self.taps;
         let per_group = filters / self.groups;
         let width = Self::width(self.filters);
@@ -64,6 +69,7 @@ impl Fragments {
         columns.enumerate().with_min_len((1 << 15) / column).for_each(|(index, words)| {
             let first = index % self.columns * self.filters;
             for filter in 0..self.filters.min(per_group.saturating_sub(first)) {
+                // `product` is the MMA, of 8 filters each, that computes this filter. Two of them fill 128 words.
                 let product = filter / (4 * width) * (width / 2) + filter % width / 2;
                 let offset = product / 2 * 128 + (filter / width % 4 * 2 + filter % 2) * 16 + product % 2 * 2;
                 let row = &rows[(index / self.columns * per_group + first + filter) * self.taps * per_tap..];
@@ -71,6 +77,7 @@ impl Fragments {
                     for (tile, row) in row.chunks(per_tile).enumerate() {
                         let words = &mut words[(tile * self.taps + tap) * per_tile * self.filters + offset..];
                         for (at, word) in row.iter().enumerate() {
+                            // A K step has 8 words of each filter, two for each of four lanes.
                             words[at / 8 * k_step_words + at % 4 * 4 + at / 4 % 2] = *word;
                         }
                     }
@@ -81,6 +88,7 @@ impl Fragments {
     }
 }
 
+/// Writes `values` as INT8, fp16 or fp32 to the start of `bytes`.
 fn encode_into(values: &[f32], element: Element, bytes: &mut [u8]) {
     if element == Element::Int8 {
         bytes.iter_mut().zip(values).for_each(|(slot, &value)| *slot = (value as i8).cast_unsigned());
@@ -100,7 +108,7 @@ pub(super) fn encode(values: &[f32], element: Element) -> Vec<u8> {
     bytes
 }
 
-/// The rows and columns of a matrix with `columns` columns, swapped.
+/// The transpose of the row-major `matrix`, which has `columns` columns.
 fn transposed(matrix: &[f32], columns: usize) -> Vec<f32> {
     let mut result = Vec::with_capacity(matrix.len());
     (0..columns).for_each(|column| result.extend(matrix[column..].iter().step_by(columns)));

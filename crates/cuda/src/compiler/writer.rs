@@ -1,4 +1,4 @@
-//! What every kernel is written with: its constants, its tensors and its epilogue, then the `.cu` files that use them.
+//! Assembles a kernel's source: generated constants, tensor types and epilogue, then the `.cu` files that use them.
 
 use graph::Window;
 use nvidia::cudnn::Problem;
@@ -11,6 +11,7 @@ use super::view::{Place, View, power_of_two_factor};
 use super::weights::Packing;
 use crate::kernel::{Kernel, Text};
 
+/// The threads of a block of `map.cu`.
 const MAP_THREADS: usize = 128;
 
 /// What one of a call's pointers points to.
@@ -45,7 +46,7 @@ pub(super) struct Action {
     pub operands: Vec<Operand>,
 }
 
-/// Whether one kernel has a pointer for each tensor of `chain`, and for each step's weights or table.
+/// Whether a kernel's pointer arguments suffice for each tensor of `chain`, and for each step's weights or table.
 pub(super) fn has_pointers_for(chain: &[&Step]) -> bool {
     chain.iter().map(|step| step.views().count() + 1 + step.inlined.len()).sum::<usize>()
         <= Arguments::default().len()
@@ -74,14 +75,14 @@ impl<'a> Writer<'a> {
         Self { text: Text::default(), step, position: 0, inlined: Vec::new(), operands: Vec::new() }
     }
 
-    /// Starts with the step's tensors: `X`, `Y`, `Extra0`.., `Copy0`.. and `Out`, and its epilogue.
+    /// Begins a kernel for `step`, by declaring its tensors (`X`, `Y`, `Extra0`.., `Copy0`.., `Out`) and its epilogue.
     pub fn new(step: &'a Step) -> Self {
         Self::with_inlined(step, |_| {
             unreachable!("only element-wise steps and reductions have inlined steps")
         })
     }
 
-    /// Starts as [`Self::new`] does, after a C++ namespace for each inlined step.
+    /// Begins a kernel as [`Self::new`] does, but first writes a C++ namespace for each inlined step.
     /// `describe` ends each namespace with the template `Result`, which computes that step's elements.
     pub fn with_inlined(step: &'a Step, describe: impl Fn(&mut Self)) -> Self {
         let mut writer = Self::empty(step);
@@ -108,6 +109,7 @@ impl<'a> Writer<'a> {
         writer
     }
 
+    /// Closes the current step's namespace, and declares the chain's next `step` in a new one.
     pub fn next_step(&mut self, namespace: &str, step: &'a Step) {
         self.step = step;
         self.position += 1;
@@ -120,6 +122,7 @@ impl<'a> Writer<'a> {
         self.text.line("}");
     }
 
+    /// Declares the current step's result, its inputs and its epilogue.
     fn declare_step(&mut self) {
         self.tensor("Out", &self.step.out, (&self.step.out).into());
         self.declare_operands();
@@ -167,7 +170,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Adds a plain pointer; the constant `name` is its slot.
+    /// Adds a pointer argument with no tensor type, and declares the constant `name` as its index.
     pub fn pointer(&mut self, name: &str, operand: Operand) {
         self.text.ints(&[(name, self.operands.len())]);
         self.operands.push(operand);
@@ -188,6 +191,7 @@ impl<'a> Writer<'a> {
             self.text.ints(&[(down, height), (across, width)]);
         }
         let taps = window.kernel[0] * window.kernel[1];
+        // A window of up to 5x5 is unrolled whole, and a larger one by at most 8 taps at a time.
         self.text.ints(&[("UNROLLED_TAPS", if taps <= 25 { taps } else { window.kernel[1].min(8) })]);
     }
 
@@ -207,6 +211,7 @@ impl<'a> Writer<'a> {
         count
     }
 
+    /// Appends `code`, and returns the kernel's launch: `blocks` blocks of `threads` threads and `shared` bytes each.
     pub fn finish(mut self, code: &str, blocks: [usize; 3], threads: usize, shared: usize) -> Action {
         Action {
             work: Work::Kernel(self.text.line(code).kernel(blocks, threads, shared)),
@@ -214,7 +219,9 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Ends with `produce` under `map.cu`, with up to `max_width` results a thread along `axis`.
+    /// Finishes an element-wise kernel: `map.cu`, which calls the CUDA function whose source is `produce`.
+    /// Each thread computes up to `max_width` results along `axis`.
+    /// `vectorised` says that `produce` computes all of them in one call.
     pub fn map(
         self,
         produce: &str,
@@ -232,7 +239,7 @@ impl<'a> Writer<'a> {
         self.map_by(produce, axis, width, vectorised)
     }
 
-    /// Ends with `produce` under `map.cu`, with exactly `width` results for each thread.
+    /// Finishes the kernel as [`Self::map`] does, with exactly `width` results for each thread.
     pub fn map_by(mut self, produce: &str, axis: usize, width: usize, vectorised: bool) -> Action {
         let out = &self.step.out;
         let items = self.locator("locate", &out.shape, &out.axes_by_speed(), (axis, width));
@@ -242,7 +249,8 @@ impl<'a> Writer<'a> {
         self.finish(include_str!("../../kernels/map.cu"), [items.div_ceil(MAP_THREADS), 1, 1], MAP_THREADS, 0)
     }
 
-    /// Ends with `code`, in which a team of `team_size` threads computes each of `items` results.
+    /// Finishes the kernel with `code`, in which `team_size` threads together compute each of `items` results.
+    /// `threads` is the size of a block.
     pub fn in_teams(mut self, code: &str, items: usize, team_size: usize, threads: usize) -> Action {
         self.text
             .ints(&[("ITEMS", items), ("TEAM_SIZE", team_size)])

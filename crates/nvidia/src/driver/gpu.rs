@@ -17,16 +17,19 @@ pub(super) struct Inner {
     driver: &'static Driver,
     context: CUcontext,
     device: Device,
-    /// The main stream, then those that have been needed beside it.
+    /// The main stream, and then the side streams that have been created so far.
     streams: RefCell<Vec<CUstream>>,
     /// The stream that work goes to.
     current: Cell<CUstream>,
     /// Whether the GPU can read the process's ordinary memory, as a Thor can.
     pub reads_pageable: bool,
+    /// The most bytes that may be allocated, if there is a limit.
     pub limit: Option<u64>,
+    /// The bytes that count against the limit now.
     pub allocated: Cell<u64>,
 }
 
+/// A CUDA event, destroyed on drop.
 struct Event<'a>(CUevent, &'a Gpu);
 
 impl Gpu {
@@ -58,7 +61,7 @@ impl Gpu {
         Ok(gpu)
     }
 
-    /// What this GPU is.
+    /// The GPU's name and limits.
     pub fn device(&self) -> &Device {
         &self.0.device
     }
@@ -68,11 +71,12 @@ impl Gpu {
         self.0.bind()
     }
 
-    /// Tells one GPU's context from another's.
+    /// The address of the CUDA context, which identifies it.
     pub(crate) fn context(&self) -> usize {
         self.0.context.addr()
     }
 
+    /// The stream that work is queued on now.
     pub(crate) fn stream(&self) -> CUstream {
         self.0.current.get()
     }
@@ -136,6 +140,7 @@ impl Gpu {
     /// the main stream, so only it may call cuDNN or TensorRT.
     pub fn side_by_side(&self, count: usize, mut work: impl FnMut(usize) -> Result<()>) -> Result<()> {
         let main = self.stream();
+        // Makes the stream `then` wait for the work that is queued on `first` so far.
         let order = |first: CUstream, then: CUstream| {
             let event = self.record(first, CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
             // SAFETY: both are alive; the driver keeps what it needs of an event that is then destroyed.

@@ -9,7 +9,7 @@ use report::{Context, Kind, Result, error};
 
 use super::{Address, Gpu, call};
 
-/// The one parameter that each of our kernels takes.
+/// The one parameter that each of our kernels takes: an array of GPU addresses.
 pub type Arguments = [Address; 16];
 
 /// The shape of a launch.
@@ -94,6 +94,7 @@ impl Module {
         // SAFETY: the module is alive, and `name` is a C string.
         unsafe {
             call!(self.gpu.driver(), cuModuleGetFunction(&raw mut handle, self.handle, name.as_ptr()))?;
+            // A kernel must opt in to more than 48 KiB of dynamic shared memory.
             if grid.shared > 48 << 10 {
                 call!(self.gpu.driver(), cuFuncSetAttribute(handle, attribute, grid.shared as c_int))?;
             }

@@ -46,7 +46,10 @@ impl Gpu {
 
     /// Fails if `size` more bytes for `what` would pass the memory limit.
     pub fn admit(&self, size: u64, what: &str) -> Result<()> {
-        if let (Some(limit), Some(left)) = (self.0.limit, self.headroom().filter(|&left| size > left)) {
+        if let Some(limit) = self.0.limit
+            && let Some(left) = self.headroom()
+            && size > left
+        {
             return Err(error!(
                 OutOfMemory,
                 "{} is needed for {what}, but {} of the {} limit is free",
@@ -69,6 +72,8 @@ impl Gpu {
         self.0.allocated.set(self.allocated() - len as u64);
     }
 
+    /// Counts `len` bytes against the limit and runs `allocate`. If that fails, it takes the bytes off the count again.
+    /// An out-of-memory error is given the sizes and a hint.
     fn allocate_with(&self, len: usize, what: &str, allocate: impl FnOnce() -> Result<()>) -> Result<()> {
         self.charge(len as u64, what)?;
         allocate().map_err(|error| {
@@ -94,14 +99,14 @@ impl Gpu {
         Ok(Buffer { gpu: self.clone(), address, len })
     }
 
-    /// Allocates a copy of `data`.
+    /// Allocates GPU memory for `what`, and queues a copy of `data` to it.
     pub fn store(&self, data: &[u8], what: &str) -> Result<Buffer> {
         let buffer = self.allocate(data.len(), what)?;
         self.upload(buffer.address, data)?;
         Ok(buffer)
     }
 
-    /// Allocates `len` bytes for `what` that both sides can reach.
+    /// Allocates `len` zeroed bytes of pinned host memory for `what`, which kernels can address too.
     pub fn map(&self, len: usize, what: &str) -> Result<Mapped> {
         let len = len.max(1);
         let mut host = null_mut();
@@ -154,7 +159,7 @@ impl Gpu {
 }
 
 impl Buffer {
-    /// Where it starts.
+    /// The buffer's GPU address.
     pub fn address(&self) -> Address {
         self.address
     }
@@ -166,7 +171,7 @@ impl Buffer {
 }
 
 impl Mapped {
-    /// Where it starts, for kernels.
+    /// The address by which kernels reach this memory.
     pub fn address(&self) -> Address {
         self.address
     }

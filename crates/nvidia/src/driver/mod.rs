@@ -169,6 +169,7 @@ impl Driver {
         })
     }
 
+    /// Reads one `attribute` of the GPU `handle`.
     fn attribute(&self, handle: CUdevice, attribute: Attribute) -> Result<usize> {
         let mut value = 0;
         // SAFETY: `value` is a live integer, and the driver checks `handle`.
@@ -191,6 +192,7 @@ impl Driver {
         Ok(handle)
     }
 
+    /// Turns the `status` that the driver call `function` returned into a `Result`.
     pub(crate) fn check(&self, function: &str, status: c_int) -> Result<()> {
         if status == 0 {
             return Ok(());
@@ -204,8 +206,9 @@ impl Driver {
             (text(name), text(meaning))
         };
         let kind = match status {
+            // CUDA_ERROR_OUT_OF_MEMORY.
             2 => Kind::OutOfMemory,
-            // No device, or only the stub library.
+            // CUDA_ERROR_STUB_LIBRARY and CUDA_ERROR_NO_DEVICE.
             34 | 100 => Kind::Unavailable,
             _ => Kind::Failed,
         };

@@ -41,7 +41,7 @@ pub struct Built {
 }
 
 impl TensorRt {
-    /// Whether [`BuildOptions::libraries`] makes a difference to this version's plugins.
+    /// Whether [`BuildOptions::libraries`] affects plugins: it does if this version lets us choose tactic sources.
     pub fn libraries_serve_plugins(&self) -> bool {
         self.column().is_ok_and(|column| column.has(slots::CONFIG_SET_TACTICS))
     }
@@ -60,6 +60,7 @@ impl TensorRt {
         let log = logger::get(column.major());
         // Makes this GPU's context current.
         gpu.driver();
+        // Discard the errors that earlier calls logged.
         logger::take();
         // SAFETY: each call is made on a live object of the slot's class, with the types of
         // NVIDIA's headers. Objects are dropped in reverse order, so each before what it refers
@@ -73,6 +74,7 @@ impl TensorRt {
                 slots::BUILDER_DESTROY,
                 "createInferBuilder",
             )?;
+            // The flag for an explicit batch axis. From TensorRT 10 on, every network has one.
             let explicit_batch = u32::from(major <= 8);
             let network = invoke!(builder.inner(), BUILDER_CREATE_NETWORK(explicit_batch => u32) -> Raw);
             let network = take_ownership(network, slots::NETWORK_DESTROY, "createNetworkV2")?;
@@ -99,6 +101,7 @@ impl TensorRt {
                     break;
                 }
             }
+            // Discard what was logged about refused timings.
             logger::take();
 
             let plan = if major == 7 {
@@ -116,6 +119,8 @@ impl TensorRt {
     }
 }
 
+/// Parses the model into the parser's network. The error lists each node that the parser refused.
+///
 /// # Safety
 /// `parser` must be a live `IParser`.
 unsafe fn parse(parser: Receiver, options: &BuildOptions) -> Result<()> {
@@ -145,21 +150,24 @@ unsafe fn parse(parser: Receiver, options: &BuildOptions) -> Result<()> {
     }
 }
 
+/// Sets the precision, the memory limits and the tactic sources of `options` on `config`.
+///
 /// # Safety
 /// `config` must be a live `IBuilderConfig`.
 unsafe fn configure(config: Receiver, options: &BuildOptions) -> Result<()> {
     const FP16: c_int = 0;
     const INT8: c_int = 1;
     const WORKSPACE_POOL: c_int = 0;
-    /// Left alone, this is three quarters of all of a Jetson's memory.
+    /// The pool for the search for tactics. By default it is three quarters of a Jetson's memory.
     const TACTIC_POOL: c_int = 4;
-    /// cuBLAS, cuBLASLt and cuDNN.
+    /// The bits of the tactic sources cuBLAS, cuBLASLt and cuDNN.
     const LIBRARIES: u32 = 0b111;
     let major = config.1.major();
     // SAFETY: the caller's promise.
     unsafe {
         if !options.half {
-            // TF32 is on by default, and keeps only 10 bits of each fp32 factor.
+            // TF32 is on by default, and keeps only 10 bits of each fp32 factor, so its flag is cleared.
+            // That flag is number 7 up to TensorRT 8, and number 6 after it.
             invoke!(config, CONFIG_CLEAR_FLAG(if major <= 8 { 7 } else { 6 } => c_int) -> ());
         } else if major < 11 {
             invoke!(config, CONFIG_SET_FLAG(FP16 => c_int) -> ());

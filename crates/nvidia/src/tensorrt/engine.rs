@@ -46,7 +46,7 @@ pub struct Engine {
     bindings: Vec<Address>,
 }
 
-/// `Dims`, which is returned by value. In 7 a type tag for each axis follows the lengths.
+/// TensorRT's `Dims`, which is returned by value. In TensorRT 7, a type tag for each axis follows the 8 lengths.
 #[repr(C)]
 struct Dims<T, const N: usize> {
     rank: i32,
@@ -54,7 +54,7 @@ struct Dims<T, const N: usize> {
 }
 
 impl<T: Copy + Into<i64>, const N: usize> Dims<T, N> {
-    /// `None` if the rank is invalid, or a length is dynamic.
+    /// The lengths of the axes. `None` if the rank is invalid, or a length is dynamic.
     fn shape(&self) -> Option<Vec<usize>> {
         let lengths = self.lengths[..8].get(..usize::try_from(self.rank).ok()?)?;
         lengths.iter().map(|&len| usize::try_from(len.into()).ok()).collect()
@@ -71,6 +71,7 @@ impl TensorRt {
         let size = plan.len();
         // Makes this GPU's context current.
         gpu.driver();
+        // Discard the errors that earlier calls logged.
         logger::take();
         // SAFETY: each call is made on a live object of the slot's class, with the types of NVIDIA's headers.
         unsafe {
@@ -107,6 +108,8 @@ impl TensorRt {
     }
 }
 
+/// Describes the engine's input or output number `index`.
+///
 /// # Safety
 /// `engine` must be a live `ICudaEngine` with more than `index` ports.
 unsafe fn port(engine: Receiver, index: c_int) -> Result<Port> {
@@ -114,6 +117,7 @@ unsafe fn port(engine: Receiver, index: c_int) -> Result<Port> {
     let (name, is_input, shape, code) = unsafe {
         let name = invoke!(engine, ENGINE_PORT_NAME(index => c_int) -> *const c_char);
         if engine.1.major() >= 10 {
+            // 1 is `TensorIOMode::kINPUT`.
             let is_input = invoke!(engine, ENGINE_PORT_MODE(name => *const c_char) -> c_int) == 1;
             let shape = invoke!(engine, ENGINE_PORT_SHAPE(name => *const c_char) -> Dims<i64, 8>).shape();
             (text(name), is_input, shape, invoke!(engine, ENGINE_PORT_TYPE(name => *const c_char) -> c_int))

@@ -8,8 +8,10 @@ use report::{Error, Kind, locked};
 use super::object::Raw;
 use crate::library::text;
 
+/// The errors that TensorRT has logged since the last [`take`].
 static ERRORS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
+/// TensorRT's `InterfaceInfo`: the name and the version of an interface that we implement.
 #[repr(C)]
 struct InterfaceInfo {
     kind: *const c_char,
@@ -17,6 +19,7 @@ struct InterfaceInfo {
     minor: i32,
 }
 
+/// `ILogger::log`, which TensorRT calls with each message. Severities 0 and 1 are errors, and only those are kept.
 unsafe extern "C" fn log(_: Raw, severity: c_int, message: *const c_char) {
     // Warnings, such as the one about INT64 weights, say nothing that a user can act on.
     if severity <= 1 {
@@ -30,6 +33,7 @@ unsafe extern "C" fn log(_: Raw, severity: c_int, message: *const c_char) {
     }
 }
 
+/// The logger's destructor. It does nothing, since the logger is never freed.
 extern "C" fn destructor(_: Raw) {}
 
 /// `getAPILanguage` of TensorRT 11's logger, where 0 is C++.

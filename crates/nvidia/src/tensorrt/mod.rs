@@ -43,12 +43,13 @@ functions! {
 /// The loaded library.
 pub struct TensorRt {
     api: Api,
+    /// The version as one number, which TensorRT's factory functions take.
     number: c_int,
 }
 
 impl TensorRt {
-    /// Opens the TensorRT that `NVIDIA_TENSORRT` names, else the system's. A major that we can
-    /// drive is preferred; any other is still opened, so that it can be reported.
+    /// Opens the TensorRT that `NVIDIA_TENSORRT` names, or else the system's.
+    /// A major version that we can call is preferred. Any other is still opened, so that it can be reported.
     pub fn find() -> Result<Self> {
         let folder = folder_from("NVIDIA_TENSORRT", "libnvinfer")?.unwrap_or_default();
         let majors = MAJORS.into_iter().rev().chain((5..20).rev().filter(|major| !MAJORS.contains(major)));
@@ -88,11 +89,12 @@ impl TensorRt {
         Library::open_part(&format!("{name}.so.{}", self.version().0), &self.file())
     }
 
+    /// Opens the ONNX parser's library, and looks up its functions.
     fn parser(&self) -> Result<ParserApi> {
         ParserApi::load(self.open_companion("libnvonnxparser")?)
     }
 
-    /// The column of slots for this version. An unknown one is never guessed at.
+    /// The column of the vtable slots for this TensorRT version. An unknown version is an error, never a guess.
     fn column(&self) -> Result<Column> {
         let version = self.version();
         let is_new_enough = version >= Version(7, 1, 0);

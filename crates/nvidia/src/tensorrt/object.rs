@@ -16,6 +16,7 @@ impl Column {
         slots::MAJORS[self.0]
     }
 
+    /// Whether `slot` has an entry for this version, so that we can call its method.
     pub fn has(self, slot: Slot) -> bool {
         slot[self.0] != NONE
     }
@@ -52,7 +53,7 @@ pub(super) use invoke;
 pub(super) struct Object {
     pub raw: Raw,
     column: Column,
-    /// Its `destroy` method; where it has none, it is deleted.
+    /// The slot of the object's `destroy` method. A version without that method calls the deleting destructor.
     destroy: Slot,
 }
 

@@ -65,5 +65,5 @@ pub(super) const PARSER_DESTROY: Slot = [5, 5, 9, 7];
 pub(super) const ERROR_DESCRIPTION: Slot = [1, 1, 1, 1];
 pub(super) const ERROR_NODE: Slot = [5, 5, 5, 5];
 
-/// For a class that TensorRT 7 lacks.
+/// The `destroy` slot of a class that TensorRT 7 lacks, whose objects only have a deleting destructor.
 pub(super) const DELETE_ONLY: Slot = [NONE; 4];
