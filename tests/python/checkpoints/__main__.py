@@ -21,6 +21,7 @@ CASES = {
     "named_anywhere": "folders",
     "tasks": "folders",
     "swept": "folders",
+    "tied_proposals": "folders",
     "clip": "folders",
     "faulty_folders": "folders",
     "shapes": "yolo",

@@ -156,6 +156,17 @@ def swept(user: User) -> None:
     user.push("dinov3")
 
 
+def tied_proposals(user: User) -> None:
+    """Rounding a picture to whole grey levels moves most of this network's boxes, in PyTorch too."""
+    torch.manual_seed(0)
+    processor = transformers.RfDetrImageProcessor(size={"height": 384, "width": 384})
+    assert "by rounding alone" in user.push(save(user.home / "rf-detr", robots.rf_detr(full=True), processor))
+    [answer] = user.home.glob(".cache/jdeploy/exports/*/*/answer.json")
+    known = json.loads(answer.read_text())
+    answer.write_text(json.dumps({**known, "detections": known["detections"][20:]}))
+    user.is_refused("rf-detr", saying="that it lacks")
+
+
 def clip(user: User) -> None:
     torch.manual_seed(0)
     letters = string.ascii_lowercase + "."

@@ -8,12 +8,13 @@ use vision::card::{Fit, Size};
 use vision::geometry::spans;
 
 /// The cases of `tests/python/checkpoints`. The first is the light one.
-const CASES: [&str; 13] = [
+const CASES: [&str; 14] = [
     "resnet",
     "dinov2",
     "named_anywhere",
     "tasks",
     "swept",
+    "tied_proposals",
     "clip",
     "faulty_folders",
     "faulty_files",

@@ -64,15 +64,29 @@ fn prove_model(trained: &Spec, answers: &[PathBuf]) -> Result<Vec<String>> {
 fn compare(interface: &Interface, cpu: &mut Cpu, folder: &Path, expected: &LibraryAnswer) -> Result<Outcome> {
     let picture = Picture::open(&folder.join(PICTURE), true)?.0;
     let inputs = interface.tensors(picture.frame())?;
-    let levels =
-        levels_apart(&interface.pictures()?.input, &inputs[0], &npy::read(&folder.join("input.npy"))?);
-    let of_input = format!("the inputs are {levels:.2} grey levels apart");
+    let preprocess = &interface.pictures()?.input;
+    let theirs = npy::read(&folder.join("input.npy"))?;
+    let levels = levels_apart(preprocess, &inputs[0], &theirs);
+    let mut of_input = format!("the inputs are {levels:.2} grey levels apart");
     if levels.is_nan() || levels > MOST_LEVELS {
         return Ok(Outcome { agrees: false, text: of_input });
     }
-    let query = Query { size: picture.size(), parameters: &comparison::parameters() };
-    let actual = interface.decode(cpu.infer(inputs)?, query, None)?;
-    let Outcome { agrees, text } = expected.compare(&actual, picture.size(), folder)?;
+    let is_rounding = differ_by_rounding(preprocess, &inputs[0], &theirs);
+    let mut answer = |inputs| -> Result<_> {
+        let query = Query { size: picture.size(), parameters: &comparison::parameters() };
+        let actual = interface.decode(cpu.infer(inputs)?, query, None)?;
+        Ok((expected.compare(&actual, picture.size(), folder)?, actual))
+    };
+    let (mut outcome, mut actual) = answer(inputs)?;
+    // A detector that ranks its proposals, as RF-DETR does, may order near ties anew for any change of its input.
+    if !outcome.agrees && is_rounding && actual.detections().is_some() {
+        let again = answer(vec![theirs])?;
+        if again.0.agrees {
+            (outcome, actual) = again;
+            of_input += " by rounding alone, so the network is given the library's";
+        }
+    }
+    let Outcome { agrees, text } = outcome;
     let mut text = format!("{of_input}, and {text}");
     if let Some(why_degenerate) = actual.answer().blindness() {
         text += &format!(
@@ -96,6 +110,15 @@ fn levels_apart(input: &Preprocess, ours: &Tensor, theirs: &Tensor) -> f64 {
         input.std[channel] * row.iter().zip(our_row).map(|(a, b)| f64::from(a - b).abs()).sum::<f64>()
     };
     theirs.data.chunks(columns).enumerate().map(distance).sum::<f64>() / theirs.data.len() as f64
+}
+
+/// Whether no value of our input is over a grey level from the library's, which may resize in floats.
+fn differ_by_rounding(input: &Preprocess, ours: &Tensor, theirs: &Tensor) -> bool {
+    let [.., height, width] = input.shape();
+    let is_near = |(index, (a, b)): (usize, (&f32, &f32))| {
+        input.std[index / (height * width)] * f64::from(a - b).abs() <= 1.0
+    };
+    ours.shape == theirs.shape && ours.data.iter().zip(&theirs.data).enumerate().all(is_near)
 }
 
 /// The error for a model whose answer differs from its library's.
