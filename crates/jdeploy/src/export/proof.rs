@@ -10,7 +10,7 @@ use tasks::{Interface, Model, Query};
 use vision::{Origin, Picture, Preprocess, Spec};
 
 use super::comparison::{self, LibraryAnswer, Outcome};
-use super::record::Record;
+use super::record;
 
 /// The picture in an answer's folder.
 pub const PICTURE: &str = "picture.png";
@@ -26,9 +26,12 @@ pub fn prove(spec: &PipelineSpec, check_images: &[PathBuf], progress: &Progress)
         let hashes = super::proof_pictures(check_images)?.into_keys();
         let answers: Vec<PathBuf> = hashes.map(|hash| super::answer_folder(export, &hash)).collect();
         let trained = stage.model.as_trained();
-        let lines = Record::of(export, &answers, &trained.settings)
-            .and_then(|record| record.recall_or(|| prove_model(&trained, &answers)))
-            .map_err(|error| stage.named_in(error))?;
+        let prove = || prove_model(&trained, &answers).map_err(|error| stage.named_in(error));
+        let lines = match record::file_for(export, &answers, &trained.settings) {
+            Ok(file) => record::recall_or(&file, prove)?,
+            // An upgrade may have replaced this program's file since it started.
+            Err(_) => prove()?,
+        };
         for line in lines {
             progress.note(format!("{}: {}", spec.name, stage.labelled(&line)));
         }

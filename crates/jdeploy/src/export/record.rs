@@ -8,31 +8,27 @@ use vision::Settings;
 
 use super::file_hashes;
 
-/// The file that holds what one proof said. Its name is a hash of all that the proof depends on.
-pub struct Record(PathBuf);
+/// The file for this program's proof of `export`, with these `settings`, against the folders `answers`.
+/// Its name is a hash of all that the proof depends on.
+pub fn file_for(export: &Path, answers: &[PathBuf], settings: &Settings) -> Result<PathBuf> {
+    // Two builds of one version can answer differently, so the program's own file stands for the version.
+    let program = sha256_of_file(&std::env::current_exe()?)?;
+    let folders = std::iter::once(export).chain(answers.iter().map(PathBuf::as_path));
+    let files = folders.map(|folder| file_hashes(folder, |_| true)).collect::<Result<Vec<_>>>()?;
+    let key = sha256(json!([program, files, settings.entries()]).to_string().as_bytes());
+    Ok(export.join("proofs").join(&key[..32]))
+}
 
-impl Record {
-    /// The record of this program's proof of `export`, with these `settings`, against the folders `answers`.
-    pub fn of(export: &Path, answers: &[PathBuf], settings: &Settings) -> Result<Self> {
-        // Two builds of one version can answer differently, so the program's own file stands for the version.
-        let program = sha256_of_file(&std::env::current_exe()?)?;
-        let folders = std::iter::once(export).chain(answers.iter().map(PathBuf::as_path));
-        let files = folders.map(|folder| file_hashes(folder, |_| true)).collect::<Result<Vec<_>>>()?;
-        let key = sha256(json!([program, files, settings.entries()]).to_string().as_bytes());
-        Ok(Self(export.join("proofs").join(&key[..32])))
+/// The lines that a proof said when it passed, from its `file`. If it has not passed yet, `prove` runs.
+pub fn recall_or(file: &Path, prove: impl FnOnce() -> Result<Vec<String>>) -> Result<Vec<String>> {
+    // A record that was cut short is no JSON, and so counts as none.
+    if let Some(lines) = std::fs::read(file).ok().and_then(|text| serde_json::from_slice(&text).ok()) {
+        return Ok(lines);
     }
-
-    /// The lines that the proof said when it passed. If it has not passed yet, `prove` runs.
-    pub fn recall_or(&self, prove: impl FnOnce() -> Result<Vec<String>>) -> Result<Vec<String>> {
-        // A record that was cut short is no JSON, and so counts as none.
-        if let Some(lines) = std::fs::read(&self.0).ok().and_then(|text| serde_json::from_slice(&text).ok()) {
-            return Ok(lines);
-        }
-        let lines = prove()?;
-        // A cache that cannot be written costs only the time of the next proof.
-        if let Ok(file) = report::file_to_write(&self.0) {
-            std::fs::write(file, json!(lines).to_string()).ok();
-        }
-        Ok(lines)
+    let lines = prove()?;
+    // A cache that cannot be written costs only the time of the next proof.
+    if let Ok(file) = report::file_to_write(file) {
+        std::fs::write(file, json!(lines).to_string()).ok();
     }
+    Ok(lines)
 }
