@@ -10,7 +10,7 @@ use tasks::{Interface, Model, Query};
 use vision::{Origin, Picture, Preprocess, Spec};
 
 use super::comparison::{self, LibraryAnswer, Outcome};
-use super::record::Record;
+use super::record;
 
 /// The picture in an answer's folder.
 pub const PICTURE: &str = "picture.png";
@@ -26,9 +26,12 @@ pub fn prove(spec: &PipelineSpec, check_images: &[PathBuf], progress: &Progress)
         let hashes = super::proof_pictures(check_images)?.into_keys();
         let answers: Vec<PathBuf> = hashes.map(|hash| super::answer_folder(export, &hash)).collect();
         let trained = stage.model.as_trained();
-        let lines = Record::of(export, &answers, &trained.settings)
-            .and_then(|record| record.recall_or(|| prove_model(&trained, &answers)))
-            .map_err(|error| stage.named_in(error))?;
+        let prove = || prove_model(&trained, &answers).map_err(|error| stage.named_in(error));
+        let lines = match record::file_for(export, &answers, &trained.settings) {
+            Ok(file) => record::recall_or(&file, prove)?,
+            // An upgrade may have replaced this program's file since it started.
+            Err(_) => prove()?,
+        };
         for Note { text, is_detail } in lines {
             let line = format!("{}: {}", spec.name, stage.labelled(&text));
             if is_detail { progress.detail(line) } else { progress.note_once(line) }
@@ -77,15 +80,29 @@ fn compare(
 ) -> Result<(Outcome, Option<&'static str>)> {
     let picture = Picture::open(&folder.join(PICTURE), true)?.0;
     let inputs = interface.tensors(picture.frame())?;
-    let levels =
-        levels_apart(&interface.pictures()?.input, &inputs[0], &npy::read(&folder.join("input.npy"))?);
-    let of_input = format!("the inputs are {levels:.2} grey levels apart");
+    let preprocess = &interface.pictures()?.input;
+    let theirs = npy::read(&folder.join("input.npy"))?;
+    let levels = levels_apart(preprocess, &inputs[0], &theirs);
+    let mut of_input = format!("the inputs are {levels:.2} grey levels apart");
     if levels.is_nan() || levels > MOST_LEVELS {
         return Ok((Outcome { agrees: false, text: of_input }, None));
     }
-    let query = Query { size: picture.size(), parameters: &comparison::parameters() };
-    let actual = interface.decode(cpu.infer(inputs)?, query, None)?;
-    let Outcome { agrees, text } = expected.compare(&actual, picture.size(), folder)?;
+    let is_rounding = differ_by_rounding(preprocess, &inputs[0], &theirs);
+    let mut answer = |inputs| -> Result<_> {
+        let query = Query { size: picture.size(), parameters: &comparison::parameters() };
+        let actual = interface.decode(cpu.infer(inputs)?, query, None)?;
+        Ok((expected.compare(&actual, picture.size(), folder)?, actual))
+    };
+    let (mut outcome, mut actual) = answer(inputs)?;
+    // A detector that ranks its proposals, as RF-DETR does, may order near ties anew for any change of its input.
+    if !outcome.agrees && is_rounding && actual.detections().is_some() {
+        let again = answer(vec![theirs])?;
+        if again.0.agrees {
+            (outcome, actual) = again;
+            of_input += " by rounding alone, so the network is given the library's";
+        }
+    }
+    let Outcome { agrees, text } = outcome;
     Ok((Outcome { agrees, text: format!("{of_input}, and {text}") }, actual.answer().degeneracy()))
 }
 
@@ -103,6 +120,15 @@ fn levels_apart(input: &Preprocess, ours: &Tensor, theirs: &Tensor) -> f64 {
         input.std[channel] * row.iter().zip(our_row).map(|(a, b)| f64::from(a - b).abs()).sum::<f64>()
     };
     theirs.data.chunks(columns).enumerate().map(distance).sum::<f64>() / theirs.data.len() as f64
+}
+
+/// Whether no value of our input is over a grey level from the library's, which may resize in floats.
+fn differ_by_rounding(input: &Preprocess, ours: &Tensor, theirs: &Tensor) -> bool {
+    let [.., height, width] = input.shape();
+    let is_near = |(index, (a, b)): (usize, (&f32, &f32))| {
+        input.std[index / (height * width)] * f64::from(a - b).abs() <= 1.0
+    };
+    ours.shape == theirs.shape && ours.data.iter().zip(&theirs.data).enumerate().all(is_near)
 }
 
 /// The error for a model whose answer differs from its library's.
