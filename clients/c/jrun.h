@@ -2,7 +2,7 @@
  *
  *     cc -I ~/.local/share/jrun/include program.c
  *
- * The model is loaded once for all programs, in a runner that starts when it is needed. Each function
+ * The model is loaded once for all programs, in a runner (a background `jrun`) that starts on demand. Each function
  * that can fail returns NULL or 0, and fills `error` unless that is NULL. You own each session and each
  * answer until you close or free it. An answer owns all that it points to, and outlives its session.
  * One thread at a time may use a session. After `fork`, it connects anew by itself.
@@ -40,7 +40,7 @@ typedef struct {
   char message[2048]; /* what failed; a line that starts with "hint: " says what to try */
 } jrun_error;
 
-/* Fields that are zero take their usual values. */
+/* The options of jrun_open. A field that is zero takes its default. */
 typedef struct {
   const char *store;    /* default: JRUN_HOME, or else ~/.local/share/jrun */
   double timeout;       /* seconds for each call; default 30 */
@@ -90,9 +90,9 @@ typedef struct {
 struct jrun_answer {
   const char *task; /* "classify", "segment", "detect", "depth", "embed", "text", "points", "raw" or "pipeline" */
   int64_t release;
-  const char *json;    /* the answer as `jrun --json` prints it; NULL for a stage, which is part of that */
-  const char *warning; /* why an earlier release answers; or NULL */
-  jrun_class *classes; /* a classifier's or a mask's, the first the likeliest or commonest */
+  const char *json;    /* the answer as `jrun --json` prints it; NULL for a stage of a pipeline */
+  const char *warning; /* why an earlier release answers in place of the live one; or NULL */
+  jrun_class *classes; /* a classifier's classes, likeliest first; or a mask's, commonest first */
   size_t class_count;
   jrun_detection *detections;
   size_t detection_count;
@@ -102,7 +102,7 @@ struct jrun_answer {
   jrun_array overlay;   /* height x width x 3, "u1" in RGB, with the option `overlay=1` */
   jrun_array *outputs;  /* raw tensors, in the model's order */
   size_t output_count;
-  const char *text;       /* a reader's line, in UTF-8 */
+  const char *text;       /* the line that a text model has read, in UTF-8 */
   float score;            /* the mean probability of the characters in `text` */
   const float *keypoints; /* a landmark model's x, y and score for each point */
   size_t keypoint_count;
@@ -110,9 +110,9 @@ struct jrun_answer {
   size_t stage_count;
   const char *stage; /* the name of the stage that gave this answer; or NULL */
   int64_t votes;     /* for the class or text of a tracked object, the frames that gave this answer */
-  int settled;       /* whether those votes are a clear lead */
+  int settled;       /* whether this answer leads the others clearly in `votes` */
   jrun_array frame;  /* from jrun_next: the frame, height x width x 3 of "u1" */
-  int64_t number;    /* its place in the source, from 0 */
+  int64_t number;    /* the frame's place in the source, from 0 */
   int64_t dropped;   /* how many frames were dropped before it */
   double time;       /* Unix seconds for a camera, and seconds from the start for a file */
 };
@@ -141,11 +141,11 @@ static inline const jrun_answer *jrun_later_stage(const jrun_detection *detectio
 /* The network's outputs for an array for each of its inputs, with no preprocessing. */
 static inline jrun_answer *jrun_infer(jrun_session *session, const jrun_array *inputs, size_t count,
                                       jrun_error *error);
-/* These two take NULL too. */
+/* Free an answer, and close a session. Both accept NULL. */
 static inline void jrun_free(jrun_answer *answer);
 static inline void jrun_close(jrun_session *session);
 
-/* What follows is the implementation, of the protocol in docs/protocol.md. */
+/* The rest of this header is private. It implements the protocol in docs/protocol.md. */
 
 extern char **environ;
 
@@ -156,7 +156,7 @@ struct jrun_session {
   int socket, timed_out;
   unsigned char *memory;
   size_t size;
-  char source[6400]; /* the source of jrun_next, as a request has it */
+  char source[6400]; /* the source of jrun_next, percent-encoded */
   int64_t next_frame;
   char reply[1 << 17];
 };
@@ -164,11 +164,13 @@ struct jrun_session {
 /* JRUN_UNSENT_: no runner took the request. JRUN_LOST_: the runner ended before it replied. */
 typedef enum { JRUN_OK_, JRUN_FAILED_, JRUN_UNSENT_, JRUN_LOST_ } jrun_status_;
 
+/* A piece of a request's input, which is copied into the shared memory. */
 typedef struct {
   const void *data;
   size_t size;
 } jrun_part_;
 
+/* Fills `error`, unless it is NULL, with `kind` and a printf-style message. Returns JRUN_FAILED_. */
 __attribute__((format(printf, 3, 4))) static inline jrun_status_ jrun_fail_(jrun_error *error, const char *kind,
                                                                             const char *format, ...) {
   if (error) {
@@ -181,13 +183,14 @@ __attribute__((format(printf, 3, 4))) static inline jrun_status_ jrun_fail_(jrun
   return JRUN_FAILED_;
 }
 
+/* The monotonic clock, in seconds. */
 static inline double jrun_now_(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-/* Whether there is something to read before `deadline`. */
+/* Waits until `descriptor` can be read. Returns 1 if it can, and 0 once `deadline` has passed. */
 static inline int jrun_wait_(int descriptor, double deadline) {
   for (double left; (left = deadline - jrun_now_()) > 0;) {
     struct pollfd wanted = {descriptor, POLLIN, 0};
@@ -196,6 +199,7 @@ static inline int jrun_wait_(int descriptor, double deadline) {
   return 0;
 }
 
+/* Closes the socket and unmaps the shared memory. The next call connects again. */
 static inline void jrun_disconnect_(jrun_session *session) {
   if (session->socket >= 0) close(session->socket);
   if (session->memory) munmap(session->memory, session->size);
@@ -204,7 +208,8 @@ static inline void jrun_disconnect_(jrun_session *session) {
   session->size = 0;
 }
 
-/* Becomes `jrun listen`. It is called after `fork`, so it allocates nothing. */
+/* Executes the command `words` with the environment `variables`, and with stderr sent to `complaints`.
+ * It is called after `fork`, so it allocates nothing. */
 static inline void jrun_become_(char **words, char **variables, int complaints) {
   sigset_t none;
   sigemptyset(&none);
@@ -216,7 +221,7 @@ static inline void jrun_become_(char **words, char **variables, int complaints) 
   _exit(127);
 }
 
-/* Returns once a runner answers. One that is there already stays. */
+/* Runs `jrun listen`, which starts a runner unless one answers already, and waits for it. */
 static inline jrun_status_ jrun_start_(jrun_session *session, jrun_error *error) {
   char program[2100], home[2100], model[300], listen[] = "listen", text[1900];
   char *words[] = {program, listen, model, NULL};
@@ -255,6 +260,7 @@ static inline jrun_status_ jrun_start_(jrun_session *session, jrun_error *error)
     return jrun_fail_(error, "unavailable", "`%s` did not load in time\nhint: it goes on loading, so try again",
                       session->model);
   }
+  /* Status 2 means wrong usage, so this `jrun` has no `listen` command. */
   if (WIFEXITED(status) && WEXITSTATUS(status) == 2) {
     return jrun_fail_(error, "unsupported", "the board's runner is older than this header\nhint: push the model again");
   }
@@ -323,7 +329,7 @@ static inline jrun_status_ jrun_connect_in_(jrun_session *session, const char *p
                       session->model);
   }
   if (folder < 0) return JRUN_UNSENT_;
-  /* An address has room for about 100 bytes, so it goes through the open folder. */
+  /* A socket's path is limited to about 100 bytes, so the address goes through /proc/self/fd. */
   memset(&address, 0, sizeof address);
   address.sun_family = AF_UNIX;
   snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket", folder);
@@ -336,6 +342,7 @@ static inline jrun_status_ jrun_connect_in_(jrun_session *session, const char *p
   return JRUN_UNSENT_;
 }
 
+/* Connects to the model's runner. Returns JRUN_UNSENT_ if none answers. */
 static inline jrun_status_ jrun_connect_(jrun_session *session, jrun_error *error) {
   char path[2400];
   struct stat store;
@@ -348,7 +355,7 @@ static inline jrun_status_ jrun_connect_(jrun_session *session, jrun_error *erro
     status = jrun_connect_in_(session, path, error);
   }
   if (status != JRUN_OK_) return status;
-  /* This shows that the runner has taken the connection, and is not just leaving. */
+  /* A harmless call makes sure that the runner has accepted the connection, and is not exiting. */
   status = jrun_exchange_(session, "version=1&call=describe", error);
   return status == JRUN_LOST_ ? JRUN_UNSENT_ : status;
 }
@@ -372,7 +379,8 @@ static inline jrun_status_ jrun_send_(jrun_session *session, const char *fields,
   return jrun_exchange_(session, request, error);
 }
 
-/* The same on whichever runner answers now. With no `fields`, it only connects. */
+/* Sends a request as jrun_send_ does, but first connects, and starts a runner, if need be.
+ * With NULL for `fields`, it only connects. */
 static inline jrun_status_ jrun_call_(jrun_session *session, const char *fields, const jrun_part_ *parts,
                                       size_t count, jrun_error *error) {
   if (session->pid != getpid()) jrun_disconnect_(session);
@@ -380,7 +388,7 @@ static inline jrun_status_ jrun_call_(jrun_session *session, const char *fields,
   session->deadline = jrun_now_() + session->timeout;
   int must_start = session->timed_out;
   session->timed_out = 0;
-  /* A runner may leave just as a client comes, for a new release or for lack of work. */
+  /* Try several times, since a runner may exit just as a client connects, for a new release or when idle. */
   for (int attempt = 0; attempt < 4; attempt++) {
     if (must_start && session->start_timeout > 0 && jrun_start_(session, error) != JRUN_OK_) return JRUN_FAILED_;
     must_start = session->socket < 0;
@@ -388,7 +396,7 @@ static inline jrun_status_ jrun_call_(jrun_session *session, const char *fields,
     if (status == JRUN_OK_ && fields) status = jrun_send_(session, fields, parts, count, error);
     if (status == JRUN_OK_ || status == JRUN_FAILED_) return status;
     jrun_disconnect_(session);
-    /* The next runner can give a source's frame just as well. */
+    /* A request that the runner may have begun is not repeated, except one for a source's next frame. */
     if (status == JRUN_LOST_ && fields && strncmp(fields, "call=next&", 10) != 0) {
       return jrun_fail_(error, "failed", "the runner ended during the call\nhint: the next call starts it again");
     }
@@ -398,7 +406,8 @@ static inline jrun_status_ jrun_call_(jrun_session *session, const char *fields,
                     session->model);
 }
 
-/* The array number `index` among those of this name in `reply`, whose offsets count from `base`. */
+/* The array number `index` among those called `name` in `reply`; its `data` is NULL if there is none.
+ * A reply lists each array on a line, as "NAME TYPE OFFSET BYTES SHAPE...". Offsets count from `base`. */
 static inline jrun_array jrun_find_(const char *reply, const unsigned char *base, const char *name, size_t index) {
   jrun_array array;
   memset(&array, 0, sizeof array);
@@ -415,6 +424,7 @@ static inline jrun_array jrun_find_(const char *reply, const unsigned char *base
   return array;
 }
 
+/* Fills the detections of `answer` from `reply`, or its classes if the reply has no boxes. */
 static inline void jrun_read_objects_(jrun_answer *answer, const char *reply, const unsigned char *base) {
   const jrun_array ids = jrun_find_(reply, base, "ids", 0), points = jrun_find_(reply, base, "keypoints", 0);
   const jrun_array oriented = jrun_find_(reply, base, "oriented", 0);
@@ -452,7 +462,8 @@ static inline size_t jrun_count_(const char *reply, const unsigned char *base, c
   return count;
 }
 
-/* The bytes for the structs that the answer of `reply` points to. Raises `*end` to the end of its arrays. */
+/* Returns the bytes needed for the structs that the answer in `reply` points to, those of its stages included.
+ * Also raises `*end` to the offset at which the last of its arrays ends. */
 static inline size_t jrun_measure_(const char *reply, const unsigned char *base, size_t *end) {
   for (const char *line = strchr(reply, '\n'); line; line = strchr(line + 1, '\n')) {
     size_t offset, length;
@@ -468,7 +479,7 @@ static inline size_t jrun_measure_(const char *reply, const unsigned char *base,
   return size;
 }
 
-/* Takes `size` bytes from the start of `*room`. */
+/* Allocates `size` bytes at `*room`, and moves `*room` past them. */
 static inline void *jrun_take_(unsigned char **room, size_t size) {
   *room += size;
   return *room - size;
@@ -527,7 +538,7 @@ static inline void jrun_fill_(jrun_answer *answer, const char *reply, const unsi
   jrun_read_stages_(answer, reply, base, room);
 }
 
-/* The session's last reply as an answer, which is one block of memory. */
+/* Copies the session's last reply into a new answer. One block holds its structs and then its arrays. */
 static inline jrun_answer *jrun_read_(const jrun_session *session, jrun_error *error) {
   size_t size = 0;
   const size_t head = sizeof(jrun_answer) + jrun_measure_(session->reply, session->memory, &size);
@@ -602,7 +613,7 @@ static inline jrun_answer *jrun_predict_frames_(jrun_session *session, const jru
     return NULL;
   }
   const size_t rows = strcmp(frame->format, "nv12") == 0 ? height + (height + 1) / 2 : height;
-  /* Nothing is read of a frame whose form is wrong, and the runner says what is wrong with it. */
+  /* For an unknown format or a bad stride no pixels are read, and the runner's reply says what is wrong. */
   const int is_sound = row > 0 && stride >= row && stride < (size_t)1 << 30;
   const size_t size = is_sound ? stride * (rows - 1) + row : 0;
   const jrun_part_ pixels[] = {{frame->data, size}, {last->data, size}};
@@ -632,7 +643,7 @@ static inline jrun_answer *jrun_next(jrun_session *session, const char *source, 
     jrun_fail_(error, "input", "the session or the source is empty");
     return NULL;
   }
-  /* The runner has another working folder. */
+  /* A file's path must be absolute, since the runner has another working folder. */
   const int is_number = !source[strspn(source, "0123456789")];
   if (!is_number && strncmp(source, "/dev/", 5) != 0 && realpath(source, path)) source = path;
   size_t length = 0;
@@ -676,6 +687,7 @@ static inline int jrun_reset(jrun_session *session, jrun_error *error) {
   return 0;
 }
 
+/* The answer of the stage `name` among the `count` answers in `stages`; NULL if there is none. */
 static inline const jrun_answer *jrun_named_(const jrun_answer *stages, size_t count, const char *name) {
   for (size_t at = 0; name && at < count; at++) {
     if (strcmp(stages[at].stage, name) == 0) return &stages[at];
@@ -701,7 +713,7 @@ static inline jrun_answer *jrun_infer(jrun_session *session, const jrun_array *i
     const jrun_array *input = &inputs[at];
     size_t size = (size_t)(input->type[1] - '0');
     is_sound = input->data && input->rank >= 0 && input->rank <= JRUN_MAX_RANK && size >= 1 && size <= 8;
-    /* Each goes as a .npy file. */
+    /* Each input is sent as a .npy file: 8 magic bytes, the header's length in 2 bytes, the header, the data. */
     char *header = headers[at];
     int end = 10 + sprintf(header + 10, "{'descr': '<%.2s', 'fortran_order': False, 'shape': (", input->type);
     for (int axis = 0; is_sound && axis < input->rank; axis++) {

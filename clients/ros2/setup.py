@@ -1,4 +1,4 @@
-"""For colcon."""
+"""The package's description, from which ROS's build tool colcon installs it."""
 
 from setuptools import setup
 

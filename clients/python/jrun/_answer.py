@@ -1,4 +1,4 @@
-"""An answer. Its attributes bear the names of the JSON that `jrun` prints."""
+"""A model's answer for one frame. Its attributes are named as in the JSON that `jrun` prints."""
 
 from typing import Any, Dict, Generic, List, Mapping, NamedTuple, Optional, TypeVar, cast
 
@@ -42,7 +42,10 @@ class Detection(NamedTuple):
 
 
 class _Field(Generic[T]):
-    """The JSON's value of the same name, read when it is first used. A `record` types a list's entries."""
+    """An attribute that is read from the key of the same name in the answer's JSON, when it is first used.
+
+    With `record`, a NamedTuple class, the value is a list and each entry is converted to that class.
+    """
 
     def __init__(self, record: Any = None) -> None:
         self._record = record
@@ -53,14 +56,19 @@ class _Field(Generic[T]):
     def __get__(self, answer: Optional["StageAnswer"], _: object) -> T:
         if answer is None:
             return cast(T, self)
-        value, record = answer.json.get(self._name), self._record
+        value = answer.json.get(self._name)
+        record = self._record
         if record is not None and value is not None:
             value = [record(*map(entry.get, record._fields)) for entry in value]
         return cast(T, vars(answer).setdefault(self._name, value))
 
 
 def take_array(reply: Reply, name: str) -> Any:
-    """The array leaves `reply`, since a view of shared memory cannot be pickled."""
+    """Removes the array `name` from `reply` and returns it; None if the reply has none.
+
+    It must leave `reply`, since an answer keeps its reply and a view of shared memory cannot be
+    pickled.
+    """
     return shaped(*reply.arrays.pop(name)[0]) if name in reply.arrays else None
 
 
@@ -93,7 +101,10 @@ class StageAnswer:
 
     @property
     def json(self) -> Dict[str, Any]:
-        """All but the arrays. A program that wants only a mask or a depth map never pays for reading it."""
+        """The answer as JSON, without its arrays.
+
+        It is parsed on first use, to spare programs that skip it.
+        """
         if self._json is None:
             self._json = self._reply.json()
         return self._json
@@ -120,9 +131,14 @@ class StageAnswer:
         """The mask of detection number `index`, as height x width ones and zeros; None if it has none."""
         if not self.detections or self.detections[index].mask is None:
             return None
-        width, height = self.json["width"], self.json["height"]
-        counts, runs = map(self._reply.integers, ("run_counts", "runs"))
-        first, pixels = 2 * sum(counts[:index]), bytearray(width * height)
+        width = self.json["width"]
+        height = self.json["height"]
+        # `runs` has the start and the end of each run of pixels.
+        # `counts` has each detection's number of runs.
+        counts = self._reply.integers("run_counts")
+        runs = self._reply.integers("runs")
+        first = 2 * sum(counts[:index])
+        pixels = bytearray(width * height)
         for at in range(first, first + 2 * counts[index], 2):
             start, end = runs[at], runs[at + 1]
             # A run goes down the columns, and may pass from one to the next.
@@ -144,7 +160,7 @@ class Answer(StageAnswer):
     release = _Field[int]()
     backend = _Field[str]()
     precision = _Field[str]()
-    # Only a stream's answers have these, and only those of a service with rules have the last two.
+    # Only a stream's answers have these fields. `events` and `counts` also need a service with rules.
     frame = _Field[Optional[int]]()
     dropped = _Field[Optional[int]]()
     time = _Field[Optional[float]]()

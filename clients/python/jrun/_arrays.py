@@ -1,4 +1,4 @@
-"""Between the caller's buffers and the runner's plain bytes, with or without NumPy."""
+"""Converts between the caller's buffers and the runner's plain bytes, with or without NumPy."""
 
 import mmap
 import struct
@@ -18,8 +18,11 @@ LETTERS = {
     "f2": "e", "f4": "f", "f8": "d",
 }  # fmt: skip
 
+# A piece of a request's input, which is copied into the shared memory.
 Part = Union[bytes, memoryview]
+# The bytes of an array in a reply.
 Data = Union[bytearray, memoryview]
+# A request's names and values.
 Fields = Dict[str, Any]
 
 
@@ -32,6 +35,7 @@ def shaped(data: Data, code: str, shape: Sequence[int]) -> Any:
 
 
 def view_of(thing: Any) -> memoryview:
+    """A memoryview of a buffer, or of an object with NumPy's array interface, such as a Pillow image."""
     try:
         return memoryview(thing)
     except TypeError:
@@ -58,7 +62,7 @@ def code_of(element: str, size: int) -> str:
 
 
 def tensor(thing: Any) -> List[Part]:
-    """`thing` as the two parts of a .npy file."""
+    """`thing` as a .npy file in two parts: the header and the data."""
     view = view_of(thing)
     code = code_of(view.format, view.itemsize)
     header = repr({"descr": "<" + code, "fortran_order": False, "shape": tuple(view.shape or ())})

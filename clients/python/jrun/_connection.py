@@ -15,16 +15,18 @@ from ._errors import Error, Timeout
 from ._memory import Memory, has_room
 
 VERSION = 1
-# The other arrays repeat what the JSON says, for C.
+# The arrays of a reply that this module reads. The others repeat the JSON, for the C client.
 NEEDED = {
     "json", "warning", "mask", "depth", "embedding", "overlay", "output", "run_counts", "runs",
     "stages", "stage_rows", "stage_replies", "frame",
 }  # fmt: skip
-# From so many bytes on, these stay where they are if they can.
-LARGE, LEAST_KEPT = {"mask", "depth", "overlay", "output", "frame"}, 1 << 18
-# A connection has so many memories. One is always left for the next call.
+# The arrays that may stay in the shared memory without being copied.
+LARGE = {"mask", "depth", "overlay", "output", "frame"}
+# An array of fewer bytes than this is always copied.
+LEAST_KEPT = 1 << 18
+# The number of a connection's shared memories. Answers may keep all but one, which the next call needs.
 MEMORIES = 3
-# For the descriptor that a reply may bring.
+# The size of the ancillary data for the one file descriptor that a reply may bring.
 ROOM = socket.CMSG_SPACE(4)
 
 
@@ -34,7 +36,7 @@ class Reply:
     def __init__(self) -> None:
         # The bytes, the type and the shape of the arrays of each name.
         self.arrays: Dict[str, List[Tuple[_arrays.Data, str, List[int]]]] = {}
-        # By the number of the detection that a stage ran on, or -1 for the whole frame, and the stage's name.
+        # Each stage's reply, by (row, stage name). The row is a detection's index, or -1 for the whole frame.
         self.stages: Dict[Tuple[int, str], Reply] = {}
 
     def json(self) -> Dict[str, Any]:
@@ -42,9 +44,11 @@ class Reply:
         return found
 
     def texts(self, name: str) -> List[str]:
+        """The array `name`, read as strings that each end in a NUL."""
         return str(self.arrays[name][0][0], "utf-8").split("\0")[:-1]
 
     def integers(self, name: str) -> Sequence[int]:
+        """The array `name`, read as 64-bit integers."""
         return memoryview(self.arrays[name][0][0]).cast("q")
 
 
@@ -68,7 +72,7 @@ def _late() -> Timeout:
 
 
 def start_runner(store: str, model: str, deadline: float) -> None:
-    """Returns once a runner answers for `model`. One that is there already stays."""
+    """Runs `jrun listen`, which starts a runner for `model` unless one answers already, and waits for it."""
     command = [os.path.join(store, "bin", "jrun"), "listen", "--model=" + model]
     try:
         done = subprocess.run(
@@ -84,6 +88,7 @@ def start_runner(store: str, model: str, deadline: float) -> None:
         raise Timeout("unavailable", f"`{model}` did not load in time", hint) from None
     except OSError as cause:
         raise Error("unavailable", f"cannot start the runner: {cause}", "push the model again") from None
+    # Status 2 means wrong usage, so this `jrun` has no `listen` command.
     if done.returncode == 2:
         raise Error("unsupported", "the board's runner is older than this module", "push the model again")
     if done.returncode != 0:
@@ -92,6 +97,8 @@ def start_runner(store: str, model: str, deadline: float) -> None:
 
 
 class Connection:
+    """A socket to the runner of `model`. Opening it raises `Unsent` if no runner listens."""
+
     def __init__(self, store: str, model: str, deadline: float) -> None:
         self._memories: Dict[int, Memory] = {}
         self._chosen = 0
@@ -116,7 +123,8 @@ class Connection:
             raise Unsent() from None
 
     def _connect(self, path: str) -> None:
-        # An address has room for about 100 bytes, so it goes through the open folder.
+        """Connects to the socket in the folder `path`."""
+        # A socket's path is limited to about 100 bytes, so the address goes through `/proc/self/fd`.
         folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         try:
             self._socket.connect(f"/proc/self/fd/{folder}/socket")
@@ -128,7 +136,10 @@ class Connection:
         self._memories = {}
 
     def greet(self, deadline: float) -> None:
-        """Shows that the runner has taken the connection, and is not just leaving."""
+        """Makes a harmless call, to be sure that the runner has accepted the connection and is not
+
+        exiting.
+        """
         self.call({"call": "describe"}, [], deadline)
 
     def call(self, fields: _arrays.Fields, parts: Sequence[_arrays.Part], deadline: float) -> Reply:
@@ -136,7 +147,8 @@ class Connection:
         kept = [number for number, memory in self._memories.items() if memory.is_kept()]
         self._chosen = min(set(range(MEMORIES)).difference(kept))
         may_keep = len(kept) < MEMORIES - 1 and has_room()
-        size, memory = sum(map(_arrays.length, parts)), self._memories.get(self._chosen)
+        size = sum(map(_arrays.length, parts))
+        memory = self._memories.get(self._chosen)
         if memory is None or memory.is_private or len(memory.map) < size:
             self._send(self._encoded({"call": "reserve", "size": size}), deadline)
             self._receive()
@@ -147,7 +159,10 @@ class Connection:
         return self._take(self._receive(), may_keep)
 
     def _take(self, text: str, may_keep: bool) -> Reply:
-        """The arrays that the reply `text` lists. The next call leaves them as they are."""
+        """Takes the arrays that the reply `text` lists out of the shared memory, safe from the next call.
+
+        They are copied, except that with `may_keep` a large array stays in place and keeps the memory.
+        """
         memory = self._memories[self._chosen]
         reply = Reply()
         for line in text.split("\n")[1:]:
@@ -165,12 +180,16 @@ class Connection:
         return reply
 
     def _encoded(self, fields: _arrays.Fields) -> bytes:
+        """The request with these `fields`, the protocol's version, and the index of the chosen memory."""
         if fields != self._request[0]:
             self._request = fields, urlencode(dict(fields, version=VERSION)).encode()
         return b"%s&memory=%d" % (self._request[1], self._chosen)
 
     def _send(self, message: bytes, deadline: float) -> None:
-        """Also sets the time limit for the reply."""
+        """Sends `message`.
+
+        The socket's timeout is set from `deadline`, and also limits the wait for the reply.
+        """
         try:
             self._socket.settimeout(left(deadline))
             self._socket.send(message, socket.MSG_NOSIGNAL)
@@ -180,7 +199,10 @@ class Connection:
             raise Unsent() from None
 
     def _receive(self) -> str:
-        """The text of a reply that tells of success."""
+        """Receives a reply, and maps the shared memory that it may bring.
+
+        Returns its text, or raises its error.
+        """
         try:
             length, extras, flags, _ = self._socket.recvmsg_into(
                 [self._buffer], ROOM, socket.MSG_CMSG_CLOEXEC

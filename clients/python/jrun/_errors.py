@@ -19,6 +19,6 @@ class Timeout(Error):
 
 
 def parse(kind: str, text: str) -> Error:
-    """The error in the runner's words."""
+    """An `Error` of this `kind` from the runner's `text`: a message, and perhaps a line with a hint."""
     message, _, hint = text.strip().partition("\nhint: ")
     return Error(kind, message, hint or None)

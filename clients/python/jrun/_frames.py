@@ -1,4 +1,8 @@
-"""Says what a caller's frame holds, and brings it into a pixel format that the runner reads."""
+"""Works out what a caller's frame holds, and brings it into a pixel format that the runner reads.
+
+A `code` is NumPy's name for a type of number, such as "u1" or "f4". A `depth` is a number of channels.
+`channels` is the pixel format that a call names, and `order` is the session's order of colours.
+"""
 
 import array
 from functools import lru_cache
@@ -23,6 +27,7 @@ TRANSPOSITIONS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}
 
 Size = Tuple[int, int]
 Shape = Tuple[int, ...]
+# The request's fields for an encoded picture file, such as a JPEG.
 FILE: Fields = {"format": "file"}
 
 
@@ -35,6 +40,7 @@ class Reading(NamedTuple):
 
 
 def check_order(order: Optional[str]) -> Optional[str]:
+    """Returns `order`, and fails unless it is "rgb", "bgr" or None."""
     if order is not None and order not in ORDERS:
         hint = 'use "rgb" or "bgr"; name any other pixel format on the call'
         raise Error("usage", f"a session's `channels` cannot be {order!r}", hint)
@@ -44,7 +50,10 @@ def check_order(order: Optional[str]) -> Optional[str]:
 def picture(
     frame: Any, channels: Optional[str], order: Optional[str], size: Optional[Size], stride: Optional[int]
 ) -> Tuple[Fields, Part]:
-    """What the runner must know of `frame`, and its bytes. `order` is the session's `channels`."""
+    """The request's fields that describe `frame`, and the bytes to send.
+
+    `order` is the session's `channels`.
+    """
     if isinstance(frame, str) or hasattr(frame, "__fspath__"):
         try:
             with open(frame, "rb") as file:
@@ -80,7 +89,7 @@ def check_pair(left: Tuple[Fields, Part], right: Tuple[Fields, Part]) -> None:
 
 
 def _upright_pixels(image: Any) -> Any:
-    """A Pillow image as its EXIF data says to show it, in a mode whose numbers are its colours."""
+    """A Pillow image, turned as its EXIF data says, and converted to plain RGB, RGBA or grey pixels."""
     # Pillow turns a TIFF while it loads it, and then drops the tag.
     image.load()
     # JetPack 4's Pillow has only the second of these methods, and only for a JPEG.
@@ -104,7 +113,7 @@ def _upright_pixels(image: Any) -> Any:
 def _reading(
     shape: Shape, code: str, channels: Optional[str], order: Optional[str], size: Optional[Size], stride: int
 ) -> Reading:
-    """How a buffer of this shape and type is sent. That is the same for all frames of a camera."""
+    """How a buffer of this shape and type is sent. It is cached, since all frames of a camera are alike."""
     if channels is not None and channels not in FORMATS:
         raise Error("input", f"`channels` cannot be {channels!r}", "use one of: " + ", ".join(FORMATS))
     # OpenCV gives bytes as one column or one row.
@@ -122,11 +131,13 @@ def _reading(
 
 
 def _pixel_bytes(name: str) -> int:
+    """The bytes of one pixel in the format `name`."""
     code, depth = FORMATS[name]
     return depth * int(code[1:])
 
 
 def _no_order() -> Error:
+    """The error for a colour frame that could be RGB or BGR."""
     hint = 'give `channels="bgr"` for OpenCV\'s frames, or else `channels="rgb"`, to the call or the session'
     return Error("input", "the frame does not say in which order its colours are", hint)
 
@@ -134,7 +145,7 @@ def _no_order() -> Error:
 def _shaped(
     shape: Shape, code: str, channels: Optional[str], order: Optional[str], size: Optional[Size], stride: int
 ) -> Reading:
-    """An array whose shape and type say what it holds."""
+    """How to send an array of height x width, or of height x width x channels."""
     depth = shape[2] if len(shape) == 3 else 1
     if len(shape) not in (2, 3) or code not in TYPES or not 1 <= depth <= 4:
         raise Error(
@@ -161,7 +172,7 @@ def _format(
     sent_as, ending = TYPES[code]
     if channels is not None and channels != "nv12" and FORMATS[channels] == (code, depth):
         return channels, None
-    # An order of colours says nothing against alpha, or against a grey frame.
+    # "rgb" and "bgr" give only the order of colours, so they also suit a grey frame, or one with alpha.
     if depth == 1 and channels in (None, "gray", "gray" + ending, *ORDERS):
         return "gray" + ending, None if code == sent_as else (0,)
     named = channels or order
@@ -172,18 +183,23 @@ def _format(
         if code == "u1":
             return colours + "a" * (depth - 3), None
         is_as_sent = (colours, depth, code) == ("rgb", 3, sent_as)
-        return "rgb" + ending, None if is_as_sent else (0, 1, 2) if colours == "rgb" else (2, 1, 0)
+        picks = (0, 1, 2) if colours == "rgb" else (2, 1, 0)
+        return "rgb" + ending, None if is_as_sent else picks
     hint = {1: "leave it out", 2: 'use "yuyv" or "uyvy", with uint8'}.get(depth, 'use "rgb" or "bgr"')
     raise Error("input", f"`channels` cannot be {channels!r} for {depth} channels of type {code}", hint)
 
 
 def _flat(shape: Shape, code: str, name: Optional[str], size: Size, stride: int) -> Reading:
-    """Pixels with no shape of their own, or rows of their bytes. The runner refuses too few of them."""
+    """How to send a flat buffer, or rows of bytes, as `size` pixels in the format `name`.
+
+    A flat buffer that is too short passes here, and the runner refuses it.
+    """
     if name is None:
         raise _no_order()
     own_code = FORMATS[name][0]
     pixel = _pixel_bytes(name)
     number = int(code[1:])
+    # One integer may hold a whole pixel, as a uint32 does for RGBA.
     is_packed = code[0] in "ui" and own_code == "u1" and number == pixel
     if code not in ("u1", "i1", own_code) and not is_packed:
         hint = "give the array its shape and no `size`, or name the format of its numbers in `channels`"

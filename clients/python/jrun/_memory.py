@@ -9,10 +9,11 @@ from typing import Any, Callable, List, Optional
 
 from ._arrays import numpy
 
-# Each memory that an answer keeps takes a descriptor, so a program's further answers get copies.
+# How many memories answers may keep at once. Each takes a file descriptor, so further answers get copies.
 MOST_KEPT = 8
-# Python 3.6 does not announce a fork. And a memoryview, unlike NumPy's array, can outlive the weak
-# references to its memory, if a `__del__` saves it from the garbage collector.
+# Keeping memory needs a hook before `fork`, which Python 3.6 lacks.
+# It also needs NumPy: a memoryview that a `__del__` saves from the garbage collector can outlive the weak
+# references to its memory, and a NumPy array cannot.
 CAN_KEEP = hasattr(os, "register_at_fork") and numpy is not None
 # Linux's value, which the mmap module lacks.
 MAP_FIXED = 0x10
@@ -21,10 +22,11 @@ _mmap = ctypes.CDLL(None, use_errno=True).mmap
 _mmap.restype = ctypes.c_void_p
 _mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
 
-# A keeper is what all the arrays in one memory refer to. These weak references have no callbacks, in which
-# Python would swallow a Ctrl-C.
+# Weak references to the keepers. A keeper is the object that all arrays in one kept memory refer to.
+# So a memory is in use for as long as its keeper lives.
+# The references have no callbacks, since Python would swallow a Ctrl-C that came during one.
 _keepers: List[Callable[[], Any]] = []
-# Held over a fork.
+# Guards `_keepers`. It is held during a fork, so that no memory is newly kept meanwhile.
 _lock = threading.RLock()
 
 
@@ -34,12 +36,14 @@ def has_room() -> bool:
 
 
 class Memory:
-    """The runner's memory behind `descriptor`, which it takes over."""
+    """A mapping of the runner's shared memory file `descriptor`. This object closes the descriptor."""
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor, self._close = descriptor, weakref.finalize(self, os.close, descriptor)
+        self._descriptor = descriptor
+        self._close = weakref.finalize(self, os.close, descriptor)
         self._close.atexit = False
-        # Given the file, this object would hold a descriptor of its own for as long as it lives.
+        # Map anonymous memory, and then the file over it.
+        # Given the file, `mmap` would duplicate its descriptor.
         self.map = mmap.mmap(-1, os.fstat(descriptor).st_size, mmap.MAP_PRIVATE)
         self._bytes = ctypes.c_ubyte * len(self.map)
         self._keeper: Callable[[], Any] = lambda: None
@@ -47,29 +51,35 @@ class Memory:
         self._map_file(mmap.MAP_SHARED)
 
     def _map_file(self, sharing: int) -> None:
-        """Puts the file in the place of what is mapped."""
+        """Maps the file over `self.map`, at the same address. `sharing` is MAP_SHARED or MAP_PRIVATE."""
         address = ctypes.addressof(self._bytes.from_buffer(self.map))
         rights = mmap.PROT_READ | mmap.PROT_WRITE
         if _mmap(address, len(self.map), rights, sharing | MAP_FIXED, self._descriptor, 0) != address:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     def is_kept(self) -> bool:
+        """Whether an answer's array still refers to this memory."""
         return self._keeper() is not None
 
     def keep(self) -> Optional[memoryview]:
-        """All its bytes, kept for as long as anything refers to them. The reply must be complete."""
+        """A view of the whole memory, which no call reuses while anything refers to the view.
+
+        Returns None if too many memories are kept already.
+        The runner must have finished writing its reply.
+        """
         with _lock:
             keeper = self._keeper()
             if keeper is None:
                 if not has_room():
                     return None
                 keeper = self._bytes.from_buffer(self.map)
-                vars(keeper)["memory"], self._keeper = self, weakref.ref(keeper)
+                vars(keeper)["memory"] = self
+                self._keeper = weakref.ref(keeper)
                 _keepers[:] = [*(other for other in _keepers if other() is not None), self._keeper]
             return memoryview(keeper).cast("B")
 
     def make_private(self) -> None:
-        """From now on a page is copied when it is first written to, so no call can use this memory again."""
+        """Makes the mapping copy-on-write. The runner no longer sees writes, so no call can use it again."""
         if not self.is_private:
             self.is_private = True
             self._map_file(mmap.MAP_PRIVATE)
@@ -77,7 +87,10 @@ class Memory:
 
 
 def _before_fork() -> None:
-    """Parent and child must each have their own answers, as with any other array."""
+    """Makes each kept memory private, so that parent and child do not see each other's writes to an
+
+    answer.
+    """
     _lock.acquire()
     for keeper in [reference() for reference in _keepers]:
         if keeper is not None:

@@ -1,4 +1,7 @@
-"""A program's way to one deployed model."""
+"""`Session`, through which a program uses one deployed model.
+
+The model runs in a runner: a background `jrun` process. The store is the folder of deployed models.
+"""
 
 import os
 import threading
@@ -11,9 +14,9 @@ from ._answer import Answer, take_array
 from ._connection import Connection, Lost, Reply, Unsent, left, start_runner
 from ._errors import Error, Timeout
 
-# A runner may leave just as a client comes, for a new release or for lack of work.
+# How often a call is tried. A runner may exit just as a client connects, for a new release or when idle.
 ATTEMPTS = 4
-# A camera may be away for any time, so the wait for a stream's frame is this many seconds.
+# The timeout for a stream's next frame, in seconds. It is endless, since a camera may be down for any time.
 FOREVER = 1e9
 
 Classes = Union[int, str, Iterable[object], None]
@@ -27,6 +30,7 @@ def _find_store() -> str:
 
 
 def _find_model(store: str, model: Optional[str]) -> str:
+    """The name of the deployed `model`, or of the only deployed model if `model` is None."""
     try:
         names = sorted(os.listdir(os.path.join(store, "models")))
     except OSError:
@@ -79,7 +83,10 @@ def _warned(answer: Answer) -> Answer:
 
 
 class _State:
-    """What belongs to one process. A child after `fork` must share neither the socket nor the lock."""
+    """The part of a session that belongs to one process.
+
+    After `fork`, a child needs its own socket and lock.
+    """
 
     def __init__(self) -> None:
         self.pid = os.getpid()
@@ -111,7 +118,8 @@ class Session:
         start_timeout: Optional[float] = None,
         store: Optional[str] = None,
     ) -> None:
-        self._state, self._closed = _State(), False
+        self._state = _State()
+        self._closed = False
         self.channels = _frames.check_order(channels)
         self.store = os.path.abspath(store or _find_store())
         self.model = _find_model(self.store, model)
@@ -180,7 +188,7 @@ class Session:
         waited for while it is away. The other arguments are those of `predict`.
         """
         text = os.fsdecode(source) if hasattr(source, "__fspath__") else str(source)
-        # The runner has another working folder.
+        # A path must be absolute, since the runner has another working folder.
         if not isinstance(source, int) and ("://" not in text and not text.startswith("gst:")):
             text = os.path.abspath(text)
         order = _frames.check_order(channels) or self.channels or "rgb"
@@ -188,7 +196,8 @@ class Session:
         return self._stream({"call": "next", "source": text, "format": order, **options})
 
     def _stream(self, fields: _arrays.Fields) -> Iterator[Tuple[Any, Answer]]:
-        # With a connection of its own, a stream that waits holds up no other call, and ends with its loop.
+        """Repeats the `next` request in `fields`, and yields each frame with its answer."""
+        # The stream has a connection of its own for as long as it is read, so it holds up no other call.
         with Session(
             self.model, timeout=self.timeout, start_timeout=self.start_timeout, store=self.store
         ) as own:
@@ -199,7 +208,7 @@ class Session:
                 if frame is None:
                     return
                 answer = _warned(Answer(reply))
-                # A new release's runner goes on from here.
+                # If a new release's runner takes over, it resumes a video file at this frame.
                 fields = {**fields, "from": answer.json["frame"] + 1}
                 yield frame, answer
         raise Error("usage", "the session is closed", "open another")
@@ -235,6 +244,10 @@ class Session:
         return _warned(Answer(self._call(fields, parts)))
 
     def _own_state(self) -> _State:
+        """This process's state.
+
+        After a `fork`, the parent's connection is dropped and a new state is made.
+        """
         state = self._state
         if state.pid != os.getpid():
             state.disconnect()
@@ -242,10 +255,13 @@ class Session:
         return state
 
     def _call(self, fields: _arrays.Fields, parts: Sequence[_arrays.Part]) -> Reply:
-        state, deadline = self._own_state(), time.monotonic() + self.timeout
+        """Takes the session's lock, and sends one request: `fields`, with `parts` in the shared memory."""
+        state = self._own_state()
+        deadline = time.monotonic() + self.timeout
         taken: List[bool] = []
         try:
-            # This is one step for Python, so no Ctrl-C can come between taking the lock and knowing it.
+            # `extend` takes the lock and records the result within one bytecode instruction.
+            # So a Ctrl-C cannot come between the two, and leave the lock held.
             taken.extend(map(state.lock.acquire, [True], [left(deadline)]))
             if not taken[0]:
                 raise Timeout(
@@ -261,6 +277,7 @@ class Session:
     def _in_turn(
         self, state: _State, fields: _arrays.Fields, parts: Sequence[_arrays.Part], deadline: float
     ) -> Reply:
+        """Makes a call while the lock is held, and drops the connection if the call is broken off."""
         if self._closed:
             raise Error("usage", "the session is closed", "open another")
         try:
@@ -270,7 +287,7 @@ class Session:
                 # A runner of version 0.2 lacks the call, and forgets a connection's tracks when it ends.
                 state.disconnect()
                 return Reply()
-            # A reply may still be on its way, and must not be taken for the next call's.
+            # After a timeout or a Ctrl-C, disconnect, so that a late reply is not taken for the next call's.
             state.timed_out = isinstance(cause, Timeout)
             if state.timed_out or not isinstance(cause, Error):
                 state.disconnect()
@@ -279,7 +296,13 @@ class Session:
     def _attempts(
         self, state: _State, fields: _arrays.Fields, parts: Sequence[_arrays.Part], deadline: float
     ) -> Reply:
-        must_start, state.timed_out = state.timed_out, False
+        """Sends a request to whichever runner answers, connecting and starting a runner as needed.
+
+        A request that a runner may have begun is not repeated, except for a stream's `next`.
+        """
+        # After a timeout the runner may hang, and `start_runner` replaces one that does.
+        must_start = state.timed_out
+        state.timed_out = False
         for _ in range(ATTEMPTS):
             if must_start and self.start_timeout > 0:
                 start_runner(self.store, self.model, time.monotonic() + self.start_timeout)

@@ -3,7 +3,7 @@
 import os
 import sys
 
-# A push leaves that module in the store, where `ros2 run` would not look.
+# A push puts the module `jrun` in the store (the folder of deployed models), where `ros2 run` does not look.
 sys.path.append(
     os.path.join(os.environ.get("JRUN_HOME") or os.path.expanduser("~/.local/share/jrun"), "python")
 )

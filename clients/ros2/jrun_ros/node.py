@@ -21,7 +21,10 @@ PARAMETERS = {
 
 
 def any_type() -> Any:
-    """Lets `timeout:=60` and `classes:=0` through. After Foxy, a parameter is held to its default's type."""
+    """A descriptor that lets a parameter take a value of any type, as in `timeout:=60` or `classes:=0`.
+
+    Without it, versions of ROS after Foxy hold a parameter to its default's type.
+    """
     descriptor = ParameterDescriptor()
     if hasattr(descriptor, "dynamic_typing"):
         descriptor.dynamic_typing = True
@@ -29,8 +32,11 @@ def any_type() -> Any:
 
 
 class Answerer:
+    """Subscribes to `image`, runs the model on each frame, and publishes the answers."""
+
     def __init__(self, node: Any) -> None:
-        self.node, self.log = node, node.get_logger()
+        self.node = node
+        self.log = node.get_logger()
         for name, usual in PARAMETERS.items():
             node.declare_parameter(name, usual, any_type())
         self.session = jrun.Session(str(self.setting("model")) or None, timeout=self.setting("timeout"))
@@ -39,9 +45,13 @@ class Answerer:
         self.advertise(model)
         self.overlays = node.create_publisher(Image, "overlay", 1)
         # A subscription shows what the name is after remapping.
-        self.subscription = node.create_subscription(Image, "image", self.answer, self.quality(False))
+        self.subscription = node.create_subscription(
+            Image, "image", self.answer, self.quality(reliable=False)
+        )
         self.topic = self.subscription.topic_name
+        # The subscription's message type, and whether it is reliable.
         self.form: Tuple[Any, bool] = (Image, False)
+        # The start of the present silence on the topic.
         self.heard = time.monotonic()
         node.create_timer(0.5, self.match_publishers)
         self.log.info(
@@ -49,11 +59,12 @@ class Answerer:
         )
 
     def setting(self, name: str) -> Any:
+        """The present value of the node's parameter `name`."""
         return self.node.get_parameter(name).value
 
     @staticmethod
     def quality(reliable: bool) -> Any:
-        """With a depth of one, a frame that comes while the model is busy gives way to the next."""
+        """The QoS profile for frames. Its queue holds one, so a busy model gets only the latest frame."""
         policy = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
         return QoSProfile(depth=1, reliability=policy)
 
@@ -68,7 +79,13 @@ class Answerer:
         self.release = model["release"]
 
     def match_publishers(self) -> None:
-        """A reliable subscriber never meets a best-effort publisher, and best effort loses large frames."""
+        """Subscribes again if the publishers' message type or reliability has changed, and warns of
+
+        silence.
+        A reliable subscriber gets nothing from a best-effort publisher, and best effort loses large
+        frames.
+        So the subscription is reliable exactly when all publishers are.
+        """
         sources = self.node.get_publishers_info_by_topic(self.topic)
         reliable = all(source.qos_profile.reliability == ReliabilityPolicy.RELIABLE for source in sources)
         kind = CompressedImage if sources and sources[0].topic_type.endswith("/CompressedImage") else Image
@@ -77,7 +94,8 @@ class Answerer:
             self.subscription = self.node.create_subscription(
                 kind, "image", self.answer, self.quality(reliable)
             )
-            self.form, self.heard = (kind, reliable), time.monotonic()
+            self.form = (kind, reliable)
+            self.heard = time.monotonic()
         if time.monotonic() - self.heard < self.setting("silence"):
             return
         if not sources:
@@ -91,6 +109,10 @@ class Answerer:
         self.heard = time.monotonic()
 
     def options(self) -> Dict[str, Any]:
+        """The keyword arguments for `Session.predict`.
+
+        An overlay is asked for only if it has a subscriber.
+        """
         numbers = {name: self.setting(name) for name in ("threshold", "iou", "max_detections", "top")}
         return dict(
             {name: number for name, number in numbers.items() if number >= 0},
@@ -100,6 +122,7 @@ class Answerer:
         )
 
     def answer(self, frame: Any) -> None:
+        """Runs the model on one image message, and publishes the result. An error is only logged."""
         try:
             data, form = images.frame_of(frame)
             self.publish(frame.header, self.session.predict(data, **form, **self.options()))
@@ -108,6 +131,7 @@ class Answerer:
         self.heard = time.monotonic()
 
     def publish(self, header: Any, answer: jrun.Answer) -> None:
+        """Publishes `answer` on each topic. If a new release gave it, the topics are updated first."""
         if answer.release != self.release:
             self.advertise(self.session.describe())
         # Yet another release may have gone live between the answer and the description.
@@ -120,6 +144,7 @@ class Answerer:
 
 
 def main(arguments: Optional[Any] = None) -> int:
+    """Runs the node until it is shut down, and returns the exit status."""
     rclpy.init(args=arguments)
     node = rclpy.create_node("jrun")
     try:

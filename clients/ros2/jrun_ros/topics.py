@@ -8,6 +8,7 @@ from sensor_msgs.msg import Image
 import jrun
 from jrun_ros import images, vision
 
+# The name of each task's topic.
 NAMES = {
     "detect": "detections",
     "classify": "classification",
@@ -17,7 +18,8 @@ NAMES = {
     "text": "text",
     "points": "keypoints",
 }
-# The tasks that have a topic as a later stage too. A later class or text goes into its detection.
+# A later stage runs on each detection of an earlier one. Only these tasks have a topic as a later stage.
+# A later stage's class or text is added to the message of its detection.
 LATER = ("detect", "embed", "points")
 
 # One answer for a whole frame, or one for each detection, with None where the stage did not run.
@@ -25,11 +27,12 @@ Answers = Sequence[Optional[jrun.StageAnswer]]
 
 
 def _detections(answers: Answers) -> List[jrun.Detection]:
+    """The detections of all `answers`, in one list."""
     return [one for answer in answers if answer is not None for one in answer.detections or []]
 
 
 def _row(answer: Optional[jrun.StageAnswer]) -> Optional[bytes]:
-    """An embedding or a set of points, as floats."""
+    """The answer's embedding or its points, as the bytes of 32-bit floats; None if there is no answer."""
     if answer is None:
         return None
     if answer.keypoints is None:
@@ -53,7 +56,10 @@ class Topic(NamedTuple):
         return Image
 
     def message(self, header: Any, whole: jrun.Answer, numbers: bool) -> Any:
-        """With `numbers`, a class is given by its ID and not by its label."""
+        """This topic's message for `whole`, the answer of the whole model or pipeline.
+
+        With `numbers`, a class is given by its ID and not by its label.
+        """
         first = whole.stages[self.path[0]] if whole.stages else whole
         answers: Answers = [first]
         for stage in self.path[1:]:
@@ -69,7 +75,7 @@ class Topic(NamedTuple):
 
 
 def _namespace(stage: str) -> str:
-    """A ROS name has no hyphen, and does not start with a digit."""
+    """The stage's name as a ROS name, which has no hyphen and does not start with a digit."""
     return ("stage_" if stage[0].isdigit() else "") + stage.replace("-", "_")
 
 
@@ -79,7 +85,7 @@ def _path(stages: Dict[str, Any], name: Optional[str]) -> Tuple[str, ...]:
 
 
 def of(model: Dict[str, Any]) -> List[Topic]:
-    """The topics of the model that `Session.describe` gave."""
+    """The topics to publish for `model`, a result of `Session.describe`. Fails if none, or if two clash."""
     topics = []
     if model["task"] in NAMES:
         topics.append(Topic(NAMES[model["task"]], model["task"], ()))

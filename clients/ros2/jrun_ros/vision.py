@@ -1,6 +1,6 @@
-"""Answers as `vision_msgs`, whose fields differ between Foxy, Galactic, and Humble and later.
+"""Turns answers into `vision_msgs`, whose fields differ between ROS 2 Foxy, Galactic, and Humble and later.
 
-A function that takes the module `vision_msgs.msg` sets the fields that the module's classes have.
+The parameter `messages` is the module `vision_msgs.msg`. Each function sets the fields that its version has.
 """
 
 import importlib
@@ -13,7 +13,7 @@ Hypothesis = Tuple[str, float]
 
 
 def module() -> Any:
-    """`vision_msgs.msg`, which only some tasks need."""
+    """Imports `vision_msgs.msg`. That is done on demand, since only some tasks need it."""
     try:
         return importlib.import_module("vision_msgs.msg")
     except ImportError:
@@ -27,7 +27,10 @@ def _name(found: Union[jrun.Detection, jrun.Ranked], numbers: bool) -> str:
 
 
 def hypotheses(answer: jrun.StageAnswer, numbers: bool) -> List[Hypothesis]:
-    """A classifier's classes, or a reader's line unless that is empty. Other tasks have none."""
+    """A classifier's classes, or a text reader's line unless that is empty. Other tasks have none.
+
+    With `numbers`, a class is given by its ID and not by its label.
+    """
     if answer.text:
         return [(answer.text, answer.score or 0.0)]
     top = answer.top or []
@@ -70,7 +73,8 @@ def detections(messages: Any, header: Any, found: Sequence[jrun.Detection], numb
         centre = getattr(box.center, "position", box.center)
         centre.x, centre.y, box.size_x, box.size_y, box.center.theta = map(float, one.oriented or upright)
         if one.track is not None and hasattr(detection, "tracking_id"):
-            detection.is_tracking, detection.tracking_id = True, str(one.track)
+            detection.is_tracking = True
+            detection.tracking_id = str(one.track)
         elif one.track is not None:
             detection.id = str(one.track)
         array.detections.append(detection)
@@ -78,10 +82,12 @@ def detections(messages: Any, header: Any, found: Sequence[jrun.Detection], numb
 
 
 def classification_type(messages: Any) -> Any:
+    """The message class for a classification, which older versions of ROS call `Classification2D`."""
     return getattr(messages, "Classification", None) or messages.Classification2D
 
 
 def classification(messages: Any, header: Any, found: Sequence[Hypothesis]) -> Any:
+    """A classification message with the classes or texts in `found`."""
     message = classification_type(messages)()
     message.header = header
     message.results = [_fill(messages.ObjectHypothesis(), hypothesis) for hypothesis in found]

@@ -19,6 +19,7 @@ PARAMETERS = {
 
 
 def generate_launch_description() -> Any:
+    """Declares the launch arguments, and starts the node with them. `ros2 launch` calls this."""
     arguments = [DeclareLaunchArgument(name, default_value=usual) for name, (_, usual) in PARAMETERS.items()]
     values = {
         name: ParameterValue(LaunchConfiguration(name), value_type=kind)

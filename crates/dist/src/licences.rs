@@ -9,8 +9,10 @@ use serde::Deserialize;
 
 /// The processors that an archive has programs for.
 const TARGETS: [&str; 2] = ["aarch64-unknown-linux-gnu", "x86_64-unknown-linux-gnu"];
+/// A file whose name starts with one of these, in any case, is a licence file.
 const FILE_NAMES: [&str; 6] = ["LICENSE", "LICENCE", "UNLICENSE", "COPYING", "COPYRIGHT", "NOTICE"];
 
+/// The part of the output of `cargo metadata` that is needed here.
 #[derive(Deserialize)]
 struct Metadata {
     packages: Vec<Package>,
@@ -38,11 +40,12 @@ fn cargo(arguments: &[&str], target_flag: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// Adds the licence files under `folder`. A vendored library's can be two folders down.
+/// Adds to `files` the licence files in `folder`, and in its subfolders up to `depth` levels down.
 fn find(folder: &Path, depth: usize, files: &mut BTreeSet<PathBuf>) -> Result<()> {
     for entry in fs_err::read_dir(folder)? {
         let entry = entry?;
-        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().to_uppercase());
+        let path = entry.path();
+        let name = entry.file_name().to_string_lossy().to_uppercase();
         if path.is_dir() && depth > 0 {
             find(&path, depth - 1, files)?;
         } else if path.is_file() && FILE_NAMES.iter().any(|start| name.starts_with(start)) {
@@ -72,9 +75,11 @@ pub fn notice(program: &str) -> Result<String> {
         if !used.contains(&vec![name.as_str(), &format!("v{version}")]) {
             continue;
         }
-        let (folder, mut files) = (package.manifest_path.with_file_name(""), BTreeSet::new());
+        let folder = package.manifest_path.with_file_name("");
+        let mut files = BTreeSet::new();
+        // The licence of a vendored library can be two folders down.
         find(&folder, 2, &mut files)?;
-        // One of our own crates has a licence file only for what it holds of others, such as a font.
+        // A crate of this workspace is listed only if it ships the licence of third-party material, such as a font.
         if package.source.is_none() && files.is_empty() {
             continue;
         }

@@ -23,12 +23,13 @@ enum Program {
     Jrun,
 }
 
+/// Writes a file, and makes its folder first.
 fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     fs_err::create_dir_all(path.parent().expect("it is in a folder"))?;
     Ok(fs_err::write(path, bytes)?)
 }
 
-/// `command` without the subcommands that are not for people, which completions would offer.
+/// A copy of `command` without its hidden subcommands, which shell completions would otherwise offer.
 fn public(command: &Command, name: &'static str) -> Command {
     let visible = command.get_subcommands().filter(|each| !each.is_hide_set());
     Command::new(name)
@@ -37,6 +38,7 @@ fn public(command: &Command, name: &'static str) -> Command {
         .subcommands(visible.cloned())
 }
 
+/// Writes the shell completions, man pages and third-party licences of `program` into the folder `share`.
 fn fill(program: Program, share: &Path) -> Result<()> {
     let (name, command) = match program {
         Program::Jdeploy => ("jdeploy", jdeploy::command()),

@@ -18,6 +18,7 @@ pub enum Backend {
 }
 
 impl Backend {
+    /// The library's name for a backend of the `engine` crate.
     pub(crate) fn of(backend: engine::Backend) -> Self {
         match backend {
             engine::Backend::Tensorrt => Self::Tensorrt,

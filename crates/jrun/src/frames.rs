@@ -13,7 +13,7 @@ use crate::Session;
 pub struct SourceFrame(feed::Frame);
 
 impl SourceFrame {
-    /// Its pixels, as the decoder gave them. `to_rgb` makes a picture of those.
+    /// The frame's pixels, in the decoder's format. `to_rgb` turns them into a picture.
     pub fn pixels(&self) -> Frame<'_> {
         self.0.pixels.frame()
     }
@@ -63,6 +63,7 @@ impl Session {
         }))
     }
 
+    /// Answers one frame of a source. After a camera's outage, tracks and recurrent state start afresh.
     fn answer_frame(&mut self, frame: feed::Frame) -> Result<(SourceFrame, Prediction)> {
         if frame.follows_outage {
             self.reset();

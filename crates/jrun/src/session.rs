@@ -23,7 +23,7 @@ pub struct Session {
     pub(crate) name: String,
     pub(crate) release: Option<u64>,
     pub(crate) pipeline: Pipeline,
-    /// Each stage's verdict.
+    /// For each stage (one model of a pipeline), the record of the engine that passed the check.
     pub(crate) verdicts: Vec<Verdict>,
     /// The time that opening spent on preparing and checking.
     #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only `jrun bench` reads it"))]
@@ -33,6 +33,7 @@ pub struct Session {
 
 /// What a session remembers of the frames that a program has given it.
 struct History {
+    /// The tracks and the recurrent state.
     stream: Stream,
     parameters: Parameters,
     frames: u64,
@@ -65,6 +66,7 @@ impl Session {
         Self::open(&store, &origin, &OpenOptions::default(), &|event| event.show(&progress))
     }
 
+    /// Loads the model or pipeline at `origin`, and reports progress to `say`.
     pub(crate) fn open(
         store: &Store,
         origin: &Origin,
@@ -90,12 +92,12 @@ impl Session {
         self.pipeline.interface().task().name
     }
 
-    /// The backend that it runs on, or that a pipeline's first stage does.
+    /// The backend that the model runs on. For a pipeline, it is the first stage's.
     pub fn backend(&self) -> Backend {
         Backend::of(self.verdicts[0].backend)
     }
 
-    /// The precision of its floats, or of those of a pipeline's first stage.
+    /// The precision of the model's floats. For a pipeline, it is the first stage's.
     pub fn precision(&self) -> Precision {
         if self.verdicts[0].precision.is_half() { Precision::Fp16 } else { Precision::Fp32 }
     }
@@ -105,8 +107,8 @@ impl Session {
         self.verdicts[0].precision == engine::Precision::Int8
     }
 
-    /// Its preprocessing, labels and colours, or those of a pipeline's first stage.
-    /// A model that takes only tensors has none.
+    /// The model's preprocessing, labels and colours. For a pipeline, they are the first stage's.
+    /// Fails for a model that takes only tensors.
     pub fn recipe(&self) -> Result<&Recipe> {
         self.pipeline.interface().first().pictures()
     }
@@ -116,7 +118,7 @@ impl Session {
         self.next(self.input(frame)?, self.pipeline.interface().default_view(), None, None)
     }
 
-    /// The answer for `frame` in an earlier `prediction`, which saves an allocation a frame.
+    /// Writes the answer for `frame` over an earlier `prediction`, which saves an allocation for each frame.
     pub fn predict_into(&mut self, frame: Frame, prediction: &mut Prediction) -> Result<()> {
         let input = self.input(frame)?;
         let spare = std::mem::replace(prediction, Prediction::empty());
@@ -131,7 +133,8 @@ impl Session {
         self.next(input, self.pipeline.interface().default_view(), None, None)
     }
 
-    /// From now on, gives each detection a track. A pipeline's later stages then vote on each track.
+    /// From now on, gives each detection a track, which follows one object from frame to frame.
+    /// A pipeline's later stages then vote on a tracked object's class or text over its frames.
     pub fn track(&mut self) -> Result<()> {
         let parameters = Parameters::default().with(&detect::TRACK, Value::On);
         let interface = self.pipeline.interface();
@@ -167,16 +170,18 @@ impl Session {
         running(|| self.pipeline.engine()?.infer(inputs))
     }
 
+    /// The part of the model or pipeline that answers for `task`. Fails if no part does.
     fn view(&self, task: &'static Definition) -> Result<View> {
         self.pipeline.interface().view(Task::new(task), &self.name)
     }
 
-    /// `frame` as an input, unless its pixels are in other units than the model was trained on.
+    /// Wraps `frame` as an input. Fails if its pixels are in other units than the model was trained on.
     pub(crate) fn input<'a>(&self, frame: Frame<'a>) -> Result<Input<'a>> {
         self.pipeline.interface().admit_input(Input::Frame(frame)).map(|()| Input::Frame(frame))
     }
 
-    /// The answer for the program's next frame, with the session's own parameters unless others are given.
+    /// Answers `input` as the next frame of the session's stream. Without `parameters`, the session's own apply.
+    /// `spare` is an earlier answer whose buffers may be reused.
     fn next(
         &mut self,
         input: Input,
@@ -201,6 +206,7 @@ impl Session {
         })
     }
 
+    /// Answers `request` as it is, without using or changing the session's history of frames.
     #[cfg(feature = "cli")]
     pub(crate) fn answer(&mut self, request: Request) -> Result<Prediction> {
         running(|| self.pipeline.answer(request))

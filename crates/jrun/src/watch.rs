@@ -1,4 +1,5 @@
-//! Ends the process when a step never returns, and names that step.
+//! A watchdog: it ends the process when a step takes too long, and names that step.
+//! A step is a piece of work that could hang, with a name such as "running the network".
 
 use std::sync::Mutex;
 use std::thread::ThreadId;
@@ -9,7 +10,7 @@ use report::locked;
 /// The step that each thread runs, and its start. A server loads one model while another answers.
 static STEPS: Mutex<Vec<(ThreadId, String, Instant)>> = Mutex::new(Vec::new());
 
-/// Says what this thread runs from now on; `None` while nothing that could hang does.
+/// Records that this thread starts `step` now. `None` says that the thread runs nothing that could hang.
 pub(crate) fn set(step: Option<&str>) {
     let mut steps = locked(&STEPS);
     let thread = std::thread::current().id();
@@ -17,7 +18,7 @@ pub(crate) fn set(step: Option<&str>) {
     steps.extend(step.map(|step| (thread, step.to_owned(), Instant::now())));
 }
 
-/// Does `work` as the step `step`.
+/// Runs `work` under the watchdog's time limit. `step` names the work in the error.
 pub(crate) fn during<T>(step: &str, work: impl FnOnce() -> T) -> T {
     set(Some(step));
     let result = work();

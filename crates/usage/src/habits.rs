@@ -1,4 +1,5 @@
-//! Habits from Ultralytics' `yolo` command. One that means the same here is translated, and any other gets a hint.
+//! Habits: the options and modes that users know from Ultralytics' `yolo` command.
+//! A habit that has an equivalent here is translated, and any other gets an error with a hint.
 //!
 //! No error quotes a value, since a source may hold a camera's password.
 
@@ -10,11 +11,11 @@ use report::{Error, Result, error};
 
 /// An option of Ultralytics', written as `--name VALUE` or `name=VALUE`.
 struct Habit {
-    /// Its names there, with `-` for `_`.
+    /// The option's names in Ultralytics, with `-` for `_`.
     names: &'static [&'static str],
     /// Our arguments that mean the same, by their IDs.
     ours: &'static [&'static str],
-    /// What to do for a command that has none of those.
+    /// The advice to give if the command has none of the arguments in `ours`.
     hint: &'static str,
 }
 
@@ -128,6 +129,7 @@ const MODES: [(&[&str], &str); 7] = [
     (&["train"], "train with your own framework, and deploy the result with `jdeploy push best.pt BOARD`"),
 ];
 
+/// The option of Ultralytics' that is called `name`, spelt with `-` or `_`.
 fn find_habit(name: &str) -> Option<&'static Habit> {
     let name = name.replace('_', "-");
     HABITS.iter().find(|habit| habit.names.contains(&name.as_str()))
@@ -154,19 +156,23 @@ struct Translation<'a> {
 }
 
 impl Translation<'_> {
+    /// The error for an option or a mode `name` that the command does not take.
     fn refusal(&self, name: &str, hint: &str) -> Error {
         let command = self.command.get_bin_name().unwrap_or(self.command.get_name());
         error!(Usage, "`{command}` takes no `{name}`").hint(hint)
     }
 
-    /// Whether the next word can only be a command, or a file that is not there. A board may be called `train`.
+    /// Whether the next word stands where only a subcommand or an input file can, and names no file (`is_file`).
+    /// Only there is a word such as `train` taken for Ultralytics' mode. Elsewhere it may be a board's name.
     fn expects_a_command(&self, is_file: bool) -> bool {
         let takes_files_first =
             self.command.get_positionals().next().is_some_and(|first| first.get_id() == "input");
-        self.command.has_subcommands() || takes_files_first && !is_file && self.words.len() == self.start
+        let is_first_argument = self.words.len() == self.start;
+        self.command.has_subcommands() || (takes_files_first && is_first_argument && !is_file)
     }
 
-    /// Adds our form of `habit`, which was written as `name`.
+    /// Adds our equivalent of `habit`, which the user wrote as `name`.
+    /// Fails with a hint if the command has no equivalent, or if `value` is missing.
     fn add(&mut self, name: &str, habit: &Habit, value: Option<OsString>) -> Result<()> {
         let argument_named =
             |ours: &&str| self.command.get_arguments().find(|argument| argument.get_id().as_str() == *ours);
@@ -217,7 +223,7 @@ pub fn translate(mut program: Command, words: impl IntoIterator<Item = OsString>
             None => None,
         };
         // Our own `--device` takes fewer values than Ultralytics', and so needs the hint too.
-        let our_flag = flag_of(line.command, name).filter(|_| name != "--device");
+        let our_flag = if name == "--device" { None } else { flag_of(line.command, name) };
         if let Some(flag) = our_flag {
             let has_next = attached.is_none()
                 && flag.get_action().takes_values()

@@ -24,6 +24,7 @@ impl Page {
         Self { main_flags: Some(flags), ..self }
     }
 
+    /// Puts the examples before the help of `command`, and hides all but the main flags from `-h`.
     fn apply(&self, command: Command) -> Command {
         let indented: Vec<String> =
             self.examples.lines().map(|line| format!("  {line}").trim_end().to_owned()).collect();
@@ -43,7 +44,7 @@ pub fn with_help(program: Command, pages: &[Page]) -> Command {
     with_pages(program, "", pages)
 }
 
-/// `path` holds the words that name `command`.
+/// Gives `command` and each command below it its page. `path` holds the words that name `command`.
 fn with_pages(command: Command, path: &str, pages: &[Page]) -> Command {
     let command = match pages.iter().find(|page| page.command == path) {
         Some(page) => page.apply(command),

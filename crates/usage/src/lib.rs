@@ -1,4 +1,4 @@
-//! The help of both command lines, and what they make of habits from Ultralytics.
+//! The help of `jdeploy` and `jrun`, and the translation of options that users know from Ultralytics' `yolo`.
 //! This crate is internal: only the `jrun` crate is a stable interface.
 
 mod habits;

@@ -23,10 +23,10 @@ const FIRST_STALE: Duration = Duration::from_secs(10);
 /// Holds a source's latest frame.
 pub type Latest = watch::Sender<Option<Arc<AnsweredFrame>>>;
 
-/// A frame and its answer. It is drawn only if someone looks, and then once for all.
+/// A frame and its answer. Its overlay is drawn when a client first asks, and is then shared by all clients.
 pub struct AnsweredFrame {
     pub source: usize,
-    /// Its numbers count on across the source's restarts.
+    /// The frame's number and its count of dropped frames go on across the source's restarts.
     pub frame: Frame,
     pub fps: Option<f64>,
     /// When the frame went to the model.

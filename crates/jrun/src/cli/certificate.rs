@@ -53,7 +53,7 @@ fn make(path: &Path) -> Result<()> {
 }
 
 impl Identity {
-    /// The user's `chain` and `key`, or else the board's own, which is made if need be.
+    /// The `given` files of a certificate chain and its key, or else the board's own pair, which is made if need be.
     pub fn find(store: &Store, given: Option<(PathBuf, PathBuf)>) -> Result<Self> {
         if given.is_none() && !own_file(store).exists() {
             make(&own_file(store))?;
@@ -63,6 +63,7 @@ impl Identity {
     }
 
     /// The hash of the public half of the user's `key` or of the board's own, as curl's `--pinnedpubkey` takes it.
+    /// `None` if the key cannot be read.
     pub fn pin(store: &Store, key: Option<&Path>) -> Option<String> {
         let key = cryptography()
             .key_provider

@@ -8,12 +8,12 @@ use rules::delivery::Delivery;
 use tasks::detect::{Detector, TRACK};
 use tasks::parameters::{Parameters, Value};
 
-/// `parameters` with the tracks that rules need.
+/// `parameters` with tracking turned on, which rules need.
 pub fn with_tracks(parameters: Parameters) -> Parameters {
     parameters.with(&TRACK, Value::On)
 }
 
-/// Fails unless the answers in `view` have detections, of every class that `rules` name.
+/// Fails unless `view` has a detector on the whole frame, and the detectors know every class that `rules` name.
 pub fn admit(rules: &Rules, interface: &PipelineInterface, view: View) -> Result<()> {
     let detectors =
         interface.whole_frame(view).filter(|(_, stage)| stage.model.decoder.get::<Detector>().is_some());
@@ -26,7 +26,7 @@ pub fn admit(rules: &Rules, interface: &PipelineInterface, view: View) -> Result
     rules.admit_classes(&labels)
 }
 
-/// Starts the delivery of the events of the model `name`.
+/// Starts sending the events of `rules` to their outputs. They are stored in the folder of the model `name`.
 pub fn deliver(rules: Rules, name: &str) -> Result<Delivery> {
     Delivery::start(rules, &Store::locate()?.root().join("events").join(name))
 }

@@ -21,6 +21,7 @@ const TASK_FLAGS: [&str; 14] = [
     "max-frames",
 ];
 
+/// The examples and the main flags for the command of `task`.
 fn task_page(task: Task) -> Page {
     let command = task.command;
     let second = match command {

@@ -10,7 +10,7 @@ use report::{Result, note};
 use crate::cli::answered::Latest;
 use crate::cli::worker::Worker;
 
-/// Why the live release is not the one that answers.
+/// A release that went live but could not be loaded, so that an earlier release still answers.
 #[derive(Clone)]
 pub struct Refused {
     pub release: Option<u64>,
@@ -38,15 +38,17 @@ impl LiveModel {
         locked(&self.worker).clone()
     }
 
-    /// Lets programs read a server's sources.
+    /// Lets clients of the local socket read a server's sources, each given by its name and its latest frame.
     pub fn share_cameras(&self, cameras: Vec<(String, Latest)>) {
         self.cameras.get_or_init(|| cameras);
     }
 
+    /// The name and the latest frame of each of the server's sources. It is empty outside a server.
     pub fn cameras(&self) -> &[(String, Latest)] {
         self.cameras.get().map_or(&[], Vec::as_slice)
     }
 
+    /// Makes `worker` the one that answers, and forgets any refused release.
     pub fn replace(&self, worker: Worker) {
         *locked(&self.refused) = None;
         *locked(&self.worker) = Arc::new(worker);
@@ -61,7 +63,7 @@ impl LiveModel {
         switch_to: impl Fn(&Release) -> Result<()>,
     ) {
         const POLL: Duration = Duration::from_millis(250);
-        /// How long to leave a release that would not load. It may only have lacked memory.
+        /// How long to wait before retrying a release that would not load. It may only have lacked memory.
         const RETRY: Duration = Duration::from_secs(60);
         let name = loaded.manifest.name.clone();
         let mut last_failure = None::<(Result<Release>, Instant)>;

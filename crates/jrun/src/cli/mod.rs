@@ -62,6 +62,7 @@ enum Command {
     Enroll(manage::Enroll),
     /// Take one look at what is published, and bring this board to it
     Pull(pull::Pull),
+    // The commands from here on are internal: `jdeploy`, the clients, or `jrun` itself start them.
     #[command(hide = true)]
     Listen(local::Listen),
     #[command(hide = true)]
@@ -80,10 +81,11 @@ enum Command {
     Capture,
 }
 
-/// Whether all went well. A command that gives `false` has said what did not.
+/// What a command gives: `Ok(true)` for success, which is exit status 0.
+/// `Ok(false)` is a failure that the command has reported already, and `Err` is one that is still to be printed.
 type Outcome = Result<bool>;
 
-/// This process's command line, with habits from Ultralytics translated.
+/// This process's command line, with options in the style of Ultralytics' `yolo` translated to ours.
 fn arguments() -> Result<Vec<std::ffi::OsString>> {
     usage::translate(Cli::command(), std::env::args_os())
 }

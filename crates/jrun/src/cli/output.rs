@@ -1,4 +1,4 @@
-//! Output files: whole or absent, and never in an input's place.
+//! Writes output files atomically, and keeps them from replacing an input.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use report::{Result, ensure, file_to_write, unwritable};
 use tasks::written;
 
-/// What tells one file from another, whatever the path to it.
+/// The device and inode of the file at `path`, which are the same for all paths to it; `None` if there is no file.
 pub fn identity(path: &Path) -> Option<(u64, u64)> {
     path.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
@@ -30,11 +30,12 @@ impl Guard {
         Self(paths.into_iter().filter_map(|path| identity(path)).collect())
     }
 
+    /// Whether `path` leads to one of the guarded files.
     pub fn keeps(&self, path: &Path) -> bool {
         identity(path).is_some_and(|file| self.0.contains(&file))
     }
 
-    /// Fails if the output that the user named is one of these files.
+    /// Fails if the output `path` leads to one of the guarded files.
     pub fn check(&self, path: &Path) -> Result<()> {
         ensure!(
             !self.keeps(path),
@@ -46,7 +47,8 @@ impl Guard {
     }
 }
 
-/// Writes a file whole or not at all, and marks it as ours. A device or a pipe is written to as it is.
+/// Writes a file whole or not at all, and marks it as an output that a later run may replace.
+/// A device or a pipe is written to directly.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     let failed = |cause| unwritable(path, cause);
     if path.metadata().is_ok_and(|file| !file.is_file()) {
@@ -61,8 +63,8 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     written::mark(path)
 }
 
-/// Makes an empty file at `path`, or if that is taken at `STEM-2.ENDING`, `STEM-3.ENDING` and so on.
-/// `ending` is the part of its name that stays last.
+/// Makes an empty file at `path`, or if that is taken at `STEM-2.ENDING`, `STEM-3.ENDING` and so on. Gives its path.
+/// `ending` is the part of the file's name that goes after the number.
 pub fn claim_new(path: &Path, ending: &str) -> Result<PathBuf> {
     file_to_write(path)?;
     let whole = path.as_os_str().as_bytes();

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::Session;
 
-/// Which model answered, and how it ran: for a pipeline, how its first stage did.
+/// A JSON object with the model's name, backend and precision. For a pipeline, the last two are its first stage's.
 #[derive(Clone)]
 pub struct Stamp(Value);
 

@@ -22,9 +22,9 @@ use crate::cli::counting;
 use crate::cli::stamp::{Stamp, merged};
 use crate::session::running;
 
-/// How long a run waits at its end for an output that takes nothing, unless `--timeout` says.
+/// How long a finished run waits for an output (a webhook, say) that accepts no events, unless `--timeout` is given.
 const DELIVERY: Duration = Duration::from_secs(30);
-/// How long a run waits after Ctrl-C for an output that takes nothing.
+/// How long a run waits after Ctrl-C for an output that accepts no events.
 const LAST_DELIVERY: Duration = Duration::from_secs(2);
 
 /// Gives the JSON of a frame's answer.
@@ -43,6 +43,7 @@ pub struct StreamRun<'a> {
     pub json: bool,
 }
 
+/// A frame with the model's answer, and with the rules' counts and events if there are rules.
 struct Answered {
     frame: Frame,
     prediction: Prediction,
@@ -53,6 +54,7 @@ struct Answered {
 struct Finished {
     line: Result<String>,
     dropped: u64,
+    /// The drawn frame for the overlay video: its pixels, its size and its position in the video.
     overlay: Option<(Vec<u8>, Size, Duration)>,
 }
 
@@ -66,12 +68,13 @@ struct Answers<'a> {
     watcher: Option<&'a mut Watcher>,
     /// The feed's next result, if it was taken early for an upload or to look for the file's end.
     next: Option<Result<Option<Frame>>>,
-    /// The pixels of that frame, once they are on the GPU.
+    /// The pixels of the frame in `next`, once they are on the GPU.
     uploaded: Option<Surface>,
     remaining: usize,
 }
 
 impl Answers<'_> {
+    /// Answers the next frame, and applies the rules to it. `None` at the source's end, or after `--max-frames`.
     fn next(&mut self) -> Result<Option<Answered>> {
         let Some(remaining) = self.remaining.checked_sub(1) else { return Ok(None) };
         self.remaining = remaining;
@@ -87,10 +90,10 @@ impl Answers<'_> {
         let prediction = self.predict(&frame).map_err(|error| self.run.in_frame(&frame, error))?;
         let mut observation = None;
         if let Some(watcher) = &mut self.watcher {
-            // A file's last answer bears the events that were under way.
+            // The events that are still pending are reported with the last answer.
             let is_file = matches!(self.run.source, Source::File(_));
             let is_last = remaining == 0
-                || is_file && !matches!(self.next.get_or_insert_with(|| self.feed.take()), Ok(Some(_)));
+                || (is_file && !matches!(self.next.get_or_insert_with(|| self.feed.take()), Ok(Some(_))));
             let mut observed = watcher.watch(&frame, &prediction, self.feed.reel(), is_last)?;
             observed.events.splice(..0, earlier_events);
             observation = Some(observed);
@@ -98,6 +101,7 @@ impl Answers<'_> {
         Ok(Some(Answered { frame, prediction, observation }))
     }
 
+    /// Runs the model on `frame`. Meanwhile a file's next frame is uploaded to the GPU, if it is decoded already.
     fn predict(&mut self, frame: &Frame) -> Result<Prediction> {
         let Self { run, session, feed, next, .. } = self;
         let request = Request {
@@ -107,7 +111,7 @@ impl Answers<'_> {
         };
         let (prediction, surface) = running(|| {
             session.pipeline.answer_and_upload(request, || {
-                // A camera's frame would only grow stale while it waits.
+                // A camera's next frame is not taken early, since it would grow stale while it waits.
                 *next = if run.options.live {
                     None
                 } else {
@@ -144,13 +148,13 @@ fn counts_text(counts: &Value) -> String {
 }
 
 impl StreamRun<'_> {
-    /// Fails for what is wrong before a model is loaded.
+    /// Checks the flags and the rules, as far as that can be done before a model is loaded.
     pub fn check(&self) -> Result<()> {
         let known = self.overlay.is_none_or(|path| has_ending(path, &CONTAINERS));
         ensure!(known, Usage, "a video's `--overlay` must end in one of: {}", CONTAINERS.join(", "));
         let sized = *self.source != Source::Stdin || self.options.capture.frame.is_some();
         ensure!(sized, Usage, "raw frames on stdin need their size, as in `--frame 1280x720`");
-        // A server's file may have rules for its other cameras too.
+        // A rules file that was written for a server may also have rules for other cameras.
         if let Some(rules) = self.rules
             && let Err(error) = rules.admit_sources(&[self.source.name()])
         {
@@ -162,11 +166,12 @@ impl StreamRun<'_> {
         Ok(())
     }
 
+    /// Adds the number of `frame` and the source's name to `error`.
     fn in_frame(&self, frame: &Frame, error: Error) -> Error {
         error.within(format!("frame {} of `{}`", frame.number, self.source.name()))
     }
 
-    /// Answers each frame with a line, until the source ends or Ctrl-C. Then waits for the events to be delivered.
+    /// Prints an answer for each frame, until the source ends or Ctrl-C. Then waits for the events to be delivered.
     pub fn run(&self, session: &mut Session, view: View, describe: Describe) -> Result<()> {
         interrupt::catch()?;
         let Some(rules) = self.rules else { return self.answer_all(session, view, describe, None) };
@@ -185,6 +190,8 @@ impl StreamRun<'_> {
         answered.and(ended).and(delivered)
     }
 
+    /// Answers and prints each frame, records the overlay video, and ends with a summary.
+    /// `watcher` applies the rules, if there are any.
     fn answer_all(
         &self,
         session: &mut Session,

@@ -22,10 +22,10 @@ use crate::open::OpenOptions;
 use crate::open::model::Origin;
 use crate::session::running;
 
-/// The worker stops after this many failures in a row. A faulted CUDA context stays so, until a new process starts.
+/// The worker stops after this many failures in a row, since only a new process recovers from a CUDA fault.
 const MOST_FAILURES: usize = 3;
 
-/// Owns an input, wherever that lies.
+/// Owns the pixels or tensors of an input, so that they can be lent to the worker's thread.
 pub trait InputOwner: Send + Sync + 'static {
     fn input(&self) -> Result<Input<'_>>;
 }
@@ -108,11 +108,12 @@ impl std::ops::Deref for Worker {
     }
 }
 
+/// Whether `result` is a failure of the backend, and not a refusal of the input.
 fn is_failure<T>(result: &Result<T>) -> bool {
     result.as_ref().is_err_and(|error| error.kind == Kind::Failed)
 }
 
-/// Answers all that was `asked` in one run, and gives whether the backend failed.
+/// Answers all the questions in `asked` in one run, and gives whether the backend failed.
 fn answer(session: &mut Session, asked: Vec<Queued>) -> bool {
     let (mut asked, replies): (Vec<_>, Vec<_>) =
         asked.into_iter().map(|pending| ((pending.owner, pending.question), pending.reply)).unzip();
@@ -198,13 +199,13 @@ impl Worker {
         })
     }
 
-    /// Answers once, which shows that it can and makes the next answer quick.
+    /// Answers a built-in example, which shows that the model works and makes the next answer quick.
     pub fn warm_up(&self) -> Result<()> {
         let question = Question::new(Parameters::default(), self.interface.default_view());
         self.ask(self.interface.example(Picture::built_in), question).map(drop)
     }
 
-    /// Queues the job that `make` gives for a reply, and waits for that reply.
+    /// Queues a job and waits for its result. `make` builds the job from the channel that the result is sent to.
     fn wait_for<T>(&self, make: impl FnOnce(Sender<Result<T>>) -> Job) -> Result<T> {
         let (reply, answer) = mpsc::channel();
         self.jobs.send(make(reply)).map_err(|_| stopped())?;
@@ -214,7 +215,7 @@ impl Worker {
         result
     }
 
-    /// Waits its turn, and gives `owner` back with the answer for its input.
+    /// Queues `question` about the input in `owner`, waits for the answer, and gives `owner` back with it.
     pub fn ask<T: InputOwner>(&self, owner: T, question: Question) -> Result<(T, Prediction)> {
         let size = owner.input()?.size();
         let pixels = size.width * size.height;
@@ -226,12 +227,12 @@ impl Worker {
         answer.map(|answer| (Arc::into_inner(owner).expect("the worker lets go before it replies"), answer))
     }
 
-    /// Waits its turn, and gives the bare network's outputs.
+    /// Queues `tensors`, and waits for the network's raw outputs.
     pub fn infer(&self, tensors: Vec<Tensor>) -> Result<Vec<Tensor>> {
         self.wait_for(|reply| Job::Infer(tensors, reply))
     }
 
-    /// Fails once the session has given up.
+    /// Fails if the worker's thread has ended, as it does after [`MOST_FAILURES`] failures in a row.
     pub fn check(&self) -> Result<()> {
         if self.thread.is_finished() { Err(stopped()) } else { Ok(()) }
     }
@@ -243,6 +244,7 @@ impl Worker {
     }
 }
 
+/// The error for a worker whose thread has ended.
 fn stopped() -> Error {
     error!(Failed, "the model has stopped answering").hint("start it again; `jrun verify` checks the GPU")
 }

@@ -48,7 +48,8 @@ impl From<Failure> for Error {
     }
 }
 
-/// The environment variables that let a process find cuDNN and TensorRT in `folders`, or where ours point.
+/// The environment variables that let a process find cuDNN and TensorRT in `folders`.
+/// Where `folders` names none, this process's `NVIDIA_CUDNN` or `NVIDIA_TENSORRT` gives the folder.
 /// Those libraries open their parts by soname, so the folders are added to `LD_LIBRARY_PATH` too.
 /// Only variables that differ from this process's are listed.
 pub fn library_environment(folders: &Folders) -> Vec<(&'static str, OsString)> {
@@ -78,15 +79,15 @@ pub fn library_environment(folders: &Folders) -> Vec<(&'static str, OsString)> {
     variables
 }
 
-/// Called in the child: it must not outlive a parent that is killed.
+/// Has the kernel kill this child process when its parent ends.
 #[cfg(feature = "cli")]
 pub fn die_with_parent() {
     // Where this is refused, an orphan only finishes its work for nothing.
     let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
 }
 
-/// Called in a child that prepares a model: the robot's own processes come first, for the
-/// processor and when memory runs out.
+/// Lowers this child's CPU priority and makes it the first to be killed for memory, to spare the robot's processes.
+/// The child also ends with its parent.
 #[cfg(feature = "cli")]
 pub fn yield_to_others() {
     die_with_parent();
@@ -100,8 +101,8 @@ impl Launcher {
         Self { program, folders, store, timeout, deadline: None }
     }
 
-    /// Runs `jrun` with `arguments`, passes its events to `say`, and gives its answer. It starts with
-    /// `step`, in `phase`.
+    /// Runs `jrun` with `arguments`, passes its events to `say`, and gives its answer.
+    /// `step` names the child's work in errors, and `phase` sets its time limit, until the child reports others.
     pub fn run<T: DeserializeOwned>(
         &self,
         arguments: &[&OsStr],
@@ -167,7 +168,7 @@ impl Launcher {
     }
 }
 
-/// The error for a child that ended without an answer.
+/// The error for a child that ended during `step` without an answer. It quotes the last four lines of `stderr`.
 fn exit_error(status: ExitStatus, step: &str, stderr: &str) -> Error {
     if status.signal() == Some(Signal::KILL.as_raw()) {
         return error!(OutOfMemory, "killed while {step}: probably out of memory").hint(

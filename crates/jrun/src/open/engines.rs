@@ -13,6 +13,7 @@ use report::{Kind, Result, ensure, error};
 use super::model::ReadModel;
 use super::order::TrialOrder;
 
+/// Builds or loads the engines of one stage, one for each batch size.
 pub struct Engines<'a> {
     pub order: &'a TrialOrder,
     pub model: &'a ReadModel,
@@ -25,14 +26,14 @@ pub struct Engines<'a> {
 }
 
 impl Engines<'_> {
-    /// Loads the stage from the cached engines or plans that were `checked`. Also gives the records of those it loaded.
+    /// Loads the stage from the cached engines or plans that were `checked`. Also gives a record of each loaded file.
     pub fn load(&mut self, checked: &[Batch]) -> Result<(Stage, Vec<Batch>)> {
         let networks = checked.iter().map(|batch| self.prepare(batch.size, Some(&batch.artefact)));
         let networks = networks.collect::<Result<_>>()?;
         self.stage(networks).map(|(stage, batches, _)| (stage, batches))
     }
 
-    /// The stage, its engines or plans, and whether any of those was made just now.
+    /// Builds the stage. Gives it, a record of each engine or plan, and whether any was missing from the cache.
     /// A batch size that the backend or the memory cannot take is left out.
     pub fn build(&mut self) -> Result<(Stage, Vec<Batch>, bool)> {
         let mut networks = vec![self.prepare(1, None)?];
@@ -68,7 +69,7 @@ impl Engines<'_> {
         ))
     }
 
-    /// The stage's network for a `batch`. A missing engine or plan is made only if none was `checked`.
+    /// Prepares the stage's network for batches of `batch` inputs. See [`Self::engine`] for `checked`.
     fn prepare(&mut self, batch: usize, checked: Option<&str>) -> Result<(Prepared, Artefact)> {
         let single = &self.model.networks[self.order.stage];
         let batched = match single.graph() {
@@ -79,7 +80,8 @@ impl Engines<'_> {
         Ok((Prepared { batch, engine }, artefact))
     }
 
-    /// The engine for `network`, which is made from the stage's.
+    /// The engine for `network`, which is the stage's network or one derived from it.
+    /// `checked` names a cached engine or plan to load. Only without it is a missing one built.
     pub fn engine(
         &mut self,
         network: &Network,
@@ -121,6 +123,7 @@ impl Engines<'_> {
         opened
     }
 
+    /// The CPU engine for `network`. Fails unless the order is for fp32 and the network fits its memory limit.
     fn cpu(&self, network: &Network) -> Result<Cpu> {
         let graph =
             network.graph().ok_or_else(|| error!(Unsupported, "only TensorRT can run an unchecked model"))?;

@@ -21,6 +21,7 @@ pub struct NetworkHash {
 }
 
 impl NetworkHash {
+    /// For a network whose hash is known already, as a release's is.
     pub fn known(hash: &str) -> Self {
         Self { hash: hash.to_owned().into(), ..Self::default() }
     }
@@ -31,10 +32,12 @@ impl NetworkHash {
         Self { source: files.map(|files| (files, format!("{:?}", spec.settings))), ..Self::default() }
     }
 
+    /// Lets the folder `cache` keep the hash from one run of the program to the next.
     pub fn remember_in(&mut self, cache: &Path) {
         self.cache = Some(cache.to_owned());
     }
 
+    /// The hash of `network`: from the cache if it is there, or else computed and then cached.
     pub fn get(&self, network: &Network) -> &str {
         self.hash.get_or_init(|| {
             let Some(memo) = self.memo(network) else { return report::sha256(&network.stored()) };
@@ -48,6 +51,7 @@ impl NetworkHash {
     }
 
     /// The cache file for the hash. Its name is a hash of the model's files, the settings, this program and the graph.
+    /// `None` if the network is too small to be worth caching, or if the cache or any of those is unknown.
     fn memo(&self, network: &Network) -> Option<PathBuf> {
         let graph = network.graph().filter(|graph| graph.parameters() >= LEAST_PARAMETERS)?;
         let (cache, (files, settings)) = self.cache.as_ref().zip(self.source.as_ref())?;
@@ -61,6 +65,7 @@ impl NetworkHash {
     }
 }
 
+/// Writes `hash` to the file `memo`, followed by a checksum that shows later damage.
 fn remember(memo: &Path, hash: &str) -> std::io::Result<()> {
     if let Some(folder) = memo.parent() {
         fs_err::create_dir_all(folder)?;
@@ -68,7 +73,7 @@ fn remember(memo: &Path, hash: &str) -> std::io::Result<()> {
     fs_err::write(memo, format!("{hash} {}", report::sha256(hash.as_bytes())))
 }
 
-/// The hash in the file `memo`, if its checksum follows it.
+/// The hash that [`remember`] wrote to `memo`; `None` if the file is missing or damaged.
 fn recall(memo: &Path) -> Option<String> {
     let text = fs_err::read_to_string(memo).ok()?;
     let (hash, checksum) = text.split_once(' ')?;

@@ -1,5 +1,5 @@
-//! Opens a model, and loads an engine for each stage.
-//! A stage's verdict records which engine has passed the check.
+//! Opens a model, and loads an engine for each stage. A stage is one model of a pipeline, or the only model.
+//! The check compares an engine's answers with the expected ones, and a verdict records which engine has passed.
 //! If there is no verdict, a child process prepares and checks an engine first.
 
 pub mod child;
@@ -63,6 +63,7 @@ pub struct OpenOptions {
 }
 
 impl OpenOptions {
+    /// The options that say how to read the model.
     fn reading(&self) -> ReadOptions {
         ReadOptions {
             flags: self.card.clone(),
@@ -120,13 +121,13 @@ struct Opening<'a> {
 }
 
 impl Opening<'_> {
-    /// Loads the stage, and gives its verdict too. The time that it spends on preparing and checking goes to `proving`.
+    /// Loads the stage, and gives it with its verdict. The time spent on preparing and checking is added to `proving`.
     fn open(&self, runtime: &mut Runtime, proving: &mut Duration) -> Result<(Stage, Verdict)> {
         let known = self.verdicts.known();
         if let Some(verdict) = &known {
             let on_gpu = verdict.backend != Backend::Cpu;
             match self.load(verdict, runtime) {
-                Err(stale) if stale.kind == Kind::Stale || stale.kind == Kind::Unavailable && on_gpu => {
+                Err(stale) if stale.kind == Kind::Stale || (stale.kind == Kind::Unavailable && on_gpu) => {
                     (self.say)(Event::Note(format!(
                         "preparing `{}` again: {stale}",
                         self.model.interface.stages[self.stage].name
@@ -173,8 +174,8 @@ impl Opening<'_> {
         }
     }
 
-    /// Has a child prepare and check the model, and gives its verdict and the order that it had.
-    /// The user has been told why an `earlier` verdict no longer holds.
+    /// Has child processes prepare and check the stage. Gives the verdict, and the order that the trials started from.
+    /// `earlier` is a verdict that no longer holds, and the caller has already told the user why.
     fn prove(&self, earlier: Option<&Verdict>) -> Result<(Verdict, TrialOrder)> {
         let release = self.origin.release();
         let request = &self.verdicts.request;
@@ -233,7 +234,7 @@ impl Opening<'_> {
         own_verdict.write(&self.verdicts.of_own_plans(verdict, &own_verdict.networks()))
     }
 
-    /// Loads the engines that `verdict` names. The error is `Stale` if they are not those that were checked.
+    /// Loads the engines that `verdict` names. The error is `Stale` if they differ from the engines that were checked.
     fn load(&self, verdict: &Verdict, runtime: &mut Runtime) -> Result<Stage> {
         let say = |event: Event| match event {
             Event::Step(step) | Event::Update(step) => watch::set(Some(&step)),

@@ -32,7 +32,8 @@ impl Origin {
         Ok(self.release().map_or_else(std::env::current_exe, |release| Ok(release.path(RUNNER)))?)
     }
 
-    /// The path that a trial reads the model from: a release's folder if it is to be checked as `deployed`.
+    /// The path that a trial reads the model from.
+    /// For a release, that is its folder if it is to be checked as `deployed`, and otherwise its card.
     pub fn path(&self, deployed: bool) -> PathBuf {
         match self {
             Self::Release(release) if deployed => release.folder.clone(),
@@ -46,14 +47,14 @@ impl Origin {
 /// It is also passed to the child process that prepares and checks an engine.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ReadOptions {
-    /// The card flags.
+    /// The command-line flags that override the model's card (its file of settings).
     pub flags: Settings,
     /// The shapes of raw input tensors. With these, the model needs no recipe.
     pub shapes: Option<Vec<Vec<usize>>>,
     /// The name of the task that the command is for.
     #[serde(default)]
     pub wanted: Option<String>,
-    /// For each stage, the settings that a trial on the host has shown.
+    /// For each stage, the settings that were found out by running the model on test pictures.
     #[serde(default)]
     pub shown: Vec<Settings>,
     /// Whether large weights stay in the file until something reads them. Loading a cached engine or plan reads none.
@@ -68,20 +69,21 @@ pub struct ReadModel {
     pub networks: Vec<Network>,
     pub interface: PipelineInterface,
     pub notes: Vec<Note>,
-    /// For each stage, the settings that a trial on the host has shown. A child that checks the model is told them.
+    /// For each stage, the settings that were found out by running the model on test pictures.
+    /// They are passed to the child process that checks the model.
     pub shown: Vec<Settings>,
     hashes: Vec<NetworkHash>,
 }
 
 impl ReadOptions {
     /// Reads one stage's model from `spec`.
-    /// With `answers`, fails unless each setting has a ground: a flag, a card or evidence that decides it.
+    /// With `must_answer`, fails unless a flag, a card or evidence decides each setting, so that none is a guess.
     fn read(
         &self,
         spec: &mut Spec,
         release: Option<&Release>,
         wanted: Option<Task>,
-        answers: bool,
+        must_answer: bool,
     ) -> Result<Model> {
         // A release takes pictures only if its card, or a flag, says how.
         let takes_no_pictures = release.is_some() && !spec.settings.has_pixel_values();
@@ -105,13 +107,13 @@ impl ReadOptions {
         let model = if self.shapes.is_some() || takes_no_pictures {
             let Translated { network, notes, .. } = translate(spec)?;
             Model { interface: Interface::for_tensors(&network), network, notes }
-        } else if answers && release.is_none() {
+        } else if must_answer && release.is_none() {
             Grounds { wanted, ..Grounds::default() }.read(spec, translate)?
         } else {
             let translated = translate(spec)?;
             Model::new(spec, translated, wanted)?
         };
-        if answers && !model.interface.open.is_empty() {
+        if must_answer && !model.interface.open.is_empty() {
             return Err(grounds::refusal(&model.interface.open));
         }
         Ok(model)
@@ -119,7 +121,7 @@ impl ReadOptions {
 }
 
 impl ReadModel {
-    /// A network that is given tensors.
+    /// A model of just `network`, which takes raw tensors and has no preprocessing.
     #[cfg(feature = "cli")]
     pub fn for_tensors(name: &str, network: Network) -> Self {
         Self {
@@ -137,8 +139,8 @@ impl ReadModel {
         Self::read_with(origin, reading, false)
     }
 
-    /// Reads the model. With `answers`, fails unless a flag, a card or evidence decides each of its settings.
-    pub fn read_with(origin: &Origin, reading: &ReadOptions, answers: bool) -> Result<Self> {
+    /// Reads the model. With `must_answer`, fails unless a flag, a card or evidence decides each of its settings.
+    pub fn read_with(origin: &Origin, reading: &ReadOptions, must_answer: bool) -> Result<Self> {
         let release = origin.release();
         if let Some(release) = release {
             let graphs = (0..release.manifest.stages().len()).map(|stage| StageFiles(stage).graph());
@@ -148,7 +150,7 @@ impl ReadModel {
         if let Some(release) = release {
             spec.rename(&release.manifest.name);
         }
-        // A command's task says nothing of a pipeline's stages, and `predict` nothing of any model.
+        // The command's task does not tell the tasks of a pipeline's stages, and `jrun predict` implies no task.
         let wanted = reading
             .wanted
             .as_deref()
@@ -175,7 +177,7 @@ impl ReadModel {
             if let Some(shown) = reading.shown.get(index) {
                 stage.model.add(vision::Origin::Trial, shown.clone());
             }
-            reading.read(&mut stage.model, release, wanted, answers)
+            reading.read(&mut stage.model, release, wanted, must_answer)
         };
         let PipelineModel { networks, interface, mut notes } = spec.read(read)?;
         let shown = |(index, stage): (usize, &StageSpec)| {

@@ -14,7 +14,7 @@ pub struct TrialOrder {
     /// Whether the model's path is a release's folder.
     pub deployed: bool,
     pub reading: ReadOptions,
-    /// The stage's number.
+    /// The index of the stage (one model of a pipeline) to prepare. It is 0 for a single model.
     #[serde(default)]
     pub stage: usize,
     /// The batch sizes above 1 that a GPU is to prepare.
@@ -25,7 +25,9 @@ pub struct TrialOrder {
     pub device: usize,
     pub memory_limit: Option<Limit>,
     pub tuning: Tuning,
+    /// Whether the engine's answers are to be checked. See [`Self::is_checked`].
     pub check: bool,
+    /// Whether our own kernels must run without the cuDNN library.
     #[serde(default)]
     pub without_cudnn: bool,
     /// Whether the verdict is to give the network's time.
@@ -39,7 +41,8 @@ impl TrialOrder {
         self.check && self.reading.shapes.is_none()
     }
 
-    /// The usual order, for a release's folder if `deployed`, or else for a model's file.
+    /// An order with the default settings: stage 0, checked, on the CPU in fp32.
+    /// It is for a release's folder if `deployed`, or else for a model's file.
     #[cfg(feature = "cli")]
     pub fn usual(deployed: bool, memory_limit: Option<Limit>) -> Self {
         Self {

@@ -24,6 +24,7 @@ pub struct BackendSelection<'a> {
     pub say: &'a dyn Fn(Event),
 }
 
+/// The network's time that a trial measured; `None` if the trial was not timed.
 fn network_ms(verdict: &Verdict) -> Option<f32> {
     verdict.compared.first()?.network_ms
 }
@@ -54,7 +55,7 @@ impl BackendSelection<'_> {
     }
 
     /// Selects as [`Self::run`] does, but reuses the `earlier` verdict if it can.
-    /// That needs the same backends and versions, and the earlier engine must pass the check again.
+    /// Reuse needs the same backends and versions, and the earlier engine must pass the check again.
     #[cfg(feature = "cli")]
     pub fn run_after(&self, earlier: Option<&Verdict>) -> Result<Verdict> {
         let now = || self.choice.backends().into_iter().map(|backend| (backend, self.version(backend)));
@@ -82,11 +83,12 @@ impl BackendSelection<'_> {
         Ok(Verdict { built: made.built, prepare_s: made.prepare_s, ..best })
     }
 
+    /// The version of `backend` to record in a verdict. Only TensorRT has one.
     fn version(&self, backend: Backend) -> Option<String> {
         if backend == Backend::Tensorrt { self.choice.tensorrt.clone() } else { None }
     }
 
-    /// A launcher whose children must end within so many seconds from now.
+    /// A launcher whose children must end within `wait` seconds from now. `None` keeps the present deadline.
     fn launcher_within(&self, wait: Option<u32>) -> Launcher {
         let deadline = wait.map(|seconds| Instant::now() + Duration::from_secs(seconds.into()));
         Launcher { deadline: deadline.or(self.launcher.deadline), ..self.launcher.clone() }
@@ -162,7 +164,7 @@ impl BackendSelection<'_> {
         };
         let text = serde_json::to_string(&order).context(Kind::Input, "cannot pass the flags on")?;
         let arguments = ["trial".as_ref(), "--".as_ref(), text.as_ref(), self.model.as_ref()];
-        // A runner of version 0.1 names no phase.
+        // A runner of version 0.1 does not report its phases, so the child starts in `Phase::Unknown`.
         launcher.run(&arguments, "reading the model", Phase::Unknown, self.say)
     }
 }

@@ -1,4 +1,4 @@
-//! What this machine is, and which of NVIDIA's libraries really load, each in a child of its own.
+//! Finds out what this machine is, and which of NVIDIA's libraries really load.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -17,7 +17,7 @@ pub fn system() -> Result<System> {
     Ok(System::parse(&String::from_utf8_lossy(&probe.context(Kind::Failed, "cannot run /bin/sh")?.stdout)))
 }
 
-/// Loads all libraries, side by side.
+/// Tries to load each of NVIDIA's libraries in a child process of its own, all at once, for the GPU `device`.
 pub fn all(launcher: &Launcher, device: usize) -> Libraries {
     let device = &device.to_string();
     let load = |(library, id, name): (Library, &str, &str)| {

@@ -1,4 +1,4 @@
-//! Prepares one stage on one backend in one precision, and checks its answers.
+//! A trial: prepares one stage of a model on one backend in one precision, and checks its answers.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -20,7 +20,7 @@ use super::engines::Engines;
 use super::model::{Origin, ReadModel};
 use super::order::TrialOrder;
 
-/// Runs the trial whose JSON is `order` in this child process, and replies.
+/// Runs the trial whose JSON is `order` in this child process, and replies. Gives whether the reply was sent.
 #[cfg(feature = "cli")]
 pub fn work(order: &str, model: &Path) -> bool {
     super::child::yield_to_others();
@@ -68,6 +68,7 @@ pub fn attempt(
     }
 }
 
+/// Builds the stage's engines into `open`, and checks and times them if the order asks for that.
 fn prepare_and_check(mut engines: Engines, origin: &Origin, open: &mut Option<Stage>) -> Result<Verdict> {
     let Engines { order, model, say, .. } = engines;
     // An earlier attempt's networks give their memory back first.
@@ -110,7 +111,8 @@ fn prepare_and_check(mut engines: Engines, origin: &Origin, open: &mut Option<St
     })
 }
 
-/// What the stage of `order` is checked on, and what it must give.
+/// The sample inputs of the check, and the cases that say what the stage of `order` must answer.
+/// A release stores both. For a model file they are computed here, on the CPU.
 fn cases(order: &TrialOrder, origin: &Origin, model: &ReadModel) -> Result<(Vec<Sample>, Vec<Case>)> {
     let pipeline = &model.interface;
     let graph = model.networks[order.stage].graph();
@@ -127,6 +129,7 @@ fn cases(order: &TrialOrder, origin: &Origin, model: &ReadModel) -> Result<(Vec<
             model.networks[..=order.stage]
                 .iter()
                 .try_for_each(|network| checks.add_stage(network.graph()))?;
+            // Uninformative answers would prove little, so the scores behind them are compared too.
             if let Some(graph) = graph
                 && checks.of(order.stage).degeneracy(&pipeline.stages[order.stage].model)?.is_some()
             {
@@ -137,6 +140,8 @@ fn cases(order: &TrialOrder, origin: &Origin, model: &ReadModel) -> Result<(Vec<
     })
 }
 
+/// Runs `stage` on the check's cases, and gives how well each answer agrees with the expected one.
+/// A network that only TensorRT can read has no expected answers, so it is only run.
 fn run_checks(
     order: &TrialOrder,
     origin: &Origin,

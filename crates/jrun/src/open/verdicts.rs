@@ -1,4 +1,5 @@
-//! Where the verdict for a stage under some options is kept.
+//! Finds the file of a stage's verdict: the record of which engine has passed the check.
+//! A release keeps the verdict of its push. The verdicts for other options, and for model files, are in the cache.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -11,6 +12,7 @@ use release::store::Store;
 use super::OpenOptions;
 use super::model::{Origin, ReadModel};
 
+/// The verdict files of one stage of a model, under one set of options.
 pub struct VerdictFiles<'a> {
     store: &'a Store,
     origin: &'a Origin,
@@ -19,11 +21,12 @@ pub struct VerdictFiles<'a> {
     options: &'a OpenOptions,
     /// The effective request. Flags take precedence, then the push's request, then the stage's table.
     pub request: Request,
-    /// The path of the release's verdict, if the flags ask for the engine that it is about.
+    /// The path of the release's own verdict, if the flags ask for the same engine as the push did.
     release_verdict: Option<PathBuf>,
 }
 
 impl<'a> VerdictFiles<'a> {
+    /// Works out the effective request for `stage`, and whether the release's own verdict applies under `options`.
     pub fn new(
         store: &'a Store,
         origin: &'a Origin,
@@ -58,7 +61,7 @@ impl<'a> VerdictFiles<'a> {
             ..flags.or(pushed.backend, pushed.precision).or(interface.keys.backend, interface.keys.precision)
         };
         if release.is_none() && options.shapes.is_some() {
-            // With nothing to check on, nothing would notice what fp16 costs.
+            // A model file that is given raw tensors is not checked, so errors from fp16 would go unnoticed.
             request.precision = request.precision.or(Some(Precision::Fp32));
         }
         let release_verdict =
@@ -66,7 +69,7 @@ impl<'a> VerdictFiles<'a> {
         Self { store, origin, model, stage, options, request, release_verdict }
     }
 
-    /// The verdict that there is already.
+    /// The stored verdict; `None` if there is none yet. A request for the CPU in fp32 needs no stored verdict.
     pub fn known(&self) -> Option<Verdict> {
         let no_gpu_needed = self.release_verdict.is_none()
             && self.request.backend == Some(Backend::Cpu)
@@ -84,7 +87,7 @@ impl<'a> VerdictFiles<'a> {
         verdict
     }
 
-    /// Where the verdict is, or goes.
+    /// The file that the verdict is read from and written to.
     pub fn path(&self) -> PathBuf {
         self.release_verdict.clone().unwrap_or_else(|| {
             let OpenOptions { device, tuning, .. } = self.options;
@@ -110,6 +113,7 @@ impl<'a> VerdictFiles<'a> {
         self.in_cache(&format!("{} {} {fingerprint}", self.path().display(), verdict.fingerprint))
     }
 
+    /// The verdict file in the cache that is named after the network's hash and `key`.
     fn in_cache(&self, key: &str) -> PathBuf {
         self.store.cache().join(format!(
             "{:.24}-{:.8}.verdict",
@@ -119,6 +123,7 @@ impl<'a> VerdictFiles<'a> {
     }
 }
 
+/// The verdict for the CPU backend, which has no engine file and no check.
 fn on_the_cpu() -> Verdict {
     Verdict {
         backend: Backend::Cpu,

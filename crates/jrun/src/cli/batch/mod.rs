@@ -10,11 +10,11 @@ use tasks::Input;
 use tasks::folder::PictureFile;
 use vision::Picture;
 
-/// Decodes each input, gives it to `infer` on this thread, then to `finish`, and
-/// shows the results in order. An input that fails is named and the rest go on. Gives whether all went well.
+/// Decodes each input, gives it to `infer` on this thread, then to `finish`, and shows the results in order.
 /// With `upright`, each picture is turned as its EXIF data says.
 ///
-/// A failure of `infer` that the picture cannot have caused ends the run, as one of `show` does.
+/// An input that fails is reported, and the rest go on. Gives `true` if every input was answered.
+/// The run ends early if `show` fails, or if `infer` fails in a way that the picture cannot have caused.
 pub fn run<A: Send, B: Send>(
     inputs: &[PictureFile],
     upright: bool,

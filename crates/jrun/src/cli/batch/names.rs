@@ -34,7 +34,7 @@ pub fn output_names(inputs: &[PictureFile], is_free: impl Fn(&Path) -> bool) -> 
     inputs.iter().map(name).collect()
 }
 
-/// Leaves room for a number and an ending within a file name's 255 bytes.
+/// `path` with its file name cut short, so that a number and an ending still fit within a name's 255 bytes.
 fn shortened(path: &Path) -> PathBuf {
     const MOST: usize = 230;
     let Some(name) = path.file_name().filter(|name| name.len() > MOST) else { return path.to_owned() };

@@ -39,7 +39,7 @@ pub fn with_decoders<T: Send, R>(
 }
 
 /// Takes `items` on this thread, passes them through `finish` on others, and to `show` in order.
-/// The first error ends it, once all that came before is shown.
+/// The first error ends the run, once the items before it have been shown.
 pub fn run<A: Send, B: Send>(
     items: impl Iterator<Item = Result<A>>,
     finish: impl Fn(A) -> B + Sync,

@@ -31,7 +31,7 @@ impl Read for Upload {
     }
 }
 
-/// Reads the order, and replies.
+/// Reads one order from stdin, carries it out, and replies on stdout. Gives whether the reply was sent.
 pub fn serve() -> bool {
     watch::arm(READ_TIMEOUT);
     std::thread::spawn(|| {
@@ -53,14 +53,15 @@ pub fn serve() -> bool {
 /// Deletes the temporary folder that this runner was uploaded to, which a host that is gone cannot do.
 fn delete_upload_folder() {
     let program = std::env::current_exe().unwrap_or_default();
-    let is_stage =
+    let is_upload_folder =
         |folder: &&Path| folder.file_name().is_some_and(|name| name.as_bytes().starts_with(STAGE.as_bytes()));
-    if let Some(folder) = program.parent().filter(is_stage) {
-        // A later push sweeps up what stays.
+    if let Some(folder) = program.parent().filter(is_upload_folder) {
+        // If this fails, a later push deletes the folder.
         drop(std::fs::remove_dir_all(folder));
     }
 }
 
+/// Reads the order, which is one line of JSON on stdin. Most orders must come from a `jdeploy` of this version.
 fn read() -> Result<Order> {
     let mut line = String::new();
     watch::during("waiting for an order", || std::io::stdin().lock().read_line(&mut line))?;
@@ -85,6 +86,7 @@ fn scratch_store(store: &Store, program: &Path) -> Result<(Store, tempfile::Temp
     self_test::scratch_store(if beside.ends_with("blobs") { store.root() } else { beside })
 }
 
+/// Carries out `order`, and gives the final event, which holds its result.
 fn carry_out(order: Order) -> Event {
     let (store, program) = match Store::locate().and_then(|store| Ok((store, std::env::current_exe()?))) {
         Ok(found) => found,
@@ -167,7 +169,7 @@ fn carry_out(order: Order) -> Event {
     }
 }
 
-/// The model `name`, with its service.
+/// The status of the deployed model `name`, with that of its service.
 pub fn describe(store: &Store, name: &str, hashes: &mut Hashes) -> Deployed {
     Deployed { service: service::describe(store, name), ..store.describe(name, hashes) }
 }
@@ -188,7 +190,7 @@ pub fn go_back(
     })
 }
 
-/// Does `work` on the model `name`, or on the only one, with the store locked. Gives that model.
+/// Does `work` on the model `name`, or on the only model, with the store locked. Gives the model's status afterwards.
 fn change(
     store: &Store,
     name: Option<String>,

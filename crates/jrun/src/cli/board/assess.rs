@@ -36,7 +36,7 @@ pub enum Confidence {
     Sure,
 }
 
-/// Carries out `order` on the release in `folder`, and replies.
+/// Carries out `order` on the release in `folder`, and replies. Gives whether the reply was sent.
 pub fn work(order: &str, folder: &Path) -> bool {
     child::yield_to_others();
     // Keep the engine alive until the reply is sent, so that a crash in its teardown cannot lose the reply.
@@ -44,6 +44,7 @@ pub fn work(order: &str, folder: &Path) -> bool {
     Event::done(carry_out(order, folder, &mut session)).send()
 }
 
+/// Loads the release in `folder` into `session`, and gives the result of `order`, the JSON of an [`Assessment`].
 fn carry_out(order: &str, folder: &Path, session: &mut Option<Session>) -> Result<Value> {
     let order = serde_json::from_str(order).context(Kind::Input, "the order is damaged")?;
     let release = Release::open(folder)?;
@@ -60,6 +61,7 @@ fn carry_out(order: &str, folder: &Path, session: &mut Option<Session>) -> Resul
     })
 }
 
+/// Scores the model's answers for the pictures at `pictures` against the known answers at `truth`.
 fn score(session: &mut Session, pictures: &Path, truth: &Path) -> Result<Score> {
     let pictures = grounds::Labelled::pictures_at(pictures)?;
     let parameters = Parameters::for_scoring();

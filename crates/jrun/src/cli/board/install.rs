@@ -1,4 +1,4 @@
-//! Takes a release in, proves it, and only then makes it live.
+//! Receives a release, builds and checks its engines, and only then makes it live.
 
 use std::io::Read;
 use std::path::PathBuf;
@@ -29,12 +29,12 @@ use crate::open::survey;
 /// What an installation works with.
 pub struct Installer<'a> {
     pub store: Store,
-    /// What a survey found, if one was made already.
+    /// Which of NVIDIA's libraries load, if that has been found out already.
     pub libraries: Option<Libraries>,
     pub timeout: Option<Duration>,
     /// The flags to start the model's service with. With `None`, a service keeps the flags that it has.
     pub service: Option<Vec<String>>,
-    /// Each stage's verdict on an identical board, whose choice of backend serves here too.
+    /// Each stage's verdict from an identical board. Its choice of backend is reused here, if it passes the check.
     pub precedents: Vec<Verdict>,
     /// The conditions for replacing the live release.
     pub terms: Terms,
@@ -50,7 +50,7 @@ pub fn lock(store: &Store, say: &dyn Fn(Event) -> bool) -> Result<Locked> {
     store.lock(|| _ = say(Event::Step("waiting for another push on this board to end".into())))
 }
 
-/// Deletes what no release needs any more, engines included.
+/// Deletes the files and engines that no release needs any more. The files of an `arriving` release are kept.
 pub fn tidy(store: &Locked, arriving: Option<&Manifest>) -> Result<()> {
     store.prune(arriving).map(|gone| cache::prune(&store.cache(), &gone))
 }
@@ -80,7 +80,7 @@ fn damaged_in_cache(store: &Store, name: &str) -> Vec<PathBuf> {
     files
 }
 
-/// Checks every file of the store.
+/// Checks every file of the store, cached engines included, and gives the findings.
 pub fn inventory(store: &Store) -> Inventory {
     let mut inventory = store.inventory();
     for name in store.names() {
@@ -94,7 +94,8 @@ pub fn inventory(store: &Store) -> Inventory {
     inventory
 }
 
-/// The files of `manifest` that the store lacks, or why it cannot take the release.
+/// The files of `manifest` that the store lacks.
+/// Fails if the release is for another processor, or the disk is too full.
 pub fn wanted(store: &Store, manifest: &Manifest) -> Result<Wanted> {
     let machine_arch = std::env::consts::ARCH;
     if manifest.arch != machine_arch {
@@ -160,7 +161,7 @@ impl Installer<'_> {
         let choice = choice::choose(system, libraries, request, manifest.unchecked.is_some())?;
         // Later stages would mostly repeat the first one's reasons.
         if index == 0 {
-            // Of a machine with no GPU, the result says enough: it names the CPU.
+            // On a machine with no GPU the reasons are only details, since the result names the CPU anyway.
             let event = if choice::lacks_gpu(system, libraries) { Event::Detail } else { Event::Note };
             for each in &choice.passed_over {
                 say(event(format!("not {}: {}", each.backend, each.reason)));
@@ -177,9 +178,10 @@ impl Installer<'_> {
             BackendSelection { launcher, model: &release.folder, order, choice, request, say: &say };
         let verdict = selection.run_after(recorded.as_ref().or(self.precedents.get(index)))?;
         // Keep an equal verdict from the push that built the engine, since only that one has the build's duration.
-        if !recorded.is_some_and(|old| {
+        let keeps_recorded = recorded.is_some_and(|old| {
             old.built && old.networks() == verdict.networks() && old.compared == verdict.compared
-        }) {
+        });
+        if !keeps_recorded {
             verdict.write(&path)?;
         }
         Ok(verdict)

@@ -1,4 +1,4 @@
-//! `jrun probe`: really loads one of NVIDIA's libraries, as a child of the survey.
+//! `jrun probe`: a child process that loads one of NVIDIA's libraries, to find out whether it works.
 
 use board::protocol::Event;
 use board::{Found, Libraries};
@@ -11,12 +11,13 @@ use targets::Library;
 
 use crate::open::child;
 
-/// Loads the library `id`, and sends what it found.
+/// Loads the library `id`, and sends the result to the parent. Gives whether the reply was sent.
 pub fn work(id: &str, device: usize) -> bool {
     child::die_with_parent();
     Event::done(load(id, device)).send()
 }
 
+/// Loads the library `id`, and gives its version and its file. For the driver, it also describes the GPU `device`.
 fn load(id: &str, device: usize) -> Result<Found> {
     let Some((library, ..)) = Libraries::ALL.into_iter().find(|(_, known_id, _)| *known_id == id) else {
         bail!(Usage, "there is no library `{id}`")

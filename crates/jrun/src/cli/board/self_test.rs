@@ -16,7 +16,7 @@ use crate::open::model::{Origin, ReadModel};
 use crate::open::order::TrialOrder;
 use crate::open::selection::BackendSelection;
 
-/// The order for each stage of the model at `origin`, with the stage's name if it is a pipeline's.
+/// A copy of `order` for each stage of the model at `origin`, with the stage's name if there are several stages.
 fn orders(origin: &Origin, order: &TrialOrder) -> Result<Vec<(Option<String>, TrialOrder)>> {
     let stages: Vec<(String, Vec<usize>)> = match origin {
         Origin::Release(release) => {
@@ -43,6 +43,7 @@ pub fn run(
     order: &TrialOrder,
     say: &dyn Fn(Event),
 ) -> Result<Vec<Check>> {
+    // A foreign model is one that our importer cannot read, so that only TensorRT can run it.
     let foreign = origin.release().is_some_and(|release| release.manifest.unchecked.is_some());
     let model = &origin.path(order.deployed);
     let test = |backend: Backend, (stage, order): &(Option<String>, TrialOrder)| {
@@ -79,7 +80,7 @@ pub fn run(
     Ok(backends.flat_map(|backend| orders.iter().map(move |order| test(backend, order))).collect())
 }
 
-/// A store that is deleted with the folder that comes with it, made inside `parent`.
+/// Makes a temporary store inside `parent`. Dropping the `TempDir` deletes the store.
 pub fn scratch_store(parent: &Path) -> Result<(Store, tempfile::TempDir)> {
     let folder = tempfile::Builder::new().prefix(".jrun-test.").tempdir_in(parent)?;
     Ok((Store::temporary(folder.path().to_owned()), folder))

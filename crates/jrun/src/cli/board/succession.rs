@@ -14,20 +14,21 @@ use tasks::Task;
 use super::assess::{Assessment, Confidence};
 use crate::open::child::Launcher;
 
-/// Enforces one push's [`Terms`]. The labelled pictures stay on the board's disk until it is dropped.
+/// Enforces one push's [`Terms`]. The labelled pictures stay on the board's disk until the guard is dropped.
 pub struct ReplacementGuard<'a> {
     terms: &'a Terms,
     folder: PathBuf,
     say: &'a dyn Fn(Event),
 }
 
+/// What client programs rely on in `release`: its task and its stages, read from its manifest and its card.
 fn outline(release: &Release) -> Result<Outline> {
     release.check(CARD)?;
     Outline::new(&release.manifest, &fs_err::read(release.path(CARD))?)
 }
 
 impl<'a> ReplacementGuard<'a> {
-    /// Takes the labelled pictures that `terms` announce from the front of `upload`.
+    /// Unpacks the labelled pictures of `--validate` from the front of `upload`, if `terms` say that there are any.
     pub fn receive(
         store: &Locked,
         terms: &'a Terms,
@@ -58,7 +59,9 @@ impl<'a> ReplacementGuard<'a> {
         Ok(())
     }
 
-    /// Runs `new`, which has passed its check, and fails if it is worse than it may be.
+    /// Runs `new`, which has passed its check, and fails if it may not replace `live`.
+    /// With `--validate`, it must score well enough against `--at-least` or `live`, and its score is given.
+    /// Otherwise it must not find nothing where `live` is sure of something, and the result is `None`.
     pub fn judge(&self, launcher: &Launcher, new: &Release, live: Option<&Release>) -> Result<Option<Score>> {
         if new.manifest.stages().len() > 1 {
             // Each stage was checked alone, and together they may not fit the memory.
@@ -104,7 +107,7 @@ impl<'a> ReplacementGuard<'a> {
         if found.iter().all(|sight| *sight != Confidence::Nothing) {
             return Ok(());
         }
-        // A live release that no longer runs is no better than this one.
+        // If the live release no longer runs, it counts as finding nothing, and so blocks nothing.
         let known: Vec<Confidence> =
             self.assess(launcher, &order, live, "looking what the live release finds").unwrap_or_default();
         let mut where_live_is_sure =
@@ -137,7 +140,7 @@ impl<'a> ReplacementGuard<'a> {
 
 impl Drop for ReplacementGuard<'_> {
     fn drop(&mut self) {
-        // The next push deletes what stays.
+        // If this fails, the next push deletes the folder.
         drop(std::fs::remove_dir_all(&self.folder));
     }
 }

@@ -13,7 +13,7 @@ pub fn units_folder() -> PathBuf {
     std::env::home_dir().unwrap_or_default().join(".config/systemd/user")
 }
 
-/// The line that ties a unit to `store`.
+/// The `Environment=` line that sets a unit's `JRUN_HOME` to `store`.
 pub fn environment(store: &Store) -> String {
     format!("Environment={}", quoted(&format!("JRUN_HOME={}", store.root().display())))
 }
@@ -29,7 +29,7 @@ pub fn command_line(store: &Store, words: &[String]) -> String {
         .join(" ")
 }
 
-/// `word` as a unit file must have it.
+/// `word` in quotes, with the escapes that a unit file needs.
 fn quoted(word: &str) -> String {
     let escaped = |letter: char| match letter {
         '\\' | '"' => format!("\\{letter}"),
@@ -40,10 +40,10 @@ fn quoted(word: &str) -> String {
     format!("\"{}\"", word.chars().map(escaped).collect::<String>())
 }
 
-/// Runs one of systemd's programs, and gives its output or its complaint.
+/// Runs `program`, which is usually one of systemd's. Gives its stdout, or its stderr as the error if it fails.
 pub fn systemd(program: &str, words: &[&str]) -> Result<String, String> {
     let mut command = Command::new(program);
-    // A login without PAM does not set this, though a manager that lingers is there.
+    // A login without PAM does not set this variable, even if the user's service manager is running.
     if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
         command.env("XDG_RUNTIME_DIR", format!("/run/user/{}", rustix::process::getuid().as_raw()));
     }
@@ -52,11 +52,12 @@ pub fn systemd(program: &str, words: &[&str]) -> Result<String, String> {
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
 }
 
+/// This user's name, or the placeholder `USER` if it cannot be found.
 fn user() -> String {
     systemd("id", &["-un"]).unwrap_or_else(|_| "USER".into())
 }
 
-/// The command that makes the user's services outlive a logout, unless they do already.
+/// The command that turns on lingering, which lets the user's services outlive a logout; `None` if it is on already.
 pub fn lingering_needs() -> Option<String> {
     let user = user();
     (!Path::new("/var/lib/systemd/linger").join(&user).exists())
@@ -70,6 +71,7 @@ pub fn try_to_linger() {
     }
 }
 
+/// Runs `systemctl --user` with `words`, and gives its output.
 pub fn systemctl(words: &[&str]) -> Result<String> {
     systemd("systemctl", &[&["--user"], words].concat()).map_err(|complaint| {
         let hint = lingering_needs().map_or("check that systemd runs on the board".into(), |command| {
@@ -79,7 +81,7 @@ pub fn systemctl(words: &[&str]) -> Result<String> {
     })
 }
 
-/// Writes a file that only the user can read, so that it is either whole or as it was.
+/// Atomically writes a file that only the user can read.
 pub fn write_private(path: &Path, text: &str) -> Result<()> {
     let next = path.with_file_name(".jrun-next");
     if let Some(folder) = path.parent() {

@@ -51,6 +51,7 @@ struct Percentiles {
 }
 
 impl Percentiles {
+    /// The median and the 99th percentile of `times`, by nearest rank. `times` must not be empty.
     fn of(mut times: Vec<f64>) -> Self {
         times.sort_by(f64::total_cmp);
         let at = |share: f64| times[((share * times.len() as f64).ceil() as usize).max(1) - 1];
@@ -58,6 +59,7 @@ impl Percentiles {
     }
 }
 
+/// The median time of one stage's network at one batch size.
 #[derive(Serialize, Deserialize)]
 struct NetworkTime {
     stage: String,
@@ -67,13 +69,13 @@ struct NetworkTime {
     inputs: u64,
 }
 
-/// Times are the wall clock's and include the wait for the GPU.
+/// The results for one backend. Times are the wall clock's, and include the wait for the GPU.
 #[derive(Serialize, Deserialize)]
 struct Figures {
     model: String,
     backend: Backend,
     precision: Precision,
-    /// Building the engine or tuning the plan, when that was last done.
+    /// The time that building the engine or tuning the plan took, when that was last done.
     prepare_s: f64,
     /// From the process's start to the first answer, less any preparing.
     cold_start_ms: f64,
@@ -98,7 +100,7 @@ struct Figures {
 }
 
 impl Bench {
-    /// Runs the command, and gives whether it succeeded.
+    /// Times the model and prints the figures. Gives `true` (success) unless a backend failed, or none was usable.
     pub fn run(mut self, json: bool) -> Result<bool> {
         self.flags.options.is_only_timed = true;
         let tried = if self.all_backends {
@@ -116,7 +118,7 @@ impl Bench {
         Ok(ok)
     }
 
-    /// The backends that have what they need here. Each of the others gets a note.
+    /// The backends that can run on this machine. For each of the others, a note says why it cannot.
     fn usable(&self) -> Result<Vec<Backend>> {
         let store = Store::locate()?;
         let origin = self.flags.origin(&store, None)?;
@@ -126,6 +128,7 @@ impl Bench {
         let launcher = Launcher::new(std::env::current_exe()?, folders, store, options.timeout);
         let system = survey::system()?;
         let libraries = survey::all(&launcher, options.device);
+        // A foreign model is one that our importer cannot read, so that only TensorRT can run it.
         let foreign = manifest.is_some_and(|manifest| manifest.unchecked.is_some());
         let usable = |&backend: &Backend| {
             let request = Request { backend: Some(backend), ..options.request.clone() };
@@ -136,7 +139,8 @@ impl Bench {
         Ok([Backend::Tensorrt, Backend::Cudnn, Backend::Cpu].into_iter().filter(usable).collect())
     }
 
-    /// Repeats `work` after a warm-up, and gives what each run gave.
+    /// Repeats `work` after a warm-up, and gives each run's result.
+    /// Without `--runs`, it stops after 200 runs or 3 seconds.
     fn repeat<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
         let mut series = |most: usize, budget: Duration| -> Result<Vec<T>> {
             let start = Instant::now();
@@ -153,6 +157,7 @@ impl Bench {
         }
     }
 
+    /// Times repeated runs of `work`, in milliseconds.
     fn percentiles(&self, mut work: impl FnMut() -> Result<()>) -> Result<Percentiles> {
         let once = || {
             let start = Instant::now();
@@ -190,6 +195,7 @@ impl Bench {
         })
     }
 
+    /// Loads the model in this process, and takes all its figures.
     fn measure(&self) -> Result<Figures> {
         let store = Store::locate()?;
         let origin = self.flags.origin(&store, None)?;
@@ -229,6 +235,7 @@ impl Bench {
         let system = survey::system()?;
         let jpeg = picture.map(Picture::jpeg).transpose()?;
         let file = interface.files(interface.default_view()).into_iter().find(|file| file.kind != OVERLAY);
+        // Decoding a JPEG and encoding the answer's file are timed apart from the model, nine times each.
         let codec = (0..9).map(|_| {
             let mut times = Vec::new();
             if let Some(jpeg) = &jpeg {
@@ -273,7 +280,7 @@ impl Bench {
     }
 }
 
-/// The layers of each stage's network for a batch of 1.
+/// Times each layer of each stage's network, for a batch of 1.
 fn layers(pipeline: &mut Pipeline) -> Result<Vec<LayerTiming>> {
     let is_pipeline = pipeline.interface().is_pipeline;
     let mut all = Vec::new();
@@ -293,6 +300,7 @@ fn layers(pipeline: &mut Pipeline) -> Result<Vec<LayerTiming>> {
     Ok(all)
 }
 
+/// Each step's median time over `runs`, which must all list the same steps.
 fn medians(runs: &[Vec<Timing>]) -> Vec<Timing> {
     let median = |(index, first): (usize, &Timing)| Timing {
         ms: Percentiles::of(runs.iter().map(|run| run[index].ms).collect()).p50,
@@ -316,7 +324,7 @@ fn peak_rss_mib() -> f64 {
     report::memory::figure("/proc/self/status", "VmHWM").unwrap_or(0) as f64 / f64::from(1 << 20)
 }
 
-/// Runs this command again on `backend`. If that fails, it has said why on stderr.
+/// Runs this command again in a child process, on `backend`. `None` if the child fails, which says why on stderr.
 fn measure_in_child(backend: Backend) -> Result<Option<Figures>> {
     let arguments = std::env::args_os().skip(1).filter(|word| word != "--all-backends" && word != "--json");
     let mut command = Command::new(std::env::current_exe()?);
@@ -331,6 +339,7 @@ fn measure_in_child(backend: Backend) -> Result<Option<Figures>> {
         .context(report::Kind::Failed, "cannot read a backend's figures")
 }
 
+/// The figures as a table with a column for each backend, and then the layers' times. `all` must not be empty.
 fn text(all: &[Figures]) -> String {
     let row = |name: &str, cell: &dyn Fn(&Figures) -> String| {
         [vec![name.to_owned()], all.iter().map(cell).collect()].concat()

@@ -15,7 +15,7 @@ use crate::cli::board::agent;
 use crate::cli::board::install::Installer;
 use crate::cli::board::pull::{bundle, enroll};
 
-/// Shows each event of a change in `progress`.
+/// A callback that shows each event in `progress`. It gives `true`, which says that someone is still listening.
 fn showing(progress: &Progress) -> impl Fn(Event) -> bool {
     |event| {
         event.show(progress);
@@ -23,6 +23,7 @@ fn showing(progress: &Progress) -> impl Fn(Event) -> bool {
     }
 }
 
+/// Prints the deployed models and their releases. Gives `true` (success), since every failure is an `Err`.
 pub fn list(json: bool) -> Result<bool> {
     let models = Store::locate()?.list(&mut Hashes::default());
     if json {
@@ -53,7 +54,7 @@ pub struct Install {
 }
 
 impl Install {
-    /// Runs the command, and gives whether it succeeded.
+    /// Installs the bundle. Gives `true` (success), since every failure is an `Err`.
     pub fn run(self, json: bool) -> Result<bool> {
         let store = Store::locate()?;
         if !self.verbose {
@@ -95,7 +96,7 @@ pub struct Rollback {
 }
 
 impl Rollback {
-    /// Runs the command, and gives whether it succeeded.
+    /// Makes an earlier release live. Gives `true` (success), since every failure is an `Err`.
     pub fn run(self, json: bool) -> Result<bool> {
         let store = Store::locate()?;
         let name = self.name.map_or_else(|| store.only(None, "--name"), Ok)?;
@@ -124,7 +125,7 @@ pub struct Enroll {
 }
 
 impl Enroll {
-    /// Runs the command, and gives whether it succeeded.
+    /// Enrols this board, so that it pulls what is published. Gives `true` (success), since every failure is an `Err`.
     pub fn run(self, json: bool) -> Result<bool> {
         let enrolled = enroll::enroll(
             &Store::locate()?,

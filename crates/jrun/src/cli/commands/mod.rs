@@ -21,7 +21,8 @@ use crate::open::OpenOptions;
 use crate::open::child::library_environment;
 use crate::open::model::Origin;
 
-/// Names the release that a `jrun` handed over to, so that a push meanwhile changes nothing.
+/// The environment variable that a `jrun` sets when it executes a release's own runner in its place.
+/// It holds the release's folder, so that the runner uses that release even if a push comes meanwhile.
 pub const HANDED_OVER: &str = "JRUN_HANDED_OVER";
 
 /// The card flags that a runner knows only from format 3 of the manifest on.
@@ -41,8 +42,9 @@ pub struct ModelFlags {
     pub draws_caption: bool,
 }
 
-/// Resolves `--model`: a deployed name before a file or built-in card of that name. Without one it is
-/// the only deployed model for `task`, or the only one of all.
+/// Resolves `--model`. A deployed model wins over a file or a built-in card of the same name.
+/// Without `model`, gives the only deployed model for `task`.
+/// `infer` and `predict` suit any model, so they fall back on the only deployed model of all.
 fn find(store: &Store, model: Option<&Path>, task: Option<Task>) -> Result<Origin> {
     let name = match model {
         Some(model) => model.to_string_lossy().into_owned(),
@@ -63,8 +65,8 @@ fn find(store: &Store, model: Option<&Path>, task: Option<Task>) -> Result<Origi
 }
 
 impl ModelFlags {
-    /// Finds the model. For a deployed one, its own runner takes this process over first; so call
-    /// this before anything is read or written.
+    /// Finds the model. For a deployed one, this process may be replaced by the release's own runner (its `jrun`).
+    /// The command then starts again, so call this before anything is read or written.
     pub(crate) fn origin(&self, store: &Store, task: Option<Task>) -> Result<Origin> {
         if let Some(folder) = std::env::var_os(HANDED_OVER).filter(|folder| !folder.is_empty()) {
             return Ok(Origin::Release(Box::new(Release::open(Path::new(&folder))?)));
@@ -74,7 +76,7 @@ impl ModelFlags {
         let release = origin.release();
         if let Some(release) = release {
             release.check(RUNNER)?;
-            // An earlier runner may not know the command, and could not say what is wrong.
+            // Check the task here, since an older runner may not know the command and could not say what is wrong.
             let as_pushed = self.options.card.output.is_none() && self.options.card.task.is_none();
             if as_pushed
                 && let Ok(pushed) = Task::named(&release.manifest.task)
@@ -83,7 +85,8 @@ impl ModelFlags {
                 pushed.expect(asked, &release.manifest.name)?;
             }
         }
-        // A runner before format 3 knows no `predict`, no captions and none of these flags, so this program loads its release.
+        // A runner before format 3 lacks `predict`, captions and the flags of `NEW_IN_FORMAT_3`.
+        // If the command needs any of those, this program loads the release itself.
         let flags = self.options.card.entries();
         let is_new = task.is_some_and(Task::is_pipeline)
             || self.draws_caption

@@ -38,7 +38,7 @@ pub struct Verify {
 }
 
 impl Verify {
-    /// Runs the command, and gives whether it succeeded.
+    /// Checks the board and prints the report. Gives `true` (success) if no check failed.
     pub fn run(self, json: bool) -> Result<bool> {
         let store = Store::locate()?;
         let origin = self
@@ -49,6 +49,7 @@ impl Verify {
             Origin::Release(_) => ReadOptions::default(),
             Origin::File(_) => ReadOptions { flags: self.card, ..ReadOptions::default() },
         };
+        // A foreign model is one that our importer cannot read, so that it needs TensorRT's ONNX parser.
         let foreign =
             self.model.is_some() && ReadModel::read(&origin, &reading)?.networks[0].graph().is_none();
         let folders: Folders =

@@ -37,9 +37,9 @@ struct Client {
     frames: u64,
     /// The tracks and the recurrent state of the frames that the client has sent.
     stream: Arc<Mutex<Stream>>,
-    /// The source of its last `next`, until that has ended.
+    /// The source that the client last read with the call `next`, until that source has ended.
     reader: Option<SourceReader>,
-    /// The pixels of that source's last frame, whose memory the next one uses.
+    /// The pixels of the last frame from `reader`. The next frame reuses the buffer.
     pixels: Vec<u8>,
 }
 
@@ -57,7 +57,7 @@ pub fn serve(socket: &Arc<OwnedFd>, live_model: &LiveModel) {
     };
     let mut message = vec![0; LONGEST_REQUEST];
     while let Ok((read @ 1.., length)) = retry_on_intr(|| recv(socket, &mut message[..], RecvFlags::TRUNC)) {
-        // A progress message for a frame whose request has been refused already.
+        // Skip a progress message, which here belongs to a frame whose request has been refused already.
         if Progress::parse(&message[..read]).is_some() {
             continue;
         }
@@ -80,11 +80,13 @@ pub fn serve(socket: &Arc<OwnedFd>, live_model: &LiveModel) {
 
 /// The reply that reports `error` to a client.
 pub fn refusal(error: &Error) -> String {
+    // A long message is cut short, so that the reply fits a client's buffer.
     let message: String = error.message.chars().take(8000).collect();
     let hint: String = error.hint.iter().map(|hint| format!("\nhint: {hint}")).collect();
     format!("error {}\n{message}{hint}", report::word(error.kind))
 }
 
+/// The labels, colours, inputs and outputs of one model, as JSON.
 fn describe(model: &Interface) -> Value {
     let (labels, colors) = match &model.recipe {
         Some(recipe) => (json!(recipe.labels), json!(recipe.colors)),
@@ -109,6 +111,7 @@ fn description(worker: &Worker) -> Value {
     json
 }
 
+/// The `drawn` picture as the reply's array `overlay`.
 fn overlay(drawn: &Picture) -> Array<'_> {
     Array::new("overlay", Element::Uint8, &[drawn.size().height, drawn.size().width, 3], drawn.pixels())
 }
@@ -139,6 +142,8 @@ impl Client {
         reply.map(Some)
     }
 
+    /// Handles the call `next`: gives the reply with a source's next frame and its answer.
+    /// `None` if the connection closed meanwhile. `warning` is a JSON object to merge into the answer.
     fn next(
         &mut self,
         live_model: &LiveModel,
@@ -156,7 +161,7 @@ impl Client {
             let ended = json!({"ended": true});
             return self.connection.publish(&worker, ended, Vec::new(), Contents::default()).map(Some);
         };
-        // The service's own answer serves, unless the client asks for another.
+        // Reuse the service's own answer, unless the client gives parameters of its own.
         let answered = if request.parameters == Default::default() { answered } else { None };
         let prediction = match &answered {
             Some(answered) => answered.prediction.clone(),
@@ -204,6 +209,7 @@ impl Client {
         self.connection.publish(&worker, json, arrays, contents).map(Some)
     }
 
+    /// Handles the call `infer`: runs the network on the .npy files in the first `size` bytes of the shared memory.
     fn infer(&mut self, worker: &Worker, size: usize, warning: Option<Value>) -> Result<String> {
         let copy = self.connection.input(size)?[..size].to_vec();
         let tensors = npy::decode_all(&copy)?;
@@ -219,6 +225,7 @@ impl Client {
         self.connection.publish(worker, merged(warning), arrays, Contents::default())
     }
 
+    /// Handles the call `predict`: answers the picture in the shared memory, as the next frame of the client's stream.
     fn predict(&mut self, worker: &Worker, request: Predict, warning: Option<Value>) -> Result<String> {
         let interface = &worker.interface;
         interface.admit(interface.default_view(), &request.parameters)?;

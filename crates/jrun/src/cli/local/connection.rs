@@ -34,11 +34,12 @@ impl Connection {
         Self { socket, memories: Default::default(), chosen: 0 }
     }
 
+    /// The shared memory that the current request uses.
     pub fn memory(&mut self) -> &mut Memory {
         &mut self.memories[self.chosen]
     }
 
-    /// Sends `reply`, with the shared memory if that is new.
+    /// Sends `reply`, with the shared memory's descriptor if the client does not have that yet.
     pub fn send(&mut self, reply: &str) -> rustix::io::Result<()> {
         let memory = &self.memories[self.chosen];
         let descriptors =
@@ -65,7 +66,7 @@ impl Connection {
         self.memories[self.chosen].holding(size).cloned()
     }
 
-    /// Waits until the client has written all of its frame, of which so many bytes are `written`.
+    /// Waits until the client has written all of its frame. `written` is the number of bytes written so far.
     pub fn await_rest(&self, mut written: usize) -> Result<()> {
         let deadline = Instant::now() + CLIENT_TIMEOUT;
         loop {

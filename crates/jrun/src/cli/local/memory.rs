@@ -12,11 +12,12 @@ use super::request::MOST_MEMORY;
 #[derive(Default)]
 pub struct Memory {
     shared: Option<Arc<SharedMemory>>,
-    /// Whether the client has yet to be sent it.
+    /// Whether the memory's descriptor has yet to be sent to the client.
     pub is_new: bool,
 }
 
 impl Memory {
+    /// Makes a shared memory of at least `size` bytes, rounded up to a power of two and to 64 KiB.
     pub fn new(size: usize) -> Result<Self> {
         ensure!(
             size <= MOST_MEMORY,

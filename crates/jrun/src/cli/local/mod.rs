@@ -1,7 +1,7 @@
 //! A model for Python, C and ROS 2 programs on the board, over a Unix socket and shared memory.
 //!
 //! `jrun serve` listens on that socket too.
-//! With no server, a client runs `jrun listen`, which starts a runner in the background.
+//! With no server, a client runs `jrun listen`, which starts a runner: a background `jrun` that holds the model.
 //! When a new release goes live, that runner starts the new release's runner, which takes the socket over.
 
 mod client;
@@ -33,7 +33,7 @@ use crate::open::OpenOptions;
 use crate::open::child::library_environment;
 use socket::{Socket, private_file};
 
-/// How long a runner stays with no client, unless `JRUN_IDLE` says.
+/// How long a runner keeps running with no client, unless `JRUN_IDLE` gives another time.
 const IDLE: Duration = Duration::from_secs(30);
 /// An answer counts as hung once it takes longer than this, and [`SLOWER`] times as long as the first answer.
 const HANG: Duration = Duration::from_secs(10);
@@ -53,8 +53,8 @@ pub struct Listen {
     replace: bool,
 }
 
-/// Starts the runner of `release`, and waits until the model's socket is answered.
-/// With `replace`, it takes the socket even from a runner that answers.
+/// Starts the runner of `release`, and waits until a runner answers at the model's socket.
+/// With `replace`, the new runner takes the socket even from a runner that answers.
 fn start(store: &Store, release: &Release, replace: bool) -> Result<()> {
     let name = &release.manifest.name;
     let folder = store.run_folder(&release.manifest.name);
@@ -64,6 +64,7 @@ fn start(store: &Store, release: &Release, replace: bool) -> Result<()> {
         false => release.check(RUNNER).map(|()| release.path(RUNNER))?,
     };
     let log = private_file(&folder, "log")?;
+    // Empty the log once it is over 1 MiB.
     if log.metadata()?.len() > 1 << 20 {
         log.set_len(0)?;
     }
@@ -93,13 +94,14 @@ fn start(store: &Store, release: &Release, replace: bool) -> Result<()> {
 }
 
 impl Listen {
-    /// Runs the command, and gives whether it succeeded.
+    /// Starts a runner in the background, or with `--stay` is that runner.
+    /// Gives `true` (success), since every failure is an `Err`.
     pub fn run(self) -> Result<bool> {
         let store = Store::locate()?;
         let Some(release) = &self.stay else {
             return start(&store, &store.current(&self.model)?, false).map(|()| true);
         };
-        // Ctrl-C in the first client's terminal must not end the runner of all.
+        // Leave the first client's terminal, so that Ctrl-C there does not end the runner that all clients share.
         let _ = rustix::process::setsid();
         let opened = self.open(&store, release);
         // The reply only says whether it worked. `opened` keeps the loaded model.
@@ -110,7 +112,7 @@ impl Listen {
         Ok(true)
     }
 
-    /// Loads the release and takes the socket, unless another runner got there first.
+    /// Loads the release and takes the socket. `None` if another runner answers already, unless `--replace` is given.
     fn open(&self, store: &Store, release: &Path) -> Result<Option<(Socket, Release, Worker)>> {
         let folder = store.run_folder(&self.model);
         let turn = private_file(&folder, "starting")?;
@@ -131,8 +133,8 @@ impl Listen {
     }
 }
 
-/// Lets the runner that had the socket in `folder` go on, in case a signal has stopped it.
-/// The runner then sees that the socket is another's, and ends, which frees its model's memory.
+/// Sends SIGCONT to the runner that last had the socket in `folder`, in case a signal has stopped it.
+/// That runner then sees that its socket was replaced, and ends, which frees its model's memory.
 fn wake_last_runner(folder: &Path) {
     let recorded = std::fs::read_to_string(folder.join(PID)).unwrap_or_default();
     let Ok(id) = recorded.parse::<u32>() else { return };
@@ -170,7 +172,7 @@ fn stay(store: &Store, mut socket: Socket, release: Release, worker: Worker) -> 
     Ok(())
 }
 
-/// A server's claim on its model's socket. Of several servers, the first has it.
+/// A server's claim on its model's socket. Of several servers for one model, the first to start holds the socket.
 pub struct Claim {
     folder: PathBuf,
     lock: std::fs::File,

@@ -23,7 +23,8 @@ pub enum Pixels {
 }
 
 impl Pixels {
-    /// Takes the picture of `request`. Only the client's own thread waits for it, so one that stalls holds up no other.
+    /// Waits until the client has written the picture of `request`, and decodes it if it is a file.
+    /// Only this client's thread waits, so a client that stalls holds up no other.
     pub fn receive(connection: &Connection, request: &Predict) -> Result<Self> {
         let &Predict { layout, size, written, is_pair, .. } = request;
         let memory = connection.input(size)?;
@@ -33,7 +34,7 @@ impl Pixels {
         if let Some(layout) = layout {
             return Ok(Self::Shared { memory, size, layout, is_pair });
         }
-        // The client could change the bytes while they are decoded.
+        // Copy the file, since the client could change the shared bytes while they are decoded.
         let file = memory[..size].to_vec();
         if let Some(size) = Picture::declared_size(&file) {
             check_pixels(size.width, size.height)?;

@@ -14,27 +14,32 @@ use super::request::WantedSource;
 use crate::cli::answered::AnsweredFrame;
 use crate::cli::live_model::LiveModel;
 
-/// How often a wait for a service's frame looks whether the client is still there.
+/// While waiting for a service's frame, the reader checks this often whether the client is still there.
 const TICK: Duration = Duration::from_millis(100);
 
+/// Where a reader's frames come from.
 enum Frames {
+    /// The source was opened for this client alone.
     Own(Box<Feed>),
-    /// A camera can be opened only once, so those of the service are shared.
+    /// The running service's frames are shared, since a camera can be opened only once.
     Served(Receiver<Option<Arc<AnsweredFrame>>>, Runtime),
 }
 
+/// Reads one source for one client.
 pub struct SourceReader {
     pub wanted: WantedSource,
     /// The tracks and the recurrent state of its frames.
     pub stream: Arc<Mutex<Stream>>,
     frames: Frames,
     is_file: bool,
-    /// The number of the service's last frame that the client got, and how many it has missed.
+    /// The number of the last frame that the client got from the service.
     last: Option<u64>,
+    /// How many of the service's frames the client has missed.
     missed: u64,
 }
 
 impl SourceReader {
+    /// Opens the `wanted` source, or subscribes to it if the running service has it open already.
     pub fn open(wanted: &WantedSource, live_model: &LiveModel) -> Result<Self> {
         let cameras = live_model.cameras();
         let served = |number: usize| {

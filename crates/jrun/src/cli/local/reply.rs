@@ -7,7 +7,7 @@ use tasks::{Array, Prediction};
 
 /// Each array starts at a multiple of this.
 const ALIGNMENT: usize = 64;
-/// The row of a stage that ran on the whole frame, and on no detection.
+/// Stands in `stage_rows` in place of a detection's index, for a stage that ran on the whole frame.
 const WHOLE_FRAME: i64 = -1;
 
 /// What a reply puts into the shared memory.
@@ -72,8 +72,9 @@ impl<'a> Contents<'a> {
     }
 }
 
-/// The JSON of `prediction`, less the embeddings of its stages. Those are arrays, and cost milliseconds as text.
+/// The JSON of `prediction` without its stages' embeddings, which are sent as arrays since text costs milliseconds.
 pub fn lean_json(prediction: &Prediction) -> Value {
+    /// Removes the embedding of every stage within `json`, at any depth.
     fn thin_out(json: &mut Value) {
         for stage in
             json.get_mut("stages").and_then(Value::as_object_mut).into_iter().flat_map(|all| all.values_mut())

@@ -47,9 +47,9 @@ pub struct Predict {
     pub layout: Option<Layout>,
     /// The bytes of shared memory that it takes.
     pub size: usize,
-    /// How many bytes have been written so far, if the client is still writing.
+    /// How many bytes of the frame have been written so far, if the client is still writing.
     pub written: Option<usize>,
-    /// Whether those bytes are a stereo pair: the left frame, and then the right one.
+    /// Whether the shared memory holds a stereo pair: the left frame, and then the right one.
     pub is_pair: bool,
     pub overlay: bool,
     pub parameters: Parameters,
@@ -59,7 +59,7 @@ pub struct Predict {
 #[derive(Debug)]
 pub struct Next {
     pub source: WantedSource,
-    /// The first frame of a file that the client has not had yet.
+    /// The number of the first frame of a video file that the client has not had yet.
     pub from: u64,
     /// Whether the frame is wanted as BGR, and not as RGB.
     pub is_bgr: bool,
@@ -91,10 +91,12 @@ pub enum Request {
 struct Fields(Vec<(String, String)>);
 
 impl Fields {
+    /// Removes every field called `name`, and gives the last one's value.
     fn take(&mut self, name: &str) -> Option<String> {
         self.0.extract_if(.., |(key, _)| key == name).last().map(|(_, value)| value)
     }
 
+    /// Takes the whole number `name`; `None` if the request lacks it.
     fn optional(&mut self, name: &str) -> Result<Option<usize>> {
         let number = |value: String| {
             value.parse().map_err(|_| error!(Input, "`{name}` takes a whole number, not `{value}`"))
@@ -102,14 +104,17 @@ impl Fields {
         self.take(name).map(number).transpose()
     }
 
+    /// Takes the whole number `name`, which the request must have.
     fn number(&mut self, name: &str) -> Result<usize> {
         self.optional(name)?.ok_or_else(|| error!(Input, "the request lacks `{name}`"))
     }
 
+    /// Takes the option `name`, and gives whether it is on: present, and above 0.
     fn switch(&mut self, name: &str) -> Result<bool> {
         Ok(self.optional(name)?.is_some_and(|number| number > 0))
     }
 
+    /// Takes `size`, a count of bytes that must fit one shared memory.
     fn size(&mut self) -> Result<usize> {
         let size = self.number("size")?;
         ensure!(
@@ -121,6 +126,7 @@ impl Fields {
         Ok(size)
     }
 
+    /// Takes the frame's pixel format, size and stride; `None` if the bytes are a picture file.
     fn layout(&mut self) -> Result<Option<Layout>> {
         let word = self.take("format").unwrap_or_default();
         if word == "file" {
@@ -140,6 +146,7 @@ impl Fields {
         Ok(Some(Layout { format, width, height, stride }))
     }
 
+    /// Takes the tasks' parameters, such as `threshold`. For a stream's parameter such as `track`, 0 means off.
     fn parameters(&mut self) -> Result<Parameters> {
         let mut parameters = Parameters::default();
         for parameter in Parameter::all() {
@@ -151,6 +158,7 @@ impl Fields {
         Ok(parameters)
     }
 
+    /// Takes the fields of the call `next`.
     fn next(&mut self) -> Result<Next> {
         let source = self.take("source").unwrap_or_else(|| "0".into());
         let format = self.take("format").unwrap_or_else(|| "rgb".into());
@@ -168,9 +176,10 @@ impl Fields {
         })
     }
 
+    /// Takes the fields of the call `predict`.
     fn predict(&mut self) -> Result<Predict> {
         let parameters = self.parameters()?;
-        // The protocol lets a runner send a map ahead of its reply. This one never does.
+        // `early` lets a runner send a mask or a depth map ahead of its reply. This runner accepts and ignores it.
         self.switch("early")?;
         let written = self.optional("written")?;
         let overlay = self.switch("overlay")?;
@@ -181,6 +190,7 @@ impl Fields {
     }
 }
 
+/// Fails if a picture of this size has more than [`MOST_PIXELS`] pixels.
 pub fn check_pixels(width: usize, height: usize) -> Result<()> {
     if width.saturating_mul(height) <= MOST_PIXELS {
         return Ok(());
@@ -190,7 +200,7 @@ pub fn check_pixels(width: usize, height: usize) -> Result<()> {
 }
 
 impl Request {
-    /// The request, and the number of the memory that it is about.
+    /// Parses `message`, and gives the request with the index of the shared memory that it uses.
     pub fn parse(message: &[u8]) -> Result<(Self, usize)> {
         let mut fields = Fields(form_urlencoded::parse(message).into_owned().collect());
         let version = fields.number("version")?;

@@ -1,4 +1,4 @@
-//! A model's socket. One process has it at a time, and another takes it by putting its own in its place.
+//! A model's Unix socket. One process listens at a time, and another takes over by renaming its own socket over it.
 
 use std::fs::{DirBuilder, File, Permissions};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -61,16 +61,17 @@ pub fn answers(folder: &Path) -> bool {
     with_address(folder, NAME, ask).is_ok()
 }
 
-/// The listening side. Dropping it lets running calls end, and sends the clients to whoever comes next.
+/// The listening side. Dropping it lets running calls end, after which the clients connect to the next runner.
 pub struct Socket {
     path: PathBuf,
+    /// The device and inode of our socket's file.
     identity: Option<(u64, u64)>,
     listener: OwnedFd,
     clients: Vec<Weak<OwnedFd>>,
 }
 
 impl Socket {
-    /// Takes the socket in `folder`, which [`private_file`] has made.
+    /// Listens at the socket in `folder`, in place of any other runner. [`private_file`] must have made the folder.
     pub fn take(folder: &Path) -> Result<Self> {
         let temporary = format!("{NAME}.{}", std::process::id());
         let path = folder.join(NAME);
@@ -93,6 +94,7 @@ impl Socket {
         identity(&self.path) == self.identity
     }
 
+    /// Forgets the clients that have left, and gives whether any remain.
     pub fn has_clients(&mut self) -> bool {
         self.clients.retain(|client| client.strong_count() > 0);
         !self.clients.is_empty()
@@ -131,7 +133,7 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        // What has been sent is still read and answered. A later request cannot be sent, so it is not lost.
+        // Requests that were sent already are still answered. A later one fails to send, so its client can retry it.
         let clients = self.clients.iter().filter_map(Weak::upgrade);
         clients.for_each(|client| _ = net::shutdown(&client, Shutdown::Read));
         let _ = net::shutdown(&self.listener, Shutdown::Read);

@@ -12,7 +12,7 @@ use super::reply::Refusal;
 
 const SHORTEST_TOKEN: usize = 16;
 
-/// The hash of the token, if there is one. Comparing hashes leaks nothing of it through time.
+/// The hash of the server's token, if it has one. Hashes are compared, so that timing reveals nothing of the token.
 pub struct Access(Option<String>);
 
 impl Access {
@@ -25,6 +25,7 @@ impl Access {
         )
     }
 
+    /// Fails for a weak `token`, and for none at all if other machines can reach `address`.
     fn new(address: SocketAddr, token: Option<&str>) -> Result<Self> {
         let Some(token) = token else {
             let open = error!(Usage, "other machines can reach {address}, so it needs a token").hint(
@@ -80,6 +81,7 @@ fn password(credentials: &str) -> Option<String> {
     login.split_once(':').map(|(_, password)| password.to_owned())
 }
 
+/// Whether a `Host` header, with or without a port, names `localhost` or a loopback address.
 fn is_local(host: &str) -> bool {
     let name = host.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).map_or(host, |(name, _)| name);
     name.eq_ignore_ascii_case("localhost")

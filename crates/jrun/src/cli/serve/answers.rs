@@ -24,7 +24,7 @@ pub enum Form {
     JsonWithFiles,
     /// The answer's file of this name.
     File(String),
-    /// The JSON, with what the page needs to show it.
+    /// The JSON, with the legend and the drawn picture that the web page shows.
     View,
 }
 
@@ -34,6 +34,7 @@ pub struct Order {
     pub task: Option<Task>,
     pub form: Form,
     pub parameters: Parameters,
+    /// Whether a picture is turned as its EXIF data says.
     pub upright: bool,
 }
 
@@ -118,7 +119,7 @@ pub fn answer(app: &App, order: &Order, body: &[u8]) -> Result<Response, Refusal
     Ok(response)
 }
 
-/// The answer with its legend, which the page draws, and its drawing as a data URL.
+/// The answer's JSON for the web page: with its legend, and with the drawn picture `jpeg` as a data URL.
 pub fn view(prediction: &Prediction, jpeg: Option<&[u8]>) -> Value {
     let mut found = prediction.view();
     found["image"] = jpeg.map(|jpeg| data_url("image/jpeg", jpeg)).into();

@@ -91,7 +91,8 @@ impl Clients {
         self.close(|client| client.waited() > Some(limit));
     }
 
-    /// Gives whether `client` may hold `more` bytes, with all uploads kept within `budget`.
+    /// Reserves `more` bytes for the upload of `client`, and gives whether all uploads still fit in `budget`.
+    /// If they do not fit, other clients' slow uploads are closed first to make room.
     pub fn reserve(&self, client: &Client, more: usize, budget: usize) -> bool {
         let fits = || {
             let all = locked(&self.0);
@@ -111,8 +112,9 @@ impl Clients {
         granted
     }
 
-    /// `body`, counted as unread by `client`, if all that is unread stays within `budget`.
-    /// One body always fits, whatever its size.
+    /// Gives `body` back, counted against `client` until it has been sent.
+    /// `None` if unread responses would exceed `budget`, even after slow readers have been closed to make room.
+    /// If nothing else is unread, a body of any size fits.
     pub fn hold(&self, client: &Arc<Client>, body: Bytes, budget: usize) -> Option<Bytes> {
         let unread = |client: &Client| client.unread.load(Relaxed);
         let fits = || {
@@ -128,6 +130,7 @@ impl Clients {
         })
     }
 
+    /// Closes each connection for which `unwanted` is true.
     fn close(&self, unwanted: impl Fn(&Client) -> bool) {
         locked(&self.0).extract_if(.., |(client, _)| unwanted(client)).for_each(|(_, task)| task.abort());
     }

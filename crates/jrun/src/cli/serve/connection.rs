@@ -16,6 +16,7 @@ use super::{App, request};
 
 /// The first byte that a client of TLS sends.
 const HANDSHAKE: u8 = 22;
+/// The reply to a client that speaks plain HTTP to a TLS server.
 const NOT_TLS: &str = "HTTP/1.1 400 Bad Request\r\nContent-Type: application/json\r\nConnection: close\r\n\r\n\
     {\"error\":\"this server speaks TLS\",\"hint\":\"use https://, or start it with `--tls off` behind a proxy\"}";
 
@@ -23,12 +24,13 @@ pub struct Connection {
     pub app: Arc<App>,
     pub router: Router,
     pub client: Arc<Client>,
-    /// Tells of the server's end.
+    /// Closes the connection gracefully when the server stops.
     pub watcher: Watcher,
 }
 
 impl Connection {
-    /// Answers requests until the client leaves. A connection's failure concerns no one else.
+    /// Answers requests until the client leaves.
+    /// Gives `None` if the connection fails. The cause is dropped, since it concerns no other client.
     pub async fn serve(self, mut stream: TcpStream, tls: Option<TlsAcceptor>) -> Option<()> {
         // A failure to disable Nagle's algorithm only adds a little latency.
         let _ = stream.set_nodelay(true);

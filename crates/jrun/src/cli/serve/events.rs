@@ -16,12 +16,13 @@ use tokio::time::timeout;
 use super::clients::Client;
 use super::reply::Response;
 
-/// How many events a subscriber may be behind before it misses some. No source waits for one.
+/// How many events a subscriber may be behind before it misses some. A source never waits for a subscriber.
 const BACKLOG: usize = 128;
 
 /// How many of the rules' events are kept for the page.
 const RECENT: usize = 50;
 
+/// Broadcasts the sources' answers, failures and rule events to subscribers.
 pub struct Events {
     /// Broadcasts (source index, event).
     sender: Sender<(usize, Event)>,
@@ -51,7 +52,7 @@ impl Events {
         recent.push_front(event.clone());
     }
 
-    /// The events from now on: of the source `only`, or else of all.
+    /// A response that streams the events from now on: those of the source `only`, or else of all sources.
     pub fn stream(&self, only: Option<usize>, client: Arc<Client>) -> Response {
         let step = move |(mut receiver, client): (Receiver<_>, Arc<Client>)| async move {
             client.our_turn();

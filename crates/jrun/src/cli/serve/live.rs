@@ -27,6 +27,7 @@ const WINDOW: usize = 30;
 const PERMANENT_FAILURES: [&str; 5] =
     [BAD_PIPELINE, "Unauthorized", "Not Found (404)", "404 Not Found", "404 Stream Not Found"];
 
+/// One live source of the server, with its latest answer and its health.
 pub struct Live {
     pub index: usize,
     source: Source,
@@ -53,7 +54,7 @@ impl Live {
         }
     }
 
-    /// Its part of `/health`.
+    /// The source's entry in `/health`. A stale answer counts as an error.
     pub fn health(&self) -> SourceHealth {
         let mut health = locked(&self.health).clone();
         let Some(answered) = self.latest.borrow().clone() else { return health };
@@ -68,7 +69,7 @@ impl Live {
         health
     }
 
-    /// Whether `answered` is what the source shows now.
+    /// Whether `answered` is still current: it is not stale, and the source has not failed.
     pub fn is_showing(&self, answered: &AnsweredFrame) -> bool {
         locked(&self.health).error.is_none() && !answered.is_stale()
     }
@@ -78,7 +79,8 @@ impl Live {
         self.latest.borrow().as_ref().is_some_and(|answered| self.is_showing(answered))
     }
 
-    /// Reads the source until the server stops. One that fails is opened again, and a video plays again at its end.
+    /// Reads the source until the server stops. A source that fails is opened again, and a video loops.
+    /// `watcher` applies the rules, if there are any.
     pub fn run(&self, app: &App, mut watcher: Option<Watcher>) {
         *locked(&self.counts) = watcher.as_ref().map(Watcher::counts).unwrap_or_default();
         while !interrupt::asked() {
@@ -110,6 +112,7 @@ impl Live {
         observation.events.iter().for_each(|event| app.events.add(self.index, event));
     }
 
+    /// Has `worker` answer `frame`. A frame that the model cannot take, or an answer with a fault, is an error.
     fn ask(&self, worker: &Worker, frame: &Frame, question: Question) -> Result<Prediction> {
         self.is_asking.store(true, Relaxed);
         let admitted = worker.interface.admit_input(Input::Frame(frame.pixels.frame()));
@@ -121,8 +124,9 @@ impl Live {
 
     /// Opens the source, and answers its frames until it ends or fails. Sets `model_failed` if the model is the cause.
     fn answer_frames(&self, app: &App, watcher: &mut Option<Watcher>, model_failed: &mut bool) -> Result<()> {
-        // No track or state outlives an outage: whoever stands there afterwards may be someone else.
+        // Tracks and recurrent state start afresh, since after an outage an object at the same place may be another.
         let stream = Arc::new(Mutex::new(Stream::numbered_by(app.track_numbers.clone())));
+        // Frame numbers and the count of dropped frames go on from before the source was opened again.
         let (first, dropped_before) = self
             .latest
             .borrow()

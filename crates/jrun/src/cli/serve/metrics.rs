@@ -19,19 +19,21 @@ pub struct Metrics {
     requests: IntCounterVec,
     answers: Histogram,
     reloads: IntCounterVec,
-    /// The frames that were answered, and those that were dropped: of all sources, and of each.
+    /// The counts of `[answered, dropped]` frames, over all sources.
     frames: [IntCounter; 2],
+    /// The counts of `[answered, dropped]` frames, labelled by source.
     source_frames: [IntCounterVec; 2],
     source_up: IntGaugeVec,
 }
 
+/// Adds `metric` to `registry`, and gives it back. Panics if its name is invalid or taken.
 fn registered<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<M>) -> M {
     metric
         .and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
         .expect("its name is valid, and its own")
 }
 
-/// What each stage of the `loaded` release has been given, and what it has left out.
+/// Counters for each stage of the `loaded` release: its inputs, its batches, and the detections that it skipped.
 fn of_stages(loaded: &Loaded) -> Registry {
     let registry = Registry::new();
     let counters = |name: &str, help: &str, labels: &[&str]| {
@@ -58,6 +60,7 @@ fn of_stages(loaded: &Loaded) -> Registry {
 }
 
 impl Metrics {
+    /// The metrics of a server with this number of live `sources`.
     pub fn new(sources: usize) -> Self {
         let registry = Registry::new();
         let counter = |name: &str, help: &str| registered(&registry, IntCounter::new(name, help));
@@ -103,6 +106,7 @@ impl Metrics {
         self.answers.observe(time.as_secs_f64());
     }
 
+    /// Counts an attempt to switch to another release. `loaded` says whether it succeeded.
     pub fn count_reload(&self, loaded: bool) {
         self.reloads.with_label_values(&[if loaded { "loaded" } else { "failed" }]).inc();
     }
@@ -121,7 +125,7 @@ impl Metrics {
         self.source_up.with_label_values(&[source.to_string()]).set(is_up.into());
     }
 
-    /// The page for Prometheus.
+    /// All metrics in Prometheus's text format. `queued` is the number of requests in the model's queue.
     pub fn text(&self, loaded: &Loaded, queued: usize) -> Result<String> {
         let model = loaded.stamp.json();
         let now = Registry::new();
@@ -139,7 +143,7 @@ impl Metrics {
             registered(&now, IntGauge::with_opts(gauge)).set(value);
         }
         let mut families = [now.gather(), self.registry.gather(), of_stages(loaded).gather()].concat();
-        // The library sorts labels by name, and a script may match these in the order that they have always had.
+        // The library sorts labels by name. Restore the order of `jrun_model_info`'s labels, which scripts may match.
         for info in families[0].mut_metric() {
             let mut labels = info.take_label();
             labels.sort_by_key(|label| model.as_object()?.keys().position(|key| key == label.name()));

@@ -1,7 +1,7 @@
 //! `jrun serve`: a loaded model behind HTTP.
 //!
-//! One thread tends all connections. A few more decode and encode pictures, and each loaded
-//! release and each live source has one of its own.
+//! One thread serves all connections, and a few more decode and encode pictures.
+//! Each loaded release and each live source also has a thread of its own.
 
 mod access;
 mod answers;
@@ -78,7 +78,7 @@ pub struct Serve {
 /// What all requests share.
 struct App {
     live_model: Arc<LiveModel>,
-    /// The runner's ID in the release that the server was started for.
+    /// The ID of the runner (the `jrun` program) in the release that the server was started for.
     runner: Option<String>,
     sources: Vec<Live>,
     /// The answers of all sources.
@@ -107,7 +107,8 @@ fn admit(worker: &Worker, has_sources: bool, parameters: &Parameters, rules: Opt
     worker.interface.admit(worker.interface.default_view(), parameters)
 }
 
-/// Takes the local socket of `release`, unless flags make this server's answers differ from the release's.
+/// Takes the socket at which Python and C programs reach the model of `release`.
+/// `None` if that fails, or if flags make this server's answers differ from the release's.
 fn claim(store: &Store, release: &Release, options: &OpenOptions) -> Option<Claim> {
     let is_as_pushed = options.card == Default::default() && options.request == Default::default();
     if !is_as_pushed {
@@ -119,8 +120,8 @@ fn claim(store: &Store, release: &Release, options: &OpenOptions) -> Option<Clai
 }
 
 impl Serve {
-    /// A runner before 0.3 knows neither rules nor TLS, and takes sources only on its command line.
-    /// If its release needs any of those, this program restarts itself to serve that release in the runner's place.
+    /// A release's runner (its own `jrun`) before version 0.3 knows no rules, no TLS and no `--sources-from`.
+    /// If the flags need any of those, this program restarts itself to serve that release in the runner's place.
     fn stand_in_for_an_early_runner(&self, store: &Store) -> Result<()> {
         let is_about_tls = self.serve.tls.is_some() || self.serve.uses_tls()?;
         if self.sources_from.is_none() && self.serve.rules.is_none() && !is_about_tls {
@@ -153,7 +154,7 @@ impl Serve {
         Ok(())
     }
 
-    /// Runs the command, and gives whether it succeeded.
+    /// Serves until a signal comes, and then gives `true` (success). Every failure is an `Err`.
     pub fn run(mut self, json: bool) -> Result<bool> {
         let store = Store::locate()?;
         self.stand_in_for_an_early_runner(&store)?;
@@ -246,7 +247,7 @@ impl Serve {
         runtime.shutdown_timeout(GRACE);
         let last = app.live_model.worker();
         if let Some(delivery) = Arc::into_inner(app).and_then(|app| app.delivery) {
-            // What is left is sent after the next start.
+            // Events that are still undelivered are sent after the next start.
             delivery
                 .finish(LAST_DELIVERY, || false)
                 .unwrap_or_else(|error| note(format!("warning: {error}")));
@@ -283,7 +284,7 @@ async fn accept(app: &Arc<App>, listener: TcpListener, tls: Option<TlsAcceptor>)
             watcher: open.watcher(),
         };
         app.clients.add(client, tokio::spawn(connection.serve(stream, tls.clone())).abort_handle());
-        // A flood of connections must not keep those that are open from their turn.
+        // Yield, so that a flood of new connections cannot starve the open ones.
         tokio::task::yield_now().await;
     }
     drop(listener);

@@ -31,6 +31,7 @@ pub fn switch_to(app: &App, store: &Store, release: &Release, options: &OpenOpti
     Ok(())
 }
 
+/// Loads `release` on a worker thread, has it answer once, and starts its watchdog.
 fn load(store: &Store, release: &Release, options: &OpenOptions) -> Result<Worker> {
     let worker = Worker::load(store, release, options)?;
     super::watchdog::warm_up_and_watch(&worker, options.timeout).map(|()| worker)
@@ -46,6 +47,7 @@ fn load_in_child(store: &Store, release: &Release, options: &OpenOptions) -> Res
 }
 
 /// Loads `release` in this child process for [`load_in_child`], and replies whether that worked.
+/// `options` is the JSON of the server's [`OpenOptions`]. Gives whether the reply was sent.
 pub fn load_test(options: &str, release: &Path) -> bool {
     child::yield_to_others();
     let try_load = || {

@@ -1,4 +1,4 @@
-//! Responses.
+//! Builds the server's HTTP responses, for answers and for errors.
 
 use axum::response::IntoResponse;
 pub use axum::response::Response;
@@ -8,14 +8,15 @@ use hyper::header::{self, HeaderValue};
 use report::{Error, Kind};
 use serde_json::{Value, json};
 
+/// The content security policy: the page may load and call only this server, and may not be framed.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; connect-src 'self'; frame-ancestors 'none'";
 
-/// A successful response.
+/// A successful response with `body`, whose content type is `kind`.
 pub fn bytes(kind: &'static str, body: impl Into<Bytes>) -> Response {
     ([(header::CONTENT_TYPE, kind)], body.into()).into_response()
 }
 
-/// Adds the headers that every response has.
+/// Adds the headers that every response has: no caching, no sniffing of types, and the content security policy.
 pub fn secure(response: &mut Response) {
     let headers = [
         (header::CACHE_CONTROL, "no-store"),
@@ -35,8 +36,11 @@ pub struct Refusal(pub StatusCode, pub Error);
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        let theirs = matches!(error.kind, Kind::Usage | Kind::Input | Kind::Unsupported);
-        Self(if theirs { StatusCode::BAD_REQUEST } else { StatusCode::INTERNAL_SERVER_ERROR }, error)
+        let is_clients_fault = matches!(error.kind, Kind::Usage | Kind::Input | Kind::Unsupported);
+        Self(
+            if is_clients_fault { StatusCode::BAD_REQUEST } else { StatusCode::INTERNAL_SERVER_ERROR },
+            error,
+        )
     }
 }
 

@@ -38,7 +38,7 @@ pub fn listed(path: &str) -> String {
     path.replace(['{', '}'], "")
 }
 
-/// The response to one request.
+/// Routes one request, and then does what every response needs: the memory budget, the metrics and the headers.
 pub async fn respond(
     app: Arc<App>,
     router: Router,
@@ -56,7 +56,7 @@ pub async fn respond(
         response.extensions().get::<MatchedPath>().map_or("other".into(), |path| listed(path.as_str()));
     let mut response = within_budget(&app, &caller.client, response).await;
     if !response.status().is_success() && !expects_continue {
-        // A client that is still sending would see a reset connection, and not the reason.
+        // Drain a refused body, or a client that is still sending would see a reset connection and not the reason.
         let mut body = caller.body.lock().await;
         let _ =
             timeout(Duration::from_secs(2), async { while let Some(Ok(_)) = body.frame().await {} }).await;
@@ -91,12 +91,14 @@ pub fn pairs(query: &str, names: &[&str]) -> Result<Vec<(String, String)>> {
     form_urlencoded::parse(query.as_bytes()).into_owned().map(known).collect()
 }
 
+/// The last value of `name` in a query's `pairs`, as a whole number; `None` if the name is absent.
 pub fn number(pairs: &[(String, String)], name: &str) -> Result<Option<u64>> {
     let value = pairs.iter().rfind(|(key, _)| *key == name).map(|(_, value)| value.parse()).transpose();
     value.map_err(|_| error!(Input, "`{name}` takes a whole number"))
 }
 
-/// The request's body. It takes memory only as it arrives, and no place in the queue.
+/// Reads the request's body, up to `--max-body`. Memory is reserved only as the bytes arrive.
+/// The request holds no place in the model's queue meanwhile.
 pub async fn upload(
     app: &App,
     Caller { client, body }: &Caller,

@@ -1,4 +1,4 @@
-//! What each path does.
+//! The server's HTTP routes and their handlers.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -39,9 +39,10 @@ const PAGE: [(&str, &str, &str); 4] = [
 ];
 
 type Shared = State<Arc<App>>;
-/// The number in a path, if it has one.
+/// The `{N}` of a route's path, if the route has one.
 type Numbered = Option<Path<String>>;
 
+/// All routes. Those of the web page are open, and the others pass the access check first.
 pub fn router(app: &Arc<App>) -> Router {
     let latest =
         |with_image| get(move |app, source, caller, query| live(app, source, caller, query, with_image));
@@ -109,6 +110,7 @@ async fn name_the_route(path: MatchedPath, request: Request, next: Next) -> Resp
     response
 }
 
+/// The refusal for a known path that is asked with the wrong HTTP method.
 async fn wrong_method(method: Method) -> Refusal {
     let error = error!(Input, "this path does not take {method}")
         .hint("POST a picture to a task's route, and GET the others");
@@ -122,6 +124,8 @@ async fn blocking(
     tokio::task::spawn_blocking(work).await.map_err(|cause| error!(Failed, "the request failed: {cause}"))?
 }
 
+/// Handles a POST to a task's route: reads the body, takes a place in the queue, and runs the model.
+/// `task` is the route's task, and `None` for `/view`. `output` is the number of a raw output that the path names.
 async fn answer(
     State(app): Shared,
     output: Numbered,
@@ -144,7 +148,7 @@ async fn answer(
     .await
 }
 
-/// What `query` asks of a route that answers. It may hold the parameters of any task.
+/// Reads the `query` of a POST into an [`Order`]. The query may override `parameters` with those of any task.
 fn order(task: Option<Task>, form: Form, query: &str, mut parameters: Parameters) -> Result<Order> {
     let all: Vec<Parameter> =
         Parameter::all().into_iter().filter(|parameter| !parameter.is_for_streams()).collect();
@@ -160,6 +164,7 @@ fn order(task: Option<Task>, form: Form, query: &str, mut parameters: Parameters
     Ok(Order { task, form, parameters, upright: number(&pairs, "rotate")? != Some(0) })
 }
 
+/// Handles `/health`. The status is "degraded" if a release was refused, the model is late, or a source is down.
 async fn health(State(app): Shared) -> Response {
     let worker = app.live_model.worker();
     let refused = locked(&app.live_model.refused).clone();
@@ -175,6 +180,7 @@ async fn health(State(app): Shared) -> Response {
     reply::json(&worker.stamp.between(json!({"status": if ok { "ok" } else { "degraded" }}), rest))
 }
 
+/// Handles `/metrics`, in Prometheus's text format.
 async fn metrics(State(app): Shared) -> Result<Response, Refusal> {
     app.sources.iter().for_each(|live| app.metrics.set_up(live.index, live.is_up()));
     let text =
@@ -194,6 +200,7 @@ fn source<'a>(app: &'a App, number: &Numbered) -> Result<&'a Live, Refusal> {
 }
 
 /// A long poll for a source's latest frame. It waits while that frame's number equals the query's `after`.
+/// With `with_image`, the reply also has the drawn frame and its legend.
 async fn live(
     State(app): Shared,
     index: Numbered,
@@ -224,6 +231,7 @@ async fn live(
     .await
 }
 
+/// Streams server-sent events: those of the source in the path, or else of all sources.
 async fn events(
     State(app): Shared,
     index: Numbered,
@@ -233,6 +241,7 @@ async fn events(
     Ok(app.events.stream(index.map(|_| only), caller.client))
 }
 
+/// Streams a source's overlay as Motion JPEG.
 async fn video(
     State(app): Shared,
     index: Numbered,
@@ -241,6 +250,7 @@ async fn video(
     Ok(super::video::stream(&source(&app, &index)?.latest, caller.client))
 }
 
+/// Handles `/counts`: the counts of each source's rules, and the latest events.
 async fn counts(State(app): Shared) -> Response {
     let counts: Vec<_> = app.sources.iter().map(|live| locked(&live.counts).clone()).collect();
     reply::json(&json!({"counts": counts, "events": *locked(&app.events.recent)}))

@@ -19,7 +19,7 @@ use crate::cli::answered::{AnsweredFrame, Latest};
 
 const BOUNDARY: &str = "frame";
 
-/// Each new frame in `latest`, as fast as `client` takes them. A slow client misses frames, and slows nothing.
+/// A response that sends each new frame in `latest`. A slow `client` misses frames, and does not slow the source.
 pub fn stream(latest: &Latest, client: Arc<Client>) -> Response {
     let mut receiver = latest.subscribe();
     receiver.mark_changed();

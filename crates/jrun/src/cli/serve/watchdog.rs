@@ -31,7 +31,7 @@ fn watch(worker: &Worker, least: Duration) {
     let jobs = Arc::downgrade(&worker.counts);
     std::thread::spawn(move || {
         let mut finished = 0;
-        // Counting ticks, and not reading the clock, keeps a suspended machine from passing for a hung model.
+        // Ticks are counted in place of reading the clock, so that a suspended machine does not look hung.
         let mut stalled = Duration::ZERO;
         while let Some(jobs) = jobs.upgrade() {
             let before = std::mem::replace(&mut finished, jobs.finished.load(Relaxed));

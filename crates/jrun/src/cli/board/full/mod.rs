@@ -1,7 +1,7 @@
 //! `verify --full`: every operator, precision and transfer mode and the video path, on this board.
 //!
 //! Each part runs in a child process. The quick backends come first, so that TensorRT's builds get
-//! whatever is left of the budget. Those keep one core busy for minutes, so a large board runs several.
+//! whatever is left of the budget. A build keeps one core busy for minutes, so a large board runs several at once.
 
 mod operators;
 
@@ -50,7 +50,7 @@ struct Part {
 }
 
 impl Part {
-    /// The backend and the model that it runs.
+    /// The backend and the model's name that this part runs; `None` if it runs no model.
     fn model(&self) -> Option<(Backend, &str)> {
         match self.subtest.as_ref().ok()? {
             Subtest::Sample(order) => Some((order.backend, "sample")),
@@ -121,13 +121,13 @@ impl Test<'_> {
         checks
     }
 
+    /// Lists all parts of the test, in the order that they run. The measurement of the GPU's peak throughput is first.
     fn plan(&self) -> Vec<Part> {
         let video = |tool: Tool| {
             let absent = || format!("`{}` is not installed", tool.program());
-            (
-                format!("video-{}", word(tool)),
-                media::stream::tools::is_installed(tool).then_some(Subtest::Video(tool)).ok_or_else(absent),
-            )
+            let is_installed = media::stream::tools::is_installed(tool);
+            let subtest = if is_installed { Ok(Subtest::Video(tool)) } else { Err(absent()) };
+            (format!("video-{}", word(tool)), subtest)
         };
         let choose = |backend| {
             let request = Request { backend: Some(backend), ..Request::default() };
@@ -217,7 +217,7 @@ fn attempt(launcher: &Launcher, id: &str, subtest: &Subtest, say: &dyn Fn(Event)
     }
 }
 
-/// Runs the subtest whose JSON is `subtest` in this child process, and replies.
+/// Runs the subtest whose JSON is `subtest` in this child process, and replies. Gives whether the reply was sent.
 pub fn work(subtest: &str) -> bool {
     child::yield_to_others();
     let mut open = None;

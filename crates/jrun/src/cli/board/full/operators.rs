@@ -1,7 +1,7 @@
 //! Small graphs that hold every operator, and their check against the reference interpreter.
 //!
-//! Inputs are numbers that fp16 holds exactly, and a discontinuous operator reads only those, so
-//! each graph is fair in both precisions.
+//! Inputs are numbers that fp16 holds exactly, and a discontinuous operator reads only such numbers.
+//! So rounding cannot flip a result, and each graph can be checked in both precisions.
 
 use board::protocol::Event;
 use cuda::Runtime;
@@ -19,9 +19,10 @@ use crate::open::engines::Engines;
 use crate::open::model::ReadModel;
 use crate::open::order::TrialOrder;
 
+/// A function that builds the test graph for one family, which is a group of related operators.
 type Family = fn(&mut Case) -> Result<()>;
 
-/// Each graph under the name of its checks, the quickest to build first.
+/// Each family with the name that its checks have in the report, the quickest to build first.
 pub const FAMILIES: &[(&str, Family)] = &[
     ("movement", movement),
     ("elementwise", elementwise),
@@ -39,11 +40,13 @@ pub struct Case {
     builder: Builder,
     inputs: Vec<Tensor>,
     random: fastrand::Rng,
+    /// Whether the graph will run in fp16.
     half: bool,
 }
 
 impl Case {
-    /// An input of odd multiples of 1/256 from -2 to 2. Of any 512 in a row, no two are equal.
+    /// Adds an input whose values are shuffled odd multiples of 1/256, between -2 and 2.
+    /// No value repeats within 512 consecutive elements, so that maxima have no ties.
     fn input(&mut self, shape: &[usize]) -> ValueId {
         let mut levels: Vec<f32> = (0..512_u16).map(|level| (f32::from(level) - 255.5) / 128.0).collect();
         self.random.shuffle(&mut levels);
@@ -60,6 +63,7 @@ impl Case {
         self.builder.tensor(Tensor::new(shape, data))
     }
 
+    /// Adds a convolution of `x` with `filters` output channels, and with random weights and bias.
     fn convolve(&mut self, x: ValueId, filters: usize, window: Window, groups: usize) -> Result<ValueId> {
         let channels = self.builder.shape(x)[1] / groups;
         let weights = self.weights(&[filters, channels, window.kernel[0], window.kernel[1]]);
@@ -67,12 +71,13 @@ impl Case {
         self.builder.push(Op::Conv { window, groups }, &[x, weights, bias])
     }
 
+    /// Makes `value` an output of the graph. Its name is `name` with the output's index.
     fn output(&mut self, name: &str, value: ValueId) {
         let name = format!("{name}_{}", self.builder.outputs().len());
         self.builder.output(&name, Element::Float32, value);
     }
 
-    /// Makes an output of `op`, under its name.
+    /// Adds `op` on `inputs`, and makes its result an output that is named after the operator.
     fn apply(&mut self, op: Op, inputs: &[ValueId]) -> Result<()> {
         let name = op.name();
         self.builder.set_name(&name.to_lowercase());
@@ -85,6 +90,7 @@ fn padded(side: usize, stride: usize) -> Window {
     Window { strides: [stride; 2], before: [side / 2; 2], after: [side / 2; 2], ..Window::dense([side; 2]) }
 }
 
+/// Adds the operators that only move data: concat, slice, gather, pad, expand, transpose and reshape.
 fn movement(case: &mut Case) -> Result<()> {
     let [x, y] = [(); 2].map(|()| case.input(&[1, 6, 5, 7]));
     case.apply(Op::Concat { axis: 1 }, &[x, y])?;
@@ -100,6 +106,7 @@ fn movement(case: &mut Case) -> Result<()> {
     case.apply(Op::Reshape { shape: vec![14, 15] }, &[turned])
 }
 
+/// Adds the unary and binary operators, select, and the tests for NaN and infinity.
 fn elementwise(case: &mut Case) -> Result<()> {
     use Binary::*;
     use Unary::*;
@@ -145,6 +152,7 @@ fn elementwise(case: &mut Case) -> Result<()> {
     Ok(())
 }
 
+/// Adds the reductions, softmax, argmax and a matrix product.
 fn reductions(case: &mut Case) -> Result<()> {
     let x = case.input(&[1, 6, 8, 10]);
     let y = case.input(&[1, 6, 10, 12]);
@@ -162,6 +170,7 @@ fn reductions(case: &mut Case) -> Result<()> {
     case.apply(Op::MatMul, &[x, y])
 }
 
+/// Adds pooling and resizing.
 fn windows(case: &mut Case) -> Result<()> {
     let x = case.input(&[1, 8, 10, 10]);
     case.apply(Op::Pool { window: padded(3, 2), pooling: Pooling::Max }, &[x])?;
@@ -173,6 +182,7 @@ fn windows(case: &mut Case) -> Result<()> {
     Ok(())
 }
 
+/// Adds a linear layer and attention.
 fn products(case: &mut Case) -> Result<()> {
     let x = case.input(&[1, 4, 10, 16]);
     let [weights, bias] = [&[24, 16][..], &[24]].map(|shape| case.weights(shape));
@@ -181,6 +191,7 @@ fn products(case: &mut Case) -> Result<()> {
     case.apply(Op::Attention { scale: 0.25 }, &[x, keys, values])
 }
 
+/// Adds normalisations over several sets of axes, and a vector's length.
 fn norms(case: &mut Case) -> Result<()> {
     let x = case.input(&[1, 4, 10, 16]);
     for (axes, centre) in [(vec![3], true), (vec![2, 3], true), (vec![1], false)] {
@@ -189,7 +200,7 @@ fn norms(case: &mut Case) -> Result<()> {
     case.apply(Op::Length { axes: vec![3], mean: false, epsilon: 0.0 }, &[x])
 }
 
-/// A detector's tail. Its positions pass 2048, where fp16 would round them.
+/// Adds top-k and the gathers that end a detector. The indices go above 2048, where fp16 would round them.
 fn indices(case: &mut Case) -> Result<()> {
     const ANCHORS: usize = 8400;
     let [scores, boxes] = [1, 4].map(|channels| case.input(&[1, ANCHORS, channels]));
@@ -209,6 +220,7 @@ fn indices(case: &mut Case) -> Result<()> {
     case.apply(Op::GatherElements { axis: 1 }, &[boxes, each])
 }
 
+/// Adds grid sampling, with some points outside the picture.
 fn sampling(case: &mut Case) -> Result<()> {
     let x = case.input(&[2, 8, 6, 7]);
     let grid = case.input(&[2, 5, 9, 2]);
@@ -218,6 +230,7 @@ fn sampling(case: &mut Case) -> Result<()> {
         .try_for_each(|align_corners| case.apply(Op::GridSample { align_corners }, &[x, grid]))
 }
 
+/// Adds a small network of strided, residual, depthwise, pointwise, grouped and dilated convolutions.
 fn convolutions(case: &mut Case) -> Result<()> {
     let picture = case.input(&[1, 3, 24, 24]);
     let stem = case.convolve(picture, 32, padded(3, 2), 1)?;
@@ -245,14 +258,16 @@ fn build(family: Family, half: bool) -> Result<(Graph, Vec<Tensor>)> {
     Ok((case.builder.finish(), case.inputs))
 }
 
-/// Why TensorRT `version` would not be given this family's graph, which is then no fault of the board.
+/// Why this family's graph cannot be expressed for TensorRT `version`; `None` if it can.
+/// Such a family is skipped, since that is no fault of the board.
 pub fn refusal(family: Family, version: (u32, u32), order: &TrialOrder) -> Option<String> {
     let half = order.precision == Precision::Fp16;
     let (graph, _) = build(family, half).ok()?;
     rewrite::for_tensorrt(&graph, version, half).err().map(|error| error.message)
 }
 
-/// Runs one family's graph as `order` says, and fails unless every output is right. `open` keeps the engine.
+/// Runs one family's graph as `order` says, and fails unless every output is right. Gives a summary for the report.
+/// The engine is left in `open`, so that the caller can reply before its teardown.
 pub fn check(order: &TrialOrder, family: &str, open: &mut Option<Stage>) -> Result<String> {
     let found = FAMILIES.iter().find(|(name, _)| *name == family);
     let half = order.precision == Precision::Fp16;
@@ -277,10 +292,10 @@ pub fn check(order: &TrialOrder, family: &str, open: &mut Option<Stage>) -> Resu
     let errors =
         actual.iter().zip(&expected).map(|(actual, expected)| relative_error(&actual.data, &expected.data));
     let errors: Vec<_> = model.networks[0].outputs().iter().zip(errors).collect();
-    let wrong = errors
-        .iter()
-        .zip(is_exact)
-        .filter(|((_, error), is_exact)| error.is_nan() || *error > if *is_exact { 0.0 } else { limit });
+    let wrong = errors.iter().zip(is_exact).filter(|((_, error), is_exact)| {
+        let allowed = if *is_exact { 0.0 } else { limit };
+        error.is_nan() || *error > allowed
+    });
     let wrong: Vec<String> =
         wrong.map(|((port, error), _)| format!("`{}` by {error:.1e}", port.name)).collect();
     ensure!(

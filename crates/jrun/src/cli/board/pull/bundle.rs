@@ -18,7 +18,8 @@ pub struct Admitted {
     record: Record,
 }
 
-/// The statement and the signature at the start of `bundle`, if it has those. Moves `bundle` on to its manifest.
+/// Reads `[statement, signature]` from the start of the tar `bundle`; `None` if the bundle is not signed.
+/// Leaves `bundle` positioned at its manifest.
 fn take_signature(bundle: &mut File) -> Result<Option<[Vec<u8>; 2]>> {
     let mut found = Vec::new();
     let mut end = 0;
@@ -27,6 +28,7 @@ fn take_signature(bundle: &mut File) -> Result<Option<[Vec<u8>; 2]>> {
         [STATEMENT.to_owned(), signature_of(STATEMENT)].iter().zip(archive.entries()?.raw(true))
     {
         let Some(entry) = entry.ok().filter(|entry| *entry.path_bytes() == *name.as_bytes()) else { break };
+        // Tar pads each entry to a multiple of 512 bytes.
         end = entry.raw_file_position().saturating_add(entry.size()).min(2 * LARGEST).next_multiple_of(512);
         let mut bytes = Vec::new();
         entry.take(LARGEST).read_to_end(&mut bytes)?;
@@ -55,6 +57,7 @@ fn hand_over(bundle: &mut File, runner: &Content, record: &Record) -> Result<std
 
 /// Skips past the signature of `bundle`. On an enrolled board, fails unless it is signed, new and for this board.
 /// The bundle's runner may then replace this process, so call this before anything is changed.
+/// Gives `None` on a board that is not enrolled, which needs no signature.
 pub fn admit(store: &Store, bundle: &mut File) -> Result<Option<Admitted>> {
     let record = Record::open(store)?;
     // A pipe cannot seek back after the search for a signature, and a board that is not enrolled needs none.
@@ -68,8 +71,8 @@ pub fn admit(store: &Store, bundle: &mut File) -> Result<Option<Admitted>> {
             .hint("make it with `jdeploy bundle --key`")
     })?;
     signature::signer(record.trusted(), &text, &signatures)?;
-    let (statement, board): (Statement, _) =
-        (parse(&format!("its `{STATEMENT}`"), &text)?, record.enrolment.board());
+    let statement: Statement = parse(&format!("its `{STATEMENT}`"), &text)?;
+    let board = record.enrolment.board();
     let boards = &statement.boards;
     ensure!(
         boards.is_empty() || boards.contains(&board),
@@ -93,7 +96,7 @@ impl Admitted {
         self.statement.manifest.clone()
     }
 
-    /// Records that it is installed, so that no older one passes.
+    /// Records the bundle's sequence number, so that older bundles of the model are refused from now on.
     pub fn record_installed(mut self) -> Result<()> {
         self.record.state.sequences.insert(self.statement.name, self.statement.sequence);
         drop(std::fs::remove_file(self.record.files().join(RUNNER)));

@@ -10,10 +10,11 @@ use super::record::Record;
 use crate::cli::board::systemd::{self, systemctl, units_folder, write_private};
 use crate::cli::board::{install, service};
 
-/// No model's unit has this name, since theirs start with `jrun-`.
+/// The name of the timer's units. It cannot clash with a model's unit, since those start with `jrun-`.
 const UNIT: &str = "jrun_pull";
 
-/// Writes the units, so that the timer starts at each boot also where no manager runs now, as in an image.
+/// Writes the units that run `jrun pull` at intervals of `every` seconds.
+/// The timer is enabled by a link made here, which also works where systemd is not running, as in an image.
 fn write_timer(store: &Store, every: u64) -> Result<()> {
     let command = systemd::command_line(store, &["pull".into(), "--timer".into()]);
     let service =
@@ -34,7 +35,7 @@ fn write_timer(store: &Store, every: u64) -> Result<()> {
 /// Enrols the board with the enrolment that has this `text`.
 pub fn enroll(store: &Store, text: &str, say: &dyn Fn(Event) -> bool) -> Result<Enrolled> {
     let enrolment = Enrolment::parse(text)?;
-    // A secret that an address names may come later.
+    // Check only the form of each address, since a secret that it names may be stored later.
     for url in enrolment.report.iter().chain([&enrolment.url]).filter(|url| !url.starts_with('/')) {
         Address::parse(url, |name| Ok(name.to_owned()))?;
     }

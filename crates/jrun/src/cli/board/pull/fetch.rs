@@ -19,6 +19,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 /// So many bytes of the disk stay free, so that a pull never fills the card.
 const RESERVE: u64 = 16 << 20;
 
+/// Downloads the files of one publication.
 pub struct Fetcher<'a> {
     pub place: &'a Place,
     pub store: &'a Store,
@@ -47,17 +48,19 @@ fn with_backoff<T>(progress: impl Fn() -> u64, mut work: impl FnMut() -> Result<
     }
 }
 
+/// The error for a download that broke off. It is `Unavailable`, so that the download is retried.
 fn interrupted(cause: std::io::Error) -> Error {
     error!(Unavailable, "the download was cut: {cause}").hint("the next look goes on from there")
 }
 
+/// The error for a file that does not match its hash.
 fn altered(name: &str, path: &str) -> Error {
     error!(Input, "{name} (`{path}`) does not have its hash: it was altered, or is still being copied")
         .hint("copy or publish it again")
 }
 
 impl Fetcher<'_> {
-    /// The small file at `path`.
+    /// Reads the publication's file at `path` into memory, up to `LARGEST` bytes, with retries.
     pub fn read(&self, path: &str) -> Result<Vec<u8>> {
         let read = || {
             let mut bytes = Vec::new();
@@ -72,7 +75,7 @@ impl Fetcher<'_> {
         with_backoff(|| 0, read)
     }
 
-    /// The small file that has this `hash`, and that messages call `name`.
+    /// Reads and verifies the publication's file with this `hash`. `name` is what messages call it.
     pub fn read_by_hash(&self, name: &str, hash: &str) -> Result<Vec<u8>> {
         let path = path_of(hash)?;
         let bytes = self.read(&path).map_err(|error| error.within(name))?;
@@ -84,7 +87,7 @@ impl Fetcher<'_> {
         self.folder.join(&content.sha256)
     }
 
-    /// Deletes what was fetched, but for `kept`.
+    /// Deletes all fetched files, whole or partial, except those in `kept`.
     pub fn keep_only(&self, kept: &[(String, &Content)]) {
         let kept: HashSet<PathBuf> = kept.iter().map(|(_, content)| self.path(content)).collect();
         let paths = self.folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
@@ -100,7 +103,7 @@ impl Fetcher<'_> {
         if holds(&whole, content) {
             return Ok(());
         }
-        // A damaged file may be a link to one that a release holds, so nothing is written through it.
+        // Remove a damaged file and do not overwrite it, since it may be a hard link to a release's file.
         drop(std::fs::remove_file(&whole));
         if self.store.link_blob_to(content, &whole) {
             return Ok(());
@@ -131,7 +134,7 @@ impl Fetcher<'_> {
         if is_resumed { self.fetch(name, content) } else { Err(altered(name, &source)) }
     }
 
-    /// Brings `file` up to `size` bytes from `source`.
+    /// Resumes the download of `source` into `file`, until the file has `size` bytes.
     fn append(&self, source: &str, file: &mut fs_err::File, size: u64) -> Result<()> {
         let (body, start) = self.place.open(source, file.metadata()?.len().min(size.saturating_sub(1)))?;
         file.set_len(start)?;

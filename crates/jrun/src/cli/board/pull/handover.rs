@@ -15,7 +15,7 @@ pub fn is_running(runner: &Content) -> bool {
     std::env::current_exe().is_ok_and(|program| holds(&program, runner))
 }
 
-/// Has the runner at `path` take this process over, with the same arguments. It verifies everything again.
+/// Executes the runner at `path` in place of this process, with the same arguments. It verifies everything again.
 /// Returns only if that runner does not start.
 pub fn to(path: &Path) -> Error {
     let start = || -> Result<Error> {

@@ -1,6 +1,7 @@
 //! `jrun pull`: brings an enrolled board to what was published.
 //!
-//! Nothing of a publication is run or installed before its signature and every one of its hashes have held.
+//! A publication is the signed folder that `jdeploy publish` writes, and an enrolled board is set up to poll it.
+//! Nothing in it is run or installed before its signature and all its hashes have been verified.
 
 pub mod bundle;
 pub mod enroll;
@@ -44,7 +45,7 @@ pub struct Pull {
     timer: bool,
 }
 
-/// Tells the enrolment's broker or webhook how the board is.
+/// Sends the board's models and its last failure to the MQTT broker or the webhook at `url`.
 fn send_report(store: &Store, record: &Record, url: &str) -> Result<()> {
     let hashes = &mut Hashes::default();
     let report = Report {
@@ -72,7 +73,7 @@ fn send_report(store: &Store, record: &Record, url: &str) -> Result<()> {
 }
 
 impl Pull {
-    /// Runs the command, and gives whether it succeeded.
+    /// Polls once, and prints what changed. Gives `true` (success) unless the poll or a deployment has failed.
     pub fn run(self, json: bool) -> Result<bool> {
         // The timer's lines go to the journal, which is read only when something is wrong.
         if !self.verbose && !self.timer {

@@ -23,7 +23,7 @@ pub enum Place {
     Web { agent: ureq::Agent, address: Address, body_timeout: Cell<Duration> },
 }
 
-/// The authorities that the board trusts, if `address` needs any.
+/// The certificate authorities to trust for `address`: the system's and the enrolment's. There are none without TLS.
 pub fn roots(enrolment: &Enrolment, address: &Address) -> Result<Vec<CertificateDer<'static>>> {
     if !address.uses_tls {
         return Ok(Vec::new());
@@ -33,12 +33,14 @@ pub fn roots(enrolment: &Enrolment, address: &Address) -> Result<Vec<Certificate
     Ok([tls::roots(None)?, enrolled.transpose()?.unwrap_or_default()].concat())
 }
 
+/// The error for a file that the publication lacks.
 fn missing(path: &str) -> Error {
     error!(Input, "`{path}` is missing")
         .hint("check the address; if the folder is still being copied, the next look gets it")
 }
 
 impl Place {
+    /// The place that `url` names: a web server if it has a scheme, and otherwise a folder.
     pub fn new(url: &str, enrolment: &Enrolment) -> Result<Self> {
         if !url.contains("://") {
             return Ok(Self::Folder(url.into()));

@@ -22,6 +22,7 @@ use crate::cli::board::{agent, service};
 /// How the C library words `ENOSPC`. Only the text of that error crosses from a child process.
 const NO_SPACE: &str = "No space left";
 
+/// One check of the published index for changes.
 pub struct Poll<'a> {
     pub store: &'a Store,
     pub record: &'a mut Record,
@@ -86,6 +87,7 @@ impl Poll<'_> {
         let wanted: Vec<&Deployment> =
             assignment.models.iter().filter(|model| self.is_wanted(model)).collect();
         self.fetch(&wanted)?;
+        // The release's own runner does the installing. `handover::to` returns only if that runner cannot start.
         if let Some(first) = wanted.first().filter(|first| !handover::is_running(&first.runner.0)) {
             let error = handover::to(&self.fetcher.path(&first.runner.0));
             self.record.state.failed.extend(wanted.iter().map(|model| (id(model), error.clone())));
@@ -117,7 +119,8 @@ impl Poll<'_> {
         Ok(changes)
     }
 
-    /// What the verified `index` gives this board.
+    /// Fetches the list of models that the verified `index` assigns to this board.
+    /// Fails if the index is older than the last accepted one, or does not name the board.
     fn assignment(&self, index: &Index) -> Result<Assignment> {
         let board = self.record.enrolment.board();
         let last = self.record.state.sequence;
@@ -138,7 +141,8 @@ impl Poll<'_> {
         parse(models, &self.fetcher.read_by_hash(models, shard.get(&board).ok_or_else(unnamed)?)?)
     }
 
-    /// Whether the board differs from `model`, and may try to get it.
+    /// Whether `model` is to be installed: it is not yet live, or not served as published.
+    /// A deployment that has failed, or that a later signed bundle has superseded, is not wanted.
     fn is_wanted(&self, model: &Deployment) -> bool {
         let state = &self.record.state;
         let has_later_bundle =
@@ -159,6 +163,7 @@ impl Poll<'_> {
         !(is_live && model.serve.iter().all(is_served))
     }
 
+    /// Fetches every file that `models` need. Fails if a model's runner is for another processor.
     fn fetch(&self, models: &[&Deployment]) -> Result<()> {
         let board_arch = std::env::consts::ARCH;
         for Deployment { name, runner: (_, arch), .. } in models {
@@ -182,12 +187,13 @@ impl Poll<'_> {
         all.iter().try_for_each(|(name, content)| self.fetcher.fetch(name, content))
     }
 
+    /// Shows `event` as progress. Gives `true`, which tells the installer that someone is still listening.
     fn say(&self, event: Event) -> bool {
         event.show(self.fetcher.progress);
         true
     }
 
-    /// Removes the models and the services that `assignment` does not give the board, if it says to.
+    /// Removes the models and the services that `assignment` does not list, if the assignment asks for pruning.
     fn prune(&self, assignment: &Assignment) -> Result<Vec<Change>> {
         let Some(spared) = &assignment.prune_but else { return Ok(Vec::new()) };
         let mut changes = Vec::new();
@@ -207,6 +213,7 @@ impl Poll<'_> {
         Ok(changes)
     }
 
+    /// Brings the fetched files of `model` into the store, and installs the model as a push would.
     fn install(&self, model: &Deployment, provenance: Provenance) -> Result<Change> {
         let fetched = |content| self.fetcher.path(content);
         let locked = install::lock(self.store, &|event| self.say(event))?;

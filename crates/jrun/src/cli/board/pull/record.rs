@@ -1,4 +1,4 @@
-//! What an enrolled board keeps in the store's `pull` folder: its enrolment, and what it has seen.
+//! The store's `pull` folder: the board's enrolment (where it pulls from, and which keys it trusts) and its state.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,7 +14,7 @@ use crate::cli::board::systemd::write_private;
 const ENROLMENT: &str = "enrolment.toml";
 const STATE: &str = "state.json";
 
-/// What a board has seen.
+/// What a board remembers from one poll to the next.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct State {
@@ -26,7 +26,7 @@ pub struct State {
     pub trust: Option<Vec<String>>,
     /// The hash of the last index that was processed to its end, even if some deployments failed.
     pub settled: Option<String>,
-    /// Why each deployment failed that it will not try again, by that deployment's hash.
+    /// The error of each failed deployment, by the deployment's hash. These are not tried again.
     pub failed: BTreeMap<String, Error>,
     /// Why its last poll failed.
     pub failure: Option<String>,
@@ -45,10 +45,12 @@ pub struct Record {
     _lock: File,
 }
 
+/// The store's `pull` folder.
 fn folder(store: &Store) -> PathBuf {
     store.root().join("pull")
 }
 
+/// Makes the `pull` folder, and waits for its lock. The lock is held until the file is dropped.
 fn lock(store: &Store) -> Result<File> {
     let folder = folder(store);
     let lock = std::fs::create_dir_all(folder.join("files")).and_then(|()| File::create(folder.join("lock")));
@@ -56,7 +58,7 @@ fn lock(store: &Store) -> Result<File> {
 }
 
 impl Record {
-    /// The record of the board, once no other process has it; `None` if the board is not enrolled.
+    /// Waits for the lock, and reads the board's record; `None` if the board is not enrolled.
     pub fn open(store: &Store) -> Result<Option<Self>> {
         let folder = folder(store);
         if !folder.join(ENROLMENT).exists() {
@@ -70,7 +72,7 @@ impl Record {
                 serde_json::from_slice(&fs_err::read(folder.join(STATE))?).map_err(std::io::Error::from)?,
             ))
         };
-        // Starting afresh would let an old publication, or a retired key, pass again.
+        // A damaged record is an error, since a fresh one would accept an old publication or a retired key again.
         let (enrolment, state) = read().map_err(|error| {
             error.within(format!("`{}` is damaged", folder.display())).hint("enrol the board again")
         })?;
@@ -100,7 +102,7 @@ impl Record {
         self.folder.join("files")
     }
 
-    /// Writes the state, if that has changed. Most looks change nothing, and so spare the SD card.
+    /// Writes the state, if it has changed. Most polls change nothing, and so spare the SD card.
     pub fn save(&mut self) -> Result<()> {
         if self.state != self.saved {
             write_private(&self.folder.join(STATE), &serde_json::json!(self.state).to_string())?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use release::service::SourceHealth;
 use serde::Deserialize;
 
-/// What we need of `/health`. A server of version 0.1 gives the first two only.
+/// The fields of `/health` that are needed here. A server of version 0.1 gives only `release` and `release_error`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Health {

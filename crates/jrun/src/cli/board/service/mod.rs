@@ -1,4 +1,4 @@
-//! Keeps a model's service on its live release, and goes back where a change leaves it unhealthy.
+//! Keeps a model's service on its live release, and undoes a change that leaves the service unhealthy.
 
 mod health;
 mod unit;
@@ -17,20 +17,23 @@ use crate::cli::certificate::Identity;
 use health::Health;
 use unit::Unit;
 
-/// How long a service gets to become healthy, unless `--timeout` says.
+/// How long a service gets to become healthy, unless `--timeout` is given.
 const START_TIMEOUT: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(200);
 
-/// The health of the unit's own process. Another program may have taken its port.
+/// The health of the unit's own process; `None` if it does not answer, or another program has taken its port.
 fn health(unit: &Unit) -> Option<Health> {
     let flags = ServeFlags::of_service(&unit.flags()?).ok()?;
     let process = unit.process().ok().filter(|process| process.is_running)?;
     let health = health::ask(flags.listen, unit.uses_tls(), unit.token_file(&flags).as_deref())?;
-    health.pid.is_none_or(|pid| pid == process.pid).then_some(health)
+    let is_own_process = health.pid.is_none_or(|pid| pid == process.pid);
+    if is_own_process { Some(health) } else { None }
 }
 
-/// The URL of a server that listens at `listen`, for the machine that asks.
+/// The URL at which the host reaches a server that listens at `listen`.
+/// If the server listens on all addresses, the URL has the address that SSH came in on, or else the board's name.
 fn url(listen: SocketAddr, uses_tls: bool) -> String {
+    // The third word of `SSH_CONNECTION` is this board's address.
     let reached = std::env::var("SSH_CONNECTION")
         .ok()
         .and_then(|words| words.split(' ').nth(2)?.parse::<IpAddr>().ok());
@@ -117,14 +120,14 @@ fn is_healthy(health: &Health, release: &Release, new_flags: bool) -> Result<boo
         && sources.all(|source| !source.model_failed && (source.release == number || source.error.is_some())))
 }
 
-/// Why a service is started again.
+/// Why a service is restarted.
 #[derive(Clone, Copy, PartialEq)]
 enum Start {
     /// The flags are unchanged. It restarts only if it is not running its live release's runner.
     IfNeeded,
-    /// To try new flags.
+    /// The service is trying new flags.
     Trying,
-    /// To go back to its earlier flags.
+    /// The service is going back to its earlier flags.
     GoingBack,
 }
 
@@ -137,7 +140,8 @@ pub struct Change<'a> {
 }
 
 impl Change<'_> {
-    /// Makes the service answer with the live release. Without `flags`, only an enabled service is touched.
+    /// Makes the service answer with the live release, and gives the service's description.
+    /// Without `flags`, only an enabled service is touched, and the result is `None` if there is no such service.
     /// If the service does not become healthy, it gets its earlier flags back.
     /// If the release just `went_live` and the service ran before, the model is rolled back too.
     pub fn make(&self, flags: Option<&[String]>, went_live: bool) -> Result<Option<Service>> {
@@ -191,7 +195,7 @@ impl Change<'_> {
         Err(Error { message, ..error }.or_hint("`jdeploy logs` shows the service's log"))
     }
 
-    /// Restarts the service if it must be, and waits until it is healthy.
+    /// Restarts the service, unless `why` is `IfNeeded` and it runs the right runner. Then waits until it is healthy.
     fn await_healthy(&self, unit: &Unit, why: Start) -> Result<()> {
         let release = self.store.current(self.name)?;
         if why != Start::IfNeeded

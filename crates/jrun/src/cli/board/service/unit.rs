@@ -1,5 +1,5 @@
-//! A model's systemd user unit. The unit's file is the record of a service, but for its rules,
-//! and for sources that have secrets.
+//! A model's systemd user unit. The unit's file records all of a service's settings.
+//! Only the rules, and sources that have secrets, are kept in private files in the store.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ use crate::cli::board::systemd::{
     command_line, environment, systemctl, systemd, units_folder, write_private,
 };
 
-/// The key that holds the user's flags as JSON. systemd passes over keys that start so.
+/// The key that holds the user's flags as JSON. systemd ignores keys that start with `X-`.
 const FLAGS: &str = "X-JrunFlags=";
 
 /// The prefix of a source's argument. In a unit, the bare prefix stands for the next source in the private list.
@@ -67,7 +67,7 @@ impl<'a> Unit<'a> {
         self.store.root().join(format!("rules/{}.toml", self.model))
     }
 
-    /// The unit's file, if there is one. Another store's unit is not ours to read.
+    /// The text of the unit's file; `None` if there is none, or if the unit belongs to another store.
     fn text(&self) -> Option<String> {
         std::fs::read_to_string(self.path("")).ok().filter(|text| text.contains(&environment(self.store)))
     }
@@ -78,7 +78,8 @@ impl<'a> Unit<'a> {
             .is_some_and(|text| text.lines().any(|line| line.starts_with(START) && line.ends_with(WITH_TLS)))
     }
 
-    /// Names plain HTTP in a unit that was written before servers spoke TLS, so that it keeps answering its clients.
+    /// Adds `--tls=off` to an open server's unit that predates TLS, so that its plain HTTP clients keep working.
+    /// An open server is one that other machines can reach.
     pub fn migrate(&self) -> Result<()> {
         let is_open = self
             .flags()
@@ -107,7 +108,7 @@ impl<'a> Unit<'a> {
         Ok(flags.uses_tls()? && !(was_plain && leaves_tls_unset(flags)))
     }
 
-    /// A path that the user gave, as the service must get it.
+    /// Resolves a path that the user gave. One that is relative, or starts with `~`, is taken from the home folder.
     pub fn locate(&self, path: &Path) -> PathBuf {
         self.home.join(path.strip_prefix("~").unwrap_or(path))
     }
@@ -129,7 +130,7 @@ impl<'a> Unit<'a> {
         Some(self.recorded_flags()?.into_iter().filter_map(whole).collect())
     }
 
-    /// Whether the unit's own file holds a secret, as one that an earlier version wrote may.
+    /// Whether the unit's own file holds a secret, as a file from an earlier version may.
     pub fn shows_a_secret(&self) -> bool {
         self.recorded_flags().is_some_and(|words| words.iter().any(|word| secret::is_in(word)))
     }
@@ -154,22 +155,24 @@ impl<'a> Unit<'a> {
         Ok(words)
     }
 
+    /// Whether the unit starts at boot.
     pub fn is_enabled(&self) -> bool {
         self.path("default.target.wants").is_symlink()
     }
 
-    /// The file with the token: the user's own, or ours where other machines can reach the server.
+    /// The file with the token: the user's own, or else one in the store if other machines can reach the server.
     pub fn token_file(&self, flags: &ServeFlags) -> Option<PathBuf> {
         let given = flags.token_file.as_ref().map(|file| self.locate(file));
         given.or_else(|| flags.is_open().then(|| self.store.root().join("tokens").join(self.model)))
     }
 
-    /// Writes the unit for these flags, and has it start at boot.
+    /// Writes the unit for the flags in `words`, and has it start at boot. A token is made if one is needed.
     pub fn write(&self, words: &[String], uses_tls: bool) -> Result<()> {
         let flags = ServeFlags::of_service(words)?;
         let token_file = self.token_file(&flags);
         let is_missing =
             |file: &&PathBuf| flags.token_file.is_none() && !file.metadata().is_ok_and(|file| file.len() > 0);
+        // A new token is 24 random bytes, which are 32 characters of Base64.
         if let Some(file) = token_file.as_ref().filter(is_missing) {
             let mut random = [0; 24];
             fs_err::File::open("/dev/urandom")?.read_exact(&mut random)?;
@@ -241,7 +244,7 @@ impl<'a> Unit<'a> {
         Ok(Process { is_running: value("SubState=") == Some("running"), pid })
     }
 
-    /// What its process said last, as far as this user may read the journal.
+    /// The service's last two lines in the journal. The text is empty if this user may not read the journal.
     pub fn last_log_lines(&self) -> String {
         let words = ["--quiet", "--output=cat", "--lines=2", "--identifier", &unit_name(self.model)];
         systemd("journalctl", &words).unwrap_or_default()

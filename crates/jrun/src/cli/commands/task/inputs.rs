@@ -42,14 +42,16 @@ pub struct InputFlags {
 
 impl InputFlags {
     /// The picture files, and whether every folder gave some.
+    /// Each problem is printed. If there are no files at all, the last problem is the error.
     pub fn files(&self) -> Result<(Vec<PictureFile>, bool)> {
         let (files, mut problems) = folder::expand(&self.input, self.recursive);
-        let (complete, fatal) = (problems.is_empty(), problems.pop_if(|_| files.is_empty()));
+        let complete = problems.is_empty();
+        let fatal = if files.is_empty() { problems.pop() } else { None };
         problems.iter().for_each(|problem| note(problem.render()));
         fatal.map_or(Ok((files, complete)), Err)
     }
 
-    /// The stream, if that is what the input is.
+    /// The video, camera or stdin that the input names; `None` for pictures. Fails for a flag that does not suit it.
     pub fn source(&self) -> Result<Option<Source>> {
         let sources: Vec<_> = self.input.iter().map(|input| Source::parse(input)).collect::<Result<_>>()?;
         let source = sources.into_iter().flatten().next();
@@ -102,6 +104,7 @@ impl InputFlags {
         }
     }
 
+    /// Whether there is exactly one input, and it is no folder.
     pub fn is_one_file(&self) -> bool {
         matches!(&self.input[..], [only] if !only.is_dir())
     }

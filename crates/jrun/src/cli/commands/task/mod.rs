@@ -32,7 +32,7 @@ use crate::open::model::Origin;
 use inputs::InputFlags;
 use outputs::OutputFlags;
 
-/// What follows the name of a stream in that of its recording.
+/// The ending of the file name of a stream's overlay video.
 const VIDEO_ENDING: &str = ".overlay.mp4";
 
 pub struct TaskCommand {
@@ -50,6 +50,7 @@ pub struct TaskCommand {
     flags: ModelFlags,
 }
 
+/// The subcommand of `task`, with the flags that the task's definition calls for.
 fn command(task: Task) -> Command {
     let path = |id: &'static str| Arg::new(id).value_parser(value_parser!(PathBuf));
     let truth =
@@ -114,6 +115,7 @@ impl FromArgMatches for TaskCommand {
     }
 }
 
+/// Prints the scores against `--truth`, as JSON or as text.
 fn show_scores(scorer: &dyn Scorer, stamp: &Stamp, json: bool) -> Result<()> {
     let (scores, text) = scorer.summary()?;
     say(if json { stamp.between(Value::Null, scores).to_string() } else { text })
@@ -126,11 +128,12 @@ struct Finished {
 }
 
 impl TaskCommand {
-    /// Runs the command, and gives whether it succeeded.
+    /// Runs the model on tensors, a stream or pictures.
+    /// Gives `true` for success, and `false` if some input failed, which has then been reported.
     pub fn run(mut self, json: bool) -> Result<bool> {
         self.flags.options.wanted = Some(self.task.name.to_owned());
         self.flags.draws_caption = self.outputs.wants_caption();
-        // Tracks are scored as they are shown, and not with the hundreds of weak detections that mAP takes.
+        // Tracks are scored at the usual threshold, without the hundreds of weak detections that mAP needs.
         let scores_tracks =
             self.task == Task::new(&detect::TASK) && self.truth.as_deref().is_some_and(detect::is_mot);
         self.parameters.scoring = self.truth.is_some() && !scores_tracks;
@@ -140,7 +143,9 @@ impl TaskCommand {
         if self.inputs.input.is_empty() {
             return self.on_tensors(json);
         }
-        if let Some((kind, _)) = self.outputs.named().next().filter(|_| !self.inputs.is_one_file()) {
+        if !self.inputs.is_one_file()
+            && let Some((kind, _)) = self.outputs.named().next()
+        {
             return Err(error!(Usage, "`--{}` names the output of one input", kind.name)
                 .hint("for several, use `--out-dir`"));
         }
@@ -158,7 +163,8 @@ impl TaskCommand {
         self.flags.origin(&Store::locate()?, Some(self.task))
     }
 
-    /// Loads the model, for pictures, and gives the view of this command.
+    /// Loads the model, and gives it with the view (the stages) that answers this command.
+    /// Fails unless the model takes pictures and suits the flags and the `rules`.
     fn open(&self, origin: &Origin, rules: Option<&Rules>) -> Result<(Session, View)> {
         let session = self.flags.load(&Store::locate()?, origin)?;
         let interface = session.pipeline.interface();
@@ -174,7 +180,7 @@ impl TaskCommand {
         Ok((session, view))
     }
 
-    /// With `--crops`, saves what the later stages were given of `frame`, whose outputs are called `name`.
+    /// With `--crops`, saves the crops of `frame` that a pipeline's later stages ran on, under the base name `name`.
     fn save_crops(
         &self,
         interface: &PipelineInterface,
@@ -190,7 +196,8 @@ impl TaskCommand {
         })
     }
 
-    /// Writes the files of `prediction`. One with a fault is an error, but its files are there to look at.
+    /// Writes the files of `prediction` under the base name `name`.
+    /// A prediction with a fault gives an error, but its files are still written, for the user to look at.
     fn finish(
         &self,
         files: &[File],
@@ -208,6 +215,7 @@ impl TaskCommand {
         }
     }
 
+    /// Prints the answer for `input`, as a line of JSON or as a table.
     fn show(&self, stamp: &Stamp, input: &str, finished: Finished, json: bool) -> Result<()> {
         if json {
             return say(stamp.between(json!({"input": input}), finished.json).to_string());
@@ -218,6 +226,7 @@ impl TaskCommand {
         say(format!("{heading}\n{rows}"))
     }
 
+    /// Runs the model on the .npy files of `--input`. Gives `true` (success), since every failure is an `Err`.
     fn on_tensors(mut self, json: bool) -> Result<bool> {
         let store = Store::locate()?;
         let origin = self.flags.origin(&store, Some(self.task))?;
@@ -235,8 +244,9 @@ impl TaskCommand {
             .map(|()| true)
     }
 
-    /// Where the recording that is meant for `path` goes. What a camera showed cannot be recorded again, so
-    /// its recording takes a new name, unless the user names a file and asks for that to be replaced.
+    /// The path for the overlay video that is meant for `path`.
+    /// A camera cannot be recorded again, so its video takes a new name and replaces no file.
+    /// The exception is a file that the user named, if it is empty or `--overwrite` is given.
     fn recording(&self, source: &Source, path: &Path) -> Result<PathBuf> {
         let is_named = self.outputs.named().next().is_some();
         let is_placeholder = path.metadata().is_ok_and(|file| file.len() == 0);
@@ -247,15 +257,14 @@ impl TaskCommand {
         output::claim_new(path, if is_named { &own_ending } else { VIDEO_ENDING })
     }
 
+    /// Runs the model on each frame of a video, a camera or stdin.
     fn on_stream(&self, source: &Source, json: bool) -> Result<()> {
         let for_pictures = self.outputs.named().map(|(kind, _)| kind.name).find(|name| *name != OVERLAY.name);
         let report = self.reports.first().map(|(kind, _)| kind.name);
-        if let Some(flag) = for_pictures.or(report).or(self
-            .truth
-            .as_ref()
-            .filter(|_| self.parameters.scoring || source.is_live())
-            .map(|_| "truth"))
-        {
+        // A stream can be scored only on its tracks, and only if it is not live.
+        let is_truth_misused = self.truth.is_some() && (self.parameters.scoring || source.is_live());
+        let truth = if is_truth_misused { Some("truth") } else { None };
+        if let Some(flag) = for_pictures.or(report).or(truth) {
             return Err(error!(Usage, "`--{flag}` is for pictures, not for streams"));
         }
         // A camera has no end, so it is recorded only on request.
@@ -264,7 +273,7 @@ impl TaskCommand {
             _ => (self.outputs.out_dir.as_deref(), Path::new("stream")),
         };
         let usual = folder.map(|folder| suffixed(&folder.join(stem), VIDEO_ENDING));
-        let wanted = self.outputs.place(OVERLAY, usual).filter(|_| self.task.can_draw());
+        let wanted = if self.task.can_draw() { self.outputs.place(OVERLAY, usual) } else { None };
         let inputs = Guard::new(&self.inputs.input);
         wanted.iter().try_for_each(|path| inputs.check(path))?;
         let rules = self.rules.as_deref().map(Rules::read).transpose()?;
@@ -283,7 +292,7 @@ impl TaskCommand {
         let run = StreamRun { overlay: overlay.as_deref(), ..run };
         let interface = session.pipeline.interface().clone();
         let files = self.outputs.with_caption(interface.files(view));
-        // Where there is no video to keep the answers, `--out-dir` gets each frame's own files.
+        // A task that cannot draw has no overlay video, so `--out-dir` gets each frame's own files.
         let keeps_frames = !self.task.can_draw() && self.outputs.out_dir.is_some();
         let model = interface.model_of(view).unwrap_or(interface.first());
         let scorer = self.truth.as_ref().map(|path| model.scorer(path, &[], &self.parameters)).transpose()?;
@@ -298,19 +307,23 @@ impl TaskCommand {
                 return Ok(self.finish(&files, &name, prediction, None)?.json);
             }
             let mut answer = prediction.json();
-            let video =
-                |kind| overlay.as_ref().filter(|_| kind == OVERLAY).map(|path| path.to_string_lossy());
+            let video = |kind| {
+                if kind == OVERLAY { overlay.as_ref().map(|path| path.to_string_lossy()) } else { None }
+            };
             files.iter().for_each(|file| file.record(&mut answer, video(file.kind).into()));
             prediction.fault().cloned().map_or(Ok(answer), Err)
         })?;
         scorer.map_or(Ok(()), |scorer| show_scores(&*scorer, &Stamp::of(&session), json))
     }
 
+    /// Runs the model on picture files and folders.
+    /// Gives `true` if every picture was answered and every folder had some. Each failure has been reported.
     fn on_pictures(&self, json: bool) -> Result<bool> {
         self.outputs.check_names()?;
-        // A release's runner starts the command afresh, and would repeat the notes about folders.
+        // Find the model before listing folders: its runner may restart the command, and would repeat their notes.
         let origin = self.origin()?;
         let (mut pictures, complete) = self.inputs.files()?;
+        // With a stream's parameter such as `--track`, the pictures are the frames of one video.
         let are_frames = self.parameters != self.parameters.for_one_input();
         if are_frames {
             folder::sort_frames(&mut pictures);
@@ -343,7 +356,7 @@ impl TaskCommand {
         let files = self.outputs.with_caption(interface.files(view));
         let mut names = output_names(&pictures, |name| self.outputs.is_free(&files, name, &guard));
         if self.task.takes_tensors && self.inputs.is_one_file() {
-            // As with `--input`.
+            // One picture's raw outputs have no base name, like those for the tensors of `--input`.
             names[0] = PathBuf::new();
         }
         names.iter().try_for_each(|name| self.outputs.check_free(&files, name, &guard))?;

@@ -20,8 +20,10 @@ struct FileChoice {
     unwanted: bool,
 }
 
+/// What the flags say about the files that a task's command writes.
 pub struct OutputFlags {
     choices: Vec<FileChoice>,
+    /// Whether the task's overlay is a caption, as a classifier's is. A caption is drawn only on request.
     has_caption: bool,
     pub out_dir: Option<PathBuf>,
     pub overwrite: bool,
@@ -60,6 +62,7 @@ impl OutputFlags {
         if names.is_empty() { command } else { command.args(each).args([out_dir, overwrite]) }
     }
 
+    /// Reads the flags that [`Self::add_to`] added.
     pub fn read(matches: &ArgMatches, task: Task) -> Self {
         let path = |name: &str| matches.try_get_one::<PathBuf>(name).ok().flatten().cloned();
         let choice = |kind: FileKind| FileChoice {
@@ -104,20 +107,25 @@ impl OutputFlags {
         files
     }
 
-    /// The folder for the files that are not named, if they are wanted.
+    /// The folder for the files that no flag names: `--out-dir`, or else the working folder.
+    /// `None` if the user named a file and gave no `--out-dir`, so that only the named files are written.
     pub fn folder(&self) -> Option<&Path> {
-        self.out_dir.as_deref().or(self.named().next().is_none().then_some(Path::new("")))
+        let has_named_file = self.named().next().is_some();
+        let default = if has_named_file { None } else { Some(Path::new("")) };
+        self.out_dir.as_deref().or(default)
     }
 
-    /// Where the file of `kind` goes: to the path that was given for it, or else to `usual`.
+    /// Where the file of `kind` goes: to the path that was given for it, or else to `usual`. `None` if it is unwanted.
     pub fn place(&self, kind: FileKind, usual: Option<PathBuf>) -> Option<PathBuf> {
         match self.choices.iter().find(|choice| choice.kind == kind) {
-            Some(choice) => choice.named.clone().or(usual.filter(|_| !choice.unwanted)),
+            Some(choice) if choice.unwanted => choice.named.clone(),
+            Some(choice) => choice.named.clone().or(usual),
             None => usual,
         }
     }
 
-    /// Where `file` goes for the input whose outputs are called `name`. An empty one adds nothing to the ending.
+    /// Where `file` goes for the input whose outputs have the base name `name`; `None` if it is not written.
+    /// With an empty `name`, the file is named by its ending alone.
     pub fn path(&self, file: &File, name: &Path) -> Option<PathBuf> {
         let usual = self.folder().map(|folder| match name == "" {
             true => folder.join(file.ending().trim_start_matches('.')),
@@ -126,7 +134,7 @@ impl OutputFlags {
         self.place(file.kind, usual)
     }
 
-    /// Whether `files` under `name` would leave alone all that `guard` keeps, and the named files.
+    /// Whether `files` can take the base name `name` without replacing a guarded input or a file that a flag names.
     pub fn is_free(&self, files: &[File], name: &Path, guard: &Guard) -> bool {
         let Some(folder) = self.folder() else { return true };
         files.iter().all(|file| {
@@ -135,7 +143,7 @@ impl OutputFlags {
         })
     }
 
-    /// Fails if any of `files` under `name` would replace what `guard` keeps, or another file of the user's.
+    /// Fails if any of `files`, with the base name `name`, would replace a guarded input or another file of the user's.
     pub fn check_free(&self, files: &[File], name: &Path, guard: &Guard) -> Result<()> {
         let mut paths = files.iter().filter_map(|file| self.path(file, name));
         paths.try_for_each(|path| guard.check(&path).and_then(|()| self.replacing.check(&path)))

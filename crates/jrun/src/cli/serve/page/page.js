@@ -16,6 +16,7 @@ let entries = new Map();
 const MOST_EVENTS = 12;
 const login = () => (token ? { Authorization: `Bearer ${token}` } : {});
 
+// Fetches JSON from the server. Throws an error to show, and opens the login form if a token is needed.
 async function call(path, options = {}) {
   const response = await fetch(path, { ...options, headers: login() }).catch(() => {
     throw new Error("The server does not answer.");
@@ -27,6 +28,7 @@ async function call(path, options = {}) {
   return body;
 }
 
+// Shows `text` as the page's error, or hides the error if there is no text.
 function complain(text) {
   byId("problem").textContent = text ?? "";
   byId("problem").hidden = !text;
@@ -47,6 +49,7 @@ function legendRow({ id, label, value, color }) {
   return row;
 }
 
+// Shows the model's name, release, backend and precision in the page's heading.
 function describe({ model, release, backend, precision }) {
   document.title = `${model} - jrun`;
   byId("model").textContent = model;
@@ -60,6 +63,7 @@ function newPanel(name, message) {
   return panel;
 }
 
+// Puts an image, its legend and the text `rate` into `panel`. With no image, `message` is shown.
 function fill(panel, { image, legend }, rate, message) {
   Object.assign(panel.querySelector(".image"), { src: image ?? "", hidden: !image });
   Object.assign(panel.querySelector(".empty"), { textContent: message, hidden: Boolean(image) });
@@ -67,10 +71,12 @@ function fill(panel, { image, legend }, rate, message) {
   panel.querySelector(".legend").replaceChildren(...legend.map(legendRow));
 }
 
+// Empties `panel`, and shows `message` in it.
 function blank(panel, message) {
   fill(panel, { legend: [] }, "", message);
 }
 
+// Shows `view`, a reply from one of the server's view routes, in `panel`.
 function show(panel, view, rate) {
   describe(view);
   fill(panel, view, rate, "This model takes no picture.");
@@ -80,6 +86,7 @@ function showCameras() {
   byId("panels").replaceChildren(...(cameras.length ? cameras : [newPanel("", "Drop a picture here")]));
 }
 
+// Posts a picture that the user dropped or picked, and shows its answer in place of the cameras.
 async function choose(file) {
   if (!file) return;
   chosen = file;
@@ -97,17 +104,18 @@ async function choose(file) {
   }
 }
 
-// A file of an event. It is fetched here, since a link or an image cannot send the token.
+// An object URL for an event's snapshot or clip. It is fetched here, since a link or an image cannot send the token.
 async function fetchMedia(path) {
   const response = await fetch(`media/${path.split("/").at(-1)}`, { headers: login() });
   if (!response.ok) throw new Error((await response.json()).hint);
   return URL.createObjectURL(await response.blob());
 }
 
+// The list item for one event of the rules, with a link to its clip if it has one.
 function eventEntry({ type, name, label, track, direction, time, snapshot, clip }) {
   const entry = document.createElement("li");
   const verb = type === "cross" ? `crosses ${direction}` : `${type}s`;
-  // A served file's times count from its start.
+  // A camera's times are Unix seconds, which are above 1e9. A video file's times count from its start.
   const when = time > 1e9 ? new Date(1000 * time).toLocaleString() : `${time.toFixed(1)} s`;
   entry.append(span("what", `${name}: ${label} #${track} ${verb}`), span("help", when));
   entry.snapshot = snapshot;
@@ -125,6 +133,7 @@ function eventEntry({ type, name, label, track, direction, time, snapshot, clip 
   return entry;
 }
 
+// Fetches and shows the rules' counts for each camera, and the latest events.
 async function showCounts() {
   const { counts, events } = await call("counts");
   const row = ([label, count]) =>
@@ -150,6 +159,7 @@ async function showCounts() {
 
 // Shows the latest frame of each source that has a new one. A browser opens only six connections to a
 // server, so no request may wait for a source that is slow or down.
+// Returns whether cameras are being shown.
 async function refresh() {
   const health = await call("health");
   describe(health);
@@ -171,6 +181,7 @@ async function refresh() {
   return cameras.length > 0;
 }
 
+// Refreshes the page forever: quickly while cameras are shown, and otherwise once a second.
 async function watch() {
   for (;;) {
     const isLive = !document.hidden && (await refresh().catch((error) => complain(error.message)));
@@ -178,9 +189,10 @@ async function watch() {
   }
 }
 
+// Refreshes the counts and the events twice a second.
 async function watchCounts() {
   for (;;) {
-    // `watch` tells of a server that does not answer.
+    // Errors are ignored here, since `watch` already reports a server that does not answer.
     if (!document.hidden && cameras.length) await showCounts().catch(() => {});
     await pause(500);
   }

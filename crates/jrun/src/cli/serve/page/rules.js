@@ -8,9 +8,10 @@ const HELP = {
   zone: "Click each corner, then the first one again.",
 };
 
-// Each has its `kind`, the number of its `source`, and its `points` as shares of the frame.
+// The finished shapes. Each has its `kind`, the number of its `source`, and its `points` as fractions of the frame.
 const shapes = [];
 
+// The TOML of a rules file for all shapes. `sources` is the number of the server's sources.
 function rulesFile(sources) {
   const table = ({ kind, source, points }, index) => [
     `[[${kind}]]`,
@@ -21,6 +22,7 @@ function rulesFile(sources) {
   return `${shapes.map(table).join("\n\n")}\n`;
 }
 
+// Shows the rules file on the page, and updates the link that saves it.
 function showFile(sources) {
   const text = rulesFile(sources);
   document.getElementById("drawn").hidden = shapes.length === 0;
@@ -28,6 +30,7 @@ function showFile(sources) {
   document.getElementById("save").href = `data:application/toml,${encodeURIComponent(text)}`;
 }
 
+// An SVG element such as "polygon" or "polyline" through `points`.
 function figure(name, points) {
   const element = document.createElementNS(SVG, name);
   element.setAttribute("points", points.join(" "));
@@ -42,10 +45,11 @@ function arrow([[x1, y1], [x2, y2]], size) {
   return figure("polyline", [at(0, 0), at(0, 1), at(-0.3, 0.6), at(0, 1), at(0.3, 0.6)]);
 }
 
-// Lets the user draw over the `panel` of the source with this number, which is one of so many `sources`.
+// Lets the user draw over `panel`, which shows source number `source`. `sources` is the number of sources.
 export function enableDrawing(panel, source, sources) {
   const part = (name) => panel.querySelector(`.${name}`);
-  const [image, sketch] = [part("image"), part("sketch")];
+  const image = part("image");
+  const sketch = part("sketch");
   let size = [1, 1];
   // The shape that is being drawn.
   let open = null;
@@ -53,6 +57,7 @@ export function enableDrawing(panel, source, sources) {
   const inPixels = (point) => point.map((share, axis) => share * size[axis]);
   const own = () => shapes.filter((shape) => shape.source === source);
 
+  // Redraws this source's shapes. A shape that is being drawn extends to `pointer`, if that is given.
   function paint(pointer) {
     const figures = ({ kind, points }) => {
       const pixels = points.map(inPixels);
@@ -66,11 +71,13 @@ export function enableDrawing(panel, source, sources) {
     part("undo").disabled = !open && own().length === 0;
   }
 
+  // The position of a mouse event, as fractions of the frame's width and height.
   function shareAt({ clientX, clientY }) {
     const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(sketch.getScreenCTM().inverse());
     return [x, y].map((pixel, axis) => Math.min(1, Math.max(0, pixel / size[axis])));
   }
 
+  // Whether two points are within `NEAR` pixels of each other on the screen.
   function isNear(a, b) {
     const [[x1, y1], [x2, y2]] = [inPixels(a), inPixels(b)];
     return Math.hypot(x2 - x1, y2 - y1) * sketch.getScreenCTM().a <= NEAR;
