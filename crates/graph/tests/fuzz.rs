@@ -193,7 +193,7 @@ fn mutated_models_are_read_or_refused() {
 #[test]
 fn mutated_arrays_are_read_or_refused() {
     fuzz(testkit::rounds(1, 300), |rng| {
-        let shape: Vec<usize> = (0..rng.u8(..4)).map(|_| rng.usize(..4)).collect();
+        let shape: Vec<usize> = (0..rng.u8(..4)).map(|_| rng.usize(..9)).collect();
         let tensor = Tensor::new(shape.clone(), vec![1.0; shape.iter().product()]);
         let element =
             rng.choice([Element::Float32, Element::Float16, Element::Uint8, Element::Int64]).unwrap();
