@@ -123,12 +123,12 @@ fn a_raw_model_with_two_inputs_and_an_integer_output_goes_live_with_both_checked
     host.write("a.npy", &a);
     host.write("b.npy", &b);
 
-    let push = host.jdeploy("push pair.onnx local").ok();
+    let push = host.jdeploy("push pair.onnx local --verbose").ok();
     let push = push.says(&[
         "raw, 2 outputs",
         "random tensors",
         "on cudnn fp16",
-        "`sum` within",
+        "`sum` identical",
         "100.00% of `position` equal",
     ]);
     host.shell(push.last_line()).ok().says(&["position: int64"]);
@@ -154,7 +154,7 @@ fn a_raw_model_with_two_inputs_and_an_integer_output_goes_live_with_both_checked
 #[test]
 fn any_picture_model_can_be_raw() {
     let host = Host::new();
-    host.jdeploy("push v2.onnx local --backend cpu --task raw").ok().says(&["`scores` within"]);
+    host.jdeploy("push v2.onnx local --backend cpu --task raw --verbose").ok().says(&["`scores` identical"]);
     host.jrun("infer red.png --out-dir out").ok();
     assert_near(read(&host, "out/0.npy").data[2 * 256], 250.0 / 255.0, 0.005);
 
