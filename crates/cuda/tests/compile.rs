@@ -224,9 +224,13 @@ fn fits(ptxas: &Path, ptx: &str, kernel: &Kernel, sm: u32) -> Result<(), String>
             && shared <= device.shared_memory;
         // One that is compiled for many blocks at once may spill, and is then outrun in tuning. But no array may.
         let is_capped = kernel.source().contains("int RESIDENT_BLOCKS = ");
-        let stack = stack.saturating_sub(
-            figure(" bytes spill stores").filter(|_| is_capped).map_or(0, |bytes| bytes.next_multiple_of(8)),
-        );
+        let spilled = match figure(" bytes spill stores") {
+            // With no local array in the PTX, the whole frame holds spills and the gaps that align them.
+            Some(_) if is_capped && !ptx.contains(".local") => stack,
+            Some(bytes) if is_capped => bytes.next_multiple_of(8),
+            _ => 0,
+        };
+        let stack = stack.saturating_sub(spilled);
         if output.status.success() && good { Ok((stack, report)) } else { Err(report) }
     };
     // The slow path of sine and cosine, for huge angles, has a small array of its own.

@@ -34,7 +34,7 @@ use order::TrialOrder;
 use selection::BackendSelection;
 use verdicts::VerdictFiles;
 
-/// How to open a model. Each field is a flag of every command that runs one.
+/// How to open a model. Most fields are flags of every command that runs one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::Args))]
 pub struct OpenOptions {

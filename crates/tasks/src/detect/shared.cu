@@ -5,7 +5,7 @@
 //   CANDIDATES, CLASSES   the network's boxes and classes
 //   HAS_CORNERS           whether a box is its left, top, right and bottom, and not its centre and size
 //   ORIENTED              whether the boxes are rotated. The angle is then a candidate's one extra number
-//   EXTRAS                a candidate's numbers beside its box and scores: an angle, keypoints or mask coefficients
+//   EXTRAS                a candidate's numbers beside its box and scores: an angle or keypoints
 //   CAPACITY              the most pairs over the threshold that the scratch memory holds
 //   HIGHEST_SCORE         a score above this is not a probability, and is left to the host
 //   PROTOTYPES            the mask prototypes, or 0. Each has PROTOTYPE_HEIGHT by PROTOTYPE_WIDTH elements
