@@ -6,6 +6,7 @@ use std::{env, fs, io};
 /// The workspace's members that the runner does not need. Cargo wants their manifests all the same.
 const OTHERS: [&str; 5] = ["crates/dist", "crates/jdeploy", "crates/remote", "crates/testkit", "tests"];
 
+/// Adds the file at `path`, or every file below that folder, to `files`. The paths are relative to `root`.
 fn collect(root: &Path, path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> {
     if root.join(&path).is_file() {
         files.push(path);
@@ -54,6 +55,7 @@ fn main() -> io::Result<()> {
         tar.append_data(&mut header, path, bytes)
     };
     files.iter().try_for_each(|path| add(path, &fs::read(root.join(path))?))?;
+    // Cargo refuses a member with no target, so each unneeded member gets an empty library.
     OTHERS.iter().try_for_each(|member| add(&Path::new(member).join("src/lib.rs"), b""))?;
     fs::write(
         Path::new(&env::var_os("OUT_DIR").expect("Cargo sets it")).join("sources.tar"),

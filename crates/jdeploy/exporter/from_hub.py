@@ -7,6 +7,7 @@ from job import Job, Refusal, tell
 
 
 def run(job: Job) -> None:
+    """Downloads the model `OWNER/NAME[@REVISION]` that the job names, and tells jdeploy its folder."""
     name, _, revision = job.source.partition("@")
     try:
         folder = snapshot_download(

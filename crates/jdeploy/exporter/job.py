@@ -15,29 +15,33 @@ from typing import Any
 REPLIES = os.fdopen(os.dup(1), "w", encoding="utf-8")
 os.dup2(2, 1)
 
-# A detector is asked for so many detections at any score, so that any picture at all can prove it.
+# A detector is asked for this many detections of almost any score, so that every picture gives some to compare.
 MOST_DETECTIONS = 100
 LEAST_SCORE = 1e-7
 
 
 @dataclass
 class Job:
+    """One request from jdeploy, as `src/export/python.rs` writes it."""
+    # Which library does the job: a key of `KINDS` in main.py.
     kind: str
     # A file, a folder, or a name on the hub.
     source: str
     # The folder that libraries may keep downloads in.
     downloads: str
-    # The folder to export to, unless there is an export already.
+    # The folder to export to; `None` if the export exists already and only answers are needed.
     export: str | None
     # Folders that each hold a `picture.png`, and get the library's answer for it.
     answers: list[str]
     # The input's width and height, if the user has chosen them.
     size: list[int] | None
+    # The class names that the user gives to an open-vocabulary model.
     words: list[str] | None
 
 
 @dataclass
 class Refusal(Exception):
+    """An expected failure, which jdeploy shows as its own error. `kind` is one of jdeploy's error kinds."""
     kind: str
     message: str
     hint: str
@@ -62,6 +66,7 @@ def require(modules: list[str], packages: str | None = None) -> None:
 
 
 def refuse_words(job: Job) -> None:
+    """For a model with fixed classes: raises a `Refusal` if the user gave class names in `words`."""
     if job.words:
         raise Refusal(
             "usage",
@@ -71,7 +76,10 @@ def refuse_words(job: Job) -> None:
 
 
 def write_card(folder: str, settings: dict[str, Any]) -> None:
-    """Writes what only the library knows of the export. JSON's strings, numbers and lists are TOML's too."""
+    """Writes `settings` as `model.toml`, the card that tells jdeploy how to use the exported model.
+
+    The values are written as JSON, whose strings, numbers and lists are valid TOML too.
+    """
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items()]
     Path(folder, "model.toml").write_text("".join(lines), encoding="utf-8")
 

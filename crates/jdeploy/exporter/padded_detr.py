@@ -11,6 +11,7 @@ from torch.nn import functional
 
 # The model types whose backbone is a plain ResNet, and whose transformer takes a mask.
 MODEL_TYPES = ("detr", "conditional_detr", "table-transformer")
+# The grey level, from 0 to 255, of the bars that pad the picture.
 BAR_LEVEL = 114
 # The stride of the backbone's last map.
 STRIDE = 32
@@ -24,6 +25,7 @@ def covered(is_picture: torch.Tensor) -> torch.Tensor:
 
 
 class PaddedDetr(torch.nn.Module):  # type: ignore[misc]
+    """Wraps a DETR so that the padding bars of its input do not change its answer."""
     def __init__(self, model: Any, processor: Any) -> None:
         super().__init__()
         self.model = model
@@ -34,6 +36,8 @@ class PaddedDetr(torch.nn.Module):  # type: ignore[misc]
         self.half_a_level = float(0.5 * processor.rescale_factor / std.max())
 
     def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The class logits and the boxes for `pixels`, a normalised picture with bars below and beside it."""
+        # A row or column holds some picture if any of its values differs from the bars' grey.
         distance = (pixels - self.bar).abs()
         rows = covered((distance.amax(3).amax(1)[0] > self.half_a_level).float())
         columns = covered((distance.amax(2).amax(1)[0] > self.half_a_level).float())

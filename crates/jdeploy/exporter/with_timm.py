@@ -11,6 +11,7 @@ from job import Job, export_module, refuse_words, write_answer, write_card
 
 
 def run(job: Job) -> None:
+    """Writes timm's own answer for each of the job's pictures, then the export if the job asks for one."""
     refuse_words(job)
     model = timm.create_model(f"local-dir:{job.source}", pretrained=True, exportable=True).eval()
     config = timm.data.resolve_model_data_config(model)

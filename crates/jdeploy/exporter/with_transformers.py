@@ -37,6 +37,7 @@ WORD_MODELS = {"CLIPModel": False, "SiglipModel": True}
 class Task:
     """What a model does, for the exporter and for the proof."""
 
+    # The task's settings for the exported model's `model.toml`.
     card: dict[str, Any]
     outputs: list[str]
     # From the pixels to the tensors that `outputs` names.
@@ -53,10 +54,12 @@ class Geometry:
     height: int
     # Whether the library's answer can be had only for a picture with the input's own proportions.
     needs_its_proportions: bool = False
+    # The settings for `model.toml` that say how a picture is fitted to the input.
     card: dict[str, Any] = field(default_factory=dict)
 
 
 class Network(torch.nn.Module):  # type: ignore[misc]
+    """A task's `forward` function as a module that owns the weights, which PyTorch's exporter needs."""
     def __init__(self, model: Any, task: Task) -> None:
         super().__init__()
         self.model = model
@@ -67,6 +70,7 @@ class Network(torch.nn.Module):  # type: ignore[misc]
 
 
 def load(folder: str) -> Any:
+    """Loads the model in `folder` in fp32, for inference. Refuses an unknown class or missing weights."""
     names = json.loads(Path(folder, "config.json").read_text(encoding="utf-8")).get("architectures") or []
     if not names:
         raise Refusal("input", "its `config.json` names no `architectures`", "save it with `save_pretrained`")
@@ -91,6 +95,7 @@ def load(folder: str) -> Any:
 
 
 def load_processor(folder: str) -> Any:
+    """Loads the image processor in `folder`, which resizes and normalises pictures for the model."""
     if not any(Path(folder, f"{name}_config.json").is_file() for name in ("preprocessor", "processor")):
         raise Refusal(
             "input",
@@ -101,6 +106,7 @@ def load_processor(folder: str) -> Any:
 
 
 def classifier(model: Any) -> Task:
+    """The task of an image classifier, with one label or several for each picture."""
     is_multilabel = model.config.problem_type == "multi_label_classification"
 
     def answer(inputs: Any, _: object) -> dict[str, Any]:
@@ -112,6 +118,7 @@ def classifier(model: Any) -> Task:
 
 
 def detector(model: Any, processor: Any) -> Task:
+    """The task of an object detector. A DETR is wrapped so that it ignores the input's padding."""
     def forward(pixels: Any) -> Any:
         output = model(pixel_values=pixels)
         return output.logits, output.pred_boxes
@@ -127,6 +134,7 @@ def detector(model: Any, processor: Any) -> Task:
 
 
 def segmenter(model: Any, processor: Any) -> Task:
+    """The task of a model that gives each pixel a class."""
     def answer(inputs: Any, size: tuple[int, int]) -> dict[str, Any]:
         return {"classes": processor.post_process_semantic_segmentation(model(**inputs), [size])[0]}
 
@@ -146,6 +154,7 @@ def depth_estimator(model: Any, processor: Any) -> Task:
 
 
 def embedder(model: Any) -> Task:
+    """The task of a bare backbone, whose pooled output is the picture's embedding."""
     def forward(pixels: Any) -> Any:
         pooled = getattr(model(pixel_values=pixels), "pooler_output", None)
         if pooled is None:
@@ -161,7 +170,10 @@ def embedder(model: Any) -> Task:
 
 
 def word_classifier(model: Any, job: Job) -> Task:
-    """The picture's side of a CLIP. The text's side runs here once, and becomes the last layer's weights."""
+    """The task of a CLIP or SigLIP that classifies a picture among the user's `words`.
+
+    Only the image encoder is exported. The text encoder runs once here, and gives the last layer's weights.
+    """
     if not job.words:
         raise Refusal("usage", "it has no classes of its own", 'give it yours, as in `--words "a cat,a dog"`')
     is_multilabel = WORD_MODELS[type(model).__name__]
@@ -194,6 +206,7 @@ def word_classifier(model: Any, job: Job) -> Task:
 
 
 def task_of(model: Any, processor: Any, job: Job) -> Task:
+    """Chooses the task by the name of the model's class. Refuses a class that has no known task."""
     name = type(model).__name__
     if name in WORD_MODELS:
         return word_classifier(model, job)
@@ -235,6 +248,7 @@ def geometry_of(model: Any, processor: Any, size: list[int] | None) -> Geometry:
         return padded_geometry(processor, size)
 
     def made_of(width: int, height: int) -> list[int]:
+        """The width and height of the input that the processor makes from a picture of this size."""
         shape = processor(Image.new("RGB", (width, height)), return_tensors="pt").pixel_values.shape
         return [shape[-1], shape[-2]]
 
@@ -251,6 +265,7 @@ def geometry_of(model: Any, processor: Any, size: list[int] | None) -> Geometry:
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def run(job: Job) -> None:
+    """Writes the library's answer for each of the job's pictures, then the export if the job asks for one."""
     model = load(job.source)
     processor = load_processor(job.source)
     task = task_of(model, processor, job)

@@ -27,12 +27,13 @@ LIBRARY = f"Ultralytics {ultralytics.__version__}"
 
 
 def runs(mask: Any) -> list[int]:
-    """The pixels at which `mask` turns on and off again, counted row by row."""
+    """Run-length codes `mask`: the row-major indices of the pixels at which it turns on, then off, and so on."""
     padded = torch.nn.functional.pad(mask.flatten().to(torch.int8), (1, 1))
     return list(padded.diff().nonzero().flatten().tolist())
 
 
 def detections(result: Any) -> list[dict[str, Any]]:
+    """Each detection in Ultralytics' `result`, with its oriented corners, keypoints and mask if it has any."""
     boxes = result.boxes if result.obb is None else result.obb
     found = []
     for index in range(len(boxes)):
@@ -74,6 +75,7 @@ def end_at_logits(path: Path) -> None:
 
 
 def load(path: Path) -> Any:
+    """Loads the checkpoint at `path`, and turns an unsafe or damaged file into a `Refusal`."""
     try:
         return ultralytics.YOLO(path)
     except TypeError as error:
@@ -89,7 +91,9 @@ def load(path: Path) -> Any:
 
 
 def run(job: Job) -> None:
-    # The exporter writes beside the checkpoint, and some names of files make Ultralytics download another.
+    """Writes Ultralytics' answer for each of the job's pictures, then the export if the job asks for one."""
+    # Work on a copy with a neutral name. Ultralytics exports beside the checkpoint,
+    # and for some file names it downloads another checkpoint instead.
     copy = shutil.copyfile(job.source, Path(job.answers[0]).with_name("checkpoint.pt"))
     model = load(copy)
     if not hasattr(model, "set_classes"):
@@ -101,7 +105,7 @@ def run(job: Job) -> None:
     size = {"imgsz": job.size[::-1]} if job.size else {}
 
     for folder in job.answers:
-        # With `rect`, the bars would follow each picture's proportions, which an input of one size cannot.
+        # `rect` is off: it pads each picture to a size of its own, and the export has one input size.
         [result] = model.predict(
             Path(folder, "picture.png"),
             conf=LEAST_SCORE,

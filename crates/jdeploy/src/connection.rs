@@ -1,4 +1,7 @@
 //! A connection to one board: its facts, its runner, and orders to that runner.
+//!
+//! The *runner* is the `jrun` program on the board. An *order* is a JSON request to its `jrun agent` command.
+//! A `step` parameter names the work in errors, and `silence` is how long the board may send nothing.
 
 use std::io::{Cursor, Read, Write};
 use std::time::Duration;
@@ -44,12 +47,13 @@ pub enum Installed {
     Damaged,
 }
 
+/// An open connection to a board. Dropping it deletes any temporary runner that it has uploaded.
 pub struct Board<'a> {
     pub shell: Shell,
     pub progress: &'a Progress,
     /// The bytes sent so far.
     pub sent: u64,
-    /// The runner that orders go to; the installed one if `None`.
+    /// The path of the runner that orders go to; `None` for the installed runner.
     runner: Option<String>,
     /// The folder that holds a runner which is not in the store yet.
     staged: Option<String>,
@@ -58,6 +62,7 @@ pub struct Board<'a> {
 /// Shows how much of an upload has gone.
 struct Metered<'a, R> {
     inner: R,
+    /// The bytes read so far.
     done: u64,
     total: u64,
     progress: &'a Progress,
@@ -67,6 +72,7 @@ impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         let len = self.inner.read(buffer)?;
         self.done += len as u64;
+        // An upload of up to 1 MiB is too short to need a progress line.
         if len > 0 && self.total > 1 << 20 {
             self.progress.update(format!(
                 "uploading: {} of {}",
@@ -80,7 +86,9 @@ impl<R: Read> Read for Metered<'_, R> {
 
 /// Splits a runner's output into events.
 struct Listener<'a> {
+    /// The part of the current line that has arrived.
     line: Vec<u8>,
+    /// The order's result, once the runner has sent it.
     done: Option<Result<serde_json::Value>>,
     progress: &'a Progress,
 }
@@ -130,6 +138,7 @@ pub fn failed(step: &str, exit: &Exit) -> report::Error {
 }
 
 impl<'a> Board<'a> {
+    /// Connects to the board `name` over SSH, or to this machine for `local`. It may prompt on the terminal.
     pub fn connect(name: &str, common: &Common, progress: &'a Progress) -> Result<Self> {
         progress.update("connecting");
         let shell = Shell::connect(
@@ -139,7 +148,8 @@ impl<'a> Board<'a> {
         Ok(Self { shell, progress, sent: 0, runner: None, staged: None })
     }
 
-    /// Runs `script` with `size` bytes of `input`.
+    /// Runs `script` with `size` bytes of `input` as its stdin, and copies its stdout to `output`.
+    /// A script that fails is no error here: the caller gets its exit status.
     pub fn stream(
         &mut self,
         step: &str,
@@ -178,6 +188,8 @@ impl<'a> Board<'a> {
         self.unstage();
         let hash = shell_word(&runner.content.sha256);
         let size = runner.content.size;
+        // The prelude defines `whole FILE`, which tests the runner's size and hash; `$base`, a writable folder;
+        // and `$part`, the file that keeps an interrupted upload.
         let prelude = format!(
             "{STORE}whole() {{ [ $(wc -c <\"$1\") = {size} ] && \
              {{ ! command -v sha256sum >/dev/null || [ \"$(sha256sum <\"$1\" | cut -c1-64)\" = {hash} ]; }}; }}\n\
@@ -186,6 +198,8 @@ impl<'a> Board<'a> {
              [ -w \"$base\" ] || base=${{TMPDIR:-/tmp}}\n\
              part=$base/{STAGE}{hash}\n"
         );
+        // This script deletes uploads that are over five hours old.
+        // It prints the runner's path if the store has it, or else the size of any interrupted upload.
         let find = format!(
             "{prelude}find \"$base/\" -maxdepth 1 -name '{STAGE}*' -mmin +300 -exec rm -rf {{}} + 2>/dev/null\n\
              file=$store/blobs/{hash}\n\
@@ -213,8 +227,9 @@ impl<'a> Board<'a> {
         Ok(())
     }
 
-    /// Sends `runner` from `offset` on, and gives its path on the board.
-    /// With `resumable`, an upload that is cut short is kept there for the next attempt.
+    /// Sends `runner` from the byte `offset` on, and returns its path on the board.
+    /// `prelude` holds the shell definitions that [`Self::stage`] makes.
+    /// With `resumable`, an upload that is cut short stays on the board for the next attempt.
     fn upload(&mut self, runner: &Runner, prelude: &str, offset: u64, resumable: bool) -> Result<String> {
         let rest = &runner.bytes[offset as usize..];
         let size = runner.content.size;

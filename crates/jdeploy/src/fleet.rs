@@ -68,7 +68,8 @@ pub fn roll_out(
     [first, rest].into_iter().flat_map(|group| each(group, common.jobs.into(), guarded)).collect()
 }
 
-/// Prints each board's result, and returns whether all succeeded. A failed board's JSON gets the fields of `blank`.
+/// Prints each board's result, and returns whether every board succeeded.
+/// `blank` holds the JSON fields that a failed board gets in place of an answer's fields.
 pub fn conclude(
     boards: &[&str],
     results: Vec<Result<Answer>>,

@@ -26,6 +26,7 @@ pub struct Entry {
 /// The keys of a `[[deploy]]` that are no flags of `push`.
 const ENTRY_KEYS: [&str; 4] = ["model", "boards", "serve", "share"];
 
+/// A fleet file that is being read. Its path and text let errors name a line.
 struct File<'a> {
     path: &'a Path,
     text: &'a str,
@@ -73,13 +74,13 @@ pub fn read(path: &Path) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// The error for the entry or key on `line` of the file at `path`.
+/// Adds the file's `path` and the `line` to `error`. A usage error becomes an input error, since a file is at fault.
 pub fn on_line(path: &Path, line: usize, error: Error) -> Error {
     Error { kind: if error.kind == report::Kind::Usage { report::Kind::Input } else { error.kind }, ..error }
         .within(format!("`{}`, line {line}", path.display()))
 }
 
-/// A value, or each of a list of them, as a command line has it.
+/// A TOML string or number, or each item of a list of them, as command-line text. `None` for any other value.
 fn texts(value: &DeValue) -> Option<Vec<String>> {
     let one = |value: &DeValue| match value {
         DeValue::String(text) => Some(text.to_string()),
@@ -92,7 +93,7 @@ fn texts(value: &DeValue) -> Option<Vec<String>> {
         .map_or_else(|| Some(vec![one(value)?]), |list| list.iter().map(|item| one(item.get_ref())).collect())
 }
 
-/// What clap says is wrong, less its usage.
+/// Clap's error message as one line, without the usage text that follows it.
 fn complaint(cause: &clap::Error) -> Error {
     let text = cause.to_string();
     let first = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
@@ -101,20 +102,23 @@ fn complaint(cause: &clap::Error) -> Error {
 }
 
 impl File<'_> {
+    /// The number, from 1, of the line that holds the byte at `offset`.
     fn line(&self, offset: usize) -> usize {
         1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
     }
 
+    /// Adds to `error` the file's name and the line that holds the byte at `offset`.
     fn at(&self, offset: usize, error: Error) -> Error {
         on_line(self.path, self.line(offset), error)
     }
 
-    /// `path`, which the file gives from its own folder.
+    /// Resolves a `path` from the fleet file: `~/` is the home folder, and a relative path starts at the file's folder.
     fn locate(&self, path: &str) -> String {
         let from_home = path.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
         from_home.unwrap_or_else(|| self.path.with_file_name("").join(path)).to_string_lossy().into_owned()
     }
 
+    /// Reads the `[groups]` table into `self.groups`.
     fn read_groups(&mut self, groups: &Spanned<DeValue>) -> Result<()> {
         for (name, boards) in self.table(groups, "groups")? {
             let names = texts(boards.get_ref())
@@ -145,15 +149,17 @@ impl File<'_> {
         Ok(crate::fleet::distinct(&boards).into_iter().map(str::to_owned).collect())
     }
 
+    /// Reads one `[[deploy]]` table, by turning it into a command line for `push` and parsing that.
     fn entry(&self, value: &Spanned<DeValue>) -> Result<Entry> {
         let start = value.span().start;
         let table = self.table(value, "deploy")?;
+        // The end of the command line: `--`, then the model at index 1, then the boards.
         let mut last = vec!["--".to_owned()];
         for (key, example) in [("model", "\"road.onnx\""), ("boards", "[\"nano01\", \"orin01\"]")] {
             let found = table.get(key).and_then(|value| texts(value.get_ref()));
             let found = found.filter(|list| list.len() == 1 || key == "boards" && !list.is_empty());
             last.extend(found.ok_or_else(|| {
-                // A misspelt key is the likeliest cause, and has a line of its own.
+                // A misspelt key is the likeliest cause, so report an unknown key first if there is one.
                 let unknown = self.words(table, &push_command(), true).err();
                 let offset = table.get(key).map_or(start, |value| value.span().start);
                 unknown.unwrap_or_else(|| {
@@ -161,8 +167,8 @@ impl File<'_> {
                 })
             })?);
         }
-        let (model, is_built_in) =
-            (self.locate(&last[1]), vision::catalog::CARDS.iter().any(|(name, _)| *name == last[1]));
+        let model = self.locate(&last[1]);
+        let is_built_in = vision::catalog::CARDS.iter().any(|(name, _)| *name == last[1]);
         let is_name = is_built_in || vision::checkpoint::hub_name(Path::new(&last[1])).is_some();
         if !is_name || Path::new(&model).is_file() {
             last[1] = model;
@@ -186,6 +192,7 @@ impl File<'_> {
             };
             percent.filter(|percent| (0.0..=100.0).contains(percent)).ok_or_else(wrong)
         };
+        // `serve` is a table of flags, `true` for a service with the default flags, or `false` for no service.
         let serve = table.get("serve").filter(|serve| serve.get_ref().as_bool() != Some(false));
         let serve = serve.map(|serve| {
             let words = match serve.get_ref().as_bool() {
@@ -206,6 +213,7 @@ impl File<'_> {
         })
     }
 
+    /// `value` as a table, or an error that calls it `name`.
     fn table<'t>(&self, value: &'t Spanned<DeValue<'t>>, name: &str) -> Result<&'t DeTable<'t>> {
         value
             .get_ref()
@@ -213,14 +221,15 @@ impl File<'_> {
             .ok_or_else(|| self.at(value.span().start, error!(Input, "`{name}` must be a table of keys")))
     }
 
+    /// Parses `words` as the arguments of `command`. An error names the line that holds the byte at `offset`.
     fn parse<T: FromArgMatches>(&self, command: Command, words: &[String], offset: usize) -> Result<T> {
         let parsed =
             command.try_get_matches_from(words).and_then(|matches: ArgMatches| T::from_arg_matches(&matches));
         parsed.map_err(|cause| self.at(offset, complaint(&cause)))
     }
 
-    /// Converts the keys of `table` to flags of `command`. With `is_deploy`, paths are resolved against the file's
-    /// folder.
+    /// Converts the keys of `table` to flags of `command`.
+    /// `is_deploy` says that the table is a `[[deploy]]`: [`ENTRY_KEYS`] are then skipped, and paths are resolved.
     fn words(&self, table: &DeTable, command: &Command, is_deploy: bool) -> Result<Vec<String>> {
         let mut all = Vec::new();
         for (key, value) in
@@ -232,7 +241,8 @@ impl File<'_> {
             let flags = || command.get_arguments().filter(|flag| !flag.is_hide_set());
             let Some(flag) = flags().find(|flag| flag.get_long() == Some(&long)) else {
                 let known = flags().filter_map(|flag| Some(flag.get_long()?.replace('-', "_")));
-                let entry_keys = ENTRY_KEYS.map(String::from).into_iter().filter(|_| is_deploy);
+                let entry_keys: &[&str] = if is_deploy { &ENTRY_KEYS } else { &[] };
+                let entry_keys = entry_keys.iter().map(|&key| key.to_owned());
                 return Err(wrong(error!(Input, "there is no key `{name}`").hint(match &**name {
                     "token" => "a token stays out of this file: the board makes one, or `token_file` names a file there".into(),
                     _ => format!("the keys here are: {}", entry_keys.chain(known).collect::<Vec<_>>().join(", ")),
@@ -263,16 +273,17 @@ impl File<'_> {
                 _ if is_path => return Err(wrong(error!(Input, "`{name}` takes the name of a file"))),
                 _ => return Err(wrong(error!(Input, "`{name}` takes text or a number"))),
             };
-            let alone = command.clone().try_get_matches_from(&words).err();
-            alone
-                .filter(|cause| cause.kind() != ErrorKind::MissingRequiredArgument)
-                .map_or(Ok(()), |cause| Err(wrong(complaint(&cause))))?;
+            // Parse this key's flags alone, so that the error for a bad value names the key's own line.
+            if let Err(cause) = command.clone().try_get_matches_from(&words) && cause.kind() != ErrorKind::MissingRequiredArgument {
+            return Err(wrong(complaint(&cause)));
+            }
             all.extend(words);
         }
         Ok(all)
     }
 }
 
+/// A parser for the arguments of `jdeploy push`, which expects no program name in front of them.
 fn push_command() -> Command {
     Push::augment_args(Command::new("push").no_binary_name(true))
 }

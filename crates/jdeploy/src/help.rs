@@ -12,7 +12,7 @@ name = "things"
 boards = ["nano01", "orin01"]
 serve = { source = "csi://0", track = true }"#;
 
-/// The page of each command.
+/// Each command's help page: its examples, and for some commands the main flags, which `-h` shows.
 pub fn pages() -> Vec<Page> {
     vec![
         Page::new("", "jdeploy push best.pt orin01\njdeploy run orin01 photo.png"),

@@ -8,12 +8,13 @@ use crate::Common;
 use crate::connection::{Board, SILENCE, STORE};
 use crate::fleet;
 
-/// Prints the machine's boot ID and the store's inode, or the home folder's if there is no store yet.
-/// An ID that lay in the store would be copied with the board's image, and so would not tell clones apart.
+/// A script that prints the machine's boot ID and the store's inode, or the home folder's if there is no store yet.
+/// An ID file in the store would not do: it would be copied with the board's disk image to every clone.
 const IDENTITY: &str = "cat /proc/sys/kernel/random/boot_id && \
     { stat -Lc %d:%i \"$store\" 2>/dev/null || echo \"$(stat -Lc %d:%i \"$HOME\") $store\"; }";
 
-/// Runs `look` on each of `boards`, before any is changed. Fails if two names lead to the same board.
+/// Connects to each of `boards`, and returns what `look` reads there, or that board's error.
+/// Fails as a whole if two names lead to the same board, so call it before any board is changed.
 pub fn survey<T: Send>(
     boards: &[&str],
     common: &Common,

@@ -115,6 +115,8 @@ pub fn main() -> ExitCode {
     if !common.verbose {
         report::hide_details();
     }
+    // `Ok(true)` means success. `Ok(false)` means a failure that the command has printed already, and exits with 1.
+    // An `Err` is printed below, and its kind gives the exit status.
     let outcome = match command {
         Command::Push(command) => command.run(&common),
         Command::Verify(command) => command.run(&common),

@@ -36,7 +36,7 @@ pub struct Apply {
 }
 
 impl Apply {
-    /// Runs the command, and gives whether it succeeded.
+    /// Changes each board to match the fleet file. Returns `false` if any board failed, whose error is printed.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let plan = Plan::read(&self.file, self.runner.as_ref())?;
         let boards = plan.boards();
@@ -44,13 +44,14 @@ impl Apply {
         let canary = pushes.clone().any(|push| push.canary);
         let dry_run = pushes.clone().any(|push| push.dry_run);
         let boards = fleet::distinct(&boards);
-        // With `--prune`, a board that has two names would lose under each what the file gives it under the other.
+        // Refuse two names for one board. With `--prune`, each name's turn would remove the other name's models.
         let surveyed = if self.prune && boards.len() > 1 {
             identity::survey(&boards, common, |_| Ok(()))?
         } else {
             Vec::new()
         };
         let results = fleet::roll_out(&boards, self.canary || canary, common, |name, progress| {
+            // A board that could not be identified fails here, with that error.
             boards
                 .iter()
                 .zip(&surveyed)
@@ -61,6 +62,8 @@ impl Apply {
         fleet::conclude(&boards, results, &json!({}), common)
     }
 
+    /// Finds how the board `name` differs from `plan`, and removes each difference unless this is a `dry_run`.
+    /// A failed change does not stop the other changes, but makes the result an error.
     fn on_board(
         &self,
         name: &str,
@@ -103,15 +106,13 @@ impl Apply {
             return Err(last);
         }
         let changed = changes.iter().any(|change| change["done"] == true);
-        let needs =
-            models.iter().find_map(|model| model.service.as_ref()?.needs.as_ref()).filter(|_| !changed);
-        needs.iter().for_each(|command| {
-            progress
-                .note(format!("warning: services end at logout until you run this on the board: {command}"))
-        });
-        lines.extend((!changed).then(|| {
-            if changes.is_empty() { "is as the file says" } else { "nothing was changed" }.to_owned()
-        }));
+        if !changed {
+        if let Some(command) = models.iter().find_map(|model| model.service.as_ref()?.needs.as_ref()) {
+        progress.note(format!("warning: services end at logout until you run this on the board: {command}"));
+        }
+        let summary = if changes.is_empty() { "is as the file says" } else { "nothing was changed" };
+        lines.push(summary.to_owned());
+        }
         let text = if changes.is_empty() {
             lines.concat()
         } else {

@@ -42,12 +42,13 @@ pub struct Bench {
 }
 
 impl Bench {
-    /// Runs the command, and gives whether it succeeded.
+    /// Runs `jrun bench` on each board and prints its timings. Returns `false` if any board failed.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let mut upload = Upload::default();
         let mut words = Vec::new();
         match &self.input {
             Some(path) => {
+                // Decode the picture here, so that a bad file fails before any board is contacted.
                 Picture::open(path, true)?;
                 upload.add("picture", &Picture::read(path)?)?;
                 words.push("--input=picture".to_owned());

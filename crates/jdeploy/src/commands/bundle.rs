@@ -24,7 +24,8 @@ pub struct Build {
 }
 
 impl Build {
-    /// Runs the command, and gives whether it succeeded.
+    /// Prints the path of a runner for the target, after building it if need be.
+    /// Returns `true`, for exit status 0; every failure is an `Err`.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let path = runner::path(&self.target, false, &Progress::new(""))?.to_string_lossy().into_owned();
         say(if common.json {
@@ -59,7 +60,8 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    /// The entries that go in front of `manifest` in a signed bundle, and their size.
+    /// The tar entries that start a signed bundle, and their size in bytes. With no `signers` there are no entries.
+    /// The entries are a statement that holds the hash of `manifest`, and that statement's signatures.
     fn signed(&self, signers: &[Signer], manifest: &Manifest) -> Result<(impl Read + use<>, u64)> {
         let statement = json!(Statement {
             format: publication::FORMAT,
@@ -72,14 +74,16 @@ impl Bundle {
         .to_string();
         let signatures = signer::signatures(signers, statement.as_bytes())?;
         let entries = [(STATEMENT.to_owned(), statement), (publication::signature_of(STATEMENT), signatures)];
-        let entries = entries.into_iter().filter(|_| !signers.is_empty());
-        Ok(release::tar_entries(entries.map(|(name, text)| (name, text.into_bytes().into(), 0))))
+        let entries = if signers.is_empty() { Vec::new() } else { Vec::from(entries) };
+        Ok(release::tar_entries(entries.into_iter().map(|(name, text)| (name, text.into_bytes().into(), 0))))
     }
 
-    /// Runs the command, and gives whether it succeeded.
+    /// Writes the model's release as one tar, and prints how to install it.
+    /// Returns `true`, for exit status 0; every failure is an `Err`.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let signers = self.key.iter().map(|path| Signer::open(path)).collect::<Result<Vec<_>>>()?;
-        let (runners, progress) = (Runners::new(self.runner.as_deref())?, Progress::new(""));
+        let runners = Runners::new(self.runner.as_deref())?;
+        let progress = Progress::new("");
         let found = self.release.find(&self.model, &progress)?;
         found.protect(&self.file)?;
         let (draft, _) = self.release.draft(&self.model, found, Grounds::default(), &progress)?;

@@ -1,4 +1,6 @@
 //! `jdeploy compare`: finds where a board's numbers differ from the host's, or from the user's own.
+//!
+//! To *tap* a tensor is to make it an extra output of the graph, so that its values can be compared.
 
 use std::path::PathBuf;
 
@@ -64,6 +66,7 @@ struct Difference {
     ok: bool,
 }
 
+/// Compares each `actual` tensor with its `expected` one. `ports` gives their names, in the same order.
 fn differences(ports: &[Port], actual: &[Tensor], expected: &[Tensor], tolerance: f64) -> Vec<Difference> {
     let difference = |(port, (actual, expected)): (&Port, (&Tensor, &Tensor))| {
         let error = tensor_error(&actual.data, &expected.data);
@@ -72,6 +75,7 @@ fn differences(ports: &[Port], actual: &[Tensor], expected: &[Tensor], tolerance
     ports.iter().zip(actual.iter().zip(expected)).map(difference).collect()
 }
 
+/// The name of the first tensor whose error is over the tolerance; `None` if all agree.
 fn first_wrong(differences: &[Difference]) -> Option<&str> {
     differences.iter().find(|difference| !difference.ok).map(|difference| difference.name.as_str())
 }
@@ -95,6 +99,8 @@ struct BoardRunner<'a, 'b> {
 }
 
 impl BoardRunner<'_, '_> {
+    /// Uploads `graph` and the inputs, runs `jrun infer` on them, and returns the graph's outputs.
+    /// `step` names this work in progress lines and errors.
     fn run(&mut self, step: &str, graph: &Graph) -> Result<Vec<Tensor>> {
         let mut upload = Upload::default();
         upload.add("model.onnx", &Network::Graph(graph.clone()).stored())?;
@@ -133,6 +139,7 @@ fn graph_of(network: &Network) -> Graph {
     network.graph().expect("a model that was translated has a graph").clone()
 }
 
+/// The outputs of `graph` for `inputs` on this machine's CPU, which are the reference.
 fn on_the_host(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     Cpu::new(graph)?.infer(inputs.to_vec())
 }
@@ -154,9 +161,10 @@ struct Finding {
 }
 
 impl Compare {
-    /// The model of `spec`, on `tensors`.
+    /// Prepares the single model `spec` for a comparison on the user's input `tensors`.
     fn on_tensors(&self, spec: &mut Spec, tensors: Vec<Tensor>) -> Result<Subject> {
-        // The user's outputs are those of the whole model, and a detector's tail would be cut off.
+        // The user's outputs are those of the whole model. So read the model as a raw one:
+        // read as a detector, it would lose its final decoding layers.
         if !self.expect.is_empty() {
             let task = Task::all().find(|task| task.takes_tensors).map(|task| task.name.to_owned());
             spec.add(vision::Origin::Command, Settings { task, ..Settings::default() });
@@ -168,7 +176,8 @@ impl Compare {
         Ok(Subject { stage: None, graph, inputs: tensors, request: self.request.clone() })
     }
 
-    /// Each stage of `spec`, on `picture` or on the first crop that the host takes from it.
+    /// Prepares each stage of `spec` for a comparison.
+    /// A stage's input is `picture`, or for a stage that runs on crops, the first crop that the host finds.
     fn on_a_picture(
         &self,
         mut spec: PipelineSpec,
@@ -188,7 +197,7 @@ impl Compare {
         let mut subjects = Vec::new();
         for (index, (stage, network)) in pipeline.stages.iter().zip(&read.networks).enumerate() {
             // Only a stage that others run on needs its outputs here.
-            checks.add_stage(network.graph().filter(|_| pipeline.is_source(index)))?;
+            checks.add_stage(if pipeline.is_source(index) { network.graph() } else { None })?;
             subjects.push(Subject {
                 stage: pipeline.is_pipeline.then(|| stage.name.to_string()),
                 graph: graph_of(network),
@@ -204,6 +213,7 @@ impl Compare {
         Ok(subjects)
     }
 
+    /// Reads the model and `--input`, and returns the networks to compare: every stage, or the one of `--stage`.
     fn read(&self, progress: &Progress) -> Result<Vec<Subject>> {
         let mut spec = model::find(&self.model, &self.card, &[], progress)?;
         let mut subjects = match &self.input[..] {
@@ -229,7 +239,8 @@ impl Compare {
         }
     }
 
-    /// The user's own outputs, which must be those of the first of `ports`.
+    /// Reads the files of `--expect`. Each must have the shape of the output at the same place in `ports`.
+    /// Axes of length 1 are ignored, and the last outputs may be left without a file.
     fn expected(&self, ports: &[Port]) -> Result<Vec<Tensor>> {
         let sides = |shape: &[usize]| shape.iter().copied().filter(|&len| len != 1).collect::<Vec<_>>();
         let read_output = |(index, path): (usize, &PathBuf)| {
@@ -250,7 +261,7 @@ impl Compare {
         self.expect.iter().enumerate().map(read_output).collect()
     }
 
-    /// Runs the command, and gives whether it succeeded.
+    /// Compares each network on the board, and prints the findings. Returns `false` if any output differs.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let progress = Progress::new(&self.board);
         let subjects = self.read(&progress)?;
@@ -271,10 +282,13 @@ impl Compare {
         let mut json = json!({"ok": ok});
         let mut texts = Vec::new();
         for (subject, finding) in subjects.iter().zip(findings) {
-            *subject.stage.iter().fold(&mut json, |json, name| &mut json["stages"][name]) = finding.json;
-            texts.push(
-                subject.stage.iter().fold(finding.text, |text, name| format!("stage `{name}`\n{text}")),
-            );
+            if let Some(name) = &subject.stage {
+            json["stages"][name] = finding.json;
+            texts.push(format!("stage `{name}`\n{}", finding.text));
+            } else {
+            json = finding.json;
+            texts.push(finding.text);
+            }
         }
         say(if common.json { json.to_string() } else { texts.join("\n\n") }).map(|()| ok)
     }
@@ -317,8 +331,9 @@ impl Compare {
             layers = differences(tapped.outputs(), &actual, &on_the_host(&tapped, inputs)?, tolerance);
         }
 
-        let first = first_wrong(&outputs)
-            .map(|output| first_wrong(&layers).filter(|_| !board_is_right).unwrap_or(output));
+        // An inner tensor is blamed only if the board's outputs differ from the host's.
+        let wrong_layer = if board_is_right { None } else { first_wrong(&layers) };
+        let first = first_wrong(&outputs).map(|output| wrong_layer.unwrap_or(output));
         let is_hidden = self.layers && !board_is_right && first_wrong(&layers).is_none();
         let verdict = match first {
             None => format!("the outputs agree within {tolerance}"),

@@ -35,8 +35,9 @@ pub struct Enroll {
 }
 
 impl Enroll {
-    /// Runs the command, and gives whether it succeeded.
+    /// Sends each board its enrolment. Returns `false` if any board failed, whose error is printed.
     pub fn run(&self, common: &Common) -> Result<bool> {
+        // The name is a placeholder for the check. Each board gets its own name below.
         let enrolment = Enrolment {
             name: "board".into(),
             url: self.url.clone(),

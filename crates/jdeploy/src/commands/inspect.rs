@@ -1,4 +1,6 @@
-//! `jdeploy inspect`.
+//! `jdeploy inspect`: describes a model on the host, and says which backend runs it on each JetPack.
+//!
+//! An *open question* is a setting, such as the pixel scaling, that neither the model's file nor the user decides.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -46,6 +48,7 @@ fn parse_jetpack(text: &str) -> Result<&'static JetPack, String> {
     targets::jetpack(text).ok_or_else(|| format!("the known ones are {}", known()))
 }
 
+/// Each operator with the number of its nodes, as in "Conv 53, Relu 35".
 fn counts(operators: &BTreeMap<String, usize>) -> String {
     operators.iter().map(|(name, count)| format!("{name} {count}")).collect::<Vec<_>>().join(", ")
 }
@@ -56,17 +59,18 @@ struct Description {
     text: String,
 }
 
-/// What `stage` runs on, in words.
+/// What a pipeline's stage runs on, in words: the whole frame, or crops of another stage's detections.
 fn source(StageInterface { keys, .. }: &StageInterface) -> String {
     let Some(from) = &keys.from else { return "on the whole frame".into() };
     let classes = keys.classes.as_ref().map_or("detection".into(), |classes| classes.join(" or "));
     format!("on each {classes} of `{from}`, cropped by {}", word(keys.crop.unwrap_or_default()))
 }
 
-/// What the model needs on the CPU and on each generation of boards,
-/// with our kernels in the precision that is asked for.
+/// The memory that the model needs on the CPU and on each generation of Jetson.
+/// The GPU figures are for our own kernels, in the requested precision or else in fp16.
 fn memory_needs(Reading { model, request, .. }: &Reading) -> Description {
     let stages = memory::Stage::all(model);
+    // `sm` is a compute capability times ten, or `None` for the CPU. INT8 has a figure only from 8.0 on.
     let need_on = |sm: Option<u32>| {
         let processors = model.interface.stages.iter().map(|stage| {
             let precision = request.precision.or(stage.keys.precision).unwrap_or(Precision::Fp16);
@@ -78,6 +82,7 @@ fn memory_needs(Reading { model, request, .. }: &Reading) -> Description {
         });
         memory::need(stages.iter().zip(processors.collect::<Option<Vec<_>>>()?)).ok()
     };
+    // Each row is the JSON key, the name in the text, and the compute capability.
     let places = [
         ("nano", "a Nano", Some(53)),
         ("xavier", "a Xavier", Some(72)),
@@ -95,7 +100,7 @@ fn memory_needs(Reading { model, request, .. }: &Reading) -> Description {
 }
 
 impl Inspect {
-    /// Runs the command, and gives whether it succeeded.
+    /// Prints the model's description. Returns `true`, for exit status 0; every failure is an `Err`.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let progress = Progress::new("");
         let mut spec = self.release.find_unnamed(&self.model, &progress)?;
@@ -117,7 +122,7 @@ impl Inspect {
             let json = json!({"ok": true, "model": spec.name, "unchecked": true, "notes": notes.concat()});
             return say(if common.json { json.to_string() } else { text }).map(|()| true);
         }
-        // With a question open, the model would run on a guess.
+        // Try the model on the CPU, unless a question is open: the trial would then rest on a guessed setting.
         if model.interface.stages.iter().all(|stage| stage.model.open.is_empty()) {
             match reading.draft("inspected", &self.model, &progress) {
                 // The host's lack of memory is no fault of the model, which a larger host could push.
@@ -137,6 +142,7 @@ impl Inspect {
         say(if common.json { json.to_string() } else { format!("{text}\n\n{}", needs.text) }).map(|()| true)
     }
 
+    /// Describes each stage of a pipeline. `notes` holds one list for each stage.
     fn of_pipeline(&self, spec: &PipelineSpec, read: &PipelineModel, notes: Vec<Vec<Note>>) -> Description {
         let mut json = json!({"ok": true, "model": spec.name, "task": read.interface.task()});
         let mut texts = Vec::new();
@@ -151,6 +157,7 @@ impl Inspect {
         Description { json, text: texts.join("\n\n") }
     }
 
+    /// Describes a single model, after writing the files that `--emit` and `--write-card` ask for.
     fn of_model(&self, spec: &Spec, read: &PipelineModel, mut notes: Vec<Note>) -> Result<Description> {
         let network = &read.networks[0];
         let interface = read.interface.first();
@@ -166,6 +173,7 @@ impl Inspect {
         Ok(self.describe(spec, network, interface, notes))
     }
 
+    /// Describes one network: its ports, task, preprocessing, size, backend on each JetPack, and open questions.
     fn describe(
         &self,
         spec: &Spec,
@@ -267,6 +275,7 @@ impl Inspect {
         Description { json, text: format!("{}\n\n{}{questions}", table(&rows), table(&matrix)) }
     }
 
+    /// Writes to `path` the ONNX graph that the chosen JetPack's TensorRT would get. Returns a line that says so.
     fn emit(&self, graph: &Graph, path: &Path) -> Result<String> {
         let JetPack { version, tensorrt, .. } =
             self.jetpack.or(targets::jetpacks().last()).expect("the table is not empty");
@@ -283,6 +292,7 @@ impl Inspect {
         Ok(format!("wrote {} for TensorRT {tensorrt}, at opset {opset}", path.display()))
     }
 
+    /// Writes the model's settings to `path` as a new card. Each open question becomes commented-out choices.
     fn write_card(&self, path: &Path, spec: &Spec, interface: &Interface) -> Result<()> {
         if path.exists() {
             return Err(error!(Input, "`{}` exists already", path.display())
@@ -295,15 +305,18 @@ impl Inspect {
         let file = spec.source.path().ok_or_else(|| {
             error!(Input, "`{}` is built in, and has no file for a card to name", spec.name)
         })?;
-        let (file, card) = (std::path::absolute(file)?, std::path::absolute(path)?);
+        let file = std::path::absolute(file)?;
+        let card = std::path::absolute(path)?;
         let relative = card.parent().and_then(|folder| file.strip_prefix(folder).ok()).unwrap_or(&file);
         let all = Settings {
             output: spec.settings.output.clone(),
-            // The interface has no constant inputs left, and has split a pair in two. So `inputs` comes from the spec.
+            // The interface has dropped the constant inputs, and has split an input that is a pair in two.
+            // So `inputs` comes from the spec, which has them as the user gave them.
             inputs: spec.settings.inputs.clone(),
             ..interface.settings()
         };
-        // Whatever a card holds counts as stated, so it gets no setting that depends on an open question.
+        // A push trusts every setting in a card as the user's own word.
+        // So a setting that depends on an open question is left out, unless the user has stated it.
         let stated = spec.said_by(Origin::Flags).over(spec.said_by(Origin::Card));
         let is_ungrounded = |key: &str| {
             let rests_on = |subject| match subject {

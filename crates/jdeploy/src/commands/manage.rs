@@ -38,7 +38,8 @@ impl Stores {
     }
 }
 
-/// If the board's runner is damaged, uploads one of `runners` to take the orders. Returns the state of the board's.
+/// Returns the state of the board's installed runner.
+/// If that runner is damaged, uploads a temporary one of `runners`, which then takes this connection's orders.
 pub fn replace_damaged_runner(board: &mut Board, runners: &Runners) -> Result<Installed> {
     let installed = board.installed_runner()?;
     if installed == Installed::Damaged {
@@ -51,7 +52,7 @@ pub fn replace_damaged_runner(board: &mut Board, runners: &Runners) -> Result<In
     Ok(installed)
 }
 
-/// The models on a board whose runner is in this state.
+/// The models on `board`; none if `installed` says that the board has no runner.
 pub fn list(board: &mut Board, installed: &Installed) -> Result<Vec<Deployed>> {
     if *installed == Installed::Absent {
         Ok(Vec::new())
@@ -66,7 +67,8 @@ pub fn deployed(board: &mut Board) -> Result<Vec<Deployed>> {
     list(board, &installed)
 }
 
-/// The model `name`, or else the only one. `flag` is how to name one.
+/// The model `name` among `models`, or with no name, the only model.
+/// `flag` is the option that the error suggests for naming a model.
 pub fn pick<'a>(models: &'a [Deployed], name: Option<&str>, flag: &str) -> Result<&'a Deployed> {
     let names = models.iter().map(|model| model.name.as_str()).collect::<Vec<_>>().join(", ");
     match (name, models) {
@@ -91,7 +93,7 @@ pub struct Remove {
 }
 
 impl Remove {
-    /// Runs the command, and gives whether it succeeded.
+    /// Deletes the model from each board. Returns `false` if any board failed, whose error is printed.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let runners = self.stores.runners()?;
         fleet::run(&self.stores.on.boards, common, |name, progress| {

@@ -1,4 +1,6 @@
 //! `jdeploy publish`: writes what a fleet file says as a signed folder, which boards pull.
+//!
+//! An *entry* is one `[[deploy]]` of the fleet file. `release::publication` describes the folder's format.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
@@ -53,6 +55,7 @@ struct Files<'a> {
 }
 
 impl Files<'_> {
+    /// Stores `bytes` under their hash, unless an intact copy is there already. Returns their hash and size.
     fn add(&mut self, bytes: &[u8]) -> Result<Content> {
         let content = Content::of(bytes);
         let path = self.folder.join(publication::path_of(&content.sha256)?);
@@ -63,20 +66,21 @@ impl Files<'_> {
         Ok(content)
     }
 
+    /// Stores `value` as a JSON file, and returns that file's hash.
     fn add_json(&mut self, value: &impl Serialize) -> Result<String> {
         Ok(self.add(json!(value).to_string().as_bytes())?.sha256)
     }
 }
 
 impl Publish {
-    /// Fails for an entry that cannot be published.
+    /// Fails if the entry `wanted` cannot be published. `first` is the file's first entry, whose runner all must use.
     fn admit(&self, wanted: &Wanted, first: &Wanted) -> Result<()> {
         let entry = &wanted.entry;
-        let error = if entry
-            .serve
-            .as_deref()
-            .map_or(Ok(false), |words| ServeFlags::of_service(words)?.holds_a_secret())?
-        {
+        let holds_a_secret = match entry.serve.as_deref() {
+        Some(words) => ServeFlags::of_service(words)?.holds_a_secret()?,
+        None => false,
+        };
+        let error = if holds_a_secret {
             error!(
                 Input,
                 "a source or an output holds a password or a token, which anyone could read in the folder"
@@ -93,7 +97,9 @@ impl Publish {
         Err(on_line(&self.file, entry.line, error))
     }
 
-    /// The keys that boards are to trust. One of them must sign, or boards could take nothing more.
+    /// The keys that boards are to trust: those of `--trust`, or else `last`, the previous publication's list.
+    /// `None` leaves each board's keys as they are.
+    /// Fails unless one of the keys is among `signers`, since boards would refuse what those sign from then on.
     fn trusted(&self, signers: &[Signer], last: Option<Vec<String>>) -> Result<Option<Vec<String>>> {
         // Without `--trust`, the last list of keys is repeated, so that a board that was off still gets it.
         let keys = if self.trust.is_empty() { last } else { Some(signer::public_lines(&self.trust)?) };
@@ -119,6 +125,7 @@ impl Publish {
             .map_err(|error| error.or_hint("move it away, or name another folder"))
     }
 
+    /// Stores the files of one entry's release and its validation pictures, and returns the record that lists them.
     fn add_model(&self, wanted: &Wanted, files: &mut Files) -> Result<Deployment> {
         let Wanted { entry, shared, prepared, .. } = wanted;
         let runner = shared.runners.get(&self.build.target, false, &Progress::new(""))?;
@@ -145,10 +152,11 @@ impl Publish {
         })
     }
 
-    /// Adds each board's assignment, and gives the shards that list those.
+    /// Stores each board's assignment, and returns the shards that map board names to those files.
+    /// `models` holds one deployment for each entry of `plan`. Boards with the same entries share one file.
     fn add_boards(&self, plan: &Plan, models: &[Deployment], files: &mut Files) -> Result<Vec<Shard>> {
-        // For each board: the indices of the entries that it gets, and of those that name it but whose share leaves it
-        // out.
+        // Each board has two lists of entry indices.
+        // List 0 holds the entries that the board gets. List 1 holds those whose `share` leaves the board out.
         let mut boards: HashMap<&str, [Vec<usize>; 2]> = HashMap::new();
         for (number, wanted) in plan.0.iter().enumerate() {
             for (side, names) in [&wanted.entry.push.boards, &wanted.waiting].into_iter().enumerate() {
@@ -179,7 +187,7 @@ impl Publish {
         Ok(shards)
     }
 
-    /// Runs the command, and gives whether it succeeded.
+    /// Writes and signs the publication. Returns `true`, for exit status 0; every failure is an `Err`.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let signers = self.key.iter().map(|path| Signer::open(path)).collect::<Result<Vec<_>>>()?;
         let (last_sequence, last_trust) =

@@ -1,4 +1,7 @@
-//! `jdeploy push`.
+//! `jdeploy push`: prepares a release on the host, uploads it, and has each board check it and switch to it.
+//!
+//! The *live* release is the one that a board answers with now.
+//! *Stated* settings are those that the user gave, which a later push of the same name inherits.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -76,7 +79,8 @@ pub struct Shared {
     provenance: Provenance,
     validation: Option<ValidationSet>,
     pub runners: Runners,
-    /// By kind of board. The first board of a kind holds the inner lock while it builds.
+    /// For `--share-engine`: the built engines, keyed by the board's library versions and the networks' hashes.
+    /// The first board with a key holds the inner lock while it builds, so that identical boards wait for it.
     engines: Mutex<HashMap<String, Arc<Mutex<Option<Engines>>>>>,
 }
 
@@ -94,7 +98,8 @@ type Releases = Mutex<Vec<(Option<Stated>, Result<Arc<Prepared>>)>>;
 /// After this long, an idle SSH connection may have been dropped.
 const IDLE: Duration = Duration::from_secs(20);
 
-/// One line on what a board is.
+/// One line with the board's model, its JetPack and its library versions.
+/// `libraries` is `None` if the runner could not load them; the versions then come from the probe, unconfirmed.
 fn describe(system: &System, libraries: Option<&Libraries>) -> String {
     let release = system
         .jetpack()
@@ -132,13 +137,16 @@ impl Push {
     /// The model inherits `inherited`, the settings that were stated for the live release.
     pub fn prepare(&self, shared: &Shared, inherited: Option<&Stated>) -> Result<Prepared> {
         let mut found = shared.found.clone();
-        found.single().zip(inherited).map_or(Ok(()), |(model, inherited)| model.inherit(inherited))?;
+        if let Some((model, inherited)) = found.single().zip(inherited) {
+        model.inherit(inherited)?;
+        }
         let has_inherited = found.stages[0].model.settings != shared.found.stages[0].model.settings;
         let grounds = Grounds {
             labelled: shared.validation.as_ref().map(ValidationSet::labelled),
             ..Grounds::default()
         };
         let progress = Progress::new("");
+        // Inherited settings may change the answers, so compare an exported model with its library again.
         let proved = match has_inherited {
             true => export::prove(&found, &self.release.check_image, &progress),
             false => Ok(()),
@@ -169,7 +177,8 @@ impl Push {
         }
     }
 
-    /// The release for a board that has `live`. Boards whose stated settings come out equal share one.
+    /// Prepares the release for a board whose live release is `live`, or takes it from the cache `releases`.
+    /// Boards share one release if their stated settings are equal after inheriting.
     fn prepare_once(&self, shared: &Shared, live: &Live, releases: &Releases) -> Result<Arc<Prepared>> {
         let inherited = live.stated.as_ref().filter(|_| !self.replace);
         let inherit = |model: &mut vision::Spec| {
@@ -185,17 +194,19 @@ impl Push {
         prepared
     }
 
-    /// Runs the command, and gives whether it succeeded.
+    /// Pushes the model to each board. Returns `false` if any board failed, whose error is printed.
+    /// A fault of the model itself is an `Err`.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let shared = self.find()?;
         let releases = Releases::default();
+        // `fault` is an error that a board's inherited settings may yet mend, so it is held back until the end.
         let fault = match shared.found.clone().single() {
             Some(model) => self.release.preflight(model.clone())?,
             // A pipeline takes nothing over from a board, so all its faults show before any board is touched.
             None => Ok(self.prepare_once(&shared, &Live::default(), &releases).map(drop)?),
         };
         let boards = fleet::distinct(&self.boards);
-        // How to use the model would be the same for each board of many.
+        // The advice on using the model is the same for every board, so it is left out when there are several.
         let wording =
             if boards.len() == 1 || common.verbose { Installed::text_with_usage } else { Installed::text };
         let results = fleet::roll_out(&boards, self.canary, common, |name, progress| {
@@ -271,8 +282,9 @@ impl Push {
             let request = manifest.request.or(stage.backend, stage.precision);
             let choice = choice::choose(system, &libraries, &request, manifest.unchecked.is_some());
             let name = manifest.is_pipeline().then_some(stage.name);
-            let choice = choice.map_err(|error| {
-                name.iter().fold(error, |error, name| error.within(format!("stage `{name}`")))
+            let choice = choice.map_err(|error| match &name {
+            Some(name) => error.within(format!("stage `{name}`")),
+            None => error,
             })?;
             choices.push((name, choice));
         }
@@ -303,7 +315,10 @@ impl Push {
             progress.update("waiting for an identical board's engine");
             report::locked(slot)
         });
+        // If another board has built the engines, copy them and release the lock.
+        // Otherwise `builder` keeps the lock, and this board builds them.
         let built = builder.take_if(|engine| engine.is_some()).and_then(|engine| engine.clone());
+        // `precedents` are that board's verdicts. `seeds` are its engine files, less those that this board has.
         let (precedents, mut seeds) = built.unwrap_or_default();
         seeds.retain(|(file, _)| in_cache(board, "looking for the engine", "test ! -e", file).is_ok());
         let install = |board: &mut Board| {
@@ -347,6 +362,7 @@ impl Push {
                 "no release is ever half installed, and `jdeploy status` names the live one; push again to resume",
             )
         })?;
+        // This board built the engines, so fetch them for the identical boards that wait.
         if let Some(mut engines) = builder {
             let fetch = |batch: Batch| {
                 Ok((
@@ -371,7 +387,8 @@ fn in_cache(board: &mut Board, step: &str, command: &str, file: &str) -> Result<
     board.output(step, &script, &[], Duration::from_secs(60))
 }
 
-/// What a push would do, with these `choices` for its stages. Only a pipeline's stages have names.
+/// The answer of a dry run: the backends that a push would try, its `upload` in bytes, and the memory `forecast`.
+/// `choices` holds each stage's name and backends. The name is `None` for a single model.
 fn plan(
     choices: &[(Option<String>, Choice)],
     request: &Request,

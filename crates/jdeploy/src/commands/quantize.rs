@@ -1,4 +1,4 @@
-//! `jdeploy quantize`.
+//! `jdeploy quantize`: converts a float model to INT8 on the host.
 
 use std::path::{Path, PathBuf};
 
@@ -30,9 +30,10 @@ pub struct Quantize {
 }
 
 impl Quantize {
-    /// Runs the command, and gives whether it succeeded.
+    /// Writes the quantised model and its card. Returns `true`, for exit status 0; every failure is an `Err`.
     pub fn run(&self, common: &Common) -> Result<bool> {
-        let (progress, card) = (Progress::new(""), self.file.with_extension("toml"));
+        let progress = Progress::new("");
+        let card = self.file.with_extension("toml");
         progress.update("reading the model");
         let mut found = model::find(&self.model, &self.card, &[], &progress)?;
         let spec = found.single().ok_or_else(|| {
@@ -55,8 +56,9 @@ impl Quantize {
         output::write(&self.file, &quantised.onnx[..])?;
 
         let mut json = json!(quantised);
-        (json["ok"], json["file"], json["card"]) =
-            (true.into(), self.file.to_string_lossy().into(), card.to_string_lossy().into());
+        json["ok"] = true.into();
+        json["file"] = self.file.to_string_lossy().into();
+        json["card"] = card.to_string_lossy().into();
         let text = format!(
             "{}\nwrote {} and {}; keep them together",
             quantised.summary(),
@@ -66,10 +68,12 @@ impl Quantize {
         say(if common.json { json.to_string() } else { text }).map(|()| true)
     }
 
-    /// Fails now if the model and its `card` could not be written, or not without a loss. Gives the file's name.
+    /// Checks the output paths before the long calibration, and returns the ONNX file's name.
+    /// Fails if the model or its `card` could not be written, or would overwrite a source file or an unrelated card.
     fn admit_files(&self, spec: &Spec, card: &Path) -> Result<&str> {
         let name = self.file.file_name().and_then(|name| name.to_str());
-        let Some(name) = name.filter(|_| has_ending(&self.file, &["onnx"]) && !self.file.is_dir()) else {
+        let is_onnx_file = has_ending(&self.file, &["onnx"]) && !self.file.is_dir();
+        let (Some(name), true) = (name, is_onnx_file) else {
             return Err(error!(Usage, "`{}` is no name for an ONNX file", self.file.display())
                 .hint("write, for example, `-o model-int8.onnx`"));
         };

@@ -30,13 +30,14 @@ pub struct Rollback {
 enum Move {
     /// The board goes back one release.
     Back,
-    /// The board switches this model to this release.
+    /// The board switches the model of this name to the release of this number.
     To(String, u64),
-    /// The board stays as it is, and this is its answer.
+    /// The board is left as it is. The answer tells the user why.
     Stay(Answer),
 }
 
-/// Whether the live release of `model` is one that the board with `other` has already replaced.
+/// Whether another board has already replaced the release that is live in `model`.
+/// `other` is the same model on that board. Releases are matched by hash, since each board numbers its own.
 fn is_behind(model: &Deployed, other: &Deployed) -> bool {
     let id = model.live().and_then(|live| live.id.as_ref());
     let is_same = |kept: &Kept| id.is_some() && kept.id.as_ref() == id;
@@ -44,6 +45,7 @@ fn is_behind(model: &Deployed, other: &Deployed) -> bool {
     !other.live().is_some_and(is_same) && other.releases.iter().any(is_earlier)
 }
 
+/// The answer "`NAME` `what`" for `model`, with its live release's number in the JSON.
 fn answer(model: &Deployed, what: &str) -> Answer {
     Answer {
         text: format!("`{}` {what}", model.name),
@@ -51,7 +53,8 @@ fn answer(model: &Deployed, what: &str) -> Answer {
     }
 }
 
-/// The moves that undo the last release on the boards that have `models`.
+/// For each board, the move that undoes the fleet's last release. `models` holds the model on each board.
+/// A board that never got that release stays as it is, and a board that could not be read keeps its error.
 fn moves_to_undo(models: Vec<Result<Deployed>>) -> Result<Vec<Result<Move>>> {
     let stays = |model: &Deployed| models.iter().flatten().any(|other| is_behind(model, other));
     if models.iter().any(Result::is_ok) && models.iter().flatten().all(stays) {
@@ -96,9 +99,10 @@ fn moves_to_release(to: &str, boards: &[&str], models: Vec<Result<Deployed>>) ->
 }
 
 impl Rollback {
-    /// Runs the command, and gives whether it succeeded.
+    /// Rolls the model back on each board. Returns `false` if any board failed, whose error is printed.
     pub fn run(&self, common: &Common) -> Result<bool> {
-        let (boards, runners) = (fleet::distinct(&self.stores.on.boards), self.stores.runners()?);
+        let boards = fleet::distinct(&self.stores.on.boards);
+        let runners = self.stores.runners()?;
         let look = |board: &mut Board| {
             let installed = replace_damaged_runner(board, &runners)?;
             pick(&list(board, &installed)?, self.name.as_deref(), "--name").cloned()
@@ -121,6 +125,8 @@ impl Rollback {
     }
 }
 
+/// Gives `board` the `order` to change its live release.
+/// If the board's own runner is damaged, the switch is still made, but the result is an error.
 fn switch(board: &mut Board, order: &Order, runners: &Runners) -> Result<Answer> {
     let installed = replace_damaged_runner(board, runners)?;
     let model: Deployed = board.ask("rolling back", order)?;

@@ -1,4 +1,6 @@
 //! `jdeploy run`: a task's command on a board, with the host's files.
+//!
+//! The *truth* is the ground truth that `--truth` names, against which the answers are scored.
 
 mod results;
 mod video;
@@ -59,8 +61,8 @@ fn is_tensor(path: &Path) -> bool {
     report::has_ending(path, &["npy"])
 }
 
-/// Where `path` goes within the folder `root` on the board.
-/// All its folders are kept, since a truth may name them, and may have files that lie above it.
+/// The path on the board for the host's `path`: its whole absolute path, placed below the folder `root`.
+/// All its folders are kept, since the ground truth may name them, or refer to files in folders above its own.
 fn on_the_board(root: &str, path: &Path) -> String {
     let place = mirrored(path);
     let names = place.iter().map(|name| name.to_string_lossy().replace('\n', " "));
@@ -96,11 +98,13 @@ fn add_tree(upload: &mut Upload<File>, path: &Path, name: &Path) -> Result<()> {
 }
 
 impl Run {
+    /// Whether every input is a .npy file.
     fn has_tensors(&self) -> bool {
         self.input.iter().all(|path| is_tensor(path))
     }
 
-    /// The video, if that is what the input is.
+    /// The path of the input if it is one video file; `None` for pictures or tensors.
+    /// Fails for a camera or a stream, and for a video among other inputs.
     fn video(&self) -> Result<Option<&Path>> {
         for path in &self.input {
             match Source::parse(path)? {
@@ -131,9 +135,7 @@ impl Run {
         })?;
         let mut task = Task::named(task).map_err(|error| error.hint("upgrade jdeploy"))?;
         // A pipeline is scored by its first stage.
-        if let Some(first) =
-            model.live().and_then(|kept| kept.stages.first()).filter(|_| self.truth.is_some())
-        {
+        if self.truth.is_some() && let Some(first) = model.live().and_then(|kept| kept.stages.first()) {
             task = Task::named(&first.task)?;
         }
         Ok((model.clone(), task))
@@ -141,7 +143,7 @@ impl Run {
 
     /// Whether the board is to draw a classifier's caption. A run that scores a data set needs none.
     fn draws_caption(&self, model: &Deployed, task: Task) -> bool {
-        // Captions and provenance both came with version 0.3, whose `jrun` the board may not have yet.
+        // A `jrun` before version 0.3 draws no captions. Provenance came with 0.3 too, so it shows the version.
         let board_can = model.live().is_some_and(|kept| kept.provenance.is_some());
         task.has_caption && board_can && self.truth.is_none()
     }
@@ -155,7 +157,7 @@ impl Run {
         words
     }
 
-    /// Runs the command, and gives whether it succeeded.
+    /// Sends the inputs to the board, and prints its answers. Returns `false` if the board failed.
     pub fn run(&self, common: &Common) -> Result<bool> {
         if let Some(video) = self.video()? {
             return self.run_video(video, common);
@@ -166,8 +168,11 @@ impl Run {
         for (index, argument) in self.input.iter().enumerate() {
             let root = format!("in/{index}");
             let (files, mut problems) = folder::expand(std::slice::from_ref(argument), self.recursive);
-            problems.pop().map_or(Ok(()), Err)?;
+            if let Some(problem) = problems.pop() {
+            return Err(problem);
+            }
             for file in files {
+                // Decode the file here, so that a bad one fails before anything is uploaded.
                 match self.has_tensors() {
                     true => graph::npy::read(&file.path).map(drop),
                     false => Picture::open(&file.path, true).map(drop),
@@ -189,6 +194,7 @@ impl Run {
         })
     }
 
+    /// Runs the model on the board `name`, and writes the files that come back. `tar` holds the packed `inputs`.
     fn on_board(
         &self,
         name: &str,
@@ -222,6 +228,7 @@ impl Run {
         );
         let step =
             format!("running {}", count(inputs.len(), if self.has_tensors() { "tensor" } else { "picture" }));
+        // Tensors are the inputs of one run, so together they get one answer, under the first file's name.
         let answered = if self.has_tensors() { &inputs[..1] } else { inputs };
         let mut results = Results::new(task, answered, inputs, &self.out_dir, self.overwrite, common.json);
         results.check_free(&kinds)?;

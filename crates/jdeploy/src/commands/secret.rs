@@ -25,6 +25,7 @@ pub struct Secret {
 }
 
 impl Secret {
+    /// Asks for the secret on the terminal, or else reads it from stdin. It must be one line that is not empty.
     fn read(&self) -> Result<String> {
         let text = if std::io::stdin().is_terminal() {
             rpassword::prompt_password(format!("The secret `{}`: ", self.name))?
@@ -40,7 +41,7 @@ impl Secret {
         }
     }
 
-    /// Runs the command, and gives whether it succeeded.
+    /// Stores or deletes the secret on each board. Returns `false` if any board failed, whose error is printed.
     pub fn run(&self, common: &Common) -> Result<bool> {
         // A checked name needs no quotes in a script.
         let name = check_name(&self.name).map(|()| &self.name)?;

@@ -47,15 +47,19 @@ pub struct Model {
     name: Option<String>,
 }
 
-/// What to say of the service of `model`.
+/// The answer that describes a deployed model's service, or says that it has none.
 pub fn answer(Deployed { name, service, .. }: Deployed) -> Answer {
     let text = service.as_ref().map_or(format!("`{name}` has no service"), |service| service.text());
     Answer { text, json: json!({"model": name, "service": service}) }
 }
 
-/// A command that asks `service` on `board` for its health, if other machines can reach it.
+/// A `curl` command for the user, which fetches the token from `board` and asks `service` for its health.
+/// `None` if the service does not run, has no token, or cannot be reached from other machines.
 fn curl(service: &release::service::Service, board: &str, common: &Common) -> Option<String> {
-    let url = service.url.as_ref().filter(|_| service.state == State::Running)?;
+    if service.state != State::Running {
+    return None;
+    }
+    let url = service.url.as_ref()?;
     let mut read = format!("cat {}", shell_word(service.token_file.as_ref()?));
     if board != "local" {
         let settings: String = common
@@ -66,14 +70,14 @@ fn curl(service: &release::service::Service, board: &str, common: &Common) -> Op
         let address = if board.contains(':') { format!("ssh://{board}") } else { board.to_owned() };
         read = format!("ssh {settings}{} {}", shell_word(&address), shell_word(&read));
     }
-    // The pin proves the server by its key, whatever name or address it is reached by.
+    // `curl` checks the server's pinned public key, in place of the name in its certificate.
     let pin: String =
         service.pin.iter().map(|pin| format!(" --insecure --pinnedpubkey {}", shell_word(pin))).collect();
     Some(format!("curl{pin} -H \"Authorization: Bearer $({read})\" {}", shell_word(&format!("{url}/health"))))
 }
 
 impl Service {
-    /// Runs the command, and gives whether it succeeded.
+    /// Starts or stops the service on each board. Returns `false` if any board failed, whose error is printed.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (model, step, order) = match self {
             Self::Start { model, timeout, no_source, reset, flags } => {
@@ -84,6 +88,7 @@ impl Service {
                     (false, true) => Keeps::OthersButSources,
                     (false, false) => Keeps::Others,
                 };
+                // `None` tells the board to leave the service's flags exactly as they are.
                 let flags = (keeps != Keeps::Others || !words.is_empty()).then_some(words);
                 let timeout = timeout.map(|limit| limit.as_secs_f64());
                 (
@@ -124,7 +129,7 @@ pub struct Logs {
     lines: u32,
 }
 
-/// Stdout, less the bytes that are zero.
+/// A writer to stdout that drops the zero bytes which the board sends as keep-alives.
 struct WithoutZeros;
 
 impl Write for WithoutZeros {
@@ -141,7 +146,7 @@ impl Write for WithoutZeros {
 }
 
 impl Logs {
-    /// Runs the command, and gives whether it succeeded.
+    /// Prints the service's journal. Returns `true`, for exit status 0; every failure is an `Err`.
     pub fn run(&self, common: &Common) -> Result<bool> {
         if self.follow && common.json {
             return Err(error!(Usage, "`--json` prints one document, so it cannot follow a log"));

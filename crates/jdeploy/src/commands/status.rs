@@ -34,19 +34,21 @@ pub struct Status {
 }
 
 impl Status {
-    /// Runs the command, and gives whether it succeeded.
+    /// Prints each board's models, services and health. Returns `false` if any board could not be shown.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let runners = Runners::new(self.runner.as_deref())?;
         let plan =
             self.fleet.as_ref().map(|file| Plan::read_to_compare(file, self.runner.as_ref())).transpose()?;
-        let boards =
-            plan.as_ref().filter(|_| self.boards.is_empty()).map_or(self.boards.clone(), Plan::boards);
+        let boards = match &plan {
+        Some(plan) if self.boards.is_empty() => plan.boards(),
+        _ => self.boards.clone(),
+        };
         let reports =
             self.reports.as_ref().map(|url| reports::read(url, self.ca_file.as_deref())).transpose()?;
         let reports = reports.unwrap_or_default();
         if boards.is_empty() {
             ensure!(!reports.is_empty(), Unavailable, "no board has reported on this topic");
-            // Anyone who may write to the broker can make a name up, so none of these is connected to.
+            // Anyone who may write to the broker can invent a board's name, so these boards are not contacted.
             let names: Vec<&str> = reports.keys().map(String::as_str).collect();
             return fleet::conclude(
                 &names,
@@ -65,7 +67,8 @@ impl Status {
                 (connected, _) => connected?,
             };
             let installed = replace_damaged_runner(&mut board, &runners)?;
-            let (models, system) = (list(&mut board, &installed)?, board.probe(None)?);
+            let models = list(&mut board, &installed)?;
+            let system = board.probe(None)?;
             let differences =
                 plan.as_ref().map(|plan| plan.differences(name, &board, &system, &models)).transpose()?;
 

@@ -1,4 +1,4 @@
-//! `jdeploy verify`.
+//! `jdeploy verify`: examines boards or a log, and says what is wrong and how to fix it.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -49,7 +49,7 @@ pub struct Verify {
 }
 
 impl Verify {
-    /// Runs the command, and gives whether it succeeded.
+    /// Examines each board and prints its report. Returns `false` if any board failed a check.
     pub fn run(&self, common: &Common) -> Result<bool> {
         if let Some(log) = &self.explain {
             return explain(log, common.json);
@@ -60,16 +60,18 @@ impl Verify {
             folders: self.folders.clone(),
             ..ReleaseFlags::default()
         };
-        let model = self.model.as_deref().or((!self.quick && !self.full.full).then_some(Path::new("sample")));
+        let default_model = if self.quick || self.full.full { None } else { Some(Path::new("sample")) };
+        let model = self.model.as_deref().or(default_model);
         let draft = model
             .map(|model| {
-                // A self-test compares numbers, and gives no answer.
+                // A self-test only compares raw outputs, so settings such as the pixel scaling may stay undecided.
                 let grounds = Grounds { leaves_open: true, ..Grounds::default() };
                 let progress = Progress::new("");
                 flags.draft(model, flags.find(model, &progress)?, grounds, &progress).map(|(draft, _)| draft)
             })
-            .transpose()?
-            .filter(|_| !self.quick);
+            .transpose()?;
+            // With `--quick`, a named model is still read, but it is not run on the boards.
+            let draft = if self.quick { None } else { draft };
         let runners = Runners::new(self.runner.as_deref())?;
         self.full.begin()?;
         let reports = fleet::each(&fleet::distinct(&self.boards), common.jobs.into(), |name, progress| {
@@ -89,7 +91,8 @@ impl Verify {
         Ok(ok)
     }
 
-    /// Fills `report`. An error names the check that it ended at.
+    /// Adds the checks of the board that `report` names. `draft` is the self-test's release, if there is to be one.
+    /// An error ends the checks, and comes with the ID of the check that failed.
     fn examine(
         &self,
         report: &mut Report,
@@ -142,6 +145,7 @@ impl Verify {
             return Ok(());
         }
         if let Some(draft) = draft.map(|draft| draft.with(&runner)) {
+            // Send every file from offset 0, except the runner, which the board has already.
             let wanted = draft
                 .manifest
                 .files
@@ -160,6 +164,8 @@ impl Verify {
     }
 }
 
+/// Prints the cause and the fix of each known failure in `log`, as JSON if `json` is set. `-` means stdin.
+/// Returns `true`, for exit status 0; a log with no known failure is an `Err`.
 fn explain(log: &Path, json: bool) -> Result<bool> {
     let mut bytes = Vec::new();
     if log == Path::new("-") {

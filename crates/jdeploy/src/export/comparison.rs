@@ -22,7 +22,8 @@ const ROUNDING: f64 = 1e-4;
 const LEAST_EQUAL: f64 = 0.97;
 /// How many of each side's best detections are looked for among all of the other's.
 const BEST: usize = 20;
-/// A detection with this score must be found. A quarter of the best may be missed if they are weaker than this.
+/// Among the [`BEST`] detections, each with at least this score must have a match on the other side.
+/// Weaker ones may lack a match, up to a quarter of the list.
 const CLEAR: f32 = 0.25;
 /// The least score that the exporter asks a library for.
 const LEAST_SCORE: f32 = 1e-7;
@@ -31,7 +32,7 @@ const SCORE_SLACK: f32 = 0.25;
 /// How far a corner or a keypoint may be from its match, as a share of the box's diagonal.
 const PLACE_SLACK: f32 = 0.03;
 /// The least share of the pixels in the matched detections' boxes on which their masks agree.
-/// A weak detection's mask is a scatter of specks, so an IoU would turn on how the library interpolates.
+/// IoU is not used: a weak detection's mask is scattered pixels, whose IoU depends on the library's interpolation.
 const LEAST_EQUAL_IN_BOXES: f32 = 0.93;
 
 /// How two answers compare.
@@ -40,10 +41,10 @@ pub struct Outcome {
     pub text: String,
 }
 
-/// An `answer.json`. Any other answer than detections is a .npy file beside it.
+/// The `answer.json` that the exporter writes. An answer that is not a list of detections is a .npy file beside it.
 #[derive(Deserialize)]
 pub struct LibraryAnswer {
-    /// Its name and version.
+    /// The library's name and version.
     pub library: String,
     /// Whether the picture was cropped to the input's proportions first.
     #[serde(default)]
@@ -52,6 +53,7 @@ pub struct LibraryAnswer {
     detections: Vec<LibraryDetection>,
 }
 
+/// One detection by the library. `id` is its class, and `bounds` is left, top, right and bottom in pixels.
 #[derive(Deserialize)]
 struct LibraryDetection {
     id: usize,
@@ -75,12 +77,14 @@ pub fn parameters() -> Parameters {
         .with(&MAX_DETECTIONS, Value::Count(100))
 }
 
+/// Compares two arrays by their relative error. `what` names the values in the outcome's text.
 fn numbers(what: &str, actual: &[f32], expected: &[f32]) -> Outcome {
     let error = if actual.len() == expected.len() { relative_error(actual, expected) } else { f64::INFINITY };
     Outcome { agrees: error <= MOST_ERROR, text: format!("the {what} have a relative error of {error:.1e}") }
 }
 
-/// Compares depth maps. A nearly flat map is close to any of the same mean, so ours must also beat a flat map clearly.
+/// Compares depth maps. A nearly flat map is close to any map of the same mean.
+/// So our error must also be at most a quarter of the error that a constant map would have.
 fn depths(actual: &[f32], expected: &[f32]) -> Outcome {
     let Outcome { agrees, text } = numbers("depths", actual, expected);
     let mean = expected.iter().map(|&depth| f64::from(depth)).sum::<f64>() / expected.len() as f64;
@@ -119,6 +123,8 @@ impl LibraryAnswer {
         })
     }
 
+    /// Compares `ours` with the library's detections for a picture of this `size`.
+    /// They agree if each side has the other's best detections, and the matched masks are nearly equal.
     fn compare_detections(&self, ours: &[Detection], size: Size) -> Outcome {
         let mut theirs: Vec<&LibraryDetection> = self.detections.iter().collect();
         theirs.sort_by(|a, b| b.score.total_cmp(&a.score));
@@ -160,17 +166,20 @@ impl LibraryAnswer {
     }
 }
 
+/// The area of the detection's box, in pixels.
 fn area(detection: &Detection) -> f32 {
     let [left, top, right, bottom] = detection.bounds;
     (right - left) * (bottom - top)
 }
 
-/// Whether its mask is all but empty. A library drops a detection whose mask is wholly so.
+/// Whether the detection's mask covers under 1% of its box.
+/// A library drops a detection whose mask is empty, so such a detection need not have a match.
 fn is_speck(detection: &Detection) -> bool {
     detection.mask.as_ref().is_some_and(|mask| (mask.area() as f32) < 0.01 * area(detection))
 }
 
-/// The number of pixels that are in one mask only.
+/// The number of pixels that are in only one of two masks.
+/// `theirs` lists the row-major pixel indices at which the library's mask turns on and off.
 fn unequal_pixels(ours: Option<&InstanceMask>, theirs: &[usize]) -> usize {
     let runs = theirs.as_chunks::<2>().0;
     let area: usize = runs.iter().map(|[start, end]| end - start).sum();

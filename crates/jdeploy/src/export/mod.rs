@@ -3,6 +3,8 @@
 //! An export's folder is named by a hash of the weights, the input size, the `words` setting and the exporter's source.
 //! It also holds the library's own answer for each picture that the export has been proved on,
 //! and a record of each proof that it has passed.
+//!
+//! To *prove* an export is to check that it gives the same answer for a picture as the library that made it.
 
 mod comparison;
 mod proof;
@@ -61,13 +63,16 @@ struct Weights {
 }
 
 impl Weights {
+    /// Locates the weights of `checkpoint`, and downloads them if it is a name on the Hugging Face Hub.
     fn find(checkpoint: &Checkpoint, progress: &Progress) -> Result<Self> {
         match checkpoint {
             Checkpoint::File(file) => Self::in_file(file),
             Checkpoint::Folder(folder) => Self::in_folder(folder),
             Checkpoint::Hub(name) => {
                 let repository = name.split('@').next().unwrap_or_default();
-                if !matches!(repository.split('/').collect::<Vec<_>>()[..], [owner, name] if !owner.is_empty() && !name.is_empty())
+                let parts: Vec<&str> = repository.split('/').collect();
+                let is_owner_and_name = parts.len() == 2 && parts.iter().all(|part| !part.is_empty());
+                if !is_owner_and_name
                 {
                     return Err(error!(Usage, "it is no name on the hub")
                         .hint("write `hf:OWNER/NAME`, or `hf:OWNER/NAME@REVISION`"));
@@ -78,7 +83,8 @@ impl Weights {
         }
     }
 
-    /// Loading a pickle can run code, so a file of any other library's is refused unloaded.
+    /// The weights in a checkpoint `file`, which must be one of Ultralytics'.
+    /// Loading a pickle can run code, so any other library's file is refused without being loaded.
     fn in_file(file: &Path) -> Result<Self> {
         let bytes = report::read_file(file, "a checkpoint", 4 << 30)?;
         let marker = b"ultralytics.nn.tasks";
@@ -93,6 +99,7 @@ impl Weights {
         })
     }
 
+    /// The weights in a `folder` that timm or transformers has saved. Only safetensors are accepted.
     fn in_folder(folder: &Path) -> Result<Self> {
         let hashes = file_hashes(folder, |file| has_ending(file, &READ_ENDINGS))?;
         if !hashes.keys().any(|name| name.starts_with("model.safetensors")) {
@@ -111,6 +118,7 @@ impl Weights {
         }
         let config: Value = serde_json::from_str(&vision::text::read_text(&folder.join("config.json"))?)
             .context(Kind::Input, "cannot read its `config.json`")?;
+        // timm's key is `architecture`, and that of transformers is `architectures`.
         let library = if config["architecture"].is_string() { Library::Timm } else { Library::Transformers };
         Ok(Self { path: std::path::absolute(folder)?, library, content: json!(hashes) })
     }

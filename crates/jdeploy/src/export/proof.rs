@@ -18,7 +18,8 @@ pub const PICTURE: &str = "picture.png";
 /// The most grey levels by which two inputs may differ on average. Two libraries' filters differ by a third of one.
 const MOST_LEVELS: f64 = 1.0;
 
-/// Proves each model of `spec` that was exported from a checkpoint.
+/// Fails unless each model of `spec` that was exported from a checkpoint answers as its library does.
+/// The comparison is on `check_images`, or on the built-in picture if there are none.
 pub fn prove(spec: &PipelineSpec, check_images: &[PathBuf], progress: &Progress) -> Result<()> {
     for stage in &spec.stages {
         let Some(export) = &stage.model.export else { continue };
@@ -37,7 +38,8 @@ pub fn prove(spec: &PipelineSpec, check_images: &[PathBuf], progress: &Progress)
     Ok(())
 }
 
-/// Fails unless the `trained` model gives the library's answer in each of these folders. Says how near each was.
+/// Fails unless the model gives the library's answer in each of the folders `answers`.
+/// `trained` has the settings that the model was trained with. Returns notes on how close each answer was.
 fn prove_model(trained: &Spec, answers: &[PathBuf]) -> Result<Vec<Note>> {
     let Model { network, interface, .. } = Model::read(trained.clone())?;
     let mut cpu = Cpu::new(network.graph().expect("a model that was read has a graph"))?;
@@ -67,8 +69,8 @@ fn prove_model(trained: &Spec, answers: &[PathBuf]) -> Result<Vec<Note>> {
     Ok(lines)
 }
 
-/// Compares the input and then the answer for the picture in `folder`.
-/// Also says why our answer proves little, if it does.
+/// Compares our preprocessed input, and then our answer, with the library's for the picture in `folder`.
+/// The second value is set if our answer is too trivial to prove much, and says in what way.
 fn compare(
     interface: &Interface,
     cpu: &mut Cpu,
@@ -105,7 +107,8 @@ fn levels_apart(input: &Preprocess, ours: &Tensor, theirs: &Tensor) -> f64 {
     theirs.data.chunks(columns).enumerate().map(distance).sum::<f64>() / theirs.data.len() as f64
 }
 
-/// The error for a model whose answer differs from its library's.
+/// The error for a model whose answer differs from its library's, in the way that `how` says.
+/// If the user has overridden any setting, the hint blames that setting.
 fn differs(trained: &Spec, library: &str, how: &str) -> Error {
     let error = error!(Failed, "it does not answer as {library} does: {how}");
     let by_user = [Origin::Flags, Origin::LiveFlags, Origin::Stage, Origin::Card]

@@ -18,7 +18,7 @@ pub const SOURCES: [(&str, &str); 7] = [
     ("with_ultralytics.py", include_str!("../../exporter/with_ultralytics.py")),
 ];
 
-/// The libraries send no telemetry, and install nothing.
+/// Environment variables that keep the Python libraries from sending telemetry or installing packages.
 const QUIET: [(&str, &str); 3] =
     [("HF_HUB_DISABLE_TELEMETRY", "1"), ("YOLO_OFFLINE", "true"), ("YOLO_AUTOINSTALL", "false")];
 
@@ -71,6 +71,7 @@ pub fn download(name: &str, progress: &Progress) -> Result<PathBuf> {
 }
 
 impl Job {
+    /// A job for the library `kind` on the model `source`, which asks for no export and no answers yet.
     pub fn new(kind: Library, source: &str) -> Result<Self> {
         let downloads = exports()?;
         Ok(Self {
@@ -84,6 +85,7 @@ impl Job {
         })
     }
 
+    /// The command that starts the user's Python, with this job's environment and no arguments yet.
     fn command(&self) -> Command {
         let named = std::env::var_os("JDEPLOY_PYTHON").filter(|python| !python.is_empty());
         let mut command =
@@ -128,6 +130,7 @@ impl Job {
         }
     }
 
+    /// The error for a Python `command` that could not start. Its hint says how to install what the job needs.
     fn no_python(&self, command: &Command, cause: &std::io::Error) -> Error {
         let packages = match self.kind {
             Library::Ultralytics => "ultralytics onnx",
@@ -140,7 +143,7 @@ impl Job {
     }
 }
 
-/// The error for an exporter that has ended with `status` and no refusal. Its `log` is kept.
+/// The error for an exporter that crashed with `status`. Its `log` is saved to a file, which the hint names.
 fn failure(log: &[u8], status: std::process::ExitStatus) -> Result<Error> {
     let text = String::from_utf8_lossy(log);
     // After the last traceback's indented frames comes the exception.

@@ -26,6 +26,7 @@ pub struct Sent {
     pub remote: String,
 }
 
+/// Collects the answers and files of one run as the board sends them.
 pub struct Results<'a> {
     task: Task,
     /// Each input that gets an answer, and the name of its files less their endings.
@@ -43,7 +44,7 @@ pub struct Results<'a> {
     text: String,
 }
 
-/// Each text in `value`, however deep.
+/// Every string value in the JSON `value`, at any depth.
 fn texts(value: &mut Value) -> Vec<&mut String> {
     match value {
         Value::String(text) => vec![text],
@@ -54,6 +55,8 @@ fn texts(value: &mut Value) -> Vec<&mut String> {
 }
 
 impl<'a> Results<'a> {
+    /// Prepares to receive an answer for each of `answered`, which are some or all of `inputs`.
+    /// `overwrite` allows replacing the user's files in `out_dir`. `keeps_all` keeps every answer's JSON.
     pub fn new(
         task: Task,
         answered: &'a [Sent],
@@ -62,6 +65,7 @@ impl<'a> Results<'a> {
         overwrite: bool,
         keeps_all: bool,
     ) -> Self {
+        // Inputs whose names differ only in ending or case get a number, so that their results do not collide.
         let mut taken = HashSet::new();
         let named = |input: &'a Sent| {
             let stem = input.file.relative.with_extension("").to_string_lossy().into_owned();
@@ -93,7 +97,7 @@ impl<'a> Results<'a> {
         Ok(())
     }
 
-    /// The path for the file `name`, unless writing there would lose something.
+    /// The path in the output folder for the file `name`. Fails if an input or a file of the user's would be lost.
     fn writable_path(&self, name: &str) -> Result<PathBuf> {
         let path = self.out_dir.join(name);
         if path.canonicalize().is_ok_and(|path| self.inputs.contains(&path)) {
@@ -102,7 +106,8 @@ impl<'a> Results<'a> {
         self.replacing.check(&path).map(|()| path)
     }
 
-    /// Takes the board's file `name`.
+    /// Handles the file `name` from the board: reads the answers, or writes a file that an answer has named.
+    /// Any other file is ignored.
     pub fn receive(&mut self, name: &str, content: &mut dyn Read) -> Result<()> {
         if name == ANSWERS {
             let mut bytes = Vec::new();
@@ -121,6 +126,7 @@ impl<'a> Results<'a> {
         let parse = |line: &[u8]| json_lines(line).pop();
         let by_input = |line| Some((parse(line)?["input"].as_str().map(str::to_owned), line));
         let mut answers: HashMap<_, _> = lines.split(|&byte| byte == b'\n').filter_map(by_input).collect();
+        // The line that names no input holds the scores of `--truth`.
         self.scores = answers.remove(&None).and_then(parse);
         for (Sent { file, remote }, stem) in &self.answered {
             let lost = || error!(Failed, "the board gave no answer for `{}`", file.path.display());
@@ -128,8 +134,8 @@ impl<'a> Results<'a> {
             self.text += &format!("\n{}", report::one_line(&file.path.to_string_lossy()));
             let rows = Row::table(&(self.task.rows)(&result));
             for place in texts(&mut result).into_iter().filter(|text| text.starts_with(FILES)) {
-                // Only the ending of the board's file name is trusted, such as `mask.png`. A stage's file also has the
-                // stage's name.
+                // The host names the file after its input, and takes only the ending from the board.
+                // The ending has two parts, as in `.mask.png`, or three if it starts with a stage's name.
                 let name = Path::new(place).file_name().unwrap_or_default().to_string_lossy();
                 let is_of_a_stage = self.task.is_pipeline() && !name.ends_with(OVERLAY.ending);
                 let ending =
@@ -149,7 +155,7 @@ impl<'a> Results<'a> {
         Ok(())
     }
 
-    /// What to say, once all has arrived.
+    /// The command's answer. Fails if the board sent no answer, or left out a file that an answer names.
     pub fn finish(self) -> Result<Answer> {
         let (Some(first), None) = (self.results.first(), self.destinations.values().next()) else {
             return Err(error!(Failed, "the board did not send all of its results").hint("try again"));

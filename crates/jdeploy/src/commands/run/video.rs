@@ -50,6 +50,7 @@ impl Frames<'_> {
         Ok(())
     }
 
+    /// The command's answer: a line for each frame, the overlay's path and any scores. Fails if there was no frame.
     fn finish(self) -> Result<Answer> {
         let video = one_line(&self.video.to_string_lossy());
         let first = self.results.first().ok_or_else(|| error!(Input, "`{video}` has no frames"))?;
@@ -59,10 +60,11 @@ impl Frames<'_> {
     }
 }
 
-/// The board's script. The video's name and the overlay's come from a file, and so never meet the shell's parser.
+/// The script that runs `jrun` on the video with the arguments `words`. With `draws`, it writes an overlay video too.
+/// The video's name and the overlay's come from a file, and so never meet the shell's parser.
 ///
 /// `jrun` is silent on stderr while it works, and the host gives up on a silent board.
-/// So a loop prints an empty line there, for as long as the answers grow.
+/// So a loop prints an empty line to stderr every 30 seconds, for as long as the file of answers grows.
 fn script(words: &[String], draws: bool) -> String {
     let overlay = if draws { "--overlay=\"$overlay\"" } else { "" };
     format!(
@@ -85,6 +87,7 @@ struct Packed<'a> {
 }
 
 impl Run {
+    /// Sends `video` to the board, and prints its answers. Returns `false` if the board failed.
     pub(super) fn run_video(&self, video: &Path, common: &Common) -> Result<bool> {
         let name = one_line(&video.file_name().unwrap_or_default().to_string_lossy());
         let overlay_name = Path::new(&name).with_extension("overlay.mp4").to_string_lossy().into_owned();
@@ -100,6 +103,7 @@ impl Run {
         })
     }
 
+    /// Runs the model on the `packed` video on the board `name`, and writes the overlay video if the task draws one.
     fn video_on_board(
         &self,
         name: &str,
