@@ -15,7 +15,7 @@ from typing import Any
 REPLIES = os.fdopen(os.dup(1), "w", encoding="utf-8")
 os.dup2(2, 1)
 
-# A detector is asked for this many detections of almost any score, so that every picture gives some to compare.
+# A detector is asked for this many detections at almost any score, so that every picture gives some.
 MOST_DETECTIONS = 100
 LEAST_SCORE = 1e-7
 
@@ -23,6 +23,7 @@ LEAST_SCORE = 1e-7
 @dataclass
 class Job:
     """One request from jdeploy, as `src/export/python.rs` writes it."""
+
     # Which library does the job: a key of `KINDS` in main.py.
     kind: str
     # A file, a folder, or a name on the hub.
@@ -42,6 +43,7 @@ class Job:
 @dataclass
 class Refusal(Exception):
     """An expected failure, which jdeploy shows as its own error. `kind` is one of jdeploy's error kinds."""
+
     kind: str
     message: str
     hint: str

@@ -26,6 +26,7 @@ def covered(is_picture: torch.Tensor) -> torch.Tensor:
 
 class PaddedDetr(torch.nn.Module):  # type: ignore[misc]
     """Wraps a DETR so that the padding bars of its input do not change its answer."""
+
     def __init__(self, model: Any, processor: Any) -> None:
         super().__init__()
         self.model = model

@@ -60,6 +60,7 @@ class Geometry:
 
 class Network(torch.nn.Module):  # type: ignore[misc]
     """A task's `forward` function as a module that owns the weights, which PyTorch's exporter needs."""
+
     def __init__(self, model: Any, task: Task) -> None:
         super().__init__()
         self.model = model
@@ -119,6 +120,7 @@ def classifier(model: Any) -> Task:
 
 def detector(model: Any, processor: Any) -> Task:
     """The task of an object detector. A DETR is wrapped so that it ignores the input's padding."""
+
     def forward(pixels: Any) -> Any:
         output = model(pixel_values=pixels)
         return output.logits, output.pred_boxes
@@ -135,6 +137,7 @@ def detector(model: Any, processor: Any) -> Task:
 
 def segmenter(model: Any, processor: Any) -> Task:
     """The task of a model that gives each pixel a class."""
+
     def answer(inputs: Any, size: tuple[int, int]) -> dict[str, Any]:
         return {"classes": processor.post_process_semantic_segmentation(model(**inputs), [size])[0]}
 
@@ -155,6 +158,7 @@ def depth_estimator(model: Any, processor: Any) -> Task:
 
 def embedder(model: Any) -> Task:
     """The task of a bare backbone, whose pooled output is the picture's embedding."""
+
     def forward(pixels: Any) -> Any:
         pooled = getattr(model(pixel_values=pixels), "pooler_output", None)
         if pooled is None:

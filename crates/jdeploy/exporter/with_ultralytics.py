@@ -27,13 +27,13 @@ LIBRARY = f"Ultralytics {ultralytics.__version__}"
 
 
 def runs(mask: Any) -> list[int]:
-    """Run-length codes `mask`: the row-major indices of the pixels at which it turns on, then off, and so on."""
+    """The row-major indices of the pixels at which `mask` turns on, then off, and so on."""
     padded = torch.nn.functional.pad(mask.flatten().to(torch.int8), (1, 1))
     return list(padded.diff().nonzero().flatten().tolist())
 
 
 def detections(result: Any) -> list[dict[str, Any]]:
-    """Each detection in Ultralytics' `result`, with its oriented corners, keypoints and mask if it has any."""
+    """Each detection in Ultralytics' `result`, with any oriented corners, keypoints and mask."""
     boxes = result.boxes if result.obb is None else result.obb
     found = []
     for index in range(len(boxes)):

@@ -274,8 +274,10 @@ impl File<'_> {
                 _ => return Err(wrong(error!(Input, "`{name}` takes text or a number"))),
             };
             // Parse this key's flags alone, so that the error for a bad value names the key's own line.
-            if let Err(cause) = command.clone().try_get_matches_from(&words) && cause.kind() != ErrorKind::MissingRequiredArgument {
-            return Err(wrong(complaint(&cause)));
+            if let Err(cause) = command.clone().try_get_matches_from(&words)
+                && cause.kind() != ErrorKind::MissingRequiredArgument
+            {
+                return Err(wrong(complaint(&cause)));
             }
             all.extend(words);
         }

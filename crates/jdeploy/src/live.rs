@@ -8,7 +8,7 @@ use vision::Stated;
 
 use crate::connection::{Board, SILENCE, STORE};
 
-/// The live release's task and card, and the settings that were stated for it.
+/// The live release's task and card, and the settings that the user gave when pushing it.
 /// A part is `None` if its file is damaged or absent, or if the board has no such model.
 #[derive(Default)]
 pub struct Live {

@@ -1,4 +1,6 @@
 //! Estimates the memory that a model needs, and whether a board has that much.
+//!
+//! All sizes are in bytes. A *stage* is one network of a pipeline; a single model has one stage.
 
 use std::collections::BTreeMap;
 
@@ -16,23 +18,25 @@ use targets::System;
 
 use crate::connection::{Board, SILENCE, STORE};
 
-/// The runner's own code and a frame's buffers.
+/// The memory that the runner's own code and one frame's buffers take.
 const RUNNER: u64 = 25 << 20;
 
 /// Where a stage runs.
 #[derive(Clone, Copy)]
 pub enum Processor {
     Cpu,
-    /// A GPU of this compute capability.
+    /// A GPU, with its compute capability times ten, and the precision that the stage runs in.
     Gpu(u32, Precision),
 }
 
-/// A stage's need on the CPU. rten holds a packed copy of the weights, and keeps freed activations for reuse.
+/// The memory that a stage needs on the CPU.
+/// The CPU runtime, rten, holds a packed copy of the weights, and keeps freed activations for reuse.
 fn on_cpu(Footprint { weights, activations }: Footprint) -> u64 {
     2 * weights + activations * 3 / 2
 }
 
-/// A stage's need on a GPU by its graph's sizes alone, with a network for each of `batches` too.
+/// Estimates a stage's memory on a GPU from its graph's sizes alone.
+/// It counts one network for batch size 1, and one for each size in `batches`.
 fn roughly_on_gpu(
     Footprint { weights, activations }: Footprint,
     batches: &[usize],
@@ -42,13 +46,13 @@ fn roughly_on_gpu(
     if precision.is_half() { in_fp32 / 2 } else { in_fp32 }
 }
 
-/// The weights and the arena of our kernels' plan for `graph`.
+/// The memory for the weights and activations of `graph`, as our kernel compiler lays them out for the GPU `sm`.
 #[cfg(target_os = "linux")]
 fn of_plan(graph: &Graph, sm: u32, precision: Precision) -> Result<u64> {
     cuda::compiler::footprint(graph, sm, precision)
 }
 
-/// The kernel compiler builds on Linux only.
+/// A rough estimate of the GPU memory for `graph`, since the kernel compiler builds on Linux only.
 #[cfg(not(target_os = "linux"))]
 fn of_plan(graph: &Graph, _sm: u32, precision: Precision) -> Result<u64> {
     Ok(roughly_on_gpu(Footprint::of(graph), &[], precision))
@@ -72,6 +76,7 @@ impl Stage {
             .collect()
     }
 
+    /// The memory that this stage needs on `processor`, with all its batch sizes.
     fn need(&self, processor: Processor) -> Result<u64> {
         let Processor::Gpu(sm, precision) = processor else {
             return Ok(on_cpu(Footprint::of(&self.graph)));
@@ -102,6 +107,7 @@ struct Neighbour {
 }
 
 impl Neighbour {
+    /// Estimates the memory of `model` from the sizes in its live release's `manifest`.
     fn new(model: &Deployed, manifest: &Manifest) -> Self {
         let needed = || {
             let live = model.live()?;
@@ -129,7 +135,7 @@ pub struct Forecast {
     /// What is free now. `None` for a GPU with memory of its own.
     available_bytes: Option<u64>,
     other_models: BTreeMap<String, Neighbour>,
-    /// Whether the model fits while all the other models of a known size run too. `None` if `available_bytes` is.
+    /// Whether the model fits while all the other models of a known size run too. `None` if the free memory is unknown.
     fits: Option<bool>,
     #[serde(skip)]
     is_on_gpu: bool,
@@ -163,12 +169,17 @@ impl Forecast {
         name: &str,
         stages: &[(&Stage, Processor)],
     ) -> Result<Option<Self>> {
-        let (Ok(needed), false) = (need(stages.iter().copied()), stages.is_empty()) else { return Ok(None) };
+        if stages.is_empty() {
+            return Ok(None);
+        }
+        let Ok(needed) = need(stages.iter().copied()) else { return Ok(None) };
         let is_on_gpu = stages.iter().any(|(_, processor)| matches!(processor, Processor::Gpu(..)));
-        let available = system.memory_available.filter(|_| system.is_jetson() || !is_on_gpu);
+        // A Jetson's GPU shares the system's memory. The free memory of any other GPU is not known.
+        let available = if system.is_jetson() || !is_on_gpu { system.memory_available } else { None };
         Ok(Some(Self::new(needed, available, neighbours(board, name)?, is_on_gpu)))
     }
 
+    /// Works out whether the model fits. Only idle models are added to its need: running ones have their memory.
     fn new(
         needed_bytes: u64,
         available_bytes: Option<u64>,
@@ -181,7 +192,7 @@ impl Forecast {
         Self { needed_bytes, available_bytes, other_models, fits, is_on_gpu }
     }
 
-    /// Its lines for people.
+    /// Lines for the terminal: this model's need, each other model's, and a warning if they do not fit.
     pub fn lines(&self) -> Vec<String> {
         let mut first = format!("it needs about {}", bytes(self.needed_bytes));
         if self.is_on_gpu {

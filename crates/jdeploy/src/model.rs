@@ -1,4 +1,8 @@
 //! The host's part of a push: from what the user names to a release with its expected outputs.
+//!
+//! A *stage* is one network of a pipeline. A *card* is a TOML file of a model's settings.
+//! The *check* compares a board's outputs with the host's on a few inputs, which are called *samples*.
+//! `Grounds` are the evidence that may decide settings which the user has left out.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -84,6 +88,7 @@ pub fn translate(spec: &mut Spec) -> Result<Translated> {
     Ok(tasks::translate(spec, &options)?)
 }
 
+/// Downloads a file that a card names, of at most 2 GiB, and shows the progress.
 fn fetch(download: &Download, progress: &Progress) -> Result<Vec<u8>> {
     use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
     let Download { file, url, licence, .. } = download;
@@ -93,13 +98,15 @@ fn fetch(download: &Download, progress: &Progress) -> Result<Vec<u8>> {
     ));
     let tls =
         TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier).build();
-    let [soon, late] = [20, 3600].map(|seconds| Some(Duration::from_secs(seconds)));
+    // Resolving and connecting may each take 20 seconds, the response a minute, and the whole download an hour.
+    let soon = Some(Duration::from_secs(20));
+    let late = Some(Duration::from_secs(3600));
     let config = ureq::Agent::config_builder().tls_config(tls).timeout_resolve(soon).timeout_connect(soon);
     let agent =
         config.timeout_recv_response(soon.map(|soon| 3 * soon)).timeout_global(late).build().new_agent();
     let read = || -> Result<Vec<u8>, Box<dyn std::error::Error>> {
-        let (mut body, mut content) =
-            (agent.get(url).call()?.into_body().into_reader().take(2 << 30), Vec::new());
+        let mut body = agent.get(url).call()?.into_body().into_reader().take(2 << 30);
+        let mut content = Vec::new();
         while (&mut body).take(1 << 18).read_to_end(&mut content)? > 0 {
             progress.update(format!("downloading {file}: {}", bytes(content.len() as u64)));
         }
@@ -111,7 +118,8 @@ fn fetch(download: &Download, progress: &Progress) -> Result<Vec<u8>> {
     })
 }
 
-/// What was understood of a stage's model and on which grounds, with the remarks that reading it gave.
+/// The notes that describe a stage's model: its task and its preprocessing, each with where its settings came from.
+/// The remarks from reading the model follow. With `is_pipeline`, task and preprocessing share one line.
 fn description(stage: &StageSpec, Model { interface, notes, .. }: &Model, is_pipeline: bool) -> Vec<Note> {
     let with_origins =
         |what: String, topics: &[Topic]| format!("{what} ({})", stage.model.origins_of(topics));
@@ -146,7 +154,8 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// Runs it on the check's inputs, for a release of this `name`. `model` is what the user named.
+    /// Runs the model on the CPU for the check's expected outputs, and makes a release called `name` from them.
+    /// `model` is the path that the user gave.
     pub fn draft(&self, name: &str, model: &Path, progress: &Progress) -> Result<Draft> {
         let mut samples = self.samples.clone();
         if samples.is_empty() {
@@ -174,6 +183,7 @@ impl ReleaseFlags {
         self.int8.admit(&self.request)?;
         progress.update("reading the model");
         let spec = find(model, &self.card, &self.check_image, progress)?;
+        // The flags that a pipeline cannot take: whether each is given, its name, and the hint.
         let for_one_model = [
             (
                 self.int8.calibrates(),
@@ -191,8 +201,8 @@ impl ReleaseFlags {
         Ok(spec)
     }
 
-    /// Reads a single model with no trial, to find its errors before any board is touched.
-    /// The inner error is one that other settings, such as the live release's, may mend.
+    /// Reads a single model without running it, to find its errors before any board is touched.
+    /// The outer error is final. The inner error is one that other settings, such as the live release's, may mend.
     pub fn preflight(&self, mut spec: Spec) -> Result<Result<()>> {
         let samples = self.samples()?;
         spec.stated()?;
@@ -203,7 +213,8 @@ impl ReleaseFlags {
         }
     }
 
-    /// Reads each stage of `spec`, and hands it to `describe`. `say` gets the notes on INT8.
+    /// Translates each stage of `spec`, decides its settings, and quantises it if `--calibrate` is given.
+    /// `describe` is called with each stage once it is read. `say` gets the notes on INT8.
     pub fn read(
         &self,
         spec: &mut PipelineSpec,
@@ -219,7 +230,7 @@ impl ReleaseFlags {
         // Labelled pictures are about one stage, and could mislead the others.
         let grounds = Grounds {
             gives_tensors: !self.check_input.is_empty(),
-            labelled: grounds.labelled.filter(|_| !is_pipeline),
+            labelled: if is_pipeline { None } else { grounds.labelled },
             ..grounds
         };
         let mut request = self.request.clone();
@@ -227,11 +238,10 @@ impl ReleaseFlags {
         let model = spec.read(|_, stage: &mut StageSpec| {
             let mut read = grounds.read(&mut stage.model, |spec| {
                 let translated = self.translate(spec, &samples)?;
-                translated
-                    .network
-                    .graph()
-                    .map_or(Ok(()), |graph| self.judge_memory(graph))
-                    .map(|()| translated)
+                if let Some(graph) = translated.network.graph() {
+                    self.judge_memory(graph)?;
+                }
+                Ok(translated)
             })?;
             describe(stage, &read);
             let prefix = stage.labelled("");
@@ -239,7 +249,10 @@ impl ReleaseFlags {
             if is_pipeline {
                 let mut stage_request = request.or(stage.keys.backend, stage.keys.precision);
                 self.int8.prepare(&mut read, &mut stage_request, &mut samples, progress, &say)?;
-                stage.keys.precision = stage.keys.precision.filter(|_| stage_request.precision.is_some());
+                // `prepare` clears the precision if the stage cannot run in INT8 after all.
+                if stage_request.precision.is_none() {
+                    stage.keys.precision = None;
+                }
             } else {
                 // The samples are checked first, since calibration takes long and uses them.
                 self.admit_samples(&samples, &PipelineInterface::of_model(&name, read.interface.clone()))?;
@@ -251,7 +264,8 @@ impl ReleaseFlags {
         Ok(Reading { model, samples, float, request })
     }
 
-    /// The release of `spec`, which was found as `model`, and the model as it was read.
+    /// Reads `spec`, describes it to the user, and makes its release. `model` is the path that the user gave.
+    /// Returns the release, which has no runner yet, and the translated model.
     pub fn draft(
         &self,
         model: &Path,
@@ -306,11 +320,9 @@ impl ReleaseFlags {
                 }
                 Sample::Tensors(tensors) => Port::check_all(&first.inputs, tensors)?,
                 Sample::Picture(picture) => {
-                    let named = |error: report::Error| {
-                        self.check_image
-                            .get(index)
-                            .into_iter()
-                            .fold(error, |error, path| error.within(format!("`{}`", path.display())))
+                    let named = |error: report::Error| match self.check_image.get(index) {
+                        Some(path) => error.within(format!("`{}`", path.display())),
+                        None => error,
                     };
                     interface.admit_input(Input::Frame(picture.frame())).map_err(named)?;
                 }
@@ -319,7 +331,8 @@ impl ReleaseFlags {
         Ok(())
     }
 
-    /// The network of `spec`, translated or, where that is allowed, as it is. `samples` fix its dynamic shapes.
+    /// Translates the network of `spec` to our own graph. Tensors in `samples` fix its dynamic shapes.
+    /// With `--allow-unchecked`, a network that we cannot translate is kept as ONNX, for TensorRT alone.
     fn translate(&self, spec: &mut Spec, samples: &[Sample]) -> Result<Translated, Refusal> {
         let mut options = spec.options();
         if let Some(Sample::Tensors(tensors)) = samples.first() {
@@ -352,10 +365,14 @@ impl ReleaseFlags {
     fn judge_memory(&self, graph: &graph::Graph) -> Result<()> {
         const SMALL: u64 = 256 << 20;
         let footprint = engine::Cpu::footprint(graph);
-        let Some(limit) = self.request.memory_limit.filter(|_| footprint > SMALL) else { return Ok(()) };
+        if footprint <= SMALL {
+            return Ok(());
+        }
+        let Some(limit) = self.request.memory_limit else { return Ok(()) };
         // On a GPU, fp16 halves the figure, and fusing layers may halve it again.
         let least =
             if self.request.backend == Some(engine::Backend::Cpu) { footprint } else { footprint / 4 };
+        // The board's total memory is not known here, so a limit that is a share of it always passes.
         limit.admit(least, u64::MAX)
     }
 

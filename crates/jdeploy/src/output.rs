@@ -5,7 +5,7 @@ use std::path::Path;
 
 use report::Result;
 
-/// Writes `content` to `path`, which never holds a part of it.
+/// Writes `content` to a temporary file and renames that to `path`, so `path` is never half written.
 pub fn write(path: &Path, mut content: impl Read) -> Result<()> {
     let partial = path.with_added_extension("partial");
     let written = fs_err::File::create(&partial)

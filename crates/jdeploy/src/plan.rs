@@ -1,4 +1,6 @@
 //! What a fleet file wants of each board, and how a board differs from that.
+//!
+//! An *entry* is one `[[deploy]]` of the file. Its `share` is the percentage of its boards that get it.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -24,6 +26,7 @@ pub struct Wanted {
 }
 
 impl Wanted {
+    /// The model's name on the boards.
     pub fn name(&self) -> &str {
         &self.prepared.draft.manifest.name
     }
@@ -51,6 +54,7 @@ pub struct Difference {
 }
 
 impl Difference {
+    /// Whether the action deletes a model or a service, and so needs `--prune`.
     pub fn removes(&self) -> bool {
         matches!(self.action, Action::Remove | Action::RemoveService)
     }
@@ -62,7 +66,8 @@ impl std::fmt::Display for Difference {
     }
 }
 
-/// Narrows each entry that has a `share` to that share of its boards, and takes those from the model's plain entries.
+/// Narrows each entry that has a `share` to that percentage of its boards.
+/// The chosen boards are removed from the entries of the same model that have no `share`.
 fn give_shares(all: &mut [Wanted]) {
     for at in 0..all.len() {
         let Some(percent) = all[at].entry.share else { continue };
@@ -79,7 +84,7 @@ fn give_shares(all: &mut [Wanted]) {
     }
 }
 
-/// A fleet file that has been checked whole.
+/// The entries of a fleet file, each with its release prepared, and checked against each other.
 pub struct Plan(pub Vec<Wanted>);
 
 impl Plan {
@@ -95,6 +100,8 @@ impl Plan {
         Self::of_entries(path, entries, runner)
     }
 
+    /// Prepares each entry's release, and applies the shares.
+    /// Fails if two entries give one board the same model name or the same port.
     fn of_entries(path: &Path, entries: Vec<Entry>, runner: Option<&PathBuf>) -> Result<Self> {
         let prepare = |mut entry: Entry| {
             entry.push.runner = entry.push.runner.or(runner.cloned());
@@ -115,6 +122,7 @@ impl Plan {
             let Entry { line, push, serve, .. } = &wanted.entry;
             let port =
                 serve.as_deref().map(ServeFlags::of_service).transpose()?.map(|flags| flags.listen.port());
+            // What the entry takes up on each of its boards, with the key that would change it.
             let claims = [
                 Some((format!("the name `{}`", wanted.name()), "name")),
                 port.map(|port| (format!("port {port}"), "serve.listen")),
@@ -149,8 +157,8 @@ impl Plan {
         self.0.iter().filter(move |wanted| wanted.entry.push.boards.iter().any(|board| board == name))
     }
 
-    /// How the board `name`, which holds `models`, differs. What would be removed comes first, since it
-    /// frees ports and memory.
+    /// How the board `name`, which holds `models`, differs from the file.
+    /// Removals come first, since they free ports and memory.
     pub fn differences(
         &self,
         name: &str,
@@ -163,6 +171,7 @@ impl Plan {
             |model: &str, action, reason| all.push(Difference { model: model.to_owned(), action, reason });
         for model in models {
             match self.on(name).find(|wanted| wanted.name() == model.name) {
+                // The board is outside an entry's share, so it keeps what it has of that model.
                 None if self.0.iter().any(|other| {
                     other.name() == model.name && other.waiting.iter().any(|board| board == name)
                 }) => {}
@@ -176,6 +185,7 @@ impl Plan {
         for wanted @ Wanted { entry, shared, prepared, .. } in self.on(name) {
             let runner = shared.runners.for_board(system, board.shell.is_local(), board.progress)?;
             let model = models.iter().find(|model| model.name == wanted.name());
+            // Why the release, and then why the service, is not as the file says; `None` if it is.
             let of_release = match model.map(Deployed::live) {
                 None => Some("is not deployed"),
                 Some(Some(live)) if live.damaged.is_empty() => (live.id

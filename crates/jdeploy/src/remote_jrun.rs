@@ -13,7 +13,7 @@ use crate::connection::{self, Board};
 /// How long a command may say nothing. `jrun` is silent while it works, but reports a long rebuild on stderr.
 const COMMAND_SILENCE: Duration = Duration::from_secs(600);
 
-/// Files for a board's temporary folder.
+/// A tar of files for a board's temporary folder. It is built in memory by default.
 pub struct Upload<W: Write = Vec<u8>>(tar::Builder<W>);
 
 impl Default for Upload {
@@ -23,11 +23,12 @@ impl Default for Upload {
 }
 
 impl<W: Write> Upload<W> {
-    /// Files that are packed into `tar` as they are added.
+    /// An empty upload that writes its archive to `tar` as files are added.
     pub fn to(tar: W) -> Self {
         Self(tar::Builder::new(tar))
     }
 
+    /// Adds a file of this `name` that holds `bytes`.
     pub fn add(&mut self, name: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
         self.add_content(name, bytes, bytes.len() as u64)
     }
@@ -39,6 +40,7 @@ impl<W: Write> Upload<W> {
         self.add_content(name, ExactReader { content: file.take(size), missing: size }, size)
     }
 
+    /// Adds a file of this `name`, whose `content` must be `size` bytes long.
     fn add_content(&mut self, name: impl AsRef<Path>, content: impl Read, size: u64) -> Result<()> {
         let mut header = tar::Header::new_gnu();
         header.set_size(size);
@@ -46,6 +48,7 @@ impl<W: Write> Upload<W> {
         Ok(self.0.append_data(&mut header, name, content)?)
     }
 
+    /// Ends the archive, and returns the writer that holds it.
     pub fn finish(self) -> Result<W> {
         Ok(self.0.into_inner()?)
     }
@@ -72,6 +75,8 @@ impl Board<'_> {
         self.stream_jrun(step, script, (input, input.len() as u64), &mut output).map(|()| output)
     }
 
+    /// Runs a script that uses `$jrun`, with `size` bytes of `input`, and copies its stdout to `output`.
+    /// Fails if the script does. Otherwise its stderr is shown to the user.
     fn stream_jrun(
         &mut self,
         step: &str,
@@ -126,7 +131,7 @@ impl Board<'_> {
                 Ok(())
             };
             let received = each_file();
-            // The board's side must be able to finish, or its broken pipe would hide our own error.
+            // Drain the pipe even after an error. Otherwise the writer's broken pipe would hide that error.
             std::io::copy(&mut reader, &mut std::io::sink())?;
             received
         };
@@ -142,6 +147,7 @@ impl Board<'_> {
 /// Reads one file of a tar, and fails if it ends early, as it does when the connection is lost.
 struct ExactReader<R> {
     content: R,
+    /// The bytes that have yet to be read.
     missing: u64,
 }
 

@@ -1,4 +1,4 @@
-//! What boards have last reported to a broker.
+//! Reads the status reports that boards have left at an MQTT broker.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -48,12 +48,14 @@ pub fn lines(report: &Report) -> Vec<String> {
         true => format!("last seen {}, {} ago", utc(report.time), age(now.saturating_sub(report.time))),
         false => "last seen at an unknown time, since its clock is not set".into(),
     };
+    // A publication's sequence number is the Unix time at which it was signed, and 0 means none.
     let publication =
         (report.sequence > 0).then(|| format!("its publication is that of {}", utc(report.sequence)));
     let failure = report.failure.iter().map(|failure| format!("its last look failed:\n{failure}"));
     [seen].into_iter().chain(publication).chain(failure).collect()
 }
 
+/// A duration in its largest whole unit, such as "3 hours".
 fn age(seconds: u64) -> String {
     let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
     let (length, unit) = units.into_iter().find(|(length, _)| seconds >= *length).unwrap_or((1, "second"));

@@ -13,13 +13,14 @@ pub enum Signer {
     Agent(Box<PublicKey>),
 }
 
-/// Each public key in the files at `paths`, as its line.
+/// The line of each public key in the files at `paths`. Fails for a file with a bad line or with no key.
 pub fn public_lines(paths: &[PathBuf]) -> Result<Vec<String>> {
     let mut lines = Vec::new();
     for path in paths {
         let text = vision::text::read_text(path)?;
         let keys: Vec<&str> =
             text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+        // A file with no key is checked as one empty line, which gives the error for a bad key.
         for line in if keys.is_empty() { vec![""] } else { keys } {
             public_key(line).map_err(|error| error.within(format!("`{}`", path.display())))?;
             lines.push(line.to_owned());
@@ -28,7 +29,7 @@ pub fn public_lines(paths: &[PathBuf]) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-/// The user's agent and its form of `key`, if it holds that.
+/// A connection to `ssh-agent`, and `key` as the agent's library types it. `None` unless an agent holds the key.
 fn agent_with(key: &PublicKey) -> Option<(Client, ssh_key_of_agent::PublicKey)> {
     let mut agent = Client::connect(Path::new(&std::env::var_os("SSH_AUTH_SOCK")?)).ok()?;
     let key = ssh_key_of_agent::PublicKey::from_bytes(&key.to_bytes().ok()?).ok()?;
@@ -47,7 +48,9 @@ impl Signer {
                 .hint("make one with `ssh-keygen -t ed25519`, or convert it with `ssh-keygen -p -f FILE`")
         })?;
         let is_on_a_token = public.algorithm().as_str().starts_with("sk-");
-        match private.filter(|_| !is_on_a_token) {
+        // The private file of a hardware token's key cannot sign; only the agent can use the token.
+        let private = if is_on_a_token { None } else { private };
+        match private {
             Some(key) if !key.is_encrypted() => Ok(Self::File(key.into())),
             _ if agent_with(&public).is_some() => Ok(Self::Agent(public.into())),
             Some(key) if prompt::has_terminal() => {
@@ -73,6 +76,7 @@ impl Signer {
         }
     }
 
+    /// This key's signature of `message`, in the text format of `ssh-keygen -Y sign`.
     fn sign(&self, message: &[u8]) -> Result<String, Box<dyn std::error::Error>> {
         let signature = match self {
             Self::File(key) => key.sign(NAMESPACE, HashAlg::Sha512, message)?,

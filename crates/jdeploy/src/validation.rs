@@ -33,15 +33,16 @@ fn parse_score(text: &str) -> Result<f64, &'static str> {
         .ok_or("write a number from 0 to 1, such as 0.4")
 }
 
-/// The pictures and the known answers, by their whole paths.
+/// The labelled pictures and their ground truth, by their absolute paths on the host.
 pub struct ValidationSet {
+    /// The picture or the folder that `--validate` names.
     root: PathBuf,
     pictures: Vec<Known>,
     truth: PathBuf,
     at_least: Option<f64>,
 }
 
-/// A set as a tar on the host's disk.
+/// A [`ValidationSet`] packed as a temporary tar on the host's disk.
 pub struct Packed {
     pub validation: Validation,
     tar: NamedTempFile,
@@ -60,7 +61,8 @@ impl ValidationFlags {
     }
 }
 
-/// The absolute path of `path` made relative to the root, so that copied files keep their relative places.
+/// The absolute form of `path` without its leading `/`, and with each `..` resolved.
+/// Files that are copied to such paths keep their places relative to each other.
 pub fn mirrored(path: &Path) -> PathBuf {
     let mut place = PathBuf::new();
     for part in std::path::absolute(path).unwrap_or_default().components() {
@@ -74,6 +76,7 @@ pub fn mirrored(path: &Path) -> PathBuf {
 }
 
 impl ValidationSet {
+    /// The pictures and their ground truth, as evidence for deciding a model's settings.
     pub fn labelled(&self) -> Labelled<'_> {
         Labelled { pictures: &self.pictures, truth: &self.truth }
     }
@@ -104,6 +107,7 @@ impl ValidationSet {
 }
 
 impl Packed {
+    /// A new reader of the tar from its start, so that several boards can read it at once.
     pub fn open(&self) -> Result<impl Read + Send + use<>> {
         Ok(self.tar.reopen()?)
     }

@@ -1,4 +1,7 @@
 //! A release in the host's memory, and its form as a tar.
+//!
+//! A *stage* is one network of a pipeline; a single model has one stage.
+//! A *sample* is one input for the board's check, and a *case* is one stage's input and expected outputs for a sample.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -24,25 +27,28 @@ use crate::{Folders, Request};
 pub struct Runner {
     /// The processor that it is for.
     pub arch: String,
-    /// Its identity.
+    /// The file's hash and size.
     pub content: Content,
     /// The file.
     pub bytes: Arc<[u8]>,
 }
 
-/// Everything that a release holds. The runner comes last, since it depends on the board.
+/// Everything that a release holds. The runner is added last, by [`Self::with`], since it depends on the board.
 #[derive(Clone, Debug)]
 pub struct Draft {
     /// The manifest.
     pub manifest: Manifest,
-    /// For each stage, why its checks would let a wrong answer pass, if none of their inputs exercises the model.
+    /// For each stage: if all its answers in the check are trivial, words that say how; otherwise `None`.
+    /// Comparing such answers alone would let a wrong model pass.
     pub degeneracy: Vec<Option<&'static str>>,
     files: BTreeMap<String, Arc<[u8]>>,
 }
 
 impl Draft {
-    /// A release of `model` that is checked on `samples`, against the CPU's outputs in fp32: those of `float`,
-    /// if a single model was quantised from that. A model that we could not translate has no such outputs.
+    /// Makes the release `name` of `model`, which came from the file `source`, with a check on `samples`.
+    /// The expected outputs are computed here, on the CPU in fp32.
+    /// If a single model was quantised from the graph `float`, they are that graph's outputs.
+    /// A model that we could not translate has no expected outputs.
     pub fn new(
         name: &str,
         source: &str,
@@ -93,7 +99,8 @@ impl Draft {
         Ok(draft)
     }
 
-    /// Adds the network of the stage `index`, and its cases, which it works out in `checks`.
+    /// Adds the network of the stage `index`, its expected outputs and its record in the manifest.
+    /// The outputs are computed in `checks`, from `float` if that is given.
     fn add_stage(
         &mut self,
         model: &PipelineModel,
@@ -108,7 +115,8 @@ impl Draft {
         checks.add_stage(float.or(network.graph()))?;
         let degeneracy = network.graph().map_or(Ok(None), |_| checks.of(index).degeneracy(&stage.model))?;
         if degeneracy.is_some() {
-            // The board finds the scores in the graph that it reads, so the host looks in the same one.
+            // Trivial answers are checked by the raw scores behind them.
+            // The board looks for those scores in the stored graph, so the host must use that graph too.
             let stored =
                 Source::parse(self.files[&files.graph()].to_vec())?.import(&Options::default())?.graph;
             checks.add_scores(index, &stored)?;
@@ -135,6 +143,7 @@ impl Draft {
         Ok(())
     }
 
+    /// Adds the files of one of the check's samples. `inputs` are the network's input ports.
     fn add_sample(&mut self, files: CheckFiles, sample: &Sample, inputs: &[Port]) -> Result<()> {
         match sample {
             // As PNG, since JPEG decoders differ between processors by a level or two.
@@ -144,7 +153,7 @@ impl Draft {
             },
             Sample::Tensors(tensors) => {
                 for (index, (tensor, port)) in tensors.iter().zip(inputs).enumerate() {
-                    // A narrower type could change what the host computed from.
+                    // Floats are stored as fp32, since a narrower type could round the values that the host used.
                     let element = if port.element.is_float() { Element::Float32 } else { port.element };
                     self.add(&files.input(index), npy::encode(tensor, element));
                 }
@@ -153,24 +162,26 @@ impl Draft {
         Ok(())
     }
 
+    /// Adds a file to the release, and lists it in the manifest.
     fn add(&mut self, name: &str, bytes: Vec<u8>) {
         self.manifest.files.insert(name.to_owned(), Content::of(&bytes));
         self.files.insert(name.to_owned(), bytes.into());
     }
 
-    /// Records what was stated for the model, for the next push of its name.
+    /// Stores the settings that the user gave for the model, so that the next push of its name can inherit them.
     pub fn record(&mut self, stated: &Stated) -> Result<()> {
         stated.text().map(|text| self.add(STATED, text.into_bytes()))
     }
 
-    /// What it does, as far as programs rely on that.
+    /// The release's tasks, stages and settings, which client programs rely on.
     pub fn outline(&self) -> Result<Outline> {
         Outline::new(&self.manifest, &self.files[CARD])
     }
 
-    /// Says what is asked of the board.
+    /// Records in the manifest the backend and precision that the board is to use, and where its libraries are.
     pub fn ask(&mut self, request: Request, folders: Folders) {
-        (self.manifest.request, self.manifest.folders) = (request, folders);
+        self.manifest.request = request;
+        self.manifest.folders = folders;
     }
 
     /// The finished release, with `runner`.
@@ -207,16 +218,20 @@ impl Draft {
         let seeds = seeds.into_iter().map(|(name, bytes)| (format!("cache/{name}"), bytes, 0));
         let manifest = (MANIFEST.to_owned(), self.manifest.to_bytes().into(), 0);
         let (stream, size) = tar_entries([manifest].into_iter().chain(files).chain(seeds));
+        // A tar ends with two 512-byte blocks of zeros.
         (stream.chain(std::io::repeat(0).take(1024)), size + 1024)
     }
 }
 
-/// The entries of a tar with no end, and their size. Each has a name, bytes, and the offset that those start from.
+/// A stream of tar entries without the archive's end marker, and the stream's size in bytes.
+/// Each of `entries` is a file's name, its bytes, and the offset from which the bytes are written.
 pub fn tar_entries(entries: impl Iterator<Item = (String, Arc<[u8]>, u64)>) -> (Box<dyn Read + Send>, u64) {
-    let (mut stream, mut total): (Box<dyn Read + Send>, u64) = (Box::new(std::io::empty()), 0);
+    let mut stream: Box<dyn Read + Send> = Box::new(std::io::empty());
+    let mut total: u64 = 0;
     for (name, bytes, offset) in entries {
         // No owner and no time, so that the same release is always the same tar.
-        let (mut header, size) = (tar::Header::new_ustar(), bytes.len() as u64 - offset);
+        let mut header = tar::Header::new_ustar();
+        let size = bytes.len() as u64 - offset;
         header.set_path(&name).expect("the names are short and plain");
         header.set_mode(if name == RUNNER { 0o755 } else { 0o644 });
         header.set_uid(0);
@@ -224,7 +239,8 @@ pub fn tar_entries(entries: impl Iterator<Item = (String, Arc<[u8]>, u64)>) -> (
         header.set_mtime(0);
         header.set_size(size);
         header.set_cksum();
-        let (mut body, padding) = (std::io::Cursor::new(bytes), size.next_multiple_of(512) - size);
+        let mut body = std::io::Cursor::new(bytes);
+        let padding = size.next_multiple_of(512) - size;
         body.set_position(offset);
         stream = Box::new(
             stream

@@ -29,12 +29,13 @@ pub struct Enrolment {
     pub certificates: Option<String>,
 }
 
+/// The default board name: the placeholder for the host name.
 fn host_name() -> String {
     HOST_NAME.into()
 }
 
 impl Enrolment {
-    /// Reads its `text`.
+    /// Parses and checks the TOML `text` of an enrolment.
     pub fn parse(text: &str) -> Result<Self> {
         let enrolment: Self = toml::from_str(text).map_err(|cause| {
             // The parser's own text quotes the line, which may hold a password.
@@ -49,7 +50,7 @@ impl Enrolment {
         enrolment.check().map(|()| enrolment)
     }
 
-    /// Fails unless a board could work with it.
+    /// Fails if the name, a trusted key, the URL or the interval is not valid.
     pub fn check(&self) -> Result<()> {
         let is_plain = !self.name.is_empty()
             && !self.name.contains(|letter: char| letter.is_control() || "/+#".contains(letter));
@@ -73,7 +74,7 @@ impl Enrolment {
         toml::to_string(self).expect("an enrolment is plain data")
     }
 
-    /// The name of this board.
+    /// The board's name, with `{hostname}` replaced by this machine's host name.
     pub fn board(&self) -> String {
         self.name.replace(HOST_NAME, &whoami::fallible::hostname().unwrap_or_default())
     }

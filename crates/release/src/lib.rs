@@ -1,5 +1,9 @@
 //! Releases and bundles, and the board's store of them.
 //! This crate is internal: only the `jrun` crate is a stable interface.
+//!
+//! A *release* is one version of a model, with its runner (`jrun`), its settings (the *card*) and a *check*:
+//! sample inputs and the host's outputs for them, which a board must reproduce.
+//! A *bundle* is a release as one tar. The *live* release is the one that a board answers with.
 
 mod draft;
 #[cfg(feature = "cli")]

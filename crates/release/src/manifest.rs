@@ -1,4 +1,8 @@
 //! The list of what a release holds, and the record of how it was proved on a board.
+//!
+//! A *stage* is one network of a pipeline; a single model has one stage.
+//! A board *checks* a release by comparing its outputs with the host's on a few inputs, the *samples*.
+//! A *case* is one stage's input within a sample. A *plan* is to our own kernels what an engine is to TensorRT.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +25,7 @@ pub const RUNNER: &str = "jrun";
 /// The file name of the card, or of a pipeline's file.
 pub const CARD: &str = "card.toml";
 
-/// The file name of what was stated for the model. Releases before version 0.3 have none.
+/// The name of the file of the settings that the user gave for the model. Releases before version 0.3 have none.
 pub const STATED: &str = "stated.toml";
 
 /// The names of the files of one of the check's samples, by its number.
@@ -29,17 +33,17 @@ pub const STATED: &str = "stated.toml";
 pub struct CheckFiles(pub usize);
 
 impl CheckFiles {
-    /// Its picture, if it has one.
+    /// The file of the sample's picture, if that has 8 bits.
     pub fn picture(self) -> String {
         format!("check-{}.png", self.0)
     }
 
-    /// Its picture, if that has 16 bits or floats.
+    /// The file of the sample's picture, if that has 16 bits or floats.
     pub fn deep_picture(self) -> String {
         format!("check-{}.tiff", self.0)
     }
 
-    /// Otherwise, the tensor for the network's input number `input`.
+    /// For a sample of tensors, the file of the tensor for the network's input number `input`.
     pub fn input(self, input: usize) -> String {
         format!("input-{}-{input}.npy", self.0)
     }
@@ -50,17 +54,17 @@ impl CheckFiles {
 pub struct StageFiles(pub usize);
 
 impl StageFiles {
-    /// The first stage's files have plain names, as those of the releases before stages have.
+    /// The file `name` with this stage's prefix. The first stage has no prefix, like releases from before pipelines.
     fn named(self, name: &str) -> String {
         if self.0 == 0 { name.to_owned() } else { format!("stage-{}.{name}", self.0) }
     }
 
-    /// Its network.
+    /// The file of the stage's network.
     pub fn graph(self) -> String {
         self.named("graph.onnx")
     }
 
-    /// What the host got in the case number `case`, for the network's output number `output`.
+    /// The file of the host's result in the case number `case`, for the network's output number `output`.
     pub fn expected(self, case: usize, output: usize) -> String {
         match output {
             0 => self.named(&format!("expected-{case}.npy")),
@@ -68,12 +72,12 @@ impl StageFiles {
         }
     }
 
-    /// The scores behind the answer in that `case`, if they are needed.
+    /// The file of the raw scores in the case number `case`. It exists only if the stage's answers are trivial.
     pub fn scores(self, case: usize) -> String {
         self.named(&format!("scores-{case}.npy"))
     }
 
-    /// Its verdict, which the board writes.
+    /// The file of the stage's [`Verdict`], which the board writes.
     pub fn verdict(self) -> String {
         self.named("verdict.json")
     }
@@ -86,9 +90,9 @@ pub struct StageRecord {
     pub name: String,
     /// The name of its task.
     pub task: String,
-    /// The backend that its table names.
+    /// The backend that the pipeline file names for this stage.
     pub backend: Option<Backend>,
-    /// The precision that its table names.
+    /// The precision that the pipeline file names for this stage.
     pub precision: Option<Precision>,
     /// The batch sizes above 1 that a GPU prepares.
     pub batches: Vec<usize>,
@@ -166,7 +170,7 @@ pub struct Manifest {
     pub(crate) stages: Vec<StageRecord>,
     /// Set if we could not translate the model.
     pub unchecked: Option<Unchecked>,
-    /// Whether the host found nothing in any check's picture, as a user would have asked.
+    /// Whether the model, with a user's default parameters, finds nothing in any of the check's pictures.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub finds_nothing: bool,
     /// Every file but the manifest, by name.
@@ -180,7 +184,7 @@ fn is_plain(name: &str) -> bool {
         && !name.contains(|c: char| c == '/' || c == '\\' || c.is_control())
 }
 
-/// Checks a model's name.
+/// Fails unless `name` can name a model, whose folder on the board has that name.
 pub fn check_name(name: &str) -> Result<()> {
     if is_plain(name) {
         return Ok(());
@@ -190,7 +194,8 @@ pub fn check_name(name: &str) -> Result<()> {
 }
 
 impl Manifest {
-    /// What tells whether a server that was started for another release can stay for this one.
+    /// A short hash of the runner and its library folders.
+    /// A running server can switch to another release without a restart only if this hash is the same.
     pub fn runner_id(&self) -> String {
         let Folders { cudnn_dir, tensorrt_dir } = &self.folders;
         let parts = [Some(&self.files[RUNNER].sha256), cudnn_dir.as_ref(), tensorrt_dir.as_ref()];
@@ -220,7 +225,7 @@ impl Manifest {
         self.task == tasks::stages::TASK.name
     }
 
-    /// The picture of the sample number `index`, if it has one.
+    /// The file name of the picture of the sample number `index`; `None` if that sample is tensors.
     pub fn check_picture(&self, index: usize) -> Option<String> {
         [CheckFiles(index).picture(), CheckFiles(index).deep_picture()]
             .into_iter()
@@ -264,6 +269,7 @@ impl Manifest {
         }
         ensure!(manifest.checks > 0, Input, "the manifest lists no check picture");
         ensure!(manifest.checks <= manifest.files.len(), Input, "the manifest lacks the files of its checks");
+        // The file that a sample needs: its first tensor, or else its picture.
         let sample = |files: CheckFiles| {
             let input = Some(files.input(0)).filter(|name| manifest.files.contains_key(name));
             input.or(manifest.check_picture(files.0)).unwrap_or_else(|| files.picture())
@@ -331,7 +337,7 @@ pub struct Verdict {
     pub checks: Vec<Agreement>,
     /// What could not be used, and why.
     pub passed_over: Vec<PassedOver>,
-    /// Each backend that had a turn, if there were several.
+    /// Each backend that was tried, if there were several.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub compared: Vec<Candidate>,
     /// The engine or plan of each batch size above 1 that has passed.
@@ -373,7 +379,7 @@ pub struct Candidate {
     pub version: Option<String>,
     /// The precision that passed the check, if one did.
     pub precision: Option<Precision>,
-    /// The milliseconds of one run of the network then.
+    /// The milliseconds of one run of the network in that precision.
     pub network_ms: Option<f32>,
 }
 

@@ -1,4 +1,5 @@
-//! Where a release came from. It lies beside the manifest, which must be the same on every board.
+//! Who made a release, when, and from which file.
+//! This record is kept apart from the manifest, since equal inputs must give equal manifests.
 
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};

@@ -25,7 +25,8 @@ impl Limit {
         }
     }
 
-    /// Fails if a model's weights and activations, which take `needed` of `total` bytes, are over it.
+    /// Fails if `needed`, the bytes of a model's weights and activations, is over the limit.
+    /// `total` is the device's memory in bytes.
     pub fn admit(self, needed: u64, total: u64) -> report::Result<()> {
         if needed <= self.of(total) {
             return Ok(());
@@ -64,9 +65,10 @@ impl fmt::Display for Limit {
     }
 }
 
-/// A value that is named, or left to us. The alias keeps clap from reading it as an optional flag.
+/// A value that the user names, or `None` for `auto`. The alias keeps clap from making the flag optional.
 type Auto<T> = Option<T>;
 
+/// A clap parser that takes any value of `T`, or `auto`, which gives `None`.
 #[cfg(feature = "cli")]
 fn or_auto<T: clap::ValueEnum + Send + Sync + 'static>()
 -> impl clap::builder::TypedValueParser<Value = Auto<T>> {

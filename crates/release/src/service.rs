@@ -87,7 +87,7 @@ pub fn settings_id(words: &[String]) -> String {
     report::sha256(words.join("\n").as_bytes())[..12].to_owned()
 }
 
-/// The name of the unit of the model `name`, less `.service`. Its lines in the journal bear it too.
+/// The name of the systemd unit of the model `name`, without `.service`. It is also the unit's tag in the journal.
 pub fn unit_name(name: &str) -> String {
     let escaped = |byte: u8| match byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
         true => char::from(byte).to_string(),
@@ -97,7 +97,7 @@ pub fn unit_name(name: &str) -> String {
 }
 
 impl Service {
-    /// A few lines for people.
+    /// A few lines for the terminal: the service's state, address, release, sources and token file.
     pub fn text(&self) -> String {
         let Self { unit, listen, .. } = self;
         let scheme = if self.pin.is_some() { "https" } else { "http" };

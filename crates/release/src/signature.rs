@@ -3,8 +3,9 @@
 use report::{Result, error};
 use ssh_key::{HashAlg, PublicKey, SshSig};
 
-/// Keeps a signature for another purpose, such as a Git commit's, from passing for ours.
+/// The namespace of our signatures. It keeps one made for another purpose, such as a Git commit, from being accepted.
 pub const NAMESPACE: &str = "jdeploy";
+/// The last line of each signature in a file.
 const END: &str = "-----END SSH SIGNATURE-----";
 
 /// Reads one line of a `.pub` file.
@@ -21,7 +22,8 @@ pub fn fingerprint(key: &PublicKey) -> String {
     key.fingerprint(HashAlg::Sha256).to_string()
 }
 
-/// The one of the `trusted` keys that has signed `message`. `signatures` holds one or more, one after the other.
+/// Verifies `message`, and returns the `trusted` key that has signed it.
+/// `signatures` holds one or more signatures in a row. The first one by a trusted key decides.
 pub fn signer(trusted: &[String], message: &[u8], signatures: &[u8]) -> Result<PublicKey> {
     let trusted = trusted.iter().map(|line| public_key(line)).collect::<Result<Vec<_>>>()?;
     let mut refusal = error!(Input, "its signature is damaged").hint("copy or publish it again");

@@ -55,7 +55,7 @@ pub struct Score {
 }
 
 impl Score {
-    /// Fails if it is worse than `at_least` or, without that, clearly worse than the live release's.
+    /// Fails if this score is worse than `at_least` or, without that, clearly worse than the live release's.
     pub fn admit(&self, at_least: Option<f64>) -> Result<()> {
         let sign = if self.higher_is_better { 1.0 } else { -1.0 };
         let is_worse_than = |bar: f64| sign * self.value < sign * bar;
@@ -91,13 +91,13 @@ pub struct Outline {
 struct StageOutline {
     /// `None` for a single model.
     name: Option<String>,
-    /// The stage that it runs on.
+    /// The stage whose detections this stage runs on; `None` if it runs on the whole frame.
     from: Option<String>,
     task: String,
     settings: Settings,
 }
 
-/// The error for a release that may follow the live one only on request.
+/// The error for a release that may replace the live one only with `--replace`, for the reason `why`.
 pub fn needs_replace(why: impl fmt::Display) -> Error {
     error!(Input, "{why}")
         .hint("add `--replace` if that is what you mean, or give this model a name of its own with `--name`")
@@ -126,6 +126,7 @@ impl Outline {
         Ok(Self { task, stages: file::parse(CARD.as_ref(), text)?.into_iter().map(stage).collect() })
     }
 
+    /// This outline's stage that has the same name as `other`.
     fn stage_named_like(&self, other: &StageOutline) -> Option<&StageOutline> {
         self.stages.iter().find(|stage| stage.name == other.name)
     }
@@ -163,6 +164,7 @@ impl Outline {
 }
 
 impl StageOutline {
+    /// `line` with the stage's name in front, if this is a stage of a pipeline.
     fn labelled(&self, line: String) -> String {
         match &self.name {
             Some(name) => format!("stage `{name}`: {line}"),
@@ -170,6 +172,7 @@ impl StageOutline {
         }
     }
 
+    /// The class names in the stage's settings; empty if it lists none.
     fn classes(&self) -> &[String] {
         if let Some(Listing::Inline(names)) = &self.settings.labels { names } else { &[] }
     }

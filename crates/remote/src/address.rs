@@ -13,6 +13,7 @@ pub struct Address {
 }
 
 impl Address {
+    /// Splits a board's name into its parts. Refuses a user or host that a shell or `ssh` could misread.
     pub fn parse(board: &str) -> Result<Self> {
         let bad = |why: &str| {
             error!(Input, "`{}` is not a board's name: {why}", board.escape_debug())
@@ -60,6 +61,7 @@ impl Address {
     }
 }
 
+/// Whether `text` is an IPv6 address, with or without a `%zone`.
 fn is_ipv6(text: &str) -> bool {
     text.split_once('%').map_or(text, |(address, _zone)| address).parse::<Ipv6Addr>().is_ok()
 }

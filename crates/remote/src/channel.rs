@@ -17,6 +17,7 @@ use crate::frame::{BOOTSTRAP, Frame, Output, bad_input, read_some, timed_out};
 use crate::link::Link;
 use crate::transport::socket_pair;
 
+/// The most bytes that one read or write moves.
 const CHUNK: usize = 1 << 18;
 /// How long the board gets to close a channel whose script has ended.
 const CLOSING: Duration = Duration::from_secs(2);
@@ -27,6 +28,7 @@ const SIGNALS: [&str; 15] = [
     "ALRM", "TERM",
 ];
 
+/// Why a script could not be run to its end.
 enum Failure {
     /// The connection is of no more use.
     Link(io::Error),
@@ -46,8 +48,8 @@ impl From<ssh2::Error> for Failure {
     }
 }
 
-/// Runs the script over `link`, feeds it `input`, and passes its output to `frame`.
-/// Gives the exit status of the SSH command, which includes the login shell.
+/// Runs a script over `link`, and passes its output to `frame`. `input` holds the script, then the script's stdin.
+/// Fails if no data moves for `silence`. Gives the exit status of the SSH command, which includes the login shell.
 pub fn run(
     link: &mut Link,
     input: &mut (dyn Read + Send),
@@ -127,6 +129,7 @@ fn close(channel: &mut Channel) -> Result<i32, ssh2::Error> {
     }
 }
 
+/// The state of one script's traffic on an open channel.
 struct Exchange<'a> {
     link: &'a Link,
     channel: &'a mut Channel,
@@ -177,7 +180,7 @@ impl Exchange<'_> {
         }
     }
 
-    /// Takes what has arrived on `output`, and tells whether there was any.
+    /// Passes what has arrived on `output` to `frame`. Returns whether any bytes had arrived.
     fn receive(&mut self, output: Output, frame: &mut Frame) -> Result<bool, Failure> {
         let Link { session, transport, .. } = self.link;
         session.set_blocking(false);
@@ -188,6 +191,7 @@ impl Exchange<'_> {
                     return Ok(length > 0);
                 }
                 Err(cause) if cause.kind() != ErrorKind::WouldBlock => return Err(cause.into()),
+                // libssh2 has no half-sent packet, so there is simply nothing to read.
                 Err(_)
                     if matches!(
                         session.block_directions(),
@@ -202,7 +206,7 @@ impl Exchange<'_> {
         }
     }
 
-    /// Sends as much input as is ready and the board has room for, and tells whether there was any.
+    /// Sends as much input as is ready and the board has room for. Returns whether it sent bytes or the input's end.
     fn send(&mut self) -> Result<bool, Failure> {
         let room = self.room();
         if room == 0 {
@@ -228,7 +232,7 @@ impl Exchange<'_> {
     }
 }
 
-/// Waits for any of `sockets`, and tells whether the first is ready.
+/// Waits until any of `sockets` is ready, for at most `limit` or one day. Returns whether the first one is ready.
 fn wait(sockets: &mut [PollFd], limit: Duration) -> io::Result<bool> {
     let limit = Timespec::try_from(limit.min(Duration::from_secs(86_400))).map_err(io::Error::other)?;
     rustix::io::retry_on_intr(|| poll(sockets, Some(&limit)))?;

@@ -31,6 +31,7 @@ pub struct Config {
 }
 
 impl Config {
+    /// Asks `ssh -G` for the settings of `address`. Where `ssh` is not installed, OpenSSH's defaults apply.
     pub fn resolve(address: &Address, options: &Options) -> Result<Self> {
         let mut ssh = Command::new("ssh");
         if let Some(file) = &options.ssh_config {
@@ -81,6 +82,7 @@ impl Config {
         self.settings.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '))
     }
 
+    /// The first value of the setting `key`, which is in lower case.
     pub fn get<'a>(&'a self, key: &'a str) -> Option<&'a str> {
         self.all(key).next()
     }
@@ -90,10 +92,12 @@ impl Config {
         self.get(key).filter(|value| *value != "none")
     }
 
+    /// Whether the setting `key` is `yes` or `true`. An absent setting is neither on nor off.
     pub fn is_on(&self, key: &str) -> bool {
         matches!(self.get(key), Some("yes" | "true"))
     }
 
+    /// Whether the setting `key` is `no` or `false`.
     pub fn is_off(&self, key: &str) -> bool {
         matches!(self.get(key), Some("no" | "false"))
     }
@@ -103,6 +107,7 @@ impl Config {
         self.get(key).and_then(|value| value.parse().ok()).filter(|&number| number > 0).unwrap_or(default)
     }
 
+    /// The `ConnectTimeout` setting, or else 10 seconds.
     pub fn connect_timeout(&self) -> Duration {
         Duration::from_secs(self.number("connecttimeout", 10).into())
     }
@@ -199,6 +204,7 @@ fn home() -> PathBuf {
     std::env::home_dir().unwrap_or_default()
 }
 
+/// The name of the user on this machine, from the environment.
 fn local_user() -> Option<String> {
     ["USER", "LOGNAME", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok())
 }

@@ -29,13 +29,16 @@ pub enum Output {
 
 /// Separates one script's stdout, stderr and exit status from what the login shell prints around them.
 pub struct Frame<'a> {
+    /// The random text that the wrapper writes before and after the script's output.
     marker: String,
+    /// The state of stdout and of stderr, indexed by [`Output`].
     streams: [Stream; 2],
     stdout: &'a mut dyn Write,
     stderr: Vec<u8>,
 }
 
 impl<'a> Frame<'a> {
+    /// A frame with a new random marker, which writes the script's own stdout to `stdout`.
     pub fn new(stdout: &'a mut dyn Write) -> Self {
         let [high, low] = [0, 1].map(|half| RandomState::new().hash_one(half));
         Self {
@@ -51,12 +54,13 @@ impl<'a> Frame<'a> {
         ensure!(!script.contains('\0'), Input, "a name in the command contains a NUL character");
         let marker = shell_word(&self.marker);
         let script = shell_word(script);
-        // The wrapper's own stderr is closed off, or it would add "Killed" to the script's.
+        // The wrapper's own stderr goes to /dev/null, or the shell would add "Killed" to a killed script's stderr.
         let wrapper = format!(
             "exec 3>&2 2>/dev/null; printf %s {marker}; printf %s {marker} >&3
              (exec sh -c {script} 2>&3 3>&-); status=$?
              printf %s {marker} >&3; echo {marker}$status; exit $status"
         );
+        // Escape the wrapper into one line of printable ASCII, which `printf %b` decodes.
         let mut line = String::new();
         for byte in wrapper.bytes() {
             match byte {
@@ -67,7 +71,7 @@ impl<'a> Frame<'a> {
         Ok(line + "\n")
     }
 
-    /// Takes bytes that arrived on `output`.
+    /// Handles `bytes` that arrived on `output`, and passes on those that the script itself wrote.
     pub fn take(&mut self, output: Output, bytes: &[u8]) -> Result<()> {
         let from_script = self.streams[output as usize].filter(self.marker.as_bytes(), bytes);
         self.deliver(output, &from_script)
@@ -117,6 +121,7 @@ impl<'a> Frame<'a> {
         str::from_utf8(&stream.pending[..end]).ok()?.parse().ok()
     }
 
+    /// Passes on the script's own `bytes`: stdout goes to the caller's writer, and the end of stderr is kept.
     fn deliver(&mut self, output: Output, bytes: &[u8]) -> Result<()> {
         match output {
             _ if bytes.is_empty() => {}
@@ -131,6 +136,7 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// The search for the two markers in one output.
 #[derive(Default)]
 struct Stream {
     /// How many markers have arrived: 0 before the script, 1 while it runs, and 2 after it.
@@ -176,7 +182,7 @@ fn keep_tail(kept: &mut Vec<u8>, bytes: &[u8], limit: usize) {
     }
 }
 
-/// One read that a signal does not interrupt.
+/// Reads once into `buffer`, and tries again if a signal interrupts the read.
 pub fn read_some(from: &mut (impl Read + ?Sized), buffer: &mut [u8]) -> io::Result<usize> {
     loop {
         match from.read(buffer) {

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::known_hosts::{self, Entry, Marker, key_type};
 use report::prompt;
 
-/// What is on file about one board.
+/// What the `known_hosts` files say about one board.
 pub struct HostKeys<'a> {
     config: &'a Config,
     /// The board, as `known_hosts` spells it.
@@ -22,6 +22,7 @@ pub struct HostKeys<'a> {
 }
 
 impl<'a> HostKeys<'a> {
+    /// Reads the board's entries from the user's and the system's `known_hosts` files.
     pub fn load(config: &'a Config) -> Result<Self> {
         if config.unless_none("revokedhostkeys").is_some() {
             return Err(error!(Unsupported, "the SSH setting `RevokedHostKeys` is not supported")
@@ -38,7 +39,8 @@ impl<'a> HostKeys<'a> {
         Ok(Self { config, entries: known_hosts::look_up(&files, &name), name, portless })
     }
 
-    /// Asks for the key types on file first: any other type would read as a changed key.
+    /// Makes `session` ask first for the key types that `known_hosts` has for the board.
+    /// A key of any other type would look like a changed key.
     pub fn prefer_known_types(&self, session: &Session) -> Result<()> {
         let what = "cannot choose a host key type";
         let mut algorithms = session.supported_algs(MethodType::HostKey).context(Kind::Failed, what)?;
@@ -69,6 +71,7 @@ impl<'a> HostKeys<'a> {
             BASE64_STANDARD_NO_PAD.encode(session.host_key_hash(HashType::Sha256).unwrap_or_default());
         let fingerprint = format!("{} SHA256:{digest}", key_type(key).unwrap_or_default());
         let says = |entry: &Entry, marker| entry.marker == marker && entry.key == key;
+        // Any key that is trusted for this board. If the server's key is not trusted, the board's key has changed.
         let other = self.entries.iter().find(|entry| entry.marker == Marker::Trusted);
         let portless = if other.is_none() { &self.portless[..] } else { &[] };
         let mut applicable = self.entries.iter().chain(portless);
@@ -126,6 +129,7 @@ impl<'a> HostKeys<'a> {
         Err(error!(Failed, "{unknown}").hint(hint))
     }
 
+    /// Adds `key` to the user's first `known_hosts` file, and says so. A failure is only a warning.
     fn remember(&self, key: &[u8], fingerprint: &str) {
         let Some(file) = self.config.paths("userknownhostsfile").into_iter().next() else { return };
         let line = known_hosts::line(&self.name, key, self.config.is_on("hashknownhosts"));
@@ -136,6 +140,7 @@ impl<'a> HostKeys<'a> {
     }
 }
 
+/// Appends `line` to `file` on a line of its own. A missing folder is created, for this user alone.
 fn append(file: &Path, line: &str) -> std::io::Result<()> {
     if let Some(folder) = file.parent() {
         let mut builder = std::fs::DirBuilder::new();

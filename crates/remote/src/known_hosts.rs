@@ -79,11 +79,13 @@ fn applies(hosts: &str, name: &str) -> bool {
     hosts.split(',').any(matches) && !hosts.split(',').filter_map(|host| host.strip_prefix('!')).any(matches)
 }
 
+/// A host `name` as a hashed `known_hosts` line has it: its HMAC-SHA1 under `salt`, in Base64.
 fn hash(salt: &[u8], name: &str) -> String {
     let mac = Hmac::<Sha1>::new_from_slice(salt).expect("HMAC takes a key of any length");
     BASE64_STANDARD.encode(mac.chain_update(name).finalize().into_bytes())
 }
 
+/// Whether all of `name` matches `pattern`, in which `*` stands for any bytes and `?` for one.
 fn wildcard(pattern: &[u8], name: &[u8]) -> bool {
     // `reached[n]`: the pattern so far matches the first `n` bytes of the name.
     let mut reached = vec![false; name.len() + 1];

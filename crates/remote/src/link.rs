@@ -27,6 +27,7 @@ pub struct Link {
 }
 
 impl Link {
+    /// Connects to the board, verifies its host key and logs in.
     pub fn open(config: &Config) -> Result<Self> {
         let host_keys = HostKeys::load(config)?;
         let session = Session::new().context(Kind::Failed, "cannot start libssh2")?;
@@ -56,7 +57,7 @@ impl Link {
         Ok(link)
     }
 
-    /// Makes calls wait, for at most `limit` each.
+    /// Makes libssh2's calls on this session block, for at most `limit` each.
     pub fn block_for(&self, limit: Duration) {
         self.session.set_blocking(true);
         self.session.set_timeout(limit.as_millis().clamp(1, i32::MAX as u128) as u32);

@@ -12,11 +12,13 @@ use crate::frame::{BOOTSTRAP, Frame, Output, bad_input, read_some, timed_out};
 
 const CHUNK: usize = 1 << 16;
 
+/// What the threads that serve the script's pipes report to [`exchange`].
 enum Event {
     /// The script has taken a chunk of its input.
     Fed,
     BadInput(std::io::Error),
     Data(Output, Vec<u8>),
+    /// One of the script's two outputs has ended.
     Closed,
 }
 
@@ -49,6 +51,7 @@ fn exchange(
     let ((mut stdin, stdout), stderr) = pipes.expect("all three are piped");
     thread::scope(|scope| {
         let (sender, events) = mpsc::sync_channel(16);
+        // `pass` hands a chunk to the writing thread. `ask` tells the reading thread to read the next chunk.
         let (ask, requests) = mpsc::channel();
         let (pass, chunks) = mpsc::channel::<Vec<u8>>();
         forward_output(Output::Stdout, stdout, sender.clone());
@@ -85,6 +88,7 @@ fn exchange(
     })
 }
 
+/// Starts a thread that sends what arrives on `pipe` to `events`, and then [`Event::Closed`].
 fn forward_output(output: Output, mut pipe: impl Read + Send + 'static, events: SyncSender<Event>) {
     thread::spawn(move || {
         let mut buffer = vec![0; CHUNK];
@@ -97,6 +101,7 @@ fn forward_output(output: Output, mut pipe: impl Read + Send + 'static, events: 
     });
 }
 
+/// The status as a shell reports it: the exit code, or 128 plus the number of the signal that killed the process.
 fn exit_code(status: ExitStatus) -> i32 {
     #[cfg(unix)]
     if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&status) {

@@ -28,6 +28,7 @@ const ANSWER_MS: u32 = 600_000;
 /// Passphrases that worked, so that a fleet asks for each once.
 static PASSPHRASES: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
 
+/// Tries each login method that the server offers and `config` allows, in the configured order, until one works.
 pub fn log_in(session: &Session, config: &Config) -> Result<()> {
     let offered = session.auth_methods(&config.user);
     if session.authenticated() {
@@ -53,6 +54,7 @@ pub fn log_in(session: &Session, config: &Config) -> Result<()> {
     if session.authenticated() { Ok(()) } else { Err(login.failure(&offered)) }
 }
 
+/// The state of one login, across all its attempts.
 struct Login<'a> {
     session: &'a Session,
     config: &'a Config,
@@ -65,6 +67,7 @@ struct Login<'a> {
 }
 
 impl Login<'_> {
+    /// Whether further attempts are useless, since one has succeeded or the connection has ended.
     fn is_over(&self) -> bool {
         self.cut_off || self.session.authenticated()
     }
@@ -90,7 +93,8 @@ impl Login<'_> {
         }
     }
 
-    /// Configured keys go first, since a server allows only a few tries; keys that need a prompt go last.
+    /// Tries the keys of the agent and of the `IdentityFile` settings.
+    /// Configured keys go first, since a server allows only a few tries. Keys that need a passphrase go last.
     fn keys(&mut self) {
         let config = self.config;
         let files: Vec<KeyFile> =
@@ -120,7 +124,7 @@ impl Login<'_> {
         }
     }
 
-    /// Tries a key and its certificates. Tells whether the file could be opened.
+    /// Tries the key at `path`, then its certificates. Returns `false` if libssh2 could not read or decrypt the file.
     fn key_file(&mut self, path: &Path, passphrase: &str) -> bool {
         let mut opened = true;
         self.attempt(&path.display().to_string(), |session, user| {
@@ -140,6 +144,8 @@ impl Login<'_> {
         opened
     }
 
+    /// Tries the key at `path` with the passphrase that opened it earlier, or else asks for one.
+    /// If the key stays locked, that is recorded for the final error.
     fn encrypted_key_file(&mut self, path: &Path) {
         if self.is_over() {
             return;
@@ -164,6 +170,7 @@ impl Login<'_> {
         self.tried.push(format!("{} (needs its passphrase)", path.display()));
     }
 
+    /// How many times the user may be asked for one secret; 0 if nobody is there to ask.
     fn allowed_prompts(&self) -> u32 {
         if self.config.may_prompt { self.config.number("numberofpasswordprompts", 3) } else { 0 }
     }
@@ -173,6 +180,7 @@ impl Login<'_> {
         (0..self.allowed_prompts()).map(move |_| secret(&question)).take_while(|answer| !answer.is_empty())
     }
 
+    /// Asks for passwords and tries each, until the login is over or the prompts run out.
     fn password(&mut self) {
         let mut passwords =
             self.secrets(format!("Password for {}@{}: ", self.config.user, self.config.alias));
@@ -183,6 +191,7 @@ impl Login<'_> {
         }
     }
 
+    /// Tries SSH's keyboard-interactive method, in which the user answers the server's questions.
     fn keyboard_interactive(&mut self) {
         let mut prompter = TerminalPrompt(format!("({}@{}) ", self.config.user, self.config.alias));
         let timeout = self.session.timeout();
@@ -195,6 +204,7 @@ impl Login<'_> {
         self.session.set_timeout(timeout);
     }
 
+    /// The error for a failed login, with all that was tried. `offered` lists the server's login methods.
     fn failure(&self, offered: &str) -> Error {
         let Config { user, alias, .. } = self.config;
         let tried = if self.tried.is_empty() {
@@ -244,6 +254,7 @@ struct KeyFile {
 }
 
 impl KeyFile {
+    /// Reads the key file at `path`, and its `.pub` file if there is one. `None` if the key file cannot be read.
     fn read(path: PathBuf) -> Option<Self> {
         let text = std::fs::read_to_string(&path).ok()?;
         let body: String = text.lines().filter(|line| !line.starts_with('-')).collect();
@@ -282,12 +293,14 @@ fn open_agent(session: &Session, config: &Config) -> Option<(Agent, Vec<PublicKe
     Some((agent, keys))
 }
 
+/// `path` with `suffix` appended to its file name.
 fn suffixed(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
 }
 
+/// Whether `error` has one of these libssh2 `codes`.
 fn is_among(error: &ssh2::Error, codes: &[i32]) -> bool {
     matches!(error.code(), ErrorCode::Session(code) if codes.contains(&code))
 }

@@ -22,6 +22,7 @@ pub struct Transport {
 }
 
 impl Transport {
+    /// Connects to the board's SSH server, through a proxy if `config` names one, and waits for its first byte.
     pub fn open(config: &Config) -> Result<Self> {
         let timeout = config.connect_timeout();
         if let Some(jumps) = config.unless_none("proxyjump") {
@@ -82,6 +83,7 @@ pub fn socket_pair() -> io::Result<(TcpStream, TcpStream)> {
     }
 }
 
+/// Opens a TCP connection to the first of the board's addresses that accepts one.
 fn dial(config: &Config) -> Result<TcpStream> {
     let timeout = config.connect_timeout();
     let mut failure = io::Error::other("it has no address of the family that `AddressFamily` asks for");
@@ -106,6 +108,7 @@ fn dial(config: &Config) -> Result<TcpStream> {
     Err(error!(Unavailable, "cannot connect to {}: {why}", config.place()).hint(hint))
 }
 
+/// Looks up the board's IP addresses within the connect timeout, and keeps those that `AddressFamily` allows.
 fn resolve(config: &Config) -> Result<Vec<SocketAddr>> {
     // The system's resolver takes no time limit, so it is left behind on a thread if need be.
     let (sender, answer) = mpsc::channel();
@@ -136,6 +139,7 @@ fn await_banner(socket: &TcpStream, timeout: Duration) -> Result<(), String> {
 }
 
 /// The `ssh -W` command that reaches the board through the comma-separated hosts in `jumps`.
+/// Unless `may_prompt` is set, the command fails where it would have to ask the user.
 fn jump(config: &Config, jumps: &str, may_prompt: bool) -> Command {
     let mut ssh = Command::new("ssh");
     if let Some(file) = &config.file {
@@ -169,6 +173,7 @@ fn needs_a_person(error: &Error) -> bool {
     ["Permission denied", "Host key verification failed"].iter().any(|text| error.message.contains(text))
 }
 
+/// A command that runs `line` in this system's shell.
 fn shell(line: &str) -> Command {
     let (program, flag, prefix) = if cfg!(windows) { ("cmd", "/C", "") } else { ("sh", "-c", "exec ") };
     let mut command = Command::new(program);
@@ -190,7 +195,8 @@ fn open_through_proxy(command: Command, via: &str, config: &Config, timeout: Dur
     Err(failed(if said.is_empty() { format!("it {why}") } else { said }))
 }
 
-/// Starts a proxy with a socket for its input and output. What it wrote to stderr arrives when it ends.
+/// Starts the proxy `command`, and joins its stdin and stdout to a socket.
+/// The receiver gets the first 4 KiB of the proxy's stderr, for error messages.
 fn spawn(mut command: Command) -> io::Result<(Transport, Receiver<String>)> {
     let (socket, mut incoming) = socket_pair()?;
     let mut outgoing = incoming.try_clone()?;
@@ -212,7 +218,8 @@ fn spawn(mut command: Command) -> io::Result<(Transport, Receiver<String>)> {
     Ok((Transport { socket, proxy: Some(proxy) }, proxy_stderr))
 }
 
-/// Copies until the end. `io::copy` would splice on Linux, which holds the pipe's lock while it waits.
+/// Copies `from` to `to` until the input ends.
+/// `io::copy` is avoided: on Linux it splices, which holds the pipe's lock while it waits.
 fn forward(from: &mut impl Read, to: &mut impl io::Write) -> io::Result<()> {
     let mut buffer = vec![0; 1 << 16];
     loop {

@@ -1,4 +1,6 @@
 //! The checks of `verify` that need only the facts from the shell probe.
+//!
+//! Each `check_*` method that returns an `Option` gives `None` if the probe did not report the fact that it needs.
 
 use report::{bytes, count};
 use serde::{Deserialize, Serialize};
@@ -36,7 +38,7 @@ pub struct Check {
     pub fix: Option<String>,
 }
 
-/// A check without its ID.
+/// A check without its ID: the status, what was found, and the fix.
 struct Verdict(Status, String, Option<String>);
 
 fn pass(detail: impl Into<String>) -> Verdict {
@@ -81,6 +83,7 @@ impl System {
         verdicts.into_iter().map(check).collect()
     }
 
+    /// Names the machine, and never fails. `None` if the probe reported nothing about it.
     fn check_board(&self) -> Option<Verdict> {
         Some(pass(match (self.listed_board(), self.is_jetson()) {
             (Some(board), _) => {
@@ -92,6 +95,7 @@ impl System {
         }))
     }
 
+    /// Names the L4T release and its JetPack, and never fails. `None` if the release is unknown.
     fn check_l4t(&self) -> Option<Verdict> {
         let l4t = self.l4t.as_ref()?;
         Some(pass(match self.jetpack() {
@@ -100,6 +104,7 @@ impl System {
         }))
     }
 
+    /// Fails if glibc is older than the runner needs. `None` if its version is unknown.
     fn check_glibc(&self) -> Option<Verdict> {
         let glibc = self.glibc.as_ref()?;
         Some(match numbers(glibc) < vec![2, 17] {
@@ -108,6 +113,7 @@ impl System {
         })
     }
 
+    /// Warns if less than 1 GiB of memory is available. `None` if the amount is unknown.
     fn check_memory(&self) -> Option<Verdict> {
         let available = self.memory_available?;
         let total = self.memory_total.map(|total| format!(" of {}", bytes(total))).unwrap_or_default();
@@ -121,6 +127,7 @@ impl System {
         })
     }
 
+    /// Warns if a board with less than 5 GiB of memory has no swap on disk. `None` if the sizes are unknown.
     fn check_swap(&self) -> Option<Verdict> {
         let disk = self.swap?;
         let zram = self.zram?;
@@ -140,6 +147,7 @@ impl System {
         })
     }
 
+    /// Warns or fails if the store's disk is nearly full. `None` if the free space is unknown.
     fn check_disk(&self) -> Option<Verdict> {
         let free = self.disk_free?;
         let detail = format!("{} free", bytes(free));
@@ -151,6 +159,8 @@ impl System {
         })
     }
 
+    /// Warns if the board's clock is five minutes or more from `now`, the host's Unix time.
+    /// With no `now`, warns only if the clock was never set. `None` if the board's time is unknown.
     fn check_clock(&self, now: Option<u64>) -> Option<Verdict> {
         const YEAR_2020: u64 = 1_577_836_800;
         let clock = self.clock?;
@@ -172,6 +182,7 @@ impl System {
         ))
     }
 
+    /// Warns if another `nvpmodel` mode has a higher power budget. `None` if the current mode is unknown.
     fn check_power(&self) -> Option<Verdict> {
         // The power budget in a mode's name, such as `MODE_15W_6CORE`. MAXN has no limit.
         let watts = |name: &str| match name.contains("MAXN") {
@@ -192,6 +203,7 @@ impl System {
         })
     }
 
+    /// Warns if the hottest thermal zone is at 85 °C or more. `None` if no temperature was reported.
     fn check_temperature(&self) -> Option<Verdict> {
         let degrees = self.temperature_c?;
         Some(match degrees >= 85.0 {
@@ -202,6 +214,7 @@ impl System {
         })
     }
 
+    /// Fails if the GPU's device nodes are missing, or this user may not open them.
     fn check_nodes(&self) -> Verdict {
         match (self.access_problem(), self.gpu_nodes().count()) {
             (Some((problem, fix)), _) => fail(problem, fix),
@@ -210,6 +223,8 @@ impl System {
         }
     }
 
+    /// Fails if the user lacks a group that a GPU node needs, and warns if only the user's services lack it.
+    /// `None` if the user's groups are unknown.
     fn check_groups(&self) -> Option<Verdict> {
         if self.groups.is_empty() {
             return None;
@@ -236,6 +251,7 @@ impl System {
         })
     }
 
+    /// Warns if GStreamer lacks an element that CSI cameras or the hardware decoder need.
     fn check_video(&self) -> Verdict {
         // Each element, its plugin, and the package that has it.
         const ELEMENTS: [[&str; 3]; 4] = [
@@ -261,6 +277,7 @@ impl System {
         )
     }
 
+    /// Warns if the shell would not find `jrun` after a push. `None` if `PATH` is unknown.
     fn check_path(&self) -> Option<Verdict> {
         if let Some(jrun) = &self.jrun {
             return Some(pass(format!("jrun is {jrun}")));

@@ -94,6 +94,7 @@ impl From<String> for Pattern {
 }
 
 impl Pattern {
+    /// Whether the pattern matches anywhere in `line`, which must be a [`Line::folded`] text.
     fn is_in(&self, line: &str) -> bool {
         self.0.iter().try_fold(line, |rest, literals| after(rest, literals)).is_some()
     }
@@ -114,6 +115,7 @@ fn after<'a>(text: &'a str, literals: &[String]) -> Option<&'a str> {
     })
 }
 
+/// One line of a log, with its number from 1 and its text without colour codes.
 struct Line {
     number: usize,
     text: String,

@@ -52,7 +52,8 @@ impl Library {
         stems.iter().filter_map(|stem| package.strip_prefix(stem)).any(versions)
     }
 
-    /// Its packages in NVIDIA's repository for a release, with that major of TensorRT if one is given.
+    /// The names, separated by spaces, of this library's apt packages for the JetPack `release`.
+    /// `tensorrt` is a major version of TensorRT to use in place of the release's own.
     fn package(self, release: &JetPack, tensorrt: Option<u32>) -> String {
         let major = |version: &str| numbers(version)[0];
         let tensorrt = tensorrt.unwrap_or_else(|| major(&release.tensorrt));
@@ -72,6 +73,7 @@ impl Library {
         }
     }
 
+    /// How to install this library on a machine that is not a Jetson.
     fn advice_off_a_jetson(self) -> &'static str {
         match self {
             Self::Driver => "install NVIDIA's driver (on Ubuntu, `sudo ubuntu-drivers install`), then reboot",

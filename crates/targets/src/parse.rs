@@ -24,10 +24,12 @@ impl<'a> Sections<'a> {
         self.0.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// The first line of the section `name`; `None` if the section is empty or absent.
     fn text(&self, name: &str) -> Option<String> {
         self.lines(name).first().map(|line| (*line).to_owned())
     }
 
+    /// Each line of the section `name`, split into words.
     fn rows(&self, name: &str) -> impl Iterator<Item = Vec<&'a str>> {
         self.lines(name).iter().map(|line| line.split_whitespace().collect())
     }
@@ -38,10 +40,12 @@ impl<'a> Sections<'a> {
     }
 }
 
+/// The first word after `key` in `line`. Spaces, tabs, commas, quotes, colons and `>` separate words.
 fn word_after<'a>(line: &'a str, key: &str) -> Option<&'a str> {
     line.split_once(key)?.1.split([' ', '\t', ',', '"', ':', '>']).find(|word| !word.is_empty())
 }
 
+/// Parses a number of KiB, and gives it in bytes.
 fn kibibytes(word: &str) -> Option<u64> {
     word.parse::<u64>().ok()?.checked_mul(1024)
 }
@@ -86,6 +90,7 @@ impl System {
             power_modes,
             gpu_clock_hz: facts.text("gpu_clock").and_then(|text| text.parse().ok()),
             temperature_c: temperature(&facts),
+            // PCI class 0x03 is that of display and 3D controllers.
             pci_gpu: facts.lines("pci").iter().any(|class| class.starts_with("0x03")),
             nodes: facts.rows("nodes").filter_map(|row| node(&row, facts.lines("closed"))).collect(),
             cuda_toolkit: cuda.map(str::to_owned),
@@ -174,10 +179,11 @@ fn power(facts: &Sections) -> (Option<String>, Vec<(u32, String)>) {
 fn temperature(facts: &Sections) -> Option<f64> {
     let zones = facts.rows("temperatures").filter(|row| !row.iter().any(|word| word.starts_with("PMIC")));
     let hottest = zones.filter_map(|row| row.first()?.parse::<i32>().ok()).max()?;
+    // The zones report thousandths of a degree.
     (hottest > -100_000).then_some(f64::from(hottest) / 1000.0)
 }
 
-/// Reads a row of `ls -l`.
+/// The device node in a `row` of `ls -l`. `closed` lists the paths that this user may not open.
 fn node(row: &[&str], closed: &[&str]) -> Option<Node> {
     let path = row.last()?;
     Some(Node { path: (*path).to_owned(), group: (*row.get(3)?).to_owned(), open: !closed.contains(path) })

@@ -117,11 +117,13 @@ impl System {
         self.listed_jetpack().map(|row| row.version.clone())
     }
 
+    /// The row of the table of boards whose module the device tree names, if there is one.
     pub(crate) fn listed_board(&self) -> Option<&'static Board> {
         let marked = |module: &String| self.compatible.iter().any(|entry| entry.contains(module));
         boards().iter().find(|board| board.modules.iter().any(marked))
     }
 
+    /// The row of the table of JetPacks that has this machine's L4T release, if there is one.
     pub(crate) fn listed_jetpack(&self) -> Option<&'static JetPack> {
         let l4t = self.l4t.as_ref()?;
         jetpacks().iter().find(|row| row.l4t.contains(l4t))

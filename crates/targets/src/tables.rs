@@ -36,7 +36,7 @@ pub struct Board {
     pub sm: u32,
 }
 
-/// The rows of an embedded file that holds one array of tables.
+/// The rows of the array of tables `name`, which must be all that the embedded TOML `text` holds.
 pub(crate) fn rows<T: DeserializeOwned>(text: &str, name: &str) -> Vec<T> {
     let mut file: BTreeMap<String, Vec<T>> = toml::from_str(text).expect("tests read every embedded table");
     let rows = file.remove(name).expect("a file holds its own table");
@@ -66,7 +66,7 @@ pub fn boards() -> &'static [Board] {
     &ROWS
 }
 
-/// The leading numbers of a version, which order as versions do.
+/// The leading numbers of a version, such as `[8, 2, 1]` for `8.2.1-ga`. Comparing the lists compares the versions.
 pub(crate) fn numbers(version: &str) -> Vec<u32> {
     version.split(['.', '-', '+']).map_while(|part| part.parse().ok()).collect()
 }

@@ -107,11 +107,13 @@ impl Apply {
         }
         let changed = changes.iter().any(|change| change["done"] == true);
         if !changed {
-        if let Some(command) = models.iter().find_map(|model| model.service.as_ref()?.needs.as_ref()) {
-        progress.note(format!("warning: services end at logout until you run this on the board: {command}"));
-        }
-        let summary = if changes.is_empty() { "is as the file says" } else { "nothing was changed" };
-        lines.push(summary.to_owned());
+            if let Some(command) = models.iter().find_map(|model| model.service.as_ref()?.needs.as_ref()) {
+                progress.note(format!(
+                    "warning: services end at logout until you run this on the board: {command}"
+                ));
+            }
+            let summary = if changes.is_empty() { "is as the file says" } else { "nothing was changed" };
+            lines.push(summary.to_owned());
         }
         let text = if changes.is_empty() {
             lines.concat()

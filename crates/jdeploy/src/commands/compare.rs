@@ -283,11 +283,11 @@ impl Compare {
         let mut texts = Vec::new();
         for (subject, finding) in subjects.iter().zip(findings) {
             if let Some(name) = &subject.stage {
-            json["stages"][name] = finding.json;
-            texts.push(format!("stage `{name}`\n{}", finding.text));
+                json["stages"][name] = finding.json;
+                texts.push(format!("stage `{name}`\n{}", finding.text));
             } else {
-            json = finding.json;
-            texts.push(finding.text);
+                json = finding.json;
+                texts.push(finding.text);
             }
         }
         say(if common.json { json.to_string() } else { texts.join("\n\n") }).map(|()| ok)

@@ -77,8 +77,8 @@ impl Publish {
     fn admit(&self, wanted: &Wanted, first: &Wanted) -> Result<()> {
         let entry = &wanted.entry;
         let holds_a_secret = match entry.serve.as_deref() {
-        Some(words) => ServeFlags::of_service(words)?.holds_a_secret()?,
-        None => false,
+            Some(words) => ServeFlags::of_service(words)?.holds_a_secret()?,
+            None => false,
         };
         let error = if holds_a_secret {
             error!(

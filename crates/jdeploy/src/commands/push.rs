@@ -138,7 +138,7 @@ impl Push {
     pub fn prepare(&self, shared: &Shared, inherited: Option<&Stated>) -> Result<Prepared> {
         let mut found = shared.found.clone();
         if let Some((model, inherited)) = found.single().zip(inherited) {
-        model.inherit(inherited)?;
+            model.inherit(inherited)?;
         }
         let has_inherited = found.stages[0].model.settings != shared.found.stages[0].model.settings;
         let grounds = Grounds {
@@ -283,8 +283,8 @@ impl Push {
             let choice = choice::choose(system, &libraries, &request, manifest.unchecked.is_some());
             let name = manifest.is_pipeline().then_some(stage.name);
             let choice = choice.map_err(|error| match &name {
-            Some(name) => error.within(format!("stage `{name}`")),
-            None => error,
+                Some(name) => error.within(format!("stage `{name}`")),
+                None => error,
             })?;
             choices.push((name, choice));
         }

@@ -71,9 +71,9 @@ impl Quantize {
     /// Checks the output paths before the long calibration, and returns the ONNX file's name.
     /// Fails if the model or its `card` could not be written, or would overwrite a source file or an unrelated card.
     fn admit_files(&self, spec: &Spec, card: &Path) -> Result<&str> {
-        let name = self.file.file_name().and_then(|name| name.to_str());
         let is_onnx_file = has_ending(&self.file, &["onnx"]) && !self.file.is_dir();
-        let (Some(name), true) = (name, is_onnx_file) else {
+        let name = if is_onnx_file { self.file.file_name().and_then(|name| name.to_str()) } else { None };
+        let Some(name) = name else {
             return Err(error!(Usage, "`{}` is no name for an ONNX file", self.file.display())
                 .hint("write, for example, `-o model-int8.onnx`"));
         };

@@ -135,7 +135,9 @@ impl Run {
         })?;
         let mut task = Task::named(task).map_err(|error| error.hint("upgrade jdeploy"))?;
         // A pipeline is scored by its first stage.
-        if self.truth.is_some() && let Some(first) = model.live().and_then(|kept| kept.stages.first()) {
+        if self.truth.is_some()
+            && let Some(first) = model.live().and_then(|kept| kept.stages.first())
+        {
             task = Task::named(&first.task)?;
         }
         Ok((model.clone(), task))
@@ -169,7 +171,7 @@ impl Run {
             let root = format!("in/{index}");
             let (files, mut problems) = folder::expand(std::slice::from_ref(argument), self.recursive);
             if let Some(problem) = problems.pop() {
-            return Err(problem);
+                return Err(problem);
             }
             for file in files {
                 // Decode the file here, so that a bad one fails before anything is uploaded.
@@ -211,8 +213,9 @@ impl Run {
         let caption = self.draws_caption(&model, task).then_some(OVERLAY);
         let kinds: Vec<FileKind> = task.file_kinds().chain(caption).collect();
         let writes_files = !kinds.is_empty();
-        if let Some(path) =
-            self.truth.as_ref().filter(|path| writes_files && truth::is_same_folder(path, &self.out_dir))
+        if writes_files
+            && let Some(path) = &self.truth
+            && truth::is_same_folder(path, &self.out_dir)
         {
             return Err(truth::own_output(path));
         }

@@ -57,7 +57,7 @@ pub fn answer(Deployed { name, service, .. }: Deployed) -> Answer {
 /// `None` if the service does not run, has no token, or cannot be reached from other machines.
 fn curl(service: &release::service::Service, board: &str, common: &Common) -> Option<String> {
     if service.state != State::Running {
-    return None;
+        return None;
     }
     let url = service.url.as_ref()?;
     let mut read = format!("cat {}", shell_word(service.token_file.as_ref()?));

@@ -40,8 +40,8 @@ impl Status {
         let plan =
             self.fleet.as_ref().map(|file| Plan::read_to_compare(file, self.runner.as_ref())).transpose()?;
         let boards = match &plan {
-        Some(plan) if self.boards.is_empty() => plan.boards(),
-        _ => self.boards.clone(),
+            Some(plan) if self.boards.is_empty() => plan.boards(),
+            _ => self.boards.clone(),
         };
         let reports =
             self.reports.as_ref().map(|url| reports::read(url, self.ca_file.as_deref())).transpose()?;

@@ -70,8 +70,8 @@ impl Verify {
                 flags.draft(model, flags.find(model, &progress)?, grounds, &progress).map(|(draft, _)| draft)
             })
             .transpose()?;
-            // With `--quick`, a named model is still read, but it is not run on the boards.
-            let draft = if self.quick { None } else { draft };
+        // With `--quick`, a named model is still read, but it is not run on the boards.
+        let draft = if self.quick { None } else { draft };
         let runners = Runners::new(self.runner.as_deref())?;
         self.full.begin()?;
         let reports = fleet::each(&fleet::distinct(&self.boards), common.jobs.into(), |name, progress| {

@@ -72,8 +72,7 @@ impl Weights {
                 let repository = name.split('@').next().unwrap_or_default();
                 let parts: Vec<&str> = repository.split('/').collect();
                 let is_owner_and_name = parts.len() == 2 && parts.iter().all(|part| !part.is_empty());
-                if !is_owner_and_name
-                {
+                if !is_owner_and_name {
                     return Err(error!(Usage, "it is no name on the hub")
                         .hint("write `hf:OWNER/NAME`, or `hf:OWNER/NAME@REVISION`"));
                 }

@@ -1,4 +1,5 @@
-//! Chooses each layer's scales from what its input and its residual hold on the calibration pictures.
+//! Chooses each layer's INT8 scales from the values of its input and its residual on the calibration pictures.
+//! A layer's *residual* is the tensor that a skip connection adds to its output.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -18,7 +19,7 @@ const CANDIDATES: usize = 4 * 32;
 /// The scale of a tensor of zeros. Its products with other scales are still normal floats.
 const LEAST_SCALE: f32 = 1e-12;
 
-/// A histogram of magnitudes. Its bins grow with them, so one pass needs no range in advance.
+/// A histogram of absolute values. Its bins are logarithmic, so it needs no range in advance.
 struct Histogram(Vec<u64>);
 
 impl Histogram {
@@ -30,6 +31,7 @@ impl Histogram {
         values.iter().for_each(|value| self.0[(value.abs().to_bits() >> DROPPED_BITS) as usize] += 1);
     }
 
+    /// The smallest absolute value that falls into `bin`.
     fn lower_edge(bin: usize) -> f64 {
         f32::from_bits((bin as u32) << DROPPED_BITS).into()
     }
@@ -41,6 +43,8 @@ impl Histogram {
             let half_step = 0.5 * range / f64::from(INT8_STEPS);
             let error_of_bin = |(bin, &values): (usize, &u64)| {
                 let magnitude = Self::lower_edge(bin);
+                // A value under half a step rounds to 0. Any other has the mean squared error of uniform rounding,
+                // plus the square of what clipping to `range` takes off.
                 let error = if magnitude < half_step {
                     magnitude.powi(2)
                 } else {
@@ -56,7 +60,7 @@ impl Histogram {
     }
 }
 
-/// The mean of each channel of `input`, as `layer` reads it.
+/// The mean of each channel of `input`. The channel axis is the last for a linear `layer`, and otherwise axis 1.
 fn channel_means(layer: &Node, input: &Tensor) -> Vec<f64> {
     let axis = if layer.op == Op::Linear { input.shape.len() - 1 } else { 1 };
     let channels = input.shape[axis];
@@ -69,12 +73,15 @@ fn channel_means(layer: &Node, input: &Tensor) -> Vec<f64> {
     means
 }
 
-/// `layer` in INT8. Its bias makes up for the mean error of its rounded weights, on an input with `means`.
+/// The INT8 scales and the corrected bias of `layer`. `scale_of` gives an activation's scale.
+/// The bias makes up for the mean error of the rounded weights, on an input whose channels have these `means`.
 fn quantise(graph: &Graph, layer: &Node, scale_of: impl Fn(ValueId) -> f32, means: &[f64]) -> Int8Layer {
+    // A layer's inputs are its activation, its weights and its bias.
     let [weights, bias] =
         [1, 2].map(|at| graph.constant(layer.inputs[at]).expect("weights and biases are constants"));
     let per_group = graph.shape(layer.inputs[1])[1];
     let groups = means.len() / per_group;
+    // The number of positions in the kernel, such as 9 for 3x3.
     let taps = weights.len() / bias.len() / per_group;
     let quantise_filter = |(channel, row): (usize, &[f32])| {
         let scale =
@@ -102,9 +109,11 @@ pub fn calibrate(
     let layers: Vec<&Node> = weighted_layers(graph).collect();
     let rounded = layers.iter().flat_map(|layer| residual(graph, layer).into_iter().chain([layer.inputs[0]]));
     let mut histograms: BTreeMap<ValueId, Histogram> = rounded.map(|id| (id, Histogram::new())).collect();
+    // A copy of the graph whose outputs are the tensors that need a scale.
     let mut taps = Builder::extending(graph);
     histograms.keys().for_each(|&id| taps.output(&format!("tap {}", id.0), Element::Float32, id));
-    let (mut cpu, mut means) = (Cpu::new(&taps.finish())?, vec![Vec::new(); layers.len()]);
+    let mut cpu = Cpu::new(&taps.finish())?;
+    let mut means = vec![Vec::new(); layers.len()];
     for (done, path) in paths.iter().enumerate() {
         progress.update(format!("calibrating on picture {} of {}", done + 1, paths.len()));
         let tensors = cpu.infer(interface.tensors(pictures::open(path)?.frame())?)?;

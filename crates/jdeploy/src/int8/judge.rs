@@ -11,33 +11,38 @@ use tasks::{Deviation, Input, Interface, Measure, Prediction};
 
 use super::pictures;
 
+/// Holds the float model's answers, and measures how far a quantised model's answers are from them.
 pub struct Judge<'a> {
     interface: &'a Interface,
     measure: Measure,
-    /// Each picture with the float model's answer, from the answer that holds most to that which holds least.
+    /// Each picture with the float model's answer. The fullest answers, such as those with most detections, are first.
     expected: Vec<(&'a PathBuf, Prediction)>,
 }
 
+/// The graph in the bytes of an ONNX `file`.
 pub fn import(file: Vec<u8>) -> Result<Graph> {
     Ok(Source::parse(file)?.import(&Options::default())?.graph)
 }
 
+/// A one-stage pipeline that runs `graph` on the CPU in fp32.
 pub fn pipeline(graph: &Graph, interface: &Interface) -> Result<Pipeline> {
     Pipeline::of_model(interface.clone(), Box::new(Cpu::new(graph)?), Precision::Fp32)
 }
 
 impl<'a> Judge<'a> {
+    /// Runs the float `graph` on the pictures at `paths`. Fails if it finds nothing in any of them.
     pub fn new(
         graph: &Graph,
         interface: &'a Interface,
         measure: Measure,
         paths: &'a [PathBuf],
     ) -> Result<Self> {
-        let (mut float, mut judge) =
-            (pipeline(graph, interface)?, Self { interface, measure, expected: Vec::new() });
+        let mut float = pipeline(graph, interface)?;
+        let mut judge = Self { interface, measure, expected: Vec::new() };
         for path in paths {
             judge.expected.push((path, judge.answer(&mut float, path)?));
         }
+        // Comparing an answer with itself gives a `total` that measures how much the answer holds.
         let content =
             |(_, answer): &(_, Prediction)| (measure.between)(answer.answer(), answer.answer()).total;
         judge.expected.sort_by(|a, b| content(b).total_cmp(&content(a)));
@@ -48,6 +53,7 @@ impl<'a> Judge<'a> {
         Ok(judge)
     }
 
+    /// The answer of `pipeline` for the picture at `path`, with the parameters that the measure asks for.
     fn answer(&self, pipeline: &mut Pipeline, path: &std::path::Path) -> Result<Prediction> {
         pipeline.predict(Input::Frame(pictures::open(path)?.frame()), &(self.measure.parameters)())
     }
@@ -61,7 +67,8 @@ impl<'a> Judge<'a> {
         self.expected.iter().take(pictures).map(change).collect()
     }
 
-    /// The share of the answers that changes, over the first `pictures` held-out pictures.
+    /// The share of the answers that the ONNX `file` changes, over the first `pictures` held-out pictures.
+    /// A model that gives NaN or infinity counts as changing all of them.
     pub fn deviation(&self, file: Vec<u8>, pictures: usize) -> Result<f64> {
         match self.deviations(file, pictures) {
             Err(error) if error.kind == Kind::NotFinite => Ok(1.0),

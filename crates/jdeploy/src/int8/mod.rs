@@ -1,4 +1,6 @@
 //! Post-training quantisation: calibrates every layer, then spares those that harm the answers most.
+//!
+//! To *spare* a layer is to leave it in floats. *Held-out* pictures are not calibrated on, and judge the result.
 
 mod calibrate;
 mod judge;
@@ -18,7 +20,7 @@ use pictures::Pictures;
 
 /// Each layer's harm is measured on this many of the held-out pictures.
 const RANKING_PICTURES: usize = 12;
-/// With less of its arithmetic in INT8, a model has nothing to gain.
+/// The least share of the multiply-adds that must be in INT8. With less, quantising gains nothing.
 const LEAST_SHARE: f64 = 0.1;
 
 /// A layer that stays in floats.
@@ -36,10 +38,10 @@ pub struct Quantised {
     /// The ONNX file.
     #[serde(skip)]
     pub onnx: Vec<u8>,
-    /// A held-out picture that holds much, and whose answer changes little.
+    /// A held-out picture with a full answer that quantising changes little, which suits a board's check.
     #[serde(skip)]
     pub steadiest: PathBuf,
-    /// What the task compares.
+    /// The name of what the task compares, for messages.
     #[serde(skip)]
     pub about: &'static str,
     /// The number of convolutions and fully connected layers.
@@ -50,13 +52,14 @@ pub struct Quantised {
     pub int8_share: f64,
     /// The share of the held-out pictures' answers that has changed.
     pub deviation: f64,
+    /// The greatest `deviation` that was allowed.
     pub tolerance: f64,
     pub calibration_pictures: usize,
     pub held_out_pictures: usize,
 }
 
 impl Quantised {
-    /// The spared layers and the agreement, for people.
+    /// Lines for the terminal: the spared layers, and how well the answers agree with the float model's.
     pub fn summary(&self) -> String {
         let Quantised { layers, spared, about, .. } = self;
         let mut lines = Vec::new();
@@ -83,12 +86,14 @@ impl Quantised {
     }
 }
 
+/// Parses `--tolerance`: a fraction from 0 to below 1.
 pub fn parse_share(text: &str) -> Result<f64, &'static str> {
     let share = text.parse().ok().filter(|share| (0.0..1.0).contains(share));
     share.ok_or("write a share from 0 to below 1, such as 0.05 for 5%")
 }
 
 /// Quantises as much of `graph` as keeps its answers, on the pictures in `folder`, within `tolerance`.
+/// With no `tolerance`, the task's default applies.
 pub fn quantise(
     graph: &Graph,
     interface: &Interface,
@@ -102,6 +107,7 @@ pub fn quantise(
     let Pictures { calibration, held_out } = Pictures::find(folder, progress)?;
     let judge = Judge::new(graph, interface, measure, &held_out)?;
     let layers = calibrate::calibrate(graph, interface, &calibration, progress)?;
+    // The ONNX file with the layers at the indices `chosen` in INT8.
     let file = |chosen: &[usize]| {
         let plan: Vec<_> =
             layers.iter().enumerate().map(|(at, layer)| chosen.contains(&at).then_some(layer)).collect();
@@ -116,7 +122,8 @@ pub fn quantise(
     let mut order = (0..layers.len()).collect::<Vec<_>>();
     let mut harms = vec![0.0; layers.len()];
     progress.step(format!("trying every layer in INT8 on {}", count(held_out.len(), "held-out picture")));
-    let (mut taken, mut deviation) = (layers.len(), judge.deviation(file(&order), usize::MAX)?);
+    let mut taken = layers.len();
+    let mut deviation = judge.deviation(file(&order), usize::MAX)?;
     if deviation > tolerance {
         progress.step(format!(
             "that changes {:.1}% of {}, so measuring each layer's harm",
@@ -129,6 +136,7 @@ pub fn quantise(
         }
         order.sort_by(|&a, &b| harms[a].total_cmp(&harms[b]));
         progress.step("finding the fewest layers to spare");
+        // Binary search: `taken` layers are within the tolerance, and `too_many` are not.
         let mut too_many = std::mem::take(&mut taken);
         while too_many > taken + 1 {
             let middle = taken.midpoint(too_many);
@@ -165,7 +173,7 @@ pub fn quantise(
     })
 }
 
-/// The measure of the model's task, or why the model cannot be quantised.
+/// Fails if the model cannot be quantised. Otherwise returns its task's way to compare two models' answers.
 fn admit(graph: &Graph, interface: &Interface) -> Result<tasks::Measure> {
     let work: u64 = weighted_layers(graph).map(|layer| graph.work(layer)).sum();
     let refusal = match interface.task.measure {

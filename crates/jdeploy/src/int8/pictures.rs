@@ -7,31 +7,36 @@ use std::path::{Path, PathBuf};
 use report::{Progress, Result, count, error};
 use vision::Picture;
 
-/// The fewest pictures. With fewer, neither set says much.
+/// The fewest different pictures that are accepted. With fewer, both sets would be too small to rely on.
 const FEWEST: usize = 16;
 /// Half of the pictures are held out, but no more than this, which bounds both time and memory.
 const MOST_HELD_OUT: usize = 32;
 /// The side of the thumbnails by which scenes are told apart.
 const SIDE: usize = 8;
 
+/// The paths of the pictures that set the scales, and of the held-out ones that judge the quantised model.
 pub struct Pictures {
     pub calibration: Vec<PathBuf>,
     pub held_out: Vec<PathBuf>,
 }
 
+/// Reads the picture at `path`, turned upright.
 pub fn open(path: &Path) -> Result<Picture> {
     Ok(Picture::open(path, true)?.0)
 }
 
 impl Pictures {
-    /// Takes each different picture in `folder` and below it, and says what it leaves out.
+    /// Splits the pictures in `folder` and its subfolders into the two sets.
+    /// Duplicates and unreadable files are left out with a note. Fails if too few remain.
     pub fn find(folder: &Path, progress: &Progress) -> Result<Self> {
         if !folder.is_dir() {
             return Err(error!(Input, "`{}` is no folder", folder.display())
                 .hint("give `--calibrate` a folder of pictures like those that the model will see"));
         }
         let (files, mut problems) = tasks::folder::expand(&[folder.to_owned()], true);
-        problems.pop().map_or(Ok(()), Err)?;
+        if let Some(problem) = problems.pop() {
+            return Err(problem);
+        }
         progress.step(format!("reading {}", count(files.len(), "picture")));
         let mut paths = Vec::new();
         let mut seen = HashSet::new();
@@ -75,17 +80,21 @@ impl Pictures {
     }
 }
 
-/// Sums over the pictures' grey thumbnails.
+/// Running sums over the pictures' grey thumbnails, which tell whether all the pictures show one scene.
 #[derive(Default)]
 struct Scenes {
     pictures: f64,
+    /// For each cell of the thumbnail, the sum of its grey levels over the pictures.
     sums: [[f64; SIDE]; SIDE],
+    /// The sum of the squared grey levels, over all cells and pictures.
     squares: f64,
 }
 
 impl Scenes {
+    /// Shrinks `picture` to a grey thumbnail, and adds that to the sums.
     fn add(&mut self, picture: &Picture) {
         let size = picture.size();
+        // Each cell holds the sum of its levels and the number of them.
         let mut cells = [[(0.0, 0.0); SIDE]; SIDE];
         for (y, row) in picture.pixels().chunks(3 * size.width).enumerate() {
             for (at, &level) in row.iter().enumerate() {
@@ -101,7 +110,7 @@ impl Scenes {
         self.pictures += 1.0;
     }
 
-    /// Whether the mean thumbnail explains three quarters of the variance of them all.
+    /// Whether the pictures all show one scene: their mean thumbnail explains three quarters of their variance.
     fn are_one(&self) -> bool {
         let sums = self.sums.as_flattened();
         let around_mean = self.squares - sums.iter().map(|sum| sum * sum).sum::<f64>() / self.pictures;

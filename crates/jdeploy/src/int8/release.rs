@@ -29,6 +29,7 @@ impl Int8Flags {
         self.calibrate.is_some()
     }
 
+    /// Fails if `--calibrate` is given while `request` does not ask for INT8.
     pub fn admit(&self, request: &Request) -> Result<()> {
         if self.calibrate.is_some() && request.precision != Some(Precision::Int8) {
             return Err(error!(Usage, "`--calibrate` is for INT8 only").hint("add `--precision int8`"));
@@ -38,6 +39,7 @@ impl Int8Flags {
 
     /// Quantises `model` if `--calibrate` is given, and otherwise adjusts `request` to the model.
     /// Returns the float graph if it was quantised here.
+    /// If `samples` is empty, quantising adds a picture for the board's check. `say` gets the notes for the user.
     pub fn prepare(
         &self,
         model: &mut Model,
@@ -60,7 +62,8 @@ impl Int8Flags {
             say(&format!("it is checked on `{}`, against the float model", quantised.steadiest.display()));
             samples.push(Sample::Picture(pictures::open(&quantised.steadiest)?));
         }
-        let (float, int8) = (graph.clone(), judge::import(quantised.onnx)?);
+        let float = graph.clone();
+        let int8 = judge::import(quantised.onnx)?;
         check_on_cpu(&float, &int8, &model.interface, samples)?;
         model.network = Network::Graph(int8);
         Ok(Some(float))
@@ -91,7 +94,8 @@ fn admit_uncalibrated(graph: &Graph, request: &mut Request, say: &dyn Fn(&str)) 
     Ok(())
 }
 
-/// Runs the board's check on the CPU, so that what quantising has cost is not blamed on a board.
+/// Runs the board's check of `int8` against `float` on the host's CPU.
+/// A loss from quantising then fails here, and is not blamed on a board.
 fn check_on_cpu(float: &Graph, int8: &Graph, interface: &Interface, samples: &[Sample]) -> Result<()> {
     let mut pipeline = judge::pipeline(int8, interface)?;
     let whole = pipeline.interface().clone();

@@ -10,8 +10,11 @@ use std::process::{Command, Stdio};
 use report::{Context, Kind, Progress, Result, error};
 use vision::catalog::cache;
 
+/// A tar of the runner's sources, which `build.rs` packs.
 const SOURCES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sources.tar"));
+/// The Python packages that hold the cross linker.
 const PACKAGES: [&str; 2] = ["ziglang==0.17.1", "cargo-zigbuild==0.24.1"];
+/// The folder in which a Python virtual environment keeps its programs.
 const SCRIPTS: &str = if cfg!(windows) { "Scripts" } else { "bin" };
 
 /// The path in the cache of the runner built from the embedded sources, whether or not it is built yet.
@@ -21,7 +24,8 @@ pub fn cached(arch: &str) -> Result<PathBuf> {
 
 /// A command for `program`, whose `PATH` starts with the tools that we installed.
 fn tool(program: &str) -> Result<Command> {
-    let (mut command, tools) = (Command::new(program), cache()?.join("cross").join(SCRIPTS));
+    let mut command = Command::new(program);
+    let tools = cache()?.join("cross").join(SCRIPTS);
     if tools.is_dir() {
         // Zig is a Python module, and on Windows an environment has no `python3`.
         command.env("CARGO_ZIGBUILD_PYTHON_PATH", tools.join("python"));
@@ -38,14 +42,14 @@ fn output_of(program: &str, arguments: &[&str]) -> Option<String> {
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
+/// Whether `cargo-zigbuild` and the Zig that it links with both run.
 fn has_linker() -> bool {
     output_of("cargo-zigbuild", &["zig", "cc", "--", "--version"]).is_some()
 }
 
-/// The Rust that can build for `arch`, or what is missing and the command that gets it.
+/// The version line of `rustc`, if Rust can build for `arch`. Otherwise the error says what to install.
 fn rust(arch: &str) -> Result<String> {
-    let Some(version) =
-        output_of("rustc", &["--version"]).filter(|_| output_of("cargo", &["--version"]).is_some())
+    let (Some(version), Some(_)) = (output_of("rustc", &["--version"]), output_of("cargo", &["--version"]))
     else {
         return Err(error!(Unavailable, "building the runner needs Rust")
             .hint("install it from https://rustup.rs, or give a prebuilt runner with `--runner`"));
@@ -69,6 +73,7 @@ pub fn toolchain(arch: &str) -> Result<String> {
     ))
 }
 
+/// Installs Zig and `cargo-zigbuild` with pip, into a Python virtual environment in the cache.
 fn install_linker(progress: &Progress) -> Result<()> {
     let folder = cache()?.join("cross");
     progress.step(format!("installing Zig and cargo-zigbuild into {}", folder.display()));
@@ -92,6 +97,7 @@ fn install_linker(progress: &Progress) -> Result<()> {
     })
 }
 
+/// A callback for [`run`] that ignores the tool's output.
 fn drop_line(_: &str) {}
 
 /// Runs a tool. `on_line` gets each line of its stderr, and an error ends with the last lines.
@@ -102,7 +108,8 @@ fn run(command: &mut Command, on_line: &mut dyn FnMut(&str)) -> Result<()> {
     let lines = BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n').map_while(Result::ok);
     let lines: Vec<String> =
         lines.map(|line| String::from_utf8_lossy(&line).into_owned()).inspect(|line| on_line(line)).collect();
-    let (status, last) = (child.wait()?, lines[lines.len().saturating_sub(15)..].join("\n  "));
+    let status = child.wait()?;
+    let last = lines[lines.len().saturating_sub(15)..].join("\n  ");
     if status.success() { Ok(()) } else { Err(error!(Failed, "`{name}` ended with {status}\n  {last}")) }
 }
 
@@ -110,7 +117,8 @@ fn run(command: &mut Command, on_line: &mut dyn FnMut(&str)) -> Result<()> {
 fn unpack(folder: &Path) -> Result<()> {
     let mut wanted = HashSet::from([folder.join("target")]);
     for entry in tar::Archive::new(SOURCES).entries()? {
-        let (mut entry, mut bytes) = (entry?, Vec::new());
+        let mut entry = entry?;
+        let mut bytes = Vec::new();
         let path = folder.join(entry.path()?);
         entry.read_to_end(&mut bytes)?;
         if !std::fs::read(&path).is_ok_and(|old| old == bytes) {
@@ -122,7 +130,8 @@ fn unpack(folder: &Path) -> Result<()> {
     prune(folder, &wanted)
 }
 
-/// Deletes what is not `wanted`. Cargo would trip over a crate or a module that an earlier jdeploy left.
+/// Deletes every file and folder below `folder` that neither is nor holds a `wanted` path.
+/// A crate or a module that an earlier jdeploy left there could break the build.
 fn prune(folder: &Path, wanted: &HashSet<PathBuf>) -> Result<()> {
     for entry in fs_err::read_dir(folder)? {
         let path = entry?.path();
@@ -142,7 +151,8 @@ fn prune(folder: &Path, wanted: &HashSet<PathBuf>) -> Result<()> {
 /// Builds the runner for `arch` into the cache.
 pub fn build(arch: &str, progress: &Progress) -> Result<PathBuf> {
     rust(arch)?;
-    let (result, folder) = (cached(arch)?, cache()?.join(concat!("build-", env!("CARGO_PKG_VERSION"))));
+    let result = cached(arch)?;
+    let folder = cache()?.join(concat!("build-", env!("CARGO_PKG_VERSION")));
     fs_err::create_dir_all(&folder)?;
     let lock: std::fs::File = fs_err::File::create(cache()?.join("build.lock"))?.into();
     if lock.try_lock().is_err() {

@@ -42,17 +42,20 @@ pub fn path(arch: &str, local: bool, progress: &Progress) -> Result<PathBuf> {
 
 /// The runners of one command. Each is found once, however many boards wait for it.
 pub struct Runners {
+    /// The runner that `--runner` names.
     named: Option<Runner>,
+    /// The runners found so far, by processor and by whether the board is this machine.
     found: Mutex<HashMap<(String, bool), Result<Runner>>>,
 }
 
-/// The runner at `path`. It is held once, however many entries of a fleet file use it.
+/// The runner at `path`. Each path is loaded once, so the entries of a fleet file share one copy.
 fn read(path: &Path) -> Result<Runner> {
     static READ: Mutex<BTreeMap<PathBuf, Result<Runner>>> = Mutex::new(BTreeMap::new());
     let mut read = report::locked(&READ);
     read.entry(path.to_owned()).or_insert_with(|| load(path)).clone()
 }
 
+/// Reads the runner at `path`, and takes its processor from the ELF header's `e_machine`, at byte 18.
 fn load(path: &Path) -> Result<Runner> {
     let bytes = fs_err::read(path)?;
     let arch = ARCHES
@@ -66,7 +69,7 @@ fn load(path: &Path) -> Result<Runner> {
 }
 
 impl Runners {
-    /// With `named`, that runner is the only one.
+    /// Reads the runner `named`, which then serves every board. Without one, runners are found or built on demand.
     pub fn new(named: Option<&Path>) -> Result<Self> {
         Ok(Self { named: named.map(read).transpose()?, found: Mutex::default() })
     }

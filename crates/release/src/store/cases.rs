@@ -10,14 +10,17 @@ use super::Release;
 use crate::manifest::{CheckFiles, StageFiles};
 
 impl Release {
+    /// Reads the release's .npy `file`, after checking it against the manifest.
     fn tensor(&self, file: &str) -> Result<Tensor> {
         self.check(file).and_then(|()| npy::read(&self.path(file)))
     }
 
+    /// Reads the tensors in the files `name(0)`, `name(1)` and so on, for as long as the release has them.
     fn tensors(&self, name: impl Fn(usize) -> String) -> Result<Vec<Tensor>> {
         self.manifest.series(name).iter().map(|file| self.tensor(file)).collect()
     }
 
+    /// Reads the check's input number `index`: a picture, or else a tensor for each of the network's inputs.
     fn sample(&self, index: usize) -> Result<Sample> {
         let Some(picture) = self.manifest.check_picture(index) else {
             return self.tensors(|input| CheckFiles(index).input(input)).map(Sample::Tensors);
@@ -31,7 +34,8 @@ impl Release {
         (0..self.manifest.checks).map(|index| self.sample(index)).collect()
     }
 
-    /// The cases of the stage with this number. Those of an unchecked release expect no output.
+    /// Each input of the check of the stage number `stage`, with the outputs that the host got for it.
+    /// An unchecked release has no such outputs.
     pub fn cases(&self, stage: usize) -> Result<Vec<Case>> {
         let files = StageFiles(stage);
         let case = |(index, &input)| {

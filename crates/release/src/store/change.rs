@@ -1,4 +1,7 @@
 //! Changes to the store, one at a time.
+//!
+//! A *blob* is a file stored under its hash. A *staged* release is put together, but has no number and is not live.
+//! A release is *whole* if all its files match its manifest.
 
 use std::collections::BTreeSet;
 use std::fs::{File, TryLockError};
@@ -30,7 +33,7 @@ impl Deref for Locked {
 }
 
 impl Store {
-    /// Creates the store if need be, and locks it. `waiting` is called first if that takes time.
+    /// Creates the store if need be, and locks it. If another process holds the lock, calls `waiting`, then waits.
     pub fn lock(&self, waiting: impl FnOnce()) -> Result<Locked> {
         self.check_format()?;
         ["blobs", "cache", "models"]
@@ -70,7 +73,7 @@ impl Locked {
         Ok(fs_err::rename(folder, &trash).and_then(|()| clear(&trash))?)
     }
 
-    /// Puts a release together from content that has arrived. No reader sees it yet.
+    /// Puts the release of `manifest` together in the folder `staged`, from the store's blobs. No reader sees it yet.
     pub fn stage(&self, manifest: &Manifest) -> Result<Release> {
         let folder = self.cleared_path("staged")?;
         fs_err::create_dir(&folder)?;
@@ -113,8 +116,8 @@ impl Locked {
         self.current_number(name).map_or(Vec::new(), |live| [vec![live], self.history(name, live)].concat())
     }
 
-    /// Goes back to the last whole release that was live before this one. So a release that was
-    /// once rolled back, or never went live, does not return.
+    /// Switches the model `name` to the last whole release that was live before the current one, and returns it.
+    /// A release that was once rolled back, or that never went live, is not chosen.
     pub fn rollback(&self, name: &str) -> Result<Release> {
         let live = self.live_number(name)?;
         let hashes = &mut Hashes::default();

@@ -1,4 +1,4 @@
-//! JSON files that show whether they are as they were written.
+//! JSON files with a checksum, which shows whether they are damaged.
 //!
 //! The last key, `sha256`, is the hash of the file without it. A reader that does not know that key
 //! ignores it.
@@ -13,7 +13,7 @@ fn pretty(object: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec_pretty(object).expect("a record is plain data")
 }
 
-/// The file for `record`, which must be a struct.
+/// The JSON of `record`, which must be a struct, with its checksum as the last key.
 pub(super) fn encode(record: &impl Serialize) -> Vec<u8> {
     let mut object = serde_json::to_value(record).expect("a record is plain data");
     object[KEY] = report::sha256(&pretty(&object)).into();
@@ -28,7 +28,10 @@ pub(super) fn decode<T: DeserializeOwned>(file: &[u8], last_key: Option<&str>) -
         Some(_) => encode(&object) == file,
         None => last_key.is_some() && object.keys().next_back().map(String::as_str) == last_key,
     };
-    serde_json::from_value(whole.then_some(Value::Object(object))?).ok()
+    if !whole {
+        return None;
+    }
+    serde_json::from_value(Value::Object(object)).ok()
 }
 
 #[cfg(test)]

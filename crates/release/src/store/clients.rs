@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::files::{replace, sync};
 use super::{Locked, Store};
 
-/// Each file's path in the store, and its text from `clients/`.
+/// Expands each `"folder in clients/" => "folder in the store": [names]` to (path in the store, text) pairs.
 macro_rules! files {
     ($($from:literal => $to:literal: [$($name:literal),+]),+) => {
         &[$($((concat!($to, $name), include_str!(concat!("../../../../clients/", $from, $name)))),+),+]
@@ -31,7 +31,7 @@ impl Store {
 }
 
 impl Locked {
-    /// Writes those of the files that are missing, damaged or of another version.
+    /// Writes each of [`FILES`] that is missing from the store, damaged or of another version.
     pub(super) fn publish_clients(&self) -> std::io::Result<()> {
         for (name, text) in FILES {
             let path = self.root.join(name);

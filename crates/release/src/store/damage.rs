@@ -1,4 +1,6 @@
 //! Finds the files of a store that are corrupt or were emptied by a power cut, and repairs them.
+//!
+//! A *blob* is a file stored under its hash, to which releases hold hard links.
 
 use std::collections::BTreeMap;
 use std::fs::Permissions;
@@ -13,6 +15,8 @@ use crate::inventory::{Deployed, Inventory, Kept, KeptStage};
 use crate::manifest::{Content, MANIFEST, RUNNER, StageRecord, Verdict};
 
 impl Store {
+    /// What `status` shows of the release `number` of the model `name`, with its damaged files.
+    /// Of a release whose manifest is damaged or of a later format, only the number is known.
     fn describe_release(&self, name: &str, number: u64, hashes: &mut Hashes) -> Kept {
         let release = match self.release(name, number) {
             Ok(release) => release,
@@ -146,7 +150,8 @@ impl Locked {
         Ok(mended)
     }
 
-    /// Deletes the releases of `name` that are past mending, other than the live one, and gives their numbers.
+    /// Deletes each release of `name` that has a damaged file, except the live one, and gives their numbers.
+    /// Call it after [`Self::mend`], which repairs what can be repaired.
     pub fn discard_damaged(&self, name: &str) -> Result<Vec<u64>> {
         let model = self.describe(name, &mut Hashes::default());
         let lost = model

@@ -8,7 +8,7 @@ use report::Result;
 
 use crate::manifest::Content;
 
-/// Writes a file so that it is either whole or as it was.
+/// Writes `bytes` to `path` atomically: after a power cut, the file has either its old or its new content.
 pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
     let partial = path.with_extension(format!("{}-0.partial", std::process::id()));
     let written = fs_err::write(&partial, bytes)
@@ -17,6 +17,7 @@ pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
     Ok(written.inspect_err(|_| drop(fs_err::remove_file(&partial)))?)
 }
 
+/// Flushes the file or folder at `path` to the disk.
 pub(super) fn sync(path: &Path) -> std::io::Result<()> {
     fs_err::File::open(path)?.sync_all()
 }
@@ -47,6 +48,7 @@ pub(super) fn replace(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<(
     clear(&next).and_then(|()| sync(folder))
 }
 
+/// The sorted names of the entries of `folder`; empty if it cannot be read.
 pub(super) fn names_in(folder: &Path) -> Vec<String> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
@@ -54,11 +56,12 @@ pub(super) fn names_in(folder: &Path) -> Vec<String> {
     names
 }
 
+/// Whether the file's owner may execute it.
 pub(super) fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.mode() & 0o100 != 0)
 }
 
-/// Whether the file at `path` is `content`.
+/// Whether the file at `path` has the size and the hash in `content`.
 pub fn holds(path: &Path, content: &Content) -> bool {
     Hashes::default().holds(path, content)
 }
@@ -74,7 +77,7 @@ impl Hashes {
         self.0.entry((file.dev(), file.ino())).or_insert_with(|| report::sha256_of_file(path).ok()).as_deref()
     }
 
-    /// Whether the file at `path` is `content`.
+    /// Whether the file at `path` has the size and the hash in `content`.
     pub(super) fn holds(&mut self, path: &Path, content: &Content) -> bool {
         path.metadata().is_ok_and(|file| file.len() == content.size) && self.of(path) == Some(&content.sha256)
     }

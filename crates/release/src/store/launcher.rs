@@ -15,9 +15,11 @@ use super::files::{Hashes, clear, is_executable, link_or_copy, names_in, replace
 use super::{Locked, Release, Store};
 use crate::manifest::RUNNER;
 
+/// The launcher script's path in the store.
 const SCRIPT: &str = "bin/jrun";
-/// A link to the runner of the last push, which lies beside it under its hash.
+/// The path of a link to the last push's runner. That runner is in the same folder, named by its hash.
 const RUNNER_LINK: &str = "libexec/jrun";
+/// The start of every launcher script, by which we recognise our own.
 const HEADING: &str = "#!/bin/sh\n# Starts the jrun that `jdeploy push` brought. A push writes this file.\n";
 
 /// The launcher script for the runner at the shell expression `word`.
@@ -34,11 +36,12 @@ exit 1
     )
 }
 
-/// The store's own script finds the runner from its own place, so that a store can be moved.
+/// The text of the store's own launcher. It finds the runner relative to itself, so that a store can be moved.
 fn store_script() -> String {
     script(&format!("$(readlink -f \"$0\") && jrun=${{jrun%/{SCRIPT}}}/{RUNNER_LINK}"))
 }
 
+/// Whether `path` is an executable file that holds exactly `text`.
 fn has_text(path: &Path, text: &str) -> bool {
     is_executable(path) && std::fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes())
 }
@@ -62,13 +65,16 @@ fn starts(program: &Path) -> bool {
 }
 
 impl Store {
+    /// The path of the store's own launcher script.
     fn script(&self) -> PathBuf {
         self.root.join(SCRIPT)
     }
 
-    /// The place and the text of the script on `PATH`, unless a `jrun` of the user's own is there.
+    /// The path and the text for the launcher script on `PATH`.
+    /// `None` if this store puts none there, or if a `jrun` of the user's own is at that path.
     fn script_on_path(&self) -> Option<(&Path, String)> {
         let path = self.on_path.as_deref()?;
+        // A file that is only a part of the heading is our script, cut short by a power cut.
         let is_ours =
             |bytes: Vec<u8>| bytes.starts_with(HEADING.as_bytes()) || HEADING.as_bytes().starts_with(&bytes);
         let ours = match path.read_link() {
@@ -88,6 +94,7 @@ impl Store {
         }
     }
 
+    /// Whether [`RUNNER_LINK`] leads to an executable file whose name is its own hash.
     fn has_whole_runner(&self, hashes: &mut Hashes) -> bool {
         let link = self.root.join(RUNNER_LINK);
         let named = link.read_link().ok();
@@ -102,7 +109,7 @@ impl Store {
         if has_text(&script, &store_script()) {
             damaged.extend((!self.has_whole_runner(hashes)).then(|| RUNNER_LINK.to_owned()));
         } else {
-            // Earlier versions put the runner itself here.
+            // Earlier versions put the runner itself at the script's path. That is no damage, as long as it starts.
             let is_script = std::fs::read(&script).is_ok_and(|bytes| bytes.starts_with(b"#"));
             let is_earlier = !(is_script && self.root.join(RUNNER_LINK).is_symlink()) && starts(&script);
             damaged.extend((!is_earlier).then(|| SCRIPT.to_owned()));

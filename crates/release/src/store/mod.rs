@@ -2,6 +2,9 @@
 //!
 //! Files are written and synced under another name, then renamed. Readers take no lock. Nothing
 //! depends on the clock, which on a Jetson may read 1970.
+//!
+//! `blobs/HASH` holds each file once. `models/NAME/NUMBER/` is one release, made of hard links to blobs.
+//! The link `models/NAME/current` leads to the *live* release, which is the one that answers.
 
 mod cases;
 mod change;
@@ -35,7 +38,7 @@ const FORMAT_FILE: &str = "format";
 #[derive(Clone, Debug)]
 pub struct Store {
     root: PathBuf,
-    /// Where to put a `jrun` for `PATH`.
+    /// Where to put a launcher script on the user's `PATH`; `None` for a store outside the default place.
     on_path: Option<PathBuf>,
     temporary: bool,
 }
@@ -65,7 +68,7 @@ impl Store {
         Self { temporary: true, ..Self::at(root) }
     }
 
-    /// Whether it is one for a self-test.
+    /// Whether this store is a temporary one for a self-test.
     pub fn is_temporary(&self) -> bool {
         self.temporary
     }
@@ -89,23 +92,26 @@ impl Store {
     /// The folder for the socket, the locks and the log of a model's running runner.
     /// For a read-only store it is under `/run/user`, where clients look if the store has no live socket.
     pub fn run_folder(&self, name: &str) -> PathBuf {
-        match self.root.metadata().ok().filter(|_| self.is_read_only()) {
-            Some(store) => {
+        match self.root.metadata() {
+            Ok(store) if self.is_read_only() => {
                 let user = rustix::process::getuid().as_raw();
                 Path::new(&format!("/run/user/{user}/jrun/{}-{}", store.dev(), store.ino())).join(name)
             }
-            None => self.root.join("run").join(name),
+            _ => self.root.join("run").join(name),
         }
     }
 
+    /// The path at which the store keeps the file with the hash in `content`.
     fn blob(&self, content: &Content) -> PathBuf {
         self.root.join("blobs").join(&content.sha256)
     }
 
+    /// The folder of the model `name`.
     fn model(&self, name: &str) -> PathBuf {
         self.root.join("models").join(name)
     }
 
+    /// The folder of the release `number` of the model `name`.
     fn folder(&self, name: &str, number: u64) -> PathBuf {
         self.model(name).join(number.to_string())
     }
@@ -126,7 +132,7 @@ impl Store {
         named && (self.current_link(name).is_symlink() || !self.numbers(name).is_empty())
     }
 
-    /// The number of a model's live release.
+    /// The number of a model's live release; `None` if there is no such model, or its `current` link is damaged.
     pub fn current_number(&self, name: &str) -> Option<u64> {
         crate::manifest::check_name(name).ok()?;
         let number = self.current_link(name).read_link().ok()?.to_str()?.parse().ok()?;
@@ -141,6 +147,7 @@ impl Store {
         numbers
     }
 
+    /// Opens the release `number` of the model `name`.
     fn release(&self, name: &str, number: u64) -> Result<Release> {
         Release::open(&self.folder(name, number))
     }
@@ -165,7 +172,7 @@ impl Store {
     /// Fails unless it has a model of this name.
     pub fn expect(&self, name: &str) -> Result<()> {
         let absent = || error!(Input, "no model `{name}` is deployed").hint(self.deployed_models_hint());
-        self.has(name).then_some(()).ok_or_else(absent)
+        if self.has(name) { Ok(()) } else { Err(absent()) }
     }
 
     /// The number of a model's live release, or why there is none.
@@ -194,6 +201,7 @@ impl Store {
     /// If no model has that task, a pipeline counts whose first stage has it.
     /// `flag` is the option that the error suggests for naming a model.
     pub fn only(&self, task: Option<Task>, flag: &str) -> Result<String> {
+        // A model whose live release cannot be read is kept as a candidate, since its task is unknown.
         let models_where = |fits: fn(&Manifest, &str) -> bool| -> Vec<String> {
             let is_for = |name: &String, task: Task| {
                 self.current(name).map_or(true, |release| fits(&release.manifest, task.name))
@@ -223,6 +231,7 @@ impl Store {
         text.strip_suffix('\n')?.parse().ok().filter(|&format| format > 0)
     }
 
+    /// Fails if a later version has written the store in a format that this one cannot read.
     fn check_format(&self) -> Result<()> {
         let known = FORMAT;
         let Some(found) = self.format().filter(|&found| found > known) else { return Ok(()) };

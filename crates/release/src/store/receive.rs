@@ -1,4 +1,6 @@
 //! Content on its way into the store: only what is missing, verified by hash, and resumable.
+//!
+//! Each file is kept as a *blob*, named by its hash.
 
 use std::fs::Permissions;
 use std::io::Read;
@@ -32,7 +34,8 @@ impl Store {
         Ok(())
     }
 
-    /// The files of `manifest` that are not here. `runner` is a file that may be its runner.
+    /// The files of `manifest` that the store lacks, each with the number of its bytes that have arrived already.
+    /// The release's runner is not asked for if the local file `runner` has the right hash.
     pub fn wanted(&self, manifest: &Manifest, runner: &Path) -> Wanted {
         let missing = manifest.files.iter().filter(|(name, content)| {
             !(holds(&self.blob(content), content) || *name == RUNNER && holds(runner, content))
@@ -155,7 +158,8 @@ impl Locked {
     }
 }
 
-/// Whether `name` is one that the cache gives to an engine or plan of one of this release's networks.
+/// Whether `name` is a plain cache file name for an engine or plan of one of this release's networks.
+/// Such a name starts with the first 24 digits of the network's hash.
 fn is_engine_of(name: &str, manifest: &Manifest) -> bool {
     manifest.graph_hashes().iter().any(|hash| name.starts_with(&hash[..24]))
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))

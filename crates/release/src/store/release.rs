@@ -1,4 +1,8 @@
-//! One release's folder: its files, its seal and its verdict.
+//! One release's folder: its files, its seal and its verdicts.
+//!
+//! The *seal* holds the manifest's hash and the rollback history.
+//! A *verdict* records the backend on which one stage passed its check on this board.
+//! A file is *whole* if it is not damaged.
 
 use std::path::{Path, PathBuf};
 
@@ -43,7 +47,7 @@ impl Seal {
         checksum::decode(&std::fs::read(folder.join(SEAL)).ok()?, None)
     }
 
-    /// Seals the release in `folder`.
+    /// Writes the seal of the release in `folder`, and its [`PREVIOUS`], which is 0 if `history` is empty.
     pub fn write(folder: &Path, history: Vec<u64>) -> Result<()> {
         write_whole(&folder.join(PREVIOUS), history.first().unwrap_or(&0).to_string().as_bytes())?;
         let manifest = report::sha256(&fs_err::read(folder.join(MANIFEST))?);
@@ -56,6 +60,7 @@ pub(super) fn previous(folder: &Path) -> Option<u64> {
     std::fs::read_to_string(folder.join(PREVIOUS)).ok()?.trim().parse().ok()
 }
 
+/// The error for a damaged `file` in the release `number` of the model `name`.
 fn damaged(file: &str, name: &str, number: u64) -> Error {
     error!(Failed, "`{file}` of `{name}` release {number} is damaged").hint(REPAIR_HINT)
 }
@@ -70,9 +75,11 @@ impl Release {
             Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => return Err(cause.into()),
             other => other.map_err(|_| damaged())?,
         };
+        // Whether the manifest has the hash in the seal; `None` if there is no whole seal.
         let sealed = Seal::read(folder).map(|seal| seal.manifest == report::sha256(&bytes));
         match (Manifest::parse(&bytes), sealed) {
             (Ok(manifest), None | Some(true)) => Ok(Self { folder: folder.to_owned(), number, manifest }),
+            // The manifest is intact and still cannot be read, so a later version wrote it.
             (Err(later), Some(true)) => Err(Error { kind: Kind::Unsupported, ..later }),
             (Err(later), None) if later.kind == Kind::Unsupported => Err(later),
             _ => Err(damaged()),
@@ -109,6 +116,7 @@ impl Release {
         write_whole(&self.path(PROVENANCE), &checksum::encode(&record))
     }
 
+    /// Whether `file` has the size and the hash that the manifest lists. The runner must also be executable.
     pub(super) fn is_whole(&self, file: &str, hashes: &mut Hashes) -> bool {
         let path = self.path(file);
         self.manifest.files.get(file).is_some_and(|content| hashes.holds(&path, content))
@@ -128,7 +136,8 @@ impl Release {
         self.manifest.files.keys().filter(|file| !self.is_whole(file, hashes)).cloned().collect()
     }
 
-    /// The damaged files among those that the board wrote itself. The release answers without them.
+    /// The damaged files among those that the board wrote itself: the verdicts, the seal and [`PREVIOUS`].
+    /// The release can still answer without them.
     pub(super) fn damaged_records(&self) -> Vec<String> {
         let lost = self.verdicts().into_iter().enumerate().filter(|(_, verdict)| verdict.is_none());
         let mut files: Vec<String> = lost.map(|(stage, _)| StageFiles(stage).verdict()).collect();
@@ -145,7 +154,7 @@ impl Release {
 }
 
 impl Verdict {
-    /// The verdict at `path`, if there is a whole one.
+    /// The verdict at `path`, if there is a whole one. One with no checksum must end with the key `passed_over`.
     pub fn read(path: &Path) -> Option<Self> {
         checksum::decode(&std::fs::read(path).ok()?, Some("passed_over"))
     }
