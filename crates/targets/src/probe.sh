@@ -3,9 +3,13 @@
 # Every fork is slow on a small board, so built-ins do what they can and the reader does the rest.
 (
     set +efu
+    # Starts the section $1, with the optional value $2.
     fact() { printf '\n@@ %s\n%s\n' "$1" "${2-}"; }
+    # Prints the file $1.
     show() { while IFS= read -r line || [ -n "$line" ]; do printf '%s\n' "$line"; done <"$1"; }
+    # Sets $line to the first line of the file $1.
     first() { line= && read -r line <"$1"; }
+    # Prints the file $2 as the section $1.
     file() { fact "$1" && [ -r "$2" ] && show "$2"; }
 
     fact home "$HOME"

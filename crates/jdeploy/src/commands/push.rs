@@ -180,7 +180,7 @@ impl Push {
     /// Prepares the release for a board whose live release is `live`, or takes it from the cache `releases`.
     /// Boards share one release if their stated settings are equal after inheriting.
     fn prepare_once(&self, shared: &Shared, live: &Live, releases: &Releases) -> Result<Arc<Prepared>> {
-        let inherited = live.stated.as_ref().filter(|_| !self.replace);
+        let inherited = if self.replace { None } else { live.stated.as_ref() };
         let inherit = |model: &mut vision::Spec| {
             inherited.map_or(Ok(()), |inherited| model.inherit(inherited)).and_then(|()| model.stated())
         };
