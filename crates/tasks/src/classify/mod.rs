@@ -156,6 +156,7 @@ impl Answer for Ranking {
     }
 }
 
+/// The decoder of a classifier, which ranks the classes by the scores in the first output.
 struct Classifier(Recipe);
 
 impl Decoder for Classifier {
@@ -165,6 +166,7 @@ impl Decoder for Classifier {
         Ok(Box::new(Ranking { best: top(&self.0, &scores, asked.max(DEFAULT_TOP))?, asked, scores }))
     }
 
+    /// The preprocessing, how the first output is read, and the names and colours of any classes.
     fn recipe(&self) -> Option<&Recipe> {
         Some(&self.0)
     }

@@ -174,6 +174,7 @@ impl Answer for DepthMap {
     }
 }
 
+/// The decoder of a depth model, which maps the first output back onto the picture's pixels.
 struct Depth(Recipe);
 
 impl Decoder for Depth {
@@ -188,6 +189,7 @@ impl Decoder for Depth {
         Ok(Box::new(map))
     }
 
+    /// The preprocessing, how the first output is read, and the names and colours of any classes.
     fn recipe(&self) -> Option<&Recipe> {
         Some(&self.0)
     }

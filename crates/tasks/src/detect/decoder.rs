@@ -24,6 +24,7 @@ impl Decoder for Detector {
         if self.gives_a_map { 1 } else { self.outputs.count() }
     }
 
+    /// The preprocessing, how the first output is read, and the names and colours of any classes.
     fn recipe(&self) -> Option<&Recipe> {
         Some(&self.recipe)
     }

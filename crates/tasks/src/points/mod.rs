@@ -238,6 +238,7 @@ impl Decoder for Locator {
         }
     }
 
+    /// The preprocessing, how the first output is read, and the names and colours of any classes.
     fn recipe(&self) -> Option<&Recipe> {
         Some(&self.recipe)
     }

@@ -168,6 +168,7 @@ impl Answer for Segmented {
     }
 }
 
+/// The decoder of a segmentation model, which gives each pixel of the picture a class.
 struct Segmenter(Arc<Recipe>);
 
 impl Segmenter {
@@ -186,6 +187,7 @@ impl Decoder for Segmenter {
         Ok(answer)
     }
 
+    /// The preprocessing, how the first output is read, and the names and colours of any classes.
     fn recipe(&self) -> Option<&Recipe> {
         Some(&self.0)
     }

@@ -200,6 +200,7 @@ impl Decoder for Reader {
         Ok(self.text(self.best_of(&outputs[0].data)))
     }
 
+    /// The preprocessing, how the first output is read, and the names and colours of any classes.
     fn recipe(&self) -> Option<&Recipe> {
         Some(&self.recipe)
     }
