@@ -1,4 +1,7 @@
-"""Exports a folder of transformers', with the library's own classes and never the folder's code."""
+"""Exports a model that `transformers` saved, with the library's own classes and never the folder's code.
+
+A *processor* is the library's image processor, which resizes and normalises a picture for the model.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +51,7 @@ class Task:
 
 @dataclass
 class Geometry:
-    """The export's input, and how it differs from what the processor makes."""
+    """The fixed size of the exported model's input, and how a picture is fitted to it."""
 
     width: int
     height: int
@@ -146,6 +149,8 @@ def segmenter(model: Any, processor: Any) -> Task:
 
 
 def depth_estimator(model: Any, processor: Any) -> Task:
+    """The task of a model that gives each pixel a depth."""
+
     def answer(inputs: Any, size: tuple[int, int]) -> dict[str, Any]:
         return {
             "depth": processor.post_process_depth_estimation(model(**inputs), [size])[0]["predicted_depth"]
@@ -231,10 +236,13 @@ def task_of(model: Any, processor: Any, job: Job) -> Task:
 
 
 def padded_geometry(processor: Any, size: list[int] | None) -> Geometry:
-    """An input that holds whatever DETR's processor makes, or else one of the user's `size`."""
+    """The input size for a DETR: the user's `size`, or else one that fits any picture the processor resizes.
+
+    Clears the `processor`'s padded size, and makes it fit pictures within `size` if that is given.
+    """
     card = {"fit": "letterbox", "anchor": "top-left", "fill": padded_detr.BAR_LEVEL}
     bounds = dict(processor.size)
-    # The bars are the runner's to add.
+    # The runner pads the picture with grey bars, so the processor must not pad it.
     processor.pad_size = None
     if not size and bounds.get("longest_edge"):
         card["shorter_side"] = bounds["shortest_edge"]
@@ -247,7 +255,7 @@ def padded_geometry(processor: Any, size: list[int] | None) -> Geometry:
 
 
 def geometry_of(model: Any, processor: Any, size: list[int] | None) -> Geometry:
-    """The export's input. Sets the `processor` to the user's `size`."""
+    """Chooses the export's input size. Makes the `processor` resize to the user's `size`, if given."""
     if model.config.model_type in padded_detr.MODEL_TYPES:
         return padded_geometry(processor, size)
 
