@@ -66,8 +66,7 @@ class _Field(Generic[T]):
 def take_array(reply: Reply, name: str) -> Any:
     """Removes the array `name` from `reply` and returns it; None if the reply has none.
 
-    It must leave `reply`, since an answer keeps its reply and a view of shared memory cannot be
-    pickled.
+    It must leave `reply`, since an answer keeps its reply and a view of shared memory cannot be pickled.
     """
     return shaped(*reply.arrays.pop(name)[0]) if name in reply.arrays else None
 

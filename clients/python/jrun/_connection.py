@@ -136,10 +136,7 @@ class Connection:
         self._memories = {}
 
     def greet(self, deadline: float) -> None:
-        """Makes a harmless call, to be sure that the runner has accepted the connection and is not
-
-        exiting.
-        """
+        """Makes a harmless call, to be sure that the runner accepted the connection and is not exiting."""
         self.call({"call": "describe"}, [], deadline)
 
     def call(self, fields: _arrays.Fields, parts: Sequence[_arrays.Part], deadline: float) -> Reply:

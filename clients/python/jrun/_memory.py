@@ -87,10 +87,7 @@ class Memory:
 
 
 def _before_fork() -> None:
-    """Makes each kept memory private, so that parent and child do not see each other's writes to an
-
-    answer.
-    """
+    """Makes each kept memory private, so that parent and child do not share their writes to an answer."""
     _lock.acquire()
     for keeper in [reference() for reference in _keepers]:
         if keeper is not None:

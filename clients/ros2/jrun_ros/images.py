@@ -19,10 +19,7 @@ ENCODINGS = {"B": "mono8", "H": "mono16", "f": "32FC1"}
 
 
 def frame_of(message: Any) -> Tuple[Any, Dict[str, Any]]:
-    """The data of an `Image` or a `CompressedImage`, and the keyword arguments that `predict` needs for
-
-    it.
-    """
+    """The data of an `Image` or a `CompressedImage`, and the keyword arguments that `predict` needs."""
     if not hasattr(message, "encoding"):
         return message.data, {}
     if message.encoding not in FORMATS:

@@ -79,11 +79,9 @@ class Answerer:
         self.release = model["release"]
 
     def match_publishers(self) -> None:
-        """Subscribes again if the publishers' message type or reliability has changed, and warns of
+        """Subscribes again if the publishers' message type or reliability has changed. Warns of silence.
 
-        silence.
-        A reliable subscriber gets nothing from a best-effort publisher, and best effort loses large
-        frames.
+        A reliable subscriber gets nothing from a best-effort publisher, and best effort loses large frames.
         So the subscription is reliable exactly when all publishers are.
         """
         sources = self.node.get_publishers_info_by_topic(self.topic)
