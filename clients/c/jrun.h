@@ -86,7 +86,8 @@ typedef struct {
   size_t stage_count;
 } jrun_detection;
 
-/* What a model, a pipeline or one of its stages made of a frame. The fields of other tasks are zero. */
+/* What a model, a pipeline or one of its stages made of a frame. The fields of other tasks are zero.
+ * An empty list is NULL. */
 struct jrun_answer {
   const char *task; /* "classify", "segment", "detect", "depth", "embed", "text", "points", "raw" or "pipeline" */
   int64_t release;
@@ -524,6 +525,9 @@ static inline void jrun_fill_(jrun_answer *answer, const char *reply, const unsi
     answer->settled = tally[1] != 0;
   }
   jrun_read_objects_(answer, reply, base);
+  if (answer->class_count == 0) answer->classes = NULL;
+  if (answer->detection_count == 0) answer->detections = NULL;
+  if (answer->output_count == 0) answer->outputs = NULL;
   jrun_read_stages_(answer, reply, base, room);
 }
 

@@ -50,6 +50,8 @@ static void dump(const jrun_answer *answer) {
   print_array(&answer->mask, &comma);
   print_array(&answer->depth, &comma);
   print_array(&answer->embedding, &comma);
+  assert(!answer->outputs == !answer->output_count);
+  assert(!answer->classes == !answer->class_count && !answer->detections == !answer->detection_count);
   for (size_t at = 0; at < answer->output_count; at++) print_array(&answer->outputs[at], &comma);
   printf("]}\n");
 }

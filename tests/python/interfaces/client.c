@@ -55,7 +55,7 @@ int main(int count, char **words) {
   print_shape("depth", &answer->depth);
   print_shape("embedding", &answer->embedding);
   print_shape("overlay", &answer->overlay);
-  print_shape("outputs", answer->output_count ? answer->outputs : NULL);
+  print_shape("outputs", answer->output_count > 0 ? answer->outputs : NULL);
   printf("}\n");
   jrun_free(answer);
   jrun_close(session);
