@@ -151,10 +151,10 @@ impl Prediction {
 
     /// The content of one of its files. Only the overlay needs the `picture`.
     #[doc(hidden)]
-    pub fn file(&self, file: &File, picture: Option<&Picture>) -> Result<Vec<u8>> {
+    pub fn file(&self, file: &File, picture: Option<Picture>) -> Result<Vec<u8>> {
         let source = file.stage.as_ref().and_then(|name| self.stage(name)).unwrap_or(self);
         match picture.filter(|_| file.kind == OVERLAY) {
-            Some(picture) => self.overlay(picture.clone()).png(),
+            Some(picture) => self.overlay(picture).png(),
             None => source.answer.file(file.index),
         }
     }

@@ -60,7 +60,7 @@ fn draw_mask(canvas: &mut Canvas, mask: &InstanceMask, color: Color) {
     let width = (right + 1).min(size.width) - left;
     let height = (bottom + 1).min(size.height) - top;
     // Each run is marked at its two ends, and an XOR pass down the rows fills it in. That walks memory in order.
-    let mut ids = vec![0_u16; width * (height + 1)];
+    let mut ids = vec![0_u8; width * (height + 1)];
     for (x, rows) in mask.columns() {
         for y in [rows.start, rows.end] {
             ids[(y - top) * width + x - left] ^= 1;

@@ -153,6 +153,11 @@ impl Mask {
             .map(move |id| usize::from(id[0]) | if wide { usize::from(id[1]) << 8 } else { 0 })
     }
 
+    /// Each pixel's class, if that takes one byte.
+    pub(super) fn narrow_ids(&self) -> Option<&[u8]> {
+        if self.wide { None } else { Some(&self.bytes) }
+    }
+
     pub(super) fn array(&self) -> Array<'_> {
         let element = if self.wide { Element::Uint16 } else { Element::Uint8 };
         Array::new("mask", element, &[self.size.height, self.size.width], &self.bytes)

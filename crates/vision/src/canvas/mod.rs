@@ -3,6 +3,8 @@
 mod font;
 mod label;
 mod legend;
+mod paint;
+mod regions;
 mod shapes;
 
 use crate::Picture;

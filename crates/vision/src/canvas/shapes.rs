@@ -1,22 +1,8 @@
-//! Rectangles, smooth lines and discs, polygons, and maps of regions.
+//! Rectangles, smooth lines and discs, and polygons.
 
-use super::{Canvas, Point, Rect, mix};
+use super::paint::Paint;
+use super::{Canvas, Point, Rect};
 use crate::labels::Color;
-
-/// The pixels that are blended in one step, which lets the compiler use vector instructions.
-const BLOCK: usize = 16;
-
-fn fill_span(span: &mut [[u8; 3]], [red, green, blue, opacity]: Color) {
-    if opacity == 255 {
-        return span.fill([red, green, blue]);
-    }
-    let tints = [[red, green, blue]; BLOCK];
-    for block in span.as_flattened_mut().chunks_mut(3 * BLOCK) {
-        for (level, &tint) in block.iter_mut().zip(tints.as_flattened()) {
-            *level = mix(*level, tint, opacity);
-        }
-    }
-}
 
 impl Canvas {
     /// Blends `color` into the box with this left, top, right and bottom.
@@ -25,8 +11,9 @@ impl Canvas {
     }
 
     pub(super) fn fill_rect(&mut self, rect: Rect, color: Color) {
+        let paint = Paint::new(color);
         for y in rect.top.max(0)..rect.bottom.min(self.frame().bottom) {
-            fill_span(self.span(y, rect.left, rect.right), color);
+            paint.fill(self.span(y, rect.left, rect.right));
         }
     }
 
@@ -35,8 +22,9 @@ impl Canvas {
         let radius = self.font_size / 5;
         let inner = rect.grown(-radius);
         self.fill_rect(Rect { top: inner.top, bottom: inner.bottom, ..rect }, color);
+        let paint = Paint::new(color);
         for y in (rect.top..inner.top).chain(inner.bottom..rect.bottom) {
-            fill_span(self.span(y, inner.left, inner.right), color);
+            paint.fill(self.span(y, inner.left, inner.right));
             let beyond = |at: i32, low: i32, high: i32| (low - at).max(at + 1 - high) as f32 - 0.5;
             let down = beyond(y, inner.top, inner.bottom);
             for corner in [[rect.left, inner.left], [inner.right, rect.right]] {
@@ -104,6 +92,7 @@ impl Canvas {
 
     /// Blends `color` into the inside of a polygon.
     pub fn fill_polygon(&mut self, corners: &[Point], color: Color) {
+        let paint = Paint::new(color);
         let mut crossings = Vec::new();
         for y in 0..self.frame().bottom {
             let middle = y as f32 + 0.5;
@@ -114,43 +103,7 @@ impl Canvas {
             crossings.extend(crossed.map(|side| column(side).round() as i32));
             crossings.sort_unstable();
             for &[left, right] in crossings.as_chunks().0 {
-                fill_span(self.span(y, left, right), color);
-            }
-        }
-    }
-
-    /// Tints each region of a map in the colour of its ID, and outlines it in that colour at full opacity.
-    ///
-    /// `ids` has rows of `width`, and its first pixel lies at `corner`. An ID with no colour is left alone.
-    pub fn regions(&mut self, corner: [usize; 2], width: usize, ids: &[u16], colors: &[Color]) {
-        // A pixel is part of the outline if another region is this near.
-        let reach = (self.stroke() as usize).div_ceil(2);
-        let [left, top] = corner.map(|at| at as i32);
-        let row = |y: usize| &ids[y * width..][..width];
-        let height = ids.len() / width.max(1);
-        for y in 0..height {
-            let [above, current, below] = [y.saturating_sub(reach), y, (y + reach).min(height - 1)].map(row);
-            let pixels = self.span(top + y as i32, left, left + width as i32);
-            let mut start = 0;
-            for run in current[..pixels.len()].chunk_by(u16::eq) {
-                let columns = start..start + run.len();
-                start = columns.end;
-                let id = run[0];
-                let Some(&color @ [red, green, blue, 1..=255]) = colors.get(usize::from(id)) else {
-                    continue;
-                };
-                fill_span(&mut pixels[columns.clone()], color);
-                for x in columns {
-                    let around = [
-                        above[x],
-                        below[x],
-                        current[x.saturating_sub(reach)],
-                        current[(x + reach).min(width - 1)],
-                    ];
-                    if around != [id; 4] {
-                        pixels[x] = [red, green, blue];
-                    }
-                }
+                paint.fill(self.span(y, left, right));
             }
         }
     }

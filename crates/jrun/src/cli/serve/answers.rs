@@ -7,6 +7,7 @@ use hyper::header::HeaderValue;
 use pipeline::PipelineInterface;
 use report::{Result, error};
 use serde_json::Value;
+use tasks::files::OVERLAY;
 use tasks::parameters::Parameters;
 use tasks::{Input, Prediction, Sample, Task};
 use vision::Picture;
@@ -84,17 +85,15 @@ pub fn answer(app: &App, order: &Order, body: &[u8]) -> Result<Response, Refusal
     if let Some(fault) = prediction.fault() {
         return Err(failed(fault.clone()));
     }
-    let picture = sample.into_picture();
+    let mut picture = sample.into_picture();
     let json = |found: Value| reply::json(&worker.stamp.between(Value::Null, found));
     let mut response = match &order.form {
         Form::Json => json(prediction.json()),
         Form::JsonWithFiles => {
             let mut found = prediction.json();
             for file in files {
-                file.record(
-                    &mut found,
-                    data_url(file.kind.media_type, &prediction.file(&file, picture.as_ref())?),
-                );
+                let bytes = prediction.file(&file, picture.take_if(|_| file.kind == OVERLAY))?;
+                file.record(&mut found, data_url(file.kind.media_type, &bytes));
             }
             json(found)
         }
@@ -103,7 +102,7 @@ pub fn answer(app: &App, order: &Order, body: &[u8]) -> Result<Response, Refusal
             let file = file.ok_or_else(|| {
                 Refusal(StatusCode::NOT_FOUND, error!(Input, "the model has no output {name}"))
             })?;
-            reply::bytes(file.kind.media_type, prediction.file(&file, picture.as_ref())?)
+            reply::bytes(file.kind.media_type, prediction.file(&file, picture)?)
         }
         Form::View => {
             let jpeg = picture.map(|picture| prediction.draw(picture, false).finish().jpeg()).transpose()?;
