@@ -49,8 +49,10 @@ impl Precision {
 
     /// Whether `output` shows a numerical failure, given that the inputs were finite.
     /// NaN always does. Infinity does in 16-bit floats, where it is probably an overflow.
+    // This crate is compiled for size, so the loop is vectorised only in a caller.
+    #[inline]
     pub fn shows_numerical_failure(self, output: &Tensor) -> bool {
-        output.data.iter().any(|x| x.is_nan() || self.is_half() && x.is_infinite())
+        if self.is_half() { output.any(|x| !x.is_finite()) } else { output.any(f32::is_nan) }
     }
 }
 

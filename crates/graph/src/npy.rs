@@ -99,6 +99,12 @@ pub fn encode(tensor: &Tensor, element: Element) -> Vec<u8> {
     [MAGIC, &[1, 0], &len, header.as_bytes(), &element.encode(&tensor.data)].concat()
 }
 
+/// The bytes of a `.npy` file of 32-bit floats. It copies them only once, which matters for a large map.
+pub fn encode_floats(shape: &[usize], values: &[f32]) -> Vec<u8> {
+    let header = encode(&Tensor { shape: shape.to_vec(), data: Vec::new() }, Element::Float32);
+    [&header, bytemuck::cast_slice(values)].concat()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

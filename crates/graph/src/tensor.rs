@@ -18,6 +18,15 @@ pub struct Tensor<T = f32> {
     pub data: Vec<T>,
 }
 
+impl Tensor {
+    /// Whether `test` holds for any number.
+    /// It tests a block at a time with no early exit, which lets the compiler use vector instructions.
+    #[inline]
+    pub fn any(&self, test: impl Fn(f32) -> bool) -> bool {
+        self.data.chunks(1024).any(|block| block.iter().fold(false, |found, &x| found | test(x)))
+    }
+}
+
 impl<T> Tensor<T> {
     /// A tensor of the given elements.
     ///
@@ -129,7 +138,11 @@ impl Element {
     /// Reads little-endian elements of any type as floats.
     pub fn floats(self, bytes: &[u8]) -> Vec<f32> {
         match self {
-            Self::Float32 => decode(bytes, f32::from_le_bytes),
+            Self::Float32 => {
+                let mut values = vec![0.0; bytes.len() / 4];
+                bytemuck::cast_slice_mut(&mut values).copy_from_slice(bytes.as_chunks::<4>().0);
+                values
+            }
             Self::Float16 => decode(bytes, |b| half::f16::from_le_bytes(b).to_f32()),
             Self::Float64 => decode(bytes, |b| f64::from_le_bytes(b) as f32),
             _ => self.integers(bytes).into_iter().map(|n| n as f32).collect(),
@@ -151,11 +164,13 @@ impl Element {
 
     /// Writes floats as little-endian elements of this type.
     pub fn encode(self, values: &[f32]) -> Vec<u8> {
+        if self == Self::Float32 {
+            return bytemuck::cast_slice(values).to_vec();
+        }
         let size = self.size();
         let mut bytes = vec![0; values.len() * size];
         for (slot, &x) in bytes.chunks_exact_mut(size).zip(values) {
             match self {
-                Self::Float32 => slot.copy_from_slice(&x.to_le_bytes()),
                 Self::Float16 => slot.copy_from_slice(&half::f16::from_f32(x).to_le_bytes()),
                 Self::Float64 => slot.copy_from_slice(&f64::from(x).to_le_bytes()),
                 _ => slot.copy_from_slice(&(x as i64).to_le_bytes()[..size]),

@@ -28,7 +28,7 @@ impl Input<'_> {
     pub fn is_finite(&self) -> bool {
         match self {
             Self::Frame(_) | Self::Pair(_) => true,
-            Self::Tensors(tensors) => tensors.iter().flat_map(|tensor| &tensor.data).all(|x| x.is_finite()),
+            Self::Tensors(tensors) => !tensors.iter().any(|tensor| tensor.any(|x| !x.is_finite())),
         }
     }
 }

@@ -24,6 +24,7 @@ mod moment;
 pub mod parameters;
 pub mod points;
 mod prediction;
+mod range;
 pub mod raw;
 mod recipe;
 mod roles;

@@ -260,7 +260,7 @@ impl Interface {
     /// The answer in the network's `outputs`, decoded on the CPU.
     pub fn decode(&self, mut outputs: Vec<Tensor>, query: Query, spare: Spare) -> Result<Prediction> {
         outputs.truncate(self.decoder.outputs());
-        let is_finite = || outputs.iter().flat_map(|tensor| &tensor.data).all(|number| number.is_finite());
+        let is_finite = || !outputs.iter().any(|tensor| tensor.any(|number| !number.is_finite()));
         if !self.task.takes_tensors && !is_finite() {
             return Err(Recipe::not_finite());
         }

@@ -10,6 +10,7 @@ use crate::check::Agreement;
 use crate::evidence::Evidence;
 use crate::files::FileKind;
 use crate::parameters::Parameters;
+use crate::range::range;
 use crate::{
     Answer, Array, Claim, Compare, Comparison, Decoder, Definition, Deviation, Measure, Prediction, Query,
     Row, Spare,
@@ -78,7 +79,7 @@ struct Tensors {
 impl Answer for Tensors {
     fn json(&self, _page: bool) -> Value {
         let output = |(port, tensor): (&Port, &Tensor)| {
-            let [min, max] = [f32::min, f32::max].map(|pick| tensor.data.iter().copied().reduce(pick));
+            let [min, max] = range(&tensor.data);
             json!({"name": port.name, "shape": port.shape, "type": port.element, "min": min, "max": max})
         };
         json!({"outputs": self.ports.iter().zip(&self.tensors).map(output).collect::<Vec<_>>()})

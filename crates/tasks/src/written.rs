@@ -32,7 +32,11 @@ fn fingerprint(path: &Path) -> std::io::Result<String> {
         checksum.update(&buffer[..read]);
         length += read;
     }
-    Ok(format!("{length}-{:08x}", checksum.finalize()))
+    Ok(fingerprint_text(length, checksum.finalize()))
+}
+
+fn fingerprint_text(length: usize, checksum: u32) -> String {
+    format!("{length}-{checksum:08x}")
 }
 
 fn ledger_line(path: &Path, fingerprint: &str) -> String {
@@ -48,9 +52,17 @@ fn add_to_ledger(path: &Path, fingerprint: &str) -> std::io::Result<()> {
 
 /// Records that we wrote the file at `path` as it is now.
 pub fn mark(path: &Path) -> Result<()> {
-    let fingerprint = fingerprint(path)?;
+    record(path, &fingerprint(path)?)
+}
+
+/// Records that we wrote `bytes` to the file at `path`, without reading them back.
+pub fn mark_as(path: &Path, bytes: &[u8]) -> Result<()> {
+    record(path, &fingerprint_text(bytes.len(), crc32fast::hash(bytes)))
+}
+
+fn record(path: &Path, fingerprint: &str) -> Result<()> {
     Ok(xattr::set_deref(path, ATTRIBUTE, fingerprint.as_bytes())
-        .or_else(|_| add_to_ledger(path, &fingerprint))?)
+        .or_else(|_| add_to_ledger(path, fingerprint))?)
 }
 
 /// Whether `path` is a mask or an overlay that our encoder reproduces byte for byte, which shows that we wrote it.
@@ -128,6 +140,19 @@ impl Replacing {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_mark_vouches_only_for_the_bytes_that_it_was_given() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("map.npy");
+        let mut bytes = vec![7; 200_000];
+        std::fs::write(&path, &bytes).unwrap();
+        mark_as(&path, &bytes).unwrap();
+        assert!(Replacing::new(false).check(&path).is_ok());
+        bytes[150_000] = 8;
+        std::fs::write(&path, &bytes).unwrap();
+        assert!(Replacing::new(false).check(&path).is_err());
+    }
 
     #[test]
     fn the_ledger_vouches_for_a_file_only_under_its_name_and_as_it_was() {

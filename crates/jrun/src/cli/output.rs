@@ -58,7 +58,7 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     let mut hidden = builder.tempfile_in(target.parent().unwrap_or(Path::new("/"))).map_err(failed)?;
     hidden.as_file_mut().write_all(bytes).map_err(failed)?;
     hidden.persist(&target).map_err(|failure| failed(failure.error))?;
-    written::mark(path)
+    written::mark_as(path, bytes)
 }
 
 /// Makes an empty file at `path`, or if that is taken at `STEM-2.ENDING`, `STEM-3.ENDING` and so on.

@@ -6,8 +6,7 @@ mod view;
 use std::sync::Arc;
 
 use engine::device::KernelSource;
-use graph::{Element, Tensor, npy};
-use rayon::prelude::*;
+use graph::{Tensor, npy};
 use report::{Result, ensure};
 use serde_json::{Value, json};
 use vision::Canvas;
@@ -17,6 +16,7 @@ use crate::check::{Agreement, relative_error};
 use crate::evidence::Evidence;
 use crate::files::FileKind;
 use crate::parameters::Parameters;
+use crate::range::range;
 use crate::truth::TruthFlag;
 use crate::upsample::{self, InverseMap};
 use crate::{
@@ -115,33 +115,19 @@ impl DepthMap {
 
     /// The least and the greatest of them.
     pub fn range(&self) -> [f32; 2] {
-        // One core would take longer over a 720p map than a small network does.
-        let parts: Vec<[f32; 2]> = self.values.par_chunks(1 << 17).map(extremes).collect();
-        let min = parts.iter().map(|part| part[0]).fold(f32::INFINITY, f32::min);
-        let max = parts.iter().map(|part| part[1]).fold(f32::NEG_INFINITY, f32::max);
-        if min <= max { [min, max] } else { [f32::NAN; 2] }
+        range(&self.values)
     }
 
     /// A map of `size` whose values are yet to be filled. It reuses the memory of `spare` if that is a depth map.
     fn blank(Size { width, height }: Size, spare: Spare) -> Self {
         let spare = spare.and_then(|answer| answer.get_mut::<Self>());
         let mut values = spare.map(|map| std::mem::take(&mut map.values)).unwrap_or_default();
-        values.resize(width * height, 0.0);
+        if values.len() != width * height {
+            // Unlike `resize`, this takes the system's zeroed pages without writing to them.
+            values = vec![0.0; width * height];
+        }
         Self { width, height, values }
     }
-}
-
-/// The least and the greatest of `values`, or `[inf, -inf]` if all are NaN.
-fn extremes(values: &[f32]) -> [f32; 2] {
-    // Eight lanes let the processor compare eight numbers at once. NaN passes no comparison.
-    let mut least = [f32::INFINITY; 8];
-    let mut most = [f32::NEG_INFINITY; 8];
-    let (blocks, rest) = values.as_chunks::<8>();
-    for block in blocks.iter().copied().chain(rest.iter().map(|&value| [value; 8])) {
-        least = std::array::from_fn(|lane| if block[lane] < least[lane] { block[lane] } else { least[lane] });
-        most = std::array::from_fn(|lane| if block[lane] > most[lane] { block[lane] } else { most[lane] });
-    }
-    [least.into_iter().fold(f32::INFINITY, f32::min), most.into_iter().fold(f32::NEG_INFINITY, f32::max)]
 }
 
 impl Prediction {
@@ -162,7 +148,7 @@ impl Answer for DepthMap {
     }
 
     fn file(&self, _index: usize) -> Result<Vec<u8>> {
-        Ok(npy::encode(&Tensor::new([self.height, self.width], self.values.clone()), Element::Float32))
+        Ok(npy::encode_floats(&[self.height, self.width], &self.values))
     }
 
     fn draw(&self, canvas: &mut Canvas, legend: bool) {
