@@ -14,19 +14,19 @@ use crate::file::StageKeys;
 
 /// The most crops or tiles in a batch, unless a card sets `batch`.
 pub(crate) const USUAL_BATCH: usize = 16;
-/// The most pixels in such a batch. A larger batch fills no Jetson's GPU any better, and costs memory.
+/// The most pixels in a batch of crops or tiles. More fill no Jetson's GPU any better, and cost memory.
 const USUAL_PIXELS: usize = 1 << 21;
 /// Each prepared batch size is so many times the one before.
 const BATCH_STEP: usize = 4;
 
-/// One stage, less its network.
+/// Everything about one stage but its network.
 #[derive(Clone)]
 pub struct StageInterface {
     /// Its name.
     pub name: Arc<str>,
-    /// The keys of its table.
+    /// The keys of its `[[stage]]` table in the pipeline file.
     pub keys: StageKeys,
-    /// How its model is used.
+    /// Its model's task, ports and decoder.
     pub model: Interface,
     /// How it takes crops; `None` if it runs on the whole frame.
     pub(crate) cropper: Option<Cropper>,
@@ -98,13 +98,13 @@ impl PipelineInterface {
     }
 
     /// The default view, for a caller who names no task.
-    pub fn own_view(&self) -> View {
+    pub fn default_view(&self) -> View {
         if self.is_pipeline { View::All } else { View::Stage(0) }
     }
 
     /// The task of the answer in its default view.
     pub fn task(&self) -> Task {
-        self.task_of(self.own_view())
+        self.task_of(self.default_view())
     }
 
     /// The model whose answer `view` gives, if it gives only one.

@@ -44,7 +44,7 @@ pub fn key_type(key: &[u8]) -> Option<&str> {
     str::from_utf8(rest.get(..u32::from_be_bytes(*length) as usize)?).ok()
 }
 
-/// The line that trusts `key` for `name`.
+/// The line of `known_hosts` that trusts `key` for the host `name`. With `hashed`, the name is written as a hash.
 pub fn line(name: &str, key: &[u8], hashed: bool) -> String {
     let hosts = if hashed {
         let salt = [0; 20].map(|_| RandomState::new().hash_one(name) as u8);
@@ -55,6 +55,7 @@ pub fn line(name: &str, key: &[u8], hashed: bool) -> String {
     format!("{hosts} {} {}\n", key_type(key).unwrap_or_default(), BASE64_STANDARD.encode(key))
 }
 
+/// The marker and the public key on a `line` of `known_hosts`, if the line is valid and applies to the host `name`.
 fn parse(line: &str, name: &str) -> Option<(Marker, Vec<u8>)> {
     let mut words = line.split_whitespace();
     let (marker, hosts) = match words.next()? {

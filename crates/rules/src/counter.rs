@@ -42,7 +42,7 @@ pub struct Event {
     pub label: String,
     /// The track's last detection.
     pub detection: Detection,
-    /// For a crossing, whether it went in.
+    /// For a crossing, whether the object crossed the line inward; `None` for other events.
     pub is_inward: Option<bool>,
     /// For `Dwell` and `Leave`, how long it has been inside.
     pub stay: Option<Duration>,
@@ -231,6 +231,8 @@ impl Counter {
         self.count(events)
     }
 
+    /// Ends every track, and adds the resulting events.
+    /// With `stays`, an object that was in sight in the last frame does not leave its zones.
     fn end_all(&mut self, stays: bool, events: &mut Vec<Event>) {
         for object in std::mem::take(&mut self.objects).into_values() {
             let is_in_sight = self.last_frame.is_some_and(|(moment, _)| moment == object.last.moment);

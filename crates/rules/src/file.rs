@@ -32,7 +32,7 @@ const ZONE_KEYS: [&str; 2] = ["dwell", "events"];
 /// Where events are sent.
 #[derive(Clone)]
 pub struct Output {
-    /// As the file has it, with any secrets.
+    /// Its URL as the rules file has it, with any secrets.
     pub url: String,
     /// Its scheme, host and port, for messages.
     pub name: String,
@@ -92,6 +92,7 @@ impl Text<'_> {
         1 + self.text.as_bytes().iter().take(offset).filter(|&&byte| byte == b'\n').count()
     }
 
+    /// `error`, with the file's name and the number of the line that holds the byte `offset`.
     fn at(self, offset: usize, error: Error) -> Error {
         at_line(self.name, self.line(offset), error)
     }
@@ -151,6 +152,7 @@ impl<'a> Table<'a> {
             .ok_or_else(|| self.at(key, error!(Input, "`{key}` is missing, and must be {wanted}")))
     }
 
+    /// The boolean `key`; false if it is absent.
     fn switch(self, key: &str) -> Result<bool> {
         Ok(self.get(key, "true or false", Some)?.unwrap_or(false))
     }

@@ -69,7 +69,7 @@ impl dyn Decoder {
     }
 
     /// Downcasts the decoder to `D`, and panics for any other type. A task's code calls this on its own decoder.
-    pub fn own<D: Decoder>(&self) -> &D {
+    pub fn downcast<D: Decoder>(&self) -> &D {
         self.get().expect("a task is given its own decoder")
     }
 }
@@ -85,7 +85,7 @@ pub struct Comparison<'a> {
     pub outputs: [&'a [Tensor]; 2],
     /// The picture's size and the parameters, which are the same for both answers.
     pub query: Query<'a>,
-    /// How far apart they may be.
+    /// How far apart the two answers may be.
     pub limits: Tolerance,
 }
 

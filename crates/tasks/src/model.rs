@@ -7,7 +7,7 @@ use std::sync::Arc;
 use engine::Network;
 use graph::import::{Imported, Options, Refusal};
 use graph::{Port, Tensor};
-use report::{Result, ensure, error};
+use report::{Note, Result, ensure, error};
 use vision::{Frame, Origin, Settings, Spec};
 
 use crate::evidence::{Evidence, or_raw, picture_size, shown_pixels};
@@ -25,10 +25,10 @@ const LARGEST_BATCH: usize = 64;
 pub struct Model {
     /// Its network.
     pub network: Network,
-    /// How to use it.
+    /// Its task, its ports, and how to decode its outputs.
     pub interface: Interface,
     /// The choices that were made in reading it.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 /// A model's network, as its task reads it.
@@ -36,7 +36,7 @@ pub struct Translated {
     /// The network.
     pub network: Network,
     /// The choices that were made in reading it.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
     /// The open questions whose answers would change the network, such as a detector's family.
     pub questions: Vec<Question>,
 }
@@ -49,6 +49,7 @@ pub fn translate(spec: &mut Spec, options: &Options) -> Result<Translated, Refus
     let mut options = Options { one_picture, ..options.clone() };
     let mut with_roles = spec.clone();
     roles::apply(&mut with_roles.source, &spec.settings, &mut options)?;
+    // A task may translate the model in its own way (`adopt`). The ordinary translation is made at most once.
     let ordinary = OnceCell::new();
     let get = || ordinary.get_or_init(|| with_roles.source.try_import(&options)).as_ref().ok().cloned();
     let mut tasks = Task::all().filter(|task| named.is_none_or(|named| named == *task));
@@ -82,7 +83,7 @@ impl Model {
         Self::new(&spec, translated, None)
     }
 
-    /// A model whose settings may lack a ground, as [`Interface::open`] then says. `wanted` is the command's task.
+    /// A model whose settings may be undecided, as [`Interface::open`] then says. `wanted` is the command's task.
     pub fn new(spec: &Spec, translated: Translated, wanted: Option<Task>) -> Result<Self> {
         let Translated { network, mut notes, questions } = translated;
         let mut interface = Interface::new(spec, &network, wanted, &mut notes)?;
@@ -96,7 +97,7 @@ impl Model {
 pub struct Interface {
     /// What it does.
     pub task: Task,
-    /// The settings that have no ground, for which the likeliest values are used.
+    /// The settings that nothing states or shows, for which the likeliest values are used.
     /// The question of pixel values is added only after a trial.
     pub open: Vec<Question>,
     /// How pictures go in; `None` if it takes only tensors.
@@ -105,7 +106,7 @@ pub struct Interface {
     pub inputs: Vec<Port>,
     /// The network's outputs.
     pub outputs: Vec<Port>,
-    /// What those ports are for.
+    /// What each input and output is for.
     pub roles: Roles,
     /// The largest batch, if the settings name one.
     pub batch: Option<usize>,
@@ -143,12 +144,7 @@ fn recognise(evidence: &Evidence, wanted: Option<Task>) -> Result<(Task, Option<
 
 impl Interface {
     /// Works out how to use `network`, which is that of `spec`.
-    pub fn new(
-        spec: &Spec,
-        network: &Network,
-        wanted: Option<Task>,
-        notes: &mut Vec<String>,
-    ) -> Result<Self> {
+    pub fn new(spec: &Spec, network: &Network, wanted: Option<Task>, notes: &mut Vec<Note>) -> Result<Self> {
         let evidence = Evidence::new(spec, network)?;
         let named = spec.settings.task.as_deref().map(Task::named).transpose()?;
         let (task, which_task) =
@@ -162,11 +158,11 @@ impl Interface {
         if let [first, _, ..] = evidence.outputs
             && decoder.outputs() == 1
         {
-            notes.push(format!(
+            notes.push(Note::new(format!(
                 "the model has {} outputs and `{}` is used; `--output NAME` keeps just one",
                 evidence.outputs.len(),
                 first.name
-            ));
+            )));
         }
         let scores = recipe.as_ref().and_then(|recipe| classes::question(&evidence, recipe));
         let interface = Self {
@@ -225,7 +221,7 @@ impl Interface {
         }
     }
 
-    /// Whether its setting of this kind has no ground.
+    /// Whether nothing states or shows its setting of this kind.
     pub fn is_open(&self, subject: Subject) -> bool {
         let lacks_pixels =
             subject == Subject::Pixels && self.recipe.as_ref().is_some_and(|recipe| recipe.guessed);

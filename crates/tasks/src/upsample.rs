@@ -106,15 +106,15 @@ pub fn table_entry(between: Option<Between>) -> [i32; 3] {
     })
 }
 
-/// A kernel whose `text` starts with that of `upsample.cu`, with the constants that that needs.
+/// The source of a kernel whose `text` starts with `upsample.cu`, with the constants that `upsample.cu` needs.
 pub fn kernel(recipe: &Recipe, text: &'static str) -> KernelSource {
     let output = &recipe.output;
     let (channel_step, pixel_step) = output.steps();
     let integers = vec![
         ("WIDTH", output.size.width),
-        ("DEPTH", output.depth),
-        ("CHANNEL_STEP", channel_step),
-        ("PIXEL_STEP", pixel_step),
+        ("CHANNELS", output.depth),
+        ("CHANNEL_STRIDE", channel_step),
+        ("PIXEL_STRIDE", pixel_step),
     ];
     KernelSource { text, integers, floats: Vec::new(), threads: None }
 }

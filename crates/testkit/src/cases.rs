@@ -59,7 +59,8 @@ impl Case {
         self.name.starts_with("exact_")
     }
 
-    /// Whether it is one of ONNX's full-size networks, which take billions of multiply-adds.
+    /// Whether it is one of ONNX's "light" test models: full-size networks whose files hold no weights.
+    /// They take billions of multiply-adds.
     pub fn is_light(&self) -> bool {
         self.name.starts_with("light_")
     }
@@ -94,7 +95,7 @@ pub fn list(set: Set) -> Option<Vec<Case>> {
     lock.lock().unwrap();
 
     let mut sources = DefaultHasher::new();
-    for folder in ["tests/python", "tests/architectures"] {
+    for folder in ["tests/python", "tests/data/architectures"] {
         hash_sources(&crate::checkout(folder), &mut sources);
     }
     let (folder, stamp) = (root.join(&name), root.join(format!("{name}.stamp")));
@@ -176,6 +177,8 @@ pub fn compare(ports: &[Port], actual: &[Tensor], expected: &[Tensor], tolerance
     if faults.is_empty() { Ok(()) } else { Err(faults.join("\n    ")) }
 }
 
+/// Says how `actual` differs from `expected`; `None` if every element is within `tolerance`.
+/// The tolerance is relative to the expected element's magnitude plus the tensor's root mean square.
 fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Option<String> {
     if actual.shape != expected.shape || actual.data.len() != expected.data.len() {
         return Some(format!("has shape {:?}, not {:?}", actual.shape, expected.shape));

@@ -1,4 +1,4 @@
-//! A GPU made of stand-in libraries, on which real kernels run. See `tests/emulator/README.md`.
+//! A GPU made of stand-in libraries, on which real kernels run. See `tests/fakes/emulator/README.md`.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -17,9 +17,9 @@ pub struct Model {
     pub sm: u32,
     /// Its streaming multiprocessors.
     pub multiprocessors: u32,
-    /// As `cuDriverGetVersion` gives it.
+    /// The driver's CUDA version, as `cuDriverGetVersion` gives it.
     pub cuda: u32,
-    /// As `cudnnGetVersion` gives it; 0 if cuDNN is not installed.
+    /// cuDNN's version, as `cudnnGetVersion` gives it; 0 if cuDNN is not installed.
     pub cudnn: u32,
     /// Whether NVRTC is installed.
     pub nvrtc: bool,
@@ -66,7 +66,7 @@ impl Emulator {
         &self.folder
     }
 
-    /// The same, with one more variable.
+    /// A copy of this emulator that also sets the environment variable `name`.
     #[must_use]
     pub fn with(&self, name: &str, value: impl Into<OsString>) -> Self {
         let mut changed = self.clone();
@@ -79,8 +79,8 @@ impl Emulator {
         command.env("LD_LIBRARY_PATH", &self.folder).env_remove("NVIDIA_CUDNN").envs(&self.variables)
     }
 
-    /// Runs the current test again in a child on this GPU, where [`stage`] gives `stage`.
-    /// The loader reads its path only when a process starts.
+    /// Runs the current test again in a child process on this GPU, since the dynamic loader reads its path only when
+    /// a process starts. `stage` tells the child which part of the test to run; it reads that with [`stage`].
     pub fn rerun(&self, stage: &str) {
         let test = std::thread::current().name().expect("a test's thread has its name").to_owned();
         let mut child = Command::new(std::env::current_exe().unwrap());
@@ -119,7 +119,7 @@ pub fn ledger(file: &Path) -> BTreeMap<String, Count> {
 fn libraries(compiler: &Path, Model { cuda, cudnn, nvrtc, .. }: Model) -> PathBuf {
     let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
     let (root, sources) =
-        (crate::checkout("").join(target).join("emulator"), crate::checkout("tests/emulator"));
+        (crate::checkout("").join(target).join("emulator"), crate::checkout("tests/fakes/emulator"));
     let kernels = root.join("kernels");
     fs::create_dir_all(&kernels).unwrap();
     let lock = fs::File::create(root.join("lock")).unwrap();

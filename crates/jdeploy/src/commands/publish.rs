@@ -23,7 +23,7 @@ use crate::{Common, output};
 
 #[derive(Args)]
 pub struct Publish {
-    /// The fleet file
+    /// The fleet file, as `jdeploy apply --help` shows one
     #[arg(value_name = "FLEET.toml")]
     file: PathBuf,
     /// The folder to write, which any static web server can serve
@@ -179,6 +179,7 @@ impl Publish {
         Ok(shards)
     }
 
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let signers = self.key.iter().map(|path| Signer::open(path)).collect::<Result<Vec<_>>>()?;
         let (last_sequence, last_trust) =

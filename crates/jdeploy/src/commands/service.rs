@@ -73,6 +73,7 @@ fn curl(service: &release::service::Service, board: &str, common: &Common) -> Op
 }
 
 impl Service {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         let (model, step, order) = match self {
             Self::Start { model, timeout, no_source, reset, flags } => {
@@ -110,6 +111,7 @@ impl Service {
 
 #[derive(Args)]
 pub struct Logs {
+    /// The board: a name that `ssh` takes, user@host:port, or `local` for this machine
     board: String,
     /// The deployed model [default: the only one with a service]
     #[arg(long, visible_alias = "model")]
@@ -139,6 +141,7 @@ impl Write for WithoutZeros {
 }
 
 impl Logs {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         if self.follow && common.json {
             return Err(error!(Usage, "`--json` prints one document, so it cannot follow a log"));

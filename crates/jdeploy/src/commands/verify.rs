@@ -22,6 +22,7 @@ use crate::{Common, fleet};
 
 #[derive(Args)]
 pub struct Verify {
+    /// The boards: names that `ssh` takes, user@host:port, or `local` for this machine
     #[arg(required_unless_present = "explain", value_name = "BOARD")]
     boards: Vec<String>,
     /// The model for the self-test [default: sample]
@@ -48,6 +49,7 @@ pub struct Verify {
 }
 
 impl Verify {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(&self, common: &Common) -> Result<bool> {
         if let Some(log) = &self.explain {
             return explain(log, common.json);

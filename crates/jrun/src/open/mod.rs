@@ -53,7 +53,7 @@ pub struct OpenOptions {
     /// The name of the task that the command is for, which states it for a model that shows none.
     #[cfg_attr(feature = "cli", arg(skip))]
     pub wanted: Option<String>,
-    /// Whether the model is only timed, so that its settings need no ground.
+    /// Whether the model is only timed, so that settings which nothing decides may be guessed.
     #[cfg_attr(feature = "cli", arg(skip))]
     #[serde(default)]
     pub is_only_timed: bool,
@@ -89,7 +89,7 @@ pub fn open(store: &Store, origin: &Origin, options: &OpenOptions, say: &dyn Fn(
     let reading = ReadOptions { defers_weights: true, ..options.reading() };
     let mut model = ReadModel::read_with(origin, &reading, !options.is_only_timed)?;
     model.remember_hashes_in(&store.cache());
-    model.notes.iter().for_each(|note| say(Event::Note(note.clone())));
+    model.notes.iter().for_each(|note| say(Event::Note(note.text.clone())));
     let mut runtime = Runtime::default();
     let mut stages = Vec::new();
     let mut verdicts = Vec::new();

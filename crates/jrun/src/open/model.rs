@@ -6,7 +6,7 @@ use engine::Network;
 use pipeline::{PipelineInterface, PipelineModel, PipelineSpec, StageSpec};
 use release::manifest::{CARD, RUNNER, StageFiles};
 use release::store::Release;
-use report::Result;
+use report::{Note, Result};
 use serde::{Deserialize, Serialize};
 use tasks::grounds::{self, Grounds};
 use tasks::{Interface, Model, Task, Translated};
@@ -42,7 +42,8 @@ impl Origin {
     }
 }
 
-/// The part of [`OpenOptions`](super::OpenOptions) that says how to read a model. It is passed to a trial's child too.
+/// The part of [`OpenOptions`](super::OpenOptions) that says how to read a model.
+/// It is also passed to the child process that prepares and checks an engine.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ReadOptions {
     /// The card flags.
@@ -55,7 +56,7 @@ pub struct ReadOptions {
     /// For each stage, the settings that a trial on the host has shown.
     #[serde(default)]
     pub shown: Vec<Settings>,
-    /// Whether large weights stay in the file until something reads them. A start from the cache reads none.
+    /// Whether large weights stay in the file until something reads them. Loading a cached engine or plan reads none.
     #[serde(skip)]
     pub defers_weights: bool,
 }
@@ -66,7 +67,7 @@ pub struct ReadModel {
     /// Each stage's network.
     pub networks: Vec<Network>,
     pub interface: PipelineInterface,
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
     /// For each stage, the settings that a trial on the host has shown. A child that checks the model is told them.
     pub shown: Vec<Settings>,
     hashes: Vec<NetworkHash>,

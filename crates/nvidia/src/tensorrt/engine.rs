@@ -54,6 +54,7 @@ struct Dims<T, const N: usize> {
 }
 
 impl<T: Copy + Into<i64>, const N: usize> Dims<T, N> {
+    /// `None` if the rank is invalid, or a length is dynamic.
     fn shape(&self) -> Option<Vec<usize>> {
         let lengths = self.lengths[..8].get(..usize::try_from(self.rank).ok()?)?;
         lengths.iter().map(|&len| usize::try_from(len.into()).ok()).collect()
@@ -68,6 +69,7 @@ impl TensorRt {
         let by_name = column.major() >= 10;
         let data = plan.as_ptr();
         let size = plan.len();
+        // Makes this GPU's context current.
         gpu.driver();
         logger::take();
         // SAFETY: each call is made on a live object of the slot's class, with the types of NVIDIA's headers.
@@ -170,6 +172,7 @@ impl Engine {
         ensure!(self.bindings.len() == self.ports.len(), Failed, "the engine has no memory bound");
         let context = self.context.inner();
         let stream = self.gpu.stream().cast();
+        // Makes this GPU's context current.
         self.gpu.driver();
         // SAFETY: the context and the stream are alive, and there is a binding for each port.
         let queued = unsafe {

@@ -33,6 +33,7 @@ impl Detector {
         RECORD + self.outputs.extra.numbers()
     }
 
+    /// The number and the size of the mask prototypes; `None` if the model gives no masks.
     fn prototypes(&self) -> Option<(usize, Size)> {
         if let Extra::Mask { prototypes, size } = self.outputs.extra {
             Some((prototypes, size))
@@ -49,7 +50,7 @@ impl GpuDecoder for Detector {
         let integers = vec![
             ("CLASSES", classes),
             ("CANDIDATES", candidates),
-            ("CORNERS", has_corners.into()),
+            ("HAS_CORNERS", has_corners.into()),
             ("ORIENTED", (extra == Extra::Angle).into()),
             ("EXTRAS", extra.numbers()),
             ("CAPACITY", self.capacity()),

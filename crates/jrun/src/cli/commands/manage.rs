@@ -35,7 +35,7 @@ pub fn list(json: bool) -> Result<bool> {
 
 #[derive(Args)]
 pub struct Install {
-    /// The bundle
+    /// The file that `jdeploy bundle` wrote
     #[arg(value_name = "FILE.tar")]
     bundle: PathBuf,
     /// Give up on a backend when one of its steps takes so many seconds
@@ -47,11 +47,18 @@ pub struct Install {
     /// A line to keep with the release, which `status` shows
     #[arg(long, value_name = "TEXT", value_parser = release::provenance::parse_note)]
     note: Option<String>,
+    /// Also show each step, and every figure of the check
+    #[arg(long, short)]
+    verbose: bool,
 }
 
 impl Install {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(self, json: bool) -> Result<bool> {
         let store = Store::locate()?;
+        if !self.verbose {
+            report::hide_details();
+        }
         let mut file = fs_err::File::open(&self.bundle)?;
         let progress = Progress::new("");
         let within =
@@ -72,7 +79,7 @@ impl Install {
         if let Some(admitted) = admitted {
             admitted.record_installed()?;
         }
-        say(if json { installed.json().to_string() } else { installed.text() })?;
+        say(if json { installed.json().to_string() } else { installed.text_with_usage() })?;
         Ok(true)
     }
 }
@@ -88,6 +95,7 @@ pub struct Rollback {
 }
 
 impl Rollback {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(self, json: bool) -> Result<bool> {
         let store = Store::locate()?;
         let name = self.name.map_or_else(|| store.only(None, "--name"), Ok)?;
@@ -116,6 +124,7 @@ pub struct Enroll {
 }
 
 impl Enroll {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(self, json: bool) -> Result<bool> {
         let enrolled = enroll::enroll(
             &Store::locate()?,

@@ -54,6 +54,7 @@ pub struct Listen {
 }
 
 /// Starts the runner of `release`, and waits until the model's socket is answered.
+/// With `replace`, it takes the socket even from a runner that answers.
 fn start(store: &Store, release: &Release, replace: bool) -> Result<()> {
     let name = &release.manifest.name;
     let folder = store.run_folder(&release.manifest.name);
@@ -92,6 +93,7 @@ fn start(store: &Store, release: &Release, replace: bool) -> Result<()> {
 }
 
 impl Listen {
+    /// Runs the command, and gives whether it succeeded.
     pub fn run(self) -> Result<bool> {
         let store = Store::locate()?;
         let Some(release) = &self.stay else {

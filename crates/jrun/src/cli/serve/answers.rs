@@ -7,7 +7,7 @@ use hyper::header::HeaderValue;
 use pipeline::PipelineInterface;
 use report::{Result, error};
 use serde_json::Value;
-use tasks::files::OVERLAY;
+use tasks::files::{File, OVERLAY};
 use tasks::parameters::Parameters;
 use tasks::{Input, Prediction, Sample, Task};
 use vision::Picture;
@@ -41,7 +41,7 @@ fn data_url(media_type: &str, bytes: &[u8]) -> Value {
     format!("data:{media_type};base64,{}", base64::prelude::BASE64_STANDARD.encode(bytes)).into()
 }
 
-/// The input in `body`.
+/// The input in a request's `body`. With `upright`, a picture is turned as its EXIF data says.
 fn decode(app: &App, interface: &PipelineInterface, body: &[u8], upright: bool) -> Result<Sample, Refusal> {
     if interface.task().takes_tensors && (interface.first().recipe.is_none() || npy::is_npy(body)) {
         let tensors = npy::decode_all(body).map_err(|error| {
@@ -98,7 +98,8 @@ pub fn answer(app: &App, order: &Order, body: &[u8]) -> Result<Response, Refusal
             json(found)
         }
         Form::File(name) => {
-            let file = files.into_iter().find(|file| file.name() == *name);
+            let caption = asked.has_caption.then_some(File { kind: OVERLAY, index: 0, stage: None });
+            let file = files.into_iter().chain(caption).find(|file| file.name() == *name);
             let file = file.ok_or_else(|| {
                 Refusal(StatusCode::NOT_FOUND, error!(Input, "the model has no output {name}"))
             })?;

@@ -47,7 +47,7 @@ pub struct Object {
 
 /// The known objects of a run's pictures.
 trait Truth: Send + Sync {
-    /// The files that they come from.
+    /// The files that the known objects were read from.
     fn sources(&self) -> Vec<PathBuf>;
 
     /// The dataset's categories in the order of their IDs, if it names them.
@@ -170,7 +170,7 @@ impl Scorer for MeanAp {
     }
 
     fn add(&self, index: usize, answer: &dyn Answer) -> Result<Value> {
-        let answer = answer.own::<Detections>();
+        let answer = answer.downcast::<Detections>();
         let objects = self.objects(index, Size { width: answer.size[0], height: answer.size[1] })?;
         let extra = match self.extra {
             Extra::Mask { .. } => Some(Measure::Masks),
