@@ -1,6 +1,7 @@
 """Time every feature through every interface, on a small and a large frame.
 
-Run it as `python -m interfaces`, with tests/python on PYTHONPATH. It needs NumPy and Pillow.
+Run it as `python -m interfaces`, with tests/benchmarks and tests/python on PYTHONPATH.
+It needs NumPy and Pillow.
 It prints the tables of docs/performance.md: the milliseconds that a frame takes beyond its networks.
 A cell that lacks a tool or fails stays empty, and is named on stderr. A failure gives the exit status 1.
 """
