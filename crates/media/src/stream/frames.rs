@@ -1,6 +1,6 @@
 //! Frames as decoders give them, and as encoders take them.
 
-use std::io::{PipeReader, PipeWriter, Read};
+use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,13 +47,6 @@ impl Decoded {
 /// The error for a source whose frame size changes. The feed reopens a camera on this kind, `Unsupported`.
 pub(crate) fn resized(earlier: Size, now: Size) -> Error {
     error!(Unsupported, "its frames changed from {earlier} to {now}")
-}
-
-/// A pipe for frames. It is wider than usual if the system allows that, so that a frame takes fewer wake-ups.
-pub(crate) fn pipe() -> std::io::Result<(PipeReader, PipeWriter)> {
-    let (reader, writer) = std::io::pipe()?;
-    let _ = rustix::pipe::fcntl_setpipe_size(&reader, 1 << 20);
-    Ok((reader, writer))
 }
 
 /// Reads the next frame of bare pixels into a memory of `pool`. Gives `None` at a clean end.

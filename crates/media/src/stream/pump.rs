@@ -139,7 +139,9 @@ impl Pump {
         let rotate = self.options.upright && tags.is_none();
         let (mut command, mut reader) =
             ffmpeg::decoder(source, private, &self.options.capture, rotate, packets)?;
-        let (mut pipe, writer) = frames::pipe()?;
+        let (mut pipe, writer) = std::io::pipe()?;
+        // A wider pipe takes fewer wake-ups a frame. The usual width works too.
+        let _ = rustix::pipe::fcntl_setpipe_size(&pipe, 1 << 20);
         command.stdout(writer);
         // The first and the latest frame size that ffmpeg has logged. It scales every frame to the first.
         let sizes = Arc::new(Mutex::new(None::<[Size; 2]>));

@@ -96,7 +96,7 @@ impl Recorder {
         let (pipe, _, first) = match &mut self.running {
             Some(running) => running,
             empty => {
-                let (reader, pipe) = frames::pipe()?;
+                let (reader, pipe) = std::io::pipe()?;
                 let mut command = match self.tool {
                     Tool::Ffmpeg => ffmpeg::encoder(&self.path, frames::even(size), format),
                     Tool::Gstreamer => gstreamer::encoder(&self.path, frames::even(size), format),
