@@ -139,6 +139,12 @@ mod tests {
     }
 
     #[test]
+    fn floats_make_the_same_file_as_their_tensor() {
+        let tensor = Tensor::new([2, 3], vec![0.5, -1.0, 100.0, 7.0, 1e-9, 3.0]);
+        assert_eq!(decode(&encode_floats(&tensor.shape, &tensor.data)).unwrap(), tensor);
+    }
+
+    #[test]
     fn fortran_order_and_big_endian_are_honoured() {
         let header = "{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }";
         let tensor = decode(&file(header, &[0, 1, 0, 4, 0, 2, 0, 5, 0, 3, 0, 6])).unwrap();

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 /// The least and the greatest of `values` that are not NaN. If there are none, both are NaN.
 pub fn range(values: &[f32]) -> [f32; 2] {
-    // One core would take longer over a 720p map than a small network does.
+    // The search is parallel, since on one core a 720p map would take longer than running a small network.
     let parts: Vec<[f32; 2]> = values.par_chunks(1 << 17).map(extremes).collect();
     let min = parts.iter().map(|part| part[0]).fold(f32::INFINITY, f32::min);
     let max = parts.iter().map(|part| part[1]).fold(f32::NEG_INFINITY, f32::max);

@@ -24,9 +24,10 @@ fn outline<Id: Copy + Eq>(pixels: &mut [[u8; 3]], neighbours: &[Id], id: Id, col
 }
 
 impl Canvas {
-    /// Tints each region of a map in the colour of its ID, and outlines it in that colour at full opacity.
+    /// Tints each region of a label map in the colour of its ID, and outlines it in that colour at full opacity.
     ///
-    /// `ids` has rows of `width`, and its first pixel lies at `corner`. An ID with no colour is left alone.
+    /// `ids` has one ID for each pixel, in rows of `width`. Its first pixel lies at `corner` of the picture.
+    /// An ID is an index into `colors`. An ID with no colour, or with a transparent one, is not drawn.
     pub fn regions<Id>(&mut self, corner: [usize; 2], width: usize, ids: &[Id], colors: &[Color])
     where
         Id: Copy + Eq + Into<usize>,
