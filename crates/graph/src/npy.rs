@@ -111,6 +111,12 @@ pub fn encode(tensor: &Tensor, element: Element) -> Vec<u8> {
     file
 }
 
+/// The bytes of a `.npy` file of 32-bit floats. It copies them only once, which matters for a large map.
+pub fn encode_floats(shape: &[usize], values: &[f32]) -> Vec<u8> {
+    let header = encode(&Tensor { shape: shape.to_vec(), data: Vec::new() }, Element::Float32);
+    [&header, bytemuck::cast_slice(values)].concat()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -130,6 +136,12 @@ mod tests {
             let one = Tensor::new(shape, vec![1.0]);
             assert_eq!(decode(&encode(&one, Element::Bool)).unwrap(), one);
         }
+    }
+
+    #[test]
+    fn floats_make_the_same_file_as_their_tensor() {
+        let tensor = Tensor::new([2, 3], vec![0.5, -1.0, 100.0, 7.0, 1e-9, 3.0]);
+        assert_eq!(decode(&encode_floats(&tensor.shape, &tensor.data)).unwrap(), tensor);
     }
 
     #[test]

@@ -155,6 +155,11 @@ impl Mask {
             .map(move |id| usize::from(id[0]) | if wide { usize::from(id[1]) << 8 } else { 0 })
     }
 
+    /// Each pixel's class, if that takes one byte.
+    pub(super) fn narrow_ids(&self) -> Option<&[u8]> {
+        if self.wide { None } else { Some(&self.bytes) }
+    }
+
     /// The class IDs as the array `mask`, of height x width.
     pub(super) fn array(&self) -> Array<'_> {
         let element = if self.wide { Element::Uint16 } else { Element::Uint8 };
