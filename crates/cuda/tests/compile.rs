@@ -87,7 +87,10 @@ fn graphs() -> Option<&'static [Graph]> {
         let cases = [cases::list(Set::Operators)?, cases::list(Set::Architectures)?].concat();
         let import = |path: &Path| Source::open(path).unwrap().import(&Options::default()).unwrap().graph;
         let models = MODELS.into_iter().filter_map(testkit::model).map(|path| import(&path));
+        // A 1x1 layer with few pixels and many channels is split along K.
+        let deep = |filters| graphs::network(&[1, 2048, 7, 7], |b, x| graphs::pointwise(b, x, filters));
         let blocks = [graphs::linear_attention(16, true, Unary::Relu), graphs::deformable_attention()];
+        let blocks = blocks.into_iter().chain([64, 128, 256].map(deep));
         Some(cases.iter().map(|case| case.load().unwrap().graph).chain(models).chain(blocks).collect())
     };
     GRAPHS.get_or_init(load).as_deref()
