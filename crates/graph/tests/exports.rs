@@ -16,7 +16,7 @@ type Version = (u32, u32);
 const VERSIONS: [Version; 7] = [(7, 1), (8, 0), (8, 2), (8, 5), (10, 3), (10, 13), (11, 0)];
 
 /// The cases that cast floats to integers, which TensorRT 7 is refused.
-const NEED_CASTS: [&str; 3] = ["computed_indices", "computed_tuples", "grid_samples"];
+const NEED_CASTS: [&str; 4] = ["computed_indices", "computed_tuples", "grid_samples", "matching_costs"];
 
 /// The operators of ours that the parser of TensorRT 7.1 has an importer for.
 const IMPORTERS: &str = "Abs Add ArgMax AveragePool Cast Ceil Clip Concat Conv Cos Div Elu Equal Erf Exp Expand \
