@@ -32,7 +32,7 @@ fn engines(host: &Host) -> Vec<PathBuf> {
 /// text in instructions, eight bytes at a time.
 const LOWERING: &str = "normalis";
 /// Some of a comment in every kernel.
-const KERNELS: &str = "What every kernel shares";
+const KERNELS: &str = "helpers that every kernel has";
 /// Some of a message.
 const HARMLESS: &str = "probably out of memory";
 

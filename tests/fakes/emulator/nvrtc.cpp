@@ -79,10 +79,12 @@ int nvrtcCompileProgram(Program* program, int count, const char** options) {
     if (!sscanf(options[i], "--gpu-architecture=compute_%d", &sm) && cuda() >= 11010) sscanf(options[i], "--gpu-architecture=sm_%d", &sm);
   }
   if (!sm || (sm >= 80 && cuda() < 11000)) return INVALID_OPTION;
-  static const std::string shim = contents(SOURCES "/shim.h") + contents(SOURCES "/machine.h");
+  static const std::string shim = contents(SOURCES "/shim.h") + contents(SOURCES "/machine.h") + contents(SOURCES "/released.h");
   // Only tensor cores make a difference, so most kernels serve every GPU.
   const int level = !has_tensor_cores(program->source) ? 53 : sm >= 80 ? 80 : sm;
-  const std::string text = "#define EMULATED_SM " + std::to_string(level) + "\n#include \"shim.h\"\n" + program->source + "\nENTRY_POINT\n";
+  const bool is_of_a_release = program->source.find("half_to_float") == std::string::npos;
+  const std::string includes = std::string("\n#include \"shim.h\"\n") + (is_of_a_release ? "#include \"released.h\"\n" : "");
+  const std::string text = "#define EMULATED_SM " + std::to_string(level) + includes + program->source + "\nENTRY_POINT\n";
   const std::string library = KERNELS "/" + std::to_string(digest(shim + text)) + ".so";
   if (access(library.c_str(), R_OK) && !build(text, library, program->log)) return COMPILATION;
   program->image = "emulated sm_" + std::to_string(sm) + " " + library;
