@@ -25,7 +25,7 @@ def remembered_proof(user: User, name: str) -> None:
 
     [export] = user.home.glob(".cache/jdeploy/exports/*/")
     [record] = export.glob("proofs/*")
-    record.write_text('["it answers as the record says"]')
+    record.write_text('[["it answers as the record says", false]]')
     # The downloaded folder has the same export as its name on the hub, and starts no Python.
     folder = snapshot_download(name.removeprefix("hf:"), allow_patterns="config.json")
 
